@@ -1,0 +1,221 @@
+//! Every `WEFT_*` setting, declared once with its default and help text.
+//!
+//! The table feeds the parser, the warnings about misspelt names and `weft info`.
+
+mod value;
+
+use std::ffi::OsStr;
+
+use value::{Value, choice};
+
+const PREFIX: &str = "WEFT_";
+
+choice! {
+    /// Which transports carry a job's messages.
+    TransportChoice {
+        /// Shared memory on a host, the network between hosts.
+        Auto = "auto",
+        /// Shared memory alone.
+        Shm = "shm",
+        /// UCX for every message.
+        Ucx = "ucx",
+    }
+}
+
+choice! {
+    /// How a long message moves once it is matched.
+    Rendezvous {
+        /// A get over a network; on one host, whichever way is measured to be fastest.
+        Auto = "auto",
+        /// The receiver reads it all.
+        Get = "get",
+        /// The receiver reads one half while the sender writes the other.
+        Split = "split",
+        /// The receiver answers clear-to-send and the data follows in fragments.
+        Fragments = "fragments",
+    }
+}
+
+choice! {
+    /// How much weft says about its own work.
+    LogLevel {
+        /// Nothing.
+        Off = "off",
+        /// What a user should put right.
+        Warn = "warn",
+        /// Transports as they start.
+        Info = "info",
+        /// Routes and protocol decisions.
+        Debug = "debug",
+    }
+}
+
+macro_rules! settings {
+    ($($name:literal => $field:ident: $ty:ty = $default:literal, $help:literal;)*) => {
+        /// The value of every setting.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $(#[doc = $help] pub $field: $ty,)*
+        }
+
+        /// What there is to set.
+        pub const TABLE: &[Setting] = &[$(Setting {
+            name: $name,
+            default: $default,
+            help: $help,
+            accepted: <$ty as Value>::accepted,
+            assign: |settings, text| Value::parse(text).map(|value| settings.$field = value),
+        },)*];
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: Value::parse($default).expect("a default is a good value"),)* }
+            }
+        }
+    };
+}
+
+settings! {
+    "WEFT_TRANSPORT" => transport: TransportChoice = "auto",
+        "What carries messages. `auto` is shared memory on a host and the network between hosts.";
+    "WEFT_EAGER_LIMIT" => eager_limit: Option<bytesize::ByteSize> = "auto",
+        "The longest message sent without waiting for its receive, up to the route's packet size.";
+    "WEFT_RENDEZVOUS" => rendezvous: Rendezvous = "auto",
+        "How longer messages move. A route that cannot get or put always uses fragments.";
+    "WEFT_UNEXPECTED_LIMIT" => unexpected_limit: bytesize::ByteSize = "64MiB",
+        "Memory for messages that arrive before their receives, beyond 256 KiB for each sender.";
+    "WEFT_CROSS_MEMORY" => cross_memory: bool = "on",
+        "Whether ranks on one host may read and write each other's buffers directly.";
+    "WEFT_BIND" => bind: bool = "on",
+        "Whether the launcher binds each rank to its share of the CPUs.";
+    "WEFT_LOG" => log: LogLevel = "warn",
+        "How much weft writes to standard error about its own work.";
+    "WEFT_SEED" => seed: Option<u64> = "auto",
+        "Makes simulator tests run this one seed, to replay a failure.";
+}
+
+/// One row of [`TABLE`].
+pub struct Setting {
+    /// The environment variable.
+    pub name: &'static str,
+    /// Its value when unset or empty.
+    pub default: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    accepted: fn() -> String,
+    assign: fn(&mut Settings, &str) -> Option<()>,
+}
+
+impl Setting {
+    /// The good values, in words.
+    pub fn accepted(&self) -> String {
+        (self.accepted)()
+    }
+}
+
+/// A setting holds something that it does not accept.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name}={value:?} is not a good value: use {accepted}")]
+pub struct BadValue {
+    name: &'static str,
+    value: String,
+    accepted: String,
+}
+
+/// A `WEFT_*` variable that is not a setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name} is not a setting and is ignored: did you mean {nearest}?")]
+pub struct UnknownName {
+    name: String,
+    nearest: &'static str,
+}
+
+impl Settings {
+    /// Reads the process's environment. The caller shows the unknown names as warnings.
+    pub fn from_env() -> Result<(Self, Vec<UnknownName>), BadValue> {
+        Self::from_vars(std::env::vars_os())
+    }
+
+    /// Reads settings from `variables`, passing over those that are not weft's.
+    pub fn from_vars<S: AsRef<OsStr>>(
+        variables: impl IntoIterator<Item = (S, S)>,
+    ) -> Result<(Self, Vec<UnknownName>), BadValue> {
+        let mut settings = Self::default();
+        let mut unknown = Vec::new();
+        for (name, value) in variables {
+            let name = name.as_ref().to_string_lossy();
+            if let Some(setting) = TABLE.iter().find(|setting| setting.name == name) {
+                settings.set(setting, &value.as_ref().to_string_lossy())?;
+            } else if name.to_ascii_uppercase().starts_with(PREFIX) {
+                unknown.push(UnknownName { nearest: nearest_name(&name), name: name.into() });
+            }
+        }
+        Ok((settings, unknown))
+    }
+
+    fn set(&mut self, setting: &Setting, value: &str) -> Result<(), BadValue> {
+        let text = value.trim().to_ascii_lowercase();
+        if text.is_empty() {
+            return Ok(());
+        }
+        (setting.assign)(self, &text).ok_or_else(|| BadValue {
+            name: setting.name,
+            value: value.into(),
+            accepted: setting.accepted(),
+        })
+    }
+}
+
+fn nearest_name(name: &str) -> &'static str {
+    let name = name.to_ascii_uppercase();
+    let likeness = |real: &str| strsim::jaro_winkler(&name[PREFIX.len()..], &real[PREFIX.len()..]);
+    let names = TABLE.iter().map(|setting| setting.name);
+    names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).expect("the table has rows")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str, value: &str) -> Result<(Settings, Vec<UnknownName>), BadValue> {
+        Settings::from_vars([(name, value), ("PATH", "/bin")])
+    }
+
+    #[test]
+    fn values_may_have_any_case_and_stray_space() {
+        for value in ["ucx", "UCX", " ucx\r"] {
+            assert_eq!(read("WEFT_TRANSPORT", value).unwrap().0.transport, TransportChoice::Ucx);
+        }
+        assert_eq!(read("WEFT_TRANSPORT", "").unwrap(), (Settings::default(), vec![]));
+    }
+
+    #[test]
+    fn sizes_count_in_powers_of_two() {
+        for value in ["4096", "4k", "4K", "4KB", "4 KiB"] {
+            let limit = read("WEFT_EAGER_LIMIT", value).unwrap().0.eager_limit;
+            assert_eq!(limit.unwrap().as_u64(), 4096, "{value}");
+        }
+        assert!(read("WEFT_EAGER_LIMIT", "-1").is_err());
+    }
+
+    #[test]
+    fn bad_value_lists_the_good_ones() {
+        assert_eq!(
+            read("WEFT_TRANSPORT", "tcp").unwrap_err().to_string(),
+            "WEFT_TRANSPORT=\"tcp\" is not a good value: use one of auto, shm, ucx"
+        );
+    }
+
+    #[test]
+    fn misspelt_name_gets_the_nearest_real_one() {
+        for (typed, meant) in [
+            ("WEFT_TRANSPROT", "WEFT_TRANSPORT"),
+            ("WEFT_EAGER", "WEFT_EAGER_LIMIT"),
+            ("weft_log", "WEFT_LOG"),
+        ] {
+            let (settings, unknown) = read(typed, "x").unwrap();
+            assert_eq!(settings, Settings::default());
+            assert_eq!(unknown, [UnknownName { name: typed.into(), nearest: meant }]);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The kinds of value that a setting can hold.
+
+use bytesize::ByteSize;
+
+pub(crate) trait Value: Sized {
+    /// Reads trimmed, lower-case text.
+    fn parse(text: &str) -> Option<Self>;
+
+    /// Finishes the sentence "use ...".
+    fn accepted() -> String;
+}
+
+impl Value for bool {
+    fn parse(text: &str) -> Option<Self> {
+        match text {
+            "on" | "1" | "yes" | "y" | "true" => Some(true),
+            "off" | "0" | "no" | "n" | "false" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn accepted() -> String {
+        "on or off".into()
+    }
+}
+
+impl Value for u64 {
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
+
+    fn accepted() -> String {
+        "a whole number".into()
+    }
+}
+
+impl Value for ByteSize {
+    fn parse(text: &str) -> Option<Self> {
+        // In this field 4K and 4KB mean 4096 bytes.
+        let bare = text.trim_end_matches('b');
+        let binary = if bare.ends_with(['k', 'm', 'g']) { &format!("{bare}ib") } else { text };
+        binary.parse().ok()
+    }
+
+    fn accepted() -> String {
+        "a size such as 512, 8KiB or 64MiB".into()
+    }
+}
+
+/// `None` leaves the choice to weft.
+impl<T: Value> Value for Option<T> {
+    fn parse(text: &str) -> Option<Self> {
+        if text == "auto" { Some(None) } else { T::parse(text).map(Some) }
+    }
+
+    fn accepted() -> String {
+        format!("auto or {}", T::accepted())
+    }
+}
+
+/// Declares an enum whose variants a user names by the given words.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl Value for $name {
+            fn parse(text: &str) -> Option<Self> {
+                match text {
+                    $($word => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            fn accepted() -> String {
+                format!("one of {}", [$($word),*].join(", "))
+            }
+        }
+    };
+}
+pub(crate) use choice;

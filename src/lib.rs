@@ -1,0 +1,1 @@
+//! An MPI library for cluster jobs.

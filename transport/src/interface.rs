@@ -1,0 +1,152 @@
+//! The one interface that every transport implements.
+
+use std::os::fd::RawFd;
+
+use smallvec::SmallVec;
+
+use crate::{Error, Result};
+
+/// The number by which this process knows another: within one job, its rank.
+pub type PeerId = u32;
+
+/// The size of a [`Header`]. With 32 bytes of payload and a stamp it fills one cache line.
+pub const HEADER_BYTES: usize = 28;
+
+/// The fixed part of a packet. Transports carry it without reading it.
+pub type Header = [u8; HEADER_BYTES];
+
+/// What a peer needs to reach a [`Region`], the region's address included.
+pub type Key = SmallVec<[u8; 16]>;
+
+/// A transport's own index for a connection that it has made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link(pub(crate) u32);
+
+/// What a link can do. The layers above ask for these, never for a transport's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// The longest payload that travels in one piece with its header.
+    pub inline_bytes: usize,
+    /// The longest payload for which a packet is better than a rendezvous.
+    pub eager_bytes: usize,
+    /// The longest payload of one packet.
+    pub packet_bytes: usize,
+    /// The longest single get or put; 0 if the link has neither.
+    pub transfer_bytes: usize,
+    /// Gets and puts are copies made by the caller's CPU, so that two processes that share the
+    /// work may finish sooner than one.
+    pub transfers_use_cpu: bool,
+}
+
+/// A queue has no room. Nothing was started: poll, then try again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Full;
+
+/// Which way data moves, as seen by the process that starts the transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the peer's region into local memory.
+    Get,
+    /// From local memory into the peer's region.
+    Put,
+}
+
+/// Memory that peers may reach until it is given to [`Transport::deregister`].
+#[derive(Debug)]
+pub struct Region {
+    /// The transport's own handle.
+    pub(crate) id: u64,
+    /// What to send to the peer.
+    pub key: Key,
+}
+
+/// One get or put.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer<'a> {
+    /// Get or put.
+    pub direction: Direction,
+    /// The local memory, at most [`Capabilities::transfer_bytes`] long. It need not be registered.
+    pub local: *mut [u8],
+    /// The key of the peer's region. It came from outside, so it may be malformed.
+    pub key: &'a [u8],
+    /// Where in that region the transfer begins.
+    pub offset: usize,
+    /// Comes back in [`Sink::transferred`].
+    pub cookie: u64,
+}
+
+/// Receives what [`Transport::poll`] finds. It must not block or run a user's code.
+pub trait Sink {
+    /// A packet has arrived. Its bytes are lent for the call only.
+    fn packet(&mut self, from: PeerId, header: &Header, payload: &[u8]);
+
+    /// A transfer has ended and no longer touches local memory. After `Ok` its data is in place,
+    /// at the peer too if it was a put.
+    fn transferred(&mut self, cookie: u64, result: Result<()>);
+
+    /// Packets to `peer` may not have arrived, and no more will.
+    fn lost(&mut self, peer: PeerId, cause: Error);
+}
+
+/// Moves packets and blocks of memory between processes.
+///
+/// A packet that was accepted arrives exactly once, in no promised order, or its peer is reported
+/// lost. A process may connect to itself, and receives from peers that it never connected to.
+pub trait Transport: Send {
+    /// What another process passes to [`connect`](Self::connect). It holds a secret: packets from
+    /// a process that never saw it are not delivered.
+    fn address(&self) -> Vec<u8>;
+
+    /// Connects to `peer`, which will see our packets as coming from `known_as`.
+    /// It does not wait for the peer.
+    fn connect(
+        &mut self,
+        peer: PeerId,
+        known_as: PeerId,
+        address: &[u8],
+    ) -> Result<(Link, Capabilities)>;
+
+    /// Sends a packet whose `len` bytes of payload `fill` writes. `fill` runs only if there is
+    /// room. `len` is at most [`Capabilities::packet_bytes`]. Packets to a lost peer are dropped.
+    fn send(
+        &mut self,
+        link: Link,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full>;
+
+    /// Opens `memory`, which is not empty, to peers' transfers in the given direction.
+    ///
+    /// # Safety
+    /// `memory` stays mapped until the region is deregistered, and is writable if peers may put.
+    unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region>;
+
+    /// Closes a region of this transport to peers.
+    fn deregister(&mut self, region: Region);
+
+    /// Starts a get or a put. A later poll reports its end or its failure, exactly once.
+    ///
+    /// # Safety
+    /// The local memory stays valid, and is not otherwise written, until that report. The range
+    /// lies within a region that the peer keeps registered for as long.
+    unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full>;
+
+    /// Advances all work and reports to `sink`. Returns whether anything happened.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Whether every packet and transfer started so far needs nothing more from this process.
+    /// Call it again after polling until it does.
+    fn flush(&mut self) -> bool;
+
+    /// Prepares to sleep. Returns a descriptor that becomes readable when there is something to
+    /// poll, or `None` if there already is.
+    ///
+    /// A sleeper must also wake by itself from time to time: no wake-up is promised for room in a
+    /// full queue, or for a packet sent at the very moment of this call.
+    fn arm(&mut self) -> Option<RawFd>;
+
+    /// Begins to close every link; nothing is sent afterwards. Poll until [`flush`](Self::flush)
+    /// is true, and keep polling until every peer has got as far, before dropping the transport.
+    fn disconnect(&mut self);
+}
