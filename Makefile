@@ -1,0 +1,36 @@
+# `make help` lists the targets. Cargo does the building.
+
+PREFIX ?= $(HOME)/.local
+REPEATS ?= 5
+
+.PHONY: build deps install test test-quick test-long lint help
+.NOTPARALLEL:
+
+build: ## Build the command and the libraries, optimized
+	cargo build --release --workspace
+
+deps: ## Install the system packages that the build needs
+	@scripts/deps build
+
+# The path travels in the environment, so no character in it needs quoting. Some shells leave `~` to us.
+install: export INSTALL_PREFIX = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+install: ## Install under PREFIX, by default ~/.local
+	scripts/install "$$INSTALL_PREFIX"
+
+test: ## Run all tests, first installing the system packages that they need
+	@scripts/deps build test
+	cargo test --workspace --no-fail-fast
+
+test-quick: ## Run the tests for daily work: no guests, outside programs or doc examples
+	cargo test --workspace --exclude weft-cluster-tests --tests
+
+test-long: test ## Run the soaks, then all tests REPEATS more times
+	cargo test --workspace --tests -- --ignored
+	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
+
+lint: ## Check Rust, shell and C
+	@scripts/deps build lint
+	@scripts/lint
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
