@@ -1,0 +1,114 @@
+//! Installs weft and compiles C programs against it, each once per test process.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::run;
+
+const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
+const COMPILE_LIMIT: Duration = Duration::from_secs(2 * 60);
+const C_FLAGS: &[&str] = &["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
+
+/// The binary interface that a program is built for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    /// The standard one, through weft's `mpicc`.
+    Standard,
+    /// MPICH's: compiled with MPICH's own header, and linked to weft's `libmpi.so.12`.
+    Mpich,
+}
+
+impl Abi {
+    /// Both of them.
+    pub const ALL: [Self; 2] = [Self::Standard, Self::Mpich];
+}
+
+/// The root of the source tree.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package is inside the workspace")
+}
+
+/// A directory for the tests' files, inside Cargo's target directory.
+pub fn scratch() -> &'static Path {
+    static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
+        // A test is `TARGET/PROFILE/deps/NAME`.
+        let test = env::current_exe().expect("a test knows its own path");
+        let target = test.ancestors().nth(3).expect("a test is inside the target directory");
+        let scratch = target.join("cluster-tests");
+        fs::create_dir_all(&scratch).expect("the target directory is writable");
+        scratch
+    });
+    &SCRATCH
+}
+
+/// Runs `scripts/install` with the dev profile. Most tests want [`prefix`] instead.
+pub fn install(prefix: &Path, destdir: Option<&Path>) {
+    let _lock = lock("install");
+    let mut script = Command::new(repository().join("scripts/install"));
+    script.arg(prefix).arg("dev").env("DESTDIR", destdir.unwrap_or(Path::new("")));
+    script.env("CARGO_TARGET_DIR", scratch().parent().expect("it is inside the target directory"));
+    run(&script, INSTALL_LIMIT).assert_success();
+}
+
+/// Where weft is installed. The first call builds and installs the tree as it stands.
+pub fn prefix() -> &'static Path {
+    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+        let prefix = scratch().join("prefix");
+        install(&prefix, None);
+        prefix
+    });
+    &PREFIX
+}
+
+/// Compiles `programs/NAME.c` into a program that finds weft with no variable set.
+pub fn compile(name: &str, abi: Abi) -> PathBuf {
+    static COMPILED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+    let program = scratch().join(format!("{name}-{abi:?}").to_lowercase());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !compiled.contains(&program) {
+        let source = repository().join(format!("cluster-tests/programs/{name}.c"));
+        let _lock = lock("compile");
+        // Another test process may be running the last build, so it is replaced in one step.
+        let fresh = program.with_extension("new");
+        run(compiler(&source, abi).arg("-o").arg(&fresh), COMPILE_LIMIT).assert_success();
+        fs::rename(fresh, &program).expect("the compiler made the program");
+        compiled.insert(program.clone());
+    }
+    program
+}
+
+fn compiler(source: &Path, abi: Abi) -> Command {
+    let mut command = match abi {
+        Abi::Standard => Command::new(prefix().join("bin/mpicc")),
+        Abi::Mpich => Command::new("cc"),
+    };
+    command.args(C_FLAGS).arg(source);
+    if abi == Abi::Mpich {
+        let libraries = prefix().join("lib/mpich");
+        command.args(mpich_include_flags()).arg(libraries.join("libmpi.so.12"));
+        command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(libraries);
+        // GCC takes MPICH's `MPI_STATUSES_IGNORE`, the address 1, for an array that is too short.
+        command.arg("-Wno-stringop-overflow");
+    }
+    command
+}
+
+fn mpich_include_flags() -> Vec<String> {
+    let shown = run(Command::new("mpicc.mpich").arg("-show"), COMPILE_LIMIT);
+    shown.assert_success();
+    let flags = shown.stdout.split_whitespace().filter(|flag| flag.starts_with("-I"));
+    flags.map(String::from).collect()
+}
+
+/// Keeps other test processes out until the file is dropped.
+fn lock(name: &str) -> File {
+    let file = File::create(scratch().join(name).with_extension("lock")).expect("a lock file");
+    file.lock().expect("the target directory supports locks");
+    file
+}

@@ -1,0 +1,16 @@
+//! Helpers for tests that run jobs of real processes on an installed weft.
+//!
+//! ```no_run
+//! use weft_cluster_tests::{Abi, Job, compile};
+//!
+//! let program = compile("collectives", Abi::Standard);
+//! Job::new(program).ranks(4).env("WEFT_TRANSPORT", "ucx").run().assert_success();
+//! ```
+//!
+//! A helper that cannot do its work panics, which fails the test that called it.
+
+mod build;
+mod job;
+
+pub use build::{Abi, compile, install, prefix, repository, scratch};
+pub use job::{Job, Launcher, Outcome, run};
