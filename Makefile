@@ -2,8 +2,9 @@
 
 PREFIX ?= $(HOME)/.local
 REPEATS ?= 5
+TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build deps install test test-quick test-long lint help
+.PHONY: build deps install test test-quick test-long race lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -27,6 +28,11 @@ test-quick: ## Run the tests for daily work: no guests, outside programs or doc 
 test-long: test ## Run the soaks, then all tests REPEATS more times
 	cargo test --workspace --tests -- --ignored
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
+
+race: ## Race weft against other MPI libraries; ARGS=--help lists the options
+	@scripts/peers
+	@scripts/install "$(TARGET)/race" >&2
+	@cargo run --quiet --package weft-benches --bin race -- --weft "$(TARGET)/race" $(ARGS)
 
 lint: ## Check Rust, shell and C
 	@scripts/deps build lint

@@ -1,0 +1,203 @@
+//! The libraries in the race: how each builds `race.c`, and the settings that show it at its best.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+
+/// The name of the contender that the others are compared with.
+pub const WEFT: &str = "weft";
+
+/// Leaves out of weft's build the rows whose functions it lacks.
+const WEFT_LACKS: &[&str] = &["-DWITHOUT_DATATYPES", "-DWITHOUT_ALLTOALL", "-DWITHOUT_COMM_SPLIT"];
+
+const SOURCE: &str = include_str!("../../../race.c");
+
+/// Another library, with its settings.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Peer {
+    /// MPICH 5
+    Mpich,
+    /// Open MPI 5 on its own shared memory
+    OpenmpiSm,
+    /// Open MPI 5 on UCX
+    OpenmpiUcx,
+    /// Intel MPI 2021, on x86-64 only
+    Intel,
+}
+
+impl Peer {
+    /// The peers in `wanted`, or else all that exist for this processor.
+    pub fn chosen(wanted: &[Self]) -> impl Iterator<Item = Self> {
+        let exists = |peer| peer != Self::Intel || cfg!(target_arch = "x86_64");
+        let all = Self::value_variants().iter().copied();
+        all.filter(move |&peer| wanted.contains(&peer) || (wanted.is_empty() && exists(peer)))
+    }
+
+    fn setup(self) -> Setup {
+        match self {
+            Self::Mpich => Setup {
+                directory: "mpich",
+                launcher_flags: "-bind-to core",
+                variables: &[("MPICH_CC", "cc")],
+                ..Setup::default()
+            },
+            Self::OpenmpiSm => Setup::open_mpi(
+                "--mca pml ob1 --mca btl self,sm --mca osc ^ucx --mca coll ^ucc,cuda \
+                 --mca accelerator null",
+            ),
+            Self::OpenmpiUcx => {
+                Setup::open_mpi("--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any")
+            }
+            Self::Intel => Setup {
+                directory: "intel",
+                variables: &[("I_MPI_FABRICS", "shm")],
+                prefix_variable: Some("I_MPI_ROOT"),
+                ..Setup::default()
+            },
+        }
+    }
+
+    /// Builds the benchmark in `scratch`, against this peer's installation in `peers_dir`.
+    pub fn build(self, peers_dir: &Path, scratch: &Path) -> Result<Contender> {
+        let name = self.to_possible_value().expect("no peer is hidden").get_name().to_owned();
+        let setup = self.setup();
+        let prefix = peers_dir.join(setup.directory);
+        ensure!(prefix.is_dir(), "{name} is not in {}: run scripts/peers", prefix.display());
+        Contender::build(name, &prefix, setup, scratch)
+    }
+}
+
+/// Where `scripts/peers` installs them unless told otherwise.
+pub fn default_peers_dir() -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("there is no home directory: give --peers-dir")?.join("weft/peers"))
+}
+
+#[derive(Default)]
+struct Setup {
+    directory: &'static str,
+    compiler_flags: &'static [&'static str],
+    launcher_flags: &'static str,
+    /// More launcher flags, for a job with more ranks than cores.
+    crowd_flags: &'static str,
+    variables: &'static [(&'static str, &'static str)],
+    prefix_variable: Option<&'static str>,
+}
+
+impl Setup {
+    fn open_mpi(launcher_flags: &'static str) -> Self {
+        Self {
+            directory: "openmpi",
+            launcher_flags,
+            // Open MPI yields unasked only when the whole machine is crowded, not just our two cores.
+            crowd_flags: "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1",
+            variables: &[
+                ("OMPI_CC", "cc"),
+                ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+                ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+            ],
+            ..Self::default()
+        }
+    }
+}
+
+/// A row of `race.c`.
+#[derive(Clone)]
+pub struct Row {
+    pub name: String,
+    pub shape: Shape,
+}
+
+impl Row {
+    /// Whether the row is the time of a whole job.
+    pub fn is_start(&self) -> bool {
+        self.name == "start"
+    }
+}
+
+/// What a row needs of its job. Rows of one shape can share a job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Shape {
+    pub ranks: usize,
+    thread_level: u32,
+}
+
+/// A library, with the benchmark built against it.
+pub struct Contender {
+    pub name: String,
+    /// What the loaded library calls itself.
+    pub library: String,
+    pub rows: Vec<Row>,
+    prefix: PathBuf,
+    setup: Setup,
+    program: PathBuf,
+}
+
+impl Contender {
+    /// Builds the benchmark in `scratch`, against the weft installed in `prefix`.
+    pub fn weft(prefix: &Path, scratch: &Path) -> Result<Self> {
+        let setup = Setup { compiler_flags: WEFT_LACKS, ..Setup::default() };
+        Self::build(WEFT.into(), prefix, setup, scratch)
+    }
+
+    fn build(name: String, prefix: &Path, setup: Setup, scratch: &Path) -> Result<Self> {
+        let (prefix, program) = (path::absolute(prefix)?, scratch.join(&name));
+        let mut built = Self { name, library: String::new(), rows: vec![], prefix, setup, program };
+
+        let source = scratch.join("race.c");
+        fs::write(&source, SOURCE)?;
+        let mut mpicc = built.command(&built.prefix.join("bin/mpicc"));
+        mpicc.arg("-O2").args(built.setup.compiler_flags).arg(source).arg("-o").arg(&built.program);
+        output_of(mpicc.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(built.prefix.join("lib")))?;
+
+        let listing = output_of(built.command(&built.program).arg("--list"))?;
+        let (library, rows) = listing.split_once('\n').context("the benchmark lists no rows")?;
+        built.library = library.split_whitespace().collect::<Vec<_>>().join(" ");
+        built.rows = rows.lines().map(parse_row).collect::<Result<_>>()?;
+        Ok(built)
+    }
+
+    pub fn has_row(&self, name: &str) -> bool {
+        self.rows.iter().any(|row| row.name == name)
+    }
+
+    /// The command that starts a job fit for `row`, on `cores` cores.
+    pub fn launch(&self, row: &Row, cores: usize, seconds: f64) -> Command {
+        let mut mpiexec = self.command(&self.prefix.join("bin/mpiexec"));
+        mpiexec.args(self.setup.launcher_flags.split_whitespace());
+        if row.shape.ranks > cores {
+            mpiexec.args(self.setup.crowd_flags.split_whitespace());
+        }
+        mpiexec.arg("-n").arg(row.shape.ranks.to_string()).arg(&self.program);
+        mpiexec.arg(&row.name).arg(seconds.to_string());
+        mpiexec
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        // Several of the libraries are named `libmpi.so.12`: only the rpath may choose.
+        command.env_remove("LD_LIBRARY_PATH").envs(self.setup.variables.iter().copied());
+        command.envs(self.setup.prefix_variable.map(|name| (name, &self.prefix)));
+        command
+    }
+}
+
+fn parse_row(line: &str) -> Result<Row> {
+    let [name, ranks, thread_level] = line.split(' ').collect::<Vec<_>>()[..] else {
+        bail!("the benchmark listed {line:?}, which is not a row");
+    };
+    let shape = Shape { ranks: ranks.parse()?, thread_level: thread_level.parse()? };
+    Ok(Row { name: name.into(), shape })
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program} failed with {}\n{complaint}", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}

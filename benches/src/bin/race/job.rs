@@ -1,0 +1,145 @@
+//! Jobs of the benchmark, each step of which has a time limit.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use tempfile::TempDir;
+
+use crate::machine::Machine;
+
+const LIMIT: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Milliseconds for a whole job, from before its launcher starts until the launcher has ended.
+pub fn time_whole(command: Command) -> Result<f64> {
+    let mut launcher = Launcher::start(command, tempfile::tempdir()?)?;
+    launcher.finish()?;
+    Ok(launcher.started.elapsed().as_secs_f64() * 1e3)
+}
+
+/// A job whose ranks sleep until they are told to time a row.
+pub struct Job {
+    // Dropped first, which tells the ranks to end.
+    ranks: Vec<BufReader<UnixStream>>,
+    launcher: Launcher,
+}
+
+impl Job {
+    /// Runs `command` and waits until its `size` ranks are through `MPI_Init`.
+    pub fn start(mut command: Command, size: usize, machine: &Machine) -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let socket = directory.path().join("socket");
+        let listener = UnixListener::bind(&socket)?;
+        listener.set_nonblocking(true)?;
+        command.arg(socket);
+
+        let mut job = Self { ranks: Vec::new(), launcher: Launcher::start(command, directory)? };
+        while job.ranks.len() < size {
+            match listener.accept() {
+                Ok((rank, _)) => {
+                    machine.confine(rustix::net::sockopt::socket_peercred(&rank)?.pid)?;
+                    rank.set_read_timeout(Some(LIMIT))?;
+                    job.ranks.push(BufReader::new(rank));
+                }
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
+                Err(_) if job.launcher.is_hopeless()? => {
+                    return Err(job.launcher.failure("did not start its ranks"));
+                }
+                Err(_) => thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        Ok(job)
+    }
+
+    /// Microseconds for one operation of the row.
+    pub fn time(&mut self, row: &str) -> Result<f64> {
+        self.ask(row).map_err(|error| self.launcher.failure(&format!("gave no figure: {error}")))
+    }
+
+    fn ask(&mut self, row: &str) -> Result<f64> {
+        for rank in &mut self.ranks {
+            writeln!(rank.get_mut(), "{row}")?;
+        }
+        // All ranks give the same figure, each once it has checked its data.
+        let mut figure = String::new();
+        for rank in &mut self.ranks {
+            figure.clear();
+            let length = rank.read_line(&mut figure).context("a rank does not answer")?;
+            ensure!(length > 0, "a rank has ended");
+        }
+        Ok(figure.trim().parse()?)
+    }
+
+    /// Lets the ranks finalize, and checks that the job ends well.
+    pub fn end(mut self) -> Result<()> {
+        self.ranks.clear();
+        self.launcher.finish()
+    }
+}
+
+/// A running `mpiexec`, stopped when dropped.
+struct Launcher {
+    child: Child,
+    command: Command,
+    /// Holds the job's output.
+    directory: TempDir,
+    started: Instant,
+}
+
+impl Launcher {
+    fn start(mut command: Command, directory: TempDir) -> Result<Self> {
+        let output = File::create(directory.path().join("output"))?;
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let started = Instant::now();
+        let child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
+        Ok(Self { child, command, directory, started })
+    }
+
+    fn is_hopeless(&mut self) -> io::Result<bool> {
+        Ok(self.child.try_wait()?.is_some() || self.started.elapsed() > LIMIT)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        if !self.ends_within(LIMIT)? {
+            return Err(self.failure(&format!("did not end within {LIMIT:?}")));
+        }
+        let status = self.child.wait()?;
+        if status.success() { Ok(()) } else { Err(self.failure(&format!("ended with {status}"))) }
+    }
+
+    fn ends_within(&mut self, limit: Duration) -> Result<bool> {
+        if self.child.try_wait()?.is_some() {
+            return Ok(true);
+        }
+        let process = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        let mut ended = [PollFd::from_borrowed_fd(process.as_fd(), PollFlags::IN)];
+        Ok(poll(&mut ended, Some(&Timespec::try_from(limit)?))? > 0)
+    }
+
+    fn failure(&mut self, what: &str) -> anyhow::Error {
+        // A launcher needs a moment to pass on the last words of a rank.
+        let _ = self.ends_within(GRACE);
+        let output = fs::read(self.directory.path().join("output")).unwrap_or_default();
+        anyhow!("the job {what}\n{:?}\n{}", self.command, String::from_utf8_lossy(&output))
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        // SIGTERM comes first, so that the launcher takes its ranks along.
+        for signal in [Signal::TERM, Signal::KILL] {
+            if !self.ends_within(GRACE).unwrap_or(false) {
+                let _ = kill_process(Pid::from_child(&self.child), signal);
+            }
+        }
+        let _ = self.child.wait();
+    }
+}
