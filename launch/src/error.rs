@@ -1,0 +1,68 @@
+//! What can go wrong between a process and its manager.
+
+/// The result of a call to the process manager.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, in words for the user. The layers above add the rank and the call.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A variable that the manager sets is missing or makes no sense.
+    #[error(
+        "{name}={value:?} is not {expected}; start the program with mpiexec or srun, \
+         or unset the PMI_* variables to run it alone"
+    )]
+    Variable {
+        /// The variable.
+        name: &'static str,
+        /// What it holds.
+        value: String,
+        /// What it should hold.
+        expected: &'static str,
+    },
+    /// The link that the environment names cannot be opened.
+    #[error(
+        "cannot reach the process manager through {link}: {cause}; a wrapper between the launcher \
+         and this program must leave that link open, and with that variable unset the program runs alone"
+    )]
+    Unreachable {
+        /// The variable and its value.
+        link: String,
+        /// What the system said.
+        cause: String,
+    },
+    /// The link was opened before in this process.
+    #[error(
+        "this process has already joined its job, and can do so only once; initialize MPI once"
+    )]
+    JoinedTwice,
+    /// The link broke.
+    #[error("lost the link to the process manager: {0}; look for its own message on why it ended")]
+    Lost(String),
+    /// The manager answered with something that is not PMI-1.
+    #[error(
+        "the process manager does not speak PMI-1: {0}; use weft's mpiexec, Hydra or srun --mpi=pmi2"
+    )]
+    Protocol(String),
+    /// The manager answered with an error.
+    #[error("the process manager refused `{request}`: {reason}")]
+    Refused {
+        /// What it was asked.
+        request: String,
+        /// What it said.
+        reason: String,
+    },
+    /// A rank's value is not there.
+    #[error(
+        "rank {rank} has published no {key:?}; all ranks need the same weft and the same settings"
+    )]
+    Absent {
+        /// The rank that was to put it.
+        rank: u32,
+        /// Its key.
+        key: String,
+    },
+    /// A key that PMI cannot carry.
+    #[error("{0:?} cannot be a key: use 1 to 32 letters, digits, `-` or `_`")]
+    Key(String),
+}

@@ -1,0 +1,54 @@
+//! How many CPUs the ranks of this host have between them.
+//!
+//! A rank that may run on one CPU may have been bound there, or may share it with all the others.
+//! The CPUs that its manager had to hand out tell which, with no word between the ranks.
+
+use std::num::NonZero;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::process::{Pid, getppid};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
+
+use super::environment::number;
+
+/// Whether the `ranks_here` on this host, of a job of `size`, outnumber their CPUs.
+pub(super) fn fewer_than(ranks_here: usize, link: BorrowedFd<'_>, size: u32) -> bool {
+    let enough = |cpus: usize| cpus >= ranks_here;
+    if enough(usable_cpus()) {
+        return false;
+    }
+    let manager = creator_of(link).or_else(getppid);
+    !(slurm_step_cpus(size).is_none_or(enough) && usable_cpus_of(manager).is_some_and(enough))
+}
+
+/// The lesser of this thread's affinity and its cgroup's quota.
+fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// What this thread could use with the affinity of `manager`. It borrows that affinity for a
+/// moment, so that the kernel applies this process's cpuset and `usable_cpus` its quota.
+fn usable_cpus_of(manager: Option<Pid>) -> Option<usize> {
+    let own = sched_getaffinity(None).ok()?;
+    sched_setaffinity(None, &sched_getaffinity(manager).ok()?).ok()?;
+    let cpus = usable_cpus();
+    sched_setaffinity(None, &own).ok()?;
+    Some(cpus)
+}
+
+/// SLURM's daemon may run anywhere on the node, but hands out only the step's CPUs.
+fn slurm_step_cpus(size: u32) -> Option<usize> {
+    // Otherwise the step is not this job, but surrounds its launcher.
+    number("SLURM_STEP_NUM_TASKS").ok().filter(|&tasks| tasks == size)?;
+    Some(number("SLURM_CPUS_ON_NODE").ok()? as usize)
+}
+
+/// The process that made a socket pair. Unlike the parent, it is never a wrapper script.
+fn creator_of(socket: BorrowedFd<'_>) -> Option<Pid> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    let (fd, value) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `value` has room for `length` bytes. On failure the id stays 0, which is no process.
+    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length) };
+    Pid::from_raw(peer.pid)
+}

@@ -1,0 +1,178 @@
+//! A process's link to whatever started it.
+
+mod cpus;
+mod environment;
+
+use std::collections::HashMap;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::fs::FileType;
+
+pub use environment::started_by_a_manager;
+
+use crate::pmi::{PROCESS_MAPPING, client::Client};
+use crate::{Error, HostMap, Result, abort_status, host_name};
+
+/// With a rank and a piece number added, a key stays under PMI's 64 bytes.
+const MAX_KEY_BYTES: usize = 32;
+/// How long an abort waits for the manager to pick up this rank's last output.
+const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
+
+/// This process's place in its job, and a store through which the ranks swap addresses.
+pub struct Manager {
+    link: Link,
+    rank: u32,
+    size: u32,
+    hosts: HostMap,
+    crowded: bool,
+}
+
+enum Link {
+    /// A job of one, which keeps its own store.
+    Alone(Mutex<HashMap<String, Vec<u8>>>),
+    Pmi(Client),
+}
+
+impl Manager {
+    /// Joins the job that the environment names, or makes a job of one if it names none.
+    ///
+    /// The link becomes this process's own: it is closed on `exec`, and `PMI_FD` and `PMI_PORT` are
+    /// removed from the environment. A program that a rank starts is therefore a job of one.
+    pub fn from_env() -> Result<Self> {
+        let (link, rank, size) = match environment::join()? {
+            Some((client, rank, size)) => (Link::Pmi(client), rank, size),
+            None => (Link::Alone(Mutex::default()), 0, 1),
+        };
+        let mut manager = Self { link, rank, size, hosts: HostMap::blocks(1, 1), crowded: false };
+        if let (Link::Pmi(client), 2..) = (&manager.link, size) {
+            let mapping = client.get_text(PROCESS_MAPPING)?;
+            manager.hosts = match mapping.and_then(|text| HostMap::from_mapping(&text, size)) {
+                Some(hosts) => hosts,
+                None => manager.hosts_by_name()?,
+            };
+            let ranks_here = manager.hosts.ranks_on(manager.hosts.host_of(rank)).count();
+            manager.crowded = cpus::fewer_than(ranks_here, client.as_fd(), size);
+        }
+        Ok(manager)
+    }
+
+    /// This process's number in the job, from 0.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// How many processes the job has.
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// Which ranks share a host.
+    pub fn hosts(&self) -> &HostMap {
+        &self.hosts
+    }
+
+    /// Whether this host has more ranks than the CPUs that affinity and cgroup give them together.
+    pub fn crowded(&self) -> bool {
+        self.crowded
+    }
+
+    /// Publishes this rank's `value`, which all can [`get`](Self::get) after the next fence.
+    ///
+    /// A key is 1 to 32 letters, digits, `-` or `_`. A rank puts each key once.
+    pub fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        let key = key_of_rank(self.rank, key)?;
+        match &self.link {
+            Link::Alone(store) => drop(store.lock().insert(key, value.into())),
+            Link::Pmi(client) => client.put_bytes(&key, value)?,
+        }
+        Ok(())
+    }
+
+    /// Waits until every rank has called this, and calls `idle` about every millisecond meanwhile.
+    ///
+    /// `idle` and other threads may [`get`](Self::get) what an earlier fence made visible.
+    pub fn fence(&self, idle: impl FnMut()) -> Result<()> {
+        match &self.link {
+            Link::Alone(_) => Ok(()),
+            Link::Pmi(client) => client.barrier(idle),
+        }
+    }
+
+    /// What `rank` put under `key` before a fence. A value of up to 700 bytes takes one request.
+    pub fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let full_key = key_of_rank(rank, key)?;
+        let value = match &self.link {
+            Link::Alone(store) => store.lock().get(&full_key).cloned(),
+            Link::Pmi(client) => client.get_bytes(&full_key)?,
+        };
+        value.ok_or_else(|| Error::Absent { rank, key: key.into() })
+    }
+
+    /// Ends the whole job with `code`, whatever other threads are doing.
+    ///
+    /// C's `stdout` is flushed, but exit handlers do not run: they might call MPI.
+    pub fn abort(&self, code: i32) -> ! {
+        flush_c_stdout();
+        let status = abort_status(code).into();
+        if let Link::Pmi(client) = &self.link {
+            wait_until_output_is_read();
+            // Hydra exits with the code as it is, and 256 would read as success.
+            client.abort(if code % 256 == 0 { status } else { code });
+        }
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(status) }
+    }
+
+    /// Tells the manager that this process may now exit. It waits for no other rank.
+    pub fn finalize(&self) -> Result<()> {
+        match &self.link {
+            Link::Alone(_) => Ok(()),
+            Link::Pmi(client) => client.finalize(),
+        }
+    }
+
+    /// For a manager that does not say where it put the ranks. It takes a request for each rank.
+    fn hosts_by_name(&self) -> Result<HostMap> {
+        const KEY: &str = "_host-name";
+        self.put(KEY, host_name().as_bytes())?;
+        self.fence(|| ())?;
+        let mut numbers = HashMap::new();
+        let hosts = (0..self.size).map(|rank| {
+            let unused = numbers.len() as u32;
+            Ok(*numbers.entry(self.get(rank, KEY)?).or_insert(unused))
+        });
+        Ok(HostMap::from_hosts(&hosts.collect::<Result<Vec<_>>>()?))
+    }
+}
+
+fn key_of_rank(rank: u32, key: &str) -> Result<String> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if !(1..=MAX_KEY_BYTES).contains(&key.len()) || !key.bytes().all(plain) {
+        return Err(Error::Key(key.into()));
+    }
+    Ok(format!("{key}.{rank}"))
+}
+
+/// Flushing all streams instead would wait for a thread that is reading `stdin`.
+fn flush_c_stdout() {
+    unsafe extern "C" {
+        static mut stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library keeps `stdout` pointing at a stream, and locks it for the call.
+    unsafe { libc::fflush(stdout) };
+}
+
+/// Hydra drops what is still in a rank's pipes at an abort, and that is the text that says why.
+fn wait_until_output_is_read() {
+    let deadline = Instant::now() + OUTPUT_PATIENCE;
+    for stream in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        let is_pipe = rustix::fs::fstat(stream)
+            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
+        let unread = || rustix::io::ioctl_fionread(stream).is_ok_and(|bytes| bytes > 0);
+        while is_pipe && unread() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The process's side, under real managers. Each test starts its own binary again as the ranks.
+
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use weft_launch::{Error, Manager, started_by_a_manager};
+
+const MANAGERS: [&str; 2] = ["mpiexec.hydra", "mpiexec.hydra -pmi-port"];
+
+/// Runs the calling test again, at the end of the words of `command`.
+fn rerun(command: &str) -> Output {
+    Command::new("timeout")
+        .args(["-k", "5", "60"])
+        .args(command.split_whitespace())
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
+        .env("RERUN", "1")
+        .output()
+        .unwrap()
+}
+
+fn is_rerun() -> bool {
+    std::env::var_os("RERUN").is_some()
+}
+
+/// The standard output of a rerun that must succeed.
+fn passes(command: &str) -> String {
+    let output = rerun(command);
+    assert!(output.status.success(), "{command}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn on_ranks(ranks: u32, body: impl FnOnce(&Manager)) {
+    if is_rerun() {
+        let manager = Manager::from_env().unwrap();
+        assert_eq!(manager.size(), ranks);
+        body(&manager);
+        manager.finalize().unwrap();
+        return println!("rank is done");
+    }
+    for manager in MANAGERS {
+        let output = passes(&format!("{manager} -n {ranks}"));
+        assert_eq!(output.matches("rank is done").count(), ranks as usize, "{manager}");
+    }
+}
+
+fn exchange_values(manager: &Manager) {
+    let value = |rank: u32, length: usize| {
+        let mut bytes = vec![0; length];
+        fastrand::Rng::with_seed(rank.into()).fill(&mut bytes);
+        bytes
+    };
+    // Those around 720 end on either side of a piece's edge.
+    let lengths = || [0, 1, 20_000].into_iter().chain(690..750);
+    for length in lengths() {
+        manager.put(&format!("v{length}"), &value(manager.rank(), length)).unwrap();
+    }
+    manager.fence(|| ()).unwrap();
+    for rank in 0..manager.size() {
+        for length in lengths() {
+            assert_eq!(manager.get(rank, &format!("v{length}")).unwrap(), value(rank, length));
+        }
+    }
+    assert_eq!(manager.get(0, "other"), Err(Error::Absent { rank: 0, key: "other".into() }));
+    assert_eq!(manager.put("two words", b""), Err(Error::Key("two words".into())));
+}
+
+#[test]
+fn program_started_alone_is_a_job_of_one() {
+    let manager = Manager::from_env().unwrap();
+    assert!(!started_by_a_manager() && !manager.crowded());
+    assert_eq!((manager.rank(), manager.size(), manager.hosts().host_count()), (0, 1, 1));
+    exchange_values(&manager);
+}
+
+#[test]
+fn values_of_any_length_reach_every_rank() {
+    on_ranks(3, |manager| {
+        assert_eq!(manager.hosts().ranks_on(0).collect::<Vec<_>>(), [0, 1, 2]);
+        exchange_values(manager);
+    });
+}
+
+#[test]
+fn fence_calls_idle_which_may_get() {
+    on_ranks(2, |manager| {
+        manager.put("address", b"here").unwrap();
+        let signal = std::env::temp_dir().join(format!("weft-idle-{}", std::process::id()));
+        manager.put("signal", signal.to_str().unwrap().as_bytes()).unwrap();
+        manager.fence(|| ()).unwrap();
+        if manager.rank() == 0 {
+            let mut signal = Some(signal);
+            let idle = || {
+                assert_eq!(manager.get(1, "address").unwrap(), b"here");
+                signal.take().inspect(|path| std::fs::write(path, "").unwrap());
+            };
+            manager.fence(idle).unwrap();
+        } else {
+            // Rank 1 joins only once rank 0 has been idle.
+            let signal = String::from_utf8(manager.get(0, "signal").unwrap()).unwrap();
+            while std::fs::remove_file(&signal).is_err() {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            manager.fence(|| ()).unwrap();
+        }
+    });
+}
+
+#[test]
+fn link_is_taken_once_and_a_child_is_a_job_of_one() {
+    if std::env::var_os("CHILD").is_some() {
+        let manager = Manager::from_env().unwrap();
+        assert_eq!((manager.rank(), manager.size()), (0, 1));
+        return manager.finalize().unwrap();
+    }
+    on_ranks(2, |manager| {
+        assert!(started_by_a_manager());
+        assert_eq!(Manager::from_env().err(), Some(Error::JoinedTwice));
+        passes("env CHILD=1");
+        manager.fence(|| ()).unwrap();
+    });
+}
+
+#[test]
+fn abort_ends_the_job_while_another_thread_is_in_a_fence() {
+    if is_rerun() {
+        let manager = Manager::from_env().unwrap();
+        let (entered, inside) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            if manager.rank() == 1 {
+                scope.spawn(|| manager.fence(|| entered.send(()).unwrap()));
+            }
+            inside.recv().unwrap();
+            eprintln!("last words");
+            manager.abort(std::env::var("CODE").unwrap().parse().unwrap())
+        })
+    }
+    for manager in MANAGERS {
+        for (code, status) in [(7, 7), (256, 1), (-1, 255)] {
+            let output = rerun(&format!("env CODE={code} {manager} -n 2"));
+            assert_eq!(output.status.code(), Some(status), "{manager}: {output:?}");
+            assert!(String::from_utf8_lossy(&output.stderr).contains("last words"), "{manager}");
+        }
+    }
+}
+
+#[test]
+fn crowding_counts_the_cpus_of_all_ranks_together() {
+    let allowed = || rustix::thread::sched_getaffinity(None).unwrap();
+    if is_rerun() {
+        let before = allowed();
+        let manager = Manager::from_env().unwrap();
+        assert_eq!(allowed(), before);
+        println!("crowded={}", manager.crowded());
+        return manager.finalize().unwrap();
+    }
+    let cpus: Vec<usize> = (0..1024).filter(|&cpu| allowed().is_set(cpu)).take(2).collect();
+    let (a, b) = (cpus[0], cpus[cpus.len() - 1]);
+    let only_one = std::thread::available_parallelism().unwrap().get() == 1;
+    let hydra = format!("taskset -c {a},{b} mpiexec.hydra");
+    let step_on_one_cpu = "env SLURM_STEP_NUM_TASKS=2 SLURM_CPUS_ON_NODE=1";
+    for (command, crowded) in [
+        (format!("{hydra} -n 2"), only_one),
+        (format!("{hydra} -n 3"), true),
+        (format!("{hydra} -n 2 -bind-to user:{a},{b}"), only_one),
+        (format!("{hydra} -n 2 -bind-to user:{a},{b} timeout 60"), only_one),
+        (format!("{hydra} -n 3 -bind-to user:{a},{b}"), true),
+        (format!("{hydra} -n 2 -bind-to user:{a},{a} {step_on_one_cpu}"), true),
+        (format!("taskset -c {a} mpiexec.hydra -n 2"), true),
+    ] {
+        let output = passes(&command);
+        assert!(output.contains(&format!("crowded={crowded}")), "{command}");
+        assert!(!output.contains(&format!("crowded={}", !crowded)), "{command}");
+    }
+}
+
+#[test]
+fn broken_environment_is_an_error_not_a_job_of_one() {
+    if is_rerun() {
+        return println!("{}", Manager::from_env().err().unwrap());
+    }
+    for (variables, message) in [
+        ("PMI_FD=900 PMI_RANK=0 PMI_SIZE=2", "PMI_FD=900: that descriptor is closed"),
+        ("PMI_FD=1 PMI_RANK=0 PMI_SIZE=2", "not an inherited socket"),
+        ("PMI_FD=-1 PMI_RANK=0 PMI_SIZE=2", "PMI_FD=\"-1\" is not a whole number"),
+        ("PMI_FD=900 PMI_RANK=0", "PMI_SIZE=\"\" is not a whole number"),
+        ("PMI_PORT=no-port PMI_ID=0", "through PMI_PORT=no-port"),
+    ] {
+        let output = passes(&format!("env {variables}"));
+        assert!(output.contains(message), "{output}");
+    }
+}
