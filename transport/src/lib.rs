@@ -2,6 +2,8 @@
 
 mod error;
 mod interface;
+#[cfg(feature = "ucx")]
+pub mod ucx;
 
 pub use error::{Error, Result};
 pub use interface::*;

@@ -1,0 +1,141 @@
+//! A UCX context: the open devices, and the memory registered with them.
+
+use std::ffi::{CStr, CString};
+use std::{ptr, slice};
+
+use slab::Slab;
+use weft_ucx_sys::{self as sys, Library};
+
+use super::library::{self, OLDEST, check};
+use super::tuning::{self, Tuning};
+use super::{log, wire, worker};
+use crate::{Error, Region, Result};
+
+pub const REMEDY: &str =
+    "check the UCX_* variables against what `weft info` or `ucx_info -d` lists";
+
+/// Owns one `ucp_context_h`.
+pub struct Context {
+    pub library: &'static Library,
+    pub handle: sys::ucp_context_h,
+    /// By [`Region::id`].
+    mappings: Slab<sys::ucp_mem_h>,
+}
+
+impl Context {
+    /// Opens the devices. Of two `tunings` of one setting, the later wins.
+    pub fn open(library: &'static Library, tunings: &[Tuning<'_>]) -> Result<Self> {
+        let failed = |cause| library::unavailable(cause, REMEDY);
+        let params = sys::ucp_params_t {
+            field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_REQUEST_SIZE).into(),
+            features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_WAKEUP).into(),
+            request_size: size_of::<worker::Ticket>(),
+            ..Default::default()
+        };
+        let (mut config, mut handle) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: `config` is used only between its reading and its release.
+        unsafe {
+            check(library, || library.ucp_config_read(ptr::null(), ptr::null(), &mut config))
+                .map_err(failed)?;
+            for &tuning in tunings {
+                apply(library, config, tuning);
+            }
+            let [major, minor, _] = OLDEST;
+            let opened = check(library, || {
+                library.ucp_init_version(major, minor, &params, config, &mut handle)
+            });
+            library.ucp_config_release(config);
+            opened.map_err(failed)?;
+        }
+        Ok(Self { library, handle, mappings: Slab::new() })
+    }
+
+    /// Registers `memory` and packs its key. UCX caches registrations, and hears of `munmap`.
+    ///
+    /// # Safety
+    /// `memory` stays mapped until the region is given to [`Self::deregister`].
+    pub unsafe fn register(&mut self, memory: *mut [u8], token: wire::Token) -> Result<Region> {
+        let library = self.library;
+        let refused =
+            |cause| Error::Refused(format!("UCX cannot register {} bytes: {cause}", memory.len()));
+        let params = sys::ucp_mem_map_params_t {
+            field_mask: (sys::UCP_MEM_MAP_PARAM_FIELD_ADDRESS
+                | sys::UCP_MEM_MAP_PARAM_FIELD_LENGTH
+                | sys::UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE)
+                .into(),
+            address: memory.cast(),
+            length: memory.len(),
+            memory_type: sys::UCS_MEMORY_TYPE_HOST,
+            ..Default::default()
+        };
+        let (mut mapping, mut packed, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
+        // SAFETY: the caller keeps the memory mapped. UCX's key is copied before its release.
+        unsafe {
+            check(library, || library.ucp_mem_map(self.handle, &params, &mut mapping))
+                .map_err(refused)?;
+            let packing = || library.ucp_rkey_pack(self.handle, mapping, &mut packed, &mut len);
+            if let Err(cause) = check(library, packing) {
+                library.ucp_mem_unmap(self.handle, mapping);
+                return Err(refused(cause));
+            }
+            let key = wire::RegionKey {
+                address: memory.expose_provenance() as u64,
+                len: memory.len() as u64,
+                packed: slice::from_raw_parts(packed.cast(), len),
+            };
+            let key = key.encode(token);
+            library.ucp_rkey_buffer_release(packed);
+            Ok(Region { id: self.mappings.insert(mapping) as u64, key })
+        }
+    }
+
+    /// Ends a registration of this context.
+    pub fn deregister(&mut self, region: Region) {
+        let mapping = self.mappings.remove(region.id as usize);
+        // SAFETY: the mapping is live, and has just been forgotten.
+        unsafe { self.library.ucp_mem_unmap(self.handle, mapping) };
+    }
+
+    /// UCX's printed account of the context, which is its only list of transports and devices.
+    pub fn report(&self) -> String {
+        let (mut text, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: closing the stream leaves in `text` a C string that is ours to free.
+        unsafe {
+            let stream = libc::open_memstream(&mut text, &mut len);
+            assert!(!stream.is_null(), "out of memory");
+            self.library.ucp_context_print_info(self.handle, stream);
+            libc::fclose(stream);
+            let report = CStr::from_ptr(text).to_string_lossy().into_owned();
+            libc::free(text.cast());
+            report
+        }
+    }
+}
+
+/// # Safety
+/// `config` is a live configuration.
+unsafe fn apply(library: &Library, config: *mut sys::ucp_config_t, (name, value): Tuning<'_>) {
+    if tuning::user_has_set(&format!("UCX_{name}")) {
+        return tracing::info!("UCX_{name} is left as the user set it");
+    }
+    let [c_name, c_value] = [name, value].map(|text| CString::new(text).expect("it has no NUL"));
+    // SAFETY: UCX copies both strings.
+    let modify = || unsafe { library.ucp_config_modify(config, c_name.as_ptr(), c_value.as_ptr()) };
+    match check(library, modify) {
+        Ok(()) => tracing::info!("using UCX_{name}={value}"),
+        Err(cause) => tracing::info!("this UCX does not take UCX_{name}={value}: {cause}"),
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the worker, which owns this context, has been destroyed.
+        log::mute(|| unsafe {
+            // UCX aborts on finding memory that is still registered.
+            for mapping in self.mappings.drain() {
+                self.library.ucp_mem_unmap(self.handle, mapping);
+            }
+            self.library.ucp_cleanup(self.handle);
+        });
+    }
+}

@@ -1,0 +1,81 @@
+//! Takes UCX's errors and warnings off standard output, which belongs to the program.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+
+use weft_ucx_sys::{self as sys, Library, VaList, ucs_log_func_rc_t, ucs_log_level_t};
+
+use super::tuning;
+
+/// What becomes of the lines that UCX logs on one thread.
+enum Mode {
+    Warn,
+    /// The first error is kept, for the caller to report.
+    Capture(Option<String>),
+    Mute,
+}
+
+thread_local! {
+    static MODE: RefCell<Mode> = const { RefCell::new(Mode::Warn) };
+}
+
+unsafe extern "C" {
+    fn vsnprintf(line: *mut u8, room: usize, format: *const c_char, arguments: VaList) -> c_int;
+}
+
+/// Sends UCX's log through `tracing`, unless the user has arranged it otherwise.
+pub fn divert(library: &Library) {
+    if !tuning::user_has_set("UCX_LOG_LEVEL") && !tuning::user_has_set("UCX_LOG_FILE") {
+        // SAFETY: the library has just been loaded, so none of our threads is logging.
+        unsafe { library.ucs_log_push_handler(on_line) };
+    }
+}
+
+/// Runs `call`, and returns the first error that it logged instead of showing it.
+pub fn capture<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
+    let outer = MODE.replace(Mode::Capture(None));
+    let value = call();
+    match MODE.replace(outer) {
+        Mode::Capture(error) => (value, error),
+        Mode::Warn | Mode::Mute => (value, None),
+    }
+}
+
+/// Runs `call`, whose complaints are expected and no use to a user.
+pub fn mute<T>(call: impl FnOnce() -> T) -> T {
+    let outer = MODE.replace(Mode::Mute);
+    let value = call();
+    MODE.set(outer);
+    value
+}
+
+unsafe extern "C" fn on_line(
+    _file: *const c_char,
+    _line: c_uint,
+    _function: *const c_char,
+    level: ucs_log_level_t,
+    _component: *const c_void,
+    format: *const c_char,
+    arguments: VaList,
+) -> ucs_log_func_rc_t {
+    // UCX's own handler must see a fatal error, because it is what aborts.
+    if !matches!(level, sys::UCS_LOG_LEVEL_ERROR | sys::UCS_LOG_LEVEL_WARN) {
+        return sys::UCS_LOG_FUNC_RC_CONTINUE;
+    }
+    let mut bytes = [0; 1024];
+    // SAFETY: UCX passes a format with its arguments, and the room is the buffer's.
+    unsafe { vsnprintf(bytes.as_mut_ptr(), bytes.len(), format, arguments) };
+    let line = CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy();
+
+    // UCX's destructors log after thread-local values are gone; those lines are dropped.
+    let _ = MODE.try_with(|mode| match (&mut *mode.borrow_mut(), level) {
+        (Mode::Capture(first @ None), sys::UCS_LOG_LEVEL_ERROR) => *first = Some(line.into()),
+        (Mode::Capture(_), sys::UCS_LOG_LEVEL_ERROR) | (Mode::Mute, _) => {
+            tracing::debug!("UCX: {line}");
+        }
+        // This is about one of weft's own tunings, for a transport that is not in use.
+        _ if line.starts_with("invalid configuration") => tracing::debug!("UCX: {line}"),
+        _ => tracing::warn!("UCX: {line}"),
+    });
+    sys::UCS_LOG_FUNC_RC_STOP
+}

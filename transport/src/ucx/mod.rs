@@ -1,0 +1,240 @@
+//! The transport over UCX: active messages for packets, and UCX's gets and puts.
+
+mod context;
+mod describe;
+mod inbox;
+mod library;
+mod log;
+mod operation;
+mod tuning;
+mod wire;
+mod worker;
+
+use std::mem::{self, ManuallyDrop};
+use std::os::fd::RawFd;
+
+use slab::Slab;
+use weft_settings::Settings;
+use weft_ucx_sys::{self as sys, ucs_status_t};
+
+use self::context::{Context, REMEDY};
+pub use self::describe::{Description, describe};
+use self::library::Outcome;
+use self::operation::Operation;
+use self::wire::{Address, Envelope, Token};
+use self::worker::{Endpoint, Worker};
+use crate::{
+    Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
+    Transport,
+};
+
+/// UCX states none of these for an endpoint, so they follow its default sizes.
+const CAPABILITIES: Capabilities = Capabilities {
+    // With the envelope and UCX's own header, this fits the 79 inline bytes of a verbs device.
+    inline_bytes: 24,
+    // One of UCX's segments.
+    eager_bytes: 8 << 10,
+    packet_bytes: 8 << 10,
+    transfer_bytes: 1 << 30,
+    transfers_use_cpu: false,
+};
+
+/// One UCX worker. A process may have several.
+pub struct Ucx {
+    address: Vec<u8>,
+    descriptor: RawFd,
+    errors: sys::ucp_err_handling_mode_t,
+    connections: Vec<Connection>,
+    /// Where the next packet is built. It is given up only if UCX cannot send it at once.
+    buffer: Vec<u8>,
+    spare_buffers: Vec<Vec<u8>>,
+    operations: Slab<(Link, Operation)>,
+    worker: ManuallyDrop<Worker>,
+}
+
+// SAFETY: the worker is in serialized mode, which lets threads take turns, and its callbacks run
+// only inside our calls. The `Rc` in it is never cloned.
+unsafe impl Send for Ucx {}
+
+struct Connection {
+    endpoint: Endpoint,
+    peer: PeerId,
+    known_as: PeerId,
+    token: Token,
+    in_flight: usize,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    /// The peer has all that we sent, and is free to go.
+    Closed,
+    Lost(ucs_status_t),
+}
+
+impl Ucx {
+    /// Loads UCX if need be and opens its devices.
+    ///
+    /// With `spans_hosts`, UCX reports peers that die, and gives up its own shared memory for
+    /// that. Processes that connect must agree on it.
+    pub fn start(settings: &Settings, spans_hosts: bool) -> Result<Self> {
+        Self::start_with(settings, spans_hosts, &[])
+    }
+
+    /// Like [`start`](Self::start), with values for UCX's settings, such as
+    /// `("NET_DEVICES", "lo")`. They too yield to the user's own.
+    pub fn start_with(
+        settings: &Settings,
+        spans_hosts: bool,
+        ucx_settings: &[(&str, &str)],
+    ) -> Result<Self> {
+        let failed = |cause| library::unavailable(cause, REMEDY);
+        let library = library::get()?;
+        let tunings = [&tuning::wanted(settings, library::version(library)), ucx_settings].concat();
+        let token = getrandom::u64().map_err(|error| failed(error.to_string()))?.to_le_bytes();
+        let worker = Worker::new(Context::open(library, &tunings)?, token)?;
+        Ok(Self {
+            address: Address { token, packed: &worker.address().map_err(failed)? }.encode(),
+            descriptor: worker.descriptor().map_err(failed)?,
+            errors: match spans_hosts {
+                true => sys::UCP_ERR_HANDLING_MODE_PEER,
+                false => sys::UCP_ERR_HANDLING_MODE_NONE,
+            },
+            connections: Vec::new(),
+            buffer: Vec::new(),
+            spare_buffers: Vec::new(),
+            operations: Slab::new(),
+            worker: ManuallyDrop::new(worker),
+        })
+    }
+
+    #[inline]
+    fn connection(&self, link: Link) -> &Connection {
+        &self.connections[link.0 as usize]
+    }
+}
+
+impl Drop for Ucx {
+    fn drop(&mut self) {
+        if self.operations.is_empty() {
+            // SAFETY: this is the worker's last use.
+            unsafe { ManuallyDrop::drop(&mut self.worker) };
+        } else {
+            // UCX aborts the process if a worker is destroyed in mid-transfer, and to wait could
+            // be to hang. So the worker, and all that it may still read, is left for the exit.
+            mem::forget(mem::take(&mut self.operations));
+        }
+    }
+}
+
+impl Transport for Ucx {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn connect(
+        &mut self,
+        peer: PeerId,
+        known_as: PeerId,
+        address: &[u8],
+    ) -> Result<(Link, Capabilities)> {
+        let failed = |cause: &str| Error::Unreachable(format!("UCX cannot connect: {cause}"));
+        let Address { token, packed } =
+            Address::decode(address).ok_or_else(|| failed("the peer's address is malformed"))?;
+        // SAFETY: the checksum shows that a worker made the address.
+        let endpoint = unsafe { self.worker.connect(packed, self.errors) };
+        let endpoint = endpoint.map_err(|cause| failed(&cause))?;
+        let link = Link(self.connections.len() as u32);
+        let state = State::Open;
+        self.connections.push(Connection { endpoint, peer, known_as, token, in_flight: 0, state });
+        Ok((link, CAPABILITIES))
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        link: Link,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        debug_assert!(len <= CAPABILITIES.packet_bytes);
+        let connection @ &Connection { endpoint, known_as, token, .. } = self.connection(link);
+        if connection.state != State::Open {
+            return Ok(());
+        }
+        if !self.has_room(connection) {
+            return Err(Full);
+        }
+
+        let packet_len = size_of::<Envelope>() + len;
+        if self.buffer.len() < packet_len {
+            self.buffer.resize(packet_len, 0);
+        }
+        let packet = &mut self.buffer[..packet_len];
+        let (envelope, payload) = packet.split_at_mut(size_of::<Envelope>());
+        *bytemuck::from_bytes_mut(envelope) =
+            Envelope { token, from: known_as.to_le_bytes(), header: *header };
+        fill(payload);
+
+        // SAFETY: unless the send has ended, its buffer is set aside until it does.
+        match unsafe { self.worker.send(endpoint, packet) } {
+            Outcome::Ended(sys::UCS_OK) => {}
+            outcome => self.track_send(link, outcome),
+        }
+        Ok(())
+    }
+
+    unsafe fn register(&mut self, memory: *mut [u8], _peers_may: Direction) -> Result<Region> {
+        let token = self.worker.inbox.token;
+        // SAFETY: the caller keeps the memory mapped.
+        unsafe { self.worker.context.register(memory, token) }
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.worker.context.deregister(region);
+    }
+
+    unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
+        if !self.has_room(self.connection(link)) {
+            return Err(Full);
+        }
+        // SAFETY: the caller's promises are the same.
+        if let Err(error) = unsafe { self.begin_transfer(link, transfer) } {
+            let failure = Operation::Fail { cookie: transfer.cookie, error };
+            self.track(link, failure, Outcome::Ended(sys::UCS_OK));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut busy = self.worker.inbox.delivering_to(sink, || self.worker.progress());
+        while let Some(event) = self.worker.inbox.pop() {
+            self.handle(event, sink);
+            busy = true;
+        }
+        busy
+    }
+
+    #[inline]
+    fn flush(&mut self) -> bool {
+        self.operations.is_empty()
+    }
+
+    fn arm(&mut self) -> Option<RawFd> {
+        (self.worker.arm() && self.worker.inbox.is_empty()).then_some(self.descriptor)
+    }
+
+    /// Only waits for each peer to have what we sent. Closing an endpoint would break the peer's
+    /// end while it may still be in use, so the endpoints go with the worker, when all are done.
+    fn disconnect(&mut self) {
+        for link in (0..self.connections.len() as u32).map(Link) {
+            if let &Connection { state: State::Open, endpoint, .. } = self.connection(link) {
+                let outcome = self.worker.flush(endpoint);
+                self.track(link, Operation::Close, outcome);
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Follows each operation that UCX does not end at once, and reports how it ends.
+
+use weft_ucx_sys::{self as sys, ucs_status_t};
+
+use super::inbox::Event;
+use super::library::Outcome;
+use super::wire::RegionKey;
+use super::worker::{RemoteKey, Ticket};
+use super::{Connection, State, Ucx, log};
+use crate::{Direction, Error, Link, Result, Sink, Transfer};
+
+/// How many operations may be in flight on a link, and on all links together. An idle link may
+/// always start one, so that slow peers never hold up the others.
+const LINK_OPERATIONS: usize = 64;
+const ALL_OPERATIONS: usize = 1024;
+
+/// What is in flight, with what must live until it ends.
+pub enum Operation {
+    Send(Vec<u8>),
+    Transfer {
+        direction: Direction,
+        cookie: u64,
+        key: RemoteKey,
+    },
+    /// Waits for the data of a put to be in place.
+    Settle {
+        cookie: u64,
+    },
+    /// A transfer that could not begin.
+    Fail {
+        cookie: u64,
+        error: Error,
+    },
+    Close,
+}
+
+impl Ucx {
+    #[inline]
+    pub(super) fn has_room(&self, connection: &Connection) -> bool {
+        connection.in_flight == 0
+            || (connection.in_flight < LINK_OPERATIONS && self.operations.len() < ALL_OPERATIONS)
+    }
+
+    /// Keeps `operation` until a poll hands it to [`Self::finish`].
+    pub(super) fn track(&mut self, link: Link, operation: Operation, outcome: Outcome) {
+        self.connections[link.0 as usize].in_flight += 1;
+        self.worker.watch(outcome, self.operations.insert((link, operation)));
+    }
+
+    #[cold]
+    pub(super) fn track_send(&mut self, link: Link, outcome: Outcome) {
+        let next = self.spare_buffers.pop().unwrap_or_default();
+        let sent = std::mem::replace(&mut self.buffer, next);
+        self.track(link, Operation::Send(sent), outcome);
+    }
+
+    /// # Safety
+    /// As for [`Transport::transfer`].
+    pub(super) unsafe fn begin_transfer(
+        &mut self,
+        link: Link,
+        transfer: Transfer<'_>,
+    ) -> Result<()> {
+        let Transfer { direction, local, key, offset, cookie } = transfer;
+        let &Connection { endpoint, token, state, .. } = self.connection(link);
+        if let State::Lost(status) = state {
+            return Err(self.unreachable(status));
+        }
+        let key = RegionKey::decode(key, token).ok_or_else(|| refused("its key is malformed"))?;
+        let remote = key.locate(offset, local.len());
+        let remote = remote.ok_or_else(|| refused("it passes the end of the peer's region"))?;
+        // SAFETY: the checksum shows that this peer made the key.
+        let key = unsafe { self.worker.unpack(endpoint, key.packed) };
+        let key = key.map_err(|cause| refused(&cause))?;
+        // SAFETY: the caller keeps both sides valid, and the key is kept until the end.
+        let start = || unsafe { self.worker.transfer(endpoint, direction, local, remote, &key) };
+        match log::capture(start) {
+            (Outcome::Ended(status), Some(cause)) if is_refusal(status) => Err(refused(&cause)),
+            (outcome, _) => {
+                self.track(link, Operation::Transfer { direction, cookie, key }, outcome);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn handle(&mut self, event: Event, sink: &mut impl Sink) {
+        match event {
+            Event::Packet { from, header, payload } => sink.packet(from, &header, &payload),
+            Event::Ended(ticket, status) => self.finish(ticket, status, sink),
+            Event::Broken(endpoint, status) => {
+                if let Some(index) = self.connections.iter().position(|c| c.endpoint == endpoint) {
+                    self.lose(Link(index as u32), status, sink);
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, ticket: Ticket, status: ucs_status_t, sink: &mut impl Sink) {
+        let (link, operation) = self.operations.remove(ticket);
+        self.connections[link.0 as usize].in_flight -= 1;
+        match operation {
+            Operation::Send(buffer) => {
+                self.spare_buffers.push(buffer);
+                if status != sys::UCS_OK {
+                    self.lose(link, status, sink);
+                }
+            }
+            Operation::Transfer { direction, cookie, key } => {
+                drop(key);
+                if direction == Direction::Put && status == sys::UCS_OK {
+                    let outcome = self.worker.flush(self.connection(link).endpoint);
+                    self.track(link, Operation::Settle { cookie }, outcome);
+                } else {
+                    self.report_transfer(link, cookie, status, sink);
+                }
+            }
+            Operation::Settle { cookie } => self.report_transfer(link, cookie, status, sink),
+            Operation::Fail { cookie, error } => sink.transferred(cookie, Err(error)),
+            Operation::Close if status != sys::UCS_OK => self.lose(link, status, sink),
+            Operation::Close => _ = self.leave_open(link, State::Closed),
+        }
+    }
+
+    fn report_transfer(
+        &mut self,
+        link: Link,
+        cookie: u64,
+        status: ucs_status_t,
+        sink: &mut impl Sink,
+    ) {
+        let result = match self.connection(link).state {
+            State::Lost(cause) if status != sys::UCS_OK => Err(self.unreachable(cause)),
+            _ if status == sys::UCS_OK => Ok(()),
+            _ if is_refusal(status) => Err(refused(&self.worker.explain(status))),
+            _ => {
+                self.lose(link, status, sink);
+                Err(self.unreachable(status))
+            }
+        };
+        sink.transferred(cookie, result);
+    }
+
+    /// Reports the peer lost, once, unless the link has closed.
+    fn lose(&mut self, link: Link, status: ucs_status_t, sink: &mut impl Sink) {
+        if self.leave_open(link, State::Lost(status)) {
+            sink.lost(self.connection(link).peer, self.unreachable(status));
+        }
+    }
+
+    /// Puts an open link in `state`. Returns whether it was open.
+    fn leave_open(&mut self, link: Link, state: State) -> bool {
+        let connection = &mut self.connections[link.0 as usize];
+        let was_open = connection.state == State::Open;
+        if was_open {
+            connection.state = state;
+        }
+        was_open
+    }
+
+    fn unreachable(&self, status: ucs_status_t) -> Error {
+        Error::Unreachable(format!("the UCX connection failed: {}", self.worker.explain(status)))
+    }
+}
+
+/// Whether `status` speaks of one transfer, and not of the connection under it.
+fn is_refusal(status: ucs_status_t) -> bool {
+    matches!(
+        status,
+        sys::UCS_ERR_IO_ERROR
+            | sys::UCS_ERR_NO_MEMORY
+            | sys::UCS_ERR_INVALID_PARAM
+            | sys::UCS_ERR_INVALID_ADDR
+            | sys::UCS_ERR_UNSUPPORTED
+            | sys::UCS_ERR_EXCEEDS_LIMIT
+    )
+}
+
+fn refused(cause: &str) -> Error {
+    Error::Refused(format!("UCX cannot make a transfer: {cause}"))
+}

@@ -1,0 +1,69 @@
+//! The UCX settings that weft applies by itself. Each yields to the user's own.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use weft_settings::Settings;
+
+use super::library::Version;
+
+/// A setting's name, without `UCX_`, and its value.
+pub type Tuning<'a> = (&'a str, &'a str);
+
+/// What this host and weft's own settings call for.
+pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
+    let mut wanted = Vec::new();
+    if has_soft_roce() {
+        // Otherwise UCX discards every datagram from this device, and connecting hangs.
+        wanted.push(("UD_ETH_DGID_CHECK", "n"));
+        // Otherwise gets and puts fail. weft never fences, so it gives up nothing.
+        if version >= [1, 15, 0] {
+            wanted.push(("FENCE_MODE", "weak"));
+        }
+    }
+    if !settings.cross_memory {
+        wanted.push(("TLS", "^cma,knem,xpmem"));
+    }
+    wanted
+}
+
+/// Only a software RDMA device names the network interface that it runs on.
+fn has_soft_roce() -> bool {
+    let mut devices = fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+    devices.any(|device| device.path().join("parent").exists())
+}
+
+/// Whether the environment or a `ucx.conf` gives `variable` a value.
+pub fn user_has_set(variable: &str) -> bool {
+    let folders = [Some("/etc/ucx".into()), env::var_os("HOME"), env::var_os("UCX_CONFIG_DIR")];
+    let folders = folders.into_iter().flatten().map(PathBuf::from).chain([".".into()]);
+    let mut files = folders.filter_map(|folder| fs::read(folder.join("ucx.conf")).ok());
+    env::vars_os().any(|(name, _)| same_setting(&name.to_string_lossy(), variable))
+        || files.any(|file| file_sets(&String::from_utf8_lossy(&file), variable))
+}
+
+fn file_sets(file: &str, variable: &str) -> bool {
+    let lines = file.trim_start_matches('\u{feff}').lines();
+    let mut names = lines.filter_map(|line| Some(line.split_once(['=', ':'])?.0.trim()));
+    names.any(|name| same_setting(name, variable))
+}
+
+/// A setting of the `ud` transports can also be made for one of them alone.
+fn same_setting(name: &str, variable: &str) -> bool {
+    name.replacen("UCX_UD_VERBS_", "UCX_UD_", 1).replacen("UCX_UD_MLX5_", "UCX_UD_", 1) == variable
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_sets_only_what_it_assigns() {
+        let file = "\u{feff}UCX_TLS = rc\r\n# UCX_FENCE_MODE=weak\r\n[Site]\r\n\
+                    UCX_UD_VERBS_ETH_DGID_CHECK=y\r\nUCX_LOG_FILE_SIZE=1m\r\n";
+        assert!(file_sets(file, "UCX_TLS"));
+        assert!(file_sets(file, "UCX_UD_ETH_DGID_CHECK"));
+        assert!(!file_sets(file, "UCX_FENCE_MODE"));
+        assert!(!file_sets(file, "UCX_LOG_FILE"));
+    }
+}

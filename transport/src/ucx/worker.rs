@@ -1,0 +1,253 @@
+//! A UCX worker and the calls on its endpoints.
+
+use std::ffi::c_void;
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::{ptr, slice};
+
+use weft_ucx_sys::{self as sys, Library, ucs_status_t};
+
+use super::context::{Context, REMEDY};
+use super::inbox::{self, Event, Inbox};
+use super::library::{self, Outcome, check};
+use super::log;
+use super::wire::{Envelope, Token};
+use crate::{Direction, Result};
+
+/// weft has one kind of active message.
+const MESSAGE_ID: u32 = 0;
+
+/// Names an operation in flight. It is kept in UCX's request, and returns in [`Event::Ended`].
+pub type Ticket = usize;
+
+/// A connection. It lasts as long as its worker, broken or not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Endpoint(pub sys::ucp_ep_h);
+
+/// A peer's key, unpacked for one endpoint. It is dropped before the worker.
+pub struct RemoteKey {
+    library: &'static Library,
+    handle: sys::ucp_rkey_h,
+}
+
+impl Drop for RemoteKey {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours alone. Its transfer has ended.
+        unsafe { self.library.ucp_rkey_destroy(self.handle) };
+    }
+}
+
+/// Owns one `ucp_worker_h`, with a context of its own.
+pub struct Worker {
+    library: &'static Library,
+    handle: sys::ucp_worker_h,
+    /// Asks for [`inbox::on_end`].
+    request: sys::ucp_request_param_t,
+    /// The same, and forbids UCX its own rendezvous.
+    eager_request: sys::ucp_request_param_t,
+    /// An `Rc` because UCX holds pointers to it, which a `Box` would not allow.
+    pub inbox: Rc<Inbox>,
+    pub context: Context,
+}
+
+impl Worker {
+    pub fn new(context: Context, token: Token) -> Result<Self> {
+        let library = context.library;
+        let failed = |cause| library::unavailable(cause, REMEDY);
+        let params = sys::ucp_worker_params_t {
+            field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
+            thread_mode: sys::UCS_THREAD_MODE_SERIALIZED,
+            ..Default::default()
+        };
+        let mut handle = ptr::null_mut();
+        // SAFETY: the context is live.
+        let create = || unsafe { library.ucp_worker_create(context.handle, &params, &mut handle) };
+        check(library, create).map_err(failed)?;
+
+        let inbox = Rc::new(Inbox::new(library, token));
+        let mut request = sys::ucp_request_param_t {
+            op_attr_mask: sys::UCP_OP_ATTR_FIELD_CALLBACK
+                | sys::UCP_OP_ATTR_FIELD_USER_DATA
+                | sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+            user_data: Rc::as_ptr(&inbox).cast_mut().cast(),
+            memory_type: sys::UCS_MEMORY_TYPE_HOST,
+            ..Default::default()
+        };
+        request.cb.send = Some(inbox::on_end);
+        let eager_request = sys::ucp_request_param_t {
+            op_attr_mask: request.op_attr_mask | sys::UCP_OP_ATTR_FIELD_FLAGS,
+            flags: sys::UCP_AM_SEND_FLAG_EAGER,
+            ..request
+        };
+        let worker = Self { library, handle, request, eager_request, inbox, context };
+        worker.listen().map_err(failed)?;
+        Ok(worker)
+    }
+
+    fn listen(&self) -> Result<(), String> {
+        let handler = sys::ucp_am_handler_param_t {
+            field_mask: (sys::UCP_AM_HANDLER_PARAM_FIELD_ID
+                | sys::UCP_AM_HANDLER_PARAM_FIELD_FLAGS
+                | sys::UCP_AM_HANDLER_PARAM_FIELD_CB
+                | sys::UCP_AM_HANDLER_PARAM_FIELD_ARG)
+                .into(),
+            id: MESSAGE_ID,
+            flags: sys::UCP_AM_FLAG_WHOLE_MSG,
+            cb: Some(inbox::on_message),
+            arg: self.callback_argument(),
+        };
+        // SAFETY: the inbox outlives the worker.
+        check(self.library, || unsafe {
+            self.library.ucp_worker_set_am_recv_handler(self.handle, &handler)
+        })
+    }
+
+    fn callback_argument(&self) -> *mut c_void {
+        self.request.user_data
+    }
+
+    /// UCX's address of this worker.
+    pub fn address(&self) -> Result<Vec<u8>, String> {
+        let library = self.library;
+        let (mut packed, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: the address is copied before its release.
+        unsafe {
+            check(library, || library.ucp_worker_get_address(self.handle, &mut packed, &mut len))?;
+            let address = slice::from_raw_parts(packed.cast(), len).to_vec();
+            library.ucp_worker_release_address(self.handle, packed);
+            Ok(address)
+        }
+    }
+
+    /// What becomes readable after [`Self::arm`]. The worker owns it.
+    pub fn descriptor(&self) -> Result<RawFd, String> {
+        let mut fd = -1;
+        // SAFETY: it only writes the descriptor.
+        check(self.library, || unsafe { self.library.ucp_worker_get_efd(self.handle, &mut fd) })?;
+        Ok(fd)
+    }
+
+    /// # Safety
+    /// `address` came whole from [`Self::address`].
+    pub unsafe fn connect(
+        &self,
+        address: &[u8],
+        errors: sys::ucp_err_handling_mode_t,
+    ) -> Result<Endpoint, String> {
+        let params = sys::ucp_ep_params_t {
+            field_mask: (sys::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+                | sys::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
+                | sys::UCP_EP_PARAM_FIELD_ERR_HANDLER)
+                .into(),
+            address: address.as_ptr().cast(),
+            err_mode: errors,
+            err_handler: sys::ucp_err_handler_t {
+                cb: Some(inbox::on_error),
+                arg: self.callback_argument(),
+            },
+            ..Default::default()
+        };
+        let mut handle = ptr::null_mut();
+        // SAFETY: the caller vouches for the address, and the inbox outlives the worker.
+        let create = || unsafe { self.library.ucp_ep_create(self.handle, &params, &mut handle) };
+        check(self.library, create).map(|()| Endpoint(handle))
+    }
+
+    /// Sends an [`Envelope`] and the payload that follows it in `packet`.
+    ///
+    /// # Safety
+    /// `packet` holds an envelope at least, and stays as it is until the send has ended.
+    #[inline]
+    pub unsafe fn send(&self, to: Endpoint, packet: &[u8]) -> Outcome {
+        let (envelope, payload) = packet.split_at(size_of::<Envelope>());
+        // SAFETY: the caller keeps both parts alive.
+        Outcome::from(unsafe {
+            self.library.ucp_am_send_nbx(
+                to.0,
+                MESSAGE_ID,
+                envelope.as_ptr().cast(),
+                envelope.len(),
+                payload.as_ptr().cast(),
+                payload.len(),
+                &self.eager_request,
+            )
+        })
+    }
+
+    /// # Safety
+    /// `packed` is a whole key that the endpoint's peer made.
+    pub unsafe fn unpack(&self, owner: Endpoint, packed: &[u8]) -> Result<RemoteKey, String> {
+        let (library, mut handle) = (self.library, ptr::null_mut());
+        // SAFETY: the caller vouches for the key.
+        check(library, || unsafe {
+            library.ucp_ep_rkey_unpack(owner.0, packed.as_ptr().cast(), &mut handle)
+        })?;
+        Ok(RemoteKey { library, handle })
+    }
+
+    /// Starts a get or a put. The end of a put says only that `local` is free again.
+    ///
+    /// # Safety
+    /// `local`, `key` and the peer's memory at `remote` stay valid until the transfer has ended.
+    pub unsafe fn transfer(
+        &self,
+        peer: Endpoint,
+        direction: Direction,
+        local: *mut [u8],
+        remote: u64,
+        key: &RemoteKey,
+    ) -> Outcome {
+        let (library, request) = (self.library, &self.request);
+        let (start, len, key) = (local.cast::<c_void>(), local.len(), key.handle);
+        // SAFETY: the caller keeps all three valid.
+        Outcome::from(unsafe {
+            match direction {
+                Direction::Get => library.ucp_get_nbx(peer.0, start, len, remote, key, request),
+                Direction::Put => library.ucp_put_nbx(peer.0, start, len, remote, key, request),
+            }
+        })
+    }
+
+    /// Starts an operation that ends when all earlier ones have ended at the peer too.
+    pub fn flush(&self, peer: Endpoint) -> Outcome {
+        // SAFETY: an endpoint lasts as long as its worker.
+        Outcome::from(unsafe { self.library.ucp_ep_flush_nbx(peer.0, &self.request) })
+    }
+
+    /// Has the end of the call just made reported as an [`Event::Ended`] with `ticket`.
+    pub fn watch(&self, outcome: Outcome, ticket: Ticket) {
+        match outcome {
+            Outcome::Ended(status) => self.inbox.push(Event::Ended(ticket, status)),
+            // SAFETY: the context reserves room for a ticket in every request, and this one is
+            // live: UCX has not run since it was returned.
+            Outcome::Pending(request) => unsafe {
+                request.cast::<Ticket>().write_unaligned(ticket)
+            },
+        }
+    }
+
+    /// Returns whether UCX had anything to do.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        // SAFETY: the worker is live, and no callback calls this.
+        unsafe { self.library.ucp_worker_progress(self.handle) != 0 }
+    }
+
+    /// Asks for a wake-up. Returns false if there is work already.
+    pub fn arm(&self) -> bool {
+        // SAFETY: the worker is live.
+        !self.progress() && unsafe { self.library.ucp_worker_arm(self.handle) } != sys::UCS_ERR_BUSY
+    }
+
+    pub fn explain(&self, status: ucs_status_t) -> String {
+        library::explain(self.library, status)
+    }
+}
+
+impl Drop for Worker {
+    /// Destroys the endpoints too, and waits for no peer.
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours alone. The inbox and the context are dropped after this.
+        log::mute(|| unsafe { self.library.ucp_worker_destroy(self.handle) });
+    }
+}
