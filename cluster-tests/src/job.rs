@@ -123,7 +123,7 @@ pub struct Outcome {
     pub stdout: String,
     /// Its standard error.
     pub stderr: String,
-    command: String,
+    pub(crate) command: String,
 }
 
 impl Outcome {

@@ -11,6 +11,7 @@
 
 mod build;
 mod job;
+pub mod softroce;
 
 pub use build::{Abi, compile, install, prefix, repository, scratch};
 pub use job::{Job, Launcher, Outcome, run};

@@ -1,0 +1,163 @@
+//! Runs jobs between two emulated hosts that have soft-RoCE, and reads what crossed their cable.
+//!
+//! A boot takes many seconds, so one boot runs a whole list of jobs.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use pcap_file::pcap::PcapReader;
+
+use crate::{Outcome, repository, run, scratch};
+
+const JOB_LIMIT: Duration = Duration::from_secs(90);
+const BOOT_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// The first boot on a machine also fetches a kernel.
+const SET_UP_LIMIT: Duration = Duration::from_secs(5 * 60);
+
+const ROCE_PORT: u16 = 4791;
+/// Where `softroce-job.sh` sends the name of each job.
+const NAME_PORT: u16 = 9;
+
+/// The jobs of one boot, each with a rank in either guest.
+#[derive(Default)]
+pub struct Plan {
+    script: String,
+}
+
+impl Plan {
+    /// Adds a job. `words` are as `env` takes them: any variables, a program, its arguments.
+    pub fn job(&mut self, name: &str, words: &[&str]) -> &mut Self {
+        let seconds = JOB_LIMIT.as_secs().to_string();
+        let line = [&["./softroce-job.sh", name, &seconds, "env"], words].concat();
+        self.script += &shlex::try_join(line).expect("no word has a NUL");
+        self.script += " || exit\n";
+        self
+    }
+
+    /// Boots the guests and runs the jobs in order, until one fails.
+    pub fn run(&self) -> Boot {
+        let share = tempfile::tempdir_in(scratch()).expect("the target directory is writable");
+        let capture = share.path().join("cable.pcap");
+        let folder = repository().join("cluster-tests");
+        let mut rig = Command::new(folder.join("softroce.sh"));
+        rig.args([&self.script; 2]).current_dir(folder);
+        rig.env("SOFTROCE_SHARE", share.path()).env("SOFTROCE_PCAP", &capture);
+        rig.env("SOFTROCE_TIMEOUT", BOOT_LIMIT.as_secs().to_string());
+        let rig = run(&rig, BOOT_LIMIT + SET_UP_LIMIT);
+        assert!(capture.exists(), "the guests did not start: {rig}");
+        Boot { rig, packets: read_capture(&capture), share }
+    }
+}
+
+/// What a [`Plan`] left behind.
+pub struct Boot {
+    rig: Outcome,
+    packets: HashMap<String, Vec<Packet>>,
+    share: tempfile::TempDir,
+}
+
+impl Boot {
+    /// How a job ended and what it printed. Panics if it never ran or never ended.
+    pub fn outcome(&self, job: &str) -> Outcome {
+        let read = |part| fs::read_to_string(self.share.path().join(format!("{job}.{part}")));
+        let (Ok(status), Ok(stdout), Ok(stderr)) = (read("status"), read("stdout"), read("stderr"))
+        else {
+            panic!("the rig, or an earlier job, failed before {job} ended: {}", self.rig);
+        };
+        let code: i32 = status.trim().parse().expect("a status is a number");
+        let stdout = stdout.split_inclusive('\n').filter(|line| !line.starts_with("HYDRA_LAUNCH"));
+        let status = ExitStatus::from_raw(code << 8);
+        Outcome { status, stdout: stdout.collect(), stderr, command: format!("job {job}") }
+    }
+
+    /// The RoCE packets, in both directions, from the start of a job to the start of the next.
+    pub fn packets(&self, job: &str) -> &[Packet] {
+        self.packets.get(job).unwrap_or_else(|| panic!("{job} is not in the capture: {}", self.rig))
+    }
+}
+
+/// One RoCE packet.
+#[derive(Debug)]
+pub struct Packet {
+    /// What it does.
+    pub kind: Kind,
+    /// How many bytes follow its base transport header.
+    pub len: usize,
+    /// The first of those bytes: as many as the capture keeps.
+    pub start: Vec<u8>,
+}
+
+/// The operations of a reliable connection, as the InfiniBand specification groups their opcodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// All or part of a send.
+    Send,
+    /// All or part of an RDMA WRITE.
+    Write,
+    /// The request of an RDMA READ.
+    Read {
+        /// How much it asks for.
+        bytes: usize,
+    },
+    /// Part of the answer to an RDMA READ.
+    ReadResponse,
+    /// Anything else, such as an acknowledgement or a datagram.
+    Other,
+}
+
+impl Packet {
+    const HEADER_BYTES: usize = 12;
+
+    fn parse(datagram: &Datagram<'_>) -> Self {
+        let (header, rest) = datagram.start.split_at(Self::HEADER_BYTES);
+        let kind = match header[0] {
+            0..=5 => Kind::Send,
+            6..=11 => Kind::Write,
+            // The length follows an address and a key.
+            12 => Kind::Read { bytes: big_endian(&rest[12..16]) },
+            13..=16 => Kind::ReadResponse,
+            _ => Kind::Other,
+        };
+        Self { kind, len: datagram.len - Self::HEADER_BYTES, start: rest.to_vec() }
+    }
+}
+
+/// A UDP datagram whose end the capture may have cut off.
+struct Datagram<'a> {
+    port: u16,
+    len: usize,
+    start: &'a [u8],
+}
+
+impl<'a> Datagram<'a> {
+    fn parse(frame: &'a [u8]) -> Option<Self> {
+        let headers = etherparse::LaxPacketHeaders::from_ethernet(frame).ok()?;
+        let udp = headers.transport?.udp()?;
+        let len = usize::from(udp.length) - udp.header_len();
+        Some(Self { port: udp.destination_port, len, start: headers.payload.slice() })
+    }
+}
+
+fn big_endian(bytes: &[u8]) -> usize {
+    u32::from_be_bytes(bytes.try_into().expect("four bytes")) as usize
+}
+
+fn read_capture(path: &Path) -> HashMap<String, Vec<Packet>> {
+    let file = File::open(path).expect("the capture is readable");
+    let mut frames = PcapReader::new(file).expect("QEMU writes pcap");
+    let mut jobs: Vec<(String, Vec<Packet>)> = Vec::new();
+    while let Some(frame) = frames.next_raw_packet() {
+        let frame = frame.expect("QEMU writes whole records");
+        let Some(datagram) = Datagram::parse(&frame.data) else { continue };
+        match (datagram.port, jobs.last_mut()) {
+            (NAME_PORT, _) => jobs.push((String::from_utf8_lossy(datagram.start).into(), vec![])),
+            (ROCE_PORT, Some((_, packets))) => packets.push(Packet::parse(&datagram)),
+            _ => {}
+        }
+    }
+    jobs.into_iter().collect()
+}
