@@ -1,0 +1,213 @@
+//! The transports of one process, behind one set of calls.
+
+use std::os::fd::RawFd;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use weft_settings::{Settings, TransportChoice};
+
+use crate::shm::Shm;
+use crate::sim::Sim;
+use crate::{
+    Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
+    Transport,
+};
+
+/// The way to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    over_network: bool,
+    link: Link,
+}
+
+/// Shared memory for the peers on this host, and at most one network for the rest.
+///
+/// Calls that share a name with one of [`Transport`] mean the same.
+pub struct Fabric {
+    shm: Option<Shm>,
+    network: Option<Network>,
+}
+
+enum Network {
+    Sim(Sim),
+}
+
+/// What a process publishes so that others can reach it.
+#[derive(Serialize, Deserialize)]
+struct Card {
+    shm: Option<Vec<u8>>,
+    network: Option<Vec<u8>>,
+}
+
+/// Evaluates `$body` with `$transport` bound to whichever transport a [`Network`] holds.
+macro_rules! on_network {
+    ($network:expr, $transport:ident => $body:expr) => {
+        match $network {
+            Network::Sim($transport) => $body,
+        }
+    };
+}
+
+/// Evaluates `$body` with `$transport` bound to the transport that made `$route`.
+macro_rules! on_route {
+    ($fabric:ident, $route:ident, $transport:ident => $body:expr) => {
+        match ($route.over_network, &mut $fabric.shm, &mut $fabric.network) {
+            (false, Some($transport), _) => $body,
+            (true, _, Some(network)) => on_network!(network, $transport => $body),
+            _ => unreachable!("a route is used on the fabric that made it"),
+        }
+    };
+}
+
+/// Evaluates `$body` for each running transport.
+macro_rules! on_each {
+    ($fabric:ident, $transport:ident => $body:expr) => {
+        if let Some($transport) = &mut $fabric.shm {
+            $body
+        }
+        if let Some(network) = &mut $fabric.network {
+            on_network!(network, $transport => $body)
+        }
+    };
+}
+
+impl Fabric {
+    /// Starts the transports that `settings` ask for. By default a job on one host starts no
+    /// network.
+    pub fn start(settings: &Settings, spans_hosts: bool) -> Result<Self> {
+        let (needs_shm, needs_network) = match settings.transport {
+            TransportChoice::Auto => (true, spans_hosts),
+            TransportChoice::Ucx => (false, true),
+            TransportChoice::Shm if !spans_hosts => (true, false),
+            TransportChoice::Shm => {
+                return Err(Error::Unavailable {
+                    transport: "shm",
+                    cause: "the job spans several hosts".into(),
+                    remedy: "unset WEFT_TRANSPORT".into(),
+                });
+            }
+        };
+        Ok(Self {
+            shm: needs_shm.then(|| Shm::start(settings)).transpose()?,
+            network: needs_network.then(|| Network::start(settings, spans_hosts)).transpose()?,
+        })
+    }
+
+    /// A fabric that sends everything through the simulator.
+    pub fn simulated(sim: Sim) -> Self {
+        Self { shm: None, network: Some(Network::Sim(sim)) }
+    }
+
+    /// What a peer passes to [`connect`](Self::connect).
+    pub fn card(&self) -> Vec<u8> {
+        let card = Card {
+            shm: self.shm.as_ref().map(Shm::address),
+            network: self.network.as_ref().map(|network| on_network!(network, it => it.address())),
+        };
+        postcard::to_stdvec(&card).expect("a card is plain bytes")
+    }
+
+    /// Makes the route to `peer`: shared memory if it is said to be on this host and really
+    /// attaches, else the network.
+    pub fn connect(
+        &mut self,
+        peer: PeerId,
+        known_as: PeerId,
+        card: &[u8],
+        same_host: bool,
+    ) -> Result<(Route, Capabilities)> {
+        let card: Card = postcard::from_bytes(card)
+            .map_err(|_| Error::Unreachable("its address is malformed".into()))?;
+        let mut failure = Error::Unreachable(
+            "it runs none of this rank's transports; give all ranks the same WEFT_TRANSPORT".into(),
+        );
+        if let (true, Some(shm), Some(address)) = (same_host, &mut self.shm, &card.shm) {
+            match shm.connect(peer, known_as, address) {
+                Ok((link, can)) => return Ok((Route { over_network: false, link }, can)),
+                Err(error) => failure = error,
+            }
+        }
+        let (Some(network), Some(address)) = (&mut self.network, &card.network) else {
+            return Err(failure);
+        };
+        let (link, can) = on_network!(network, it => it.connect(peer, known_as, address))?;
+        Ok((Route { over_network: true, link }, can))
+    }
+
+    /// See [`Transport::send`].
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        route: Route,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        on_route!(self, route, it => it.send(route.link, header, len, fill))
+    }
+
+    /// See [`Transport::register`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn register(
+        &mut self,
+        route: Route,
+        memory: *mut [u8],
+        peers_may: Direction,
+    ) -> Result<Region> {
+        // SAFETY: the caller's promise is the one that the transport asks for.
+        on_route!(self, route, it => unsafe { it.register(memory, peers_may) })
+    }
+
+    /// See [`Transport::deregister`].
+    pub fn deregister(&mut self, route: Route, region: Region) {
+        on_route!(self, route, it => it.deregister(region))
+    }
+
+    /// See [`Transport::transfer`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn transfer(&mut self, route: Route, transfer: Transfer<'_>) -> Result<(), Full> {
+        // SAFETY: the caller's promise is the one that the transport asks for.
+        on_route!(self, route, it => unsafe { it.transfer(route.link, transfer) })
+    }
+
+    /// See [`Transport::poll`].
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut busy = false;
+        on_each!(self, it => busy |= it.poll(sink));
+        busy
+    }
+
+    /// See [`Transport::flush`].
+    pub fn flush(&mut self) -> bool {
+        let mut flushed = true;
+        on_each!(self, it => flushed &= it.flush());
+        flushed
+    }
+
+    /// See [`Transport::arm`]. There is a descriptor for each transport.
+    pub fn arm(&mut self) -> Option<SmallVec<[RawFd; 2]>> {
+        let mut descriptors = SmallVec::new();
+        on_each!(self, it => descriptors.push(it.arm()?));
+        Some(descriptors)
+    }
+
+    /// See [`Transport::disconnect`].
+    pub fn disconnect(&mut self) {
+        on_each!(self, it => it.disconnect());
+    }
+}
+
+impl Network {
+    fn start(_settings: &Settings, _spans_hosts: bool) -> Result<Self> {
+        Err(Error::Unavailable {
+            transport: "ucx",
+            cause: "this build of weft leaves it out".into(),
+            remedy: "build weft with the Cargo feature `ucx`".into(),
+        })
+    }
+}

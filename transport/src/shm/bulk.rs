@@ -1,0 +1,108 @@
+//! The ring that holds one receiver's long payloads, from all its senders.
+//!
+//! One ring for each receiver keeps a host's memory linear in its ranks. It is larger than a
+//! core's own cache on purpose: writing a line that the reader's core still holds is several times
+//! slower than writing one that has moved on to the shared cache.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::lane::Note;
+use super::segment::{Apart, Head};
+use crate::Full;
+
+pub const RING_BYTES: usize = 2 << 20;
+
+/// The longest payload.
+pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
+
+const ALIGN_BYTES: usize = 64;
+
+/// Counts of bytes since the start, which wrap.
+#[repr(C)]
+pub struct Counters {
+    claimed: Apart<AtomicU32>,
+    released: Apart<AtomicU32>,
+}
+
+/// A stretch of the ring: a payload, after any padding that keeps it from wrapping.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    start: u32,
+    end: u32,
+}
+
+impl Claim {
+    fn starting_at(start: u32, len: usize) -> Self {
+        let len = len.next_multiple_of(ALIGN_BYTES);
+        let to_wrap = RING_BYTES - start as usize % RING_BYTES;
+        let padding = if len > to_wrap { to_wrap } else { 0 };
+        Self { start, end: start.wrapping_add((padding + len) as u32) }
+    }
+
+    /// The claim's `len` bytes of payload. They lie within the ring whatever the claim holds.
+    #[inline]
+    pub fn payload(self, head: &Head, len: usize) -> *mut [u8] {
+        let len = len.min(MAX_PAYLOAD_BYTES);
+        let begins = self.end.wrapping_sub(len.next_multiple_of(ALIGN_BYTES) as u32);
+        let offset = (begins as usize % RING_BYTES).min(RING_BYTES - len);
+        std::ptr::slice_from_raw_parts_mut(head.bulk_ring().wrapping_add(offset), len)
+    }
+
+    pub fn to_note(self) -> Note {
+        bytemuck::cast([self.start, self.end])
+    }
+
+    pub fn from_note(note: Note) -> Self {
+        let [start, end] = bytemuck::cast(note);
+        Self { start, end }
+    }
+}
+
+/// Takes room for `len` bytes in a peer's ring.
+#[inline]
+pub fn claim(head: &Head, len: usize) -> Result<Claim, Full> {
+    let counters = &head.control().bulk;
+    let mut start = counters.claimed.load(Relaxed);
+    loop {
+        let claim = Claim::starting_at(start, len);
+        if claim.end.wrapping_sub(counters.released.load(Acquire)) as usize > RING_BYTES {
+            return Err(Full);
+        }
+        match counters.claimed.compare_exchange_weak(start, claim.end, Relaxed, Relaxed) {
+            Ok(_) => return Ok(claim),
+            Err(newer) => start = newer,
+        }
+    }
+}
+
+/// The receiver's record of what it has read. Senders finish in any order, so claims do too.
+#[derive(Default)]
+pub struct Releaser {
+    /// Counts without wrapping, so that `early` can be ordered.
+    released: u64,
+    /// The starts and ends of claims read ahead of an older one.
+    early: BinaryHeap<Reverse<(u64, u64)>>,
+}
+
+impl Releaser {
+    #[inline]
+    pub fn release(&mut self, head: &Head, claim: Claim) {
+        let widen =
+            |count: u32| self.released + u64::from(count.wrapping_sub(self.released as u32));
+        let (start, end) = (widen(claim.start), widen(claim.end));
+        if start != self.released {
+            return self.early.push(Reverse((start, end)));
+        }
+        self.released = end;
+        while let Some(&Reverse((start, end))) = self.early.peek()
+            && start == self.released
+        {
+            self.released = end;
+            self.early.pop();
+        }
+        head.control().bulk.released.store(self.released as u32, Release);
+    }
+}

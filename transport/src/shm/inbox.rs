@@ -1,0 +1,169 @@
+//! The receiving side: which lanes to poll, and reading them.
+//!
+//! Only lanes with recent traffic are polled, so silent peers cost nothing. The sender on any other
+//! lane knocks. It learns that it must from `Lane::watched`, which it reads with no fence after
+//! writing its record, so it can miss a change made at that very moment. A lane is therefore still
+//! polled for a while after the change, and a slow sweep over all lanes backs that up.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use super::bulk::{Claim, Releaser};
+use super::lane::{Payload, Reader};
+use super::segment::Segment;
+use crate::{PeerId, Sink};
+
+/// Polling this many quiet lanes is cheaper than having their senders knock.
+const ALWAYS_POLLED_LANES: usize = 8;
+const POLLS_PER_REVIEW: u32 = 4096;
+/// Keeps one busy sender from holding up the other lanes and our own sends.
+const RECORDS_PER_VISIT: usize = 64;
+
+pub struct Inbox {
+    segment: Segment,
+    polled: Vec<Source>,
+    resting: Vec<Option<Source>>,
+    releaser: Releaser,
+    polls_until_review: u32,
+    swept: usize,
+}
+
+/// Our end of one lane.
+struct Source {
+    index: usize,
+    sender: PeerId,
+    reader: Reader,
+    /// Where the reader stood at the last review.
+    reviewed_position: u32,
+}
+
+impl Inbox {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            segment: Segment::create()?,
+            polled: Vec::new(),
+            resting: Vec::new(),
+            releaser: Releaser::default(),
+            polls_until_review: POLLS_PER_REVIEW,
+            swept: 0,
+        })
+    }
+
+    pub fn segment(&self) -> &Segment {
+        &self.segment
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.polls_until_review -= 1;
+        if self.polls_until_review == 0 {
+            self.review();
+        }
+        if self.segment.head().control().knocked_words.load(Relaxed) != 0 {
+            self.answer_knocks();
+        }
+        let mut busy = false;
+        for source in &mut self.polled {
+            let (head, lane) = (self.segment.head(), self.segment.lane(source.index));
+            for _ in 0..RECORDS_PER_VISIT {
+                let found = source.reader.pop(lane, |header, payload| {
+                    let (payload, claim) = match payload {
+                        Payload::Here(payload) => (payload, None),
+                        Payload::Elsewhere { len, note } => {
+                            let claim = Claim::from_note(note);
+                            // SAFETY: the sender wrote the payload before the record, and no one
+                            // claims its room again until it is released.
+                            (unsafe { &*claim.payload(head, len) }, Some(claim))
+                        }
+                    };
+                    sink.packet(source.sender, header, payload);
+                    if let Some(claim) = claim {
+                        self.releaser.release(head, claim);
+                    }
+                });
+                if !found {
+                    break;
+                }
+                busy = true;
+            }
+        }
+        busy
+    }
+
+    /// Asks every sender to knock and ring. Returns false if there is something to poll already.
+    pub fn prepare_to_sleep(&mut self) -> bool {
+        let control = self.segment.head().control();
+        control.sleeping.store(1, SeqCst);
+        for source in &self.polled {
+            self.segment.lane(source.index).watched.store(0, SeqCst);
+        }
+        let knocked = control.knocked_words.load(SeqCst) != 0;
+        (0..self.resting.len()).for_each(|index| self.sweep(index));
+        !knocked && !self.polled.iter().any(|source| self.has_mail(source))
+    }
+
+    fn has_mail(&self, source: &Source) -> bool {
+        source.reader.peek(self.segment.lane(source.index)).is_some()
+    }
+
+    #[cold]
+    fn answer_knocks(&mut self) {
+        for word in set_bits(self.segment.head().control().knocked_words.swap(0, SeqCst)) {
+            for bit in set_bits(self.segment.head().control().knocks[word].swap(0, SeqCst)) {
+                self.watch(word * 64 + bit);
+            }
+        }
+    }
+
+    fn watch(&mut self, index: usize) {
+        if self.polled.iter().any(|source| source.index == index) {
+            return;
+        }
+        if index >= self.resting.len() {
+            self.resting.resize_with(index + 1, || None);
+        }
+        self.polled.push(self.resting[index].take().unwrap_or_else(|| Source {
+            index,
+            sender: self.segment.lane(index).sender.load(Acquire),
+            reader: Reader::default(),
+            reviewed_position: 0,
+        }));
+    }
+
+    /// A lane that is quiet for one period is told to knock, and rests after a second.
+    #[cold]
+    fn review(&mut self) {
+        self.polls_until_review = POLLS_PER_REVIEW;
+        if !self.resting.is_empty() {
+            self.swept = (self.swept + 1) % self.resting.len();
+            self.sweep(self.swept);
+        }
+        if self.polled.len() <= ALWAYS_POLLED_LANES {
+            return;
+        }
+        let rests = |source: &mut Source| {
+            let position = source.reader.position();
+            let quiet = std::mem::replace(&mut source.reviewed_position, position) == position;
+            let lane = self.segment.lane(source.index);
+            quiet && lane.watched.swap(0, SeqCst) == 0 && source.reader.peek(lane).is_none()
+        };
+        for source in self.polled.extract_if(.., rests) {
+            let index = source.index;
+            self.resting[index] = Some(source);
+        }
+    }
+
+    fn sweep(&mut self, index: usize) {
+        if self.resting[index].as_ref().is_some_and(|source| self.has_mail(source)) {
+            self.watch(index);
+        }
+    }
+}
+
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
+        word &= word - 1;
+        Some(bit)
+    })
+}

@@ -1,0 +1,209 @@
+//! A queue of packets from one sender to one receiver.
+//!
+//! A record starts on a cache line with a stamp, the header and the first 32 bytes of payload, so
+//! a short message costs one line's trip. The receiver finds a record by its stamp alone and never
+//! writes to a line. A stamp holds the payload's length and a mark that flips with each lap.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::segment::Apart;
+use crate::{Full, HEADER_BYTES, Header};
+
+const LINE_BYTES: usize = 64;
+const LINES: u32 = 256;
+const MAX_RECORD_LINES: usize = 8;
+const PAYLOAD_OFFSET: usize = size_of::<AtomicU32>() + HEADER_BYTES;
+const MARK_BITS: u32 = 2;
+
+/// The payload that shares a line with its stamp.
+pub const FIRST_LINE_BYTES: usize = LINE_BYTES - PAYLOAD_OFFSET;
+
+/// The longest payload of a record.
+pub const MAX_PAYLOAD_BYTES: usize = MAX_RECORD_LINES * LINE_BYTES - PAYLOAD_OFFSET;
+
+#[repr(C, align(64))]
+struct Line {
+    stamp: AtomicU32,
+    rest: UnsafeCell<[u8; LINE_BYTES - size_of::<AtomicU32>()]>,
+}
+
+/// The shared part. All zeros is an empty lane.
+#[repr(C)]
+pub struct Lane {
+    /// A record never wraps: it runs on into the spare lines at the end.
+    lines: [Line; LINES as usize + MAX_RECORD_LINES],
+    /// How many lines the receiver has finished with.
+    consumed: Apart<AtomicU32>,
+    /// Nonzero while the receiver promises to poll this lane. Otherwise the sender must knock.
+    pub watched: Apart<AtomicU32>,
+    /// Who the sender is to the receiver.
+    pub sender: AtomicU32,
+}
+
+impl Lane {
+    #[inline]
+    fn stamp(&self, position: u32) -> &AtomicU32 {
+        &self.lines[slot(position)].stamp
+    }
+
+    /// The header and the `len` bytes of payload of the record at `position`.
+    #[inline]
+    fn record(&self, position: u32, len: usize) -> (*mut Header, *mut [u8]) {
+        let start = self.lines.as_ptr().wrapping_add(slot(position)).cast::<u8>().cast_mut();
+        let payload = std::ptr::slice_from_raw_parts_mut(start.wrapping_add(PAYLOAD_OFFSET), len);
+        (start.wrapping_add(size_of::<AtomicU32>()).cast(), payload)
+    }
+}
+
+#[inline]
+fn slot(position: u32) -> usize {
+    (position % LINES) as usize
+}
+
+/// Never zero, and different on neighbouring laps.
+#[inline]
+fn mark(position: u32) -> u32 {
+    1 + (position / LINES) % 2
+}
+
+#[inline]
+fn lines_for(len: usize) -> u32 {
+    (PAYLOAD_OFFSET + len).div_ceil(LINE_BYTES) as u32
+}
+
+/// The sender's end.
+pub struct Writer {
+    position: u32,
+    /// The lines known to be free.
+    room: u32,
+    /// The lines whose first word is not the last lap's stamp, and so might pass for a new one.
+    stale: [bool; LINES as usize],
+}
+
+impl Writer {
+    pub fn new() -> Self {
+        Self { position: 0, room: LINES, stale: [false; LINES as usize] }
+    }
+
+    /// Whether a record with `len` bytes of payload fits.
+    #[inline]
+    pub fn has_room(&mut self, lane: &Lane, len: usize) -> bool {
+        // The line after the record must be free too, since its stamp may need clearing.
+        if self.room <= lines_for(len) {
+            self.room = lane.consumed.load(Acquire).wrapping_add(LINES).wrapping_sub(self.position);
+        }
+        self.room > lines_for(len)
+    }
+
+    /// Appends a record with `len` bytes of payload, which `fill` writes.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        lane: &Lane,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        self.push_stating(lane, header, len, len, fill)
+    }
+
+    /// Appends a record that stands for a payload of `len` bytes, too long for a lane, with a
+    /// `note` of where that payload is.
+    #[inline]
+    pub fn push_note(
+        &mut self,
+        lane: &Lane,
+        header: &Header,
+        len: usize,
+        note: Note,
+    ) -> Result<(), Full> {
+        self.push_stating(lane, header, len, NOTE_BYTES, |to| to.copy_from_slice(&note))
+    }
+
+    #[inline(always)]
+    fn push_stating(
+        &mut self,
+        lane: &Lane,
+        header: &Header,
+        stated_len: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        assert!(len <= MAX_PAYLOAD_BYTES);
+        if !self.has_room(lane, len) {
+            return Err(Full);
+        }
+        let (start, lines) = (self.position, lines_for(len));
+        self.position = start.wrapping_add(lines);
+        self.room -= lines;
+        self.stale[slot(start)] = false;
+        for line in 1..lines {
+            self.stale[slot(start.wrapping_add(line))] = true;
+        }
+        if self.stale[slot(self.position)] {
+            lane.stamp(self.position).store(0, Relaxed);
+        }
+        let (to_header, to_payload) = lane.record(start, len);
+        // SAFETY: the record lies within the lane, in lines that the receiver has finished with
+        // and will not read until the stamp is stored.
+        unsafe {
+            fill(&mut *to_payload);
+            *to_header = *header;
+        }
+        lane.stamp(start).store((stated_len as u32) << MARK_BITS | mark(start), Release);
+        Ok(())
+    }
+}
+
+const NOTE_BYTES: usize = 8;
+
+/// Says where a long payload is.
+pub type Note = [u8; NOTE_BYTES];
+
+/// What follows a header in a lane.
+pub enum Payload<'a> {
+    Here(&'a [u8]),
+    Elsewhere { len: usize, note: Note },
+}
+
+/// The receiver's end.
+#[derive(Default)]
+pub struct Reader {
+    position: u32,
+}
+
+impl Reader {
+    /// The length stated by the next record, if there is one.
+    #[inline]
+    pub fn peek(&self, lane: &Lane) -> Option<usize> {
+        let stamp = lane.stamp(self.position).load(Acquire);
+        (stamp % (1 << MARK_BITS) == mark(self.position)).then_some((stamp >> MARK_BITS) as usize)
+    }
+
+    /// Passes the next record to `take`. Returns whether there was one.
+    #[inline(always)]
+    pub fn pop(&mut self, lane: &Lane, take: impl FnOnce(&Header, Payload<'_>)) -> bool {
+        let Some(len) = self.peek(lane) else { return false };
+        let is_here = len <= MAX_PAYLOAD_BYTES;
+        let (header, bytes) = lane.record(self.position, if is_here { len } else { NOTE_BYTES });
+        // SAFETY: the record lies within the lane. Its stamp says that it is whole, and the sender
+        // leaves it alone until `consumed` passes it.
+        let (header, bytes) = unsafe { (&*header, &*bytes) };
+        let payload = if is_here {
+            Payload::Here(bytes)
+        } else {
+            Payload::Elsewhere { len, note: bytes.try_into().expect("a note's length") }
+        };
+        take(header, payload);
+        self.position = self.position.wrapping_add(lines_for(bytes.len()));
+        lane.consumed.store(self.position, Release);
+        true
+    }
+
+    /// Changes whenever a record is taken.
+    pub fn position(&self) -> u32 {
+        self.position
+    }
+}

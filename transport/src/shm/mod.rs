@@ -1,0 +1,179 @@
+//! Shared memory between the processes of one host.
+//!
+//! Each process receives in one segment. A sender takes a lane there for its packets, and puts
+//! long payloads in the segment's bulk ring. Gets and puts use cross-memory attach.
+
+mod bulk;
+mod cross_memory;
+mod doorbell;
+mod inbox;
+mod lane;
+mod outbox;
+mod segment;
+
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use weft_settings::Settings;
+
+use self::doorbell::{Button, Doorbell};
+use self::inbox::Inbox;
+use self::outbox::Outbox;
+use crate::{
+    Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
+    Transfer, Transport,
+};
+
+/// Above this, overlapping the two copies of a message gains more than a handshake costs.
+const EAGER_BYTES: usize = 16 << 10;
+
+/// The shared-memory transport.
+pub struct Shm {
+    inbox: Inbox,
+    outboxes: Vec<Outbox>,
+    doorbell: Doorbell,
+    cross_memory: bool,
+    /// Transfers that have ended and are not yet reported.
+    ended: Vec<(u64, Result<()>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Address {
+    pid: u32,
+    segment: RawFd,
+    secret: u64,
+    doorbell: Button,
+    /// Where the secret lies in the owner's memory, if peers may read and write that memory.
+    probe: Option<usize>,
+}
+
+impl Shm {
+    /// Makes this process's segment.
+    pub fn start(settings: &Settings) -> Result<Self> {
+        Self::create(settings.cross_memory).map_err(|error| Error::Unavailable {
+            transport: "shm",
+            cause: error.to_string(),
+            remedy: "check the limits on open files, file size and address space (`ulimit -a`)"
+                .into(),
+        })
+    }
+
+    fn create(cross_memory: bool) -> io::Result<Self> {
+        let inbox = Inbox::new()?;
+        let secret = getrandom::u64()?;
+        inbox.segment().head().control().secret.store(secret, Relaxed);
+        if cross_memory {
+            cross_memory::admit_siblings();
+        }
+        let doorbell = Doorbell::new()?;
+        Ok(Self { inbox, outboxes: Vec::new(), doorbell, cross_memory, ended: Vec::new() })
+    }
+
+    /// Containers and security modules may forbid it, so it is tried once for each peer.
+    fn can_cross_to(&self, address: &Address) -> bool {
+        let Some(probe) = address.probe.filter(|_| self.cross_memory) else { return false };
+        let mut secret = [0; 8];
+        // SAFETY: the get writes only `secret`.
+        let read = unsafe { cross_memory::copy(Direction::Get, &mut secret, address.pid, probe) };
+        read.is_ok() && u64::from_ne_bytes(secret) == address.secret
+    }
+
+    #[cold]
+    fn report_transfers(&mut self, sink: &mut impl Sink) {
+        self.ended.drain(..).for_each(|(cookie, result)| sink.transferred(cookie, result));
+    }
+}
+
+impl Transport for Shm {
+    fn address(&self) -> Vec<u8> {
+        let secret = &self.inbox.segment().head().control().secret;
+        let address = Address {
+            pid: std::process::id(),
+            segment: self.inbox.segment().descriptor(),
+            secret: secret.load(Relaxed),
+            doorbell: self.doorbell.button(),
+            probe: self.cross_memory.then(|| secret.as_ptr().expose_provenance()),
+        };
+        postcard::to_stdvec(&address).expect("an address is plain numbers")
+    }
+
+    fn connect(
+        &mut self,
+        peer: PeerId,
+        known_as: PeerId,
+        address: &[u8],
+    ) -> Result<(Link, Capabilities)> {
+        let address: Address = postcard::from_bytes(address)
+            .map_err(|_| Error::Unreachable("its shared-memory address is malformed".into()))?;
+        let outbox = Outbox::attach(&address, known_as).map_err(|error| {
+            Error::Unreachable(format!(
+                "the shared memory of process {} does not attach: {error}; if it still runs, in \
+                 another container or as another user, set WEFT_TRANSPORT=ucx",
+                address.pid
+            ))
+        })?;
+        let crosses = self.can_cross_to(&address);
+        tracing::debug!(peer, cross_memory = crosses, "attached shared memory");
+        self.outboxes.push(outbox);
+        let capabilities = Capabilities {
+            inline_bytes: lane::FIRST_LINE_BYTES,
+            eager_bytes: EAGER_BYTES,
+            packet_bytes: bulk::MAX_PAYLOAD_BYTES,
+            transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
+            transfers_use_cpu: true,
+        };
+        Ok((Link(self.outboxes.len() as u32 - 1), capabilities))
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        link: Link,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        self.outboxes[link.0 as usize].send(header, len, fill)
+    }
+
+    unsafe fn register(&mut self, memory: *mut [u8], _: Direction) -> Result<Region> {
+        let address = memory.cast::<u8>().expose_provenance();
+        Ok(Region { id: 0, key: Key::from_slice(&address.to_ne_bytes()) })
+    }
+
+    fn deregister(&mut self, _: Region) {}
+
+    unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
+        let pid = self.outboxes[link.0 as usize].pid;
+        let copied = transfer.key.try_into().map_err(io::Error::other).and_then(|key| {
+            let remote = usize::from_ne_bytes(key).wrapping_add(transfer.offset);
+            // SAFETY: the caller lends the local memory, and the peer the region.
+            unsafe { cross_memory::copy(transfer.direction, transfer.local, pid, remote) }
+        });
+        let refusal = |error| Error::Refused(format!("cross-memory attach failed: {error}"));
+        self.ended.push((transfer.cookie, copied.map_err(refusal)));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let transferred = !self.ended.is_empty();
+        if transferred {
+            self.report_transfers(sink);
+        }
+        self.inbox.poll(sink) | transferred
+    }
+
+    fn flush(&mut self) -> bool {
+        self.ended.is_empty()
+    }
+
+    fn arm(&mut self) -> Option<RawFd> {
+        let descriptor = self.doorbell.reset();
+        (self.ended.is_empty() && self.inbox.prepare_to_sleep()).then_some(descriptor)
+    }
+
+    fn disconnect(&mut self) {}
+}

@@ -1,0 +1,85 @@
+//! The sending side of one link.
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use super::doorbell::{Button, open_descriptor_of};
+use super::segment::{Head, MAX_LANES, MappedLane};
+use super::{Address, bulk, lane};
+use crate::{Full, Header, PeerId};
+
+pub struct Outbox {
+    lane: MappedLane,
+    writer: lane::Writer,
+    lane_index: usize,
+    head: Head,
+    doorbell: Button,
+    pub pid: u32,
+}
+
+impl Outbox {
+    /// Maps the peer's segment and takes a lane in it.
+    pub fn attach(address: &Address, known_as: PeerId) -> io::Result<Self> {
+        let file = open_descriptor_of(address.pid, address.segment)?;
+        let head = Head::map(&file)?;
+        if head.control().secret.load(Relaxed) != address.secret {
+            return Err(io::Error::other("it belongs to another process"));
+        }
+        let lane_index = head.control().lanes_claimed.fetch_add(1, Relaxed) as usize;
+        if lane_index >= MAX_LANES {
+            return Err(io::Error::other(format!("it already serves {MAX_LANES} senders")));
+        }
+        let lane = MappedLane::map(&file, lane_index)?;
+        lane.sender.store(known_as, Release);
+        let (doorbell, pid) = (address.doorbell, address.pid);
+        Ok(Self { lane, writer: lane::Writer::new(), lane_index, head, doorbell, pid })
+    }
+
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        if len <= lane::MAX_PAYLOAD_BYTES {
+            self.writer.push(&self.lane, header, len, fill)?;
+        } else {
+            self.send_in_bulk(header, len, fill)?;
+        }
+        if self.lane.watched.load(Relaxed) == 0 {
+            self.knock();
+        }
+        Ok(())
+    }
+
+    fn send_in_bulk(
+        &mut self,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        assert!(len <= bulk::MAX_PAYLOAD_BYTES);
+        // A claim cannot be given back, so its note must be sure of a place.
+        if !self.writer.has_room(&self.lane, size_of::<lane::Note>()) {
+            return Err(Full);
+        }
+        let claim = bulk::claim(&self.head, len)?;
+        // SAFETY: the claim is ours alone until the receiver reads its note.
+        fill(unsafe { &mut *claim.payload(&self.head, len) });
+        self.writer.push_note(&self.lane, header, len, claim.to_note())
+    }
+
+    #[cold]
+    fn knock(&self) {
+        let control = self.head.control();
+        let (word, bit) = (self.lane_index / 64, self.lane_index % 64);
+        self.lane.watched.store(1, Relaxed);
+        control.knocks[word].fetch_or(1 << bit, SeqCst);
+        control.knocked_words.fetch_or(1 << word, SeqCst);
+        if control.sleeping.load(SeqCst) != 0 && control.sleeping.swap(0, SeqCst) != 0 {
+            // A sleeper that is not rung wakes by itself a little later.
+            _ = self.doorbell.press(self.pid);
+        }
+    }
+}

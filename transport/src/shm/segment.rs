@@ -1,0 +1,136 @@
+//! The shared memory in which one process receives.
+//!
+//! ```text
+//! | control | bulk ring | lane 0 | lane 1 | ...
+//! ```
+//!
+//! It is a memory file with no name, which peers open through `/proc`: it takes no room in
+//! `/dev/shm`, only its owner's user can reach it, and it ends with the last process that maps it.
+//! Pages cost memory only once touched.
+
+use std::fs::File;
+use std::io;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::{bulk, lane};
+
+/// The most processes that can send to one process on a host.
+pub const MAX_LANES: usize = 64 * 64;
+
+/// A multiple of every page size that Linux uses.
+const CONTROL_BYTES: usize = 64 << 10;
+const HEAD_BYTES: usize = CONTROL_BYTES + bulk::RING_BYTES;
+const SEGMENT_BYTES: usize = HEAD_BYTES + MAX_LANES * size_of::<lane::Lane>();
+
+/// Keeps a value off its neighbours' cache lines, which CPUs fetch in pairs.
+#[repr(C, align(128))]
+pub struct Apart<T>(T);
+
+impl<T> Deref for Apart<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// The start of a segment. All zeros is its first state.
+#[repr(C)]
+pub struct Control {
+    /// Proves to a sender that it opened the right file.
+    pub secret: AtomicU64,
+    pub lanes_claimed: AtomicU32,
+    /// Bit `i` says that `knocks[i]` may not be zero.
+    pub knocked_words: Apart<AtomicU64>,
+    /// One bit for each lane that wants to be polled again.
+    pub knocks: [AtomicU64; MAX_LANES / 64],
+    /// Nonzero if the next to knock must also ring the doorbell.
+    pub sleeping: Apart<AtomicU32>,
+    pub bulk: bulk::Counters,
+}
+
+/// A mapping that begins with a segment's control block and bulk ring.
+pub struct Head(MmapRaw);
+
+impl Head {
+    /// Maps that much of a peer's segment.
+    pub fn map(file: &File) -> io::Result<Self> {
+        if file.metadata()?.len() != SEGMENT_BYTES as u64 {
+            return Err(io::Error::other("it is not the shared memory of this version of weft"));
+        }
+        MmapOptions::new().len(HEAD_BYTES).map_raw(file).map(Self)
+    }
+
+    #[inline]
+    pub fn control(&self) -> &Control {
+        // SAFETY: the mapping is page-aligned and longer than `Control`, which is all atomics.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    /// The first of [`bulk::RING_BYTES`] bytes.
+    #[inline]
+    pub fn bulk_ring(&self) -> *mut u8 {
+        self.0.as_mut_ptr().wrapping_add(CONTROL_BYTES)
+    }
+}
+
+/// A sender's mapping of its own lane in a peer's segment.
+pub struct MappedLane(MmapRaw);
+
+impl MappedLane {
+    /// `file` has passed [`Head::map`].
+    pub fn map(file: &File, index: usize) -> io::Result<Self> {
+        let mut options = MmapOptions::new();
+        options.offset(lane_offset(index) as u64).len(size_of::<lane::Lane>());
+        options.map_raw(file).map(Self)
+    }
+}
+
+impl Deref for MappedLane {
+    type Target = lane::Lane;
+
+    #[inline]
+    fn deref(&self) -> &lane::Lane {
+        // SAFETY: the mapping covers one lane, which is made of atomics and cells.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+/// This process's own segment.
+pub struct Segment {
+    file: File,
+    head: Head,
+}
+
+impl Segment {
+    pub fn create() -> io::Result<Self> {
+        let file = File::from(memfd_create("weft", MemfdFlags::CLOEXEC)?);
+        file.set_len(SEGMENT_BYTES as u64)?;
+        Ok(Self { head: Head(MmapRaw::map_raw(&file)?), file })
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
+
+    #[inline]
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    #[inline]
+    pub fn lane(&self, index: usize) -> &lane::Lane {
+        // SAFETY: the owner maps the whole segment, and `lane_offset` stays inside it.
+        unsafe { &*self.head.0.as_ptr().add(lane_offset(index)).cast() }
+    }
+}
+
+#[inline]
+fn lane_offset(index: usize) -> usize {
+    HEAD_BYTES + index % MAX_LANES * size_of::<lane::Lane>()
+}

@@ -1,0 +1,132 @@
+//! A network inside one thread that delays, reorders, refuses and kills as its seed decides.
+
+mod model;
+mod network;
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_settings::Settings;
+
+pub use self::model::Model;
+use self::network::{Copy, Memory, Packet, Report, State};
+pub use self::network::{Network, Traffic};
+use crate::{
+    Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
+    Transfer, Transport,
+};
+
+/// The seeds for a test: the one in `WEFT_SEED`, or else `count` of them, times the factor in
+/// `SIM_SEED_FACTOR` for a longer search.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let (settings, _) = Settings::from_env().expect("the settings are good");
+    let factor = std::env::var("SIM_SEED_FACTOR").map_or(1, |text| text.parse().expect("a number"));
+    settings.seed.map_or(0..count * factor, |seed| seed..seed + 1)
+}
+
+/// One rank's transport on a [`Network`].
+pub struct Sim {
+    network: Arc<Mutex<State>>,
+    rank: PeerId,
+    links: Vec<Destination>,
+}
+
+#[derive(Clone, Copy)]
+struct Destination {
+    rank: PeerId,
+    known_as: PeerId,
+}
+
+impl Sim {
+    fn new(network: Arc<Mutex<State>>, rank: PeerId) -> Self {
+        Self { network, rank, links: Vec::new() }
+    }
+}
+
+fn killed() -> Error {
+    Error::Unreachable("the simulator killed it".into())
+}
+
+impl Transport for Sim {
+    fn address(&self) -> Vec<u8> {
+        self.rank.to_le_bytes().into()
+    }
+
+    fn connect(
+        &mut self,
+        _: PeerId,
+        known_as: PeerId,
+        address: &[u8],
+    ) -> Result<(Link, Capabilities)> {
+        let network = self.network.lock();
+        let rank = address.try_into().ok().map(PeerId::from_le_bytes);
+        let rank = rank.filter(|&rank| (rank as usize) < network.ranks.len());
+        let rank = rank.ok_or_else(|| Error::Unreachable("its address is malformed".into()))?;
+        self.links.push(Destination { rank, known_as });
+        Ok((Link(self.links.len() as u32 - 1), network.model.capabilities))
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        link: Link,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let mut network = self.network.lock();
+        assert!(len <= network.model.capabilities.packet_bytes, "a packet keeps to the limit");
+        network.admit(self.rank)?;
+        let Destination { rank, known_as } = self.links[link.0 as usize];
+        let mut payload = vec![0; len];
+        fill(&mut payload);
+        network.send(self.rank, rank, Packet { known_as, header: *header, payload });
+        Ok(())
+    }
+
+    unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region> {
+        let id = self.network.lock().register(Memory(memory), peers_may)?;
+        Ok(Region { id, key: Key::from_slice(&id.to_le_bytes()) })
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.network.lock().deregister(region.id);
+    }
+
+    unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
+        let mut network = self.network.lock();
+        let Transfer { direction, local, key, offset, cookie } = transfer;
+        let limit = network.model.capabilities.transfer_bytes;
+        assert!(local.len() <= limit, "a transfer keeps to the limit");
+        network.admit(self.rank)?;
+        let copy = Copy { direction, local: Memory(local), key: key.into(), offset, cookie };
+        network.start_copy(self.rank, self.links[link.0 as usize].rank, copy);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let reports = std::mem::take(&mut self.network.lock().ranks[self.rank as usize].inbox);
+        let busy = !reports.is_empty();
+        for report in reports {
+            match report {
+                Report::Packet(it) => sink.packet(it.known_as, &it.header, &it.payload),
+                Report::Transferred(cookie, result) => sink.transferred(cookie, result),
+                Report::Lost(peer) => sink.lost(peer, killed()),
+            }
+        }
+        busy
+    }
+
+    fn flush(&mut self) -> bool {
+        self.network.lock().ranks[self.rank as usize].in_flight == 0
+    }
+
+    /// A simulated rank never sleeps: it waits for [`Network::next_turn`] to name it.
+    fn arm(&mut self) -> Option<RawFd> {
+        None
+    }
+
+    fn disconnect(&mut self) {}
+}

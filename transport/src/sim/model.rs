@@ -1,0 +1,84 @@
+//! What a simulated network costs, and how it misbehaves.
+
+use crate::{Capabilities, PeerId};
+
+/// The properties of a simulated network.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// What every link states.
+    pub capabilities: Capabilities,
+    /// The host of each rank; if empty, each has its own.
+    pub hosts: Vec<u32>,
+    /// A packet's flight between two ranks of one host.
+    pub local_latency_ns: u64,
+    /// A packet's flight between hosts.
+    pub remote_latency_ns: u64,
+    /// The time for which each packet occupies its sender, and then its receiver.
+    pub gap_ns: u64,
+    /// The bandwidth of each rank.
+    pub bytes_per_ns: u64,
+    /// Each flight takes up to this much longer, so that packets overtake one another.
+    pub jitter_ns: u64,
+    /// How many packets and transfers a rank may have in flight before its queue is full.
+    pub queue_depth: usize,
+    /// How often, out of 100, a queue with room claims to be full.
+    pub full_percent: u8,
+    /// How often, out of 100, a registration or a transfer is refused.
+    pub refusal_percent: u8,
+}
+
+impl Model {
+    /// An orderly network with the costs of InfiniBand.
+    pub fn calm() -> Self {
+        Self {
+            capabilities: Capabilities {
+                inline_bytes: 64,
+                eager_bytes: 8 << 10,
+                packet_bytes: 8 << 10,
+                transfer_bytes: 1 << 30,
+                transfers_use_cpu: false,
+            },
+            hosts: Vec::new(),
+            local_latency_ns: 100,
+            remote_latency_ns: 1000,
+            gap_ns: 50,
+            bytes_per_ns: 12,
+            jitter_ns: 0,
+            queue_depth: usize::MAX,
+            full_percent: 0,
+            refusal_percent: 0,
+        }
+    }
+
+    /// A network whose limits and faults `seed` picks. The limits are tiny, so that small tests
+    /// meet all of them.
+    pub fn hostile(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut one_of = |values: [usize; 3]| values[random.usize(..3)];
+        let packet_bytes = one_of([128, 200, 1024]);
+        Self {
+            capabilities: Capabilities {
+                inline_bytes: 32,
+                eager_bytes: one_of([16, 64, packet_bytes]),
+                packet_bytes,
+                transfer_bytes: one_of([0, 300, 1 << 30]),
+                transfers_use_cpu: one_of([0, 0, 1]) == 1,
+            },
+            jitter_ns: one_of([0, 2000, 50_000]) as u64,
+            queue_depth: one_of([1, 4, 256]),
+            full_percent: one_of([0, 5, 40]) as u8,
+            refusal_percent: one_of([0, 0, 25]) as u8,
+            ..Self::calm()
+        }
+    }
+
+    /// The host of `rank`.
+    pub fn host_of(&self, rank: PeerId) -> u32 {
+        self.hosts.get(rank as usize).copied().unwrap_or(rank)
+    }
+
+    pub(super) fn latency_ns(&self, from: PeerId, to: PeerId) -> u64 {
+        let local = self.host_of(from) == self.host_of(to);
+        if local { self.local_latency_ns } else { self.remote_latency_ns }
+    }
+}

@@ -1,0 +1,262 @@
+//! The state that simulated ranks share: a clock, and what is in flight.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Model, Sim};
+use crate::{Direction, Error, Full, Header, Key, PeerId, Result};
+
+/// A simulated network. All that happens on it follows from its model and its seed.
+pub struct Network(Arc<Mutex<State>>);
+
+/// What one rank has been sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// All packets.
+    pub packets: u64,
+    /// Those that came from another host.
+    pub remote_packets: u64,
+}
+
+impl Network {
+    /// A network of `ranks` ranks.
+    pub fn new(model: Model, ranks: u32, seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            model,
+            random: fastrand::Rng::with_seed(seed),
+            now_ns: 0,
+            events: BTreeMap::new(),
+            next_id: 0,
+            ranks: (0..ranks).map(|_| Rank::default()).collect(),
+            regions: HashMap::new(),
+        })))
+    }
+
+    /// The transport of `rank`.
+    pub fn transport(&self, rank: PeerId) -> Sim {
+        Sim::new(Arc::clone(&self.0), rank)
+    }
+
+    /// Moves the clock to the next event, and returns the rank that should now poll.
+    /// `None` means that nothing is in flight.
+    pub fn next_turn(&self) -> Option<PeerId> {
+        self.0.lock().next_turn()
+    }
+
+    /// Gives `rank` a turn in `delay_ns`, and returns when that is.
+    pub fn schedule_turn(&self, rank: PeerId, delay_ns: u64) -> u64 {
+        let mut state = self.0.lock();
+        let at_ns = state.now_ns + delay_ns;
+        state.schedule(at_ns, rank, Event::Turn);
+        at_ns
+    }
+
+    /// Ends `rank` at once. Every other rank learns of it a little later.
+    pub fn kill(&self, rank: PeerId) {
+        let mut state = self.0.lock();
+        state.ranks[rank as usize].dead = true;
+        for witness in 0..state.ranks.len() as PeerId {
+            let at_ns = state.now_ns + state.flight_ns(rank, witness);
+            state.schedule(at_ns, witness, Event::Death(rank));
+        }
+    }
+
+    /// The virtual time.
+    pub fn now_ns(&self) -> u64 {
+        self.0.lock().now_ns
+    }
+
+    /// What `rank` has been sent so far.
+    pub fn traffic_to(&self, rank: PeerId) -> Traffic {
+        self.0.lock().ranks[rank as usize].traffic
+    }
+
+    /// How many regions are registered.
+    pub fn regions(&self) -> usize {
+        self.0.lock().regions.len()
+    }
+}
+
+pub(super) struct State {
+    pub model: Model,
+    random: fastrand::Rng,
+    now_ns: u64,
+    /// By time, then by the order of scheduling.
+    events: BTreeMap<(u64, u64), (PeerId, Event)>,
+    next_id: u64,
+    pub ranks: Vec<Rank>,
+    regions: HashMap<u64, (Memory, Direction)>,
+}
+
+#[derive(Default)]
+pub(super) struct Rank {
+    pub inbox: VecDeque<Report>,
+    pub in_flight: usize,
+    /// It found its queue full, and is owed a turn when there is room.
+    stalled: bool,
+    dead: bool,
+    sending_until_ns: u64,
+    receiving_until_ns: u64,
+    traffic: Traffic,
+}
+
+pub(super) struct Packet {
+    /// Who the sender is to the receiver.
+    pub known_as: PeerId,
+    pub header: Header,
+    pub payload: Vec<u8>,
+}
+
+pub(super) struct Copy {
+    pub direction: Direction,
+    pub local: Memory,
+    pub key: Key,
+    pub offset: usize,
+    pub cookie: u64,
+}
+
+/// Bytes that the simulator may touch, by the promise of whoever lent them.
+pub(super) struct Memory(pub *mut [u8]);
+
+// SAFETY: the lender's promise does not depend on which thread steps the network.
+unsafe impl Send for Memory {}
+
+pub(super) enum Report {
+    Packet(Packet),
+    Transferred(u64, Result<()>),
+    Lost(PeerId),
+}
+
+enum Event {
+    Turn,
+    Arrival { from: PeerId, packet: Packet },
+    Copy { owner: PeerId, copy: Copy },
+    Death(PeerId),
+}
+
+impl State {
+    /// Takes a place in the queue of `rank`.
+    pub fn admit(&mut self, rank: PeerId) -> Result<(), Full> {
+        if self.ranks[rank as usize].in_flight >= self.model.queue_depth {
+            self.ranks[rank as usize].stalled = true;
+            return Err(Full);
+        }
+        if self.random.u8(..100) < self.model.full_percent {
+            let at_ns = self.now_ns + self.flight_ns(rank, rank);
+            self.schedule(at_ns, rank, Event::Turn);
+            return Err(Full);
+        }
+        self.ranks[rank as usize].in_flight += 1;
+        Ok(())
+    }
+
+    pub fn send(&mut self, from: PeerId, to: PeerId, packet: Packet) {
+        let remote = self.model.host_of(from) != self.model.host_of(to);
+        let mut at_ns = self.depart_ns(from, packet.payload.len()) + self.flight_ns(from, to);
+        let receiver = &mut self.ranks[to as usize];
+        receiver.traffic.packets += 1;
+        receiver.traffic.remote_packets += u64::from(remote);
+        // A receiver that took its packets in turn would undo the jitter's reordering.
+        if self.model.jitter_ns == 0 {
+            at_ns = at_ns.max(receiver.receiving_until_ns);
+            receiver.receiving_until_ns = at_ns + self.model.gap_ns;
+        }
+        self.schedule(at_ns, to, Event::Arrival { from, packet });
+    }
+
+    pub fn start_copy(&mut self, rank: PeerId, owner: PeerId, copy: Copy) {
+        let at_ns = self.depart_ns(rank, copy.local.0.len()) + 2 * self.flight_ns(rank, owner);
+        self.schedule(at_ns, rank, Event::Copy { owner, copy });
+    }
+
+    pub fn register(&mut self, memory: Memory, peers_may: Direction) -> Result<u64> {
+        self.refuse_sometimes()?;
+        self.next_id += 1;
+        self.regions.insert(self.next_id, (memory, peers_may));
+        Ok(self.next_id)
+    }
+
+    pub fn deregister(&mut self, id: u64) {
+        self.regions.remove(&id).expect("a region is deregistered once");
+    }
+
+    fn refuse_sometimes(&mut self) -> Result<()> {
+        if self.random.u8(..100) < self.model.refusal_percent {
+            return Err(Error::Refused("the simulator refused it".into()));
+        }
+        Ok(())
+    }
+
+    fn depart_ns(&mut self, rank: PeerId, len: usize) -> u64 {
+        let until_ns = &mut self.ranks[rank as usize].sending_until_ns;
+        *until_ns = self.now_ns.max(*until_ns) + self.model.gap_ns;
+        *until_ns += len as u64 / self.model.bytes_per_ns;
+        *until_ns
+    }
+
+    fn flight_ns(&mut self, from: PeerId, to: PeerId) -> u64 {
+        self.model.latency_ns(from, to) + self.random.u64(..=self.model.jitter_ns)
+    }
+
+    fn schedule(&mut self, at_ns: u64, rank: PeerId, event: Event) {
+        self.next_id += 1;
+        self.events.insert((at_ns, self.next_id), (rank, event));
+    }
+
+    fn next_turn(&mut self) -> Option<PeerId> {
+        loop {
+            let ((at_ns, _), (rank, event)) = self.events.pop_first()?;
+            self.now_ns = at_ns;
+            if let Event::Arrival { from, .. } = event {
+                self.vacate(from);
+            }
+            if self.ranks[rank as usize].dead {
+                continue;
+            }
+            let report = match event {
+                Event::Turn => None,
+                Event::Arrival { from, .. } if self.ranks[from as usize].dead => continue,
+                Event::Arrival { packet, .. } => Some(Report::Packet(packet)),
+                Event::Copy { owner, copy } => {
+                    self.vacate(rank);
+                    Some(Report::Transferred(copy.cookie, self.perform(owner, &copy)))
+                }
+                Event::Death(peer) => Some(Report::Lost(peer)),
+            };
+            self.ranks[rank as usize].inbox.extend(report);
+            return Some(rank);
+        }
+    }
+
+    fn vacate(&mut self, rank: PeerId) {
+        self.ranks[rank as usize].in_flight -= 1;
+        if std::mem::take(&mut self.ranks[rank as usize].stalled) {
+            self.schedule(self.now_ns, rank, Event::Turn);
+        }
+    }
+
+    /// Data moves at the end of a transfer, when a buffer released too early would do most harm.
+    fn perform(&mut self, owner: PeerId, copy: &Copy) -> Result<()> {
+        if self.ranks[owner as usize].dead {
+            return Err(super::killed());
+        }
+        self.refuse_sometimes()?;
+        let id = copy.key[..].try_into().map(u64::from_le_bytes);
+        let id = id.map_err(|_| Error::Refused("the key is malformed".into()))?;
+        let (region, peers_may) = self.regions.get(&id).expect("a region outlives its transfers");
+        let len = copy.local.0.len();
+        assert_eq!(*peers_may, copy.direction, "a transfer goes the way that its region allows");
+        assert!(copy.offset + len <= region.0.len(), "a transfer stays within its region");
+        let (local, remote) =
+            (copy.local.0.cast(), region.0.cast::<u8>().wrapping_add(copy.offset));
+        let (from, to) = match copy.direction {
+            Direction::Get => (remote, local),
+            Direction::Put => (local, remote),
+        };
+        // SAFETY: both ranges were lent until now, and the range in the region was just checked.
+        unsafe { std::ptr::copy(from, to, len) };
+        Ok(())
+    }
+}

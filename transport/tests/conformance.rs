@@ -1,0 +1,273 @@
+//! The promises of [`Transport`], held against every transport.
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use weft_settings::Settings;
+use weft_transport::shm::Shm;
+use weft_transport::sim::{Model, Network};
+use weft_transport::{
+    Capabilities, Direction, Error, HEADER_BYTES, Header, Link, PeerId, Result, Sink, Transfer,
+    Transport,
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+struct Seen {
+    /// Payloads by sender and by the number in the header.
+    packets: HashMap<(PeerId, u32), Vec<u8>>,
+    transfers: HashMap<u64, Result<()>>,
+}
+
+impl Sink for Seen {
+    fn packet(&mut self, from: PeerId, header: &Header, payload: &[u8]) {
+        let number = u32::from_le_bytes(header[..4].try_into().unwrap());
+        assert_eq!(*header, header_for(number));
+        assert!(self.packets.insert((from, number), payload.into()).is_none(), "a packet doubled");
+    }
+
+    fn transferred(&mut self, cookie: u64, result: Result<()>) {
+        assert!(self.transfers.insert(cookie, result).is_none(), "a transfer ended twice");
+    }
+
+    fn lost(&mut self, peer: PeerId, cause: Error) {
+        panic!("peer {peer} was lost: {cause}");
+    }
+}
+
+fn header_for(number: u32) -> Header {
+    let mut header: Header = noise(number.into(), HEADER_BYTES).try_into().unwrap();
+    header[..4].copy_from_slice(&number.to_le_bytes());
+    header
+}
+
+fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// Several transports of one kind, all driven by the test's thread.
+struct Rig<T: Transport> {
+    ends: Vec<(T, Seen)>,
+    network: Option<Network>,
+    started: Instant,
+}
+
+impl<T: Transport> Rig<T> {
+    fn new(ends: impl Iterator<Item = T>) -> Self {
+        let ends = ends.map(|end| (end, Seen::default())).collect();
+        Self { ends, network: None, started: Instant::now() }
+    }
+
+    fn connect(&mut self, from: usize, to: usize) -> (Link, Capabilities) {
+        let address = self.ends[to].0.address();
+        self.ends[from].0.connect(to as PeerId, from as PeerId, &address).unwrap()
+    }
+
+    fn poll(&mut self) {
+        assert!(self.started.elapsed() < TIME_LIMIT, "the test ran out of time");
+        self.network.as_ref().map(Network::next_turn);
+        for (end, seen) in &mut self.ends {
+            end.poll(seen);
+        }
+    }
+
+    fn poll_until(&mut self, end: usize, done: impl Fn(&Seen) -> bool) {
+        while !done(&self.ends[end].1) {
+            self.poll();
+        }
+    }
+
+    fn send(&mut self, from: usize, link: Link, number: u32, payload: &[u8]) {
+        let (header, fill) = (header_for(number), |to: &mut [u8]| to.copy_from_slice(payload));
+        while self.ends[from].0.send(link, &header, payload.len(), fill).is_err() {
+            self.poll();
+        }
+    }
+
+    /// Runs one transfer from end 0 to its finish.
+    fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<()> {
+        // SAFETY: the callers' memory outlives this call, which waits for the report.
+        while unsafe { self.ends[0].0.transfer(link, transfer) }.is_err() {
+            self.poll();
+        }
+        self.poll_until(0, |seen| seen.transfers.contains_key(&transfer.cookie));
+        self.ends[0].1.transfers[&transfer.cookie].clone()
+    }
+}
+
+impl<T: Transport> Drop for Rig<T> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.ends.iter_mut().for_each(|(end, _)| end.disconnect());
+            while !self.ends.iter_mut().all(|(end, _)| end.flush()) {
+                self.poll();
+            }
+        }
+    }
+}
+
+fn packets_of_every_size_arrive_whole<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(2);
+    let (link, can) = rig.connect(0, 1);
+    assert!(can.inline_bytes <= can.packet_bytes && can.eager_bytes <= can.packet_bytes);
+    let sizes = (0..600).chain([can.inline_bytes, can.eager_bytes, can.packet_bytes]);
+    let payloads: Vec<_> = sizes.map(|len| noise(len as u64, len)).collect();
+    for (number, payload) in (0..).zip(&payloads) {
+        rig.send(0, link, number, payload);
+    }
+    rig.poll_until(1, |seen| seen.packets.len() == payloads.len());
+    for (number, payload) in (0..).zip(&payloads) {
+        assert!(rig.ends[1].1.packets[&(0, number)] == *payload, "{} bytes", payload.len());
+    }
+}
+
+fn many_senders_lose_and_double_nothing<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(12);
+    let links: Vec<_> = (0..12).map(|from| rig.connect(from, 0)).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut sent = HashMap::new();
+    for number in 0..20_000 {
+        let from = random.usize(..12);
+        let (link, can) = links[from];
+        let longest = [32, 32, 32, 700, 700, can.packet_bytes][random.usize(..6)];
+        let payload = noise(number.into(), random.usize(..=longest));
+        rig.send(from, link, number, &payload);
+        sent.insert((from as PeerId, number), payload);
+    }
+    rig.poll_until(0, |seen| seen.packets.len() == sent.len());
+    assert!(rig.ends[0].1.packets == sent);
+}
+
+fn senders_are_heard_after_a_long_silence<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(12);
+    let links: Vec<_> = (0..12).map(|from| rig.connect(from, 0).0).collect();
+    for round in 0..3 {
+        for (from, &link) in links.iter().enumerate() {
+            rig.send(from, link, round, b"still here");
+        }
+        rig.poll_until(0, |seen| seen.packets.len() == 12 * (round as usize + 1));
+        let (end, seen) = &mut rig.ends[0];
+        (0..20_000).for_each(|_| _ = end.poll(seen));
+    }
+}
+
+fn a_full_queue_refuses_and_then_drains<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(2);
+    let (link, _) = rig.connect(0, 1);
+    let (mut accepted, mut filled) = (0, 0);
+    while rig.ends[0].0.send(link, &header_for(accepted), 8, |_| filled += 1).is_ok() {
+        accepted += 1;
+        assert!(accepted < 1_000_000, "the queue has no bound");
+    }
+    assert_eq!(filled, accepted, "a refused packet is not filled");
+    rig.send(0, link, accepted, b"one more");
+    rig.poll_until(1, |seen| seen.packets.len() == accepted as usize + 1);
+}
+
+fn gets_and_puts_move_just_their_range<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(2);
+    let (link, can) = rig.connect(0, 1);
+    if can.transfer_bytes == 0 {
+        return;
+    }
+    for (cookie, direction) in (0..).zip([Direction::Get, Direction::Put]) {
+        let (offset, len) = (1001, can.transfer_bytes.min(1_000_003));
+        let (mut local, mut remote) = (noise(1, len + 9), noise(2, offset + len + 9));
+        let (mut expected_local, mut expected_remote) = (local.clone(), remote.clone());
+        match direction {
+            Direction::Get => expected_local[..len].copy_from_slice(&remote[offset..][..len]),
+            Direction::Put => expected_remote[offset..][..len].copy_from_slice(&local[..len]),
+        }
+        // SAFETY: `remote` outlives the region.
+        let region = unsafe { rig.ends[1].0.register(&mut remote[..], direction) }.unwrap();
+        let transfer =
+            Transfer { direction, local: &mut local[..len], key: &region.key, offset, cookie };
+        rig.transfer(link, transfer).unwrap();
+        assert!(local == expected_local && remote == expected_remote, "{direction:?}");
+        rig.ends[1].0.deregister(region);
+    }
+}
+
+fn a_malformed_key_or_address_is_an_error<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(2);
+    assert!(rig.ends[0].0.connect(1, 0, &[7]).is_err());
+    let (link, can) = rig.connect(0, 1);
+    if can.transfer_bytes > 0 {
+        let (direction, local) = (Direction::Get, &mut [0; 8]);
+        let transfer = Transfer { direction, local, key: &[1, 2, 3], offset: 0, cookie: 0 };
+        assert!(matches!(rig.transfer(link, transfer), Err(Error::Refused(_))));
+    }
+    rig.send(0, link, 0, b"the link still works");
+    rig.poll_until(1, |seen| seen.packets.len() == 1);
+}
+
+fn a_sleeper_is_woken_by_a_packet<T: Transport>(make: fn(usize) -> Rig<T>) {
+    let mut rig = make(2);
+    let (link, _) = rig.connect(0, 1);
+    rig.send(0, link, 0, b"hello");
+    rig.poll_until(1, |seen| seen.packets.len() == 1);
+    for number in 1..20 {
+        let descriptor = loop {
+            rig.poll();
+            if let Some(descriptor) = rig.ends[1].0.arm() {
+                break descriptor;
+            }
+        };
+        rig.send(0, link, number, b"wake up");
+        // SAFETY: the transport that owns the descriptor outlives this use.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+        let limit = Timespec::try_from(TIME_LIMIT).unwrap();
+        let ready =
+            rustix::event::poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&limit));
+        assert_eq!(ready, Ok(1));
+        rig.poll_until(1, |seen| seen.packets.contains_key(&(0, number)));
+    }
+}
+
+macro_rules! conformance {
+    ($name:ident, $make:expr $(, $extra:ident)*) => {
+        mod $name {
+            use super::*;
+            conformance!(@tests $make,
+                packets_of_every_size_arrive_whole,
+                many_senders_lose_and_double_nothing,
+                senders_are_heard_after_a_long_silence,
+                a_full_queue_refuses_and_then_drains,
+                gets_and_puts_move_just_their_range,
+                a_malformed_key_or_address_is_an_error
+                $(, $extra)*);
+        }
+    };
+    (@tests $make:expr, $($test:ident),*) => {
+        $(#[test] fn $test() { super::$test($make) })*
+    };
+}
+
+fn shm_rig(ends: usize) -> Rig<Shm> {
+    Rig::new((0..ends).map(|_| Shm::start(&Settings::default()).unwrap()))
+}
+
+fn sim_rig(ends: usize) -> Rig<weft_transport::sim::Sim> {
+    let model = Model { jitter_ns: 5000, queue_depth: 16, full_percent: 10, ..Model::calm() };
+    let network = Network::new(model, ends as u32, 1);
+    let mut rig = Rig::new((0..ends as u32).map(|rank| network.transport(rank)));
+    rig.network = Some(network);
+    rig
+}
+
+conformance!(shm, shm_rig, a_sleeper_is_woken_by_a_packet);
+conformance!(sim, sim_rig);
+
+#[test]
+fn shm_offers_transfers_only_where_both_ends_allow_them() {
+    let start = |cross_memory| Shm::start(&Settings { cross_memory, ..Settings::default() });
+    let mut rig = Rig::new([true, true, false].into_iter().map(|allow| start(allow).unwrap()));
+    assert!(rig.connect(0, 1).1.transfer_bytes > 0);
+    assert_eq!(rig.connect(0, 2).1.transfer_bytes, 0);
+    assert_eq!(rig.connect(2, 0).1.transfer_bytes, 0);
+}
