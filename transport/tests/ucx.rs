@@ -46,7 +46,7 @@ impl Process {
     fn greet(&mut self, peer: &mut Self) -> Link {
         let (link, _) = self.ucx.connect(peer.id, self.id, &peer.ucx.address()).unwrap();
         let before = peer.seen.packets;
-        assert!(self.send(link));
+        poll_until([self, peer], |[me, _]| me.send(link));
         poll_until([self, peer], |[me, peer]| peer.seen.packets > before && me.ucx.flush());
         link
     }
@@ -82,6 +82,29 @@ fn poll_until<const N: usize>(
         }
         thread::yield_now();
     }
+}
+
+/// A rank may compute for hours after a send has returned.
+#[test]
+fn first_packet_arrives_though_its_sender_never_polls_again() {
+    for spans_hosts in [false, true] {
+        let (mut a, mut b) = (Process::start(0, spans_hosts), Process::start(1, spans_hosts));
+        let (link, _) = a.ucx.connect(1, 0, &b.ucx.address()).unwrap();
+        poll_until([&mut a, &mut b], |[a, _]| a.send(link));
+        poll_until([&mut b], |[b]| b.seen.packets == 1);
+    }
+}
+
+#[test]
+fn peer_that_died_before_the_connection_is_an_error_or_lost() {
+    let mut a = Process::start(0, true);
+    let address = Process::start(1, true).ucx.address();
+    match a.ucx.connect(1, 0, &address) {
+        Ok((link, _)) => poll_until([&mut a], |[a]| a.send(link) && a.seen.lost == [1]),
+        Err(error) => assert!(matches!(error, Error::Unreachable(_)), "{error}"),
+    }
+    a.ucx.disconnect();
+    poll_until([&mut a], |[a]| a.ucx.flush());
 }
 
 #[test]

@@ -67,10 +67,20 @@ struct Connection {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
+    /// The link counts as full. UCX would queue a packet until a later poll, and a rank whose send
+    /// has returned may not poll for hours.
+    Connecting,
     Open,
     /// The peer has all that we sent, and is free to go.
     Closed,
     Lost(ucs_status_t),
+}
+
+impl State {
+    #[inline]
+    fn has_ended(self) -> bool {
+        matches!(self, Self::Closed | Self::Lost(_))
+    }
 }
 
 impl Ucx {
@@ -146,8 +156,9 @@ impl Transport for Ucx {
         let endpoint = unsafe { self.worker.connect(packed, self.errors) };
         let endpoint = endpoint.map_err(|cause| failed(&cause))?;
         let link = Link(self.connections.len() as u32);
-        let state = State::Open;
+        let state = State::Connecting;
         self.connections.push(Connection { endpoint, peer, known_as, token, in_flight: 0, state });
+        self.flush_link(link, Operation::Connect);
         Ok((link, CAPABILITIES))
     }
 
@@ -161,7 +172,7 @@ impl Transport for Ucx {
     ) -> Result<(), Full> {
         debug_assert!(len <= CAPABILITIES.packet_bytes);
         let connection @ &Connection { endpoint, known_as, token, .. } = self.connection(link);
-        if connection.state != State::Open {
+        if connection.state.has_ended() {
             return Ok(());
         }
         if !self.has_room(connection) {
@@ -231,9 +242,8 @@ impl Transport for Ucx {
     /// end while it may still be in use, so the endpoints go with the worker, when all are done.
     fn disconnect(&mut self) {
         for link in (0..self.connections.len() as u32).map(Link) {
-            if let &Connection { state: State::Open, endpoint, .. } = self.connection(link) {
-                let outcome = self.worker.flush(endpoint);
-                self.track(link, Operation::Close, outcome);
+            if !self.connection(link).state.has_ended() {
+                self.flush_link(link, Operation::Close);
             }
         }
     }

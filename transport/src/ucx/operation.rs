@@ -16,6 +16,7 @@ const ALL_OPERATIONS: usize = 1024;
 
 /// What is in flight, with what must live until it ends.
 pub enum Operation {
+    Connect,
     Send(Vec<u8>),
     Transfer {
         direction: Direction,
@@ -38,13 +39,21 @@ impl Ucx {
     #[inline]
     pub(super) fn has_room(&self, connection: &Connection) -> bool {
         connection.in_flight == 0
-            || (connection.in_flight < LINK_OPERATIONS && self.operations.len() < ALL_OPERATIONS)
+            || (connection.state != State::Connecting
+                && connection.in_flight < LINK_OPERATIONS
+                && self.operations.len() < ALL_OPERATIONS)
     }
 
     /// Keeps `operation` until a poll hands it to [`Self::finish`].
     pub(super) fn track(&mut self, link: Link, operation: Operation, outcome: Outcome) {
         self.connections[link.0 as usize].in_flight += 1;
         self.worker.watch(outcome, self.operations.insert((link, operation)));
+    }
+
+    /// Starts an `operation` that ends when the peer has all that the link has carried so far.
+    pub(super) fn flush_link(&mut self, link: Link, operation: Operation) {
+        let outcome = self.worker.flush(self.connection(link).endpoint);
+        self.track(link, operation, outcome);
     }
 
     #[cold]
@@ -108,16 +117,18 @@ impl Ucx {
             Operation::Transfer { direction, cookie, key } => {
                 drop(key);
                 if direction == Direction::Put && status == sys::UCS_OK {
-                    let outcome = self.worker.flush(self.connection(link).endpoint);
-                    self.track(link, Operation::Settle { cookie }, outcome);
+                    self.flush_link(link, Operation::Settle { cookie });
                 } else {
                     self.report_transfer(link, cookie, status, sink);
                 }
             }
             Operation::Settle { cookie } => self.report_transfer(link, cookie, status, sink),
             Operation::Fail { cookie, error } => sink.transferred(cookie, Err(error)),
-            Operation::Close if status != sys::UCS_OK => self.lose(link, status, sink),
-            Operation::Close => _ = self.leave_open(link, State::Closed),
+            Operation::Connect | Operation::Close if status != sys::UCS_OK => {
+                self.lose(link, status, sink)
+            }
+            Operation::Connect => _ = self.advance(link, State::Open),
+            Operation::Close => _ = self.advance(link, State::Closed),
         }
     }
 
@@ -142,19 +153,19 @@ impl Ucx {
 
     /// Reports the peer lost, once, unless the link has closed.
     fn lose(&mut self, link: Link, status: ucs_status_t, sink: &mut impl Sink) {
-        if self.leave_open(link, State::Lost(status)) {
+        if self.advance(link, State::Lost(status)) {
             sink.lost(self.connection(link).peer, self.unreachable(status));
         }
     }
 
-    /// Puts an open link in `state`. Returns whether it was open.
-    fn leave_open(&mut self, link: Link, state: State) -> bool {
+    /// Puts a link in `state`, unless it has ended. Returns whether it did.
+    fn advance(&mut self, link: Link, state: State) -> bool {
         let connection = &mut self.connections[link.0 as usize];
-        let was_open = connection.state == State::Open;
-        if was_open {
+        let is_live = !connection.state.has_ended();
+        if is_live {
             connection.state = state;
         }
-        was_open
+        is_live
     }
 
     fn unreachable(&self, status: ucs_status_t) -> Error {

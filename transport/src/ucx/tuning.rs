@@ -12,7 +12,8 @@ pub type Tuning<'a> = (&'a str, &'a str);
 
 /// What this host and weft's own settings call for.
 pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
-    let mut wanted = Vec::new();
+    // Otherwise the first packet that is not short waits for a handshake of its own.
+    let mut wanted = vec![("RESOLVE_REMOTE_EP_ID", "on")];
     if has_soft_roce() {
         // Otherwise UCX discards every datagram from this device, and connecting hangs.
         wanted.push(("UD_ETH_DGID_CHECK", "n"));
