@@ -8,6 +8,8 @@ use weft_settings::{Settings, TransportChoice};
 
 use crate::shm::Shm;
 use crate::sim::Sim;
+#[cfg(feature = "ucx")]
+use crate::ucx::Ucx;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
     Transport,
@@ -28,8 +30,11 @@ pub struct Fabric {
     network: Option<Network>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one, and a box would slow each send")]
 enum Network {
     Sim(Sim),
+    #[cfg(feature = "ucx")]
+    Ucx(Ucx),
 }
 
 /// What a process publishes so that others can reach it.
@@ -44,6 +49,8 @@ macro_rules! on_network {
     ($network:expr, $transport:ident => $body:expr) => {
         match $network {
             Network::Sim($transport) => $body,
+            #[cfg(feature = "ucx")]
+            Network::Ucx($transport) => $body,
         }
     };
 }
@@ -203,6 +210,12 @@ impl Fabric {
 }
 
 impl Network {
+    #[cfg(feature = "ucx")]
+    fn start(settings: &Settings, spans_hosts: bool) -> Result<Self> {
+        Ucx::start(settings, spans_hosts).map(Self::Ucx)
+    }
+
+    #[cfg(not(feature = "ucx"))]
     fn start(_settings: &Settings, _spans_hosts: bool) -> Result<Self> {
         Err(Error::Unavailable {
             transport: "ucx",

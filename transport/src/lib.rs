@@ -3,11 +3,11 @@
 mod error;
 mod fabric;
 mod interface;
-#[cfg(feature = "ucx")]
-pub mod ucx;
 mod peer_map;
 pub mod shm;
 pub mod sim;
+#[cfg(feature = "ucx")]
+pub mod ucx;
 
 pub use error::{Error, Result};
 pub use fabric::{Fabric, Route};

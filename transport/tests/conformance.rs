@@ -8,6 +8,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use weft_settings::Settings;
 use weft_transport::shm::Shm;
 use weft_transport::sim::{Model, Network};
+#[cfg(feature = "ucx")]
+use weft_transport::ucx::Ucx;
 use weft_transport::{
     Capabilities, Direction, Error, HEADER_BYTES, Header, Link, PeerId, Result, Sink, Transfer,
     Transport,
@@ -159,7 +161,9 @@ fn senders_are_heard_after_a_long_silence<T: Transport>(make: fn(usize) -> Rig<T
 fn a_full_queue_refuses_and_then_drains<T: Transport>(make: fn(usize) -> Rig<T>) {
     let mut rig = make(2);
     let (link, _) = rig.connect(0, 1);
-    let (mut accepted, mut filled) = (0, 0);
+    // A link may refuse everything while it connects.
+    rig.send(0, link, 0, b"hello");
+    let (mut accepted, mut filled) = (1, 1);
     while rig.ends[0].0.send(link, &header_for(accepted), 8, |_| filled += 1).is_ok() {
         accepted += 1;
         assert!(accepted < 1_000_000, "the queue has no bound");
@@ -260,8 +264,19 @@ fn sim_rig(ends: usize) -> Rig<weft_transport::sim::Sim> {
     rig
 }
 
+/// UCX uses its own shared memory on a host, and TCP if told that the job spans hosts.
+#[cfg(feature = "ucx")]
+fn ucx_rig<const SPANS_HOSTS: bool>(ends: usize) -> Rig<Ucx> {
+    let start = || Ucx::start_with(&Settings::default(), SPANS_HOSTS, &[("NET_DEVICES", "lo")]);
+    Rig::new((0..ends).map(|_| start().unwrap()))
+}
+
 conformance!(shm, shm_rig, a_sleeper_is_woken_by_a_packet);
 conformance!(sim, sim_rig);
+#[cfg(feature = "ucx")]
+conformance!(ucx_on_a_host, ucx_rig::<false>, a_sleeper_is_woken_by_a_packet);
+#[cfg(feature = "ucx")]
+conformance!(ucx_over_tcp, ucx_rig::<true>, a_sleeper_is_woken_by_a_packet);
 
 #[test]
 fn shm_offers_transfers_only_where_both_ends_allow_them() {
