@@ -25,6 +25,7 @@ pub struct Route {
 /// Shared memory for the peers on this host, and at most one network for the rest.
 ///
 /// Calls that share a name with one of [`Transport`] mean the same.
+#[derive(Default)]
 pub struct Fabric {
     shm: Option<Shm>,
     network: Option<Network>,
@@ -203,9 +204,21 @@ impl Fabric {
         Some(descriptors)
     }
 
-    /// See [`Transport::disconnect`].
-    pub fn disconnect(&mut self) {
+    /// Closes every transport. `meet` returns once all peers have called it as often, and calls
+    /// its argument while it waits.
+    pub fn shut_down<E>(
+        mut self,
+        mut meet: impl FnMut(&mut dyn FnMut()) -> Result<(), E>,
+    ) -> Result<(), E> {
+        // No link closes while a peer still needs it, and no process leaves while one is closing.
+        meet(&mut || while self.poll(&mut Discard) {})?;
         on_each!(self, it => it.disconnect());
+        while !self.flush() {
+            if !self.poll(&mut Discard) {
+                std::thread::yield_now();
+            }
+        }
+        meet(&mut || while self.poll(&mut Discard) {})
     }
 }
 
@@ -223,4 +236,12 @@ impl Network {
             remedy: "build weft with the Cargo feature `ucx`".into(),
         })
     }
+}
+
+struct Discard;
+
+impl Sink for Discard {
+    fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {}
+    fn transferred(&mut self, _: u64, _: Result<()>) {}
+    fn lost(&mut self, _: PeerId, _: Error) {}
 }

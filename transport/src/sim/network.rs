@@ -63,6 +63,11 @@ impl Network {
         }
     }
 
+    /// Whether `rank` has been killed.
+    pub fn is_dead(&self, rank: PeerId) -> bool {
+        self.0.lock().ranks[rank as usize].dead
+    }
+
     /// The virtual time.
     pub fn now_ns(&self) -> u64 {
         self.0.lock().now_ns

@@ -1,0 +1,98 @@
+//! A whole job inside one process: a thread for each rank, over real shared memory.
+
+use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use weft_core::{Directory, Endpoint, Introduction, PeerId, Result, error};
+use weft_settings::{Settings, TransportChoice};
+use weft_transport::Fabric;
+
+use super::{Job, other};
+use crate::Runtime;
+
+/// Each takes a thread and three descriptors.
+const MAX_RANKS: usize = 256;
+
+impl Job {
+    /// Runs `program` on `size` ranks, and returns their results in rank order.
+    ///
+    /// The first rank to fail or panic makes every call of the others fail, and the whole then
+    /// fails or panics as that rank did.
+    pub fn in_process<T: Send, E: From<weft_core::Error> + Send>(
+        size: usize,
+        settings: &Settings,
+        program: impl Fn(&Self) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
+        let jobs = Self::side_by_side(size, settings)?;
+        let first_to_fail = OnceLock::new();
+        let run_rank = |job: &Self| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                let result = program(job)?;
+                Ok(job.finalize().map(|()| result)?)
+            }));
+            let rank = job.world.rank();
+            if !matches!(outcome, Ok(Ok(_))) && first_to_fail.set(rank as usize).is_ok() {
+                // All stop copying before any gets its buffers back.
+                let endpoints = || jobs.iter().map(|job| job.world.endpoint());
+                endpoints().for_each(|it| it.with(|engine| engine.halt()));
+                let error = error!(ProcAborted, "rank {rank} has failed");
+                endpoints().for_each(|it| it.with(|engine| engine.isolate(&error)));
+            }
+            outcome
+        };
+        let mut outcomes: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(|| run_rank(job))).collect();
+            threads.into_iter().map(|thread| thread.join().flatten()).collect()
+        });
+        // Ends the tasks of abandoned requests, which would otherwise keep their rank alive.
+        jobs.iter().for_each(|job| job.world.endpoint().with(|engine| engine.halt()));
+        for job in &jobs {
+            let error = error!(Other, "the job has ended");
+            job.world.endpoint().with(|engine| engine.isolate(&error));
+            job.world.endpoint().run_tasks();
+        }
+        outcomes.swap(0, first_to_fail.into_inner().unwrap_or(0));
+        outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|it| resume_unwind(it))).collect()
+    }
+
+    fn side_by_side(size: usize, settings: &Settings) -> Result<Vec<Self>> {
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(error!(Arg, "a process cannot hold {size} ranks: use 1 to {MAX_RANKS}"));
+        }
+        // A network card would go on writing into the buffers of a rank that was halted.
+        let settings = Settings { transport: TransportChoice::Shm, ..settings.clone() };
+        let fabrics = (0..size).map(|_| Fabric::start(&settings, false).map_err(other));
+        let fabrics = fabrics.collect::<Result<Vec<_>>>()?;
+        let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
+        let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
+            let directory = Siblings { rank, cards: Arc::clone(&cards), started: Instant::now() };
+            let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
+            Self::new(Runtime::new(endpoint, rank, None, settings.clone()), size as u32)
+        });
+        Ok(jobs.collect())
+    }
+}
+
+struct Siblings {
+    rank: PeerId,
+    cards: Arc<[Vec<u8>]>,
+    started: Instant,
+}
+
+impl Directory for Siblings {
+    fn introduce(&mut self, peer: PeerId) -> Result<Introduction> {
+        let card = self.cards[peer as usize].clone();
+        Ok(Introduction { card, known_as: self.rank, same_host: true })
+    }
+
+    /// Tests run side by side, so a CPU for each rank does not make them uncrowded.
+    fn is_crowded(&self) -> bool {
+        2 * self.cards.len() > std::thread::available_parallelism().map_or(1, NonZero::get)
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+}

@@ -1,0 +1,64 @@
+//! A process's entry into its job, and its exit.
+
+mod in_process;
+mod managed;
+
+use std::sync::Arc;
+
+use weft_core::{Context, Error, Members, Result, error, sim};
+use weft_settings::Settings;
+
+use crate::{Comm, Runtime};
+
+const WORLD: Context = 0;
+const ALONE: Context = 2;
+const FAREWELL: Context = 4;
+
+/// One process's part in a job.
+pub struct Job {
+    /// Every process of the job.
+    pub world: Comm,
+    /// This process alone.
+    pub alone: Comm,
+}
+
+impl Job {
+    fn new(runtime: Runtime, size: u32) -> Self {
+        let (rank, runtime) = (runtime.rank, Arc::new(runtime));
+        Self {
+            world: Comm::new(Arc::clone(&runtime), WORLD, Members::range(0..size), rank),
+            alone: Comm::new(runtime, ALONE, Members::range(rank..rank + 1), 0),
+        }
+    }
+
+    /// The part of one rank of a simulated job of `size` ranks. Only calls that do not block may
+    /// be made on it.
+    pub fn simulated(process: &sim::Process, size: u32, settings: &Settings) -> Self {
+        let endpoint = Arc::clone(&process.endpoint);
+        Self::new(Runtime::new(endpoint, process.rank, None, settings.clone()), size)
+    }
+
+    /// This process.
+    #[inline]
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        self.world.runtime()
+    }
+
+    /// Leaves the job, once all its processes are ready to. Nothing completes afterwards.
+    pub fn finalize(&self) -> Result<()> {
+        // Past this barrier every receive that anyone waited for is complete, and with it the
+        // sends that were buffered or detached.
+        let (runtime, everyone) = (self.runtime(), self.world.team().members.clone());
+        Comm::new(Arc::clone(runtime), FAREWELL, everyone, runtime.rank).barrier().run()?;
+        let Some(manager) = &runtime.manager else { return Ok(()) };
+        let fabric = runtime.endpoint.with(|engine| engine.close());
+        fabric
+            .shut_down(|idle| manager.fence(idle))
+            .and_then(|()| manager.finalize())
+            .map_err(other)
+    }
+}
+
+fn other(cause: impl std::fmt::Display) -> Error {
+    error!(Other, "{cause}")
+}

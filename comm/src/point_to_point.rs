@@ -1,0 +1,281 @@
+//! Sends, receives and probes. A peer may be [`PROC_NULL`] everywhere.
+
+use weft_collectives::Scratch;
+use weft_core::{
+    ANY_SOURCE, ANY_TAG, Claimed, Completion, Data, Dispatch, Engine, Envelope, Error, PROC_NULL,
+    PeerId, Rank, Request, Result, Selector, Status, Tag, TypeHash, error,
+};
+
+use crate::{Comm, Persistent, Runtime};
+
+/// The largest tag.
+pub const MAX_TAG: Tag = Tag::MAX;
+
+/// When a send may complete. A ready send is a standard one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Once its buffer may be reused.
+    Standard,
+    /// Once it is also matched.
+    Synchronous,
+    /// At once, by way of a copy.
+    Buffered,
+}
+
+/// A message that a probe has taken out of matching.
+#[must_use = "the message is lost unless it is received"]
+pub struct Message(Option<Claimed>);
+
+impl Message {
+    /// What a probe of [`PROC_NULL`] finds.
+    pub const FROM_NOBODY: Self = Self(None);
+
+    /// Its sender, tag and length.
+    pub fn status(&self) -> Status {
+        self.0.as_ref().map_or(Status::FROM_NOBODY, Claimed::status)
+    }
+
+    /// Fails if its elements are not of the given type.
+    pub fn check_element(&self, element: TypeHash) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |claimed| claimed.check_element(element))
+    }
+}
+
+impl Comm {
+    /// Starts a send.
+    #[inline(always)]
+    pub fn isend(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        match self.dispatch(data, to, tag, mode)? {
+            None => Ok(Request::DONE),
+            Some(dispatch) if mode == Mode::Buffered => {
+                self.runtime().send_buffered(dispatch).map(|()| Request::DONE)
+            }
+            Some(dispatch) => Ok(self.endpoint().with(|engine| engine.send(dispatch))),
+        }
+    }
+
+    /// Sends.
+    #[inline(always)]
+    pub fn send(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        let request = self.isend(data, to, tag, mode)?;
+        if request.is_done() { Ok(()) } else { self.finish_send(request) }
+    }
+
+    #[inline(never)]
+    fn finish_send(&self, request: Request) -> Result<()> {
+        self.endpoint().wait(request).result().map(drop)
+    }
+
+    /// Starts a receive.
+    #[inline(always)]
+    pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
+        let selector = self.selector(from, tag, data.element())?;
+        Ok(self.endpoint().with(|engine| match selector {
+            Some(selector) => engine.receive(selector, data.buffer()),
+            None => engine.completed(Status::FROM_NOBODY.into()),
+        }))
+    }
+
+    /// Receives.
+    #[inline(always)]
+    pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
+        match self.irecv(data, from, tag) {
+            Ok(request) => self.endpoint().wait(request),
+            Err(error) => error.into(),
+        }
+    }
+
+    /// Sends and receives at the same time. Each peer is a rank and a tag.
+    pub fn sendrecv(
+        &self,
+        outgoing: &Data,
+        to: (Rank, Tag),
+        incoming: &Data,
+        from: (Rank, Tag),
+    ) -> Completion {
+        match self.start_both(outgoing, to, incoming, from) {
+            Ok([receiving, sending]) => {
+                both(self.endpoint().wait(receiving), self.endpoint().wait(sending))
+            }
+            Err(error) => error.into(),
+        }
+    }
+
+    /// Starts a [`sendrecv`](Self::sendrecv).
+    pub fn isendrecv(
+        &self,
+        outgoing: &Data,
+        to: (Rank, Tag),
+        incoming: &Data,
+        from: (Rank, Tag),
+    ) -> Result<Request> {
+        Ok(self.join(self.start_both(outgoing, to, incoming, from)?, None))
+    }
+
+    /// Sends `data` and receives into it.
+    pub fn sendrecv_replace(&self, data: &Data, to: (Rank, Tag), from: (Rank, Tag)) -> Completion {
+        copy_of(data).map_or_else(Completion::from, |copy| self.sendrecv(&copy, to, data, from))
+    }
+
+    /// Starts a [`sendrecv_replace`](Self::sendrecv_replace).
+    pub fn isendrecv_replace(
+        &self,
+        data: &Data,
+        to: (Rank, Tag),
+        from: (Rank, Tag),
+    ) -> Result<Request> {
+        let copy = copy_of(data)?;
+        Ok(self.join(self.start_both(&copy, to, data, from)?, Some(copy)))
+    }
+
+    /// Starts neither unless both can start.
+    fn start_both(
+        &self,
+        outgoing: &Data,
+        (to, send_tag): (Rank, Tag),
+        incoming: &Data,
+        (from, receive_tag): (Rank, Tag),
+    ) -> Result<[Request; 2]> {
+        self.selector(from, receive_tag, incoming.element())?;
+        let sending = self.isend(outgoing, to, send_tag, Mode::Standard)?;
+        Ok([self.irecv(incoming, from, receive_tag)?, sending])
+    }
+
+    fn join(&self, [receiving, sending]: [Request; 2], copy: Option<Scratch>) -> Request {
+        let comm = self.clone();
+        self.endpoint().spawn(async move {
+            let _copy = copy;
+            let received = comm.endpoint().completion(receiving).await;
+            both(received, comm.endpoint().completion(sending).await)
+        })
+    }
+
+    /// A send that can be started again and again.
+    pub fn send_init(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Persistent> {
+        self.dispatch(&data, to, tag, mode)?;
+        let comm = self.clone();
+        Ok(Persistent::new(move || comm.isend(&data, to, tag, mode)))
+    }
+
+    /// A receive that can be started again and again.
+    pub fn recv_init(&self, data: Data, from: Rank, tag: Tag) -> Result<Persistent> {
+        self.selector(from, tag, data.element())?;
+        let comm = self.clone();
+        Ok(Persistent::new(move || comm.irecv(&data, from, tag)))
+    }
+
+    /// Describes the message that a receive would now get, if there is one.
+    pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        self.endpoint().test(self.prober(from, tag)?).transpose()
+    }
+
+    /// Waits for a message, and describes it.
+    pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
+        self.endpoint().wait_until(self.prober(from, tag)?)
+    }
+
+    /// Takes the message that a receive would now get, if there is one.
+    pub fn improbe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Option<Message>> {
+        self.endpoint().test(self.claimer(from, tag, element)?).transpose()
+    }
+
+    /// Waits for a message, and takes it.
+    pub fn mprobe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Message> {
+        self.endpoint().wait_until(self.claimer(from, tag, element)?)
+    }
+
+    fn prober(
+        &self,
+        from: Rank,
+        tag: Tag,
+    ) -> Result<impl Fn(&mut Engine) -> Option<Result<Status>>> {
+        let selector = self.selector(from, tag, TypeHash::UNTYPED)?;
+        Ok(move |engine: &mut Engine| match selector {
+            Some(selector) => engine.probe(selector).transpose(),
+            None => Some(Ok(Status::FROM_NOBODY)),
+        })
+    }
+
+    fn claimer(
+        &self,
+        from: Rank,
+        tag: Tag,
+        element: TypeHash,
+    ) -> Result<impl Fn(&mut Engine) -> Option<Result<Message>>> {
+        let selector = self.selector(from, tag, element)?;
+        Ok(move |engine: &mut Engine| match selector {
+            Some(selector) => Some(engine.claim(selector).transpose()?.map(Some).map(Message)),
+            None => Some(Ok(Message::FROM_NOBODY)),
+        })
+    }
+
+    /// `None` for [`PROC_NULL`].
+    #[inline(always)]
+    fn dispatch(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Option<Dispatch>> {
+        if tag < 0 {
+            return Err(bad_tag(tag));
+        }
+        Ok(self.peer(to)?.map(|peer| Dispatch {
+            peer,
+            envelope: Envelope { context: self.context(), source: self.rank(), tag },
+            element: data.element(),
+            synchronous: mode == Mode::Synchronous,
+            data: data.buffer(),
+        }))
+    }
+
+    /// `None` for [`PROC_NULL`].
+    #[inline(always)]
+    fn selector(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Option<Selector>> {
+        if tag < ANY_TAG {
+            return Err(bad_tag(tag));
+        }
+        let envelope = Envelope { context: self.context(), source: from, tag };
+        if from == ANY_SOURCE {
+            return Ok(Some(Selector { peer: None, envelope, element }));
+        }
+        Ok(self.peer(from)?.map(|peer| Selector { peer: Some(peer), envelope, element }))
+    }
+
+    #[inline(always)]
+    fn peer(&self, rank: Rank) -> Result<Option<PeerId>> {
+        match self.team().members.get(rank) {
+            None if rank != PROC_NULL => Err(self.bad_rank(rank)),
+            peer => Ok(peer),
+        }
+    }
+
+    #[cold]
+    fn bad_rank(&self, rank: Rank) -> Error {
+        let last = self.size() - 1;
+        if rank == ANY_SOURCE {
+            return error!(Rank, "a send cannot go to MPI_ANY_SOURCE: use a rank from 0 to {last}");
+        }
+        error!(Rank, "the communicator has no rank {}: use one from 0 to {last}", rank as i32)
+    }
+}
+
+impl Runtime {
+    /// Starts to receive a message that one of this runtime's communicators gave out.
+    pub fn imrecv(&self, message: Message, data: &Data) -> Request {
+        self.endpoint.with(|engine| match message.0 {
+            Some(claimed) => engine.receive_claimed(claimed, data.buffer()),
+            None => engine.completed(Status::FROM_NOBODY.into()),
+        })
+    }
+}
+
+#[cold]
+fn bad_tag(tag: Tag) -> Error {
+    error!(Tag, "the tag is {tag}: use one from 0 to {MAX_TAG}, or in a receive, MPI_ANY_TAG")
+}
+
+fn both(received: Completion, sent: Completion) -> Completion {
+    Completion { status: received.status, error: received.error.or(sent.error) }
+}
+
+fn copy_of(data: &Data) -> Result<Scratch> {
+    let copy = Scratch::like(data)?;
+    copy.buffer().copy_from(&data.buffer());
+    Ok(copy)
+}

@@ -1,0 +1,85 @@
+//! Waiting for requests, testing them and ending them.
+
+use weft_core::{Completion, Engine, Request, Result};
+
+use crate::Runtime;
+
+/// An operation that can be started again each time that it has completed.
+pub struct Persistent(Box<dyn Fn() -> Result<Request> + Send + Sync>);
+
+impl Persistent {
+    pub(crate) fn new(start: impl Fn() -> Result<Request> + Send + Sync + 'static) -> Self {
+        Self(Box::new(start))
+    }
+
+    /// Starts it. The last start has completed.
+    #[inline]
+    pub fn start(&self) -> Result<Request> {
+        self.0()
+    }
+}
+
+/// A look at a runtime's requests, from which each wait and test over many is made.
+pub struct Requests<'a>(&'a mut Engine);
+
+impl Requests<'_> {
+    /// How `request` ended, if it has.
+    #[inline]
+    pub fn peek(&self, request: &Request) -> Option<&Completion> {
+        self.0.peek(request)
+    }
+
+    /// Collects `request` if it has ended, and leaves [`Request::DONE`] in its place.
+    #[inline(always)]
+    pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
+        self.0.take(request)
+    }
+}
+
+impl Runtime {
+    /// Waits for `request`.
+    #[inline(always)]
+    pub fn wait(&self, request: Request) -> Completion {
+        self.endpoint.wait(request)
+    }
+
+    /// Waits for `request`, as a future.
+    pub fn completion(&self, request: Request) -> impl Future<Output = Completion> + Send {
+        self.endpoint.completion(request)
+    }
+
+    /// Advances all work until `check` finds something. `check` must not call this runtime; a
+    /// user's code that does may run between two of its calls.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, mut check: impl FnMut(Requests<'_>) -> Option<T>) -> T {
+        self.endpoint.wait_until(|engine| check(Requests(engine)))
+    }
+
+    /// As [`wait_until`](Self::wait_until), but gives up after advancing all work once.
+    #[inline]
+    pub fn test<T>(&self, mut check: impl FnMut(Requests<'_>) -> Option<T>) -> Option<T> {
+        self.endpoint.test(|engine| check(Requests(engine)))
+    }
+
+    /// Tries to end `request` without effect. Its status says whether that succeeded.
+    pub fn cancel(&self, request: &Request) {
+        self.endpoint.with(|engine| engine.cancel(request));
+    }
+
+    /// Lets `request` end unobserved.
+    pub fn detach(&self, request: Request) {
+        self.endpoint.with(|engine| engine.detach(request));
+    }
+
+    /// Lets `request` end unobserved, and keeps `owner` until it has.
+    pub fn detach_with(&self, request: Request, owner: impl Send + 'static) {
+        // If the runtime ends first, a peer may still be copying, so the owner must leak.
+        let owner = std::mem::ManuallyDrop::new(owner);
+        let endpoint = std::sync::Arc::clone(&self.endpoint);
+        self.detach(self.endpoint.spawn(async move {
+            let completion = endpoint.completion(request).await;
+            drop(std::mem::ManuallyDrop::into_inner(owner));
+            completion
+        }));
+    }
+}

@@ -1,0 +1,57 @@
+//! What all of a process's communicators share.
+
+use std::sync::Arc;
+
+use weft_core::{Endpoint, PeerId};
+use weft_launch::Manager;
+use weft_settings::Settings;
+
+use crate::buffered::SendBuffer;
+
+/// One process of a job.
+pub struct Runtime {
+    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) rank: PeerId,
+    /// Absent for a rank that shares its process with the others.
+    pub(crate) manager: Option<Arc<Manager>>,
+    pub(crate) send_buffer: SendBuffer,
+    settings: Settings,
+}
+
+impl Runtime {
+    pub(crate) fn new(
+        endpoint: Arc<Endpoint>,
+        rank: PeerId,
+        manager: Option<Arc<Manager>>,
+        settings: Settings,
+    ) -> Self {
+        Self { endpoint, rank, manager, send_buffer: SendBuffer::default(), settings }
+    }
+
+    /// This process's rank in its job.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Spares threads that take turns the lock that they would otherwise share.
+    ///
+    /// # Safety
+    /// No two threads call the library at once, and each call happens after the last.
+    pub unsafe fn trust_all_threads(&self) {
+        // SAFETY: the caller's promise is the guard's.
+        unsafe { self.endpoint.guard().trust_all_threads() }
+    }
+
+    /// Ends the whole job with `code`.
+    pub fn abort(&self, code: i32) -> ! {
+        match &self.manager {
+            Some(manager) => manager.abort(code),
+            None => std::process::exit(code),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What a thread does while there is nothing to do: spin, then yield, then sleep.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+use smallvec::SmallVec;
+
+use super::Endpoint;
+use crate::Engine;
+
+/// Some tens of microseconds, after which a system call's delay no longer shows.
+const SPINS: u32 = 4096;
+/// Other threads of the rank may need the CPU or the guard.
+const SPINS_AMONG_THREADS: u32 = 64;
+/// A wake-up takes tens of microseconds, so only a much longer wait is worth a sleep.
+const YIELD_FOR: Duration = Duration::from_millis(10);
+const YIELD_IN_A_CROWD_FOR: Duration = Duration::from_millis(1);
+/// A transport can miss a wake-up at the moment of arming, so the first naps are short.
+const FIRST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+const NAP_WHILE_STALLED: Duration = Duration::from_micros(200);
+
+/// How long a wait has found nothing.
+pub struct Idle {
+    polls: u32,
+    yielding_since: Option<Instant>,
+}
+
+impl Idle {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { polls: 0, yielding_since: None }
+    }
+
+    /// Follows a poll that found nothing. Returns how long to sleep, once it is time to.
+    #[inline(always)]
+    pub fn pause(&mut self, is_crowded: bool, has_threads: bool) -> Option<Duration> {
+        if !is_crowded && self.polls < if has_threads { SPINS_AMONG_THREADS } else { SPINS } {
+            self.polls += 1;
+            return None;
+        }
+        self.yield_or_nap(if is_crowded { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR })
+    }
+
+    #[cold]
+    fn yield_or_nap(&mut self, patience: Duration) -> Option<Duration> {
+        let now = Instant::now();
+        let overdue = (now - *self.yielding_since.get_or_insert(now)).checked_sub(patience);
+        if overdue.is_none() {
+            std::thread::yield_now();
+        }
+        overdue.map(|overdue| overdue.clamp(FIRST_NAP, LONGEST_NAP))
+    }
+}
+
+/// The alarms of sleeping threads. A thread that gets work done rings them, since that work may be
+/// what they wait for, and has used up the transports' own wake-up.
+#[derive(Default)]
+pub struct Sleepers(Vec<Arc<OwnedFd>>);
+
+impl Sleepers {
+    #[inline(always)]
+    pub fn wake(&mut self) {
+        if !self.0.is_empty() {
+            self.ring();
+        }
+    }
+
+    #[cold]
+    fn ring(&mut self) {
+        for alarm in self.0.drain(..) {
+            _ = rustix::io::write(&alarm, &1_u64.to_ne_bytes());
+        }
+    }
+}
+
+/// A sleep that is prepared, to be taken outside the guard.
+pub struct Sleep {
+    transports: SmallVec<[RawFd; 2]>,
+    /// Absent if the process is out of descriptors; the nap's end must then do.
+    alarm: Option<Arc<OwnedFd>>,
+    nap: Duration,
+}
+
+/// `None` if there is work after all.
+#[cold]
+pub fn lie_down(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
+    let transports = engine.arm()?;
+    let alarm = eventfd(0, EventfdFlags::CLOEXEC).ok().map(Arc::new);
+    engine.sleepers.0.extend(alarm.clone());
+    let nap = if engine.is_stalled() { NAP_WHILE_STALLED } else { nap };
+    Some(Sleep { transports, alarm, nap })
+}
+
+impl Sleep {
+    #[cold]
+    pub fn until_woken(self, endpoint: &Endpoint) {
+        // SAFETY: the transports own these. If another thread closes them meanwhile, `poll` only
+        // reports on whatever has their numbers, and the sleep ends early or at its limit.
+        let transports = self.transports.iter().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
+        let mut watched: SmallVec<[_; 3]> = (transports.chain(self.alarm.iter().map(AsFd::as_fd)))
+            .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
+            .collect();
+        // An interrupted sleep is only a short one.
+        _ = rustix::event::poll(&mut watched, Timespec::try_from(self.nap).ok().as_ref());
+        if let Some(alarm) = &self.alarm {
+            endpoint.with(|engine| engine.sleepers.0.retain(|other| !Arc::ptr_eq(other, alarm)));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A rank as its threads see it: the engine behind its guard, and ways to wait.
+
+mod idle;
+mod task;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use weft_settings::Settings;
+use weft_transport::Fabric;
+
+use self::idle::Idle;
+pub(crate) use self::idle::Sleepers;
+use self::task::Tasks;
+use crate::{Completion, Directory, Engine, Guard, Request};
+
+/// One rank. Any number of threads may use it, and any number of ranks may live in one process.
+pub struct Endpoint {
+    engine: Guard<Engine>,
+    tasks: Arc<Tasks>,
+    is_crowded: bool,
+}
+
+impl Endpoint {
+    /// A rank that moves its bytes through `fabric`.
+    pub fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
+        Self {
+            is_crowded: directory.is_crowded(),
+            engine: Guard::new(Engine::new(fabric, directory, settings)),
+            tasks: Arc::default(),
+        }
+    }
+
+    /// Runs `work` on the engine. `work` must not call this endpoint.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        self.engine.with(work)
+    }
+
+    /// The engine's guard.
+    pub fn guard(&self) -> &Guard<Engine> {
+        &self.engine
+    }
+
+    /// Advances all pending work once. Returns whether anything happened.
+    #[inline(never)]
+    pub fn progress(&self) -> bool {
+        self.with(Engine::progress) | self.tasks.run_woken(self)
+    }
+
+    /// Polls tasks until none is woken, and leaves the transports alone.
+    pub fn run_tasks(&self) {
+        while self.tasks.run_woken(self) {}
+    }
+
+    /// Returns what `check` finds, if need be after advancing all work once.
+    #[inline]
+    pub fn test<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
+        self.with(&mut check).or_else(|| {
+            // A caller that tests in a loop must not keep a peer off the CPU.
+            if !self.progress() && self.is_crowded {
+                std::thread::yield_now();
+            }
+            self.with(check)
+        })
+    }
+
+    /// Advances all work until `check` finds something.
+    #[inline(always)]
+    pub fn wait_until<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> T {
+        let mut idle = Idle::new();
+        loop {
+            if let Some(found) = self.with(&mut check) {
+                return found;
+            }
+            if self.progress() {
+                idle = Idle::new();
+            } else if let Some(nap) = idle.pause(self.is_crowded, self.engine.is_locking()) {
+                // The last look and the arming are one step, so no other thread's work is missed.
+                match self.with(|engine| check(engine).ok_or_else(|| idle::lie_down(engine, nap))) {
+                    Ok(found) => return found,
+                    Err(Some(sleep)) => sleep.until_woken(self),
+                    Err(None) => {}
+                }
+            }
+        }
+    }
+
+    /// Waits for `request` and collects it.
+    #[inline(always)]
+    pub fn wait(&self, mut request: Request) -> Completion {
+        if request.is_done() {
+            return Completion::EMPTY;
+        }
+        self.wait_until(|engine| engine.take(&mut request))
+    }
+
+    /// Waits for `request` and collects it, as a future.
+    #[inline]
+    pub fn completion(&self, mut request: Request) -> impl Future<Output = Completion> + Send {
+        poll_fn(move |context| {
+            if request.is_done() {
+                return Poll::Ready(Completion::EMPTY);
+            }
+            self.with(|engine| {
+                let completion = engine.take(&mut request);
+                if completion.is_none() && !context.waker().will_wake(BLOCKED) {
+                    engine.wake_on_completion(&request, context.waker());
+                }
+                completion.map_or(Poll::Pending, Poll::Ready)
+            })
+        })
+    }
+
+    /// Runs `future`, which waits only for this endpoint's requests, on the caller's stack.
+    #[inline]
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        loop {
+            let seen = self.with(|engine| engine.completions());
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(BLOCKED)) {
+                return output;
+            }
+            self.wait_until(|engine| (engine.completions() != seen).then_some(()));
+        }
+    }
+
+    /// Polls `future` once, and leaves the rest to progress. The request completes with it.
+    pub fn spawn(&self, future: impl Future<Output = Completion> + Send + 'static) -> Request {
+        let request = self.with(Engine::open_outside);
+        self.tasks.start(self, request.id(), Box::pin(future));
+        request
+    }
+}
+
+/// The waker of a future that is polled again after every completion, and so needs no waking.
+static BLOCKED: &Waker = Waker::noop();

@@ -1,0 +1,85 @@
+//! Futures that run in the background. They are polled outside the engine's guard, so they may
+//! call a user's code, and only when woken.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Wake, Waker};
+
+use parking_lot::Mutex;
+
+use super::Endpoint;
+use crate::Completion;
+use crate::request::RequestId;
+
+type BoxedFuture = Pin<Box<dyn Future<Output = Completion> + Send>>;
+
+/// The tasks that are ready to be polled.
+#[derive(Default)]
+pub struct Tasks {
+    woken: Mutex<VecDeque<Arc<Task>>>,
+    /// Spares the fast path the lock.
+    any_woken: AtomicBool,
+}
+
+/// While it waits, the wakers in its requests are all that keep it.
+struct Task {
+    future: Mutex<Option<BoxedFuture>>,
+    is_queued: AtomicBool,
+    request: RequestId,
+    tasks: Weak<Tasks>,
+}
+
+impl Tasks {
+    pub fn start(self: &Arc<Self>, endpoint: &Endpoint, request: RequestId, future: BoxedFuture) {
+        let (future, tasks) = (Mutex::new(Some(future)), Arc::downgrade(self));
+        Arc::new(Task { future, is_queued: AtomicBool::new(false), request, tasks }).run(endpoint);
+    }
+
+    /// Returns whether there were any.
+    #[inline(always)]
+    pub fn run_woken(&self, endpoint: &Endpoint) -> bool {
+        self.any_woken.load(Relaxed) && self.run_queue(endpoint)
+    }
+
+    #[inline(never)]
+    fn run_queue(&self, endpoint: &Endpoint) -> bool {
+        let count = self.woken.lock().len();
+        (0..count).map_while(|_| self.pop()).for_each(|task| task.run(endpoint));
+        true
+    }
+
+    fn pop(&self) -> Option<Arc<Task>> {
+        let mut woken = self.woken.lock();
+        self.any_woken.store(woken.len() > 1, Relaxed);
+        woken.pop_front()
+    }
+}
+
+impl Task {
+    fn run(self: Arc<Self>, endpoint: &Endpoint) {
+        self.is_queued.store(false, SeqCst);
+        // Another thread, or a caller further up this stack, may be polling it.
+        let Some(mut slot) = self.future.try_lock() else { return self.wake_by_ref() };
+        let Some(future) = slot.as_mut() else { return };
+        let waker = Waker::from(Arc::clone(&self));
+        if let Poll::Ready(completion) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            *slot = None;
+            endpoint.with(|engine| engine.complete_outside(self.request, completion));
+        }
+    }
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        if !self.is_queued.swap(true, SeqCst)
+            && let Some(tasks) = self.tasks.upgrade()
+        {
+            let mut woken = tasks.woken.lock();
+            woken.push_back(self);
+            tasks.any_woken.store(true, Relaxed);
+        }
+    }
+}

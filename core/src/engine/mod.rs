@@ -1,0 +1,241 @@
+//! Joins the protocol to the transports.
+
+mod rendezvous;
+mod transmit;
+mod tuner;
+
+use std::os::fd::RawFd;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+use weft_settings::{Rendezvous, Settings};
+use weft_transport::Fabric;
+
+pub(crate) use self::tuner::Trial;
+use self::tuner::Tuner;
+use crate::endpoint::Sleepers;
+use crate::protocol::Protocol;
+use crate::protocol::peer::Waiting;
+use crate::request::{Place, RequestId};
+use crate::{
+    Buffer, Claimed, Completion, Dispatch, Error, PeerId, Request, Result, Selector, Status,
+};
+
+/// What an engine needs to know of the world around it.
+pub trait Directory: Send {
+    /// How to reach `peer`. It is asked once, at the first packet to that peer.
+    fn introduce(&mut self, peer: PeerId) -> Result<Introduction>;
+
+    /// Whether this host has more ranks than CPUs.
+    fn is_crowded(&self) -> bool;
+
+    /// A steady clock.
+    fn now_ns(&self) -> u64;
+}
+
+/// How to reach a peer.
+pub struct Introduction {
+    /// Its [`Fabric::card`].
+    pub card: Vec<u8>,
+    /// Who we are to it.
+    pub known_as: PeerId,
+    /// Whether the process manager put it on this host.
+    pub same_host: bool,
+}
+
+/// One rank's messaging. No call blocks, and none runs a user's code.
+///
+/// Starting an operation cannot fail: an error comes with its completion.
+pub struct Engine {
+    protocol: Protocol,
+    fabric: Fabric,
+    directory: Box<dyn Directory>,
+    eager_limit: Option<usize>,
+    rendezvous: Rendezvous,
+    tuner: Tuner,
+    /// Where control packets are encoded.
+    scratch: Vec<u8>,
+    is_halted: bool,
+    pub(crate) sleepers: Sleepers,
+}
+
+impl Engine {
+    pub(crate) fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
+        Self {
+            protocol: Protocol::new(settings.unexpected_limit.as_u64()),
+            fabric,
+            directory,
+            eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),
+            rendezvous: settings.rendezvous,
+            tuner: Tuner::default(),
+            scratch: Vec::new(),
+            is_halted: false,
+            sleepers: Sleepers::default(),
+        }
+    }
+
+    /// Starts a send. A short one that leaves at once returns [`Request::DONE`].
+    #[inline(always)]
+    pub fn send(&mut self, dispatch: Dispatch) -> Request {
+        if self.send_at_once(&dispatch) { Request::DONE } else { self.send_in_turn(dispatch) }
+    }
+
+    #[inline(never)]
+    fn send_in_turn(&mut self, dispatch: Dispatch) -> Request {
+        let peer = dispatch.peer;
+        let request = self.protocol.requests.open(Place::Backlog(peer));
+        let waiting = Waiting { request: request.id(), dispatch, region: None };
+        self.protocol.peer(peer).backlog.push_back(waiting);
+        self.transmit_to(peer);
+        request
+    }
+
+    /// Starts a receive into `data`.
+    #[inline(always)]
+    pub fn receive(&mut self, selector: Selector, data: Buffer) -> Request {
+        let request = self.protocol.receive(selector, data);
+        self.flush();
+        request
+    }
+
+    /// Describes the message that a receive would now get.
+    pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>> {
+        self.protocol.probe(selector)
+    }
+
+    /// Takes the message that a receive would now get.
+    pub fn claim(&mut self, selector: Selector) -> Result<Option<Claimed>> {
+        self.protocol.claim(selector)
+    }
+
+    /// Starts to receive a message that this engine gave out.
+    pub fn receive_claimed(&mut self, claimed: Claimed, data: Buffer) -> Request {
+        let request = self.protocol.receive_claimed(claimed, data);
+        self.flush();
+        request
+    }
+
+    /// A request that has already ended as `completion` says.
+    pub fn completed(&mut self, completion: Completion) -> Request {
+        self.protocol.requests.open_complete(completion)
+    }
+
+    /// How `request` ended, if it has.
+    #[inline]
+    pub fn peek(&self, request: &Request) -> Option<&Completion> {
+        self.protocol.requests.peek(request)
+    }
+
+    /// Collects `request` if it has ended, and leaves [`Request::DONE`] in its place.
+    #[inline(always)]
+    pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
+        self.protocol.requests.take(request)
+    }
+
+    /// Lets `request` end unobserved.
+    pub fn detach(&mut self, request: Request) {
+        self.protocol.requests.detach(request);
+    }
+
+    /// Tries to end `request` without effect. Its completion says whether that succeeded.
+    pub fn cancel(&mut self, request: &Request) {
+        self.protocol.cancel(request.id());
+        self.work();
+        self.sleepers.wake();
+    }
+
+    /// Polls the transports and does what follows. Returns whether anything happened.
+    #[inline(always)]
+    pub(crate) fn progress(&mut self) -> bool {
+        if self.is_halted {
+            return false;
+        }
+        let busy = self.fabric.poll(&mut self.protocol) | self.flush();
+        if busy {
+            self.sleepers.wake();
+        }
+        busy
+    }
+
+    #[inline(always)]
+    fn flush(&mut self) -> bool {
+        self.protocol.has_output() && self.work()
+    }
+
+    /// Does what the protocol has queued, as far as there is room. Returns whether it did any.
+    #[inline(never)]
+    fn work(&mut self) -> bool {
+        if self.is_halted {
+            return false;
+        }
+        let mut busy = false;
+        for _ in 0..self.protocol.talkative.len() {
+            let Some(peer) = self.protocol.talkative.pop_front() else { break };
+            self.protocol.peer(peer).listed = false;
+            busy |= self.transmit_to(peer);
+        }
+        busy |= self.advance_due();
+        for (route, region) in self.protocol.orphans.drain(..) {
+            self.fabric.deregister(route, region);
+        }
+        busy
+    }
+
+    /// Stops for good, and hands over the transports to be closed. Nothing completes afterwards.
+    pub fn close(&mut self) -> Fabric {
+        self.halt();
+        for peer in self.protocol.peers.peers().collect::<Vec<_>>() {
+            self.protocol.peer(peer).path = None;
+        }
+        std::mem::take(&mut self.fabric)
+    }
+
+    /// Stops touching any buffer, ours or a peer's, until [`isolate`](Self::isolate).
+    pub fn halt(&mut self) {
+        self.is_halted = true;
+    }
+
+    /// Fails every operation, now and later, with `error`.
+    ///
+    /// A buffer is released even if a peer was told to copy from or to it, so all peers must have
+    /// ended or been halted.
+    pub fn isolate(&mut self, error: &Error) {
+        self.is_halted = false;
+        self.protocol.isolate(error);
+        self.work();
+        self.sleepers.wake();
+    }
+
+    /// How many requests have started and not been collected.
+    pub fn open_requests(&self) -> usize {
+        self.protocol.requests.len()
+    }
+
+    /// Changes whenever a request completes.
+    #[inline]
+    pub(crate) fn completions(&self) -> u64 {
+        self.protocol.requests.completions
+    }
+
+    pub(crate) fn wake_on_completion(&mut self, request: &Request, waker: &Waker) {
+        self.protocol.requests.wake_on_completion(request, waker);
+    }
+
+    pub(crate) fn open_outside(&mut self) -> Request {
+        self.protocol.requests.open(Place::Outside)
+    }
+
+    pub(crate) fn complete_outside(&mut self, request: RequestId, completion: Completion) {
+        self.protocol.requests.complete(request, completion);
+        self.sleepers.wake();
+    }
+
+    /// Whether something waits for room in a queue, of which no wake-up tells.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.protocol.has_output()
+    }
+
+    pub(crate) fn arm(&mut self) -> Option<SmallVec<[RawFd; 2]>> {
+        self.fabric.arm()
+    }
+}

@@ -1,0 +1,220 @@
+//! Moving matched messages: gets, puts and fragments.
+
+use weft_settings::Rendezvous;
+use weft_transport::{Direction, Fabric, Full, Key, Transfer};
+
+use super::Engine;
+use super::transmit::send_packet;
+use super::tuner::Way;
+use crate::protocol::MessageId;
+use crate::protocol::peer::Path;
+use crate::protocol::rendezvous::{Copies, Due, Receiving, Sending};
+use crate::protocol::wire::{Control, Header};
+use crate::request::RequestId;
+use crate::{Buffer, Completion, Error};
+
+/// The receiver copies one fragment out while the sender copies the next in, so a message is cut
+/// into about this many.
+const PIPELINE_FRAGMENTS: usize = 8;
+const MIN_FRAGMENT_BYTES: usize = 4 << 10;
+/// A stream pauses after this many, so that a rank that also receives does both in turn.
+const FRAGMENTS_PER_TURN: usize = 8;
+const PAGE_BYTES: usize = 4 << 10;
+
+impl Engine {
+    /// Takes each due message one step on. Returns whether any moved.
+    pub(super) fn advance_due(&mut self) -> bool {
+        let mut busy = false;
+        for _ in 0..self.protocol.due.len() {
+            let Some(due) = self.protocol.due.pop_front() else { break };
+            let advanced = match due {
+                Due::Outgoing(id) => self.advance_outgoing(id),
+                Due::Incoming(id) => self.advance_incoming(id),
+            };
+            if advanced.is_err() {
+                self.protocol.due.push_back(due);
+            }
+            busy |= advanced.is_ok();
+        }
+        busy
+    }
+
+    fn advance_outgoing(&mut self, id: MessageId) -> Result<(), Full> {
+        let Some(outgoing) = self.protocol.outgoing.get_mut(&id) else { return Ok(()) };
+        let peer = self.protocol.peers.get_mut(id.peer).expect("it was sent a packet");
+        match (&mut outgoing.phase, peer.path) {
+            (Sending::Ended(completion), _) => {
+                let completion = completion.clone();
+                self.finish_outgoing(id, completion);
+            }
+            (Sending::Putting(Copies { in_flight: 1.., .. }), None)
+            | (Sending::Offered, Some(_)) => {}
+            (_, None) => self.finish_outgoing(id, self.loss(id).into()),
+            (Sending::Putting(copies), Some(path)) => {
+                let (data, request) = (&outgoing.data, outgoing.request);
+                start_copies(&mut self.fabric, path, Direction::Put, copies, data, request)?;
+                if copies.in_flight == 0 {
+                    let succeeded = !copies.failed;
+                    outgoing.phase = Sending::Offered;
+                    self.tell(id.peer, Control::Shared { message: id.number, succeeded });
+                }
+            }
+            (Sending::Streaming(unsent), Some(path)) => {
+                let fragment_bytes = fragment_bytes(unsent.end, path);
+                for turn in 0..FRAGMENTS_PER_TURN {
+                    let (header, len) =
+                        (Header::fragment(id.number), fragment_bytes.min(unsent.len()));
+                    let fill = |to: &mut [u8]| outgoing.data.read(unsent.start, to);
+                    match send_packet(&mut self.fabric, peer, path.route, header, len, fill) {
+                        Ok(()) => unsent.start += len,
+                        Err(Full) if turn == 0 => return Err(Full),
+                        Err(Full) => break,
+                    }
+                    if unsent.start == unsent.end {
+                        self.finish_outgoing(id, Completion::EMPTY);
+                        return Ok(());
+                    }
+                }
+                self.protocol.due.push_back(Due::Outgoing(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn advance_incoming(&mut self, id: MessageId) -> Result<(), Full> {
+        let Some(incoming) = self.protocol.incoming.get_mut(&id) else { return Ok(()) };
+        let peer = self.protocol.peers.get(id.peer).expect("it sent a packet");
+        match (&mut incoming.phase, peer.path) {
+            (Receiving::Matched { key }, _) => {
+                let key = key.take();
+                match self.path_to(id.peer) {
+                    Ok(path) => return self.answer_offer(id, path, key),
+                    Err(error) => self.finish_incoming(id, Some(error)),
+                }
+            }
+            (Receiving::Streaming { received }, _) if *received == incoming.data.len() => {
+                self.finish_incoming(id, None);
+            }
+            (Receiving::Getting { copies: Copies { in_flight: 1.., .. }, .. }, None)
+            | (Receiving::Streaming { .. }, Some(_)) => {}
+            (_, None) => self.finish_incoming(id, Some(self.loss(id))),
+            (Receiving::Getting { copies, awaits_put }, Some(path)) => {
+                let (data, request) = (&incoming.data, incoming.request);
+                start_copies(&mut self.fabric, path, Direction::Get, copies, data, request)?;
+                if copies.in_flight > 0 || *awaits_put {
+                    return Ok(());
+                }
+                if copies.failed {
+                    self.ask_for_fragments(id);
+                } else {
+                    self.tell(id.peer, Control::Done { message: id.number });
+                    self.finish_incoming(id, None);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Picks the way for a newly matched message, and sets it going.
+    fn answer_offer(&mut self, id: MessageId, path: Path, key: Option<Key>) -> Result<(), Full> {
+        let is_sending_too = !self.protocol.outgoing.is_empty();
+        let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
+        let len = incoming.data.len();
+        let way = match self.rendezvous {
+            _ if len == 0 => Way::Get,
+            _ if key.is_none() || path.can.transfer_bytes == 0 => Way::Fragments,
+            Rendezvous::Fragments => Way::Fragments,
+            Rendezvous::Split => Way::Split,
+            // The other ways need the sender to be running, and gain nothing from a NIC.
+            Rendezvous::Auto if path.can.transfers_use_cpu && !self.directory.is_crowded() => {
+                let way;
+                (way, incoming.trial) = self.tuner.choose(len, is_sending_too, &*self.directory);
+                way
+            }
+            Rendezvous::Auto | Rendezvous::Get => Way::Get,
+        };
+        if way == Way::Fragments {
+            self.ask_for_fragments(id);
+            return Ok(());
+        }
+        let mut share = None;
+        let mut own_len = len;
+        if way == Way::Split {
+            let memory = incoming.data.memory();
+            // SAFETY: the buffer is lent until the receive completes, and the region ends before.
+            if let Ok(region) = unsafe { self.fabric.register(path.route, memory, Direction::Put) }
+            {
+                own_len = len / 2 / PAGE_BYTES * PAGE_BYTES;
+                let (bytes, key) = (own_len..len, region.key.clone());
+                share = Some(Control::Share { message: id.number, bytes, key });
+                incoming.region = Some((path.route, region));
+            }
+        }
+        let copies = Copies::new(key.unwrap_or_default(), 0..own_len);
+        incoming.phase = Receiving::Getting { copies, awaits_put: share.is_some() };
+        if let Some(share) = share {
+            self.tell(id.peer, share);
+        }
+        self.advance_incoming(id)
+    }
+
+    fn ask_for_fragments(&mut self, id: MessageId) {
+        let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
+        incoming.phase = Receiving::Streaming { received: 0 };
+        let len = incoming.data.len();
+        self.tell(id.peer, Control::ClearToSend { message: id.number, len });
+    }
+
+    fn finish_outgoing(&mut self, id: MessageId, completion: Completion) {
+        let outgoing = self.protocol.outgoing.remove(&id).expect("it is due");
+        if let Some((route, region)) = outgoing.region {
+            self.fabric.deregister(route, region);
+        }
+        self.protocol.requests.complete(outgoing.request, completion);
+    }
+
+    fn finish_incoming(&mut self, id: MessageId, failure: Option<Error>) {
+        let incoming = self.protocol.incoming.remove(&id).expect("it is due");
+        if let Some((route, region)) = incoming.region {
+            self.fabric.deregister(route, region);
+        }
+        if let Some(trial) = incoming.trial {
+            self.tuner.record(trial, self.directory.now_ns());
+        }
+        let completion = failure.map_or(incoming.completion, Completion::from);
+        self.protocol.requests.complete(incoming.request, completion);
+    }
+
+    fn loss(&self, id: MessageId) -> Error {
+        self.protocol.loss_of(Some(id.peer)).expect("a peer's path goes only with the peer")
+    }
+}
+
+fn fragment_bytes(len: usize, path: Path) -> usize {
+    let ideal = if path.can.transfers_use_cpu { len / PIPELINE_FRAGMENTS } else { len };
+    ideal.next_multiple_of(MIN_FRAGMENT_BYTES).min(path.can.packet_bytes).max(1)
+}
+
+/// Starts as many of `copies` as there is room for.
+fn start_copies(
+    fabric: &mut Fabric,
+    path: Path,
+    direction: Direction,
+    copies: &mut Copies,
+    data: &Buffer,
+    request: RequestId,
+) -> Result<(), Full> {
+    copies.failed |= path.can.transfer_bytes == 0 && !copies.unstarted.is_empty();
+    while !copies.unstarted.is_empty() && !copies.failed {
+        let offset = copies.unstarted.start;
+        let end = offset + copies.unstarted.len().min(path.can.transfer_bytes);
+        let (local, cookie) = (data.slice(offset..end).memory(), request.0.into());
+        let transfer = Transfer { direction, local, key: &copies.key, offset, cookie };
+        // SAFETY: a request does not complete while it has copies in flight, and the peer keeps
+        // its region until we report that they have ended.
+        unsafe { fabric.transfer(path.route, transfer) }?;
+        copies.unstarted.start = end;
+        copies.in_flight += 1;
+    }
+    Ok(())
+}

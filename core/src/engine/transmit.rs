@@ -1,0 +1,190 @@
+//! Putting packets on the wire, in each peer's order.
+
+use serde::Serialize;
+use weft_settings::Rendezvous;
+use weft_transport::{Direction, Fabric, Full, Route};
+
+use super::Engine;
+use crate::protocol::MessageId;
+use crate::protocol::credit::Plea;
+use crate::protocol::peer::{Path, Peer, Waiting};
+use crate::protocol::rendezvous::{Outgoing, Sending};
+use crate::protocol::wire::{Control, Header, Kind, Offer};
+use crate::request::Place;
+use crate::{Completion, Dispatch, PeerId, Result, error};
+
+impl Engine {
+    /// The fast path: a short message, with credit and room for it, and nothing ahead of it.
+    #[inline(always)]
+    pub(super) fn send_at_once(&mut self, dispatch: &Dispatch) -> bool {
+        let Some(peer) = self.protocol.peers.get_mut(dispatch.peer) else { return false };
+        let Some(Path { route, can }) = peer.path else { return false };
+        !dispatch.synchronous
+            && dispatch.data.len() <= can.eager_bytes
+            && peer.wallet.covers(dispatch.data.len())
+            && peer.backlog.is_empty()
+            && send_eager(&mut self.fabric, peer, route, dispatch).is_ok()
+    }
+
+    /// Sends what waits for `peer` until something must wait longer. Returns whether any left.
+    pub(super) fn transmit_to(&mut self, peer: PeerId) -> bool {
+        if self.is_halted {
+            return false;
+        }
+        let Ok(path) = self.path_to(peer) else { return true };
+        let sent_before = self.protocol.peer(peer).sent;
+        while self.transmit_next(peer, path) == Ok(true) {}
+        if self.protocol.peer(peer).has_output() {
+            self.protocol.list(peer);
+        }
+        self.protocol.peer(peer).sent != sent_before
+    }
+
+    /// Sends `control` now if there is room, else later.
+    pub(super) fn tell(&mut self, peer: PeerId, control: Control) {
+        self.protocol.peer(peer).controls.push_back(control);
+        self.transmit_to(peer);
+    }
+
+    /// Connects at first need. On failure, all that waits for the peer has failed too.
+    pub(super) fn path_to(&mut self, peer: PeerId) -> Result<Path> {
+        if let Some(path) = self.protocol.peer(peer).path {
+            return Ok(path);
+        }
+        let path = self.protocol.loss_of(Some(peer)).map_or_else(|| self.connect(peer), Err);
+        match &path {
+            Ok(path) => self.protocol.peer(peer).path = Some(*path),
+            Err(error) => self.protocol.lose(peer, error.clone()),
+        }
+        path
+    }
+
+    #[cold]
+    fn connect(&mut self, peer: PeerId) -> Result<Path> {
+        let met = self.directory.introduce(peer)?;
+        let (route, mut can) = (self.fabric.connect(peer, met.known_as, &met.card, met.same_host))
+            .map_err(|cause| error!(Other, "rank {peer} of the job cannot be reached: {cause}"))?;
+        can.eager_bytes = self.eager_limit.unwrap_or(can.eager_bytes).min(can.packet_bytes);
+        if self.rendezvous == Rendezvous::Fragments {
+            can.transfer_bytes = 0;
+        }
+        tracing::debug!(peer, ?can, "made a route");
+        Ok(Path { route, can })
+    }
+
+    /// Returns false if nothing can be sent, though there may be room.
+    fn transmit_next(&mut self, id: PeerId, path: Path) -> Result<bool, Full> {
+        let peer = self.protocol.peers.get_mut(id).expect("it has a path");
+        if let Some(control) = peer.controls.front() {
+            let payload = encode(&mut self.scratch, control);
+            send_encoded(&mut self.fabric, peer, path.route, Header::control(), payload)?;
+            peer.controls.pop_front();
+            return Ok(true);
+        }
+        let Some(len) = peer.backlog.front().map(|next| next.dispatch.data.len()) else {
+            return Ok(false);
+        };
+        let is_short = len <= path.can.eager_bytes;
+        match peer.wallet.plea {
+            _ if is_short && peer.wallet.covers(len) => self.announce(id, path, true)?,
+            Plea::NotMade if is_short => {
+                peer.wallet.plea = Plea::Unanswered;
+                peer.controls.push_back(Control::AskCredit);
+            }
+            Plea::Unanswered if is_short => return Ok(false),
+            _ => self.announce(id, path, false)?,
+        }
+        Ok(true)
+    }
+
+    /// Sends the first message of the backlog, or an offer of it.
+    fn announce(&mut self, id: PeerId, path: Path, eagerly: bool) -> Result<(), Full> {
+        let peer = self.protocol.peers.get_mut(id).expect("it has a path");
+        let message = MessageId { peer: id, number: peer.sent };
+        let mut waiting = peer.backlog.pop_front().expect("the caller saw it");
+        let sent = if eagerly {
+            send_eager(&mut self.fabric, peer, path.route, &waiting.dispatch)
+        } else {
+            send_offer(&mut self.fabric, peer, path, &mut waiting, &mut self.scratch)
+        };
+        if sent.is_err() {
+            peer.backlog.push_front(waiting);
+            return sent;
+        }
+        let Waiting { request, dispatch, region } = waiting;
+        if eagerly && !dispatch.synchronous {
+            self.protocol.orphans.extend(region);
+            self.protocol.requests.complete(request, Completion::EMPTY);
+        } else {
+            let outgoing =
+                Outgoing { request, data: dispatch.data, region, phase: Sending::Offered };
+            self.protocol.outgoing.insert(message, outgoing);
+            self.protocol.requests.relocate(request, Place::Outgoing(message));
+        }
+        Ok(())
+    }
+}
+
+/// Numbers a packet, gives it the credit that the peer is owed, and sends it.
+#[inline(always)]
+pub(super) fn send_packet(
+    fabric: &mut Fabric,
+    peer: &mut Peer,
+    route: Route,
+    header: Header,
+    len: usize,
+    fill: impl FnOnce(&mut [u8]),
+) -> Result<(), Full> {
+    fabric.send(route, &header.encode(peer.sent, peer.account.owed()), len, fill)?;
+    peer.sent += 1;
+    peer.account.settle();
+    Ok(())
+}
+
+#[inline(always)]
+fn send_eager(
+    fabric: &mut Fabric,
+    peer: &mut Peer,
+    route: Route,
+    Dispatch { envelope, element, synchronous, data, .. }: &Dispatch,
+) -> Result<(), Full> {
+    let kind = if *synchronous { Kind::EAGER_SYNCHRONOUS } else { Kind::EAGER };
+    let header = Header::message(kind, *envelope, *element);
+    send_packet(fabric, peer, route, header, data.len(), |to| data.read(0, to))?;
+    peer.wallet.pay(data.len());
+    Ok(())
+}
+
+fn send_offer(
+    fabric: &mut Fabric,
+    peer: &mut Peer,
+    Path { route, can }: Path,
+    Waiting { dispatch, region, .. }: &mut Waiting,
+    scratch: &mut Vec<u8>,
+) -> Result<(), Full> {
+    let len = dispatch.data.len();
+    if region.is_none() && can.transfer_bytes > 0 && len > can.eager_bytes {
+        // SAFETY: the buffer is lent until the send completes, and the region ends before that.
+        let registered = unsafe { fabric.register(route, dispatch.data.memory(), Direction::Get) };
+        let note = |cause: &_| tracing::debug!(%cause, len, "a message will go in fragments");
+        *region = registered.inspect_err(note).ok().map(|region| (route, region));
+    }
+    let offer = Offer { len, key: region.as_ref().map(|(_, region)| region.key.clone()) };
+    let header = Header::message(Kind::OFFER, dispatch.envelope, dispatch.element);
+    send_encoded(fabric, peer, route, header, encode(scratch, &offer))
+}
+
+fn send_encoded(
+    fabric: &mut Fabric,
+    peer: &mut Peer,
+    route: Route,
+    header: Header,
+    payload: &[u8],
+) -> Result<(), Full> {
+    send_packet(fabric, peer, route, header, payload.len(), |to| to.copy_from_slice(payload))
+}
+
+fn encode<'a>(scratch: &'a mut Vec<u8>, value: &impl Serialize) -> &'a [u8] {
+    scratch.clear();
+    postcard::to_io(value, scratch).expect("a vector takes any bytes")
+}

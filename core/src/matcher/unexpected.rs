@@ -1,0 +1,130 @@
+//! Messages that wait for a receive.
+
+use slab::Slab;
+
+use super::chains::Chains;
+use super::{EXACT, SHAPES, Shape, Ticket, in_shape, shape_of};
+use crate::Envelope;
+
+/// Messages, each carrying an `M`.
+///
+/// A message is in one chain for each shape of receive that the program has used, so a program
+/// with no wildcards pays for none.
+pub struct Unexpected<M> {
+    entries: Slab<Entry<M>>,
+    chains: Chains,
+    chained: [bool; SHAPES],
+    arrivals: u64,
+}
+
+struct Entry<M> {
+    message: M,
+    envelope: Envelope,
+    arrival: u64,
+    links: [Links; SHAPES],
+}
+
+#[derive(Clone, Copy)]
+struct Links {
+    before: Ticket,
+    after: Ticket,
+}
+
+const UNLINKED: Links = Links { before: Ticket::NONE, after: Ticket::NONE };
+
+impl<M> Default for Unexpected<M> {
+    fn default() -> Self {
+        let chained = std::array::from_fn(|shape| shape == EXACT);
+        Self { entries: Slab::new(), chains: Chains::default(), chained, arrivals: 0 }
+    }
+}
+
+impl<M> Unexpected<M> {
+    /// Whether no message waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Adds a message, behind all that are there. `envelope` has no wildcards.
+    #[inline]
+    pub fn push(&mut self, envelope: Envelope, message: M) {
+        self.arrivals += 1;
+        let entry = Entry { message, envelope, arrival: self.arrivals, links: [UNLINKED; SHAPES] };
+        let ticket = Ticket(self.entries.insert(entry) as u32);
+        for shape in 0..SHAPES {
+            if self.chained[shape] {
+                self.link(ticket, shape);
+            }
+        }
+    }
+
+    /// The earliest message that a receive with `envelope` matches.
+    #[inline]
+    pub fn find(&mut self, envelope: Envelope) -> Option<Ticket> {
+        if !self.chained[shape_of(envelope)] {
+            self.start_chaining(shape_of(envelope));
+        }
+        self.chains.first(envelope)
+    }
+
+    /// Some message that `picks` accepts. It looks at them all.
+    pub fn search(&self, picks: impl Fn(&M) -> bool) -> Option<Ticket> {
+        let (index, _) = self.entries.iter().find(|(_, entry)| picks(&entry.message))?;
+        Some(Ticket(index as u32))
+    }
+
+    /// A message and its envelope.
+    #[inline]
+    pub fn get(&self, ticket: Ticket) -> (Envelope, &M) {
+        let entry = &self.entries[ticket.index()];
+        (entry.envelope, &entry.message)
+    }
+
+    /// Removes a message.
+    #[inline]
+    pub fn remove(&mut self, ticket: Ticket) -> (Envelope, M) {
+        for shape in 0..SHAPES {
+            if self.chained[shape] {
+                self.unlink(ticket, shape);
+            }
+        }
+        let entry = self.entries.remove(ticket.index());
+        (entry.envelope, entry.message)
+    }
+
+    #[inline]
+    fn link(&mut self, ticket: Ticket, shape: Shape) {
+        let entry = &mut self.entries[ticket.index()];
+        let before = self.chains.append(in_shape(entry.envelope, shape), ticket);
+        entry.links[shape].before = before;
+        if before != Ticket::NONE {
+            self.entries[before.index()].links[shape].after = ticket;
+        }
+    }
+
+    #[inline]
+    fn unlink(&mut self, ticket: Ticket, shape: Shape) {
+        let entry = &self.entries[ticket.index()];
+        let Links { before, after } = entry.links[shape];
+        let chain = self.chains.get(in_shape(entry.envelope, shape)).expect("it was linked");
+        match self.entries.get_mut(before.index()) {
+            Some(entry) => entry.links[shape].after = after,
+            None => chain.first = after,
+        }
+        match self.entries.get_mut(after.index()) {
+            Some(entry) => entry.links[shape].before = before,
+            None => chain.last = before,
+        }
+    }
+
+    #[cold]
+    fn start_chaining(&mut self, shape: Shape) {
+        self.chained[shape] = true;
+        let mut all: Vec<_> = self.entries.iter().map(|(at, entry)| (entry.arrival, at)).collect();
+        all.sort_unstable();
+        for (_, index) in all {
+            self.link(Ticket(index as u32), shape);
+        }
+    }
+}

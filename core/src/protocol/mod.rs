@@ -1,0 +1,241 @@
+//! The state of one rank's messages. It does no I/O: packets come in through [`Sink`], and what
+//! must go out is left in queues for the engine.
+
+pub(crate) mod credit;
+pub(crate) mod peer;
+mod pool;
+mod receive;
+pub(crate) mod rendezvous;
+pub(crate) mod wire;
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+use weft_transport::{PeerMap, Region, Route, Sink};
+
+use self::credit::Budget;
+use self::peer::Peer;
+use self::pool::Pool;
+pub use self::receive::Claimed;
+use self::receive::{Message, Receive};
+pub(crate) use self::rendezvous::MessageId;
+use self::rendezvous::{Due, Incoming, Outgoing};
+use self::wire::{Control, Header, Kind};
+use crate::matcher::{Posted, Unexpected};
+use crate::request::{Place, RequestId, Requests};
+use crate::{Completion, Error, PeerId, error};
+
+/// The most packets that may overtake one. A peer's queues hold far fewer.
+const MAX_OVERTAKING: u32 = 1 << 20;
+
+pub(crate) struct Protocol {
+    pub requests: Requests,
+    pub peers: PeerMap<Peer>,
+    posted: Posted<Receive>,
+    unexpected: Unexpected<Message>,
+    pub outgoing: HashMap<MessageId, Outgoing>,
+    pub incoming: HashMap<MessageId, Incoming>,
+    /// The peers that have packets waiting to go to them.
+    pub talkative: VecDeque<PeerId>,
+    pub due: VecDeque<Due>,
+    /// Regions of sends that ended in the backlog, for the engine to deregister.
+    pub orphans: Vec<(Route, Region)>,
+    pool: Pool,
+    budget: Budget,
+    has_losses: bool,
+    /// Set once every peer counts as lost.
+    isolation: Option<Error>,
+}
+
+/// A packet that no correct peer sends.
+struct Malformed;
+
+impl Protocol {
+    pub fn new(unexpected_limit_bytes: u64) -> Self {
+        Self {
+            requests: Requests::default(),
+            peers: PeerMap::default(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            outgoing: HashMap::new(),
+            incoming: HashMap::new(),
+            talkative: VecDeque::new(),
+            due: VecDeque::new(),
+            orphans: Vec::new(),
+            pool: Pool::default(),
+            budget: Budget::new(unexpected_limit_bytes),
+            has_losses: false,
+            isolation: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn peer(&mut self, peer: PeerId) -> &mut Peer {
+        self.peers.get_or_insert_with(peer, Peer::new)
+    }
+
+    /// Whether the engine has anything to do besides polling.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        !(self.talkative.is_empty() && self.due.is_empty())
+    }
+
+    #[inline(never)]
+    pub fn tell(&mut self, peer: PeerId, control: Control) {
+        self.peer(peer).controls.push_back(control);
+        self.list(peer);
+    }
+
+    /// Notes that `peer` has packets waiting.
+    pub fn list(&mut self, peer: PeerId) {
+        if !std::mem::replace(&mut self.peer(peer).listed, true) {
+            self.talkative.push_back(peer);
+        }
+    }
+
+    /// Ends a request at once if nothing of it has left, and otherwise asks the receiver.
+    pub fn cancel(&mut self, request: RequestId) {
+        match self.requests.place(request) {
+            Some(Place::Posted(ticket)) => _ = self.posted.remove(ticket),
+            Some(Place::Backlog(peer)) => {
+                let backlog = &mut self.peer(peer).backlog;
+                let position = backlog.iter().position(|waiting| waiting.request == request);
+                let waiting = position.and_then(|position| backlog.remove(position));
+                self.orphans.extend(waiting.expect("it is in the backlog").region);
+            }
+            Some(Place::Outgoing(id)) => {
+                return self.tell(id.peer, Control::Cancel { message: id.number });
+            }
+            Some(Place::Incoming(_) | Place::Outside) | None => return,
+        }
+        self.requests.complete(request, Completion::CANCELLED);
+    }
+
+    /// Why nothing more will come from `peer`, or with `None`, from anyone.
+    #[inline]
+    pub fn loss_of(&self, peer: Option<PeerId>) -> Option<Error> {
+        if !self.has_losses {
+            return None;
+        }
+        self.isolation.as_ref().or_else(|| self.peers.get(peer?)?.lost.as_ref()).cloned()
+    }
+
+    /// Fails all that waits for `peer`. Messages that arrived whole can still be received.
+    #[cold]
+    pub fn lose(&mut self, peer: PeerId, error: Error) {
+        self.has_losses = true;
+        let state = self.peer(peer);
+        let error = state.lost.get_or_insert(error).clone();
+        state.path = None;
+        state.controls.clear();
+        for waiting in std::mem::take(&mut state.backlog) {
+            self.orphans.extend(waiting.region);
+            self.fail(waiting.request, error.clone());
+        }
+        for receive in self.posted.remove_all(|receive| receive.peer == Some(peer)) {
+            self.fail(receive.request, error.clone());
+        }
+        // These may have transfers in flight, so the engine ends them.
+        let outgoing =
+            self.outgoing.keys().filter(|id| id.peer == peer).map(|&id| Due::Outgoing(id));
+        let incoming =
+            self.incoming.keys().filter(|id| id.peer == peer).map(|&id| Due::Incoming(id));
+        let mut due: Vec<_> = outgoing.chain(incoming).collect();
+        due.sort_unstable();
+        self.due.extend(due);
+    }
+
+    /// Loses every peer, met or not.
+    pub fn isolate(&mut self, error: &Error) {
+        self.has_losses = true;
+        self.isolation = Some(error.clone());
+        for peer in self.peers.peers().collect::<Vec<_>>() {
+            self.lose(peer, error.clone());
+        }
+        for receive in self.posted.remove_all(|_| true) {
+            self.fail(receive.request, error.clone());
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, request: RequestId, error: Error) {
+        self.requests.complete(request, error.into());
+    }
+
+    /// Takes the packet that is next in its sender's order.
+    #[inline(always)]
+    fn accept(&mut self, id: MessageId, header: &Header, payload: &[u8]) {
+        match header.kind {
+            Kind::EAGER | Kind::EAGER_SYNCHRONOUS => self.on_eager(id, header, payload),
+            _ => self.accept_other(id, header, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn accept_other(&mut self, id: MessageId, header: &Header, payload: &[u8]) {
+        let accepted = match header.kind {
+            Kind::FRAGMENT => {
+                self.on_fragment(MessageId { number: header.fragment_of(), ..id }, payload)
+            }
+            Kind::OFFER => parse(payload).map(|offer| self.on_offer(id, header, offer)),
+            Kind::CONTROL => {
+                parse(payload).and_then(|it| self.on_control(id.peer, it, header.credit()))
+            }
+            _ => Err(Malformed),
+        };
+        if accepted.is_err() {
+            self.reject(id.peer);
+        }
+    }
+
+    /// Keeps a packet until all before it have come, and accepts those that are now in order.
+    #[cold]
+    fn reorder(&mut self, peer: PeerId, header: &Header, payload: &[u8]) {
+        let state = self.peer(peer);
+        let distance = header.distance_from(state.accepted);
+        if distance > MAX_OVERTAKING {
+            return self.reject(peer);
+        }
+        state.early.insert(state.accepted + u64::from(distance), (*header, payload.into()));
+        loop {
+            let state = self.peer(peer);
+            let Some((header, payload)) = state.early.remove(&state.accepted) else { return };
+            let number = state.count_in(&header);
+            self.accept(MessageId { peer, number }, &header, &payload);
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, peer: PeerId) {
+        let remedy = "check that all ranks run the same version of weft";
+        self.lose(peer, error!(Intern, "rank {peer} of the job sent a malformed packet: {remedy}"));
+    }
+}
+
+fn parse<'a, T: serde::Deserialize<'a>>(payload: &'a [u8]) -> Result<T, Malformed> {
+    postcard::from_bytes(payload).map_err(|_| Malformed)
+}
+
+impl Sink for Protocol {
+    #[inline(always)]
+    fn packet(&mut self, peer: PeerId, header: &weft_transport::Header, payload: &[u8]) {
+        let header = Header::decode(header);
+        let state = self.peer(peer);
+        if header.distance_from(state.accepted) != 0 || !state.early.is_empty() {
+            return self.reorder(peer, header, payload);
+        }
+        let number = state.count_in(header);
+        self.accept(MessageId { peer, number }, header, payload);
+    }
+
+    fn transferred(&mut self, cookie: u64, result: weft_transport::Result<()>) {
+        if let Err(cause) = &result {
+            tracing::debug!(%cause, "a transfer failed; its message will go in fragments");
+        }
+        self.on_transferred(RequestId(cookie as u32), result.is_ok());
+    }
+
+    fn lost(&mut self, peer: PeerId, cause: weft_transport::Error) {
+        self.lose(peer, error!(ProcAborted, "rank {peer} of the job is lost: {cause}"));
+    }
+}

@@ -1,0 +1,72 @@
+//! All that a rank keeps about one other.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use weft_transport::{Capabilities, Region, Route};
+
+use super::credit::{Account, Wallet};
+use super::wire::{Control, Header};
+use crate::request::RequestId;
+use crate::{Dispatch, Error};
+
+pub struct Peer {
+    /// Made at the first send, and gone if the peer is lost.
+    pub path: Option<Path>,
+    /// The number of the next packet to it.
+    pub sent: u64,
+    /// The number of the next packet from it.
+    pub accepted: u64,
+    pub wallet: Wallet,
+    pub account: Account,
+    /// Sends that wait for room or for credit. No later send may pass them.
+    pub backlog: VecDeque<Waiting>,
+    /// These pass the backlog, which may be waiting for their effect.
+    pub controls: VecDeque<Control>,
+    /// Whether it is in `Protocol::talkative`.
+    pub listed: bool,
+    /// Packets that overtook an earlier one, by number.
+    pub early: BTreeMap<u64, (Header, Vec<u8>)>,
+    pub lost: Option<Error>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub route: Route,
+    pub can: Capabilities,
+}
+
+pub struct Waiting {
+    pub request: RequestId,
+    pub dispatch: Dispatch,
+    /// Kept from an offer that found the queue full.
+    pub region: Option<(Route, Region)>,
+}
+
+impl Peer {
+    pub fn new() -> Self {
+        Self {
+            path: None,
+            sent: 0,
+            accepted: 0,
+            wallet: Wallet::new(),
+            account: Account::default(),
+            backlog: VecDeque::new(),
+            controls: VecDeque::new(),
+            listed: false,
+            early: BTreeMap::new(),
+            lost: None,
+        }
+    }
+
+    /// Counts the packet that is next in order, and returns its number.
+    #[inline(always)]
+    pub fn count_in(&mut self, header: &Header) -> u64 {
+        self.wallet.gain(header.credit());
+        self.accepted += 1;
+        self.accepted - 1
+    }
+
+    pub fn has_output(&self) -> bool {
+        !(self.backlog.is_empty() && self.controls.is_empty())
+    }
+}

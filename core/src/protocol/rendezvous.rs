@@ -1,0 +1,185 @@
+//! The state of messages that move after they are matched.
+//!
+//! ```text
+//!  get              split                 fragments
+//!  Offer ------>    Offer ------>         Offer ------>
+//!  <==== get        <------ Share         <------ ClearToSend
+//!  <------ Done     put ===> <=== get     Fragment ------>
+//!                   Shared ------>        Fragment ------>
+//!                   <------ Done
+//! ```
+//!
+//! If a get or a put is refused, the receiver starts again with fragments. Packets only change the
+//! state here and mark it due; the engine does what follows.
+
+use std::ops::Range;
+
+use weft_transport::{Key, Region, Route};
+
+use super::wire::Control;
+use super::{Malformed, Protocol};
+use crate::engine::Trial;
+use crate::request::{Place, RequestId};
+use crate::{Buffer, Completion, PeerId};
+
+/// Names a message by the other process, and the number of the packet that announced it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId {
+    pub peer: PeerId,
+    pub number: u64,
+}
+
+/// Work for the engine.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Due {
+    Outgoing(MessageId),
+    Incoming(MessageId),
+}
+
+/// A send that waits for its receiver.
+pub struct Outgoing {
+    pub request: RequestId,
+    pub data: Buffer,
+    pub region: Option<(Route, Region)>,
+    pub phase: Sending,
+}
+
+pub enum Sending {
+    Offered,
+    Putting(Copies),
+    /// What is left to send.
+    Streaming(Range<usize>),
+    Ended(Completion),
+}
+
+/// A receive that is matched to an offer.
+pub struct Incoming {
+    pub request: RequestId,
+    /// Just the part to be filled.
+    pub data: Buffer,
+    /// How it ends if the bytes arrive.
+    pub completion: Completion,
+    pub region: Option<(Route, Region)>,
+    pub trial: Option<Trial>,
+    pub phase: Receiving,
+}
+
+pub enum Receiving {
+    Matched {
+        key: Option<Key>,
+    },
+    /// The sender's put, if it was asked for one, counts as a copy in flight.
+    Getting {
+        copies: Copies,
+        awaits_put: bool,
+    },
+    Streaming {
+        received: usize,
+    },
+}
+
+/// The gets or puts that move one range of a message.
+pub struct Copies {
+    pub key: Key,
+    pub unstarted: Range<usize>,
+    pub in_flight: usize,
+    pub failed: bool,
+}
+
+impl Copies {
+    pub fn new(key: Key, bytes: Range<usize>) -> Self {
+        Self { key, unstarted: bytes, in_flight: 0, failed: false }
+    }
+}
+
+impl Protocol {
+    pub(super) fn on_fragment(&mut self, id: MessageId, bytes: &[u8]) -> Result<(), Malformed> {
+        let incoming = self.incoming.get_mut(&id).ok_or(Malformed)?;
+        let Receiving::Streaming { received } = &mut incoming.phase else { return Err(Malformed) };
+        if bytes.len() > incoming.data.len() - *received {
+            return Err(Malformed);
+        }
+        incoming.data.write(*received, bytes);
+        *received += bytes.len();
+        if *received == incoming.data.len() {
+            self.due.push_back(Due::Incoming(id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_control(
+        &mut self,
+        peer: PeerId,
+        control: Control,
+        credit: u16,
+    ) -> Result<(), Malformed> {
+        let id = |number| MessageId { peer, number };
+        match control {
+            Control::ClearToSend { message, len } => {
+                self.answer_offer(id(message), len, Sending::Streaming(0..len))?;
+            }
+            Control::Share { message, bytes, key } => {
+                self.answer_offer(
+                    id(message),
+                    bytes.end,
+                    Sending::Putting(Copies::new(key, bytes)),
+                )?;
+            }
+            Control::Done { message } => {
+                self.answer_offer(id(message), 0, Sending::Ended(Completion::EMPTY))?;
+            }
+            Control::Cancelled { message } => {
+                self.answer_offer(id(message), 0, Sending::Ended(Completion::CANCELLED))?;
+            }
+            Control::Shared { message, succeeded } => self.on_shared(id(message), succeeded)?,
+            Control::Cancel { message } => self.on_cancel(id(message)),
+            Control::AskCredit => {
+                self.peers.get_mut(peer).ok_or(Malformed)?.account.lend(&mut self.budget);
+                self.tell(peer, Control::Credit { answers: true });
+            }
+            Control::Credit { answers: true } => self.peer(peer).wallet.hear_answer(credit),
+            Control::Credit { answers: false } => {}
+        }
+        Ok(())
+    }
+
+    /// Moves an offered message, which must have at least `len` bytes, to its next phase.
+    fn answer_offer(&mut self, id: MessageId, len: usize, next: Sending) -> Result<(), Malformed> {
+        let outgoing = self.outgoing.get_mut(&id).ok_or(Malformed)?;
+        if !matches!(outgoing.phase, Sending::Offered) || len > outgoing.data.len() {
+            return Err(Malformed);
+        }
+        outgoing.phase = next;
+        self.due.push_back(Due::Outgoing(id));
+        Ok(())
+    }
+
+    fn on_shared(&mut self, id: MessageId, succeeded: bool) -> Result<(), Malformed> {
+        let incoming = self.incoming.get_mut(&id).ok_or(Malformed)?;
+        let Receiving::Getting { copies, awaits_put: awaits_put @ true } = &mut incoming.phase
+        else {
+            return Err(Malformed);
+        };
+        *awaits_put = false;
+        copies.failed |= !succeeded;
+        self.due.push_back(Due::Incoming(id));
+        Ok(())
+    }
+
+    pub(super) fn on_transferred(&mut self, request: RequestId, succeeded: bool) {
+        let (due, copies) = match self.requests.place(request) {
+            Some(Place::Outgoing(id)) => match self.outgoing.get_mut(&id).map(|it| &mut it.phase) {
+                Some(Sending::Putting(copies)) => (Due::Outgoing(id), copies),
+                _ => unreachable!("a send stays in its phase until its puts end"),
+            },
+            Some(Place::Incoming(id)) => match self.incoming.get_mut(&id).map(|it| &mut it.phase) {
+                Some(Receiving::Getting { copies, .. }) => (Due::Incoming(id), copies),
+                _ => unreachable!("a receive stays in its phase until its gets end"),
+            },
+            _ => unreachable!("a request outlives its transfers"),
+        };
+        copies.in_flight -= 1;
+        copies.failed |= !succeeded;
+        self.due.push_back(due);
+    }
+}

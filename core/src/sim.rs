@@ -1,0 +1,144 @@
+//! Runs a whole job on one thread, over the simulated network. Each rank is an `async` function.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use weft_settings::Settings;
+use weft_transport::Fabric;
+pub use weft_transport::sim::{Model, Network, seeds};
+
+use crate::{Directory, Endpoint, Engine, Introduction, PeerId, Result};
+
+/// A simulated job.
+pub struct Job {
+    /// The network, for its clock and its counts.
+    pub network: Arc<Network>,
+    /// What it is like.
+    pub model: Model,
+    endpoints: Vec<Arc<Endpoint>>,
+    seed: u64,
+}
+
+/// What a simulated rank's function is given.
+#[derive(Clone)]
+pub struct Process {
+    /// Its rank in the job.
+    pub rank: PeerId,
+    /// Its messaging. Only the calls that do not block may be used.
+    pub endpoint: Arc<Endpoint>,
+    /// The network that it is on.
+    pub network: Arc<Network>,
+}
+
+impl Job {
+    /// A job of `ranks` ranks, in which everything follows from `seed`.
+    pub fn new(model: Model, ranks: u32, seed: u64, settings: &Settings) -> Self {
+        let network = Arc::new(Network::new(model.clone(), ranks, seed));
+        let fabrics: Vec<_> =
+            (0..ranks).map(|it| Fabric::simulated(network.transport(it))).collect();
+        let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
+        let endpoints = (0..).zip(fabrics).map(|(rank, fabric)| {
+            let roster = Roster { rank, cards: Arc::clone(&cards), network: Arc::clone(&network) };
+            Arc::new(Endpoint::new(fabric, Box::new(roster), settings))
+        });
+        Self { endpoints: endpoints.collect(), network, model, seed }
+    }
+
+    /// Runs `program` on every rank until nothing is in flight, and returns the results by rank.
+    /// A rank that was killed has none.
+    ///
+    /// # Panics
+    /// If the job deadlocks. That and any panic of `program` print the seed.
+    pub fn run<T, F: Future<Output = T>>(&self, program: impl Fn(Process) -> F) -> Vec<T> {
+        let _reminder = SeedReminder(self.seed);
+        let mut ranks: Vec<_> = (0..)
+            .zip(&self.endpoints)
+            .map(|(rank, endpoint)| {
+                self.network.schedule_turn(rank, 0);
+                let (endpoint, network) = (Arc::clone(endpoint), Arc::clone(&self.network));
+                Run::Going(Box::pin(program(Process { rank, endpoint, network })))
+            })
+            .collect();
+        while let Some(rank) = self.network.next_turn() {
+            let (run, endpoint) = (&mut ranks[rank as usize], &self.endpoints[rank as usize]);
+            run.step();
+            while !self.network.is_dead(rank) && endpoint.progress() {
+                run.step();
+            }
+        }
+        let living = (0..).zip(ranks).filter(|(rank, _)| !self.network.is_dead(*rank));
+        let result = |(rank, run)| match run {
+            Run::Ended(result) => result,
+            Run::Going(_) => panic!("deadlock: rank {rank} waits, and nothing is in flight"),
+        };
+        living.map(result).collect()
+    }
+}
+
+impl Process {
+    /// Computes for `duration_ns`. Messages still make progress meanwhile.
+    pub async fn pause(&self, duration_ns: u64) {
+        let until_ns = self.network.schedule_turn(self.rank, duration_ns);
+        self.until(|_| (self.network.now_ns() >= until_ns).then_some(())).await;
+    }
+
+    /// Waits until `check` finds something.
+    pub async fn until<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> T {
+        poll_fn(|_| self.endpoint.with(&mut check).map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    /// Ends this rank as a crash would.
+    pub async fn die(&self) -> ! {
+        self.network.kill(self.rank);
+        std::future::pending().await
+    }
+}
+
+enum Run<T, F> {
+    Going(Pin<Box<F>>),
+    Ended(T),
+}
+
+impl<T, F: Future<Output = T>> Run<T, F> {
+    fn step(&mut self) {
+        if let Self::Going(future) = self
+            && let Poll::Ready(result) =
+                future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        {
+            *self = Self::Ended(result);
+        }
+    }
+}
+
+struct SeedReminder(u64);
+
+impl Drop for SeedReminder {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("replay with WEFT_SEED={}", self.0);
+        }
+    }
+}
+
+struct Roster {
+    rank: PeerId,
+    cards: Arc<[Vec<u8>]>,
+    network: Arc<Network>,
+}
+
+impl Directory for Roster {
+    fn introduce(&mut self, peer: PeerId) -> Result<Introduction> {
+        let card = self.cards[peer as usize].clone();
+        Ok(Introduction { card, known_as: self.rank, same_host: false })
+    }
+
+    fn is_crowded(&self) -> bool {
+        false
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.network.now_ns()
+    }
+}
