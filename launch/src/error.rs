@@ -1,6 +1,6 @@
-//! What can go wrong between a process and its manager.
+//! What can go wrong while a process finds its place.
 
-/// The result of a call to the process manager.
+/// The result of a question to the process manager or to hwloc.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure, in words for the user. The layers above add the rank and the call.
@@ -65,4 +65,9 @@ pub enum Error {
     /// A key that PMI cannot carry.
     #[error("{0:?} cannot be a key: use 1 to 32 letters, digits, `-` or `_`")]
     Key(String),
+    /// hwloc or the kernel would not describe the host.
+    #[error(
+        "cannot read this host's topology: {0}; to do without it, give -n and set WEFT_BIND=off"
+    )]
+    Topology(String),
 }

@@ -1,15 +1,31 @@
 //! Starts the processes of a job and lets them find each other.
 //!
 //! A process learns its place from a [`Manager`], its link to whatever started it.
+//!
+//! A [`Job`] is run by two processes, which talk over the second one's standard streams:
+//!
+//! - the *launcher* faces the user. It owns the terminal and the signals, and decides when the job
+//!   ends and with what exit code;
+//! - the *proxy* owns a host. It starts and binds the ranks, serves them PMI-1, and stays until
+//!   they and all that they started have gone, even if the launcher is killed.
 
 mod error;
+mod failure;
 mod host_map;
+mod launcher;
+mod link;
 mod manager;
 mod pmi;
+mod proxy;
+mod signals;
+mod topology;
 
 pub use error::{Error, Result};
 pub use host_map::HostMap;
+pub use launcher::Job;
 pub use manager::{Manager, started_by_a_manager};
+pub use proxy::{PROXY_SUBCOMMAND, serve_as_proxy};
+pub use topology::Topology;
 
 /// The name of this host.
 pub fn host_name() -> String {

@@ -1,6 +1,7 @@
 //! PMI-1, the protocol between a process and its manager.
 
 pub(crate) mod client;
+pub(crate) mod server;
 pub(crate) mod wire;
 
 /// The key under which a manager says which ranks share a host.

@@ -1,3 +1,48 @@
-//! The `weft` command.
+//! The `weft` command. Each subcommand has a module.
 
-fn main() {}
+mod run;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The names under which this program is `weft run`.
+const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
+
+/// An MPI library for cluster jobs
+#[derive(Parser)]
+#[command(name = "weft", version)]
+enum Command {
+    Run(run::Args),
+    /// Run one host's ranks for a launcher
+    #[command(name = weft_launch::PROXY_SUBCOMMAND, hide = true)]
+    Proxy,
+}
+
+fn main() -> ExitCode {
+    match parse(std::env::args_os().collect()) {
+        Command::Run(args) => run::run(args),
+        Command::Proxy => match weft_launch::serve_as_proxy() {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                eprintln!("weft: the proxy has no launcher: {error}");
+                ExitCode::FAILURE
+            }
+        },
+    }
+}
+
+fn parse(mut words: Vec<OsString>) -> Command {
+    // The stem, so that a distribution may install it as `mpiexec.weft`.
+    let name = words.first().and_then(|path| Path::new(path).file_stem()?.to_str());
+    if name.is_some_and(|name| LAUNCHER_NAMES.contains(&name)) {
+        run::double_the_dashes(&mut words[1..]);
+        return Command::Run(run::Args::parse_from(words));
+    }
+    if words.get(1).is_some_and(|subcommand| subcommand == "run") {
+        run::double_the_dashes(&mut words[2..]);
+    }
+    Command::parse_from(words)
+}

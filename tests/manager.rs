@@ -1,20 +1,29 @@
 //! The process's side, under real managers. Each test starts its own binary again as the ranks.
 
-use std::process::{Command, Output};
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use weft_launch::{Error, Manager, started_by_a_manager};
 
-const MANAGERS: [&str; 2] = ["mpiexec.hydra", "mpiexec.hydra -pmi-port"];
+const MANAGERS: [&str; 3] = ["weft run", "mpiexec.hydra", "mpiexec.hydra -pmi-port"];
 
 /// Runs the calling test again, at the end of the words of `command`.
 fn rerun(command: &str) -> Output {
+    rerun_with_input(command, Stdio::null())
+}
+
+fn rerun_with_input(command: &str, input: impl Into<Stdio>) -> Output {
+    let locate = |word| if word == "weft" { env!("CARGO_BIN_EXE_weft") } else { word };
     Command::new("timeout")
         .args(["-k", "5", "60"])
-        .args(command.split_whitespace())
+        .args(command.split_whitespace().map(locate))
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
         .env("RERUN", "1")
+        .stdin(input)
         .output()
         .unwrap()
 }
@@ -160,6 +169,9 @@ fn crowding_counts_the_cpus_of_all_ranks_together() {
     let hydra = format!("taskset -c {a},{b} mpiexec.hydra");
     let step_on_one_cpu = "env SLURM_STEP_NUM_TASKS=2 SLURM_CPUS_ON_NODE=1";
     for (command, crowded) in [
+        (format!("taskset -c {a},{b} weft run -n 2"), only_one),
+        (format!("taskset -c {a},{b} weft run -n 3"), true),
+        (format!("taskset -c {a} weft run -n 2"), true),
         (format!("{hydra} -n 2"), only_one),
         (format!("{hydra} -n 3"), true),
         (format!("{hydra} -n 2 -bind-to user:{a},{b}"), only_one),
@@ -189,4 +201,66 @@ fn broken_environment_is_an_error_not_a_job_of_one() {
         let output = passes(&format!("env {variables}"));
         assert!(output.contains(message), "{output}");
     }
+}
+
+#[test]
+fn fence_fails_when_a_rank_has_exited_without_joining() {
+    if is_rerun() {
+        if std::env::var("PMI_RANK").unwrap() != "1" {
+            Manager::from_env().unwrap().fence(|| ()).unwrap();
+        }
+        return;
+    }
+    let output = rerun("weft run -n 3");
+    assert_eq!(output.status.code(), Some(101), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("rank 1 has exited"), "{output:?}");
+}
+
+fn print_hosts() {
+    let manager = Manager::from_env().unwrap();
+    let hosts: Vec<u32> = (0..manager.size()).map(|rank| manager.hosts().host_of(rank)).collect();
+    println!("hosts {hosts:?}");
+    manager.finalize().unwrap();
+}
+
+#[test]
+fn hosts_are_those_that_hydra_chose() {
+    if is_rerun() {
+        return print_hosts();
+    }
+    let output = passes("mpiexec.hydra -launcher fork -hosts 127.0.0.1:2,127.0.0.2:1 -n 5");
+    assert_eq!(output.matches("hosts [0, 0, 1, 0, 0]").count(), 5, "{output}");
+}
+
+#[test]
+fn hosts_are_told_by_name_if_the_manager_has_no_mapping() {
+    if is_rerun() {
+        return print_hosts();
+    }
+    let (mut manager, rank) = UnixStream::pair().unwrap();
+    let replies = [
+        "response_to_init rc=0",
+        "maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
+        "my_kvsname kvsname=job",
+        "get_result rc=0 value=",
+        "put_result",
+        "barrier_out",
+        // The names "b", "a" and "b".
+        "get_result value=.Yg",
+        "get_result value=.YQ",
+        "get_result value=.Yg",
+        "finalize_ack",
+    ];
+    let script = std::thread::spawn(move || {
+        for reply in replies {
+            // As under SLURM, one read must bring one whole request.
+            let mut request = [0; 1024];
+            let length = manager.read(&mut request).unwrap();
+            assert_eq!(request.iter().position(|&byte| byte == b'\n'), length.checked_sub(1));
+            writeln!(manager, "cmd={reply}").unwrap();
+        }
+    });
+    let output = rerun_with_input("env PMI_FD=0 PMI_RANK=0 PMI_SIZE=3", OwnedFd::from(rank));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("hosts [0, 1, 0]"), "{output:?}");
+    script.join().unwrap();
 }

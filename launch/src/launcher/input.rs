@@ -1,0 +1,51 @@
+//! Passes standard input to rank 0.
+
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use super::detach;
+use super::proxy_link::Orders;
+use crate::link::{CHUNK_BYTES, Order};
+use crate::signals;
+
+/// How often a job in the background looks whether it has the terminal again.
+const FOREGROUND_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Sends one chunk, and one more for each message on the channel that it returns.
+pub(super) fn forward(orders: Orders) -> io::Result<Sender<()>> {
+    let (taken, room) = mpsc::channel();
+    detach("input", move || {
+        // Reading the terminal from the background then fails, instead of stopping the launcher.
+        signals::block_only(&[libc::SIGTTIN]);
+        loop {
+            let chunk = read_chunk();
+            let ended = chunk.is_empty();
+            orders.send(Order::Input(chunk));
+            if ended || room.recv().is_err() {
+                return;
+            }
+        }
+    })?;
+    Ok(taken)
+}
+
+/// Empty at the end of the input, or if it cannot be read, as under `nohup`.
+fn read_chunk() -> Vec<u8> {
+    let stdin = io::stdin();
+    let mut chunk = vec![0; CHUNK_BYTES];
+    loop {
+        match rustix::io::read(&stdin, &mut chunk) {
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None),
+            Err(Errno::IO) if stdin.is_terminal() => std::thread::sleep(FOREGROUND_INTERVAL),
+            result => {
+                chunk.truncate(result.unwrap_or(0));
+                return chunk;
+            }
+        }
+    }
+}

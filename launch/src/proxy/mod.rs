@@ -1,0 +1,198 @@
+//! The process that runs a job's ranks on one host: one thread around one poll.
+
+mod family;
+mod poller;
+mod service;
+mod start;
+mod streams;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+use self::family::Family;
+use self::poller::{Poller, Source};
+use self::service::Service;
+use self::start::Starter;
+use self::streams::Streams;
+use crate::failure::{Failure, Fault};
+use crate::link::{self, Event, Order, Plan};
+use crate::pmi::server::Server;
+use crate::{host_name, signals};
+
+/// The one argument with which a [`Job`](crate::Job) starts its own executable again.
+pub const PROXY_SUBCOMMAND: &str = "proxy";
+
+/// Ranks start fastest while those before them wait for an answer, so they start in long bursts.
+const START_BURST: Duration = Duration::from_millis(250);
+/// How long what the ranks left behind, such as a `tee`, gets to finish.
+const LINGER: Duration = Duration::from_secs(1);
+const KILL_INTERVAL: Duration = Duration::from_millis(10);
+/// A process can outlast SIGKILL: it may be another user's, or stuck in a driver.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Runs this host's ranks for the launcher on standard input and output.
+///
+/// It takes over the process: its signals, its children and its limit on open files.
+pub fn serve_as_proxy() -> io::Result<()> {
+    let orders = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let events = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let plan = link::receive(&orders)?;
+    // There is nobody to tell if the launcher has gone.
+    let report = |event| _ = link::send(&events, &event);
+    if let Err(failure) = Proxy::new(plan, orders, &report).and_then(Proxy::run) {
+        report(Event::Failed(failure));
+    }
+    report(Event::Finished);
+    Ok(())
+}
+
+struct Proxy<'a> {
+    orders: File,
+    report: &'a dyn Fn(Event),
+    poller: Poller,
+    signals: SignalDelivery<UnixStream, SignalOnly>,
+    starter: Starter,
+    unstarted: Range<u32>,
+    family: Family,
+    streams: Streams,
+    service: Service,
+    /// From when every process that is left is killed.
+    kill_from: Option<Instant>,
+}
+
+impl<'a> Proxy<'a> {
+    fn new(plan: Plan, orders: File, report: &'a dyn Fn(Event)) -> Result<Self, Failure> {
+        let job_id = plan.job_id;
+        let starter = Starter::new(plan)?;
+        let (read, write) = UnixStream::pair()?;
+        let mut poller = Poller::new()?;
+        poller.watch(&orders, Source::Launcher)?;
+        poller.watch(&read, Source::Signals)?;
+        let caught = signals::caught().chain([libc::SIGCHLD]);
+        Ok(Self {
+            orders,
+            report,
+            poller,
+            signals: SignalDelivery::with_pipe(read, write, SignalOnly, caught)?,
+            unstarted: 0..starter.ranks(),
+            family: Family::new()?,
+            streams: Streams::default(),
+            service: Service::new(Server::new(job_id, starter.ranks())),
+            starter,
+            kill_from: None,
+        })
+    }
+
+    fn run(mut self) -> Result<(), Failure> {
+        loop {
+            if let Err(failure) = self.start_ranks() {
+                self.fail(failure);
+            }
+            if self.unstarted.is_empty() && !self.family.has_ranks() {
+                if self.family.is_empty() {
+                    break;
+                }
+                self.kill_after(LINGER);
+            }
+            match self.kill_from.and_then(|from| Instant::now().checked_duration_since(from)) {
+                Some(since) if since > KILL_PATIENCE => {
+                    self.fail(Failure::of_host("one of its processes cannot be killed"));
+                    break;
+                }
+                Some(_) => self.family.kill(),
+                None => {}
+            }
+            for source in self.poller.wait(self.timeout())? {
+                self.serve(source)?.into_iter().for_each(self.report);
+            }
+            for (rank, fault) in self.service.take_faults() {
+                self.fail(Failure::Rank { rank, host: host_name(), fault });
+            }
+        }
+        self.streams.drain().for_each(self.report);
+        Ok(())
+    }
+
+    fn start_ranks(&mut self) -> Result<(), Failure> {
+        let began = Instant::now();
+        while began.elapsed() < START_BURST
+            && let Some(rank) = self.unstarted.next()
+        {
+            let (child, socket) = self.starter.start(rank)?;
+            self.family.add(Pid::from_child(&child), rank);
+            self.service.add(rank, socket, &mut self.poller)?;
+            self.streams.add(rank, child, &mut self.poller)?;
+        }
+        Ok(())
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        if !self.unstarted.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        let deadline = self.kill_from.into_iter().chain(self.service.deadline()).min()?;
+        Some(deadline.saturating_duration_since(Instant::now()).max(KILL_INTERVAL))
+    }
+
+    fn serve(&mut self, source: Source) -> io::Result<Option<Event>> {
+        match source {
+            Source::Signals => self.handle_signals(),
+            Source::Launcher => return self.obey(),
+            Source::Pmi(rank) => self.service.serve(rank),
+            Source::Output(pipe) => return self.streams.read(pipe, &self.poller),
+            Source::Input => return self.streams.write_input(&self.poller),
+        }
+        Ok(None)
+    }
+
+    fn obey(&mut self) -> io::Result<Option<Event>> {
+        let order = link::receive(&self.orders)
+            .or_else(|_launcher_has_gone| self.poller.forget(&self.orders).map(|()| Order::Kill))?;
+        if matches!(order, Order::End(_) | Order::Kill) {
+            self.unstarted = 0..0;
+        }
+        match order {
+            Order::Resume(pipe) => self.streams.resume(pipe, &self.poller)?,
+            Order::Input(chunk) => return self.streams.accept_input(chunk, &self.poller),
+            Order::Signal(number) | Order::End(number) => {
+                if let Some(signal) = Signal::from_named_raw(number) {
+                    self.family.signal_ranks(signal);
+                }
+            }
+            Order::Kill => self.kill_after(Duration::ZERO),
+        }
+        Ok(None)
+    }
+
+    fn handle_signals(&mut self) {
+        // A batch system signals every process of a job, this one included.
+        for signal in self.signals.pending().filter(|signal| signals::ENDING.contains(signal)) {
+            self.fail(Failure::Interrupted(signal));
+        }
+        while let Some((rank, status)) = self.family.reap() {
+            let code = status.exit_status().filter(|&code| code != 0);
+            let exited = code.map(|code| Fault::Exited(code as u8));
+            self.service
+                .handle_exit(rank, status.terminating_signal().map(Fault::Killed).or(exited));
+        }
+    }
+
+    /// Tells the launcher, which decides how the ranks end.
+    fn fail(&mut self, failure: Failure) {
+        self.unstarted = 0..0;
+        (self.report)(Event::Failed(failure));
+    }
+
+    fn kill_after(&mut self, delay: Duration) {
+        let from = Instant::now() + delay;
+        self.kill_from = Some(self.kill_from.map_or(from, |earlier| earlier.min(from)));
+    }
+}

@@ -1,0 +1,94 @@
+//! Carries the ranks' standard streams to and from the launcher.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::process::Child;
+
+use super::poller::{Poller, Source};
+use crate::link::{CHUNK_BYTES, Event, Pipe, Stream};
+
+/// The proxy's ends of the ranks' pipes, while they are open. None of them blocks.
+#[derive(Default)]
+pub(super) struct Streams {
+    outputs: BTreeMap<Pipe, File>,
+    input: Option<File>,
+    /// The chunk of input that rank 0 has not yet had room for.
+    unwritten: Vec<u8>,
+}
+
+impl Streams {
+    pub fn add(&mut self, rank: u32, child: Child, poller: &mut Poller) -> io::Result<()> {
+        let mut open = |fd: OwnedFd, source| -> io::Result<File> {
+            rustix::io::ioctl_fionbio(&fd, true)?;
+            poller.watch(&fd, source)?;
+            Ok(fd.into())
+        };
+        let outputs = [child.stdout.map(OwnedFd::from), child.stderr.map(OwnedFd::from)];
+        for (stream, fd) in Stream::BOTH.into_iter().zip(outputs.into_iter().flatten()) {
+            let pipe = Pipe { rank, stream };
+            self.outputs.insert(pipe, open(fd, Source::Output(pipe))?);
+        }
+        if let Some(fd) = child.stdin {
+            self.input = Some(open(fd.into(), Source::Input)?);
+        }
+        Ok(())
+    }
+
+    /// Reads a chunk. The pipe then rests until it is resumed.
+    pub fn read(&mut self, pipe: Pipe, poller: &Poller) -> io::Result<Option<Event>> {
+        let Some(file) = self.outputs.get_mut(&pipe) else { return Ok(None) };
+        let mut chunk = vec![0; CHUNK_BYTES];
+        match file.read(&mut chunk) {
+            Ok(count) => chunk.truncate(count),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return poller.resume(file).map(|()| None);
+            }
+            Err(error) => return Err(error),
+        }
+        if chunk.is_empty() {
+            self.outputs.remove(&pipe);
+        }
+        Ok(Some(Event::Output(pipe, chunk)))
+    }
+
+    pub fn resume(&self, pipe: Pipe, poller: &Poller) -> io::Result<()> {
+        self.outputs.get(&pipe).map_or(Ok(()), |file| poller.resume(file))
+    }
+
+    /// What the pipes hold once their writers have gone.
+    pub fn drain(&mut self) -> impl Iterator<Item = Event> + use<> {
+        std::mem::take(&mut self.outputs).into_iter().filter_map(|(pipe, file)| {
+            let held = rustix::io::ioctl_fionread(&file).ok()?;
+            let mut rest = Vec::new();
+            file.take(held).read_to_end(&mut rest).ok()?;
+            Some(Event::Output(pipe, rest))
+        })
+    }
+
+    /// Takes the next chunk for rank 0, or the empty one that ends its input.
+    pub fn accept_input(&mut self, chunk: Vec<u8>, poller: &Poller) -> io::Result<Option<Event>> {
+        if chunk.is_empty() {
+            self.input = None;
+        }
+        self.unwritten = chunk;
+        self.write_input(poller)
+    }
+
+    pub fn write_input(&mut self, poller: &Poller) -> io::Result<Option<Event>> {
+        let Some(file) = self.input.as_mut().filter(|_| !self.unwritten.is_empty()) else {
+            return Ok(None);
+        };
+        match file.write(&self.unwritten) {
+            Ok(count) => drop(self.unwritten.drain(..count)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            // Rank 0 has closed its input, so the launcher is asked for no more.
+            Err(_) => return Ok(None),
+        }
+        if self.unwritten.is_empty() {
+            return Ok(Some(Event::InputTaken));
+        }
+        poller.resume(file).map(|()| None)
+    }
+}

@@ -1,0 +1,46 @@
+//! The signals that a job answers to.
+
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+/// These are passed to the ranks, and end the job.
+pub(crate) const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+
+/// The signals that must not take a launcher or a proxy by surprise.
+pub(crate) fn caught() -> impl Iterator<Item = i32> {
+    // `nohup` has its way: a signal that stays ignored here is ignored by the ranks too.
+    let ending = ENDING.into_iter().filter(|&signal| signal != SIGHUP || !is_ignored(signal));
+    ending.chain([SIGUSR1, SIGUSR2])
+}
+
+/// For example, "signal 11 (SIGSEGV)".
+pub(crate) fn describe(signal: i32) -> String {
+    match signal_hook::low_level::signal_name(signal) {
+        Some(name) => format!("signal {signal} ({name})"),
+        None => format!("signal {signal}"),
+    }
+}
+
+/// Makes `signals` the only ones that the calling thread blocks. Safe between `fork` and `exec`.
+pub(crate) fn block_only(signals: &[i32]) {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initializes the set before the other calls read it.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
+    }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only fills in the old one, and all zeros is a valid one.
+    unsafe {
+        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}

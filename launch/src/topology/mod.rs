@@ -1,0 +1,120 @@
+//! The CPUs that this process may use, as hwloc arranges them.
+
+mod shares;
+
+use std::fmt;
+
+use hwlocality::object::TopologyObject;
+use hwlocality::object::types::ObjectType;
+use hwlocality::topology::builder::{TopologyBuilder, TypeFilter};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::Serialize;
+
+use crate::{Error, Result};
+
+/// The part of this host that the process may run on. It displays as one line.
+#[derive(Clone, Debug, Serialize)]
+pub struct Topology {
+    /// How many processor packages it reaches into.
+    pub packages: usize,
+    /// How many NUMA nodes.
+    pub numa_nodes: usize,
+    /// How many level-3 caches.
+    pub l3_caches: usize,
+    /// How many cores.
+    pub cores: usize,
+    /// Its hardware threads, by the kernel's numbers, rising.
+    pub cpus: Vec<usize>,
+    #[serde(skip)]
+    machine: Part,
+}
+
+/// The machine, a package, a cache, a core or a CPU.
+#[derive(Clone, Debug)]
+struct Part {
+    cpus: Vec<usize>,
+    cores: usize,
+    parts: Vec<Part>,
+}
+
+impl Topology {
+    /// Asks hwloc, for no more than binding needs.
+    pub fn load() -> Result<Self> {
+        let affinity = sched_getaffinity(None).map_err(unreadable)?;
+        // The x86 component adds nothing to what Linux says, and moves to each CPU in turn.
+        let builder = TopologyBuilder::new().without_component("x86").map_err(unreadable)?;
+        Self::build(builder, &|cpu| cpu < CpuSet::MAX_CPU && affinity.is_set(cpu))
+    }
+
+    fn build(builder: TopologyBuilder, allowed: &impl Fn(usize) -> bool) -> Result<Self> {
+        let builder = builder.with_type_filter(ObjectType::L1Cache, TypeFilter::KeepNone);
+        let hwloc = builder.map_err(unreadable)?.build().map_err(unreadable)?;
+        let machine = Part::of(hwloc.root_object(), allowed)
+            .ok_or_else(|| unreadable("hwloc knows none of the CPUs that this process may use"))?;
+        let count = |kind| {
+            let sets = hwloc.objects_with_type(kind).filter_map(TopologyObject::cpuset);
+            sets.filter(|set| set.iter_set().any(|cpu| allowed(cpu.into()))).count()
+        };
+        let mut cpus = machine.cpus.clone();
+        cpus.sort_unstable();
+        Ok(Self {
+            packages: count(ObjectType::Package),
+            numa_nodes: count(ObjectType::NUMANode),
+            l3_caches: count(ObjectType::L3Cache),
+            cores: machine.cores,
+            cpus,
+            machine,
+        })
+    }
+
+    /// The CPUs of each rank, or `None` if there are more ranks than CPUs.
+    pub(crate) fn shares(&self, ranks: usize) -> Option<Vec<Vec<usize>>> {
+        shares::split(&self.machine, ranks)
+    }
+}
+
+impl Part {
+    /// `None` if none of its CPUs is allowed.
+    fn of(object: &TopologyObject, allowed: &impl Fn(usize) -> bool) -> Option<Self> {
+        if object.object_type() == ObjectType::PU {
+            let cpu = object.os_index().filter(|&cpu| allowed(cpu))?;
+            return Some(Self { cpus: vec![cpu], cores: 1, parts: Vec::new() });
+        }
+        let parts: Vec<Self> =
+            object.normal_children().filter_map(|child| Self::of(child, allowed)).collect();
+        let cores = match object.object_type() {
+            ObjectType::Core => 1,
+            _ => parts.iter().map(|part| part.cores).sum(),
+        };
+        (!parts.is_empty()).then(|| Self { cpus: Self::cpus_of(&parts), cores, parts })
+    }
+
+    fn cpus_of(parts: &[Self]) -> Vec<usize> {
+        parts.iter().flat_map(|part| &part.cpus).copied().collect()
+    }
+}
+
+impl fmt::Display for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let levels = [
+            (self.packages, "package"),
+            (self.numa_nodes, "NUMA node"),
+            (self.l3_caches, "L3 cache"),
+            (self.cores, "core"),
+            (self.cpus.len(), "CPU"),
+        ];
+        let counts = levels.map(|(n, name)| format!("{n} {name}{}", if n == 1 { "" } else { "s" }));
+        let ranges = self.cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        write!(f, "{} ({})", counts.join(", "), ranges.collect::<Vec<_>>().join(","))
+    }
+}
+
+fn unreadable(cause: impl ToString) -> Error {
+    Error::Topology(cause.to_string())
+}
+
+#[cfg(test)]
+mod tests;

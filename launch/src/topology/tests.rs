@@ -1,0 +1,55 @@
+use super::*;
+
+fn synthetic(description: &str, allowed: impl Fn(usize) -> bool) -> Topology {
+    Topology::build(TopologyBuilder::new().from_synthetic(description).unwrap(), &allowed).unwrap()
+}
+
+#[test]
+fn shares_follow_packages_then_cores_then_threads() {
+    let host = synthetic("package:2 core:2 pu:2", |_| true);
+    let shares = |ranks| format!("{:?}", host.shares(ranks).unwrap());
+    assert_eq!(shares(1), "[[0, 1, 2, 3, 4, 5, 6, 7]]");
+    assert_eq!(shares(2), "[[0, 1, 2, 3], [4, 5, 6, 7]]");
+    assert_eq!(shares(3), "[[0, 1], [2, 3], [4, 5, 6, 7]]");
+    assert_eq!(shares(4), "[[0, 1], [2, 3], [4, 5], [6, 7]]");
+    assert_eq!(shares(6), "[[0], [1], [2, 3], [4], [5], [6, 7]]");
+    assert_eq!(host.shares(9), None);
+}
+
+#[test]
+fn equal_cores_are_shared_evenly() {
+    for cores in 1..=24_usize {
+        let host = synthetic(&format!("core:{cores} pu:1"), |_| true);
+        for ranks in 1..=cores {
+            let even = cores / ranks..=cores.div_ceil(ranks);
+            let shares = host.shares(ranks).unwrap();
+            assert!(shares.iter().all(|share| even.contains(&share.len())), "{shares:?}");
+        }
+    }
+}
+
+#[test]
+fn every_allowed_cpu_goes_to_one_rank_and_cores_are_split_last() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let [packages, caches, cores] = [(); 3].map(|()| random.usize(1..=3));
+        let allowed: Vec<usize> =
+            (0..packages * caches * cores * 2).filter(|&cpu| cpu == 0 || random.bool()).collect();
+        let description = format!("package:{packages} l3:{caches} core:{cores} pu:2");
+        let host = synthetic(&description, |cpu| allowed.contains(&cpu));
+        for ranks in 1..=allowed.len() {
+            let shares = host.shares(ranks).unwrap();
+            let context = format!("seed {seed}: {shares:?}");
+            assert_eq!((shares.len(), shares.concat()), (ranks, allowed.clone()), "{context}");
+            assert!(shares.iter().all(|share| !share.is_empty()), "{context}");
+            let split = |pair: &[Vec<usize>]| pair[0].last().unwrap() / 2 == pair[1][0] / 2;
+            assert!(ranks > host.cores || !shares.windows(2).any(split), "{context}");
+        }
+    }
+}
+
+#[test]
+fn description_counts_only_what_is_allowed() {
+    let host = synthetic("package:2 [numa] l3:2 core:2 pu:2", |cpu| cpu < 3 || cpu == 5);
+    assert_eq!(host.to_string(), "1 package, 1 NUMA node, 2 L3 caches, 3 cores, 4 CPUs (0-2,5)");
+}
