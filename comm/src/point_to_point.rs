@@ -263,6 +263,13 @@ impl Runtime {
             None => engine.completed(Status::FROM_NOBODY.into()),
         })
     }
+
+    /// Undoes the probe that took `message`.
+    pub fn put_back(&self, message: Message) {
+        if let Some(claimed) = message.0 {
+            self.endpoint.with(|engine| engine.put_back(claimed));
+        }
+    }
 }
 
 #[cold]

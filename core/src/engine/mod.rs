@@ -115,6 +115,13 @@ impl Engine {
         request
     }
 
+    /// Returns to matching a message that this engine gave out.
+    pub fn put_back(&mut self, claimed: Claimed) {
+        self.protocol.put_back(claimed);
+        self.flush();
+        self.sleepers.wake();
+    }
+
     /// A request that has already ended as `completion` says.
     pub fn completed(&mut self, completion: Completion) -> Request {
         self.protocol.requests.open_complete(completion)

@@ -8,7 +8,7 @@ mod posted;
 mod unexpected;
 
 pub use posted::Posted;
-pub use unexpected::Unexpected;
+pub use unexpected::{Removed, Unexpected};
 
 use crate::{ANY_SOURCE, ANY_TAG, Envelope};
 

@@ -24,6 +24,15 @@ struct Entry<M> {
     links: [Links; SHAPES],
 }
 
+/// A message that has left the queue.
+pub struct Removed<M> {
+    /// Its envelope.
+    pub envelope: Envelope,
+    /// What it carries.
+    pub message: M,
+    arrival: u64,
+}
+
 #[derive(Clone, Copy)]
 struct Links {
     before: Ticket,
@@ -81,16 +90,26 @@ impl<M> Unexpected<M> {
         (entry.envelope, &entry.message)
     }
 
+    /// Undoes a [`remove`](Self::remove), in time that grows with the queue.
+    #[cold]
+    pub fn put_back(&mut self, Removed { envelope, message, arrival }: Removed<M>) {
+        self.entries.insert(Entry { message, envelope, arrival, links: [UNLINKED; SHAPES] });
+        self.chains = Chains::default();
+        self.entries.iter_mut().for_each(|(_, entry)| entry.links = [UNLINKED; SHAPES]);
+        let chained = self.chained;
+        (0..SHAPES).filter(|&shape| chained[shape]).for_each(|shape| self.start_chaining(shape));
+    }
+
     /// Removes a message.
     #[inline]
-    pub fn remove(&mut self, ticket: Ticket) -> (Envelope, M) {
+    pub fn remove(&mut self, ticket: Ticket) -> Removed<M> {
         for shape in 0..SHAPES {
             if self.chained[shape] {
                 self.unlink(ticket, shape);
             }
         }
-        let entry = self.entries.remove(ticket.index());
-        (entry.envelope, entry.message)
+        let Entry { envelope, message, arrival, .. } = self.entries.remove(ticket.index());
+        Removed { envelope, message, arrival }
     }
 
     #[inline]

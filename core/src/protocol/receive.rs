@@ -1,12 +1,10 @@
 //! Matching messages to receives, whichever comes first.
 
-use weft_transport::Key;
-
 use super::Protocol;
 use super::pool::Bytes;
 use super::rendezvous::{Due, Incoming, MessageId, Receiving};
 use super::wire::{Control, Header, Kind, Offer};
-use crate::matcher::Ticket;
+use crate::matcher::{Removed, Ticket};
 use crate::request::{Place, RequestId};
 use crate::{
     Buffer, Completion, Envelope, Error, PeerId, Request, Result, Selector, Status, TypeHash, error,
@@ -43,20 +41,17 @@ impl Message {
 
 /// A message taken out of matching by a probe. Only its holder can receive it.
 #[must_use = "the message is lost unless it is received"]
-pub struct Claimed {
-    envelope: Envelope,
-    message: Message,
-}
+pub struct Claimed(Removed<Message>);
 
 impl Claimed {
     /// Its sender, tag and length.
     pub fn status(&self) -> Status {
-        Status::of(self.envelope, self.message.len())
+        Status::of(self.0.envelope, self.0.message.len())
     }
 
     /// Fails if its elements are not of the given type.
     pub fn check_element(&self, element: TypeHash) -> Result<()> {
-        check_element(self.envelope, self.message.element, element)
+        check_element(self.0.envelope, self.0.message.element, element)
     }
 }
 
@@ -91,8 +86,15 @@ impl Protocol {
 
     #[inline]
     pub fn claim(&mut self, selector: Selector) -> Result<Option<Claimed>> {
-        let found = self.find(selector)?.map(|ticket| self.unexpected.remove(ticket));
-        Ok(found.map(|(envelope, message)| Claimed { envelope, message }))
+        Ok(self.find(selector)?.map(|ticket| Claimed(self.unexpected.remove(ticket))))
+    }
+
+    /// A receive that was posted meanwhile gets it; otherwise it returns to its place.
+    pub fn put_back(&mut self, claimed: Claimed) {
+        match self.take_posted(claimed.0.envelope, claimed.0.message.element) {
+            Some(receive) => self.deliver_claimed(claimed, receive.request, receive.data),
+            None => self.unexpected.put_back(claimed.0),
+        }
     }
 
     #[inline]
@@ -106,26 +108,28 @@ impl Protocol {
 
     #[inline]
     pub fn receive_claimed(&mut self, claimed: Claimed, data: Buffer) -> Request {
-        let Claimed { envelope, message: Message { id, body, .. } } = claimed;
+        let request = self.requests.open(Place::Outside);
+        self.deliver_claimed(claimed, request.id(), data);
+        request
+    }
+
+    #[inline(always)]
+    fn deliver_claimed(&mut self, claimed: Claimed, request: RequestId, data: Buffer) {
+        let Removed { envelope, message: Message { id, body, .. }, .. } = claimed.0;
         match body {
             Body::Eager { bytes, synchronous } => {
-                let completion = deliver(envelope, &bytes, &data);
+                self.requests.complete(request, deliver(envelope, &bytes, &data));
                 self.acknowledge(id, bytes.len(), synchronous);
                 self.pool.recycle(bytes);
-                self.requests.open_complete(completion)
             }
-            Body::Offered(Offer { len, key }) => {
-                let request = self.requests.open(Place::Incoming(id));
-                self.accept_offer(id, request.id(), data, outcome_for(envelope, len), key);
-                request
-            }
+            Body::Offered(offer) => self.accept_offer(id, envelope, offer, request, data),
         }
     }
 
     #[inline(always)]
     pub(super) fn on_eager(&mut self, id: MessageId, header: &Header, bytes: &[u8]) {
         let synchronous = header.kind == Kind::EAGER_SYNCHRONOUS;
-        let Some(receive) = self.take_posted(header) else {
+        let Some(receive) = self.take_posted(header.envelope(), header.element()) else {
             return self.keep_eager(id, header, bytes, synchronous);
         };
         let completion = deliver(header.envelope(), bytes, &receive.data);
@@ -141,9 +145,10 @@ impl Protocol {
 
     pub(super) fn on_offer(&mut self, id: MessageId, header: &Header, offer: Offer) {
         let envelope = header.envelope();
-        if let Some(Receive { request, data, .. }) = self.take_posted(header) {
-            self.requests.relocate(request, Place::Incoming(id));
-            self.accept_offer(id, request, data, outcome_for(envelope, offer.len), offer.key);
+        if let Some(Receive { request, data, .. }) =
+            self.take_posted(header.envelope(), header.element())
+        {
+            self.accept_offer(id, envelope, offer, request, data);
         } else {
             let message = Message { id, element: header.element(), body: Body::Offered(offer) };
             self.unexpected.push(envelope, message);
@@ -153,7 +158,7 @@ impl Protocol {
     /// If the message is matched already, its sender learns that in the ordinary way.
     pub(super) fn on_cancel(&mut self, id: MessageId) {
         let Some(ticket) = self.unexpected.search(|message| message.id == id) else { return };
-        if let Body::Eager { bytes, .. } = self.unexpected.remove(ticket).1.body {
+        if let Body::Eager { bytes, .. } = self.unexpected.remove(ticket).message.body {
             self.acknowledge(id, bytes.len(), false);
         }
         self.tell(id.peer, Control::Cancelled { message: id.number });
@@ -161,10 +166,10 @@ impl Protocol {
 
     /// The receive for a message. Those that match it but want another type fail on the way.
     #[inline(always)]
-    fn take_posted(&mut self, header: &Header) -> Option<Receive> {
+    fn take_posted(&mut self, envelope: Envelope, element: TypeHash) -> Option<Receive> {
         loop {
-            let receive = self.posted.take(header.envelope())?;
-            match check_element(header.envelope(), header.element(), receive.element) {
+            let receive = self.posted.take(envelope)?;
+            match check_element(envelope, element, receive.element) {
                 Ok(()) => return Some(receive),
                 Err(error) => self.fail(receive.request, error),
             }
@@ -186,12 +191,13 @@ impl Protocol {
     fn accept_offer(
         &mut self,
         id: MessageId,
+        envelope: Envelope,
+        Offer { len, key }: Offer,
         request: RequestId,
         data: Buffer,
-        mut completion: Completion,
-        key: Option<Key>,
     ) {
-        truncate(&mut completion, data.len());
+        self.requests.relocate(request, Place::Incoming(id));
+        let completion = outcome(envelope, len, data.len());
         let data = data.slice(0..completion.status.bytes);
         let phase = Receiving::Matched { key };
         let incoming = Incoming { request, data, completion, region: None, trial: None, phase };
@@ -201,20 +207,14 @@ impl Protocol {
 }
 
 #[inline(always)]
-fn outcome_for(envelope: Envelope, len: usize) -> Completion {
-    Status::of(envelope, len).into()
-}
-
-#[inline(always)]
 fn deliver(envelope: Envelope, bytes: &[u8], to: &Buffer) -> Completion {
-    let mut completion = outcome_for(envelope, bytes.len());
-    truncate(&mut completion, to.len());
-    to.write(0, &bytes[..completion.status.bytes]);
-    completion
+    to.write(0, &bytes[..bytes.len().min(to.len())]);
+    outcome(envelope, bytes.len(), to.len())
 }
 
+/// How a receive with room for `capacity` bytes ends, given a message of `bytes`.
 #[inline(always)]
-fn truncate(completion: &mut Completion, capacity: usize) {
+fn outcome(envelope: Envelope, bytes: usize, capacity: usize) -> Completion {
     #[cold]
     fn too_long(source: u32, tag: i32, bytes: usize, capacity: usize) -> Error {
         error!(
@@ -223,11 +223,9 @@ fn truncate(completion: &mut Completion, capacity: usize) {
              {capacity}: receive into a larger one, or probe for the size first"
         )
     }
-    let Status { source, tag, bytes, .. } = completion.status;
-    if bytes > capacity {
-        completion.error = Some(too_long(source, tag, bytes, capacity));
-        completion.status.bytes = capacity;
-    }
+    let error =
+        (bytes > capacity).then(|| too_long(envelope.source, envelope.tag, bytes, capacity));
+    Completion { status: Status::of(envelope, bytes.min(capacity)), error }
 }
 
 #[inline(always)]

@@ -1,0 +1,255 @@
+//! The protocols on a hostile simulated network, against a plain reference.
+
+use weft_core::sim::{Job, Model, Process, seeds};
+use weft_core::{
+    ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Dispatch, Envelope, Rank, Request, Selector,
+    Status, Tag, TypeHash,
+};
+use weft_settings::{Rendezvous, Settings};
+
+const LONGEST: usize = 3000;
+
+fn job(ranks: u32, seed: u64) -> Job {
+    let ways = [Rendezvous::Auto, Rendezvous::Get, Rendezvous::Split, Rendezvous::Fragments];
+    let settings = Settings { rendezvous: ways[seed as usize % 4], ..Settings::default() };
+    Job::new(Model::hostile(seed), ranks, seed, &settings)
+}
+
+/// An operation together with its memory.
+struct Operation {
+    request: Request,
+    bytes: Vec<u8>,
+}
+
+impl Operation {
+    fn send(process: &Process, to: Rank, tag: Tag, bytes: Vec<u8>, synchronous: bool) -> Self {
+        // SAFETY: every test finishes its operations.
+        let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
+        let envelope = Envelope { context: 0, source: process.rank, tag };
+        let dispatch =
+            Dispatch { peer: to, envelope, element: TypeHash::UNTYPED, synchronous, data };
+        Self { request: process.endpoint.with(|engine| engine.send(dispatch)), bytes }
+    }
+
+    fn receive(process: &Process, source: Rank, tag: Tag, capacity: usize) -> Self {
+        let mut bytes = vec![0; capacity];
+        // SAFETY: every test finishes its operations.
+        let data = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), capacity) };
+        Self { request: process.endpoint.with(|it| it.receive(selector(source, tag), data)), bytes }
+    }
+
+    /// A send's memory is spoilt at once, so that a late read of it would show.
+    async fn finish(mut self, process: &Process) -> (Completion, Vec<u8>) {
+        let completion = process.endpoint.completion(self.request).await;
+        let received = self.bytes[..completion.status.bytes].to_vec();
+        self.bytes.fill(0xee);
+        (completion, received)
+    }
+}
+
+fn selector(source: Rank, tag: Tag) -> Selector {
+    let peer = (source != ANY_SOURCE).then_some(source);
+    Selector { peer, envelope: Envelope { context: 0, source, tag }, element: TypeHash::UNTYPED }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Letter {
+    source: Rank,
+    tag: Tag,
+    bytes: Vec<u8>,
+}
+
+impl Letter {
+    fn received((completion, bytes): (Completion, Vec<u8>)) -> Self {
+        let Status { source, tag, .. } = completion.result().unwrap();
+        Self { source, tag, bytes }
+    }
+
+    fn matches(&self, source: Rank, tag: Tag) -> bool {
+        (source == ANY_SOURCE || source == self.source) && (tag == ANY_TAG || tag == self.tag)
+    }
+}
+
+/// What `source` sends to `to`, in order.
+fn letters(seed: u64, source: Rank, to: Rank) -> Vec<Letter> {
+    let mut random = fastrand::Rng::with_seed(seed << 16 | u64::from(source << 8 | to));
+    let letter = |_| {
+        let longest = [8, 100, LONGEST][random.usize(..3)];
+        let mut bytes = vec![0; random.usize(..=longest)];
+        random.fill(&mut bytes);
+        Letter { source, tag: random.i32(0..3), bytes }
+    };
+    (0..12).map(letter).collect()
+}
+
+/// The reference matcher: a list for each sender, searched from its start.
+struct Reference(Vec<Vec<Letter>>);
+
+impl Reference {
+    /// The standard leaves open which sender a wildcard picks, and nothing else: a receive gets the
+    /// earliest message of that sender which fits it and which no earlier receive got.
+    fn check(&mut self, (source, tag): (Rank, Tag), got: &Letter) {
+        assert!(got.matches(source, tag));
+        let unreceived = &mut self.0[got.source as usize];
+        let earliest = unreceived.iter().position(|letter| letter.matches(source, tag));
+        assert!(unreceived.remove(earliest.expect("a message doubled")) == *got, "overtaken");
+    }
+}
+
+#[test]
+fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
+    const RANKS: u32 = 3;
+    for seed in seeds(1500) {
+        let job = job(RANKS, seed);
+        job.run(async |process| {
+            let mut random = fastrand::Rng::with_seed(seed * 7 + u64::from(process.rank));
+            let mut unsent: Vec<_> = (0..RANKS).map(|to| letters(seed, process.rank, to)).collect();
+            let (mut sends, mut receives) = (Vec::new(), Vec::new());
+            while unsent.iter().any(|letters| !letters.is_empty()) {
+                let other = random.u32(..RANKS);
+                if random.u8(..4) == 0 {
+                    let source = if random.bool() { other } else { ANY_SOURCE };
+                    let tag = if random.bool() { random.i32(0..3) } else { ANY_TAG };
+                    receives
+                        .push(((source, tag), Operation::receive(&process, source, tag, LONGEST)));
+                } else if !unsent[other as usize].is_empty() {
+                    let Letter { tag, bytes, .. } = unsent[other as usize].remove(0);
+                    sends.push(Operation::send(&process, other, tag, bytes, random.u8(..5) == 0));
+                }
+                process.pause(random.u64(..3000)).await;
+            }
+
+            let mut reference =
+                Reference((0..RANKS).map(|it| letters(seed, it, process.rank)).collect());
+            // Some receives may want what is never sent. Cancelling races with late arrivals.
+            process.pause(random.u64(..200_000)).await;
+            for (_, receive) in &receives {
+                process.endpoint.with(|engine| engine.cancel(&receive.request));
+            }
+            for (wanted, receive) in receives {
+                let outcome = receive.finish(&process).await;
+                if !outcome.0.status.cancelled {
+                    reference.check(wanted, &Letter::received(outcome));
+                }
+            }
+            while let Some(known) = reference.0.iter().flatten().last().cloned() {
+                let source = if random.bool() { known.source } else { ANY_SOURCE };
+                let tag = if random.bool() { known.tag } else { ANY_TAG };
+                let probed = process.until(|it| it.probe(selector(source, tag)).unwrap()).await;
+                let receive = Operation::receive(&process, source, tag, probed.bytes);
+                let outcome = receive.finish(&process).await;
+                assert_eq!(outcome.0.status, probed);
+                reference.check((source, tag), &Letter::received(outcome));
+            }
+            for send in sends {
+                assert_eq!(send.finish(&process).await.0, Completion::EMPTY);
+            }
+            process.pause(10_000_000).await;
+            process.endpoint.with(|engine| {
+                assert_eq!(engine.probe(selector(ANY_SOURCE, ANY_TAG)), Ok(None));
+                assert_eq!(engine.open_requests(), 0);
+            });
+        });
+        assert_eq!(job.network.regions(), 0, "replay with WEFT_SEED={seed}");
+    }
+}
+
+#[test]
+fn a_send_is_either_cancelled_or_received() {
+    for seed in seeds(600) {
+        let outcomes = job(2, seed).run(async |process| {
+            let mut random = fastrand::Rng::with_seed(seed + u64::from(process.rank));
+            if process.rank == 0 {
+                let send =
+                    Operation::send(&process, 1, 0, vec![1; [8, LONGEST][random.usize(..2)]], true);
+                process.pause(random.u64(..3000)).await;
+                process.endpoint.with(|engine| engine.cancel(&send.request));
+                let cancelled = send.finish(&process).await.0.result().unwrap().cancelled;
+                _ = Operation::send(&process, 1, 1, Vec::new(), false).finish(&process).await;
+                !cancelled
+            } else {
+                process.pause(random.u64(..6000)).await;
+                let receive = Operation::receive(&process, 0, 0, LONGEST);
+                _ = Operation::receive(&process, 0, 1, 0).finish(&process).await;
+                process.endpoint.with(|engine| engine.cancel(&receive.request));
+                !receive.finish(&process).await.0.result().unwrap().cancelled
+            }
+        });
+        assert_eq!(outcomes[0], outcomes[1], "replay with WEFT_SEED={seed}");
+    }
+}
+
+#[test]
+fn a_flood_stops_at_the_receivers_limit_and_then_all_arrives_in_order() {
+    const MESSAGES: usize = 4000;
+    const LIMIT: usize = 512 << 10;
+    for seed in seeds(8) {
+        let settings =
+            Settings { unexpected_limit: bytesize::ByteSize(LIMIT as u64), ..Settings::default() };
+        let model = Model { capabilities: Model::calm().capabilities, ..Model::hostile(seed) };
+        let sent = std::cell::Cell::new(0);
+        Job::new(model, 2, seed, &settings).run(async |process| {
+            if process.rank == 0 {
+                for index in 0..MESSAGES {
+                    let send = Operation::send(&process, 1, 0, vec![index as u8; 1024], false);
+                    send.finish(&process).await.0.result().unwrap();
+                    sent.set(index + 1);
+                }
+            } else {
+                process.pause(10_000_000_000).await;
+                let (held, allowed) = (1024 * sent.get(), LIMIT + (256 << 10));
+                assert!((allowed * 3 / 4..=allowed).contains(&held), "{held} bytes were buffered");
+                for index in 0..MESSAGES {
+                    let (_, bytes) =
+                        Operation::receive(&process, 0, 0, 1024).finish(&process).await;
+                    assert!(bytes == [index as u8; 1024]);
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn truncation_writes_only_what_fits_and_completes_the_send() {
+    for seed in seeds(200) {
+        job(2, seed).run(async |process| {
+            for letter in letters(seed, 0, 1).into_iter().filter(|letter| !letter.bytes.is_empty())
+            {
+                if process.rank == 0 {
+                    let send = Operation::send(&process, 1, 0, letter.bytes, false);
+                    assert_eq!(send.finish(&process).await.0, Completion::EMPTY);
+                } else {
+                    let capacity = letter.bytes.len() / 2;
+                    let (end, bytes) =
+                        Operation::receive(&process, 0, 0, capacity).finish(&process).await;
+                    assert_eq!(end.error.unwrap().class(), Class::Truncate);
+                    assert!(bytes == letter.bytes[..capacity]);
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn every_operation_with_a_dead_peer_ends() {
+    for seed in seeds(600) {
+        job(2, seed).run(async |process| {
+            let other = 1 - process.rank;
+            let mut operations = Vec::new();
+            for letter in letters(seed, process.rank, other) {
+                operations.push(Operation::send(&process, other, 0, letter.bytes, letter.tag == 0));
+                operations.push(Operation::receive(&process, other, 0, LONGEST));
+            }
+            if process.rank == 1 {
+                process.pause(fastrand::Rng::with_seed(seed).u64(..30_000)).await;
+                process.die().await;
+            }
+            for operation in operations {
+                let error = operation.finish(&process).await.0.error;
+                assert!(error.is_none_or(|error| error.class() == Class::ProcAborted));
+            }
+            let error = Operation::receive(&process, other, 5, 0).finish(&process).await.0.error;
+            assert!(error.unwrap().to_string().contains("rank 1"));
+        });
+    }
+}

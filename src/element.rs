@@ -1,0 +1,180 @@
+//! The Rust types that messages are made of.
+
+use weft_comm::{Data, Datatype, Predefined, TypeHash, error};
+
+use crate::Result;
+
+/// A type that can be an element of a message: a number, or an array of elements.
+///
+/// # Safety
+/// Any bytes are a value of the type, and its hidden items describe its layout.
+pub unsafe trait Element: Copy + Send + Sync + 'static {
+    /// What an array is made of, however nested; else the type itself.
+    type Unit: Element;
+
+    /// Tells units of different types apart. It is never 0.
+    #[doc(hidden)]
+    const HASH: u32;
+
+    /// The layout of a unit.
+    #[doc(hidden)]
+    fn datatype() -> &'static Datatype;
+}
+
+macro_rules! numbers {
+    ($($T:ty => $predefined:ident,)*) => {$(
+        // SAFETY: any bytes are a number, and the predefined type has its size.
+        unsafe impl Element for $T {
+            type Unit = Self;
+
+            const HASH: u32 = Predefined::$predefined as u32 + 1;
+
+            #[inline]
+            fn datatype() -> &'static Datatype {
+                const { assert!(Predefined::$predefined.size() == size_of::<$T>()) };
+                static DATATYPE: Datatype = Datatype::new(Predefined::$predefined);
+                &DATATYPE
+            }
+        }
+    )*};
+}
+
+numbers! {
+    i8 => Int8,
+    i16 => Int16,
+    i32 => Int32,
+    i64 => Int64,
+    i128 => Integer16,
+    isize => Int64,
+    u8 => Uint8,
+    u16 => Uint16,
+    u32 => Uint32,
+    u64 => Uint64,
+    usize => Uint64,
+    f32 => Float,
+    f64 => Double,
+}
+
+// SAFETY: an array is its elements with nothing between them.
+unsafe impl<T: Element, const N: usize> Element for [T; N] {
+    type Unit = T::Unit;
+
+    const HASH: u32 = T::HASH;
+
+    #[inline]
+    fn datatype() -> &'static Datatype {
+        T::datatype()
+    }
+}
+
+/// What can be sent, or received into: one [`Element`], or a slice or vector of them.
+pub trait Elements {
+    /// The type of the elements.
+    type Element: Element;
+
+    /// The elements.
+    fn as_elements(&self) -> &[Self::Element];
+
+    /// The elements.
+    fn as_elements_mut(&mut self) -> &mut [Self::Element];
+}
+
+impl<T: Element> Elements for T {
+    type Element = T;
+
+    fn as_elements(&self) -> &[T] {
+        std::slice::from_ref(self)
+    }
+
+    fn as_elements_mut(&mut self) -> &mut [T] {
+        std::slice::from_mut(self)
+    }
+}
+
+macro_rules! sequences {
+    ($($Sequence:ty),*) => {$(
+        impl<T: Element> Elements for $Sequence {
+            type Element = T;
+
+            fn as_elements(&self) -> &[T] {
+                self
+            }
+
+            fn as_elements_mut(&mut self) -> &mut [T] {
+                self
+            }
+        }
+    )*};
+}
+
+sequences!([T], Vec<T>, Box<[T]>);
+
+/// What a receive can return: one [`Element`], or a vector of as many as were sent.
+pub trait Receivable: Elements + Sized {
+    /// A value with room for exactly `count` elements.
+    #[doc(hidden)]
+    fn with_count(count: usize) -> Result<Self>;
+}
+
+impl<T: Element> Receivable for T {
+    fn with_count(count: usize) -> Result<Self> {
+        match count {
+            1 => Ok(zeroed()),
+            _ => Err(error!(Count, "the message has {count} elements, not one: receive a Vec")),
+        }
+    }
+}
+
+impl<T: Element> Receivable for Vec<T> {
+    fn with_count(count: usize) -> Result<Self> {
+        let mut elements = Self::new();
+        (elements.try_reserve_exact(count))
+            .map_err(|_| error!(NoMem, "no memory is left for {count} elements"))?;
+        elements.resize(count, zeroed());
+        Ok(elements)
+    }
+}
+
+fn zeroed<T: Element>() -> T {
+    // SAFETY: any bytes are an element.
+    unsafe { std::mem::zeroed() }
+}
+
+#[inline]
+pub(crate) fn hash_of<T: Element>() -> TypeHash {
+    TypeHash(T::HASH)
+}
+
+/// How many bytes a `T` takes in a message.
+#[inline]
+pub(crate) fn message_bytes<T: Element>() -> usize {
+    units_in::<T>() * T::datatype().size()
+}
+
+#[inline]
+fn units_in<T: Element>() -> usize {
+    size_of::<T>().checked_div(size_of::<T::Unit>()).unwrap_or(0)
+}
+
+/// Lends `elements` to an operation.
+///
+/// # Safety
+/// They stay in place until it completes. If it writes them, the pointer came from an exclusive
+/// borrow and nothing else touches them meanwhile; otherwise nothing writes them.
+#[inline]
+pub(crate) unsafe fn lend<T: Element>(elements: *const [T]) -> Data {
+    // SAFETY: the caller makes the same promise.
+    let data =
+        unsafe { Data::from_raw(elements.cast(), elements.len() * units_in::<T>(), T::datatype()) };
+    data.expect("a slice exists").typed(hash_of::<T>())
+}
+
+/// [`lend`] for an operation that writes.
+///
+/// # Safety
+/// As there.
+#[inline]
+pub(crate) unsafe fn lend_mut<T: Element>(elements: &mut [T]) -> Data {
+    // SAFETY: the caller makes the same promise.
+    unsafe { lend(std::ptr::from_mut(elements)) }
+}

@@ -1,0 +1,104 @@
+//! Operations that are set up once and started many times.
+
+use weft_comm::{Data, error};
+
+use crate::element::lend_mut;
+use crate::{Comm, Destination, Element, Result, Source, Status};
+
+/// An operation with a buffer of its own, which can be started again each time that it has ended.
+///
+/// Dropping it while it is active cancels it.
+pub struct Persistent<T: Element> {
+    comm: Comm,
+    operation: weft_comm::Persistent,
+    buffer: Vec<T>,
+    active: Option<weft_comm::Request>,
+}
+
+impl Comm {
+    /// Sets up a send of `data`.
+    pub fn send_init<T: Element>(
+        &self,
+        to: impl Into<Destination>,
+        data: Vec<T>,
+    ) -> Result<Persistent<T>> {
+        self.persistent("send_init", data, |data| {
+            let (to, tag, mode) = to.into().resolve()?;
+            self.inner.send_init(data, to, tag, mode)
+        })
+    }
+
+    /// Sets up a receive into `buffer`.
+    pub fn recv_init<T: Element>(
+        &self,
+        from: impl Into<Source>,
+        buffer: Vec<T>,
+    ) -> Result<Persistent<T>> {
+        self.persistent("recv_init", buffer, |data| {
+            let (from, tag) = from.into().resolve()?;
+            self.inner.recv_init(data, from, tag)
+        })
+    }
+
+    pub(crate) fn persistent<T: Element>(
+        &self,
+        call: &'static str,
+        mut buffer: Vec<T>,
+        set_up: impl FnOnce(Data) -> Result<weft_comm::Persistent>,
+    ) -> Result<Persistent<T>> {
+        // SAFETY: a vector's elements do not move with it, and `Persistent` lets no one reach them
+        // while it is active, nor frees them.
+        let data = unsafe { lend_mut(&mut buffer) };
+        let operation = self.call(call, || set_up(data))?;
+        Ok(Persistent { comm: self.clone(), operation, buffer, active: None })
+    }
+}
+
+impl<T: Element> Persistent<T> {
+    /// Starts the operation.
+    pub fn start(&mut self) -> Result<()> {
+        self.check_idle("start")?;
+        self.active = Some(self.comm.call("start", || self.operation.start())?);
+        Ok(())
+    }
+
+    /// Waits for the last start to end, if it has not been waited for.
+    pub fn wait(&mut self) -> Result<Status> {
+        let started = self.active.take().unwrap_or(weft_comm::Request::DONE);
+        self.comm.call("wait", || self.comm.runtime().wait(started).result().map(Status))
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. It advances all operations.
+    pub fn is_ready(&self) -> bool {
+        let has_ended = |started| self.comm.runtime().test(|all| all.peek(started).map(drop));
+        self.active.as_ref().is_none_or(|started| has_ended(started).is_some())
+    }
+
+    /// The buffer. Fails between a start and its wait.
+    pub fn data(&self) -> Result<&[T]> {
+        self.check_idle("data")?;
+        Ok(&self.buffer)
+    }
+
+    /// The buffer. Fails between a start and its wait.
+    pub fn data_mut(&mut self) -> Result<&mut [T]> {
+        self.check_idle("data_mut")?;
+        Ok(&mut self.buffer)
+    }
+
+    fn check_idle(&self, call: &'static str) -> Result<()> {
+        self.comm.call(call, || match self.active {
+            Some(_) => Err(error!(Request, "the operation is active: wait for it first")),
+            None => Ok(()),
+        })
+    }
+}
+
+impl<T: Element> Drop for Persistent<T> {
+    fn drop(&mut self) {
+        if let Some(started) = self.active.take() {
+            self.comm.runtime().cancel(&started);
+            self.comm.runtime().detach_with(started, std::mem::take(&mut self.buffer));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Sends and receives.
+
+use weft_comm::Data;
+
+use crate::element::{hash_of, lend, lend_mut};
+use crate::{
+    Comm, Destination, Element, Elements, Receivable, Received, Request, Result, Source, Status,
+};
+
+impl Comm {
+    /// Sends `data`, and returns once it may be changed again.
+    ///
+    /// ```
+    /// # use weft::{Any, Synchronous};
+    /// # weft::with_ranks(2, |world| {
+    /// if world.rank() == 0 {
+    ///     world.send(1, &[1.0, 2.0, 3.0])?;
+    ///     world.send(Synchronous((1, 7)), &42_u32)?;
+    /// } else {
+    ///     assert_eq!(world.recv::<Vec<f64>>(0)?, [1.0, 2.0, 3.0]);
+    ///     assert_eq!(world.recv::<u32>((Any, 7))?, 42);
+    /// }
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    #[inline]
+    pub fn send(&self, to: impl Into<Destination>, data: &(impl Elements + ?Sized)) -> Result<()> {
+        // SAFETY: the send ends before the borrow does.
+        self.send_lent(to.into(), &unsafe { lend(data.as_elements()) })
+    }
+
+    fn send_lent(&self, to: Destination, data: &Data) -> Result<()> {
+        self.call("send", || {
+            let (to, tag, mode) = to.resolve()?;
+            self.inner.send(data, to, tag, mode)
+        })
+    }
+
+    /// Receives one element, or a vector of as many as were sent.
+    ///
+    /// A message of another element type is an error, and stays for a later receive.
+    pub fn recv<R: Receivable>(&self, from: impl Into<Source>) -> Result<R> {
+        self.recv_with_status(from).map(|(value, _)| value)
+    }
+
+    /// As [`recv`](Self::recv), and says where the message came from.
+    pub fn recv_with_status<R: Receivable>(&self, from: impl Into<Source>) -> Result<(R, Status)> {
+        self.call("recv", || {
+            let (from, tag) = from.into().resolve()?;
+            self.receive_whole(self.inner.mprobe(from, tag, hash_of::<R::Element>())?)
+        })
+    }
+
+    /// Receives into the start of `buffer`. A longer message fills it, and is an error.
+    #[inline]
+    pub fn recv_into(
+        &self,
+        from: impl Into<Source>,
+        buffer: &mut (impl Elements + ?Sized),
+    ) -> Result<Status> {
+        // SAFETY: the receive ends before the borrow does.
+        self.recv_lent(from.into(), &unsafe { lend_mut(buffer.as_elements_mut()) })
+    }
+
+    fn recv_lent(&self, from: Source, data: &Data) -> Result<Status> {
+        self.call("recv_into", || {
+            let (from, tag) = from.resolve()?;
+            self.inner.recv(data, from, tag).result().map(Status)
+        })
+    }
+
+    /// Sends and receives at the same time, so that ranks in a ring do not wait for each other.
+    pub fn send_recv<R: Receivable>(
+        &self,
+        to: impl Into<Destination>,
+        data: &(impl Elements + ?Sized),
+        from: impl Into<Source>,
+    ) -> Result<R> {
+        let exchange = || {
+            self.scope(|scope| {
+                scope.isend(to, data)?;
+                self.recv(from)
+            })
+        };
+        self.call("send_recv", exchange)
+    }
+
+    /// Sends `data`, and replaces it with what is received.
+    pub fn send_recv_replace(
+        &self,
+        to: impl Into<Destination>,
+        data: &mut (impl Elements + ?Sized),
+        from: impl Into<Source>,
+    ) -> Result<Status> {
+        let outgoing = data.as_elements().to_vec();
+        let exchange = || {
+            self.scope(|scope| {
+                scope.isend(to, &outgoing)?;
+                self.recv_into(from, data)
+            })
+        };
+        self.call("send_recv_replace", exchange)
+    }
+
+    /// Starts to send `data`, which the request gives back. To send borrowed data, use a
+    /// [`scope`](Self::scope).
+    pub fn isend<T: Element>(
+        &self,
+        to: impl Into<Destination>,
+        data: Vec<T>,
+    ) -> Result<Request<'_, Vec<T>>> {
+        // SAFETY: a vector's elements do not move with it, and the request keeps it to the end.
+        let started = self.start_send(to.into(), &unsafe { lend(data.as_slice()) })?;
+        Ok(Request::owning(self, "isend", started, data, |_, _| {}))
+    }
+
+    /// Starts to receive up to as many elements as `buffer` has. The request gives it back.
+    pub fn irecv<T: Element>(
+        &self,
+        from: impl Into<Source>,
+        mut buffer: Vec<T>,
+    ) -> Result<Request<'_, Received<Vec<T>>>> {
+        // SAFETY: a vector's elements do not move with it, and the request keeps it to the end.
+        let started = self.start_recv(from.into(), &unsafe { lend_mut(&mut buffer) })?;
+        let request =
+            Request::owning(self, "irecv", started, Received::awaited(buffer), |it, status| {
+                it.data.truncate(status.count::<T>());
+                it.status = status;
+            });
+        Ok(request.cancelled_on_drop())
+    }
+
+    pub(crate) fn start_send(&self, to: Destination, data: &Data) -> Result<weft_comm::Request> {
+        self.call("isend", || {
+            let (to, tag, mode) = to.resolve()?;
+            self.inner.isend(data, to, tag, mode)
+        })
+    }
+
+    pub(crate) fn start_recv(&self, from: Source, data: &Data) -> Result<weft_comm::Request> {
+        self.call("irecv", || {
+            let (from, tag) = from.resolve()?;
+            self.inner.irecv(data, from, tag)
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Looking at messages before receiving them.
+
+use weft_comm::{TypeHash, error};
+
+use crate::element::{hash_of, lend_mut, message_bytes};
+use crate::{Comm, Receivable, Result, Source, Status};
+
+/// A message that [`Comm::claim`] has taken, so that no other receive, in any thread, can get it.
+#[must_use = "the message is lost unless it is received"]
+pub struct Message<'a> {
+    comm: &'a Comm,
+    inner: weft_comm::Message,
+}
+
+impl Message<'_> {
+    /// Its sender, tag and length.
+    pub fn status(&self) -> Status {
+        Status(self.inner.status())
+    }
+
+    /// Receives it.
+    pub fn recv<R: Receivable>(self) -> Result<R> {
+        self.comm.call("recv", || Ok(self.comm.receive_whole(self.inner)?.0))
+    }
+}
+
+impl Comm {
+    /// Waits for a message, and describes it without receiving it.
+    pub fn probe(&self, from: impl Into<Source>) -> Result<Status> {
+        self.call("probe", || {
+            let (from, tag) = from.into().resolve()?;
+            self.inner.probe(from, tag).map(Status)
+        })
+    }
+
+    /// As [`probe`](Self::probe), but does not wait.
+    pub fn try_probe(&self, from: impl Into<Source>) -> Result<Option<Status>> {
+        self.call("try_probe", || {
+            let (from, tag) = from.into().resolve()?;
+            Ok(self.inner.iprobe(from, tag)?.map(Status))
+        })
+    }
+
+    /// Waits for a message, and takes it out of matching: MPI's matched probe.
+    pub fn claim(&self, from: impl Into<Source>) -> Result<Message<'_>> {
+        self.call("claim", || {
+            let (from, tag) = from.into().resolve()?;
+            Ok(Message { comm: self, inner: self.inner.mprobe(from, tag, TypeHash::UNTYPED)? })
+        })
+    }
+
+    /// As [`claim`](Self::claim), but does not wait.
+    pub fn try_claim(&self, from: impl Into<Source>) -> Result<Option<Message<'_>>> {
+        self.call("try_claim", || {
+            let (from, tag) = from.into().resolve()?;
+            let found = self.inner.improbe(from, tag, TypeHash::UNTYPED)?;
+            Ok(found.map(|inner| Message { comm: self, inner }))
+        })
+    }
+
+    pub(crate) fn receive_whole<R: Receivable>(
+        &self,
+        message: weft_comm::Message,
+    ) -> Result<(R, Status)> {
+        let runtime = self.runtime();
+        match room_for::<R>(&message) {
+            Ok(mut value) => {
+                // SAFETY: the receive ends before `value` moves.
+                let data = unsafe { lend_mut(value.as_elements_mut()) };
+                let status = runtime.wait(runtime.imrecv(message, &data)).result()?;
+                Ok((value, Status(status)))
+            }
+            Err(error) => {
+                runtime.put_back(message);
+                Err(error)
+            }
+        }
+    }
+}
+
+fn room_for<R: Receivable>(message: &weft_comm::Message) -> Result<R> {
+    message.check_element(hash_of::<R::Element>())?;
+    let (bytes, element_bytes) = (message.status().bytes, message_bytes::<R::Element>());
+    if !bytes.is_multiple_of(element_bytes) {
+        return Err(error!(
+            Type,
+            "the message has {bytes} bytes, which are not whole elements of {}: it is kept, so \
+             receive it with the type that was sent",
+            std::any::type_name::<R::Element>()
+        ));
+    }
+    R::with_count(Status(message.status()).count::<R::Element>())
+}

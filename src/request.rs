@@ -1,0 +1,185 @@
+//! Operations that have started.
+
+use std::cell::RefCell;
+use std::fmt;
+
+use weft_comm::{Completion, Requests, Runtime};
+
+use crate::{Comm, Result, Status};
+
+/// An operation that has started, and gives a `T` when it ends.
+///
+/// Dropping one never blocks. A send then goes on by itself. A receive that owns its buffer is
+/// cancelled, and one in a [`Scope`](crate::Scope) is waited for when the scope ends.
+pub struct Request<'a, T> {
+    comm: &'a Comm,
+    call: &'static str,
+    slot: Slot<'a, T>,
+    /// Present until the request ends. It holds the buffer.
+    output: Option<T>,
+    finish: fn(&mut T, Status),
+}
+
+enum Slot<'a, T> {
+    Own {
+        started: weft_comm::Request,
+        cancel_on_drop: bool,
+        /// Hands the buffer to the runtime. Only here is it known that a `T` may outlive `'a`.
+        abandon: fn(&Runtime, weft_comm::Request, T),
+    },
+    Scoped {
+        ledger: &'a Ledger,
+        index: usize,
+    },
+}
+
+/// A scope's requests, kept where `mem::forget` cannot reach them.
+pub(crate) type Ledger = RefCell<slab::Slab<weft_comm::Request>>;
+
+/// How [`Request::cancel`] turned out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cancellation<T> {
+    /// The operation had no effect.
+    Cancelled(T),
+    /// It was too late, and the operation has completed.
+    Completed(T),
+}
+
+impl<'a, T> Request<'a, T> {
+    pub(crate) fn owning(
+        comm: &'a Comm,
+        call: &'static str,
+        started: weft_comm::Request,
+        output: T,
+        finish: fn(&mut T, Status),
+    ) -> Self
+    where
+        T: Send + 'static,
+    {
+        let slot = Slot::Own { started, cancel_on_drop: false, abandon: Runtime::detach_with };
+        Self { comm, call, slot, output: Some(output), finish }
+    }
+
+    pub(crate) fn scoped(
+        (comm, ledger): (&'a Comm, &'a Ledger),
+        call: &'static str,
+        started: weft_comm::Request,
+        output: T,
+        finish: fn(&mut T, Status),
+    ) -> Self {
+        let slot = Slot::Scoped { ledger, index: ledger.borrow_mut().insert(started) };
+        Self { comm, call, slot, output: Some(output), finish }
+    }
+
+    pub(crate) fn cancelled_on_drop(mut self) -> Self {
+        if let Slot::Own { cancel_on_drop, .. } = &mut self.slot {
+            *cancel_on_drop = true;
+        }
+        self
+    }
+
+    /// Waits for the operation to end.
+    pub fn wait(self) -> Result<T> {
+        self.conclude().map(|(output, _)| output)
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. It advances all operations.
+    pub fn is_ready(&self) -> bool {
+        self.comm.runtime().test(|requests| self.has_ended(&requests).then_some(())).is_some()
+    }
+
+    /// Tries to end the operation without effect, and waits to see whether that succeeds.
+    pub fn cancel(self) -> Result<Cancellation<T>> {
+        self.with_started(|started| self.comm.runtime().cancel(started));
+        self.conclude().map(|(output, cancelled)| match cancelled {
+            true => Cancellation::Cancelled(output),
+            false => Cancellation::Completed(output),
+        })
+    }
+
+    fn conclude(mut self) -> Result<(T, bool)> {
+        let started = match &mut self.slot {
+            Slot::Own { started, .. } => std::mem::replace(started, weft_comm::Request::DONE),
+            Slot::Scoped { ledger, index } => ledger.borrow_mut().remove(*index),
+        };
+        let completion: Completion = self.comm.runtime().wait(started);
+        let mut output = self.output.take().expect("a request ends once");
+        let status = self.comm.call(self.call, || completion.result())?;
+        if !status.cancelled {
+            (self.finish)(&mut output, Status(status));
+        }
+        Ok((output, status.cancelled))
+    }
+
+    fn has_ended(&self, requests: &Requests<'_>) -> bool {
+        self.with_started(|started| requests.peek(started).is_some())
+    }
+
+    fn with_started<R>(&self, look: impl FnOnce(&weft_comm::Request) -> R) -> R {
+        match &self.slot {
+            Slot::Own { started, .. } => look(started),
+            Slot::Scoped { ledger, index } => look(&ledger.borrow()[*index]),
+        }
+    }
+}
+
+impl<T> Drop for Request<'_, T> {
+    fn drop(&mut self) {
+        if let (Slot::Own { started, cancel_on_drop, abandon }, Some(output)) =
+            (&mut self.slot, self.output.take())
+        {
+            if *cancel_on_drop {
+                self.comm.runtime().cancel(started);
+            }
+            abandon(
+                self.comm.runtime(),
+                std::mem::replace(started, weft_comm::Request::DONE),
+                output,
+            );
+        }
+    }
+}
+
+impl<T> fmt::Debug for Request<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("call", &self.call).finish_non_exhaustive()
+    }
+}
+
+/// Waits for every request, and returns what they give, in order, or the first error.
+pub fn wait_all<'a, T>(requests: impl IntoIterator<Item = Request<'a, T>>) -> Result<Vec<T>> {
+    // A lazy iterator may start its operations as it goes, and all must start before any wait.
+    let requests: Vec<_> = requests.into_iter().collect();
+    let results: Vec<_> = requests.into_iter().map(Request::wait).collect();
+    results.into_iter().collect()
+}
+
+/// Waits for one of `requests` and removes it. Returns where it was and what it gives, or `None`
+/// if there are none.
+///
+/// # Panics
+/// If the requests belong to different ranks of [`with_ranks`](crate::with_ranks).
+pub fn wait_any<T>(requests: &mut Vec<Request<'_, T>>) -> Option<(usize, Result<T>)> {
+    let runtime = runtime_of(requests)?;
+    let index = runtime.wait_until(|all| requests.iter().position(|it| it.has_ended(&all)));
+    Some((index, requests.remove(index).wait()))
+}
+
+/// As [`wait_any`], but removes all that have ended by then. The places are those before removal.
+pub fn wait_some<T>(requests: &mut Vec<Request<'_, T>>) -> Vec<(usize, Result<T>)> {
+    let Some(runtime) = runtime_of(requests) else { return Vec::new() };
+    let ended = runtime.wait_until(|all| {
+        let any = requests.iter().any(|it| it.has_ended(&all));
+        any.then(|| requests.iter().map(|it| it.has_ended(&all)).collect::<Vec<_>>())
+    });
+    let mut flags = ended.iter();
+    let removed = requests.extract_if(.., |_| flags.next() == Some(&true));
+    (0..ended.len()).filter(|&index| ended[index]).zip(removed.map(Request::wait)).collect()
+}
+
+fn runtime_of<'a, T>(requests: &[Request<'a, T>]) -> Option<&'a Runtime> {
+    let runtime = requests.first()?.comm.runtime();
+    let is_shared = requests.iter().all(|it| std::ptr::eq(it.comm.runtime(), runtime));
+    assert!(is_shared, "requests that are waited for together belong to one rank");
+    Some(runtime)
+}

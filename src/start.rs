@@ -1,0 +1,71 @@
+//! Entering a job.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+
+use weft_comm::{Capacity, Job, error};
+use weft_settings::Settings;
+
+use crate::{Comm, Error, Result};
+
+/// A process is in one job, whoever asks.
+static JOB: OnceLock<Result<Job>> = OnceLock::new();
+
+/// Joins the job that this process was started in, and returns the communicator of all its ranks.
+/// Later calls return the same one.
+///
+/// There is nothing to call at the end. A process that exits with success first waits for the other
+/// ranks to finish; one that fails, by `?` or by a panic, ends the whole job.
+///
+/// weft's warnings are [`tracing`](https://docs.rs/tracing) events, and go to standard error unless
+/// the program has installed a subscriber before this call.
+pub fn init() -> Result<Comm> {
+    let job = JOB.get_or_init(|| {
+        let job = Job::join("init")?;
+        job.runtime().attach_buffer(Capacity::Automatic)?;
+        let pid = std::ptr::without_provenance_mut(std::process::id() as usize);
+        // SAFETY: `leave` has the signature that `on_exit` asks for, and lives as long as we do.
+        match unsafe { on_exit(leave, pid) } {
+            0 => Ok(job),
+            _ => Err(error!(NoMem, "no memory is left to register an exit handler")),
+        }
+    });
+    job.as_ref().map(|job| Comm::new(job.world.clone())).map_err(Error::clone)
+}
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// Only here is it known whether the program succeeded. A destructor that waited for the others
+/// would hang a rank that is returning an error.
+extern "C" fn leave(status: c_int, joined_pid: *mut c_void) {
+    let is_forked_child = joined_pid.addr() != std::process::id() as usize;
+    if let (0, false, Some(Ok(job))) = (status, is_forked_child, JOB.get())
+        && let Err(error) = job.finalize()
+    {
+        eprintln!("weft: {}", error.at(job.runtime().rank(), "exit"));
+        job.runtime().abort(1);
+    }
+}
+
+/// Runs `program` on `size` ranks inside this process, and returns their results in rank order.
+///
+/// Each rank is a thread, and messages go through real shared memory. When a rank fails or panics,
+/// the others' calls fail rather than hang, and this call fails or panics as that rank did.
+///
+/// ```
+/// let sums = weft::with_ranks(4, |world| world.all_reduce(world.rank(), weft::Sum))?;
+/// assert_eq!(sums, [6; 4]);
+/// # Ok::<(), weft::Error>(())
+/// ```
+pub fn with_ranks<T: Send>(
+    size: usize,
+    program: impl Fn(Comm) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let (settings, _) = Settings::from_env().map_err(|cause| error!(Other, "{cause}"))?;
+    Job::in_process(size, &settings, |job| {
+        job.runtime().attach_buffer(Capacity::Automatic)?;
+        program(Comm::new(job.world.clone()))
+    })
+}
