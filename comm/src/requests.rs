@@ -34,6 +34,11 @@ impl Requests<'_> {
     pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
         self.0.take(request)
     }
+
+    /// As [`Runtime::cancel`], for a request that another thread may be waiting for.
+    pub fn cancel(&mut self, request: &Request) {
+        self.0.cancel(request);
+    }
 }
 
 impl Runtime {

@@ -123,6 +123,11 @@ impl Error {
         self
     }
 
+    /// What [`at`](Self::at) set.
+    pub fn place(&self) -> Option<(u32, &'static str)> {
+        self.0.place
+    }
+
     /// Its kind.
     pub fn class(&self) -> Class {
         self.0.class
