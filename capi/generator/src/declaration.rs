@@ -1,0 +1,86 @@
+//! One C parameter, such as `const void *buf`, and its Rust type.
+
+use std::fmt;
+
+use crate::Result;
+
+/// Placeholder types, each with its C type in a function and in that function's `_c` twin.
+const WIDENED: &[(&str, &str, &str)] =
+    &[("COUNT", "int", "MPI_Count"), ("DISP", "int", "MPI_Aint")];
+
+#[derive(Clone)]
+pub struct Declaration {
+    constant: bool,
+    pub base: String,
+    stars: usize,
+    pub name: String,
+    brackets: String,
+}
+
+impl Declaration {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (head, brackets) = text.split_at(text.find('[').unwrap_or(text.len()));
+        let words: Vec<&str> = head.split([' ', '*']).filter(|word| !word.is_empty()).collect();
+        let (["const", base, name] | [base, name]) = words[..] else {
+            return Err(format!("`{}` is not a C type and a name", text.trim()));
+        };
+        Ok(Self {
+            constant: words.len() == 3,
+            base: base.into(),
+            stars: head.matches('*').count(),
+            name: name.into(),
+            brackets: brackets.trim().into(),
+        })
+    }
+
+    /// Whether its type differs in a large-count function.
+    pub fn widens(&self) -> bool {
+        WIDENED.iter().any(|(placeholder, ..)| self.base == *placeholder)
+    }
+
+    /// Replaces a placeholder with the real type.
+    pub fn resolve(&mut self, large: bool) {
+        if let Some((_, narrow, wide)) = WIDENED.iter().find(|(name, ..)| self.base == *name) {
+            self.base = (*if large { wide } else { narrow }).into();
+        }
+    }
+
+    /// How many pointers lead to the base type.
+    pub fn depth(&self) -> usize {
+        self.stars + usize::from(!self.brackets.is_empty())
+    }
+
+    pub fn rust_name(&self) -> &str {
+        if self.name == "type" { "r#type" } else { &self.name }
+    }
+
+    pub fn rust_type(&self) -> String {
+        let pointer = if self.constant { "*const " } else { "*mut " };
+        pointer.repeat(self.depth()) + rust_type(&self.base)
+    }
+}
+
+/// The Rust type of a C type that is not a pointer, where `A` is the ABI.
+pub fn rust_type(c_type: &str) -> &'static str {
+    match c_type {
+        "int" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int",
+        "char" => "c_char",
+        "void" => "c_void",
+        "double" => "f64",
+        "MPI_Aint" => "isize",
+        "MPI_Count" | "MPI_Offset" => "i64",
+        "MPI_Status" => "<A as Abi>::Status",
+        callback if callback.contains("_function") => "c_void",
+        // These handles are pointers in both ABIs.
+        handle if handle == "MPI_File" || handle.starts_with("MPI_T_") => "usize",
+        _ => "<A as Abi>::Handle",
+    }
+}
+
+impl fmt::Display for Declaration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { constant, base, stars, name, brackets } = self;
+        let constant = if *constant { "const " } else { "" };
+        write!(f, "{constant}{base} {}{name}{brackets}", "*".repeat(*stars))
+    }
+}

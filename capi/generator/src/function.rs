@@ -1,0 +1,162 @@
+//! The rows of `kinds.txt` and of the files in `functions/`.
+
+use std::collections::HashMap;
+
+use crate::declaration::Declaration;
+use crate::{Result, for_each_row};
+
+/// The C parameters that each kind stands for, under their usual names.
+pub struct Kinds(HashMap<String, Vec<Declaration>>);
+
+/// One or more C parameters that are checked together and reach the body as one value.
+#[derive(Clone)]
+pub struct Parameter {
+    pub kind: String,
+    pub declarations: Vec<Declaration>,
+}
+
+#[derive(Clone)]
+pub struct Function {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    /// The C type returned by a function that cannot fail.
+    pub value: Option<String>,
+    /// The Rust function that does the work, in the chapter's module.
+    pub body: String,
+    /// Rust expressions passed to the body after the parameters.
+    pub fixed_arguments: Option<String>,
+}
+
+pub struct Chapter {
+    pub module: String,
+    pub functions: Vec<Function>,
+}
+
+impl Kinds {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut kinds = HashMap::new();
+        for_each_row(text, |row| {
+            let (kind, declarations) = row.split_once(' ').ok_or("a kind has C parameters")?;
+            let declarations = declarations.split(',').map(Declaration::parse);
+            match kinds.insert(kind.into(), declarations.collect::<Result<_>>()?) {
+                None => Ok(()),
+                Some(_) => Err(format!("there is already a kind `{kind}`")),
+            }
+        })?;
+        Ok(Self(kinds))
+    }
+
+    /// Parses `KIND` or `KIND: NAME...`.
+    fn parameter(&self, text: &str) -> Result<Parameter> {
+        let (kind, names) = text.split_once(':').unwrap_or((text, ""));
+        let (kind, names) = (kind.trim(), names.split_whitespace().collect::<Vec<_>>());
+        let mut declarations =
+            self.0.get(kind).ok_or(format!("there is no kind `{kind}`"))?.clone();
+        if !names.is_empty() && names.len() != declarations.len() {
+            return Err(format!("the kind `{kind}` takes {} names", declarations.len()));
+        }
+        for (declaration, name) in declarations.iter_mut().zip(names) {
+            declaration.name = name.into();
+        }
+        Ok(Parameter { kind: kind.into(), declarations })
+    }
+}
+
+impl Chapter {
+    pub fn parse(module: &str, text: &str, kinds: &Kinds) -> Result<Self> {
+        let mut functions = Vec::new();
+        for_each_row(text, |row| {
+            let function = Function::parse(row, kinds)?;
+            functions.push(function.resolved(false));
+            if function.declarations().any(Declaration::widens) {
+                functions.push(function.resolved(true));
+            }
+            Ok(())
+        })?;
+        Ok(Self { module: module.into(), functions })
+    }
+}
+
+impl Function {
+    /// Parses `NAME(PARAMETER, ...) [-> TYPE] [= BODY[(ARGUMENTS)]]`.
+    fn parse(row: &str, kinds: &Kinds) -> Result<Self> {
+        let (name, rest) = row.split_once('(').ok_or("`(` is missing")?;
+        let (parameters, rest) = rest.split_once(')').ok_or("`)` is missing")?;
+        let short_name = name.strip_prefix("MPI_").ok_or("a name starts with `MPI_`")?;
+        let default_body = short_name.to_lowercase();
+        let (value, call) = rest.split_once('=').unwrap_or((rest, &default_body));
+        let value = match value.trim() {
+            "" => None,
+            value => Some(value.strip_prefix("-> ").ok_or("only `->` or `=` may follow `)`")?),
+        };
+        let call = call.trim();
+        let with_arguments = call.strip_suffix(')').and_then(|call| call.split_once('('));
+        let parameters = parameters.split_terminator(',').map(|text| kinds.parameter(text));
+        Ok(Self {
+            name: name.into(),
+            parameters: parameters.collect::<Result<_>>()?,
+            value: value.map(Into::into),
+            body: with_arguments.map_or(call, |(body, _)| body).into(),
+            fixed_arguments: with_arguments.map(|(_, arguments)| arguments.into()),
+        })
+    }
+
+    /// The function with real types for its placeholders: itself, or its large-count twin.
+    fn resolved(&self, large: bool) -> Self {
+        let mut function = self.clone();
+        for parameter in &mut function.parameters {
+            parameter.declarations.iter_mut().for_each(|declaration| declaration.resolve(large));
+        }
+        if large {
+            function.name.push_str("_c");
+        }
+        function
+    }
+
+    pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {
+        self.parameters.iter().flat_map(|parameter| &parameter.declarations)
+    }
+
+    pub fn return_type(&self) -> &str {
+        self.value.as_deref().unwrap_or("int")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::header::prototype;
+
+    fn prototypes(rows: &str) -> Result<Vec<String>> {
+        let kinds = Kinds::parse("data  const void *buf, COUNT count\nlist  int list[]")?;
+        Ok(Chapter::parse("chapter", rows, &kinds)?
+            .functions
+            .iter()
+            .map(|f| prototype(f, ""))
+            .collect())
+    }
+
+    #[test]
+    fn row_with_a_count_yields_a_large_count_twin() {
+        assert_eq!(
+            prototypes("# Note.\nMPI_A(data: p n,\n    list) = b(1)\n\nMPI_B() -> double").unwrap(),
+            [
+                "int MPI_A(const void *p, int n, int list[]);",
+                "int MPI_A_c(const void *p, MPI_Count n, int list[]);",
+                "double MPI_B(void);"
+            ]
+        );
+    }
+
+    #[test]
+    fn bad_row_is_refused_with_its_line() {
+        for (row, error) in [
+            ("MPI_A(date)", "there is no kind `date`"),
+            ("MPI_A(data: p)", "the kind `data` takes 2 names"),
+            ("MPI_A(list", "`)` is missing"),
+            ("MPI_A(list) b", "only `->` or `=` may follow `)`"),
+        ] {
+            assert_eq!(prototypes(&format!("\n{row}")), Err(format!("line 2: {error}")));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Turns the table in `capi/table` into `mpi.h` and into the Rust that `weft-capi` includes.
+//!
+//! The head of each file of the table describes its format.
+
+mod constant;
+mod declaration;
+mod function;
+pub mod header;
+pub mod rust;
+
+use std::fs;
+use std::path::Path;
+
+use constant::Section;
+use function::{Chapter, Function, Kinds};
+
+/// What is wrong with the table, and where.
+pub type Result<T> = std::result::Result<T, String>;
+
+/// The whole C interface.
+pub struct Table {
+    header_template: String,
+    sections: Vec<Section>,
+    chapters: Vec<Chapter>,
+}
+
+impl Table {
+    /// Reads the table from its directory.
+    pub fn read(directory: &Path) -> Result<Self> {
+        let kinds = parse(&directory.join("kinds.txt"), Kinds::parse)?;
+        let functions = directory.join("functions");
+        let mut files = fs::read_dir(&functions)
+            .and_then(|files| {
+                files.map(|file| Ok(file?.path())).collect::<std::io::Result<Vec<_>>>()
+            })
+            .map_err(|error| format!("{}: {error}", functions.display()))?;
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "txt"));
+        files.sort();
+        let chapters = files.iter().map(|file| {
+            let module = file.file_stem().unwrap_or_default().to_string_lossy();
+            parse(file, |text| Chapter::parse(&module, text, &kinds))
+        });
+        Ok(Self {
+            header_template: parse(&directory.join("mpi.h.in"), |text| Ok(text.into()))?,
+            sections: parse(&directory.join("constants.txt"), Section::parse_all)?,
+            chapters: chapters.collect::<Result<_>>()?,
+        })
+    }
+
+    fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.chapters.iter().flat_map(|chapter| &chapter.functions)
+    }
+}
+
+fn parse<T>(file: &Path, parser: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let text = fs::read_to_string(file).map_err(|error| error.to_string());
+    text.and_then(|text| parser(&text)).map_err(|error| format!("{}: {error}", file.display()))
+}
+
+/// Hands `parser` each row of `text`: a line and the indented ones after it, less comments.
+fn for_each_row(text: &str, mut parser: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let mut rows: Vec<(usize, String)> = Vec::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        match rows.last_mut() {
+            _ if line.trim().is_empty() || line.starts_with('#') => {}
+            Some((_, row)) if line.starts_with(char::is_whitespace) => row.push_str(line),
+            _ => rows.push((number, line.into())),
+        }
+    }
+    rows.iter().try_for_each(|(number, row)| {
+        parser(row.trim()).map_err(|error| format!("line {number}: {error}"))
+    })
+}

@@ -1,0 +1,97 @@
+//! Each function's entry, which checks its arguments and calls its body, and its two exports.
+
+use crate::Table;
+use crate::declaration::{Declaration, rust_type};
+use crate::function::{Function, Parameter};
+
+/// The C types of objects that have an error handler, each with its variant of `Subject`.
+const SUBJECTS: &[(&str, &str)] =
+    &[("MPI_Win", "Win"), ("MPI_File", "File"), ("MPI_Session", "Session"), ("MPI_Comm", "Comm")];
+
+/// The entries, generic over the ABI.
+pub fn entries(table: &Table) -> String {
+    let chapters = table.chapters.iter();
+    chapters.flat_map(|c| c.functions.iter().map(|function| entry(&c.module, function))).collect()
+}
+
+/// The macro `export!`, which defines `MPI_X` and `PMPI_X` for one ABI.
+pub fn exports(table: &Table) -> String {
+    let exports = table.functions().flat_map(|f| ["", "P"].map(|prefix| export(f, prefix)));
+    format!(
+        "/// Defines every `MPI_` and `PMPI_` symbol for an ABI.\n\
+         #[macro_export]\n\
+         macro_rules! export {{\n($abi:ty) => {{\n\
+         use std::ffi::{{c_char, c_int, c_void}};\n\
+         use $crate::Abi;\n\
+         type A = $abi;\n\
+         {}}};\n}}\n",
+        exports.collect::<String>()
+    )
+}
+
+/// An entry is never inlined, so each of its exports is one jump and the code exists once.
+fn entry(module: &str, function: &Function) -> String {
+    let Function { name, parameters, body, fixed_arguments, value } = function;
+    let mut arguments: Vec<String> = (0..parameters.len()).map(|i| format!("p{i}")).collect();
+    arguments.extend(fixed_arguments.clone());
+    let work = format!("chapters::{module}::{body}({})", arguments.join(", "));
+
+    // The subject is checked first: the other arguments mean nothing without it.
+    let subject = subject(function);
+    let mut numbered: Vec<_> = parameters.iter().enumerate().collect();
+    numbered.sort_by_key(|(index, _)| subject.as_ref().is_none_or(|(at, _)| at != index));
+    let fallible = if value.is_none() { "?" } else { "" };
+    let checks =
+        numbered.iter().map(|(i, p)| format!("        let p{i} = {}{fallible};\n", check(p)));
+    let checks: String = checks.collect();
+
+    let work = if value.is_some() { work } else { format!("Ok({work}?)") };
+    let block = format!("unsafe {{\n{checks}        {work}\n    }}");
+    let block = if value.is_some() {
+        block
+    } else {
+        let subject = subject.map_or("Subject::None".into(), |(_, subject)| subject);
+        format!(
+            "const NAME: &str = {name:?};\n    \
+             call::<A>(NAME, {subject}, #[inline(always)] || {block})"
+        )
+    };
+    format!(
+        "#[inline(never)]\npub unsafe extern \"C\" fn {name}<A: Abi>{} {{\n    {block}\n}}\n\n",
+        signature(function)
+    )
+}
+
+/// Which parameter's error handler gets the function's errors, and that object as a `Subject`.
+fn subject(function: &Function) -> Option<(usize, String)> {
+    function.parameters.iter().enumerate().find_map(|(index, parameter)| {
+        let [declaration] = &parameter.declarations[..] else { return None };
+        let (_, variant) = SUBJECTS.iter().find(|(c_type, _)| declaration.base == *c_type)?;
+        let subject = format!("Subject::{variant}({}.word())", declaration.rust_name());
+        (declaration.depth() == 0).then_some((index, subject))
+    })
+}
+
+fn check(Parameter { kind, declarations }: &Parameter) -> String {
+    let argument = |d: &Declaration| format!("Arg::new({:?}, {})", d.name, d.rust_name());
+    let arguments: Vec<_> = declarations.iter().map(argument).collect();
+    format!("Check::<A>::{kind}({})", arguments.join(", "))
+}
+
+fn export(function: &Function, prefix: &str) -> String {
+    let name = &function.name;
+    let arguments: Vec<_> = function.declarations().map(Declaration::rust_name).collect();
+    format!(
+        "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {prefix}{name}{} {{\n    \
+         // SAFETY: the caller keeps the rules that MPI sets for this function.\n    \
+         unsafe {{ $crate::entries::{name}::<A>({}) }}\n}}\n",
+        signature(function),
+        arguments.join(", ")
+    )
+}
+
+fn signature(function: &Function) -> String {
+    let typed = |d: &Declaration| format!("{}: {}", d.rust_name(), d.rust_type());
+    let parameters: Vec<_> = function.declarations().map(typed).collect();
+    format!("({}) -> {}", parameters.join(", "), rust_type(function.return_type()))
+}

@@ -1,0 +1,6 @@
+//! Gives the library the name by which programs ask for it.
+
+fn main() {
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libmpi.so.12");
+    println!("cargo::rerun-if-changed=build.rs");
+}

@@ -1,0 +1,85 @@
+//! `MPI_Status` in each ABI.
+
+use std::ffi::c_int;
+
+/// The fields of a status, whose numbers are already the ABI's own.
+pub trait Layout: 'static {
+    /// Sets all but `MPI_ERROR`, which most calls must leave alone.
+    fn set(&mut self, source: c_int, tag: c_int, bytes: usize, cancelled: bool);
+    fn set_error(&mut self, code: c_int);
+    fn bytes(&self) -> usize;
+    fn cancelled(&self) -> bool;
+}
+
+#[repr(C)]
+pub struct StandardStatus {
+    source: c_int,
+    tag: c_int,
+    error: c_int,
+    received: Received,
+    _spare: [c_int; 3],
+}
+
+#[repr(C)]
+pub struct MpichStatus {
+    received: Received,
+    source: c_int,
+    tag: c_int,
+    error: c_int,
+}
+
+/// The private part. Programs built for MPICH may read it, so it is laid out as MPICH's is.
+#[repr(C)]
+struct Received {
+    low_bytes: u32,
+    /// The rest of the count of bytes, above a bit that means cancelled.
+    high_bytes_and_cancelled: u32,
+}
+
+const _: () = assert!(size_of::<StandardStatus>() == 32 && size_of::<MpichStatus>() == 20);
+
+macro_rules! layout {
+    ($Status:ty) => {
+        impl Layout for $Status {
+            #[inline(always)]
+            fn set(&mut self, source: c_int, tag: c_int, bytes: usize, cancelled: bool) {
+                (self.source, self.tag) = (source, tag);
+                self.received = Received {
+                    low_bytes: bytes as u32,
+                    high_bytes_and_cancelled: ((bytes >> 32) as u32) << 1 | u32::from(cancelled),
+                };
+            }
+
+            fn set_error(&mut self, code: c_int) {
+                self.error = code;
+            }
+
+            fn bytes(&self) -> usize {
+                let Received { low_bytes, high_bytes_and_cancelled } = self.received;
+                (high_bytes_and_cancelled as usize >> 1) << 32 | low_bytes as usize
+            }
+
+            fn cancelled(&self) -> bool {
+                self.received.high_bytes_and_cancelled & 1 == 1
+            }
+        }
+    };
+}
+
+layout!(StandardStatus);
+layout!(MpichStatus);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mpich_status_has_mpichs_words() {
+        let mut words = [-1_i32; 5];
+        // SAFETY: a status is five ints.
+        let status = unsafe { &mut *words.as_mut_ptr().cast::<MpichStatus>() };
+        status.set(7, 8, (3 << 32) + 5, true);
+        assert_eq!((status.bytes(), status.cancelled()), ((3 << 32) + 5, true));
+        assert_eq!(words, [5, 0b111, 7, 8, -1]);
+    }
+}

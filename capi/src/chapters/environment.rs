@@ -1,0 +1,114 @@
+//! Starting and ending, and what a process can learn of its surroundings.
+
+use std::alloc::{self, Layout};
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+
+use parking_lot::Mutex;
+use weft_comm::{Result, error, host_name};
+
+use crate::abi::Abi;
+use crate::check::{Flag, Out, TextOut};
+use crate::objects::process;
+
+/// A cache line, so that a buffer shares none with its neighbours' starts.
+const ALIGNMENT: usize = 64;
+
+/// What `MPI_Alloc_mem` has given out, by address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
+
+pub fn init<A: Abi>(_command_line: (), call: &'static str) -> Result<()> {
+    process::start::<A>(A::THREAD_SINGLE, call)
+}
+
+pub fn init_thread<A: Abi>(
+    _command_line: (),
+    required: c_int,
+    provided: Out<c_int>,
+    call: &'static str,
+) -> Result<()> {
+    process::start::<A>(required, call).map(|()| provided.set(required))
+}
+
+pub fn finalize() -> Result<()> {
+    process::finish()
+}
+
+pub fn abort(_comm: (), code: c_int) -> Result<()> {
+    let rank = process::rank().map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+    process::abort(code, &format!("{rank}MPI_Abort: ending the job with code {code}"))
+}
+
+pub fn initialized(flag: Flag) -> Result<()> {
+    flag.set(process::has_started());
+    Ok(())
+}
+
+pub fn finalized(flag: Flag) -> Result<()> {
+    flag.set(process::has_finished());
+    Ok(())
+}
+
+pub fn query_thread(provided: Out<c_int>) -> Result<()> {
+    process::get().map(|process| provided.set(process.thread_level))
+}
+
+pub fn is_thread_main(flag: Flag) -> Result<()> {
+    process::get().map(|process| flag.set(process.main_thread == std::thread::current().id()))
+}
+
+pub fn get_version<A: Abi>(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
+    version.set(A::VERSION);
+    subversion.set(A::SUBVERSION);
+    Ok(())
+}
+
+pub fn get_library_version<A: Abi>(version: TextOut) -> Result<()> {
+    version.set(&format!("weft {} ({} ABI)", env!("CARGO_PKG_VERSION"), A::NAME));
+    Ok(())
+}
+
+pub fn get_processor_name(name: TextOut) -> Result<()> {
+    name.set(&host_name());
+    Ok(())
+}
+
+pub fn wtime() -> f64 {
+    ask_clock(libc::clock_gettime)
+}
+
+pub fn wtick() -> f64 {
+    ask_clock(libc::clock_getres)
+}
+
+/// The ranks of a host share this clock, which `Instant` would hide.
+#[inline]
+fn ask_clock(ask: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: both calls only write `time`, and cannot fail for this clock.
+    unsafe { ask(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn alloc_mem(size: usize, _info: (), address: Out<*mut c_void>) -> Result<()> {
+    let no_memory = || error!(NoMem, "{size} bytes could not be allocated: ask for fewer");
+    let layout = Layout::from_size_align(size.max(1), ALIGNMENT).map_err(|_| no_memory())?;
+    // SAFETY: the size is not zero.
+    let memory = unsafe { alloc::alloc(layout) };
+    if memory.is_null() {
+        return Err(no_memory());
+    }
+    ALLOCATIONS.lock().insert(memory.addr(), layout);
+    address.set(memory.cast());
+    Ok(())
+}
+
+pub fn free_mem(base: *mut c_void) -> Result<()> {
+    match ALLOCATIONS.lock().remove(&base.addr()) {
+        // SAFETY: `alloc_mem` made it with this layout, and it has just left the map.
+        Some(layout) => unsafe { alloc::dealloc(base.cast(), layout) },
+        None if base.is_null() => {}
+        None => return Err(error!(Base, "base is {base:p}: pass what MPI_Alloc_mem gave, once")),
+    }
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! Sends, receives and probes.
+
+#![expect(clippy::too_many_arguments, reason = "a body has its C function's parameters")]
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use weft_comm::{Capacity, Data, Mode, Rank, Result, Tag, TypeHash};
+
+use crate::abi::Abi;
+use crate::check::{CountOut, Flag, MessageIn, MessageOut, Out, RequestOut, StatusOut, Width};
+use crate::error::Failure;
+use crate::objects::{Communicator, process};
+
+/// The address that `MPI_Buffer_detach` is to give back.
+static ATTACHED: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+#[inline(always)]
+pub fn send(data: Data, to: Rank, tag: Tag, comm: &Communicator, mode: Mode) -> Result<()> {
+    comm.send(&data, to, tag, mode)
+}
+
+#[inline(always)]
+pub fn isend<A: Abi>(
+    data: Data,
+    to: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+    mode: Mode,
+) -> Result<()> {
+    request.set(comm.isend(&data, to, tag, mode)?, comm.subject())
+}
+
+pub fn send_init<A: Abi>(
+    data: Data,
+    to: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+    mode: Mode,
+) -> Result<()> {
+    request.set_persistent(comm.send_init(data, to, tag, mode)?, comm.subject())
+}
+
+#[inline(always)]
+pub fn recv<A: Abi>(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    status: StatusOut<A>,
+) -> Result<()> {
+    status.finish(comm.recv(&data, from, tag))
+}
+
+#[inline(always)]
+pub fn irecv<A: Abi>(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+) -> Result<()> {
+    request.set(comm.irecv(&data, from, tag)?, comm.subject())
+}
+
+pub fn recv_init<A: Abi>(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+) -> Result<()> {
+    request.set_persistent(comm.recv_init(data, from, tag)?, comm.subject())
+}
+
+pub fn sendrecv<A: Abi>(
+    outgoing: Data,
+    to: Rank,
+    send_tag: Tag,
+    incoming: Data,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    status: StatusOut<A>,
+) -> Result<()> {
+    status.finish(comm.sendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag)))
+}
+
+pub fn isendrecv<A: Abi>(
+    outgoing: Data,
+    to: Rank,
+    send_tag: Tag,
+    incoming: Data,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+) -> Result<()> {
+    let started = comm.isendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag))?;
+    request.set(started, comm.subject())
+}
+
+pub fn sendrecv_replace<A: Abi>(
+    data: Data,
+    to: Rank,
+    send_tag: Tag,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    status: StatusOut<A>,
+) -> Result<()> {
+    status.finish(comm.sendrecv_replace(&data, (to, send_tag), (from, receive_tag)))
+}
+
+pub fn isendrecv_replace<A: Abi>(
+    data: Data,
+    to: Rank,
+    send_tag: Tag,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+) -> Result<()> {
+    request.set(comm.isendrecv_replace(&data, (to, send_tag), (from, receive_tag))?, comm.subject())
+}
+
+pub fn probe<A: Abi>(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    status: StatusOut<A>,
+) -> Result<()> {
+    comm.probe(from, tag).map(|found| status.set(found))
+}
+
+pub fn iprobe<A: Abi>(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    flag: Flag,
+    status: StatusOut<A>,
+) -> Result<()> {
+    let found = comm.iprobe(from, tag)?;
+    flag.set(found.inspect(|&found| status.set(found)).is_some());
+    Ok(())
+}
+
+pub fn mprobe<A: Abi>(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    message: MessageOut<A>,
+    status: StatusOut<A>,
+) -> Result<()> {
+    let found = comm.mprobe(from, tag, TypeHash::UNTYPED)?;
+    status.set(found.status());
+    message.set(Some(found), comm)
+}
+
+pub fn improbe<A: Abi>(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    flag: Flag,
+    message: MessageOut<A>,
+    status: StatusOut<A>,
+) -> Result<()> {
+    let found = comm.improbe(from, tag, TypeHash::UNTYPED)?;
+    let found = found.inspect(|found| status.set(found.status()));
+    flag.set(found.is_some());
+    message.set(found, comm)
+}
+
+pub fn mrecv<A: Abi>(
+    data: Data,
+    message: MessageIn<A>,
+    status: StatusOut<A>,
+) -> Result<(), Failure> {
+    let (runtime, taken) = (process::runtime()?, message.take()?);
+    let completion = runtime.wait(runtime.imrecv(taken.message, &data));
+    status.finish(completion).map_err(|error| Failure::of(taken.subject, error))
+}
+
+pub fn imrecv<A: Abi>(data: Data, message: MessageIn<A>, request: RequestOut<A>) -> Result<()> {
+    let (runtime, taken) = (process::runtime()?, message.take()?);
+    request.set(runtime.imrecv(taken.message, &data), taken.subject)
+}
+
+pub fn buffer_attach((address, capacity): (*mut c_void, Capacity)) -> Result<()> {
+    process::runtime()?.attach_buffer(capacity).map(|()| ATTACHED.store(address, Relaxed))
+}
+
+pub fn buffer_detach<A: Abi>(
+    address: Out<*mut c_void>,
+    size: CountOut<A, impl Width>,
+) -> Result<()> {
+    size.set(match process::runtime()?.detach_buffer() {
+        Some(Capacity::Bytes(bytes)) => bytes,
+        Some(Capacity::Automatic) | None => 0,
+    });
+    address.set(ATTACHED.swap(ptr::null_mut(), Relaxed));
+    Ok(())
+}

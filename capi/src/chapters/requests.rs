@@ -1,0 +1,285 @@
+//! Starting, completing and ending requests.
+
+use std::slice;
+
+use weft_comm::{Error, Result, error};
+
+use crate::abi::{Abi, Handle, Layout};
+use crate::check::{CountOut, Flag, Indices, StatusOut, Statuses};
+use crate::error::{Failure, Subject, codes, message};
+use crate::objects::process;
+use crate::objects::requests::{self, State, Variable, View};
+
+/// What tells apart the waits, the tests and the `MPI_Request_get_status` functions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// Blocks, and collects what is complete.
+    Wait,
+    /// Collects what is complete.
+    Test,
+    /// Changes nothing.
+    Look,
+}
+
+impl Manner {
+    /// Advances all work until `check` finds something, or unless waiting, at most once.
+    #[inline(always)]
+    fn until<T>(self, mut check: impl FnMut(View) -> Result<Option<T>>) -> Result<Option<T>> {
+        let runtime = process::runtime()?;
+        if self == Self::Wait {
+            runtime.wait_until(|engine| View::open(engine, &mut check).transpose()).map(Some)
+        } else {
+            runtime.test(|engine| View::open(engine, &mut check).transpose()).transpose()
+        }
+    }
+
+    #[inline(always)]
+    fn examine<A: Abi>(self, view: &mut View, request: &Variable<A>) -> Result<State> {
+        match self {
+            Self::Wait | Self::Test => view.collect::<A>(request),
+            Self::Look => view.look::<A>(request.get().word()),
+        }
+    }
+}
+
+#[inline(always)]
+pub fn wait<A: Abi>(request: &Variable<A>, status: StatusOut<A>) -> Result<(), Failure> {
+    any(slice::from_ref(request), status, Manner::Wait, |_| {})
+}
+
+#[inline(always)]
+pub fn test<A: Abi>(
+    request: &Variable<A>,
+    flag: Flag,
+    status: StatusOut<A>,
+    manner: Manner,
+) -> Result<(), Failure> {
+    flag.set(false);
+    any(slice::from_ref(request), status, manner, |_| flag.set(true))
+}
+
+pub fn request_get_status<A: Abi>(
+    request: Variable<A>,
+    flag: Flag,
+    status: StatusOut<A>,
+) -> Result<(), Failure> {
+    test(&request, flag, status, Manner::Look)
+}
+
+pub fn waitany<A: Abi>(
+    requests: &[Variable<A>],
+    index: CountOut<A>,
+    status: StatusOut<A>,
+) -> Result<(), Failure> {
+    any(requests, status, Manner::Wait, |found| index.set(found))
+}
+
+pub fn testany<A: Abi>(
+    requests: &[Variable<A>],
+    index: CountOut<A>,
+    flag: Flag,
+    status: StatusOut<A>,
+    manner: Manner,
+) -> Result<(), Failure> {
+    flag.set(false);
+    index.set(None);
+    any(requests, status, manner, |found| {
+        flag.set(true);
+        index.set(found);
+    })
+}
+
+/// Calls `found` with the index of a complete request, or with `None` if none is active.
+#[inline(always)]
+fn any<A: Abi>(
+    requests: &[Variable<A>],
+    status: StatusOut<A>,
+    manner: Manner,
+    found: impl FnOnce(Option<usize>),
+) -> Result<(), Failure> {
+    let outcome = manner.until(|mut view| {
+        let mut is_pending = false;
+        for (index, request) in requests.iter().enumerate() {
+            match manner.examine::<A>(&mut view, request)? {
+                State::Inactive => {}
+                State::Pending => is_pending = true,
+                State::Complete(completion, subject) => {
+                    let result = status.finish(completion).map_err(|e| Failure::of(subject, e));
+                    return Ok(Some((Some(index), result)));
+                }
+            }
+        }
+        Ok((!is_pending).then(|| {
+            status.set_empty();
+            (None, Ok(()))
+        }))
+    })?;
+    let Some((index, result)) = outcome else { return Ok(()) };
+    found(index);
+    result
+}
+
+/// After a failure it waits no longer, since the rest may depend on what failed.
+#[inline(always)]
+pub fn waitall<A: Abi>(
+    requests: &[Variable<A>],
+    statuses: Statuses<A>,
+    call: &'static str,
+) -> Result<(), Failure> {
+    let mut report = Report::new(statuses, requests.len(), call);
+    Manner::Wait.until(|mut view| {
+        while let Some(request) = requests.get(report.len) {
+            match view.collect::<A>(request)? {
+                State::Pending if report.failure.is_none() => return Ok(None),
+                state => report.push(report.len, state),
+            }
+        }
+        Ok(Some(()))
+    })?;
+    report.finish()
+}
+
+pub fn testall<A: Abi>(
+    requests: &[Variable<A>],
+    flag: Flag,
+    statuses: Statuses<A>,
+    manner: Manner,
+    call: &'static str,
+) -> Result<(), Failure> {
+    let mut report = Report::new(statuses, requests.len(), call);
+    let finished = manner.until(|mut view| {
+        for request in requests {
+            if let State::Pending = view.look::<A>(request.get().word())? {
+                return Ok(None);
+            }
+        }
+        for (index, request) in requests.iter().enumerate() {
+            report.push(index, manner.examine::<A>(&mut view, request)?);
+        }
+        Ok(Some(()))
+    })?;
+    flag.set(finished.is_some());
+    report.finish()
+}
+
+pub fn some<A: Abi>(
+    requests: &[Variable<A>],
+    indices: Indices<A>,
+    statuses: Statuses<A>,
+    manner: Manner,
+    call: &'static str,
+) -> Result<(), Failure> {
+    indices.check(requests.len())?;
+    let mut report = Report::new(statuses, requests.len(), call);
+    let count = manner.until(|mut view| {
+        let mut is_pending = false;
+        for (index, request) in requests.iter().enumerate() {
+            match manner.examine::<A>(&mut view, request)? {
+                State::Inactive => {}
+                State::Pending => is_pending = true,
+                complete => {
+                    // SAFETY: the report was empty, and gains at most one entry for each request.
+                    unsafe { indices.set(report.len, index) };
+                    report.push(index, complete);
+                }
+            }
+        }
+        Ok(match report.len {
+            0 if is_pending => None,
+            0 => Some(None),
+            count => Some(Some(count)),
+        })
+    })?;
+    indices.count.set(count.unwrap_or(Some(0)));
+    report.finish()
+}
+
+/// Fills an array of statuses. Their `MPI_ERROR` fields are set only if a request failed.
+struct Report<A: Abi> {
+    statuses: Statuses<A>,
+    capacity: usize,
+    len: usize,
+    failure: Option<Failure>,
+    call: &'static str,
+}
+
+impl<A: Abi> Report<A> {
+    #[inline(always)]
+    fn new(statuses: Statuses<A>, requests: usize, call: &'static str) -> Self {
+        Self { statuses, capacity: requests, len: 0, failure: None, call }
+    }
+
+    /// Adds the status of the request at `index`.
+    #[inline(always)]
+    fn push(&mut self, index: usize, state: State) {
+        let status = self.status(self.len);
+        match state {
+            State::Inactive => status.set_empty(),
+            State::Pending => status.set_error(A::ERR_PENDING),
+            State::Complete(completion, subject) => match status.finish(completion) {
+                Err(error) => self.fail(index, error, subject),
+                Ok(()) if self.failure.is_some() => status.set_error(A::SUCCESS),
+                Ok(()) => {}
+            },
+        }
+        self.len += 1;
+    }
+
+    #[cold]
+    fn fail(&mut self, index: usize, error: Error, subject: Subject) {
+        let class = error.class();
+        if self.failure.is_none() {
+            (0..self.len).for_each(|earlier| self.status(earlier).set_error(A::SUCCESS));
+            let summary = error!(InStatus, "request {index} failed with {}: {error}", class.name());
+            self.failure = Some(Failure::of(subject, summary));
+        }
+        self.status(self.len).set_error(codes::issue::<A>(class, &message(error, self.call)));
+    }
+
+    #[inline(always)]
+    fn status(&self, at: usize) -> StatusOut<A> {
+        assert!(at < self.capacity);
+        // SAFETY: the capacity is the number of requests.
+        unsafe { self.statuses.at(at) }
+    }
+
+    #[inline(always)]
+    fn finish(self) -> Result<(), Failure> {
+        self.failure.map_or(Ok(()), Err)
+    }
+}
+
+pub fn start<A: Abi>(request: &Variable<A>) -> Result<(), Failure> {
+    process::get()?;
+    for_handle::<A>(request, requests::start::<A>)
+}
+
+/// Starts none unless all are inactive and persistent.
+pub fn startall<A: Abi>(all: &[Variable<A>]) -> Result<(), Failure> {
+    all.iter().try_for_each(|request| for_handle::<A>(request, requests::check_startable::<A>))?;
+    all.iter().try_for_each(|request| for_handle::<A>(request, requests::start::<A>))
+}
+
+/// Gives an error of `work` to the request's own communicator.
+fn for_handle<A: Abi>(
+    request: &Variable<A>,
+    work: impl FnOnce(usize) -> Result<()>,
+) -> Result<(), Failure> {
+    let handle = request.get().word();
+    work(handle).map_err(|error| Failure::of(requests::subject::<A>(handle), error))
+}
+
+pub fn cancel<A: Abi>(request: &Variable<A>) -> Result<()> {
+    Manner::Test.until(|mut view| view.cancel::<A>(request.get().word()).map(Some)).map(drop)
+}
+
+pub fn request_free<A: Abi>(request: &Variable<A>) -> Result<()> {
+    requests::free::<A>(process::runtime()?, request.get().word())?;
+    request.set(A::Handle::from_word(A::REQUEST_NULL));
+    Ok(())
+}
+
+pub fn test_cancelled(status: &impl Layout, flag: Flag) -> Result<()> {
+    flag.set(status.cancelled());
+    Ok(())
+}

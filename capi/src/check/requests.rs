@@ -1,0 +1,69 @@
+//! Variables and arrays that hold requests.
+
+use std::ffi::c_int;
+
+use weft_comm::{Persistent, Request, Result};
+
+use super::{Arg, Check, HandleOut};
+use crate::abi::Abi;
+use crate::error::Subject;
+use crate::objects::process;
+use crate::objects::requests::{self, Variable};
+
+/// Where a new request goes.
+pub struct RequestOut<A: Abi>(HandleOut<A>);
+
+impl<A: Abi> RequestOut<A> {
+    /// Errors that come with its completion will go to `subject`.
+    #[inline(always)]
+    pub fn set(self, request: Request, subject: Subject) -> Result<()> {
+        requests::insert::<A>(request, subject).map(|handle| self.0.set(handle))
+    }
+
+    pub fn set_persistent(self, persistent: Persistent, subject: Subject) -> Result<()> {
+        requests::insert_persistent::<A>(persistent, subject).map(|handle| self.0.set(handle))
+    }
+}
+
+impl<A: Abi> Check<A> {
+    #[inline(always)]
+    pub unsafe fn request_out(request: Arg<*mut A::Handle>) -> Result<RequestOut<A>> {
+        // SAFETY: see the module's comment.
+        unsafe { Self::handle_out(request) }.map(RequestOut)
+    }
+
+    /// Its handle is checked as it is used, which costs nothing more.
+    #[inline(always)]
+    pub unsafe fn request<'a>(request: Arg<*mut A::Handle>) -> Result<&'a Variable<A>> {
+        // SAFETY: see the module's comment. A `Cell` is laid out as its contents are.
+        Ok(unsafe { request.non_null()?.cast().as_ref() })
+    }
+
+    pub fn request_in(request: Arg<A::Handle>) -> Result<Variable<A>> {
+        Ok(Variable::<A>::new(request.value))
+    }
+
+    /// All its handles are checked now, so that a bad one leaves the others as they were.
+    #[inline(always)]
+    pub unsafe fn requests<'a>(
+        count: Arg<c_int>,
+        array: Arg<*mut A::Handle>,
+    ) -> Result<&'a [Variable<A>]> {
+        process::get()?;
+        let variables = match Self::count(count)? {
+            0 => &[],
+            // SAFETY: see the module's comment. A `Cell` is laid out as its contents are.
+            len => unsafe { std::slice::from_raw_parts(array.non_null()?.as_ptr().cast(), len) },
+        };
+        requests::check_all::<A>(variables).map(|()| variables)
+    }
+
+    /// The body must not change them.
+    pub unsafe fn requests_in<'a>(
+        count: Arg<c_int>,
+        array: Arg<*const A::Handle>,
+    ) -> Result<&'a [Variable<A>]> {
+        // SAFETY: see the module's comment.
+        unsafe { Self::requests(count, array.map(<*const _>::cast_mut)) }
+    }
+}

@@ -1,0 +1,102 @@
+//! Error codes. A code is its class, plus the number of a remembered message in the bits above.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+
+use parking_lot::Mutex;
+use weft_comm::Class;
+
+use crate::abi::{Abi, value_of};
+
+/// Enough for every class in both ABIs.
+const CLASS_BITS: u32 = 7;
+/// As many as keep every code within the standard ABI's `MPI_ERR_LASTCODE`.
+const MESSAGES_PER_CLASS: usize = 127;
+
+static MESSAGES: Mutex<BTreeMap<c_int, Ring>> = Mutex::new(BTreeMap::new());
+
+/// The latest messages of one class.
+#[derive(Default)]
+struct Ring {
+    texts: Vec<String>,
+    issued: usize,
+}
+
+/// A code that this library knows.
+pub struct Code {
+    pub class: c_int,
+    class_name: &'static str,
+    message: Option<String>,
+}
+
+pub fn of_class<A: Abi>(class: Class) -> c_int {
+    value_of::<A>(class.name()) as c_int
+}
+
+/// A code of `class` for which `MPI_Error_string` gives `message`.
+pub fn issue<A: Abi>(class: Class, message: &str) -> c_int {
+    let class = of_class::<A>(class);
+    // Programs compare with this one directly, as the standard says that they may.
+    if class == A::ERR_IN_STATUS {
+        return class;
+    }
+    let mut messages = MESSAGES.lock();
+    let ring = messages.entry(class).or_default();
+    let slot = ring.issued % MESSAGES_PER_CLASS;
+    ring.issued += 1;
+    ring.texts.resize(ring.issued.min(MESSAGES_PER_CLASS), String::new());
+    message.clone_into(&mut ring.texts[slot]);
+    class | (slot as c_int + 1) << CLASS_BITS
+}
+
+impl Code {
+    pub fn find<A: Abi>(code: c_int) -> Option<Self> {
+        if let Some(class_name) = class_name::<A>(code) {
+            return Some(Self { class: code, class_name, message: None });
+        }
+        let class = code & ((1 << CLASS_BITS) - 1);
+        let slot = usize::try_from((code >> CLASS_BITS) - 1).ok()?;
+        let message = MESSAGES.lock().get(&class)?.texts.get(slot)?.clone();
+        Some(Self { class, class_name: class_name::<A>(class)?, message: Some(message) })
+    }
+
+    /// What `MPI_Error_string` says.
+    pub fn text(self) -> String {
+        let name = self.class_name;
+        self.message.unwrap_or_else(|| match Class::ALL.iter().find(|class| class.name() == name) {
+            Some(class) => format!("{} ({name})", class.meaning()),
+            None if name == "MPI_SUCCESS" => format!("no error ({name})"),
+            None => name.into(),
+        })
+    }
+}
+
+fn class_name<A: Abi>(code: c_int) -> Option<&'static str> {
+    let same_value = A::ALL.iter().filter(|constant| constant.value == i64::from(code));
+    same_value
+        .map(|constant| constant.name)
+        .find(|&name| name == "MPI_SUCCESS" || name.contains("_ERR_"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Constants, Mpich, Standard};
+
+    fn every_code_keeps_its_class_and_message<A: Abi>() {
+        for &class in Class::ALL.iter().filter(|&&class| class != Class::InStatus) {
+            for number in 0..=MESSAGES_PER_CLASS {
+                let code = issue::<A>(class, &number.to_string());
+                let found = Code::find::<A>(code).unwrap();
+                assert!(code <= Standard::ERR_LASTCODE);
+                assert_eq!((found.class_name, found.text()), (class.name(), number.to_string()));
+            }
+        }
+    }
+
+    #[test]
+    fn no_code_is_mistaken_for_another() {
+        every_code_keeps_its_class_and_message::<Standard>();
+        every_code_keeps_its_class_and_message::<Mpich>();
+    }
+}

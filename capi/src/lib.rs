@@ -1,0 +1,33 @@
+//! MPI's C functions, written once for both ABIs. This layer only translates.
+//!
+//! A row of `table/functions/` becomes an entry, which passes each argument through its kind's
+//! method in `check`, calls a body in `chapters`, and gives any error to a handler.
+//! [`export!`] makes a library of the entries. They are `extern "C"`, so a panic ends the process
+//! with its message and never unwinds into the caller.
+
+mod abi;
+mod chapters;
+mod check;
+mod error;
+mod objects;
+
+pub use abi::{Abi, Constants, Mpich, Standard};
+
+#[doc(hidden)]
+#[expect(non_snake_case, reason = "these are MPI's names")]
+#[allow(unused_unsafe, clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
+pub mod entries {
+    use std::ffi::{c_char, c_int, c_void};
+
+    use weft_comm::Mode;
+
+    use crate::abi::{Abi, Handle};
+    use crate::chapters::collectives::Blocking;
+    use crate::chapters::{self, requests::Manner};
+    use crate::check::{Arg, Check};
+    use crate::error::{Subject, call};
+
+    include!(concat!(env!("OUT_DIR"), "/entries.rs"));
+}
+
+include!(concat!(env!("OUT_DIR"), "/exports.rs"));

@@ -1,0 +1,198 @@
+//! The requests that a program holds.
+//!
+//! The table's guard is entered alone or inside the engine's, never around it.
+
+use std::cell::Cell;
+
+use weft_comm::{
+    Class, Completion, Error, Guard, Persistent, Request, Requests, Result, Runtime, error,
+};
+
+use super::table::{Kind, Object, SPARE_INDEX, Table};
+use crate::abi::{Abi, Handle};
+use crate::check::Arg;
+use crate::error::Subject;
+
+pub(super) static REQUESTS: Guard<Table<Entry>> = Guard::new(Table::new());
+
+/// The program's variable that holds a request's handle.
+pub type Variable<A> = Cell<<A as Abi>::Handle>;
+
+pub struct Entry {
+    /// `None` while a persistent request is inactive.
+    active: Option<Request>,
+    persistent: Option<Persistent>,
+    subject: Subject,
+}
+
+impl Object for Entry {
+    const KIND: Kind = Kind::Request;
+}
+
+/// The handle of every request that succeeded as it started, as most short sends do. It spares
+/// them the table.
+#[inline(always)]
+fn done_handle<A: Abi>() -> usize {
+    Kind::Request.handle::<A>(SPARE_INDEX)
+}
+
+/// Returns its handle.
+#[inline(always)]
+pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
+    if request.is_done() {
+        return Ok(done_handle::<A>());
+    }
+    let entry = Entry { active: Some(request), persistent: None, subject };
+    REQUESTS.with(|table| table.insert::<A>(entry))
+}
+
+/// Returns its handle.
+pub fn insert_persistent<A: Abi>(persistent: Persistent, subject: Subject) -> Result<usize> {
+    let entry = Entry { active: None, persistent: Some(persistent), subject };
+    REQUESTS.with(|table| table.insert::<A>(entry))
+}
+
+/// Fails unless each handle is null or names a request.
+#[inline(always)]
+pub fn check_all<A: Abi>(variables: &[Variable<A>]) -> Result<()> {
+    REQUESTS.with(|table| {
+        let handles = variables.iter().map(|variable| variable.get().word());
+        let mut others = handles.filter(|&it| it != done_handle::<A>() && it != A::REQUEST_NULL);
+        others.try_for_each(|handle| find::<A>(table, handle).map(drop))
+    })
+}
+
+/// Fails unless `handle` names a request that can be started.
+pub fn check_startable<A: Abi>(handle: usize) -> Result<()> {
+    REQUESTS.with(|table| startable::<A>(table, handle).map(drop))
+}
+
+/// Starts a persistent request.
+pub fn start<A: Abi>(handle: usize) -> Result<()> {
+    // It leaves the table while it starts, since starting enters the engine.
+    let persistent = REQUESTS.with(|table| startable::<A>(table, handle).map(Option::take))?;
+    let started = persistent.as_ref().map(Persistent::start).transpose();
+    REQUESTS.with(|table| {
+        let entry = find::<A>(table, handle)?;
+        entry.persistent = persistent;
+        entry.active = started?;
+        Ok(())
+    })
+}
+
+/// The object whose handler gets this request's errors.
+pub fn subject<A: Abi>(handle: usize) -> Subject {
+    REQUESTS.with(|table| table.get::<A>(handle).map_or(Subject::None, |entry| entry.subject))
+}
+
+/// Forgets a request, which goes on to its end if it is active.
+pub fn free<A: Abi>(runtime: &Runtime, handle: usize) -> Result<()> {
+    if handle != done_handle::<A>() {
+        let entry = REQUESTS.with(|table| table.remove::<A>(handle));
+        if let Some(request) = entry.ok_or_else(|| unknown::<A>(handle))?.active {
+            runtime.detach(request);
+        }
+    }
+    Ok(())
+}
+
+fn startable<A: Abi>(table: &mut Table<Entry>, handle: usize) -> Result<&mut Option<Persistent>> {
+    let not_persistent = || {
+        error!(
+            Request,
+            "request {handle:#x} is not persistent: make it with a call ending in _init"
+        )
+    };
+    if handle == done_handle::<A>() {
+        return Err(not_persistent());
+    }
+    match find::<A>(table, handle)? {
+        Entry { persistent: None, .. } => Err(not_persistent()),
+        Entry { active: Some(_), .. } => {
+            Err(error!(Request, "request {handle:#x} is already active: complete it first"))
+        }
+        entry => Ok(&mut entry.persistent),
+    }
+}
+
+#[inline(always)]
+fn find<A: Abi>(table: &mut Table<Entry>, handle: usize) -> Result<&mut Entry> {
+    table.get::<A>(handle).ok_or_else(|| unknown::<A>(handle))
+}
+
+#[cold]
+fn unknown<A: Abi>(handle: usize) -> Error {
+    let advice = "pass a request that has been neither completed nor freed";
+    Arg::new("a request", handle).refuse_handle::<A>(Class::Request, "MPI_Request", advice)
+}
+
+/// How a request stands.
+pub enum State {
+    /// It is null, or persistent and not started.
+    Inactive,
+    Pending,
+    Complete(Completion, Subject),
+}
+
+/// The table and the engine, held still together.
+pub struct View<'a, 'b> {
+    table: &'a mut Table<Entry>,
+    engine: Requests<'b>,
+}
+
+impl View<'_, '_> {
+    #[inline(always)]
+    pub fn open<R>(engine: Requests<'_>, work: impl FnOnce(View<'_, '_>) -> R) -> R {
+        REQUESTS.with(
+            #[inline(always)]
+            |table| work(View { table, engine }),
+        )
+    }
+
+    /// How the request stands. Nothing changes.
+    pub fn look<A: Abi>(&mut self, handle: usize) -> Result<State> {
+        if handle == done_handle::<A>() {
+            return Ok(State::Complete(Completion::EMPTY, Subject::None));
+        } else if handle == A::REQUEST_NULL {
+            return Ok(State::Inactive);
+        }
+        let entry = find::<A>(self.table, handle)?;
+        Ok(match entry.active.as_ref().map(|request| self.engine.peek(request)) {
+            None => State::Inactive,
+            Some(None) => State::Pending,
+            Some(Some(completion)) => State::Complete(completion.clone(), entry.subject),
+        })
+    }
+
+    /// How the request stood. If it was complete it is now null, or if persistent, inactive.
+    #[inline(always)]
+    pub fn collect<A: Abi>(&mut self, variable: &Variable<A>) -> Result<State> {
+        let (handle, null) = (variable.get().word(), A::Handle::from_word(A::REQUEST_NULL));
+        if handle == done_handle::<A>() {
+            variable.set(null);
+            return Ok(State::Complete(Completion::EMPTY, Subject::None));
+        } else if handle == A::REQUEST_NULL {
+            return Ok(State::Inactive);
+        }
+        let entry = find::<A>(self.table, handle)?;
+        let Some(request) = &mut entry.active else { return Ok(State::Inactive) };
+        let Some(completion) = self.engine.take(request) else { return Ok(State::Pending) };
+        let subject = entry.subject;
+        if entry.persistent.is_some() {
+            entry.active = None;
+        } else {
+            self.table.remove::<A>(handle);
+            variable.set(null);
+        }
+        Ok(State::Complete(completion, subject))
+    }
+
+    pub fn cancel<A: Abi>(&mut self, handle: usize) -> Result<()> {
+        if handle != done_handle::<A>()
+            && let Some(request) = &find::<A>(self.table, handle)?.active
+        {
+            self.engine.cancel(request);
+        }
+        Ok(())
+    }
+}
