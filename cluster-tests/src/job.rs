@@ -19,7 +19,7 @@ pub enum Launcher {
     Alone,
 }
 
-/// A job on this host: two ranks under weft's launcher, with a minute to run, unless told otherwise.
+/// A job on this host: by default two ranks under weft's launcher, with a minute to run.
 ///
 /// It inherits no `WEFT_*` setting and no `LD_LIBRARY_PATH`.
 #[derive(Clone, Debug)]

@@ -1,0 +1,127 @@
+/* Real threads, doing all that the level in the argument allows. */
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "check.h"
+
+enum { THREADS = 4, ROUNDS = 300, MAIL = 400 };
+
+static int level;
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+static void in_threads(void *(*work)(void *), void (*meanwhile)(void)) {
+    pthread_t threads[THREADS];
+    for (intptr_t id = 0; id < THREADS; id++)
+        CHECK_EQ(pthread_create(&threads[id], NULL, work, (void *)id), 0);
+    if (meanwhile) meanwhile();
+    for (int id = 0; id < THREADS; id++) pthread_join(threads[id], NULL);
+}
+
+#define IN_TURN(call)                                                    \
+    do {                                                                 \
+        if (level == MPI_THREAD_SERIALIZED) pthread_mutex_lock(&turn);   \
+        call;                                                            \
+        if (level == MPI_THREAD_SERIALIZED) pthread_mutex_unlock(&turn); \
+    } while (0)
+
+static void exchange(int tag) {
+    for (int round = 0; round < ROUNDS; round++) {
+        int bytes = round % 50 == 49 ? 200001 : round, done = 0;
+        char *out = filled(bytes, tag + round), *in = blank(bytes);
+        MPI_Request requests[2];
+        IN_TURN(MPI_Irecv(in, bytes, MPI_BYTE, prev, tag, WORLD, &requests[0]));
+        IN_TURN(MPI_Isend(out, bytes, MPI_BYTE, next, tag, WORLD, &requests[1]));
+        /* A thread that blocked while it had the turn could keep out the one its peer needs. */
+        while (level == MPI_THREAD_SERIALIZED && !done) {
+            IN_TURN(MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE));
+            if (!done) sched_yield();
+        }
+        if (!done) MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        CHECK(holds(in, bytes, tag + round));
+        free(out), free(in);
+    }
+}
+
+static void exchange_in_main(void) { exchange(THREADS); }
+
+static void *exchange_in_thread(void *id) {
+    int is_main = -1;
+    IN_TURN(MPI_Is_thread_main(&is_main));
+    CHECK_EQ(is_main, 0);
+    exchange((int)(intptr_t)id);
+    return NULL;
+}
+
+static void *compute(void *id) {
+    for (int i = 0; i < 20; i++) free(filled(LONG_BYTES, (int)(intptr_t)id));
+    return NULL;
+}
+
+static void reduce_in_main(void) {
+    for (int round = 0; round < ROUNDS; round++) {
+        int sum;
+        MPI_Allreduce(&round, &sum, 1, MPI_INT, MPI_SUM, WORLD);
+        CHECK_EQ(sum, round * size);
+    }
+}
+
+/* Only another thread of the same rank can end each of these blocking calls. */
+static void *talk_within_rank(void *argument) {
+    int id = (int)(intptr_t)argument;
+    for (int round = 0; round < ROUNDS; round++) {
+        int got = -1;
+        if ((id + round) % 2) {
+            MPI_Ssend(&round, 1, MPI_INT, 0, id / 2, MPI_COMM_SELF);
+        } else {
+            MPI_Recv(&got, 1, MPI_INT, 0, id / 2, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+            CHECK_EQ(got, round);
+        }
+    }
+    return NULL;
+}
+
+static atomic_int times_taken[THREADS * MAIL];
+
+static void *take_mail(void *unused) {
+    for (int i = 0; i < MAIL; i++) {
+        int got;
+        MPI_Message message;
+        MPI_Status status;
+        MPI_Mprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &message, &status);
+        MPI_Mrecv(&got, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+        CHECK_EQ(got, status.MPI_TAG);
+        times_taken[got]++;
+    }
+    return unused;
+}
+
+static void send_mail(void) {
+    for (int i = 0; i < THREADS * MAIL; i++) MPI_Send(&i, 1, MPI_INT, next, i, WORLD);
+}
+
+int main(int argc, char **argv) {
+    const char *names[] = {"single", "funneled", "serialized", "multiple"};
+    const int levels[] = {MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
+                          MPI_THREAD_MULTIPLE};
+    int which = 0, provided = -1, queried = -1, is_main = 0;
+    CHECK_EQ(argc, 2);
+    while (strcmp(argv[1], names[which]) != 0) CHECK(++which < LENGTH(names));
+    level = levels[which];
+    MPI_Init_thread(&argc, &argv, level, &provided);
+    find_place();
+    MPI_Query_thread(&queried);
+    MPI_Is_thread_main(&is_main);
+    CHECK(provided == level && queried == level && is_main);
+
+    exchange_in_main();
+    if (level >= MPI_THREAD_FUNNELED) in_threads(compute, exchange_in_main);
+    if (level >= MPI_THREAD_SERIALIZED) in_threads(exchange_in_thread, exchange_in_main);
+    if (level == MPI_THREAD_MULTIPLE) {
+        in_threads(exchange_in_thread, reduce_in_main);
+        in_threads(talk_within_rank, NULL);
+        MPI_Barrier(WORLD);
+        in_threads(take_mail, send_mail);
+        for (int i = 0; i < THREADS * MAIL; i++) CHECK_EQ(times_taken[i], 1);
+    }
+    return finish();
+}

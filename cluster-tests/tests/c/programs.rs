@@ -1,0 +1,86 @@
+//! Runs the self-checking programs in `programs/`.
+
+use std::time::Duration;
+
+use weft_cluster_tests::{Abi, Job, Launcher, compile};
+
+/// The programs that run on any number of ranks and take no argument.
+const SUITE: &[&str] =
+    &["environment", "sends", "matching", "requests", "collectives", "datatypes", "errors"];
+
+const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");
+const UCX: (&str, &str) = ("WEFT_TRANSPORT", "ucx");
+const NO_CROSS_MEMORY: (&str, &str) = ("WEFT_CROSS_MEMORY", "off");
+
+fn job(program: &str, abi: Abi, (name, value): (&str, &str)) -> Job {
+    Job::new(compile(program, abi)).env(name, value)
+}
+
+#[track_caller]
+fn assert_passes(job: Job, ranks: usize) {
+    let outcome = job.ranks(ranks).limit(Duration::from_secs(120)).run();
+    assert_eq!(outcome.assert_success().stdout, format!("passed on {ranks} ranks\n"), "{outcome}");
+    assert_eq!(outcome.stderr, "", "{outcome}");
+}
+
+/// Runs the whole suite in both ABIs.
+fn suite(ranks: usize, setting: (&str, &str), adjust: impl Fn(Job) -> Job) {
+    for abi in Abi::ALL {
+        for program in SUITE {
+            assert_passes(adjust(job(program, abi, setting)), ranks);
+        }
+    }
+}
+
+#[test]
+fn suite_passes_over_shared_memory() {
+    suite(2, SHM, |job| job);
+}
+
+#[test]
+fn suite_passes_without_cross_memory_attach() {
+    suite(3, NO_CROSS_MEMORY, |job| job);
+}
+
+#[test]
+fn suite_passes_over_ucx() {
+    suite(3, UCX, |job| job);
+}
+
+#[test]
+fn suite_passes_with_eight_ranks_on_two_cpus() {
+    suite(8, SHM, |job| job.cpus(2));
+}
+
+#[test]
+fn suite_passes_under_hydra() {
+    suite(3, SHM, |job| job.launcher(Launcher::Hydra));
+}
+
+#[test]
+fn suite_passes_as_a_job_of_one() {
+    suite(1, ("WEFT_TRANSPORT", "auto"), |job| job.launcher(Launcher::Alone));
+}
+
+#[test]
+fn every_thread_level_works_with_real_threads() {
+    for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, SHM), (Abi::Standard, UCX)] {
+        for level in ["single", "funneled", "serialized", "multiple"] {
+            assert_passes(job("threads", abi, transport).args([level]), 2);
+        }
+    }
+}
+
+#[test]
+fn message_over_2_gib_arrives_whole() {
+    for (abi, way) in [(Abi::Mpich, SHM), (Abi::Standard, NO_CROSS_MEMORY), (Abi::Standard, UCX)] {
+        assert_passes(job("huge", abi, way), 2);
+    }
+}
+
+#[test]
+fn flood_arrives_in_order_in_bounded_memory() {
+    for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX)] {
+        assert_passes(job("flood", abi, transport), 2);
+    }
+}
