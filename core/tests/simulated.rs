@@ -210,6 +210,25 @@ fn a_flood_stops_at_the_receivers_limit_and_then_all_arrives_in_order() {
 }
 
 #[test]
+fn ranks_that_flood_each_other_are_buffered_for_as_long_as_the_limit_allows() {
+    const MESSAGES: usize = 1500;
+    for seed in seeds(20) {
+        let model = Model { capabilities: Model::calm().capabilities, ..Model::hostile(seed) };
+        Job::new(model, 2, seed, &Settings::default()).run(async |process| {
+            let other = 1 - process.rank;
+            for index in 0..=MESSAGES {
+                let tag = Tag::from(index == MESSAGES);
+                let send = Operation::send(&process, other, tag, vec![0; 1024], false);
+                send.finish(&process).await.0.result().unwrap();
+            }
+            // The last comes only if none before it waits for a receive.
+            let last = Operation::receive(&process, other, 1, 1024).finish(&process).await;
+            assert_eq!(last.0.result().unwrap().bytes, 1024);
+        });
+    }
+}
+
+#[test]
 fn truncation_writes_only_what_fits_and_completes_the_send() {
     for seed in seeds(200) {
         job(2, seed).run(async |process| {

@@ -66,9 +66,9 @@ impl Wallet {
         }
     }
 
-    /// The answer to our plea has come, with `credit`.
-    pub fn hear_answer(&mut self, credit: u16) {
-        self.plea = if credit > 0 { Plea::NotMade } else { Plea::Answered };
+    /// The answer to our plea has come.
+    pub fn hear_answer(&mut self, granted: bool) {
+        self.plea = if granted { Plea::NotMade } else { Plea::Answered };
     }
 }
 

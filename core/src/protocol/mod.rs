@@ -178,9 +178,7 @@ impl Protocol {
                 self.on_fragment(MessageId { number: header.fragment_of(), ..id }, payload)
             }
             Kind::OFFER => parse(payload).map(|offer| self.on_offer(id, header, offer)),
-            Kind::CONTROL => {
-                parse(payload).and_then(|it| self.on_control(id.peer, it, header.credit()))
-            }
+            Kind::CONTROL => parse(payload).and_then(|it| self.on_control(id.peer, it)),
             _ => Err(Malformed),
         };
         if accepted.is_err() {

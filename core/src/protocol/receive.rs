@@ -184,7 +184,7 @@ impl Protocol {
         if synchronous {
             self.tell(id.peer, Control::Done { message: id.number });
         } else if owes_much {
-            self.tell(id.peer, Control::Credit { answers: false });
+            self.tell(id.peer, Control::Credit);
         }
     }
 

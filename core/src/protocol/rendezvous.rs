@@ -107,12 +107,7 @@ impl Protocol {
         Ok(())
     }
 
-    pub(super) fn on_control(
-        &mut self,
-        peer: PeerId,
-        control: Control,
-        credit: u16,
-    ) -> Result<(), Malformed> {
+    pub(super) fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Malformed> {
         let id = |number| MessageId { peer, number };
         match control {
             Control::ClearToSend { message, len } => {
@@ -134,11 +129,13 @@ impl Protocol {
             Control::Shared { message, succeeded } => self.on_shared(id(message), succeeded)?,
             Control::Cancel { message } => self.on_cancel(id(message)),
             Control::AskCredit => {
-                self.peers.get_mut(peer).ok_or(Malformed)?.account.lend(&mut self.budget);
-                self.tell(peer, Control::Credit { answers: true });
+                let account = &mut self.peers.get_mut(peer).ok_or(Malformed)?.account;
+                account.lend(&mut self.budget);
+                let granted = account.owed() > 0;
+                self.tell(peer, Control::Answer { granted });
             }
-            Control::Credit { answers: true } => self.peer(peer).wallet.hear_answer(credit),
-            Control::Credit { answers: false } => {}
+            Control::Answer { granted } => self.peer(peer).wallet.hear_answer(granted),
+            Control::Credit => {}
         }
         Ok(())
     }

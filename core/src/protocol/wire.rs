@@ -126,6 +126,8 @@ pub enum Control {
     Cancelled { message: u64 },
     /// To the receiver: I am out of credit.
     AskCredit,
-    /// To the sender: the header holds all the credit that I can give now.
-    Credit { answers: bool },
+    /// To the sender: my answer. What I granted is in this header, or in an earlier one.
+    Answer { granted: bool },
+    /// To the sender: the header holds your credit.
+    Credit,
 }
