@@ -236,6 +236,17 @@ fn collectives_work_at_every_small_size() {
 }
 
 #[test]
+fn a_collective_in_which_ranks_pass_unequal_counts_fails_on_both_sides() {
+    let classes = with_ranks(2, |world| {
+        let mut data = vec![1_u64; [2, 100][world.rank()]];
+        let broadcast = world.broadcast(0, &mut data).err().map(|error| error.class());
+        Ok((broadcast, world.all_reduce(data, Sum).err().map(|error| error.class())))
+    });
+    let (long, short) = (Some(Class::Truncate), Some(Class::Count));
+    assert_eq!(classes.unwrap(), [(None, long), (short, short)]);
+}
+
+#[test]
 fn a_failing_rank_ends_the_others_and_its_error_is_the_result() {
     let result = with_ranks(3, |world| match world.rank() {
         0 => world.recv::<u8>(Any).map(drop),

@@ -1,12 +1,12 @@
 //! The primitives that algorithms are written with.
 //!
 //! None returns before all that it started has ended, so an algorithm may leave by `?` at any
-//! point with no transfer in flight.
+//! point with no transfer in flight. A receive that succeeds has filled its whole buffer.
 
 use smallvec::SmallVec;
 use weft_core::{
     Buffer, Context, Dispatch, Endpoint, Envelope, Members, PeerId, Rank, Request, Result,
-    Selector, Tag, TypeHash,
+    Selector, Tag, TypeHash, error,
 };
 
 /// The ranks that run collectives together.
@@ -17,6 +17,13 @@ pub struct Team {
     pub members: Members,
     /// Which of them this process is.
     pub rank: Rank,
+}
+
+/// A send or a receive that has started.
+struct Started {
+    request: Request,
+    /// How many bytes it must receive.
+    due_bytes: usize,
 }
 
 /// One rank's view of one collective operation.
@@ -72,7 +79,7 @@ impl<'a> Coll<'a> {
         receives: impl IntoIterator<Item = (usize, Buffer)>,
         sends: impl IntoIterator<Item = (usize, Buffer)>,
     ) -> Result<()> {
-        let mut requests = SmallVec::<[Request; 16]>::new();
+        let mut requests = SmallVec::<[Started; 16]>::new();
         requests.extend(receives.into_iter().map(|(from, data)| self.start_recv(from, data)));
         requests.extend(sends.into_iter().map(|(to, data)| self.start_send(to, data)));
         let mut result = Ok(());
@@ -82,21 +89,31 @@ impl<'a> Coll<'a> {
         result
     }
 
-    fn start_send(&self, to: usize, data: Buffer) -> Request {
+    fn start_send(&self, to: usize, data: Buffer) -> Started {
         let (peer, envelope) = (self.peer(to), self.envelope(self.rank()));
         let element = TypeHash::UNTYPED;
-        self.endpoint
-            .with(|it| it.send(Dispatch { peer, envelope, element, synchronous: false, data }))
+        let dispatch = Dispatch { peer, envelope, element, synchronous: false, data };
+        Started { request: self.endpoint.with(|it| it.send(dispatch)), due_bytes: 0 }
     }
 
-    fn start_recv(&self, from: usize, data: Buffer) -> Request {
+    fn start_recv(&self, from: usize, data: Buffer) -> Started {
         let (peer, envelope) = (Some(self.peer(from)), self.envelope(from));
-        self.endpoint
-            .with(|it| it.receive(Selector { peer, envelope, element: TypeHash::UNTYPED }, data))
+        let selector = Selector { peer, envelope, element: TypeHash::UNTYPED };
+        let due_bytes = data.len();
+        Started { request: self.endpoint.with(|it| it.receive(selector, data)), due_bytes }
     }
 
-    async fn finish(&self, request: Request) -> Result<()> {
-        self.endpoint.completion(request).await.result().map(drop)
+    async fn finish(&self, Started { request, due_bytes }: Started) -> Result<()> {
+        let status = self.endpoint.completion(request).await.result()?;
+        if status.bytes < due_bytes {
+            let (source, bytes) = (status.source, status.bytes);
+            return Err(error!(
+                Count,
+                "rank {source} sent {bytes} bytes where {due_bytes} were due: pass matching counts \
+                 and types on all ranks"
+            ));
+        }
+        Ok(())
     }
 
     fn peer(&self, rank: usize) -> PeerId {
