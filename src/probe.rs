@@ -6,7 +6,9 @@ use crate::element::{hash_of, lend_mut, message_bytes};
 use crate::{Comm, Receivable, Result, Source, Status};
 
 /// A message that [`Comm::claim`] has taken, so that no other receive, in any thread, can get it.
-#[must_use = "the message is lost unless it is received"]
+///
+/// Dropping it returns it to its place.
+#[must_use = "receive the message"]
 pub struct Message<'a> {
     comm: &'a Comm,
     inner: weft_comm::Message,
@@ -19,8 +21,19 @@ impl Message<'_> {
     }
 
     /// Receives it.
-    pub fn recv<R: Receivable>(self) -> Result<R> {
-        self.comm.call("recv", || Ok(self.comm.receive_whole(self.inner)?.0))
+    pub fn recv<R: Receivable>(mut self) -> Result<R> {
+        let message = self.take();
+        self.comm.call("recv", || Ok(self.comm.receive_whole(message)?.0))
+    }
+
+    fn take(&mut self) -> weft_comm::Message {
+        std::mem::replace(&mut self.inner, weft_comm::Message::FROM_NOBODY)
+    }
+}
+
+impl Drop for Message<'_> {
+    fn drop(&mut self) {
+        self.comm.runtime().put_back(self.take());
     }
 }
 

@@ -41,6 +41,18 @@ fn a_receive_of_the_wrong_type_or_count_fails_and_keeps_the_message_in_its_place
 }
 
 #[test]
+fn a_claimed_message_that_is_dropped_returns_to_its_place() {
+    with_ranks(1, |world| {
+        world.send(0, &1_u8).and(world.send(0, &2_u8))?;
+        drop(world.claim(0)?);
+        assert_eq!(world.recv::<u8>(0)?, 1);
+        assert_eq!(world.recv::<u8>(0)?, 2);
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
 fn a_short_buffer_is_filled_and_nothing_past_it_is_written() {
     with_ranks(2, |world| {
         for len in [10, LONG] {
