@@ -76,13 +76,7 @@ impl Comm {
         data: &(impl Elements + ?Sized),
         from: impl Into<Source>,
     ) -> Result<R> {
-        let exchange = || {
-            self.scope(|scope| {
-                scope.isend(to, data)?;
-                self.recv(from)
-            })
-        };
-        self.call("send_recv", exchange)
+        self.call("send_recv", || self.exchange(to, data, from.into(), |from| self.recv(from)))
     }
 
     /// Sends `data`, and replaces it with what is received.
@@ -93,13 +87,21 @@ impl Comm {
         from: impl Into<Source>,
     ) -> Result<Status> {
         let outgoing = data.as_elements().to_vec();
-        let exchange = || {
-            self.scope(|scope| {
-                scope.isend(to, &outgoing)?;
-                self.recv_into(from, data)
-            })
-        };
-        self.call("send_recv_replace", exchange)
+        self.call("send_recv_replace", || {
+            self.exchange(to, &outgoing, from.into(), |from| self.recv_into(from, data))
+        })
+    }
+
+    /// Runs `receive` while `data` is sent. Nothing leaves unless `from` is good.
+    fn exchange<R>(
+        &self,
+        to: impl Into<Destination>,
+        data: &(impl Elements + ?Sized),
+        from: Source,
+        receive: impl FnOnce(Source) -> Result<R>,
+    ) -> Result<R> {
+        from.resolve().and_then(|(from, tag)| self.inner.check_source(from, tag))?;
+        self.scope(|scope| scope.isend(to, data).and_then(|_| receive(from)))
     }
 
     /// Starts to send `data`, which the request gives back. To send borrowed data, use a

@@ -53,6 +53,18 @@ fn a_claimed_message_that_is_dropped_returns_to_its_place() {
 }
 
 #[test]
+fn an_exchange_with_a_bad_source_sends_nothing() {
+    with_ranks(1, |world| {
+        assert_eq!(world.send_recv::<u8>(0, &1_u8, 9).unwrap_err().class(), Class::Rank);
+        let error = world.send_recv_replace(0, &mut 2_u8, (0, u32::MAX)).unwrap_err();
+        assert_eq!(error.class(), Class::Tag);
+        assert_eq!(world.send_recv::<u8>(0, &3_u8, 0)?, 3);
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
 fn a_short_buffer_is_filled_and_nothing_past_it_is_written() {
     with_ranks(2, |world| {
         for len in [10, LONG] {

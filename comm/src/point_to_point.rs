@@ -128,6 +128,11 @@ impl Comm {
         Ok(self.join(self.start_both(&copy, to, data, from)?, Some(copy)))
     }
 
+    /// Fails if a receive from `from` with `tag` could not start.
+    pub fn check_source(&self, from: Rank, tag: Tag) -> Result<()> {
+        self.selector(from, tag, TypeHash::UNTYPED).map(drop)
+    }
+
     /// Starts neither unless both can start.
     fn start_both(
         &self,
@@ -136,7 +141,7 @@ impl Comm {
         incoming: &Data,
         (from, receive_tag): (Rank, Tag),
     ) -> Result<[Request; 2]> {
-        self.selector(from, receive_tag, incoming.element())?;
+        self.check_source(from, receive_tag)?;
         let sending = self.isend(outgoing, to, send_tag, Mode::Standard)?;
         Ok([self.irecv(incoming, from, receive_tag)?, sending])
     }
