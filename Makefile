@@ -2,13 +2,22 @@
 
 PREFIX ?= $(HOME)/.local
 REPEATS ?= 5
+SEED_FACTOR ?= 20
 TARGET = $(or $(CARGO_TARGET_DIR),target)
+WEFT = "$(TARGET)/release/weft"
+DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build deps install test test-quick test-long race lint help
+.PHONY: build demo deps install test test-quick test-long race lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
 	cargo build --release --workspace
+
+demo: deps ## Build, run a job of 4 ranks, and measure latency and bandwidth
+	cargo build --release --bin weft --example ring
+	$(WEFT) run -n 4 "$(TARGET)/release/examples/ring"
+	$(WEFT) bench latency --sizes $(DEMO_SIZES)
+	$(WEFT) bench bandwidth --sizes $(DEMO_SIZES)
 
 deps: ## Install the system packages that the build needs
 	@scripts/deps build
@@ -25,8 +34,8 @@ test: ## Run all tests, first installing the system packages that they need
 test-quick: ## Run the tests for daily work: no guests, outside programs or doc examples
 	cargo test --workspace --exclude weft-cluster-tests --tests
 
-test-long: test ## Run the soaks, then all tests REPEATS more times
-	cargo test --workspace --tests -- --ignored
+test-long: test ## Run the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
+	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 
 race: ## Race weft against other MPI libraries; ARGS=--help lists the options

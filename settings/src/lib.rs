@@ -166,6 +166,11 @@ impl Settings {
     }
 }
 
+/// Reads a number of bytes as a setting would, so that `4K` means the same everywhere.
+pub fn parse_size(text: &str) -> Option<u64> {
+    bytesize::ByteSize::parse(&text.trim().to_ascii_lowercase()).map(|size| size.as_u64())
+}
+
 fn nearest_name(name: &str) -> &'static str {
     let name = name.to_ascii_uppercase();
     let likeness = |real: &str| strsim::jaro_winkler(&name[PREFIX.len()..], &real[PREFIX.len()..]);

@@ -1,5 +1,7 @@
 //! The `weft` command. Each subcommand has a module.
 
+mod bench;
+mod info;
 mod run;
 
 use std::ffi::OsString;
@@ -7,6 +9,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+/// Why a subcommand failed, in words for the user.
+type Failure = Box<dyn std::error::Error>;
 
 /// The names under which this program is `weft run`.
 const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
@@ -16,22 +21,28 @@ const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
 #[command(name = "weft", version)]
 enum Command {
     Run(run::Args),
+    /// Show the transports, devices, topology and settings, and why any is unusable
+    Info,
+    Bench(bench::Args),
     /// Run one host's ranks for a launcher
     #[command(name = weft_launch::PROXY_SUBCOMMAND, hide = true)]
     Proxy,
 }
 
 fn main() -> ExitCode {
-    match parse(std::env::args_os().collect()) {
-        Command::Run(args) => run::run(args),
+    let outcome = match parse(std::env::args_os().collect()) {
+        Command::Run(args) => Ok(run::run(args)),
+        Command::Info => info::run(),
+        Command::Bench(args) => bench::run(args),
         Command::Proxy => match weft_launch::serve_as_proxy() {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                eprintln!("weft: the proxy has no launcher: {error}");
-                ExitCode::FAILURE
-            }
+            Ok(()) => Ok(ExitCode::SUCCESS),
+            Err(error) => Err(format!("the proxy has no launcher: {error}").into()),
         },
-    }
+    };
+    outcome.unwrap_or_else(|failure| {
+        eprintln!("weft: {failure}");
+        ExitCode::FAILURE
+    })
 }
 
 fn parse(mut words: Vec<OsString>) -> Command {
