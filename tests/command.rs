@@ -91,3 +91,14 @@ fn bench_in_a_job_measures_between_its_first_and_last_ranks() {
     assert!(!lone.status.success(), "{lone}");
     lone.assert_stderr_has(&["needs two ranks"]);
 }
+
+/// A Rust rank finalizes in an exit handler, after its thread-local values are gone.
+#[test]
+#[cfg(feature = "ucx")]
+fn bench_over_ucx_ends_cleanly() {
+    for log in ["warn", "debug"] {
+        let job = weft("bench latency --sizes=8,1M --time=1").env("WEFT_LOG", log);
+        let job = job.env("WEFT_TRANSPORT", "ucx").env("UCX_NET_DEVICES", "lo");
+        assert_eq!(sizes_in(&job.run()), [8, 1 << 20]);
+    }
+}

@@ -33,9 +33,9 @@ pub fn divert(library: &Library) {
 
 /// Runs `call`, and returns the first error that it logged instead of showing it.
 pub fn capture<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
-    let outer = MODE.replace(Mode::Capture(None));
+    let outer = switch_to(Mode::Capture(None));
     let value = call();
-    match MODE.replace(outer) {
+    match switch_to(outer) {
         Mode::Capture(error) => (value, error),
         Mode::Warn | Mode::Mute => (value, None),
     }
@@ -43,10 +43,15 @@ pub fn capture<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
 
 /// Runs `call`, whose complaints are expected and no use to a user.
 pub fn mute<T>(call: impl FnOnce() -> T) -> T {
-    let outer = MODE.replace(Mode::Mute);
+    let outer = switch_to(Mode::Mute);
     let value = call();
-    MODE.set(outer);
+    switch_to(outer);
     value
+}
+
+/// Returns the mode before. A rank may finalize in an exit handler, when `MODE` is already gone.
+fn switch_to(mode: Mode) -> Mode {
+    MODE.try_with(|current| current.replace(mode)).unwrap_or(Mode::Mute)
 }
 
 unsafe extern "C" fn on_line(
