@@ -37,8 +37,11 @@ impl Service {
     /// Serves what `rank` has sent.
     pub fn serve(&mut self, rank: u32) {
         if let Err(fault) = self.read_requests(rank) {
+            // MPICH waits to be killed after an abort, and complains if the link closes first.
+            if !matches!(fault, Fault::Aborted(_)) {
+                self.links.remove(&rank);
+            }
             self.faults.push((rank, fault));
-            self.links.remove(&rank);
         }
         self.send_replies();
     }
