@@ -168,6 +168,8 @@ pub fn wait_any<T>(requests: &mut Vec<Request<'_, T>>) -> Option<(usize, Result<
 /// As [`wait_any`], but removes all that have ended by then. The places are those before removal.
 pub fn wait_some<T>(requests: &mut Vec<Request<'_, T>>) -> Vec<(usize, Result<T>)> {
     let Some(runtime) = runtime_of(requests) else { return Vec::new() };
+    // Requests that end as they start must not starve the others.
+    runtime.progress();
     let ended = runtime.wait_until(|all| {
         let any = requests.iter().any(|it| it.has_ended(&all));
         any.then(|| requests.iter().map(|it| it.has_ended(&all)).collect::<Vec<_>>())

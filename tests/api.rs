@@ -201,6 +201,24 @@ fn waits_over_many_return_just_those_that_ended() {
 }
 
 #[test]
+fn calls_that_find_something_at_once_still_advance_the_rest() {
+    with_ranks(1, |world| {
+        // The first of these has ended as it starts. The second needs a poll.
+        let mut requests = vec![world.irecv(None, vec![0_u8])?, world.irecv(0, vec![0_u8])?];
+        world.send(0, &1_u8)?;
+        assert_eq!(weft::wait_some(&mut requests).len(), 2);
+
+        world.send((0, 1), &2_u8).and(world.probe((0, 1)))?;
+        let receiving = world.irecv(0, vec![0_u8])?;
+        world.send(0, &3_u8)?;
+        assert!(world.try_probe((0, 1))?.is_some());
+        assert!(matches!(receiving.cancel()?, Cancellation::Completed(_)));
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
 fn persistent_operations_run_again_and_guard_their_buffers() {
     with_ranks(2, |world| {
         let mut send = world.send_init(world.next_rank(), vec![0; 3])?;

@@ -66,6 +66,11 @@ impl Runtime {
         self.endpoint.test(|engine| check(Requests(engine)))
     }
 
+    /// Advances all work once.
+    pub fn progress(&self) {
+        self.endpoint.progress();
+    }
+
     /// Tries to end `request` without effect. Its status says whether that succeeded.
     pub fn cancel(&self, request: &Request) {
         self.endpoint.with(|engine| engine.cancel(request));

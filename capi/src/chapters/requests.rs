@@ -170,6 +170,10 @@ pub fn some<A: Abi>(
     call: &'static str,
 ) -> Result<(), Failure> {
     indices.check(requests.len())?;
+    if manner == Manner::Wait {
+        // Requests that end as they start must not starve the others.
+        process::runtime()?.progress();
+    }
     let mut report = Report::new(statuses, requests.len(), call);
     let count = manner.until(|mut view| {
         let mut is_pending = false;
@@ -270,7 +274,8 @@ fn for_handle<A: Abi>(
 }
 
 pub fn cancel<A: Abi>(request: &Variable<A>) -> Result<()> {
-    Manner::Test.until(|mut view| view.cancel::<A>(request.get().word()).map(Some)).map(drop)
+    // The check always finds something, so this neither waits nor polls.
+    Manner::Wait.until(|mut view| view.cancel::<A>(request.get().word()).map(Some)).map(drop)
 }
 
 pub fn request_free<A: Abi>(request: &Variable<A>) -> Result<()> {

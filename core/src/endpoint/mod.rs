@@ -55,16 +55,16 @@ impl Endpoint {
         while self.tasks.run_woken(self) {}
     }
 
-    /// Returns what `check` finds, if need be after advancing all work once.
+    /// Advances all work once, and returns what `check` then finds.
     #[inline]
-    pub fn test<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> Option<T> {
-        self.with(&mut check).or_else(|| {
-            // A caller that tests in a loop must not keep a peer off the CPU.
-            if !self.progress() && self.is_crowded {
-                std::thread::yield_now();
-            }
-            self.with(check)
-        })
+    pub fn test<T>(&self, check: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
+        let busy = self.progress();
+        let found = self.with(check);
+        // A caller that tests in a loop must not keep a peer off the CPU.
+        if found.is_none() && !busy && self.is_crowded {
+            std::thread::yield_now();
+        }
+        found
     }
 
     /// Advances all work until `check` finds something.
