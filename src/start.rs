@@ -42,10 +42,19 @@ unsafe extern "C" {
 extern "C" fn leave(status: c_int, joined_pid: *mut c_void) {
     let is_forked_child = joined_pid.addr() != std::process::id() as usize;
     if let (0, false, Some(Ok(job))) = (status, is_forked_child, JOB.get())
-        && let Err(error) = job.finalize()
+        && let Err(error) = finalize_at_exit(job)
     {
         eprintln!("weft: {}", error.at(job.runtime().rank(), "exit"));
         job.runtime().abort(1);
+    }
+}
+
+/// The exiting thread has lost its thread-local values, without which a `tracing` subscriber may
+/// panic, so a new thread does the work if one can be had.
+fn finalize_at_exit(job: &'static Job) -> Result<()> {
+    match std::thread::Builder::new().spawn(|| job.finalize()) {
+        Ok(thread) => thread.join().unwrap_or_else(|_| job.runtime().abort(1)),
+        Err(_) => job.finalize(),
     }
 }
 

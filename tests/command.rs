@@ -92,13 +92,14 @@ fn bench_in_a_job_measures_between_its_first_and_last_ranks() {
     lone.assert_stderr_has(&["needs two ranks"]);
 }
 
-/// A Rust rank finalizes in an exit handler, after its thread-local values are gone.
+/// A Rust rank finalizes in an exit handler, after its thread-local values are gone. With a third
+/// rank it makes a route there, and logs that.
 #[test]
-#[cfg(feature = "ucx")]
-fn bench_over_ucx_ends_cleanly() {
-    for log in ["warn", "debug"] {
-        let job = weft("bench latency --sizes=8,1M --time=1").env("WEFT_LOG", log);
-        let job = job.env("WEFT_TRANSPORT", "ucx").env("UCX_NET_DEVICES", "lo");
-        assert_eq!(sizes_in(&job.run()), [8, 1 << 20]);
+fn bench_ends_cleanly_on_each_transport_while_logging() {
+    let transports = if cfg!(feature = "ucx") { &["shm", "ucx"][..] } else { &["shm"] };
+    for transport in transports {
+        let job = weft("run -n 3").args([WEFT, "bench", "latency", "--sizes=8,1M", "--time=1"]);
+        let job = job.env("WEFT_TRANSPORT", transport).env("UCX_NET_DEVICES", "lo");
+        assert_eq!(sizes_in(&job.env("WEFT_LOG", "debug").run()), [8, 1 << 20]);
     }
 }
