@@ -2,13 +2,13 @@
 
 use std::slice;
 
-use weft_comm::{Error, Result, error};
+use weft_comm::{Result, Status, error};
 
 use crate::abi::{Abi, Handle, Layout};
 use crate::check::{CountOut, Flag, Indices, StatusOut, Statuses};
-use crate::error::{Failure, Subject, codes, message};
+use crate::error::{Failure, codes, message};
 use crate::objects::process;
-use crate::objects::requests::{self, State, Variable, View};
+use crate::objects::requests::{self, Fault, State, Variable, View};
 
 /// What tells apart the waits, the tests and the `MPI_Request_get_status` functions.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,10 +52,9 @@ pub fn test<A: Abi>(
     request: &Variable<A>,
     flag: Flag,
     status: StatusOut<A>,
-    manner: Manner,
 ) -> Result<(), Failure> {
     flag.set(false);
-    any(slice::from_ref(request), status, manner, |_| flag.set(true))
+    any(slice::from_ref(request), status, Manner::Test, |_| flag.set(true))
 }
 
 pub fn request_get_status<A: Abi>(
@@ -63,7 +62,8 @@ pub fn request_get_status<A: Abi>(
     flag: Flag,
     status: StatusOut<A>,
 ) -> Result<(), Failure> {
-    test(&request, flag, status, Manner::Look)
+    flag.set(false);
+    any(&[request], status, Manner::Look, |_| flag.set(true))
 }
 
 pub fn waitany<A: Abi>(
@@ -103,9 +103,13 @@ fn any<A: Abi>(
             match manner.examine::<A>(&mut view, request)? {
                 State::Inactive => {}
                 State::Pending => is_pending = true,
-                State::Complete(completion, subject) => {
-                    let result = status.finish(completion).map_err(|e| Failure::of(subject, e));
-                    return Ok(Some((Some(index), result)));
+                State::Succeeded(found) => {
+                    status.set(found);
+                    return Ok(Some((Some(index), Ok(()))));
+                }
+                State::Failed(fault) => {
+                    status.set(fault.status);
+                    return Ok(Some((Some(index), Err(Failure::of(fault.subject, fault.error)))));
                 }
             }
         }
@@ -119,7 +123,6 @@ fn any<A: Abi>(
     result
 }
 
-/// After a failure it waits no longer, since the rest may depend on what failed.
 #[inline(always)]
 pub fn waitall<A: Abi>(
     requests: &[Variable<A>],
@@ -128,15 +131,44 @@ pub fn waitall<A: Abi>(
 ) -> Result<(), Failure> {
     let mut report = Report::new(statuses, requests.len(), call);
     Manner::Wait.until(|mut view| {
-        while let Some(request) = requests.get(report.len) {
+        for (index, request) in requests.iter().enumerate().skip(report.len) {
+            // SAFETY: the index is a request's.
+            let status = unsafe { report.statuses.at(index) };
+            if requests::collect_done::<A>(request) {
+                status.set(Status::EMPTY);
+                continue;
+            }
             match view.collect::<A>(request)? {
-                State::Pending if report.failure.is_none() => return Ok(None),
-                state => report.push(report.len, state),
+                State::Succeeded(found) => status.set(found),
+                State::Inactive => status.set_empty(),
+                State::Pending => {
+                    report.len = index;
+                    return Ok(None);
+                }
+                State::Failed(fault) => {
+                    report.len = index;
+                    return give_up(&mut view, requests, fault, &mut report).map(Some);
+                }
             }
         }
         Ok(Some(()))
     })?;
     report.finish()
+}
+
+/// Reports `fault`, and the later requests as they stand: they may depend on the one that failed.
+#[cold]
+fn give_up<A: Abi>(
+    view: &mut View,
+    requests: &[Variable<A>],
+    fault: Box<Fault>,
+    report: &mut Report<A>,
+) -> Result<()> {
+    report.push(report.len, State::Failed(fault));
+    for request in &requests[report.len..] {
+        report.push(report.len, view.collect::<A>(request)?);
+    }
+    Ok(())
 }
 
 pub fn testall<A: Abi>(
@@ -220,17 +252,20 @@ impl<A: Abi> Report<A> {
         match state {
             State::Inactive => status.set_empty(),
             State::Pending => status.set_error(A::ERR_PENDING),
-            State::Complete(completion, subject) => match status.finish(completion) {
-                Err(error) => self.fail(index, error, subject),
-                Ok(()) if self.failure.is_some() => status.set_error(A::SUCCESS),
-                Ok(()) => {}
-            },
+            State::Succeeded(found) => {
+                status.set(found);
+                if self.failure.is_some() {
+                    status.set_error(A::SUCCESS);
+                }
+            }
+            State::Failed(fault) => self.fail(index, *fault),
         }
         self.len += 1;
     }
 
     #[cold]
-    fn fail(&mut self, index: usize, error: Error, subject: Subject) {
+    fn fail(&mut self, index: usize, Fault { status, error, subject }: Fault) {
+        self.status(self.len).set(status);
         let class = error.class();
         if self.failure.is_none() {
             (0..self.len).for_each(|earlier| self.status(earlier).set_error(A::SUCCESS));

@@ -22,9 +22,8 @@ impl<A: Abi> Check<A> {
         datatype: Arg<A::Handle>,
     ) -> Result<Data> {
         let (count, datatype) = (Self::count(count)?, Self::datatype(datatype)?);
-        // Programs pass any address at all with a count of zero.
-        if buf.value.addr() == A::IN_PLACE && count > 0 {
-            return Err(buf.map(|_| "MPI_IN_PLACE").refuse(Class::Buffer, "pass a real buffer"));
+        if buf.value.addr() == A::IN_PLACE {
+            refuse_in_place(buf.name, count)?;
         }
         // SAFETY: see the module's comment.
         unsafe { Data::from_raw(buf.value.cast(), count, datatype) }
@@ -83,5 +82,15 @@ impl<A: Abi> Check<A> {
     /// weft takes nothing from the command line.
     pub fn command_line(_: Arg<*mut c_int>, _: Arg<*mut *mut *mut c_char>) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Programs pass any address at all with a count of zero, so that is let through.
+#[cold]
+#[inline(never)]
+fn refuse_in_place(name: &'static str, count: usize) -> Result<()> {
+    match count {
+        0 => Ok(()),
+        _ => Err(Arg::new(name, "MPI_IN_PLACE").refuse(Class::Buffer, "pass a real buffer")),
     }
 }

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use weft_comm::{
-    Class, Completion, Error, Guard, Persistent, Request, Requests, Result, Runtime, error,
+    Class, Completion, Error, Guard, Persistent, Request, Requests, Result, Runtime, Status, error,
 };
 
 use super::table::{Kind, Object, SPARE_INDEX, Table};
@@ -36,14 +36,26 @@ fn done_handle<A: Abi>() -> usize {
     Kind::Request.handle::<A>(SPARE_INDEX)
 }
 
+/// Makes the request null if it succeeded as it started, and returns whether it had.
+#[inline(always)]
+pub fn collect_done<A: Abi>(variable: &Variable<A>) -> bool {
+    let is_done = variable.get().word() == done_handle::<A>();
+    if is_done {
+        variable.set(A::Handle::from_word(A::REQUEST_NULL));
+    }
+    is_done
+}
+
 /// Returns its handle.
 #[inline(always)]
 pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
     if request.is_done() {
         return Ok(done_handle::<A>());
     }
-    let entry = Entry { active: Some(request), persistent: None, subject };
-    REQUESTS.with(|table| table.insert::<A>(entry))
+    REQUESTS.with(
+        #[inline(always)]
+        |table| table.insert::<A>(Entry { active: Some(request), persistent: None, subject }),
+    )
 }
 
 /// Returns its handle.
@@ -131,7 +143,24 @@ pub enum State {
     /// It is null, or persistent and not started.
     Inactive,
     Pending,
-    Complete(Completion, Subject),
+    Succeeded(Status),
+    Failed(Box<Fault>),
+}
+
+/// How a request failed. A truncated receive has a status too.
+pub struct Fault {
+    pub status: Status,
+    pub error: Error,
+    pub subject: Subject,
+}
+
+impl State {
+    #[inline(always)]
+    fn complete(Completion { status, error }: Completion, subject: Subject) -> Self {
+        let Some(error) = error else { return Self::Succeeded(status) };
+        std::hint::cold_path();
+        Self::Failed(Box::new(Fault { status, error, subject }))
+    }
 }
 
 /// The table and the engine, held still together.
@@ -152,7 +181,7 @@ impl View<'_, '_> {
     /// How the request stands. Nothing changes.
     pub fn look<A: Abi>(&mut self, handle: usize) -> Result<State> {
         if handle == done_handle::<A>() {
-            return Ok(State::Complete(Completion::EMPTY, Subject::None));
+            return Ok(State::Succeeded(Status::EMPTY));
         } else if handle == A::REQUEST_NULL {
             return Ok(State::Inactive);
         }
@@ -160,17 +189,16 @@ impl View<'_, '_> {
         Ok(match entry.active.as_ref().map(|request| self.engine.peek(request)) {
             None => State::Inactive,
             Some(None) => State::Pending,
-            Some(Some(completion)) => State::Complete(completion.clone(), entry.subject),
+            Some(Some(completion)) => State::complete(completion.clone(), entry.subject),
         })
     }
 
     /// How the request stood. If it was complete it is now null, or if persistent, inactive.
     #[inline(always)]
     pub fn collect<A: Abi>(&mut self, variable: &Variable<A>) -> Result<State> {
-        let (handle, null) = (variable.get().word(), A::Handle::from_word(A::REQUEST_NULL));
-        if handle == done_handle::<A>() {
-            variable.set(null);
-            return Ok(State::Complete(Completion::EMPTY, Subject::None));
+        let handle = variable.get().word();
+        if collect_done::<A>(variable) {
+            return Ok(State::Succeeded(Status::EMPTY));
         } else if handle == A::REQUEST_NULL {
             return Ok(State::Inactive);
         }
@@ -181,10 +209,10 @@ impl View<'_, '_> {
         if entry.persistent.is_some() {
             entry.active = None;
         } else {
-            self.table.remove::<A>(handle);
-            variable.set(null);
+            self.table.discard::<A>(handle);
+            variable.set(A::Handle::from_word(A::REQUEST_NULL));
         }
-        Ok(State::Complete(completion, subject))
+        Ok(State::complete(completion, subject))
     }
 
     pub fn cancel<A: Abi>(&mut self, handle: usize) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Handles of the objects that a program makes: an index into a table, under bits that name it.
 
-use slab::Slab;
-use weft_comm::{Error, Result, error};
+use weft_comm::{Result, error};
 
 use crate::abi::Abi;
 
@@ -36,35 +35,54 @@ pub trait Object {
     const KIND: Kind;
 }
 
-/// The live objects of one kind.
-pub struct Table<T>(Slab<T>);
+/// The live objects of one kind. Unlike a `Slab`, it inserts and removes without a call.
+pub struct Table<T> {
+    slots: Vec<Option<T>>,
+    vacant: Vec<usize>,
+}
 
 impl<T: Object> Table<T> {
     pub const fn new() -> Self {
-        Self(Slab::new())
+        Self { slots: Vec::new(), vacant: Vec::new() }
     }
 
     /// Returns the object's handle.
     #[inline(always)]
     pub fn insert<A: Abi>(&mut self, object: T) -> Result<usize> {
-        if self.0.vacant_key() == SPARE_INDEX {
-            return Err(full());
-        }
-        Ok(T::KIND.handle::<A>(self.0.insert(object)))
+        let index = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
+        // A vacant slot has nothing to drop.
+        std::mem::forget(self.slots[index].replace(object));
+        Ok(T::KIND.handle::<A>(index))
     }
 
     #[inline(always)]
     pub fn get<A: Abi>(&mut self, handle: usize) -> Option<&mut T> {
-        self.0.get_mut(T::KIND.index::<A>(handle))
+        self.slots.get_mut(T::KIND.index::<A>(handle))?.as_mut()
     }
 
+    /// Drops the object where it lies, which is quicker than to take it out.
     #[inline(always)]
-    pub fn remove<A: Abi>(&mut self, handle: usize) -> Option<T> {
-        self.0.try_remove(T::KIND.index::<A>(handle))
+    pub fn discard<A: Abi>(&mut self, handle: usize) {
+        let index = T::KIND.index::<A>(handle);
+        if let Some(slot @ Some(_)) = self.slots.get_mut(index) {
+            *slot = None;
+            self.vacant.push(index);
+        }
     }
-}
 
-#[cold]
-fn full() -> Error {
-    error!(NoMem, "{SPARE_INDEX} handles of one kind are in use, which is the limit: free some")
+    pub fn remove<A: Abi>(&mut self, handle: usize) -> Option<T> {
+        let index = T::KIND.index::<A>(handle);
+        self.slots.get_mut(index)?.take().inspect(|_| self.vacant.push(index))
+    }
+
+    /// Adds a slot, and returns its index.
+    #[cold]
+    fn grow(&mut self) -> Result<usize> {
+        let index = self.slots.len();
+        if index == SPARE_INDEX {
+            return Err(error!(NoMem, "{index} handles of one kind are the limit: free some"));
+        }
+        self.slots.push(None);
+        Ok(index)
+    }
 }
