@@ -21,7 +21,7 @@ pub enum Launcher {
 
 /// A job on this host: by default two ranks under weft's launcher, with a minute to run.
 ///
-/// It inherits no `WEFT_*` setting and no `LD_LIBRARY_PATH`.
+/// It inherits no `WEFT_*` setting and no `LD_LIBRARY_PATH`, and its only network is loopback.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
@@ -95,7 +95,7 @@ impl Job {
         words.extend(self.program_and_args.iter().cloned());
 
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env_remove("LD_LIBRARY_PATH");
+        command.args(&words[1..]).env_remove("LD_LIBRARY_PATH").env("UCX_NET_DEVICES", "lo");
         for (name, _) in env::vars_os().filter(|(name, _)| is_setting(name)) {
             command.env_remove(name);
         }

@@ -18,6 +18,9 @@ const BOOT_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// The first boot on a machine also fetches a kernel.
 const SET_UP_LIMIT: Duration = Duration::from_secs(5 * 60);
 
+/// One CPU with no AVX takes little more than half the work to emulate.
+const GUEST: &str = "-cpu Nehalem -smp 1";
+
 const ROCE_PORT: u16 = 4791;
 /// Where `softroce-job.sh` sends the name of each job.
 const NAME_PORT: u16 = 9;
@@ -46,7 +49,7 @@ impl Plan {
         let mut rig = Command::new(folder.join("softroce.sh"));
         rig.args([&self.script; 2]).current_dir(folder);
         rig.env("SOFTROCE_SHARE", share.path()).env("SOFTROCE_PCAP", &capture);
-        rig.env("SOFTROCE_TIMEOUT", BOOT_LIMIT.as_secs().to_string());
+        rig.env("SOFTROCE_TIMEOUT", BOOT_LIMIT.as_secs().to_string()).env("SOFTROCE_QEMU", GUEST);
         let rig = run(&rig, BOOT_LIMIT + SET_UP_LIMIT);
         assert!(capture.exists(), "the guests did not start: {rig}");
         Boot { rig, packets: read_capture(&capture), share }
