@@ -17,7 +17,7 @@ pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
     if has_soft_roce() {
         // Otherwise UCX discards every datagram from this device, and connecting hangs.
         wanted.push(("UD_ETH_DGID_CHECK", "n"));
-        // Otherwise gets and puts fail. weft never fences, so it gives up nothing.
+        // Gets and puts can otherwise fail on this device. weft never fences, so it gives up nothing.
         if version >= [1, 15, 0] {
             wanted.push(("FENCE_MODE", "weak"));
         }
