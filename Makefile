@@ -31,8 +31,9 @@ test: ## Run all tests, first installing the system packages that they need
 	@scripts/deps build test
 	cargo test --workspace --no-fail-fast
 
-test-quick: ## Run the tests for daily work: no guests, outside programs or doc examples
-	cargo test --workspace --exclude weft-cluster-tests --tests
+test-quick: ## Run the tests for daily work: no installed jobs, guests, race or doc examples
+	@scripts/deps build test
+	cargo test --workspace --exclude weft-cluster-tests --exclude weft-benches --tests
 
 test-long: test ## Run the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored

@@ -82,7 +82,8 @@ pub fn race(
         results.time_trip(track);
         track.pause();
     }
-    while (0..results.turns.len()).any(|index| results.needs_run(index)) {
+    while let left @ 1.. = (0..results.turns.len()).filter(|&it| results.needs_run(it)).count() {
+        eprintln!("race: {left} runs to do, at a usual trip of {:.0} ns", results.usual_trip_ns());
         for index in 0..results.turns.len() {
             while results.needs_run(index) {
                 results.run(track, index)?;
