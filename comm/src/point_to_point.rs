@@ -50,7 +50,7 @@ impl Comm {
             Some(dispatch) if mode == Mode::Buffered => {
                 self.runtime().send_buffered(dispatch).map(|()| Request::DONE)
             }
-            Some(dispatch) => Ok(self.endpoint().with(|engine| engine.send(dispatch))),
+            Some(dispatch) => Ok(self.endpoint().send(dispatch)),
         }
     }
 
@@ -69,11 +69,10 @@ impl Comm {
     /// Starts a receive.
     #[inline(always)]
     pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
-        let selector = self.selector(from, tag, data.element())?;
-        Ok(self.endpoint().with(|engine| match selector {
-            Some(selector) => engine.receive(selector, data.buffer()),
-            None => engine.completed(Status::FROM_NOBODY.into()),
-        }))
+        Ok(match self.selector(from, tag, data.element())? {
+            Some(selector) => self.endpoint().receive(selector, data.buffer()),
+            None => self.endpoint().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
+        })
     }
 
     /// Receives.

@@ -3,6 +3,7 @@
 //! A rank is an [`Endpoint`]: an [`Engine`] behind a [`Guard`], with ways to wait. The engine joins
 //! the transports to a state machine, `protocol`, that does no I/O.
 
+mod arena;
 mod buffer;
 pub mod datatype;
 mod endpoint;

@@ -2,8 +2,6 @@
 
 use std::task::Waker;
 
-use slab::Slab;
-
 use crate::matcher::Ticket;
 use crate::protocol::MessageId;
 use crate::{Completion, PeerId};
@@ -46,14 +44,31 @@ pub(crate) enum Place {
     Outside,
 }
 
-enum Slot {
-    Pending { place: Place, waker: Option<Waker>, detached: bool },
-    Complete(Completion),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Pending,
+    /// Pending, with a waker to wake.
+    Awaited,
+    /// Pending, and no one will collect it.
+    Detached,
+    Complete,
+}
+
+/// Plain fields, each written only when it changes: moving an enum of this size in and out of a
+/// slab would slow every short receive.
+struct Slot {
+    stage: Stage,
+    place: Place,
+    waker: Option<Waker>,
+    completion: Completion,
+    next_vacant: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct Requests {
-    slots: Slab<Slot>,
+    slots: Vec<Slot>,
+    /// The number of slots, if none is vacant.
+    first_vacant: u32,
     /// How many have ever completed.
     pub completions: u64,
 }
@@ -62,96 +77,109 @@ impl Requests {
     /// The id that the next request will get.
     #[inline]
     pub fn next_id(&self) -> RequestId {
-        RequestId(self.slots.vacant_key() as u32)
+        RequestId(self.first_vacant)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, place: Place) -> Request {
-        self.insert(Slot::Pending { place, waker: None, detached: false })
+        let id = self.next_id();
+        if id.0 as usize >= self.slots.len() {
+            self.grow();
+        }
+        let slot = &mut self.slots[id.0 as usize];
+        (slot.stage, slot.place) = (Stage::Pending, place);
+        self.first_vacant = slot.next_vacant;
+        Request(id)
     }
 
-    #[inline]
+    #[cold]
+    fn grow(&mut self) {
+        self.slots.push(Slot {
+            stage: Stage::Complete,
+            place: Place::Outside,
+            waker: None,
+            completion: Completion::EMPTY,
+            next_vacant: self.first_vacant + 1,
+        });
+    }
+
     pub fn open_complete(&mut self, completion: Completion) -> Request {
-        self.insert(Slot::Complete(completion))
+        let request = self.open(Place::Outside);
+        self.complete(request.0, completion);
+        request
     }
 
     #[inline(always)]
-    fn insert(&mut self, slot: Slot) -> Request {
-        Request(RequestId(self.slots.insert(slot) as u32))
-    }
-
-    #[inline(always)]
-    pub fn complete(&mut self, id: RequestId, completion: Completion) {
+    pub fn complete(&mut self, id: RequestId, Completion { status, error }: Completion) {
         self.completions += 1;
         let slot = &mut self.slots[id.0 as usize];
-        match slot {
-            Slot::Pending { waker: None, detached: false, .. } => {
-                *slot = Slot::Complete(completion)
-            }
-            _ => self.complete_and_tell(id, completion),
+        slot.completion.status = status;
+        if error.is_some() {
+            slot.completion.error = error;
+        }
+        let stage = std::mem::replace(&mut slot.stage, Stage::Complete);
+        if stage != Stage::Pending {
+            self.tell_of_completion(id, stage);
         }
     }
 
-    fn complete_and_tell(&mut self, id: RequestId, completion: Completion) {
-        match std::mem::replace(&mut self.slots[id.0 as usize], Slot::Complete(completion)) {
-            Slot::Pending { detached: true, .. } => _ = self.slots.remove(id.0 as usize),
-            Slot::Pending { waker, .. } => waker.into_iter().for_each(Waker::wake),
-            Slot::Complete(_) => unreachable!("a request completes once"),
+    #[inline(never)]
+    fn tell_of_completion(&mut self, id: RequestId, stage: Stage) {
+        assert!(stage != Stage::Complete, "a request completes once");
+        match self.slots[id.0 as usize].waker.take() {
+            Some(waker) if stage == Stage::Awaited => waker.wake(),
+            _ => _ = self.take(&mut Request(id)),
         }
     }
 
     /// `None` once it is complete.
     pub fn place(&self, id: RequestId) -> Option<Place> {
-        match self.slots.get(id.0 as usize)? {
-            Slot::Pending { place, .. } => Some(*place),
-            Slot::Complete(_) => None,
-        }
+        let slot = self.slots.get(id.0 as usize)?;
+        (slot.stage != Stage::Complete).then_some(slot.place)
     }
 
     pub fn relocate(&mut self, id: RequestId, to: Place) {
-        if let Slot::Pending { place, .. } = &mut self.slots[id.0 as usize] {
-            *place = to;
-        }
+        self.slots[id.0 as usize].place = to;
     }
 
     #[inline]
     pub fn peek(&self, request: &Request) -> Option<&Completion> {
-        if request.is_done() {
-            return Some(&Completion::EMPTY);
-        }
-        match &self.slots[request.0.0 as usize] {
-            Slot::Pending { .. } => None,
-            Slot::Complete(completion) => Some(completion),
+        // No slot has the id of `Request::DONE`.
+        match self.slots.get(request.0.0 as usize) {
+            Some(slot) => (slot.stage == Stage::Complete).then_some(&slot.completion),
+            None => Some(&Completion::EMPTY),
         }
     }
 
     #[inline(always)]
     pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
-        if request.is_done() {
+        let Some(slot) = self.slots.get_mut(request.0.0 as usize) else {
             return Some(Completion::EMPTY);
+        };
+        if slot.stage != Stage::Complete {
+            return None;
         }
-        self.peek(request)?;
-        match self.slots.remove(std::mem::replace(request, Request::DONE).0.0 as usize) {
-            Slot::Complete(completion) => Some(completion),
-            Slot::Pending { .. } => unreachable!("it was just seen to be complete"),
-        }
+        slot.next_vacant = std::mem::replace(&mut self.first_vacant, request.0.0);
+        *request = Request::DONE;
+        Some(Completion { status: slot.completion.status, error: slot.completion.error.take() })
     }
 
-    pub fn wake_on_completion(&mut self, request: &Request, new: &Waker) {
-        if let Slot::Pending { waker, .. } = &mut self.slots[request.0.0 as usize] {
-            *waker = Some(new.clone());
-        }
+    /// `request` is pending.
+    pub fn wake_on_completion(&mut self, request: &Request, waker: &Waker) {
+        let slot = &mut self.slots[request.0.0 as usize];
+        (slot.stage, slot.waker) = (Stage::Awaited, Some(waker.clone()));
     }
 
     pub fn detach(&mut self, mut request: Request) {
-        if self.take(&mut request).is_none()
-            && let Slot::Pending { detached, .. } = &mut self.slots[request.0.0 as usize]
-        {
-            *detached = true;
+        if self.take(&mut request).is_none() {
+            self.slots[request.0.0 as usize].stage = Stage::Detached;
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.slots.len()
+    /// How many slots are in use. It counts the vacant ones.
+    pub fn count_open(&self) -> usize {
+        let slot = |index: u32| self.slots.get(index as usize);
+        let vacant = std::iter::successors(slot(self.first_vacant), |it| slot(it.next_vacant));
+        self.slots.len() - vacant.count()
     }
 }

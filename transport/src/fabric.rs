@@ -147,11 +147,11 @@ impl Fabric {
     pub fn send(
         &mut self,
         route: Route,
-        header: &Header,
+        header: Header,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        on_route!(self, route, it => it.send(route.link, header, len, fill))
+        on_route!(self, route, it => it.send(route.link, &{ header }, len, fill))
     }
 
     /// See [`Transport::register`].

@@ -14,7 +14,7 @@ use weft_transport::Fabric;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
 use self::task::Tasks;
-use crate::{Completion, Directory, Engine, Guard, Request};
+use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Request, Selector};
 
 /// One rank. Any number of threads may use it, and any number of ranks may live in one process.
 pub struct Endpoint {
@@ -37,6 +37,24 @@ impl Endpoint {
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
         self.engine.with(work)
+    }
+
+    /// See [`Engine::send`].
+    #[inline(always)]
+    pub fn send(&self, dispatch: Dispatch) -> Request {
+        self.with(
+            #[inline(always)]
+            |engine| engine.send(dispatch),
+        )
+    }
+
+    /// See [`Engine::receive`].
+    #[inline(always)]
+    pub fn receive(&self, selector: Selector, data: Buffer) -> Request {
+        self.with(
+            #[inline(always)]
+            |engine| engine.receive(selector, data),
+        )
     }
 
     /// The engine's guard.

@@ -215,7 +215,7 @@ impl Engine {
 
     /// How many requests have started and not been collected.
     pub fn open_requests(&self) -> usize {
-        self.protocol.requests.len()
+        self.protocol.requests.count_open()
     }
 
     /// Changes whenever a request completes.

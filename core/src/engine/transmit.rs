@@ -135,7 +135,7 @@ pub(super) fn send_packet(
     len: usize,
     fill: impl FnOnce(&mut [u8]),
 ) -> Result<(), Full> {
-    fabric.send(route, &header.encode(peer.sent, peer.account.owed()), len, fill)?;
+    fabric.send(route, header.encode(peer.sent, peer.account.owed()), len, fill)?;
     peer.sent += 1;
     peer.account.settle();
     Ok(())
@@ -150,7 +150,15 @@ fn send_eager(
 ) -> Result<(), Full> {
     let kind = if *synchronous { Kind::EAGER_SYNCHRONOUS } else { Kind::EAGER };
     let header = Header::message(kind, *envelope, *element);
-    send_packet(fabric, peer, route, header, data.len(), |to| data.read(0, to))?;
+    send_packet(
+        fabric,
+        peer,
+        route,
+        header,
+        data.len(),
+        #[inline(always)]
+        |to| data.read(0, to),
+    )?;
     peer.wallet.pay(data.len());
     Ok(())
 }

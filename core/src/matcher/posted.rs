@@ -1,14 +1,13 @@
 //! Receives that wait for a message.
 
-use slab::Slab;
-
 use super::chains::Chains;
-use super::{EXACT, SHAPES, Ticket, in_shape, shape_of};
-use crate::Envelope;
+use super::{EXACT, SHAPES, Shape, Ticket, in_shape, shape_of};
+use crate::arena::Arena;
+use crate::{Context, Envelope, Rank, Tag};
 
 /// Receives, each carrying an `R`.
 pub struct Posted<R> {
-    entries: Slab<Entry<R>>,
+    entries: Arena<Entry<R>>,
     chains: Chains,
     /// How many entries have each shape. The exact ones are not counted.
     wildcards: [u32; SHAPES],
@@ -25,7 +24,7 @@ struct Entry<R> {
 
 impl<R> Default for Posted<R> {
     fn default() -> Self {
-        Self { entries: Slab::new(), chains: Chains::default(), wildcards: [0; SHAPES], posts: 0 }
+        Self { entries: Arena::new(), chains: Chains::default(), wildcards: [0; SHAPES], posts: 0 }
     }
 }
 
@@ -48,28 +47,32 @@ impl<R> Posted<R> {
 
     /// Removes the earliest receive that a message with `envelope` matches.
     #[inline(always)]
-    pub fn take(&mut self, envelope: Envelope) -> Option<R> {
+    pub fn take(&mut self, mut envelope: Envelope) -> Option<R> {
         if self.wildcards != [0; SHAPES] {
-            return self.take_among_wildcards(envelope);
+            let shape = self.earliest_shape(envelope.context, envelope.source, envelope.tag)?;
+            self.wildcards[shape] -= u32::from(shape != EXACT);
+            envelope = in_shape(envelope, shape);
         }
         let chain = self.chains.get(envelope)?;
-        let entry = self.entries.try_remove(chain.first.index())?;
+        let entry = self.entries.remove(chain.first.index())?;
         chain.first = entry.next;
         Some(entry.receive)
     }
 
+    /// The shape of the earliest receive that matches. The envelope comes apart, in registers.
     #[inline(never)]
-    fn take_among_wildcards(&mut self, envelope: Envelope) -> Option<R> {
-        let earliest = (0..SHAPES)
+    fn earliest_shape(&self, context: Context, source: Rank, tag: Tag) -> Option<Shape> {
+        let envelope = Envelope { context, source, tag };
+        (0..SHAPES)
             .filter(|&shape| shape == EXACT || self.wildcards[shape] > 0)
-            .filter_map(|shape| self.chains.first(in_shape(envelope, shape)))
-            .min_by_key(|ticket| self.entries[ticket.index()].post)?;
-        Some(self.remove(earliest))
+            .filter_map(|shape| Some((shape, self.chains.first(in_shape(envelope, shape))?)))
+            .min_by_key(|(_, ticket)| self.entries[ticket.index()].post)
+            .map(|(shape, _)| shape)
     }
 
     /// Removes one receive, in time that grows with those before it that have the same envelope.
     pub fn remove(&mut self, ticket: Ticket) -> R {
-        let entry = self.entries.remove(ticket.index());
+        let entry = self.entries.remove(ticket.index()).expect("a ticket names an entry");
         if shape_of(entry.envelope) != EXACT {
             self.wildcards[shape_of(entry.envelope)] -= 1;
         }

@@ -1,17 +1,16 @@
 //! Messages that wait for a receive.
 
-use slab::Slab;
-
 use super::chains::Chains;
 use super::{EXACT, SHAPES, Shape, Ticket, in_shape, shape_of};
 use crate::Envelope;
+use crate::arena::Arena;
 
 /// Messages, each carrying an `M`.
 ///
 /// A message is in one chain for each shape of receive that the program has used, so a program
 /// with no wildcards pays for none.
 pub struct Unexpected<M> {
-    entries: Slab<Entry<M>>,
+    entries: Arena<Entry<M>>,
     chains: Chains,
     chained: [bool; SHAPES],
     arrivals: u64,
@@ -44,7 +43,7 @@ const UNLINKED: Links = Links { before: Ticket::NONE, after: Ticket::NONE };
 impl<M> Default for Unexpected<M> {
     fn default() -> Self {
         let chained = std::array::from_fn(|shape| shape == EXACT);
-        Self { entries: Slab::new(), chains: Chains::default(), chained, arrivals: 0 }
+        Self { entries: Arena::new(), chains: Chains::default(), chained, arrivals: 0 }
     }
 }
 
@@ -95,7 +94,7 @@ impl<M> Unexpected<M> {
     pub fn put_back(&mut self, Removed { envelope, message, arrival }: Removed<M>) {
         self.entries.insert(Entry { message, envelope, arrival, links: [UNLINKED; SHAPES] });
         self.chains = Chains::default();
-        self.entries.iter_mut().for_each(|(_, entry)| entry.links = [UNLINKED; SHAPES]);
+        self.entries.values_mut().for_each(|entry| entry.links = [UNLINKED; SHAPES]);
         let chained = self.chained;
         (0..SHAPES).filter(|&shape| chained[shape]).for_each(|shape| self.start_chaining(shape));
     }
@@ -108,7 +107,8 @@ impl<M> Unexpected<M> {
                 self.unlink(ticket, shape);
             }
         }
-        let Entry { envelope, message, arrival, .. } = self.entries.remove(ticket.index());
+        let Entry { envelope, message, arrival, .. } =
+            self.entries.remove(ticket.index()).expect("a ticket names an entry");
         Removed { envelope, message, arrival }
     }
 

@@ -19,6 +19,7 @@ pub const RING_BYTES: usize = 2 << 20;
 pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
 
 const ALIGN_BYTES: usize = 64;
+const WARM_AFTER_BYTES: usize = 32 << 10;
 
 /// Counts of bytes since the start, which wrap.
 #[repr(C)]
@@ -78,6 +79,25 @@ pub fn claim(head: &Head, len: usize) -> Result<Claim, Full> {
     }
 }
 
+/// Maps the whole ring into a process in one call, once it has used enough of the ring to be likely
+/// to use the rest. A fault for each page would make its first lap ten times slower.
+#[derive(Default)]
+pub struct Warmth {
+    used_bytes: usize,
+}
+
+impl Warmth {
+    #[inline]
+    pub fn count(&mut self, head: &Head, len: usize) {
+        if self.used_bytes < WARM_AFTER_BYTES {
+            self.used_bytes += len;
+            if self.used_bytes >= WARM_AFTER_BYTES {
+                head.populate_bulk_ring();
+            }
+        }
+    }
+}
+
 /// The receiver's record of what it has read. Senders finish in any order, so claims do too.
 #[derive(Default)]
 pub struct Releaser {
@@ -85,14 +105,16 @@ pub struct Releaser {
     released: u64,
     /// The starts and ends of claims read ahead of an older one.
     early: BinaryHeap<Reverse<(u64, u64)>>,
+    warmth: Warmth,
 }
 
 impl Releaser {
-    #[inline]
+    #[inline(never)]
     pub fn release(&mut self, head: &Head, claim: Claim) {
         let widen =
             |count: u32| self.released + u64::from(count.wrapping_sub(self.released as u32));
         let (start, end) = (widen(claim.start), widen(claim.end));
+        self.warmth.count(head, (end - start) as usize);
         if start != self.released {
             return self.early.push(Reverse((start, end)));
         }

@@ -65,7 +65,7 @@ impl Inbox {
         let mut busy = false;
         for source in &mut self.polled {
             let (head, lane) = (self.segment.head(), self.segment.lane(source.index));
-            for _ in 0..RECORDS_PER_VISIT {
+            for earlier_records in 0..RECORDS_PER_VISIT {
                 let found = source.reader.pop(lane, |header, payload| {
                     let (payload, claim) = match payload {
                         Payload::Here(payload) => (payload, None),
@@ -83,6 +83,9 @@ impl Inbox {
                 });
                 if !found {
                     break;
+                }
+                if earlier_records > 0 {
+                    source.reader.prefetch(lane);
                 }
                 busy = true;
             }

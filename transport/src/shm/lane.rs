@@ -8,6 +8,7 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::prefetch;
 use super::segment::Apart;
 use crate::{Full, HEADER_BYTES, Header};
 
@@ -16,6 +17,8 @@ const LINES: u32 = 256;
 const MAX_RECORD_LINES: usize = 8;
 const PAYLOAD_OFFSET: usize = size_of::<AtomicU32>() + HEADER_BYTES;
 const MARK_BITS: u32 = 2;
+/// In a stream, each end works this far ahead, so that several lines travel at once.
+const PREFETCH_LINES: u32 = 4;
 
 /// The payload that shares a line with its stamp.
 pub const FIRST_LINE_BYTES: usize = LINE_BYTES - PAYLOAD_OFFSET;
@@ -97,6 +100,14 @@ impl Writer {
         self.room > lines_for(len)
     }
 
+    /// Takes a line that will soon be written from the receiver's cache.
+    #[inline]
+    pub fn prefetch(&self, lane: &Lane) {
+        if self.room > PREFETCH_LINES {
+            prefetch::for_writing(lane.stamp(self.position.wrapping_add(PREFETCH_LINES)));
+        }
+    }
+
     /// Appends a record with `len` bytes of payload, which `fill` writes.
     #[inline(always)]
     pub fn push(
@@ -111,7 +122,7 @@ impl Writer {
 
     /// Appends a record that stands for a payload of `len` bytes, too long for a lane, with a
     /// `note` of where that payload is.
-    #[inline]
+    #[inline(always)]
     pub fn push_note(
         &mut self,
         lane: &Lane,
@@ -200,6 +211,12 @@ impl Reader {
         self.position = self.position.wrapping_add(lines_for(bytes.len()));
         lane.consumed.store(self.position, Release);
         true
+    }
+
+    /// Fetches a line that may already hold a later record.
+    #[inline]
+    pub fn prefetch(&self, lane: &Lane) {
+        prefetch::for_reading(lane.stamp(self.position.wrapping_add(PREFETCH_LINES)));
     }
 
     /// Changes whenever a record is taken.

@@ -9,6 +9,7 @@ mod doorbell;
 mod inbox;
 mod lane;
 mod outbox;
+mod prefetch;
 mod segment;
 
 use std::io;
@@ -33,6 +34,8 @@ const EAGER_BYTES: usize = 16 << 10;
 pub struct Shm {
     inbox: Inbox,
     outboxes: Vec<Outbox>,
+    /// The link of the last packet, unless there has been a poll since.
+    burst_on: Option<Link>,
     doorbell: Doorbell,
     cross_memory: bool,
     /// Transfers that have ended and are not yet reported.
@@ -68,7 +71,8 @@ impl Shm {
             cross_memory::admit_siblings();
         }
         let doorbell = Doorbell::new()?;
-        Ok(Self { inbox, outboxes: Vec::new(), doorbell, cross_memory, ended: Vec::new() })
+        let (outboxes, ended) = (Vec::new(), Vec::new());
+        Ok(Self { inbox, outboxes, burst_on: None, doorbell, cross_memory, ended })
     }
 
     /// Containers and security modules may forbid it, so it is tried once for each peer.
@@ -135,7 +139,12 @@ impl Transport for Shm {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        self.outboxes[link.0 as usize].send(header, len, fill)
+        let outbox = &mut self.outboxes[link.0 as usize];
+        // After a lone packet the receiver looks at the next line, and must find it in its cache.
+        if self.burst_on.replace(link) == Some(link) {
+            outbox.expect_more();
+        }
+        outbox.send(header, len, fill)
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], _: Direction) -> Result<Region> {
@@ -159,6 +168,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.burst_on = None;
         let transferred = !self.ended.is_empty();
         if transferred {
             self.report_transfers(sink);

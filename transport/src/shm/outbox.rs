@@ -13,6 +13,7 @@ pub struct Outbox {
     writer: lane::Writer,
     lane_index: usize,
     head: Head,
+    warmth: bulk::Warmth,
     doorbell: Button,
     pub pid: u32,
 }
@@ -32,7 +33,8 @@ impl Outbox {
         let lane = MappedLane::map(&file, lane_index)?;
         lane.sender.store(known_as, Release);
         let (doorbell, pid) = (address.doorbell, address.pid);
-        Ok(Self { lane, writer: lane::Writer::new(), lane_index, head, doorbell, pid })
+        let (writer, warmth) = (lane::Writer::new(), bulk::Warmth::default());
+        Ok(Self { lane, writer, lane_index, head, warmth, doorbell, pid })
     }
 
     #[inline(always)]
@@ -45,7 +47,10 @@ impl Outbox {
         if len <= lane::MAX_PAYLOAD_BYTES {
             self.writer.push(&self.lane, header, len, fill)?;
         } else {
-            self.send_in_bulk(header, len, fill)?;
+            let claim = self.claim_in_bulk(len)?;
+            // SAFETY: the claim is ours alone until the receiver reads its note.
+            fill(unsafe { &mut *claim.payload(&self.head, len) });
+            self.writer.push_note(&self.lane, header, len, claim.to_note())?;
         }
         if self.lane.watched.load(Relaxed) == 0 {
             self.knock();
@@ -53,21 +58,22 @@ impl Outbox {
         Ok(())
     }
 
-    fn send_in_bulk(
-        &mut self,
-        header: &Header,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Full> {
+    /// Packets are following one another, so their lines are worth fetching early.
+    #[inline]
+    pub fn expect_more(&self) {
+        self.writer.prefetch(&self.lane);
+    }
+
+    #[inline(never)]
+    fn claim_in_bulk(&mut self, len: usize) -> Result<bulk::Claim, Full> {
         assert!(len <= bulk::MAX_PAYLOAD_BYTES);
         // A claim cannot be given back, so its note must be sure of a place.
         if !self.writer.has_room(&self.lane, size_of::<lane::Note>()) {
             return Err(Full);
         }
         let claim = bulk::claim(&self.head, len)?;
-        // SAFETY: the claim is ours alone until the receiver reads its note.
-        fill(unsafe { &mut *claim.payload(&self.head, len) });
-        self.writer.push_note(&self.lane, header, len, claim.to_note())
+        self.warmth.count(&self.head, len);
+        Ok(claim)
     }
 
     #[cold]

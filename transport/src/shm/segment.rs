@@ -14,7 +14,7 @@ use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{bulk, lane};
@@ -76,6 +76,12 @@ impl Head {
     #[inline]
     pub fn bulk_ring(&self) -> *mut u8 {
         self.0.as_mut_ptr().wrapping_add(CONTROL_BYTES)
+    }
+
+    /// A kernel too old for this faults the pages in one by one.
+    #[cold]
+    pub fn populate_bulk_ring(&self) {
+        _ = self.0.advise_range(Advice::PopulateWrite, CONTROL_BYTES, bulk::RING_BYTES);
     }
 }
 

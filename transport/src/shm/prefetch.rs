@@ -1,0 +1,24 @@
+//! Hints that start a cache line on its way. Where the CPU has none they do nothing.
+
+macro_rules! hint {
+    ($name:ident, $x86_64:literal, $aarch64:literal) => {
+        #[inline(always)]
+        pub fn $name<T>(place: *const T) {
+            // SAFETY: a prefetch has no effect that a program can see, at any address.
+            unsafe {
+                std::cfg_select! {
+                    target_arch = "x86_64" => {
+                        std::arch::asm!($x86_64, in(reg) place, options(nostack, readonly, preserves_flags));
+                    }
+                    target_arch = "aarch64" => {
+                        std::arch::asm!($aarch64, in(reg) place, options(nostack, readonly, preserves_flags));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    };
+}
+
+hint!(for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+hint!(for_writing, "prefetchw [{}]", "prfm pstl1keep, [{}]");
