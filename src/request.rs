@@ -105,10 +105,10 @@ impl<'a, T> Request<'a, T> {
         let completion: Completion = self.comm.runtime().wait(started);
         let mut output = self.output.take().expect("a request ends once");
         let status = self.comm.call(self.call, || completion.result())?;
-        if !status.cancelled {
+        if !status.is_cancelled() {
             (self.finish)(&mut output, Status(status));
         }
-        Ok((output, status.cancelled))
+        Ok((output, status.is_cancelled()))
     }
 
     fn has_ended(&self, requests: &Requests<'_>) -> bool {

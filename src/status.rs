@@ -1,6 +1,6 @@
 //! What is known of a message.
 
-use weft_comm::{ANY_TAG, PROC_NULL};
+use weft_comm::PROC_NULL;
 
 use crate::element::message_bytes;
 use crate::{Element, Tag};
@@ -17,7 +17,7 @@ impl Status {
 
     /// Its tag; 0 after a receive from `None`.
     pub fn tag(&self) -> Tag {
-        if self.0.tag == ANY_TAG { 0 } else { self.0.tag as Tag }
+        self.0.tag.max(0) as Tag
     }
 
     /// How many whole elements of type `T` it holds.

@@ -71,7 +71,7 @@ pub struct Selector {
     pub element: TypeHash,
 }
 
-/// What is known of a message.
+/// What is known of a message. It is two words with no padding, and so moves in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     /// Who sent it.
@@ -80,20 +80,26 @@ pub struct Status {
     pub tag: Tag,
     /// How many bytes were received, or for a probe, sent.
     pub bytes: usize,
-    /// The operation was cancelled, and moved nothing.
-    pub cancelled: bool,
 }
 
 impl Status {
     /// The status of an operation that received nothing.
-    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false };
+    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0 };
 
     /// The status of a receive from [`PROC_NULL`].
     pub const FROM_NOBODY: Self = Self { source: PROC_NULL, ..Self::EMPTY };
 
+    const CANCELLED: Self = Self { tag: ANY_TAG - 1, ..Self::EMPTY };
+
+    /// Whether the operation was cancelled, and moved nothing.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.tag == Self::CANCELLED.tag
+    }
+
     #[inline]
     pub(crate) fn of(envelope: Envelope, bytes: usize) -> Self {
-        Self { source: envelope.source, tag: envelope.tag, bytes, cancelled: false }
+        Self { source: envelope.source, tag: envelope.tag, bytes }
     }
 }
 
@@ -111,8 +117,7 @@ impl Completion {
     /// Success, with nothing received.
     pub const EMPTY: Self = Self { status: Status::EMPTY, error: None };
 
-    pub(crate) const CANCELLED: Self =
-        Self { status: Status { cancelled: true, ..Status::EMPTY }, error: None };
+    pub(crate) const CANCELLED: Self = Self { status: Status::CANCELLED, error: None };
 
     /// The error if there is one, else the status.
     #[inline]

@@ -128,7 +128,7 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
             }
             for (wanted, receive) in receives {
                 let outcome = receive.finish(&process).await;
-                if !outcome.0.status.cancelled {
+                if !outcome.0.status.is_cancelled() {
                     reference.check(wanted, &Letter::received(outcome));
                 }
             }
@@ -164,7 +164,7 @@ fn a_send_is_either_cancelled_or_received() {
                     Operation::send(&process, 1, 0, vec![1; [8, LONGEST][random.usize(..2)]], true);
                 process.pause(random.u64(..3000)).await;
                 process.endpoint.with(|engine| engine.cancel(&send.request));
-                let cancelled = send.finish(&process).await.0.result().unwrap().cancelled;
+                let cancelled = send.finish(&process).await.0.result().unwrap().is_cancelled();
                 _ = Operation::send(&process, 1, 1, Vec::new(), false).finish(&process).await;
                 !cancelled
             } else {
@@ -172,7 +172,7 @@ fn a_send_is_either_cancelled_or_received() {
                 let receive = Operation::receive(&process, 0, 0, LONGEST);
                 _ = Operation::receive(&process, 0, 1, 0).finish(&process).await;
                 process.endpoint.with(|engine| engine.cancel(&receive.request));
-                !receive.finish(&process).await.0.result().unwrap().cancelled
+                !receive.finish(&process).await.0.result().unwrap().is_cancelled()
             }
         });
         assert_eq!(outcomes[0], outcomes[1], "replay with WEFT_SEED={seed}");

@@ -23,8 +23,8 @@ impl<A: Abi> StatusOut<A> {
                 PROC_NULL => A::PROC_NULL,
                 rank => rank.cast_signed(),
             };
-            let tag = if status.tag == ANY_TAG { A::ANY_TAG } else { status.tag };
-            out.set(source, tag, status.bytes, status.cancelled);
+            let tag = if status.tag <= ANY_TAG { A::ANY_TAG } else { status.tag };
+            out.set(source, tag, status.bytes, status.is_cancelled());
         });
     }
 

@@ -1,48 +1,96 @@
 //! The ends of a chain of entries, for each envelope.
 
-use hashbrown::HashTable;
-
 use super::Ticket;
 use crate::Envelope;
 
-/// Below this the table is not worth sweeping.
-const MIN_SWEEP_LEN: usize = 64;
+const MIN_SLOTS: usize = 64;
 
+#[derive(Clone, Copy)]
 pub struct Chain {
-    envelope: Envelope,
+    key: Key,
     pub first: Ticket,
     /// Meaningless while `first` is none.
     pub last: Ticket,
 }
 
+/// A table with double hashing, at most half full. A lookup is one multiplication and one load,
+/// which is a fraction of a general table's delay.
+///
 /// A chain that empties is left in place, since programs use the same envelopes again and again.
-/// Empty chains are swept out when the table has doubled.
-#[derive(Default)]
+/// Empty chains are dropped when the table is rebuilt.
 pub struct Chains {
-    table: HashTable<Chain>,
-    sweep_at_len: usize,
+    /// A power of two of them.
+    slots: Vec<Chain>,
+    /// How many more chains fit.
+    room: usize,
+}
+
+/// An envelope as two words.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Key(u64, u64);
+
+impl Key {
+    /// No message or receive has a tag below `ANY_TAG`.
+    const VACANT: Self = Self(0, 1 << 63);
+
+    #[inline(always)]
+    fn of(Envelope { context, source, tag }: Envelope) -> Self {
+        Self(context, u64::from(source) | u64::from(tag as u32) << 32)
+    }
+
+    /// Where a search starts. Neighbouring tags get neighbouring slots, which the CPU prefetches.
+    #[inline(always)]
+    fn home(self) -> usize {
+        let (source, tag) = (self.1 as u32, self.1 >> 32);
+        (mix(self.0 ^ u64::from(source) << 16) + tag) as usize
+    }
+
+    /// How far a search jumps. It is odd, so it reaches every slot.
+    fn stride(self) -> usize {
+        mix(mix(self.0) ^ self.1 ^ self.1 >> 32) as usize | 1
+    }
+}
+
+/// 32 bits that depend on all of `word`.
+#[inline(always)]
+fn mix(word: u64) -> u64 {
+    word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32
+}
+
+impl Default for Chains {
+    fn default() -> Self {
+        Self::with_slots(MIN_SLOTS)
+    }
 }
 
 impl Chains {
+    fn with_slots(slots: usize) -> Self {
+        let vacant = Chain { key: Key::VACANT, first: Ticket::NONE, last: Ticket::NONE };
+        Self { slots: vec![vacant; slots], room: slots / 2 }
+    }
+
+    /// The chain of `envelope`. If it never had one, the chain is empty and must stay so.
     #[inline(always)]
-    pub fn get(&mut self, envelope: Envelope) -> Option<&mut Chain> {
-        self.table.find_mut(hash(envelope), |chain| chain.envelope == envelope)
+    pub fn get(&mut self, envelope: Envelope) -> &mut Chain {
+        let slot = self.slot_of(Key::of(envelope));
+        &mut self.slots[slot]
     }
 
     /// The first entry under `envelope`.
     #[inline(always)]
     pub fn first(&self, envelope: Envelope) -> Option<Ticket> {
-        let chain = self.table.find(hash(envelope), |chain| chain.envelope == envelope)?;
-        (chain.first != Ticket::NONE).then_some(chain.first)
+        let first = self.slots[self.slot_of(Key::of(envelope))].first;
+        (first != Ticket::NONE).then_some(first)
     }
 
     /// Makes `ticket` the last under `envelope`. Returns the entry before it, to be linked to it.
     #[inline(always)]
     pub fn append(&mut self, envelope: Envelope, ticket: Ticket) -> Ticket {
-        let Some(chain) = self.get(envelope) else {
-            self.add(Chain { envelope, first: ticket, last: ticket });
+        let chain = self.get(envelope);
+        if chain.key.1 == Key::VACANT.1 {
+            self.add(Key::of(envelope), ticket, ticket);
             return Ticket::NONE;
-        };
+        }
         let before = std::mem::replace(&mut chain.last, ticket);
         if chain.first == Ticket::NONE {
             chain.first = ticket;
@@ -51,23 +99,34 @@ impl Chains {
         before
     }
 
-    #[inline(never)]
-    fn add(&mut self, chain: Chain) {
-        if self.table.len() >= self.sweep_at_len {
-            self.table.retain(|chain| chain.first != Ticket::NONE);
-            self.sweep_at_len = MIN_SWEEP_LEN.max(2 * self.table.len());
-            // A sweep reads the whole table, so a past peak must not leave it large.
-            self.table.shrink_to(2 * self.sweep_at_len, |chain| hash(chain.envelope));
+    /// The slot that has `key`, or else the vacant one where it belongs.
+    #[inline(always)]
+    fn slot_of(&self, key: Key) -> usize {
+        let mask = self.slots.len() - 1;
+        let mut slot = key.home() & mask;
+        while self.slots[slot].key != key && self.slots[slot].key.1 != Key::VACANT.1 {
+            std::hint::cold_path();
+            slot = (slot + key.stride()) & mask;
         }
-        self.table.insert_unique(hash(chain.envelope), chain, |chain| hash(chain.envelope));
+        slot
     }
-}
 
-/// One wide multiplication, folded, mixes all 128 bits into both ends of the result.
-#[inline(always)]
-fn hash(envelope: Envelope) -> u64 {
-    let source_and_tag = u64::from(envelope.source) | u64::from(envelope.tag as u32) << 32;
-    let product = u128::from(envelope.context ^ 0x9e37_79b9_7f4a_7c15)
-        * u128::from(source_and_tag ^ 0xd1b5_4a32_d192_ed03);
-    product as u64 ^ (product >> 64) as u64
+    #[inline(never)]
+    fn add(&mut self, key: Key, first: Ticket, last: Ticket) {
+        if self.room == 0 {
+            self.rebuild();
+        }
+        self.room -= 1;
+        let slot = self.slot_of(key);
+        self.slots[slot] = Chain { key, first, last };
+    }
+
+    /// Leaves room for as many chains again as are in use, so a past peak does not keep it large.
+    #[cold]
+    fn rebuild(&mut self) {
+        let mut chains = std::mem::take(&mut self.slots);
+        chains.retain(|chain| chain.first != Ticket::NONE);
+        *self = Self::with_slots((4 * chains.len()).next_power_of_two().max(MIN_SLOTS));
+        chains.into_iter().for_each(|chain| self.add(chain.key, chain.first, chain.last));
+    }
 }

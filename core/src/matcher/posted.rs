@@ -53,7 +53,7 @@ impl<R> Posted<R> {
             self.wildcards[shape] -= u32::from(shape != EXACT);
             envelope = in_shape(envelope, shape);
         }
-        let chain = self.chains.get(envelope)?;
+        let chain = self.chains.get(envelope);
         let entry = self.entries.remove(chain.first.index())?;
         chain.first = entry.next;
         Some(entry.receive)
@@ -76,7 +76,7 @@ impl<R> Posted<R> {
         if shape_of(entry.envelope) != EXACT {
             self.wildcards[shape_of(entry.envelope)] -= 1;
         }
-        let chain = self.chains.get(entry.envelope).expect("an entry is in a chain");
+        let chain = self.chains.get(entry.envelope);
         if chain.first == ticket {
             chain.first = entry.next;
             return entry.receive;

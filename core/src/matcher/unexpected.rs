@@ -126,7 +126,7 @@ impl<M> Unexpected<M> {
     fn unlink(&mut self, ticket: Ticket, shape: Shape) {
         let entry = &self.entries[ticket.index()];
         let Links { before, after } = entry.links[shape];
-        let chain = self.chains.get(in_shape(entry.envelope, shape)).expect("it was linked");
+        let chain = self.chains.get(in_shape(entry.envelope, shape));
         match self.entries.get_mut(before.index()) {
             Some(entry) => entry.links[shape].after = after,
             None => chain.first = after,

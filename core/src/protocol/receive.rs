@@ -7,7 +7,8 @@ use super::wire::{Control, Header, Kind, Offer};
 use crate::matcher::{Removed, Ticket};
 use crate::request::{Place, RequestId};
 use crate::{
-    Buffer, Completion, Envelope, Error, PeerId, Request, Result, Selector, Status, TypeHash, error,
+    Buffer, Completion, Context, Envelope, Error, PeerId, Rank, Request, Result, Selector, Status,
+    Tag, TypeHash, error,
 };
 
 /// A receive that waits for its message.
@@ -59,13 +60,23 @@ impl Protocol {
     #[inline(always)]
     pub fn receive(&mut self, selector: Selector, data: Buffer) -> Request {
         if !self.unexpected.is_empty() || self.has_losses {
-            return self.receive_among_unexpected(selector, data);
+            let Selector { peer, envelope: Envelope { context, source, tag }, element } = selector;
+            return self.receive_among_unexpected(peer, context, (source, tag), element, data);
         }
         self.post(selector, data)
     }
 
+    /// The selector comes apart: whole, it would pass through the stack on the fast path too.
     #[inline(never)]
-    fn receive_among_unexpected(&mut self, selector: Selector, data: Buffer) -> Request {
+    fn receive_among_unexpected(
+        &mut self,
+        peer: Option<PeerId>,
+        context: Context,
+        (source, tag): (Rank, Tag),
+        element: TypeHash,
+        data: Buffer,
+    ) -> Request {
+        let selector = Selector { peer, envelope: Envelope { context, source, tag }, element };
         match self.claim(selector) {
             Ok(None) => self.post(selector, data),
             Ok(Some(claimed)) => self.receive_claimed(claimed, data),
