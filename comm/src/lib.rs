@@ -7,6 +7,7 @@ mod buffered;
 mod collective;
 mod comm;
 mod job;
+mod locality;
 mod point_to_point;
 mod requests;
 mod runtime;
@@ -25,4 +26,4 @@ pub use weft_core::{
     ANY_SOURCE, ANY_TAG, Class, Completion, Error, Guard, PROC_NULL, Rank, Request, Result, Status,
     Tag, TypeHash, error, sim,
 };
-pub use weft_launch::host_name;
+pub use weft_launch::{Level, host_name};

@@ -1,9 +1,9 @@
 //! What all of a process's communicators share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use weft_core::{Endpoint, PeerId};
-use weft_launch::Manager;
+use weft_launch::{HostMap, Locality, Manager, Place};
 use weft_settings::Settings;
 
 use crate::buffered::SendBuffer;
@@ -15,6 +15,9 @@ pub struct Runtime {
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: SendBuffer,
+    pub(crate) locality: Arc<Locality>,
+    /// Read from hwloc when first asked for.
+    pub(crate) place: OnceLock<Place>,
     settings: Settings,
 }
 
@@ -23,9 +26,12 @@ impl Runtime {
         endpoint: Arc<Endpoint>,
         rank: PeerId,
         manager: Option<Arc<Manager>>,
+        hosts: HostMap,
         settings: Settings,
     ) -> Self {
-        Self { endpoint, rank, manager, send_buffer: SendBuffer::default(), settings }
+        let (locality, place) = (Arc::new(Locality::new(hosts)), OnceLock::new());
+        let send_buffer = SendBuffer::default();
+        Self { endpoint, rank, manager, send_buffer, locality, place, settings }
     }
 
     /// This process's rank in its job.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use weft_core::{Directory, Endpoint, Introduction, PeerId, Result, error};
+use weft_launch::HostMap;
 use weft_settings::{Settings, TransportChoice};
 use weft_transport::Fabric;
 
@@ -69,7 +70,8 @@ impl Job {
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
             let directory = Siblings { rank, cards: Arc::clone(&cards), started: Instant::now() };
             let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
-            Self::new(Runtime::new(endpoint, rank, None, settings.clone()), size as u32)
+            let hosts = HostMap::blocks(size as u32, size as u32);
+            Self::new(Runtime::new(endpoint, rank, None, hosts, settings.clone()), size as u32)
         });
         Ok(jobs.collect())
     }

@@ -36,7 +36,8 @@ impl Job {
             started: Instant::now(),
         };
         let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
-        let runtime = Runtime::new(endpoint, manager.rank(), Some(Arc::clone(manager)), settings);
+        let (rank, hosts) = (manager.rank(), manager.hosts().clone());
+        let runtime = Runtime::new(endpoint, rank, Some(Arc::clone(manager)), hosts, settings);
         Ok(Self::new(runtime, manager.size()))
     }
 }

@@ -6,6 +6,7 @@ mod managed;
 use std::sync::Arc;
 
 use weft_core::{Context, Error, Members, Result, error, sim};
+use weft_launch::HostMap;
 use weft_settings::Settings;
 
 use crate::{Comm, Runtime};
@@ -35,7 +36,11 @@ impl Job {
     /// be made on it.
     pub fn simulated(process: &sim::Process, size: u32, settings: &Settings) -> Self {
         let endpoint = Arc::clone(&process.endpoint);
-        Self::new(Runtime::new(endpoint, process.rank, None, settings.clone()), size)
+        let hosts = process.network.with_model(|model| match &model.hosts[..] {
+            [] => HostMap::blocks(size, 1),
+            hosts => HostMap::from_hosts(hosts),
+        });
+        Self::new(Runtime::new(endpoint, process.rank, None, hosts, settings.clone()), size)
     }
 
     /// This process.

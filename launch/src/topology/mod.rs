@@ -41,9 +41,7 @@ impl Topology {
     /// Asks hwloc, for no more than binding needs.
     pub fn load() -> Result<Self> {
         let affinity = sched_getaffinity(None).map_err(unreadable)?;
-        // The x86 component adds nothing to what Linux says, and moves to each CPU in turn.
-        let builder = TopologyBuilder::new().without_component("x86").map_err(unreadable)?;
-        Self::build(builder, &|cpu| cpu < CpuSet::MAX_CPU && affinity.is_set(cpu))
+        Self::build(this_host()?, &|cpu| cpu < CpuSet::MAX_CPU && affinity.is_set(cpu))
     }
 
     fn build(builder: TopologyBuilder, allowed: &impl Fn(usize) -> bool) -> Result<Self> {
@@ -112,7 +110,12 @@ impl fmt::Display for Topology {
     }
 }
 
-fn unreadable(cause: impl ToString) -> Error {
+pub(crate) fn this_host() -> Result<TopologyBuilder> {
+    // The x86 component adds nothing to what Linux says, and moves to each CPU in turn.
+    TopologyBuilder::new().without_component("x86").map_err(unreadable)
+}
+
+pub(crate) fn unreadable(cause: impl ToString) -> Error {
     Error::Topology(cause.to_string())
 }
 

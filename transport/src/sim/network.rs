@@ -73,6 +73,11 @@ impl Network {
         self.0.lock().now_ns
     }
 
+    /// Looks at what the network is like.
+    pub fn with_model<T>(&self, look: impl FnOnce(&Model) -> T) -> T {
+        look(&self.0.lock().model)
+    }
+
     /// What `rank` has been sent so far.
     pub fn traffic_to(&self, rank: PeerId) -> Traffic {
         self.0.lock().ranks[rank as usize].traffic
