@@ -74,7 +74,7 @@ pub(crate) fn narrow_rank(rank: usize) -> Result<Rank> {
 }
 
 #[inline]
-fn narrow_tag(tag: Tag) -> Result<weft_comm::Tag> {
+pub(crate) fn narrow_tag(tag: Tag) -> Result<weft_comm::Tag> {
     tag.try_into().map_err(|_| error!(Tag, "the tag is {tag}: use one from 0 to {MAX_TAG}"))
 }
 

@@ -4,7 +4,29 @@ use weft_comm::{Data, Datatype, Predefined, TypeHash, error};
 
 use crate::Result;
 
-/// A type that can be an element of a message: a number, or an array of elements.
+/// A type that can be an element of a message: a number, an array of elements, or a struct of them
+/// that derives this trait. A struct's padding is not sent.
+///
+/// ```
+/// #[derive(Clone, Copy, Debug, PartialEq, weft::Element)]
+/// struct Particle {
+///     position: [f64; 3],
+///     charge: i8,
+/// }
+///
+/// # weft::with_ranks(2, |world| {
+/// let all = world.all_gather(&Particle { position: [0.5; 3], charge: world.rank() as i8 })?;
+/// assert_eq!(all[1], Particle { position: [0.5; 3], charge: 1 });
+/// # Ok(()) })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
+///
+/// A field that has bytes which are no value, or that points to memory, is refused:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, weft::Element)]
+/// struct Flagged(f64, bool);
+/// ```
 ///
 /// # Safety
 /// Any bytes are a value of the type, and its hidden items describe its layout.
@@ -18,7 +40,7 @@ pub unsafe trait Element: Copy + Send + Sync + 'static {
 
     /// The layout of a unit.
     #[doc(hidden)]
-    fn datatype() -> &'static Datatype;
+    fn datatype() -> Datatype;
 }
 
 macro_rules! numbers {
@@ -30,10 +52,9 @@ macro_rules! numbers {
             const HASH: u32 = Predefined::$predefined as u32 + 1;
 
             #[inline]
-            fn datatype() -> &'static Datatype {
+            fn datatype() -> Datatype {
                 const { assert!(Predefined::$predefined.size() == size_of::<$T>()) };
-                static DATATYPE: Datatype = Datatype::new(Predefined::$predefined);
-                &DATATYPE
+                Datatype::new(Predefined::$predefined)
             }
         }
     )*};
@@ -62,12 +83,12 @@ unsafe impl<T: Element, const N: usize> Element for [T; N] {
     const HASH: u32 = T::HASH;
 
     #[inline]
-    fn datatype() -> &'static Datatype {
+    fn datatype() -> Datatype {
         T::datatype()
     }
 }
 
-/// What can be sent, or received into: one [`Element`], or a slice or vector of them.
+/// Consecutive elements: one [`Element`], or a slice or vector of them.
 pub trait Elements {
     /// The type of the elements.
     type Element: Element;
@@ -109,6 +130,38 @@ macro_rules! sequences {
 
 sequences!([T], Vec<T>, Box<[T]>);
 
+/// What can be sent: [`Elements`], or a [`View`](crate::View) of some.
+pub trait Sendable {
+    /// # Safety
+    /// It stays borrowed until the operation that it is lent to completes.
+    #[doc(hidden)]
+    unsafe fn lend(&self) -> Data;
+}
+
+/// What can be received into: [`Elements`], or a [`View`](crate::View) of some that are mutable.
+pub trait Fillable {
+    /// # Safety
+    /// It stays borrowed until the operation that it is lent to completes.
+    #[doc(hidden)]
+    unsafe fn lend_mut(&mut self) -> Data;
+}
+
+impl<B: Elements + ?Sized> Sendable for B {
+    #[inline]
+    unsafe fn lend(&self) -> Data {
+        // SAFETY: the caller makes the same promise.
+        unsafe { lend(self.as_elements()) }
+    }
+}
+
+impl<B: Elements + ?Sized> Fillable for B {
+    #[inline]
+    unsafe fn lend_mut(&mut self) -> Data {
+        // SAFETY: the caller makes the same promise.
+        unsafe { lend_mut(self.as_elements_mut()) }
+    }
+}
+
 /// What a receive can return: one [`Element`], or a vector of as many as were sent.
 pub trait Receivable: Elements + Sized {
     /// A value with room for exactly `count` elements.
@@ -127,12 +180,16 @@ impl<T: Element> Receivable for T {
 
 impl<T: Element> Receivable for Vec<T> {
     fn with_count(count: usize) -> Result<Self> {
-        let mut elements = Self::new();
-        (elements.try_reserve_exact(count))
-            .map_err(|_| error!(NoMem, "no memory is left for {count} elements"))?;
-        elements.resize(count, zeroed());
-        Ok(elements)
+        zeroed_vec(count)
     }
+}
+
+pub(crate) fn zeroed_vec<T: Element>(count: usize) -> Result<Vec<T>> {
+    let mut elements = Vec::new();
+    (elements.try_reserve_exact(count))
+        .map_err(|_| error!(NoMem, "no memory is left for {count} elements"))?;
+    elements.resize(count, zeroed());
+    Ok(elements)
 }
 
 fn zeroed<T: Element>() -> T {
@@ -152,8 +209,19 @@ pub(crate) fn message_bytes<T: Element>() -> usize {
 }
 
 #[inline]
-fn units_in<T: Element>() -> usize {
-    size_of::<T>().checked_div(size_of::<T::Unit>()).unwrap_or(0)
+pub(crate) const fn units_in<T: Element>() -> usize {
+    match size_of::<T::Unit>() {
+        0 => 0,
+        unit => size_of::<T>() / unit,
+    }
+}
+
+/// The layout of a whole `T`.
+pub(crate) fn whole_datatype<T: Element>() -> Datatype {
+    match units_in::<T>() {
+        1 => T::datatype(),
+        units => T::datatype().contiguous(units).expect("a Rust type fits in memory"),
+    }
 }
 
 /// Lends `elements` to an operation.

@@ -15,13 +15,24 @@
 //! Start such a program with `weft run -n 4 PROGRAM`; started alone, it is a job of one. To test a
 //! function on several ranks under plain `cargo test`, see [`with_ranks`].
 //!
+//! A [`Communicator`] has the sends, the receives and the collectives. A [`Comm`] is one of a single
+//! group, and makes others: an [`Intercomm`], a [`Grid`], a [`Graph`]. Messages hold [`Element`]s,
+//! wherever a [`Layout`] says that they lie, or [any serde value](Communicator::send_value).
+//!
 //! No sequence of safe calls, `mem::forget` included, frees a buffer that is in flight: a
 //! nonblocking call either owns its buffer or borrows it within a [`Scope`].
 
 mod address;
 mod collective;
 mod comm;
+mod communicator;
+#[doc(hidden)]
+pub mod derived;
 mod element;
+pub mod external32;
+mod group;
+mod intercomm;
+mod layout;
 mod op;
 mod persistent;
 mod point_to_point;
@@ -30,10 +41,17 @@ mod request;
 mod scope;
 mod start;
 mod status;
+mod topology;
+mod value;
 
 pub use address::{Any, Buffered, Destination, Source, Synchronous, Tag};
+pub use collective::{Plan, Planner, Root, Shares};
 pub use comm::Comm;
-pub use element::{Element, Elements, Receivable};
+pub use communicator::Communicator;
+pub use element::{Element, Elements, Fillable, Receivable, Sendable};
+pub use group::Group;
+pub use intercomm::Intercomm;
+pub use layout::{Layout, View};
 pub use op::*;
 pub use persistent::Persistent;
 pub use probe::Message;
@@ -41,4 +59,6 @@ pub use request::{Cancellation, Request, wait_all, wait_any, wait_some};
 pub use scope::Scope;
 pub use start::{init, with_ranks};
 pub use status::{Received, Status};
-pub use weft_comm::{Class, Error, Result, host_name};
+pub use topology::{Dimension, Graph, Grid};
+pub use weft_comm::{Class, Error, Level, Result, Similarity, host_name};
+pub use weft_derive::Element;

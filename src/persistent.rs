@@ -3,19 +3,22 @@
 use weft_comm::{Data, error};
 
 use crate::element::lend_mut;
-use crate::{Comm, Destination, Element, Result, Source, Status};
+use crate::{Communicator, Destination, Element, Result, Source, Status};
 
 /// An operation with a buffer of its own, which can be started again each time that it has ended.
 ///
-/// Dropping it while it is active cancels it.
+/// Dropping it while it is active cancels it, unless it is a collective, which goes on to its end.
 pub struct Persistent<T: Element> {
-    comm: Comm,
+    comm: Communicator,
     operation: weft_comm::Persistent,
     buffer: Vec<T>,
+    /// The result is the start of the buffer, and the data its end. They may be the whole.
+    result_len: usize,
+    data_start: usize,
     active: Option<weft_comm::Request>,
 }
 
-impl Comm {
+impl Communicator {
     /// Sets up a send of `data`.
     pub fn send_init<T: Element>(
         &self,
@@ -40,7 +43,7 @@ impl Comm {
         })
     }
 
-    pub(crate) fn persistent<T: Element>(
+    fn persistent<T: Element>(
         &self,
         call: &'static str,
         mut buffer: Vec<T>,
@@ -50,11 +53,22 @@ impl Comm {
         // while it is active, nor frees them.
         let data = unsafe { lend_mut(&mut buffer) };
         let operation = self.call(call, || set_up(data))?;
-        Ok(Persistent { comm: self.clone(), operation, buffer, active: None })
+        let len = buffer.len();
+        Ok(Persistent::new(self, operation, buffer, len, 0))
     }
 }
 
 impl<T: Element> Persistent<T> {
+    pub(crate) fn new(
+        comm: &Communicator,
+        operation: weft_comm::Persistent,
+        buffer: Vec<T>,
+        result_len: usize,
+        data_start: usize,
+    ) -> Self {
+        Self { comm: comm.clone(), operation, buffer, result_len, data_start, active: None }
+    }
+
     /// Starts the operation.
     pub fn start(&mut self) -> Result<()> {
         self.check_idle("start")?;
@@ -74,16 +88,22 @@ impl<T: Element> Persistent<T> {
         self.active.as_ref().is_none_or(|started| has_ended(started).is_some())
     }
 
-    /// The buffer. Fails between a start and its wait.
-    pub fn data(&self) -> Result<&[T]> {
-        self.check_idle("data")?;
-        Ok(&self.buffer)
+    /// What a receive or a collective has given. Fails between a start and its wait.
+    pub fn result(&self) -> Result<&[T]> {
+        self.check_idle("result")?;
+        Ok(&self.buffer[..self.result_len])
     }
 
-    /// The buffer. Fails between a start and its wait.
+    /// The buffer, or a collective's input. Fails between a start and its wait.
+    pub fn data(&self) -> Result<&[T]> {
+        self.check_idle("data")?;
+        Ok(&self.buffer[self.data_start..])
+    }
+
+    /// As [`data`](Self::data), to change. Fails between a start and its wait.
     pub fn data_mut(&mut self) -> Result<&mut [T]> {
         self.check_idle("data_mut")?;
-        Ok(&mut self.buffer)
+        Ok(&mut self.buffer[self.data_start..])
     }
 
     fn check_idle(&self, call: &'static str) -> Result<()> {

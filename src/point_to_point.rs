@@ -4,10 +4,11 @@ use weft_comm::Data;
 
 use crate::element::{hash_of, lend, lend_mut};
 use crate::{
-    Comm, Destination, Element, Elements, Receivable, Received, Request, Result, Source, Status,
+    Communicator, Destination, Element, Elements, Fillable, Receivable, Received, Request, Result,
+    Sendable, Source, Status,
 };
 
-impl Comm {
+impl Communicator {
     /// Sends `data`, and returns once it may be changed again.
     ///
     /// ```
@@ -24,9 +25,9 @@ impl Comm {
     /// # Ok::<(), weft::Error>(())
     /// ```
     #[inline]
-    pub fn send(&self, to: impl Into<Destination>, data: &(impl Elements + ?Sized)) -> Result<()> {
+    pub fn send(&self, to: impl Into<Destination>, data: &(impl Sendable + ?Sized)) -> Result<()> {
         // SAFETY: the send ends before the borrow does.
-        self.send_lent(to.into(), &unsafe { lend(data.as_elements()) })
+        self.send_lent(to.into(), &unsafe { data.lend() })
     }
 
     fn send_lent(&self, to: Destination, data: &Data) -> Result<()> {
@@ -56,10 +57,10 @@ impl Comm {
     pub fn recv_into(
         &self,
         from: impl Into<Source>,
-        buffer: &mut (impl Elements + ?Sized),
+        buffer: &mut (impl Fillable + ?Sized),
     ) -> Result<Status> {
         // SAFETY: the receive ends before the borrow does.
-        self.recv_lent(from.into(), &unsafe { lend_mut(buffer.as_elements_mut()) })
+        self.recv_lent(from.into(), &unsafe { buffer.lend_mut() })
     }
 
     fn recv_lent(&self, from: Source, data: &Data) -> Result<Status> {
@@ -73,10 +74,10 @@ impl Comm {
     pub fn send_recv<R: Receivable>(
         &self,
         to: impl Into<Destination>,
-        data: &(impl Elements + ?Sized),
+        data: &(impl Sendable + ?Sized),
         from: impl Into<Source>,
     ) -> Result<R> {
-        self.call("send_recv", || self.exchange(to, data, from.into(), |from| self.recv(from)))
+        self.call("send_recv", || self.while_sending(to, data, from.into(), |from| self.recv(from)))
     }
 
     /// Sends `data`, and replaces it with what is received.
@@ -88,15 +89,15 @@ impl Comm {
     ) -> Result<Status> {
         let outgoing = data.as_elements().to_vec();
         self.call("send_recv_replace", || {
-            self.exchange(to, &outgoing, from.into(), |from| self.recv_into(from, data))
+            self.while_sending(to, &outgoing, from.into(), |from| self.recv_into(from, data))
         })
     }
 
     /// Runs `receive` while `data` is sent. Nothing leaves unless `from` is good.
-    fn exchange<R>(
+    fn while_sending<R>(
         &self,
         to: impl Into<Destination>,
-        data: &(impl Elements + ?Sized),
+        data: &(impl Sendable + ?Sized),
         from: Source,
         receive: impl FnOnce(Source) -> Result<R>,
     ) -> Result<R> {

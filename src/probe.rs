@@ -3,14 +3,14 @@
 use weft_comm::{TypeHash, error};
 
 use crate::element::{hash_of, lend_mut, message_bytes};
-use crate::{Comm, Receivable, Result, Source, Status};
+use crate::{Communicator, Receivable, Result, Source, Status};
 
-/// A message that [`Comm::claim`] has taken, so that no other receive, in any thread, can get it.
+/// A message that [`Communicator::claim`] has taken, so that no other receive, in any thread, can get it.
 ///
 /// Dropping it returns it to its place.
 #[must_use = "receive the message"]
 pub struct Message<'a> {
-    comm: &'a Comm,
+    comm: &'a Communicator,
     inner: weft_comm::Message,
 }
 
@@ -37,7 +37,7 @@ impl Drop for Message<'_> {
     }
 }
 
-impl Comm {
+impl Communicator {
     /// Waits for a message, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Source>) -> Result<Status> {
         self.call("probe", || {
@@ -93,7 +93,7 @@ impl Comm {
 
 fn room_for<R: Receivable>(message: &weft_comm::Message) -> Result<R> {
     message.check_element(hash_of::<R::Element>())?;
-    let (bytes, element_bytes) = (message.status().bytes, message_bytes::<R::Element>());
+    let (bytes, element_bytes) = (message.status().length.bytes(), message_bytes::<R::Element>());
     if !bytes.is_multiple_of(element_bytes) {
         return Err(error!(
             Type,

@@ -5,14 +5,14 @@ use std::fmt;
 
 use weft_comm::{Completion, Requests, Runtime};
 
-use crate::{Comm, Result, Status};
+use crate::{Communicator, Result, Status};
 
 /// An operation that has started, and gives a `T` when it ends.
 ///
 /// Dropping one never blocks. A send then goes on by itself. A receive that owns its buffer is
 /// cancelled, and one in a [`Scope`](crate::Scope) is waited for when the scope ends.
 pub struct Request<'a, T> {
-    comm: &'a Comm,
+    comm: &'a Communicator,
     call: &'static str,
     slot: Slot<'a, T>,
     /// Present until the request ends. It holds the buffer.
@@ -47,7 +47,7 @@ pub enum Cancellation<T> {
 
 impl<'a, T> Request<'a, T> {
     pub(crate) fn owning(
-        comm: &'a Comm,
+        comm: &'a Communicator,
         call: &'static str,
         started: weft_comm::Request,
         output: T,
@@ -61,7 +61,7 @@ impl<'a, T> Request<'a, T> {
     }
 
     pub(crate) fn scoped(
-        (comm, ledger): (&'a Comm, &'a Ledger),
+        (comm, ledger): (&'a Communicator, &'a Ledger),
         call: &'static str,
         started: weft_comm::Request,
         output: T,

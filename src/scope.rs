@@ -2,19 +2,22 @@
 
 use std::marker::PhantomData;
 
-use crate::element::{lend, lend_mut};
+use crate::element::lend_mut;
 use crate::request::Ledger;
-use crate::{Comm, Destination, Elements, Received, Request, Result, Source};
+use crate::{
+    Communicator, Destination, Elements, Fillable, Received, Request, Result, Sendable, Source,
+    Status,
+};
 
-/// Starts operations whose buffers stay borrowed until the scope ends. See [`Comm::scope`].
+/// Starts operations whose buffers stay borrowed until the scope ends. See [`Communicator::scope`].
 pub struct Scope<'env> {
-    pub(crate) comm: &'env Comm,
+    pub(crate) comm: &'env Communicator,
     pub(crate) ledger: Ledger,
     /// Keeps `'env` from shrinking to something that ends inside the scope.
     env: PhantomData<&'env mut &'env ()>,
 }
 
-impl Comm {
+impl Communicator {
     /// Runs `body`, and then waits for every operation that it started and did not wait for.
     /// If `body` fails or panics, those operations are cancelled first.
     ///
@@ -70,10 +73,10 @@ impl<'env> Scope<'env> {
     pub fn isend(
         &self,
         to: impl Into<Destination>,
-        data: &'env (impl Elements + ?Sized),
+        data: &'env (impl Sendable + ?Sized),
     ) -> Result<Request<'_, ()>> {
         // SAFETY: the borrow outlasts the scope, which outlasts the send.
-        let started = self.comm.start_send(to.into(), &unsafe { lend(data.as_elements()) })?;
+        let started = self.comm.start_send(to.into(), &unsafe { data.lend() })?;
         Ok(Request::scoped((self.comm, &self.ledger), "isend", started, (), |(), _| {}))
     }
 
@@ -91,6 +94,18 @@ impl<'env> Scope<'env> {
             it.data = &mut std::mem::take(&mut it.data)[..status.count::<B::Element>()];
             it.status = status;
         }))
+    }
+
+    /// As [`irecv`](Self::irecv), for a [`View`](crate::View) too. The request gives the status.
+    pub fn irecv_into(
+        &self,
+        from: impl Into<Source>,
+        buffer: &'env mut (impl Fillable + ?Sized),
+    ) -> Result<Request<'_, Status>> {
+        // SAFETY: the borrow outlasts the scope, which outlasts the receive.
+        let started = self.comm.start_recv(from.into(), &unsafe { buffer.lend_mut() })?;
+        let (ledger, unknown) = ((self.comm, &self.ledger), Status(weft_comm::Status::EMPTY));
+        Ok(Request::scoped(ledger, "irecv_into", started, unknown, |it, status| *it = status))
     }
 }
 

@@ -30,7 +30,9 @@ pub fn init() -> Result<Comm> {
             _ => Err(error!(NoMem, "no memory is left to register an exit handler")),
         }
     });
-    job.as_ref().map(|job| Comm::new(job.world.clone())).map_err(Error::clone)
+    static WORLD: OnceLock<Comm> = OnceLock::new();
+    let job = job.as_ref().map_err(Error::clone)?;
+    Ok(WORLD.get_or_init(|| Comm::new(job.world.clone())).clone())
 }
 
 unsafe extern "C" {

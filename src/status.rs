@@ -22,7 +22,7 @@ impl Status {
 
     /// How many whole elements of type `T` it holds.
     pub fn count<T: Element>(&self) -> usize {
-        self.0.bytes.checked_div(message_bytes::<T>()).unwrap_or(0)
+        self.0.length.bytes().checked_div(message_bytes::<T>()).unwrap_or(0)
     }
 }
 

@@ -5,18 +5,29 @@
 
 use smallvec::SmallVec;
 use weft_core::{
-    Buffer, Context, Dispatch, Endpoint, Envelope, Members, PeerId, Rank, Request, Result,
-    Selector, Tag, TypeHash, error,
+    Buffer, Class, Completion, Context, Dispatch, Endpoint, Envelope, Error, Members, PeerId, Rank,
+    Request, Result, Selector, Tag, TypeHash, error,
 };
 
-/// The ranks that run collectives together.
-pub struct Team {
-    /// A context that carries nothing but their collectives.
-    pub context: Context,
-    /// Who they are.
-    pub members: Members,
-    /// Which of them this process is.
-    pub rank: Rank,
+use crate::Team;
+use crate::circle::{Circle, Tiers};
+use crate::op::Reducer;
+use crate::select::{Algorithm, Case};
+
+/// One rank's view of one collective operation.
+///
+/// The steps of a composed operation share a context and a tag. They cannot be confused, because
+/// any two ranks take the steps that they have in common in the same order.
+#[derive(Clone, Copy)]
+pub struct Coll<'a> {
+    endpoint: &'a Endpoint,
+    team: &'a Team,
+    circle: &'a Circle,
+    /// Whom the ranks of sends and receives refer to: the team's own group, or its remote one.
+    peers: &'a Members,
+    context: Context,
+    tag: Tag,
+    is_blocking: bool,
 }
 
 /// A send or a receive that has started.
@@ -26,101 +37,209 @@ struct Started {
     due_bytes: usize,
 }
 
-/// One rank's view of one collective operation.
-pub struct Coll<'a> {
-    endpoint: &'a Endpoint,
-    team: &'a Team,
-    tag: Tag,
-}
-
 impl<'a> Coll<'a> {
     /// `tag` is the same on all ranks, and no other running collective of the team has it.
+    #[inline(always)]
     pub fn new(endpoint: &'a Endpoint, team: &'a Team, tag: Tag) -> Self {
-        Self { endpoint, team, tag }
+        let (circle, peers) = (team.circle(), team.members());
+        Self { endpoint, team, circle, peers, context: team.context, tag, is_blocking: false }
+    }
+
+    /// Makes each step wait where it stands, so that the algorithm ends in its first poll.
+    #[inline(always)]
+    #[must_use]
+    pub fn blocking(self) -> Self {
+        Self { is_blocking: true, ..self }
+    }
+
+    /// The view in which the ranks of sends and receives are those of the remote group.
+    #[must_use]
+    pub fn across(&self) -> Self {
+        let peers = self.team.remote().expect("the team has two groups");
+        Self { peers, context: self.team.context + 1, ..*self }
     }
 
     /// This process's rank.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.team.rank as usize
+        self.circle.rank
     }
 
-    /// How many ranks take part.
+    /// How many ranks take part on this side.
     #[inline]
     pub fn size(&self) -> usize {
-        self.team.members.len() as usize
+        self.circle.size
+    }
+
+    /// The rank that is `distance` after this one, round a ring. `distance` is at most the size.
+    #[inline]
+    pub(crate) fn after(&self, distance: usize) -> usize {
+        let rank = self.rank() + distance;
+        if rank < self.size() { rank } else { rank - self.size() }
+    }
+
+    /// The rank that is `distance` before this one.
+    #[inline]
+    pub(crate) fn before(&self, distance: usize) -> usize {
+        self.after(self.size() - distance)
+    }
+
+    /// The division, the view of this process's group, and that of the leaders if it is one.
+    pub(crate) fn tiers(&self) -> (&'a Tiers, Self, Option<Self>) {
+        let tiers = self.circle.tiers.as_deref().expect("the algorithm was chosen for its tiers");
+        let view = |circle| Self { circle, ..*self };
+        (tiers, view(&tiers.inner), tiers.leaders.as_ref().map(view))
+    }
+
+    /// The algorithm for moving `bytes`, which are canonical.
+    #[inline(always)]
+    pub(crate) fn choose<A: Algorithm>(&self, bytes: usize) -> A {
+        self.team.surroundings.choices.choose(self.case(bytes))
+    }
+
+    /// The algorithm for reducing `bytes`, which are canonical.
+    #[inline(always)]
+    pub(crate) fn choose_to_reduce<A: Algorithm>(&self, bytes: usize, reducer: &Reducer) -> A {
+        let case = Case { commutes: reducer.commutes(), ..self.case(bytes) };
+        self.team.surroundings.choices.choose_to_reduce(case)
+    }
+
+    #[inline(always)]
+    fn case(&self, bytes: usize) -> Case {
+        let Circle { size: ranks, placement, ref tiers, .. } = *self.circle;
+        Case { ranks, bytes, placement, has_tiers: tiers.is_some(), commutes: true }
     }
 
     /// Sends `data` to rank `to`.
-    pub async fn send(&self, to: usize, data: Buffer) -> Result<()> {
-        self.finish(self.start_send(to, data)).await
+    #[inline(always)]
+    pub fn send(&self, to: usize, data: Buffer) -> impl Future<Output = Result<()>> + Send {
+        self.finish(self.start_send(to, data))
     }
 
     /// Receives `data` from rank `from`.
-    pub async fn recv(&self, from: usize, data: Buffer) -> Result<()> {
-        self.finish(self.start_recv(from, data)).await
+    #[inline(always)]
+    pub fn recv(&self, from: usize, data: Buffer) -> impl Future<Output = Result<()>> + Send {
+        self.finish(self.start_recv(from, data))
     }
 
     /// Sends and receives at the same time.
-    pub async fn send_recv(
+    #[inline(always)]
+    pub fn send_recv(
         &self,
         to: usize,
         outgoing: Buffer,
         from: usize,
         incoming: Buffer,
-    ) -> Result<()> {
+    ) -> impl Future<Output = Result<()>> + Send {
         let (sending, receiving) = (self.start_send(to, outgoing), self.start_recv(from, incoming));
-        self.finish(receiving).await.and(self.finish(sending).await)
-    }
-
-    /// Runs many receives and sends at the same time. Each is a rank and a buffer.
-    pub async fn exchange(
-        &self,
-        receives: impl IntoIterator<Item = (usize, Buffer)>,
-        sends: impl IntoIterator<Item = (usize, Buffer)>,
-    ) -> Result<()> {
-        let mut requests = SmallVec::<[Started; 16]>::new();
-        requests.extend(receives.into_iter().map(|(from, data)| self.start_recv(from, data)));
-        requests.extend(sends.into_iter().map(|(to, data)| self.start_send(to, data)));
-        let mut result = Ok(());
-        for request in requests {
-            result = result.and(self.finish(request).await);
+        async {
+            let received = self.finish(receiving).await;
+            if sending.request.is_done() {
+                received
+            } else {
+                received.and(self.finish(sending).await)
+            }
         }
-        result
     }
 
+    /// Runs many sends and receives at the same time. Each is a rank and a buffer. Empty ones are
+    /// left out, as they are at their other ends.
+    pub fn exchange<S, R>(
+        &self,
+        sends: S,
+        receives: R,
+    ) -> impl Future<Output = Result<()>> + Send + use<'_, 'a, S, R>
+    where
+        S: IntoIterator<Item = (usize, Buffer)>,
+        R: IntoIterator<Item = (usize, Buffer)>,
+    {
+        let has_bytes = |(_, data): &(usize, Buffer)| !data.is_empty();
+        let sends = sends.into_iter().filter(has_bytes).map(|(to, data)| self.start_send(to, data));
+        let mut started: SmallVec<[_; 8]> = sends.filter(|it| !it.request.is_done()).collect();
+        let receives = receives.into_iter().filter(has_bytes);
+        started.extend(receives.map(|(from, data)| self.start_recv(from, data)));
+        async move {
+            let mut result = Ok(());
+            for one in started {
+                result = result.and(self.finish(one).await);
+            }
+            result
+        }
+    }
+
+    #[inline(always)]
     fn start_send(&self, to: usize, data: Buffer) -> Started {
-        let (peer, envelope) = (self.peer(to), self.envelope(self.rank()));
+        let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = TypeHash::UNTYPED;
         let dispatch = Dispatch { peer, envelope, element, synchronous: false, data };
-        Started { request: self.endpoint.with(|it| it.send(dispatch)), due_bytes: 0 }
+        Started { request: send(self.endpoint, dispatch), due_bytes: 0 }
     }
 
+    #[inline(always)]
     fn start_recv(&self, from: usize, data: Buffer) -> Started {
-        let (peer, envelope) = (Some(self.peer(from)), self.envelope(from));
-        let selector = Selector { peer, envelope, element: TypeHash::UNTYPED };
+        let (peer, source) = self.peer(from);
+        let envelope = self.envelope(source);
+        let selector = Selector { peer: Some(peer), envelope, element: TypeHash::UNTYPED };
         let due_bytes = data.len();
-        Started { request: self.endpoint.with(|it| it.receive(selector, data)), due_bytes }
+        Started { request: receive(self.endpoint, selector, data), due_bytes }
     }
 
+    #[inline(always)]
     async fn finish(&self, Started { request, due_bytes }: Started) -> Result<()> {
-        let status = self.endpoint.completion(request).await.result()?;
-        if status.bytes < due_bytes {
-            let (source, bytes) = (status.source, status.bytes);
-            return Err(error!(
-                Count,
-                "rank {source} sent {bytes} bytes where {due_bytes} were due: pass matching counts \
-                 and types on all ranks"
-            ));
+        let completion = match self.is_blocking {
+            true => wait(self.endpoint, request),
+            false => self.endpoint.completion(request).await,
+        };
+        if completion.error.is_some() || completion.status.length.bytes() < due_bytes {
+            return Err(failure(completion, due_bytes));
         }
         Ok(())
     }
 
-    fn peer(&self, rank: usize) -> PeerId {
-        self.team.members.get(rank as Rank).expect("an algorithm stays within its team")
+    /// The process that `rank` names, and its rank on the wire.
+    #[inline(always)]
+    fn peer(&self, rank: usize) -> (PeerId, Rank) {
+        let rank = self.circle.team_rank(rank);
+        (self.peers.get(rank).expect("an algorithm stays within its team"), rank)
     }
 
-    fn envelope(&self, source: usize) -> Envelope {
-        Envelope { context: self.team.context, source: source as Rank, tag: self.tag }
+    #[inline(always)]
+    fn envelope(&self, source: Rank) -> Envelope {
+        Envelope { context: self.context, source, tag: self.tag }
+    }
+}
+
+// The engine's fast paths are long, so the algorithms share one copy of each.
+
+#[inline(never)]
+fn send(endpoint: &Endpoint, dispatch: Dispatch) -> Request {
+    endpoint.send(dispatch)
+}
+
+#[inline(never)]
+fn receive(endpoint: &Endpoint, selector: Selector, data: Buffer) -> Request {
+    endpoint.receive(selector, data)
+}
+
+#[inline(never)]
+fn wait(endpoint: &Endpoint, request: Request) -> Completion {
+    endpoint.wait(request)
+}
+
+#[cold]
+fn failure(Completion { status, error }: Completion, due_bytes: usize) -> Error {
+    let (source, bytes) = (status.source, status.length.bytes());
+    let remedy = "pass matching counts and types on all ranks";
+    match error {
+        None => {
+            error!(Count, "rank {source} sent {bytes} bytes where {due_bytes} were due: {remedy}")
+        }
+        Some(error) if error.class() == Class::Truncate => {
+            error!(
+                Truncate,
+                "rank {source} sent more than the {due_bytes} bytes that were due: {remedy}"
+            )
+        }
+        Some(error) => error,
     }
 }

@@ -1,20 +1,71 @@
 //! Collective algorithms. Each is written once, as an `async fn` over [`Coll`].
 //!
+//! An operation's module holds its arguments, a file for each algorithm, and its form between two
+//! groups. Which algorithm runs is for [`select`] to say.
+//!
 //! In the costs that the algorithms state, p is the number of ranks and n the bytes of data.
 
+pub mod allgather;
 pub mod allreduce;
+pub mod alltoall;
 pub mod barrier;
 pub mod bcast;
+mod blocks;
+mod circle;
 mod coll;
+pub mod gather;
+pub mod neighbor;
+pub mod op;
 pub mod reduce;
+pub mod reduce_scatter;
+pub mod scan;
+pub mod scatter;
 mod scratch;
+pub mod select;
+mod team;
+mod tree;
 
-pub use coll::{Coll, Team};
+use std::pin::Pin;
+
+pub use blocks::{Blocks, Cuts};
+pub use coll::Coll;
 pub use scratch::Scratch;
-use weft_core::Result;
+pub use team::{Surroundings, Team};
+use weft_core::{Result, error};
 
-/// A collective operation with its arguments, which have been checked.
+/// A collective operation with its arguments, which have been checked. It may be run again once it
+/// has ended.
 pub trait Collective: Send + Sync + 'static {
-    /// Does this rank's part. It may be run again once it has ended.
-    fn run(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> + Send;
+    /// Does this rank's part, within one group.
+    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Does this rank's part, between two groups.
+    fn between(&self, _: &Coll<'_>) -> impl Future<Output = Result<()>> + Send {
+        async { Err(error!(Comm, "the operation is not defined between two groups")) }
+    }
 }
+
+/// Who the root of an operation is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// This rank of the one group, or of the remote one.
+    Rank(usize),
+    /// Between two groups: this process. It is `MPI_ROOT`.
+    Here,
+    /// Between two groups: another process of this group. It is `MPI_PROC_NULL`.
+    Beside,
+}
+
+impl Root {
+    #[inline]
+    fn rank(self) -> usize {
+        match self {
+            Self::Rank(rank) => rank,
+            Self::Here | Self::Beside => unreachable!("within one group a root is a rank"),
+        }
+    }
+}
+
+/// An algorithm that is made of whole collectives, and so may come round to itself. Its state is on
+/// the heap, which also keeps that of the short algorithms small.
+type Composed<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;

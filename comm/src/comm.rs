@@ -1,15 +1,17 @@
 //! Communicators.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use weft_collectives::Team;
-use weft_core::{Context, Endpoint, Members, Rank, Tag};
+use weft_core::{Endpoint, Members, Rank, Result, error};
 
-use crate::{MAX_TAG, Runtime};
+use crate::context::Contexts;
+use crate::topology::Topology;
+use crate::{Group, Runtime, Similarity};
 
-/// A group of processes with a context of their own. A clone is the same communicator.
+/// A group of processes, or two, with contexts of their own. A clone is the same communicator.
 #[derive(Clone)]
 pub struct Comm(Arc<Shared>);
 
@@ -17,38 +19,99 @@ struct Shared {
     runtime: Arc<Runtime>,
     /// The runtime's, one load nearer.
     endpoint: Arc<Endpoint>,
-    context: Context,
+    contexts: Contexts,
+    /// Whom the ranks of sends and receives name: the remote group, or else the only one.
+    peers: Members,
     team: Team,
-    collectives_started: AtomicU32,
+    collectives_started: AtomicU64,
+    goes_first: bool,
+    topology: Option<Arc<Topology>>,
+}
+
+/// What a communicator is made of, besides its contexts.
+#[derive(Clone)]
+pub(crate) struct Parts {
+    pub members: Members,
+    pub rank: Rank,
+    pub remote: Option<Members>,
+    /// Breaks ties between two groups: it is true in just one.
+    pub goes_first: bool,
+    pub topology: Option<Arc<Topology>>,
+}
+
+impl Parts {
+    pub fn of_one_group(members: Members, rank: Rank) -> Self {
+        Self { members, rank, remote: None, goes_first: true, topology: None }
+    }
 }
 
 impl Comm {
-    /// `context` is even: collectives use the next.
-    pub(crate) fn new(
-        runtime: Arc<Runtime>,
-        context: Context,
-        members: Members,
-        rank: Rank,
-    ) -> Self {
+    pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
+        let Parts { members, rank, remote, goes_first, topology } = parts;
+        let surroundings = Arc::clone(&runtime.surroundings);
         Self(Arc::new(Shared {
             endpoint: Arc::clone(&runtime.endpoint),
-            runtime,
-            context,
-            team: Team { context: context + 1, members, rank },
-            collectives_started: AtomicU32::new(0),
+            runtime: Arc::clone(runtime),
+            contexts,
+            peers: remote.as_ref().unwrap_or(&members).clone(),
+            team: Team::new(contexts.collectives(), (members, rank), remote, surroundings),
+            collectives_started: AtomicU64::new(0),
+            goes_first,
+            topology,
         }))
     }
 
-    /// This process's rank.
+    /// This process's rank in its group.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.0.team.rank
+        self.0.team.rank()
     }
 
-    /// How many processes it has.
+    /// How many processes its group has.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.0.team.members.len()
+        self.0.team.members().len()
+    }
+
+    /// How many processes can be sent to: those of the remote group, if there is one.
+    #[inline]
+    pub fn peer_count(&self) -> u32 {
+        self.0.peers.len()
+    }
+
+    /// Whether it joins two groups.
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.0.team.remote().is_some()
+    }
+
+    /// This process's group.
+    pub fn group(&self) -> Group {
+        Group::new(self.0.team.members().clone(), Some(self.rank()))
+    }
+
+    /// The other group. Fails if there is none.
+    pub fn remote_group(&self) -> Result<Group> {
+        let remote = self.0.team.remote().map(|members| Group::new(members.clone(), None));
+        remote.ok_or_else(|| {
+            error!(Comm, "the communicator has one group: pass an intercommunicator")
+        })
+    }
+
+    /// How alike its groups and those of `other` are.
+    pub fn compare(&self, other: &Self) -> Similarity {
+        let remote = match (self.remote_group(), other.remote_group()) {
+            _ if Arc::ptr_eq(&self.0, &other.0) => return Similarity::Identical,
+            (Ok(ours), Ok(theirs)) => ours.compare(&theirs),
+            (Err(_), Err(_)) => Similarity::Identical,
+            _ => Similarity::Unequal,
+        };
+        self.group().compare(&other.group()).max(remote).max(Similarity::Congruent)
+    }
+
+    /// How its ranks are arranged, if they are.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.0.topology.as_deref()
     }
 
     /// The process that it belongs to.
@@ -63,8 +126,13 @@ impl Comm {
     }
 
     #[inline]
-    pub(crate) fn context(&self) -> Context {
-        self.0.context
+    pub(crate) fn contexts(&self) -> Contexts {
+        self.0.contexts
+    }
+
+    #[inline]
+    pub(crate) fn peers(&self) -> &Members {
+        &self.0.peers
     }
 
     #[inline]
@@ -72,12 +140,34 @@ impl Comm {
         &self.0.team
     }
 
-    /// All ranks start a communicator's collectives in one order, so they agree on the tags, and
+    pub(crate) fn goes_first(&self) -> bool {
+        self.0.goes_first
+    }
+
+    pub(crate) fn parts(&self) -> Parts {
+        let Shared { team, goes_first, topology, .. } = &*self.0;
+        Parts {
+            members: team.members().clone(),
+            rank: team.rank(),
+            remote: team.remote().cloned(),
+            goes_first: *goes_first,
+            topology: topology.clone(),
+        }
+    }
+
+    pub(crate) fn require_one_group(&self) -> Result<()> {
+        match self.is_inter() {
+            true => Err(error!(Comm, "the communicator has two groups: merge them first")),
+            false => Ok(()),
+        }
+    }
+
+    /// All ranks start a communicator's collectives in one order, so they agree on the numbers, and
     /// no two threads are here at once.
     #[inline]
-    pub(crate) fn next_collective_tag(&self) -> Tag {
+    pub(crate) fn next_serial(&self) -> u64 {
         let started = self.0.collectives_started.load(Relaxed);
-        self.0.collectives_started.store(started.wrapping_add(1), Relaxed);
-        started as Tag & MAX_TAG
+        self.0.collectives_started.store(started + 1, Relaxed);
+        started
     }
 }

@@ -35,6 +35,12 @@ impl Message {
         self.0.as_ref().map_or(Status::FROM_NOBODY, Claimed::status)
     }
 
+    /// A way to make it again from its bytes, should they be of no use once received.
+    pub fn undo(&self) -> impl FnOnce(Vec<u8>) -> Self + use<> {
+        let undo = self.0.as_ref().map(Claimed::undo);
+        |bytes| Self(undo.map(|undo| undo(bytes)))
+    }
+
     /// Fails if its elements are not of the given type.
     pub fn check_element(&self, element: TypeHash) -> Result<()> {
         self.0.as_ref().map_or(Ok(()), |claimed| claimed.check_element(element))
@@ -108,12 +114,13 @@ impl Comm {
         incoming: &Data,
         from: (Rank, Tag),
     ) -> Result<Request> {
-        Ok(self.join(self.start_both(outgoing, to, incoming, from)?, None))
+        Ok(self.await_both(self.start_both(outgoing, to, incoming, from)?, None))
     }
 
     /// Sends `data` and receives into it.
     pub fn sendrecv_replace(&self, data: &Data, to: (Rank, Tag), from: (Rank, Tag)) -> Completion {
-        copy_of(data).map_or_else(Completion::from, |copy| self.sendrecv(&copy, to, data, from))
+        Scratch::copy_of(data)
+            .map_or_else(Completion::from, |copy| self.sendrecv(&copy, to, data, from))
     }
 
     /// Starts a [`sendrecv_replace`](Self::sendrecv_replace).
@@ -123,8 +130,8 @@ impl Comm {
         to: (Rank, Tag),
         from: (Rank, Tag),
     ) -> Result<Request> {
-        let copy = copy_of(data)?;
-        Ok(self.join(self.start_both(&copy, to, data, from)?, Some(copy)))
+        let copy = Scratch::copy_of(data)?;
+        Ok(self.await_both(self.start_both(&copy, to, data, from)?, Some(copy)))
     }
 
     /// Fails if a receive from `from` with `tag` could not start.
@@ -145,7 +152,7 @@ impl Comm {
         Ok([self.irecv(incoming, from, receive_tag)?, sending])
     }
 
-    fn join(&self, [receiving, sending]: [Request; 2], copy: Option<Scratch>) -> Request {
+    fn await_both(&self, [receiving, sending]: [Request; 2], copy: Option<Scratch>) -> Request {
         let comm = self.clone();
         self.endpoint().spawn(async move {
             let _copy = copy;
@@ -221,7 +228,11 @@ impl Comm {
         }
         Ok(self.peer(to)?.map(|peer| Dispatch {
             peer,
-            envelope: Envelope { context: self.context(), source: self.rank(), tag },
+            envelope: Envelope {
+                context: self.contexts().point_to_point(),
+                source: self.rank(),
+                tag,
+            },
             element: data.element(),
             synchronous: mode == Mode::Synchronous,
             data: data.buffer(),
@@ -234,7 +245,7 @@ impl Comm {
         if tag < ANY_TAG {
             return Err(bad_tag(tag));
         }
-        let envelope = Envelope { context: self.context(), source: from, tag };
+        let envelope = Envelope { context: self.contexts().point_to_point(), source: from, tag };
         if from == ANY_SOURCE {
             return Ok(Some(Selector { peer: None, envelope, element }));
         }
@@ -243,7 +254,7 @@ impl Comm {
 
     #[inline(always)]
     fn peer(&self, rank: Rank) -> Result<Option<PeerId>> {
-        match self.team().members.get(rank) {
+        match self.peers().get(rank) {
             None if rank != PROC_NULL => Err(self.bad_rank(rank)),
             peer => Ok(peer),
         }
@@ -251,11 +262,12 @@ impl Comm {
 
     #[cold]
     fn bad_rank(&self, rank: Rank) -> Error {
-        let last = self.size() - 1;
+        let last = self.peer_count() - 1;
         if rank == ANY_SOURCE {
             return error!(Rank, "a send cannot go to MPI_ANY_SOURCE: use a rank from 0 to {last}");
         }
-        error!(Rank, "the communicator has no rank {}: use one from 0 to {last}", rank as i32)
+        let whose = if self.is_inter() { "remote group" } else { "communicator" };
+        error!(Rank, "the {whose} has no rank {}: use one from 0 to {last}", rank as i32)
     }
 }
 
@@ -283,10 +295,4 @@ fn bad_tag(tag: Tag) -> Error {
 
 fn both(received: Completion, sent: Completion) -> Completion {
     Completion { status: received.status, error: received.error.or(sent.error) }
-}
-
-fn copy_of(data: &Data) -> Result<Scratch> {
-    let copy = Scratch::like(data)?;
-    copy.buffer().copy_from(&data.buffer());
-    Ok(copy)
 }

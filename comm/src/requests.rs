@@ -53,6 +53,12 @@ impl Runtime {
         self.endpoint.completion(request)
     }
 
+    /// Runs one of the calls that are `async` to its end.
+    #[inline]
+    pub fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
+        self.endpoint.block_on(call)
+    }
+
     /// Advances all work until `check` finds something. `check` must not call this runtime; a
     /// user's code that does may run between two of its calls.
     #[inline(always)]

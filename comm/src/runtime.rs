@@ -1,8 +1,12 @@
 //! What all of a process's communicators share.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use weft_core::{Endpoint, PeerId};
+use weft_collectives::Surroundings;
+use weft_collectives::select::Choices;
+use weft_core::{Endpoint, PeerId, Result};
 use weft_launch::{HostMap, Locality, Manager, Place};
 use weft_settings::Settings;
 
@@ -15,9 +19,10 @@ pub struct Runtime {
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: SendBuffer,
-    pub(crate) locality: Arc<Locality>,
+    pub(crate) surroundings: Arc<Surroundings>,
     /// Read from hwloc when first asked for.
     pub(crate) place: OnceLock<Place>,
+    serial: AtomicU64,
     settings: Settings,
 }
 
@@ -28,10 +33,23 @@ impl Runtime {
         manager: Option<Arc<Manager>>,
         hosts: HostMap,
         settings: Settings,
-    ) -> Self {
-        let (locality, place) = (Arc::new(Locality::new(hosts)), OnceLock::new());
-        let send_buffer = SendBuffer::default();
-        Self { endpoint, rank, manager, send_buffer, locality, place, settings }
+    ) -> Result<Self> {
+        let (locality, choices) = (Locality::new(hosts), Choices::new(&settings)?);
+        Ok(Self {
+            endpoint,
+            rank,
+            manager,
+            send_buffer: SendBuffer::default(),
+            surroundings: Arc::new(Surroundings { locality, choices }),
+            place: OnceLock::new(),
+            serial: AtomicU64::new(0),
+            settings,
+        })
+    }
+
+    /// A number that it has not given before.
+    pub(crate) fn next_serial(&self) -> u64 {
+        self.serial.fetch_add(1, Relaxed)
     }
 
     /// This process's rank in its job.

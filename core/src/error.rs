@@ -123,6 +123,14 @@ impl Error {
         self
     }
 
+    /// Says in which part of an argument the error lies.
+    #[cold]
+    #[must_use]
+    pub fn within(mut self, part: impl fmt::Display) -> Self {
+        self.0.message = format!("{part}, {}", self.0.message);
+        self
+    }
+
     /// What [`at`](Self::at) set.
     pub fn place(&self) -> Option<(u32, &'static str)> {
         self.0.place

@@ -18,6 +18,7 @@ mod request;
 pub mod sim;
 
 pub use buffer::Buffer;
+pub use buffer::fold::Kernel;
 pub use datatype::{Data, Datatype};
 pub use endpoint::Endpoint;
 pub use engine::{Directory, Engine, Introduction};

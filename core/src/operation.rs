@@ -1,5 +1,6 @@
 //! What the layers above ask for, and what they are told.
 
+use crate::datatype::{Converter, Representation};
 use crate::{Buffer, Error, PeerId, Result};
 
 /// A process's place in a communicator.
@@ -71,6 +72,52 @@ pub struct Selector {
     pub element: TypeHash,
 }
 
+/// A number of bytes. Those of a message that still waits are as its sender stores them, which only
+/// a datatype can turn into a count, so the top bits say how that is if it differs from our way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Length(u64);
+
+impl Length {
+    /// The longest message.
+    pub const MAX_BYTES: usize = (1 << Self::BYTE_BITS) - 1;
+
+    const BYTE_BITS: u32 = 56;
+    const IS_FOREIGN: u64 = 1 << (Self::BYTE_BITS + Representation::BITS);
+
+    /// That many bytes, as this process stores data.
+    #[inline(always)]
+    pub const fn new(bytes: usize) -> Self {
+        Self(bytes as u64)
+    }
+
+    pub(crate) fn foreign(bytes: usize, representation: Representation) -> Self {
+        let representation = u64::from(representation.to_bits()) << Self::BYTE_BITS;
+        Self(Self::IS_FOREIGN | representation | bytes as u64)
+    }
+
+    /// How many bytes it is.
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.0 as usize & Self::MAX_BYTES
+    }
+
+    pub(crate) fn representation(self) -> Option<Representation> {
+        let bits = (self.0 >> Self::BYTE_BITS) as u8;
+        (self.0 & Self::IS_FOREIGN != 0).then(|| Representation::from_bits(bits))
+    }
+
+    /// The whole of it in 63 bits, which for a length of our own are the number of bytes.
+    #[inline(always)]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The reverse of [`to_bits`](Self::to_bits).
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
 /// What is known of a message. It is two words with no padding, and so moves in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -78,13 +125,13 @@ pub struct Status {
     pub source: Rank,
     /// Its tag.
     pub tag: Tag,
-    /// How many bytes were received, or for a probe, sent.
-    pub bytes: usize,
+    /// How much was received, or for a probe, sent.
+    pub length: Length,
 }
 
 impl Status {
     /// The status of an operation that received nothing.
-    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0 };
+    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, length: Length::new(0) };
 
     /// The status of a receive from [`PROC_NULL`].
     pub const FROM_NOBODY: Self = Self { source: PROC_NULL, ..Self::EMPTY };
@@ -98,8 +145,8 @@ impl Status {
     }
 
     #[inline]
-    pub(crate) fn of(envelope: Envelope, bytes: usize) -> Self {
-        Self { source: envelope.source, tag: envelope.tag, bytes }
+    pub(crate) fn of(envelope: Envelope, length: Length) -> Self {
+        Self { source: envelope.source, tag: envelope.tag, length }
     }
 }
 
@@ -118,6 +165,13 @@ impl Completion {
     pub const EMPTY: Self = Self { status: Status::EMPTY, error: None };
 
     pub(crate) const CANCELLED: Self = Self { status: Status::CANCELLED, error: None };
+
+    /// The end of a receive whose bytes all went through `converter`.
+    pub(crate) fn converted_by(self, converter: Converter) -> Self {
+        let (written, result) = converter.finish();
+        let status = Status { length: Length::new(written), ..self.status };
+        Self { status, error: self.error.or(result.err()) }
+    }
 
     /// The error if there is one, else the status.
     #[inline]

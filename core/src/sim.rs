@@ -9,6 +9,7 @@ use weft_settings::Settings;
 use weft_transport::Fabric;
 pub use weft_transport::sim::{Model, Network, seeds};
 
+use crate::datatype::Representation;
 use crate::{Directory, Endpoint, Engine, Introduction, PeerId, Result};
 
 /// A simulated job.
@@ -35,12 +36,19 @@ pub struct Process {
 impl Job {
     /// A job of `ranks` ranks, in which everything follows from `seed`.
     pub fn new(model: Model, ranks: u32, seed: u64, settings: &Settings) -> Self {
+        Self::mixed(model, &vec![Representation::NATIVE; ranks as usize], seed, settings)
+    }
+
+    /// A job with a rank for each of `kinds`, which stores numbers in that way.
+    pub fn mixed(model: Model, kinds: &[Representation], seed: u64, settings: &Settings) -> Self {
+        let ranks = kinds.len() as u32;
         let network = Arc::new(Network::new(model.clone(), ranks, seed));
         let fabrics: Vec<_> =
             (0..ranks).map(|it| Fabric::simulated(network.transport(it))).collect();
         let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
         let endpoints = (0..).zip(fabrics).map(|(rank, fabric)| {
-            let roster = Roster { rank, cards: Arc::clone(&cards), network: Arc::clone(&network) };
+            let (cards, network) = (Arc::clone(&cards), Arc::clone(&network));
+            let roster = Roster { rank, representation: kinds[rank as usize], cards, network };
             Arc::new(Endpoint::new(fabric, Box::new(roster), settings))
         });
         Self { endpoints: endpoints.collect(), network, model, seed }
@@ -124,6 +132,7 @@ impl Drop for SeedReminder {
 
 struct Roster {
     rank: PeerId,
+    representation: Representation,
     cards: Arc<[Vec<u8>]>,
     network: Arc<Network>,
 }
@@ -140,5 +149,9 @@ impl Directory for Roster {
 
     fn now_ns(&self) -> u64 {
         self.network.now_ns()
+    }
+
+    fn representation(&self) -> Representation {
+        self.representation
     }
 }

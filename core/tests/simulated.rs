@@ -41,7 +41,7 @@ impl Operation {
     /// A send's memory is spoilt at once, so that a late read of it would show.
     async fn finish(mut self, process: &Process) -> (Completion, Vec<u8>) {
         let completion = process.endpoint.completion(self.request).await;
-        let received = self.bytes[..completion.status.bytes].to_vec();
+        let received = self.bytes[..completion.status.length.bytes()].to_vec();
         self.bytes.fill(0xee);
         (completion, received)
     }
@@ -136,7 +136,7 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
                 let source = if random.bool() { known.source } else { ANY_SOURCE };
                 let tag = if random.bool() { known.tag } else { ANY_TAG };
                 let probed = process.until(|it| it.probe(selector(source, tag)).unwrap()).await;
-                let receive = Operation::receive(&process, source, tag, probed.bytes);
+                let receive = Operation::receive(&process, source, tag, probed.length.bytes());
                 let outcome = receive.finish(&process).await;
                 assert_eq!(outcome.0.status, probed);
                 reference.check((source, tag), &Letter::received(outcome));
@@ -223,7 +223,7 @@ fn ranks_that_flood_each_other_are_buffered_for_as_long_as_the_limit_allows() {
             }
             // The last comes only if none before it waits for a receive.
             let last = Operation::receive(&process, other, 1, 1024).finish(&process).await;
-            assert_eq!(last.0.result().unwrap().bytes, 1024);
+            assert_eq!(last.0.result().unwrap().length.bytes(), 1024);
         });
     }
 }

@@ -6,6 +6,7 @@ mod value;
 
 use std::ffi::OsStr;
 
+pub use value::Assignments;
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -86,6 +87,10 @@ settings! {
         "Memory for messages that arrive before their receives, beyond 256 KiB for each sender.";
     "WEFT_CROSS_MEMORY" => cross_memory: bool = "on",
         "Whether ranks on one host may read and write each other's buffers directly.";
+    "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
+        "Forces the algorithms of collectives, which `weft info` lists. Set it alike on all ranks.";
+    "WEFT_REPRODUCIBLE" => reproducible: bool = "off",
+        "Whether reductions ignore the placement, so that they give the same bits under any.";
     "WEFT_BIND" => bind: bool = "on",
         "Whether the launcher binds each rank to its share of the CPUs.";
     "WEFT_LOG" => log: LogLevel = "warn",

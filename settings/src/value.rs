@@ -47,6 +47,22 @@ impl Value for ByteSize {
     }
 }
 
+/// Names, each with the word that is assigned to it.
+pub type Assignments = Vec<(String, String)>;
+
+impl Value for Assignments {
+    fn parse(text: &str) -> Option<Self> {
+        let assignment = |text: &str| {
+            text.split_once(['=', ':']).map(|(name, word)| (name.trim().into(), word.trim().into()))
+        };
+        text.split(',').filter(|text| !text.trim().is_empty()).map(assignment).collect()
+    }
+
+    fn accepted() -> String {
+        "a list such as bcast=binomial,allgather=ring".into()
+    }
+}
+
 /// `None` leaves the choice to weft.
 impl<T: Value> Value for Option<T> {
     fn parse(text: &str) -> Option<Self> {

@@ -5,8 +5,11 @@ use std::fmt;
 use crate::Result;
 
 /// Placeholder types, each with its C type in a function and in that function's `_c` twin.
-const WIDENED: &[(&str, &str, &str)] =
-    &[("COUNT", "int", "MPI_Count"), ("DISP", "int", "MPI_Aint")];
+const WIDENED: &[(&str, &str, &str)] = &[
+    ("COUNT", "int", "MPI_Count"),
+    ("DISP", "int", "MPI_Aint"),
+    ("SPAN", "MPI_Aint", "MPI_Count"),
+];
 
 #[derive(Clone)]
 pub struct Declaration {

@@ -5,13 +5,19 @@ use std::collections::HashMap;
 use crate::declaration::Declaration;
 use crate::{Result, for_each_row};
 
-/// The C parameters that each kind stands for, under their usual names.
-pub struct Kinds(HashMap<String, Vec<Declaration>>);
+/// The last parameter of a row that stands for a collective's three functions.
+const FORM: &str = ", FORM)";
+
+/// What each kind stands for, with its C parameters under their usual names.
+pub struct Kinds(HashMap<String, Parameter>);
 
 /// One or more C parameters that are checked together and reach the body as one value.
 #[derive(Clone)]
 pub struct Parameter {
-    pub kind: String,
+    /// The method of `Check` that does it.
+    pub method: String,
+    /// Whether the body gets a reference to the value.
+    pub is_lent: bool,
     pub declarations: Vec<Declaration>,
 }
 
@@ -38,7 +44,12 @@ impl Kinds {
         for_each_row(text, |row| {
             let (kind, declarations) = row.split_once(' ').ok_or("a kind has C parameters")?;
             let declarations = declarations.split(',').map(Declaration::parse);
-            match kinds.insert(kind.into(), declarations.collect::<Result<_>>()?) {
+            let (is_lent, kind) = (kind.starts_with('&'), kind.trim_start_matches('&'));
+            let (kind, method) = kind.split_once('=').unwrap_or((kind, kind));
+            let declarations = declarations.collect::<Result<_>>()?;
+            match kinds
+                .insert(kind.into(), Parameter { method: method.into(), is_lent, declarations })
+            {
                 None => Ok(()),
                 Some(_) => Err(format!("there is already a kind `{kind}`")),
             }
@@ -50,15 +61,15 @@ impl Kinds {
     fn parameter(&self, text: &str) -> Result<Parameter> {
         let (kind, names) = text.split_once(':').unwrap_or((text, ""));
         let (kind, names) = (kind.trim(), names.split_whitespace().collect::<Vec<_>>());
-        let mut declarations =
-            self.0.get(kind).ok_or(format!("there is no kind `{kind}`"))?.clone();
+        let mut parameter = self.0.get(kind).ok_or(format!("there is no kind `{kind}`"))?.clone();
+        let declarations = &mut parameter.declarations;
         if !names.is_empty() && names.len() != declarations.len() {
             return Err(format!("the kind `{kind}` takes {} names", declarations.len()));
         }
         for (declaration, name) in declarations.iter_mut().zip(names) {
             declaration.name = name.into();
         }
-        Ok(Parameter { kind: kind.into(), declarations })
+        Ok(parameter)
     }
 }
 
@@ -66,10 +77,11 @@ impl Chapter {
     pub fn parse(module: &str, text: &str, kinds: &Kinds) -> Result<Self> {
         let mut functions = Vec::new();
         for_each_row(text, |row| {
-            let function = Function::parse(row, kinds)?;
-            functions.push(function.resolved(false));
-            if function.declarations().any(Declaration::widens) {
-                functions.push(function.resolved(true));
+            for function in Function::parse_forms(row, kinds)? {
+                functions.push(function.resolved(false));
+                if function.declarations().any(Declaration::widens) {
+                    functions.push(function.resolved(true));
+                }
             }
             Ok(())
         })?;
@@ -78,6 +90,19 @@ impl Chapter {
 }
 
 impl Function {
+    /// The function of a row, or the blocking, nonblocking and persistent ones of a collective's.
+    fn parse_forms(row: &str, kinds: &Kinds) -> Result<Vec<Self>> {
+        if !row.contains(FORM) {
+            return Ok(vec![Self::parse(row, kinds)?]);
+        }
+        let ending_with = |last: &str| Self::parse(&row.replace(FORM, &format!("{last})")), kinds);
+        let blocking = Self { fixed_arguments: Some("Blocking".into()), ..ending_with("")? };
+        let name = blocking.name.to_lowercase().replacen("mpi_", "MPI_I", 1);
+        let nonblocking = Self { name, ..ending_with(", request_out")? };
+        let name = format!("{}_init", blocking.name);
+        Ok(vec![blocking, nonblocking, Self { name, ..ending_with(", persistent_out")? }])
+    }
+
     /// Parses `NAME(PARAMETER, ...) [-> TYPE] [= BODY[(ARGUMENTS)]]`.
     fn parse(row: &str, kinds: &Kinds) -> Result<Self> {
         let (name, rest) = row.split_once('(').ok_or("`(` is missing")?;
@@ -128,7 +153,9 @@ mod tests {
     use crate::header::prototype;
 
     fn prototypes(rows: &str) -> Result<Vec<String>> {
-        let kinds = Kinds::parse("data  const void *buf, COUNT count\nlist  int list[]")?;
+        let kinds = Kinds::parse(
+            "data  const void *buf, COUNT count\nlist  int list[]\nrequest_out  int *r\npersistent_out  int *p",
+        )?;
         Ok(Chapter::parse("chapter", rows, &kinds)?
             .functions
             .iter()
@@ -144,6 +171,18 @@ mod tests {
                 "int MPI_A(const void *p, int n, int list[]);",
                 "int MPI_A_c(const void *p, MPI_Count n, int list[]);",
                 "double MPI_B(void);"
+            ]
+        );
+    }
+
+    #[test]
+    fn row_of_a_collective_yields_its_three_forms() {
+        assert_eq!(
+            prototypes("MPI_Go_on(list, FORM)").unwrap(),
+            [
+                "int MPI_Go_on(int list[]);",
+                "int MPI_Igo_on(int list[], int *r);",
+                "int MPI_Go_on_init(int list[], int *p);"
             ]
         );
     }

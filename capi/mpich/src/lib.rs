@@ -11,3 +11,21 @@ static MPI_UNWEIGHTED: usize = Mpich::UNWEIGHTED;
 static MPI_WEIGHTS_EMPTY: usize = Mpich::WEIGHTS_EMPTY;
 #[unsafe(no_mangle)]
 static MPI_T_PVAR_ALL_HANDLES: usize = Mpich::T_PVAR_ALL_HANDLES;
+
+/// What `MPI_COMM_DUP_FN` and its kin are in this ABI.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPIR_Dup_fn(
+    _object: c_int,
+    _key: c_int,
+    _extra_state: *mut c_void,
+    value: *mut c_void,
+    copy: *mut *mut c_void,
+    is_wanted: *mut c_int,
+) -> c_int {
+    // SAFETY: a copy callback is given the addresses of these two variables.
+    unsafe {
+        copy.write(value);
+        is_wanted.write(1);
+    }
+    Mpich::SUCCESS
+}

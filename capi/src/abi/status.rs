@@ -2,12 +2,14 @@
 
 use std::ffi::c_int;
 
+use weft_comm::Length;
+
 /// The fields of a status, whose numbers are already the ABI's own.
 pub trait Layout: 'static {
     /// Sets all but `MPI_ERROR`, which most calls must leave alone.
-    fn set(&mut self, source: c_int, tag: c_int, bytes: usize, cancelled: bool);
+    fn set(&mut self, source: c_int, tag: c_int, length: Length, cancelled: bool);
     fn set_error(&mut self, code: c_int);
-    fn bytes(&self) -> usize;
+    fn length(&self) -> Length;
     fn cancelled(&self) -> bool;
 }
 
@@ -42,11 +44,12 @@ macro_rules! layout {
     ($Status:ty) => {
         impl Layout for $Status {
             #[inline(always)]
-            fn set(&mut self, source: c_int, tag: c_int, bytes: usize, cancelled: bool) {
+            fn set(&mut self, source: c_int, tag: c_int, length: Length, cancelled: bool) {
                 (self.source, self.tag) = (source, tag);
                 self.received = Received {
-                    low_bytes: bytes as u32,
-                    high_bytes_and_cancelled: ((bytes >> 32) as u32) << 1 | u32::from(cancelled),
+                    low_bytes: length.to_bits() as u32,
+                    high_bytes_and_cancelled: ((length.to_bits() >> 32) as u32) << 1
+                        | u32::from(cancelled),
                 };
             }
 
@@ -54,9 +57,11 @@ macro_rules! layout {
                 self.error = code;
             }
 
-            fn bytes(&self) -> usize {
+            fn length(&self) -> Length {
                 let Received { low_bytes, high_bytes_and_cancelled } = self.received;
-                (high_bytes_and_cancelled as usize >> 1) << 32 | low_bytes as usize
+                Length::from_bits(
+                    u64::from(high_bytes_and_cancelled >> 1) << 32 | u64::from(low_bytes),
+                )
             }
 
             fn cancelled(&self) -> bool {
@@ -78,8 +83,8 @@ mod tests {
         let mut words = [-1_i32; 5];
         // SAFETY: a status is five ints.
         let status = unsafe { &mut *words.as_mut_ptr().cast::<MpichStatus>() };
-        status.set(7, 8, (3 << 32) + 5, true);
-        assert_eq!((status.bytes(), status.cancelled()), ((3 << 32) + 5, true));
+        status.set(7, 8, Length::new((3 << 32) + 5), true);
+        assert_eq!((status.length(), status.cancelled()), (Length::new((3 << 32) + 5), true));
         assert_eq!(words, [5, 0b111, 7, 8, -1]);
     }
 }

@@ -1,9 +1,11 @@
-//! Collective communication. One body serves each operation's blocking and nonblocking functions.
+//! Collective communication. One body serves all of an operation's functions.
 
-use weft_comm::{Call, Collective, Data, Op, Rank, Result};
+use weft_comm::{Blocks, Call, Collective, Cuts, Data, Outgoing, Result, Root};
 
 use crate::abi::Abi;
-use crate::check::{Reduction, RequestOut};
+use crate::check::{
+    Arg, Array, Number, Parted, PersistentOut, Reduction, Region, RequestOut, times,
+};
 use crate::objects::Communicator;
 
 /// What a function does with its operation.
@@ -15,7 +17,7 @@ pub trait Form {
 pub struct Blocking;
 
 impl Form for Blocking {
-    #[inline]
+    #[inline(always)]
     fn perform(self, call: Call<'_, impl Collective>, _: &Communicator) -> Result<()> {
         call.run()
     }
@@ -27,14 +29,177 @@ impl<A: Abi> Form for RequestOut<A> {
     }
 }
 
+impl<A: Abi> Form for PersistentOut<A> {
+    fn perform(self, call: Call<'_, impl Collective>, comm: &Communicator) -> Result<()> {
+        self.0.set_persistent(call.persist(), comm.subject())
+    }
+}
+
 pub fn barrier(comm: &Communicator, form: impl Form) -> Result<()> {
     form.perform(comm.barrier(), comm)
 }
 
-pub fn bcast(data: Data, root: Rank, comm: &Communicator, form: impl Form) -> Result<()> {
+#[inline(always)]
+pub fn bcast<A: Abi>(
+    data: Region<A>,
+    root: Root,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let data = if root == Root::Beside { Data::EMPTY } else { data.data()? };
     form.perform(comm.bcast(data, root)?, comm)
 }
 
-pub fn allreduce(data: Reduction, op: Op, comm: &Communicator, form: impl Form) -> Result<()> {
-    form.perform(comm.allreduce(data.mine, data.result, &op)?, comm)
+pub fn gather<A: Abi, P: Parted<A>>(
+    mine: Region<A>,
+    all: P,
+    root: Root,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let (mine, all) = rooted(&mine, &all, root, comm)?;
+    form.perform(comm.gather(mine, all, P::SIZES, root)?, comm)
+}
+
+pub fn scatter<A: Abi, P: Parted<A>>(
+    all: P,
+    mine: Region<A>,
+    root: Root,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let (mine, all) = rooted(&mine, &all, root, comm)?;
+    form.perform(comm.scatter(all, mine, P::SIZES, root)?, comm)
+}
+
+/// A rank's own block and the root's blocks, each empty where it does not count.
+fn rooted<A: Abi>(
+    mine: &Region<A>,
+    all: &impl Parted<A>,
+    root: Root,
+    comm: &Communicator,
+) -> Result<(Option<Data>, Blocks)> {
+    let role = comm.role(root)?;
+    let mine = if role.is_leaf { mine.data_unless_in_place()? } else { Some(Data::EMPTY) };
+    Ok((mine, if role.is_root { all.blocks(comm.peer_count() as usize)? } else { Blocks::NONE }))
+}
+
+pub fn allgather<A: Abi>(
+    mine: Region<A>,
+    all: impl Parted<A>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let all = all.blocks(comm.peer_count() as usize)?;
+    form.perform(comm.allgather(mine.data_unless_in_place()?, all)?, comm)
+}
+
+pub fn alltoall<A: Abi, P: Parted<A>>(
+    sends: P,
+    receives: P,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let peers = comm.peer_count() as usize;
+    let outgoing = (!sends.is_in_place()).then(|| sends.blocks(peers)).transpose()?;
+    outgoing.iter().try_for_each(|outgoing| sends.require_apart(outgoing, &receives))?;
+    form.perform(comm.alltoall(outgoing, receives.blocks(peers)?, P::SIZES)?, comm)
+}
+
+pub fn reduce<A: Abi>(
+    data: Reduction<A, Arg<i64>>,
+    root: Root,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let role = comm.role(root)?;
+    if root == Root::Beside {
+        return form.perform(comm.bcast(Data::EMPTY, root)?, comm);
+    }
+    let count = data.count.count()?;
+    let [given, wanted] = [role.is_leaf, role.is_root].map(|counts| if counts { count } else { 0 });
+    let (mine, result, op) = data.operands(given, wanted)?;
+    form.perform(comm.reduce(mine, result, op, root)?, comm)
+}
+
+#[inline(always)]
+pub fn allreduce<A: Abi>(
+    data: Reduction<A, Arg<i64>>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let count = data.count.count()?;
+    let (mine, result, op) = data.operands(count, count)?;
+    form.perform(comm.allreduce(mine, result, op)?, comm)
+}
+
+pub fn reduce_scatter_block<A: Abi>(
+    data: Reduction<A, Arg<i64>>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let size = comm.size() as usize;
+    scatter_reduction(&data, Cuts::even(times(data.count.count()?, size)?, size), comm, form)
+}
+
+pub fn reduce_scatter<A: Abi>(
+    data: Reduction<A, Array<impl Number>>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    scatter_reduction(&data, Cuts::of_lengths(data.count.counts(comm.size() as usize)?), comm, form)
+}
+
+fn scatter_reduction<A: Abi, Count>(
+    data: &Reduction<A, Count>,
+    cuts: Cuts,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let (all, rank) = (cuts.of(0..cuts.blocks()).end, comm.rank() as usize);
+    let wanted = if data.is_in_place() { all } else { cuts.of(rank..rank + 1).len() };
+    let (mine, result, op) = data.operands(all, wanted)?;
+    form.perform(comm.reduce_scatter(mine, result, cuts, op)?, comm)
+}
+
+pub fn scan<A: Abi>(
+    data: Reduction<A, Arg<i64>>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let count = data.count.count()?;
+    let (mine, result, op) = data.operands(count, count)?;
+    form.perform(comm.scan(mine, result, op, true)?, comm)
+}
+
+pub fn exscan<A: Abi>(
+    data: Reduction<A, Arg<i64>>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let count = data.count.count()?;
+    let wanted = if comm.rank() > 0 || data.is_in_place() { count } else { 0 };
+    let (mine, result, op) = data.operands(count, wanted)?;
+    form.perform(comm.scan(mine, result, op, false)?, comm)
+}
+
+pub fn neighbor_allgather<A: Abi>(
+    mine: Region<A>,
+    all: impl Parted<A>,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let incoming = all.blocks(comm.neighbors()?.sources.len())?;
+    form.perform(comm.neighbor_exchange(Outgoing::Same(mine.data()?), incoming)?, comm)
+}
+
+pub fn neighbor_alltoall<A: Abi, P: Parted<A>>(
+    sends: P,
+    receives: P,
+    comm: &Communicator,
+    form: impl Form,
+) -> Result<()> {
+    let neighbors = comm.neighbors()?;
+    let outgoing = Outgoing::Each(sends.blocks(neighbors.destinations.len())?);
+    form.perform(comm.neighbor_exchange(outgoing, receives.blocks(neighbors.sources.len())?)?, comm)
 }

@@ -1,11 +1,28 @@
-//! Groups and communicators.
+//! Communicators.
 
-use std::ffi::c_int;
+use std::cell::OnceCell;
+use std::ffi::{CStr, CString, c_int};
 
-use weft_comm::Result;
+use weft_comm::{Bridge, Class, Comm, Group, Level, Rank, Request, Result, Sharing, Tag};
 
-use crate::check::Out;
+use super::groups::{self, c_similarity};
+use crate::abi::Abi;
+use crate::check::{Arg, BridgeIn, Flag, HandleOut, Holder, Out, RequestOut, TextOut};
+use crate::error::{Failure, Subject};
 use crate::objects::Communicator;
+use crate::objects::attributes::Bearer;
+use crate::objects::info::{Hints, INFOS, Info};
+
+const RESOURCE_KEY: &CStr = c"mpi_hw_resource_type";
+
+/// The hints that a communicator keeps. They change nothing, since weft is as fast without.
+const ASSERTIONS: [&CStr; 5] = [
+    c"mpi_assert_no_any_tag",
+    c"mpi_assert_no_any_source",
+    c"mpi_assert_exact_length",
+    c"mpi_assert_allow_overtaking",
+    c"mpi_assert_strict_persistent_collective_ordering",
+];
 
 pub fn comm_rank(comm: &Communicator, rank: Out<c_int>) -> Result<()> {
     rank.set(comm.rank().cast_signed());
@@ -15,4 +32,178 @@ pub fn comm_rank(comm: &Communicator, rank: Out<c_int>) -> Result<()> {
 pub fn comm_size(comm: &Communicator, size: Out<c_int>) -> Result<()> {
     size.set(comm.size().cast_signed());
     Ok(())
+}
+
+pub fn comm_group<A: Abi>(comm: &Communicator, group: HandleOut<A>) -> Result<()> {
+    groups::give(comm.group(), &group)
+}
+
+pub fn comm_compare<A: Abi>(
+    ours: &Communicator,
+    theirs: &Communicator,
+    result: Out<c_int>,
+) -> Result<()> {
+    result.set(c_similarity::<A>(ours.compare(theirs)));
+    Ok(())
+}
+
+/// Gives the program `child`, which was made from `parent`, or a null handle.
+pub fn give<A: Abi>(parent: &Communicator, child: Option<Comm>, new: &HandleOut<A>) -> Result<()> {
+    let child = child.map(|child| parent.adopt::<A>(child)).transpose()?;
+    new.set(child.map_or(A::COMM_NULL, |child| child.handle));
+    Ok(())
+}
+
+pub fn comm_dup<A: Abi>(comm: &Communicator, new: HandleOut<A>) -> Result<()> {
+    comm_dup_with_info(comm, Hints::default(), new)
+}
+
+pub fn comm_dup_with_info<A: Abi>(
+    comm: &Communicator,
+    hints: Hints,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let child = comm.adopt::<A>(comm.dup())?;
+    if let Err(error) = comm.copy_attributes::<A>(&child) {
+        new.set(A::COMM_NULL);
+        return child.free::<A>().and(Err(error));
+    }
+    new.set(child.handle);
+    comm_set_info(&child, hints)
+}
+
+/// A duplicate takes no message, so the request is complete at once.
+pub fn comm_idup<A: Abi>(
+    comm: &Communicator,
+    new: HandleOut<A>,
+    request: RequestOut<A>,
+) -> Result<()> {
+    comm_idup_with_info(comm, Hints::default(), new, request)
+}
+
+pub fn comm_idup_with_info<A: Abi>(
+    comm: &Communicator,
+    hints: Hints,
+    new: HandleOut<A>,
+    request: RequestOut<A>,
+) -> Result<()> {
+    comm_dup_with_info(comm, hints, new)?;
+    request.set(Request::DONE, comm.subject())
+}
+
+pub fn comm_create<A: Abi>(comm: &Communicator, group: Group, new: HandleOut<A>) -> Result<()> {
+    give(comm, comm.runtime().block_on(comm.create(&group))?, &new)
+}
+
+pub fn comm_create_group<A: Abi>(
+    comm: &Communicator,
+    group: Group,
+    tag: Tag,
+    new: HandleOut<A>,
+) -> Result<()> {
+    give(comm, comm.runtime().block_on(comm.create_group(&group, tag))?, &new)
+}
+
+pub fn comm_split<A: Abi>(
+    comm: &Communicator,
+    color: Option<u32>,
+    key: c_int,
+    new: HandleOut<A>,
+) -> Result<()> {
+    give(comm, comm.runtime().block_on(comm.split(color, key.into()))?, &new)
+}
+
+pub fn comm_split_type<A: Abi>(
+    comm: &Communicator,
+    kind: Arg<c_int>,
+    key: c_int,
+    hints: Hints,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let sharing = match kind.get() {
+        it if it == A::UNDEFINED => None,
+        it if it == A::COMM_TYPE_SHARED => Some(Sharing::At(Level::Host)),
+        it if it == A::COMM_TYPE_HW_UNGUIDED => Some(Sharing::Unguided),
+        it if it == A::COMM_TYPE_HW_GUIDED || it == A::COMM_TYPE_RESOURCE_GUIDED => {
+            let name = hints.get(RESOURCE_KEY).map(CStr::to_string_lossy);
+            name.and_then(|name| Level::from_name(name.trim())).map(Sharing::At)
+        }
+        _ => {
+            return Err(kind.refuse(Class::Arg, "use an MPI_COMM_TYPE_ constant, or MPI_UNDEFINED"));
+        }
+    };
+    let Some((child, level)) = comm.runtime().block_on(comm.split_by(sharing, key.into()))? else {
+        return give(comm, None, &new);
+    };
+    let child = comm.adopt::<A>(child)?;
+    child.hints.lock().set(RESOURCE_KEY, &CString::new(level.name()).unwrap_or_default());
+    new.set(child.handle);
+    Ok(())
+}
+
+pub fn comm_free<A: Abi>(comm: Holder<A>) -> Result<(), Failure> {
+    let handle = comm.handle.get();
+    let made = Communicator::share::<A>(handle)
+        .ok_or_else(|| comm.refuse_predefined(Class::Comm, "MPI_Comm"));
+    made.and_then(|made| made.free::<A>()).map_err(|it| Failure::of(Subject::Comm(handle), it))?;
+    comm.variable.set(A::COMM_NULL);
+    Ok(())
+}
+
+pub fn comm_set_name(comm: &Communicator, name: &CStr) -> Result<()> {
+    *comm.name.lock() = name.into();
+    Ok(())
+}
+
+pub fn comm_get_name(comm: &Communicator, name: TextOut) -> Result<()> {
+    name.set(comm.name.lock().to_bytes().trim_ascii_end());
+    Ok(())
+}
+
+pub fn comm_set_info(comm: &Communicator, hints: Hints) -> Result<()> {
+    let known = hints.entries().iter().filter(|(key, _)| ASSERTIONS.contains(&&**key));
+    known.for_each(|(key, value)| comm.hints.lock().set(key, value));
+    Ok(())
+}
+
+pub fn comm_get_info<A: Abi>(comm: &Communicator, info: HandleOut<A>) -> Result<()> {
+    let mut hints = Hints::default();
+    ASSERTIONS.iter().for_each(|key| hints.set(key, c"false"));
+    comm.hints.lock().entries().iter().for_each(|(key, value)| hints.set(key, value));
+    INFOS.insert::<A>(Info::new(hints.into())).map(|handle| info.set(handle))
+}
+
+pub fn comm_test_inter(comm: &Communicator, flag: Flag) -> Result<()> {
+    flag.set(comm.is_inter());
+    Ok(())
+}
+
+pub fn comm_remote_size(comm: &Communicator, size: Out<c_int>) -> Result<()> {
+    groups::group_size(comm.remote_group()?, size)
+}
+
+pub fn comm_remote_group<A: Abi>(comm: &Communicator, group: HandleOut<A>) -> Result<()> {
+    groups::give(comm.remote_group()?, &group)
+}
+
+pub fn intercomm_create<A: Abi>(
+    comm: &Communicator,
+    leader: Rank,
+    bridge: BridgeIn<A>,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let held = OnceCell::new();
+    let joining = comm.join(leader, || {
+        let (comm, remote_leader, tag) = bridge.check()?;
+        Ok(Bridge { comm: held.get_or_init(|| comm), remote_leader, tag })
+    });
+    give(comm, Some(comm.runtime().block_on(joining)?), &new)
+}
+
+pub fn intercomm_merge<A: Abi>(
+    comm: &Communicator,
+    is_high: bool,
+    new: HandleOut<A>,
+) -> Result<()> {
+    give(comm, Some(comm.runtime().block_on(comm.merge(is_high))?), &new)
 }

@@ -1,21 +1,202 @@
-//! Datatypes.
+//! What a datatype is, and its life.
 
-use weft_comm::{Datatype, Result};
+#![expect(clippy::too_many_arguments, reason = "a body has its C function's parameters")]
 
-use crate::abi::{Abi, Layout};
-use crate::check::{CountOut, Width};
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::Arc;
 
-pub fn type_size<A: Abi>(datatype: &Datatype, size: CountOut<A, impl Width>) -> Result<()> {
+use weft_comm::{Class, Datatype, Result, error};
+
+use crate::abi::{Abi, Handle, Layout, name_of};
+use crate::check::{Arg, ArrayOut, CountOut, Holder, Number, Out, TextOut, TypeHandle};
+use crate::objects::datatypes::{self, Contents, Definition, Label, Origin};
+use crate::objects::predefined;
+
+pub fn type_commit<A: Abi>(datatype: Holder<A>) -> Result<()> {
+    datatypes::commit::<A>(datatype.handle.get());
+    Ok(())
+}
+
+pub fn type_free<A: Abi>(datatype: Holder<A>) -> Result<()> {
+    if predefined::datatype::<A>(datatype.handle.get()).is_some() {
+        return Err(datatype.refuse_predefined(Class::Type, "MPI_Datatype"));
+    }
+    datatypes::free::<A>(datatype.handle.get()).map(|()| datatype.variable.set(A::DATATYPE_NULL))
+}
+
+pub fn type_set_name(datatype: TypeHandle, name: &CStr) -> Result<()> {
+    *datatype.label().name.lock() = Some(name.into());
+    Ok(())
+}
+
+pub fn type_get_name<A: Abi>(TypeHandle(handle): TypeHandle, name: TextOut) -> Result<()> {
+    let basic = predefined::basic::<A>(handle).and_then(Datatype::predefined);
+    let default = basic.map(|basic| basic.name()).or(name_of::<A>("MPI_Datatype", handle));
+    match Label::find(handle).and_then(|label| label.name.lock().clone()) {
+        Some(given) => name.set(given.to_bytes().trim_ascii_end()),
+        None => name.set(default.unwrap_or_default()),
+    }
+    Ok(())
+}
+
+pub fn type_size<A: Abi>(datatype: &Datatype, size: CountOut<A, impl Number>) -> Result<()> {
     size.set(datatype.size());
+    Ok(())
+}
+
+pub fn type_get_extent<N: Number>(
+    datatype: &Datatype,
+    lower: Out<N>,
+    extent: Out<N>,
+) -> Result<()> {
+    lower.set(N::wrapping(datatype.lower_bound() as i64));
+    extent.set(N::wrapping(datatype.extent() as i64));
+    Ok(())
+}
+
+pub fn type_get_true_extent<N: Number>(
+    datatype: &Datatype,
+    lower: Out<N>,
+    extent: Out<N>,
+) -> Result<()> {
+    lower.set(N::wrapping(datatype.true_bounds().0 as i64));
+    extent.set(N::wrapping(datatype.true_bounds().1 as i64));
+    Ok(())
+}
+
+pub fn type_get_envelope<A: Abi>(
+    datatype: Arc<Definition>,
+    integers: CountOut<A>,
+    addresses: CountOut<A>,
+    datatypes: CountOut<A>,
+    combiner: Out<c_int>,
+) -> Result<()> {
+    require_small(&datatype)?;
+    let (kind, [numbers @ .., _, types]) = envelope::<A>(&datatype);
+    [integers, addresses].iter().zip(numbers).for_each(|(out, count)| out.set(count));
+    datatypes.set(types);
+    combiner.set(kind);
+    Ok(())
+}
+
+pub fn type_get_envelope_c<A: Abi>(
+    datatype: Arc<Definition>,
+    integers: CountOut<A, i64>,
+    addresses: CountOut<A, i64>,
+    large_counts: CountOut<A, i64>,
+    datatypes: CountOut<A, i64>,
+    combiner: Out<c_int>,
+) -> Result<()> {
+    let (kind, counts) = envelope::<A>(&datatype);
+    [integers, addresses, large_counts, datatypes]
+        .iter()
+        .zip(counts)
+        .for_each(|(out, it)| out.set(it));
+    combiner.set(kind);
+    Ok(())
+}
+
+fn envelope<A: Abi>(datatype: &Definition) -> (c_int, [usize; 4]) {
+    let Origin::Made(it) = &datatype.origin else { return (A::COMBINER_NAMED, [0; 4]) };
+    (
+        it.combiner,
+        [it.integers.len(), it.addresses.len(), it.large_counts.len(), it.datatypes.len()],
+    )
+}
+
+pub fn type_get_contents<A: Abi>(
+    datatype: Arc<Definition>,
+    max_integers: Arg<c_int>,
+    max_addresses: Arg<c_int>,
+    max_datatypes: Arg<c_int>,
+    integers: ArrayOut<c_int>,
+    addresses: ArrayOut<isize>,
+    datatypes: ArrayOut<A::Handle>,
+) -> Result<()> {
+    require_small(&datatype)?;
+    let rooms = [max_integers, max_addresses, max_datatypes];
+    give_contents::<A>(contents(&datatype)?, rooms, &integers, &addresses, &datatypes)
+}
+
+pub fn type_get_contents_c<A: Abi>(
+    datatype: Arc<Definition>,
+    max_integers: Arg<i64>,
+    max_addresses: Arg<i64>,
+    max_large_counts: Arg<i64>,
+    max_datatypes: Arg<i64>,
+    integers: ArrayOut<c_int>,
+    addresses: ArrayOut<isize>,
+    large_counts: ArrayOut<i64>,
+    datatypes: ArrayOut<A::Handle>,
+) -> Result<()> {
+    let (contents, rooms) = (contents(&datatype)?, [max_integers, max_addresses, max_datatypes]);
+    large_counts.require(contents.large_counts.len(), max_large_counts)?;
+    give_contents::<A>(contents, rooms, &integers, &addresses, &datatypes)?;
+    large_counts.fill(usize::MAX, contents.large_counts.iter().copied())
+}
+
+fn give_contents<A: Abi>(
+    contents: &Contents,
+    rooms: [Arg<impl Number>; 3],
+    integers: &ArrayOut<c_int>,
+    addresses: &ArrayOut<isize>,
+    datatypes: &ArrayOut<A::Handle>,
+) -> Result<()> {
+    integers.require(contents.integers.len(), rooms[0])?;
+    addresses.require(contents.addresses.len(), rooms[1])?;
+    datatypes.require(contents.datatypes.len(), rooms[2])?;
+    let lend = |part: &Arc<Definition>| Arc::clone(part).lend::<A>(true).map(A::Handle::from_word);
+    datatypes.fill(usize::MAX, contents.datatypes.iter().map(lend).collect::<Result<Vec<_>>>()?)?;
+    integers.fill(usize::MAX, contents.integers.iter().copied())?;
+    addresses.fill(usize::MAX, contents.addresses.iter().copied())
+}
+
+fn contents(datatype: &Definition) -> Result<&Contents> {
+    match &datatype.origin {
+        Origin::Made(contents) => Ok(contents),
+        Origin::Predefined { .. } => {
+            Err(error!(Type, "a predefined type has no contents: look at its envelope first"))
+        }
+    }
+}
+
+fn require_small(datatype: &Definition) -> Result<()> {
+    if contents(datatype).is_ok_and(|contents| !contents.large_counts.is_empty()) {
+        return Err(error!(
+            Type,
+            "the type was made with large counts: use the function that ends in _c"
+        ));
+    }
     Ok(())
 }
 
 pub fn get_count<A: Abi>(
     status: &A::Status,
     datatype: &Datatype,
-    count: CountOut<A, impl Width>,
+    count: CountOut<A, impl Number>,
 ) -> Result<()> {
-    let (bytes, size) = (status.bytes(), datatype.size());
-    count.set(bytes.is_multiple_of(size).then(|| bytes.checked_div(size).unwrap_or(0)));
+    count.set(datatype.count_in(status.length()));
     Ok(())
+}
+
+pub fn get_elements<A: Abi>(
+    status: &A::Status,
+    datatype: &Datatype,
+    count: CountOut<A, impl Number>,
+) -> Result<()> {
+    count.set(datatype.basics_in(status.length()));
+    Ok(())
+}
+
+pub fn get_address(location: *const c_void, address: Out<isize>) -> Result<()> {
+    address.set(location.expose_provenance().cast_signed());
+    Ok(())
+}
+
+pub fn aint_add(base: isize, displacement: isize) -> isize {
+    base.wrapping_add(displacement)
+}
+
+pub fn aint_diff(address: isize, base: isize) -> isize {
+    address.wrapping_sub(base)
 }

@@ -9,6 +9,7 @@ use weft_comm::{Result, error, host_name};
 
 use crate::abi::Abi;
 use crate::check::{Flag, Out, TextOut};
+use crate::objects::info::Hints;
 use crate::objects::process;
 
 /// A cache line, so that a buffer shares none with its neighbours' starts.
@@ -30,8 +31,8 @@ pub fn init_thread<A: Abi>(
     process::start::<A>(required, call).map(|()| provided.set(required))
 }
 
-pub fn finalize() -> Result<()> {
-    process::finish()
+pub fn finalize<A: Abi>() -> Result<()> {
+    process::finish::<A>()
 }
 
 pub fn abort(_comm: (), code: c_int) -> Result<()> {
@@ -64,12 +65,12 @@ pub fn get_version<A: Abi>(version: Out<c_int>, subversion: Out<c_int>) -> Resul
 }
 
 pub fn get_library_version<A: Abi>(version: TextOut) -> Result<()> {
-    version.set(&format!("weft {} ({} ABI)", env!("CARGO_PKG_VERSION"), A::NAME));
+    version.set(format!("weft {} ({} ABI)", env!("CARGO_PKG_VERSION"), A::NAME));
     Ok(())
 }
 
 pub fn get_processor_name(name: TextOut) -> Result<()> {
-    name.set(&host_name());
+    name.set(host_name());
     Ok(())
 }
 
@@ -90,7 +91,7 @@ fn ask_clock(ask: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> 
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
 }
 
-pub fn alloc_mem(size: usize, _info: (), address: Out<*mut c_void>) -> Result<()> {
+pub fn alloc_mem(size: usize, _: Hints, address: Out<*mut c_void>) -> Result<()> {
     let no_memory = || error!(NoMem, "{size} bytes could not be allocated: ask for fewer");
     let layout = Layout::from_size_align(size.max(1), ALIGNMENT).map_err(|_| no_memory())?;
     // SAFETY: the size is not zero.

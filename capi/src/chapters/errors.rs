@@ -16,7 +16,7 @@ pub fn error_class(code: Code, class: Out<c_int>) -> Result<()> {
 }
 
 pub fn error_string(code: Code, text: TextOut) -> Result<()> {
-    text.set(&code.text());
+    text.set(code.text());
     Ok(())
 }
 
@@ -38,7 +38,7 @@ pub fn comm_get_errhandler<A: Abi>(comm: &Communicator, handler: HandleOut<A>) -
 pub fn comm_call_errhandler<A: Abi>(comm: &Communicator, code: c_int, call: &str) -> Result<()> {
     let text = Code::find::<A>(code).map_or_else(|| format!("error code {code}"), Code::text);
     let message = format!("rank {}: {call}: {text}", comm.runtime().rank());
-    handlers::invoke::<A>(Some(comm), code, &message);
+    handlers::invoke::<A>(Some(comm.handling()), code, &message);
     Ok(())
 }
 

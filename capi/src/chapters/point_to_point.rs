@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use weft_comm::{Capacity, Data, Mode, Rank, Result, Tag, TypeHash};
 
 use crate::abi::Abi;
-use crate::check::{CountOut, Flag, MessageIn, MessageOut, Out, RequestOut, StatusOut, Width};
+use crate::check::{CountOut, Flag, MessageIn, MessageOut, Number, Out, RequestOut, StatusOut};
 use crate::error::Failure;
 use crate::objects::{Communicator, process};
 
@@ -196,7 +196,7 @@ pub fn buffer_attach((address, capacity): (*mut c_void, Capacity)) -> Result<()>
 
 pub fn buffer_detach<A: Abi>(
     address: Out<*mut c_void>,
-    size: CountOut<A, impl Width>,
+    size: CountOut<A, impl Number>,
 ) -> Result<()> {
     size.set(match process::runtime()?.detach_buffer() {
         Some(Capacity::Bytes(bytes)) => bytes,

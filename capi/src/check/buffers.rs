@@ -2,26 +2,62 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use weft_comm::{Capacity, Class, Data, Result};
+use weft_comm::{Buffer, Capacity, Class, Data, Datatype, Result};
 
-use super::{Arg, Check};
+use super::{Arg, Check, Number, Out};
 use crate::abi::Abi;
 
-/// The two buffers of a reduction.
-pub struct Reduction {
-    /// `None` for `MPI_IN_PLACE`.
-    pub mine: Option<Data>,
-    pub result: Data,
+/// `void *`, with or without `const`.
+pub trait Pointer {
+    fn constant(self) -> *const c_void;
+}
+
+impl Pointer for *const c_void {
+    #[inline(always)]
+    fn constant(self) -> Self {
+        self
+    }
+}
+
+impl Pointer for *mut c_void {
+    #[inline(always)]
+    fn constant(self) -> *const c_void {
+        self
+    }
+}
+
+/// A buffer of packed data, and the program's position in it.
+pub struct Packed<N> {
+    /// What lies after the position.
+    pub rest: Buffer,
+    at: usize,
+    position: Out<N>,
+}
+
+impl<N: Number> Packed<N> {
+    /// Moves the position over some of the rest.
+    pub fn advance(self, bytes: usize) {
+        self.position.set(N::wrapping((self.at + bytes) as i64));
+    }
 }
 
 impl<A: Abi> Check<A> {
     #[inline(always)]
     pub unsafe fn outgoing(
         buf: Arg<*const c_void>,
-        count: Arg<impl Into<i64>>,
+        count: Arg<impl Number>,
         datatype: Arg<A::Handle>,
     ) -> Result<Data> {
-        let (count, datatype) = (Self::count(count)?, Self::datatype(datatype)?);
+        // SAFETY: see the module's comment.
+        unsafe { Self::data(buf, count.count()?, Self::committed(datatype)?) }
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn data(
+        buf: Arg<*const c_void>,
+        count: usize,
+        datatype: Datatype,
+    ) -> Result<Data> {
         if buf.value.addr() == A::IN_PLACE {
             refuse_in_place(buf.name, count)?;
         }
@@ -32,51 +68,45 @@ impl<A: Abi> Check<A> {
     #[inline(always)]
     pub unsafe fn incoming(
         buf: Arg<*mut c_void>,
-        count: Arg<impl Into<i64>>,
+        count: Arg<impl Number>,
         datatype: Arg<A::Handle>,
     ) -> Result<Data> {
         // SAFETY: see the module's comment.
         unsafe { Self::outgoing(buf.map(<*mut _>::cast_const), count, datatype) }
     }
 
-    #[inline(always)]
-    pub unsafe fn reduction(
-        sendbuf: Arg<*const c_void>,
-        recvbuf: Arg<*mut c_void>,
-        count: Arg<impl Into<i64> + Copy>,
-        datatype: Arg<A::Handle>,
-    ) -> Result<Reduction> {
+    pub unsafe fn packed<N: Number>(
+        buf: Arg<impl Pointer>,
+        size: Arg<N>,
+        position: Arg<*mut N>,
+    ) -> Result<Packed<N>> {
         // SAFETY: see the module's comment.
-        let result = unsafe { Self::incoming(recvbuf, count, datatype) }?;
-        if sendbuf.value.addr() == A::IN_PLACE {
-            return Ok(Reduction { mine: None, result });
-        }
-        if sendbuf.value.addr().abs_diff(recvbuf.value.addr()) < result.bytes() {
-            let advice = "use separate buffers, or MPI_IN_PLACE";
-            return Err(sendbuf.map(|_| "overlapped by the result").refuse(Class::Buffer, advice));
-        }
-        // SAFETY: see the module's comment.
-        Ok(Reduction { mine: Some(unsafe { Self::outgoing(sendbuf, count, datatype) }?), result })
+        let (whole, (at, variable)) = unsafe {
+            (
+                Self::data(buf.map(Pointer::constant), size.count()?, Datatype::BYTE)?,
+                Self::inout(position)?,
+            )
+        };
+        let within = at.natural(Class::Arg).ok().filter(|&at| at <= whole.count());
+        let at =
+            within.ok_or_else(|| at.refuse(Class::Arg, &format!("use 0 to {}", whole.count())))?;
+        Ok(Packed { rest: whole.slice(at..whole.count()).buffer(), at, position: variable })
     }
 
     /// Room for buffered sends.
     pub fn send_buffer(
         buffer: Arg<*mut c_void>,
-        size: Arg<impl Into<i64>>,
+        size: Arg<impl Number>,
     ) -> Result<(*mut c_void, Capacity)> {
         if buffer.value.addr() == A::BUFFER_AUTOMATIC {
             return Ok((buffer.value, Capacity::Automatic));
         }
-        match Self::count(size)? {
+        match size.count()? {
             1.. if buffer.value.is_null() => {
                 Err(buffer.map(|_| "NULL").refuse(Class::Buffer, "pass a real buffer"))
             }
             bytes => Ok((buffer.value, Capacity::Bytes(bytes))),
         }
-    }
-
-    pub fn address(address: Arg<*mut c_void>) -> Result<*mut c_void> {
-        Ok(address.value)
     }
 
     /// weft takes nothing from the command line.

@@ -4,13 +4,18 @@
 //! The unsafe methods trust what no library can test: that a pointer which is neither null nor one
 //! of MPI's special values leads to as much memory as the standard says, for as long as it says.
 //! What they return is safe to use during the call, so the functions' bodies need no `unsafe`.
+//! Where an array's length depends on other arguments, a body gives the one that the standard does.
 
+mod arrays;
+mod blocks;
 mod buffers;
+mod callbacks;
 mod numbers;
 mod objects;
 mod outputs;
 mod requests;
 mod statuses;
+mod texts;
 
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -18,11 +23,15 @@ use std::ptr::NonNull;
 
 use weft_comm::{Class, Error, Result, error};
 
-pub use self::buffers::Reduction;
-pub use self::objects::{MessageIn, MessageOut};
-pub use self::outputs::{CountOut, Flag, HandleOut, Indices, Out, TextOut, Width};
-pub use self::requests::RequestOut;
+pub use self::arrays::{Array, ArrayOut};
+pub use self::blocks::{Parted, Reduction, Region, times};
+pub use self::buffers::Packed;
+pub use self::numbers::Number;
+pub use self::objects::{BridgeIn, Holder, MessageIn, MessageOut, TypeHandle};
+pub use self::outputs::{CountOut, Flag, HandleOut, Indices, Out};
+pub use self::requests::{PersistentOut, RequestOut};
 pub use self::statuses::{StatusOut, Statuses};
+pub use self::texts::{MAX_KEY_BYTES, Room, TextOut};
 use crate::abi::{Abi, name_of};
 
 /// The checks, for one ABI.
@@ -44,6 +53,11 @@ impl<T> Arg<T> {
     }
 
     #[inline(always)]
+    pub fn get(self) -> T {
+        self.value
+    }
+
+    #[inline(always)]
     fn map<U>(self, change: impl FnOnce(T) -> U) -> Arg<U> {
         Arg::new(self.name, change(self.value))
     }
@@ -51,7 +65,7 @@ impl<T> Arg<T> {
 
 impl<T: Display> Arg<T> {
     #[inline(always)]
-    fn refuse(self, class: Class, advice: &str) -> Error {
+    pub fn refuse(self, class: Class, advice: &str) -> Error {
         refusal(self.name, self.value, class, advice)
     }
 }

@@ -1,26 +1,97 @@
 //! Ranks, tags, sizes and codes. Whether a rank is in its communicator is the layer below's to say.
 
 use std::ffi::c_int;
+use std::fmt::Display;
 
-use weft_comm::{ANY_SOURCE, ANY_TAG, Class, PROC_NULL, Rank, Result, Tag};
+use weft_comm::datatype::Order;
+use weft_comm::{ANY_SOURCE, ANY_TAG, Class, PROC_NULL, Rank, Result, Root, Tag};
 
 use super::{Arg, Check};
 use crate::abi::Abi;
 use crate::error::codes::Code;
+use crate::objects::datatypes::Contents;
+
+/// `int`, `MPI_Aint` or `MPI_Count`.
+pub trait Number: Copy + Display + TryFrom<usize> {
+    fn wide(self) -> i64;
+    fn wrapping(value: i64) -> Self;
+    /// Where a datatype's contents keep arguments of this type.
+    fn list_in(contents: &mut Contents) -> &mut Vec<Self>;
+}
+
+macro_rules! numbers {
+    ($($T:ty => $list:ident),*) => {$(
+        impl Number for $T {
+            #[inline(always)]
+            fn wide(self) -> i64 {
+                self as i64
+            }
+
+            #[inline(always)]
+            fn wrapping(value: i64) -> Self {
+                value as Self
+            }
+
+            fn list_in(contents: &mut Contents) -> &mut Vec<Self> {
+                &mut contents.$list
+            }
+        }
+    )*};
+}
+
+numbers!(c_int => integers, isize => addresses, i64 => large_counts);
+
+impl<N: Number> Arg<N> {
+    #[inline(always)]
+    pub fn count(self) -> Result<usize> {
+        self.natural(Class::Count)
+    }
+
+    /// Fails with `class` if it is negative.
+    #[inline(always)]
+    pub fn natural(self, class: Class) -> Result<usize> {
+        usize::try_from(self.value.wide()).map_err(|_| self.refuse(class, "use 0 or more"))
+    }
+}
 
 impl<A: Abi> Check<A> {
-    pub fn int(value: Arg<c_int>) -> Result<c_int> {
+    /// One that cannot be wrong.
+    pub fn plain<T>(value: Arg<T>) -> Result<T> {
         Ok(value.value)
     }
 
-    pub fn size(size: Arg<isize>) -> Result<usize> {
-        usize::try_from(size.value).map_err(|_| size.refuse(Class::Size, "use 0 or more"))
+    pub fn logical(value: Arg<c_int>) -> Result<bool> {
+        Ok(value.value != 0)
     }
 
-    #[inline(always)]
-    pub(super) fn count(count: Arg<impl Into<i64>>) -> Result<usize> {
-        let count = count.map(Into::into);
-        usize::try_from(count.value).map_err(|_| count.refuse(Class::Count, "use 0 or more"))
+    /// One whose range the body knows.
+    pub fn number<N: Number>(value: Arg<N>) -> Result<Arg<N>> {
+        Ok(value)
+    }
+
+    pub fn size(size: Arg<isize>) -> Result<usize> {
+        size.natural(Class::Size)
+    }
+
+    pub fn rank(rank: Arg<c_int>) -> Result<Rank> {
+        rank.natural(Class::Rank).map(|rank| rank as Rank)
+    }
+
+    pub fn color(color: Arg<c_int>) -> Result<Option<u32>> {
+        match color.value {
+            value @ 0.. => Ok(Some(value.cast_unsigned())),
+            value if value == A::UNDEFINED => Ok(None),
+            _ => Err(color.refuse(Class::Arg, "use 0 or more, or MPI_UNDEFINED")),
+        }
+    }
+
+    /// The order of an array, and the program's number for it.
+    pub fn order(order: Arg<c_int>) -> Result<(Order, c_int)> {
+        match order.value {
+            value if value == A::ORDER_C => Ok((Order::C, value)),
+            value if value == A::ORDER_FORTRAN => Ok((Order::Fortran, value)),
+            _ => Err(order.refuse(Class::Arg, "use MPI_ORDER_C or MPI_ORDER_FORTRAN")),
+        }
     }
 
     #[inline(always)]
@@ -46,8 +117,13 @@ impl<A: Abi> Check<A> {
     }
 
     #[inline(always)]
-    pub fn root(root: Arg<c_int>) -> Result<Rank> {
-        Rank::try_from(root.value).map_err(|_| root.refuse(Class::Root, "use a rank"))
+    pub fn root(root: Arg<c_int>) -> Result<Root> {
+        match root.value {
+            rank @ 0.. => Ok(Root::Rank(rank as usize)),
+            rank if rank == A::ROOT => Ok(Root::Here),
+            rank if rank == A::PROC_NULL => Ok(Root::Beside),
+            _ => Err(root.refuse(Class::Root, "use a rank")),
+        }
     }
 
     #[inline(always)]

@@ -1,27 +1,44 @@
 //! Handles, other than those of requests.
 
-use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::ffi::c_int;
+use std::sync::Arc;
 
-use weft_comm::{Class, Datatype, Error, Message, Op, Result, error};
+use weft_comm::{Class, Datatype, Error, Group, Message, Rank, Result, Tag, error};
 
 use super::{Arg, Check, HandleOut};
 use crate::abi::{Abi, Handle, name_of};
-use crate::error::handlers::{Callback, Handler};
+use crate::error::handlers::Handler;
+use crate::objects::datatypes::{self, Definition, Label};
+use crate::objects::info::{self, Hints, Info};
 use crate::objects::messages::{self, Taken};
-use crate::objects::{Communicator, predefined, process};
+use crate::objects::operations::Operation;
+use crate::objects::{Communicator, Held, groups, predefined, process};
+
+/// The program's variable that holds the handle of an object that exists.
+pub struct Holder<A: Abi> {
+    pub handle: Arg<usize>,
+    pub variable: HandleOut<A>,
+}
 
 /// The program's variable that holds a message to receive.
-pub struct MessageIn<A: Abi>(Arg<usize>, HandleOut<A>);
+pub struct MessageIn<A: Abi>(Holder<A>);
 
 /// Where a matched probe puts its message.
 pub struct MessageOut<A: Abi>(HandleOut<A>);
 
+/// The arguments that count only at a group's leader.
+pub struct BridgeIn<A: Abi>(Arg<A::Handle>, Arg<c_int>, Arg<c_int>);
+
+#[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
 impl<A: Abi> Check<A> {
     #[inline(always)]
-    pub fn comm(comm: Arg<A::Handle>) -> Result<&'static Communicator> {
+    pub fn comm(comm: Arg<A::Handle>) -> Result<Held> {
         let handle = comm.value.word();
         Communicator::find::<A>(handle).ok_or_else(|| no_comm::<A>(comm.name, handle))
+    }
+
+    pub unsafe fn comm_inout(comm: Arg<*mut A::Handle>) -> Result<Holder<A>> {
+        unsafe { Self::holder(comm, Self::comm) }
     }
 
     /// For a call that must go ahead whatever it is given.
@@ -29,71 +46,150 @@ impl<A: Abi> Check<A> {
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn datatype(datatype: Arg<A::Handle>) -> Result<&'static Datatype> {
-        let handle = datatype.value.word();
-        predefined::datatype::<A>(handle).ok_or_else(|| no_datatype::<A>(datatype.name, handle))
+    pub fn bridge(
+        comm: Arg<A::Handle>,
+        leader: Arg<c_int>,
+        tag: Arg<c_int>,
+    ) -> Result<BridgeIn<A>> {
+        Ok(BridgeIn(comm, leader, tag))
     }
 
-    #[inline(always)]
-    pub fn op(op: Arg<A::Handle>) -> Result<Op> {
-        let op = op.map(Handle::word);
-        let refusal = || op.refuse_handle::<A>(Class::Op, "MPI_Op", "pass an operation");
-        predefined::operation::<A>(op.value).map(Op::Builtin).ok_or_else(refusal)
+    pub fn group(group: Arg<A::Handle>) -> Result<Group> {
+        group.find::<A, _>(groups::find::<A>, Class::Group, "MPI_Group")
     }
 
-    /// Hints may be ignored, and no call makes an info object, so there is nothing to translate.
-    pub fn info(info: Arg<A::Handle>) -> Result<()> {
-        let info = info.map(Handle::word);
-        if [A::INFO_NULL, A::INFO_ENV].contains(&info.value) {
-            return Ok(());
+    pub unsafe fn group_inout(group: Arg<*mut A::Handle>) -> Result<Holder<A>> {
+        unsafe { Self::holder(group, Self::group) }
+    }
+
+    /// A type to ask about, which need not be committed.
+    pub fn datatype(datatype: Arg<A::Handle>) -> Result<Datatype> {
+        let (name, handle) = (datatype.name, datatype.value.word());
+        let found = datatypes::find::<A>(handle).ok_or_else(|| no_datatype::<A>(name, handle));
+        found.map(|(datatype, _)| datatype)
+    }
+
+    /// A type to communicate with.
+    #[inline(always)]
+    pub(super) fn committed(datatype: Arg<A::Handle>) -> Result<Datatype> {
+        match predefined::basic::<A>(datatype.value.word()) {
+            Some(basic) => Ok(basic.clone_basic()),
+            None => committed::<A>(datatype.name, datatype.value.word()),
         }
-        Err(info.refuse_handle::<A>(Class::Info, "MPI_Info", "pass MPI_INFO_NULL"))
+    }
+
+    pub fn oldtype(datatype: Arg<A::Handle>) -> Result<Arc<Definition>> {
+        let (name, handle) = (datatype.name, datatype.value.word());
+        Definition::find::<A>(handle).ok_or_else(|| no_datatype::<A>(name, handle))
+    }
+
+    pub fn type_handle(datatype: Arg<A::Handle>) -> Result<TypeHandle> {
+        Self::datatype(datatype).map(|_| TypeHandle(datatype.value.word()))
+    }
+
+    pub unsafe fn type_inout(datatype: Arg<*mut A::Handle>) -> Result<Holder<A>> {
+        unsafe { Self::holder(datatype, Self::datatype) }
+    }
+
+    #[inline(always)]
+    pub fn op(op: Arg<A::Handle>) -> Result<Operation> {
+        op.find::<A, _>(Operation::find::<A>, Class::Op, "MPI_Op")
+    }
+
+    pub unsafe fn op_inout(op: Arg<*mut A::Handle>) -> Result<Holder<A>> {
+        unsafe { Self::holder(op, Self::op) }
+    }
+
+    pub fn info(info: Arg<A::Handle>) -> Result<Info> {
+        info.find::<A, _>(info::find::<A>, Class::Info, "MPI_Info")
+    }
+
+    /// What an info object, which may be null, holds now.
+    pub fn hints(info: Arg<A::Handle>) -> Result<Hints> {
+        if info.value.word() == A::INFO_NULL {
+            return Ok(Hints::default());
+        }
+        Ok(Self::info(info)?.lock().clone())
+    }
+
+    pub unsafe fn info_inout(info: Arg<*mut A::Handle>) -> Result<Holder<A>> {
+        unsafe { Self::holder(info, Self::info) }
     }
 
     pub fn errhandler(handler: Arg<A::Handle>) -> Result<Handler> {
-        let (handler, advice) = (handler.map(Handle::word), "pass a handler that is not freed");
-        Handler::find::<A>(handler.value)
-            .ok_or_else(|| handler.refuse_handle::<A>(Class::Errhandler, "MPI_Errhandler", advice))
+        handler.find::<A, _>(Handler::find::<A>, Class::Errhandler, "MPI_Errhandler")
     }
 
     pub unsafe fn errhandler_inout(
         handler: Arg<*mut A::Handle>,
     ) -> Result<(Handler, HandleOut<A>)> {
-        // SAFETY: see the module's comment.
-        let (handle, variable) = unsafe { Self::handle_inout(handler) }?;
-        Ok((Self::errhandler(handle)?, variable))
-    }
-
-    pub unsafe fn comm_errhandler_fn(function: Arg<*mut c_void>) -> Result<Callback> {
-        // SAFETY: the C parameter's type is a pointer to such a function.
-        Ok(unsafe { std::mem::transmute::<NonNull<c_void>, Callback>(function.non_null()?) })
+        let Holder { handle, variable } = unsafe { Self::holder(handler, Ok) }?;
+        Ok((Self::errhandler(handle.map(A::Handle::from_word))?, variable))
     }
 
     pub unsafe fn message(message: Arg<*mut A::Handle>) -> Result<MessageIn<A>> {
-        // SAFETY: see the module's comment.
-        let (handle, variable) = unsafe { Self::handle_inout(message) }?;
-        Ok(MessageIn(handle.map(Handle::word), variable))
+        unsafe { Self::holder(message, Ok) }.map(MessageIn)
     }
 
     pub unsafe fn message_out(message: Arg<*mut A::Handle>) -> Result<MessageOut<A>> {
-        // SAFETY: see the module's comment.
         unsafe { Self::handle_out(message) }.map(MessageOut)
     }
 
-    unsafe fn handle_inout(
+    unsafe fn holder<T>(
         variable: Arg<*mut A::Handle>,
-    ) -> Result<(Arg<A::Handle>, HandleOut<A>)> {
+        check: fn(Arg<A::Handle>) -> Result<T>,
+    ) -> Result<Holder<A>> {
         let address = variable.non_null()?;
-        // SAFETY: see the module's comment.
-        unsafe { Ok((variable.map(|_| address.read()), Self::handle_out(variable)?)) }
+        let handle = variable.map(|_| unsafe { address.read() });
+        check(handle)?;
+        Ok(Holder {
+            handle: handle.map(Handle::word),
+            variable: unsafe { Self::handle_out(variable) }?,
+        })
+    }
+}
+
+impl<H: Handle> Arg<H> {
+    #[inline(always)]
+    fn find<A: Abi, T>(
+        self,
+        find: fn(usize) -> Option<T>,
+        class: Class,
+        c_type: &str,
+    ) -> Result<T> {
+        let advice = "pass one that exists and is not freed";
+        find(self.value.word())
+            .ok_or_else(|| self.map(Handle::word).refuse_handle::<A>(class, c_type, advice))
+    }
+}
+
+/// The handle of a type that exists.
+#[derive(Clone, Copy)]
+pub struct TypeHandle(pub usize);
+
+impl TypeHandle {
+    pub fn label(self) -> Arc<Label> {
+        Label::of(self.0)
+    }
+}
+
+impl<A: Abi> Holder<A> {
+    /// The error for freeing a predefined object.
+    pub fn refuse_predefined(&self, class: Class, c_type: &str) -> Error {
+        self.handle.refuse_handle::<A>(class, c_type, "free only what the program has made")
+    }
+}
+
+impl<A: Abi> BridgeIn<A> {
+    pub fn check(self) -> Result<(Held, Rank, Tag)> {
+        Ok((Check::<A>::comm(self.0)?, Check::<A>::rank(self.1)?, Check::<A>::tag(self.2)?))
     }
 }
 
 impl<A: Abi> MessageIn<A> {
     /// Takes the message and leaves a null handle. That waits until all other checks have passed.
     pub fn take(self) -> Result<Taken> {
-        let Self(handle, variable) = self;
+        let Holder { handle, variable } = self.0;
         let advice = "pass a message from a matched probe, once";
         let taken = messages::remove::<A>(handle.value)
             .ok_or_else(|| handle.refuse_handle::<A>(Class::Request, "MPI_Message", advice))?;
@@ -110,11 +206,21 @@ impl<A: Abi> MessageOut<A> {
     }
 }
 
+#[inline(never)]
+fn committed<A: Abi>(name: &'static str, handle: usize) -> Result<Datatype> {
+    match datatypes::find::<A>(handle) {
+        Some((datatype, true)) => Ok(datatype),
+        Some(_) => Err(error!(Type, "{name} is not committed: call MPI_Type_commit on it first")),
+        None => Err(no_datatype::<A>(name, handle)),
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn no_comm<A: Abi>(name: &'static str, handle: usize) -> Error {
     process::get().err().unwrap_or_else(|| {
-        Arg::new(name, handle).refuse_handle::<A>(Class::Comm, "MPI_Comm", "pass a communicator")
+        let advice = "pass a communicator that is not freed";
+        Arg::new(name, handle).refuse_handle::<A>(Class::Comm, "MPI_Comm", advice)
     })
 }
 
@@ -125,10 +231,9 @@ fn no_datatype<A: Abi>(name: &'static str, handle: usize) -> Error {
         Some(known) if handle != A::DATATYPE_NULL => {
             error!(UnsupportedOperation, "{name} is {known}, which weft does not support")
         }
-        _ => Arg::new(name, handle).refuse_handle::<A>(
-            Class::Type,
-            "MPI_Datatype",
-            "pass a datatype",
-        ),
+        _ => {
+            let advice = "pass a datatype that is not freed";
+            Arg::new(name, handle).refuse_handle::<A>(Class::Type, "MPI_Datatype", advice)
+        }
     }
 }

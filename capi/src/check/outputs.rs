@@ -1,12 +1,12 @@
 //! Where results go. Each is checked before the call has any effect.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use weft_comm::Result;
+use weft_comm::{Result, error};
 
-use super::{Arg, Check};
+use super::{Arg, Check, Number};
 use crate::abi::{Abi, Handle};
 
 /// A variable of the program's, which need hold no value yet.
@@ -14,7 +14,7 @@ pub struct Out<T>(NonNull<T>);
 
 impl<T> Out<T> {
     #[inline(always)]
-    unsafe fn new(address: Arg<*mut T>) -> Result<Self> {
+    pub(super) unsafe fn new(address: Arg<*mut T>) -> Result<Self> {
         address.non_null().map(Self)
     }
 
@@ -43,20 +43,23 @@ impl<A: Abi> HandleOut<A> {
     }
 }
 
-/// `int` or `MPI_Count`.
-pub trait Width: TryFrom<usize> + From<c_int> {}
-impl Width for c_int {}
-impl Width for i64 {}
-
 /// A count or an index.
 pub struct CountOut<A, N = c_int>(Out<N>, PhantomData<A>);
 
-impl<A: Abi, N: Width> CountOut<A, N> {
+impl<A: Abi, N: Number> CountOut<A, N> {
     /// Stores `MPI_UNDEFINED` if there is no value or it does not fit.
     #[inline(always)]
     pub fn set(&self, value: impl Into<Option<usize>>) {
         let value = value.into().and_then(|value| N::try_from(value).ok());
-        self.0.set(value.unwrap_or(A::UNDEFINED.into()));
+        self.0.set(value.unwrap_or(N::wrapping(A::UNDEFINED.into())));
+    }
+
+    /// Fails if `bytes` does not fit.
+    pub fn set_size(&self, bytes: Option<usize>) -> Result<()> {
+        let remedy = "use the function that ends in _c, or a smaller count";
+        let size = bytes.and_then(|bytes| N::try_from(bytes).ok());
+        let too_large = || error!(ValueTooLarge, "the size does not fit its variable: {remedy}");
+        size.map(|size| self.0.set(size)).ok_or_else(too_large)
     }
 }
 
@@ -80,41 +83,17 @@ impl<A> Indices<A> {
     }
 }
 
-/// A string of a fixed capacity, and its length.
-pub struct TextOut {
-    text: NonNull<c_char>,
-    capacity: usize,
-    length: Out<c_int>,
-}
-
-impl TextOut {
-    unsafe fn new(
-        text: Arg<*mut c_char>,
-        length: Arg<*mut c_int>,
-        capacity: c_int,
-    ) -> Result<Self> {
-        // SAFETY: see the module's comment.
-        let (text, length) = (text.non_null()?, unsafe { Out::new(length) }?);
-        Ok(Self { text, capacity: capacity as usize, length })
-    }
-
-    /// Stores as much of `text` as fits.
-    pub fn set(&self, text: &str) {
-        let length = text.floor_char_boundary(self.capacity - 1);
-        // SAFETY: the caller of `new` vouched for the capacity.
-        unsafe {
-            self.text.as_ptr().copy_from_nonoverlapping(text.as_ptr().cast(), length);
-            self.text.add(length).write(0);
-        }
-        self.length.set(length as c_int);
-    }
-}
-
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
 impl<A: Abi> Check<A> {
     #[inline(always)]
-    pub unsafe fn int_out(value: Arg<*mut c_int>) -> Result<Out<c_int>> {
+    pub unsafe fn out<T>(value: Arg<*mut T>) -> Result<Out<T>> {
         unsafe { Out::new(value) }
+    }
+
+    /// What a variable holds, and the variable.
+    pub unsafe fn inout<T: Copy>(variable: Arg<*mut T>) -> Result<(Arg<T>, Out<T>)> {
+        let out = unsafe { Out::new(variable) }?;
+        Ok((variable.map(|_| unsafe { out.0.read() }), out))
     }
 
     #[inline(always)]
@@ -125,15 +104,6 @@ impl<A: Abi> Check<A> {
     #[inline(always)]
     pub unsafe fn count_out<N>(count: Arg<*mut N>) -> Result<CountOut<A, N>> {
         Ok(CountOut(unsafe { Out::new(count) }?, PhantomData))
-    }
-
-    pub unsafe fn large_count_out(count: Arg<*mut i64>) -> Result<CountOut<A, i64>> {
-        unsafe { Self::count_out(count) }
-    }
-
-    #[inline(always)]
-    pub unsafe fn index(index: Arg<*mut c_int>) -> Result<CountOut<A>> {
-        unsafe { Self::count_out(index) }
     }
 
     pub unsafe fn indices(count: Arg<*mut c_int>, array: Arg<*mut c_int>) -> Result<Indices<A>> {
@@ -148,27 +118,5 @@ impl<A: Abi> Check<A> {
     #[inline(always)]
     pub unsafe fn handle_out(handle: Arg<*mut A::Handle>) -> Result<HandleOut<A>> {
         unsafe { Out::new(handle) }.map(HandleOut)
-    }
-
-    pub unsafe fn errhandler_out(handle: Arg<*mut A::Handle>) -> Result<HandleOut<A>> {
-        unsafe { Self::handle_out(handle) }
-    }
-
-    pub unsafe fn error_string(text: Arg<*mut c_char>, length: Arg<*mut c_int>) -> Result<TextOut> {
-        unsafe { TextOut::new(text, length, A::MAX_ERROR_STRING) }
-    }
-
-    pub unsafe fn library_version(
-        text: Arg<*mut c_char>,
-        length: Arg<*mut c_int>,
-    ) -> Result<TextOut> {
-        unsafe { TextOut::new(text, length, A::MAX_LIBRARY_VERSION_STRING) }
-    }
-
-    pub unsafe fn processor_name(
-        text: Arg<*mut c_char>,
-        length: Arg<*mut c_int>,
-    ) -> Result<TextOut> {
-        unsafe { TextOut::new(text, length, A::MAX_PROCESSOR_NAME) }
     }
 }

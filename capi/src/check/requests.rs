@@ -13,6 +13,9 @@ use crate::objects::requests::{self, Variable};
 /// Where a new request goes.
 pub struct RequestOut<A: Abi>(HandleOut<A>);
 
+/// Where a new persistent collective goes.
+pub struct PersistentOut<A: Abi>(pub RequestOut<A>);
+
 impl<A: Abi> RequestOut<A> {
     /// Errors that come with its completion will go to `subject`.
     #[inline(always)]
@@ -30,6 +33,16 @@ impl<A: Abi> Check<A> {
     pub unsafe fn request_out(request: Arg<*mut A::Handle>) -> Result<RequestOut<A>> {
         // SAFETY: see the module's comment.
         unsafe { Self::handle_out(request) }.map(RequestOut)
+    }
+
+    /// weft has no hints for collectives.
+    pub unsafe fn persistent_out(
+        info: Arg<A::Handle>,
+        request: Arg<*mut A::Handle>,
+    ) -> Result<PersistentOut<A>> {
+        Self::hints(info)?;
+        // SAFETY: see the module's comment.
+        unsafe { Self::request_out(request) }.map(PersistentOut)
     }
 
     /// Its handle is checked as it is used, which costs nothing more.
@@ -50,7 +63,7 @@ impl<A: Abi> Check<A> {
         array: Arg<*mut A::Handle>,
     ) -> Result<&'a [Variable<A>]> {
         process::get()?;
-        let variables = match Self::count(count)? {
+        let variables = match count.count()? {
             0 => &[],
             // SAFETY: see the module's comment. A `Cell` is laid out as its contents are.
             len => unsafe { std::slice::from_raw_parts(array.non_null()?.as_ptr().cast(), len) },

@@ -24,7 +24,7 @@ impl<A: Abi> StatusOut<A> {
                 rank => rank.cast_signed(),
             };
             let tag = if status.tag <= ANY_TAG { A::ANY_TAG } else { status.tag };
-            out.set(source, tag, status.bytes, status.is_cancelled());
+            out.set(source, tag, status.length, status.is_cancelled());
         });
     }
 

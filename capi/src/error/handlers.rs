@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::codes::Code;
 use crate::abi::{Abi, Handle};
-use crate::objects::{Communicator, Kind, process};
+use crate::objects::{Kind, process};
 
 /// A program's handler, which takes the address of a handle and that of a code.
 pub type Callback = unsafe extern "C" fn(*mut std::ffi::c_void, *mut c_int, ...);
@@ -58,16 +58,15 @@ impl Handler {
     }
 }
 
-/// Calls the handler of `comm`. With no communicator, before `MPI_Init` or after `MPI_Finalize`,
+/// Calls a handler with the handle of its communicator, which it may free. With no communicator, before `MPI_Init` or after `MPI_Finalize`,
 /// every error is fatal.
-pub fn invoke<A: Abi>(comm: Option<&Communicator>, mut code: c_int, message: &str) {
-    if let Some(comm) = comm {
-        let handler = *comm.handler.lock();
+pub fn invoke<A: Abi>(comm: Option<(Handler, usize)>, mut code: c_int, message: &str) {
+    if let Some((handler, handle)) = comm {
         if handler.0 == A::ERRORS_RETURN {
             return;
         }
         if let Some(callback) = handler.with_entry::<A, _>(|&mut (callback, _)| callback) {
-            let mut handle = A::Handle::from_word(comm.handle);
+            let mut handle = A::Handle::from_word(handle);
             // SAFETY: the program gave this function as a communicator's handler.
             return unsafe { callback((&raw mut handle).cast(), &raw mut code) };
         }

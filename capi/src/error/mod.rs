@@ -58,7 +58,8 @@ fn raise<A: Abi>(name: &'static str, subject: Subject, failure: Failure) -> c_in
         Subject::Comm(handle) => Communicator::find::<A>(handle),
         Subject::None => None,
     };
-    handlers::invoke::<A>(comm.or_else(|| Communicator::find::<A>(A::COMM_SELF)), code, &message);
+    let comm = comm.or_else(|| Communicator::find::<A>(A::COMM_SELF));
+    handlers::invoke::<A>(comm.as_deref().map(Communicator::handling), code, &message);
     code
 }
 

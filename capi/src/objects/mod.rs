@@ -1,11 +1,17 @@
 //! The process's state, and the objects behind handles.
 
+pub mod attributes;
 mod communicator;
+pub mod datatypes;
+pub mod groups;
+pub mod info;
 pub mod messages;
+pub mod operations;
 pub mod predefined;
 pub mod process;
+mod registry;
 pub mod requests;
 mod table;
 
-pub use communicator::Communicator;
+pub use communicator::{Communicator, Held};
 pub use table::Kind;

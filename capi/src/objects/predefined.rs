@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 use std::mem;
+use std::sync::LazyLock;
 
+use weft_comm::datatype::{Pair, Representation};
 use weft_comm::{Builtin, Datatype, Predefined};
 
 use crate::abi::{Abi, value_of};
@@ -17,6 +19,19 @@ const fn slot_of(handle: usize) -> usize {
     (handle ^ handle >> 24) % SLOTS
 }
 
+/// The handles, in the ABI `A`, of a list of things that know their C names.
+macro_rules! handles_of {
+    ($all:expr) => {{
+        let mut handles = [0; $all.len()];
+        let mut at = 0;
+        while at < handles.len() {
+            handles[at] = value_of::<A>($all[at].name()) as usize;
+            at += 1;
+        }
+        handles
+    }};
+}
+
 impl<A: Abi> Tables<A> {
     /// Each datatype and its handle, in the handle's slot.
     const DATATYPES: &[(usize, Datatype); SLOTS] = &{
@@ -29,25 +44,30 @@ impl<A: Abi> Tables<A> {
             let entry = (handle, Datatype::new(Predefined::ALL[at]));
             let vacant = mem::replace(&mut table[slot_of(handle)], entry);
             assert!(vacant.0 <= 1, "two datatypes share a slot");
+            mem::forget(vacant);
             at += 1;
         }
         table
     };
 
+    /// The handles of `Pair::ALL`.
+    const PAIRS: [usize; Pair::ALL.len()] = handles_of!(Pair::ALL);
+
     /// The handles of `Builtin::ALL`, whose first is the commonest.
-    const OPERATIONS: [usize; Builtin::ALL.len()] = {
-        let mut handles = [0; Builtin::ALL.len()];
-        let mut at = 0;
-        while at < handles.len() {
-            handles[at] = value_of::<A>(Builtin::ALL[at].name()) as usize;
-            at += 1;
-        }
-        handles
-    };
+    const OPERATIONS: [usize; Builtin::ALL.len()] = handles_of!(Builtin::ALL);
 }
 
+pub fn datatype<A: Abi>(handle: usize) -> Option<Datatype> {
+    static PAIRS: LazyLock<Vec<Datatype>> = LazyLock::new(|| {
+        Pair::ALL.iter().map(|&pair| Datatype::pair(pair, Representation::NATIVE)).collect()
+    });
+    let pair = || Tables::<A>::PAIRS.iter().position(|&known| known == handle).map(|at| &PAIRS[at]);
+    basic::<A>(handle).or_else(pair).cloned()
+}
+
+/// A predefined type other than a pair.
 #[inline(always)]
-pub fn datatype<A: Abi>(handle: usize) -> Option<&'static Datatype> {
+pub fn basic<A: Abi>(handle: usize) -> Option<&'static Datatype> {
     let (known, datatype) = &Tables::<A>::DATATYPES[slot_of(handle)];
     (*known == handle).then_some(datatype)
 }

@@ -11,7 +11,8 @@ use std::thread::{self, ThreadId};
 use parking_lot::Mutex;
 use weft_comm::{Error, Job, Result, Runtime, error};
 
-use super::{Communicator, messages, requests};
+use super::attributes::Bearer;
+use super::{Communicator, communicator, datatypes, messages, requests};
 use crate::abi::Abi;
 use crate::error::handlers::Handler;
 
@@ -43,11 +44,14 @@ pub fn start<A: Abi>(thread_level: c_int, call: &'static str) -> Result<()> {
             job.runtime().trust_all_threads();
             requests::REQUESTS.trust_all_threads();
             messages::MESSAGES.trust_all_threads();
+            communicator::COMMUNICATORS.trust_all_threads();
+            datatypes::DATATYPES.trust_all_threads();
         }
     }
+    let fatal = Handler::fatal::<A>();
     let process = PROCESS.get_or_init(|| Process {
-        world: Communicator::new(job.world.clone(), A::COMM_WORLD, Handler::fatal::<A>()),
-        alone: Communicator::new(job.alone.clone(), A::COMM_SELF, Handler::fatal::<A>()),
+        world: Communicator::new(job.world.clone(), A::COMM_WORLD, fatal, c"MPI_COMM_WORLD"),
+        alone: Communicator::new(job.alone.clone(), A::COMM_SELF, fatal, c"MPI_COMM_SELF"),
         job,
         thread_level,
         main_thread: thread::current().id(),
@@ -56,9 +60,12 @@ pub fn start<A: Abi>(thread_level: c_int, call: &'static str) -> Result<()> {
     Ok(())
 }
 
-/// Leaves the job.
-pub fn finish() -> Result<()> {
-    get()?.job.finalize()?;
+/// Leaves the job, after the callbacks of the predefined communicators' attributes.
+pub fn finish<A: Abi>() -> Result<()> {
+    let process = get()?;
+    process.alone.delete_attributes::<A>()?;
+    process.world.delete_attributes::<A>()?;
+    process.job.finalize()?;
     RUNNING.store(ptr::null_mut(), Release);
     Ok(())
 }

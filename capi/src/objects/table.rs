@@ -10,9 +10,15 @@ const INDEX_BITS: u32 = 26;
 pub const SPARE_INDEX: usize = (1 << INDEX_BITS) - 1;
 
 /// What a handle names. Four bits hold it, and where MPICH has a number for a kind, it is that.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    Comm = 0x1,
+    Group = 0x2,
+    Datatype = 0x3,
     Errhandler = 0x5,
+    Op = 0x6,
+    Info = 0x7,
+    Keyval = 0x9,
     Request = 0xb,
     Message = 0xc,
 }
@@ -44,6 +50,11 @@ pub struct Table<T> {
 impl<T: Object> Table<T> {
     pub const fn new() -> Self {
         Self { slots: Vec::new(), vacant: Vec::new() }
+    }
+
+    /// The handle that the next object will get.
+    pub fn next_handle<A: Abi>(&self) -> usize {
+        T::KIND.handle::<A>(self.vacant.last().copied().unwrap_or(self.slots.len()))
     }
 
     /// Returns the object's handle.

@@ -83,6 +83,8 @@ fn libraries_have_their_sonames_and_export_what_the_header_declares() {
         assert!(tool("readelf", &["-d"], &library).contains(&format!("[{soname}]")));
         let symbols = tool("nm", &["--dynamic", "--defined-only"], &library);
         let functions = symbols.lines().filter_map(|line| Some(line.split_once(" T ")?.1));
-        assert_eq!(functions.collect::<BTreeSet<_>>(), declared, "{file}");
+        let (private, public): (BTreeSet<_>, _) = functions.partition(|it| it.starts_with("MPIR_"));
+        assert_eq!(private.contains("MPIR_Dup_fn"), file.contains("mpich"));
+        assert_eq!(public, declared, "{file}");
     }
 }

@@ -1,24 +1,37 @@
-//! Every rank gets the reduction of all ranks' data.
+//! Every rank gets the reduction of all ranks' data, and all get the same bits.
 
-mod recursive_doubling;
+mod hierarchical;
+mod linear;
+pub(crate) mod recursive_doubling;
+mod reduce_scatter_allgather;
 
-use weft_core::{Data, Result};
+use weft_core::Result;
 
-use crate::reduce::Reducer;
-use crate::{Coll, Collective};
+use crate::reduce::{self, Reduction};
+use crate::select::table::Allreduce as Algorithm;
+use crate::{Coll, Collective, bcast};
 
 /// A reduction to all.
-pub struct Allreduce {
-    /// This rank's part. It may be `result` itself.
-    pub mine: Data,
-    /// Where the reduction goes.
-    pub result: Data,
-    /// The operation.
-    pub reducer: Reducer,
-}
+pub struct Allreduce(pub Reduction);
 
 impl Collective for Allreduce {
-    async fn run(&self, coll: &Coll<'_>) -> Result<()> {
-        recursive_doubling::run(coll, self).await
+    #[inline(always)]
+    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+        run(coll, &self.0)
+    }
+
+    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+        reduce::swap(coll, &self.0, &self.0.result).await?;
+        bcast::run(coll, &self.0.result, 0).await
+    }
+}
+
+async fn run(coll: &Coll<'_>, reduction: &Reduction) -> Result<()> {
+    match coll.choose_to_reduce(reduction.mine.canonical_bytes(), &reduction.reducer) {
+        _ if reduction.mine.bytes() == 0 => Ok(()),
+        Algorithm::RecursiveDoubling => recursive_doubling::run(coll, reduction).await,
+        Algorithm::ReduceScatterAllgather => reduce_scatter_allgather::run(coll, reduction).await,
+        Algorithm::Linear => Box::pin(linear::run(coll, reduction)).await,
+        Algorithm::Hierarchical => hierarchical::run(coll, reduction).await,
     }
 }

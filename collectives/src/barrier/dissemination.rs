@@ -6,10 +6,9 @@ use crate::Coll;
 ///
 /// Cost: ceil(log2 p) rounds of one empty message.
 pub async fn run(coll: &Coll<'_>) -> Result<()> {
-    let (me, p) = (coll.rank(), coll.size());
     let mut distance = 1;
-    while distance < p {
-        let (to, from) = ((me + distance) % p, (me + p - distance) % p);
+    while distance < coll.size() {
+        let (to, from) = (coll.after(distance), coll.before(distance));
         coll.send_recv(to, Buffer::EMPTY, from, Buffer::EMPTY).await?;
         distance *= 2;
     }

@@ -1,16 +1,36 @@
 //! No rank leaves before all have come.
 
 mod dissemination;
+mod hierarchical;
+mod linear;
 
-use weft_core::Result;
+use weft_core::{Buffer, Result};
 
+use crate::select::table::Barrier as Algorithm;
 use crate::{Coll, Collective};
 
 /// A barrier.
 pub struct Barrier;
 
 impl Collective for Barrier {
-    async fn run(&self, coll: &Coll<'_>) -> Result<()> {
-        dissemination::run(coll).await
+    #[inline(always)]
+    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+        run(coll)
+    }
+
+    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+        run(coll).await?;
+        if coll.rank() == 0 {
+            coll.across().send_recv(0, Buffer::EMPTY, 0, Buffer::EMPTY).await?;
+        }
+        run(coll).await
+    }
+}
+
+async fn run(coll: &Coll<'_>) -> Result<()> {
+    match coll.choose(0) {
+        Algorithm::Dissemination => dissemination::run(coll).await,
+        Algorithm::Linear => linear::run(coll).await,
+        Algorithm::Hierarchical => hierarchical::run(coll).await,
     }
 }

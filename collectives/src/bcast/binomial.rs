@@ -1,23 +1,18 @@
-use weft_core::{Buffer, Result};
+use weft_core::{Data, Result};
 
 use crate::Coll;
+use crate::tree::Tree;
 
 /// The ranks that have the data double in each round.
 ///
 /// Cost: ceil(log2 p) rounds of n bytes.
-pub async fn run(coll: &Coll<'_>, data: &Buffer, root: usize) -> Result<()> {
-    let p = coll.size();
-    let me = (coll.rank() + p - root) % p;
-    // A rank serves those that differ from it only below its lowest set bit.
-    let mut span = if me == 0 { p.next_power_of_two() } else { 1 << me.trailing_zeros() };
-    if me != 0 {
-        coll.recv((me - span + root) % p, data.clone()).await?;
+pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
+    let tree = Tree::new(coll, root);
+    if let Some(parent) = tree.parent {
+        coll.recv(parent, data.buffer()).await?;
     }
-    while span > 1 {
-        span /= 2;
-        if me + span < p {
-            coll.send((me + span + root) % p, data.clone()).await?;
-        }
+    for branch in &tree.branches {
+        coll.send(branch.start, data.buffer()).await?;
     }
     Ok(())
 }

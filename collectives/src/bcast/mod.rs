@@ -1,21 +1,47 @@
 //! One rank's data reaches all.
 
 mod binomial;
+mod hierarchical;
+mod scatter_allgather;
 
 use weft_core::{Data, Result};
 
-use crate::{Coll, Collective};
+use crate::select::table::Bcast as Algorithm;
+use crate::{Coll, Collective, Root};
 
 /// A broadcast.
 pub struct Bcast {
     /// Read at the root and written elsewhere.
     pub data: Data,
     /// Who has it.
-    pub root: usize,
+    pub root: Root,
 }
 
 impl Collective for Bcast {
-    async fn run(&self, coll: &Coll<'_>) -> Result<()> {
-        binomial::run(coll, &self.data.buffer(), self.root).await
+    #[inline(always)]
+    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+        run(coll, &self.data, self.root.rank())
+    }
+
+    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+        match self.root {
+            Root::Beside => Ok(()),
+            Root::Here => coll.across().exchange([(0, self.data.buffer())], []).await,
+            Root::Rank(root) => {
+                if coll.rank() == 0 {
+                    coll.across().exchange([], [(root, self.data.buffer())]).await?;
+                }
+                run(coll, &self.data, 0).await
+            }
+        }
+    }
+}
+
+pub(crate) async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
+    match coll.choose(data.canonical_bytes()) {
+        _ if data.bytes() == 0 => Ok(()),
+        Algorithm::Binomial => binomial::run(coll, data, root).await,
+        Algorithm::ScatterAllgather => Box::pin(scatter_allgather::run(coll, data, root)).await,
+        Algorithm::Hierarchical => hierarchical::run(coll, data, root).await,
     }
 }

@@ -1,81 +1,78 @@
-//! Reduction operations.
+//! The root gets the reduction of all ranks' data.
 
-mod kernel;
-mod number;
+mod binomial;
+mod hierarchical;
+mod reduce_scatter_gather;
 
-use weft_core::{Data, Datatype, Result, error};
+use weft_core::{Data, Result};
 
-use self::kernel::Kernel;
+use crate::op::Reducer;
+use crate::select::table::Reduce as Algorithm;
+use crate::{Coll, Collective, Root, Scratch};
 
-macro_rules! operations {
-    ($($variant:ident $name:literal,)*) => {
-        /// A predefined operation.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Builtin {
-            $(#[doc = concat!("`MPI_", $name, "`")] $variant,)*
-        }
-
-        impl Builtin {
-            /// Every one.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            /// Its name in C.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => concat!("MPI_", $name),)* }
-            }
-        }
-    };
+/// A reduction to one rank.
+pub struct Reduce {
+    /// The data and the operation. Only the root has a result.
+    pub reduction: Reduction,
+    /// Who gets it.
+    pub root: Root,
 }
 
-operations! {
-    Sum "SUM",
-    Prod "PROD",
-    Min "MIN",
-    Max "MAX",
-    LogicalAnd "LAND",
-    LogicalOr "LOR",
-    LogicalXor "LXOR",
-    BitAnd "BAND",
-    BitOr "BOR",
-    BitXor "BXOR",
-    MinLoc "MINLOC",
-    MaxLoc "MAXLOC",
-    Replace "REPLACE",
-    NoOp "NO_OP",
-}
-
-/// An operation that reductions apply.
+/// What every kind of reduction has.
 #[derive(Clone)]
-pub enum Op {
-    /// One of MPI's own.
-    Builtin(Builtin),
+pub struct Reduction {
+    /// This rank's part. It may be `result` itself.
+    pub mine: Data,
+    /// Where the reduction goes.
+    pub result: Data,
+    /// The operation.
+    pub reducer: Reducer,
 }
 
-/// An operation, for elements of one type.
-#[derive(Clone)]
-pub struct Reducer {
-    kernel: Kernel,
+impl Reduction {
+    pub(crate) fn between(&self, mine: &Data, result: &Data) -> Self {
+        Self { mine: mine.clone(), result: result.clone(), reducer: self.reducer.clone() }
+    }
 }
 
-impl Reducer {
-    /// Fails if the standard does not define `op` for `datatype`.
-    #[inline]
-    pub fn new(op: &Op, datatype: &Datatype) -> Result<Self> {
-        let Op::Builtin(op) = *op;
-        let predefined = datatype.predefined();
-        let kernel = predefined.and_then(|element| kernel::find(op, element)).ok_or_else(|| {
-            let name = predefined.map_or("a derived datatype", |element| element.name());
-            error!(Op, "{} cannot reduce {name}: use an operation defined for it", op.name())
-        })?;
-        Ok(Self { kernel })
+impl Collective for Reduce {
+    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        run(coll, &self.reduction, self.root.rank()).await
     }
 
-    /// Sets each element of `result` from those of `left` and `right`. All are of the reducer's
-    /// type, and `result` either is one of the others or overlaps neither.
-    #[inline]
-    pub(crate) fn combine(&self, left: &Data, right: &Data, result: &Data) {
-        assert!(left.bytes() == result.bytes() && right.bytes() == result.bytes());
-        // SAFETY: whoever made each `Data` vouched for its bytes.
-        unsafe { (self.kernel)(left.start(), right.start(), result.start(), result.bytes()) }
+    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+        let across = coll.across();
+        match self.root {
+            Root::Beside => Ok(()),
+            Root::Here => across.exchange([], [(0, self.reduction.result.buffer())]).await,
+            Root::Rank(root) => {
+                let total = at_first(coll, &self.reduction).await?;
+                across.exchange(total.as_ref().map(|total| (root, total.buffer())), []).await
+            }
+        }
+    }
+}
+
+pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> Result<()> {
+    match coll.choose_to_reduce(reduction.mine.canonical_bytes(), &reduction.reducer) {
+        _ if reduction.mine.bytes() == 0 => Ok(()),
+        Algorithm::Binomial => binomial::run(coll, reduction, root).await,
+        Algorithm::ScatterGather => reduce_scatter_gather::run(coll, reduction, root).await,
+        Algorithm::Hierarchical => hierarchical::run(coll, reduction, root).await,
+    }
+}
+
+/// Reduces into scratch at rank 0, which alone gets any.
+pub(crate) async fn at_first(coll: &Coll<'_>, reduction: &Reduction) -> Result<Option<Scratch>> {
+    let total = (coll.rank() == 0).then(|| Scratch::like(&reduction.mine)).transpose()?;
+    let reduction = reduction.between(&reduction.mine, total.as_deref().unwrap_or(&reduction.mine));
+    run(coll, &reduction, 0).await.map(|()| total)
+}
+
+/// Between two groups, gives the first rank of each the reduction of the other, in `result`.
+pub(crate) async fn swap(coll: &Coll<'_>, reduction: &Reduction, result: &Data) -> Result<()> {
+    match at_first(coll, reduction).await? {
+        Some(total) => coll.across().exchange([(0, total.buffer())], [(0, result.buffer())]).await,
+        None => Ok(()),
     }
 }

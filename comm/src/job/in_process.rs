@@ -71,9 +71,9 @@ impl Job {
             let directory = Siblings { rank, cards: Arc::clone(&cards), started: Instant::now() };
             let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
             let hosts = HostMap::blocks(size as u32, size as u32);
-            Self::new(Runtime::new(endpoint, rank, None, hosts, settings.clone()), size as u32)
+            Ok(Self::new(Runtime::new(endpoint, rank, None, hosts, settings.clone())?, size as u32))
         });
-        Ok(jobs.collect())
+        jobs.collect()
     }
 }
 

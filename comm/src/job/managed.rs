@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tracing::level_filters::LevelFilter;
 use weft_core::{Directory, Endpoint, Introduction, PeerId, Result};
-use weft_launch::Manager;
+use weft_launch::{Binding, Machine, Manager};
 use weft_settings::{LogLevel, Settings};
 use weft_transport::Fabric;
 
@@ -30,15 +30,15 @@ impl Job {
         }
         let fabric = Fabric::start(&settings, manager.hosts().host_count() > 1).map_err(other)?;
         manager.put(CARD_KEY, &fabric.card()).and_then(|()| manager.fence(|| {})).map_err(other)?;
-        let directory = Published {
-            is_crowded: manager.crowded(),
-            manager: Arc::clone(manager),
-            started: Instant::now(),
-        };
+        let is_crowded = manager.crowded();
+        let directory =
+            Published { is_crowded, manager: Arc::clone(manager), started: Instant::now() };
         let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
-        let runtime = Runtime::new(endpoint, rank, Some(Arc::clone(manager)), hosts, settings);
-        Ok(Self::new(runtime, manager.size()))
+        let runtime = Runtime::new(endpoint, rank, Some(Arc::clone(manager)), hosts, settings)?;
+        let job = Self::new(runtime, manager.size());
+        job.runtime().block_on(job.survey(Binding::current(), is_crowded, Machine::load))?;
+        Ok(job)
     }
 }
 

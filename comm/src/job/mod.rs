@@ -5,15 +5,13 @@ mod managed;
 
 use std::sync::Arc;
 
-use weft_core::{Context, Error, Members, Result, error, sim};
+use weft_core::{Error, Members, Result, error, sim};
 use weft_launch::HostMap;
 use weft_settings::Settings;
 
+use crate::comm::Parts;
+use crate::context::Contexts;
 use crate::{Comm, Runtime};
-
-const WORLD: Context = 0;
-const ALONE: Context = 2;
-const FAREWELL: Context = 4;
 
 /// One process's part in a job.
 pub struct Job {
@@ -27,20 +25,28 @@ impl Job {
     fn new(runtime: Runtime, size: u32) -> Self {
         let (rank, runtime) = (runtime.rank, Arc::new(runtime));
         Self {
-            world: Comm::new(Arc::clone(&runtime), WORLD, Members::range(0..size), rank),
-            alone: Comm::new(runtime, ALONE, Members::range(rank..rank + 1), 0),
+            world: Comm::new(
+                &runtime,
+                Contexts::WORLD,
+                Parts::of_one_group(Members::range(0..size), rank),
+            ),
+            alone: Comm::new(
+                &runtime,
+                Contexts::ALONE,
+                Parts::of_one_group(Members::range(rank..rank + 1), 0),
+            ),
         }
     }
 
     /// The part of one rank of a simulated job of `size` ranks. Only calls that do not block may
     /// be made on it.
-    pub fn simulated(process: &sim::Process, size: u32, settings: &Settings) -> Self {
+    pub fn simulated(process: &sim::Process, size: u32, settings: &Settings) -> Result<Self> {
         let endpoint = Arc::clone(&process.endpoint);
         let hosts = process.network.with_model(|model| match &model.hosts[..] {
             [] => HostMap::blocks(size, 1),
             hosts => HostMap::from_hosts(hosts),
         });
-        Self::new(Runtime::new(endpoint, process.rank, None, hosts, settings.clone()), size)
+        Ok(Self::new(Runtime::new(endpoint, process.rank, None, hosts, settings.clone())?, size))
     }
 
     /// This process.
@@ -53,8 +59,8 @@ impl Job {
     pub fn finalize(&self) -> Result<()> {
         // Past this barrier every receive that anyone waited for is complete, and with it the
         // sends that were buffered or detached.
-        let (runtime, everyone) = (self.runtime(), self.world.team().members.clone());
-        Comm::new(Arc::clone(runtime), FAREWELL, everyone, runtime.rank).barrier().run()?;
+        let runtime = self.runtime();
+        Comm::new(runtime, Contexts::FAREWELL, self.world.parts()).barrier().run()?;
         let Some(manager) = &runtime.manager else { return Ok(()) };
         let fabric = runtime.endpoint.with(|engine| engine.close());
         fabric

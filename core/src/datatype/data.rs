@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Datatype;
-use crate::{Buffer, Error, Result, TypeHash, error};
+use super::{Datatype, Derived, Representation};
+use crate::{Buffer, Error, Length, Result, TypeHash, error};
 
 /// Some elements of one type. Like a [`Buffer`], it borrows nothing that the compiler can see.
 #[derive(Clone, Debug)]
@@ -28,20 +28,22 @@ impl Data {
         element: TypeHash::UNTYPED,
     };
 
-    /// The `count` elements of `datatype` at `start`. Fails if they cannot exist.
+    /// The `count` elements of `datatype` at `start`, which is null if the type's displacements are
+    /// addresses. Fails if they cannot exist.
     ///
     /// # Safety
     /// As for [`Buffer::from_raw`], over the bytes of those elements.
     #[inline(always)]
-    pub unsafe fn from_raw(start: *const u8, count: usize, datatype: &Datatype) -> Result<Self> {
-        match count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize) {
-            None => Err(too_many(count, datatype.size())),
-            Some(1..) if start.is_null() => Err(no_address(count)),
-            Some(_) => {
-                let (start, datatype) = (start.cast_mut(), datatype.clone());
-                Ok(Self { start, count, datatype, element: TypeHash::UNTYPED })
-            }
+    pub unsafe fn from_raw(start: *const u8, count: usize, datatype: Datatype) -> Result<Self> {
+        let bytes = count.checked_mul(datatype.size).filter(|&bytes| bytes <= Length::MAX_BYTES);
+        match (bytes, &datatype.derived) {
+            (None, _) => return Err(too_many(count, datatype.size)),
+            (Some(0), _) => {}
+            (Some(_), None) if start.is_null() => return Err(no_address(count)),
+            (Some(_), None) => {}
+            (Some(_), Some(derived)) => derived.check(start, count)?,
         }
+        Ok(Self { start: start.cast_mut(), count, datatype, element: TypeHash::UNTYPED })
     }
 
     /// Makes point-to-point messages of it match only those with the same `element`, or none.
@@ -78,7 +80,29 @@ impl Data {
     /// How many bytes of data they hold.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.count * self.datatype.size()
+        self.count * self.datatype.size
+    }
+
+    /// A size that is the same on every rank whose data has the same signature.
+    #[inline]
+    pub fn canonical_bytes(&self) -> usize {
+        match self.datatype.representation {
+            Representation::CANONICAL => self.bytes(),
+            _ => self.count * self.datatype.size_in(Representation::CANONICAL),
+        }
+    }
+
+    /// The last place between two values that is not after `offset`. Both are canonical.
+    pub fn boundary_before(&self, offset: usize) -> usize {
+        let values = self.datatype.signature().within(offset, Representation::CANONICAL);
+        values.bytes_in(Representation::CANONICAL)
+    }
+
+    /// Where a canonical `offset` falls in [`buffer`](Self::buffer).
+    pub fn local_offset(&self, offset: usize) -> usize {
+        let values = self.datatype.signature().within(offset, Representation::CANONICAL);
+        offset - values.bytes_in(Representation::CANONICAL)
+            + values.bytes_in(self.datatype.representation)
     }
 
     /// Some of the elements.
@@ -86,15 +110,59 @@ impl Data {
     #[must_use]
     pub fn slice(&self, elements: Range<usize>) -> Self {
         assert!(elements.start <= elements.end && elements.end <= self.count);
-        let start = self.start.wrapping_add(elements.start * self.datatype.size());
-        Self { start, count: elements.len(), ..self.clone() }
+        let offset = self.datatype.extent().wrapping_mul(elements.start as isize);
+        Self { start: self.start.wrapping_offset(offset), count: elements.len(), ..self.clone() }
+    }
+
+    /// As many elements of the same type, at `start`.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw).
+    #[inline(always)]
+    #[must_use]
+    pub unsafe fn relocated(&self, start: *mut u8) -> Self {
+        Self { start, ..self.clone() }
     }
 
     /// The bytes of the elements, in order.
     #[inline(always)]
     pub fn buffer(&self) -> Buffer {
+        let (start, len) = (self.start, self.bytes());
         // SAFETY: `from_raw` vouches for the same bytes.
-        unsafe { Buffer::from_raw(self.start, self.bytes()) }
+        unsafe {
+            match &self.datatype.derived {
+                None => Buffer::of_basics(start, len, self.datatype.basic),
+                Some(derived) => Buffer::of_elements(start, len, &derived.form),
+            }
+        }
+    }
+
+    /// Copies `from`, which has as many bytes, and either is this very data or does not overlap it.
+    #[inline]
+    pub fn copy_from(&self, from: &Self) {
+        if !self.is(from) {
+            self.buffer().copy_from(&from.buffer());
+        }
+    }
+
+    /// Whether `other` is the same elements.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        let derived = |data: &Self| data.datatype.derived.as_ref().map(std::sync::Arc::as_ptr);
+        self.start == other.start && self.count == other.count && derived(self) == derived(other)
+    }
+}
+
+impl Derived {
+    #[inline(never)]
+    fn check(&self, start: *const u8, count: usize) -> Result<()> {
+        if start.is_null() && self.map.true_bounds().lower == 0 {
+            return Err(no_address(count));
+        }
+        match self.bounds.extent.checked_mul(count as isize - 1) {
+            Some(_) => Ok(()),
+            None => Err(too_many(count, self.bounds.extent.unsigned_abs())),
+        }
     }
 }
 

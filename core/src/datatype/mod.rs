@@ -1,16 +1,51 @@
 //! What a message's elements are.
+//!
+//! A type map is kept as two trees, each the size of its description: a *layout* says where the
+//! bytes lie, and a *signature* what they mean. Copying needs only the first, and converting
+//! between representations only the second.
 
+mod array;
+mod construct;
+mod convert;
 mod data;
+pub(crate) mod layout;
+mod pack;
 mod predefined;
+mod representation;
+pub(crate) mod signature;
+mod type_map;
 
+use std::sync::Arc;
+
+pub use array::{Axis, Distribution, Order};
+pub(crate) use convert::Converter;
 pub use data::Data;
-pub use predefined::{Family, Predefined, Scalar};
+pub use predefined::{Family, Pair, Predefined, Scalar};
+pub use representation::{ByteOrder, LongDouble, Representation};
 
-/// The type of an element. Cloning one is cheap.
+use self::signature::Signature;
+use self::type_map::{Span, TypeMap};
+use crate::buffer::Form;
+use crate::{Length, Result};
+
+/// The type of an element. Cloning one is cheap, and for a predefined one, free.
 #[derive(Clone, Debug)]
 pub struct Datatype {
+    derived: Option<Arc<Derived>>,
     size: usize,
-    predefined: Predefined,
+    /// What it is, unless it is derived.
+    basic: Predefined,
+    /// That of the memory which it describes. Only the simulator has any but the native one.
+    representation: Representation,
+}
+
+#[derive(Debug)]
+struct Derived {
+    map: TypeMap,
+    bounds: Span,
+    /// For a buffer of any number of elements.
+    form: Arc<Form>,
+    pair: Option<Pair>,
 }
 
 impl Datatype {
@@ -18,8 +53,30 @@ impl Datatype {
     pub const BYTE: Self = Self::new(Predefined::Byte);
 
     /// A predefined type.
-    pub const fn new(predefined: Predefined) -> Self {
-        Self { size: predefined.size(), predefined }
+    #[inline(always)]
+    pub const fn new(basic: Predefined) -> Self {
+        Self::stored_as(basic, Representation::NATIVE)
+    }
+
+    /// A predefined type, as a host of the given kind has it.
+    #[inline(always)]
+    pub const fn stored_as(basic: Predefined, representation: Representation) -> Self {
+        Self { derived: None, size: basic.size_in(representation), basic, representation }
+    }
+
+    fn from_map(map: TypeMap, representation: Representation, pair: Option<Pair>) -> Result<Self> {
+        let (size, bounds) = (map.size, map.bounds()?);
+        let layout = map.layout.repeated(isize::MAX as usize / size.max(1), bounds.extent);
+        let form = Arc::new(Form::Typed { layout, signature: map.signature.clone() });
+        let derived = Some(Arc::new(Derived { map, bounds, form, pair }));
+        Ok(Self { derived, size, basic: Predefined::Byte, representation })
+    }
+
+    /// A clone of a type that is not derived. The compiler then knows that it holds no reference.
+    #[inline(always)]
+    pub fn clone_basic(&self) -> Self {
+        debug_assert!(self.derived.is_none());
+        Self { derived: None, ..*self }
     }
 
     /// How many bytes of data one element holds.
@@ -28,9 +85,70 @@ impl Datatype {
         self.size
     }
 
-    /// Which predefined type it is, if it is one.
+    /// How many bytes of data one element would hold in `representation`.
+    pub fn size_in(&self, representation: Representation) -> usize {
+        match &self.derived {
+            None => self.basic.size_in(representation),
+            Some(derived) => derived.map.signature.tally().bytes_in(representation),
+        }
+    }
+
+    /// How far apart elements lie.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.derived.as_ref().map_or(self.size as isize, |derived| derived.bounds.extent)
+    }
+
+    /// Where an element's extent begins.
+    pub fn lower_bound(&self) -> isize {
+        self.derived.as_ref().map_or(0, |derived| derived.bounds.lower)
+    }
+
+    /// Where an element's data begins, and how far it reaches from there.
+    pub fn true_bounds(&self) -> (isize, isize) {
+        let bounds = self.derived.as_ref().map(|derived| derived.map.true_bounds());
+        bounds.map_or((0, self.size as isize), |Span { lower, extent }| (lower, extent))
+    }
+
+    /// Which predefined type it is, if it is one other than a pair.
     #[inline]
     pub fn predefined(&self) -> Option<Predefined> {
-        Some(self.predefined)
+        self.derived.is_none().then_some(self.basic)
+    }
+
+    /// Which predefined pair it is, if it is one.
+    pub fn as_pair(&self) -> Option<Pair> {
+        self.derived.as_ref()?.pair
+    }
+
+    /// How the memory that it describes stores numbers.
+    #[inline]
+    pub fn representation(&self) -> Representation {
+        self.representation
+    }
+
+    /// How many elements a message of `length` holds, if they are whole.
+    pub fn count_in(&self, length: Length) -> Option<usize> {
+        let size = length.representation().map_or(self.size, |theirs| self.size_in(theirs));
+        let Some(count) = length.bytes().checked_div(size) else { return Some(0) };
+        (count * size == length.bytes()).then_some(count)
+    }
+
+    /// How many values of predefined types a message of `length` holds, if they are whole.
+    pub fn basics_in(&self, length: Length) -> Option<usize> {
+        let representation = length.representation().unwrap_or(self.representation);
+        let tally = self.signature().within(length.bytes(), representation);
+        (tally.bytes_in(representation) == length.bytes()).then_some(tally.basics)
+    }
+
+    fn signature(&self) -> Signature {
+        (self.derived.as_ref()).map_or(Signature::of(self.basic), |it| it.map.signature.clone())
+    }
+
+    fn map(&self) -> TypeMap {
+        match &self.derived {
+            None => TypeMap::basic(self.basic, self.representation),
+            Some(derived) => derived.map.clone(),
+        }
     }
 }

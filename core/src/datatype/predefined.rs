@@ -1,6 +1,8 @@
 //! MPI's predefined datatypes.
 
-use std::ffi::{c_char, c_long};
+use std::ffi::c_char;
+
+use super::Representation;
 
 /// How one number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,18 +32,6 @@ pub enum Scalar {
 
 impl Scalar {
     const CHAR: Self = if c_char::MIN == 0 { Self::U8 } else { Self::I8 };
-
-    /// Its size on this host.
-    pub const fn size(self) -> usize {
-        match self {
-            Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::F16 => 2,
-            Self::I32 | Self::U32 | Self::F32 | Self::WideChar => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-            Self::I128 | Self::F128 | Self::LongDouble => 16,
-            Self::Long | Self::ULong => size_of::<c_long>(),
-        }
-    }
 }
 
 /// Decides which reductions a type has.
@@ -157,8 +147,58 @@ predefined! {
 }
 
 impl Predefined {
-    /// Its size in bytes.
-    pub const fn size(self) -> usize {
-        self.scalar().size() * if matches!(self.family(), Family::Complex) { 2 } else { 1 }
+    /// How many scalars it is.
+    #[inline]
+    pub const fn scalars(self) -> usize {
+        if matches!(self.family(), Family::Complex) { 2 } else { 1 }
     }
+
+    /// Its size on this host.
+    #[inline]
+    pub const fn size(self) -> usize {
+        self.size_in(Representation::NATIVE)
+    }
+
+    /// Its size in `representation`.
+    #[inline]
+    pub const fn size_in(self, representation: Representation) -> usize {
+        self.scalars() * representation.size_of(self.scalar())
+    }
+}
+
+macro_rules! pairs {
+    ($($variant:ident $name:literal $value:ident $index:ident,)*) => {
+        /// A predefined type of a value and its index, for `MPI_MINLOC` and `MPI_MAXLOC`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Pair {
+            $(#[doc = concat!("`MPI_", $name, "`")] $variant,)*
+        }
+
+        impl Pair {
+            /// Every one.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// Its name in C.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => concat!("MPI_", $name),)* }
+            }
+
+            /// The types of the value and of the index.
+            pub const fn members(self) -> [Predefined; 2] {
+                match self { $(Self::$variant => [Predefined::$value, Predefined::$index],)* }
+            }
+        }
+    };
+}
+
+pairs! {
+    FloatInt "FLOAT_INT" Float Int,
+    DoubleInt "DOUBLE_INT" Double Int,
+    LongDoubleInt "LONG_DOUBLE_INT" LongDouble Int,
+    ShortInt "SHORT_INT" Short Int,
+    TwoInt "2INT" Int Int,
+    LongInt "LONG_INT" Long Int,
+    TwoInteger "2INTEGER" Integer Integer,
+    TwoReal "2REAL" Real Real,
+    TwoDoublePrecision "2DOUBLE_PRECISION" DoublePrecision DoublePrecision,
 }

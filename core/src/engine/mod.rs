@@ -13,6 +13,7 @@ use weft_transport::Fabric;
 
 pub(crate) use self::tuner::Trial;
 use self::tuner::Tuner;
+use crate::datatype::Representation;
 use crate::endpoint::Sleepers;
 use crate::protocol::Protocol;
 use crate::protocol::peer::Waiting;
@@ -31,6 +32,11 @@ pub trait Directory: Send {
 
     /// A steady clock.
     fn now_ns(&self) -> u64;
+
+    /// How this rank stores numbers.
+    fn representation(&self) -> Representation {
+        Representation::NATIVE
+    }
 }
 
 /// How to reach a peer.
@@ -62,7 +68,7 @@ pub struct Engine {
 impl Engine {
     pub(crate) fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
         Self {
-            protocol: Protocol::new(settings.unexpected_limit.as_u64()),
+            protocol: Protocol::new(directory.representation(), settings.unexpected_limit.as_u64()),
             fabric,
             directory,
             eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),

@@ -6,6 +6,7 @@ use weft_transport::{Direction, Fabric, Full, Key, Transfer};
 use super::Engine;
 use super::transmit::send_packet;
 use super::tuner::Way;
+use crate::buffer::fold::GRAIN_BYTES;
 use crate::protocol::MessageId;
 use crate::protocol::peer::Path;
 use crate::protocol::rendezvous::{Copies, Due, Receiving, Sending};
@@ -92,7 +93,7 @@ impl Engine {
                     Err(error) => self.finish_incoming(id, Some(error)),
                 }
             }
-            (Receiving::Streaming { received }, _) if *received == incoming.data.len() => {
+            (Receiving::Streaming { received }, _) if *received == incoming.len => {
                 self.finish_incoming(id, None);
             }
             (Receiving::Getting { copies: Copies { in_flight: 1.., .. }, .. }, None)
@@ -119,7 +120,7 @@ impl Engine {
     fn answer_offer(&mut self, id: MessageId, path: Path, key: Option<Key>) -> Result<(), Full> {
         let is_sending_too = !self.protocol.outgoing.is_empty();
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
-        let len = incoming.data.len();
+        let len = incoming.len;
         let way = match self.rendezvous {
             _ if len == 0 => Way::Get,
             _ if key.is_none() || path.can.transfer_bytes == 0 => Way::Fragments,
@@ -139,8 +140,9 @@ impl Engine {
         }
         let mut share = None;
         let mut own_len = len;
-        if way == Way::Split {
-            let memory = incoming.data.memory();
+        if way == Way::Split
+            && let Some(memory) = incoming.data.slice(0..len).memory()
+        {
             // SAFETY: the buffer is lent until the receive completes, and the region ends before.
             if let Ok(region) = unsafe { self.fabric.register(path.route, memory, Direction::Put) }
             {
@@ -161,7 +163,7 @@ impl Engine {
     fn ask_for_fragments(&mut self, id: MessageId) {
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
         incoming.phase = Receiving::Streaming { received: 0 };
-        let len = incoming.data.len();
+        let len = incoming.len;
         self.tell(id.peer, Control::ClearToSend { message: id.number, len });
     }
 
@@ -181,7 +183,11 @@ impl Engine {
         if let Some(trial) = incoming.trial {
             self.tuner.record(trial, self.directory.now_ns());
         }
-        let completion = failure.map_or(incoming.completion, Completion::from);
+        let completion = match (failure, incoming.converter) {
+            (Some(error), _) => error.into(),
+            (None, Some(converter)) => incoming.completion.converted_by(*converter),
+            (None, None) => incoming.completion,
+        };
         self.protocol.requests.complete(incoming.request, completion);
     }
 
@@ -192,7 +198,8 @@ impl Engine {
 
 fn fragment_bytes(len: usize, path: Path) -> usize {
     let ideal = if path.can.transfers_use_cpu { len / PIPELINE_FRAGMENTS } else { len };
-    ideal.next_multiple_of(MIN_FRAGMENT_BYTES).min(path.can.packet_bytes).max(1)
+    let most = path.can.packet_bytes / GRAIN_BYTES * GRAIN_BYTES;
+    ideal.next_multiple_of(MIN_FRAGMENT_BYTES).clamp(GRAIN_BYTES, most)
 }
 
 /// Starts as many of `copies` as there is room for.
@@ -208,8 +215,12 @@ fn start_copies(
     while !copies.unstarted.is_empty() && !copies.failed {
         let offset = copies.unstarted.start;
         let end = offset + copies.unstarted.len().min(path.can.transfer_bytes);
-        let (local, cookie) = (data.slice(offset..end).memory(), request.0.into());
-        let transfer = Transfer { direction, local, key: &copies.key, offset, cookie };
+        let Some(local) = data.slice(offset..end).memory() else {
+            copies.failed = true;
+            break;
+        };
+        let transfer =
+            Transfer { direction, local, key: &copies.key, offset, cookie: request.0.into() };
         // SAFETY: a request does not complete while it has copies in flight, and the peer keeps
         // its region until we report that they have ended.
         unsafe { fabric.transfer(path.route, transfer) }?;

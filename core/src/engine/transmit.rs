@@ -5,6 +5,7 @@ use weft_settings::Rendezvous;
 use weft_transport::{Direction, Fabric, Full, Route};
 
 use super::Engine;
+use crate::datatype::Representation;
 use crate::protocol::MessageId;
 use crate::protocol::credit::Plea;
 use crate::protocol::peer::{Path, Peer, Waiting};
@@ -23,7 +24,8 @@ impl Engine {
             && dispatch.data.len() <= can.eager_bytes
             && peer.wallet.covers(dispatch.data.len())
             && peer.backlog.is_empty()
-            && send_eager(&mut self.fabric, peer, route, dispatch).is_ok()
+            && send_eager(&mut self.fabric, peer, route, dispatch, self.protocol.representation)
+                .is_ok()
     }
 
     /// Sends what waits for `peer` until something must wait longer. Returns whether any left.
@@ -101,11 +103,12 @@ impl Engine {
     fn announce(&mut self, id: PeerId, path: Path, eagerly: bool) -> Result<(), Full> {
         let peer = self.protocol.peers.get_mut(id).expect("it has a path");
         let message = MessageId { peer: id, number: peer.sent };
+        let ours = self.protocol.representation;
         let mut waiting = peer.backlog.pop_front().expect("the caller saw it");
         let sent = if eagerly {
-            send_eager(&mut self.fabric, peer, path.route, &waiting.dispatch)
+            send_eager(&mut self.fabric, peer, path.route, &waiting.dispatch, ours)
         } else {
-            send_offer(&mut self.fabric, peer, path, &mut waiting, &mut self.scratch)
+            send_offer(&mut self.fabric, peer, path, &mut waiting, ours, &mut self.scratch)
         };
         if sent.is_err() {
             peer.backlog.push_front(waiting);
@@ -147,9 +150,10 @@ fn send_eager(
     peer: &mut Peer,
     route: Route,
     Dispatch { envelope, element, synchronous, data, .. }: &Dispatch,
+    representation: Representation,
 ) -> Result<(), Full> {
     let kind = if *synchronous { Kind::EAGER_SYNCHRONOUS } else { Kind::EAGER };
-    let header = Header::message(kind, *envelope, *element);
+    let header = Header::message(kind, *envelope, *element, representation);
     send_packet(
         fabric,
         peer,
@@ -168,17 +172,22 @@ fn send_offer(
     peer: &mut Peer,
     Path { route, can }: Path,
     Waiting { dispatch, region, .. }: &mut Waiting,
+    representation: Representation,
     scratch: &mut Vec<u8>,
 ) -> Result<(), Full> {
     let len = dispatch.data.len();
-    if region.is_none() && can.transfer_bytes > 0 && len > can.eager_bytes {
+    if region.is_none()
+        && can.transfer_bytes > 0
+        && len > can.eager_bytes
+        && let Some(memory) = dispatch.data.memory()
+    {
         // SAFETY: the buffer is lent until the send completes, and the region ends before that.
-        let registered = unsafe { fabric.register(route, dispatch.data.memory(), Direction::Get) };
+        let registered = unsafe { fabric.register(route, memory, Direction::Get) };
         let note = |cause: &_| tracing::debug!(%cause, len, "a message will go in fragments");
         *region = registered.inspect_err(note).ok().map(|region| (route, region));
     }
     let offer = Offer { len, key: region.as_ref().map(|(_, region)| region.key.clone()) };
-    let header = Header::message(Kind::OFFER, dispatch.envelope, dispatch.element);
+    let header = Header::message(Kind::OFFER, dispatch.envelope, dispatch.element, representation);
     send_encoded(fabric, peer, route, header, encode(scratch, &offer))
 }
 

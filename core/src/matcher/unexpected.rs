@@ -32,6 +32,13 @@ pub struct Removed<M> {
     arrival: u64,
 }
 
+impl<M> Removed<M> {
+    /// Another message with the same envelope and the same place in the queue.
+    pub fn with(&self, message: M) -> Self {
+        Self { envelope: self.envelope, message, arrival: self.arrival }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Links {
     before: Ticket,

@@ -21,6 +21,7 @@ use self::receive::{Message, Receive};
 pub(crate) use self::rendezvous::MessageId;
 use self::rendezvous::{Due, Incoming, Outgoing};
 use self::wire::{Control, Header, Kind};
+use crate::datatype::Representation;
 use crate::matcher::{Posted, Unexpected};
 use crate::request::{Place, RequestId, Requests};
 use crate::{Completion, Error, PeerId, error};
@@ -29,6 +30,8 @@ use crate::{Completion, Error, PeerId, error};
 const MAX_OVERTAKING: u32 = 1 << 20;
 
 pub(crate) struct Protocol {
+    /// How this rank stores numbers. It sends them so, and converts what comes otherwise.
+    pub representation: Representation,
     pub requests: Requests,
     pub peers: PeerMap<Peer>,
     posted: Posted<Receive>,
@@ -51,8 +54,9 @@ pub(crate) struct Protocol {
 struct Malformed;
 
 impl Protocol {
-    pub fn new(unexpected_limit_bytes: u64) -> Self {
+    pub fn new(representation: Representation, unexpected_limit_bytes: u64) -> Self {
         Self {
+            representation,
             requests: Requests::default(),
             peers: PeerMap::default(),
             posted: Posted::default(),

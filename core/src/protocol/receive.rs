@@ -4,11 +4,12 @@ use super::Protocol;
 use super::pool::Bytes;
 use super::rendezvous::{Due, Incoming, MessageId, Receiving};
 use super::wire::{Control, Header, Kind, Offer};
+use crate::datatype::{Converter, Representation};
 use crate::matcher::{Removed, Ticket};
 use crate::request::{Place, RequestId};
 use crate::{
-    Buffer, Completion, Context, Envelope, Error, PeerId, Rank, Request, Result, Selector, Status,
-    Tag, TypeHash, error,
+    Buffer, Completion, Context, Envelope, Error, Length, PeerId, Rank, Request, Result, Selector,
+    Status, Tag, TypeHash, error,
 };
 
 /// A receive that waits for its message.
@@ -23,20 +24,29 @@ pub struct Receive {
 pub struct Message {
     id: MessageId,
     element: TypeHash,
+    /// How its sender stores numbers, if not as we do.
+    foreign: Option<Representation>,
     body: Body,
 }
 
 enum Body {
-    Eager { bytes: Bytes, synchronous: bool },
+    Eager {
+        bytes: Bytes,
+        synchronous: bool,
+    },
     Offered(Offer),
+    /// It was received and given back, so its sender is done with it.
+    Returned(Box<[u8]>),
 }
 
 impl Message {
-    fn len(&self) -> usize {
-        match &self.body {
+    fn length(&self) -> Length {
+        let bytes = match &self.body {
             Body::Eager { bytes, .. } => bytes.len(),
             Body::Offered(offer) => offer.len,
-        }
+            Body::Returned(bytes) => bytes.len(),
+        };
+        self.foreign.map_or(Length::new(bytes), |theirs| Length::foreign(bytes, theirs))
     }
 }
 
@@ -47,7 +57,17 @@ pub struct Claimed(Removed<Message>);
 impl Claimed {
     /// Its sender, tag and length.
     pub fn status(&self) -> Status {
-        Status::of(self.0.envelope, self.0.message.len())
+        Status::of(self.0.envelope, self.0.message.length())
+    }
+
+    /// A way to make it again from its bytes, should they be of no use once received.
+    pub fn undo(&self) -> impl FnOnce(Vec<u8>) -> Self + use<> {
+        let body = Body::Returned(Box::default());
+        let mut again = self.0.with(Message { foreign: None, body, ..self.0.message });
+        |bytes| {
+            again.message.body = Body::Returned(bytes.into());
+            Self(again)
+        }
     }
 
     /// Fails if its elements are not of the given type.
@@ -92,7 +112,7 @@ impl Protocol {
 
     pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>> {
         let found = self.find(selector)?.map(|ticket| self.unexpected.get(ticket));
-        Ok(found.map(|(envelope, message)| Status::of(envelope, message.len())))
+        Ok(found.map(|(envelope, message)| Status::of(envelope, message.length())))
     }
 
     #[inline]
@@ -126,14 +146,20 @@ impl Protocol {
 
     #[inline(always)]
     fn deliver_claimed(&mut self, claimed: Claimed, request: RequestId, data: Buffer) {
-        let Removed { envelope, message: Message { id, body, .. }, .. } = claimed.0;
+        let Removed { envelope, message: Message { id, foreign, body, .. }, .. } = claimed.0;
         match body {
             Body::Eager { bytes, synchronous } => {
-                self.requests.complete(request, deliver(envelope, &bytes, &data));
+                let completion = self.deliver(envelope, foreign, &bytes, data);
+                self.requests.complete(request, completion);
                 self.acknowledge(id, bytes.len(), synchronous);
                 self.pool.recycle(bytes);
             }
-            Body::Offered(offer) => self.accept_offer(id, envelope, offer, request, data),
+            Body::Offered(offer) => {
+                self.accept_offer(id, (envelope, foreign), offer, request, data)
+            }
+            Body::Returned(bytes) => {
+                self.requests.complete(request, store(envelope, &bytes, &data))
+            }
         }
     }
 
@@ -143,7 +169,7 @@ impl Protocol {
         let Some(receive) = self.take_posted(header.envelope(), header.element()) else {
             return self.keep_eager(id, header, bytes, synchronous);
         };
-        let completion = deliver(header.envelope(), bytes, &receive.data);
+        let completion = self.deliver(header.envelope(), self.foreign(header), bytes, receive.data);
         self.requests.complete(receive.request, completion);
         self.acknowledge(id, bytes.len(), synchronous);
     }
@@ -151,24 +177,50 @@ impl Protocol {
     #[inline(never)]
     fn keep_eager(&mut self, id: MessageId, header: &Header, bytes: &[u8], synchronous: bool) {
         let body = Body::Eager { bytes: self.pool.keep(bytes), synchronous };
-        self.unexpected.push(header.envelope(), Message { id, element: header.element(), body });
+        self.keep(id, header, body);
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, id: MessageId, header: &Header, body: Body) {
+        let message =
+            Message { id, element: header.element(), foreign: self.foreign(header), body };
+        self.unexpected.push(header.envelope(), message);
+    }
+
+    #[inline(always)]
+    fn foreign(&self, header: &Header) -> Option<Representation> {
+        Some(header.representation()).filter(|&theirs| theirs != self.representation)
+    }
+
+    #[inline(always)]
+    fn deliver(
+        &self,
+        envelope: Envelope,
+        foreign: Option<Representation>,
+        bytes: &[u8],
+        to: Buffer,
+    ) -> Completion {
+        match foreign {
+            None => store(envelope, bytes, &to),
+            Some(theirs) => {
+                convert(envelope, bytes, Converter::filling(to, theirs, self.representation))
+            }
+        }
     }
 
     pub(super) fn on_offer(&mut self, id: MessageId, header: &Header, offer: Offer) {
-        let envelope = header.envelope();
-        if let Some(Receive { request, data, .. }) =
+        let Some(Receive { request, data, .. }) =
             self.take_posted(header.envelope(), header.element())
-        {
-            self.accept_offer(id, envelope, offer, request, data);
-        } else {
-            let message = Message { id, element: header.element(), body: Body::Offered(offer) };
-            self.unexpected.push(envelope, message);
-        }
+        else {
+            return self.keep(id, header, Body::Offered(offer));
+        };
+        self.accept_offer(id, (header.envelope(), self.foreign(header)), offer, request, data);
     }
 
     /// If the message is matched already, its sender learns that in the ordinary way.
     pub(super) fn on_cancel(&mut self, id: MessageId) {
-        let Some(ticket) = self.unexpected.search(|message| message.id == id) else { return };
+        let is_it = |it: &Message| it.id == id && !matches!(it.body, Body::Returned(_));
+        let Some(ticket) = self.unexpected.search(is_it) else { return };
         if let Body::Eager { bytes, .. } = self.unexpected.remove(ticket).message.body {
             self.acknowledge(id, bytes.len(), false);
         }
@@ -202,25 +254,42 @@ impl Protocol {
     fn accept_offer(
         &mut self,
         id: MessageId,
-        envelope: Envelope,
+        (envelope, foreign): (Envelope, Option<Representation>),
         Offer { len, key }: Offer,
         request: RequestId,
         data: Buffer,
     ) {
         self.requests.relocate(request, Place::Incoming(id));
-        let completion = outcome(envelope, len, data.len());
-        let data = data.slice(0..completion.status.bytes);
-        let phase = Receiving::Matched { key };
-        let incoming = Incoming { request, data, completion, region: None, trial: None, phase };
+        let ours = self.representation;
+        let converter = foreign.map(|it| Box::new(Converter::filling(data.clone(), it, ours)));
+        let capacity = converter.as_ref().map_or(data.len(), |converter| converter.capacity());
+        let incoming = Incoming {
+            request,
+            len: len.min(capacity),
+            phase: Receiving::Matched {
+                key: key.filter(|_| converter.is_none() && data.memory().is_some()),
+            },
+            data,
+            converter,
+            completion: outcome(envelope, len, capacity),
+            region: None,
+            trial: None,
+        };
         self.incoming.insert(id, incoming);
         self.due.push_back(Due::Incoming(id));
     }
 }
 
 #[inline(always)]
-fn deliver(envelope: Envelope, bytes: &[u8], to: &Buffer) -> Completion {
+fn store(envelope: Envelope, bytes: &[u8], to: &Buffer) -> Completion {
     to.write(0, &bytes[..bytes.len().min(to.len())]);
     outcome(envelope, bytes.len(), to.len())
+}
+
+#[cold]
+fn convert(envelope: Envelope, bytes: &[u8], mut converter: Converter) -> Completion {
+    converter.feed(&bytes[..bytes.len().min(converter.capacity())]);
+    outcome(envelope, bytes.len(), converter.capacity()).converted_by(converter)
 }
 
 /// How a receive with room for `capacity` bytes ends, given a message of `bytes`.
@@ -236,7 +305,7 @@ fn outcome(envelope: Envelope, bytes: usize, capacity: usize) -> Completion {
     }
     let error =
         (bytes > capacity).then(|| too_long(envelope.source, envelope.tag, bytes, capacity));
-    Completion { status: Status::of(envelope, bytes.min(capacity)), error }
+    Completion { status: Status::of(envelope, Length::new(bytes.min(capacity))), error }
 }
 
 #[inline(always)]

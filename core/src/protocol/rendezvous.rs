@@ -18,6 +18,7 @@ use weft_transport::{Key, Region, Route};
 
 use super::wire::Control;
 use super::{Malformed, Protocol};
+use crate::datatype::Converter;
 use crate::engine::Trial;
 use crate::request::{Place, RequestId};
 use crate::{Buffer, Completion, PeerId};
@@ -55,8 +56,11 @@ pub enum Sending {
 /// A receive that is matched to an offer.
 pub struct Incoming {
     pub request: RequestId,
-    /// Just the part to be filled.
     pub data: Buffer,
+    /// How many of the sender's bytes are wanted.
+    pub len: usize,
+    /// Stands before `data` if the sender stores numbers in another way.
+    pub converter: Option<Box<Converter>>,
     /// How it ends if the bytes arrive.
     pub completion: Completion,
     pub region: Option<(Route, Region)>,
@@ -66,6 +70,7 @@ pub struct Incoming {
 
 pub enum Receiving {
     Matched {
+        /// Present if a get can serve.
         key: Option<Key>,
     },
     /// The sender's put, if it was asked for one, counts as a copy in flight.
@@ -96,12 +101,15 @@ impl Protocol {
     pub(super) fn on_fragment(&mut self, id: MessageId, bytes: &[u8]) -> Result<(), Malformed> {
         let incoming = self.incoming.get_mut(&id).ok_or(Malformed)?;
         let Receiving::Streaming { received } = &mut incoming.phase else { return Err(Malformed) };
-        if bytes.len() > incoming.data.len() - *received {
+        if bytes.len() > incoming.len - *received {
             return Err(Malformed);
         }
-        incoming.data.write(*received, bytes);
+        match &mut incoming.converter {
+            None => incoming.data.write(*received, bytes),
+            Some(converter) => converter.feed(bytes),
+        }
         *received += bytes.len();
-        if *received == incoming.data.len() {
+        if *received == incoming.len {
             self.due.push_back(Due::Incoming(id));
         }
         Ok(())

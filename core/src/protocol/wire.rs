@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use weft_transport::Key;
 
+use crate::datatype::Representation;
 use crate::{Envelope, TypeHash};
 
 /// What a packet's payload is.
@@ -29,7 +30,7 @@ impl Kind {
 #[repr(C, packed)]
 pub struct Header {
     pub kind: Kind,
-    _reserved: u8,
+    representation: u8,
     credit: u16,
     sequence: u32,
     element: u32,
@@ -40,9 +41,15 @@ pub struct Header {
 
 impl Header {
     #[inline(always)]
-    pub fn message(kind: Kind, envelope: Envelope, element: TypeHash) -> Self {
+    pub fn message(
+        kind: Kind,
+        envelope: Envelope,
+        element: TypeHash,
+        representation: Representation,
+    ) -> Self {
         Self {
             kind,
+            representation: representation.to_bits(),
             element: element.0.to_le(),
             context: envelope.context.to_le(),
             source: envelope.source.to_le(),
@@ -84,6 +91,12 @@ impl Header {
     #[inline]
     pub fn element(&self) -> TypeHash {
         TypeHash(u32::from_le(self.element))
+    }
+
+    /// How the sender stores the message's numbers.
+    #[inline]
+    pub fn representation(&self) -> Representation {
+        Representation::from_bits(self.representation)
     }
 
     #[inline]

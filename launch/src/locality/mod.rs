@@ -15,13 +15,20 @@ use crate::HostMap;
 #[derive(Debug)]
 pub struct Locality {
     hosts: HostMap,
-    neighbors: OnceLock<HashMap<u32, Place>>,
+    survey: OnceLock<Survey>,
+}
+
+/// What all the ranks of a host have been told of it.
+#[derive(Debug)]
+struct Survey {
+    places: HashMap<u32, Place>,
+    is_crowded: bool,
 }
 
 impl Locality {
     /// Knows only the hosts.
     pub fn new(hosts: HostMap) -> Self {
-        Self { hosts, neighbors: OnceLock::new() }
+        Self { hosts, survey: OnceLock::new() }
     }
 
     /// Which ranks share a host.
@@ -29,22 +36,28 @@ impl Locality {
         &self.hosts
     }
 
-    /// Learns, once, the place of each rank on this process's host.
-    pub fn learn(&self, places: impl IntoIterator<Item = (u32, Place)>) {
-        let places = places.into_iter().filter(|(_, place)| *place != Place::UNKNOWN);
-        self.neighbors.set(places.collect()).expect("a job is surveyed once");
+    /// Learns, once, the place of each rank on this process's host, and whether they outnumber its
+    /// CPUs.
+    pub fn learn(&self, places: impl IntoIterator<Item = (u32, Place)>, is_crowded: bool) {
+        let places = places.into_iter().filter(|(_, place)| *place != Place::UNKNOWN).collect();
+        self.survey.set(Survey { places, is_crowded }).expect("a job is surveyed once");
     }
 
-    /// Whether nothing is known that sets some ranks nearer than others.
-    pub fn is_uniform(&self) -> bool {
-        self.hosts.host_count() == 1 && self.neighbors.get().is_none_or(HashMap::is_empty)
+    /// Whether any rank of this host is known to be bound inside some part of it.
+    pub fn knows_places(&self) -> bool {
+        self.survey.get().is_some_and(|survey| !survey.places.is_empty())
+    }
+
+    /// Whether this host's ranks are known to outnumber its CPUs.
+    pub fn is_crowded(&self) -> bool {
+        self.survey.get().is_some_and(|survey| survey.is_crowded)
     }
 
     /// The number of the part that `rank` is inside, if that is known.
     pub fn part_of(&self, rank: u32, level: Level) -> Option<u32> {
         match level {
             Level::Host => Some(self.hosts.host_of(rank)),
-            _ => self.neighbors.get()?.get(&rank)?.at(level).map(u32::from),
+            _ => self.survey.get()?.places.get(&rank)?.at(level).map(u32::from),
         }
     }
 }

@@ -32,7 +32,8 @@ pub fn exports(table: &Table) -> String {
 /// An entry is never inlined, so each of its exports is one jump and the code exists once.
 fn entry(module: &str, function: &Function) -> String {
     let Function { name, parameters, body, fixed_arguments, value } = function;
-    let mut arguments: Vec<String> = (0..parameters.len()).map(|i| format!("p{i}")).collect();
+    let passed = |(i, p): (usize, &Parameter)| format!("{}p{i}", if p.is_lent { "&" } else { "" });
+    let mut arguments: Vec<String> = parameters.iter().enumerate().map(passed).collect();
     arguments.extend(fixed_arguments.clone());
     let work = format!("chapters::{module}::{body}({})", arguments.join(", "));
 
@@ -40,7 +41,7 @@ fn entry(module: &str, function: &Function) -> String {
     let subject = subject(function);
     let mut numbered: Vec<_> = parameters.iter().enumerate().collect();
     numbered.sort_by_key(|(index, _)| subject.as_ref().is_none_or(|(at, _)| at != index));
-    let fallible = if value.is_none() { "?" } else { "" };
+    let fallible = if value.is_none() { "?" } else { ".expect(\"it cannot be wrong\")" };
     let checks =
         numbered.iter().map(|(i, p)| format!("        let p{i} = {}{fallible};\n", check(p)));
     let checks: String = checks.collect();
@@ -72,10 +73,10 @@ fn subject(function: &Function) -> Option<(usize, String)> {
     })
 }
 
-fn check(Parameter { kind, declarations }: &Parameter) -> String {
+fn check(Parameter { method, declarations, .. }: &Parameter) -> String {
     let argument = |d: &Declaration| format!("Arg::new({:?}, {})", d.name, d.rust_name());
     let arguments: Vec<_> = declarations.iter().map(argument).collect();
-    format!("Check::<A>::{kind}({})", arguments.join(", "))
+    format!("Check::<A>::{method}({})", arguments.join(", "))
 }
 
 fn export(function: &Function, prefix: &str) -> String {

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fmt};
 
+use weft_comm::select::{Choices, Operation};
 use weft_settings::{Setting, Settings, TABLE};
 
 use crate::Failure;
@@ -24,6 +25,7 @@ pub fn run() -> Result<ExitCode, Failure> {
         transports::section(&settings, &ucx),
         devices::section(Path::new("/sys/class"), &ucx),
         topology(),
+        algorithms(&settings)?,
         settings_section(),
     ];
     let sections = sections.map(|section| section.to_string());
@@ -81,6 +83,20 @@ fn topology() -> Section {
         Err(error) => section.add("hwloc", format!("unusable: {error}")),
     }
     section
+}
+
+fn algorithms(settings: &Settings) -> weft::Result<Section> {
+    let mut section = Section::new("Collective algorithms, by the first rule that holds");
+    let choices = Choices::new(settings)?;
+    for operation in Operation::ALL {
+        let forced =
+            choices.forced(operation).map(|it| (it, "wherever it applies (forced)".into()));
+        let width = operation.algorithms.iter().map(|name| name.len()).max().unwrap_or(0);
+        let rules = forced.into_iter().chain(operation.rules());
+        let lines: Vec<_> = rules.map(|(name, when)| format!("{name:width$}  {when}")).collect();
+        section.add(operation.name, lines.join("\n"));
+    }
+    Ok(section)
 }
 
 fn settings_section() -> Section {

@@ -2,14 +2,11 @@
 
 use std::ffi::{c_long, c_ulong};
 
-use weft_core::datatype::{Family, Predefined, Scalar};
+use weft_core::Kernel;
+use weft_core::datatype::{Family, Pair, Predefined, Scalar};
 
 use super::Builtin;
 use super::number::{Arithmetic, Complex, F16, F128, Integer, LongDouble, Real};
-
-/// Combines `bytes` of elements at `left` and at `right` into `result`, which may be either.
-/// None need be aligned.
-pub type Kernel = unsafe fn(left: *const u8, right: *const u8, result: *mut u8, bytes: usize);
 
 /// Elements are taken this many at a time, all read before any is written. That is what lets the
 /// compiler use vectors though the buffers may be the same.
@@ -89,6 +86,55 @@ pub fn find(op: Builtin, element: Predefined) -> Option<Kernel> {
         Scalar::F64 => float::<f64>(op, family),
         Scalar::F128 => float::<F128>(op, family),
         Scalar::LongDouble => float::<LongDouble>(op, family),
+    }
+}
+
+/// `None` unless `op` is one of the two that pairs have.
+pub fn find_for_pair(op: Builtin, pair: Pair) -> Option<Kernel> {
+    match pair {
+        Pair::FloatInt => located::<f32, i32>(op),
+        Pair::DoubleInt => located::<f64, i32>(op),
+        Pair::LongDoubleInt => located::<LongDouble, i32>(op),
+        Pair::ShortInt => located::<i16, i32>(op),
+        Pair::TwoInt | Pair::TwoInteger => located::<i32, i32>(op),
+        Pair::LongInt => located::<c_long, i32>(op),
+        Pair::TwoReal => located::<f32, f32>(op),
+        Pair::TwoDoublePrecision => located::<f64, f64>(op),
+    }
+}
+
+fn located<Value: Real, Index: Real>(op: Builtin) -> Option<Kernel> {
+    match op {
+        Builtin::MinLoc => Some(best::<Value, Index, true>),
+        Builtin::MaxLoc => Some(best::<Value, Index, false>),
+        _ => None,
+    }
+}
+
+/// Keeps the better value, and of equal ones the lower index. Padding is left alone.
+unsafe fn best<Value: Real, Index: Real, const IS_LEAST: bool>(
+    left: *const u8,
+    right: *const u8,
+    result: *mut u8,
+    bytes: usize,
+) {
+    #[repr(C)]
+    struct Located<Value, Index>(Value, Index);
+
+    let index_offset = std::mem::offset_of!(Located<Value, Index>, 1);
+    for value in (0..bytes).step_by(size_of::<Located<Value, Index>>()) {
+        let index = value + index_offset;
+        // SAFETY: the caller vouches for the two members of each pair, and any bits are a number.
+        unsafe {
+            let [a, b] = [left, right].map(|pairs| {
+                let value = pairs.add(value).cast::<Value>().read_unaligned();
+                (value, pairs.add(index).cast::<Index>().read_unaligned())
+            });
+            let is_better = if IS_LEAST { b.0 < a.0 } else { b.0 > a.0 };
+            let best = if is_better || (b.0 == a.0 && b.1 < a.1) { b } else { a };
+            result.add(value).cast::<Value>().write_unaligned(best.0);
+            result.add(index).cast::<Index>().write_unaligned(best.1);
+        }
     }
 }
 

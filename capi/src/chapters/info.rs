@@ -1,0 +1,91 @@
+//! Info objects.
+
+use std::ffi::{CStr, c_int};
+
+use weft_comm::{Class, Result, error};
+
+use crate::abi::Abi;
+use crate::check::{Arg, Flag, HandleOut, Holder, MAX_KEY_BYTES, Out, Room};
+use crate::objects::info::{INFOS, Info};
+
+pub fn info_create<A: Abi>(new: HandleOut<A>) -> Result<()> {
+    info_dup(Info::default(), new)
+}
+
+pub fn info_dup<A: Abi>(info: Info, new: HandleOut<A>) -> Result<()> {
+    let hints = info.lock().clone();
+    INFOS.insert::<A>(Info::new(hints.into())).map(|handle| new.set(handle))
+}
+
+pub fn info_free<A: Abi>(info: Holder<A>) -> Result<()> {
+    INFOS
+        .remove::<A>(info.handle.get())
+        .ok_or_else(|| info.refuse_predefined(Class::Info, "MPI_Info"))?;
+    info.variable.set(A::INFO_NULL);
+    Ok(())
+}
+
+pub fn info_set<A: Abi>(info: Info, key: &CStr, value: &CStr) -> Result<()> {
+    let (bytes, most) = (value.count_bytes(), A::MAX_INFO_VAL as usize);
+    if bytes > most {
+        return Err(error!(InfoValue, "value is {bytes} bytes long: use at most {most}"));
+    }
+    info.lock().set(key, value);
+    Ok(())
+}
+
+pub fn info_delete(info: Info, key: &CStr) -> Result<()> {
+    let was_there = info.lock().remove(key);
+    was_there
+        .then_some(())
+        .ok_or_else(|| error!(InfoNokey, "there is no key {key:?}: set it first"))
+}
+
+pub fn info_get_string(
+    info: Info,
+    key: &CStr,
+    (capacity, needed): (Arg<c_int>, Out<c_int>),
+    value: Room,
+    flag: Flag,
+) -> Result<()> {
+    let capacity = capacity.natural(Class::Arg)?;
+    look_up(&info, key, &flag, |text| {
+        value.set(text, capacity).map(|()| needed.set(text.len() as c_int + 1))
+    })
+}
+
+pub fn info_get(info: Info, key: &CStr, length: Arg<c_int>, value: Room, flag: Flag) -> Result<()> {
+    let capacity = length.natural(Class::Arg)? + 1;
+    look_up(&info, key, &flag, |text| value.set(text, capacity))
+}
+
+pub fn info_get_valuelen(info: Info, key: &CStr, length: Out<c_int>, flag: Flag) -> Result<()> {
+    look_up(&info, key, &flag, |text| {
+        length.set(text.len() as c_int);
+        Ok(())
+    })
+}
+
+fn look_up(
+    info: &Info,
+    key: &CStr,
+    flag: &Flag,
+    give: impl FnOnce(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let given = info.lock().get(key).map(CStr::to_bytes).map(give).transpose()?;
+    flag.set(given.is_some());
+    Ok(())
+}
+
+pub fn info_get_nkeys(info: Info, count: Out<c_int>) -> Result<()> {
+    count.set(info.lock().entries().len() as c_int);
+    Ok(())
+}
+
+pub fn info_get_nthkey(info: Info, index: Arg<c_int>, key: Room) -> Result<()> {
+    let hints = info.lock();
+    let too_large =
+        || index.refuse(Class::Arg, &format!("use less than {}", hints.entries().len()));
+    let (found, _) = hints.entries().get(index.natural(Class::Arg)?).ok_or_else(too_large)?;
+    key.set(found.to_bytes(), MAX_KEY_BYTES + 1)
+}

@@ -1,0 +1,39 @@
+//! The program's functions. Each C parameter's type is a pointer to the kind that it is taken for.
+
+use std::ffi::{c_int, c_void};
+use std::mem::transmute;
+use std::ptr::NonNull;
+
+use weft_comm::Result;
+
+use super::{Arg, Check};
+use crate::abi::Abi;
+use crate::error::handlers;
+use crate::objects::attributes::{Callbacks, Copying};
+use crate::objects::operations::{Callback, Function};
+
+type Address = NonNull<c_void>;
+
+#[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the file's comment")]
+impl<A: Abi> Check<A> {
+    pub unsafe fn comm_errhandler_fn(function: Arg<*mut c_void>) -> Result<handlers::Callback> {
+        Ok(unsafe { transmute::<Address, handlers::Callback>(function.non_null()?) })
+    }
+
+    pub unsafe fn user_fn(function: Arg<*mut c_void>) -> Result<Function> {
+        Ok(Function::Narrow(unsafe { transmute::<Address, Callback<c_int>>(function.non_null()?) }))
+    }
+
+    pub unsafe fn user_fn_c(function: Arg<*mut c_void>) -> Result<Function> {
+        Ok(Function::Wide(unsafe { transmute::<Address, Callback<i64>>(function.non_null()?) }))
+    }
+
+    pub unsafe fn attr_fns(copy: Arg<*mut c_void>, delete: Arg<*mut c_void>) -> Result<Callbacks> {
+        let copy = match NonNull::new(copy.value) {
+            None => Copying::Never,
+            Some(copy) if Some(copy.addr().get()) == A::COMM_DUP_FN => Copying::Always,
+            Some(copy) => Copying::Ask(copy),
+        };
+        Ok(Callbacks { copy, delete: NonNull::new(delete.value) })
+    }
+}

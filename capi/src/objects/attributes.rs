@@ -1,0 +1,188 @@
+//! What a program attaches to objects, and the keys that it does so with.
+//!
+//! No lock is held while a callback runs, so a callback may make any call.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use weft_comm::{Result, error};
+
+use super::table::{Kind, Object, Table};
+use crate::abi::{Abi, Handle};
+
+/// A key keeps its number while the program holds it or any attribute has it.
+static KEYS: Mutex<Table<Slot>> = Mutex::new(Table::new());
+
+struct Slot {
+    key: Weak<Key>,
+    held_by_program: Option<Arc<Key>>,
+}
+
+impl Object for Slot {
+    const KIND: Kind = Kind::Keyval;
+}
+
+/// A word of the program's, which this library only passes back.
+pub type Value = *mut c_void;
+
+type CopyFn<H> = unsafe extern "C" fn(H, c_int, Value, Value, *mut Value, *mut c_int) -> c_int;
+type DeleteFn<H> = unsafe extern "C" fn(H, c_int, Value, Value) -> c_int;
+
+/// What a key does when its object is duplicated and when its attribute is deleted.
+pub struct Callbacks {
+    pub copy: Copying,
+    pub delete: Option<NonNull<c_void>>,
+}
+
+pub enum Copying {
+    Never,
+    Always,
+    Ask(NonNull<c_void>),
+}
+
+pub struct Key {
+    number: c_int,
+    bearer: Kind,
+    callbacks: Callbacks,
+    extra_state: Value,
+    release: fn(c_int),
+}
+
+/// In the order in which they were set.
+#[derive(Default)]
+pub struct Attributes(Mutex<Vec<Attribute>>);
+
+#[derive(Clone)]
+struct Attribute {
+    key: Arc<Key>,
+    value: Value,
+}
+
+// SAFETY: the pointers are the program's, which may call from any thread that its level allows.
+unsafe impl Send for Key {}
+// SAFETY: as above.
+unsafe impl Sync for Key {}
+// SAFETY: as above.
+unsafe impl Send for Attribute {}
+
+impl Key {
+    /// Returns its number.
+    pub fn create<A: Abi>(bearer: Kind, callbacks: Callbacks, extra_state: Value) -> Result<c_int> {
+        let mut keys = KEYS.lock();
+        let handle = keys.insert::<A>(Slot { key: Weak::new(), held_by_program: None })?;
+        let release = |number: c_int| drop(KEYS.lock().remove::<A>(number.word()));
+        let key =
+            Arc::new(Self { number: handle as c_int, bearer, callbacks, extra_state, release });
+        let slot = keys.get::<A>(handle).expect("it was just inserted");
+        *slot = Slot { key: Arc::downgrade(&key), held_by_program: Some(key) };
+        Ok(handle as c_int)
+    }
+
+    pub fn free<A: Abi>(bearer: Kind, number: c_int) -> Result<()> {
+        let _until_unlocked = Self::find::<A>(bearer, number)?;
+        let held = KEYS.lock().get::<A>(number.word()).and_then(|slot| slot.held_by_program.take());
+        held.map(drop)
+            .ok_or_else(|| error!(Keyval, "key {number:#x} is already freed: free it once"))
+    }
+
+    fn find<A: Abi>(bearer: Kind, number: c_int) -> Result<Arc<Self>> {
+        let key = KEYS.lock().get::<A>(number.word()).and_then(|slot| slot.key.upgrade());
+        key.filter(|key| key.bearer == bearer).ok_or_else(|| {
+            error!(
+                Keyval,
+                "the key is {number:#x}: pass one that the program made for this kind of object"
+            )
+        })
+    }
+
+    fn check<A: Abi>(&self, code: c_int, callback: &str) -> Result<()> {
+        if code == A::SUCCESS {
+            return Ok(());
+        }
+        Err(error!(Other, "the {callback} callback of key {:#x} returned {code}", self.number))
+    }
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        (self.release)(self.number);
+    }
+}
+
+/// An object that has attributes.
+pub trait Bearer {
+    const KIND: Kind;
+
+    fn handle(&self) -> usize;
+
+    fn attributes(&self) -> &Attributes;
+
+    fn attribute<A: Abi>(&self, key: c_int) -> Result<Option<Value>> {
+        Key::find::<A>(Self::KIND, key)?;
+        Ok(self.attributes().find(key).map(|attribute| attribute.value))
+    }
+
+    fn set_attribute<A: Abi>(&self, key: c_int, value: Value) -> Result<()> {
+        let attribute = Attribute { key: Key::find::<A>(Self::KIND, key)?, value };
+        self.delete_attribute::<A>(key).map(|()| self.attributes().0.lock().push(attribute))
+    }
+
+    /// If its callback fails, the attribute stays.
+    fn delete_attribute<A: Abi>(&self, number: c_int) -> Result<()> {
+        Key::find::<A>(Self::KIND, number)?;
+        let Some(Attribute { key, value }) = self.attributes().find(number) else { return Ok(()) };
+        if let Some(delete) = key.callbacks.delete {
+            let handle = A::Handle::from_word(self.handle());
+            // SAFETY: the program gave this function as the key's delete callback.
+            let code = unsafe {
+                let delete = std::mem::transmute::<NonNull<c_void>, DeleteFn<A::Handle>>(delete);
+                delete(handle, number, value, key.extra_state)
+            };
+            key.check::<A>(code, "delete")?;
+        }
+        self.attributes().0.lock().retain(|attribute| attribute.key.number != number);
+        Ok(())
+    }
+
+    /// Deletes them all, the newest first.
+    fn delete_attributes<A: Abi>(&self) -> Result<()> {
+        let newest = || self.attributes().0.lock().last().map(|attribute| attribute.key.number);
+        std::iter::from_fn(newest).try_for_each(|key| self.delete_attribute::<A>(key))
+    }
+
+    fn copy_attributes<A: Abi>(&self, to: &Self) -> Result<()> {
+        let attributes = self.attributes().0.lock().clone();
+        for Attribute { key, value } in attributes {
+            let (mut copy, mut is_wanted) =
+                (value, c_int::from(matches!(key.callbacks.copy, Copying::Always)));
+            if let Copying::Ask(ask) = key.callbacks.copy {
+                let handle = A::Handle::from_word(self.handle());
+                // SAFETY: the program gave this function as the key's copy callback.
+                let code = unsafe {
+                    let ask = std::mem::transmute::<NonNull<c_void>, CopyFn<A::Handle>>(ask);
+                    ask(
+                        handle,
+                        key.number,
+                        key.extra_state,
+                        value,
+                        &raw mut copy,
+                        &raw mut is_wanted,
+                    )
+                };
+                key.check::<A>(code, "copy")?;
+            }
+            if is_wanted != 0 {
+                to.attributes().0.lock().push(Attribute { key, value: copy });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Attributes {
+    fn find(&self, key: c_int) -> Option<Attribute> {
+        self.0.lock().iter().find(|attribute| attribute.key.number == key).cloned()
+    }
+}

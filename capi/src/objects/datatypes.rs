@@ -1,0 +1,147 @@
+//! The datatypes that a program holds, with what only C keeps of them.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_int};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_comm::{Datatype, Guard, Result};
+
+use super::attributes::{Attributes, Bearer};
+use super::predefined;
+use super::table::{Kind, Object, Table};
+use crate::abi::Abi;
+
+pub(super) static DATATYPES: Guard<Table<Entry>> = Guard::new(Table::new());
+
+/// By handle, for the few types that have a name or attributes. Predefined ones may too.
+static LABELS: Mutex<BTreeMap<usize, Arc<Label>>> = Mutex::new(BTreeMap::new());
+
+pub struct Entry {
+    definition: Arc<Definition>,
+    is_committed: bool,
+}
+
+impl Object for Entry {
+    const KIND: Kind = Kind::Datatype;
+}
+
+/// A type and where it came from. It outlives its handles for as long as others are made of it.
+pub struct Definition {
+    datatype: Datatype,
+    pub origin: Origin,
+}
+
+pub enum Origin {
+    Predefined { handle: usize },
+    Made(Contents),
+}
+
+/// The call that made a type, as `MPI_Type_get_contents` gives it: its arguments in order, sorted
+/// by their C types.
+#[derive(Default)]
+pub struct Contents {
+    pub combiner: c_int,
+    pub integers: Vec<c_int>,
+    pub addresses: Vec<isize>,
+    pub large_counts: Vec<i64>,
+    pub datatypes: Vec<Arc<Definition>>,
+}
+
+/// A type's name and attributes.
+pub struct Label {
+    handle: usize,
+    pub name: Mutex<Option<CString>>,
+    attributes: Attributes,
+}
+
+impl Definition {
+    pub fn made(datatype: Datatype, contents: Contents) -> Arc<Self> {
+        Arc::new(Self { datatype, origin: Origin::Made(contents) })
+    }
+
+    pub fn find<A: Abi>(handle: usize) -> Option<Arc<Self>> {
+        match predefined::datatype::<A>(handle) {
+            Some(datatype) => {
+                Some(Arc::new(Self { datatype, origin: Origin::Predefined { handle } }))
+            }
+            None => DATATYPES.with(|table| Some(Arc::clone(&table.get::<A>(handle)?.definition))),
+        }
+    }
+
+    /// A handle for the program: a new one, unless the type is predefined.
+    pub fn lend<A: Abi>(self: Arc<Self>, is_committed: bool) -> Result<usize> {
+        match self.origin {
+            Origin::Predefined { handle } => Ok(handle),
+            Origin::Made(_) => {
+                DATATYPES.with(|table| table.insert::<A>(Entry { definition: self, is_committed }))
+            }
+        }
+    }
+}
+
+/// The type behind a handle, and whether it may be used to communicate.
+pub fn find<A: Abi>(handle: usize) -> Option<(Datatype, bool)> {
+    let made = |entry: &mut Entry| (entry.definition.datatype.clone(), entry.is_committed);
+    let found = DATATYPES.with(|table| table.get::<A>(handle).map(made));
+    found.or_else(|| predefined::datatype::<A>(handle).map(|datatype| (datatype, true)))
+}
+
+/// A type is compiled as it is made, so this only records the promise.
+pub fn commit<A: Abi>(handle: usize) {
+    DATATYPES.with(|table| table.get::<A>(handle).map(|entry| entry.is_committed = true));
+}
+
+/// Runs its attributes' callbacks and takes its handle back. Operations that use it go on.
+pub fn free<A: Abi>(handle: usize) -> Result<()> {
+    Label::find(handle).iter().try_for_each(|label| label.delete_attributes::<A>())?;
+    let _label = LABELS.lock().remove(&handle);
+    drop(DATATYPES.with(|table| table.remove::<A>(handle)));
+    Ok(())
+}
+
+impl Deref for Definition {
+    type Target = Datatype;
+
+    fn deref(&self) -> &Datatype {
+        &self.datatype
+    }
+}
+
+/// A chain of duplicates can be longer than the stack is deep.
+impl Drop for Contents {
+    fn drop(&mut self) {
+        while let Some(part) = self.datatypes.pop() {
+            if let Some(Definition { origin: Origin::Made(contents), .. }) =
+                &mut Arc::into_inner(part)
+            {
+                self.datatypes.append(&mut contents.datatypes);
+            }
+        }
+    }
+}
+
+impl Label {
+    pub fn find(handle: usize) -> Option<Arc<Self>> {
+        LABELS.lock().get(&handle).cloned()
+    }
+
+    /// That of a type that exists, made if it has none.
+    pub fn of(handle: usize) -> Arc<Self> {
+        let blank = || Self { handle, name: Mutex::default(), attributes: Attributes::default() };
+        Arc::clone(LABELS.lock().entry(handle).or_insert_with(|| Arc::new(blank())))
+    }
+}
+
+impl Bearer for Label {
+    const KIND: Kind = Kind::Datatype;
+
+    fn handle(&self) -> usize {
+        self.handle
+    }
+
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+}

@@ -1,0 +1,80 @@
+//! The operations of reductions.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use weft_comm::{Builtin, Data, Op};
+
+use super::predefined;
+use super::registry::Registry;
+use super::table::{Kind, Object};
+use crate::abi::{Abi, Handle};
+
+pub static OPERATIONS: Registry<Operation> = Registry::new();
+
+/// A program's function, which takes two buffers, and the addresses of a count and of a datatype.
+pub type Callback<Count> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut Count, *mut c_void);
+
+#[derive(Clone, Copy)]
+pub enum Function {
+    Narrow(Callback<c_int>),
+    Wide(Callback<i64>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Builtin(Builtin),
+    User { function: Function, commutes: bool },
+}
+
+impl Object for Operation {
+    const KIND: Kind = Kind::Op;
+}
+
+impl Operation {
+    #[inline(always)]
+    pub fn find<A: Abi>(handle: usize) -> Option<Self> {
+        predefined::operation::<A>(handle)
+            .map(Self::Builtin)
+            .or_else(|| OPERATIONS.get::<A>(handle))
+    }
+
+    /// The operation on elements of the type that the program calls `datatype`.
+    #[inline(always)]
+    pub fn on<A: Abi>(self, datatype: usize) -> Op {
+        match self {
+            Self::Builtin(builtin) => Op::Builtin(builtin),
+            Self::User { function, commutes } => function.on::<A>(datatype, commutes),
+        }
+    }
+}
+
+impl Function {
+    #[inline(never)]
+    fn on<A: Abi>(self, datatype: usize, commutes: bool) -> Op {
+        const MOST_AT_ONCE: usize = c_int::MAX as usize;
+        let function = Arc::new(move |left: &Data, right: &Data| {
+            for first in (0..left.count()).step_by(MOST_AT_ONCE) {
+                let elements = first..left.count().min(first + MOST_AT_ONCE);
+                self.call::<A>(&left.slice(elements.clone()), &right.slice(elements), datatype);
+            }
+            Ok(())
+        });
+        Op::User { function, commutes }
+    }
+
+    fn call<A: Abi>(self, left: &Data, right: &Data, datatype: usize) {
+        let (mut datatype, count) = (A::Handle::from_word(datatype), left.count());
+        let (left, right, datatype) =
+            (left.start().cast(), right.start().cast(), &raw mut datatype);
+        // SAFETY: the program gave this function for elements of this type, which the data has.
+        unsafe {
+            match self {
+                Self::Narrow(function) => {
+                    function(left, right, &mut (count as c_int), datatype.cast())
+                }
+                Self::Wide(function) => function(left, right, &mut (count as i64), datatype.cast()),
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Every rank's block reaches all.
+
+mod bruck;
+mod hierarchical;
+mod ring;
+
+use weft_core::{Data, Result};
+
+use crate::select::table::Allgather as Algorithm;
+use crate::{Blocks, Coll, Collective, bcast};
+
+/// A gather to all.
+pub struct Allgather {
+    /// This rank's block. It may be its own among `all`.
+    pub mine: Data,
+    /// Where they go. They are of one type.
+    pub all: Blocks,
+}
+
+impl Collective for Allgather {
+    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        run(coll, &self.mine, &self.all).await
+    }
+
+    /// Each group's first rank collects the other's blocks, and tells its own.
+    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+        let blocks = 0..self.all.count();
+        let (scratch, staged) = self.all.stage(blocks.clone())?;
+        let receives = blocks.clone().filter(|_| coll.rank() == 0).map(|it| staged.numbered(it));
+        coll.across().exchange([(0, self.mine.buffer())], receives).await?;
+        bcast::run(coll, &scratch, 0).await?;
+        self.all.unstage(blocks, &staged);
+        Ok(())
+    }
+}
+
+pub(crate) async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
+    match coll.choose(all.canonical_bytes()) {
+        Algorithm::Bruck => Box::pin(bruck::run(coll, mine, all)).await,
+        Algorithm::Ring => ring::run(coll, mine, all).await,
+        Algorithm::Hierarchical => hierarchical::run(coll, mine, all).await,
+    }
+}

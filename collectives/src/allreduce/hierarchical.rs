@@ -1,0 +1,16 @@
+use crate::reduce::{self, Reduction};
+use crate::{Coll, Composed, bcast};
+
+/// Each group reduces to its leader, the leaders reduce to all, and each tells its group.
+///
+/// Cost: a reduction and a broadcast within a group, and a reduction to all among the leaders.
+pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction) -> Composed<'a> {
+    Box::pin(async move {
+        let ((_, inner, leaders), result) = (coll.tiers(), &reduction.result);
+        reduce::run(&inner, reduction, 0).await?;
+        if let Some(leaders) = leaders {
+            super::run(&leaders, &reduction.between(result, result)).await?;
+        }
+        bcast::run(&inner, result, 0).await
+    })
+}

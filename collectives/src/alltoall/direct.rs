@@ -1,0 +1,36 @@
+use weft_core::Result;
+
+use crate::{Blocks, Coll, Scratch};
+
+/// More peers at once than this would only queue.
+const WINDOW: usize = 32;
+
+/// Each block goes straight to its rank, in an order that gives each rank a different first peer.
+///
+/// Cost: p - 1 messages from each rank, in which each byte travels once.
+pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Result<()> {
+    let (me, p) = (coll.rank(), coll.size());
+    for first in (0..p).step_by(WINDOW) {
+        let distances = || first.max(1)..p.min(first + WINDOW);
+        let sends = distances().map(|distance| outgoing.numbered(coll.after(distance)));
+        let receives = distances().map(|distance| incoming.numbered(coll.before(distance)));
+        let window = coll.exchange(sends, receives);
+        if first == 0 {
+            incoming.get(me).copy_from(&outgoing.get(me));
+        }
+        window.await?;
+    }
+    Ok(())
+}
+
+/// In round k, the two ranks whose sum is k swap blocks.
+///
+/// Cost: p rounds, with one block in scratch.
+pub async fn in_place(coll: &Coll<'_>, blocks: &Blocks) -> Result<()> {
+    let (me, p) = (coll.rank(), coll.size());
+    for partner in (0..p).map(|round| (round + p - me) % p).filter(|&partner| partner != me) {
+        let copy = Scratch::copy_of(&blocks.get(partner))?;
+        coll.exchange([(partner, copy.buffer())], [blocks.numbered(partner)]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+use weft_core::Data;
+
+use crate::{Coll, Composed};
+
+/// The data goes to the leaders, and from each to its group, so it enters each group once.
+///
+/// Cost: a broadcast among the leaders and one within a group, and one more if the root does not
+/// lead its own.
+pub fn run<'a>(coll: &'a Coll<'_>, data: &'a Data, root: usize) -> Composed<'a> {
+    Box::pin(async move {
+        let (tiers, inner, leaders) = coll.tiers();
+        let (roots_group, root_within) = tiers.locate(root);
+        let goes_first = root_within != 0 && tiers.group_of[coll.rank()] as usize == roots_group;
+        if goes_first {
+            super::run(&inner, data, root_within).await?;
+        }
+        if let Some(leaders) = leaders {
+            super::run(&leaders, data, roots_group).await?;
+        }
+        if goes_first { Ok(()) } else { super::run(&inner, data, 0).await }
+    })
+}

@@ -1,0 +1,113 @@
+//! The hierarchy: a team's ranks, divided by the parts of the machine that they share.
+//!
+//! Every rank works its own branch out alone, from what it knows of the placement. All know the
+//! hosts, and the ranks of a host know the same about its inside, so they agree.
+
+use std::collections::HashMap;
+
+use weft_core::Rank;
+use weft_launch::{Level, Locality};
+
+use crate::Team;
+use crate::select::Placement;
+
+/// The levels that are worth a step of their own.
+const LEVELS: &[Level] = &[Level::Host, Level::Package, Level::Numa, Level::L3Cache];
+
+/// Some ranks of a team, this process's among them, numbered from 0.
+pub struct Circle {
+    /// The rank in the team of each, unless they are the whole team.
+    ranks: Option<Vec<Rank>>,
+    pub rank: usize,
+    pub size: usize,
+    pub placement: Placement,
+    pub tiers: Option<Box<Tiers>>,
+}
+
+/// A circle's division into groups, at the first level that joins some of its ranks but not all.
+/// Groups are numbered in the order of their first ranks, which lead them.
+pub struct Tiers {
+    /// The group of each rank.
+    pub group_of: Vec<u32>,
+    /// This process's group.
+    pub inner: Circle,
+    /// The leaders, if this process is one.
+    pub leaders: Option<Circle>,
+}
+
+impl Circle {
+    pub fn whole(team: &Team) -> Self {
+        let (rank, size) = (team.rank() as usize, team.members().len() as usize);
+        let circle = Self { ranks: None, rank, size, placement: Placement::Flat, tiers: None };
+        if size <= 2 { circle } else { circle.divided(team, LEVELS) }
+    }
+
+    pub fn flat(ranks: Vec<Rank>, own: Rank) -> Self {
+        let rank = ranks.iter().position(|&rank| rank == own).expect("a circle holds its process");
+        Self {
+            rank,
+            size: ranks.len(),
+            ranks: Some(ranks),
+            placement: Placement::Flat,
+            tiers: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn team_rank(&self, rank: usize) -> Rank {
+        self.ranks.as_ref().map_or(rank as Rank, |ranks| ranks[rank])
+    }
+
+    fn divided(mut self, team: &Team, levels: &[Level]) -> Self {
+        let locality = &team.surroundings.locality;
+        let mut is_on_one_host = levels.first() != Some(&Level::Host);
+        for (depth, &level) in levels.iter().enumerate() {
+            if is_on_one_host && !locality.knows_places() {
+                break;
+            }
+            let (group_of, leaders) = self.group(team, locality, level);
+            if leaders.len() == 1 {
+                is_on_one_host = true;
+                continue;
+            } else if leaders.len() < self.size {
+                let ours = (0..self.size).filter(|&rank| group_of[rank] == group_of[self.rank]);
+                let inner =
+                    Self::flat(ours.map(|rank| self.team_rank(rank)).collect(), team.rank());
+                let inner = inner.divided(team, &levels[depth + 1..]);
+                let leaders = (inner.rank == 0).then(|| Self::flat(leaders, team.rank()));
+                self.tiers = Some(Box::new(Tiers { group_of, inner, leaders }));
+                self.placement = if is_on_one_host { Placement::Parts } else { Placement::Hosts };
+            }
+            break;
+        }
+        if is_on_one_host && locality.is_crowded() {
+            self.placement = Placement::Crowded;
+        }
+        self
+    }
+
+    /// The group of each rank, and the team rank of each group's first. A rank that is not bound
+    /// inside one part is a group by itself.
+    fn group(&self, team: &Team, locality: &Locality, level: Level) -> (Vec<u32>, Vec<Rank>) {
+        let (mut groups, mut leaders) = (HashMap::new(), Vec::new());
+        let group_of = |rank| {
+            let rank = self.team_rank(rank);
+            let part = team.members().get(rank).and_then(|peer| locality.part_of(peer, level));
+            let next = leaders.len() as u32;
+            let group = part.map_or(next, |part| *groups.entry(part).or_insert(next));
+            if group == next {
+                leaders.push(rank);
+            }
+            group
+        };
+        ((0..self.size).map(group_of).collect(), leaders)
+    }
+}
+
+impl Tiers {
+    /// The group of `rank`, and its rank within that.
+    pub fn locate(&self, rank: usize) -> (usize, usize) {
+        let group = self.group_of[rank];
+        (group as usize, self.group_of[..rank].iter().filter(|&&other| other == group).count())
+    }
+}

@@ -1,0 +1,22 @@
+use weft_core::{Data, Result};
+
+use crate::tree::Tree;
+use crate::{Blocks, Coll};
+
+/// Each rank collects its subtree's blocks, which are equal, and passes them up in one message.
+/// The root's own is in place.
+///
+/// Cost: ceil(log2 p) rounds, with up to half of all the blocks in scratch.
+pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks, root: usize) -> Result<()> {
+    let tree = Tree::new(coll, root);
+    let Some(parent) = tree.parent else {
+        return coll.exchange([], tree.shares(all)).await;
+    };
+    if tree.branches.is_empty() {
+        return coll.exchange([(parent, mine.buffer())], []).await;
+    }
+    let (scratch, subtree) = tree.stage(mine)?;
+    subtree.get(0).copy_from(mine);
+    coll.exchange([], tree.shares(&subtree)).await?;
+    coll.exchange([(parent, scratch.buffer())], []).await
+}

@@ -1,0 +1,13 @@
+use weft_core::{Data, Result};
+
+use crate::{Blocks, Coll};
+
+/// Each rank sends straight to the root, whose own block is in place.
+///
+/// Cost: p - 1 messages to the root, which receives each byte once.
+pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks, root: usize) -> Result<()> {
+    if coll.rank() != root {
+        return coll.exchange([(root, mine.buffer())], []).await;
+    }
+    coll.exchange([], (1..coll.size()).map(|distance| all.numbered(coll.after(distance)))).await
+}

@@ -1,0 +1,102 @@
+//! One step of a reduction: another rank's elements arrive, and are combined with ours.
+
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+
+use weft_core::{Buffer, Data, Result};
+
+use super::{Action, Reducer};
+use crate::Scratch;
+
+/// Elements that fit here need no allocation.
+type Pocket = MaybeUninit<[u128; 4]>;
+
+/// Which operand the arriving elements are: the left if they come from lower ranks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+/// Receive into [`buffer`](Self::buffer), and then [`finish`](Self::finish).
+pub struct Merge<'a> {
+    reducer: &'a Reducer,
+    side: Side,
+    ours: &'a Data,
+    result: &'a Data,
+    landing: Landing,
+}
+
+/// Where the arriving elements go.
+enum Landing {
+    Pocket(UnsafeCell<Pocket>),
+    Scratch(Scratch),
+    /// They are combined as they arrive, which saves a pass over memory.
+    Fold(Buffer),
+}
+
+// SAFETY: the pocket is written by one receive, and read only once that has completed.
+unsafe impl Sync for Merge<'_> {}
+
+impl<'a> Merge<'a> {
+    /// Sets `result`, which may be `ours`, at any time from the start of the receive.
+    #[inline]
+    pub fn new(reducer: &'a Reducer, side: Side, ours: &'a Data, result: &'a Data) -> Result<Self> {
+        // A fold has one order, and short data must give the same bits as long.
+        let side = if reducer.commutes() { Side::Left } else { side };
+        if let Action::Kernel(kernel) = reducer.action
+            && ours.bytes() > size_of::<Pocket>()
+            // SAFETY: a reducer is used with data of the type that it was made for.
+            && let Some(fold) = unsafe { Buffer::folding(kernel, ours, result) }
+        {
+            return Ok(Self { reducer, side, ours, result, landing: Landing::Fold(fold) });
+        }
+        Self::staged(reducer, side, ours, result)
+    }
+
+    /// Sets `result` only in `finish`, and keeps to `side` even if the operation commutes.
+    #[inline(always)]
+    pub fn staged(
+        reducer: &'a Reducer,
+        side: Side,
+        ours: &'a Data,
+        result: &'a Data,
+    ) -> Result<Self> {
+        let landing =
+            if ours.datatype().predefined().is_some() && ours.bytes() <= size_of::<Pocket>() {
+                Landing::Pocket(UnsafeCell::new(Pocket::uninit()))
+            } else {
+                Landing::Scratch(Scratch::like(ours)?)
+            };
+        Ok(Self { reducer, side, ours, result, landing })
+    }
+
+    /// The merge must not move from here on.
+    #[inline(always)]
+    pub fn buffer(&self) -> Buffer {
+        match &self.landing {
+            Landing::Pocket(pocket) => self.in_pocket(pocket).buffer(),
+            Landing::Scratch(scratch) => scratch.buffer(),
+            Landing::Fold(fold) => fold.clone(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&self) -> Result<()> {
+        let combine = |theirs: &Data| match self.side {
+            Side::Left => self.reducer.combine(theirs, self.ours, self.result),
+            Side::Right => self.reducer.combine(self.ours, theirs, self.result),
+        };
+        match &self.landing {
+            Landing::Pocket(pocket) => combine(&self.in_pocket(pocket)),
+            Landing::Scratch(scratch) => combine(scratch),
+            Landing::Fold(_) => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn in_pocket(&self, pocket: &UnsafeCell<Pocket>) -> Data {
+        // SAFETY: the elements fit, and an algorithm keeps its merge until the receive has ended.
+        unsafe { self.ours.relocated(pocket.get().cast()) }
+    }
+}

@@ -1,0 +1,18 @@
+use weft_core::{Data, Result};
+
+use crate::allreduce::recursive_doubling;
+use crate::op::Reducer;
+use crate::reduce::Reduction;
+use crate::{Blocks, Coll};
+
+/// All reduce everything, and each keeps its block. It takes few steps even in rank order.
+///
+/// Cost: that of recursive doubling, with n bytes of scratch.
+pub async fn run(coll: &Coll<'_>, parts: &Blocks, result: &Data, reducer: &Reducer) -> Result<()> {
+    let (scratch, totals) = parts.twin()?;
+    let mine = parts.stretch(0..coll.size());
+    let reduction = Reduction { mine, result: scratch.clone(), reducer: reducer.clone() };
+    recursive_doubling::run(coll, &reduction).await?;
+    result.copy_from(&totals.get(coll.rank()));
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Every rank gets one block of the reduction of all ranks' data.
+
+mod doubling;
+mod halving;
+mod pairwise;
+
+use weft_core::{Data, Result};
+
+use crate::op::Reducer;
+use crate::reduce::{self, Reduction};
+use crate::select::table::ReduceScatter as Algorithm;
+use crate::{Blocks, Coll, Collective, Cuts, Scratch, scatter};
+
+/// A reduction that is then scattered.
+pub struct ReduceScatter {
+    /// The data and the operation. The result is this rank's block, and may be the data's start.
+    pub reduction: Reduction,
+    /// How the data divides among the ranks of this group.
+    pub cuts: Cuts,
+}
+
+impl Collective for ReduceScatter {
+    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        let Reduction { mine, result, reducer } = &self.reduction;
+        let parts = Blocks::Adjacent(mine.clone(), self.cuts.clone());
+        if mine.start() != result.start() {
+            return run(coll, &parts, result, reducer).await;
+        }
+        let ours = Scratch::like(result)?;
+        run(coll, &parts, &ours, reducer).await.map(|()| result.copy_from(&ours))
+    }
+
+    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+        let Reduction { mine, result, .. } = &self.reduction;
+        let theirs =
+            Scratch::packed(mine.datatype(), if coll.rank() == 0 { mine.count() } else { 0 })?;
+        reduce::swap(coll, &self.reduction, &theirs).await?;
+        let blocks = Blocks::Adjacent(theirs.clone(), self.cuts.clone());
+        scatter::linear::run(coll, &blocks, result, 0).await
+    }
+}
+
+/// `parts` are adjacent. `result` either is this rank's among them or overlaps none.
+pub(crate) async fn run(
+    coll: &Coll<'_>,
+    parts: &Blocks,
+    result: &Data,
+    reducer: &Reducer,
+) -> Result<()> {
+    match coll.choose_to_reduce(parts.canonical_bytes(), reducer) {
+        Algorithm::Halving => Box::pin(halving::run(coll, parts, result, reducer)).await,
+        Algorithm::Doubling => Box::pin(doubling::run(coll, parts, result, reducer)).await,
+        Algorithm::Pairwise => pairwise::run(coll, parts, result, reducer).await,
+    }
+}

@@ -1,0 +1,29 @@
+//! Every rank gets the reduction of the data of the ranks up to it.
+
+mod doubling;
+mod pipeline;
+
+use weft_core::Result;
+
+use crate::reduce::Reduction;
+use crate::select::table::Scan as Algorithm;
+use crate::{Coll, Collective};
+
+/// A prefix reduction.
+pub struct Scan {
+    /// The data and the operation.
+    pub reduction: Reduction,
+    /// Whether a rank's own data counts. If not, the result of rank 0 is left as it is.
+    pub is_inclusive: bool,
+}
+
+impl Collective for Scan {
+    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        let Reduction { mine, reducer, .. } = &self.reduction;
+        match coll.choose_to_reduce(mine.canonical_bytes(), reducer) {
+            _ if mine.bytes() == 0 => Ok(()),
+            Algorithm::Doubling => doubling::run(coll, self).await,
+            Algorithm::Pipeline => pipeline::run(coll, self).await,
+        }
+    }
+}

@@ -1,0 +1,22 @@
+use weft_core::{Data, Result};
+
+use crate::tree::Tree;
+use crate::{Blocks, Coll};
+
+/// Each rank gets its subtree's blocks, which are equal, in one message, and passes them down.
+///
+/// Cost: ceil(log2 p) rounds, with up to half of all the blocks in scratch.
+pub async fn run(coll: &Coll<'_>, all: &Blocks, mine: &Data, root: usize) -> Result<()> {
+    let tree = Tree::new(coll, root);
+    let Some(parent) = tree.parent else {
+        mine.copy_from(&all.get(root));
+        return coll.exchange(tree.shares(all), []).await;
+    };
+    if tree.branches.is_empty() {
+        return coll.exchange([], [(parent, mine.buffer())]).await;
+    }
+    let (scratch, subtree) = tree.stage(mine)?;
+    coll.exchange([], [(parent, scratch.buffer())]).await?;
+    mine.copy_from(&subtree.get(0));
+    coll.exchange(tree.shares(&subtree), []).await
+}

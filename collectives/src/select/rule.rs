@@ -1,0 +1,111 @@
+//! What the rules of the table are made of.
+
+use bytesize::ByteSize;
+
+/// How some ranks lie on the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// None is known to be nearer to some than to others.
+    Flat,
+    /// On several hosts, and some share one.
+    Hosts,
+    /// On several packages, NUMA nodes or caches of one host, and some share one.
+    Parts,
+    /// On one host, whose ranks outnumber its CPUs.
+    Crowded,
+}
+
+/// All that a choice may depend on.
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub ranks: usize,
+    pub bytes: usize,
+    pub placement: Placement,
+    pub has_tiers: bool,
+    pub commutes: bool,
+}
+
+/// What an algorithm cannot do without.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub tiers: bool,
+    pub commuting: bool,
+}
+
+impl Needs {
+    pub const NOTHING: Self = Self { tiers: false, commuting: false };
+
+    #[inline(always)]
+    pub fn are_met(self, case: Case) -> bool {
+        (case.has_tiers || !self.tiers) && (case.commutes || !self.commuting)
+    }
+}
+
+/// When a rule holds.
+#[derive(Clone, Copy)]
+pub struct When {
+    placement: Option<Placement>,
+    least_ranks: usize,
+    most_ranks: usize,
+    most_bytes: usize,
+    most_bytes_per_rank: usize,
+}
+
+pub const ANY: When = When {
+    placement: None,
+    least_ranks: 0,
+    most_ranks: usize::MAX,
+    most_bytes: usize::MAX,
+    most_bytes_per_rank: usize::MAX,
+};
+
+impl When {
+    pub const fn on(self, placement: Placement) -> Self {
+        Self { placement: Some(placement), ..self }
+    }
+
+    pub const fn least_ranks(self, least_ranks: usize) -> Self {
+        Self { least_ranks, ..self }
+    }
+
+    pub const fn most_ranks(self, most_ranks: usize) -> Self {
+        Self { most_ranks, ..self }
+    }
+
+    pub const fn most_bytes(self, most_bytes: usize) -> Self {
+        Self { most_bytes, ..self }
+    }
+
+    pub const fn most_bytes_per_rank(self, most_bytes_per_rank: usize) -> Self {
+        Self { most_bytes_per_rank, ..self }
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, case: Case) -> bool {
+        self.placement.is_none_or(|placement| placement == case.placement)
+            && (self.least_ranks..=self.most_ranks).contains(&case.ranks)
+            && case.bytes <= self.most_bytes
+            && case.bytes <= self.most_bytes_per_rank.saturating_mul(case.ranks)
+    }
+
+    /// In words, for an algorithm with the given needs.
+    pub fn describe(&self, needs: Needs) -> String {
+        let limit = |most: usize| (most < usize::MAX).then_some(most);
+        let size = |most: usize| limit(most).map(|bytes| ByteSize::b(bytes as u64));
+        let conditions = [
+            self.placement.map(|placement| match placement {
+                Placement::Flat => "with no hierarchy".into(),
+                Placement::Hosts => "across hosts".into(),
+                Placement::Parts => "across parts of a host".into(),
+                Placement::Crowded => "with more ranks than CPUs".into(),
+            }),
+            (self.least_ranks > 0).then(|| format!("from {} ranks", self.least_ranks)),
+            limit(self.most_ranks).map(|ranks| format!("to {ranks} ranks")),
+            size(self.most_bytes).map(|bytes| format!("to {bytes}")),
+            size(self.most_bytes_per_rank).map(|bytes| format!("to {bytes} for each rank")),
+            needs.commuting.then(|| "if the operation commutes".into()),
+        ];
+        let conditions: Vec<String> = conditions.into_iter().flatten().collect();
+        if conditions.is_empty() { "otherwise".into() } else { conditions.join(", ") }
+    }
+}

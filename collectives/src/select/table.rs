@@ -1,0 +1,153 @@
+//! The algorithms of each operation, and when each is used.
+//!
+//! The bytes of a case are those of the whole operation on one rank: all the blocks, where there
+//! are blocks.
+
+use super::rule::Placement::{Crowded, Hosts, Parts};
+use super::rule::{ANY, Needs, When};
+use super::{Algorithm, Operation};
+
+const KIB: usize = 1 << 10;
+
+macro_rules! table {
+    ($($Operation:ident $name:literal {
+        $($Algorithm:ident $word:literal $(needs $($need:ident),+)?;)*
+    } where {
+        $($when:expr => $Choice:ident,)*
+    })*) => {
+        enum Place { $($Operation,)* }
+
+        pub const OPERATIONS: &[Operation] = &[$(Operation {
+            name: $name,
+            algorithms: &[$($word),*],
+            rules: || {
+                let describe = |&(when, it): &(When, $Operation)| (it as usize, when.describe(it.needs()));
+                $Operation::RULES.iter().map(describe).collect()
+            },
+        },)*];
+
+        $(
+            #[derive(Clone, Copy)]
+            pub enum $Operation { $($Algorithm,)* }
+
+            #[allow(clippy::needless_update, reason = "some algorithms need everything")]
+            impl Algorithm for $Operation {
+                const OPERATION: usize = Place::$Operation as usize;
+                const ALL: &[(Self, Needs)] =
+                    &[$((Self::$Algorithm, Needs { $($($need: true,)+)? ..Needs::NOTHING }),)*];
+                const RULES: &[(When, Self)] = &[$(($when, Self::$Choice),)*];
+
+                #[inline(always)]
+                fn needs(self) -> Needs {
+                    Self::ALL[self as usize].1
+                }
+            }
+        )*
+    };
+}
+
+table! {
+    Barrier "barrier" {
+        Dissemination "dissemination";
+        Linear "linear";
+        Hierarchical "hierarchical" needs tiers;
+    } where {
+        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Parts).least_ranks(16) => Hierarchical,
+        ANY.on(Crowded) => Linear,
+        ANY => Dissemination,
+    }
+
+    Bcast "bcast" {
+        Binomial "binomial";
+        ScatterAllgather "scatter_allgather";
+        Hierarchical "hierarchical" needs tiers;
+    } where {
+        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Parts) => Hierarchical,
+        ANY.on(Crowded) => Binomial,
+        ANY.most_ranks(4) => Binomial,
+        ANY.most_bytes_per_rank(16 * KIB) => Binomial,
+        ANY => ScatterAllgather,
+    }
+
+    Gather "gather" {
+        Binomial "binomial";
+        Linear "linear";
+    } where {
+        ANY.on(Crowded) => Linear,
+        ANY.least_ranks(9).most_bytes_per_rank(KIB) => Binomial,
+        ANY => Linear,
+    }
+
+    Scatter "scatter" {
+        Binomial "binomial";
+        Linear "linear";
+    } where {
+        ANY.on(Crowded) => Linear,
+        ANY.least_ranks(9).most_bytes_per_rank(KIB) => Binomial,
+        ANY => Linear,
+    }
+
+    Allgather "allgather" {
+        Bruck "bruck";
+        Ring "ring";
+        Hierarchical "hierarchical" needs tiers;
+    } where {
+        ANY.on(Hosts).most_bytes_per_rank(8 * KIB) => Hierarchical,
+        ANY.least_ranks(4).most_bytes_per_rank(8 * KIB) => Bruck,
+        ANY => Ring,
+    }
+
+    Alltoall "alltoall" {
+        Bruck "bruck";
+        Direct "direct";
+    } where {
+        ANY.on(Crowded) => Direct,
+        ANY.least_ranks(16).most_bytes_per_rank(128) => Bruck,
+        ANY => Direct,
+    }
+
+    Reduce "reduce" {
+        Binomial "binomial";
+        ScatterGather "reduce_scatter_gather";
+        Hierarchical "hierarchical" needs tiers, commuting;
+    } where {
+        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Parts).most_bytes(64 * KIB) => Hierarchical,
+        ANY.most_ranks(2) => Binomial,
+        ANY.most_bytes(64 * KIB) => Binomial,
+        ANY => ScatterGather,
+    }
+
+    Allreduce "allreduce" {
+        RecursiveDoubling "recursive_doubling";
+        ReduceScatterAllgather "reduce_scatter_allgather";
+        Linear "linear";
+        Hierarchical "hierarchical" needs tiers, commuting;
+    } where {
+        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Parts).least_ranks(16).most_bytes(8 * KIB) => Hierarchical,
+        ANY.on(Crowded).most_bytes(8 * KIB) => Linear,
+        ANY.most_bytes(8 * KIB) => RecursiveDoubling,
+        ANY => ReduceScatterAllgather,
+    }
+
+    ReduceScatter "reduce_scatter" {
+        Halving "halving" needs commuting;
+        Doubling "doubling";
+        Pairwise "pairwise";
+    } where {
+        ANY.least_ranks(5).most_bytes_per_rank(4 * KIB) => Halving,
+        ANY.least_ranks(5).most_bytes(8 * KIB) => Doubling,
+        ANY => Pairwise,
+    }
+
+    Scan "scan" {
+        Doubling "doubling";
+        Pipeline "pipeline";
+    } where {
+        ANY.most_bytes_per_rank(32 * KIB) => Doubling,
+        ANY => Pipeline,
+    }
+}

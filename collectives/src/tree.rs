@@ -1,0 +1,60 @@
+//! The binomial tree of the operations that have a root.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use weft_core::{Buffer, Data, Result};
+
+use crate::{Blocks, Coll, Scratch};
+
+/// One rank's place in a tree that halves the ranks again and again. Whoever holds a stretch of
+/// ranks keeps its own half, and hands the other to that half's first rank.
+///
+/// So whatever the root, a subtree is a stretch of consecutive ranks: its blocks lie together, and
+/// its reduction is in rank order. The depth is ceil(log2 p).
+pub struct Tree {
+    /// `None` at the root.
+    pub parent: Option<usize>,
+    /// The ranks of this one's subtree.
+    pub stretch: Range<usize>,
+    /// The subtree of each child, which is its first rank, from the largest.
+    pub branches: SmallVec<[Range<usize>; 6]>,
+}
+
+impl Tree {
+    #[inline]
+    pub fn new(coll: &Coll<'_>, root: usize) -> Self {
+        let (me, mut holder, mut held) = (coll.rank(), root, 0..coll.size());
+        let mut tree = Self { parent: None, stretch: held.clone(), branches: SmallVec::new() };
+        while held.len() > 1 {
+            let middle = held.start + held.len().div_ceil(2);
+            let (low, high) = (held.start..middle, middle..held.end);
+            let (kept, given) = if holder < middle { (low, high) } else { (high, low) };
+            if holder == me {
+                tree.branches.push(given);
+                held = kept;
+            } else if kept.contains(&me) {
+                held = kept;
+            } else {
+                (tree.parent, tree.stretch) = (Some(holder), given.clone());
+                (holder, held) = (given.start, given);
+            }
+        }
+        tree
+    }
+
+    /// Room for a block like `model` for each rank of the subtree.
+    pub fn stage(&self, model: &Data) -> Result<(Scratch, Blocks)> {
+        let (blocks, each) = (self.stretch.len(), model.count());
+        let scratch = Scratch::packed(model.datatype(), blocks.saturating_mul(each))?;
+        let subtree = Blocks::equal(scratch.clone(), blocks, each);
+        Ok((scratch, subtree))
+    }
+
+    /// Each child, with its share of the blocks of the `subtree`.
+    pub fn shares(&self, subtree: &Blocks) -> impl Iterator<Item = (usize, Buffer)> {
+        let first = self.stretch.start;
+        let share = move |it: &Range<usize>| subtree.stretch(it.start - first..it.end - first);
+        self.branches.iter().map(move |branch| (branch.start, share(branch).buffer()))
+    }
+}

@@ -1,0 +1,142 @@
+//! Collective calls. Each method checks its arguments and returns a [`Call`], which can then be
+//! run, started or made persistent. Where a method takes an `Option`, `None` is `MPI_IN_PLACE`.
+
+mod moving;
+mod neighbor;
+mod reducing;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use weft_collectives::{Coll, Collective, Root};
+use weft_core::{Error, Request, Result, Tag, error};
+
+pub use self::moving::Sizes;
+use crate::{Comm, MAX_TAG, Persistent};
+
+/// A collective operation that has not begun.
+#[must_use = "run it, start it or make it persistent"]
+pub struct Call<'a, C> {
+    comm: &'a Comm,
+    collective: C,
+}
+
+/// Which of a rooted operation's arguments count on this rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Role {
+    /// Those of the root.
+    pub is_root: bool,
+    /// Those of the ranks that the root deals with. Within one group, the root is one of them.
+    pub is_leaf: bool,
+}
+
+impl<C: Collective> Call<'_, C> {
+    /// Runs it to its end.
+    #[inline(always)]
+    pub fn run(self) -> Result<()> {
+        let coll = self.comm.next_coll().blocking();
+        if self.comm.is_inter() {
+            return run_between(&self.collective, &coll);
+        }
+        poll_once(pin!(self.collective.within(&coll)))
+    }
+
+    /// Starts it.
+    pub fn start(self) -> Request {
+        self.comm.spawn(self.comm.next_tag(), Box::new(self.collective))
+    }
+
+    /// Makes it persistent.
+    pub fn persist(self) -> Persistent {
+        let (comm, collective) = (self.comm.clone(), Arc::new(self.collective));
+        let tag = comm.next_tag();
+        Persistent::new(move || Ok(comm.spawn(tag, Arc::clone(&collective))))
+    }
+}
+
+#[inline(never)]
+fn run_between(collective: &impl Collective, coll: &Coll<'_>) -> Result<()> {
+    poll_once(pin!(collective.between(coll)))
+}
+
+#[inline(always)]
+fn poll_once<T>(future: std::pin::Pin<&mut impl Future<Output = T>>) -> T {
+    match future.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => unreachable!("the steps of a blocking collective wait where they stand"),
+    }
+}
+
+impl Comm {
+    /// This rank's part in an operation with the given root. Fails if there is no such root.
+    #[inline]
+    pub fn role(&self, root: Root) -> Result<Role> {
+        match (root, self.is_inter()) {
+            (Root::Rank(rank), is_inter) if rank < self.peer_count() as usize => {
+                Ok(Role { is_root: !is_inter && rank == self.rank() as usize, is_leaf: true })
+            }
+            (Root::Here | Root::Beside, true) => {
+                Ok(Role { is_root: root == Root::Here, is_leaf: false })
+            }
+            _ => Err(self.bad_root(root)),
+        }
+    }
+
+    #[cold]
+    fn bad_root(&self, root: Root) -> Error {
+        let last = self.peer_count() - 1;
+        match root {
+            Root::Rank(rank) if self.is_inter() => {
+                error!(Root, "the root is {rank}: use a rank of the remote group, from 0 to {last}")
+            }
+            Root::Rank(rank) => error!(Root, "the root is {rank}: use a rank from 0 to {last}"),
+            Root::Here | Root::Beside => error!(
+                Root,
+                "MPI_ROOT and MPI_PROC_NULL are roots only between two groups: use a rank from 0 to {last}"
+            ),
+        }
+    }
+
+    /// Fails unless an operation may be in place here.
+    fn allow_in_place(&self) -> Result<()> {
+        match self.is_inter() {
+            true => {
+                Err(error!(Buffer, "MPI_IN_PLACE has no meaning between two groups: pass a buffer"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn call<C>(&self, collective: C) -> Call<'_, C> {
+        Call { comm: self, collective }
+    }
+
+    #[inline(always)]
+    fn next_tag(&self) -> Tag {
+        self.next_serial() as Tag & MAX_TAG
+    }
+
+    /// The view for the next collective.
+    #[inline(always)]
+    pub(crate) fn next_coll(&self) -> Coll<'_> {
+        Coll::new(self.endpoint(), self.team(), self.next_tag())
+    }
+
+    fn spawn<C: Collective>(
+        &self,
+        tag: Tag,
+        collective: impl AsRef<C> + Send + 'static,
+    ) -> Request {
+        let comm = self.clone();
+        self.endpoint().spawn(async move {
+            let (collective, coll) =
+                (collective.as_ref(), Coll::new(comm.endpoint(), comm.team(), tag));
+            match comm.is_inter() {
+                true => collective.between(&coll).await.into(),
+                false => collective.within(&coll).await.into(),
+            }
+        })
+    }
+}

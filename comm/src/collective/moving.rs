@@ -1,0 +1,137 @@
+//! The collectives that move data and leave it as it is.
+
+use weft_collectives::allgather::Allgather;
+use weft_collectives::alltoall::Alltoall;
+use weft_collectives::barrier::Barrier;
+use weft_collectives::bcast::Bcast;
+use weft_collectives::gather::Gather;
+use weft_collectives::scatter::Scatter;
+use weft_collectives::{Blocks, Root};
+use weft_core::{Class, Data, Error, Result, error};
+
+use super::Call;
+use crate::Comm;
+
+/// Whether the blocks of an operation are all of one size, which every rank then knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sizes {
+    /// They are.
+    Equal,
+    /// They may differ, as in the functions whose names end in v and w.
+    Varying,
+}
+
+impl Comm {
+    /// No rank leaves before all have come.
+    #[inline]
+    pub fn barrier(&self) -> Call<'_, Barrier> {
+        self.call(Barrier)
+    }
+
+    /// Gives every rank the `data` of `root`.
+    #[inline]
+    pub fn bcast(&self, data: Data, root: Root) -> Result<Call<'_, Bcast>> {
+        self.role(root).map(|_| self.call(Bcast { data, root }))
+    }
+
+    /// Puts what each rank has in its block of the root's.
+    pub fn gather(
+        &self,
+        mine: Option<Data>,
+        all: Blocks,
+        sizes: Sizes,
+        root: Root,
+    ) -> Result<Call<'_, Gather>> {
+        let mine = self.rooted_block(mine, &all, root, Flow::ToBlocks)?;
+        Ok(self.call(Gather { mine, all, root, is_equal: sizes == Sizes::Equal }))
+    }
+
+    /// Gives each rank its block of the root's.
+    pub fn scatter(
+        &self,
+        all: Blocks,
+        mine: Option<Data>,
+        sizes: Sizes,
+        root: Root,
+    ) -> Result<Call<'_, Scatter>> {
+        let mine = self.rooted_block(mine, &all, root, Flow::FromBlocks)?;
+        Ok(self.call(Scatter { all, mine, root, is_equal: sizes == Sizes::Equal }))
+    }
+
+    /// Puts what each rank has in its block on all. The blocks are of one type.
+    pub fn allgather(&self, mine: Option<Data>, all: Blocks) -> Result<Call<'_, Allgather>> {
+        let mine = self.own_block(mine, &all, Flow::ToBlocks)?;
+        Ok(self.call(Allgather { mine, all }))
+    }
+
+    /// Gives each rank its block of every rank's.
+    pub fn alltoall(
+        &self,
+        outgoing: Option<Blocks>,
+        incoming: Blocks,
+        sizes: Sizes,
+    ) -> Result<Call<'_, Alltoall>> {
+        let peers = self.peer_count() as usize;
+        outgoing.iter().try_for_each(|blocks| require_blocks(blocks, peers))?;
+        let to_self = |blocks: &Blocks| {
+            if self.is_inter() { Data::EMPTY } else { blocks.get(self.rank() as usize) }
+        };
+        self.own_block(outgoing.as_ref().map(to_self), &incoming, Flow::ToBlocks)?;
+        Ok(self.call(Alltoall { outgoing, incoming, is_equal: sizes == Sizes::Equal }))
+    }
+
+    fn rooted_block(
+        &self,
+        mine: Option<Data>,
+        all: &Blocks,
+        root: Root,
+        flow: Flow,
+    ) -> Result<Data> {
+        if self.role(root)?.is_root {
+            return self.own_block(mine, all, flow);
+        }
+        mine.ok_or_else(|| {
+            let only_root = || error!(Buffer, "only the root may pass MPI_IN_PLACE: pass a buffer");
+            self.allow_in_place().err().unwrap_or_else(only_root)
+        })
+    }
+
+    /// This rank's data, which in place is its block. Fails if it would not just fill that block.
+    fn own_block(&self, mine: Option<Data>, all: &Blocks, flow: Flow) -> Result<Data> {
+        require_blocks(all, self.peer_count() as usize)?;
+        let block = || all.get(self.rank() as usize);
+        let Some(mine) = mine else { return self.allow_in_place().map(|()| block()) };
+        if !self.is_inter() && mine.bytes() != block().bytes() {
+            return Err(match flow {
+                Flow::ToBlocks => mismatch(mine.bytes(), block().bytes()),
+                Flow::FromBlocks => mismatch(block().bytes(), mine.bytes()),
+            });
+        }
+        Ok(mine)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Flow {
+    ToBlocks,
+    FromBlocks,
+}
+
+pub(super) fn require_blocks(blocks: &Blocks, wanted: usize) -> Result<()> {
+    match blocks.count() {
+        given if given == wanted => Ok(()),
+        given => {
+            Err(error!(Count, "there are {given} blocks for {wanted} ranks: pass one for each"))
+        }
+    }
+}
+
+#[cold]
+fn mismatch(sent: usize, due: usize) -> Error {
+    let class = if sent > due { Class::Truncate } else { Class::Count };
+    let remedy = "pass matching counts and types";
+    Error::new(
+        class,
+        format_args!("this rank sends itself {sent} bytes where {due} are due: {remedy}"),
+    )
+}

@@ -1,0 +1,164 @@
+//! Making communicators from one. All its ranks call together, unless a call says otherwise.
+
+use smallvec::SmallVec;
+use weft_collectives::{Coll, Team};
+use weft_core::{Context, Members, Rank, Result, Tag, error};
+use weft_launch::Level;
+
+use crate::comm::Parts;
+use crate::context::Contexts;
+use crate::words::Words;
+use crate::{Comm, Group};
+
+/// The colour of a rank that is to be in no communicator.
+const NO_COLOR: u64 = u64::MAX;
+
+/// What the processes of each new communicator are to share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// A part of the machine at this level.
+    At(Level),
+    /// One at the highest level that they do not all share already.
+    Unguided,
+}
+
+/// The colour and the key of each rank, among `per_rank` words for each.
+struct Wishes<'a> {
+    words: &'a Words,
+    per_rank: usize,
+    color_at: usize,
+}
+
+impl Comm {
+    /// The same groups and topology, with new contexts. It takes no message.
+    #[must_use]
+    pub fn dup(&self) -> Self {
+        self.child(self.parts())
+    }
+
+    /// A communicator for each colour, in the order of the keys and then of the ranks. Between two
+    /// groups, a colour that only one side has gives none.
+    pub async fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
+        let color = color.map_or(NO_COLOR, u64::from);
+        let mut wish = Words::from_iter([key.cast_unsigned(), color]);
+        let (coll, contexts) = (self.next_coll(), self.next_contexts());
+        let sort = |words, members| Wishes { words, per_rank: 2, color_at: 1 }.sort(members, color);
+        let ours = wish.allgather(&coll).await?;
+        let remote = match self.team().remote() {
+            Some(remote) => {
+                Some((wish.allgather_across(&coll, remote.len() as usize).await?, remote))
+            }
+            None => None,
+        };
+        let remote = remote.as_ref().map(|(theirs, remote)| sort(theirs, remote));
+        Ok(self.successor(contexts, sort(&ours, self.team().members()), remote))
+    }
+
+    /// A communicator for each part of the machine, and the level of those parts. A rank that is not
+    /// bound inside one, or that asks for `None`, gets none.
+    pub async fn split_by(
+        &self,
+        sharing: Option<Sharing>,
+        key: i64,
+    ) -> Result<Option<(Self, Level)>> {
+        self.require_one_group()?;
+        let part_at = |&level| match sharing {
+            Some(Sharing::At(asked)) if asked != level => NO_COLOR,
+            Some(_) => self.runtime().place_at(level).unwrap_or(NO_COLOR),
+            None => NO_COLOR,
+        };
+        let mut wish: Words =
+            [key.cast_unsigned()].into_iter().chain(Level::ALL.iter().map(part_at)).collect();
+        let (coll, contexts) = (self.next_coll(), self.next_contexts());
+        let words = wish.allgather(&coll).await?;
+        let group_at = |(color_at, &level)| {
+            let wishes = Wishes { words: &words, per_rank: wish.len(), color_at };
+            (wishes.sort(self.team().members(), wish.get(color_at)), level)
+        };
+        let mut groups = (1..).zip(Level::ALL).map(group_at).filter(|(it, _)| !it.is_empty());
+        let found = match sharing {
+            Some(Sharing::Unguided) => groups.find(|(members, _)| members.len() < self.size()),
+            _ => groups.next(),
+        };
+        Ok(found
+            .and_then(|(members, level)| Some((self.successor(contexts, members, None)?, level))))
+    }
+
+    /// A communicator of `group`, for its members. Within one group, ranks may pass groups that have
+    /// no process in common.
+    pub async fn create(&self, group: &Group) -> Result<Option<Self>> {
+        self.ranks_of(group)?;
+        if self.is_inter() {
+            return self.split(group.rank().map(|_| 0), group.rank().map_or(0, i64::from)).await;
+        }
+        Ok(self.successor(self.next_contexts(), group.members().clone(), None))
+    }
+
+    /// As [`create`](Self::create), but only the members call. `tag` tells apart calls that run at
+    /// the same time.
+    pub async fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        self.require_one_group()?;
+        let ranks = self.ranks_of(group)?;
+        if group.rank().is_none() {
+            return Ok(None);
+        }
+        let team = self.team_on(self.contexts().subgroups()).only(ranks);
+        let proposal = Words::from_iter([self.fresh_contexts().to_word()]);
+        let agreed = proposal.bcast(&Coll::new(self.endpoint(), &team, tag), 0).await?;
+        Ok(self.successor(Contexts::from_word(agreed.get(0)), group.members().clone(), None))
+    }
+
+    /// A communicator that all the ranks make now, from parts that they agree on.
+    pub(crate) fn child(&self, parts: Parts) -> Self {
+        Self::new(self.runtime(), self.next_contexts(), parts)
+    }
+
+    pub(crate) fn next_contexts(&self) -> Contexts {
+        self.contexts().child(self.next_serial())
+    }
+
+    /// Contexts that no other call, on any process, comes up with.
+    pub(crate) fn fresh_contexts(&self) -> Contexts {
+        let process = self.contexts().child(!u64::from(self.runtime().rank()));
+        process.child(self.runtime().next_serial())
+    }
+
+    /// Its ranks, for talk outside the order of its collectives.
+    pub(crate) fn team_on(&self, context: Context) -> Team {
+        let Parts { members, rank, remote, .. } = self.parts();
+        Team::new(context, (members, rank), remote, self.runtime().surroundings.clone())
+    }
+
+    /// `None` if this process is not among `members`, or `remote` is empty.
+    fn successor(
+        &self,
+        contexts: Contexts,
+        members: Members,
+        remote: Option<Members>,
+    ) -> Option<Self> {
+        let rank = members.rank_of(self.runtime().rank())?;
+        let parts = Parts { members, rank, remote, goes_first: self.goes_first(), topology: None };
+        let is_whole = !parts.remote.as_ref().is_some_and(Members::is_empty);
+        is_whole.then(|| Self::new(self.runtime(), contexts, parts))
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+        let rank_of = self.team().members().index();
+        let stranger = |rank| {
+            error!(Group, "rank {rank} of the group is not in the communicator: pass a subgroup")
+        };
+        let ranks = group.members().iter().enumerate();
+        ranks.map(|(rank, peer)| rank_of(peer).ok_or_else(|| stranger(rank))).collect()
+    }
+}
+
+impl Wishes<'_> {
+    /// Those of `members` that have `color`, by key and then by rank.
+    fn sort(&self, members: &Members, color: u64) -> Members {
+        let word = |rank: Rank, at| self.words.get(rank as usize * self.per_rank + at);
+        let alike = |&rank: &Rank| color != NO_COLOR && word(rank, self.color_at) == color;
+        let mut ranks: SmallVec<[Rank; 16]> = (0..members.len()).filter(alike).collect();
+        ranks.sort_by_key(|&rank| word(rank, 0).cast_signed());
+        ranks.into_iter().filter_map(|rank| members.get(rank)).collect()
+    }
+}

@@ -1,0 +1,62 @@
+//! Context ids, which keep the messages of communicators apart.
+//!
+//! A new id is a hash of its parent's and of something that is never the same twice for that parent.
+//! So making one takes no agreement and no lock, and none is ever freed. Two of a process's n
+//! communicators share one with probability n² / 2⁶², which is 2 in a billion for 100,000.
+
+use weft_core::Context;
+
+/// The block of contexts of one communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Contexts(Context);
+
+const BLOCK: Context = 8;
+
+impl Contexts {
+    pub const WORLD: Self = Self(0);
+    pub const ALONE: Self = Self(BLOCK);
+    pub const SURVEY: Self = Self(2 * BLOCK);
+    pub const FAREWELL: Self = Self(3 * BLOCK);
+
+    /// Those of the child that has `serial` among this communicator's.
+    #[must_use]
+    pub fn child(self, serial: u64) -> Self {
+        Self::from_word(mix(mix(self.0).wrapping_add(serial) ^ self.0.rotate_left(32)))
+    }
+
+    pub fn to_word(self) -> u64 {
+        self.0
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        Self(word / BLOCK * BLOCK)
+    }
+
+    #[inline(always)]
+    pub fn point_to_point(self) -> Context {
+        self.0
+    }
+
+    /// This one and the next.
+    pub fn collectives(self) -> Context {
+        self.0 + 1
+    }
+
+    /// For some of the ranks, which make a communicator of their own.
+    pub fn subgroups(self) -> Context {
+        self.0 + 3
+    }
+
+    /// For the leaders of two groups that are being joined.
+    pub fn leaders(self) -> Context {
+        self.0 + 5
+    }
+}
+
+/// One step of SplitMix64: a bijection in which every bit moves every other.
+fn mix(word: u64) -> u64 {
+    let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
+}

@@ -1,0 +1,96 @@
+//! Joining two groups in an intercommunicator, and merging them again.
+
+use weft_collectives::Coll;
+use weft_core::{Error, Members, PeerId, Rank, Result, Tag, error};
+
+use crate::Comm;
+use crate::comm::Parts;
+use crate::context::Contexts;
+use crate::words::Words;
+
+/// How a group's leader reaches the other's.
+pub struct Bridge<'a> {
+    /// A communicator that has both.
+    pub comm: &'a Comm,
+    /// The other's rank in it.
+    pub remote_leader: Rank,
+    /// Tells apart calls that run at the same time.
+    pub tag: Tag,
+}
+
+impl Comm {
+    /// Joins this group to another, which does the same. `bridge` is asked for only at `leader`, and
+    /// if it fails there, the call fails on every rank of the group.
+    pub async fn join<'a>(
+        &self,
+        leader: Rank,
+        bridge: impl FnOnce() -> Result<Bridge<'a>>,
+    ) -> Result<Self> {
+        self.require_one_group()?;
+        if leader >= self.size() {
+            let (leader, last) = (leader.cast_signed(), self.size() - 1);
+            return Err(error!(Rank, "the local leader is {leader}: use a rank from 0 to {last}"));
+        }
+        let (mut news, mut failure) = (Words::default(), None);
+        if self.rank() == leader {
+            match async { self.meet(bridge()?).await }.await {
+                Ok(words) => news = words,
+                Err(error) => {
+                    (news, failure) = (Words::from_iter([error.class() as u64]), Some(error))
+                }
+            }
+        }
+        let news = news.bcast(&self.next_coll(), leader as usize).await?;
+        if news.len() == 1 {
+            return Err(failure.unwrap_or_else(|| failure_of(leader, news.get(0))));
+        }
+        let [ours, theirs] = [0, 1].map(|at| Contexts::from_word(news.get(at)));
+        let remote: Members = news.iter().skip(2).map(|peer| peer as PeerId).collect();
+        if let Some(rank) = remote.iter().find_map(self.team().members().index()) {
+            let remedy = "join groups that have no process in common";
+            return Err(error!(
+                Comm,
+                "rank {rank} of the local group is in the remote one too: {remedy}"
+            ));
+        }
+        let (remote, goes_first) = (Some(remote), ours < theirs);
+        let parts = Parts { remote, goes_first, topology: None, ..self.parts() };
+        Ok(Self::new(self.runtime(), ours.min(theirs), parts))
+    }
+
+    /// Returns the contexts that each leader proposes, ours first, and the other's processes.
+    async fn meet(&self, Bridge { comm, remote_leader, tag }: Bridge<'_>) -> Result<Words> {
+        if remote_leader >= comm.peer_count() {
+            let (leader, last) = (remote_leader.cast_signed(), comm.peer_count() - 1);
+            return Err(error!(Rank, "the remote leader is {leader}: use a rank from 0 to {last}"));
+        }
+        let team = comm.team_on(comm.contexts().leaders());
+        let coll = Coll::new(comm.endpoint(), &team, tag);
+        let coll = if comm.is_inter() { coll.across() } else { coll };
+        let proposal = self.fresh_contexts().to_word();
+        let ours = [proposal].into_iter().chain(self.team().members().iter().map(u64::from));
+        let theirs = ours.collect::<Words>().swap(&coll, remote_leader as usize).await?;
+        Ok([proposal].into_iter().chain(theirs.iter()).collect())
+    }
+
+    /// One group of the two. The one that passes `is_high` comes last, if only one does.
+    pub async fn merge(&self, is_high: bool) -> Result<Self> {
+        let (remote, coll) = (self.remote_group()?, self.next_coll());
+        let mut wishes = Words::from_iter([u64::from(is_high)]);
+        if self.rank() == 0 {
+            let theirs = Words::from_iter([u64::from(is_high)]).swap(&coll.across(), 0).await?;
+            wishes = wishes.iter().chain(theirs.iter()).collect();
+        }
+        let wishes = wishes.bcast(&coll, 0).await?;
+        let are_first = (wishes.get(0), !self.goes_first()) < (wishes.get(1), self.goes_first());
+        let (first, last) = if are_first { (self.group(), remote) } else { (remote, self.group()) };
+        let rank = self.rank() + if are_first { 0 } else { first.size() };
+        let members = first.members().iter().chain(last.members().iter()).collect();
+        Ok(self.child(Parts::of_one_group(members, rank)))
+    }
+}
+
+fn failure_of(leader: Rank, class: u64) -> Error {
+    let class = crate::Class::ALL.get(class as usize).copied().unwrap_or(crate::Class::Intern);
+    Error::new(class, format_args!("the local leader, rank {leader}, failed: see its error"))
+}

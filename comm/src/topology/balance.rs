@@ -1,0 +1,92 @@
+//! Choosing the lengths of a grid's dimensions.
+
+use weft_core::{Result, error};
+
+/// Replaces each 0 in `lengths` so that the grid has `ranks` places. The new lengths descend, and
+/// each is as short as those before it allow.
+pub fn balance(ranks: u32, lengths: &mut [usize]) -> Result<()> {
+    if ranks == 0 {
+        return Err(error!(Dims, "a grid cannot have 0 ranks: use 1 or more"));
+    }
+    let fixed = lengths.iter().fold(1_usize, |all, &length| all.saturating_mul(length.max(1)));
+    let (rest, free) = (ranks as usize / fixed, lengths.iter().filter(|&&it| it == 0).count());
+    if rest * fixed != ranks as usize || (free == 0 && rest != 1) {
+        let remedy = "make the lengths that are given divide it, and leave 0 for the rest";
+        return Err(error!(Dims, "a grid of {lengths:?} cannot have {ranks} ranks: {remedy}"));
+    }
+    let small: Vec<_> =
+        (1..=rest.isqrt()).filter(|divisor| rest.is_multiple_of(*divisor)).collect();
+    let mut divisors = small.clone();
+    divisors.extend(small.iter().rev().map(|divisor| rest / divisor));
+    let mut factors = factor(rest, free, &divisors).expect("a number is a factor of itself");
+    for length in lengths.iter_mut().filter(|length| **length == 0) {
+        *length = factors.pop().unwrap_or(1);
+    }
+    Ok(())
+}
+
+/// At most `count` of `candidates`, which ascend, whose product is `number`. The largest is last.
+fn factor(number: usize, count: usize, candidates: &[usize]) -> Option<Vec<usize>> {
+    if number == 1 {
+        return Some(Vec::new());
+    }
+    // Without this test, a large prime would send the search through every way to split the rest.
+    let without = |mut rest: usize, &divisor: &usize| {
+        while divisor > 1 && rest.is_multiple_of(divisor) {
+            rest /= divisor;
+        }
+        rest
+    };
+    if candidates.iter().fold(number, without) > 1 {
+        return None;
+    }
+    candidates.iter().enumerate().find_map(|(at, &largest)| {
+        let will_do =
+            number.is_multiple_of(largest) && largest.saturating_pow(count as u32) >= number;
+        let mut factors =
+            will_do.then(|| factor(number / largest, count - 1, &candidates[..=at]))??;
+        factors.push(largest);
+        Some(factors)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn balanced<const N: usize>(ranks: u32, mut lengths: [usize; N]) -> Option<[usize; N]> {
+        balance(ranks, &mut lengths).ok().map(|()| lengths)
+    }
+
+    #[test]
+    fn gives_the_standards_examples() {
+        assert_eq!(balanced(6, [0, 0]), Some([3, 2]));
+        assert_eq!(balanced(7, [0, 0]), Some([7, 1]));
+        assert_eq!(balanced(6, [0, 3, 0]), Some([2, 3, 1]));
+        assert_eq!(balanced(7, [0, 3, 0]), None);
+        assert_eq!((balanced(1, []), balanced(2, [])), (Some([]), None));
+    }
+
+    #[test]
+    fn agrees_with_a_search_of_every_grid() {
+        for ranks in 1..400 {
+            let triples = (1..=ranks).flat_map(|a| (1..=a).map(move |b| [a, b, ranks / a / b]));
+            let best = triples.filter(|&[a, b, c]| c <= b && a * b * c == ranks).min();
+            assert_eq!(balanced(ranks as u32, [0; 3]), best);
+        }
+    }
+
+    #[test]
+    fn ends_on_the_hardest_numbers() {
+        for ranks in
+            [2_095_133_040, 2_147_483_647, 1 << 30, 2_079_277_200 / 13 * 11, 720_720 * 2_971]
+        {
+            for count in [2, 5, 8, 13, 40] {
+                let mut lengths = vec![0; count];
+                balance(ranks, &mut lengths).unwrap();
+                assert!(lengths.iter().rev().is_sorted());
+                assert_eq!(lengths.iter().product::<usize>(), ranks as usize);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Graph topologies, whole and distributed.
+
+use weft_core::{Rank, Result, error};
+
+use super::{Neighbors, Shape, parts};
+use crate::Comm;
+use crate::words::Words;
+
+/// The neighbours of each rank.
+#[derive(Debug)]
+pub struct Graph(Vec<Vec<Rank>>);
+
+/// The weights of one rank's edges, in the order of its [`Neighbors`].
+#[derive(Debug, Default)]
+pub struct Weights {
+    /// Of those from its sources.
+    pub incoming: Vec<u32>,
+    /// Of those to its destinations.
+    pub outgoing: Vec<u32>,
+}
+
+/// An edge of a distributed graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    /// Who sends along it.
+    pub source: Rank,
+    /// Who receives.
+    pub destination: Rank,
+    /// Its weight, if the graph has weights.
+    pub weight: u32,
+}
+
+impl Graph {
+    /// Fails if an edge leaves the graph.
+    pub fn new(neighbors: Vec<Vec<Rank>>) -> Result<Self> {
+        require_ranks(neighbors.iter().flatten().copied(), neighbors.len())
+            .map(|()| Self(neighbors))
+    }
+
+    /// The neighbours of every rank.
+    pub fn nodes(&self) -> &[Vec<Rank>] {
+        &self.0
+    }
+
+    /// The neighbours of `rank`.
+    pub fn neighbors_of(&self, rank: Rank) -> Result<&[Rank]> {
+        require_ranks([rank], self.0.len()).map(|()| &self.0[rank as usize][..])
+    }
+}
+
+impl Comm {
+    /// A communicator of the first ranks, joined as in `graph`. It takes no message.
+    pub fn create_graph(&self, graph: Graph) -> Result<Option<Self>> {
+        self.arranged(graph.0.len(), |rank| {
+            let sources = graph.0[rank as usize].clone();
+            (
+                Shape::Graph(graph),
+                Neighbors { destinations: sources.clone(), sources, are_paired: false },
+            )
+        })
+    }
+
+    /// A distributed graph in which each rank gives all its own edges. It takes no message.
+    pub fn create_adjacent(
+        &self,
+        sources: Vec<Rank>,
+        destinations: Vec<Rank>,
+        weights: Option<Weights>,
+    ) -> Result<Self> {
+        self.require_one_group()?;
+        require_ranks(sources.iter().chain(&destinations).copied(), self.size() as usize)?;
+        let neighbors = Neighbors { sources, destinations, are_paired: false };
+        let members = self.team().members().clone();
+        Ok(self.child(parts(members, self.rank(), (Shape::Distributed(weights), neighbors))))
+    }
+
+    /// A distributed graph in which any rank may give any edges.
+    pub async fn create_distributed(&self, edges: &[Edge], is_weighted: bool) -> Result<Self> {
+        self.require_one_group()?;
+        let ends = edges.iter().flat_map(|edge| [edge.source, edge.destination]);
+        require_ranks(ends, self.size() as usize)?;
+        // An end learns of an edge as a word: whether it leaves there, its weight and its other end.
+        let word = |leaves: bool, weight: u32, other: Rank| {
+            u64::from(leaves) << 63 | u64::from(weight) << 31 | u64::from(other)
+        };
+        let mut parcels = vec![Vec::new(); self.size() as usize];
+        for &Edge { source, destination, weight } in edges {
+            parcels[source as usize].push(word(true, weight, destination));
+            parcels[destination as usize].push(word(false, weight, source));
+        }
+        let (mut own, mut weights) = (Neighbors::default(), Weights::default());
+        for word in Words::deliver(&self.next_coll(), parcels).await?.iter() {
+            let (ranks, weights) = match word >> 63 {
+                0 => (&mut own.sources, &mut weights.incoming),
+                _ => (&mut own.destinations, &mut weights.outgoing),
+            };
+            ranks.push((word % (1 << 31)) as Rank);
+            weights.push((word >> 31) as u32);
+        }
+        self.create_adjacent(own.sources, own.destinations, is_weighted.then_some(weights))
+    }
+}
+
+fn require_ranks(ranks: impl IntoIterator<Item = Rank>, size: usize) -> Result<()> {
+    match ranks.into_iter().find(|&rank| rank as usize >= size).map(Rank::cast_signed) {
+        Some(rank) => {
+            Err(error!(Rank, "the graph has no rank {rank}: use one below its size, {size}"))
+        }
+        None => Ok(()),
+    }
+}

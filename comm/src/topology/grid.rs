@@ -1,0 +1,140 @@
+//! Cartesian topologies.
+
+use weft_core::{PROC_NULL, Rank, Result, error};
+
+use super::{Neighbors, Shape, parts};
+use crate::Comm;
+
+/// One dimension of a grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimension {
+    /// How many ranks lie along it.
+    pub length: usize,
+    /// Whether its ends are neighbours.
+    pub is_periodic: bool,
+}
+
+/// Ranks in row-major order.
+#[derive(Debug)]
+pub struct Grid {
+    dimensions: Vec<Dimension>,
+    size: usize,
+}
+
+impl Grid {
+    /// Fails if a dimension is empty.
+    pub fn new(dimensions: Vec<Dimension>) -> Result<Self> {
+        if let Some(at) = dimensions.iter().position(|dimension| dimension.length == 0) {
+            return Err(error!(Dims, "dimension {at} of the grid has length 0: use 1 or more"));
+        }
+        let size = dimensions.iter().fold(1_usize, |size, it| size.saturating_mul(it.length));
+        Ok(Self { dimensions, size })
+    }
+
+    /// Its dimensions.
+    pub fn dimensions(&self) -> &[Dimension] {
+        &self.dimensions
+    }
+
+    /// How many places it has.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Where `rank` is.
+    pub fn coordinates(&self, rank: Rank) -> Result<Vec<usize>> {
+        if rank as usize >= self.size {
+            let (rank, last) = (rank.cast_signed(), self.size - 1);
+            return Err(error!(Rank, "the grid has no rank {rank}: use one from 0 to {last}"));
+        }
+        Ok((0..self.dimensions.len()).map(|at| self.coordinate(rank, at)).collect())
+    }
+
+    /// Who is at `coordinates`, which wrap in the dimensions that are periodic.
+    pub fn rank_at(&self, coordinates: &[i64]) -> Result<Rank> {
+        self.require_one_each(coordinates.len(), "coordinates")?;
+        (0..).zip(&self.dimensions).zip(coordinates).try_fold(
+            0,
+            |rank, ((at, dimension), &given)| {
+                let coordinate = dimension.wrap(given.into()).ok_or_else(|| {
+                    let last = dimension.length - 1;
+                    error!(Arg, "coordinate {at} is {given}, and is not periodic: use 0 to {last}")
+                })?;
+                Ok(rank * dimension.length as Rank + coordinate as Rank)
+            },
+        )
+    }
+
+    /// Whom `rank` receives from and sends to, when data moves `by` along a dimension. Past an edge
+    /// that is [`PROC_NULL`].
+    pub fn shift(&self, rank: Rank, dimension: usize, by: i64) -> Result<[Rank; 2]> {
+        if dimension >= self.dimensions.len() {
+            let count = self.dimensions.len();
+            return Err(error!(
+                Arg,
+                "the grid has no dimension {dimension}: use one below {count}"
+            ));
+        }
+        Ok([-i128::from(by), by.into()].map(|by| self.moved(rank, dimension, by)))
+    }
+
+    fn moved(&self, rank: Rank, dimension: usize, by: i128) -> Rank {
+        let (from, step) = (self.coordinate(rank, dimension), self.step(dimension));
+        let to = self.dimensions[dimension].wrap(from as i128 + by);
+        to.map_or(PROC_NULL, |to| (rank as usize - from * step + to * step) as Rank)
+    }
+
+    fn coordinate(&self, rank: Rank, dimension: usize) -> usize {
+        rank as usize / self.step(dimension) % self.dimensions[dimension].length
+    }
+
+    /// How far apart in rank the neighbours along a dimension are.
+    fn step(&self, dimension: usize) -> usize {
+        self.dimensions[dimension + 1..].iter().map(|later| later.length).product()
+    }
+
+    fn around(self, rank: Rank) -> (Shape, Neighbors) {
+        let both_ways = |dimension| [-1, 1].map(|by| self.moved(rank, dimension, by));
+        let sources: Vec<_> = (0..self.dimensions.len()).flat_map(both_ways).collect();
+        (Shape::Grid(self), Neighbors { destinations: sources.clone(), sources, are_paired: true })
+    }
+
+    fn require_one_each(&self, given: usize, what: &str) -> Result<()> {
+        match self.dimensions.len() {
+            count if count == given => Ok(()),
+            count => Err(error!(
+                Dims,
+                "there are {given} {what} for {count} dimensions: pass one for each"
+            )),
+        }
+    }
+}
+
+impl Dimension {
+    fn wrap(&self, coordinate: i128) -> Option<usize> {
+        let wrapped = coordinate.rem_euclid(self.length as i128);
+        (self.is_periodic || wrapped == coordinate).then_some(wrapped as usize)
+    }
+}
+
+impl Comm {
+    /// A communicator of the first ranks, arranged in `grid`. It takes no message.
+    pub fn create_grid(&self, grid: Grid) -> Result<Option<Self>> {
+        self.arranged(grid.size, |rank| grid.around(rank))
+    }
+
+    /// Cuts its grid into those that have only the dimensions to `keep`. It takes no message.
+    pub fn sub_grid(&self, keep: &[bool]) -> Result<Self> {
+        let (grid, own) = (self.grid()?, self.rank());
+        grid.require_one_each(keep.len(), "flags")?;
+        let (kept, dropped): (Vec<_>, Vec<_>) = (0..keep.len()).partition(|&at| keep[at]);
+        let is_with_us = |&rank: &Rank| {
+            dropped.iter().all(|&at| grid.coordinate(rank, at) == grid.coordinate(own, at))
+        };
+        let ranks: Vec<_> = (0..self.size()).filter(is_with_us).collect();
+        let rank = ranks.partition_point(|&rank| rank < own) as Rank;
+        let members = ranks.into_iter().filter_map(|it| self.team().members().get(it)).collect();
+        let slice = Grid::new(kept.into_iter().map(|at| grid.dimensions[at]).collect())?;
+        Ok(self.child(parts(members, rank, slice.around(rank))))
+    }
+}

@@ -1,0 +1,101 @@
+//! Grids and graphs of ranks. Ranks are never reordered.
+
+mod balance;
+mod graph;
+mod grid;
+
+use std::sync::Arc;
+
+pub use balance::balance;
+pub use graph::{Edge, Graph, Weights};
+pub use grid::{Dimension, Grid};
+pub use weft_collectives::neighbor::Neighbors;
+use weft_core::{Error, Members, Rank, Result, error};
+
+use crate::Comm;
+use crate::comm::Parts;
+
+/// How a communicator's ranks are arranged.
+#[derive(Debug)]
+pub struct Topology {
+    /// What is known of the whole.
+    pub shape: Shape,
+    neighbors: Arc<Neighbors>,
+}
+
+/// The kinds of topology.
+#[derive(Debug)]
+pub enum Shape {
+    /// A Cartesian one.
+    Grid(Grid),
+    /// A graph that every rank knows whole.
+    Graph(Graph),
+    /// A graph of which each rank knows its own edges, and their weights if they have any.
+    Distributed(Option<Weights>),
+}
+
+impl Comm {
+    /// This rank's neighbours. Fails if there is no topology.
+    pub fn neighbors(&self) -> Result<&Arc<Neighbors>> {
+        self.topology().map(|topology| &topology.neighbors).ok_or_else(|| lacks("topology"))
+    }
+
+    /// Its grid. Fails if it has none.
+    pub fn grid(&self) -> Result<&Grid> {
+        match self.topology().map(|topology| &topology.shape) {
+            Some(Shape::Grid(grid)) => Ok(grid),
+            _ => Err(lacks("Cartesian topology")),
+        }
+    }
+
+    /// Its graph. Fails unless it has one that is not distributed.
+    pub fn graph(&self) -> Result<&Graph> {
+        match self.topology().map(|topology| &topology.shape) {
+            Some(Shape::Graph(graph)) => Ok(graph),
+            _ => Err(lacks("graph topology")),
+        }
+    }
+
+    /// The weights of this rank's edges, if they have any. Fails unless it is a distributed graph.
+    pub fn weights(&self) -> Result<Option<&Weights>> {
+        match self.topology().map(|topology| &topology.shape) {
+            Some(Shape::Distributed(weights)) => Ok(weights.as_ref()),
+            _ => Err(lacks("distributed graph topology")),
+        }
+    }
+
+    /// This rank's place in a topology of `nodes`, if it has one. Fails if ranks are too few.
+    pub fn place_among(&self, nodes: usize) -> Result<Option<Rank>> {
+        self.require_one_group()?;
+        if nodes > self.size() as usize {
+            let size = self.size();
+            return Err(error!(
+                Arg,
+                "the topology has {nodes} places, but there are {size} ranks: make it smaller"
+            ));
+        }
+        Ok(Some(self.rank()).filter(|&rank| (rank as usize) < nodes))
+    }
+
+    /// A communicator of the first `nodes` ranks, with the topology that `arrange` gives for one.
+    fn arranged(
+        &self,
+        nodes: usize,
+        arrange: impl FnOnce(Rank) -> (Shape, Neighbors),
+    ) -> Result<Option<Self>> {
+        let (place, contexts) = (self.place_among(nodes)?, self.next_contexts());
+        Ok(place.map(|rank| {
+            let members = self.team().members().iter().take(nodes).collect();
+            Self::new(self.runtime(), contexts, parts(members, rank, arrange(rank)))
+        }))
+    }
+}
+
+fn parts(members: Members, rank: Rank, (shape, neighbors): (Shape, Neighbors)) -> Parts {
+    let topology = Some(Arc::new(Topology { shape, neighbors: Arc::new(neighbors) }));
+    Parts { topology, ..Parts::of_one_group(members, rank) }
+}
+
+fn lacks(what: &str) -> Error {
+    error!(Topology, "the communicator has no {what}: pass one that was made with one")
+}

@@ -1,0 +1,91 @@
+//! The numbers that ranks tell each other while they make a communicator.
+
+use smallvec::SmallVec;
+use weft_collectives::allgather::Allgather;
+use weft_collectives::alltoall::Alltoall;
+use weft_collectives::bcast::Bcast;
+use weft_collectives::{Blocks, Coll, Collective, Cuts, Root};
+use weft_core::{Data, Datatype, Result};
+
+/// Numbers that are stored little-endian, and travel as bytes.
+#[derive(Default)]
+pub struct Words(SmallVec<[[u8; WORD_BYTES]; 8]>);
+
+const WORD_BYTES: usize = size_of::<u64>();
+
+impl Words {
+    fn zeros(len: usize) -> Self {
+        Self(SmallVec::from_elem([0; WORD_BYTES], len))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, at: usize) -> u64 {
+        u64::from_le_bytes(self.0[at])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().copied().map(u64::from_le_bytes)
+    }
+
+    /// Gives all the words of `root`, of which the others need not know the number.
+    pub async fn bcast(mut self, coll: &Coll<'_>, root: usize) -> Result<Self> {
+        let mut len = Self::from_iter([self.len() as u64]);
+        Bcast { data: len.lend(), root: Root::Rank(root) }.within(coll).await?;
+        self.0.resize(len.get(0) as usize, [0; WORD_BYTES]);
+        Bcast { data: self.lend(), root: Root::Rank(root) }.within(coll).await.map(|()| self)
+    }
+
+    /// The words of each rank of this group in turn. All have as many.
+    pub async fn allgather(&mut self, coll: &Coll<'_>) -> Result<Self> {
+        let mut all = Self::zeros(self.len() * coll.size());
+        self.allgather_into(&mut all, coll.size()).within(coll).await.map(|()| all)
+    }
+
+    /// The words of each of the `ranks` of the remote group in turn. All have as many.
+    pub async fn allgather_across(&mut self, coll: &Coll<'_>, ranks: usize) -> Result<Self> {
+        let mut all = Self::zeros(self.len() * ranks);
+        self.allgather_into(&mut all, ranks).between(coll).await.map(|()| all)
+    }
+
+    fn allgather_into(&mut self, all: &mut Self, ranks: usize) -> Allgather {
+        let mine = self.lend();
+        Allgather { all: Blocks::equal(all.lend(), ranks, mine.count()), mine }
+    }
+
+    /// Gives each rank its parcel, and returns all that are for this one, in rank order.
+    pub async fn deliver(coll: &Coll<'_>, parcels: Vec<Vec<u64>>) -> Result<Self> {
+        let mut lens: Self = parcels.iter().map(|parcel| parcel.len() as u64).collect();
+        let cuts = |lens: &Self| Cuts::of_lengths(lens.iter().map(|len| len as usize * WORD_BYTES));
+        let mut sent: Self = parcels.into_iter().flatten().collect();
+        let outgoing = Some(Blocks::Adjacent(sent.lend(), cuts(&lens)));
+        let incoming = Blocks::equal(lens.lend(), coll.size(), WORD_BYTES);
+        Alltoall { outgoing: None, incoming, is_equal: true }.within(coll).await?;
+        let mut received = Self::zeros(lens.iter().sum::<u64>() as usize);
+        let incoming = Blocks::Adjacent(received.lend(), cuts(&lens));
+        Alltoall { outgoing, incoming, is_equal: false }.within(coll).await.map(|()| received)
+    }
+
+    /// Trades with `peer`, whose words may be of another number.
+    pub async fn swap(mut self, coll: &Coll<'_>, peer: usize) -> Result<Self> {
+        let (mut our_len, mut their_len) = (Self::from_iter([self.len() as u64]), Self::zeros(1));
+        coll.send_recv(peer, our_len.lend().buffer(), peer, their_len.lend().buffer()).await?;
+        let mut theirs = Self::zeros(their_len.get(0) as usize);
+        coll.send_recv(peer, self.lend().buffer(), peer, theirs.lend().buffer()).await?;
+        Ok(theirs)
+    }
+
+    fn lend(&mut self) -> Data {
+        let (start, bytes) = (self.0.as_mut_ptr().cast(), self.len() * WORD_BYTES);
+        // SAFETY: each use in this file ends before the words move, are read, or are dropped.
+        unsafe { Data::from_raw(start, bytes, Datatype::BYTE) }.expect("the words exist")
+    }
+}
+
+impl FromIterator<u64> for Words {
+    fn from_iter<I: IntoIterator<Item = u64>>(words: I) -> Self {
+        Self(words.into_iter().map(u64::to_le_bytes).collect())
+    }
+}

@@ -1,0 +1,67 @@
+//! The loops that move bytes.
+
+use crate::datatype::layout::Stripe;
+
+/// `memcpy`, with no call for the lengths of most short messages.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn block(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for `len` bytes at each end.
+    unsafe {
+        match len {
+            8..=16 => ends::<8>(from, to, len),
+            4..8 => ends::<4>(from, to, len),
+            0 => {}
+            _ => to.copy_from_nonoverlapping(from, len),
+        }
+    }
+}
+
+/// Copies the first and the last `N` bytes, which between them are all.
+#[inline(always)]
+unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: `len` is at least `N`, so both copies stay in range.
+    unsafe {
+        to.copy_from_nonoverlapping(from, N);
+        to.add(len - N).copy_from_nonoverlapping(from.add(len - N), N);
+    }
+}
+
+/// Copies `stripe`, whose offset is from `base`, to `packed` or from it. Returns the end of what it
+/// used of `packed`.
+///
+/// # Safety
+/// The stripe's bytes and as many at `packed` are valid, and do not overlap.
+#[inline(always)]
+pub unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *mut u8) -> *mut u8 {
+    /// Inlined where `len` is a constant, so that a block is a load and a store.
+    #[inline(always)]
+    unsafe fn each<const PACKS: bool>(
+        base: *mut u8,
+        Stripe { offset, stride, count, .. }: Stripe,
+        len: usize,
+        mut packed: *mut u8,
+    ) -> *mut u8 {
+        let mut spread = base.wrapping_offset(offset);
+        for _ in 0..count {
+            let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
+            // SAFETY: both lie in what the caller vouches for.
+            unsafe { block(from, to, len) };
+            (spread, packed) = (spread.wrapping_offset(stride), packed.wrapping_add(len));
+        }
+        packed
+    }
+    // SAFETY: the caller makes the same promise.
+    unsafe {
+        match stripe.len {
+            8 => each::<PACKS>(base, stripe, 8, packed),
+            4 => each::<PACKS>(base, stripe, 4, packed),
+            16 => each::<PACKS>(base, stripe, 16, packed),
+            2 => each::<PACKS>(base, stripe, 2, packed),
+            1 => each::<PACKS>(base, stripe, 1, packed),
+            len => each::<PACKS>(base, stripe, len, packed),
+        }
+    }
+}

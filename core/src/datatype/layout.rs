@@ -1,0 +1,193 @@
+//! Where a datatype's bytes lie, whatever they mean: a short program of strided copies.
+//!
+//! The bytes in the order of the type map are the *packed* bytes. A walk can start and stop at any
+//! of them, by division and bisection, so nothing is remembered between the fragments of a message.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+/// `count` copies of a unit, `stride` apart from `offset` on.
+///
+/// Offsets wrap, as addresses do. Whoever builds a layout checks that its bounds are real.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    offset: isize,
+    count: usize,
+    stride: isize,
+    unit_bytes: usize,
+    /// Each part of the unit, with the packed offset of its end. `None` if the unit has no gaps.
+    parts: Option<Arc<[(Layout, usize)]>>,
+}
+
+/// `count` blocks of `len` bytes, `stride` apart from `offset` on.
+#[derive(Clone, Copy)]
+pub struct Stripe {
+    pub offset: isize,
+    pub len: usize,
+    pub stride: isize,
+    pub count: usize,
+}
+
+impl Layout {
+    pub fn block(len: usize) -> Self {
+        Self { offset: 0, count: 1, stride: 0, unit_bytes: len, parts: None }
+    }
+
+    fn bytes(&self) -> usize {
+        self.count * self.unit_bytes
+    }
+
+    pub fn shifted(self, by: isize) -> Self {
+        Self { offset: self.offset.wrapping_add(by), ..self }
+    }
+
+    pub fn repeated(&self, count: usize, stride: isize) -> Self {
+        let mut whole = self.clone();
+        if count == 0 || self.bytes() == 0 {
+            return Self::block(0);
+        } else if count == 1 {
+            return whole;
+        } else if self.count == 1 {
+            (whole.count, whole.stride) = (count, stride);
+        } else if self.stride.checked_mul(self.count as isize) == Some(stride) {
+            whole.count *= count;
+        } else {
+            return Self { count, stride, ..Self::sequence(vec![whole]) };
+        }
+        if whole.parts.is_none() && whole.stride == whole.unit_bytes as isize {
+            return Self::block(whole.bytes()).shifted(whole.offset);
+        }
+        whole
+    }
+
+    /// One part after another. Blocks that touch become one, and so do evenly spaced ones.
+    pub fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut merged = Vec::<Self>::new();
+        for part in parts.into_iter().filter(|part| part.bytes() > 0) {
+            if !merged.last_mut().is_some_and(|last| last.absorb(&part)) {
+                merged.push(part);
+            }
+        }
+        match merged.len() {
+            0 | 1 => merged.pop().unwrap_or(Self::block(0)),
+            _ => Self::sequence(merged),
+        }
+    }
+
+    fn absorb(&mut self, next: &Self) -> bool {
+        if self.parts.is_some() || next.parts.is_some() || next.count > 1 {
+            return false;
+        }
+        let step = next.offset.wrapping_sub(self.offset_of(self.count - 1));
+        if self.count == 1 && step == self.unit_bytes as isize {
+            self.unit_bytes += next.unit_bytes;
+        } else if self.unit_bytes == next.unit_bytes && (self.count == 1 || step == self.stride) {
+            (self.count, self.stride) = (self.count + 1, step);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn sequence(parts: Vec<Self>) -> Self {
+        let mut end = 0;
+        let with_end = |part: Self| {
+            end += part.bytes();
+            (part, end)
+        };
+        let parts = Some(parts.into_iter().map(with_end).collect());
+        Self { parts, ..Self::block(end) }
+    }
+
+    fn offset_of(&self, copy: usize) -> isize {
+        self.offset.wrapping_add(self.stride.wrapping_mul(copy as isize))
+    }
+
+    /// Where the `packed` bytes, which are not none, begin if they are seen to have no gap.
+    pub fn gapless(&self, packed: Range<usize>) -> Option<isize> {
+        let (copy, start) = (packed.start / self.unit_bytes, packed.start % self.unit_bytes);
+        let within = start..start + packed.len();
+        if within.end > self.unit_bytes {
+            return None;
+        }
+        let inner = match self.parts.as_deref() {
+            None => start as isize,
+            Some([(only, _)]) => only.gapless(within)?,
+            Some(_) => return None,
+        };
+        Some(self.offset_of(copy).wrapping_add(inner))
+    }
+
+    /// Visits the stripes that hold the `packed` bytes, in order, with offsets from `origin`.
+    pub fn walk(&self, origin: isize, packed: Range<usize>, visit: &mut impl FnMut(Stripe)) {
+        if packed.is_empty() {
+            return;
+        }
+        let unit = self.unit_bytes;
+        let (mut first, head) = (packed.start / unit, packed.start % unit);
+        let (last, tail) = (packed.end / unit, packed.end % unit);
+        if first == last {
+            return self.walk_inside(origin, first, head..tail, visit);
+        }
+        if head > 0 {
+            self.walk_inside(origin, first, head..unit, visit);
+            first += 1;
+        }
+        self.walk_copies(origin, first..last, visit);
+        if tail > 0 {
+            self.walk_inside(origin, last, 0..tail, visit);
+        }
+    }
+
+    /// Walks some of the bytes of one copy.
+    fn walk_inside(
+        &self,
+        origin: isize,
+        copy: usize,
+        packed: Range<usize>,
+        visit: &mut impl FnMut(Stripe),
+    ) {
+        let origin = origin.wrapping_add(self.offset_of(copy));
+        let Some(parts) = &self.parts else {
+            let offset = origin.wrapping_add_unsigned(packed.start);
+            return visit(Stripe { offset, len: packed.len(), stride: 0, count: 1 });
+        };
+        for (part, end) in &parts[parts.partition_point(|(_, end)| *end <= packed.start)..] {
+            let start = end - part.bytes();
+            if start >= packed.end {
+                break;
+            } else if packed.start <= start && *end <= packed.end {
+                part.walk_copies(origin, 0..part.count, visit);
+            } else {
+                let within = packed.start.max(start) - start..packed.end.min(*end) - start;
+                part.walk(origin, within, visit);
+            }
+        }
+    }
+
+    /// Walks whole copies, which takes no division.
+    #[inline(always)]
+    fn walk_copies(&self, origin: isize, copies: Range<usize>, visit: &mut impl FnMut(Stripe)) {
+        match &self.parts {
+            Some(parts) => self.walk_copies_of(parts, origin, copies, visit),
+            None => visit(Stripe {
+                offset: origin.wrapping_add(self.offset_of(copies.start)),
+                len: self.unit_bytes,
+                stride: self.stride,
+                count: copies.len(),
+            }),
+        }
+    }
+
+    fn walk_copies_of(
+        &self,
+        parts: &[(Self, usize)],
+        origin: isize,
+        copies: Range<usize>,
+        visit: &mut impl FnMut(Stripe),
+    ) {
+        for origin in copies.map(|copy| origin.wrapping_add(self.offset_of(copy))) {
+            parts.iter().for_each(|(part, _)| part.walk_copies(origin, 0..part.count, visit));
+        }
+    }
+}

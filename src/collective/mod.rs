@@ -1,0 +1,151 @@
+//! Calls that every rank of a communicator makes together.
+
+mod derived_counts;
+mod moving;
+mod plan;
+mod reducing;
+
+use weft_comm::{Blocks, Cuts, Data, Sizes, error};
+
+pub use self::plan::{Plan, Planner};
+use crate::element::{lend, lend_mut, units_in, whole_datatype};
+use crate::{Element, Result};
+
+/// Who gives or gets the data of a collective. Within one group, pass its rank.
+///
+/// Between two groups, the root passes `Here`, the rest of its group pass `Beside`, and the other
+/// group passes the root's rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// The peer with this rank.
+    Rank(usize),
+    /// This process.
+    Here,
+    /// Another process of this group.
+    Beside,
+}
+
+/// How a slice divides into consecutive shares, one for each peer. All ranks pass the same kind, but
+/// where only a root has the slice, the others' counts are not looked at.
+#[derive(Clone, Copy, Debug)]
+pub enum Shares<'a> {
+    /// Equally.
+    Even,
+    /// By these numbers of elements, which add up to its length.
+    Counts(&'a [usize]),
+}
+
+impl From<usize> for Root {
+    #[inline]
+    fn from(rank: usize) -> Self {
+        Self::Rank(rank)
+    }
+}
+
+impl Root {
+    /// What a process passes if the root is `rank` of its own group, between two groups.
+    pub fn local(comm: &crate::Intercomm, rank: usize) -> Self {
+        if comm.rank() == rank { Self::Here } else { Self::Beside }
+    }
+
+    #[inline]
+    pub(crate) fn resolve(self) -> weft_comm::Root {
+        match self {
+            Self::Rank(rank) => weft_comm::Root::Rank(rank),
+            Self::Here => weft_comm::Root::Here,
+            Self::Beside => weft_comm::Root::Beside,
+        }
+    }
+}
+
+impl Shares<'_> {
+    fn sizes(self) -> Sizes {
+        if matches!(self, Self::Even) { Sizes::Equal } else { Sizes::Varying }
+    }
+
+    /// How many elements `peers` shares have, if even ones have `each`.
+    fn total(self, each: usize, peers: usize) -> usize {
+        match self {
+            Self::Even => each.saturating_mul(peers),
+            Self::Counts(counts) => {
+                counts.iter().fold(0, |total, &count| total.saturating_add(count))
+            }
+        }
+    }
+
+    /// Fails unless they divide `len` elements among `peers`.
+    fn check(self, len: usize, peers: usize) -> Result<()> {
+        match self {
+            Self::Even if !len.is_multiple_of(peers) => Err(error!(
+                Count,
+                "{len} elements do not divide evenly among {peers} ranks: pass a multiple, or counts"
+            )),
+            Self::Counts(counts) if counts.len() != peers || self.total(0, peers) != len => {
+                Err(error!(
+                    Count,
+                    "{} counts that add up to {} cannot share {len} elements among {peers} ranks: pass \
+                 one for each rank, with that sum",
+                    counts.len(),
+                    self.total(0, peers)
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// How many of `len` elements are the share of `rank`, if they divide among `peers`.
+    fn of(self, rank: usize, len: usize, peers: usize) -> Result<usize> {
+        self.check(len, peers).map(|()| match self {
+            Self::Even => len / peers,
+            Self::Counts(counts) => counts[rank],
+        })
+    }
+}
+
+/// A slice that is lent to a collective.
+pub(crate) struct Lent {
+    pub data: Data,
+    len: usize,
+    /// How many of the data's elements one of the slice's is.
+    units: usize,
+}
+
+impl Lent {
+    /// # Safety
+    /// As for [`lend`].
+    #[inline]
+    pub unsafe fn shared<T: Element>(slice: &[T]) -> Self {
+        // SAFETY: the caller makes the same promise.
+        Self { len: slice.len(), units: units_in::<T>(), data: unsafe { lend(slice) } }
+    }
+
+    /// # Safety
+    /// As for [`lend`].
+    #[inline]
+    pub unsafe fn exclusive<T: Element>(slice: &mut [T]) -> Self {
+        // SAFETY: the caller makes the same promise.
+        Self { len: slice.len(), units: units_in::<T>(), data: unsafe { lend_mut(slice) } }
+    }
+
+    /// The same slice of `T`, as data that no algorithm cuts inside an array.
+    fn whole<T: Element>(self) -> Self {
+        // SAFETY: they are the same bytes.
+        let data = unsafe { Data::from_raw(self.data.start(), self.len, whole_datatype::<T>()) };
+        Self { data: data.expect("a slice exists"), units: 1, ..self }
+    }
+
+    fn cuts(&self, shares: Shares<'_>, peers: usize) -> Result<Cuts> {
+        shares.check(self.len, peers).map(|()| match shares {
+            Shares::Even => {
+                Cuts::Even { blocks: peers, each: self.data.count() / peers.max(1), spare: 0 }
+            }
+            Shares::Counts(counts) => {
+                Cuts::of_lengths(counts.iter().map(|count| count * self.units))
+            }
+        })
+    }
+
+    pub fn blocks(self, shares: Shares<'_>, peers: usize) -> Result<Blocks> {
+        self.cuts(shares, peers).map(|cuts| Blocks::Adjacent(self.data, cuts))
+    }
+}

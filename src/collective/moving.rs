@@ -1,0 +1,124 @@
+//! The collectives that move data between buffers that the caller has.
+
+use weft_comm::{Blocks, Call, Collective};
+
+use super::{Lent, Root, Shares};
+use crate::{Communicator, Element, Elements, Fillable, Result};
+
+/// A slice, and how it divides among the peers.
+type Shared<'a> = (Lent, Shares<'a>);
+
+impl Communicator {
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.call("barrier", || self.inner.barrier().run())
+    }
+
+    /// Gives every rank the `data` of `root`. All pass as many elements.
+    pub fn broadcast(
+        &self,
+        root: impl Into<Root>,
+        data: &mut (impl Fillable + ?Sized),
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrow does.
+        self.broadcast_lent(root.into(), unsafe { data.lend_mut() })
+    }
+
+    fn broadcast_lent(&self, root: Root, data: weft_comm::Data) -> Result<()> {
+        self.call("broadcast", || self.inner.bcast(data, root.resolve())?.run())
+    }
+
+    /// Puts what each peer has in its share of the root's slice.
+    pub fn gather_into<B: Elements + ?Sized>(
+        &self,
+        root: impl Into<Root>,
+        mine: &B,
+        (all, shares): (&mut [B::Element], Shares<'_>),
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrows do.
+        let (mine, all) = unsafe { (Lent::shared(mine.as_elements()), Lent::exclusive(all)) };
+        self.call("gather_into", || self.gathering(root.into(), mine, (all, shares))?.run())
+    }
+
+    /// Gives each peer its share of the root's slice.
+    pub fn scatter_into<B: Elements + ?Sized>(
+        &self,
+        root: impl Into<Root>,
+        (all, shares): (&[B::Element], Shares<'_>),
+        mine: &mut B,
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrows do.
+        let (all, mine) = unsafe { (Lent::shared(all), Lent::exclusive(mine.as_elements_mut())) };
+        self.call("scatter_into", || self.scattering(root.into(), (all, shares), mine)?.run())
+    }
+
+    /// Puts what each peer has in its share of every rank's slice.
+    pub fn all_gather_into<B: Elements + ?Sized>(
+        &self,
+        mine: &B,
+        (all, shares): (&mut [B::Element], Shares<'_>),
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrows do.
+        let (mine, all) = unsafe { (Lent::shared(mine.as_elements()), Lent::exclusive(all)) };
+        self.call("all_gather_into", || self.all_gathering(mine, (all, shares))?.run())
+    }
+
+    /// Gives each peer its share of `outgoing`, and puts what each gives in its share of `incoming`.
+    pub fn all_to_all_into<T: Element>(
+        &self,
+        (outgoing, sent): (&[T], Shares<'_>),
+        (incoming, received): (&mut [T], Shares<'_>),
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrows do.
+        let (outgoing, incoming) = unsafe { (Lent::shared(outgoing), Lent::exclusive(incoming)) };
+        self.call("all_to_all_into", || {
+            self.exchanging((outgoing, sent), (incoming, received))?.run()
+        })
+    }
+
+    pub(super) fn gathering(
+        &self,
+        root: Root,
+        mine: Lent,
+        all: Shared<'_>,
+    ) -> Result<Call<'_, impl Collective + use<>>> {
+        let sizes = all.1.sizes();
+        self.inner.gather(Some(mine.data), self.at_root(root, all)?, sizes, root.resolve())
+    }
+
+    pub(super) fn scattering(
+        &self,
+        root: Root,
+        all: Shared<'_>,
+        mine: Lent,
+    ) -> Result<Call<'_, impl Collective + use<>>> {
+        let sizes = all.1.sizes();
+        self.inner.scatter(self.at_root(root, all)?, Some(mine.data), sizes, root.resolve())
+    }
+
+    pub(super) fn all_gathering(
+        &self,
+        mine: Lent,
+        (all, shares): Shared<'_>,
+    ) -> Result<Call<'_, impl Collective + use<>>> {
+        self.inner.allgather(Some(mine.data), all.blocks(shares, self.peers())?)
+    }
+
+    pub(super) fn exchanging(
+        &self,
+        (outgoing, sent): Shared<'_>,
+        (incoming, received): Shared<'_>,
+    ) -> Result<Call<'_, impl Collective + use<>>> {
+        let sizes = if matches!(sent, Shares::Even) { received.sizes() } else { sent.sizes() };
+        let outgoing = outgoing.blocks(sent, self.peers())?;
+        self.inner.alltoall(Some(outgoing), incoming.blocks(received, self.peers())?, sizes)
+    }
+
+    fn at_root(&self, root: Root, (all, shares): Shared<'_>) -> Result<Blocks> {
+        if self.is_root(root)? { all.blocks(shares, self.peers()) } else { Ok(Blocks::NONE) }
+    }
+
+    pub(super) fn is_root(&self, root: Root) -> Result<bool> {
+        self.inner.role(root.resolve()).map(|role| role.is_root)
+    }
+}

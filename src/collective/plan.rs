@@ -1,0 +1,193 @@
+//! Collectives that do not block, and those that are run many times.
+
+use weft_comm::{Call, Collective};
+
+use super::reducing::Operands;
+use super::{Lent, Root, Shares};
+use crate::element::zeroed_vec;
+use crate::{Communicator, Element, Operation, Persistent, Request, Result};
+
+/// Sets up collectives. Each method is as the blocking one of its name, but copies its data into a
+/// [`Plan`], and takes any counts as arguments. Every rank makes its plans in the same order.
+///
+/// ```
+/// # weft::with_ranks(3, |world| {
+/// let summing = world.plan().all_reduce(&[world.rank(), 1], weft::Sum)?.start()?;
+/// // Other work goes here.
+/// assert_eq!(summing.wait()?, [3, 3]);
+///
+/// let mut greatest = world.plan().all_reduce(&[0], weft::Max)?.persist();
+/// for step in 0..10 {
+///     greatest.data_mut()?[0] = step * world.rank();
+///     greatest.start()?;
+///     greatest.wait()?;
+///     assert_eq!(greatest.result()?, [step * 2]);
+/// }
+/// # Ok(()) })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Planner<'a>(&'a Communicator);
+
+/// A collective that is set up, with its buffers.
+#[must_use = "start it or make it persistent"]
+pub struct Plan<'a, T: Element> {
+    comm: &'a Communicator,
+    call: &'static str,
+    operation: weft_comm::Persistent,
+    /// The result, and after it the data, unless they are the same.
+    buffer: Vec<T>,
+    result_len: usize,
+    data_start: usize,
+}
+
+impl Communicator {
+    /// The nonblocking and persistent collectives.
+    pub fn plan(&self) -> Planner<'_> {
+        Planner(self)
+    }
+}
+
+impl<'a, T: Element> Plan<'a, T> {
+    /// Starts it. The request gives the result.
+    pub fn start(self) -> Result<Request<'a, Vec<T>>> {
+        let Self { comm, call, operation, mut buffer, result_len, .. } = self;
+        let started = comm.call(call, || operation.start())?;
+        // The data stays where it is, in what is now spare capacity.
+        buffer.truncate(result_len);
+        Ok(Request::owning(comm, call, started, buffer, |result, _| result.shrink_to_fit()))
+    }
+
+    /// Makes it an operation that can be started again and again.
+    pub fn persist(self) -> Persistent<T> {
+        Persistent::new(self.comm, self.operation, self.buffer, self.result_len, self.data_start)
+    }
+}
+
+#[expect(missing_docs, reason = "each is as the blocking call")]
+impl<'a> Planner<'a> {
+    pub fn barrier(self) -> Result<Plan<'a, u8>> {
+        self.set_up("barrier", &[], 0, |_, _| Ok(self.0.inner.barrier()))
+    }
+
+    pub fn broadcast<T: Element>(self, root: impl Into<Root>, data: &[T]) -> Result<Plan<'a, T>> {
+        let root = root.into().resolve();
+        let plan = self.set_up("broadcast", data, 0, |it, _| self.0.inner.bcast(it.data, root))?;
+        Ok(Plan { result_len: data.len(), ..plan })
+    }
+
+    pub fn gather<T: Element>(
+        self,
+        root: impl Into<Root>,
+        mine: &[T],
+        shares: Shares<'_>,
+    ) -> Result<Plan<'a, T>> {
+        let root = root.into();
+        let len = if self.0.is_root(root) == Ok(true) {
+            shares.total(mine.len(), self.0.peers())
+        } else {
+            0
+        };
+        self.set_up("gather", mine, len, |mine, all| self.0.gathering(root, mine, (all, shares)))
+    }
+
+    /// This rank's share has `len` elements.
+    pub fn scatter<T: Element>(
+        self,
+        root: impl Into<Root>,
+        (all, shares): (&[T], Shares<'_>),
+        len: usize,
+    ) -> Result<Plan<'a, T>> {
+        self.set_up("scatter", all, len, |all, mine| {
+            self.0.scattering(root.into(), (all, shares), mine)
+        })
+    }
+
+    pub fn all_gather<T: Element>(self, mine: &[T], shares: Shares<'_>) -> Result<Plan<'a, T>> {
+        let len = shares.total(mine.len(), self.0.peers());
+        self.set_up("all_gather", mine, len, |mine, all| self.0.all_gathering(mine, (all, shares)))
+    }
+
+    pub fn all_to_all<T: Element>(
+        self,
+        (outgoing, sent): (&[T], Shares<'_>),
+        received: Shares<'_>,
+    ) -> Result<Plan<'a, T>> {
+        let len = received.total(outgoing.len() / self.0.peers(), self.0.peers());
+        self.set_up("all_to_all", outgoing, len, |outgoing, incoming| {
+            self.0.exchanging((outgoing, sent), (incoming, received))
+        })
+    }
+
+    pub fn reduce<T: Element>(
+        self,
+        root: impl Into<Root>,
+        mine: &[T],
+        op: impl Operation<T>,
+    ) -> Result<Plan<'a, T>> {
+        let root = root.into();
+        let len = if self.0.is_root(root) == Ok(true) { mine.len() } else { 0 };
+        self.reduction("reduce", mine, len, op, |operands| self.0.reducing(root, operands))
+    }
+
+    pub fn all_reduce<T: Element>(self, mine: &[T], op: impl Operation<T>) -> Result<Plan<'a, T>> {
+        self.reduction("all_reduce", mine, mine.len(), op, |operands| self.0.all_reducing(operands))
+    }
+
+    pub fn reduce_scatter<T: Element>(
+        self,
+        (mine, shares): (&[T], Shares<'_>),
+        op: impl Operation<T>,
+    ) -> Result<Plan<'a, T>> {
+        let len = shares.of(self.0.rank(), mine.len(), self.0.size()).unwrap_or(0);
+        self.reduction("reduce_scatter", mine, len, op, |it| self.0.reduce_scattering(it, shares))
+    }
+
+    /// Fails between two groups.
+    pub fn scan<T: Element>(self, mine: &[T], op: impl Operation<T>) -> Result<Plan<'a, T>> {
+        self.reduction("scan", mine, mine.len(), op, |operands| self.0.scanning(operands, true))
+    }
+
+    /// The result of rank 0 is empty. Fails between two groups.
+    pub fn exclusive_scan<T: Element>(
+        self,
+        mine: &[T],
+        op: impl Operation<T>,
+    ) -> Result<Plan<'a, T>> {
+        let len = if self.0.rank() > 0 { mine.len() } else { 0 };
+        self.reduction("exclusive_scan", mine, len, op, |operands| self.0.scanning(operands, false))
+    }
+
+    fn reduction<T: Element, C: Collective>(
+        self,
+        call: &'static str,
+        mine: &[T],
+        result_len: usize,
+        op: impl Operation<T>,
+        make: impl FnOnce(Operands) -> Result<Call<'a, C>>,
+    ) -> Result<Plan<'a, T>> {
+        self.set_up(call, mine, result_len, |mine, result| {
+            make(Operands::new(Some(mine), result, op))
+        })
+    }
+
+    /// `make` is given a copy of `data`, and room for the result.
+    pub(crate) fn set_up<T: Element, C: Collective>(
+        self,
+        call: &'static str,
+        data: &[T],
+        result_len: usize,
+        make: impl FnOnce(Lent, Lent) -> Result<Call<'a, C>>,
+    ) -> Result<Plan<'a, T>> {
+        self.0.call(call, || {
+            let mut buffer = zeroed_vec(result_len.saturating_add(data.len()))?;
+            let (result, copy) = buffer.split_at_mut(result_len);
+            copy.copy_from_slice(data);
+            // SAFETY: a vector's elements do not move with it. Whatever the plan becomes keeps them,
+            // out of anyone's reach, while the operation runs.
+            let operation =
+                unsafe { make(Lent::exclusive(copy), Lent::exclusive(result)) }?.persist();
+            Ok(Plan { comm: self.0, call, operation, buffer, result_len, data_start: result_len })
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! What every kind of communicator has.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_comm::Runtime;
+
+use crate::{Error, Group, Similarity};
+
+/// Processes that exchange messages, apart from all others. A [`Comm`](crate::Comm) and an
+/// [`Intercomm`](crate::Intercomm) both dereference to it.
+///
+/// Its *peers* are the processes that its ranks name: those of the remote group if there are two,
+/// and otherwise its own.
+///
+/// A clone is the same communicator, which is freed when the last is dropped. Any number of threads
+/// may use it at once, except that every rank must start its collective calls in the same order.
+#[derive(Clone)]
+pub struct Communicator {
+    pub(crate) inner: weft_comm::Comm,
+    labels: Arc<Mutex<Labels>>,
+}
+
+#[derive(Default)]
+struct Labels {
+    name: String,
+    attributes: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+}
+
+impl Communicator {
+    pub(crate) fn new(inner: weft_comm::Comm) -> Self {
+        Self { inner, labels: Arc::default() }
+    }
+
+    /// This process's number in its group, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.inner.rank() as usize
+    }
+
+    /// How many processes its group has.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.inner.size() as usize
+    }
+
+    /// This process's group.
+    pub fn group(&self) -> Group {
+        Group(self.inner.group())
+    }
+
+    /// How alike it and `other` are.
+    pub fn compare(&self, other: &Self) -> Similarity {
+        self.inner.compare(&other.inner)
+    }
+
+    /// What this process calls it. At first that is empty.
+    pub fn name(&self) -> String {
+        self.labels.lock().name.clone()
+    }
+
+    /// Names it, in this process.
+    pub fn set_name(&self, name: impl Into<String>) {
+        self.labels.lock().name = name.into();
+    }
+
+    /// The value of type `T` that is attached to it in this process, if one is.
+    pub fn attribute<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        Arc::clone(self.labels.lock().attributes.get(&TypeId::of::<T>())?).downcast().ok()
+    }
+
+    /// Attaches `value` until the communicator is freed, and returns the one of its type that was.
+    /// A library can keep its state here, under a type of its own. A duplicate starts with none.
+    pub fn set_attribute<T: Any + Send + Sync>(&self, value: T) -> Option<Arc<T>> {
+        let replaced = self.labels.lock().attributes.insert(TypeId::of::<T>(), Arc::new(value));
+        replaced?.downcast().ok()
+    }
+
+    /// Ends every process of the job, with `code` as the job's exit code.
+    pub fn abort(&self, code: i32) -> ! {
+        self.runtime().abort(code)
+    }
+
+    pub(crate) fn peers(&self) -> usize {
+        self.inner.peer_count() as usize
+    }
+
+    #[inline]
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.inner.runtime()
+    }
+
+    /// Runs the body of `call`, and names the call and the rank in its error.
+    #[inline(always)]
+    pub(crate) fn call<T>(
+        &self,
+        call: &'static str,
+        body: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        body().map_err(|error| error.at(self.runtime().rank(), call))
+    }
+
+    /// As [`call`](Self::call), for a body that is `async`.
+    pub(crate) fn wait_for<T>(
+        &self,
+        call: &'static str,
+        body: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.call(call, || self.runtime().block_on(body))
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Communicator");
+        fields.field("name", &self.name()).field("rank", &self.rank()).field("size", &self.size());
+        fields.finish()
+    }
+}
+
+/// Declares a kind of communicator, which is another with more methods.
+macro_rules! kind {
+    ($(#[$doc:meta])* $Kind:ident: $Base:ty) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct $Kind($Base);
+
+        impl $Kind {
+            pub(crate) fn new(inner: weft_comm::Comm) -> Self {
+                Self(<$Base>::new(inner))
+            }
+
+            /// The same processes, whose messages never mix with these. Every rank calls it, and none
+            /// waits for the others.
+            #[must_use]
+            pub fn duplicate(&self) -> Self {
+                Self::new(self.inner.dup())
+            }
+        }
+
+        impl std::ops::Deref for $Kind {
+            type Target = $Base;
+
+            #[inline]
+            fn deref(&self) -> &$Base {
+                &self.0
+            }
+        }
+    };
+}
+pub(crate) use kind;

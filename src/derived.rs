@@ -1,0 +1,45 @@
+//! What the code from `#[derive(Element)]` calls. It is no part of the API.
+
+pub use weft_comm::Datatype;
+
+use crate::Element;
+use crate::element::units_in;
+
+/// A field's units, its offset, and their type.
+pub type Field = (usize, isize, Datatype);
+
+pub fn field<T: Element>(offset: usize) -> Field {
+    (units_in::<T>(), offset as isize, T::datatype())
+}
+
+pub fn structure<T>(fields: &[Field]) -> Datatype {
+    Datatype::structure(fields.iter().map(|(units, offset, datatype)| (*units, *offset, datatype)))
+        .and_then(|datatype| datatype.resized(0, size_of::<T>() as isize))
+        .expect("a Rust type fits in memory")
+}
+
+/// FNV-1a, over the names of a struct and of its fields, and the fields' types.
+pub struct Hash(u32);
+
+impl Hash {
+    pub const fn of(name: &str) -> Self {
+        Self(0x811c_9dc5).and(name.as_bytes())
+    }
+
+    pub const fn field<T: Element>(self, name: &str) -> Self {
+        let units = units_in::<T>() as u64;
+        self.and(name.as_bytes()).and(&T::HASH.to_le_bytes()).and(&units.to_le_bytes())
+    }
+
+    /// The top bit keeps it apart from the hashes of numbers, and from 0.
+    pub const fn finish(self) -> u32 {
+        self.0 | 1 << 31
+    }
+
+    const fn and(mut self, mut bytes: &[u8]) -> Self {
+        while let [byte, rest @ ..] = bytes {
+            (self.0, bytes) = ((self.0 ^ *byte as u32).wrapping_mul(0x0100_0193), rest);
+        }
+        self
+    }
+}
