@@ -1,26 +1,10 @@
-/* Barrier, broadcast and allreduce, blocking and not. */
-#include <time.h>
-
-#include "check.h"
-
-static const int COUNTS[] = {0, 1, 7, 1000, 150001};
-
-/* Unlike MPI_Wtime, this is one clock for all the ranks of a host. */
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
+/* Every collective on an intracommunicator, in every form. */
+#include "moving.h"
+#include "reducing.h"
 
 static void nobody_leaves_a_barrier_before_all_have_come(void) {
-    for (int late = 0; late < size; late++) {
-        if (rank == late) nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL);
-        int64_t came = now_ns();
-        MPI_Barrier(WORLD);
-        int64_t left = now_ns();
-        MPI_Bcast(&came, 1, MPI_INT64_T, late, WORLD);
-        CHECK(left >= came);
-    }
+    use_comm(WORLD, 0);
+    check_barriers();
 }
 
 static void ibarrier_is_not_done_before_all_have_come(void) {
@@ -40,46 +24,36 @@ static void ibarrier_is_not_done_before_all_have_come(void) {
     CHECK(request == MPI_REQUEST_NULL);
 }
 
-static void broadcast_reaches_all_from_every_root(void) {
-    for (int root = 0; root < size; root++)
-        for (int i = 0; i < LENGTH(COUNTS); i++) {
-            int n = COUNTS[i], bytes = n * sizeof(int);
-            char *data = rank == root ? filled(bytes, root) : blank(bytes);
-            MPI_Request request = MPI_REQUEST_NULL;
-            switch ((root + i) % 4) {
-            case 0: MPI_Bcast(data, n, MPI_INT, root, WORLD); break;
-            case 1: MPI_Bcast_c(data, n, MPI_INT, root, WORLD); break;
-            case 2: MPI_Ibcast(data, n, MPI_INT, root, WORLD, &request); break;
-            default: MPI_Ibcast_c(data, n, MPI_INT, root, WORLD, &request);
-            }
-            MPI_Wait(&request, MPI_STATUS_IGNORE);
-            CHECK(holds(data, bytes, root) && (rank == root || data[bytes] == 0));
-            free(data);
-        }
+static void bcast(void) { use_comm(WORLD, 0), for_each_round(bcast_round); }
+static void gather(void) { use_comm(WORLD, 0), for_each_shape(V, gather_round); }
+static void scatter(void) { use_comm(WORLD, 0), for_each_shape(V, scatter_round); }
+static void allgather(void) { use_comm(WORLD, 0), for_each_shape(V, allgather_round); }
+static void alltoall(void) { use_comm(WORLD, 0), for_each_shape(W, alltoall_round); }
+static void reduce(void) { use_comm(WORLD, 0), for_each_algebra(reduce_round); }
+static void allreduce(void) { use_comm(WORLD, 0), for_each_algebra(allreduce_round); }
+
+static void reduce_scatter(void) {
+    use_comm(WORLD, 0);
+    for_each_algebra(reduce_scatter_block_round);
+    for_each_algebra(reduce_scatter_round);
 }
 
-static void allreduce_sums_in_place_and_not(void) {
-    for (int way = 0; way < 8; way++)
-        for (int i = 0; i < LENGTH(COUNTS); i++) {
-            int n = COUNTS[i];
-            double *mine = calloc(n + 1, sizeof *mine), *apart = calloc(n + 1, sizeof *apart);
-            double *sum = way & 4 ? mine : apart;
-            const void *in = way & 4 ? MPI_IN_PLACE : mine;
-            MPI_Request request = MPI_REQUEST_NULL;
-            for (int j = 0; j < n; j++) mine[j] = j + rank;
-            switch (way % 4) {
-            case 0: MPI_Allreduce(in, sum, n, MPI_DOUBLE, MPI_SUM, WORLD); break;
-            case 1: MPI_Allreduce_c(in, sum, n, MPI_DOUBLE, MPI_SUM, WORLD); break;
-            case 2: MPI_Iallreduce(in, sum, n, MPI_DOUBLE, MPI_SUM, WORLD, &request); break;
-            default: MPI_Iallreduce_c(in, sum, n, MPI_DOUBLE, MPI_SUM, WORLD, &request);
-            }
-            MPI_Wait(&request, MPI_STATUS_IGNORE);
-            for (int j = 0; j < n; j++) CHECK_EQ(sum[j], j * size + size * (size - 1) / 2);
-            for (int j = 0; sum != mine && j < n; j++) CHECK_EQ(mine[j], j + rank);
-            CHECK_EQ(sum[n], 0);
-            free(mine), free(apart);
-        }
+static void scan_round(struct round r) {
+    struct operands it = make_operands(elements_in(r), r.in_place);
+    COLLECTIVE(Scan, scan, it.in, it.result, it.count, algebra.type, algebra.op, WORLD);
+    check_operands(it, rank + 1, 0, it.count);
 }
+
+/* Rank 0 has no result. */
+static void exscan_round(struct round r) {
+    struct operands it = make_operands(elements_in(r), r.in_place);
+    COLLECTIVE(Exscan, exscan, it.in, it.result, it.count, algebra.type, algebra.op, WORLD);
+    it.in_place |= rank == 0;
+    check_operands(it, rank, 0, rank == 0 ? 0 : it.count);
+}
+
+static void scan(void) { use_comm(WORLD, 0), for_each_algebra(scan_round); }
+static void exscan(void) { use_comm(WORLD, 0), for_each_algebra(exscan_round); }
 
 static void nonblocking_collectives_overlap_and_finish_in_any_order(void) {
     enum { N = 12 };
@@ -104,9 +78,74 @@ static void collectives_on_self_involve_nobody_else(void) {
     CHECK_EQ(sum, size);
 }
 
+/* Only signatures must match, so the algorithm may depend on neither a rank's count nor its type. */
+static void bcast_of_ints_and_of_tens_of_ints(void) {
+    MPI_Datatype ten;
+    MPI_Type_contiguous(10, MPI_INT, &ten);
+    MPI_Type_commit(&ten);
+    for (int n = 10, root = 0; n <= 10 * 1000 * 1000; n *= 100, root = (root + 1) % size) {
+        char *data = rank == root ? filled(n * sizeof(int), n) : blank(n * sizeof(int));
+        MPI_Bcast(data, rank % 2 ? n : n / 10, rank % 2 ? MPI_INT : ten, root, WORLD);
+        CHECK(holds(data, n * sizeof(int), n));
+        free(data);
+    }
+    MPI_Type_free(&ten);
+}
+
+static void in_place_alltoallv_with_nothing_from_rank_0_to_itself(void) {
+    int counts[MOST_BLOCKS], starts[MOST_BLOCKS], data[MOST_BLOCKS][2 * MOST_BLOCKS];
+    for (int j = 0; j < size; j++) {
+        counts[j] = rank + j, starts[j] = j * LENGTH(data[0]);
+        for (int i = 0; i < counts[j]; i++) data[j][i] = 10000 * rank + 100 * j + i;
+    }
+    MPI_Alltoallv(MPI_IN_PLACE, NULL, NULL, MPI_DATATYPE_NULL, data, counts, starts, MPI_INT, WORLD);
+    for (int j = 0; j < size; j++)
+        for (int i = 0; i < counts[j]; i++) CHECK_EQ(data[j][i], 10000 * j + 100 * rank + i);
+}
+
+static void persistent_collective_reads_its_buffer_at_each_start(void) {
+    int mine = 0, sum, word = 0;
+    MPI_Request requests[2];
+    MPI_Allreduce_init(&mine, &sum, 1, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Bcast_init(&word, 1, MPI_INT, size - 1, WORLD, MPI_INFO_NULL, &requests[1]);
+    for (int i = 0; i < 20; i++) {
+        mine = i, word = rank + i;
+        MPI_Startall(2, requests);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        CHECK(sum == i * size && word == size - 1 + i);
+    }
+    MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
+}
+
+static void reduce_local_puts_its_first_buffer_on_the_left(void) {
+    int commutes = -1;
+    algebra = make_algebra(DENSE_PRODUCT);
+    struct matrix left = term(0, 1, 2), right = term(0, 3, 4), product = times(left, right);
+    MPI_Reduce_local(&left, &right, 1, algebra.type, algebra.op);
+    CHECK(memcmp(&right, &product, sizeof product) == 0);
+    MPI_Op_commutative(algebra.op, &commutes);
+    CHECK_EQ(commutes, 0);
+    MPI_Op_commutative(MPI_SUM, &commutes);
+    CHECK_EQ(commutes, 1);
+    MPI_Op_free(&algebra.op), MPI_Type_free(&algebra.type);
+    CHECK(algebra.op == MPI_OP_NULL && algebra.type == MPI_DATATYPE_NULL);
+}
+
 MAIN(CASE(nobody_leaves_a_barrier_before_all_have_come),
      CASE(ibarrier_is_not_done_before_all_have_come),
-     CASE(broadcast_reaches_all_from_every_root),
-     CASE(allreduce_sums_in_place_and_not),
+     CASE(bcast),
+     CASE(gather),
+     CASE(scatter),
+     CASE(allgather),
+     CASE(alltoall),
+     CASE(reduce),
+     CASE(allreduce),
+     CASE(reduce_scatter),
+     CASE(scan),
+     CASE(exscan),
+     CASE(bcast_of_ints_and_of_tens_of_ints),
+     CASE(in_place_alltoallv_with_nothing_from_rank_0_to_itself),
+     CASE(persistent_collective_reads_its_buffer_at_each_start),
+     CASE(reduce_local_puts_its_first_buffer_on_the_left),
      CASE(nonblocking_collectives_overlap_and_finish_in_any_order),
      CASE(collectives_on_self_involve_nobody_else))

@@ -6,7 +6,7 @@ use weft_cluster_tests::{Abi, Job, Launcher, compile};
 
 /// The programs that run on any number of ranks and take no argument.
 const SUITE: &[&str] =
-    &["environment", "sends", "matching", "requests", "collectives", "datatypes", "errors"];
+    &["environment", "sends", "matching", "requests", "predefined_types", "derived_types", "communicators", "attributes", "topologies", "collectives", "intercollectives", "neighbors", "errors", "object_errors"];
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");
 const UCX: (&str, &str) = ("WEFT_TRANSPORT", "ucx");
@@ -76,6 +76,26 @@ fn message_over_2_gib_arrives_whole() {
     for (abi, way) in [(Abi::Mpich, SHM), (Abi::Standard, NO_CROSS_MEMORY), (Abi::Standard, UCX)] {
         assert_passes(job("huge", abi, way), 2);
     }
+}
+
+#[test]
+fn communicators_come_in_any_number_and_leave_nothing_behind() {
+    for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX)] {
+        assert_passes(job("many_communicators", abi, transport), 2);
+    }
+}
+
+#[test]
+fn intercommunicator_works_at_once_on_more_ranks_than_cpus() {
+    let case = "intercommunicator_is_used_at_once_and_freed_many_times";
+    assert_passes(job("communicators", Abi::Standard, SHM).args([case]).cpus(2), 5);
+}
+
+#[test]
+fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
+    let outcome = job("collectives", Abi::Standard, ("WEFT_ALGORITHM", "bcast=rnig")).ranks(2).run();
+    outcome.assert_stderr_has(&["WEFT_ALGORITHM", "rnig", "binomial, scatter_allgather"]);
+    assert_eq!(outcome.stdout, "");
 }
 
 #[test]

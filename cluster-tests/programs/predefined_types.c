@@ -114,8 +114,39 @@ static void bitwise_operations(void) {
 
 static void logical_operations(void) { INTEGERS(LOGIC) LOGICALS(TRUTH) }
 
+#define PAIRS(X)                                                                                \
+    X(MPI_FLOAT_INT, float, int) X(MPI_DOUBLE_INT, double, int) X(MPI_LONG_INT, long, int)      \
+    X(MPI_SHORT_INT, short, int) X(MPI_2INT, int, int) X(MPI_LONG_DOUBLE_INT, long double, int) \
+    X(MPI_2INTEGER, int, int) X(MPI_2REAL, float, float) X(MPI_2DOUBLE_PRECISION, double, double)
+
+/* Indices fall as ranks rise, so of equal values the last rank's wins. */
+#define LOCATE(type, V, K, op, is_better)                                    \
+    {                                                                        \
+        struct { V value; K index; } mine[N], all[N];                        \
+        int bytes;                                                           \
+        MPI_Aint lb, extent;                                                 \
+        current_case = #op " on " #type;                                     \
+        MPI_Type_size(type, &bytes), MPI_Type_get_extent(type, &lb, &extent); \
+        CHECK(bytes == sizeof(V) + sizeof(K) && extent == sizeof *mine);     \
+        for (int i = 0; i < N; i++) mine[i].value = input(rank, i), mine[i].index = -rank; \
+        MPI_Allreduce(mine, all, N, type, op, WORLD);                        \
+        for (int i = 0; i < N; i++) {                                        \
+            int best = 0;                                                    \
+            for (int r = 0; r < size; r++)                                   \
+                if (input(r, i) is_better input(best, i)) best = r;          \
+            CHECK(all[i].value == input(best, i) && all[i].index == -best);  \
+        }                                                                    \
+    }
+
+static void located_maximum_and_minimum(void) {
+#define X(type, V, K) LOCATE(type, V, K, MPI_MAXLOC, >=) LOCATE(type, V, K, MPI_MINLOC, <=)
+    PAIRS(X)
+#undef X
+}
+
 MAIN(CASE(plain_types_have_the_size_of_their_c_type),
      CASE(arithmetic_operations),
      CASE(maximum_and_minimum),
      CASE(bitwise_operations),
-     CASE(logical_operations))
+     CASE(logical_operations),
+     CASE(located_maximum_and_minimum))
