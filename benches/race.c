@@ -3,9 +3,6 @@
  *   race --list               the library's name, then each row with its ranks and thread level
  *   race ROW SECONDS          microseconds for one operation of ROW, timed for about SECONDS
  *   race ROW SECONDS SOCKET   a job fit for ROW, which times the rows that the driver asks for
- *
- * For a library that lacks something, -DWITHOUT_DATATYPES, -DWITHOUT_ALLTOALL and
- * -DWITHOUT_COMM_SPLIT leave out the rows that need it.
  */
 #define _GNU_SOURCE
 #include <mpi.h>
@@ -167,7 +164,6 @@ static void check_deep_queue(void) {
 
 static const struct pattern deep_queue = {fill_queue, run_deep_queue, check_deep_queue};
 
-#ifndef WITHOUT_DATATYPES
 static MPI_Datatype every_fourth = MPI_DATATYPE_NULL;
 
 static void prepare_strided(void) {
@@ -188,7 +184,6 @@ static void check_strided(void) {
 }
 
 static const struct pattern strided = {prepare_strided, run_strided, check_strided};
-#endif
 
 /* ---- Collectives ---- */
 
@@ -244,7 +239,6 @@ static void check_bcast(void) {
 
 static const struct pattern bcast = {fill_message, run_bcast, check_bcast};
 
-#ifndef WITHOUT_ALLTOALL
 static void fill_blocks(void) { fill(size * count); }
 
 static long run_alltoall(long iterations) {
@@ -260,9 +254,7 @@ static void check_alltoall(void) {
 }
 
 static const struct pattern alltoall = {fill_blocks, run_alltoall, check_alltoall};
-#endif
 
-#ifndef WITHOUT_COMM_SPLIT
 /* One colour, so that the new communicator is more than a rank by itself. */
 static MPI_Comm split_in_reverse(void) {
     MPI_Comm reversed;
@@ -286,7 +278,6 @@ static void check_comm_split(void) {
 }
 
 static const struct pattern comm_split = {fill_message, run_comm_split, check_comm_split};
-#endif
 
 /* ---- The rows ---- */
 
@@ -298,26 +289,18 @@ static const struct row rows[] = {
     {"relay-64K", &relay, 64 * KIB, 2, MPI_THREAD_SINGLE},
     {"relay-4M", &relay, 4 * MIB, 2, MPI_THREAD_SINGLE},
     {"stream-8B", &stream, 8, 2, MPI_THREAD_SINGLE},
-#ifndef WITHOUT_DATATYPES
     {"strided-512K", &strided, 512 * KIB, 2, MPI_THREAD_SINGLE},
-#endif
     {"deep-queue", &deep_queue, 8, 2, MPI_THREAD_SINGLE},
     {"barrier", &barrier, 0, 2, MPI_THREAD_SINGLE},
     {"allreduce-8B", &allreduce, 8, 2, MPI_THREAD_SINGLE},
     {"allreduce-4M", &allreduce, 4 * MIB, 2, MPI_THREAD_SINGLE},
     {"bcast-1M", &bcast, MIB, 2, MPI_THREAD_SINGLE},
-#ifndef WITHOUT_ALLTOALL
     {"alltoall-64K", &alltoall, 64 * KIB, 2, MPI_THREAD_SINGLE},
-#endif
-#ifndef WITHOUT_COMM_SPLIT
     {"comm-split", &comm_split, 8, 2, MPI_THREAD_SINGLE},
-#endif
     {"multiple-latency-8B", &latency, 8, 2, MPI_THREAD_MULTIPLE},
     {"multiple-stream-8B", &stream, 8, 2, MPI_THREAD_MULTIPLE},
     {"crowd-allreduce-8B", &allreduce, 8, CROWD, MPI_THREAD_SINGLE},
-#ifndef WITHOUT_ALLTOALL
     {"crowd-alltoall-1K", &alltoall, KIB, CROWD, MPI_THREAD_SINGLE},
-#endif
     /* Only starts, meets and ends. Whoever starts the job times it. */
     {"start", NULL, 0, 2, MPI_THREAD_SINGLE},
 };

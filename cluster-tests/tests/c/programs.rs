@@ -5,8 +5,22 @@ use std::time::Duration;
 use weft_cluster_tests::{Abi, Job, Launcher, compile};
 
 /// The programs that run on any number of ranks and take no argument.
-const SUITE: &[&str] =
-    &["environment", "sends", "matching", "requests", "predefined_types", "derived_types", "communicators", "attributes", "topologies", "collectives", "intercollectives", "neighbors", "errors", "object_errors"];
+const SUITE: &[&str] = &[
+    "environment",
+    "sends",
+    "matching",
+    "requests",
+    "predefined_types",
+    "derived_types",
+    "communicators",
+    "attributes",
+    "topologies",
+    "collectives",
+    "intercollectives",
+    "neighbors",
+    "errors",
+    "object_errors",
+];
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");
 const UCX: (&str, &str) = ("WEFT_TRANSPORT", "ucx");
@@ -93,7 +107,8 @@ fn intercommunicator_works_at_once_on_more_ranks_than_cpus() {
 
 #[test]
 fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
-    let outcome = job("collectives", Abi::Standard, ("WEFT_ALGORITHM", "bcast=rnig")).ranks(2).run();
+    let outcome =
+        job("collectives", Abi::Standard, ("WEFT_ALGORITHM", "bcast=rnig")).ranks(2).run();
     outcome.assert_stderr_has(&["WEFT_ALGORITHM", "rnig", "binomial, scatter_allgather"]);
     assert_eq!(outcome.stdout, "");
 }

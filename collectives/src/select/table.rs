@@ -76,7 +76,7 @@ table! {
         Linear "linear";
     } where {
         ANY.on(Crowded) => Linear,
-        ANY.least_ranks(9).most_bytes_per_rank(KIB) => Binomial,
+        ANY.least_ranks(8).most_bytes_per_rank(KIB) => Binomial,
         ANY => Linear,
     }
 
@@ -85,7 +85,7 @@ table! {
         Linear "linear";
     } where {
         ANY.on(Crowded) => Linear,
-        ANY.least_ranks(9).most_bytes_per_rank(KIB) => Binomial,
+        ANY.least_ranks(8).most_bytes_per_rank(KIB) => Binomial,
         ANY => Linear,
     }
 

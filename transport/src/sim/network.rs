@@ -78,6 +78,11 @@ impl Network {
         look(&self.0.lock().model)
     }
 
+    /// Changes which ranks count as sharing a host, for what is sent from now on.
+    pub fn regroup(&self, hosts: Vec<u32>) {
+        self.0.lock().model.hosts = hosts;
+    }
+
     /// What `rank` has been sent so far.
     pub fn traffic_to(&self, rank: PeerId) -> Traffic {
         self.0.lock().ranks[rank as usize].traffic

@@ -10,9 +10,6 @@ use clap::ValueEnum;
 /// The name of the contender that the others are compared with.
 pub const WEFT: &str = "weft";
 
-/// Leaves out of weft's build the rows whose functions it lacks.
-const WEFT_LACKS: &[&str] = &["-DWITHOUT_DATATYPES", "-DWITHOUT_ALLTOALL", "-DWITHOUT_COMM_SPLIT"];
-
 const SOURCE: &str = include_str!("../../../race.c");
 
 /// Another library, with its settings.
@@ -140,8 +137,7 @@ pub struct Contender {
 impl Contender {
     /// Builds the benchmark in `scratch`, against the weft installed in `prefix`.
     pub fn weft(prefix: &Path, scratch: &Path) -> Result<Self> {
-        let setup = Setup { compiler_flags: WEFT_LACKS, ..Setup::default() };
-        Self::build(WEFT.into(), prefix, setup, scratch)
+        Self::build(WEFT.into(), prefix, Setup::default(), scratch)
     }
 
     fn build(name: String, prefix: &Path, setup: Setup, scratch: &Path) -> Result<Self> {

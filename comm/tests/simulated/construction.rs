@@ -1,0 +1,111 @@
+//! Making communicators, where messages overtake one another and ranks run at any pace.
+
+use fastrand::Rng;
+use weft_comm::sim::seeds;
+use weft_comm::{Blocks, Bridge, Comm, Mode, Result};
+
+use crate::rig::{Cluster, lend, perform};
+
+/// The rank in the job of each peer.
+async fn peers_of(comm: &Comm) -> Result<Vec<u32>> {
+    let (mut own, mut all) = ([comm.runtime().rank()], vec![0; comm.peer_count() as usize]);
+    let blocks = Blocks::equal(lend(&mut all), comm.peer_count() as usize, 1);
+    perform(comm, comm.allgather(Some(lend(&mut own)), blocks)?).await.map(|()| all)
+}
+
+/// The colour and the key of each rank.
+fn wishes(seed: u64, size: usize) -> Vec<(Option<u32>, i64)> {
+    let mut random = Rng::with_seed(seed);
+    (0..size)
+        .map(|_| (Some(random.u32(..4)).filter(|&color| color > 0), random.i64(-2..2)))
+        .collect()
+}
+
+/// Those of `ranks` that a split with `wishes` puts with `color`, in order.
+fn split(
+    ranks: impl Iterator<Item = u32>,
+    wishes: &[(Option<u32>, i64)],
+    color: Option<u32>,
+) -> Vec<u32> {
+    let mut alike: Vec<_> =
+        ranks.filter(|&it| color.is_some() && wishes[it as usize].0 == color).collect();
+    alike.sort_by_key(|&rank| (wishes[rank as usize].1, rank));
+    alike
+}
+
+async fn peers_if_any(comm: Option<Comm>) -> Result<Vec<u32>> {
+    match comm {
+        Some(comm) => peers_of(&comm).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+#[test]
+fn groups_are_split_joined_split_again_and_merged() {
+    for seed in seeds(150) {
+        let size = 2 + seed as u32 % 11;
+        let wishes = wishes(seed, size as usize);
+        Cluster::random(size as usize, seed).run(async |world, process| {
+            let (me, (color, key)) = (world.rank(), wishes[world.rank() as usize]);
+            assert_eq!(
+                peers_if_any(world.split(color, key).await?).await?,
+                split(0..size, &wishes, color)
+            );
+
+            let (side, on) = (me % 2, |side| (side..size).step_by(2));
+            let half = world.split(Some(side), 0).await?.unwrap();
+            process.pause(Rng::with_seed(seed + u64::from(me)).u64(..200_000)).await;
+            let both = half
+                .join(0, || Ok(Bridge { comm: world, remote_leader: 1 - side, tag: 0 }))
+                .await?;
+            assert!(peers_of(&both.dup()).await?.into_iter().eq(on(1 - side)));
+            assert_eq!(
+                peers_if_any(both.split(color, key).await?).await?,
+                split(on(1 - side), &wishes, color)
+            );
+            assert!(
+                peers_of(&both.merge(side == 0).await?).await?.into_iter().eq(on(1).chain(on(0)))
+            );
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn message_that_comes_before_its_communicator_is_kept_for_it_alone() {
+    for seed in seeds(50) {
+        Cluster::random(2, seed).run(async |world, process| {
+            let runtime = world.runtime();
+            process.pause(u64::from(world.rank()) * 10_000_000).await;
+            let comms = [world.dup(), world.dup(), world.dup().dup()];
+            for (number, comm) in comms.iter().enumerate().filter(|_| world.rank() == 0) {
+                let mut word = [number as u32];
+                runtime
+                    .completion(comm.isend(&lend(&mut word), 1, 0, Mode::Standard)?)
+                    .await
+                    .result()?;
+            }
+            for (number, comm) in comms.iter().enumerate().rev().filter(|_| world.rank() == 1) {
+                let mut word = [9];
+                runtime.completion(comm.irecv(&lend(&mut word), 0, 0)?).await.result()?;
+                assert_eq!(word, [number as u32]);
+            }
+            Ok(())
+        });
+    }
+}
+
+/// The groups have different first ranks but one tag, so their talk could be confused.
+#[test]
+fn overlapping_groups_make_their_communicators_one_after_another() {
+    for seed in seeds(100) {
+        Cluster::random(5, seed).run(async |world, _| {
+            for ranks in [&[0, 2, 4][..], &[1, 2, 3, 4], &[3, 2], &[0, 2, 4]] {
+                if let Some(comm) = world.create_group(&world.group().include(ranks)?, 7).await? {
+                    assert_eq!(peers_of(&comm).await?, ranks);
+                }
+            }
+            Ok(())
+        });
+    }
+}

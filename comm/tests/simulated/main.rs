@@ -1,0 +1,8 @@
+//! Communicators and collectives on simulated jobs.
+
+mod algorithms;
+mod construction;
+mod hierarchy;
+mod mixed_hosts;
+mod rig;
+mod steps;
