@@ -33,7 +33,8 @@ test: ## Run all tests, first installing the system packages that they need
 
 test-quick: ## Run the tests for daily work: no installed jobs, guests, race or doc examples
 	@scripts/deps build test
-	cargo test --workspace --exclude weft-cluster-tests --exclude weft-benches --tests
+	cargo test --workspace --exclude weft-cluster-tests --exclude weft-benches \
+		--exclude weft-exercises --tests
 
 test-long: test ## Run the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored

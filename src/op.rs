@@ -9,7 +9,7 @@ use crate::Element;
 
 /// An operation that reduces elements of type `T`. The predefined ones reduce arrays position by
 /// position.
-pub trait Operation<T: Element> {
+pub trait Operation<T: Element>: kinds::Sealed {
     #[doc(hidden)]
     fn into_op(self) -> Op;
 }
@@ -48,8 +48,10 @@ impl<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static> Operation<T> for InOr
 
 /// The data that it is given must be whole elements of `T`, laid out as in a slice.
 fn user_op<T: Element>(combine: impl Fn(T, T) -> T + Send + Sync + 'static, commutes: bool) -> Op {
+    let combine = Contained(Some(combine));
     let function = Arc::new(move |left: &Data, right: &Data| {
         let (lefts, rights) = (left.start().cast::<T>(), right.start().cast::<T>());
+        let combine = combine.get();
         let combine_at = |at| {
             // SAFETY: both have that many elements, and any bytes are one. Scratch may be less
             // aligned than `T` asks.
@@ -59,14 +61,39 @@ fn user_op<T: Element>(combine: impl Fn(T, T) -> T + Send + Sync + 'static, comm
                 rights.add(at).write_unaligned(value);
             }
         };
-        // It may run inside the wait of another operation, whose buffers must not be unwound.
-        catch_unwind(AssertUnwindSafe(|| (0..right.count()).for_each(combine_at)))
-            .map_err(|_| error!(Op, "the reduction's function panicked: see its message"))
+        contain(|| (0..right.count()).for_each(combine_at))
+            .ok_or_else(|| error!(Op, "the reduction's function panicked: see its message"))
     });
     Op::User { function, commutes }
 }
 
+/// A user's code may run inside the wait of another operation, which must not be unwound while its
+/// buffers are in flight. Dropping a panic's payload could panic again.
+fn contain(work: impl FnOnce()) -> Option<()> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(std::mem::forget).ok()
+}
+
+/// A user's value, whose destructor is contained.
+struct Contained<F>(Option<F>);
+
+impl<F> Contained<F> {
+    fn get(&self) -> &F {
+        self.0.as_ref().expect("it is there until it is dropped")
+    }
+}
+
+impl<F> Drop for Contained<F> {
+    fn drop(&mut self) {
+        contain(|| self.0 = None);
+    }
+}
+
 mod kinds {
+    /// An operation from elsewhere could be one for elements of another size.
+    pub trait Sealed {}
+    impl<F> Sealed for super::Commutative<F> {}
+    impl<F> Sealed for super::InOrder<F> {}
+
     pub trait Number {}
     pub trait Integer {}
 
@@ -83,6 +110,8 @@ macro_rules! operations {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $Name;
+
+        impl kinds::Sealed for $Name {}
 
         impl<T: Element<Unit: kinds::$Kind>> Operation<T> for $Name {
             #[inline]

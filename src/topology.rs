@@ -1,7 +1,7 @@
 //! Grids and graphs of ranks.
 
 use weft_comm::topology::{self, Edge, Neighbors, balance};
-use weft_comm::{Outgoing, PROC_NULL, Rank};
+use weft_comm::{Outgoing, PROC_NULL, Rank, Sizes};
 
 use crate::address::narrow_rank;
 use crate::collective::{Lent, Shares};
@@ -103,7 +103,10 @@ impl Graph {
             // SAFETY: the call ends before the borrows do.
             let (mine, incoming) = unsafe { (Lent::shared(mine), Lent::exclusive(&mut all)) };
             let incoming = incoming.blocks(Shares::Even, sources)?;
-            self.inner.neighbor_exchange(Outgoing::Same(mine.data), incoming)?.run().map(|()| all)
+            self.inner
+                .neighbor_exchange(Outgoing::Same(mine.data), incoming, Sizes::Equal)?
+                .run()
+                .map(|()| all)
         })
     }
 
@@ -140,7 +143,11 @@ impl Graph {
     ) -> Result<weft_comm::Call<'_, impl weft_comm::Collective + use<>>> {
         let Neighbors { sources, destinations, .. } = self.neighbors();
         let outgoing = Outgoing::Each(outgoing.blocks(sent, destinations.len())?);
-        self.inner.neighbor_exchange(outgoing, incoming.blocks(received, sources.len())?)
+        self.inner.neighbor_exchange(
+            outgoing,
+            incoming.blocks(received, sources.len())?,
+            Sizes::Varying,
+        )
     }
 
     fn neighbors(&self) -> &Neighbors {

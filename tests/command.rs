@@ -81,6 +81,34 @@ fn bench_starts_its_own_ranks_and_sweeps_the_sizes() {
 }
 
 #[test]
+fn bench_times_each_collective_over_all_ranks() {
+    let moving =
+        ["bcast", "gather", "scatter", "allgather", "alltoall"].map(|it| (it, &[0, 5, 65536][..]));
+    let reducing =
+        ["reduce", "allreduce", "reduce-scatter", "scan"].map(|it| (it, &[0, 8, 65536][..]));
+    for (name, sizes) in moving.into_iter().chain(reducing).chain([("barrier", &[0][..])]) {
+        let table =
+            weft("run -n 3").args([WEFT, "bench", name, "--sizes=0,5,64K", "--time=1"]).run();
+        assert_eq!(sizes_in(&table), sizes);
+        assert!(
+            table.stdout.starts_with(&format!("One {name} over 3 ranks on 1 host\n")),
+            "{table}"
+        );
+    }
+}
+
+#[test]
+fn info_prints_the_selection_table_under_what_is_forced() {
+    let info = weft("info").env("WEFT_ALGORITHM", " Allgather = ring, scan=pipeline").run();
+    assert!(
+        fact(&info, "allgather").starts_with("ring  ") && fact(&info, "scan").ends_with("(forced)")
+    );
+    assert_eq!(fact(&info, "barrier"), "hierarchical   across hosts");
+    let misspelt = weft("info").env("WEFT_ALGORITHM", "alreduce=linear").run();
+    misspelt.assert_stderr_has(&["alreduce", "no collective", "allreduce"]);
+}
+
+#[test]
 fn bench_in_a_job_measures_between_its_first_and_last_ranks() {
     let bench = [WEFT, "bench", "bandwidth", "--sizes=0,3..12,100K", "--time=1"];
     let table = weft("run -n 3").args(bench).run();

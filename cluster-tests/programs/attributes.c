@@ -61,7 +61,9 @@ static void failing_callback_fails_the_call_and_changes_nothing(void) {
     refuses = 1;
     REFUSED(MPI_ERR_OTHER, "copy callback", MPI_Comm_dup(comm, &copy));
     REFUSED(MPI_ERR_OTHER, "delete callback", MPI_Comm_delete_attr(comm, key));
+#ifndef OTHER_MPI /* MPICH gives this to another handler. */
     REFUSED(MPI_ERR_OTHER, "delete callback", MPI_Comm_free(&comm));
+#endif
     refuses = 0;
     CHECK(copy == MPI_COMM_NULL && attribute(comm, key) == 4);
     REFUSED(MPI_ERR_KEYVAL, "key", MPI_Comm_set_attr(comm, MPI_TAG_UB, NULL));
@@ -98,6 +100,10 @@ static void names_are_local_and_not_inherited(void) {
     MPI_Comm comm;
     MPI_Comm_get_name(WORLD, name, &length);
     CHECK(strcmp(name, "MPI_COMM_WORLD") == 0);
+#ifndef OTHER_MPI /* This came with MPI 4.1. */
+    MPI_Comm_get_name(MPI_COMM_NULL, name, &length);
+    CHECK(strcmp(name, "MPI_COMM_NULL") == 0);
+#endif
     MPI_Comm_dup(WORLD, &comm);
     MPI_Comm_get_name(comm, name, &length);
     CHECK_EQ(length, 0);

@@ -103,6 +103,35 @@ static void in_place_alltoallv_with_nothing_from_rank_0_to_itself(void) {
         for (int i = 0; i < counts[j]; i++) CHECK_EQ(data[j][i], 10000 * j + 100 * rank + i);
 }
 
+/* The standard forbids it, but other libraries allow it. */
+static void scatterv_into_more_room_than_is_sent(void) {
+    int counts[MOST_BLOCKS], starts[MOST_BLOCKS], all[MOST_BLOCKS], mine[3] = {-1, -1, -1};
+    for (int j = 0; j < size; j++) counts[j] = 1, starts[j] = all[j] = j;
+    MPI_Scatterv(all, counts, starts, MPI_INT, mine, 3, MPI_INT, 0, WORLD);
+    CHECK(mine[0] == rank && mine[1] == -1);
+}
+
+static void add_by_size(void *in, void *inout, int *count, MPI_Datatype *type) {
+    int bytes;
+    MPI_Type_size(*type, &bytes);
+    CHECK_EQ(bytes, 3 * sizeof(int));
+    for (int i = 0; i < 3 * *count; i++) ((int *)inout)[i] += ((int *)in)[i];
+}
+
+static void reduction_keeps_its_type_and_operation_when_they_are_freed(void) {
+    int sums[3] = {1, 2, 3};
+    MPI_Datatype three, later;
+    MPI_Op op;
+    MPI_Request request;
+    MPI_Type_contiguous(3, MPI_INT, &three), MPI_Type_commit(&three);
+    MPI_Op_create(add_by_size, 1, &op);
+    MPI_Allreduce_init(MPI_IN_PLACE, sums, 1, three, op, WORLD, MPI_INFO_NULL, &request);
+    MPI_Type_free(&three), MPI_Op_free(&op), MPI_Type_contiguous(100, MPI_INT, &later);
+    MPI_Start(&request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(sums[2], 3 * size);
+    MPI_Request_free(&request), MPI_Type_free(&later);
+}
+
 static void persistent_collective_reads_its_buffer_at_each_start(void) {
     int mine = 0, sum, word = 0;
     MPI_Request requests[2];
@@ -145,6 +174,8 @@ MAIN(CASE(nobody_leaves_a_barrier_before_all_have_come),
      CASE(exscan),
      CASE(bcast_of_ints_and_of_tens_of_ints),
      CASE(in_place_alltoallv_with_nothing_from_rank_0_to_itself),
+     CASE(scatterv_into_more_room_than_is_sent),
+     CASE(reduction_keeps_its_type_and_operation_when_they_are_freed),
      CASE(persistent_collective_reads_its_buffer_at_each_start),
      CASE(reduce_local_puts_its_first_buffer_on_the_left),
      CASE(nonblocking_collectives_overlap_and_finish_in_any_order),

@@ -172,6 +172,8 @@ static void intercommunicator_is_duplicated_split_and_cut(void) {
     CHECK_EQ(number, MPI_CONGRUENT);
     check_peers(made, far, 2, count_of(far));
     MPI_Comm_split(both, 4, -rank, &made), check_peers(made, last_of(far), -2, count_of(far));
+    MPI_Comm_split_type(both, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &made);
+    check_peers(made, far, 2, count_of(far));
 
     /* Rank 2 has a colour that the other side lacks. */
     MPI_Comm_split(both, rank < 2 ? 0 : rank == 2 ? 1 : MPI_UNDEFINED, 0, &made);

@@ -115,6 +115,15 @@ static void directed_graph_with_repeated_edges(void) {
     check_and_free_topology(graph);
 }
 
+static void line_whose_ends_lead_nowhere(void) {
+    int to = rank + 1 < size ? rank + 1 : MPI_PROC_NULL, weight = 1;
+    MPI_Comm line;
+    edges.in = edges.out = 1, edges.sent_as[0] = 0;
+    edges.sources[0] = rank > 0 ? rank - 1 : MPI_PROC_NULL;
+    MPI_Dist_graph_create_adjacent(WORLD, 1, edges.sources, &weight, 1, &to, &weight, MPI_INFO_NULL, 0, &line);
+    check_and_free_topology(line);
+}
+
 /* Rank 0 is joined twice to each other rank. */
 static void undirected_graph_with_repeated_edges(void) {
     int index[MOST_BLOCKS], ends[4 * MOST_BLOCKS] = {0}, spokes = 2 * (size - 1);
@@ -135,4 +144,5 @@ MAIN(CASE(grid_with_edges),
      CASE(periodic_dimensions_of_1_and_2),
      CASE(grid_of_no_dimensions),
      CASE(directed_graph_with_repeated_edges),
+     CASE(line_whose_ends_lead_nowhere),
      CASE(undirected_graph_with_repeated_edges))

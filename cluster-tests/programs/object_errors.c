@@ -108,9 +108,39 @@ static void wrong_collective(void) {
     REFUSED(MPI_ERR_BUFFER, "overlapped", MPI_Alltoall(data, 1, MPI_INT, data, 1, MPI_INT, WORLD));
     REFUSED(MPI_ERR_BUFFER, "recvbuf is MPI_IN_PLACE", MPI_Alltoallv(data, other, other, MPI_INT, MPI_IN_PLACE, (int[64]){1}, other, MPI_INT, WORLD));
     REFUSED(MPI_ERR_TOPOLOGY, "no topology", MPI_Neighbor_alltoall(data, 1, MPI_INT, other, 1, MPI_INT, WORLD));
-    /* A refused call is no call, so the others need not make it. */
-    if (rank > 0) REFUSED(MPI_ERR_BUFFER, "root", MPI_Gather(MPI_IN_PLACE, 1, MPI_INT, other, 1, MPI_INT, 0, WORLD));
+    /* What every rank would be refused is no call, so the others need not make it. */
+    if (rank > 0) REFUSED(MPI_ERR_OP, "MPI_BAND", MPI_Reduce(data, other, 1, MPI_FLOAT, MPI_BAND, 0, WORLD));
     MPI_Type_free(&pair);
+}
+
+static void refusal_at_the_root_alone_leaves_later_calls_right(void) {
+    int sum = 0, one = 1, wrong = 100;
+    MPI_Comm comm, copy;
+    errors_return();
+    MPI_Comm_dup(WORLD, &comm);
+    if (rank == 0) {
+        REFUSED(MPI_ERR_COUNT, "-77", MPI_Gather(&wrong, 1, MPI_INT, data, -77, MPI_INT, 0, comm));
+        REFUSED(MPI_ERR_BUFFER, "null", MPI_Reduce(&wrong, NULL, 1, MPI_INT, MPI_SUM, 0, comm));
+    } else {
+        MPI_Gather(&wrong, 1, MPI_INT, NULL, -77, MPI_INT, 0, comm);
+        MPI_Reduce(&wrong, NULL, 1, MPI_INT, MPI_SUM, 0, comm);
+    }
+    MPI_Reduce(&one, &sum, 1, MPI_INT, MPI_SUM, 0, comm);
+    CHECK_EQ(sum, rank == 0 ? size : 0);
+    MPI_Comm_dup(comm, &copy), MPI_Barrier(copy);
+    MPI_Comm_free(&copy), MPI_Comm_free(&comm);
+}
+
+static void request_keeps_the_handler_of_a_communicator_that_is_freed(void) {
+    MPI_Comm comm;
+    MPI_Request request;
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Irecv(other, 1, MPI_INT, prev, 0, comm, &request);
+    MPI_Send(data, 2, MPI_INT, next, 0, comm);
+    MPI_Comm_free(&comm);
+    REFUSED(MPI_ERR_TRUNCATE, "8 bytes", MPI_Wait(&request, MPI_STATUS_IGNORE));
 }
 
 static void what_has_no_meaning_between_two_groups(void) {
@@ -152,5 +182,7 @@ MAIN(CASE(uncommitted_or_freed_type),
      CASE(wrong_ranks_for_a_group),
      CASE(overlapping_groups_or_a_wrong_leader_fail_on_every_rank),
      CASE(wrong_collective),
+     CASE(refusal_at_the_root_alone_leaves_later_calls_right),
+     CASE(request_keeps_the_handler_of_a_communicator_that_is_freed),
      CASE(what_has_no_meaning_between_two_groups),
      CASE(wrong_topology))

@@ -29,6 +29,9 @@ pub struct Circle {
 pub struct Tiers {
     /// The group of each rank.
     pub group_of: Vec<u32>,
+    /// The ranks, group by group, and this process's place among them.
+    pub order: Vec<u32>,
+    pub place: usize,
     /// This process's group.
     pub inner: Circle,
     /// The leaders, if this process is one.
@@ -75,7 +78,7 @@ impl Circle {
                     Self::flat(ours.map(|rank| self.team_rank(rank)).collect(), team.rank());
                 let inner = inner.divided(team, &levels[depth + 1..]);
                 let leaders = (inner.rank == 0).then(|| Self::flat(leaders, team.rank()));
-                self.tiers = Some(Box::new(Tiers { group_of, inner, leaders }));
+                self.tiers = Some(Box::new(Tiers::new(self.rank, group_of, inner, leaders)));
                 self.placement = if is_on_one_host { Placement::Parts } else { Placement::Hosts };
             }
             break;
@@ -105,6 +108,14 @@ impl Circle {
 }
 
 impl Tiers {
+    fn new(rank: usize, group_of: Vec<u32>, inner: Circle, leaders: Option<Circle>) -> Self {
+        let mut order: Vec<_> = (0..group_of.len() as u32).collect();
+        order.sort_by_key(|&rank| group_of[rank as usize]);
+        let place =
+            order.partition_point(|&it| group_of[it as usize] < group_of[rank]) + inner.rank;
+        Self { group_of, order, place, inner, leaders }
+    }
+
     /// The group of `rank`, and its rank within that.
     pub fn locate(&self, rank: usize) -> (usize, usize) {
         let group = self.group_of[rank];

@@ -1,7 +1,8 @@
 //! The primitives that algorithms are written with.
 //!
 //! None returns before all that it started has ended, so an algorithm may leave by `?` at any
-//! point with no transfer in flight. A receive that succeeds has filled its whole buffer.
+//! point with no transfer in flight. A receive that succeeds has filled its whole buffer,
+//! unless the sizes are [`Sizes::AtMost`].
 
 use smallvec::SmallVec;
 use weft_core::{
@@ -9,10 +10,10 @@ use weft_core::{
     Request, Result, Selector, Tag, TypeHash, error,
 };
 
-use crate::Team;
 use crate::circle::{Circle, Tiers};
 use crate::op::Reducer;
 use crate::select::{Algorithm, Case};
+use crate::{Sizes, Team};
 
 /// One rank's view of one collective operation.
 ///
@@ -28,6 +29,7 @@ pub struct Coll<'a> {
     context: Context,
     tag: Tag,
     is_blocking: bool,
+    accepts_less: bool,
 }
 
 /// A send or a receive that has started.
@@ -42,7 +44,16 @@ impl<'a> Coll<'a> {
     #[inline(always)]
     pub fn new(endpoint: &'a Endpoint, team: &'a Team, tag: Tag) -> Self {
         let (circle, peers) = (team.circle(), team.members());
-        Self { endpoint, team, circle, peers, context: team.context, tag, is_blocking: false }
+        Self {
+            endpoint,
+            team,
+            circle,
+            peers,
+            context: team.context,
+            tag,
+            is_blocking: false,
+            accepts_less: false,
+        }
     }
 
     /// Makes each step wait where it stands, so that the algorithm ends in its first poll.
@@ -50,6 +61,11 @@ impl<'a> Coll<'a> {
     #[must_use]
     pub fn blocking(self) -> Self {
         Self { is_blocking: true, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn expecting(&self, sizes: Sizes) -> Self {
+        Self { accepts_less: sizes == Sizes::AtMost, ..*self }
     }
 
     /// The view in which the ranks of sends and receives are those of the remote group.
@@ -82,6 +98,17 @@ impl<'a> Coll<'a> {
     #[inline]
     pub(crate) fn before(&self, distance: usize) -> usize {
         self.after(self.size() - distance)
+    }
+
+    /// As [`before`](Self::before), round a ring that leaves each group only once.
+    #[inline]
+    pub(crate) fn before_by_place(&self, distance: usize) -> usize {
+        match &self.circle.tiers {
+            Some(tiers) => {
+                tiers.order[(tiers.place + self.size() - distance) % self.size()] as usize
+            }
+            None => self.before(distance),
+        }
     }
 
     /// The division, the view of this process's group, and that of the leaders if it is one.
@@ -190,7 +217,8 @@ impl<'a> Coll<'a> {
             true => wait(self.endpoint, request),
             false => self.endpoint.completion(request).await,
         };
-        if completion.error.is_some() || completion.status.length.bytes() < due_bytes {
+        let is_short = completion.status.length.bytes() < due_bytes && !self.accepts_less;
+        if completion.error.is_some() || is_short {
             return Err(failure(completion, due_bytes));
         }
         Ok(())

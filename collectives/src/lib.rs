@@ -36,6 +36,9 @@ use weft_core::{Result, error};
 /// A collective operation with its arguments, which have been checked. It may be run again once it
 /// has ended.
 pub trait Collective: Send + Sync + 'static {
+    /// Which it is.
+    const KIND: Kind;
+
     /// Does this rank's part, within one group.
     fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> + Send;
 
@@ -43,6 +46,34 @@ pub trait Collective: Send + Sync + 'static {
     fn between(&self, _: &Coll<'_>) -> impl Future<Output = Result<()>> + Send {
         async { Err(error!(Comm, "the operation is not defined between two groups")) }
     }
+}
+
+/// The collective operations. Four bits hold them.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "they are MPI's names")]
+pub enum Kind {
+    Barrier,
+    Bcast,
+    Gather,
+    Scatter,
+    Allgather,
+    Alltoall,
+    Reduce,
+    Allreduce,
+    ReduceScatter,
+    Scan,
+    Neighbor,
+}
+
+/// What the ranks of an operation know of the sizes of its blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sizes {
+    /// All are equal, so a rank can pass on another's.
+    Equal,
+    /// The two ends of each know its size.
+    Varying,
+    /// Its receiver may have room to spare. The standard forbids that, but C programs rely on it.
+    AtMost,
 }
 
 /// Who the root of an operation is.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weft_core::{Data, PROC_NULL, Rank, Result};
 
-use crate::{Blocks, Coll, Collective};
+use crate::{Blocks, Coll, Collective, Kind, Sizes};
 
 /// The edges at one rank. Two that join the same ranks match in order.
 #[derive(Debug, Default)]
@@ -34,10 +34,15 @@ pub struct Exchange {
     pub outgoing: Outgoing,
     /// Where what they send goes.
     pub incoming: Blocks,
+    /// What is known of those blocks.
+    pub sizes: Sizes,
 }
 
 impl Collective for Exchange {
+    const KIND: Kind = Kind::Neighbor;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        let coll = &coll.expecting(self.sizes);
         let Neighbors { sources, destinations, are_paired } = &*self.neighbors;
         let edge =
             |rank: Rank, data: Data| (rank != PROC_NULL).then(|| (rank as usize, data.buffer()));

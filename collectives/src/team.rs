@@ -28,7 +28,10 @@ pub struct Team {
 }
 
 impl Team {
-    /// `context` and the next carry nothing but the team's collectives.
+    /// How many contexts it takes: one within its group, and one across to the other.
+    pub const CONTEXTS: Context = 2;
+
+    /// The [`CONTEXTS`](Self::CONTEXTS) from `context` on carry nothing but the team's collectives.
     pub fn new(
         context: Context,
         (members, rank): (Members, Rank),

@@ -39,7 +39,10 @@ impl Comm {
     /// A communicator for each colour, in the order of the keys and then of the ranks. Between two
     /// groups, a colour that only one side has gives none.
     pub async fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
-        let color = color.map_or(NO_COLOR, u64::from);
+        self.split_widely(color.map_or(NO_COLOR, u64::from), key).await
+    }
+
+    async fn split_widely(&self, color: u64, key: i64) -> Result<Option<Self>> {
         let mut wish = Words::from_iter([key.cast_unsigned(), color]);
         let (coll, contexts) = (self.next_coll(), self.next_contexts());
         let sort = |words, members| Wishes { words, per_rank: 2, color_at: 1 }.sort(members, color);
@@ -55,13 +58,18 @@ impl Comm {
     }
 
     /// A communicator for each part of the machine, and the level of those parts. A rank that is not
-    /// bound inside one, or that asks for `None`, gets none.
+    /// bound inside one, or that asks for `None`, gets none. Nor does an unguided one between
+    /// two groups.
     pub async fn split_by(
         &self,
         sharing: Option<Sharing>,
         key: i64,
     ) -> Result<Option<(Self, Level)>> {
-        self.require_one_group()?;
+        if self.is_inter() {
+            let level = if let Some(Sharing::At(level)) = sharing { Some(level) } else { None };
+            let part = level.and_then(|level| self.runtime().place_at(level));
+            return Ok(self.split_widely(part.unwrap_or(NO_COLOR), key).await?.zip(level));
+        }
         let part_at = |&level| match sharing {
             Some(Sharing::At(asked)) if asked != level => NO_COLOR,
             Some(_) => self.runtime().place_at(level).unwrap_or(NO_COLOR),
@@ -87,7 +95,7 @@ impl Comm {
     /// A communicator of `group`, for its members. Within one group, ranks may pass groups that have
     /// no process in common.
     pub async fn create(&self, group: &Group) -> Result<Option<Self>> {
-        self.ranks_of(group)?;
+        self.ranks_of(group).map_err(|error| self.sit_out(error))?;
         if self.is_inter() {
             return self.split(group.rank().map(|_| 0), group.rank().map_or(0, i64::from)).await;
         }
@@ -117,7 +125,7 @@ impl Comm {
         self.contexts().child(self.next_serial())
     }
 
-    /// Contexts that no other call, on any process, comes up with.
+    /// Contexts that no other call, on any process of the job, comes up with.
     pub(crate) fn fresh_contexts(&self) -> Contexts {
         let process = self.contexts().child(!u64::from(self.runtime().rank()));
         process.child(self.runtime().next_serial())

@@ -4,13 +4,15 @@
 //! So making one takes no agreement and no lock, and none is ever freed. Two of a process's n
 //! communicators share one with probability n² / 2⁶², which is 2 in a billion for 100,000.
 
+use weft_collectives::Team;
 use weft_core::Context;
 
 /// The block of contexts of one communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Contexts(Context);
 
-const BLOCK: Context = 8;
+/// One for point-to-point, and those of three teams.
+const BLOCK: Context = (1 + 3 * Team::CONTEXTS).next_power_of_two();
 
 impl Contexts {
     pub const WORLD: Self = Self(0);
@@ -37,19 +39,18 @@ impl Contexts {
         self.0
     }
 
-    /// This one and the next.
     pub fn collectives(self) -> Context {
         self.0 + 1
     }
 
     /// For some of the ranks, which make a communicator of their own.
     pub fn subgroups(self) -> Context {
-        self.0 + 3
+        self.collectives() + Team::CONTEXTS
     }
 
     /// For the leaders of two groups that are being joined.
     pub fn leaders(self) -> Context {
-        self.0 + 5
+        self.subgroups() + Team::CONTEXTS
     }
 }
 

@@ -20,7 +20,7 @@ pub mod topology;
 mod words;
 
 pub use buffered::Capacity;
-pub use collective::{Call, Role, Sizes};
+pub use collective::{Call, Role};
 pub use comm::Comm;
 pub use construct::Sharing;
 pub use group::{Group, Similarity};
@@ -31,7 +31,7 @@ pub use requests::{Persistent, Requests};
 pub use runtime::Runtime;
 pub use weft_collectives::neighbor::Outgoing;
 pub use weft_collectives::op::{Builtin, Op, Reducer};
-pub use weft_collectives::{Blocks, Collective, Cuts, Root, select};
+pub use weft_collectives::{Blocks, Collective, Cuts, Root, Sizes, select};
 pub use weft_core::datatype::{self, Data, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL, Rank, Request,

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use weft_collectives::bcast::Bcast;
 use weft_collectives::gather::Gather;
-use weft_collectives::{Blocks, Coll, Collective, Root};
+use weft_collectives::{Blocks, Coll, Collective, Root, Sizes};
 use weft_core::{Data, Datatype, Result};
 use weft_launch::{Binding, Level, Machine, Place};
 
@@ -60,7 +60,7 @@ impl Job {
         let (mine, all) =
             unsafe { (lend(std::slice::from_mut(&mut binding)), lend(&mut bindings)) };
         let all = Blocks::equal(all, ranks.len(), size_of::<Binding>());
-        Gather { mine, all, root, is_equal: true }.within(&coll).await?;
+        Gather { mine, all, root, sizes: Sizes::Equal }.within(&coll).await?;
 
         let places = match bindings.iter().all(|other| *other == binding) {
             true => vec![Place::UNKNOWN; ranks.len()],

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use weft_collectives::allgather::Allgather;
 use weft_collectives::alltoall::Alltoall;
 use weft_collectives::bcast::Bcast;
-use weft_collectives::{Blocks, Coll, Collective, Cuts, Root};
+use weft_collectives::{Blocks, Coll, Collective, Cuts, Root, Sizes};
 use weft_core::{Data, Datatype, Result};
 
 /// Numbers that are stored little-endian, and travel as bytes.
@@ -62,10 +62,10 @@ impl Words {
         let mut sent: Self = parcels.into_iter().flatten().collect();
         let outgoing = Some(Blocks::Adjacent(sent.lend(), cuts(&lens)));
         let incoming = Blocks::equal(lens.lend(), coll.size(), WORD_BYTES);
-        Alltoall { outgoing: None, incoming, is_equal: true }.within(coll).await?;
+        Alltoall { outgoing: None, incoming, sizes: Sizes::Equal }.within(coll).await?;
         let mut received = Self::zeros(lens.iter().sum::<u64>() as usize);
         let incoming = Blocks::Adjacent(received.lend(), cuts(&lens));
-        Alltoall { outgoing, incoming, is_equal: false }.within(coll).await.map(|()| received)
+        Alltoall { outgoing, incoming, sizes: Sizes::Varying }.within(coll).await.map(|()| received)
     }
 
     /// Trades with `peer`, whose words may be of another number.

@@ -83,7 +83,7 @@ impl Communicator {
         all: Shared<'_>,
     ) -> Result<Call<'_, impl Collective + use<>>> {
         let sizes = all.1.sizes();
-        self.inner.gather(Some(mine.data), self.at_root(root, all)?, sizes, root.resolve())
+        self.rooted(root, all, |all| self.inner.gather(Some(mine.data), all, sizes, root.resolve()))
     }
 
     pub(super) fn scattering(
@@ -93,7 +93,9 @@ impl Communicator {
         mine: Lent,
     ) -> Result<Call<'_, impl Collective + use<>>> {
         let sizes = all.1.sizes();
-        self.inner.scatter(self.at_root(root, all)?, Some(mine.data), sizes, root.resolve())
+        self.rooted(root, all, |all| {
+            self.inner.scatter(all, Some(mine.data), sizes, root.resolve())
+        })
     }
 
     pub(super) fn all_gathering(
@@ -114,8 +116,16 @@ impl Communicator {
         self.inner.alltoall(Some(outgoing), incoming.blocks(received, self.peers())?, sizes)
     }
 
-    fn at_root(&self, root: Root, (all, shares): Shared<'_>) -> Result<Blocks> {
-        if self.is_root(root)? { all.blocks(shares, self.peers()) } else { Ok(Blocks::NONE) }
+    /// Gives `make` the blocks at the root, and elsewhere none. Only the root can be refused.
+    fn rooted<C>(
+        &self,
+        root: Root,
+        (all, shares): Shared<'_>,
+        make: impl FnOnce(Blocks) -> Result<C>,
+    ) -> Result<C> {
+        let blocks =
+            if self.is_root(root)? { all.blocks(shares, self.peers()) } else { Ok(Blocks::NONE) };
+        blocks.and_then(make).map_err(|error| self.inner.sit_out(error))
     }
 
     pub(super) fn is_root(&self, root: Root) -> Result<bool> {

@@ -93,12 +93,21 @@ impl Communicator {
     ) -> Result<Vec<T>> {
         self.call("reduce_scatter", || {
             let mut result = zeroed_vec(shares.of(self.rank(), mine.len(), self.size())?)?;
-            // SAFETY: the call ends before the borrows do.
-            let operands = unsafe {
-                Operands::new(Some(Lent::shared(mine)), Lent::exclusive(&mut result), op)
-            };
-            self.reduce_scattering(operands, shares)?.run().map(|()| result)
+            self.reduce_scatter_into((mine, shares), &mut result, op).map(|()| result)
         })
+    }
+
+    /// As [`reduce_scatter`](Self::reduce_scatter), into `result`.
+    pub fn reduce_scatter_into<T: Element>(
+        &self,
+        (mine, shares): (&[T], Shares<'_>),
+        result: &mut [T],
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrows do.
+        let operands =
+            unsafe { Operands::new(Some(Lent::shared(mine)), Lent::exclusive(result), op) };
+        self.call("reduce_scatter_into", || self.reduce_scattering(operands, shares)?.run())
     }
 
     /// Runs a reduction whose result replaces `data`.
@@ -127,7 +136,8 @@ impl Communicator {
         operands: Operands,
     ) -> Result<Call<'_, impl Collective + use<>>> {
         let (mine, result, op) = operands.into_parts();
-        self.inner.reduce(mine, result, op, root.resolve())
+        self.inner.role(root.resolve())?;
+        self.inner.reduce(mine, result, op, root.resolve()).map_err(|it| self.inner.sit_out(it))
     }
 
     #[inline]
@@ -164,6 +174,19 @@ impl Comm {
     pub fn scan<B: Elements>(&self, mut data: B, op: impl Operation<B::Element>) -> Result<B> {
         self.call("scan", || self.over(&mut data, op, |it| self.scanning(it, true)?.run()))?;
         Ok(data)
+    }
+
+    /// As [`scan`](Self::scan), from `mine` into `result`.
+    pub fn scan_into<T: Element>(
+        &self,
+        mine: &[T],
+        result: &mut [T],
+        op: impl Operation<T>,
+    ) -> Result<()> {
+        // SAFETY: the call ends before the borrows do.
+        let operands =
+            unsafe { Operands::new(Some(Lent::shared(mine)), Lent::exclusive(result), op) };
+        self.call("scan_into", || self.scanning(operands, true)?.run())
     }
 
     /// Returns the reduction of the `data` of the ranks before this one, or on rank 0, `None`.

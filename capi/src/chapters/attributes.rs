@@ -14,13 +14,15 @@ use crate::objects::{Communicator, Held, Kind};
 pub trait Named {
     type Object: Bearer;
 
-    fn with<R>(self, work: impl FnOnce(&Self::Object) -> R) -> R;
+    fn with<A: Abi, R>(self, work: impl FnOnce(&Self::Object) -> R) -> R;
 }
 
 impl Named for &Held {
     type Object = Communicator;
 
-    fn with<R>(self, work: impl FnOnce(&Communicator) -> R) -> R {
+    fn with<A: Abi, R>(self, work: impl FnOnce(&Communicator) -> R) -> R {
+        // A callback might free it.
+        let _share = Communicator::share::<A>(self.handle);
         work(self)
     }
 }
@@ -28,7 +30,7 @@ impl Named for &Held {
 impl Named for TypeHandle {
     type Object = Label;
 
-    fn with<R>(self, work: impl FnOnce(&Label) -> R) -> R {
+    fn with<A: Abi, R>(self, work: impl FnOnce(&Label) -> R) -> R {
         work(&self.label())
     }
 }
@@ -47,11 +49,11 @@ pub fn free_keyval<A: Abi>((key, variable): (Arg<c_int>, Out<c_int>), bearer: Ki
 }
 
 pub fn set_attr<A: Abi>(object: impl Named, key: c_int, value: Value) -> Result<()> {
-    object.with(|object| object.set_attribute::<A>(key, value))
+    object.with::<A, _>(|object| object.set_attribute::<A>(key, value))
 }
 
 pub fn delete_attr<A: Abi>(object: impl Named, key: c_int) -> Result<()> {
-    object.with(|object| object.delete_attribute::<A>(key))
+    object.with::<A, _>(|object| object.delete_attribute::<A>(key))
 }
 
 pub fn get_attr<A: Abi>(
@@ -60,7 +62,7 @@ pub fn get_attr<A: Abi>(
     value: Out<Value>,
     flag: Flag,
 ) -> Result<()> {
-    let found = object.with(|object| object.attribute::<A>(key))?;
+    let found = object.with::<A, _>(|object| object.attribute::<A>(key))?;
     flag.set(found.map(|found| value.set(found)).is_some());
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! Collective communication. One body serves all of an operation's functions.
 
-use weft_comm::{Blocks, Call, Collective, Cuts, Data, Outgoing, Result, Root};
+use weft_comm::{
+    Blocks, Builtin, Call, Class, Collective, Cuts, Data, Error, Op, Outgoing, Result, Root,
+};
 
 use crate::abi::Abi;
 use crate::check::{
@@ -46,7 +48,8 @@ pub fn bcast<A: Abi>(
     comm: &Communicator,
     form: impl Form,
 ) -> Result<()> {
-    let data = if root == Root::Beside { Data::EMPTY } else { data.data()? };
+    let data = if root == Root::Beside { Ok(Data::EMPTY) } else { data.data() };
+    let data = data.map_err(|error| refuse_rooted(comm, false, error))?;
     form.perform(comm.bcast(data, root)?, comm)
 }
 
@@ -57,8 +60,10 @@ pub fn gather<A: Abi, P: Parted<A>>(
     comm: &Communicator,
     form: impl Form,
 ) -> Result<()> {
-    let (mine, all) = rooted(&mine, &all, root, comm)?;
-    form.perform(comm.gather(mine, all, P::SIZES, root)?, comm)
+    form.perform(
+        rooted(&mine, &all, root, comm, |mine, all| comm.gather(mine, all, P::SIZES, root))?,
+        comm,
+    )
 }
 
 pub fn scatter<A: Abi, P: Parted<A>>(
@@ -68,20 +73,32 @@ pub fn scatter<A: Abi, P: Parted<A>>(
     comm: &Communicator,
     form: impl Form,
 ) -> Result<()> {
-    let (mine, all) = rooted(&mine, &all, root, comm)?;
-    form.perform(comm.scatter(all, mine, P::SIZES, root)?, comm)
+    form.perform(
+        rooted(&mine, &all, root, comm, |mine, all| comm.scatter(all, mine, P::SIZES, root))?,
+        comm,
+    )
 }
 
-/// A rank's own block and the root's blocks, each empty where it does not count.
-fn rooted<A: Abi>(
+/// Gives `make` a rank's own block and the root's blocks, each empty where it does not count.
+fn rooted<A: Abi, C>(
     mine: &Region<A>,
     all: &impl Parted<A>,
     root: Root,
     comm: &Communicator,
-) -> Result<(Option<Data>, Blocks)> {
+    make: impl FnOnce(Option<Data>, Blocks) -> Result<C>,
+) -> Result<C> {
     let role = comm.role(root)?;
-    let mine = if role.is_leaf { mine.data_unless_in_place()? } else { Some(Data::EMPTY) };
-    Ok((mine, if role.is_root { all.blocks(comm.peer_count() as usize)? } else { Blocks::NONE }))
+    let mine = if role.is_leaf { mine.data_unless_in_place() } else { Ok(Some(Data::EMPTY)) };
+    let mine = mine.map_err(|error| refuse_rooted(comm, false, error))?;
+    let all = if role.is_root { all.blocks(comm.peer_count() as usize) } else { Ok(Blocks::NONE) };
+    all.and_then(|all| make(mine, all)).map_err(|error| refuse_rooted(comm, true, error))
+}
+
+/// The other ranks go on if the fault is one that only this rank could have. Between two groups,
+/// those beside the root always do.
+#[cold]
+fn refuse_rooted(comm: &Communicator, is_own_fault: bool, error: Error) -> Error {
+    if is_own_fault || comm.is_inter() { comm.sit_out(error) } else { error }
 }
 
 pub fn allgather<A: Abi>(
@@ -114,12 +131,22 @@ pub fn reduce<A: Abi>(
 ) -> Result<()> {
     let role = comm.role(root)?;
     if root == Root::Beside {
-        return form.perform(comm.bcast(Data::EMPTY, root)?, comm);
+        // No argument counts here, so valid ones stand in for them.
+        return form.perform(
+            comm.reduce(Some(Data::EMPTY), Data::EMPTY, Op::Builtin(Builtin::BitOr), root)?,
+            comm,
+        );
     }
-    let count = data.count.count()?;
+    let count = data.count.count().map_err(|error| refuse_rooted(comm, false, error))?;
     let [given, wanted] = [role.is_leaf, role.is_root].map(|counts| if counts { count } else { 0 });
-    let (mine, result, op) = data.operands(given, wanted)?;
-    form.perform(comm.reduce(mine, result, op, root)?, comm)
+    let call =
+        data.operands(given, wanted).and_then(|(mine, to, op)| comm.reduce(mine, to, op, root));
+    let is_result_at_fault =
+        |error: &Error| error.class() == Class::Buffer && data.operands(given, 0).is_ok();
+    form.perform(
+        call.map_err(|error| refuse_rooted(comm, is_result_at_fault(&error), error))?,
+        comm,
+    )
 }
 
 #[inline(always)]
@@ -183,14 +210,14 @@ pub fn exscan<A: Abi>(
     form.perform(comm.scan(mine, result, op, false)?, comm)
 }
 
-pub fn neighbor_allgather<A: Abi>(
+pub fn neighbor_allgather<A: Abi, P: Parted<A>>(
     mine: Region<A>,
-    all: impl Parted<A>,
+    all: P,
     comm: &Communicator,
     form: impl Form,
 ) -> Result<()> {
     let incoming = all.blocks(comm.neighbors()?.sources.len())?;
-    form.perform(comm.neighbor_exchange(Outgoing::Same(mine.data()?), incoming)?, comm)
+    form.perform(comm.neighbor_exchange(Outgoing::Same(mine.data()?), incoming, P::SIZES)?, comm)
 }
 
 pub fn neighbor_alltoall<A: Abi, P: Parted<A>>(
@@ -201,5 +228,8 @@ pub fn neighbor_alltoall<A: Abi, P: Parted<A>>(
 ) -> Result<()> {
     let neighbors = comm.neighbors()?;
     let outgoing = Outgoing::Each(sends.blocks(neighbors.destinations.len())?);
-    form.perform(comm.neighbor_exchange(outgoing, receives.blocks(neighbors.sources.len())?)?, comm)
+    form.perform(
+        comm.neighbor_exchange(outgoing, receives.blocks(neighbors.sources.len())?, P::SIZES)?,
+        comm,
+    )
 }

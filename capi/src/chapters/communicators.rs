@@ -9,9 +9,9 @@ use super::groups::{self, c_similarity};
 use crate::abi::Abi;
 use crate::check::{Arg, BridgeIn, Flag, HandleOut, Holder, Out, RequestOut, TextOut};
 use crate::error::{Failure, Subject};
-use crate::objects::Communicator;
 use crate::objects::attributes::Bearer;
 use crate::objects::info::{Hints, INFOS, Info};
+use crate::objects::{Communicator, Held};
 
 const RESOURCE_KEY: &CStr = c"mpi_hw_resource_type";
 
@@ -63,6 +63,8 @@ pub fn comm_dup_with_info<A: Abi>(
     hints: Hints,
     new: HandleOut<A>,
 ) -> Result<()> {
+    // A copy callback might free it.
+    let _share = Communicator::share::<A>(comm.handle);
     let child = comm.adopt::<A>(comm.dup())?;
     if let Err(error) = comm.copy_attributes::<A>(&child) {
         new.set(A::COMM_NULL);
@@ -155,8 +157,11 @@ pub fn comm_set_name(comm: &Communicator, name: &CStr) -> Result<()> {
     Ok(())
 }
 
-pub fn comm_get_name(comm: &Communicator, name: TextOut) -> Result<()> {
-    name.set(comm.name.lock().to_bytes().trim_ascii_end());
+pub fn comm_get_name(comm: Option<Held>, name: TextOut) -> Result<()> {
+    match comm {
+        Some(comm) => name.set(comm.name.lock().to_bytes().trim_ascii_end()),
+        None => name.set("MPI_COMM_NULL"),
+    }
     Ok(())
 }
 

@@ -29,7 +29,7 @@ pub fn type_set_name(datatype: TypeHandle, name: &CStr) -> Result<()> {
     Ok(())
 }
 
-pub fn type_get_name<A: Abi>(TypeHandle(handle): TypeHandle, name: TextOut) -> Result<()> {
+pub fn type_get_name<A: Abi>(handle: usize, name: TextOut) -> Result<()> {
     let basic = predefined::basic::<A>(handle).and_then(Datatype::predefined);
     let default = basic.map(|basic| basic.name()).or(name_of::<A>("MPI_Datatype", handle));
     match Label::find(handle).and_then(|label| label.name.lock().clone()) {

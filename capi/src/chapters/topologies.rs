@@ -10,7 +10,7 @@ use weft_comm::{Class, Rank, Result, error};
 use super::communicators::give;
 use super::groups::c_rank;
 use crate::abi::Abi;
-use crate::check::{Arg, Array, ArrayOut, CountOut, Flag, HandleOut, Out};
+use crate::check::{Arg, Array, ArrayOut, Check, CountOut, Flag, HandleOut, Out};
 use crate::objects::Communicator;
 use crate::objects::info::Hints;
 
@@ -193,19 +193,24 @@ pub fn dist_graph_create_adjacent<A: Abi>(
     _reorder: bool,
     new: HandleOut<A>,
 ) -> Result<()> {
-    let (ins, outs) = (in_degree.natural(Class::Arg)?, out_degree.natural(Class::Arg)?);
-    let weights = match (weights(incoming, ins)?, weights(outgoing, outs)?) {
-        (Some(incoming), Some(outgoing)) => Some(Weights { incoming, outgoing }),
-        (None, None) => None,
-        _ => {
-            return Err(error!(Arg, "just one of the weights is MPI_UNWEIGHTED: pass it for both"));
-        }
+    let side = |degree: Int, ranks: Ints, given: Option<Ints>| {
+        let degree = degree.natural(Class::Arg)?;
+        Ok((ranks.each(degree, Check::<A>::dest)?, weights(given, degree)?))
     };
-    give(
-        comm,
-        Some(comm.create_adjacent(sources.ranks(ins)?, destinations.ranks(outs)?, weights)?),
-        &new,
-    )
+    let both = side(in_degree, sources, incoming)
+        .and_then(|it| Ok((it, side(out_degree, destinations, outgoing)?)));
+    let ((sources, incoming), (destinations, outgoing)) = both.map_err(|it| comm.sit_out(it))?;
+    let weights = match (incoming, outgoing) {
+        (Some(incoming), Some(outgoing)) => Some(Weights { incoming, outgoing }),
+        (Some(incoming), None) if destinations.is_empty() => {
+            Some(Weights { incoming, outgoing: vec![] })
+        }
+        (None, Some(outgoing)) if sources.is_empty() => {
+            Some(Weights { incoming: vec![], outgoing })
+        }
+        _ => None,
+    };
+    give(comm, Some(comm.create_adjacent(sources, destinations, weights)?), &new)
 }
 
 pub fn dist_graph_create<A: Abi>(
@@ -253,7 +258,7 @@ pub fn dist_graph_neighbors_count(
     Ok(())
 }
 
-pub fn dist_graph_neighbors(
+pub fn dist_graph_neighbors<A: Abi>(
     comm: &Communicator,
     max_in: Int,
     sources: IntsOut,
@@ -266,8 +271,11 @@ pub fn dist_graph_neighbors(
         incoming.iter().try_for_each(|array| fill(array, max_in, &weights.incoming))?;
         outgoing.iter().try_for_each(|array| fill(array, max_out, &weights.outgoing))?;
     }
-    fill(&sources, max_in, &comm.neighbors()?.sources)?;
-    fill(&destinations, max_out, &comm.neighbors()?.destinations)
+    let give = |array: &IntsOut, room: Int, ranks: &[Rank]| {
+        array.fill(room.natural(Class::Arg)?, ranks.iter().copied().map(c_rank::<A>))
+    };
+    give(&sources, max_in, &comm.neighbors()?.sources)?;
+    give(&destinations, max_out, &comm.neighbors()?.destinations)
 }
 
 fn fill<'a>(array: &IntsOut, room: Int, values: impl IntoIterator<Item = &'a u32>) -> Result<()> {

@@ -94,7 +94,7 @@ impl<A: Abi> Parted<A> for Region<A> {
 }
 
 impl<A: Abi, N: Number, D: Number> Parted<A> for Spread<A, N, D> {
-    const SIZES: Sizes = Sizes::Varying;
+    const SIZES: Sizes = Sizes::AtMost;
 
     fn start(&self) -> Arg<*const c_void> {
         self.start

@@ -41,6 +41,10 @@ impl<A: Abi> Check<A> {
         unsafe { Self::holder(comm, Self::comm) }
     }
 
+    pub fn comm_or_null(comm: Arg<A::Handle>) -> Result<Option<Held>> {
+        (comm.value.word() != A::COMM_NULL).then(|| Self::comm(comm)).transpose()
+    }
+
     /// For a call that must go ahead whatever it is given.
     pub fn any_comm(_: Arg<A::Handle>) -> Result<()> {
         Ok(())
@@ -85,6 +89,13 @@ impl<A: Abi> Check<A> {
 
     pub fn type_handle(datatype: Arg<A::Handle>) -> Result<TypeHandle> {
         Self::datatype(datatype).map(|_| TypeHandle(datatype.value.word()))
+    }
+
+    pub fn type_or_null(datatype: Arg<A::Handle>) -> Result<usize> {
+        match datatype.value.word() {
+            null if null == A::DATATYPE_NULL => Ok(null),
+            handle => Self::datatype(datatype).map(|_| handle),
+        }
     }
 
     pub unsafe fn type_inout(datatype: Arg<*mut A::Handle>) -> Result<Holder<A>> {

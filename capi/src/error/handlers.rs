@@ -18,7 +18,7 @@ pub type Callback = unsafe extern "C" fn(*mut std::ffi::c_void, *mut c_int, ...)
 static MADE: Mutex<Vec<(Callback, usize)>> = Mutex::new(Vec::new());
 
 /// A handler, by its handle.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Handler(usize);
 
 impl Handler {

@@ -7,14 +7,17 @@ use std::ffi::c_int;
 
 use weft_comm::Error;
 
+use self::handlers::Handler;
 use crate::abi::Abi;
 use crate::objects::{Communicator, process};
 
 /// The object whose handler gets an error, by its handle.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     None,
     Comm(usize),
+    /// A communicator that was freed while a request was on it, by the handler that it then had.
+    FreedComm(Handler),
 }
 
 /// An error, which may belong to an object that is not among the call's arguments.
@@ -54,12 +57,13 @@ fn raise<A: Abi>(name: &'static str, subject: Subject, failure: Failure) -> c_in
     let (error, own_subject) = *failure.0;
     let (class, message) = (error.class(), message(error, name));
     let code = codes::issue::<A>(class, &message);
-    let comm = match own_subject.unwrap_or(subject) {
-        Subject::Comm(handle) => Communicator::find::<A>(handle),
+    let of_comm = |handle| Communicator::find::<A>(handle).map(|comm| comm.handling());
+    let handling = match own_subject.unwrap_or(subject) {
+        Subject::Comm(handle) => of_comm(handle),
+        Subject::FreedComm(handler) => Some((handler, A::COMM_NULL)),
         Subject::None => None,
     };
-    let comm = comm.or_else(|| Communicator::find::<A>(A::COMM_SELF));
-    handlers::invoke::<A>(comm.as_deref().map(Communicator::handling), code, &message);
+    handlers::invoke::<A>(handling.or_else(|| of_comm(A::COMM_SELF)), code, &message);
     code
 }
 

@@ -58,6 +58,8 @@ pub struct Attributes(Mutex<Vec<Attribute>>);
 struct Attribute {
     key: Arc<Key>,
     value: Value,
+    /// Its delete callback is running, and must not be run again.
+    is_leaving: bool,
 }
 
 // SAFETY: the pointers are the program's, which may call from any thread that its level allows.
@@ -121,40 +123,49 @@ pub trait Bearer {
 
     fn attribute<A: Abi>(&self, key: c_int) -> Result<Option<Value>> {
         Key::find::<A>(Self::KIND, key)?;
-        Ok(self.attributes().find(key).map(|attribute| attribute.value))
+        let attributes = self.attributes().0.lock();
+        Ok(attributes.iter().rfind(|it| it.key.number == key).map(|attribute| attribute.value))
     }
 
-    fn set_attribute<A: Abi>(&self, key: c_int, value: Value) -> Result<()> {
-        let attribute = Attribute { key: Key::find::<A>(Self::KIND, key)?, value };
-        self.delete_attribute::<A>(key).map(|()| self.attributes().0.lock().push(attribute))
+    fn set_attribute<A: Abi>(&self, number: c_int, value: Value) -> Result<()> {
+        let attribute =
+            Attribute { key: Key::find::<A>(Self::KIND, number)?, value, is_leaving: false };
+        // While the old value's callback runs, another thread may set a new one.
+        loop {
+            self.delete_attribute::<A>(number)?;
+            let mut attributes = self.attributes().0.lock();
+            if !attributes.iter().any(|it| it.stays_under(number)) {
+                attributes.push(attribute);
+                return Ok(());
+            }
+        }
     }
 
     /// If its callback fails, the attribute stays.
     fn delete_attribute<A: Abi>(&self, number: c_int) -> Result<()> {
-        Key::find::<A>(Self::KIND, number)?;
-        let Some(Attribute { key, value }) = self.attributes().find(number) else { return Ok(()) };
-        if let Some(delete) = key.callbacks.delete {
-            let handle = A::Handle::from_word(self.handle());
+        let key = Key::find::<A>(Self::KIND, number)?;
+        let Some(value) = self.attributes().begin_leaving(number) else { return Ok(()) };
+        let code = key.callbacks.delete.map_or(A::SUCCESS, |delete| {
             // SAFETY: the program gave this function as the key's delete callback.
-            let code = unsafe {
+            unsafe {
                 let delete = std::mem::transmute::<NonNull<c_void>, DeleteFn<A::Handle>>(delete);
-                delete(handle, number, value, key.extra_state)
-            };
-            key.check::<A>(code, "delete")?;
-        }
-        self.attributes().0.lock().retain(|attribute| attribute.key.number != number);
-        Ok(())
+                delete(A::Handle::from_word(self.handle()), number, value, key.extra_state)
+            }
+        });
+        self.attributes().end_leaving(number, value, code == A::SUCCESS);
+        key.check::<A>(code, "delete")
     }
 
     /// Deletes them all, the newest first.
     fn delete_attributes<A: Abi>(&self) -> Result<()> {
-        let newest = || self.attributes().0.lock().last().map(|attribute| attribute.key.number);
+        let newest =
+            || self.attributes().0.lock().iter().rfind(|it| !it.is_leaving).map(|it| it.key.number);
         std::iter::from_fn(newest).try_for_each(|key| self.delete_attribute::<A>(key))
     }
 
     fn copy_attributes<A: Abi>(&self, to: &Self) -> Result<()> {
         let attributes = self.attributes().0.lock().clone();
-        for Attribute { key, value } in attributes {
+        for Attribute { key, value, .. } in attributes {
             let (mut copy, mut is_wanted) =
                 (value, c_int::from(matches!(key.callbacks.copy, Copying::Always)));
             if let Copying::Ask(ask) = key.callbacks.copy {
@@ -174,15 +185,35 @@ pub trait Bearer {
                 key.check::<A>(code, "copy")?;
             }
             if is_wanted != 0 {
-                to.attributes().0.lock().push(Attribute { key, value: copy });
+                to.attributes().0.lock().push(Attribute { key, value: copy, is_leaving: false });
             }
         }
         Ok(())
     }
 }
 
+impl Attribute {
+    fn stays_under(&self, key: c_int) -> bool {
+        self.key.number == key && !self.is_leaving
+    }
+}
+
 impl Attributes {
-    fn find(&self, key: c_int) -> Option<Attribute> {
-        self.0.lock().iter().find(|attribute| attribute.key.number == key).cloned()
+    fn begin_leaving(&self, key: c_int) -> Option<Value> {
+        let mut attributes = self.0.lock();
+        let attribute = attributes.iter_mut().find(|it| it.stays_under(key))?;
+        attribute.is_leaving = true;
+        Some(attribute.value)
+    }
+
+    fn end_leaving(&self, key: c_int, value: Value, has_left: bool) {
+        let mut attributes = self.0.lock();
+        let is_it = |it: &Attribute| it.key.number == key && it.value == value && it.is_leaving;
+        let at = attributes.iter().position(is_it).expect("only its deleter removes an attribute");
+        if has_left {
+            attributes.remove(at);
+        } else {
+            attributes[at].is_leaving = false;
+        }
     }
 }

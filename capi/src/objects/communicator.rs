@@ -11,6 +11,7 @@ use weft_comm::{Comm, Guard, Result};
 use super::attributes::{Attributes, Bearer};
 use super::info::Hints;
 use super::process::{self, Process};
+use super::requests;
 use super::table::{Kind, Object, Table};
 use crate::abi::Abi;
 use crate::error::Subject;
@@ -63,6 +64,7 @@ impl Communicator {
     /// Runs its attributes' callbacks and takes its handle back. Operations on it go on.
     pub fn free<A: Abi>(&self) -> Result<()> {
         self.delete_attributes::<A>()?;
+        requests::reassign(self.subject(), Subject::FreedComm(*self.handler.lock()));
         drop(COMMUNICATORS.with(|table| table.remove::<A>(self.handle)));
         Ok(())
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int};
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_comm::{Datatype, Guard, Result};
+use weft_comm::{Datatype, Guard, Result, error};
 
 use super::attributes::{Attributes, Bearer};
 use super::predefined;
@@ -21,7 +22,13 @@ static LABELS: Mutex<BTreeMap<usize, Arc<Label>>> = Mutex::new(BTreeMap::new());
 pub struct Entry {
     definition: Arc<Definition>,
     is_committed: bool,
+    /// The program, until it frees the type, and each [`Pin`].
+    holders: usize,
+    is_freed: bool,
 }
+
+/// Keeps a handle valid for a reduction's function, though the program may free it meanwhile.
+pub struct Pin<A: Abi>(usize, PhantomData<fn() -> A>);
 
 impl Object for Entry {
     const KIND: Kind = Kind::Datatype;
@@ -74,9 +81,14 @@ impl Definition {
     pub fn lend<A: Abi>(self: Arc<Self>, is_committed: bool) -> Result<usize> {
         match self.origin {
             Origin::Predefined { handle } => Ok(handle),
-            Origin::Made(_) => {
-                DATATYPES.with(|table| table.insert::<A>(Entry { definition: self, is_committed }))
-            }
+            Origin::Made(_) => DATATYPES.with(|table| {
+                table.insert::<A>(Entry {
+                    definition: self,
+                    is_committed,
+                    holders: 1,
+                    is_freed: false,
+                })
+            }),
         }
     }
 }
@@ -97,8 +109,37 @@ pub fn commit<A: Abi>(handle: usize) {
 pub fn free<A: Abi>(handle: usize) -> Result<()> {
     Label::find(handle).iter().try_for_each(|label| label.delete_attributes::<A>())?;
     let _label = LABELS.lock().remove(&handle);
-    drop(DATATYPES.with(|table| table.remove::<A>(handle)));
+    let was_freed = |entry: &mut Entry| std::mem::replace(&mut entry.is_freed, true);
+    if DATATYPES.with(|table| table.get::<A>(handle).is_some_and(was_freed)) {
+        return Err(error!(Type, "datatype {handle:#x} is already freed: free it once"));
+    }
+    release::<A>(handle);
     Ok(())
+}
+
+fn release<A: Abi>(handle: usize) {
+    let _last = DATATYPES.with(|table| {
+        let entry = table.get::<A>(handle)?;
+        entry.holders -= 1;
+        (entry.holders == 0).then(|| table.remove::<A>(handle))
+    });
+}
+
+impl<A: Abi> Pin<A> {
+    pub fn new(handle: usize) -> Self {
+        DATATYPES.with(|table| table.get::<A>(handle).map(|entry| entry.holders += 1));
+        Self(handle, PhantomData)
+    }
+
+    pub fn handle(&self) -> usize {
+        self.0
+    }
+}
+
+impl<A: Abi> Drop for Pin<A> {
+    fn drop(&mut self) {
+        release::<A>(self.0);
+    }
 }
 
 impl Deref for Definition {

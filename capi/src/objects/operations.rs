@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use weft_comm::{Builtin, Data, Op};
 
+use super::datatypes::Pin;
 use super::predefined;
 use super::registry::Registry;
 use super::table::{Kind, Object};
@@ -53,10 +54,15 @@ impl Function {
     #[inline(never)]
     fn on<A: Abi>(self, datatype: usize, commutes: bool) -> Op {
         const MOST_AT_ONCE: usize = c_int::MAX as usize;
+        let datatype = Pin::<A>::new(datatype);
         let function = Arc::new(move |left: &Data, right: &Data| {
             for first in (0..left.count()).step_by(MOST_AT_ONCE) {
                 let elements = first..left.count().min(first + MOST_AT_ONCE);
-                self.call::<A>(&left.slice(elements.clone()), &right.slice(elements), datatype);
+                self.call::<A>(
+                    &left.slice(elements.clone()),
+                    &right.slice(elements),
+                    datatype.handle(),
+                );
             }
             Ok(())
         });

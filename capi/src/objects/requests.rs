@@ -97,6 +97,13 @@ pub fn subject<A: Abi>(handle: usize) -> Subject {
     REQUESTS.with(|table| table.get::<A>(handle).map_or(Subject::None, |entry| entry.subject))
 }
 
+/// Sends the errors of the requests on `old` to `new`.
+pub fn reassign(old: Subject, new: Subject) {
+    REQUESTS.with(|table| {
+        table.objects().filter(|it| it.subject == old).for_each(|it| it.subject = new)
+    });
+}
+
 /// Forgets a request, which goes on to its end if it is active.
 pub fn free<A: Abi>(runtime: &Runtime, handle: usize) -> Result<()> {
     if handle != done_handle::<A>() {

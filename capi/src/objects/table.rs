@@ -71,6 +71,11 @@ impl<T: Object> Table<T> {
         self.slots.get_mut(T::KIND.index::<A>(handle))?.as_mut()
     }
 
+    pub fn objects(&mut self) -> impl Iterator<Item = &mut T> {
+        let live = self.slots.len() - self.vacant.len();
+        self.slots.iter_mut().flatten().take(live)
+    }
+
     /// Drops the object where it lies, which is quicker than to take it out.
     #[inline(always)]
     pub fn discard<A: Abi>(&mut self, handle: usize) {

@@ -9,8 +9,7 @@ use crate::{Blocks, Coll, Composed, Cuts, bcast};
 pub fn run<'a>(coll: &'a Coll<'_>, mine: &'a Data, all: &'a Blocks) -> Composed<'a> {
     Box::pin(async move {
         let (tiers, inner, leaders) = coll.tiers();
-        let mut order: Vec<_> = (0..coll.size()).collect();
-        order.sort_by_key(|&rank| tiers.group_of[rank]);
+        let order: Vec<_> = tiers.order.iter().map(|&rank| rank as usize).collect();
         let groups: Vec<_> =
             order.chunk_by(|&a, &b| tiers.group_of[a] == tiers.group_of[b]).collect();
         let lengths = |ranks: &'_ [usize]| -> Vec<_> {

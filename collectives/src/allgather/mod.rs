@@ -7,7 +7,7 @@ mod ring;
 use weft_core::{Data, Result};
 
 use crate::select::table::Allgather as Algorithm;
-use crate::{Blocks, Coll, Collective, bcast};
+use crate::{Blocks, Coll, Collective, Kind, bcast};
 
 /// A gather to all.
 pub struct Allgather {
@@ -18,6 +18,8 @@ pub struct Allgather {
 }
 
 impl Collective for Allgather {
+    const KIND: Kind = Kind::Allgather;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
         run(coll, &self.mine, &self.all).await
     }

@@ -2,13 +2,17 @@ use weft_core::{Data, Result};
 
 use crate::{Blocks, Coll};
 
-/// Each rank passes on the newest block that it holds, while the one before does the same.
+/// Each rank passes on the newest block that it holds, while the one before does the same. The
+/// ring follows the placement, so a block enters each host once.
 ///
 /// Cost: p - 1 rounds of one block. It needs no scratch, and talks only to two neighbours.
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
-    let (next, prev) = (coll.after(1), coll.before(1));
+    let (next, prev) = (coll.before_by_place(coll.size() - 1), coll.before_by_place(1));
     let pass = |outgoing: &Data, round| {
-        coll.exchange([(next, outgoing.buffer())], [(prev, all.get(coll.before(round)).buffer())])
+        coll.exchange(
+            [(next, outgoing.buffer())],
+            [(prev, all.get(coll.before_by_place(round)).buffer())],
+        )
     };
     // Our own block is put in place while the first is on its way.
     let first = (coll.size() > 1).then(|| pass(mine, 1));
@@ -17,7 +21,7 @@ pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
         first.await?;
     }
     for round in 2..coll.size() {
-        pass(&all.get(coll.before(round - 1)), round).await?;
+        pass(&all.get(coll.before_by_place(round - 1)), round).await?;
     }
     Ok(())
 }

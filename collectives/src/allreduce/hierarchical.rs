@@ -9,7 +9,7 @@ pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction) -> Composed<'a> {
         let ((_, inner, leaders), result) = (coll.tiers(), &reduction.result);
         reduce::run(&inner, reduction, 0).await?;
         if let Some(leaders) = leaders {
-            super::run(&leaders, &reduction.between(result, result)).await?;
+            super::run(&leaders, &reduction.of(result, result)).await?;
         }
         bcast::run(&inner, result, 0).await
     })

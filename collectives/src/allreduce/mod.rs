@@ -9,12 +9,14 @@ use weft_core::Result;
 
 use crate::reduce::{self, Reduction};
 use crate::select::table::Allreduce as Algorithm;
-use crate::{Coll, Collective, bcast};
+use crate::{Coll, Collective, Kind, bcast};
 
 /// A reduction to all.
 pub struct Allreduce(pub Reduction);
 
 impl Collective for Allreduce {
+    const KIND: Kind = Kind::Allreduce;
+
     #[inline(always)]
     fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
         run(coll, &self.0)

@@ -6,7 +6,7 @@ mod direct;
 use weft_core::Result;
 
 use crate::select::table::Alltoall as Algorithm;
-use crate::{Blocks, Coll, Collective};
+use crate::{Blocks, Coll, Collective, Kind, Sizes};
 
 /// An exchange of all with all.
 pub struct Alltoall {
@@ -14,15 +14,18 @@ pub struct Alltoall {
     pub outgoing: Option<Blocks>,
     /// Where what it is given goes.
     pub incoming: Blocks,
-    /// Whether all know the blocks to be equal. Otherwise none can pass on another's.
-    pub is_equal: bool,
+    /// What is known of the blocks.
+    pub sizes: Sizes,
 }
 
 impl Collective for Alltoall {
+    const KIND: Kind = Kind::Alltoall;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
-        let Self { outgoing, incoming, is_equal } = self;
+        let coll = &coll.expecting(self.sizes);
+        let Self { outgoing, incoming, sizes } = self;
         match (coll.choose(incoming.canonical_bytes()), outgoing) {
-            (Algorithm::Bruck, _) if *is_equal => {
+            (Algorithm::Bruck, _) if *sizes == Sizes::Equal => {
                 Box::pin(bruck::run(coll, outgoing.as_ref().unwrap_or(incoming), incoming)).await
             }
             (_, Some(outgoing)) => direct::run(coll, outgoing, incoming).await,
@@ -36,6 +39,9 @@ impl Collective for Alltoall {
         // Ranks begin with different peers, so that no one is everyone's first.
         let peers = || (0..far_size).map(|peer| (peer + coll.rank()) % far_size);
         let sends = peers().map(|peer| outgoing.numbered(peer));
-        coll.across().exchange(sends, peers().map(|peer| incoming.numbered(peer))).await
+        coll.expecting(self.sizes)
+            .across()
+            .exchange(sends, peers().map(|peer| incoming.numbered(peer)))
+            .await
     }
 }

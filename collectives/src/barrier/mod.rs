@@ -7,12 +7,14 @@ mod linear;
 use weft_core::{Buffer, Result};
 
 use crate::select::table::Barrier as Algorithm;
-use crate::{Coll, Collective};
+use crate::{Coll, Collective, Kind};
 
 /// A barrier.
 pub struct Barrier;
 
 impl Collective for Barrier {
+    const KIND: Kind = Kind::Barrier;
+
     #[inline(always)]
     fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
         run(coll)

@@ -7,7 +7,7 @@ mod scatter_allgather;
 use weft_core::{Data, Result};
 
 use crate::select::table::Bcast as Algorithm;
-use crate::{Coll, Collective, Root};
+use crate::{Coll, Collective, Kind, Root};
 
 /// A broadcast.
 pub struct Bcast {
@@ -18,6 +18,8 @@ pub struct Bcast {
 }
 
 impl Collective for Bcast {
+    const KIND: Kind = Kind::Bcast;
+
     #[inline(always)]
     fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
         run(coll, &self.data, self.root.rank())

@@ -6,7 +6,7 @@ pub(crate) mod linear;
 use weft_core::{Data, Result};
 
 use crate::select::table::Gather as Algorithm;
-use crate::{Blocks, Coll, Collective, Root};
+use crate::{Blocks, Coll, Collective, Kind, Root, Sizes};
 
 /// A gather.
 pub struct Gather {
@@ -16,24 +16,29 @@ pub struct Gather {
     pub all: Blocks,
     /// Who gets them.
     pub root: Root,
-    /// Whether all know the blocks to be equal. Otherwise none can pass on another's.
-    pub is_equal: bool,
+    /// What is known of the blocks.
+    pub sizes: Sizes,
 }
 
 impl Collective for Gather {
+    const KIND: Kind = Kind::Gather;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        let coll = &coll.expecting(self.sizes);
         let (Self { mine, all, .. }, root) = (self, self.root.rank());
         if coll.rank() == root {
             all.get(root).copy_from(mine);
         }
         match coll.choose(mine.canonical_bytes() * coll.size()) {
-            Algorithm::Binomial if self.is_equal => binomial::run(coll, mine, all, root).await,
+            Algorithm::Binomial if self.sizes == Sizes::Equal => {
+                binomial::run(coll, mine, all, root).await
+            }
             Algorithm::Binomial | Algorithm::Linear => linear::run(coll, mine, all, root).await,
         }
     }
 
     async fn between(&self, coll: &Coll<'_>) -> Result<()> {
-        let (across, all) = (coll.across(), &self.all);
+        let (across, all) = (coll.expecting(self.sizes).across(), &self.all);
         match self.root {
             Root::Beside => Ok(()),
             Root::Here => across.exchange([], (0..all.count()).map(|it| all.numbered(it))).await,

@@ -12,11 +12,10 @@ pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction, root: usize) -> Com
         let total = super::at_first(&inner, reduction).await?;
         match leaders.zip(total) {
             Some((leaders, total)) if coll.rank() == root => {
-                super::run(&leaders, &reduction.between(&total, &reduction.result), roots_group)
-                    .await
+                super::run(&leaders, &reduction.of(&total, &reduction.result), roots_group).await
             }
             Some((leaders, total)) => {
-                super::run(&leaders, &reduction.between(&total, &total), roots_group).await?;
+                super::run(&leaders, &reduction.of(&total, &total), roots_group).await?;
                 let to_root =
                     (leaders.rank() == roots_group).then(|| (root_within, total.buffer()));
                 inner.exchange(to_root, []).await

@@ -8,7 +8,7 @@ use weft_core::{Data, Result};
 
 use crate::op::Reducer;
 use crate::select::table::Reduce as Algorithm;
-use crate::{Coll, Collective, Root, Scratch};
+use crate::{Coll, Collective, Kind, Root, Scratch};
 
 /// A reduction to one rank.
 pub struct Reduce {
@@ -30,12 +30,15 @@ pub struct Reduction {
 }
 
 impl Reduction {
-    pub(crate) fn between(&self, mine: &Data, result: &Data) -> Self {
+    /// The same operation on other data.
+    pub(crate) fn of(&self, mine: &Data, result: &Data) -> Self {
         Self { mine: mine.clone(), result: result.clone(), reducer: self.reducer.clone() }
     }
 }
 
 impl Collective for Reduce {
+    const KIND: Kind = Kind::Reduce;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
         run(coll, &self.reduction, self.root.rank()).await
     }
@@ -65,7 +68,7 @@ pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> 
 /// Reduces into scratch at rank 0, which alone gets any.
 pub(crate) async fn at_first(coll: &Coll<'_>, reduction: &Reduction) -> Result<Option<Scratch>> {
     let total = (coll.rank() == 0).then(|| Scratch::like(&reduction.mine)).transpose()?;
-    let reduction = reduction.between(&reduction.mine, total.as_deref().unwrap_or(&reduction.mine));
+    let reduction = reduction.of(&reduction.mine, total.as_deref().unwrap_or(&reduction.mine));
     run(coll, &reduction, 0).await.map(|()| total)
 }
 

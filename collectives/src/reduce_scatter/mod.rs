@@ -9,7 +9,7 @@ use weft_core::{Data, Result};
 use crate::op::Reducer;
 use crate::reduce::{self, Reduction};
 use crate::select::table::ReduceScatter as Algorithm;
-use crate::{Blocks, Coll, Collective, Cuts, Scratch, scatter};
+use crate::{Blocks, Coll, Collective, Cuts, Kind, Scratch, scatter};
 
 /// A reduction that is then scattered.
 pub struct ReduceScatter {
@@ -20,6 +20,8 @@ pub struct ReduceScatter {
 }
 
 impl Collective for ReduceScatter {
+    const KIND: Kind = Kind::ReduceScatter;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
         let Reduction { mine, result, reducer } = &self.reduction;
         let parts = Blocks::Adjacent(mine.clone(), self.cuts.clone());

@@ -7,7 +7,7 @@ use weft_core::Result;
 
 use crate::reduce::Reduction;
 use crate::select::table::Scan as Algorithm;
-use crate::{Coll, Collective};
+use crate::{Coll, Collective, Kind};
 
 /// A prefix reduction.
 pub struct Scan {
@@ -18,6 +18,8 @@ pub struct Scan {
 }
 
 impl Collective for Scan {
+    const KIND: Kind = Kind::Scan;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
         let Reduction { mine, reducer, .. } = &self.reduction;
         match coll.choose_to_reduce(mine.canonical_bytes(), reducer) {

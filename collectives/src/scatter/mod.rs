@@ -6,7 +6,7 @@ pub(crate) mod linear;
 use weft_core::{Data, Result};
 
 use crate::select::table::Scatter as Algorithm;
-use crate::{Blocks, Coll, Collective, Root};
+use crate::{Blocks, Coll, Collective, Kind, Root, Sizes};
 
 /// A scatter.
 pub struct Scatter {
@@ -16,21 +16,26 @@ pub struct Scatter {
     pub mine: Data,
     /// Who has them.
     pub root: Root,
-    /// Whether all know the blocks to be equal. Otherwise none can pass on another's.
-    pub is_equal: bool,
+    /// What is known of the blocks.
+    pub sizes: Sizes,
 }
 
 impl Collective for Scatter {
+    const KIND: Kind = Kind::Scatter;
+
     async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+        let coll = &coll.expecting(self.sizes);
         let (Self { mine, all, .. }, root) = (self, self.root.rank());
         match coll.choose(mine.canonical_bytes() * coll.size()) {
-            Algorithm::Binomial if self.is_equal => binomial::run(coll, all, mine, root).await,
+            Algorithm::Binomial if self.sizes == Sizes::Equal => {
+                binomial::run(coll, all, mine, root).await
+            }
             Algorithm::Binomial | Algorithm::Linear => linear::run(coll, all, mine, root).await,
         }
     }
 
     async fn between(&self, coll: &Coll<'_>) -> Result<()> {
-        let (across, all) = (coll.across(), &self.all);
+        let (across, all) = (coll.expecting(self.sizes).across(), &self.all);
         match self.root {
             Root::Beside => Ok(()),
             Root::Here => across.exchange((0..all.count()).map(|it| all.numbered(it)), []).await,

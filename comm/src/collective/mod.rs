@@ -4,16 +4,17 @@
 mod moving;
 mod neighbor;
 mod reducing;
+mod tag;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use weft_collectives::{Coll, Collective, Root};
+use weft_collectives::{Coll, Collective, Kind, Root};
 use weft_core::{Error, Request, Result, Tag, error};
 
-pub use self::moving::Sizes;
-use crate::{Comm, MAX_TAG, Persistent};
+use self::tag::{Form, tag};
+use crate::{Comm, Persistent};
 
 /// A collective operation that has not begun.
 #[must_use = "run it, start it or make it persistent"]
@@ -35,7 +36,7 @@ impl<C: Collective> Call<'_, C> {
     /// Runs it to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
-        let coll = self.comm.next_coll().blocking();
+        let coll = self.comm.coll(self.next_tag(Form::Blocking)).blocking();
         if self.comm.is_inter() {
             return run_between(&self.collective, &coll);
         }
@@ -44,14 +45,19 @@ impl<C: Collective> Call<'_, C> {
 
     /// Starts it.
     pub fn start(self) -> Request {
-        self.comm.spawn(self.comm.next_tag(), Box::new(self.collective))
+        self.comm.spawn(self.next_tag(Form::Nonblocking), Box::new(self.collective))
     }
 
     /// Makes it persistent.
     pub fn persist(self) -> Persistent {
+        let tag = self.next_tag(Form::Persistent);
         let (comm, collective) = (self.comm.clone(), Arc::new(self.collective));
-        let tag = comm.next_tag();
         Persistent::new(move || Ok(comm.spawn(tag, Arc::clone(&collective))))
+    }
+
+    #[inline(always)]
+    fn next_tag(&self, form: Form) -> Tag {
+        tag(form, C::KIND, self.comm.next_serial())
     }
 }
 
@@ -98,6 +104,14 @@ impl Comm {
         }
     }
 
+    /// Counts a collective as made, though `error` stops it here. That is for the arguments that the
+    /// other ranks do not have, since they go on, and must find this one in step at the next call.
+    #[cold]
+    pub fn sit_out(&self, error: Error) -> Error {
+        self.next_serial();
+        error
+    }
+
     /// Fails unless an operation may be in place here.
     fn allow_in_place(&self) -> Result<()> {
         match self.is_inter() {
@@ -114,14 +128,13 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn next_tag(&self) -> Tag {
-        self.next_serial() as Tag & MAX_TAG
+    fn coll(&self, tag: Tag) -> Coll<'_> {
+        Coll::new(self.endpoint(), self.team(), tag)
     }
 
-    /// The view for the next collective.
-    #[inline(always)]
+    /// The view for the talk that makes a communicator.
     pub(crate) fn next_coll(&self) -> Coll<'_> {
-        Coll::new(self.endpoint(), self.team(), self.next_tag())
+        self.coll(tag(Form::Constructing, Kind::Allgather, self.next_serial()))
     }
 
     fn spawn<C: Collective>(
@@ -131,8 +144,7 @@ impl Comm {
     ) -> Request {
         let comm = self.clone();
         self.endpoint().spawn(async move {
-            let (collective, coll) =
-                (collective.as_ref(), Coll::new(comm.endpoint(), comm.team(), tag));
+            let (collective, coll) = (collective.as_ref(), comm.coll(tag));
             match comm.is_inter() {
                 true => collective.between(&coll).await.into(),
                 false => collective.within(&coll).await.into(),

@@ -6,20 +6,11 @@ use weft_collectives::barrier::Barrier;
 use weft_collectives::bcast::Bcast;
 use weft_collectives::gather::Gather;
 use weft_collectives::scatter::Scatter;
-use weft_collectives::{Blocks, Root};
+use weft_collectives::{Blocks, Root, Sizes};
 use weft_core::{Class, Data, Error, Result, error};
 
 use super::Call;
 use crate::Comm;
-
-/// Whether the blocks of an operation are all of one size, which every rank then knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sizes {
-    /// They are.
-    Equal,
-    /// They may differ, as in the functions whose names end in v and w.
-    Varying,
-}
 
 impl Comm {
     /// No rank leaves before all have come.
@@ -42,8 +33,8 @@ impl Comm {
         sizes: Sizes,
         root: Root,
     ) -> Result<Call<'_, Gather>> {
-        let mine = self.rooted_block(mine, &all, root, Flow::ToBlocks)?;
-        Ok(self.call(Gather { mine, all, root, is_equal: sizes == Sizes::Equal }))
+        let mine = self.rooted_block(mine, &all, root, sizes, Flow::ToBlocks)?;
+        Ok(self.call(Gather { mine, all, root, sizes }))
     }
 
     /// Gives each rank its block of the root's.
@@ -54,13 +45,13 @@ impl Comm {
         sizes: Sizes,
         root: Root,
     ) -> Result<Call<'_, Scatter>> {
-        let mine = self.rooted_block(mine, &all, root, Flow::FromBlocks)?;
-        Ok(self.call(Scatter { all, mine, root, is_equal: sizes == Sizes::Equal }))
+        let mine = self.rooted_block(mine, &all, root, sizes, Flow::FromBlocks)?;
+        Ok(self.call(Scatter { all, mine, root, sizes }))
     }
 
     /// Puts what each rank has in its block on all. The blocks are of one type.
     pub fn allgather(&self, mine: Option<Data>, all: Blocks) -> Result<Call<'_, Allgather>> {
-        let mine = self.own_block(mine, &all, Flow::ToBlocks)?;
+        let mine = self.own_block(mine, &all, Sizes::Varying, Flow::ToBlocks)?;
         Ok(self.call(Allgather { mine, all }))
     }
 
@@ -76,8 +67,8 @@ impl Comm {
         let to_self = |blocks: &Blocks| {
             if self.is_inter() { Data::EMPTY } else { blocks.get(self.rank() as usize) }
         };
-        self.own_block(outgoing.as_ref().map(to_self), &incoming, Flow::ToBlocks)?;
-        Ok(self.call(Alltoall { outgoing, incoming, is_equal: sizes == Sizes::Equal }))
+        self.own_block(outgoing.as_ref().map(to_self), &incoming, sizes, Flow::ToBlocks)?;
+        Ok(self.call(Alltoall { outgoing, incoming, sizes }))
     }
 
     fn rooted_block(
@@ -85,10 +76,11 @@ impl Comm {
         mine: Option<Data>,
         all: &Blocks,
         root: Root,
+        sizes: Sizes,
         flow: Flow,
     ) -> Result<Data> {
         if self.role(root)?.is_root {
-            return self.own_block(mine, all, flow);
+            return self.own_block(mine, all, sizes, flow);
         }
         mine.ok_or_else(|| {
             let only_root = || error!(Buffer, "only the root may pass MPI_IN_PLACE: pass a buffer");
@@ -96,18 +88,26 @@ impl Comm {
         })
     }
 
-    /// This rank's data, which in place is its block. Fails if it would not just fill that block.
-    fn own_block(&self, mine: Option<Data>, all: &Blocks, flow: Flow) -> Result<Data> {
+    /// This rank's data, which in place is its block. Fails if the two do not match.
+    fn own_block(
+        &self,
+        mine: Option<Data>,
+        all: &Blocks,
+        sizes: Sizes,
+        flow: Flow,
+    ) -> Result<Data> {
         require_blocks(all, self.peer_count() as usize)?;
         let block = || all.get(self.rank() as usize);
         let Some(mine) = mine else { return self.allow_in_place().map(|()| block()) };
-        if !self.is_inter() && mine.bytes() != block().bytes() {
-            return Err(match flow {
-                Flow::ToBlocks => mismatch(mine.bytes(), block().bytes()),
-                Flow::FromBlocks => mismatch(block().bytes(), mine.bytes()),
-            });
+        if self.is_inter() {
+            return Ok(mine);
         }
-        Ok(mine)
+        let (sent, due) = match flow {
+            Flow::ToBlocks => (mine.bytes(), block().bytes()),
+            Flow::FromBlocks => (block().bytes(), mine.bytes()),
+        };
+        let fits = sent == due || (sent < due && sizes == Sizes::AtMost);
+        if fits { Ok(mine) } else { Err(mismatch(sent, due)) }
     }
 }
 

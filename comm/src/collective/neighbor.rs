@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use weft_collectives::Blocks;
 use weft_collectives::neighbor::{Exchange, Outgoing};
+use weft_collectives::{Blocks, Sizes};
 use weft_core::Result;
 
 use super::Call;
@@ -16,12 +16,13 @@ impl Comm {
         &self,
         outgoing: Outgoing,
         incoming: Blocks,
+        sizes: Sizes,
     ) -> Result<Call<'_, Exchange>> {
         let neighbors = Arc::clone(self.neighbors()?);
         require_blocks(&incoming, neighbors.sources.len())?;
         if let Outgoing::Each(blocks) = &outgoing {
             require_blocks(blocks, neighbors.destinations.len())?;
         }
-        Ok(self.call(Exchange { neighbors, outgoing, incoming }))
+        Ok(self.call(Exchange { neighbors, outgoing, incoming, sizes }))
     }
 }

@@ -1,6 +1,6 @@
 //! Graph topologies, whole and distributed.
 
-use weft_core::{Rank, Result, error};
+use weft_core::{PROC_NULL, Rank, Result, error};
 
 use super::{Neighbors, Shape, parts};
 use crate::Comm;
@@ -60,7 +60,8 @@ impl Comm {
         })
     }
 
-    /// A distributed graph in which each rank gives all its own edges. It takes no message.
+    /// A distributed graph in which each rank gives all its own edges, which may end at
+    /// [`PROC_NULL`]. It takes no message.
     pub fn create_adjacent(
         &self,
         sources: Vec<Rank>,
@@ -68,7 +69,8 @@ impl Comm {
         weights: Option<Weights>,
     ) -> Result<Self> {
         self.require_one_group()?;
-        require_ranks(sources.iter().chain(&destinations).copied(), self.size() as usize)?;
+        let ends = sources.iter().chain(&destinations).copied().filter(|&rank| rank != PROC_NULL);
+        require_ranks(ends, self.size() as usize).map_err(|error| self.sit_out(error))?;
         let neighbors = Neighbors { sources, destinations, are_paired: false };
         let members = self.team().members().clone();
         Ok(self.child(parts(members, self.rank(), (Shape::Distributed(weights), neighbors))))

@@ -36,7 +36,7 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 /// The stripe's bytes and as many at `packed` are valid, and do not overlap.
 #[inline(always)]
 pub unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *mut u8) -> *mut u8 {
-    /// Inlined where `len` is a constant, so that a block is a load and a store.
+    /// Inlined where `len` is a constant, so that a block takes no call.
     #[inline(always)]
     unsafe fn each<const PACKS: bool>(
         base: *mut u8,
@@ -48,7 +48,7 @@ pub unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *
         for _ in 0..count {
             let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
             // SAFETY: both lie in what the caller vouches for.
-            unsafe { block(from, to, len) };
+            unsafe { to.copy_from_nonoverlapping(from, len) };
             (spread, packed) = (spread.wrapping_offset(stride), packed.wrapping_add(len));
         }
         packed
@@ -61,6 +61,9 @@ pub unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *
             16 => each::<PACKS>(base, stripe, 16, packed),
             2 => each::<PACKS>(base, stripe, 2, packed),
             1 => each::<PACKS>(base, stripe, 1, packed),
+            12 => each::<PACKS>(base, stripe, 12, packed),
+            24 => each::<PACKS>(base, stripe, 24, packed),
+            32 => each::<PACKS>(base, stripe, 32, packed),
             len => each::<PACKS>(base, stripe, len, packed),
         }
     }

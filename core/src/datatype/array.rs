@@ -18,7 +18,7 @@ pub enum Order {
 /// How one dimension of an array is shared among the processes along it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Distribution {
-    /// It is not divided.
+    /// It is not divided, and so has one process. With more, it is shared as by `Block(None)`.
     Whole,
     /// Each gets one block, of this length or else of the least that will do.
     Block(Option<usize>),

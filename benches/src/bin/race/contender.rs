@@ -77,7 +77,6 @@ pub fn default_peers_dir() -> Result<PathBuf> {
 #[derive(Default)]
 struct Setup {
     directory: &'static str,
-    compiler_flags: &'static [&'static str],
     launcher_flags: &'static str,
     /// More launcher flags, for a job with more ranks than cores.
     crowd_flags: &'static str,
@@ -147,7 +146,7 @@ impl Contender {
         let source = scratch.join("race.c");
         fs::write(&source, SOURCE)?;
         let mut mpicc = built.command(&built.prefix.join("bin/mpicc"));
-        mpicc.arg("-O2").args(built.setup.compiler_flags).arg(source).arg("-o").arg(&built.program);
+        mpicc.arg("-O2").arg(source).arg("-o").arg(&built.program);
         output_of(mpicc.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(built.prefix.join("lib")))?;
 
         let listing = output_of(built.command(&built.program).arg("--list"))?;

@@ -25,11 +25,36 @@ pub enum Pattern {
 /// What one size took.
 pub struct Measurement {
     pub bytes: usize,
-    /// For each batch, the seconds of one message. There is at least one, and they rise.
+    /// For each batch, the seconds of one message or call. There is at least one, and they rise.
     pub seconds: Vec<f64>,
 }
 
 impl Measurement {
+    /// Warms up, then measures for about `time`. `time_batch` times that many rounds, each of which
+    /// is `operations`.
+    pub fn take(
+        bytes: usize,
+        operations: usize,
+        time: Duration,
+        mut time_batch: impl FnMut(u64) -> Result<Duration>,
+    ) -> Result<Self> {
+        // The first round connects, and touches the buffers.
+        time_batch(1)?;
+        let mut rounds = 1;
+        while time_batch(rounds)? < time / BATCHES {
+            rounds *= 2;
+        }
+
+        let (mut seconds, mut spent) = (Vec::new(), Duration::ZERO);
+        while spent < time || seconds.len() < 3 {
+            let took = time_batch(rounds)?;
+            seconds.push(took.as_secs_f64() / (rounds as f64 * operations as f64));
+            spent += took;
+        }
+        seconds.sort_by(f64::total_cmp);
+        Ok(Self { bytes, seconds })
+    }
+
     pub fn median_seconds(&self) -> f64 {
         self.seconds[self.seconds.len() / 2]
     }
@@ -57,26 +82,11 @@ impl<'a> Pair<'a> {
         Self { world, peer, pattern, outgoing, incoming }
     }
 
-    /// Warms up, then measures for about `time`. The peer must [`follow`](Self::follow).
+    /// Measures for about `time`. The peer must [`follow`](Self::follow).
     pub fn lead(mut self, time: Duration) -> Result<Measurement> {
-        // The first round connects, and touches the buffers.
-        self.time_batch(1)?;
-        let mut rounds = 1;
-        while self.time_batch(rounds)? < time / BATCHES {
-            rounds *= 2;
-        }
-
-        let messages = rounds as f64 * self.messages_in_a_round() as f64;
-        let (mut seconds, mut spent) = (Vec::new(), Duration::ZERO);
-        while spent < time || seconds.len() < 3 {
-            let took = self.time_batch(rounds)?;
-            seconds.push(took.as_secs_f64() / messages);
-            spent += took;
-        }
-        self.world.send(self.peer, &0_u64)?;
-
-        seconds.sort_by(f64::total_cmp);
-        Ok(Measurement { bytes: self.outgoing.len(), seconds })
+        let (bytes, messages) = (self.outgoing.len(), self.messages_in_a_round());
+        let measurement = Measurement::take(bytes, messages, time, |it| self.time_batch(it))?;
+        self.world.send(self.peer, &0_u64).map(|()| measurement)
     }
 
     /// Answers the leader's batches until it has had enough.

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use clap::ValueEnum;
+
 use super::Benchmark;
 use super::measure::Measurement;
 
@@ -11,19 +13,16 @@ pub struct Table<W> {
 }
 
 impl<W: Write> Table<W> {
-    /// Writes the heading. `ends` are the two ranks, each with its host.
-    pub fn begin(
-        mut out: W,
-        benchmark: Benchmark,
-        ends: &[(usize, String); 2],
-    ) -> io::Result<Self> {
+    /// Writes the heading. `scope` says which ranks take part.
+    pub fn begin(mut out: W, benchmark: Benchmark, scope: &str) -> io::Result<Self> {
+        let name = benchmark.to_possible_value().expect("every benchmark has a name");
         let (title, unit) = match benchmark {
             Benchmark::Latency => ("Latency", "microseconds"),
             Benchmark::Bandwidth => ("Bandwidth", "MB/s"),
             Benchmark::Rate => ("Message rate", "messages/s"),
+            _ => (&*format!("One {}", name.get_name()), "microseconds"),
         };
-        let [(rank, host), (peer, peer_host)] = ends;
-        writeln!(out, "{title} from rank {rank} on {host} to rank {peer} on {peer_host}")?;
+        writeln!(out, "{title} {scope}")?;
         writeln!(out, "{:>10}  {unit:>14}", "bytes")?;
         Ok(Self { out, benchmark })
     }
@@ -31,9 +30,9 @@ impl<W: Write> Table<W> {
     pub fn add(&mut self, measurement: &Measurement) -> io::Result<()> {
         let (bytes, seconds) = (measurement.bytes, measurement.median_seconds());
         let (figure, decimals) = match self.benchmark {
-            Benchmark::Latency => (seconds * 1e6, 3),
             Benchmark::Bandwidth => (bytes as f64 / seconds / 1e6, 2),
             Benchmark::Rate => (seconds.recip(), 0),
+            _ => (seconds * 1e6, 3),
         };
         writeln!(self.out, "{bytes:>10}  {figure:>14.decimals$}")
     }
@@ -51,8 +50,7 @@ mod tests {
             (Benchmark::Bandwidth, "MB/s", "500.00"),
             (Benchmark::Rate, "messages/s", "500000"),
         ] {
-            let ends = [(0, "a".into()), (1, "b".into())];
-            let mut table = Table::begin(Vec::new(), benchmark, &ends).unwrap();
+            let mut table = Table::begin(Vec::new(), benchmark, "here").unwrap();
             table.add(&measurement).unwrap();
             let text = String::from_utf8(table.out).unwrap();
             let cells: Vec<_> = text.lines().skip(1).flat_map(str::split_whitespace).collect();

@@ -1,4 +1,4 @@
-//! The Rust API, as its users call it.
+//! Sends, receives and requests, from Rust.
 
 use weft::{Any, Buffered, Cancellation, Class, Max, Sum, Synchronous, with_ranks};
 

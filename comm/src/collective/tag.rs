@@ -1,0 +1,25 @@
+//! The tags that keep a communicator's collectives apart.
+//!
+//! A tag is the low bits of a call's number, under its form and its operation. So a persistent call,
+//! which keeps its tag for good, never meets a later one of another form when the numbers wrap; and
+//! ranks that call different operations by mistake do not take each other's data.
+
+use weft_collectives::Kind;
+use weft_core::Tag;
+
+const SERIAL_BITS: u32 = 25;
+const KIND_BITS: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+    /// A step in making a communicator.
+    Constructing,
+}
+
+#[inline(always)]
+pub fn tag(form: Form, kind: Kind, serial: u64) -> Tag {
+    ((form as Tag) << KIND_BITS | kind as Tag) << SERIAL_BITS | (serial % (1 << SERIAL_BITS)) as Tag
+}

@@ -1,0 +1,90 @@
+//! Times a collective over all the ranks of a job.
+
+use std::time::{Duration, Instant};
+
+use weft::Shares::Even;
+use weft::{Comm, Max, Result, Sum};
+
+use super::measure::Measurement;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Barrier,
+    Bcast,
+    Gather,
+    Scatter,
+    Allgather,
+    Alltoall,
+    Reduce,
+    Allreduce,
+    ReduceScatter,
+    Scan,
+}
+
+/// One rank's part in a benchmark at one size.
+pub struct Trial<'a> {
+    world: &'a Comm,
+    operation: Operation,
+    bytes: usize,
+    /// Reductions add floats, and the others move bytes. Each pair is what is sent and received.
+    floats: [Vec<f32>; 2],
+    moved: [Vec<u8>; 2],
+    root: usize,
+}
+
+impl<'a> Trial<'a> {
+    /// Each block has `bytes`, rounded up to whole floats in a reduction.
+    pub fn new(world: &'a Comm, operation: Operation, bytes: usize) -> Result<Self> {
+        use Operation::*;
+        let (size, floats) = (world.size(), bytes.div_ceil(size_of::<f32>()));
+        let (floats, moved, bytes) = match operation {
+            Barrier => ([0; 2], [0; 2], 0),
+            Bcast => ([0; 2], [bytes, 0], bytes),
+            Gather | Allgather => ([0; 2], [bytes, size * bytes], bytes),
+            Scatter => ([0; 2], [size * bytes, bytes], bytes),
+            Alltoall => ([0; 2], [size * bytes; 2], bytes),
+            Reduce | Allreduce | Scan => ([floats; 2], [0; 2], floats * size_of::<f32>()),
+            ReduceScatter => ([size * floats, floats], [0; 2], floats * size_of::<f32>()),
+        };
+        let floats = [filled(floats[0], 1.0)?, filled(floats[1], 1.0)?];
+        let moved = [filled(moved[0], 0xa5)?, filled(moved[1], 0xa5)?];
+        Ok(Self { world, operation, bytes, floats, moved, root: 0 })
+    }
+
+    /// Every rank calls it, and all get the same figures.
+    pub fn measure(mut self, time: Duration) -> Result<Measurement> {
+        Measurement::take(self.bytes, 1, time, |rounds| {
+            self.world.barrier()?;
+            let began = Instant::now();
+            (0..rounds).try_for_each(|_| self.round())?;
+            self.world.all_reduce(began.elapsed().as_secs_f64(), Max).map(Duration::from_secs_f64)
+        })
+    }
+
+    /// The roots take turns, so that none runs ahead and makes the figure that of a stream.
+    fn round(&mut self) -> Result<()> {
+        self.root = (self.root + 1) % self.world.size();
+        let Self { world, root, floats: [terms, sums], moved: [sent, received], .. } = self;
+        match self.operation {
+            Operation::Barrier => world.barrier(),
+            Operation::Bcast => world.broadcast(*root, sent),
+            Operation::Gather => world.gather_into(*root, sent, (received, Even)),
+            Operation::Scatter => world.scatter_into(*root, (sent, Even), received),
+            Operation::Allgather => world.all_gather_into(sent, (received, Even)),
+            Operation::Alltoall => world.all_to_all_into((sent, Even), (received, Even)),
+            Operation::Reduce => world.reduce_into(*root, terms, sums, Sum),
+            Operation::Allreduce => world.all_reduce_into(terms, sums, Sum),
+            Operation::ReduceScatter => world.reduce_scatter_into((terms, Even), sums, Sum),
+            Operation::Scan => world.scan_into(terms, sums, Sum),
+        }
+    }
+}
+
+fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), len * size_of::<T>());
+    (values.try_reserve_exact(len)).map_err(|_| {
+        weft_comm::error!(NoMem, "a buffer of {bytes} bytes cannot be had: use smaller --sizes")
+    })?;
+    values.resize(len, value);
+    Ok(values)
+}

@@ -1,0 +1,6 @@
+//! The Rust API, as its users call it.
+
+mod collectives;
+mod communicators;
+mod data;
+mod point_to_point;
