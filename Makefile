@@ -7,7 +7,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long race lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks race lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -36,7 +36,14 @@ test-quick: ## Run the tests for daily work: no installed jobs, guests, race or 
 	cargo test --workspace --exclude weft-cluster-tests --exclude weft-benches \
 		--exclude weft-exercises --tests
 
-test-long: test ## Run the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
+test-new-networks: ## Run the tests of UCX and libfabric on conda-forge's current versions
+	@scripts/deps build test
+	libraries=$$(scripts/peers --networks) && \
+		LD_LIBRARY_PATH=$$libraries cargo test --workspace --test conformance --test ucx && \
+		NETWORK_LIBRARIES=$$libraries cargo test --workspace --no-fail-fast \
+			--test c --test networks --test hosts --test softroce
+
+test-long: test test-new-networks ## Also the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 
@@ -50,4 +57,4 @@ lint: ## Check Rust, shell and C
 	@scripts/lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile

@@ -1,7 +1,7 @@
 #!/bin/bash
-# Runs one job of two ranks across the guests of softroce.sh. Both guests run this same line:
+# Runs one job across the guests of softroce.sh. Both guests run this same line:
 #
-#   softroce-job.sh NAME SECONDS COMMAND...
+#   softroce-job.sh NAME SECONDS RANKS COMMAND...
 #
 # The job leaves NAME.stdout, NAME.stderr and NAME.status in $SHARE. Before it starts, a UDP
 # datagram to port 9 puts NAME in the capture. The guests have no ssh, so Hydra prints the
@@ -9,8 +9,8 @@
 set -euo pipefail
 
 readonly name=$1 files=$SHARE/$1
-declare -ri seconds=$2
-shift 2
+declare -ri seconds=$2 ranks=$3
+shift 3
 
 run_proxy() {
     local -ri host=$1
@@ -25,7 +25,7 @@ run_proxy() {
 
 run_hydra() {
     local -i status=0
-    timeout -k 5 "$seconds" mpiexec.hydra -launcher manual -hosts guest-a,guest-b -n 2 "$@" \
+    timeout -k 5 "$seconds" mpiexec.hydra -launcher manual -hosts guest-a,guest-b -n "$ranks" "$@" \
         >"$files.stdout" 2>"$files.stderr" || status=$?
     echo "$status" >"$files.status"
     return "$status"

@@ -57,7 +57,7 @@ pub use persistent::Persistent;
 pub use probe::Message;
 pub use request::{Cancellation, Request, wait_all, wait_any, wait_some};
 pub use scope::Scope;
-pub use start::{init, with_ranks};
+pub use start::{init, with_ranks, world_of};
 pub use status::{Received, Status};
 pub use topology::{Dimension, Graph, Grid};
 pub use weft_comm::{Class, Error, Level, Result, Similarity, host_name};

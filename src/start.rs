@@ -35,6 +35,12 @@ pub fn init() -> Result<Comm> {
     Ok(WORLD.get_or_init(|| Comm::new(job.world.clone())).clone())
 }
 
+/// For the `weft` command, which starts and ends its own transports.
+#[doc(hidden)]
+pub fn world_of(job: &Job) -> Comm {
+    Comm::new(job.world.clone())
+}
+
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }

@@ -41,7 +41,7 @@ fn race_reports_the_rows_that_ran() {
 
     let json = fs::read(directory.path().join("out.json")).unwrap();
     let report: serde_json::Value = serde_json::from_slice(&json).unwrap();
-    let rows = report["rows"].as_array().unwrap();
+    let rows = report[0]["rows"].as_array().unwrap();
     let names: Vec<_> = rows.iter().map(|row| row["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["barrier", "multiple-stream-8B", "start"]);
     for (row, name) in rows.iter().zip(names) {

@@ -46,6 +46,11 @@ pub fn scratch() -> &'static Path {
     &SCRATCH
 }
 
+/// The folder of the UCX and libfabric that jobs are to load. It is empty for the system's own.
+pub fn network_libraries() -> PathBuf {
+    env::var_os("NETWORK_LIBRARIES").unwrap_or_default().into()
+}
+
 /// Runs `scripts/install` with the dev profile. Most tests want [`prefix`] instead.
 pub fn install(prefix: &Path, destdir: Option<&Path>) {
     let _lock = lock("install");

@@ -1,12 +1,13 @@
 //! Runs commands and jobs, always with a time limit.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{Read, Seek};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs};
 
-use crate::prefix;
+use crate::{network_libraries, prefix};
 
 /// What starts a job's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub enum Launcher {
 #[must_use]
 pub struct Job {
     program_and_args: Vec<OsString>,
-    variables: Vec<(OsString, OsString)>,
+    variables: BTreeMap<OsString, OsString>,
     ranks: usize,
     launcher: Launcher,
     cpus: Option<usize>,
@@ -38,7 +39,7 @@ impl Job {
     pub fn new(program: impl Into<OsString>) -> Self {
         Self {
             program_and_args: vec![program.into()],
-            variables: Vec::new(),
+            variables: [("UCX_NET_DEVICES".into(), "lo".into())].into(),
             ranks: 2,
             launcher: Launcher::Weft,
             cpus: None,
@@ -54,7 +55,13 @@ impl Job {
 
     /// Sets a variable for the launcher, and so for the ranks.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.variables.push((name.into(), value.into()));
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Takes back a variable that was set for this job.
+    pub fn without(mut self, name: &str) -> Self {
+        self.variables.remove(OsStr::new(name));
         self
     }
 
@@ -95,11 +102,11 @@ impl Job {
         words.extend(self.program_and_args.iter().cloned());
 
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env_remove("LD_LIBRARY_PATH").env("UCX_NET_DEVICES", "lo");
+        command.args(&words[1..]).env("LD_LIBRARY_PATH", network_libraries());
         for (name, _) in env::vars_os().filter(|(name, _)| is_setting(name)) {
             command.env_remove(name);
         }
-        run(command.envs(self.variables.iter().cloned()), self.limit)
+        run(command.envs(&self.variables), self.limit)
     }
 }
 

@@ -13,5 +13,5 @@ mod build;
 mod job;
 pub mod softroce;
 
-pub use build::{Abi, compile, install, prefix, repository, scratch};
+pub use build::{Abi, compile, install, network_libraries, prefix, repository, scratch};
 pub use job::{Job, Launcher, Outcome, run};

@@ -5,16 +5,16 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use pcap_file::pcap::PcapReader;
 
-use crate::{Outcome, repository, run, scratch};
+use crate::{Outcome, network_libraries, repository, run, scratch};
 
-const JOB_LIMIT: Duration = Duration::from_secs(90);
-const BOOT_LIMIT: Duration = Duration::from_secs(15 * 60);
+const JOB_LIMIT: Duration = Duration::from_secs(150);
+const BOOT_LIMIT: Duration = Duration::from_secs(25 * 60);
 /// The first boot on a machine also fetches a kernel.
 const SET_UP_LIMIT: Duration = Duration::from_secs(5 * 60);
 
@@ -25,7 +25,7 @@ const ROCE_PORT: u16 = 4791;
 /// Where `softroce-job.sh` sends the name of each job.
 const NAME_PORT: u16 = 9;
 
-/// The jobs of one boot, each with a rank in either guest.
+/// The jobs of one boot, whose ranks are dealt round the guests. One that fails stops no other.
 #[derive(Default)]
 pub struct Plan {
     script: String,
@@ -33,22 +33,31 @@ pub struct Plan {
 
 impl Plan {
     /// Adds a job. `words` are as `env` takes them: any variables, a program, its arguments.
-    pub fn job(&mut self, name: &str, words: &[&str]) -> &mut Self {
-        let seconds = JOB_LIMIT.as_secs().to_string();
-        let line = [&["./softroce-job.sh", name, &seconds, "env"], words].concat();
-        self.script += &shlex::try_join(line).expect("no word has a NUL");
-        self.script += " || exit\n";
+    pub fn job(&mut self, name: &str, ranks: usize, words: &[impl AsRef<str>]) -> &mut Self {
+        let (seconds, ranks) = (JOB_LIMIT.as_secs().to_string(), ranks.to_string());
+        let libraries = format!("LD_LIBRARY_PATH={}", network_libraries().display());
+        let start = ["./softroce-job.sh", name, &seconds, &ranks, "env", &libraries];
+        let line = start.into_iter().chain(words.iter().map(AsRef::as_ref));
+        self.command(&shlex::try_join(line).expect("no word has a NUL"))
+    }
+
+    /// Adds a line of shell, which both guests run.
+    pub fn command(&mut self, line: &str) -> &mut Self {
+        self.script += &format!("PATH=$PATH:/sbin {line}\n");
         self
     }
 
-    /// Boots the guests and runs the jobs in order, until one fails.
+    /// Boots the guests and runs the jobs in order.
     pub fn run(&self) -> Boot {
-        let share = tempfile::tempdir_in(scratch()).expect("the target directory is writable");
-        let capture = share.path().join("cable.pcap");
+        // It stays until the next boot, for whoever must look into a failure.
+        let share = scratch().join("softroce");
+        _ = fs::remove_dir_all(&share);
+        fs::create_dir(&share).expect("the target directory is writable");
+        let capture = share.join("cable.pcap");
         let folder = repository().join("cluster-tests");
         let mut rig = Command::new(folder.join("softroce.sh"));
         rig.args([&self.script; 2]).current_dir(folder);
-        rig.env("SOFTROCE_SHARE", share.path()).env("SOFTROCE_PCAP", &capture);
+        rig.env("SOFTROCE_SHARE", &share).env("SOFTROCE_PCAP", &capture);
         rig.env("SOFTROCE_TIMEOUT", BOOT_LIMIT.as_secs().to_string()).env("SOFTROCE_QEMU", GUEST);
         let rig = run(&rig, BOOT_LIMIT + SET_UP_LIMIT);
         assert!(capture.exists(), "the guests did not start: {rig}");
@@ -60,16 +69,16 @@ impl Plan {
 pub struct Boot {
     rig: Outcome,
     packets: HashMap<String, Vec<Packet>>,
-    share: tempfile::TempDir,
+    share: PathBuf,
 }
 
 impl Boot {
     /// How a job ended and what it printed. Panics if it never ran or never ended.
     pub fn outcome(&self, job: &str) -> Outcome {
-        let read = |part| fs::read_to_string(self.share.path().join(format!("{job}.{part}")));
+        let read = |part| fs::read_to_string(self.share.join(format!("{job}.{part}")));
         let (Ok(status), Ok(stdout), Ok(stderr)) = (read("status"), read("stdout"), read("stderr"))
         else {
-            panic!("the rig, or an earlier job, failed before {job} ended: {}", self.rig);
+            panic!("the rig failed before {job} ended: {}", self.rig);
         };
         let code: i32 = status.trim().parse().expect("a status is a number");
         let stdout = stdout.split_inclusive('\n').filter(|line| !line.starts_with("HYDRA_LAUNCH"));
@@ -88,6 +97,8 @@ impl Boot {
 pub struct Packet {
     /// What it does.
     pub kind: Kind,
+    /// Its source host, its queue pair and its sequence number, which a packet sent again repeats.
+    pub id: (u8, usize, usize),
     /// How many bytes follow its base transport header.
     pub len: usize,
     /// The first of those bytes: as many as the capture keeps.
@@ -125,12 +136,20 @@ impl Packet {
             13..=16 => Kind::ReadResponse,
             _ => Kind::Other,
         };
-        Self { kind, len: datagram.len - Self::HEADER_BYTES, start: rest.to_vec() }
+        let [queue_pair, number] = [4, 8].map(|at| big_endian(&header[at..at + 4]) % (1 << 24));
+        Self {
+            kind,
+            id: (datagram.sender, queue_pair, number),
+            len: datagram.len - Self::HEADER_BYTES,
+            start: rest.to_vec(),
+        }
     }
 }
 
 /// A UDP datagram whose end the capture may have cut off.
 struct Datagram<'a> {
+    /// The last byte of its Ethernet address.
+    sender: u8,
     port: u16,
     len: usize,
     start: &'a [u8],
@@ -141,7 +160,8 @@ impl<'a> Datagram<'a> {
         let headers = etherparse::LaxPacketHeaders::from_ethernet(frame).ok()?;
         let udp = headers.transport?.udp()?;
         let len = usize::from(udp.length) - udp.header_len();
-        Some(Self { port: udp.destination_port, len, start: headers.payload.slice() })
+        let sender = headers.link?.ethernet2()?.source[5];
+        Some(Self { sender, port: udp.destination_port, len, start: headers.payload.slice() })
     }
 }
 

@@ -1,40 +1,94 @@
-//! UCX on RDMA: jobs between two guests with soft-RoCE, judged by a capture of their cable.
+//! UCX and libfabric on RDMA: jobs between two guests with soft-RoCE, judged by what they print and
+//! by a capture of their cable.
 
 use std::sync::LazyLock;
 
 use weft_cluster_tests::softroce::{Boot, Kind, Packet, Plan};
-use weft_cluster_tests::{Abi, compile};
+use weft_cluster_tests::{Abi, compile, prefix};
 
 const MIB: usize = 1 << 20;
 const SHORT_MESSAGES: u32 = 100;
 const LONG_MESSAGES: usize = 4;
-const BRIEF_JOBS: usize = 50;
+const SECONDS_TO_NOTICE_A_LOSS: u32 = 60;
+
+/// Each library, a setting that confines it to TCP, how many brief jobs it runs, and the lowest
+/// limit on locked memory that the docs promise it, in MiB.
+const LIBRARIES: [(&str, &str, usize, usize); 2] =
+    [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
+
+/// Runs a command as a user who may still open root's files.
+const NOT_ROOT: [&str; 4] =
+    ["setpriv", "--reuid=65534", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"];
 
 /// One boot serves every test.
 static BOOT: LazyLock<Boot> = LazyLock::new(|| {
-    let exchange = compile("exchange", Abi::Standard);
-    let exchange = exchange.to_str().expect("the path is text");
-    let (ucx, mib) = ("WEFT_TRANSPORT=ucx", &MIB.to_string());
-    let mut plan = Plan::default();
-    plan.job("short", &[ucx, exchange, "8", &SHORT_MESSAGES.to_string()]);
-    plan.job("long", &[ucx, exchange, mib, &LONG_MESSAGES.to_string()]);
-    plan.job("read-only", &[ucx, exchange, mib, "2", "read-only"]);
-    plan.job("no-settings", &[exchange, mib, "1"]);
-    plan.job("tcp", &[ucx, "UCX_TLS=tcp", exchange, mib, "1"]);
-    for job in 0..BRIEF_JOBS {
-        // With an odd count rank 0 sends last, and with an even one rank 1.
-        plan.job(&format!("brief-{job}"), &[ucx, exchange, "8", &(1 + job % 4).to_string()]);
+    let programs = ["exchange", "survive", "untouched"].map(|name| compile(name, Abi::Standard));
+    let [exchange, survive, untouched] =
+        programs.each_ref().map(|it| it.to_str().expect("the path is text"));
+    let weft = prefix().join("bin/weft");
+    let (mib, mut plan) = (&MIB.to_string(), Plan::default());
+    plan.job("no-settings", 2, &[exchange, mib, "1"]);
+    for (library, tcp, brief_jobs, least_locked_mib) in LIBRARIES {
+        let (named, chosen) =
+            (|job: &str| format!("{library}-{job}"), &format!("WEFT_TRANSPORT={library}"));
+        plan.job(&named("short"), 2, &[chosen, exchange, "8", &SHORT_MESSAGES.to_string()]);
+        plan.job(&named("long"), 2, &[chosen, exchange, mib, &LONG_MESSAGES.to_string()]);
+        plan.job(&named("read-only"), 2, &[chosen, exchange, mib, "2", "read-only"]);
+        plan.job(&named("tcp"), 2, &[chosen, tcp, exchange, mib, "1"]);
+        for job in 0..brief_jobs {
+            // With an odd count rank 0 sends last, and with an even one rank 1.
+            let count = &(1 + job % 4).to_string();
+            plan.job(&named(&format!("brief-{job}")), 2, &[chosen, exchange, "8", count]);
+        }
+        plan.job(&named("survive"), 2, &[chosen, survive]);
+        plan.command("tc qdisc add dev eth0 root netem loss 2% delay 1ms reorder 5%");
+        plan.job(
+            &named("lossy"),
+            2,
+            &[chosen, survive, "messages_of_every_protocol_keep_their_order"],
+        );
+        plan.command("tc qdisc del dev eth0 root");
+        for case in ["many_rendezvous_wait_for_one_slow_receiver", "collectives_reach_all"] {
+            plan.job(&named(case), 4, &[&format!("WEFT_NETWORK={library}"), survive, case]);
+        }
+        let limited = |bytes: usize, words: &[&str]| {
+            let limit = format!("--memlock={bytes}");
+            let all = [&[&**chosen, "prlimit", &limit][..], &NOT_ROOT, words].concat();
+            Vec::from_iter(all.into_iter().map(String::from))
+        };
+        plan.job(
+            &named("lowered"),
+            2,
+            &limited(1024 * MIB, &[survive, "buffer_too_large_to_lock"]),
+        );
+        let longest = [survive, "message_longer_than_the_devices_longest"];
+        plan.job(&named("low"), 2, &limited(least_locked_mib * MIB, &longest));
+        plan.job(&named("too-low"), 2, &limited(64 << 10, &[exchange, "8", "1"]));
+        plan.job(&named("cut"), 2, &[chosen, survive, "cable_goes_down"]);
+        // The shell keeps Hydra from hearing of the death first.
+        let shielded = r#""$0" peer_dies; [ "$PMI_RANK" = 0 ] || sleep 150"#;
+        plan.job(&named("death"), 2, &[chosen, "sh", "-c", shielded, survive]);
+        plan.job(&named("untouched"), 2, &[chosen, "WEFT_LOG=info", untouched]);
     }
+    let bench = [weft.to_str().expect("the path is text"), "bench", "--transports=ucx,ofi"];
+    let bench = [&bench[..], &["--sizes=8,64K", "--time=1", "--format=csv", "--check"]].concat();
+    plan.job("bench-latency", 2, &[&bench[..], &["--raw", "latency"]].concat());
+    plan.job("bench-put", 2, &[&bench[..], &["put-latency"]].concat());
     plan.run()
 });
 
-/// The packets of a job in which both ranks ran to their end, and weft and UCX said nothing.
+/// The packets of a job that printed just `stdout`, and in which weft and its libraries said nothing.
 #[track_caller]
-fn clean_job(name: &str) -> &'static [Packet] {
+fn quiet_job(name: &str, stdout: &str) -> &'static [Packet] {
     let outcome = BOOT.outcome(name);
     outcome.assert_success();
-    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("ok\nok\n", ""), "{outcome}");
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), (stdout, ""), "{outcome}");
     BOOT.packets(name)
+}
+
+#[track_caller]
+fn exchange(library: &str, job: &str) -> &'static [Packet] {
+    quiet_job(&format!("{library}-{job}"), "ok\nok\n")
 }
 
 fn bytes_in(packets: &[Packet], kind: Kind) -> usize {
@@ -50,49 +104,156 @@ fn reads(packets: &[Packet]) -> Vec<usize> {
     packets.iter().filter_map(asked).collect()
 }
 
-#[test]
-fn eight_bytes_go_as_sends_with_no_read() {
-    let packets = clean_job("short");
-    for message in 0..SHORT_MESSAGES {
+fn eight_bytes_go_as_one_send_with_no_read(library: &str) {
+    let packets = exchange(library, "short");
+    let carrier = |message: u32| {
         let sent = [*b"weft", message.to_le_bytes()].concat();
-        let carries_it = |packet: &Packet| {
-            packet.kind == Kind::Send && packet.start.windows(8).any(|bytes| bytes == sent)
-        };
-        assert!(packets.iter().any(carries_it), "no send carries message {message}");
-    }
+        let carries_it =
+            |it: &Packet| it.kind == Kind::Send && it.start.windows(8).any(|bytes| bytes == sent);
+        packets
+            .iter()
+            .position(carries_it)
+            .unwrap_or_else(|| panic!("no send carries message {message}"))
+    };
+    let carriers: Vec<_> = (0..SHORT_MESSAGES).map(carrier).collect();
+    // The first few share the cable with the making of connections.
+    let steady = &packets[carriers[10]..=carriers[carriers.len() - 1]];
+    assert_eq!(distinct(steady, |kind| kind == Kind::Send), carriers.len() - 10);
     assert_eq!(reads(packets), []);
 }
 
-#[test]
-fn a_mebibyte_goes_by_rdma_read() {
-    let packets = clean_job("long");
+fn a_mebibyte_goes_by_one_rdma_read_between_two_sends(library: &str) {
+    let packets = exchange(library, "long");
+    let mut asks: Vec<_> =
+        (0..packets.len()).filter(|&at| packets[at].kind == Kind::Read { bytes: MIB }).collect();
     // A slow guest may be asked twice.
-    let whole = reads(packets).into_iter().filter(|&bytes| bytes == MIB).count();
-    assert!(whole >= LONG_MESSAGES, "the reads were {:?}", reads(packets));
+    asks.dedup_by_key(|at| packets[*at].id);
+    assert_eq!(asks.len(), LONG_MESSAGES, "the reads were {:?}", reads(packets));
+    assert_eq!(distinct(&packets[asks[2]..asks[3]], |kind| kind == Kind::Send), 2);
     assert!(bytes_in(packets, Kind::ReadResponse) >= LONG_MESSAGES * MIB);
     assert!(bytes_in(packets, Kind::Send) + bytes_in(packets, Kind::Write) < MIB / 16);
 }
 
-#[test]
-fn buffer_that_cannot_be_registered_goes_as_sends() {
-    let packets = clean_job("read-only");
+/// How many packets are of a kind, not counting those that were sent again.
+fn distinct(packets: &[Packet], is_wanted: impl Fn(Kind) -> bool) -> usize {
+    let ids = packets.iter().filter(|packet| is_wanted(packet.kind)).map(|packet| packet.id);
+    ids.collect::<std::collections::HashSet<_>>().len()
+}
+
+fn buffer_that_cannot_be_registered_goes_as_sends(library: &str) {
+    let packets = exchange(library, "read-only");
     assert_eq!(reads(packets), []);
     assert!(bytes_in(packets, Kind::Send) >= 2 * MIB);
 }
 
+fn job_on_tcp_beside_an_rdma_device_is_warned_once(library: &str) {
+    let outcome = BOOT.outcome(&format!("{library}-tcp"));
+    outcome.assert_success().assert_stderr_has(&["rxe0", "TCP", "=tcp"]);
+    assert_eq!((outcome.stderr.lines().count(), &*outcome.stdout), (1, "ok\nok\n"), "{outcome}");
+    assert_eq!(BOOT.packets(&format!("{library}-tcp")).len(), 0);
+}
+
+fn brief_jobs_in_a_row_all_exit_cleanly(library: &str) {
+    let (_, _, jobs, _) = LIBRARIES.into_iter().find(|(name, ..)| *name == library).unwrap();
+    for job in 0..jobs {
+        assert!(bytes_in(exchange(library, &format!("brief-{job}")), Kind::Send) > 0);
+    }
+}
+
+fn remapped_read_only_overlong_forked_and_piled_up_messages_arrive(library: &str) {
+    let packets = quiet_job(&format!("{library}-survive"), "passed on 2 ranks\n");
+    assert!(reads(packets).len() > 2000);
+}
+
+fn loss_and_reordering_lose_double_and_overtake_nothing(library: &str) {
+    let packets = quiet_job(&format!("{library}-lossy"), "passed on 2 ranks\n");
+    let is_data = |kind| kind != Kind::Other;
+    let all = packets.iter().filter(|packet| is_data(packet.kind)).count();
+    assert!(distinct(packets, is_data) < all, "nothing had to be sent again");
+}
+
+fn shared_memory_and_rdma_serve_one_wildcard_receive_and_one_collective(library: &str) {
+    let job = |case| quiet_job(&format!("{library}-{case}"), "passed on 4 ranks\n");
+    // Two of the three senders are on the other host.
+    let fetched = distinct(job("many_rendezvous_wait_for_one_slow_receiver"), |it| {
+        it == Kind::Read { bytes: 8193 }
+    });
+    assert_eq!(fetched, 1400);
+    assert!(!job("collectives_reach_all").is_empty());
+}
+
+fn buffer_above_the_locked_memory_limit_goes_on_with_one_warning(library: &str) {
+    for job in ["low", "lowered"].map(|job| format!("{library}-{job}")) {
+        let outcome = BOOT.outcome(&job);
+        outcome.assert_success().assert_stderr_has(&["may lock only", "ulimit -l"]);
+        let said = (outcome.stderr.lines().count(), &*outcome.stdout);
+        assert_eq!(said, (1, "passed on 2 ranks\n"), "{outcome}");
+        assert!(bytes_in(BOOT.packets(&job), Kind::Send) >= 2 * MIB);
+    }
+}
+
+fn limit_too_low_to_start_is_an_error_that_says_how_to_raise_it(library: &str) {
+    let outcome = BOOT.outcome(&format!("{library}-too-low"));
+    assert!(!outcome.status.success(), "{outcome}");
+    outcome.assert_stderr_has(&["cannot start", "may lock only 64 KiB", "ulimit -l"]);
+}
+
+fn cable_that_goes_down_or_peer_that_dies_is_an_error_that_names_the_peer(library: &str) {
+    for job in ["cut", "death"] {
+        let outcome = BOOT.outcome(&format!("{library}-{job}"));
+        let [seconds, received, sent, ..] = Vec::from_iter(outcome.stdout.lines())[..] else {
+            panic!("{outcome}")
+        };
+        assert!(seconds.parse().is_ok_and(|it: u32| it < SECONDS_TO_NOTICE_A_LOSS), "{outcome}");
+        assert!(
+            [received, sent].iter().all(|it| it.contains("rank 1 of the job is lost")),
+            "{outcome}"
+        );
+    }
+}
+
+fn job_says_what_it_uses_and_leaves_signals_and_the_allocator_alone(library: &str) {
+    let outcome = BOOT.outcome(&format!("{library}-untouched"));
+    let carrier = if library == "ucx" { "(rc_verbs on rxe0:1" } else { "(verbs;ofi_rxm on rxe0)" };
+    outcome.assert_success().assert_stderr_has(&[
+        "rank 0 reaches rank 1 by",
+        carrier,
+        "eager to 8192",
+    ]);
+    assert_eq!(outcome.stdout, "");
+}
+
+macro_rules! for_both_libraries {
+    ($($test:ident,)*) => {
+        mod ucx { $(#[test] fn $test() { super::$test("ucx") })* }
+        mod ofi { $(#[test] fn $test() { super::$test("ofi") })* }
+    };
+}
+
+for_both_libraries! {
+    eight_bytes_go_as_one_send_with_no_read,
+    a_mebibyte_goes_by_one_rdma_read_between_two_sends,
+    buffer_that_cannot_be_registered_goes_as_sends,
+    job_on_tcp_beside_an_rdma_device_is_warned_once,
+    brief_jobs_in_a_row_all_exit_cleanly,
+    remapped_read_only_overlong_forked_and_piled_up_messages_arrive,
+    loss_and_reordering_lose_double_and_overtake_nothing,
+    shared_memory_and_rdma_serve_one_wildcard_receive_and_one_collective,
+    buffer_above_the_locked_memory_limit_goes_on_with_one_warning,
+    limit_too_low_to_start_is_an_error_that_says_how_to_raise_it,
+    cable_that_goes_down_or_peer_that_dies_is_an_error_that_names_the_peer,
+    job_says_what_it_uses_and_leaves_signals_and_the_allocator_alone,
+}
+
 #[test]
 fn two_hosts_use_rdma_with_nothing_set() {
-    assert!(reads(clean_job("no-settings")).contains(&MIB));
+    assert!(reads(quiet_job("no-settings", "ok\nok\n")).contains(&MIB));
 }
 
 #[test]
-fn user_who_asks_ucx_for_tcp_gets_no_rdma() {
-    assert_eq!(clean_job("tcp").len(), 0);
-}
-
-#[test]
-fn fifty_brief_jobs_in_a_row_all_exit_cleanly() {
-    for job in 0..BRIEF_JOBS {
-        assert!(bytes_in(clean_job(&format!("brief-{job}")), Kind::Send) > 0);
-    }
+fn bench_measures_both_libraries_on_rdma_in_one_job() {
+    let rows = |job| BOOT.outcome(job).assert_success().stdout.lines().skip(1).count();
+    assert_eq!([rows("bench-latency"), rows("bench-put")], [8, 4]);
+    assert!(reads(BOOT.packets("bench-latency")).contains(&(64 << 10)));
+    assert!(bytes_in(BOOT.packets("bench-put"), Kind::Write) >= 2 * (64 << 10));
 }

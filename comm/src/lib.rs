@@ -25,7 +25,7 @@ pub use comm::Comm;
 pub use construct::Sharing;
 pub use group::{Group, Similarity};
 pub use inter::Bridge;
-pub use job::Job;
+pub use job::{Job, Member};
 pub use point_to_point::{MAX_TAG, Message, Mode};
 pub use requests::{Persistent, Requests};
 pub use runtime::Runtime;
@@ -34,7 +34,7 @@ pub use weft_collectives::op::{Builtin, Op, Reducer};
 pub use weft_collectives::{Blocks, Collective, Cuts, Root, Sizes, select};
 pub use weft_core::datatype::{self, Data, Datatype, Predefined};
 pub use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL, Rank, Request,
-    Result, Status, Tag, TypeHash, error, sim,
+    ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Directory, Error, Guard, Length, PROC_NULL,
+    Rank, Request, Result, Status, Tag, TypeHash, error, sim,
 };
 pub use weft_launch::{Level, host_name};

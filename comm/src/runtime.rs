@@ -9,6 +9,7 @@ use weft_collectives::select::Choices;
 use weft_core::{Endpoint, PeerId, Result};
 use weft_launch::{HostMap, Locality, Manager, Place};
 use weft_settings::Settings;
+use weft_transport::Passage;
 
 use crate::buffered::SendBuffer;
 
@@ -60,6 +61,11 @@ impl Runtime {
     /// The settings in force.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// How messages travel to the job's rank `peer`. It connects if need be.
+    pub fn passage_to(&self, peer: PeerId) -> Result<Passage> {
+        self.endpoint.with(|engine| engine.passage_to(peer))
     }
 
     /// Spares threads that take turns the lock that they would otherwise share.

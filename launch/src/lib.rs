@@ -24,7 +24,7 @@ mod topology;
 pub use error::{Error, Result};
 pub use host_map::HostMap;
 pub use launcher::Job;
-pub use locality::{Binding, Level, Locality, Machine, Place};
+pub use locality::{Binding, Level, Locality, Machine, Place, Vicinity};
 pub use manager::{Manager, started_by_a_manager};
 pub use proxy::{PROXY_SUBCOMMAND, serve_as_proxy};
 pub use topology::Topology;

@@ -20,6 +20,20 @@ choice! {
         Shm = "shm",
         /// UCX for every message.
         Ucx = "ucx",
+        /// libfabric for every message.
+        Ofi = "ofi",
+    }
+}
+
+choice! {
+    /// Which library carries messages between hosts, beside shared memory.
+    NetworkChoice {
+        /// UCX, or libfabric if UCX cannot start.
+        Auto = "auto",
+        /// UCX.
+        Ucx = "ucx",
+        /// libfabric.
+        Ofi = "ofi",
     }
 }
 
@@ -65,7 +79,7 @@ macro_rules! settings {
             default: $default,
             help: $help,
             accepted: <$ty as Value>::accepted,
-            assign: |settings, text| Value::parse(text).map(|value| settings.$field = value),
+            assign: |settings, text| Value::read(text).map(|value| settings.$field = value),
         },)*];
 
         impl Default for Settings {
@@ -79,6 +93,10 @@ macro_rules! settings {
 settings! {
     "WEFT_TRANSPORT" => transport: TransportChoice = "auto",
         "What carries messages. `auto` is shared memory on a host and the network between hosts.";
+    "WEFT_NETWORK" => network: NetworkChoice = "auto",
+        "What carries messages between hosts if the transport is `auto`. `auto` tries UCX first.";
+    "WEFT_DEVICE" => device: Option<String> = "auto",
+        "The RDMA device or network interface that UCX or libfabric is to use.";
     "WEFT_EAGER_LIMIT" => eager_limit: Option<bytesize::ByteSize> = "auto",
         "The longest message sent without waiting for its receive, up to the route's packet size.";
     "WEFT_RENDEZVOUS" => rendezvous: Rendezvous = "auto",
@@ -159,11 +177,11 @@ impl Settings {
     }
 
     fn set(&mut self, setting: &Setting, value: &str) -> Result<(), BadValue> {
-        let text = value.trim().to_ascii_lowercase();
+        let text = value.trim();
         if text.is_empty() {
             return Ok(());
         }
-        (setting.assign)(self, &text).ok_or_else(|| BadValue {
+        (setting.assign)(self, text).ok_or_else(|| BadValue {
             name: setting.name,
             value: value.into(),
             accepted: setting.accepted(),
@@ -212,7 +230,7 @@ mod tests {
     fn bad_value_lists_the_good_ones() {
         assert_eq!(
             read("WEFT_TRANSPORT", "tcp").unwrap_err().to_string(),
-            "WEFT_TRANSPORT=\"tcp\" is not a good value: use one of auto, shm, ucx"
+            "WEFT_TRANSPORT=\"tcp\" is not a good value: use one of auto, shm, ucx, ofi"
         );
     }
 

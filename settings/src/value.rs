@@ -6,6 +6,11 @@ pub(crate) trait Value: Sized {
     /// Reads trimmed, lower-case text.
     fn parse(text: &str) -> Option<Self>;
 
+    /// Reads trimmed text.
+    fn read(text: &str) -> Option<Self> {
+        Self::parse(&text.to_ascii_lowercase())
+    }
+
     /// Finishes the sentence "use ...".
     fn accepted() -> String;
 }
@@ -47,6 +52,21 @@ impl Value for ByteSize {
     }
 }
 
+/// A device's name, whose case matters.
+impl Value for String {
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.into())
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn accepted() -> String {
+        "a name such as mlx5_0 or eth0".into()
+    }
+}
+
 /// Names, each with the word that is assigned to it.
 pub type Assignments = Vec<(String, String)>;
 
@@ -66,7 +86,11 @@ impl Value for Assignments {
 /// `None` leaves the choice to weft.
 impl<T: Value> Value for Option<T> {
     fn parse(text: &str) -> Option<Self> {
-        if text == "auto" { Some(None) } else { T::parse(text).map(Some) }
+        Self::read(text)
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        if text.eq_ignore_ascii_case("auto") { Some(None) } else { T::read(text).map(Some) }
     }
 
     fn accepted() -> String {
@@ -81,6 +105,14 @@ macro_rules! choice {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $name {
             $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self {
+                    $(Self::$variant => $word,)*
+                })
+            }
         }
 
         impl Value for $name {

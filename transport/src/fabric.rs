@@ -1,11 +1,15 @@
 //! The transports of one process, behind one set of calls.
 
+use std::fmt;
 use std::os::fd::RawFd;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use weft_settings::{Settings, TransportChoice};
+use weft_settings::{NetworkChoice, Settings, TransportChoice};
 
+use crate::nic::Advice;
+#[cfg(feature = "ofi")]
+use crate::ofi::Ofi;
 use crate::shm::Shm;
 use crate::sim::Sim;
 #[cfg(feature = "ucx")]
@@ -22,6 +26,28 @@ pub struct Route {
     link: Link,
 }
 
+/// What a user may want to know of a route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Passage {
+    /// The library, its own transport or provider, and the device.
+    pub carrier: String,
+    /// The limits.
+    pub can: Capabilities,
+}
+
+impl fmt::Display for Passage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Capabilities { inline_bytes, eager_bytes, packet_bytes, transfer_bytes, .. } = self.can;
+        let inline_bytes = inline_bytes.min(eager_bytes);
+        write!(f, "{}: inline to {inline_bytes} bytes, eager to {eager_bytes}, ", self.carrier)?;
+        write!(f, "then rendezvous, by ")?;
+        if transfer_bytes > 0 {
+            write!(f, "gets of up to {transfer_bytes} or ")?;
+        }
+        write!(f, "fragments of up to {packet_bytes}")
+    }
+}
+
 /// Shared memory for the peers on this host, and at most one network for the rest.
 ///
 /// Calls that share a name with one of [`Transport`] mean the same.
@@ -36,13 +62,16 @@ enum Network {
     Sim(Sim),
     #[cfg(feature = "ucx")]
     Ucx(Ucx),
+    #[cfg(feature = "ofi")]
+    Ofi(Ofi),
 }
 
 /// What a process publishes so that others can reach it.
 #[derive(Serialize, Deserialize)]
 struct Card {
     shm: Option<Vec<u8>>,
-    network: Option<Vec<u8>>,
+    /// The transport's name, and its address.
+    network: Option<(String, Vec<u8>)>,
 }
 
 /// Evaluates `$body` with `$transport` bound to whichever transport a [`Network`] holds.
@@ -52,6 +81,8 @@ macro_rules! on_network {
             Network::Sim($transport) => $body,
             #[cfg(feature = "ucx")]
             Network::Ucx($transport) => $body,
+            #[cfg(feature = "ofi")]
+            Network::Ofi($transport) => $body,
         }
     };
 }
@@ -80,12 +111,13 @@ macro_rules! on_each {
 }
 
 impl Fabric {
-    /// Starts the transports that `settings` ask for. By default a job on one host starts no
-    /// network.
-    pub fn start(settings: &Settings, spans_hosts: bool) -> Result<Self> {
+    /// Starts the transports that `settings` ask for. A job on one host has no advice for
+    /// `between_hosts`, and by default starts no network.
+    pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
+        let spans_hosts = between_hosts.is_some();
         let (needs_shm, needs_network) = match settings.transport {
             TransportChoice::Auto => (true, spans_hosts),
-            TransportChoice::Ucx => (false, true),
+            TransportChoice::Ucx | TransportChoice::Ofi => (false, true),
             TransportChoice::Shm if !spans_hosts => (true, false),
             TransportChoice::Shm => {
                 return Err(Error::Unavailable {
@@ -97,7 +129,7 @@ impl Fabric {
         };
         Ok(Self {
             shm: needs_shm.then(|| Shm::start(settings)).transpose()?,
-            network: needs_network.then(|| Network::start(settings, spans_hosts)).transpose()?,
+            network: needs_network.then(|| Network::start(settings, between_hosts)).transpose()?,
         })
     }
 
@@ -106,11 +138,41 @@ impl Fabric {
         Self { shm: None, network: Some(Network::Sim(sim)) }
     }
 
+    /// A warning for the user, if the network is TCP though this host has an RDMA device.
+    pub fn unused_rdma(&self) -> Option<String> {
+        match self.network.as_ref()? {
+            Network::Sim(_) => None,
+            #[cfg(feature = "ucx")]
+            Network::Ucx(ucx) => ucx.unused_rdma(),
+            #[cfg(feature = "ofi")]
+            Network::Ofi(ofi) => ofi.unused_rdma(),
+        }
+    }
+
+    /// The running transports in words, which are the same for any two fabrics that can talk.
+    pub fn summary(&self) -> String {
+        let shm = self.shm.as_ref().map(|_| "shm".to_owned());
+        let network = self.network.as_ref().map(|network| match network {
+            #[cfg(feature = "ofi")]
+            Network::Ofi(ofi) => format!("ofi with {}", ofi.dialect()),
+            other => other.name().into(),
+        });
+        Vec::from_iter(shm.into_iter().chain(network)).join(" and ")
+    }
+
+    /// Describes `route`, whose limits are `can`.
+    pub fn passage(&mut self, route: Route, can: Capabilities) -> Passage {
+        Passage { carrier: on_route!(self, route, it => it.carrier(route.link)), can }
+    }
+
     /// What a peer passes to [`connect`](Self::connect).
     pub fn card(&self) -> Vec<u8> {
         let card = Card {
             shm: self.shm.as_ref().map(Shm::address),
-            network: self.network.as_ref().map(|network| on_network!(network, it => it.address())),
+            network: self
+                .network
+                .as_ref()
+                .map(|network| (network.name().into(), on_network!(network, it => it.address()))),
         };
         postcard::to_stdvec(&card).expect("a card is plain bytes")
     }
@@ -135,9 +197,15 @@ impl Fabric {
                 Err(error) => failure = error,
             }
         }
-        let (Some(network), Some(address)) = (&mut self.network, &card.network) else {
+        let (Some(network), Some((theirs, address))) = (&mut self.network, &card.network) else {
             return Err(failure);
         };
+        if theirs != network.name() {
+            return Err(Error::Unreachable(format!(
+                "it uses {theirs}, and this rank {}; give all ranks the same WEFT_TRANSPORT",
+                network.name()
+            )));
+        }
         let (link, can) = on_network!(network, it => it.connect(peer, known_as, address))?;
         Ok((Route { over_network: true, link }, can))
     }
@@ -223,19 +291,53 @@ impl Fabric {
 }
 
 impl Network {
-    #[cfg(feature = "ucx")]
-    fn start(settings: &Settings, spans_hosts: bool) -> Result<Self> {
-        Ucx::start(settings, spans_hosts).map(Self::Ucx)
+    /// By default that is UCX, or libfabric if UCX cannot start.
+    fn start(settings: &Settings, advice: Option<&Advice>) -> Result<Self> {
+        let network = match (settings.transport, settings.network) {
+            (TransportChoice::Ucx, _) | (TransportChoice::Auto, NetworkChoice::Ucx) => {
+                Self::ucx(settings, advice)
+            }
+            (TransportChoice::Ofi, _) | (TransportChoice::Auto, NetworkChoice::Ofi) => {
+                Self::ofi(settings, advice)
+            }
+            _ => Self::ucx(settings, advice).or_else(|error| {
+                let network = Self::ofi(settings, advice).map_err(|_| error.clone())?;
+                tracing::info!("using libfabric, since {error}");
+                Ok(network)
+            }),
+        };
+        network.inspect(|network| tracing::info!("started the {} transport", network.name()))
     }
 
-    #[cfg(not(feature = "ucx"))]
-    fn start(_settings: &Settings, _spans_hosts: bool) -> Result<Self> {
-        Err(Error::Unavailable {
-            transport: "ucx",
-            cause: "this build of weft leaves it out".into(),
-            remedy: "build weft with the Cargo feature `ucx`".into(),
-        })
+    fn ucx(_settings: &Settings, _advice: Option<&Advice>) -> Result<Self> {
+        std::cfg_select! {
+            feature = "ucx" => Ucx::start(_settings, _advice).map(Self::Ucx),
+            _ => Err(left_out("ucx")),
+        }
     }
+
+    fn ofi(_settings: &Settings, _advice: Option<&Advice>) -> Result<Self> {
+        std::cfg_select! {
+            feature = "ofi" => Ofi::start(_settings, _advice).map(Self::Ofi),
+            _ => Err(left_out("ofi")),
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Sim(_) => "sim",
+            #[cfg(feature = "ucx")]
+            Self::Ucx(_) => "ucx",
+            #[cfg(feature = "ofi")]
+            Self::Ofi(_) => "ofi",
+        }
+    }
+}
+
+#[cfg(not(all(feature = "ucx", feature = "ofi")))]
+fn left_out(transport: &'static str) -> Error {
+    let remedy = format!("build weft with the Cargo feature `{transport}`");
+    Error::Unavailable { transport, cause: "this build of weft leaves it out".into(), remedy }
 }
 
 struct Discard;

@@ -106,8 +106,11 @@ pub trait Transport: Send {
         address: &[u8],
     ) -> Result<(Link, Capabilities)>;
 
-    /// Sends a packet whose `len` bytes of payload `fill` writes. `fill` runs only if there is
-    /// room. `len` is at most [`Capabilities::packet_bytes`]. Packets to a lost peer are dropped.
+    /// What really carries `link`, in words, with the device.
+    fn carrier(&self, link: Link) -> String;
+
+    /// Sends a packet whose `len` bytes of payload `fill` writes. `fill` may have run though
+    /// there is no room. `len` is at most [`Capabilities::packet_bytes`]. Packets to a lost peer are dropped.
     fn send(
         &mut self,
         link: Link,

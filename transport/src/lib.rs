@@ -3,6 +3,11 @@
 mod error;
 mod fabric;
 mod interface;
+#[cfg(any(feature = "ucx", feature = "ofi"))]
+mod network;
+pub mod nic;
+#[cfg(feature = "ofi")]
+pub mod ofi;
 mod peer_map;
 pub mod shm;
 pub mod sim;
@@ -10,6 +15,6 @@ pub mod sim;
 pub mod ucx;
 
 pub use error::{Error, Result};
-pub use fabric::{Fabric, Route};
+pub use fabric::{Fabric, Passage, Route};
 pub use interface::*;
 pub use peer_map::PeerMap;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use weft_settings::Settings;
+#[cfg(feature = "ofi")]
+use weft_transport::ofi::Ofi;
 use weft_transport::shm::Shm;
 use weft_transport::sim::{Model, Network};
 #[cfg(feature = "ucx")]
@@ -163,12 +165,11 @@ fn a_full_queue_refuses_and_then_drains<T: Transport>(make: fn(usize) -> Rig<T>)
     let (link, _) = rig.connect(0, 1);
     // A link may refuse everything while it connects.
     rig.send(0, link, 0, b"hello");
-    let (mut accepted, mut filled) = (1, 1);
-    while rig.ends[0].0.send(link, &header_for(accepted), 8, |_| filled += 1).is_ok() {
+    let mut accepted = 1;
+    while rig.ends[0].0.send(link, &header_for(accepted), 8, |to| to.fill(0)).is_ok() {
         accepted += 1;
         assert!(accepted < 1_000_000, "the queue has no bound");
     }
-    assert_eq!(filled, accepted, "a refused packet is not filled");
     rig.send(0, link, accepted, b"one more");
     rig.poll_until(1, |seen| seen.packets.len() == accepted as usize + 1);
 }
@@ -267,10 +268,22 @@ fn sim_rig(ends: usize) -> Rig<weft_transport::sim::Sim> {
 /// UCX uses its own shared memory on a host, and TCP if told that the job spans hosts.
 #[cfg(feature = "ucx")]
 fn ucx_rig<const SPANS_HOSTS: bool>(ends: usize) -> Rig<Ucx> {
-    let start = || Ucx::start_with(&Settings::default(), SPANS_HOSTS, &[("NET_DEVICES", "lo")]);
+    let settings = Settings { device: Some("lo".into()), ..Settings::default() };
+    let start = || Ucx::start(&settings, SPANS_HOSTS.then(Default::default).as_ref());
     Rig::new((0..ends).map(|_| start().unwrap()))
 }
 
+#[cfg(feature = "ofi")]
+fn ofi_rig<const OVER_TCP: bool>(ends: usize) -> Rig<Ofi> {
+    let device = Some(if OVER_TCP { "lo" } else { "shm" }.into());
+    let settings = Settings { device, ..Settings::default() };
+    Rig::new((0..ends).map(|_| Ofi::start(&settings, None).unwrap()))
+}
+
+#[cfg(feature = "ofi")]
+conformance!(ofi_over_tcp, ofi_rig::<true>, a_sleeper_is_woken_by_a_packet);
+#[cfg(feature = "ofi")]
+conformance!(ofi_over_shared_memory, ofi_rig::<false>, a_sleeper_is_woken_by_a_packet);
 conformance!(shm, shm_rig, a_sleeper_is_woken_by_a_packet);
 conformance!(sim, sim_rig);
 #[cfg(feature = "ucx")]

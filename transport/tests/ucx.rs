@@ -38,7 +38,8 @@ struct Process {
 impl Process {
     /// With `spans_hosts`, UCX uses TCP.
     fn start(id: PeerId, spans_hosts: bool) -> Self {
-        let ucx = Ucx::start_with(&Settings::default(), spans_hosts, &[("NET_DEVICES", "lo")]);
+        let settings = Settings { device: Some("lo".into()), ..Settings::default() };
+        let ucx = Ucx::start(&settings, spans_hosts.then(Default::default).as_ref());
         Self { id, ucx: ucx.unwrap(), seen: Seen::default() }
     }
 

@@ -10,7 +10,7 @@ const FUNCTIONS: &[&str] = &[
     "ucp_cleanup",
     "ucp_config_(read|modify|release)",
     "ucp_context_print_info",
-    "ucp_ep_(create|flush_nbx|rkey_unpack)",
+    "ucp_ep_(create|flush_nbx|print_info|rkey_unpack)",
     "ucp_(get|put)_nbx",
     "ucp_get_version",
     "ucp_init_version",

@@ -24,6 +24,7 @@ const SUITE: &[&str] = &[
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");
 const UCX: (&str, &str) = ("WEFT_TRANSPORT", "ucx");
+const OFI: (&str, &str) = ("WEFT_TRANSPORT", "ofi");
 const NO_CROSS_MEMORY: (&str, &str) = ("WEFT_CROSS_MEMORY", "off");
 
 fn job(program: &str, abi: Abi, (name, value): (&str, &str)) -> Job {
@@ -62,6 +63,18 @@ fn suite_passes_over_ucx() {
 }
 
 #[test]
+fn suite_passes_over_libfabric() {
+    suite(3, OFI, |job| job);
+}
+
+#[test]
+fn registered_memory_is_remapped_protected_and_forked_on_every_transport() {
+    for transport in [SHM, UCX, OFI] {
+        assert_passes(job("survive", Abi::Standard, transport), 3);
+    }
+}
+
+#[test]
 fn suite_passes_with_eight_ranks_on_two_cpus() {
     suite(8, SHM, |job| job.cpus(2));
 }
@@ -78,7 +91,9 @@ fn suite_passes_as_a_job_of_one() {
 
 #[test]
 fn every_thread_level_works_with_real_threads() {
-    for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, SHM), (Abi::Standard, UCX)] {
+    for (abi, transport) in
+        [(Abi::Standard, SHM), (Abi::Mpich, SHM), (Abi::Standard, UCX), (Abi::Mpich, OFI)]
+    {
         for level in ["single", "funneled", "serialized", "multiple"] {
             assert_passes(job("threads", abi, transport).args([level]), 2);
         }
@@ -87,7 +102,12 @@ fn every_thread_level_works_with_real_threads() {
 
 #[test]
 fn message_over_2_gib_arrives_whole() {
-    for (abi, way) in [(Abi::Mpich, SHM), (Abi::Standard, NO_CROSS_MEMORY), (Abi::Standard, UCX)] {
+    for (abi, way) in [
+        (Abi::Mpich, SHM),
+        (Abi::Standard, NO_CROSS_MEMORY),
+        (Abi::Standard, UCX),
+        (Abi::Mpich, OFI),
+    ] {
         assert_passes(job("huge", abi, way), 2);
     }
 }
@@ -115,7 +135,7 @@ fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
 
 #[test]
 fn flood_arrives_in_order_in_bounded_memory() {
-    for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX)] {
+    for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX), (Abi::Standard, OFI)] {
         assert_passes(job("flood", abi, transport), 2);
     }
 }

@@ -64,7 +64,7 @@ impl Job {
         }
         // A network card would go on writing into the buffers of a rank that was halted.
         let settings = Settings { transport: TransportChoice::Shm, ..settings.clone() };
-        let fabrics = (0..size).map(|_| Fabric::start(&settings, false).map_err(other));
+        let fabrics = (0..size).map(|_| Fabric::start(&settings, None).map_err(other));
         let fabrics = fabrics.collect::<Result<Vec<_>>>()?;
         let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {

@@ -1,44 +1,147 @@
 //! Joining the job that a process manager started.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tracing::level_filters::LevelFilter;
-use weft_core::{Directory, Endpoint, Introduction, PeerId, Result};
-use weft_launch::{Binding, Machine, Manager};
+use weft_core::{Directory, Endpoint, Introduction, PeerId, Result, error};
+use weft_launch::{Binding, Machine, Manager, host_name};
 use weft_settings::{LogLevel, Settings};
 use weft_transport::Fabric;
+use weft_transport::nic::Advice;
 
-use super::{Job, other};
+use super::{Job, nics, other};
 use crate::Runtime;
-
-const CARD_KEY: &str = "card";
 
 impl Job {
     /// Joins the job that this process was started in; with none, it is a job of one.
     /// An error is reported as that of `call`.
     pub fn join(call: &'static str) -> Result<Self> {
+        let mut member = Member::join(call)?;
+        member.open().map_err(|error| error.at(member.manager.rank(), call))
+    }
+}
+
+/// A process that has its place in a job, and can start transports there, more than once.
+/// All ranks make the same calls.
+pub struct Member {
+    /// Its link to whatever started it.
+    pub manager: Arc<Manager>,
+    /// What the next transports start with.
+    pub settings: Settings,
+    /// Absent in a job on one host.
+    advice: Option<Advice>,
+    /// Answers another host's probe until the ranks next meet.
+    probed: Option<OwnedFd>,
+    fabrics: u32,
+}
+
+impl Member {
+    /// As [`Job::join`], but it starts no transport.
+    pub fn join(call: &'static str) -> Result<Self> {
         let manager = Arc::new(Manager::from_env().map_err(other)?);
-        Self::join_through(&manager).map_err(|error| error.at(manager.rank(), call))
+        let rank = manager.rank();
+        Self::join_through(manager).map_err(|error| error.at(rank, call))
     }
 
-    fn join_through(manager: &Arc<Manager>) -> Result<Self> {
+    fn join_through(manager: Arc<Manager>) -> Result<Self> {
         let (settings, unknown_names) = Settings::from_env().map_err(other)?;
         log_to_stderr(settings.log);
         if manager.rank() == 0 {
             unknown_names.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
-        let fabric = Fabric::start(&settings, manager.hosts().host_count() > 1).map_err(other)?;
-        manager.put(CARD_KEY, &fabric.card()).and_then(|()| manager.fence(|| {})).map_err(other)?;
-        let is_crowded = manager.crowded();
-        let directory =
-            Published { is_crowded, manager: Arc::clone(manager), started: Instant::now() };
-        let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
+        let spans_hosts = manager.hosts().host_count() > 1;
+        let advised = spans_hosts.then(|| nics::advise(&manager, &settings)).transpose()?;
+        let (advice, probed) = advised.unzip();
+        Ok(Self { manager, settings, advice, probed: probed.flatten(), fabrics: 0 })
+    }
+
+    /// Starts the transports, and MPI on them.
+    pub fn open(&mut self) -> Result<Job> {
+        let (fabric, directory) = self.start_fabric()?;
+        let Self { manager, settings, .. } = self;
+        let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), settings));
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
-        let runtime = Runtime::new(endpoint, rank, Some(Arc::clone(manager)), hosts, settings)?;
-        let job = Self::new(runtime, manager.size());
-        job.runtime().block_on(job.survey(Binding::current(), is_crowded, Machine::load))?;
+        let runtime =
+            Runtime::new(endpoint, rank, Some(Arc::clone(manager)), hosts, settings.clone())?;
+        let job = Job::new(runtime, manager.size());
+        job.runtime().block_on(job.survey(Binding::current(), manager.crowded(), Machine::load))?;
         Ok(job)
+    }
+
+    /// Starts the transports alone. The directory has the cards of the peers' own.
+    pub fn start_fabric(&mut self) -> Result<(Fabric, impl Directory + use<>)> {
+        let fabric = Fabric::start(&self.settings, self.advice.as_ref()).map_err(other)?;
+        self.fabrics += 1;
+        let [card_key, terms_key, warned_key] =
+            ["card", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));
+        let (manager, hosts) = (&self.manager, self.manager.hosts());
+        let (rank, host) = (manager.rank(), hosts.host_of(manager.rank()));
+        let put = |key, value: &[u8]| manager.put(key, value).map_err(other);
+
+        let terms = Terms::of(&fabric, &self.settings);
+        let leads_host = hosts.first_on(host) == rank;
+        let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
+        put(&card_key, &fabric.card())?;
+        if rank == 0 {
+            put(&terms_key, &postcard::to_stdvec(&terms).map_err(other)?)?;
+        }
+        if leads_host && host + 1 < hosts.host_count() {
+            put(&warned_key, &[warning.is_some().into()])?;
+        }
+        manager.fence(|| {}).map_err(other)?;
+        self.probed = None;
+
+        if rank > 0 {
+            let first = manager.get(0, &terms_key).map_err(other)?;
+            terms.agree_with(&postcard::from_bytes(&first).map_err(other)?)?;
+        }
+        // A run of hosts that are set up alike gets one warning.
+        if let Some(warning) = warning
+            && (host == 0
+                || manager.get(hosts.first_on(host - 1), &warned_key).map_err(other)? == [0])
+        {
+            tracing::warn!("{warning}");
+        }
+        let manager = Arc::clone(manager);
+        Ok((fabric, Published { manager, card_key, started: Instant::now() }))
+    }
+}
+
+/// What all the ranks of a job must have alike, as one of them has it.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Terms {
+    host: String,
+    /// Each in words, with what sets it.
+    choices: Vec<(String, String)>,
+}
+
+impl Terms {
+    fn of(fabric: &Fabric, settings: &Settings) -> Self {
+        let reproducible = if settings.reproducible { "on" } else { "off" };
+        let forced = settings.algorithm.iter().flatten();
+        let forced: Vec<_> = forced.map(|(of, algorithm)| format!("{of}={algorithm}")).collect();
+        let choices = [
+            (fabric.summary(), "WEFT_TRANSPORT, WEFT_NETWORK, FI_PROVIDER and kind of device"),
+            (format!("WEFT_ALGORITHM={}", forced.join(",")), "value"),
+            (format!("WEFT_REPRODUCIBLE={reproducible}"), "value"),
+        ];
+        Self { host: host_name(), choices: choices.map(|(it, cause)| (it, cause.into())).into() }
+    }
+
+    fn agree_with(&self, first: &Self) -> Result<()> {
+        let mut pairs = self.choices.iter().zip(&first.choices);
+        let Some(((ours, cause), (theirs, _))) = pairs.find(|(ours, theirs)| ours != theirs) else {
+            return Ok(());
+        };
+        Err(error!(
+            Other,
+            "this rank, on {}, uses {ours}, but rank 0, on {}, uses {theirs}; give all ranks the \
+             same {cause}",
+            self.host,
+            first.host
+        ))
     }
 }
 
@@ -57,7 +160,7 @@ fn log_to_stderr(level: LogLevel) {
 /// Asks the process manager for a peer's card when it is first needed.
 struct Published {
     manager: Arc<Manager>,
-    is_crowded: bool,
+    card_key: String,
     started: Instant,
 }
 
@@ -65,14 +168,14 @@ impl Directory for Published {
     fn introduce(&mut self, peer: PeerId) -> Result<Introduction> {
         let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
         Ok(Introduction {
-            card: self.manager.get(peer, CARD_KEY).map_err(other)?,
+            card: self.manager.get(peer, &self.card_key).map_err(other)?,
             known_as: rank,
             same_host: hosts.host_of(peer) == hosts.host_of(rank),
         })
     }
 
     fn is_crowded(&self) -> bool {
-        self.is_crowded
+        self.manager.crowded()
     }
 
     fn now_ns(&self) -> u64 {

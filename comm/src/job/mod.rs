@@ -2,6 +2,7 @@
 
 mod in_process;
 mod managed;
+mod nics;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use weft_core::{Error, Members, Result, error, sim};
 use weft_launch::HostMap;
 use weft_settings::Settings;
 
+pub use self::managed::Member;
 use crate::comm::Parts;
 use crate::context::Contexts;
 use crate::{Comm, Runtime};
@@ -57,16 +59,19 @@ impl Job {
 
     /// Leaves the job, once all its processes are ready to. Nothing completes afterwards.
     pub fn finalize(&self) -> Result<()> {
+        self.close()?;
+        self.runtime().manager.as_ref().map_or(Ok(()), |it| it.finalize().map_err(other))
+    }
+
+    /// Closes the transports, once all processes are ready to. Nothing completes afterwards.
+    pub fn close(&self) -> Result<()> {
         // Past this barrier every receive that anyone waited for is complete, and with it the
         // sends that were buffered or detached.
         let runtime = self.runtime();
         Comm::new(runtime, Contexts::FAREWELL, self.world.parts()).barrier().run()?;
         let Some(manager) = &runtime.manager else { return Ok(()) };
         let fabric = runtime.endpoint.with(|engine| engine.close());
-        fabric
-            .shut_down(|idle| manager.fence(idle))
-            .and_then(|()| manager.finalize())
-            .map_err(other)
+        fabric.shut_down(|idle| manager.fence(idle)).map_err(other)
     }
 }
 

@@ -9,7 +9,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 use weft_settings::{Rendezvous, Settings};
-use weft_transport::Fabric;
+use weft_transport::{Fabric, Passage};
 
 pub(crate) use self::tuner::Trial;
 use self::tuner::Tuner;
@@ -61,6 +61,8 @@ pub struct Engine {
     tuner: Tuner,
     /// Where control packets are encoded.
     scratch: Vec<u8>,
+    /// The kinds of route that have been logged.
+    logged: Vec<Passage>,
     is_halted: bool,
     pub(crate) sleepers: Sleepers,
 }
@@ -75,6 +77,7 @@ impl Engine {
             rendezvous: settings.rendezvous,
             tuner: Tuner::default(),
             scratch: Vec::new(),
+            logged: Vec::new(),
             is_halted: false,
             sleepers: Sleepers::default(),
         }
@@ -217,6 +220,11 @@ impl Engine {
         self.protocol.isolate(error);
         self.work();
         self.sleepers.wake();
+    }
+
+    /// How messages travel to `peer`. It connects if need be.
+    pub fn passage_to(&mut self, peer: PeerId) -> Result<Passage> {
+        self.path_to(peer).map(|path| self.fabric.passage(path.route, path.can))
     }
 
     /// How many requests have started and not been collected.

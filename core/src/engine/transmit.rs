@@ -71,6 +71,13 @@ impl Engine {
             can.transfer_bytes = 0;
         }
         tracing::debug!(peer, ?can, "made a route");
+        if tracing::enabled!(tracing::Level::INFO)
+            && let passage = self.fabric.passage(route, can)
+            && !self.logged.contains(&passage)
+        {
+            tracing::info!("rank {} reaches rank {peer} by {passage}", met.known_as);
+            self.logged.push(passage);
+        }
         Ok(Path { route, can })
     }
 

@@ -110,6 +110,11 @@ impl HostMap {
         })
     }
 
+    /// The lowest rank on `host`.
+    pub fn first_on(&self, host: u32) -> u32 {
+        self.ranks_on(host).next().expect("every host has a rank")
+    }
+
     fn period(&self) -> u32 {
         self.sections[self.sections.len() - 1].ranks.end
     }

@@ -26,7 +26,7 @@ impl Binding {
         Some(index * 8 + byte.trailing_zeros() as u16)
     }
 
-    fn holds(&self, other: &Self) -> bool {
+    pub(super) fn holds(&self, other: &Self) -> bool {
         self.0.iter().zip(other.0).all(|(ours, theirs)| theirs & !ours == 0)
     }
 }

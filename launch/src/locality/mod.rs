@@ -1,11 +1,13 @@
 //! How near the processes of a job are to one another.
 
+mod device;
 mod level;
 mod machine;
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
+pub use device::Vicinity;
 pub use level::{Level, Place};
 pub use machine::{Binding, Machine};
 

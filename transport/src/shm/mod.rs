@@ -131,6 +131,10 @@ impl Transport for Shm {
         Ok((Link(self.outboxes.len() as u32 - 1), capabilities))
     }
 
+    fn carrier(&self, _: Link) -> String {
+        "shared memory".into()
+    }
+
     #[inline(always)]
     fn send(
         &mut self,

@@ -68,6 +68,10 @@ impl Transport for Sim {
     }
 
     #[inline(never)]
+    fn carrier(&self, _: Link) -> String {
+        "the simulator".into()
+    }
+
     fn send(
         &mut self,
         link: Link,

@@ -1,6 +1,6 @@
 //! A UCX context: the open devices, and the memory registered with them.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::{ptr, slice};
 
 use slab::Slab;
@@ -8,8 +8,10 @@ use weft_ucx_sys::{self as sys, Library};
 
 use super::library::{self, OLDEST, check};
 use super::tuning::{self, Tuning};
-use super::{log, wire, worker};
-use crate::{Error, Region, Result};
+use super::{log, worker};
+use crate::network::locked::{self, Allowance};
+use crate::network::wire;
+use crate::{Region, Result};
 
 pub const REMEDY: &str =
     "check the UCX_* variables against what `weft info` or `ucx_info -d` lists";
@@ -18,8 +20,9 @@ pub const REMEDY: &str =
 pub struct Context {
     pub library: &'static Library,
     pub handle: sys::ucp_context_h,
-    /// By [`Region::id`].
-    mappings: Slab<sys::ucp_mem_h>,
+    /// By [`Region::id`], each with its length.
+    mappings: Slab<(sys::ucp_mem_h, usize)>,
+    pub allowance: Allowance,
 }
 
 impl Context {
@@ -47,7 +50,7 @@ impl Context {
             library.ucp_config_release(config);
             opened.map_err(failed)?;
         }
-        Ok(Self { library, handle, mappings: Slab::new() })
+        Ok(Self { library, handle, mappings: Slab::new(), allowance: Allowance::default() })
     }
 
     /// Registers `memory` and packs its key. UCX caches registrations, and hears of `munmap`.
@@ -57,7 +60,7 @@ impl Context {
     pub unsafe fn register(&mut self, memory: *mut [u8], token: wire::Token) -> Result<Region> {
         let library = self.library;
         let refused =
-            |cause| Error::Refused(format!("UCX cannot register {} bytes: {cause}", memory.len()));
+            |cause| locked::refusal(format!("UCX cannot register {} bytes: {cause}", memory.len()));
         let params = sys::ucp_mem_map_params_t {
             field_mask: (sys::UCP_MEM_MAP_PARAM_FIELD_ADDRESS
                 | sys::UCP_MEM_MAP_PARAM_FIELD_LENGTH
@@ -71,11 +74,12 @@ impl Context {
         let (mut mapping, mut packed, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: the caller keeps the memory mapped. UCX's key is copied before its release.
         unsafe {
-            check(library, || library.ucp_mem_map(self.handle, &params, &mut mapping))
-                .map_err(refused)?;
+            let map = || library.ucp_mem_map(self.handle, &params, &mut mapping);
+            self.allowance.spend(memory.len(), || check(library, map).map_err(refused))?;
             let packing = || library.ucp_rkey_pack(self.handle, mapping, &mut packed, &mut len);
             if let Err(cause) = check(library, packing) {
                 library.ucp_mem_unmap(self.handle, mapping);
+                self.allowance.refund(memory.len());
                 return Err(refused(cause));
             }
             let key = wire::RegionKey {
@@ -85,30 +89,16 @@ impl Context {
             };
             let key = key.encode(token);
             library.ucp_rkey_buffer_release(packed);
-            Ok(Region { id: self.mappings.insert(mapping) as u64, key })
+            Ok(Region { id: self.mappings.insert((mapping, memory.len())) as u64, key })
         }
     }
 
     /// Ends a registration of this context.
     pub fn deregister(&mut self, region: Region) {
-        let mapping = self.mappings.remove(region.id as usize);
+        let (mapping, len) = self.mappings.remove(region.id as usize);
+        self.allowance.refund(len);
         // SAFETY: the mapping is live, and has just been forgotten.
         unsafe { self.library.ucp_mem_unmap(self.handle, mapping) };
-    }
-
-    /// UCX's printed account of the context, which is its only list of transports and devices.
-    pub fn report(&self) -> String {
-        let (mut text, mut len) = (ptr::null_mut(), 0);
-        // SAFETY: closing the stream leaves in `text` a C string that is ours to free.
-        unsafe {
-            let stream = libc::open_memstream(&mut text, &mut len);
-            assert!(!stream.is_null(), "out of memory");
-            self.library.ucp_context_print_info(self.handle, stream);
-            libc::fclose(stream);
-            let report = CStr::from_ptr(text).to_string_lossy().into_owned();
-            libc::free(text.cast());
-            report
-        }
     }
 }
 
@@ -132,7 +122,7 @@ impl Drop for Context {
         // SAFETY: the worker, which owns this context, has been destroyed.
         log::mute(|| unsafe {
             // UCX aborts on finding memory that is still registered.
-            for mapping in self.mappings.drain() {
+            for (mapping, _) in self.mappings.drain() {
                 self.library.ucp_mem_unmap(self.handle, mapping);
             }
             self.library.ucp_cleanup(self.handle);

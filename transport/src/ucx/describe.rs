@@ -1,9 +1,11 @@
-//! What `weft info` says of UCX.
+//! What UCX has and what it uses. It tells only by printing.
 
-use std::fmt;
+use std::ffi::CStr;
+use std::{fmt, ptr};
 
-use super::context::Context;
-use super::library;
+use super::context::{Context, REMEDY};
+use super::worker::{Endpoint, Worker};
+use super::{library, tuning};
 use crate::Result;
 
 /// The UCX that this process loads, and what it can use here.
@@ -17,15 +19,15 @@ pub struct Description {
 
 /// Loads UCX and looks for devices. It connects to nothing.
 pub fn describe() -> Result<Description> {
-    let library = library::get()?;
-    let [major, minor, patch] = library::version(library);
-    let report = Context::open(library, &[])?.report();
-    Ok(Description { version: format!("{major}.{minor}.{patch}"), transports: transports(&report) })
+    let context = Context::open(library::get()?, &[])?;
+    Ok(Description { version: version(&context), transports: transports(&context) })
 }
 
 /// Reads lines such as `# resource 1 : md 1 dev 1 flags -- tcp/eth0`.
-fn transports(report: &str) -> Vec<(String, Vec<String>)> {
-    let resources = report.lines().filter(|line| line.contains(" resource "));
+fn transports(context: &Context) -> Vec<(String, Vec<String>)> {
+    // SAFETY: the context is live.
+    let text = printed(|to| unsafe { context.library.ucp_context_print_info(context.handle, to) });
+    let resources = text.lines().filter(|line| line.contains(" resource "));
     let mut transports: Vec<(String, Vec<String>)> = Vec::new();
     for (name, device) in resources.filter_map(|line| line.rsplit(' ').next()?.split_once('/')) {
         match transports.iter_mut().find(|(known, _)| known == name) {
@@ -34,6 +36,59 @@ fn transports(report: &str) -> Vec<(String, Vec<String>)> {
         }
     }
     transports
+}
+
+/// Only the name of an RDMA device has a port.
+pub(super) fn has_rdma(context: &Context) -> bool {
+    transports(context).iter().flat_map(|(_, devices)| devices).any(|device| device.contains(':'))
+}
+
+pub(super) fn has_shm(context: &Context) -> bool {
+    transports(context).iter().any(|(name, _)| matches!(&**name, "posix" | "sysv"))
+}
+
+/// UCX goes on without a device that it was told to use, if it has shared memory.
+pub(super) fn insist_on(context: &Context, device: &str) -> Result<()> {
+    let has_it =
+        transports(context).iter().any(|(_, devices)| devices.iter().any(|it| it == device));
+    if has_it || tuning::user_has_set("UCX_NET_DEVICES") {
+        return Ok(());
+    }
+    Err(library::unavailable(format!("UCX cannot use WEFT_DEVICE, which is {device:?}"), REMEDY))
+}
+
+/// Reads lines such as `# lane[0]: 2:rc_verbs/rxe0:1.0 md[3] -> md[3]/ib/sysdev[255] am rma_bw#0`.
+pub(super) fn carrier(worker: &Worker, endpoint: Endpoint) -> String {
+    // SAFETY: an endpoint lasts as long as its worker.
+    let text = printed(|to| unsafe { worker.context.library.ucp_ep_print_info(endpoint.0, to) });
+    let mut lanes: Vec<String> = Vec::new();
+    for line in text.lines().filter_map(|line| Some(line.split_once(" lane[")?.1)) {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let carries_data = words.iter().any(|it| it.starts_with("am") || it.starts_with("rma"));
+        let lane = words.get(1).and_then(|it| Some(it.split_once(':')?.1.rsplit_once('.')?.0));
+        let lane = lane.map(|lane| lane.replacen('/', " on ", 1));
+        lanes.extend(lane.filter(|lane| carries_data && !lanes.contains(lane)));
+    }
+    format!("UCX {} ({})", version(&worker.context), lanes.join(", "))
+}
+
+fn version(context: &Context) -> String {
+    let [major, minor, patch] = library::version(context.library);
+    format!("{major}.{minor}.{patch}")
+}
+
+fn printed(print: impl FnOnce(*mut libc::FILE)) -> String {
+    let (mut text, mut len) = (ptr::null_mut(), 0);
+    // SAFETY: closing the stream leaves in `text` a C string that is ours to free.
+    unsafe {
+        let stream = libc::open_memstream(&mut text, &mut len);
+        assert!(!stream.is_null(), "out of memory");
+        print(stream);
+        libc::fclose(stream);
+        let printed = CStr::from_ptr(text).to_string_lossy().into_owned();
+        libc::free(text.cast());
+        printed
+    }
 }
 
 impl fmt::Display for Description {

@@ -11,8 +11,8 @@ use std::{mem, slice};
 
 use weft_ucx_sys::{self as sys, Library, ucs_status_t};
 
-use super::wire::{Envelope, Token};
 use super::worker::{Endpoint, Ticket};
+use crate::network::wire::{Envelope, Token};
 use crate::{Header, PeerId, Sink};
 
 /// Something for the next poll to deal with.

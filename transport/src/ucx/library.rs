@@ -1,12 +1,13 @@
 //! Loads UCX into the process, once and for good, and reads its statuses.
 
 use std::ffi::{CStr, c_int};
+use std::mem;
 use std::sync::LazyLock;
-use std::{mem, ptr};
 
 use weft_ucx_sys::{self as sys, Library, ucs_status_ptr_t, ucs_status_t};
 
 use super::{log, tuning};
+use crate::network::{devices, signals};
 use crate::{Error, Result};
 
 /// The oldest UCX that weft supports, and the version of the API that it asks for.
@@ -47,30 +48,14 @@ fn load() -> Result<Library> {
     Ok(library)
 }
 
-/// Undoes what `load` does to signals. Preventing it would take `setenv`, which is unsafe among
-/// threads and would reach the program's children.
+/// Undoes what `load` does to the signals that the user has not asked UCX to handle.
 fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
     let kept = SIGNALS.iter().filter(|(_, setting)| !tuning::user_has_set(setting));
-    let keep_stack = !tuning::user_has_set("UCX_HANDLE_ERRORS");
-    // SAFETY: zeroes are valid for both structs, and only what the kernel gave us is put back.
-    unsafe {
-        let mut handlers: Vec<_> = kept.map(|&(signal, _)| (signal, mem::zeroed())).collect();
-        let mut stack = mem::zeroed();
-        for (signal, handler) in &mut handlers {
-            libc::sigaction(*signal, ptr::null(), handler);
-        }
-        libc::sigaltstack(ptr::null(), &mut stack);
-
-        let loaded = load();
-
-        for (signal, handler) in &handlers {
-            libc::sigaction(*signal, handler, ptr::null_mut());
-        }
-        if keep_stack {
-            libc::sigaltstack(&stack, ptr::null_mut());
-        }
-        loaded
-    }
+    signals::keeping(
+        kept.map(|&(signal, _)| signal),
+        !tuning::user_has_set("UCX_HANDLE_ERRORS"),
+        load,
+    )
 }
 
 /// The version of the library that was loaded, which need not be that of the headers.
@@ -82,7 +67,7 @@ pub fn version(library: &Library) -> Version {
 }
 
 pub fn unavailable(cause: String, remedy: &str) -> Error {
-    Error::Unavailable { transport: "ucx", cause, remedy: remedy.to_owned() }
+    devices::unavailable("ucx", cause, remedy)
 }
 
 /// UCX's words for `status`.

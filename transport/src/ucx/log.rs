@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use weft_ucx_sys::{self as sys, Library, VaList, ucs_log_func_rc_t, ucs_log_level_t};
 
 use super::tuning;
+use crate::network::locked;
 
 /// What becomes of the lines that UCX logs on one thread.
 enum Mode {
@@ -80,7 +81,14 @@ unsafe extern "C" fn on_line(
         }
         // This is about one of weft's own tunings, for a transport that is not in use.
         _ if line.starts_with("invalid configuration") => tracing::debug!("UCX: {line}"),
-        _ => tracing::warn!("UCX: {line}"),
+        // weft says itself what comes of a device that it has named and UCX lacks.
+        _ if line.starts_with("network device") && !tuning::user_has_set("UCX_NET_DEVICES") => {
+            tracing::info!("UCX: {line}")
+        }
+        _ => match locked::remedy(&line) {
+            Some(remedy) => tracing::warn!("UCX: {line}; {remedy}"),
+            None => tracing::warn!("UCX: {line}"),
+        },
     });
     sys::UCS_LOG_FUNC_RC_STOP
 }

@@ -7,7 +7,6 @@ mod library;
 mod log;
 mod operation;
 mod tuning;
-mod wire;
 mod worker;
 
 use std::mem::{self, ManuallyDrop};
@@ -21,8 +20,11 @@ use self::context::{Context, REMEDY};
 pub use self::describe::{Description, describe};
 use self::library::Outcome;
 use self::operation::Operation;
-use self::wire::{Address, Envelope, Token};
 use self::worker::{Endpoint, Worker};
+use crate::network::devices;
+use crate::network::locked::{self, Allowance};
+use crate::network::wire::{Address, Envelope, Token};
+use crate::nic::Advice;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
     Transport,
@@ -44,6 +46,7 @@ pub struct Ucx {
     address: Vec<u8>,
     descriptor: RawFd,
     errors: sys::ucp_err_handling_mode_t,
+    against_rdma: Option<String>,
     connections: Vec<Connection>,
     /// Where the next packet is built. It is given up only if UCX cannot send it at once.
     buffer: Vec<u8>,
@@ -86,37 +89,49 @@ impl State {
 impl Ucx {
     /// Loads UCX if need be and opens its devices.
     ///
-    /// With `spans_hosts`, UCX reports peers that die, and gives up its own shared memory for
-    /// that. Processes that connect must agree on it.
-    pub fn start(settings: &Settings, spans_hosts: bool) -> Result<Self> {
-        Self::start_with(settings, spans_hosts, &[])
-    }
-
-    /// Like [`start`](Self::start), with values for UCX's settings, such as
-    /// `("NET_DEVICES", "lo")`. They too yield to the user's own.
-    pub fn start_with(
-        settings: &Settings,
-        spans_hosts: bool,
-        ucx_settings: &[(&str, &str)],
-    ) -> Result<Self> {
+    /// With advice for `between_hosts`, UCX reports peers that die, and gives up its own shared
+    /// memory for that. Processes that connect must agree on it.
+    pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let library = library::get()?;
-        let tunings = [&tuning::wanted(settings, library::version(library)), ucx_settings].concat();
+        let devices = tuning::devices(settings, between_hosts);
+        let mut tunings = tuning::wanted(settings, library::version(library));
+        tunings.extend(devices.as_deref().map(|devices| ("NET_DEVICES", devices)));
         let token = getrandom::u64().map_err(|error| failed(error.to_string()))?.to_le_bytes();
-        let worker = Worker::new(Context::open(library, &tunings)?, token)?;
+        let mut context = Context::open(library, &tunings)?;
+        if let Some(device) = devices.as_ref().filter(|_| settings.device.is_some()) {
+            describe::insist_on(&context, device)?;
+        }
+        if locked::limit().is_some() && describe::has_rdma(&context) {
+            context.allowance = Allowance::beside("ucx", tuning::own_locked_bytes())?;
+        }
+        let worker = Worker::new(context, token)?;
         Ok(Self {
             address: Address { token, packed: &worker.address().map_err(failed)? }.encode(),
             descriptor: worker.descriptor().map_err(failed)?,
-            errors: match spans_hosts {
-                true => sys::UCP_ERR_HANDLING_MODE_PEER,
-                false => sys::UCP_ERR_HANDLING_MODE_NONE,
+            errors: match between_hosts {
+                Some(_) => sys::UCP_ERR_HANDLING_MODE_PEER,
+                None => sys::UCP_ERR_HANDLING_MODE_NONE,
             },
+            against_rdma: between_hosts.and_then(|advice| advice.against_rdma.clone()),
             connections: Vec::new(),
             buffer: Vec::new(),
             spare_buffers: Vec::new(),
             operations: Slab::new(),
             worker: ManuallyDrop::new(worker),
         })
+    }
+
+    /// A warning, if UCX is left with TCP though this host has an RDMA device.
+    pub fn unused_rdma(&self) -> Option<String> {
+        let why = "UCX passes it over; check that its port is active and its driver installed";
+        let why = self.against_rdma.as_deref().unwrap_or(why);
+        let warning = devices::unused_rdma(&["UCX_TLS", "UCX_NET_DEVICES"], why)?;
+        let is_on_one_host = self.errors == sys::UCP_ERR_HANDLING_MODE_NONE;
+        let context = &self.worker.context;
+        let has_better =
+            describe::has_rdma(context) || (is_on_one_host && describe::has_shm(context));
+        (!has_better).then_some(warning)
     }
 
     #[inline]
@@ -160,6 +175,10 @@ impl Transport for Ucx {
         self.connections.push(Connection { endpoint, peer, known_as, token, in_flight: 0, state });
         self.flush_link(link, Operation::Connect);
         Ok((link, CAPABILITIES))
+    }
+
+    fn carrier(&self, link: Link) -> String {
+        describe::carrier(&self.worker, self.connection(link).endpoint)
     }
 
     #[inline]

@@ -4,9 +4,10 @@ use weft_ucx_sys::{self as sys, ucs_status_t};
 
 use super::inbox::Event;
 use super::library::Outcome;
-use super::wire::RegionKey;
 use super::worker::{RemoteKey, Ticket};
 use super::{Connection, State, Ucx, log};
+use crate::network::locked;
+use crate::network::wire::RegionKey;
 use crate::{Direction, Error, Link, Result, Sink, Transfer};
 
 /// How many operations may be in flight on a link, and on all links together. An idle link may
@@ -187,5 +188,5 @@ fn is_refusal(status: ucs_status_t) -> bool {
 }
 
 fn refused(cause: &str) -> Error {
-    Error::Refused(format!("UCX cannot make a transfer: {cause}"))
+    locked::refusal(format!("UCX cannot make a transfer: {cause}"))
 }

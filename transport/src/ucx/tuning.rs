@@ -6,15 +6,36 @@ use std::{env, fs};
 use weft_settings::Settings;
 
 use super::library::Version;
+use crate::network::{devices, locked};
+use crate::nic::Advice;
 
 /// A setting's name, without `UCX_`, and its value.
 pub type Tuning<'a> = (&'a str, &'a str);
+
+/// UCX's own buffers take about 77 MiB of locked memory, or with short queues, under 8.
+const USUAL_BUFFER_BYTES: usize = 128 << 20;
+const SHORT_BUFFER_BYTES: usize = 7 << 20;
+const SHORT_QUEUES: [Tuning<'static>; 4] = [
+    ("RX_QUEUE_LEN", "128"),
+    ("RX_QUEUE_LEN_INIT", "128"),
+    ("RX_BUFS_GROW", "128"),
+    ("TX_BUFS_GROW", "128"),
+];
+
+fn is_short_of_locked_memory() -> bool {
+    locked::limit().is_some_and(|limit| limit < 2 * USUAL_BUFFER_BYTES)
+}
+
+/// How much locked memory to leave to UCX on an RDMA device.
+pub fn own_locked_bytes() -> usize {
+    if is_short_of_locked_memory() { SHORT_BUFFER_BYTES } else { USUAL_BUFFER_BYTES }
+}
 
 /// What this host and weft's own settings call for.
 pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
     // Otherwise the first packet that is not short waits for a handshake of its own.
     let mut wanted = vec![("RESOLVE_REMOTE_EP_ID", "on")];
-    if has_soft_roce() {
+    if devices::has_soft_roce() {
         // Otherwise UCX discards every datagram from this device, and connecting hangs.
         wanted.push(("UD_ETH_DGID_CHECK", "n"));
         // Gets and puts can otherwise fail on this device. weft never fences, so it gives up nothing.
@@ -22,16 +43,30 @@ pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
             wanted.push(("FENCE_MODE", "weak"));
         }
     }
+    if is_short_of_locked_memory() {
+        wanted.extend(SHORT_QUEUES);
+    }
+    // weft chooses the interface, and a bridge may be the only one that leads anywhere.
+    if version >= [1, 15, 0] {
+        wanted.push(("TCP_BRIDGE_ENABLE", "y"));
+    }
     if !settings.cross_memory {
         wanted.push(("TLS", "^cma,knem,xpmem"));
     }
     wanted
 }
 
-/// Only a software RDMA device names the network interface that it runs on.
-fn has_soft_roce() -> bool {
-    let mut devices = fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
-    devices.any(|device| device.path().join("parent").exists())
+/// The value for `UCX_NET_DEVICES`. The advised interface is there in case RDMA does not work.
+pub fn devices(settings: &Settings, advice: Option<&Advice>) -> Option<String> {
+    match &settings.device {
+        // UCX's name of an RDMA device ends in a port.
+        Some(device) if devices::rdma().contains(device) => Some(format!("{device}:1")),
+        Some(device) => Some(device.clone()),
+        None => {
+            let names: Vec<_> = advice?.rdma.iter().chain(&advice?.interface).cloned().collect();
+            (!names.is_empty()).then(|| names.join(","))
+        }
+    }
 }
 
 /// Whether the environment or a `ucx.conf` gives `variable` a value.

@@ -11,7 +11,7 @@ use super::context::{Context, REMEDY};
 use super::inbox::{self, Event, Inbox};
 use super::library::{self, Outcome, check};
 use super::log;
-use super::wire::{Envelope, Token};
+use crate::network::wire::{Envelope, Token};
 use crate::{Direction, Result};
 
 /// weft has one kind of active message.

@@ -1,5 +1,6 @@
 //! The libraries in the race: how each builds `race.c`, and the settings that show it at its best.
 
+use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -128,9 +129,11 @@ pub struct Contender {
     /// What the loaded library calls itself.
     pub library: String,
     pub rows: Vec<Row>,
-    prefix: PathBuf,
+    pub prefix: PathBuf,
     setup: Setup,
     program: PathBuf,
+    /// More for its jobs, on a network course.
+    pub variables: Vec<(&'static str, OsString)>,
 }
 
 impl Contender {
@@ -141,7 +144,8 @@ impl Contender {
 
     fn build(name: String, prefix: &Path, setup: Setup, scratch: &Path) -> Result<Self> {
         let (prefix, program) = (path::absolute(prefix)?, scratch.join(&name));
-        let mut built = Self { name, library: String::new(), rows: vec![], prefix, setup, program };
+        let (library, rows, variables) = Default::default();
+        let mut built = Self { name, library, rows, prefix, setup, program, variables };
 
         let source = scratch.join("race.c");
         fs::write(&source, SOURCE)?;
@@ -163,6 +167,7 @@ impl Contender {
     /// The command that starts a job fit for `row`, on `cores` cores.
     pub fn launch(&self, row: &Row, cores: usize, seconds: f64) -> Command {
         let mut mpiexec = self.command(&self.prefix.join("bin/mpiexec"));
+        mpiexec.envs(self.variables.iter().cloned());
         mpiexec.args(self.setup.launcher_flags.split_whitespace());
         if row.shape.ranks > cores {
             mpiexec.args(self.setup.crowd_flags.split_whitespace());

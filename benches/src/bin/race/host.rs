@@ -14,10 +14,13 @@ use crate::contender::{Contender, Row, Shape};
 use crate::job::{self, Job};
 use crate::machine::Machine;
 use crate::method::{Track, Turn};
+use crate::native::{self, Reference};
 
 pub struct Host<'a> {
     machine: &'a Machine,
     contenders: &'a [Contender],
+    /// It runs as the contender after the last.
+    reference: Option<&'a Reference>,
     rows: &'a [Row],
     seconds: f64,
     /// The round and shape that the live jobs were started for.
@@ -31,10 +34,11 @@ impl<'a> Host<'a> {
     pub fn new(
         machine: &'a Machine,
         contenders: &'a [Contender],
+        reference: Option<&'a Reference>,
         rows: &'a [Row],
         seconds: f64,
     ) -> Self {
-        Self { machine, contenders, rows, seconds, stage: None, jobs: HashMap::new() }
+        Self { machine, contenders, reference, rows, seconds, stage: None, jobs: HashMap::new() }
     }
 
     pub fn end_jobs(&mut self) -> Result<()> {
@@ -69,6 +73,9 @@ impl Track for Host<'_> {
         if earlier != self.stage || row.is_start() {
             self.end_jobs()?;
         }
+        if turn.contender == self.contenders.len() {
+            return Ok(());
+        }
         let (command, description) = (self.command(turn), self.describe(turn));
         if !row.is_start()
             && let Entry::Vacant(place) = self.jobs.entry(turn.contender)
@@ -80,6 +87,11 @@ impl Track for Host<'_> {
 
     fn run(&mut self, turn: Turn) -> Result<f64> {
         let row = &self.rows[turn.row];
+        if let Some(reference) = self.reference.filter(|_| turn.contender == self.contenders.len())
+        {
+            let time = || reference.time(self.machine.cpus, self.seconds).context(reference.name());
+            return if row.name == native::ROW { time() } else { Ok(f64::NAN) };
+        }
         let figure = if row.is_start() {
             job::time_whole(self.command(turn))
         } else {

@@ -86,7 +86,7 @@ impl Job {
 }
 
 /// A running `mpiexec`, stopped when dropped.
-struct Launcher {
+pub struct Launcher {
     child: Child,
     command: Command,
     /// Holds the job's output.
@@ -95,7 +95,7 @@ struct Launcher {
 }
 
 impl Launcher {
-    fn start(mut command: Command, directory: TempDir) -> Result<Self> {
+    pub fn start(mut command: Command, directory: TempDir) -> Result<Self> {
         let output = File::create(directory.path().join("output"))?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let started = Instant::now();
@@ -103,11 +103,11 @@ impl Launcher {
         Ok(Self { child, command, directory, started })
     }
 
-    fn is_hopeless(&mut self) -> io::Result<bool> {
+    pub fn is_hopeless(&mut self) -> io::Result<bool> {
         Ok(self.child.try_wait()?.is_some() || self.started.elapsed() > LIMIT)
     }
 
-    fn finish(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         if !self.ends_within(LIMIT)? {
             return Err(self.failure(&format!("did not end within {LIMIT:?}")));
         }
@@ -127,8 +127,12 @@ impl Launcher {
     fn failure(&mut self, what: &str) -> anyhow::Error {
         // A launcher needs a moment to pass on the last words of a rank.
         let _ = self.ends_within(GRACE);
+        anyhow!("the job {what}\n{:?}\n{}", self.command, self.output())
+    }
+
+    pub fn output(&self) -> String {
         let output = fs::read(self.directory.path().join("output")).unwrap_or_default();
-        anyhow!("the job {what}\n{:?}\n{}", self.command, String::from_utf8_lossy(&output))
+        String::from_utf8_lossy(&output).into()
     }
 }
 

@@ -4,23 +4,27 @@
 //! rules that make the figures comparable.
 
 mod contender;
+mod course;
 mod host;
 mod job;
 mod machine;
 mod method;
+mod native;
 mod report;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::{fs, process::ExitCode};
+use std::path::{Path, PathBuf};
+use std::{env, fs, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use contender::{Contender, Peer, Row};
+use course::{Course, Network};
 use host::Host;
 use machine::Machine;
+use native::Reference;
 use report::Report;
 
 /// Builds one C benchmark against weft and its peers, runs them in turn and prints a Markdown table.
@@ -31,11 +35,15 @@ struct Options {
     #[arg(long, value_name = "PREFIX")]
     weft: Option<PathBuf>,
 
+    /// The courses to run [default: all, or with --rows or --peers, `host`]
+    #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
+    courses: Vec<Course>,
+
     /// The rows to run [default: all that every library can run]
     #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
     rows: Vec<String>,
 
-    /// The peers to run [default: all]
+    /// The peers to run on `host` [default: all]
     #[arg(long, value_name = "PEER,...", value_delimiter = ',')]
     peers: Vec<Peer>,
 
@@ -68,32 +76,65 @@ fn main() -> ExitCode {
 }
 
 fn race(options: Options) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let peers_dir = options.peers_dir.map_or_else(contender::default_peers_dir, Ok)?;
-    let weft = options.weft.iter().map(|prefix| Contender::weft(prefix, scratch.path()));
-    let peers = Peer::chosen(&options.peers).map(|peer| peer.build(&peers_dir, scratch.path()));
-    let contenders = weft.chain(peers).collect::<Result<Vec<_>>>()?;
-    let rows = choose_rows(&options.rows, &contenders)?;
+    let courses = match &options.courses[..] {
+        [] if options.rows.is_empty() && options.peers.is_empty() => Course::value_variants(),
+        [] => &[Course::Host],
+        courses => courses,
+    };
+    let peers_dir = options.peers_dir.clone().map_or_else(contender::default_peers_dir, Ok)?;
+    let (machine, mut reports) = (Machine::claim_two_cores()?, Vec::new());
+    for &course in courses {
+        let scratch = tempfile::tempdir()?;
+        let (contenders, reference) = line_up(course, &options, &peers_dir, scratch.path())?;
+        let rows = choose_rows(course, &options.rows, &contenders)?;
 
-    let machine = Machine::claim_two_cores()?;
-    let seconds = f64::from(options.time) / 1e3;
-    let mut host = Host::new(&machine, &contenders, &rows, seconds);
-    let results = method::race(&mut host, options.rounds.get(), rows.len(), contenders.len())?;
-    host.end_jobs()?;
+        let (seconds, reference) = (f64::from(options.time) / 1e3, reference.as_ref());
+        let mut host = Host::new(&machine, &contenders, reference, &rows, seconds);
+        let runners = contenders.len() + usize::from(reference.is_some());
+        let results = method::race(&mut host, options.rounds.get(), rows.len(), runners)?;
+        host.end_jobs()?;
 
-    let report = Report::new(&machine, &contenders, &rows, &results);
-    write!(io::stdout(), "{report}")?;
+        let report = Report::new(course, &machine, &contenders, reference, &rows, &results);
+        writeln!(io::stdout(), "{report}")?;
+        reports.push(serde_json::to_value(report)?);
+    }
     if let Some(path) = options.json {
-        fs::write(&path, serde_json::to_string_pretty(&report)? + "\n")
+        fs::write(&path, serde_json::to_string_pretty(&reports)? + "\n")
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
 }
 
+/// Builds the benchmark for each library of a course.
+fn line_up(
+    course: Course,
+    options: &Options,
+    peers_dir: &Path,
+    scratch: &Path,
+) -> Result<(Vec<Contender>, Option<Reference>)> {
+    let mut weft = options.weft.as_ref().map(|it| Contender::weft(it, scratch)).transpose()?;
+    let Some(Network { peer, native, variables, for_weft, for_peer }) = course.network() else {
+        let peers = Peer::chosen(&options.peers).map(|peer| peer.build(peers_dir, scratch));
+        return Ok((weft.map(Ok).into_iter().chain(peers).collect::<Result<_>>()?, None));
+    };
+    let with =
+        |own: course::Variables| variables.iter().chain(own).map(|&(name, it)| (name, it.into()));
+    let mut peer = peer.build(peers_dir, scratch)?;
+    peer.variables.extend(with(for_peer));
+    if let Some(weft) = &mut weft {
+        // The peer's folder has an MPI library too.
+        let libraries = env::join_paths([&weft.prefix, &peer.prefix].map(|it| it.join("lib")))?;
+        weft.variables.extend(with(for_weft).chain([("LD_LIBRARY_PATH", libraries)]));
+    }
+    let reference = Reference { native, prefix: peer.prefix.clone(), variables };
+    Ok((weft.into_iter().chain([peer]).collect(), Some(reference)))
+}
+
 /// The rows in `wanted`, or else all that every contender has, in the order of `race.c`.
-fn choose_rows(wanted: &[String], contenders: &[Contender]) -> Result<Vec<Row>> {
+fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> Result<Vec<Row>> {
     let mut rows = contenders[0].rows.clone();
     rows.retain(|row| contenders.iter().all(|contender| contender.has_row(&row.name)));
+    rows.retain(|row| course.has_row(&row.name));
     let names: Vec<&str> = rows.iter().map(|row| row.name.as_str()).collect();
     for name in wanted {
         ensure!(

@@ -6,17 +6,22 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use crate::contender::{Contender, Row, WEFT};
+use crate::course::Course;
 use crate::machine::Machine;
 use crate::method::{Results, Rounds, TOLERANCE, median};
+use crate::native::{self, Reference};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
+    course: Course,
     machine: &'a Machine,
     usual_trip_ns: f64,
     repeated_runs: usize,
     libraries: Vec<Library<'a>>,
     /// The `WEFT_*` variables that were set. A race that counts has none.
     weft_settings: Vec<String>,
+    /// The network library's own benchmark, and its figure for its one row.
+    reference: Option<Figure<'a>>,
     rows: Vec<Line<'a>>,
     /// Of the rows' ratios, `start` left out.
     geometric_mean: Option<f64>,
@@ -84,8 +89,10 @@ impl<'a> Line<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(
+        course: Course,
         machine: &'a Machine,
         contenders: &'a [Contender],
+        reference: Option<&Reference>,
         rows: &'a [Row],
         results: &Results,
     ) -> Self {
@@ -97,10 +104,14 @@ impl<'a> Report<'a> {
                 if row.is_start() { Unit::MillisecondsForTheJob } else { Unit::MicrosecondsEach };
             Line::new(&row.name, unit, figures.collect())
         };
+        let reference = (reference.zip(rows.iter().position(|row| row.name == native::ROW)))
+            .map(|(it, row)| Figure::new(it.name(), results.rounds(row, contenders.len())));
         let rows: Vec<Line> = rows.iter().enumerate().map(line).collect();
         let variables =
             env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
         Self {
+            course,
+            reference,
             machine,
             usual_trip_ns: results.usual_trip_ns(),
             repeated_runs: results.repeats(),
@@ -131,8 +142,17 @@ impl<'a> Report<'a> {
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rounds = self.rows[0].figures[0].rounds.len();
+        write!(f, "Course `{}`. ", self.course.name())?;
         writeln!(f, "Microseconds, the median of {rounds} round(s). The best peer is in bold.\n")?;
         writeln!(f, "{}\n", self.table())?;
+        if let Some(Figure { library, median, .. }) = self.reference {
+            writeln!(
+                f,
+                "`{}` by `{library}`, with no MPI: {}\n",
+                native::ROW,
+                three_digits(median)
+            )?;
+        }
         if let Some(mean) = self.geometric_mean {
             writeln!(f, "Geometric mean of weft's time over the best peer's: **{mean:.2}**\n")?;
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use weft::Shares::Even;
 use weft::{Comm, Max, Result, Sum};
 
-use super::measure::Measurement;
+use super::measure::{Measurement, filled};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
@@ -53,12 +53,16 @@ impl<'a> Trial<'a> {
 
     /// Every rank calls it, and all get the same figures.
     pub fn measure(mut self, time: Duration) -> Result<Measurement> {
-        Measurement::take(self.bytes, 1, time, |rounds| {
+        let measurement = Measurement::take(self.bytes, 1, time, |rounds, watch| {
             self.world.barrier()?;
             let began = Instant::now();
             (0..rounds).try_for_each(|_| self.round())?;
-            self.world.all_reduce(began.elapsed().as_secs_f64(), Max).map(Duration::from_secs_f64)
-        })
+            let slowest = self.world.all_reduce(began.elapsed().as_secs_f64(), Max)?;
+            watch.record(Duration::from_secs_f64(slowest / rounds as f64));
+            Ok(Duration::from_secs_f64(slowest))
+        })?;
+        // Calls overlap between ranks, so only a batch's mean says anything.
+        Ok(Measurement { tail: None, ..measurement })
     }
 
     /// The roots take turns, so that none runs ahead and makes the figure that of a stream.
@@ -78,13 +82,4 @@ impl<'a> Trial<'a> {
             Operation::Scan => world.scan_into(terms, sums, Sum),
         }
     }
-}
-
-fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
-    let (mut values, bytes) = (Vec::new(), len * size_of::<T>());
-    (values.try_reserve_exact(len)).map_err(|_| {
-        weft_comm::error!(NoMem, "a buffer of {bytes} bytes cannot be had: use smaller --sizes")
-    })?;
-    values.resize(len, value);
-    Ok(values)
 }

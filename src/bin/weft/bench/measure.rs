@@ -1,185 +1,136 @@
-//! Times messages between two ranks. Knows nothing of how the figures are shown.
+//! Turns rounds of work into percentiles.
 //!
-//! One rank leads: it holds the clock, and tells the other how many rounds each batch has. So the
-//! work is sized by time, and a sweep takes as long on a slow network as on shared memory.
+//! The work is sized by time, so a sweep takes as long on a slow network as on shared memory.
 
 use std::time::{Duration, Instant};
 
-use weft::{Comm, Result};
+use hdrhistogram::Histogram;
+use weft::Result;
 
 /// How many batches the time for one size is meant to hold.
 const BATCHES: u32 = 25;
-/// A stream has this many messages in flight, or as many as fit in `WINDOW_BYTES`, but two at least.
-const WINDOW: usize = 64;
-const WINDOW_BYTES: usize = 4 << 20;
+const FEWEST_BATCHES: u32 = 3;
 
-/// What one round does.
-#[derive(Clone, Copy)]
-pub enum Pattern {
-    /// A message there and a message back.
-    PingPong,
-    /// A window of nonblocking sends, and an empty reply.
-    Stream,
-}
-
-/// What one size took.
+/// What one size took, in seconds for one message or call.
+#[derive(Clone, Copy, Debug)]
 pub struct Measurement {
     pub bytes: usize,
-    /// For each batch, the seconds of one message or call. There is at least one, and they rise.
-    pub seconds: Vec<f64>,
+    pub samples: u64,
+    pub median: f64,
+    /// The 99th and 99.9th percentiles and the longest, unless the samples are means of many rounds.
+    pub tail: Option<[f64; 3]>,
+}
+
+/// Times each round of a batch, with one reading of the clock.
+pub struct Stopwatch {
+    nanoseconds: Histogram<u64>,
+    last: Instant,
+    /// The part of the batch before its first lap. With the part after its last, it makes a round.
+    head: Option<Duration>,
+}
+
+impl Stopwatch {
+    pub fn new() -> Self {
+        let nanoseconds = Histogram::new(3).expect("three digits are allowed");
+        Self { nanoseconds, last: Instant::now(), head: None }
+    }
+
+    /// Runs `rounds` rounds. Each calls [`lap`](Self::lap) once, at the same point.
+    pub fn batch(
+        &mut self,
+        rounds: u64,
+        mut round: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        (self.last, self.head) = (Instant::now(), None);
+        (0..rounds).try_for_each(|_| round(self))?;
+        self.record(self.head.unwrap_or_default() + self.last.elapsed());
+        Ok(())
+    }
+
+    /// Call it where the round is about to wait, so that it delays nothing.
+    #[inline]
+    pub fn lap(&mut self) {
+        let now = Instant::now();
+        let took = now - std::mem::replace(&mut self.last, now);
+        match self.head {
+            Some(_) => self.record(took),
+            None => self.head = Some(took),
+        }
+    }
+
+    pub fn record(&mut self, took: Duration) {
+        self.nanoseconds.record(took.as_nanos().max(1) as u64).expect("it grows to fit");
+    }
 }
 
 impl Measurement {
-    /// Warms up, then measures for about `time`. `time_batch` times that many rounds, each of which
-    /// is `operations`.
+    /// Warms up, then measures for about `time`. `batch` runs that many rounds, each of which is
+    /// `operations`, and returns how long it took.
     pub fn take(
         bytes: usize,
         operations: usize,
         time: Duration,
-        mut time_batch: impl FnMut(u64) -> Result<Duration>,
+        mut batch: impl FnMut(u64, &mut Stopwatch) -> Result<Duration>,
     ) -> Result<Self> {
+        let mut watch = Stopwatch::new();
         // The first round connects, and touches the buffers.
-        time_batch(1)?;
+        batch(1, &mut watch)?;
         let mut rounds = 1;
-        while time_batch(rounds)? < time / BATCHES {
+        while batch(rounds, &mut watch)? < time / BATCHES {
             rounds *= 2;
         }
 
-        let (mut seconds, mut spent) = (Vec::new(), Duration::ZERO);
-        while spent < time || seconds.len() < 3 {
-            let took = time_batch(rounds)?;
-            seconds.push(took.as_secs_f64() / (rounds as f64 * operations as f64));
-            spent += took;
+        watch.nanoseconds.reset();
+        let (mut batches, mut spent) = (0, Duration::ZERO);
+        while spent < time || batches < FEWEST_BATCHES {
+            spent += batch(rounds, &mut watch)?;
+            batches += 1;
         }
-        seconds.sort_by(f64::total_cmp);
-        Ok(Self { bytes, seconds })
-    }
-
-    pub fn median_seconds(&self) -> f64 {
-        self.seconds[self.seconds.len() / 2]
+        let at = |quantile| watch.nanoseconds.value_at_quantile(quantile) as f64 / 1e9;
+        let [median, tail @ ..] = [0.5, 0.99, 0.999, 1.0].map(|it| at(it) / operations as f64);
+        Ok(Self { bytes, samples: watch.nanoseconds.len(), median, tail: Some(tail) })
     }
 }
 
-/// One rank's end of a benchmark at one size.
-pub struct Pair<'a> {
-    world: &'a Comm,
-    peer: usize,
-    pattern: Pattern,
-    outgoing: Vec<u8>,
-    /// A buffer for each message that may be on its way here.
-    incoming: Vec<Vec<u8>>,
+/// A vector whose pages are all written, or an error if the host has no room for it.
+pub fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), len * size_of::<T>());
+    (values.try_reserve_exact(len)).map_err(|_| {
+        weft_comm::error!(NoMem, "a buffer of {bytes} bytes cannot be had: use smaller --sizes")
+    })?;
+    values.resize(len, value);
+    Ok(values)
 }
-
-impl<'a> Pair<'a> {
-    pub fn new(world: &'a Comm, peer: usize, pattern: Pattern, bytes: usize) -> Self {
-        let in_flight = match pattern {
-            Pattern::PingPong => 1,
-            Pattern::Stream => (WINDOW_BYTES / bytes.max(1)).clamp(2, WINDOW),
-        };
-        // Zeros that were never written would all be read from one page.
-        let outgoing = vec![0xa5; bytes];
-        let incoming = (0..in_flight).map(|_| vec![0; bytes]).collect();
-        Self { world, peer, pattern, outgoing, incoming }
-    }
-
-    /// Measures for about `time`. The peer must [`follow`](Self::follow).
-    pub fn lead(mut self, time: Duration) -> Result<Measurement> {
-        let (bytes, messages) = (self.outgoing.len(), self.messages_in_a_round());
-        let measurement = Measurement::take(bytes, messages, time, |it| self.time_batch(it))?;
-        self.world.send(self.peer, &0_u64).map(|()| measurement)
-    }
-
-    /// Answers the leader's batches until it has had enough.
-    pub fn follow(mut self) -> Result<()> {
-        while let rounds @ 1.. = self.world.recv::<u64>(self.peer)? {
-            self.world.send(self.peer, NOTHING)?;
-            (0..rounds).try_for_each(|_| self.answer_round())?;
-        }
-        Ok(())
-    }
-
-    fn messages_in_a_round(&self) -> usize {
-        match self.pattern {
-            Pattern::PingPong => 2,
-            Pattern::Stream => self.incoming.len(),
-        }
-    }
-
-    fn time_batch(&mut self, rounds: u64) -> Result<Duration> {
-        self.world.send(self.peer, &rounds)?;
-        self.await_reply()?;
-        let began = Instant::now();
-        (0..rounds).try_for_each(|_| self.open_round())?;
-        Ok(began.elapsed())
-    }
-
-    fn open_round(&mut self) -> Result<()> {
-        let Self { world, peer, outgoing, incoming, .. } = self;
-        match self.pattern {
-            Pattern::PingPong => {
-                world.send(*peer, outgoing)?;
-                world.recv_into(*peer, &mut incoming[0]).map(drop)
-            }
-            Pattern::Stream => {
-                world.scope(|scope| {
-                    incoming.iter().try_for_each(|_| scope.isend(*peer, &*outgoing).map(drop))
-                })?;
-                self.await_reply()
-            }
-        }
-    }
-
-    fn answer_round(&mut self) -> Result<()> {
-        let Self { world, peer, outgoing, incoming, .. } = self;
-        match self.pattern {
-            Pattern::PingPong => {
-                world.recv_into(*peer, &mut incoming[0])?;
-                world.send(*peer, outgoing)
-            }
-            Pattern::Stream => {
-                world.scope(|scope| {
-                    incoming.iter_mut().try_for_each(|buffer| scope.irecv(*peer, buffer).map(drop))
-                })?;
-                world.send(*peer, NOTHING)
-            }
-        }
-    }
-
-    fn await_reply(&self) -> Result<()> {
-        self.world.recv_into(self.peer, &mut [0_u8; 0][..]).map(drop)
-    }
-}
-
-const NOTHING: &[u8] = &[];
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The follower counts by itself, so a figure that is off by a round or a window shows.
     #[test]
-    fn a_round_moves_as_many_messages_as_its_time_is_divided_by() {
-        for (pattern, bytes, there, back) in [
-            (Pattern::PingPong, 100, 1, 1),
-            (Pattern::Stream, 0, 64, 0),
-            (Pattern::Stream, 1 << 20, 4, 0),
-            (Pattern::Stream, 5 << 20, 2, 0),
-        ] {
-            weft::with_ranks(2, |world| {
-                if world.rank() == 0 {
-                    let mut pair = Pair::new(&world, 1, pattern, bytes);
-                    assert_eq!(pair.messages_in_a_round(), there + back);
-                    pair.open_round()?;
-                    return world.send(1, &u64::MAX);
-                }
-                for _ in 0..there {
-                    assert_eq!(world.recv::<Vec<u8>>(0)?.len(), bytes);
-                }
-                world.send(0, &vec![0_u8; back * bytes])?;
-                assert_eq!(world.recv::<u64>(0)?, u64::MAX);
+    fn percentiles_are_of_single_rounds_after_the_warm_up() {
+        let mut warm_ups = 2;
+        let measurement = Measurement::take(8, 2, Duration::from_secs(1), |_, watch| {
+            let slowness = if warm_ups > 0 { 50 } else { 1 };
+            warm_ups -= 1;
+            (1..=2000).for_each(|it| watch.record(Duration::from_nanos(slowness * it)));
+            Ok(Duration::from_secs(1))
+        });
+        let Measurement { samples, median, tail, .. } = measurement.unwrap();
+        let nanoseconds = |seconds: f64| (seconds * 1e9).round() as u32;
+        assert_eq!((samples, nanoseconds(median)), (6000, 500));
+        assert_eq!(tail.unwrap().map(nanoseconds), [990, 999, 1000]);
+    }
+
+    #[test]
+    fn a_batch_has_a_sample_for_each_round() {
+        for rounds in [1, 5] {
+            let mut watch = Stopwatch::new();
+            let round = |watch: &mut Stopwatch| {
+                watch.lap();
                 Ok(())
-            })
-            .unwrap();
+            };
+            watch.batch(rounds, round).unwrap();
+            assert_eq!(watch.nanoseconds.len(), rounds);
         }
     }
 }

@@ -1,35 +1,44 @@
-//! `weft bench`: sweeps over message sizes, through the Rust API.
+//! `weft bench`: measures the network, raw and through MPI.
 
+mod benchmark;
+mod channel;
 mod collective;
+mod links;
 mod measure;
+mod pair;
+mod raw;
+mod register;
+mod report;
 mod sizes;
-mod table;
+mod sweep;
 
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
-use std::{env, io};
+use std::{env, time::Duration};
 
 use clap::ValueEnum;
-use weft::Comm;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use weft_comm::Member;
+use weft_settings::TransportChoice;
 
-use self::collective::{Operation, Trial};
-use self::measure::{Pair, Pattern};
+use self::benchmark::{Benchmark, Subject};
+use self::report::{Format, Report};
 use self::sizes::Sizes;
-use self::table::Table;
 use crate::Failure;
 
-/// Measure latency, bandwidth or message rate between two ranks, or the time of a collective
+/// Measure the network between two ranks, every link of a job, or a collective
 ///
 /// Started alone, it runs two ranks on this host. In a job, it measures between the first rank and
-/// the last, or a collective over all.
+/// the last; `links` and the collectives use them all.
 #[derive(clap::Args)]
 pub struct Args {
     /// What to measure
     benchmark: Benchmark,
 
-    /// Message sizes, such as 0,100,4K..1M; a range doubles [default: 1..4M; 1..8K for rate; 4..1M
-    /// for the block of a collective]
+    /// Message sizes, such as 0,100,4K..1M; a range doubles [default: by the benchmark, at most 4M]
     #[arg(long, allow_hyphen_values = true)]
     sizes: Option<Sizes>,
 
@@ -37,136 +46,119 @@ pub struct Args {
     #[arg(long, value_name = "MS", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3_600_000))]
     time: u64,
+
+    /// Check every byte that arrives. The figures then include the checking
+    #[arg(long)]
+    check: bool,
+
+    /// Also measure the transport with no MPI above it
+    #[arg(long)]
+    raw: bool,
+
+    /// Measure these side by side [default: what WEFT_TRANSPORT says]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', alias = "transport")]
+    transports: Vec<Transport>,
+
+    /// How to print the results
+    #[arg(long, default_value = "table")]
+    format: Format,
+
+    /// Also draw them in this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+
+    /// Show the progress bar under a launcher too, which hides the terminal from the ranks
+    #[arg(long, overrides_with = "progress")]
+    progress: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Benchmark {
-    /// The time of one message: half a ping-pong
-    Latency,
-    /// Bytes a second, in a one-way stream
-    Bandwidth,
-    /// Messages a second, in a one-way stream
-    Rate,
-    /// The time of one barrier
-    Barrier,
-    /// The time of one broadcast
-    Bcast,
-    /// The time of one gather
-    Gather,
-    /// The time of one scatter
-    Scatter,
-    /// The time of one gather to all
-    Allgather,
-    /// The time of one exchange of all with all
-    Alltoall,
-    /// The time of one sum of floats to a root
-    Reduce,
-    /// The time of one sum of floats to all
-    Allreduce,
-    /// The time of one sum of floats that is scattered
-    #[value(alias = "reduce_scatter")]
-    ReduceScatter,
-    /// The time of one prefix sum of floats
-    Scan,
-}
-
-/// What a benchmark times.
-enum Subject {
-    Pair(Pattern),
-    All(Operation),
-}
-
-impl Benchmark {
-    fn subject(self) -> Subject {
-        Subject::All(match self {
-            Self::Latency => return Subject::Pair(Pattern::PingPong),
-            Self::Bandwidth | Self::Rate => return Subject::Pair(Pattern::Stream),
-            Self::Barrier => Operation::Barrier,
-            Self::Bcast => Operation::Bcast,
-            Self::Gather => Operation::Gather,
-            Self::Scatter => Operation::Scatter,
-            Self::Allgather => Operation::Allgather,
-            Self::Alltoall => Operation::Alltoall,
-            Self::Reduce => Operation::Reduce,
-            Self::Allreduce => Operation::Allreduce,
-            Self::ReduceScatter => Operation::ReduceScatter,
-            Self::Scan => Operation::Scan,
-        })
-    }
-
-    fn default_sizes(self) -> Sizes {
-        match self {
-            Self::Latency | Self::Bandwidth => Sizes::doubling(1, 4 << 20),
-            Self::Rate => Sizes::doubling(1, 8 << 10),
-            _ => Sizes::doubling(4, 1 << 20),
-        }
-    }
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Transport {
+    Shm,
+    Ucx,
+    Ofi,
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    args.refuse_what_does_not_apply()?;
     if !weft_launch::started_by_a_manager() {
         let job = weft_launch::Job::new(env::current_exe()?).args(env::args_os().skip(1));
+        let job = job.args(io::stderr().is_terminal().then_some("--progress"));
         return Ok(job.ranks(const { NonZero::new(2).unwrap() }).run());
     }
-    let world = weft::init()?;
-    let last = world.size() - 1;
-    if last == 0 {
+    let mut member = Member::join("bench")?;
+    if member.manager.size() == 1 {
         return Err("`weft bench` needs two ranks, and this job has one: use -n 2".into());
     }
-    let sizes = args.sizes.unwrap_or_else(|| args.benchmark.default_sizes());
-    let (benchmark, time) = (args.benchmark, Duration::from_millis(args.time));
-    match benchmark.subject() {
-        Subject::All(operation) => sweep(&world, benchmark, operation, sizes, time)?,
-        Subject::Pair(pattern) if world.rank() == 0 => {
-            lead(&world, benchmark, pattern, sizes, time)?
-        }
-        Subject::Pair(pattern) if world.rank() == last => follow(&world, pattern, sizes)?,
-        Subject::Pair(_) => {}
+    let is_first = member.manager.rank() == 0;
+    // A bad path shows now, and not after the measuring.
+    let create = |path: &PathBuf| {
+        File::create(path).map_err(|cause| format!("cannot write {}: {cause}", path.display()))
+    };
+    let plot = args.plot.as_ref().filter(|_| is_first).map(create).transpose()?;
+
+    let progress = progress_bar(is_first && (args.progress || io::stderr().is_terminal()));
+    let measured = match args.benchmark.subject() {
+        Subject::Links => links::measure(&mut member, &args, &progress).map(boxed),
+        subject => sweep::measure(&mut member, subject, &args, &progress).map(boxed),
+    };
+    progress.finish_and_clear();
+    let report = measured.map_err(|error| error.at(member.manager.rank(), "bench"))?;
+    member.manager.finalize()?;
+
+    if is_first {
+        report.write(args.format, &mut io::stdout().lock())?;
     }
+    plot.map_or(Ok(()), |mut file| Ok::<_, Failure>(file.write_all(report.svg()?.as_bytes())?))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn lead(
-    world: &Comm,
-    benchmark: Benchmark,
-    pattern: Pattern,
-    sizes: Sizes,
-    time: Duration,
-) -> Result<(), Failure> {
-    let (peer, host) = (world.size() - 1, weft::host_name());
-    let scope =
-        format!("from rank 0 on {host} to rank {peer} on {}", world.recv_value::<String>(peer)?);
-    let mut table = Table::begin(io::stdout(), benchmark, &scope)?;
-    for bytes in sizes {
-        table.add(&Pair::new(world, peer, pattern, bytes).lead(time)?)?;
-    }
-    Ok(())
+fn boxed(report: impl Report + 'static) -> Box<dyn Report> {
+    Box::new(report)
 }
 
-fn follow(world: &Comm, pattern: Pattern, sizes: Sizes) -> weft::Result<()> {
-    world.send_value(0, &weft::host_name())?;
-    sizes.into_iter().try_for_each(|bytes| Pair::new(world, 0, pattern, bytes).follow())
+/// It is drawn only when it moves, which is between measurements.
+fn progress_bar(is_shown: bool) -> ProgressBar {
+    let terminal = || ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
+    let target = if is_shown { terminal() } else { ProgressDrawTarget::hidden() };
+    let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len} {msg}");
+    let style = style.expect("the template is sound").progress_chars("=> ");
+    ProgressBar::with_draw_target(None, target).with_style(style)
 }
 
-fn sweep(
-    world: &Comm,
-    benchmark: Benchmark,
-    operation: Operation,
-    sizes: Sizes,
-    time: Duration,
-) -> Result<(), Failure> {
-    let leads_a_host = world.split_by(weft::Level::Host)?.is_some_and(|host| host.rank() == 0);
-    let hosts = world.all_reduce(usize::from(leads_a_host), weft::Sum)?;
-    let scope =
-        format!("over {} ranks on {hosts} host{}", world.size(), if hosts == 1 { "" } else { "s" });
-    let begin = || Table::begin(io::stdout(), benchmark, &scope);
-    let mut table = (world.rank() == 0).then(begin).transpose()?;
-    // A barrier has no size.
-    for bytes in
-        sizes.into_iter().take(if operation == Operation::Barrier { 1 } else { usize::MAX })
-    {
-        let measurement = Trial::new(world, operation, bytes)?.measure(time)?;
-        table.iter_mut().try_for_each(|table| table.add(&measurement))?;
+impl Args {
+    fn refuse_what_does_not_apply(&self) -> Result<(), String> {
+        let subject = self.benchmark.subject();
+        let is_links = subject == Subject::Links;
+        let is_collective = matches!(subject, Subject::Collective(_));
+        let lacks_sizes = subject.is_raw_only() && self.sizes().contains(&0);
+        let mistakes = [
+            (self.raw && (is_links || is_collective), "has no --raw form"),
+            (self.check && (is_collective || subject == Subject::Register), "has no --check"),
+            (is_links && self.transports().len() > 1, "takes one of --transports at a time"),
+            (is_links && self.sizes().len() > 1, "takes one size, for its bandwidth"),
+            (lacks_sizes || (is_links && self.sizes() == [0]), "needs --sizes above 0"),
+        ];
+        let mistake = mistakes.into_iter().find_map(|(is_made, words)| is_made.then_some(words));
+        mistake.map_or(Ok(()), |words| Err(format!("`bench {}` {words}", self.benchmark.name())))
     }
-    Ok(())
+
+    fn sizes(&self) -> Vec<usize> {
+        let sizes = self.sizes.clone().filter(|_| self.benchmark != Benchmark::Barrier);
+        sizes.unwrap_or_else(|| self.benchmark.default_sizes()).into()
+    }
+
+    fn time(&self) -> Duration {
+        Duration::from_millis(self.time)
+    }
+
+    /// Each comes once. Both libraries hook `munmap`, so neither may be used again after the other.
+    fn transports(&self) -> Vec<TransportChoice> {
+        let all = [
+            (Transport::Shm, TransportChoice::Shm),
+            (Transport::Ucx, TransportChoice::Ucx),
+            (Transport::Ofi, TransportChoice::Ofi),
+        ];
+        all.into_iter().filter(|(it, _)| self.transports.contains(it)).map(|(_, it)| it).collect()
+    }
 }

@@ -28,18 +28,15 @@ impl FromStr for Sizes {
             if first > last {
                 return Err(format!("{item:?} runs backward: put the smaller size first"));
             }
-            sizes.extend(Self::doubling(first, last));
+            sizes.extend(Self::doubling(first, last).0);
         }
         Ok(Self(sizes))
     }
 }
 
-impl IntoIterator for Sizes {
-    type Item = usize;
-    type IntoIter = std::vec::IntoIter<usize>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+impl From<Sizes> for Vec<usize> {
+    fn from(sizes: Sizes) -> Self {
+        sizes.0
     }
 }
 

@@ -1,16 +1,16 @@
 //! Sets the devices that the kernel has beside those that UCX uses.
 
-use std::fs;
 use std::path::Path;
 
 use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
+use weft_transport::nic::{attribute, names_in};
 
 use super::Section;
-use super::transports::Ucx;
+use super::transports::Library;
 
 /// `classes` is where sysfs lists devices by kind.
-pub fn section(classes: &Path, ucx: &Ucx) -> Section {
+pub fn section(classes: &Path, ucx: &Library) -> Section {
     let mut section = Section::new("Devices");
     let rdma = classes.join("infiniband");
     for device in names_in(&rdma) {
@@ -31,7 +31,8 @@ pub fn section(classes: &Path, ucx: &Ucx) -> Section {
     let interfaces = classes.join("net");
     for name in names_in(&interfaces) {
         // Files that are not interfaces lie there too.
-        if let Some(state) = attribute(&interfaces.join(&name), "operstate") {
+        let state = attribute(&interfaces.join(&name), "operstate");
+        if !state.is_empty() {
             let fault = state.ends_with("down").then(|| "it is down".into());
             let verdict = verdict(&name, fault, ucx, "it has an IP address");
             section.add(name, format!("network interface; {verdict}"));
@@ -40,9 +41,8 @@ pub fn section(classes: &Path, ucx: &Ucx) -> Section {
     section
 }
 
-fn rdma_port(name: &str, port: &Path, ucx: &Ucx) -> String {
-    let [link, rate, state] =
-        ["link_layer", "rate", "state"].map(|name| attribute(port, name).unwrap_or_default());
+fn rdma_port(name: &str, port: &Path, ucx: &Library) -> String {
+    let [link, rate, state] = ["link_layer", "rate", "state"].map(|name| attribute(port, name));
     // It reads like `4: ACTIVE`.
     let state = state.rsplit(' ').next().unwrap_or_default();
     let fault = (state != "ACTIVE").then(|| {
@@ -54,8 +54,8 @@ fn rdma_port(name: &str, port: &Path, ucx: &Ucx) -> String {
 }
 
 /// Whether UCX uses the device. If not, the `fault` is why, or else perhaps the unmet `condition`.
-fn verdict(name: &str, fault: Option<String>, ucx: &Ucx, condition: &str) -> String {
-    let Ucx::Usable { transports, .. } = ucx else {
+fn verdict(name: &str, fault: Option<String>, ucx: &Library, condition: &str) -> String {
+    let Library::Usable { transports, .. } = ucx else {
         return format!("unusable: {}", fault.as_deref().unwrap_or("it needs the ucx transport"));
     };
     let users = transports.iter().filter(|(_, devices)| devices.iter().any(|it| it == name));
@@ -70,19 +70,10 @@ fn verdict(name: &str, fault: Option<String>, ucx: &Ucx, condition: &str) -> Str
     }
 }
 
-fn names_in(directory: &Path) -> Vec<String> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();
-    names.sort();
-    names
-}
-
-fn attribute(directory: &Path, name: &str) -> Option<String> {
-    Some(fs::read_to_string(directory.join(name)).ok()?.trim().to_owned())
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
@@ -102,7 +93,7 @@ mod tests {
         put("net/bonding_masters", "");
 
         let transports = vec![("rc_mlx5".into(), vec!["mlx5_0:1".into()])];
-        let ucx = Ucx::Usable { version: String::new(), transports };
+        let ucx = Library::Usable { version: String::new(), transports };
         let facts = section(classes.path(), &ucx).facts;
         let expected = [
             ("mlx5_0:1", "RDMA over InfiniBand, 100 Gb/sec (4X EDR); usable by rc_mlx5"),
@@ -116,7 +107,7 @@ mod tests {
             assert!(label == name && fact.contains(words), "{label}: {fact}");
         }
 
-        let facts = section(classes.path(), &Ucx::Unusable(String::new())).facts;
+        let facts = section(classes.path(), &Library::Unusable(String::new())).facts;
         assert!(facts[0].1.ends_with("unusable: it needs the ucx transport"), "{facts:?}");
     }
 }

@@ -19,10 +19,10 @@ pub fn run() -> Result<ExitCode, Failure> {
     for name in unknown_names {
         eprintln!("weft: warning: {name}");
     }
-    let ucx = transports::Ucx::probe();
+    let ucx = transports::Library::ucx();
     let sections = [
         build(),
-        transports::section(&settings, &ucx),
+        transports::section(&settings, &ucx, &transports::Library::ofi()),
         devices::section(Path::new("/sys/class"), &ucx),
         topology(),
         algorithms(&settings)?,

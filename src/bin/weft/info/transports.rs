@@ -8,43 +8,59 @@ use weft_transport::shm::Shm;
 
 use super::Section;
 
-/// What loading UCX showed.
-pub enum Ucx {
-    #[cfg_attr(not(feature = "ucx"), allow(dead_code))]
+/// What loading UCX or libfabric showed.
+pub enum Library {
+    #[cfg_attr(not(any(feature = "ucx", feature = "ofi")), allow(dead_code))]
     Usable {
         version: String,
-        /// Each of UCX's own transports, with its devices.
+        /// Each of its own transports or providers, with its devices.
         transports: Vec<(String, Vec<String>)>,
     },
     Unusable(String),
 }
 
-impl Ucx {
-    #[cfg(feature = "ucx")]
-    pub fn probe() -> Self {
-        match weft_transport::ucx::describe() {
-            Ok(found) => Self::Usable { version: found.version, transports: found.transports },
-            Err(error) => Self::Unusable(error.to_string()),
+impl Library {
+    pub fn ucx() -> Self {
+        std::cfg_select! {
+            feature = "ucx" => weft_transport::ucx::describe().map_or_else(
+                |error| Self::Unusable(error.to_string()),
+                |it| Self::Usable { version: format!("UCX {}", it.version), transports: it.transports },
+            ),
+            _ => Self::left_out("ucx"),
         }
     }
 
-    #[cfg(not(feature = "ucx"))]
-    pub fn probe() -> Self {
-        Self::Unusable("this build leaves it out; build weft with the Cargo feature `ucx`".into())
+    pub fn ofi() -> Self {
+        std::cfg_select! {
+            feature = "ofi" => weft_transport::ofi::describe().map_or_else(
+                |error| Self::Unusable(error.to_string()),
+                |it| Self::Usable { version: format!("libfabric {}", it.version), transports: it.providers },
+            ),
+            _ => Self::left_out("ofi"),
+        }
+    }
+
+    #[cfg(not(all(feature = "ucx", feature = "ofi")))]
+    fn left_out(feature: &str) -> Self {
+        Self::Unusable(format!(
+            "this build leaves it out; build weft with the Cargo feature `{feature}`"
+        ))
     }
 }
 
-pub fn section(settings: &Settings, ucx: &Ucx) -> Section {
+pub fn section(settings: &Settings, ucx: &Library, ofi: &Library) -> Section {
     let mut section = Section::new("Transports");
     let shm = shared_memory(settings).unwrap_or_else(|error| format!("unusable: {error}"));
     section.add("shm", shm);
-    match ucx {
-        Ucx::Usable { version, transports } => {
-            let lines =
-                transports.iter().map(|(name, on)| format!("\n{name} on {}", on.join(", ")));
-            section.add("ucx", format!("usable: UCX {version}{}", lines.collect::<String>()));
+    for (name, library) in [("ucx", ucx), ("ofi", ofi)] {
+        match library {
+            Library::Usable { version, transports } => {
+                let lines =
+                    transports.iter().map(|(name, on)| format!("\n{name} on {}", on.join(", ")));
+                section.add(name, format!("usable: {version}{}", lines.collect::<String>()));
+            }
+            Library::Unusable(why) => section.add(name, format!("unusable: {why}")),
         }
-        Ucx::Unusable(why) => section.add("ucx", format!("unusable: {why}")),
     }
     section
 }

@@ -1,12 +1,8 @@
-//! `weft info` and `weft bench`, as a user runs them. No figure is judged by its size.
+//! `weft info`.
 
-use weft_cluster_tests::{Job, Launcher, Outcome};
+use weft_cluster_tests::Outcome;
 
-const WEFT: &str = env!("CARGO_BIN_EXE_weft");
-
-fn weft(line: &str) -> Job {
-    Job::new(WEFT).args(line.split(' ')).launcher(Launcher::Alone)
-}
+use crate::weft;
 
 /// What `weft info` says after `label`, up to the end of that line.
 #[track_caller]
@@ -14,18 +10,6 @@ fn fact<'a>(info: &'a Outcome, label: &str) -> &'a str {
     let mut lines = info.assert_success().stdout.lines();
     let fact = lines.find_map(|line| line.strip_prefix(&format!("  {label}  ")));
     fact.unwrap_or_else(|| panic!("nothing is said of {label}\n{info}")).trim()
-}
-
-/// The sizes in a table of `weft bench`, each of which must have a figure.
-#[track_caller]
-fn sizes_in(table: &Outcome) -> Vec<usize> {
-    let rows = table.assert_success().stdout.lines().skip(2);
-    let sizes = rows.map(|row| {
-        let (size, figure) = row.trim().split_once(' ').unwrap();
-        assert!(figure.trim().parse::<f64>().unwrap().is_finite(), "{table}");
-        size.parse().unwrap()
-    });
-    sizes.collect()
 }
 
 #[test]
@@ -73,28 +57,18 @@ fn bad_setting_is_one_error_that_lists_the_good_values() {
 }
 
 #[test]
-fn bench_starts_its_own_ranks_and_sweeps_the_sizes() {
-    for (benchmark, largest) in [("latency", 22), ("bandwidth", 22), ("rate", 13)] {
-        let table = weft(&format!("bench {benchmark} --time 1")).run();
-        assert_eq!(sizes_in(&table), Vec::from_iter((0..=largest).map(|power| 1 << power)));
-    }
-}
-
-#[test]
-fn bench_times_each_collective_over_all_ranks() {
-    let moving =
-        ["bcast", "gather", "scatter", "allgather", "alltoall"].map(|it| (it, &[0, 5, 65536][..]));
-    let reducing =
-        ["reduce", "allreduce", "reduce-scatter", "scan"].map(|it| (it, &[0, 8, 65536][..]));
-    for (name, sizes) in moving.into_iter().chain(reducing).chain([("barrier", &[0][..])]) {
-        let table =
-            weft("run -n 3").args([WEFT, "bench", name, "--sizes=0,5,64K", "--time=1"]).run();
-        assert_eq!(sizes_in(&table), sizes);
-        assert!(
-            table.stdout.starts_with(&format!("One {name} over 3 ranks on 1 host\n")),
-            "{table}"
-        );
-    }
+#[cfg(feature = "ofi")]
+fn info_says_what_libfabric_can_use_and_why_it_cannot_start() {
+    let info = weft("info").env("FI_PROVIDER", "tcp").env("FI_TCP_IFACE", "lo").run();
+    assert!(
+        fact(&info, "ofi").starts_with("usable: libfabric ") && info.stdout.contains(" on lo\n"),
+        "{info}"
+    );
+    let info = weft("info").env("FI_PROVIDER", "no_such_provider").run();
+    assert!(
+        fact(&info, "ofi").starts_with("unusable") && fact(&info, "ofi").contains("FI_*"),
+        "{info}"
+    );
 }
 
 #[test]
@@ -106,28 +80,4 @@ fn info_prints_the_selection_table_under_what_is_forced() {
     assert_eq!(fact(&info, "barrier"), "hierarchical   across hosts");
     let misspelt = weft("info").env("WEFT_ALGORITHM", "alreduce=linear").run();
     misspelt.assert_stderr_has(&["alreduce", "no collective", "allreduce"]);
-}
-
-#[test]
-fn bench_in_a_job_measures_between_its_first_and_last_ranks() {
-    let bench = [WEFT, "bench", "bandwidth", "--sizes=0,3..12,100K", "--time=1"];
-    let table = weft("run -n 3").args(bench).run();
-    assert_eq!(sizes_in(&table), [0, 3, 6, 12, 102_400]);
-    assert!(table.stdout.contains("to rank 2 on"), "{table}");
-
-    let lone = weft("run -n 1").args(bench).run();
-    assert!(!lone.status.success(), "{lone}");
-    lone.assert_stderr_has(&["needs two ranks"]);
-}
-
-/// A Rust rank finalizes in an exit handler, after its thread-local values are gone. With a third
-/// rank it makes a route there, and logs that.
-#[test]
-fn bench_ends_cleanly_on_each_transport_while_logging() {
-    let transports = if cfg!(feature = "ucx") { &["shm", "ucx"][..] } else { &["shm"] };
-    for transport in transports {
-        let job = weft("run -n 3").args([WEFT, "bench", "latency", "--sizes=8,1M", "--time=1"]);
-        let job = job.env("WEFT_TRANSPORT", transport).env("UCX_NET_DEVICES", "lo");
-        assert_eq!(sizes_in(&job.env("WEFT_LOG", "debug").run()), [8, 1 << 20]);
-    }
 }

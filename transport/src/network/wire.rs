@@ -1,16 +1,16 @@
-//! The bytes that weft adds to UCX's: in a packet, an address and a key.
+//! The bytes that weft adds to a network library's: in a packet, an address and a key.
 //!
-//! UCX takes its addresses and keys without a length and trusts every byte, so ours end in a
-//! checksum, and a damaged one is refused before UCX sees it.
+//! The libraries take addresses and keys without a length and trust every byte, so ours end in a
+//! checksum, and a damaged one is refused before a library sees it.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{Header, Key, PeerId};
 
-/// A worker's secret. A packet must carry it to be delivered.
+/// An endpoint's secret. A packet must carry it to be delivered.
 pub type Token = [u8; 8];
 
-/// The header of an active message.
+/// What comes before a packet's payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Envelope {
@@ -20,22 +20,22 @@ pub struct Envelope {
     pub header: Header,
 }
 
-/// How to reach a worker.
+/// How to reach an endpoint.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Address<'a> {
     pub token: Token,
-    /// UCX's own address.
+    /// The library's own address.
     pub packed: &'a [u8],
 }
 
 impl<'a> Address<'a> {
     pub fn encode(&self) -> Vec<u8> {
         let body = [&self.token, self.packed].concat();
-        [&body[..], &checksum(b"weft-ucx", &body)].concat()
+        [&body[..], &checksum(b"weft-net", &body)].concat()
     }
 
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let (&token, packed) = verified(b"weft-ucx", bytes)?.split_first_chunk()?;
+        let (&token, packed) = verified(b"weft-net", bytes)?.split_first_chunk()?;
         Some(Self { token, packed })
     }
 }
@@ -45,7 +45,7 @@ impl<'a> Address<'a> {
 pub struct RegionKey<'a> {
     pub address: u64,
     pub len: u64,
-    /// UCX's own key.
+    /// The library's own key.
     pub packed: &'a [u8],
 }
 

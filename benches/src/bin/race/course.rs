@@ -1,0 +1,73 @@
+//! The courses of the race: one host as each library serves it best, and the network libraries with
+//! their shared memory or TCP in place of a NIC.
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::contender::Peer;
+use crate::native::Native;
+
+/// Variables for a library's processes.
+pub type Variables = &'static [(&'static str, &'static str)];
+
+const NETWORK_ROWS: [&str; 5] =
+    ["latency-8B", "latency-1K", "latency-64K", "latency-4M", "stream-8B"];
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Course {
+    /// Every row, against every peer
+    Host,
+    /// UCX's shared memory, against Open MPI and ucx_perftest
+    UcxShm,
+    /// UCX's TCP on loopback, against the same
+    UcxTcp,
+    /// libfabric's shared memory, against MPICH and fi_pingpong
+    OfiShm,
+    /// libfabric's TCP on loopback, against the same
+    OfiTcp,
+}
+
+/// A network library, as all the contenders of a course are to use it.
+pub struct Network {
+    /// The MPI whose build of the library all load.
+    pub peer: Peer,
+    pub native: Native,
+    pub variables: Variables,
+    pub for_weft: Variables,
+    pub for_peer: Variables,
+}
+
+impl Course {
+    pub fn name(self) -> String {
+        self.to_possible_value().expect("no course is hidden").get_name().into()
+    }
+
+    pub fn has_row(self, name: &str) -> bool {
+        self == Self::Host || NETWORK_ROWS.contains(&name)
+    }
+
+    pub fn network(self) -> Option<Network> {
+        let ucx = |variables| Network {
+            peer: Peer::OpenmpiUcx,
+            native: Native::UcxPerftest,
+            variables,
+            for_weft: &[("WEFT_TRANSPORT", "ucx")],
+            for_peer: &[],
+        };
+        let ofi = |variables| Network {
+            peer: Peer::Mpich,
+            native: Native::FiPingpong,
+            variables,
+            for_weft: &[("WEFT_TRANSPORT", "ofi")],
+            for_peer: &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")],
+        };
+        match self {
+            Self::Host => None,
+            Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
+            Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
+            Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),
+            Self::OfiTcp => Some(ofi(&[("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")])),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+#!/bin/bash
+# Runs a job of one rank on each of several pretended hosts, which are network namespaces.
+#
+#   hosts.sh HOSTS SET-UP COMMAND...
+#
+# The hosts are h0, h1 and so on. SET-UP is a line of shell that wires them, with:
+#
+#   network NAME NUMBER [TYPE]   gives each host the interface NAME, with the address 10.NUMBER.0.x.
+#                                It is a veth on a common switch, or with TYPE `bridge`, a bridge over one
+#   decoy NAME NUMBER TYPE       the same, but it leads nowhere
+#
+# All of it lives in namespaces of its own, and so needs no root and reaches no real network.
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+
+if [[ -z ${INSIDE_HOSTS:-} ]]; then
+    INSIDE_HOSTS=1 exec unshare --map-root-user --net --mount "$0" "$@"
+fi
+declare -ri hosts=$1
+readonly set_up=$2
+shift 2
+
+raise() {
+    local -r host=$1 name=$2 number=$3
+    ip -n "h$host" address add "10.$number.0.$((host + 1))/24" dev "$name"
+    ip -n "h$host" link set "$name" up
+}
+
+network() {
+    local -r name=$1 number=$2 type=${3:-veth}
+    ip link add "switch$number" up type bridge
+    for ((host = 0; host < hosts; host++)); do
+        local port=$name
+        [[ $type == veth ]] || port=port$number
+        ip link add "h$host-$number" up master "switch$number" type veth peer "$port" netns "h$host"
+        if [[ $type == bridge ]]; then
+            ip -n "h$host" link add "$name" type bridge
+            ip -n "h$host" link set "$port" up master "$name"
+        fi
+        raise "$host" "$name" "$number"
+    done
+}
+
+decoy() {
+    network "$@"
+    for ((host = 0; host < hosts; host++)); do ip link set "h$host-$2" nomaster; done
+}
+
+mount -t tmpfs none /run
+ip link set lo up
+names=()
+for ((host = 0; host < hosts; host++)); do
+    ip netns add "h$host"
+    ip -n "h$host" link set lo up
+    names+=("127.0.0.$((host + 1))")
+done
+eval "$set_up"
+
+# An interface runs a moment after it is set up.
+for ((host = 0; host < hosts; host++)); do
+    while ip -n "h$host" -brief link | grep -v '^lo ' | grep -qv ' UP '; do sleep 0.05; done
+done
+
+# shellcheck disable=SC2016 # each rank's shell expands it
+enter='exec ip netns exec "h$PMI_RANK" unshare --uts sh -c '\''hostname "h$PMI_RANK"; exec "$@"'\'' sh "$@"'
+exec mpiexec.hydra -launcher fork -localhost 127.0.0.1 -hosts "$(IFS=,; echo "${names[*]}")" -n "$hosts" \
+    sh -c "$enter" sh "$@"

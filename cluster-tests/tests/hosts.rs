@@ -1,0 +1,97 @@
+//! Which way a job takes between hosts with several interfaces. The hosts are network namespaces.
+
+use weft_cluster_tests::{Abi, Job, Launcher, compile, prefix, repository};
+
+/// `wiring` is as `hosts.sh` takes it.
+fn on_hosts(hosts: usize, wiring: &str) -> Job {
+    let rig = Job::new(repository().join("cluster-tests/hosts.sh")).launcher(Launcher::Alone);
+    rig.without("UCX_NET_DEVICES").args([&hosts.to_string(), wiring])
+}
+
+#[track_caller]
+fn assert_takes(interface: &str, job: Job) {
+    let job = job.args([compile("exchange", Abi::Standard)]).args(["100000", "2"]);
+    for library in ["ucx", "ofi"] {
+        let outcome = job.clone().env("WEFT_NETWORK", library).env("WEFT_LOG", "info").run();
+        let routes =
+            outcome.assert_success().stderr.lines().filter(|it| it.contains("reaches rank"));
+        let taken = routes.filter(|route| route.contains(&format!(" on {interface})")));
+        assert_eq!(taken.count(), 2, "{outcome}");
+        assert!(!outcome.stderr.contains("WARN"), "{outcome}");
+    }
+}
+
+#[test]
+fn interface_that_leads_nowhere_is_passed_over() {
+    assert_takes("eth1", on_hosts(2, "decoy docker0 1 bridge; decoy eth0 2 veth; network eth1 3"));
+}
+
+#[test]
+fn bridge_comes_last_but_is_not_ruled_out() {
+    assert_takes("eth0", on_hosts(2, "network br0 1 bridge; network eth0 2"));
+    assert_takes("br0", on_hosts(2, "network br0 1 bridge; decoy eth0 2 veth"));
+}
+
+#[test]
+fn loopback_serves_hosts_that_have_nothing_else() {
+    let one_namespace = "ip netns delete h1; ln -s h0 /run/netns/h1";
+    assert_takes("lo", on_hosts(2, one_namespace));
+}
+
+#[test]
+fn named_device_wins() {
+    assert_takes(
+        "br0",
+        on_hosts(2, "network br0 1 bridge; network eth0 2").env("WEFT_DEVICE", "br0"),
+    );
+}
+
+/// hwloc is shown a host with one package for each of two CPUs, and a card on each.
+#[test]
+fn of_two_equal_interfaces_a_rank_takes_the_nearer() {
+    let cpus = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..).find(|&cpu| cpus.is_set(cpu)).unwrap();
+    let part = |kind: &str, cpus: &[usize], inside: &str| {
+        let word =
+            |word| cpus.iter().filter(|&it| it / 32 == word).map(|it| 1_u32 << (it % 32)).sum();
+        let words =
+            (0..=cpus[cpus.len() - 1] / 32).rev().map(word).map(|it: u32| format!("{it:#010x}"));
+        let (set, index) = (Vec::from_iter(words).join(","), cpus[0]);
+        format!(
+            r#"<object type="{kind}" os_index="{index}" cpuset="{set}" complete_cpuset="{set}"
+               nodeset="0x1" complete_nodeset="0x1">{inside}</object>"#
+        )
+    };
+    let package = |cpu, card: &str| {
+        let card = format!(r#"<object type="OSDev" name="{card}" osdev_type="2"/>"#);
+        part("Package", &[cpu], &(part("PU", &[cpu], "") + &card))
+    };
+    for [near, far] in [["eth0", "eth1"], ["eth1", "eth0"]] {
+        let memory = part("NUMANode", &[cpu, cpu + 1], "")
+            .replace(&format!(r#"index="{cpu}""#), r#"index="0""#);
+        let machine = part(
+            "Machine",
+            &[cpu, cpu + 1],
+            &(memory + &package(cpu, near) + &package(cpu + 1, far)),
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!(r#"<topology version="2.0">{machine}</topology>"#)).unwrap();
+        let job = on_hosts(2, "network eth0 1; network eth1 2").cpus(1);
+        assert_takes(
+            near,
+            job.args(["env".into(), format!("HWLOC_XMLFILE={}", file.path().display())]),
+        );
+    }
+}
+
+/// One host sends at 2 Mbit/s, a hundred times slower than any machine's namespaces.
+#[test]
+fn bench_points_out_a_slow_host() {
+    let wiring =
+        "network eth0 1; tc -n h2 qdisc add dev eth0 root tbf rate 2mbit burst 16k latency 9s";
+    let job = on_hosts(3, wiring).args([prefix().join("bin/weft")]);
+    let outcome = job.args(["bench", "links", "--sizes=2K", "--time=1", "--check"]).run();
+    let lines: Vec<_> = outcome.assert_success().stdout.lines().collect();
+    assert_eq!(lines.iter().filter(|line| line.starts_with('h')).count(), 6, "{outcome}");
+    assert!(lines.contains(&"Slow host: h2"), "{outcome}");
+}

@@ -1,0 +1,52 @@
+//! Choosing a rank's NICs, in a job that spans hosts.
+//!
+//! The first rank of each host surveys it. Every rank then tries the way to the next host, so the
+//! work does not grow with the job.
+
+use std::os::fd::OwnedFd;
+
+use weft_core::Result;
+use weft_launch::{Binding, Manager, Vicinity, host_name};
+use weft_settings::Settings;
+use weft_transport::nic::{Advice, Nic, Survey};
+
+use super::other;
+
+const SURVEY_KEY: &str = "nics";
+/// The vicinity of each of the survey's rivals, or nothing if hwloc cannot tell.
+const VICINITIES_KEY: &str = "nic-cpus";
+
+/// All ranks call it. The socket must be kept until they have all met again.
+pub fn advise(manager: &Manager, settings: &Settings) -> Result<(Advice, Option<OwnedFd>)> {
+    let hosts = manager.hosts();
+    let host = hosts.host_of(manager.rank());
+    let [here, there] = [host, (host + 1) % hosts.host_count()].map(|it| hosts.first_on(it));
+    let socket = if here == manager.rank() { publish(manager)? } else { None };
+    manager.fence(|| {}).map_err(other)?;
+    if settings.device.is_some() {
+        return Ok((Advice::default(), socket));
+    }
+
+    let get = |rank, key| manager.get(rank, key).map_err(other);
+    let survey = |rank| postcard::from_bytes::<Survey>(&get(rank, SURVEY_KEY)?).map_err(other);
+    let (ours, theirs) = (survey(here)?, survey(there)?);
+    let (vicinities, binding) = (get(here, VICINITIES_KEY)?, Binding::current());
+    let vicinities: &[Vicinity] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
+    let distance = |nic: &Nic| {
+        let found = ours.rivals().zip(vicinities).find(|(rival, _)| *rival == nic);
+        found.map_or(Vicinity::FAR, |(_, vicinity)| vicinity.distance(&binding))
+    };
+    let advice = ours.advise(&theirs, distance);
+    tracing::debug!(?ours, ?advice, "chose among the NICs");
+    Ok((advice, socket))
+}
+
+fn publish(manager: &Manager) -> Result<Option<OwnedFd>> {
+    let (survey, socket) = Survey::take(host_name());
+    let rivals: Vec<_> = survey.rivals().map(Nic::device).collect();
+    let vicinities = if rivals.is_empty() { Ok(Vec::new()) } else { Vicinity::of_each(&rivals) };
+    let vicinities = vicinities.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+    manager.put(SURVEY_KEY, &postcard::to_stdvec(&survey).map_err(other)?).map_err(other)?;
+    manager.put(VICINITIES_KEY, bytemuck::cast_slice(&vicinities)).map_err(other)?;
+    Ok(socket)
+}

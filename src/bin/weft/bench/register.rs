@@ -1,0 +1,50 @@
+//! Times the registration of memory with a transport.
+
+use std::time::{Duration, Instant};
+
+use memmap2::MmapMut;
+use serde::Serialize;
+use weft::Result;
+use weft_comm::error;
+
+use super::measure::Measurement;
+use super::raw::Raw;
+
+/// Which memory is registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Memory {
+    /// A new mapping each time, which no cache of registrations can know.
+    New,
+    /// One buffer, again and again.
+    Reused,
+}
+
+pub fn measure(
+    raw: &mut Raw<'_>,
+    memory: Memory,
+    bytes: usize,
+    time: Duration,
+) -> Result<Measurement> {
+    let mut buffer = mapped(bytes)?;
+    Measurement::take(bytes, 1, time, |rounds, watch| {
+        let began = Instant::now();
+        for _ in 0..rounds {
+            if memory == Memory::New {
+                buffer = mapped(bytes)?;
+            }
+            let round_began = Instant::now();
+            raw.register_briefly(&mut buffer)?;
+            watch.record(round_began.elapsed());
+        }
+        Ok(began.elapsed())
+    })
+}
+
+/// Its pages exist, as those of a message do.
+fn mapped(bytes: usize) -> Result<MmapMut> {
+    let mut buffer = MmapMut::map_anon(bytes)
+        .map_err(|cause| error!(NoMem, "cannot map {bytes} bytes: {cause}; use smaller --sizes"))?;
+    buffer.fill(0xa5);
+    Ok(buffer)
+}

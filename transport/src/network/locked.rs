@@ -1,0 +1,83 @@
+//! The limit on locked memory, from which an RDMA device takes all that is registered with it.
+
+use std::sync::Once;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::devices;
+use crate::{Error, Result};
+
+/// In bytes, if one holds for this process and the host has an RDMA device.
+pub fn limit() -> Option<usize> {
+    let is_exempt =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    let limit = getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)?;
+    (!devices::rdma().is_empty()).then_some(limit as usize)
+}
+
+/// What to do about `cause`, a library's words for a failure, if it may be the limit. The kernel
+/// reports that as a lack of memory.
+pub fn remedy(cause: &str) -> Option<String> {
+    cause.contains("Cannot allocate memory").then(limit).flatten().map(how_to_raise)
+}
+
+fn how_to_raise(limit: usize) -> String {
+    format!(
+        "this process may lock only {} KiB of memory: raise `ulimit -l` (memlock in \
+         /etc/security/limits.conf), and under SLURM check it inside a job",
+        limit >> 10
+    )
+}
+
+/// The error for a registration or a transfer that failed for `cause`.
+pub fn refusal(cause: String) -> Error {
+    remedy(&cause).iter().for_each(|remedy| warn_once(remedy));
+    Error::Refused(cause)
+}
+
+fn warn_once(remedy: &str) {
+    static WARNING: Once = Once::new();
+    WARNING
+        .call_once(|| tracing::warn!("long messages are copied, not sent by RDMA, since {remedy}"));
+}
+
+/// How much of the limit is left for the program's buffers.
+///
+/// The libraries register their own buffers at first need, and wait for ever if they cannot. So
+/// their share is kept free.
+#[derive(Default)]
+pub struct Allowance {
+    /// With the limit. Absent if there is none.
+    left: Option<(usize, usize)>,
+}
+
+impl Allowance {
+    /// For a `transport` whose library needs `own_bytes`.
+    pub fn beside(transport: &'static str, own_bytes: usize) -> Result<Self> {
+        let Some(limit) = limit() else { return Ok(Self::default()) };
+        let left = limit.checked_sub(own_bytes).ok_or_else(|| Error::Unavailable {
+            transport,
+            cause: format!("on an RDMA device it needs {} KiB of locked memory", own_bytes >> 10),
+            remedy: how_to_raise(limit),
+        })?;
+        Ok(Self { left: Some((left, limit)) })
+    }
+
+    /// Runs `register` if there is room for `bytes`, and counts them if it succeeds.
+    pub fn spend<T>(&mut self, bytes: usize, register: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some((left, limit)) = &mut self.left else { return register() };
+        let Some(rest) = left.checked_sub(bytes) else {
+            let remedy = how_to_raise(*limit);
+            warn_once(&remedy);
+            return Err(Error::Refused(format!(
+                "{bytes} more bytes cannot be registered, since {remedy}"
+            )));
+        };
+        register().inspect(|_| *left = rest)
+    }
+
+    pub fn refund(&mut self, bytes: usize) {
+        self.left.iter_mut().for_each(|(left, _)| *left += bytes);
+    }
+}

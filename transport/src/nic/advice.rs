@@ -1,0 +1,150 @@
+//! Picks a rank's NICs, from what its own host and one other have.
+
+use std::cell::LazyCell;
+use std::os::fd::OwnedFd;
+
+use serde::{Deserialize, Serialize};
+
+use super::probe::{self, Probe};
+use super::{Kind, Nic};
+
+/// What one rank of a host finds out, for the others there and for the ranks of another host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    host: String,
+    /// From the best.
+    nics: Vec<Nic>,
+    /// Where the host answers handshakes.
+    port: Option<u16>,
+}
+
+/// Which NICs lead to the other hosts of a job. By default the network library is left to choose.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Advice {
+    /// The best RDMA ports, which are equally fast and near.
+    pub rdma: Vec<String>,
+    /// The best interface for TCP.
+    pub interface: Option<String>,
+    /// Why the host's RDMA ports are of no use, if they are not.
+    pub against_rdma: Option<String>,
+}
+
+impl Survey {
+    /// Looks at this host. It answers other hosts' probes for as long as the socket lives.
+    pub fn take(host: String) -> (Self, Option<OwnedFd>) {
+        let note = |error: &_| tracing::info!("other hosts cannot probe this one: {error}");
+        let (socket, port) = probe::listen().inspect_err(note).ok().unzip();
+        (Self { host, nics: super::of_this_host(), port }, socket)
+    }
+
+    /// The NICs that have an equal, so that the nearer is the better.
+    pub fn rivals(&self) -> impl Iterator<Item = &Nic> {
+        let equals = self.nics.chunk_by(|a, b| a.rank() == b.rank());
+        equals.filter(|equals| equals.len() > 1).flatten()
+    }
+
+    /// The advice for a rank of this host, which is at `distance` from each NIC.
+    pub fn advise(&self, other: &Self, distance: impl Fn(&Nic) -> usize) -> Advice {
+        let probe = LazyCell::new(|| {
+            let interfaces = other.nics.iter().filter(|nic| !nic.is_rdma());
+            let addresses = interfaces.flat_map(|nic| nic.addresses.iter().copied());
+            other.port.map(|port| Probe::start(addresses, port))
+        });
+        let has_choice = self.nics.iter().filter(|nic| nic.kind != Kind::Loopback).count() > 1;
+        self.advise_by(other, distance, |nic| {
+            has_choice && probe.as_ref().is_some_and(|probe| probe.succeeds_from(&nic.addresses))
+        })
+    }
+
+    fn advise_by(
+        &self,
+        other: &Self,
+        distance: impl Fn(&Nic) -> usize,
+        reaches: impl Fn(&Nic) -> bool,
+    ) -> Advice {
+        let rank = |nic: &Nic| (nic.rank(), distance(nic));
+        let mut nics: Vec<_> = self.nics.iter().collect();
+        nics.sort_by_key(|nic| rank(nic));
+        let (ports, interfaces): (Vec<_>, Vec<_>) = nics.into_iter().partition(|nic| nic.is_rdma());
+        let reaching = interfaces.iter().find(|nic| reaches(nic));
+
+        let has_match = |port: &Nic| other.nics.iter().any(|theirs| theirs.kind == port.kind);
+        // If no handshake gets through, a firewall is in the way and the probe says nothing.
+        let may_reach =
+            |port: &Nic| reaching.is_none() || port.addresses.is_empty() || reaches(port);
+        let is_useful = |port: &&Nic| has_match(port) && may_reach(port);
+        let rdma: Vec<_> = (ports.chunk_by(|a, b| rank(a) == rank(b)))
+            .map(|equals| equals.iter().copied().filter(is_useful).map(|port| port.name.clone()))
+            .map(Vec::from_iter)
+            .find(|names| !names.is_empty())
+            .unwrap_or_default();
+        let against_rdma = ports.first().filter(|_| rdma.is_empty()).map(|port| {
+            let host = &other.host;
+            match has_match(port) {
+                true => format!("its address does not lead to {host}"),
+                false => format!("{host} has no active port of its kind"),
+            }
+        });
+        let interface = reaching.or(interfaces.first()).map(|nic| nic.name.clone());
+        Advice { rdma, interface, against_rdma }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first letter of a name gives its kind.
+    fn host(names: &[&str]) -> Survey {
+        let nic = |name: &&str| {
+            let kind = match &name[..1] {
+                "i" => Kind::InfiniBand,
+                "r" => Kind::Roce,
+                "e" => Kind::Hardware,
+                "b" => Kind::Bridge,
+                _ => Kind::Loopback,
+            };
+            let addresses = (kind != Kind::InfiniBand).then_some([192, 0, 2, 1].into());
+            Nic { name: name.to_string(), kind, megabits: 1, addresses: Vec::from_iter(addresses) }
+        };
+        Survey { host: "far".into(), nics: names.iter().map(nic).collect(), port: None }
+    }
+
+    fn advice(ours: &[&str], theirs: &[&str], near: &[&str], reaching: &[&str]) -> Advice {
+        let is_in = |names: &[&str], nic: &Nic| names.contains(&&*nic.name);
+        let distance = |nic: &Nic| usize::from(!is_in(near, nic));
+        host(ours).advise_by(&host(theirs), distance, |nic| is_in(reaching, nic))
+    }
+
+    #[test]
+    fn interface_is_the_best_that_reaches_or_else_the_best() {
+        let all = ["e0", "e1", "br0", "lo"];
+        for (near, reaching, best) in [
+            (&[][..], &all[..], "e0"),
+            (&["e1", "br0"], &all, "e1"),
+            (&["e0"], &["e1", "br0"], "e1"),
+            (&[], &["br0", "lo"], "br0"),
+            (&[], &["lo"], "lo"),
+            (&[], &[], "e0"),
+        ] {
+            assert_eq!(advice(&all, &all, near, reaching).interface.unwrap(), best);
+        }
+    }
+
+    #[test]
+    fn rdma_ports_are_the_nearest_that_the_other_host_can_be_reached_by() {
+        let all = ["i0", "i1", "i2", "r0", "r1", "e0"];
+        assert_eq!(advice(&all, &all, &["i1", "i2", "r0"], &["e0"]).rdma, ["i1", "i2"]);
+        assert_eq!(advice(&all, &["r0"], &["r0"], &["e0", "r1"]).rdma, ["r1"]);
+        assert_eq!(advice(&all, &["r0"], &["r0"], &[]).rdma, ["r0"]);
+        assert_eq!(advice(&all, &all, &[], &[]).against_rdma, None);
+    }
+
+    #[test]
+    fn rdma_that_is_of_no_use_comes_with_the_reason() {
+        let why = |ours: &[&str], theirs: &[&str]| advice(ours, theirs, &[], &["e0"]).against_rdma;
+        assert_eq!(why(&["i0", "e0"], &["r0"]).unwrap(), "far has no active port of its kind");
+        assert_eq!(why(&["r0", "e0"], &["r0"]).unwrap(), "its address does not lead to far");
+        assert_eq!(why(&["e0"], &["i0"]), None);
+    }
+}

@@ -1,0 +1,91 @@
+//! Finds out which of this host's addresses lead to another host, by trying.
+//!
+//! Addresses prove nothing: every host with Docker has the same bridge. So the other host listens
+//! on a port, and its kernel answers each handshake. No byte is ever sent or read.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use if_addrs::IfAddr;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+/// Long enough for a handshake whose first packet is lost.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+/// Opens a port on all addresses, for as long as the socket lives.
+pub fn listen() -> io::Result<(OwnedFd, u16)> {
+    let socket = socket()?;
+    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
+    // Nothing is accepted, so the backlog must hold every handshake.
+    net::listen(&socket, i32::MAX)?;
+    let port = local_address(&socket)?.port();
+    Ok((socket, port))
+}
+
+/// Handshakes that have all been started at once.
+pub struct Probe {
+    /// Each with our address that it comes from.
+    handshakes: Vec<(Ipv4Addr, OwnedFd)>,
+    deadline: Instant,
+}
+
+impl Probe {
+    /// Tries each of `theirs` from each of our addresses on its subnet or, with none, as it is routed.
+    pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16) -> Self {
+        let ours = if_addrs::get_if_addrs().unwrap_or_default();
+        let mut handshakes = Vec::new();
+        for to in theirs {
+            let on_its_subnet = ours.iter().filter_map(|interface| match &interface.addr {
+                IfAddr::V4(it) => (it.ip & it.netmask == to & it.netmask).then_some(it.ip),
+                IfAddr::V6(_) => None,
+            });
+            let mut sources: Vec<_> = on_its_subnet.collect();
+            if sources.is_empty() {
+                sources.push(Ipv4Addr::UNSPECIFIED);
+            }
+            let to = SocketAddrV4::new(to, port);
+            handshakes.extend(sources.into_iter().filter_map(|from| connect(from, to).ok()));
+        }
+        Self { handshakes, deadline: Instant::now() + PATIENCE }
+    }
+
+    /// Waits to know whether a handshake from one of `sources` succeeds.
+    pub fn succeeds_from(&self, sources: &[Ipv4Addr]) -> bool {
+        let ours = self.handshakes.iter().filter(|(source, _)| sources.contains(source));
+        let mut pending: Vec<_> = ours.map(|(_, it)| PollFd::new(it, PollFlags::OUT)).collect();
+        while !pending.is_empty() {
+            let left = self.deadline.saturating_duration_since(Instant::now());
+            let ended = rustix::event::poll(&mut pending, Timespec::try_from(left).ok().as_ref());
+            if pending.iter().any(|handshake| handshake.revents() == PollFlags::OUT) {
+                return true;
+            }
+            if !matches!(ended, Ok(1..) | Err(Errno::INTR)) {
+                break;
+            }
+            pending.retain(|handshake| handshake.revents().is_empty());
+        }
+        false
+    }
+}
+
+fn connect(from: Ipv4Addr, to: SocketAddrV4) -> io::Result<(Ipv4Addr, OwnedFd)> {
+    let socket = socket()?;
+    net::bind(&socket, &SocketAddrV4::new(from, 0))?;
+    match net::connect(&socket, &to) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok((*local_address(&socket)?.ip(), socket)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn socket() -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)
+}
+
+fn local_address(socket: &OwnedFd) -> rustix::io::Result<SocketAddrV4> {
+    net::getsockname(socket)?.try_into()
+}

@@ -1,0 +1,147 @@
+//! What becomes of each operation that the provider reports on.
+
+use weft_libfabric_sys as sys;
+
+use super::endpoint::{Failure, Registration};
+use super::keepalive::Health;
+use super::library::Errno;
+use super::{Ofi, RECEIVES};
+use crate::network::locked;
+use crate::network::wire::Envelope;
+use crate::{Error, Link, PeerId, Sink};
+
+/// What is in flight in a slot that is not a receive's.
+pub enum Operation {
+    Send,
+    /// A read of the peer's beacon.
+    Probe,
+    Transfer {
+        cookie: u64,
+        /// Of the local memory, if the provider needs one.
+        _registration: Option<Registration>,
+    },
+    /// Its link is closed, and the provider may or may not report on it.
+    Abandoned,
+}
+
+/// What the next poll is to report.
+pub enum Report {
+    Transfer(u64, Error),
+    Loss(PeerId, Error),
+}
+
+impl Ofi {
+    #[inline]
+    pub(super) fn complete(&mut self, entry: &sys::fi_cq_msg_entry, sink: &mut impl Sink) {
+        match self.slots.index_of(entry.op_context.cast()) {
+            Some(slot @ ..RECEIVES) => {
+                // SAFETY: the provider has finished with the slot, and gets it back only below.
+                let packet = unsafe { &*self.slots.packet(slot, entry.len) };
+                if let Some((envelope, payload)) = packet.split_at_checked(size_of::<Envelope>())
+                    && let Envelope { token, from, header } = bytemuck::from_bytes(envelope)
+                    && *token == self.token
+                {
+                    sink.packet(PeerId::from_le_bytes(*from), header, payload);
+                }
+                self.unposted.push(slot);
+            }
+            Some(slot) => {
+                if let (_, Operation::Transfer { cookie, .. }) = self.release(slot) {
+                    sink.transferred(cookie, Ok(()));
+                }
+            }
+            // Some providers report an inject too.
+            None => {}
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, Failure { context, cause }: Failure) {
+        match self.slots.index_of(context) {
+            // A packet that is too long is a stranger's, and its sender hears of any other failure.
+            Some(slot @ ..RECEIVES) => self.unposted.push(slot),
+            Some(slot) => match self.release(slot) {
+                (link, Operation::Send | Operation::Probe) => self.lose(link, cause),
+                (_, Operation::Abandoned) => {}
+                (link, Operation::Transfer { cookie, .. }) => {
+                    self.fail_transfer(link, cookie, cause)
+                }
+            },
+            // Nothing says where a failed inject was going, so none can be trusted to have arrived.
+            None => {
+                for link in (0..self.connections.len() as u32).map(Link) {
+                    if self.connections[link.0 as usize].has_sent {
+                        self.lose(link, cause);
+                    }
+                }
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail_transfer(&mut self, link: Link, cookie: u64, cause: Errno) {
+        let error = if is_refusal(cause) {
+            locked::refusal(format!("libfabric cannot make a transfer: {cause}"))
+        } else {
+            self.lose(link, cause);
+            unreachable(cause)
+        };
+        self.reports.push(Report::Transfer(cookie, error));
+    }
+
+    /// Reports the peer lost, once.
+    #[cold]
+    pub(super) fn lose(&mut self, link: Link, cause: Errno) {
+        let connection = &mut self.connections[link.0 as usize];
+        if connection.loss.is_none() {
+            connection.loss = Some(cause);
+            self.reports.push(Report::Loss(connection.peer, unreachable(cause)));
+        }
+    }
+
+    /// Gives a link up though its operations have not ended. Once its connection is closed, they no
+    /// longer touch memory.
+    #[cold]
+    pub(super) fn abandon(&mut self, link: Link, cause: Errno) {
+        self.lose(link, cause);
+        if self.endpoint.remove(self.connections[link.0 as usize].address).is_err() {
+            return;
+        }
+        for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
+            if let Operation::Transfer { cookie, .. } =
+                std::mem::replace(operation, Operation::Abandoned)
+            {
+                self.reports.push(Report::Transfer(cookie, unreachable(cause)));
+            }
+        }
+    }
+
+    fn release(&mut self, slot: usize) -> (Link, Operation) {
+        let (link, operation) = self.operations.remove(slot - RECEIVES);
+        let connection = &mut self.connections[link.0 as usize];
+        connection.in_flight -= 1;
+        let is_probed = connection.health.is_probed && !matches!(operation, Operation::Probe);
+        connection.health = Health { is_probed, ..Health::default() };
+        (link, operation)
+    }
+}
+
+/// Whether `cause` speaks of one transfer, and not of the connection under it.
+fn is_refusal(Errno(cause): Errno) -> bool {
+    matches!(
+        cause,
+        sys::FI_ENOMEM
+            | sys::FI_EINVAL
+            | sys::FI_EACCES
+            | sys::FI_EPERM
+            | sys::FI_EFAULT
+            | sys::FI_ENOSYS
+            | sys::FI_EOPNOTSUPP
+            | sys::FI_EMSGSIZE
+            | sys::FI_ENOKEY
+    )
+}
+
+fn unreachable(cause: Errno) -> Error {
+    Error::Unreachable(format!("the libfabric connection failed: {cause}"))
+}

@@ -1,0 +1,287 @@
+//! A reliable-datagram endpoint, with all that it stands on.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::ptr;
+
+use weft_libfabric_sys::{self as sys, Library, fi_addr_t};
+
+use super::library::Errno;
+use super::object::{Object, call};
+use super::offer::Offer;
+use crate::Direction;
+
+/// No provider's address is longer.
+const MAX_NAME_BYTES: usize = 256;
+
+/// What names an operation until it completes. It points to room that the provider may use.
+pub type Context = *mut sys::fi_context2;
+
+/// The fields are in the order in which they must be closed.
+pub struct Endpoint {
+    endpoint: Object<sys::fid_ep>,
+    queue: Object<sys::fid_cq>,
+    addresses: Object<sys::fid_av>,
+    /// Those that the endpoint uses for as long as it lives.
+    lasting: Vec<Registration>,
+    domain: Object<sys::fid_domain>,
+    fabric: Object<sys::fid_fabric>,
+    pub offer: Offer,
+    /// What becomes readable after [`Self::arm`], if the provider has such a thing.
+    pub descriptor: Option<RawFd>,
+}
+
+/// Memory that the provider knows.
+pub struct Registration(Object<sys::fid_mr>);
+
+/// What to pass with memory: its registration's descriptor, or null if the provider needs none.
+pub type Descriptor = *mut c_void;
+
+/// Where a get or a put reaches.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    pub peer: fi_addr_t,
+    pub address: u64,
+    pub key: u64,
+}
+
+/// An operation that failed. An inject has no context.
+pub struct Failure {
+    pub context: Context,
+    pub cause: Errno,
+}
+
+impl Registration {
+    pub fn descriptor(&self) -> Descriptor {
+        // SAFETY: the object is live.
+        unsafe { (*self.0.as_ptr()).mem_desc }
+    }
+
+    pub fn key(&self) -> u64 {
+        // SAFETY: the object is live.
+        unsafe { (*self.0.as_ptr()).key }
+    }
+}
+
+impl Endpoint {
+    /// `completions` is how many operations may be in flight.
+    pub fn open(library: &Library, offer: Offer, completions: usize) -> Result<Self, Errno> {
+        let (info, none) = (offer.as_ptr(), ptr::null_mut());
+        // SAFETY: each call opens the object that it is asked for, on parents that outlive it.
+        unsafe {
+            let fabric = Object::open(|it| {
+                Errno::check((library.fi_fabric)(offer.info().fabric_attr, it, none))
+            })?;
+            let domain: Object<sys::fid_domain> =
+                Object::open(|it| call!(fabric, ops.domain(info, it, none)))?;
+            let mut table = sys::fi_av_attr { type_: offer.domain().av_type, ..Default::default() };
+            let addresses = Object::open(|it| call!(domain, ops.av_open(&mut table, it, none)))?;
+            let queue_with = |wait_obj| {
+                let format = sys::FI_CQ_FORMAT_MSG;
+                let mut wanted =
+                    sys::fi_cq_attr { size: completions, format, wait_obj, ..Default::default() };
+                Object::open(|it| call!(domain, ops.cq_open(&mut wanted, it, none)))
+            };
+            let queue = queue_with(sys::FI_WAIT_FD).or_else(|_| queue_with(sys::FI_WAIT_NONE))?;
+            let endpoint = Object::open(|it| call!(domain, ops.endpoint(info, it, none)))?;
+            endpoint.bind(&addresses, 0)?;
+            endpoint.bind(&queue, sys::FI_TRANSMIT | sys::FI_RECV)?;
+            endpoint.enable()?;
+            let mut descriptor: RawFd = -1;
+            let descriptor = queue
+                .control(sys::FI_GETWAIT, (&raw mut descriptor).cast())
+                .ok()
+                .map(|()| descriptor);
+            Ok(Self {
+                endpoint,
+                queue,
+                addresses,
+                lasting: Vec::new(),
+                domain,
+                fabric,
+                offer,
+                descriptor,
+            })
+        }
+    }
+
+    /// The provider's address of this endpoint.
+    pub fn name(&self) -> Result<Vec<u8>, Errno> {
+        let (mut name, mut len) = ([0; MAX_NAME_BYTES], MAX_NAME_BYTES);
+        // SAFETY: it writes at most `len` bytes.
+        unsafe { call!(self.endpoint, cm.getname(name.as_mut_ptr().cast(), &mut len)) }?;
+        Ok(name[..len].into())
+    }
+
+    /// Learns a peer's address. It sends nothing.
+    pub fn insert(&self, name: &[u8]) -> Result<fi_addr_t, Errno> {
+        // The provider reads as many bytes as its own addresses have, or up to a NUL.
+        let (mut padded, mut peer) = ([0; MAX_NAME_BYTES + 1], 0);
+        padded[..MAX_NAME_BYTES].iter_mut().zip(name).for_each(|(to, &byte)| *to = byte);
+        // SAFETY: it reads one address from `padded`, and writes one number.
+        let inserted = unsafe {
+            call!(
+                self.addresses,
+                ops.insert(padded.as_ptr().cast(), 1, &mut peer, 0, ptr::null_mut())
+            )
+        };
+        (inserted? == 1).then_some(peer).ok_or(Errno(sys::FI_EADDRNOTAVAIL))
+    }
+
+    /// Forgets a peer, which closes its connection.
+    pub fn remove(&self, mut peer: fi_addr_t) -> Result<(), Errno> {
+        // SAFETY: it reads one number.
+        unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }.map(drop)
+    }
+
+    /// What a peer gives as the address of the start of `region`.
+    pub fn remote_address(&self, region: *mut [u8]) -> u64 {
+        if self.offer.needs(sys::FI_MR_VIRT_ADDR) { region.expose_provenance() as u64 } else { 0 }
+    }
+
+    /// `key` counts only if the provider does not choose its own.
+    ///
+    /// # Safety
+    /// `memory` stays mapped until the registration is dropped, which is before this endpoint is.
+    pub unsafe fn register(
+        &self,
+        memory: *mut [u8],
+        access: u32,
+        key: u64,
+    ) -> Result<Registration, Errno> {
+        let (start, len, none) = (memory.cast(), memory.len(), ptr::null_mut());
+        // SAFETY: the caller keeps the memory mapped.
+        let region = unsafe {
+            Object::open(|it| {
+                call!(self.domain, mr.reg(start, len, access.into(), 0, key, 0, it, none))
+            })
+        }?;
+        if self.offer.needs(sys::FI_MR_ENDPOINT) {
+            region.bind(&self.endpoint, 0).and_then(|()| region.enable())?;
+        }
+        Ok(Registration(region))
+    }
+
+    /// Keeps `registration` until the endpoint has closed.
+    pub fn keep(&mut self, registration: Registration) -> Descriptor {
+        self.lasting.push(registration);
+        self.lasting[self.lasting.len() - 1].descriptor()
+    }
+
+    /// Sends `packet`, which is free again at once. There is no completion unless it fails.
+    #[inline]
+    pub fn inject(&self, packet: &[u8], to: fi_addr_t) -> Result<(), Errno> {
+        // SAFETY: it reads the packet only during the call.
+        unsafe { call!(self.endpoint, msg.inject(packet.as_ptr().cast(), packet.len(), to)) }
+            .map(drop)
+    }
+
+    /// # Safety
+    /// The packet and the context stay untouched until the completion.
+    #[inline]
+    pub unsafe fn send(
+        &self,
+        packet: *const [u8],
+        descriptor: Descriptor,
+        to: fi_addr_t,
+        context: Context,
+    ) -> Result<(), Errno> {
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            call!(
+                self.endpoint,
+                msg.send(packet.cast(), packet.len(), descriptor, to, context.cast())
+            )
+        }
+        .map(drop)
+    }
+
+    /// # Safety
+    /// The room and the context stay untouched until the completion.
+    #[inline]
+    pub unsafe fn receive(
+        &self,
+        room: *mut [u8],
+        descriptor: Descriptor,
+        context: Context,
+    ) -> Result<(), Errno> {
+        let (start, from) = (room.cast(), sys::ADDR_UNSPEC);
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            call!(self.endpoint, msg.recv(start, room.len(), descriptor, from, context.cast()))
+        }
+        .map(drop)
+    }
+
+    /// Starts a get, or a put that completes once its data is in place.
+    ///
+    /// # Safety
+    /// The memory at both ends and the context stay valid until the completion.
+    pub unsafe fn transfer(
+        &self,
+        direction: Direction,
+        (local, mut descriptor): (*mut [u8], Descriptor),
+        Remote { peer, address, key }: Remote,
+        context: Context,
+    ) -> Result<(), Errno> {
+        let ours = sys::iovec { iov_base: local.cast(), iov_len: local.len() };
+        let theirs = sys::fi_rma_iov { addr: address, len: local.len(), key };
+        let message = sys::fi_msg_rma {
+            msg_iov: &ours,
+            desc: &mut descriptor,
+            iov_count: 1,
+            addr: peer,
+            rma_iov: &theirs,
+            rma_iov_count: 1,
+            context: context.cast(),
+            data: 0,
+        };
+        let when_done = u64::from(sys::FI_COMPLETION);
+        let when_placed = when_done | u64::from(sys::FI_DELIVERY_COMPLETE);
+        // SAFETY: the caller vouches for the memory. The message itself is read only in the call.
+        let started = unsafe {
+            match direction {
+                Direction::Get => call!(self.endpoint, rma.readmsg(&message, when_done)),
+                Direction::Put => call!(self.endpoint, rma.writemsg(&message, when_placed)),
+            }
+        };
+        started.map(drop)
+    }
+
+    /// Advances the provider, and returns the completions that it has, or else one failure.
+    #[inline]
+    pub fn completions<'a>(
+        &self,
+        room: &'a mut [MaybeUninit<sys::fi_cq_msg_entry>],
+    ) -> Result<&'a [sys::fi_cq_msg_entry], Failure> {
+        // SAFETY: it fills as many entries as it says, of the format that the queue was opened with.
+        unsafe {
+            match call!(self.queue, ops.read(room.as_mut_ptr().cast(), room.len())) {
+                Ok(count) => Ok(room[..count].assume_init_ref()),
+                Err(Errno(sys::FI_EAGAIN | sys::FI_EINTR)) => Ok(&[]),
+                Err(cause) => Err(self.failure(cause)),
+            }
+        }
+    }
+
+    #[cold]
+    fn failure(&self, cause: Errno) -> Failure {
+        // A newer library appends to the entry, and reads its last fields as inputs.
+        let mut entries = [sys::fi_cq_err_entry::default(); 2];
+        // SAFETY: it writes one entry.
+        match unsafe { call!(self.queue, ops.readerr(entries.as_mut_ptr(), 0)) } {
+            Ok(1..) => Failure {
+                context: entries[0].op_context.cast(),
+                cause: Errno(entries[0].err.unsigned_abs()),
+            },
+            _ => Failure { context: ptr::null_mut(), cause },
+        }
+    }
+
+    /// Asks for a wake-up on the descriptor. Returns false if there is work already.
+    pub fn arm(&self) -> bool {
+        // SAFETY: the queue is live, and is of this fabric.
+        unsafe { call!(self.fabric, ops.trywait(&mut self.queue.fid().as_ptr(), 1)) }.is_ok()
+    }
+}

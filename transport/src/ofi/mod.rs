@@ -1,0 +1,456 @@
+//! The transport over libfabric: injects and sends for packets, and its reads and writes.
+
+mod choose;
+mod completion;
+mod endpoint;
+mod keepalive;
+mod library;
+mod object;
+mod offer;
+mod slots;
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::ptr;
+
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use slab::Slab;
+use weft_libfabric_sys as sys;
+use weft_settings::Settings;
+
+pub use self::choose::{Description, describe};
+use self::completion::{Operation, Report};
+use self::endpoint::{Descriptor, Endpoint, Registration, Remote};
+use self::keepalive::{Health, Keepalive};
+use self::library::Errno;
+use self::offer::Medium;
+use self::slots::{PAYLOAD_BYTES, Slots};
+use crate::network::devices;
+use crate::network::locked::{self, Allowance};
+use crate::network::wire::{Address, Envelope, RegionKey, Token};
+use crate::nic::Advice;
+use crate::{
+    Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
+    Transport,
+};
+
+/// The first slots are always posted to receive. The provider keeps what comes while none is.
+const RECEIVES: usize = 32;
+/// The others serve sends and transfers, of which one link may have only some, so that a slow peer
+/// does not hold up the rest.
+const OPERATIONS: usize = 96;
+const LINK_OPERATIONS: usize = 32;
+/// A provider may queue injects without bound, and tells nothing of them. So after this many comes a
+/// send, which counts against its link until it has left.
+const INJECTS_IN_A_ROW: u8 = 31;
+/// What peers read to see that we are there.
+const BEACON_BYTES: usize = 8;
+/// The rxm provider registers two pools of 1,024 buffers of 16 KiB, and we the slots.
+const OWN_LOCKED_BYTES: usize = 40 << 20;
+const COMPLETIONS_AT_ONCE: usize = 8;
+/// How often a provider that has no descriptor to sleep on is looked at.
+const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
+
+/// One libfabric endpoint. A process may have several.
+///
+/// The fields are in the order in which they must be dropped.
+pub struct Ofi {
+    /// By [`Region::id`], each with its length.
+    regions: Slab<(Registration, usize)>,
+    allowance: Allowance,
+    /// By slot, after the receives.
+    operations: Slab<(Link, Operation)>,
+    endpoint: Endpoint,
+    slots: Slots,
+    slots_descriptor: Descriptor,
+    unposted: Vec<usize>,
+    connections: Vec<Connection>,
+    reports: Vec<Report>,
+    token: Token,
+    address: Vec<u8>,
+    /// The longest packet, envelope included, that is injected.
+    inject_bytes: usize,
+    timer: Option<OwnedFd>,
+    /// Only between hosts, and where a refusal is a sign of a broken connection.
+    keepalive: Option<Keepalive>,
+    /// Why a better device is not in use.
+    passed_over: Option<String>,
+}
+
+// SAFETY: the domain's threading mode lets threads take turns, and its objects are ours alone.
+unsafe impl Send for Ofi {}
+
+struct Connection {
+    address: sys::fi_addr_t,
+    peer: PeerId,
+    known_as: PeerId,
+    token: Token,
+    in_flight: usize,
+    has_sent: bool,
+    /// How many more packets may be injected before one is sent.
+    injects_left: u8,
+    beacon: Remote,
+    health: Health,
+    loss: Option<Errno>,
+}
+
+impl Ofi {
+    /// Loads libfabric if need be, and opens the best device that works.
+    pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
+        let library = library::get()?;
+        let open = |offer| Self::open(Endpoint::open(library, offer, RECEIVES + OPERATIONS)?);
+        let choose =
+            || choose::first_that_opens(library, settings.device.as_deref(), between_hosts, open);
+        let (ofi, passed_over) = library::keeping_signals(choose)?;
+        let offer = &ofi.endpoint.offer;
+        let is_rdma = offer.medium() < Medium::Tcp;
+        let allowance = match is_rdma {
+            true => Allowance::beside("ofi", OWN_LOCKED_BYTES)?,
+            false => Allowance::default(),
+        };
+        let is_watched = between_hosts.is_some() && offer.has_connections();
+        let keepalive =
+            is_watched.then(|| Keepalive::new(is_rdma && devices::is_soft_roce(&offer.device())));
+        Ok(Self { passed_over, allowance, keepalive, ..ofi })
+    }
+
+    /// What two endpoints must share in order to talk.
+    pub fn dialect(&self) -> String {
+        self.endpoint.offer.dialect()
+    }
+
+    /// A warning, if this host has an RDMA device and the provider is not one for it.
+    pub fn unused_rdma(&self) -> Option<String> {
+        let why = "libfabric offers nothing on it; check that its port is active, and that its \
+                   interface has an IP address";
+        devices::unused_rdma(&["FI_PROVIDER"], self.passed_over.as_deref().unwrap_or(why))
+            .filter(|_| self.endpoint.offer.medium() >= Medium::Tcp && self.dialect() != "shm")
+    }
+
+    fn open(mut endpoint: Endpoint) -> Result<Self, Errno> {
+        let (slots, token) = (Slots::new(RECEIVES + OPERATIONS + 1), random()?.to_le_bytes());
+        let mut slots_descriptor = ptr::null_mut();
+        let beacon = slots.packet(RECEIVES + OPERATIONS, BEACON_BYTES);
+        // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
+        let registration = unsafe { register(&endpoint, beacon, sys::FI_REMOTE_READ) }?;
+        let beacon = [endpoint.remote_address(beacon), registration.key()];
+        endpoint.keep(registration);
+        let packed = (endpoint.offer.dialect(), beacon, endpoint.name()?);
+        let packed = postcard::to_stdvec(&packed).expect("an address is plain bytes");
+        let timer =
+            || rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
+        let timer = endpoint.descriptor.is_none().then(timer).transpose();
+        let timer = timer.map_err(|error| Errno(error.raw_os_error().cast_unsigned()))?;
+        if endpoint.offer.needs(sys::FI_MR_LOCAL) {
+            // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
+            let registration = unsafe {
+                register(&endpoint, slots.memory(), sys::FI_SEND | sys::FI_RECV | sys::FI_READ)
+            };
+            slots_descriptor = endpoint.keep(registration?);
+        }
+        let mut ofi = Self {
+            regions: Slab::new(),
+            allowance: Allowance::default(),
+            operations: Slab::with_capacity(OPERATIONS),
+            inject_bytes: endpoint.offer.limits().0,
+            endpoint,
+            slots,
+            slots_descriptor,
+            unposted: (0..RECEIVES).collect(),
+            connections: Vec::new(),
+            reports: Vec::new(),
+            address: Address { token, packed: &packed }.encode(),
+            token,
+            timer,
+            keepalive: None,
+            passed_over: None,
+        };
+        ofi.post_receives().map(|()| ofi)
+    }
+
+    #[inline]
+    fn post_receives(&mut self) -> Result<(), Errno> {
+        while let Some(&slot) = self.unposted.last() {
+            let (room, context) = (self.slots.packet(slot, usize::MAX), self.slots.context(slot));
+            // SAFETY: a slot is left alone until its completion.
+            match unsafe { self.endpoint.receive(room, self.slots_descriptor, context) } {
+                Ok(()) => _ = self.unposted.pop(),
+                Err(Errno(sys::FI_EAGAIN)) => break,
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+
+    /// The slot that the next operation gets, if `link` may start one.
+    #[inline]
+    fn free_slot(&self, link: Link) -> Result<usize, Full> {
+        let has_room = self.operations.len() < OPERATIONS
+            && self.connections[link.0 as usize].in_flight < LINK_OPERATIONS;
+        has_room.then(|| self.vacant_slot()).ok_or(Full)
+    }
+
+    #[inline]
+    fn vacant_slot(&self) -> usize {
+        RECEIVES + self.operations.vacant_key()
+    }
+
+    fn track(&mut self, link: Link, operation: Operation) {
+        self.connections[link.0 as usize].in_flight += 1;
+        self.operations.insert((link, operation));
+    }
+
+    /// Sends the first `len` bytes of a free slot, which is taken until the completion.
+    fn send_slot(&mut self, link: Link, slot: usize, len: usize) -> Result<(), Errno> {
+        let connection = &mut self.connections[link.0 as usize];
+        let (packet, context) = (self.slots.packet(slot, len), self.slots.context(slot));
+        // SAFETY: nothing else uses the slot while it is taken.
+        unsafe { self.endpoint.send(packet, self.slots_descriptor, connection.address, context) }?;
+        (connection.has_sent, connection.injects_left) = (true, INJECTS_IN_A_ROW);
+        self.track(link, Operation::Send);
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Transport::transfer`].
+    unsafe fn begin_transfer(
+        &mut self,
+        link: Link,
+        slot: usize,
+        transfer: Transfer<'_>,
+    ) -> Result<(), Errno> {
+        let Transfer { direction, local, key, offset, cookie } = transfer;
+        let &Connection { address: peer, token, loss, .. } = &self.connections[link.0 as usize];
+        loss.map_or(Ok(()), Err)?;
+        let locate = |region: RegionKey<'_>| {
+            let key = u64::from_le_bytes(region.packed.try_into().ok()?);
+            Some(Remote { peer, address: region.locate(offset, local.len())?, key })
+        };
+        let remote = RegionKey::decode(key, token).and_then(locate).ok_or(Errno(sys::FI_EINVAL))?;
+        let access = if direction == Direction::Get { sys::FI_READ } else { sys::FI_WRITE };
+        // SAFETY: the caller keeps both sides valid, and the registration is kept to the end.
+        unsafe {
+            let needs_one = self.endpoint.offer.needs(sys::FI_MR_LOCAL);
+            let _registration =
+                needs_one.then(|| register(&self.endpoint, local, access)).transpose()?;
+            let descriptor =
+                _registration.as_ref().map_or(ptr::null_mut(), Registration::descriptor);
+            self.endpoint.transfer(
+                direction,
+                (local, descriptor),
+                remote,
+                self.slots.context(slot),
+            )?;
+            self.track(link, Operation::Transfer { cookie, _registration });
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn report(&mut self, sink: &mut impl Sink) {
+        for report in self.reports.drain(..) {
+            match report {
+                Report::Transfer(cookie, error) => sink.transferred(cookie, Err(error)),
+                Report::Loss(peer, error) => sink.lost(peer, error),
+            }
+        }
+    }
+}
+
+impl Transport for Ofi {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn connect(
+        &mut self,
+        peer: PeerId,
+        known_as: PeerId,
+        address: &[u8],
+    ) -> Result<(Link, Capabilities)> {
+        let failed =
+            |cause: String| Error::Unreachable(format!("libfabric cannot connect: {cause}"));
+        let parts = Address::decode(address).and_then(|Address { token, packed }| {
+            Some((token, postcard::from_bytes::<(&str, [u64; 2], &[u8])>(packed).ok()?))
+        });
+        let (token, (theirs, beacon, name)) =
+            parts.ok_or_else(|| failed("the peer's address is malformed".into()))?;
+        let ours = self.dialect();
+        if theirs != ours {
+            let remedy = "give all ranks the same FI_PROVIDER, or a WEFT_DEVICE of one kind";
+            return Err(failed(format!("the peer uses {theirs}, and this rank {ours}; {remedy}")));
+        }
+        let address = self.endpoint.insert(name).map_err(|cause| failed(cause.to_string()))?;
+        self.connections.push(Connection {
+            address,
+            peer,
+            known_as,
+            token,
+            in_flight: 0,
+            has_sent: false,
+            injects_left: 0,
+            beacon: Remote { peer: address, address: beacon[0], key: beacon[1] },
+            health: Health::default(),
+            loss: None,
+        });
+        let (_, longest) = self.endpoint.offer.limits();
+        let packet_bytes = PAYLOAD_BYTES.min(longest.saturating_sub(size_of::<Envelope>()));
+        let capabilities = Capabilities {
+            inline_bytes: self.inject_bytes.saturating_sub(size_of::<Envelope>()).min(packet_bytes),
+            eager_bytes: packet_bytes,
+            packet_bytes,
+            transfer_bytes: longest.min(1 << 30),
+            transfers_use_cpu: false,
+        };
+        Ok((Link(self.connections.len() as u32 - 1), capabilities))
+    }
+
+    fn carrier(&self, _: Link) -> String {
+        let offer = &self.endpoint.offer;
+        let version = library::get().map(library::version).unwrap_or_default();
+        format!("libfabric {version} ({} on {})", offer.provider(), offer.device())
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        link: Link,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let &Connection { address, known_as, token, loss: None, .. } =
+            &self.connections[link.0 as usize]
+        else {
+            return Ok(());
+        };
+        let slot = self.free_slot(link)?;
+        // SAFETY: the slot is free, so nothing else uses it.
+        let packet = unsafe { &mut *self.slots.packet(slot, size_of::<Envelope>() + len) };
+        let (envelope, payload) = packet.split_at_mut(size_of::<Envelope>());
+        *bytemuck::from_bytes_mut(envelope) =
+            Envelope { token, from: known_as.to_le_bytes(), header: *header };
+        fill(payload);
+        let (len, connection) = (packet.len(), &mut self.connections[link.0 as usize]);
+        let sent = if len <= self.inject_bytes && connection.injects_left > 0 {
+            self.endpoint.inject(packet, address).map(|()| connection.injects_left -= 1)
+        } else {
+            self.send_slot(link, slot, len)
+        };
+        match sent {
+            Ok(()) => {}
+            // A provider also says this while it connects.
+            Err(Errno(sys::FI_EAGAIN)) => return Err(Full),
+            Err(cause) => self.lose(link, cause),
+        }
+        Ok(())
+    }
+
+    unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region> {
+        let access =
+            if peers_may == Direction::Get { sys::FI_REMOTE_READ } else { sys::FI_REMOTE_WRITE };
+        let (endpoint, len) = (&self.endpoint, memory.len());
+        let refused =
+            |cause| locked::refusal(format!("libfabric cannot register {len} bytes: {cause}"));
+        // SAFETY: the caller keeps the memory mapped.
+        let register = || unsafe { register(endpoint, memory, access) }.map_err(refused);
+        let (registration, address) =
+            (self.allowance.spend(len, register)?, endpoint.remote_address(memory));
+        let packed = &registration.key().to_le_bytes();
+        let key = RegionKey { address, len: len as u64, packed }.encode(self.token);
+        Ok(Region { id: self.regions.insert((registration, len)) as u64, key })
+    }
+
+    fn deregister(&mut self, region: Region) {
+        let (_, len) = self.regions.remove(region.id as usize);
+        self.allowance.refund(len);
+    }
+
+    unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
+        // SAFETY: the caller's promises are the same.
+        match unsafe { self.begin_transfer(link, self.free_slot(link)?, transfer) } {
+            Ok(()) => {}
+            Err(Errno(sys::FI_EAGAIN)) => return Err(Full),
+            Err(cause) => self.fail_transfer(link, transfer.cookie, cause),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        // The last poll's receives are posted again only now, which is after any reply to them.
+        if let Err(cause) = self.post_receives() {
+            (0..self.connections.len() as u32).for_each(|link| self.lose(Link(link), cause));
+        }
+        let mut room = [MaybeUninit::uninit(); COMPLETIONS_AT_ONCE];
+        let busy = match self.endpoint.completions(&mut room) {
+            Ok(entries) => {
+                entries.iter().for_each(|entry| self.complete(entry, sink));
+                !entries.is_empty()
+            }
+            Err(failure) => {
+                self.fail(failure);
+                true
+            }
+        };
+        if !busy && self.keepalive.as_mut().is_some_and(Keepalive::counts_out) {
+            self.keep_alive();
+        }
+        let has_reports = !self.reports.is_empty();
+        if has_reports {
+            self.report(sink);
+        }
+        busy | has_reports
+    }
+
+    fn flush(&mut self) -> bool {
+        self.operations.iter().all(|(_, (_, it))| matches!(it, Operation::Abandoned))
+            && self.reports.is_empty()
+    }
+
+    fn arm(&mut self) -> Option<RawFd> {
+        self.keep_alive();
+        if !self.reports.is_empty() {
+            return None;
+        }
+        let Some(timer) = &self.timer else {
+            return self.endpoint.descriptor.filter(|_| self.endpoint.arm());
+        };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: NAP };
+        rustix::time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).ok()?;
+        Some(timer.as_raw_fd())
+    }
+
+    /// The connections go with the endpoint, when all peers are done.
+    fn disconnect(&mut self) {
+        self.keepalive = None;
+    }
+}
+
+/// Where weft chooses a region's key, the key is all that keeps strangers out, so it is random.
+///
+/// # Safety
+/// As for [`Endpoint::register`].
+unsafe fn register(
+    endpoint: &Endpoint,
+    memory: *mut [u8],
+    access: u32,
+) -> Result<Registration, Errno> {
+    let key_bits = 8 * endpoint.offer.domain().mr_key_size.clamp(1, 8) as u32;
+    loop {
+        let key = if endpoint.offer.needs(sys::FI_MR_PROV_KEY) {
+            0
+        } else {
+            random()? >> (u64::BITS - key_bits)
+        };
+        // SAFETY: the caller makes the same promise.
+        match unsafe { endpoint.register(memory, access, key) } {
+            Err(Errno(sys::FI_ENOKEY)) if key != 0 => {}
+            result => return result,
+        }
+    }
+}
+
+fn random() -> Result<u64, Errno> {
+    getrandom::u64().map_err(|_| Errno(sys::FI_EIO))
+}

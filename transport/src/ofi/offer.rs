@@ -1,0 +1,164 @@
+//! The providers and devices that libfabric offers, and which of them is best.
+
+use std::ffi::{CStr, c_char};
+use std::path::Path;
+use std::ptr::{self, NonNull};
+
+use weft_libfabric_sys::{self as sys, API_VERSION, Library};
+
+use super::library::Errno;
+
+/// The duties that weft accepts. A provider that needs others is not offered.
+const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2;
+const MR_MODES: u32 = sys::FI_MR_LOCAL
+    | sys::FI_MR_VIRT_ADDR
+    | sys::FI_MR_ALLOCATED
+    | sys::FI_MR_PROV_KEY
+    | sys::FI_MR_ENDPOINT;
+
+/// Owns one `fi_info`: a provider on a device, with its modes and limits.
+pub struct Offer {
+    library: &'static Library,
+    info: NonNull<sys::fi_info>,
+}
+
+/// What carries a provider's bytes, from the fastest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Medium {
+    Rdma,
+    /// An RDMA device's datagrams, made reliable in software.
+    RdmaDatagrams,
+    Tcp,
+    /// Slower than TCP, or in the case of `shm`, apt to leave files behind.
+    LastResort,
+}
+
+impl Offer {
+    /// All that can carry weft's packets, gets and puts, after the user's `FI_*` settings.
+    pub fn all(library: &'static Library) -> Result<Vec<Self>, Errno> {
+        let hints = Self::copy(library, ptr::null())?;
+        // SAFETY: a new `fi_info` has all its parts. The list is read only before it is freed.
+        unsafe {
+            let wanted = &mut *hints.info.as_ptr();
+            (wanted.caps, wanted.mode) = ((sys::FI_MSG | sys::FI_RMA).into(), MODES);
+            (*wanted.ep_attr).type_ = sys::FI_EP_RDM;
+            let domain = &mut *wanted.domain_attr;
+            (domain.threading, domain.resource_mgmt) = (sys::FI_THREAD_DOMAIN, sys::FI_RM_ENABLED);
+            domain.mr_mode = MR_MODES.cast_signed();
+
+            let mut list = ptr::null_mut();
+            Errno::check((library.fi_getinfo)(
+                API_VERSION,
+                ptr::null(),
+                ptr::null(),
+                0,
+                wanted,
+                &mut list,
+            ))?;
+            let each = std::iter::successors(list.as_ref(), |info| info.next.as_ref());
+            let offers = each.map(|info| Self::copy(library, info)).collect();
+            (library.fi_freeinfo)(list);
+            offers
+        }
+    }
+
+    fn copy(library: &'static Library, info: *const sys::fi_info) -> Result<Self, Errno> {
+        // SAFETY: it copies one live entry, or for null, makes an empty one.
+        let info = NonNull::new(unsafe { (library.fi_dupinfo)(info) });
+        info.map(|info| Self { library, info }).ok_or(Errno(sys::FI_ENOMEM))
+    }
+
+    pub fn info(&self) -> &sys::fi_info {
+        // SAFETY: we own it, and never change it.
+        unsafe { self.info.as_ref() }
+    }
+
+    pub fn as_ptr(&self) -> *mut sys::fi_info {
+        self.info.as_ptr()
+    }
+
+    pub fn domain(&self) -> &sys::fi_domain_attr {
+        // SAFETY: an answer of `fi_getinfo` has all its parts.
+        unsafe { &*self.info().domain_attr }
+    }
+
+    /// Such as `verbs;ofi_rxm`.
+    pub fn provider(&self) -> String {
+        // SAFETY: as above.
+        text(unsafe { (*self.info().fabric_attr).prov_name })
+    }
+
+    /// Such as `mlx5_0` or `eth0`.
+    pub fn device(&self) -> String {
+        text(self.domain().name)
+    }
+
+    /// The most that an inject and that any one operation may move.
+    pub fn limits(&self) -> (usize, usize) {
+        // SAFETY: as above.
+        unsafe { ((*self.info().tx_attr).inject_size, (*self.info().ep_attr).max_msg_size) }
+    }
+
+    /// Whether the provider needs the given duty of registration.
+    pub fn needs(&self, mr_mode: u32) -> bool {
+        self.domain().mr_mode.cast_unsigned() & mr_mode != 0
+    }
+
+    pub fn medium(&self) -> Medium {
+        medium_of(&self.provider(), Path::new("/sys/class/net").join(self.device()).exists())
+    }
+
+    /// Whether each peer has a connection, whose queue is its own.
+    pub fn has_connections(&self) -> bool {
+        self.provider().ends_with("ofi_rxm") || self.medium() == Medium::Tcp
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        self.info().addr_format == sys::FI_SOCKADDR_IN6
+    }
+
+    /// What two endpoints must share in order to talk.
+    pub fn dialect(&self) -> String {
+        self.provider() + if self.is_ipv6() { " over IPv6" } else { "" }
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        // SAFETY: it is ours alone, and has no next.
+        unsafe { (self.library.fi_freeinfo)(self.info.as_ptr()) }
+    }
+}
+
+fn text(string: *const c_char) -> String {
+    // SAFETY: each of libfabric's strings is null or a C string.
+    let string = NonNull::new(string.cast_mut()).map(|it| unsafe { CStr::from_ptr(it.as_ptr()) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn medium_of(provider: &str, is_on_an_interface: bool) -> Medium {
+    match provider.split_once(';').unwrap_or((provider, "")) {
+        ("tcp", _) => Medium::Tcp,
+        ("net" | "sockets" | "udp" | "shm" | "sm2", _) => Medium::LastResort,
+        // A provider for a fabric may have a fall-back on sockets.
+        _ if is_on_an_interface => Medium::LastResort,
+        (_, "ofi_rxd") => Medium::RdmaDatagrams,
+        _ => Medium::Rdma,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rdma_comes_before_tcp_and_that_before_other_sockets() {
+        let on_devices = ["verbs;ofi_rxm", "verbs;ofi_rxd"].map(|it| medium_of(it, false));
+        let on_interfaces = ["tcp;ofi_rxm", "psm3"].map(|it| medium_of(it, true));
+        assert!([on_devices, on_interfaces].concat().is_sorted_by(|a, b| a < b));
+        assert_eq!(
+            ["efa", "shm"].map(|it| medium_of(it, false)),
+            [Medium::Rdma, Medium::LastResort]
+        );
+    }
+}
