@@ -24,6 +24,16 @@ exercises! {
     inter08 inter09 inter10 inter11 inter12 inter13 inter14
 }
 
+/// A Rust rank finalizes in an exit handler, after its thread-local values are gone. It may make a
+/// route there, and log that.
+#[test]
+fn program_ends_cleanly_on_each_transport_while_logging() {
+    for transport in ["shm", "ucx", "ofi"] {
+        let job = Job::new(env!("CARGO_BIN_EXE_dealing")).ranks(4).env("WEFT_LOG", "debug");
+        job.env("WEFT_TRANSPORT", transport).run().assert_success();
+    }
+}
+
 #[test]
 fn dealing() {
     assert_passes(env!("CARGO_BIN_EXE_dealing"), 4);
