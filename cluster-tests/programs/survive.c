@@ -144,45 +144,60 @@ static void buffer_too_large_to_lock(void) {
     CHECK(holds(buffer, 3 * MIB, 1));
 }
 
-/* A long message is on offer each way when `disaster` strikes. Rank 0 prints the seconds until its
- * send and its receive have both ended, and their errors. */
+/* On a cable that has been slowed down, `disaster` strikes while rank 0 is fetching one long message and
+ * offering another. It prints the seconds until both have ended, and their errors. */
 static void lose_rank_1(void (*disaster)(void)) {
-    char *out = blank(MIB), *in = blank(MIB), sent[MPI_MAX_ERROR_STRING], got[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Request sending;
+    char *out = blank(4 * MIB), *in = blank(4 * MIB), sent[MPI_MAX_ERROR_STRING], got[MPI_MAX_ERROR_STRING];
+    int length, is_done = 0;
+    MPI_Request sending, receiving = MPI_REQUEST_NULL;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    MPI_Barrier(WORLD);
-    MPI_Isend(out, MIB, MPI_BYTE, next, 0, WORLD, &sending);
+    MPI_Isend(out, 4 * MIB, MPI_BYTE, next, 0, WORLD, &sending);
     MPI_Probe(prev, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
+    if (rank == 0) MPI_Irecv(in, 4 * MIB, MPI_BYTE, 1, 0, WORLD, &receiving);
+    for (double start = MPI_Wtime(); MPI_Wtime() < start + 1;) MPI_Test(&sending, &is_done, MPI_STATUS_IGNORE);
     disaster();
-    while (rank > 0) pause();
     double struck = MPI_Wtime();
-    MPI_Error_string(MPI_Recv(in, MIB, MPI_BYTE, 1, 0, WORLD, MPI_STATUS_IGNORE), got, &length);
+    MPI_Error_string(MPI_Wait(&receiving, MPI_STATUS_IGNORE), got, &length);
     MPI_Error_string(MPI_Wait(&sending, MPI_STATUS_IGNORE), sent, &length);
-    printf("%.0f\n%s\n%s\n", MPI_Wtime() - struck, got, sent);
+    if (rank == 0) printf("%.0f\n%s\n%s\n", MPI_Wtime() - struck, got, sent);
     fflush(stdout);
 }
 
-static void cut_the_cable(void) {
-    if (rank == 0) CHECK_EQ(system("/sbin/tc qdisc add dev eth0 root netem loss 100%"), 0);
-}
+static void cut_the_cable(void) { CHECK_EQ(system("/sbin/tc qdisc replace dev eth0 root pfifo limit 0"), 0); }
 
+/* Each rank mends its end once it has had its errors, so that the abort gets through. */
 static void cable_goes_down(void) {
     lose_rank_1(cut_the_cable);
     CHECK_EQ(system("/sbin/tc qdisc del dev eth0 root"), 0);
+    while (rank > 0) pause();
     MPI_Abort(WORLD, 3);
 }
 
-/* The pause lets rank 1's last packet leave, and then lets it die. */
 static void kill_rank_1(void) {
-    sleep(rank == 1 ? 1 : 3);
-    if (rank == 1) raise(SIGKILL);
+    if (rank == 1) CHECK_EQ(system("/sbin/tc qdisc del dev eth0 root"), 0), raise(SIGKILL);
 }
 
 static void peer_dies(void) {
     lose_rank_1(kill_rank_1);
     MPI_Abort(WORLD, 3);
+}
+
+/* Each fills the other's buffers with short messages, and then rank 1 computes for longer than it takes to
+ * notice a loss with libfabric. */
+static void peer_computes(void) {
+    enum { N = 300 };
+    int out[N], in;
+    MPI_Request requests[N];
+    MPI_Barrier(WORLD);
+    if (rank == 0) sleep(1);
+    for (int i = 0; i < N; i++) out[i] = i, MPI_Isend(&out[i], 1, MPI_INT, next, 0, WORLD, &requests[i]);
+    if (rank == 1) sleep(40);
+    for (int i = 0; i < N; i++) {
+        MPI_Recv(&in, 1, MPI_INT, prev, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK_EQ(in, i);
+    }
+    MPI_Waitall(N, requests, MPI_STATUSES_IGNORE);
 }
 
 int main(int argc, char **argv) {
@@ -194,10 +209,11 @@ int main(int argc, char **argv) {
         CASE(buffer_is_sent_again_after_fork_and_system),
         CASE(many_rendezvous_wait_for_one_slow_receiver),
         CASE(collectives_reach_all),
-        /* These change the machine or the process, and run only by name. */
+        /* These are slow, or change the machine or the process, and run only by name. */
         CASE(buffer_too_large_to_lock),
         CASE(cable_goes_down),
         CASE(peer_dies),
+        CASE(peer_computes),
     };
-    return run_cases(argc, argv, cases, LENGTH(cases) - (argc > 1 ? 0 : 3));
+    return run_cases(argc, argv, cases, LENGTH(cases) - (argc > 1 ? 0 : 4));
 }

@@ -33,6 +33,14 @@ fn bridge_comes_last_but_is_not_ruled_out() {
 }
 
 #[test]
+fn network_that_only_some_hosts_share_is_passed_over() {
+    let job = on_hosts(3, "network eth0 1; network eth1 2; ip link set h2-1 nomaster");
+    let job = job.args([prefix().join("bin/weft")]).args(["bench", "barrier", "--time=1"]);
+    let outcome = job.env("WEFT_LOG", "info").run();
+    assert_eq!(outcome.assert_success().stderr.matches(" on eth1)").count(), 3, "{outcome}");
+}
+
+#[test]
 fn loopback_serves_hosts_that_have_nothing_else() {
     let one_namespace = "ip netns delete h1; ln -s h0 /run/netns/h1";
     assert_takes("lo", on_hosts(2, one_namespace));

@@ -16,6 +16,9 @@ const SECONDS_TO_NOTICE_A_LOSS: u32 = 60;
 const LIBRARIES: [(&str, &str, usize, usize); 2] =
     [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
 
+/// A message of 4 MiB then takes half a minute.
+const SLOW_DOWN: &str = "tc qdisc add dev eth0 root netem rate 1mbit limit 100000";
+
 /// Runs a command as a user who may still open root's files.
 const NOT_ROOT: [&str; 4] =
     ["setpriv", "--reuid=65534", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"];
@@ -48,8 +51,13 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
             &[chosen, survive, "messages_of_every_protocol_keep_their_order"],
         );
         plan.command("tc qdisc del dev eth0 root");
+        let hierarchical = "WEFT_ALGORITHM=allreduce=hierarchical,bcast=hierarchical";
         for case in ["many_rendezvous_wait_for_one_slow_receiver", "collectives_reach_all"] {
-            plan.job(&named(case), 4, &[&format!("WEFT_NETWORK={library}"), survive, case]);
+            plan.job(
+                &named(case),
+                4,
+                &[&format!("WEFT_NETWORK={library}"), hierarchical, survive, case],
+            );
         }
         let limited = |bytes: usize, words: &[&str]| {
             let limit = format!("--memlock={bytes}");
@@ -64,12 +72,14 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         let longest = [survive, "message_longer_than_the_devices_longest"];
         plan.job(&named("low"), 2, &limited(least_locked_mib * MIB, &longest));
         plan.job(&named("too-low"), 2, &limited(64 << 10, &[exchange, "8", "1"]));
-        plan.job(&named("cut"), 2, &[chosen, survive, "cable_goes_down"]);
+        plan.command(SLOW_DOWN).job(&named("cut"), 2, &[chosen, survive, "cable_goes_down"]);
         // The shell keeps Hydra from hearing of the death first.
         let shielded = r#""$0" peer_dies; [ "$PMI_RANK" = 0 ] || sleep 150"#;
-        plan.job(&named("death"), 2, &[chosen, "sh", "-c", shielded, survive]);
+        plan.command(SLOW_DOWN).job(&named("death"), 2, &[chosen, "sh", "-c", shielded, survive]);
+        plan.command("tc qdisc del dev eth0 root 2>/dev/null");
         plan.job(&named("untouched"), 2, &[chosen, "WEFT_LOG=info", untouched]);
     }
+    plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", survive, "peer_computes"]);
     let bench = [weft.to_str().expect("the path is text"), "bench", "--transports=ucx,ofi"];
     let bench = [&bench[..], &["--sizes=8,64K", "--time=1", "--format=csv", "--check"]].concat();
     plan.job("bench-latency", 2, &[&bench[..], &["--raw", "latency"]].concat());
@@ -248,6 +258,11 @@ for_both_libraries! {
 #[test]
 fn two_hosts_use_rdma_with_nothing_set() {
     assert!(reads(quiet_job("no-settings", "ok\nok\n")).contains(&MIB));
+}
+
+#[test]
+fn peer_that_computes_with_its_buffers_full_is_not_taken_for_lost() {
+    quiet_job("computes", "passed on 2 ranks\n");
 }
 
 #[test]

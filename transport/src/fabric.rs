@@ -1,7 +1,7 @@
 //! The transports of one process, behind one set of calls.
 
-use std::fmt;
 use std::os::fd::RawFd;
+use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -140,13 +140,7 @@ impl Fabric {
 
     /// A warning for the user, if the network is TCP though this host has an RDMA device.
     pub fn unused_rdma(&self) -> Option<String> {
-        match self.network.as_ref()? {
-            Network::Sim(_) => None,
-            #[cfg(feature = "ucx")]
-            Network::Ucx(ucx) => ucx.unused_rdma(),
-            #[cfg(feature = "ofi")]
-            Network::Ofi(ofi) => ofi.unused_rdma(),
-        }
+        self.network.as_ref()?.unused_rdma()
     }
 
     /// The running transports in words, which are the same for any two fabrics that can talk.
@@ -291,7 +285,6 @@ impl Fabric {
 }
 
 impl Network {
-    /// By default that is UCX, or libfabric if UCX cannot start.
     fn start(settings: &Settings, advice: Option<&Advice>) -> Result<Self> {
         let network = match (settings.transport, settings.network) {
             (TransportChoice::Ucx, _) | (TransportChoice::Auto, NetworkChoice::Ucx) => {
@@ -300,13 +293,36 @@ impl Network {
             (TransportChoice::Ofi, _) | (TransportChoice::Auto, NetworkChoice::Ofi) => {
                 Self::ofi(settings, advice)
             }
-            _ => Self::ucx(settings, advice).or_else(|error| {
-                let network = Self::ofi(settings, advice).map_err(|_| error.clone())?;
-                tracing::info!("using libfabric, since {error}");
-                Ok(network)
-            }),
+            _ => Self::fastest(settings, advice),
         };
         network.inspect(|network| tracing::info!("started the {} transport", network.name()))
+    }
+
+    /// That is UCX, unless it cannot start, or libfabric alone drives the RDMA device.
+    fn fastest(settings: &Settings, advice: Option<&Advice>) -> Result<Self> {
+        let is_users_wish =
+            ["UCX_TLS", "UCX_NET_DEVICES"].iter().any(|it| env::var_os(it).is_some());
+        match Self::ucx(settings, advice) {
+            Ok(ucx) if is_users_wish || ucx.unused_rdma().is_none() => Ok(ucx),
+            Ok(ucx) => {
+                let ofi = Self::ofi(settings, advice).ok();
+                Ok(ofi.filter(|ofi| ofi.unused_rdma().is_none()).unwrap_or(ucx))
+            }
+            Err(error) => {
+                tracing::info!("trying libfabric, since {error}");
+                Self::ofi(settings, advice).map_err(|_| error)
+            }
+        }
+    }
+
+    fn unused_rdma(&self) -> Option<String> {
+        match self {
+            Self::Sim(_) => None,
+            #[cfg(feature = "ucx")]
+            Self::Ucx(ucx) => ucx.unused_rdma(),
+            #[cfg(feature = "ofi")]
+            Self::Ofi(ofi) => ofi.unused_rdma(),
+        }
     }
 
     fn ucx(_settings: &Settings, _advice: Option<&Advice>) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! Choosing a rank's NICs, in a job that spans hosts.
 //!
-//! The first rank of each host surveys it. Every rank then tries the way to the next host, so the
-//! work does not grow with the job.
+//! The first rank of each host surveys it. Every rank then tries the way to the hosts before and
+//! after its own, so the work does not grow with the job.
 
 use std::os::fd::OwnedFd;
 
@@ -20,7 +20,7 @@ const VICINITIES_KEY: &str = "nic-cpus";
 pub fn advise(manager: &Manager, settings: &Settings) -> Result<(Advice, Option<OwnedFd>)> {
     let hosts = manager.hosts();
     let host = hosts.host_of(manager.rank());
-    let [here, there] = [host, (host + 1) % hosts.host_count()].map(|it| hosts.first_on(it));
+    let (here, count) = (hosts.first_on(host), hosts.host_count());
     let socket = if here == manager.rank() { publish(manager)? } else { None };
     manager.fence(|| {}).map_err(other)?;
     if settings.device.is_some() {
@@ -29,7 +29,9 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(Advice, Option<
 
     let get = |rank, key| manager.get(rank, key).map_err(other);
     let survey = |rank| postcard::from_bytes::<Survey>(&get(rank, SURVEY_KEY)?).map_err(other);
-    let (ours, theirs) = (survey(here)?, survey(there)?);
+    let neighbours = [host + 1, host + count - 1].map(|host| hosts.first_on(host % count));
+    let theirs = neighbours.into_iter().take(count as usize - 1).map(survey);
+    let (ours, theirs) = (survey(here)?, theirs.collect::<Result<Vec<_>>>()?);
     let (vicinities, binding) = (get(here, VICINITIES_KEY)?, Binding::current());
     let vicinities: &[Vicinity] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
     let distance = |nic: &Nic| {

@@ -77,6 +77,13 @@ impl Allowance {
         register().inspect(|_| *left = rest)
     }
 
+    /// Takes `bytes` for good, for the library itself. Fails with the remedy.
+    #[cfg(feature = "ofi")]
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), String> {
+        let Some((left, limit)) = &mut self.left else { return Ok(()) };
+        left.checked_sub(bytes).map(|rest| *left = rest).ok_or_else(|| how_to_raise(*limit))
+    }
+
     pub fn refund(&mut self, bytes: usize) {
         self.left.iter_mut().for_each(|(left, _)| *left += bytes);
     }

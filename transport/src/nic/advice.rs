@@ -1,6 +1,7 @@
-//! Picks a rank's NICs, from what its own host and one other have.
+//! Picks a rank's NICs, from what its own host and its neighbours have.
 
 use std::cell::LazyCell;
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
@@ -33,8 +34,8 @@ impl Survey {
     /// Looks at this host. It answers other hosts' probes for as long as the socket lives.
     pub fn take(host: String) -> (Self, Option<OwnedFd>) {
         let note = |error: &_| tracing::info!("other hosts cannot probe this one: {error}");
-        let (socket, port) = probe::listen().inspect_err(note).ok().unzip();
-        (Self { host, nics: super::of_this_host(), port }, socket)
+        let (socket, port) = probe::listen(Ipv4Addr::UNSPECIFIED).inspect_err(note).ok().unzip();
+        (Self { host, nics: super::of_this_host(), port: port.map(|it| it.port()) }, socket)
     }
 
     /// The NICs that have an equal, so that the nearer is the better.
@@ -44,49 +45,52 @@ impl Survey {
     }
 
     /// The advice for a rank of this host, which is at `distance` from each NIC.
-    pub fn advise(&self, other: &Self, distance: impl Fn(&Nic) -> usize) -> Advice {
-        let probe = LazyCell::new(|| {
+    pub fn advise(&self, others: &[Self], distance: impl Fn(&Nic) -> usize) -> Advice {
+        let start = |other: &Self| {
             let interfaces = other.nics.iter().filter(|nic| !nic.is_rdma());
             let addresses = interfaces.flat_map(|nic| nic.addresses.iter().copied());
             other.port.map(|port| Probe::start(addresses, port))
-        });
+        };
+        let probes = LazyCell::new(|| Vec::from_iter(others.iter().filter_map(start)));
         let has_choice = self.nics.iter().filter(|nic| nic.kind != Kind::Loopback).count() > 1;
-        self.advise_by(other, distance, |nic| {
-            has_choice && probe.as_ref().is_some_and(|probe| probe.succeeds_from(&nic.addresses))
+        self.advise_by(others, distance, |nic| {
+            has_choice && probes.iter().all(|probe| probe.succeeds_from(&nic.addresses))
         })
     }
 
     fn advise_by(
         &self,
-        other: &Self,
+        others: &[Self],
         distance: impl Fn(&Nic) -> usize,
         reaches: impl Fn(&Nic) -> bool,
     ) -> Advice {
-        let rank = |nic: &Nic| (nic.rank(), distance(nic));
-        let mut nics: Vec<_> = self.nics.iter().collect();
-        nics.sort_by_key(|nic| rank(nic));
-        let (ports, interfaces): (Vec<_>, Vec<_>) = nics.into_iter().partition(|nic| nic.is_rdma());
+        let (ports, mut interfaces): (Vec<_>, Vec<_>) =
+            self.nics.iter().partition(|it| it.is_rdma());
+        interfaces.sort_by_key(|nic| (nic.rank(), distance(nic)));
         let reaching = interfaces.iter().find(|nic| reaches(nic));
 
-        let has_match = |port: &Nic| other.nics.iter().any(|theirs| theirs.kind == port.kind);
+        let lacking =
+            |port: &Nic| others.iter().find(|it| it.nics.iter().all(|it| it.kind != port.kind));
         // If no handshake gets through, a firewall is in the way and the probe says nothing.
         let may_reach =
             |port: &Nic| reaching.is_none() || port.addresses.is_empty() || reaches(port);
-        let is_useful = |port: &&Nic| has_match(port) && may_reach(port);
-        let rdma: Vec<_> = (ports.chunk_by(|a, b| rank(a) == rank(b)))
-            .map(|equals| equals.iter().copied().filter(is_useful).map(|port| port.name.clone()))
-            .map(Vec::from_iter)
-            .find(|names| !names.is_empty())
-            .unwrap_or_default();
-        let against_rdma = ports.first().filter(|_| rdma.is_empty()).map(|port| {
-            let host = &other.host;
-            match has_match(port) {
-                true => format!("its address does not lead to {host}"),
-                false => format!("{host} has no active port of its kind"),
-            }
-        });
+        let is_useful = |port: &&Nic| lacking(port).is_none() && may_reach(port);
+        // Ranks whose nearest ports are on separate networks could not talk.
+        let best = ports.iter().copied().find(is_useful);
+        let is_as_good = |port: &&Nic| {
+            best.is_some_and(|it| it.rank() == port.rank() && it.subnet == port.subnet)
+        };
+        let equals: Vec<_> = ports.iter().copied().filter(is_as_good).filter(is_useful).collect();
+        let least = equals.iter().map(|port| distance(port)).min();
+        let nearest = equals.iter().filter(|port| Some(distance(port)) == least);
+
+        let against_rdma =
+            ports.first().filter(|_| best.is_none()).map(|port| match lacking(port) {
+                Some(other) => format!("{} has no active port of its kind", other.host),
+                None => "its address does not lead to the other hosts".into(),
+            });
         let interface = reaching.or(interfaces.first()).map(|nic| nic.name.clone());
-        Advice { rdma, interface, against_rdma }
+        Advice { rdma: nearest.map(|port| port.name.clone()).collect(), interface, against_rdma }
     }
 }
 
@@ -94,7 +98,7 @@ impl Survey {
 mod tests {
     use super::*;
 
-    /// The first letter of a name gives its kind.
+    /// The first letter of a name gives its kind, and a prime puts it on another subnet.
     fn host(names: &[&str]) -> Survey {
         let nic = |name: &&str| {
             let kind = match &name[..1] {
@@ -105,7 +109,8 @@ mod tests {
                 _ => Kind::Loopback,
             };
             let addresses = (kind != Kind::InfiniBand).then_some([192, 0, 2, 1].into());
-            Nic { name: name.to_string(), kind, megabits: 1, addresses: Vec::from_iter(addresses) }
+            let (addresses, subnet) = (Vec::from_iter(addresses), name.contains("'").to_string());
+            Nic { name: name.to_string(), kind, megabits: 1, addresses, subnet }
         };
         Survey { host: "far".into(), nics: names.iter().map(nic).collect(), port: None }
     }
@@ -113,7 +118,7 @@ mod tests {
     fn advice(ours: &[&str], theirs: &[&str], near: &[&str], reaching: &[&str]) -> Advice {
         let is_in = |names: &[&str], nic: &Nic| names.contains(&&*nic.name);
         let distance = |nic: &Nic| usize::from(!is_in(near, nic));
-        host(ours).advise_by(&host(theirs), distance, |nic| is_in(reaching, nic))
+        host(ours).advise_by(&[host(ours), host(theirs)], distance, |nic| is_in(reaching, nic))
     }
 
     #[test]
@@ -137,6 +142,7 @@ mod tests {
         assert_eq!(advice(&all, &all, &["i1", "i2", "r0"], &["e0"]).rdma, ["i1", "i2"]);
         assert_eq!(advice(&all, &["r0"], &["r0"], &["e0", "r1"]).rdma, ["r1"]);
         assert_eq!(advice(&all, &["r0"], &["r0"], &[]).rdma, ["r0"]);
+        assert_eq!(advice(&["i0", "i1'"], &all, &["i1'"], &[]).rdma, ["i0"]);
         assert_eq!(advice(&all, &all, &[], &[]).against_rdma, None);
     }
 
@@ -144,7 +150,10 @@ mod tests {
     fn rdma_that_is_of_no_use_comes_with_the_reason() {
         let why = |ours: &[&str], theirs: &[&str]| advice(ours, theirs, &[], &["e0"]).against_rdma;
         assert_eq!(why(&["i0", "e0"], &["r0"]).unwrap(), "far has no active port of its kind");
-        assert_eq!(why(&["r0", "e0"], &["r0"]).unwrap(), "its address does not lead to far");
+        assert_eq!(
+            why(&["r0", "e0"], &["r0"]).unwrap(),
+            "its address does not lead to the other hosts"
+        );
         assert_eq!(why(&["e0"], &["i0"]), None);
     }
 }

@@ -1,12 +1,13 @@
 //! A host's network devices, and which of them a rank should use.
 
 mod advice;
-mod probe;
+pub(crate) mod probe;
 
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::path::Path;
 
+use if_addrs::{IfAddr, Ifv4Addr};
 use serde::{Deserialize, Serialize};
 
 pub use self::advice::{Advice, Survey};
@@ -21,6 +22,8 @@ pub struct Nic {
     megabits: u32,
     /// Those of a RoCE port are the ones of the interfaces that it runs on.
     addresses: Vec<Ipv4Addr>,
+    /// The same for two RDMA ports that are known to be on one network.
+    subnet: String,
 }
 
 /// From the most promising.
@@ -57,18 +60,27 @@ pub(crate) fn without_port(name: &str) -> &str {
     name.split_once(':').map_or(name, |(device, _)| device)
 }
 
+/// The name of the best active port of an RDMA `device`.
+#[cfg(feature = "ucx")]
+pub(crate) fn port_of(device: &str) -> Option<String> {
+    of_this_host().into_iter().find(|nic| nic.is_rdma() && nic.device() == device).map(|it| it.name)
+}
+
 /// The NICs of this host, from the best.
 fn of_this_host() -> Vec<Nic> {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let running = interfaces.iter().filter(|it| it.is_oper_up() || it.is_loopback());
-    list(Path::new("/sys/class"), &running.map(|it| (&*it.name, it.ip())).collect::<Vec<_>>())
+    list(
+        Path::new("/sys/class"),
+        &running.map(|it| (&*it.name, it.addr.clone())).collect::<Vec<_>>(),
+    )
 }
 
 /// `classes` is where sysfs lists devices by kind. `addresses` has those of each running interface.
-fn list(classes: &Path, addresses: &[(&str, IpAddr)]) -> Vec<Nic> {
-    let addresses_of = |interface: &str| -> Vec<Ipv4Addr> {
-        let ipv4 = |&(name, address): &(&str, IpAddr)| match address {
-            IpAddr::V4(address) if without_port(name) == interface => Some(address),
+fn list(classes: &Path, addresses: &[(&str, IfAddr)]) -> Vec<Nic> {
+    let addresses_of = |interface: &str| -> Vec<Ifv4Addr> {
+        let ipv4 = |(name, address): &(&str, IfAddr)| match address {
+            IfAddr::V4(address) if without_port(name) == interface => Some(address.clone()),
             _ => None,
         };
         addresses.iter().filter_map(ipv4).collect()
@@ -85,7 +97,8 @@ fn list(classes: &Path, addresses: &[(&str, IpAddr)]) -> Vec<Nic> {
         let folder = classes.join("net").join(name);
         let megabits = attribute(&folder, "speed").parse().unwrap_or(0);
         let kind = kind_of_interface(&folder);
-        nics.push(Nic { name: name.into(), kind, megabits, addresses: addresses_of(name) });
+        let addresses = addresses_of(name).iter().map(|it| it.ip).collect();
+        nics.push(Nic { name: name.into(), kind, megabits, addresses, subnet: String::new() });
     }
     nics.sort_by_cached_key(|nic| (nic.rank(), nic.addresses.is_empty(), nic.name.clone()));
     nics.dedup();
@@ -95,7 +108,7 @@ fn list(classes: &Path, addresses: &[(&str, IpAddr)]) -> Vec<Nic> {
 fn rdma_port(
     name: String,
     port: &Path,
-    addresses_of: impl Fn(&str) -> Vec<Ipv4Addr>,
+    addresses_of: impl Fn(&str) -> Vec<Ifv4Addr>,
 ) -> Option<Nic> {
     // These read like `4: ACTIVE` and `2.5 Gb/sec (1X SDR)`.
     attribute(port, "state").ends_with(" ACTIVE").then_some(())?;
@@ -105,11 +118,18 @@ fn rdma_port(
     let mut interfaces: Vec<_> = names_in(&links).iter().map(|it| attribute(&links, it)).collect();
     interfaces.sort();
     interfaces.dedup();
+    let addresses: Vec<_> = interfaces.iter().flat_map(|it| addresses_of(it)).collect();
+    // Two fabrics may both have kept the default prefix, so the manager's place counts too.
+    let subnet = match addresses.first() {
+        Some(address) if !is_infiniband => (address.ip & address.netmask).to_string(),
+        _ => format!("{:.19} {}", attribute(port, "gids/0"), attribute(port, "sm_lid")),
+    };
     Some(Nic {
+        subnet,
         name,
         kind: if is_infiniband { Kind::InfiniBand } else { Kind::Roce },
         megabits: (gigabits * 1e3) as u32,
-        addresses: interfaces.iter().flat_map(|it| addresses_of(it)).collect(),
+        addresses: addresses.iter().map(|it| it.ip).collect(),
     })
 }
 
@@ -175,14 +195,18 @@ mod tests {
             put(format!("net/{path}"), text);
         }
         let interfaces = ["lo", "docker0", "veth7", "eth0", "eth0:1", "bond0"];
-        let addresses: Vec<_> =
-            interfaces.into_iter().zip((0..).map(|it| [192, 0, 2, it].into())).collect();
+        let address = |it| {
+            let (ip, netmask) = ([192, 0, 2, it].into(), [255, 255, 255, 0].into());
+            IfAddr::V4(Ifv4Addr { ip, netmask, prefixlen: 24, broadcast: None })
+        };
+        let addresses: Vec<_> = interfaces.into_iter().zip((0..).map(address)).collect();
 
         let nics = list(classes.path(), &addresses);
         let names: Vec<_> = nics.iter().map(|nic| &*nic.name).collect();
         let rdma = ["mlx5_2:1", "mlx5_1:2", "mlx5_0:1"];
         assert_eq!(names, [&rdma[..], &["bond0", "eth0", "veth7", "docker0", "lo"]].concat());
         assert_eq!(nics[2].addresses, [Ipv4Addr::new(192, 0, 2, 5)]);
+        assert_eq!(nics[2].subnet, "192.0.2.0");
         assert_eq!(nics[4].addresses.len(), 2);
     }
 }

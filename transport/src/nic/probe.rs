@@ -16,13 +16,13 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 /// Long enough for a handshake whose first packet is lost.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
-/// Opens a port on all addresses, for as long as the socket lives.
-pub fn listen() -> io::Result<(OwnedFd, u16)> {
+/// Opens a port at `address`, for as long as the socket lives.
+pub fn listen(address: Ipv4Addr) -> io::Result<(OwnedFd, SocketAddrV4)> {
     let socket = socket()?;
-    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
+    net::bind(&socket, &SocketAddrV4::new(address, 0))?;
     // Nothing is accepted, so the backlog must hold every handshake.
     net::listen(&socket, i32::MAX)?;
-    let port = local_address(&socket)?.port();
+    let port = local_address(&socket)?;
     Ok((socket, port))
 }
 
@@ -72,7 +72,8 @@ impl Probe {
     }
 }
 
-fn connect(from: Ipv4Addr, to: SocketAddrV4) -> io::Result<(Ipv4Addr, OwnedFd)> {
+/// Begins a handshake, and returns the address that it really comes from.
+pub fn connect(from: Ipv4Addr, to: SocketAddrV4) -> io::Result<(Ipv4Addr, OwnedFd)> {
     let socket = socket()?;
     net::bind(&socket, &SocketAddrV4::new(from, 0))?;
     match net::connect(&socket, &to) {

@@ -3,7 +3,6 @@
 use weft_libfabric_sys as sys;
 
 use super::endpoint::{Failure, Registration};
-use super::keepalive::Health;
 use super::library::Errno;
 use super::{Ofi, RECEIVES};
 use crate::network::locked;
@@ -68,13 +67,7 @@ impl Ofi {
                 }
             },
             // Nothing says where a failed inject was going, so none can be trusted to have arrived.
-            None => {
-                for link in (0..self.connections.len() as u32).map(Link) {
-                    if self.connections[link.0 as usize].has_sent {
-                        self.lose(link, cause);
-                    }
-                }
-            }
+            None => self.lose_all(cause),
         }
     }
 
@@ -99,6 +92,12 @@ impl Ofi {
         }
     }
 
+    #[cold]
+    pub(super) fn lose_all(&mut self, cause: Errno) {
+        let links: Vec<_> = self.connections.iter().map(|(index, _)| Link(index as u32)).collect();
+        links.into_iter().for_each(|link| self.lose(link, cause));
+    }
+
     /// Gives a link up though its operations have not ended. Once its connection is closed, they no
     /// longer touch memory.
     #[cold]
@@ -120,8 +119,8 @@ impl Ofi {
         let (link, operation) = self.operations.remove(slot - RECEIVES);
         let connection = &mut self.connections[link.0 as usize];
         connection.in_flight -= 1;
-        let is_probed = connection.health.is_probed && !matches!(operation, Operation::Probe);
-        connection.health = Health { is_probed, ..Health::default() };
+        connection.health.is_probed &= !matches!(operation, Operation::Probe);
+        connection.health.revive();
         (link, operation)
     }
 }

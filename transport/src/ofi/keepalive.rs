@@ -1,24 +1,29 @@
 //! Notices a peer that has gone.
 //!
 //! A provider tells of a broken connection only by failing an operation. So a rank that is waiting
-//! reads a few bytes from each peer from time to time. Unlike a send, a read uses up none of the
-//! peer's buffers, and so is not refused because the peer has been computing for hours.
+//! reads a few bytes from each peer from time to time, which uses up none of the peer's buffers.
+//!
+//! A provider that has no connection says "try again" for ever, and so does one whose peer is only
+//! computing. To tell these apart, each endpoint keeps a TCP port open, which goes when it does.
 
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use weft_libfabric_sys as sys;
 
 use super::completion::Operation;
 use super::library::Errno;
-use super::{BEACON_BYTES, OPERATIONS, Ofi};
+use super::{BEACON_BYTES, Ofi};
+use crate::nic::probe;
 use crate::{Direction, Link};
 
 const PERIOD: Duration = Duration::from_secs(3);
 /// The clock is read once in this many polls.
 const POLLS: u32 = 1024;
-/// A provider that has seen a connection close tries for ever to make it again, and says "try
-/// again" meanwhile. This many rounds of that, on a link that once worked, are a loss.
-const REFUSALS: u8 = 4;
+/// After this many rounds of "try again", the peer's port is tried.
+const REFUSALS: u8 = 3;
 /// Soft-RoCE never gives up on a packet. Its kernel answers reads, so this many rounds in which
 /// nothing ends are a loss there.
 const SILENCES: u8 = 10;
@@ -26,22 +31,48 @@ const SILENCES: u8 = 10;
 pub struct Keepalive {
     due: Instant,
     polls: u32,
-    /// Where the last round stopped for want of slots.
-    next_link: usize,
+    rounds: usize,
     is_soft_roce: bool,
+    _listener: OwnedFd,
+    pub port: SocketAddrV4,
 }
 
-/// How a link has fared in the last rounds. The end of any operation clears the counts.
-#[derive(Clone, Copy, Default)]
+/// How a link has fared in the last rounds.
+#[derive(Default)]
 pub struct Health {
     pub is_probed: bool,
-    pub refusals: u8,
-    pub silences: u8,
+    refusals: u8,
+    silences: u8,
+    /// The handshake that the last round began.
+    knock: Option<OwnedFd>,
+}
+
+impl Health {
+    /// An operation has ended.
+    #[inline]
+    pub fn revive(&mut self) {
+        (self.refusals, self.silences) = (0, 0);
+    }
+
+    /// Counts a refusal. Fails once the peer's `port` is known to be gone.
+    fn note_refusal(&mut self, port: SocketAddrV4) -> io::Result<()> {
+        self.knock.take().map_or(Ok(()), |it| rustix::net::sockopt::socket_error(it)?)?;
+        self.refusals = (self.refusals + 1) % REFUSALS;
+        if self.refusals == 0 {
+            self.knock = Some(probe::connect(Ipv4Addr::UNSPECIFIED, port)?.1);
+        }
+        Ok(())
+    }
 }
 
 impl Keepalive {
-    pub fn new(is_soft_roce: bool) -> Self {
-        Self { due: Instant::now() + PERIOD, polls: 0, next_link: 0, is_soft_roce }
+    /// `name` is the endpoint's. Absent unless that is an IPv4 address.
+    pub fn new(name: &[u8], is_soft_roce: bool) -> Option<Self> {
+        let &[family0, family1, _, _, a, b, c, d] = name.first_chunk()?;
+        (i32::from(u16::from_ne_bytes([family0, family1])) == libc::AF_INET).then_some(())?;
+        let (_listener, port) = probe::listen([a, b, c, d].into()).ok()?;
+        let (due, polls, rounds) = (Instant::now() + PERIOD, 0, 0);
+        Some(Self { due, polls, rounds, is_soft_roce, _listener, port })
     }
 
     /// Counts a poll that found nothing, and returns whether it is time to read the clock.
@@ -56,47 +87,48 @@ impl Ofi {
     #[cold]
     pub(super) fn keep_alive(&mut self) {
         let now = Instant::now();
-        let Some(mut keepalive) = self.keepalive.take_if(|it| it.due <= now) else { return };
-        keepalive.due = now + PERIOD;
-        let (first, links) = (keepalive.next_link, self.connections.len());
-        for index in (first..links).chain(0..first) {
-            // Probes of peers that compute may last long, so most slots are left for messages.
-            if self.operations.len() >= OPERATIONS / 2 {
-                keepalive.next_link = index;
-                break;
+        let keepalive = self.keepalive.as_mut().filter(|it| it.due <= now && !self.is_leaving);
+        let Some(keepalive) = keepalive else { return };
+        (keepalive.due, keepalive.rounds) = (now + PERIOD, keepalive.rounds + 1);
+        let (is_soft_roce, rounds) = (keepalive.is_soft_roce, keepalive.rounds);
+        let live = self.connections.iter().filter(|(_, it)| it.loss.is_none());
+        let mut links: Vec<_> = live.map(|(index, _)| Link(index as u32)).collect();
+        // There may be slots for only some, so each round starts further on.
+        let first = (rounds * super::OPERATIONS / 2).checked_rem(links.len()).unwrap_or(0);
+        links.rotate_left(first);
+        for link in links {
+            let connection = &mut self.connections[link.0 as usize];
+            connection.health.silences += u8::from(is_soft_roce && connection.in_flight > 0);
+            if connection.health.silences == SILENCES {
+                self.abandon(link, Errno(sys::FI_ETIMEDOUT));
+            } else if !connection.health.is_probed
+                && self.operations.len() < super::SHARED_OPERATIONS
+            {
+                self.probe(link);
             }
-            self.probe(Link(index as u32), keepalive.is_soft_roce);
         }
-        self.keepalive = Some(keepalive);
     }
 
-    fn probe(&mut self, link: Link, is_soft_roce: bool) {
+    fn probe(&mut self, link: Link) {
         let (slot, connection) = (self.vacant_slot(), &mut self.connections[link.0 as usize]);
-        let health = &mut connection.health;
-        if !connection.has_sent || connection.loss.is_some() {
-            return;
-        }
-        if is_soft_roce && connection.in_flight > 0 {
-            health.silences += 1;
-            if health.silences == SILENCES {
-                return self.abandon(link, Errno(sys::FI_ETIMEDOUT));
-            }
-        }
-        if health.is_probed {
-            return;
-        }
         let room = (self.slots.packet(slot, BEACON_BYTES), self.slots_descriptor);
         let context = self.slots.context(slot);
         // SAFETY: the slot is taken until its completion, and a beacon lasts as long as its peer.
         match unsafe { self.endpoint.transfer(Direction::Get, room, connection.beacon, context) } {
             Ok(()) => {
-                health.is_probed = true;
+                connection.health = Health { is_probed: true, ..Health::default() };
                 self.track(link, Operation::Probe);
             }
-            // A link whose queue is full refuses too.
-            Err(Errno(sys::FI_EAGAIN)) if connection.in_flight > 0 => {}
-            Err(Errno(sys::FI_EAGAIN)) if health.refusals + 1 < REFUSALS => health.refusals += 1,
-            Err(Errno(sys::FI_EAGAIN)) => self.lose(link, Errno(sys::FI_ENOTCONN)),
+            Err(Errno(sys::FI_EAGAIN)) => {
+                let verdict = connection.port.map(|port| connection.health.note_refusal(port));
+                match verdict.and_then(Result::err).and_then(|error| error.raw_os_error()) {
+                    Some(libc::ECONNREFUSED) => self.abandon(link, Errno(sys::FI_ECONNREFUSED)),
+                    Some(libc::EHOSTUNREACH | libc::ENETUNREACH) => {
+                        self.lose(link, Errno(sys::FI_EHOSTUNREACH))
+                    }
+                    _ => {}
+                }
+            }
             Err(cause) => self.lose(link, cause),
         }
     }

@@ -10,6 +10,7 @@ mod offer;
 mod slots;
 
 use std::mem::MaybeUninit;
+use std::net::SocketAddrV4;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::ptr;
 
@@ -39,6 +40,8 @@ const RECEIVES: usize = 32;
 /// The others serve sends and transfers, of which one link may have only some, so that a slow peer
 /// does not hold up the rest.
 const OPERATIONS: usize = 96;
+/// The rest are for links that have none in flight.
+const SHARED_OPERATIONS: usize = 64;
 const LINK_OPERATIONS: usize = 32;
 /// A provider may queue injects without bound, and tells nothing of them. So after this many comes a
 /// send, which counts against its link until it has left.
@@ -47,6 +50,9 @@ const INJECTS_IN_A_ROW: u8 = 31;
 const BEACON_BYTES: usize = 8;
 /// The rxm provider registers two pools of 1,024 buffers of 16 KiB, and we the slots.
 const OWN_LOCKED_BYTES: usize = 40 << 20;
+/// Each connection takes 128 of those buffers, so one more pool is registered after this many.
+const LINKS_IN_A_POOL: usize = 8;
+const POOL_BYTES: usize = 17 << 20;
 const COMPLETIONS_AT_ONCE: usize = 8;
 /// How often a provider that has no descriptor to sleep on is looked at.
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
@@ -58,21 +64,23 @@ pub struct Ofi {
     /// By [`Region::id`], each with its length.
     regions: Slab<(Registration, usize)>,
     allowance: Allowance,
+    pools: usize,
     /// By slot, after the receives.
     operations: Slab<(Link, Operation)>,
     endpoint: Endpoint,
     slots: Slots,
     slots_descriptor: Descriptor,
     unposted: Vec<usize>,
-    connections: Vec<Connection>,
+    connections: Slab<Connection>,
     reports: Vec<Report>,
     token: Token,
     address: Vec<u8>,
     /// The longest packet, envelope included, that is injected.
     inject_bytes: usize,
     timer: Option<OwnedFd>,
-    /// Only between hosts, and where a refusal is a sign of a broken connection.
+    /// Only between hosts, and for a provider that has connections.
     keepalive: Option<Keepalive>,
+    is_leaving: bool,
     /// Why a better device is not in use.
     passed_over: Option<String>,
 }
@@ -80,16 +88,21 @@ pub struct Ofi {
 // SAFETY: the domain's threading mode lets threads take turns, and its objects are ours alone.
 unsafe impl Send for Ofi {}
 
+/// Our part of an address: the dialect, the provider's name, the beacon's address and key, and the
+/// port that shows that we live.
+type Packed<'a> = (&'a str, &'a [u8], [u64; 2], Option<SocketAddrV4>);
+
 struct Connection {
     address: sys::fi_addr_t,
     peer: PeerId,
     known_as: PeerId,
     token: Token,
     in_flight: usize,
-    has_sent: bool,
     /// How many more packets may be injected before one is sent.
     injects_left: u8,
     beacon: Remote,
+    /// What the peer keeps open while it lives.
+    port: Option<SocketAddrV4>,
     health: Health,
     loss: Option<Errno>,
 }
@@ -98,20 +111,20 @@ impl Ofi {
     /// Loads libfabric if need be, and opens the best device that works.
     pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
         let library = library::get()?;
-        let open = |offer| Self::open(Endpoint::open(library, offer, RECEIVES + OPERATIONS)?);
+        let open = |offer| {
+            Self::open(
+                Endpoint::open(library, offer, RECEIVES + OPERATIONS)?,
+                between_hosts.is_some(),
+            )
+        };
         let choose =
             || choose::first_that_opens(library, settings.device.as_deref(), between_hosts, open);
         let (ofi, passed_over) = library::keeping_signals(choose)?;
-        let offer = &ofi.endpoint.offer;
-        let is_rdma = offer.medium() < Medium::Tcp;
-        let allowance = match is_rdma {
+        let allowance = match ofi.endpoint.offer.medium() < Medium::Tcp {
             true => Allowance::beside("ofi", OWN_LOCKED_BYTES)?,
             false => Allowance::default(),
         };
-        let is_watched = between_hosts.is_some() && offer.has_connections();
-        let keepalive =
-            is_watched.then(|| Keepalive::new(is_rdma && devices::is_soft_roce(&offer.device())));
-        Ok(Self { passed_over, allowance, keepalive, ..ofi })
+        Ok(Self { passed_over, allowance, ..ofi })
     }
 
     /// What two endpoints must share in order to talk.
@@ -127,7 +140,7 @@ impl Ofi {
             .filter(|_| self.endpoint.offer.medium() >= Medium::Tcp && self.dialect() != "shm")
     }
 
-    fn open(mut endpoint: Endpoint) -> Result<Self, Errno> {
+    fn open(mut endpoint: Endpoint, spans_hosts: bool) -> Result<Self, Errno> {
         let (slots, token) = (Slots::new(RECEIVES + OPERATIONS + 1), random()?.to_le_bytes());
         let mut slots_descriptor = ptr::null_mut();
         let beacon = slots.packet(RECEIVES + OPERATIONS, BEACON_BYTES);
@@ -135,7 +148,11 @@ impl Ofi {
         let registration = unsafe { register(&endpoint, beacon, sys::FI_REMOTE_READ) }?;
         let beacon = [endpoint.remote_address(beacon), registration.key()];
         endpoint.keep(registration);
-        let packed = (endpoint.offer.dialect(), beacon, endpoint.name()?);
+        let (name, offer) = (endpoint.name()?, &endpoint.offer);
+        let watch = || Keepalive::new(&name, devices::is_soft_roce(&offer.device()));
+        let keepalive = (spans_hosts && offer.has_connections()).then(watch).flatten();
+        let packed: Packed<'_> =
+            (&offer.dialect(), &name, beacon, keepalive.as_ref().map(|it| it.port));
         let packed = postcard::to_stdvec(&packed).expect("an address is plain bytes");
         let timer =
             || rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
@@ -151,18 +168,20 @@ impl Ofi {
         let mut ofi = Self {
             regions: Slab::new(),
             allowance: Allowance::default(),
+            pools: 1,
             operations: Slab::with_capacity(OPERATIONS),
             inject_bytes: endpoint.offer.limits().0,
             endpoint,
             slots,
             slots_descriptor,
             unposted: (0..RECEIVES).collect(),
-            connections: Vec::new(),
+            connections: Slab::new(),
             reports: Vec::new(),
             address: Address { token, packed: &packed }.encode(),
             token,
             timer,
-            keepalive: None,
+            keepalive,
+            is_leaving: false,
             passed_over: None,
         };
         ofi.post_receives().map(|()| ofi)
@@ -185,8 +204,10 @@ impl Ofi {
     /// The slot that the next operation gets, if `link` may start one.
     #[inline]
     fn free_slot(&self, link: Link) -> Result<usize, Full> {
-        let has_room = self.operations.len() < OPERATIONS
-            && self.connections[link.0 as usize].in_flight < LINK_OPERATIONS;
+        let has_room = match self.connections[link.0 as usize].in_flight {
+            0 => self.operations.len() < OPERATIONS,
+            own => own < LINK_OPERATIONS && self.operations.len() < SHARED_OPERATIONS,
+        };
         has_room.then(|| self.vacant_slot()).ok_or(Full)
     }
 
@@ -206,7 +227,7 @@ impl Ofi {
         let (packet, context) = (self.slots.packet(slot, len), self.slots.context(slot));
         // SAFETY: nothing else uses the slot while it is taken.
         unsafe { self.endpoint.send(packet, self.slots_descriptor, connection.address, context) }?;
-        (connection.has_sent, connection.injects_left) = (true, INJECTS_IN_A_ROW);
+        connection.injects_left = INJECTS_IN_A_ROW;
         self.track(link, Operation::Send);
         Ok(())
     }
@@ -271,25 +292,29 @@ impl Transport for Ofi {
         let failed =
             |cause: String| Error::Unreachable(format!("libfabric cannot connect: {cause}"));
         let parts = Address::decode(address).and_then(|Address { token, packed }| {
-            Some((token, postcard::from_bytes::<(&str, [u64; 2], &[u8])>(packed).ok()?))
+            Some((token, postcard::from_bytes::<Packed<'_>>(packed).ok()?))
         });
-        let (token, (theirs, beacon, name)) =
+        let (token, (theirs, name, beacon, port)) =
             parts.ok_or_else(|| failed("the peer's address is malformed".into()))?;
         let ours = self.dialect();
         if theirs != ours {
             let remedy = "give all ranks the same FI_PROVIDER, or a WEFT_DEVICE of one kind";
             return Err(failed(format!("the peer uses {theirs}, and this rank {ours}; {remedy}")));
         }
+        if self.connections.len() == self.pools * LINKS_IN_A_POOL {
+            self.allowance.reserve(POOL_BYTES).map_err(failed)?;
+            self.pools += 1;
+        }
         let address = self.endpoint.insert(name).map_err(|cause| failed(cause.to_string()))?;
-        self.connections.push(Connection {
+        let index = self.connections.insert(Connection {
             address,
             peer,
             known_as,
             token,
             in_flight: 0,
-            has_sent: false,
             injects_left: 0,
             beacon: Remote { peer: address, address: beacon[0], key: beacon[1] },
+            port,
             health: Health::default(),
             loss: None,
         });
@@ -302,7 +327,7 @@ impl Transport for Ofi {
             transfer_bytes: longest.min(1 << 30),
             transfers_use_cpu: false,
         };
-        Ok((Link(self.connections.len() as u32 - 1), capabilities))
+        Ok((Link(index as u32), capabilities))
     }
 
     fn carrier(&self, _: Link) -> String {
@@ -380,7 +405,7 @@ impl Transport for Ofi {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         // The last poll's receives are posted again only now, which is after any reply to them.
         if let Err(cause) = self.post_receives() {
-            (0..self.connections.len() as u32).for_each(|link| self.lose(Link(link), cause));
+            self.lose_all(cause);
         }
         let mut room = [MaybeUninit::uninit(); COMPLETIONS_AT_ONCE];
         let busy = match self.endpoint.completions(&mut room) {
@@ -423,7 +448,7 @@ impl Transport for Ofi {
 
     /// The connections go with the endpoint, when all peers are done.
     fn disconnect(&mut self) {
-        self.keepalive = None;
+        self.is_leaving = true;
     }
 }
 

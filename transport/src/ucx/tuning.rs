@@ -7,7 +7,7 @@ use weft_settings::Settings;
 
 use super::library::Version;
 use crate::network::{devices, locked};
-use crate::nic::Advice;
+use crate::nic::{self, Advice};
 
 /// A setting's name, without `UCX_`, and its value.
 pub type Tuning<'a> = (&'a str, &'a str);
@@ -60,8 +60,7 @@ pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
 pub fn devices(settings: &Settings, advice: Option<&Advice>) -> Option<String> {
     match &settings.device {
         // UCX's name of an RDMA device ends in a port.
-        Some(device) if devices::rdma().contains(device) => Some(format!("{device}:1")),
-        Some(device) => Some(device.clone()),
+        Some(device) => nic::port_of(device).or_else(|| Some(device.clone())),
         None => {
             let names: Vec<_> = advice?.rdma.iter().chain(&advice?.interface).cloned().collect();
             (!names.is_empty()).then(|| names.join(","))
@@ -84,9 +83,10 @@ fn file_sets(file: &str, variable: &str) -> bool {
     names.any(|name| same_setting(name, variable))
 }
 
-/// A setting of the `ud` transports can also be made for one of them alone.
+/// A setting of the transports can also be made for some of them alone, as in `UCX_RC_RX_QUEUE_LEN`.
 fn same_setting(name: &str, variable: &str) -> bool {
-    name.replacen("UCX_UD_VERBS_", "UCX_UD_", 1).replacen("UCX_UD_MLX5_", "UCX_UD_", 1) == variable
+    let field = variable.trim_start_matches("UCX").trim_start_matches("_UD");
+    name.starts_with("UCX_") && name.ends_with(field)
 }
 
 #[cfg(test)]
