@@ -175,7 +175,7 @@ static void cable_goes_down(void) {
 }
 
 static void kill_rank_1(void) {
-    if (rank == 1) CHECK_EQ(system("/sbin/tc qdisc del dev eth0 root"), 0), raise(SIGKILL);
+    if (rank == 1) raise(SIGKILL);
 }
 
 static void peer_dies(void) {

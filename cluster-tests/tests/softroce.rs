@@ -16,8 +16,8 @@ const SECONDS_TO_NOTICE_A_LOSS: u32 = 60;
 const LIBRARIES: [(&str, &str, usize, usize); 2] =
     [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
 
-/// A message of 4 MiB then takes half a minute.
-const SLOW_DOWN: &str = "tc qdisc add dev eth0 root netem rate 1mbit limit 100000";
+/// A message of 4 MiB then takes eight seconds.
+const SLOW_DOWN: &str = "tc qdisc add dev eth0 root netem rate 4mbit limit 100";
 
 /// Runs a command as a user who may still open root's files.
 const NOT_ROOT: [&str; 4] =

@@ -12,15 +12,11 @@ use crate::nic::{self, Advice};
 /// A setting's name, without `UCX_`, and its value.
 pub type Tuning<'a> = (&'a str, &'a str);
 
-/// UCX's own buffers take about 77 MiB of locked memory, or with short queues, under 8.
+/// UCX's own buffers take about 77 MiB of locked memory, or with short queues, about 5.
 const USUAL_BUFFER_BYTES: usize = 128 << 20;
 const SHORT_BUFFER_BYTES: usize = 7 << 20;
-const SHORT_QUEUES: [Tuning<'static>; 4] = [
-    ("RX_QUEUE_LEN", "128"),
-    ("RX_QUEUE_LEN_INIT", "128"),
-    ("RX_BUFS_GROW", "128"),
-    ("TX_BUFS_GROW", "128"),
-];
+const SHORT_QUEUES: [Tuning<'static>; 3] =
+    [("IB_RX_QUEUE_LEN", "128"), ("IB_RX_BUFS_GROW", "160"), ("IB_TX_BUFS_GROW", "80")];
 
 fn is_short_of_locked_memory() -> bool {
     locked::limit().is_some_and(|limit| limit < 2 * USUAL_BUFFER_BYTES)
@@ -85,7 +81,8 @@ fn file_sets(file: &str, variable: &str) -> bool {
 
 /// A setting of the transports can also be made for some of them alone, as in `UCX_RC_RX_QUEUE_LEN`.
 fn same_setting(name: &str, variable: &str) -> bool {
-    let field = variable.trim_start_matches("UCX").trim_start_matches("_UD");
+    let field =
+        variable.trim_start_matches("UCX").trim_start_matches("_UD").trim_start_matches("_IB");
     name.starts_with("UCX_") && name.ends_with(field)
 }
 
