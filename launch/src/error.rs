@@ -31,6 +31,15 @@ pub enum Error {
         /// What the system said.
         cause: String,
     },
+    /// `srun` has started several tasks with no means to find each other.
+    #[error(
+        "srun has started {0} tasks with no PMI, so each would be a job of one; pass --mpi=pmi2 or \
+         --mpi=pmix to srun, or if they are meant to be separate, set WEFT_TASK_FARM=on"
+    )]
+    NoPmi(u32),
+    /// The PMIx library is missing, or has failed.
+    #[error("PMIx has failed: {0}")]
+    Pmix(String),
     /// The link was opened before in this process.
     #[error(
         "this process has already joined its job, and can do so only once; initialize MPI once"

@@ -1,5 +1,8 @@
 //! Why a job ends badly, in words and as an exit code.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{abort_status, signals};
@@ -15,6 +18,10 @@ pub(crate) enum Failure {
     Host { host: String, cause: String },
     #[error("the job was ended by {}", signals::describe(*.0))]
     Interrupted(i32),
+    #[error("the job was ended at its time limit, after {} seconds", .0.as_secs_f64())]
+    TimedOut(std::time::Duration),
+    #[error("the process that spawned the job has gone")]
+    Orphaned,
     #[error("cannot write the job's output: {0}")]
     Output(String),
     /// As after `| head`. Like any command in a pipeline, the launcher then says nothing.
@@ -37,6 +44,14 @@ pub(crate) enum Fault {
     Protocol(String),
 }
 
+impl Fault {
+    /// That of a rank that has ended with `status`, unless it succeeded.
+    pub fn of_exit(status: ExitStatus) -> Option<Self> {
+        let exited = status.code().filter(|&code| code != 0).map(|code| Self::Exited(code as u8));
+        status.signal().map(Self::Killed).or(exited)
+    }
+}
+
 impl Failure {
     /// This host cannot do its part.
     pub fn of_host(cause: impl ToString) -> Self {
@@ -55,7 +70,8 @@ impl Failure {
             Self::ReaderGone => of_signal(libc::SIGPIPE),
             Self::Program { missing: true, .. } => 127,
             Self::Program { missing: false, .. } => 126,
-            Self::Rank { .. } | Self::Host { .. } | Self::Output(_) => 1,
+            Self::TimedOut(_) => 124,
+            Self::Rank { .. } | Self::Host { .. } | Self::Orphaned | Self::Output(_) => 1,
         }
     }
 }

@@ -2,20 +2,22 @@
 //!
 //! A process learns its place from a [`Manager`], its link to whatever started it.
 //!
-//! A [`Job`] is run by two processes, which talk over the second one's standard streams:
+//! A [`Job`] is run by two kinds of process, which talk over the second's standard streams:
 //!
 //! - the *launcher* faces the user. It owns the terminal and the signals, and decides when the job
 //!   ends and with what exit code;
-//! - the *proxy* owns a host. It starts and binds the ranks, serves them PMI-1, and stays until
+//! - a *proxy* owns each host. It starts and binds the ranks, serves them PMI-1, and stays until
 //!   they and all that they started have gone, even if the launcher is killed.
 
 mod error;
 mod failure;
 mod host_map;
+mod job;
 mod launcher;
 mod link;
 mod locality;
 mod manager;
+mod offspring;
 mod pmi;
 mod proxy;
 mod signals;
@@ -23,9 +25,11 @@ mod topology;
 
 pub use error::{Error, Result};
 pub use host_map::HostMap;
-pub use launcher::Job;
+pub use job::{BindingRule, Hosts, Job, Program, Tag};
+pub use launcher::SPAWN_SUBCOMMAND;
 pub use locality::{Binding, Level, Locality, Machine, Place, Vicinity};
-pub use manager::{Manager, started_by_a_manager};
+pub use manager::{Manager, started_by_a_manager, take_variable};
+pub use offspring::{Miscarriage, await_offspring};
 pub use proxy::{PROXY_SUBCOMMAND, serve_as_proxy};
 pub use topology::Topology;
 

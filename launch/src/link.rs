@@ -4,28 +4,63 @@
 //! link, and a slow reader never holds up a signal or the news of a failure.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Read, Write};
-use std::num::NonZero;
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
+use crate::job::Placement;
+use crate::pmi::server::News;
+use crate::{BindingRule, HostMap, Job, Program};
 
 /// The most output or input in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
 /// Room for the longest command line that Linux accepts.
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
+/// What a login's scripts may print before the proxy speaks.
+const MAX_CHATTER_BYTES: u64 = 1 << 20;
+/// The line with which a proxy starts. Its version follows.
+const GREETING: &str = "weft proxy, version ";
+
 /// What a proxy is to run. It is the first message that the launcher sends.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub job_id: u64,
-    pub program: OsString,
-    pub args: Vec<OsString>,
-    /// `None` is one for each core.
-    pub ranks: Option<NonZero<u32>>,
-    pub bind: bool,
+    pub size: u32,
+    pub universe: u32,
+    /// Which ranks share a host, as PMI has it.
+    pub mapping: String,
+    pub programs: Vec<Program>,
+    /// Those of this host, each with the index of its program.
+    pub ranks: Vec<(u32, u32)>,
+    /// The launcher's, where the proxy does not inherit them.
+    pub environment: Vec<(OsString, OsString)>,
+    pub directory: PathBuf,
+    pub binding: BindingRule,
+}
+
+impl Plan {
+    pub fn for_each_host(job: &Job, placement: &Placement) -> Result<Vec<Self>, Failure> {
+        let hosts: Vec<_> = placement.ranks.iter().map(|&(host, _)| host).collect();
+        let common = Self {
+            job_id: getrandom::u64().map_err(Failure::of_host)?,
+            size: hosts.len() as u32,
+            universe: placement.universe,
+            mapping: HostMap::mapping_of(&hosts),
+            programs: job.programs.iter().map(|it| Program { hosts: None, ..it.clone() }).collect(),
+            directory: std::env::current_dir().unwrap_or(".".into()),
+            binding: job.binding,
+            ..Self::default()
+        };
+        let mut plans = vec![common; placement.hosts.len()];
+        for (rank, &(host, program)) in (0..).zip(&placement.ranks) {
+            plans[host as usize].ranks.push((rank, program));
+        }
+        Ok(plans)
+    }
 }
 
 /// From the launcher.
@@ -35,6 +70,7 @@ pub(crate) enum Order {
     Resume(Pipe),
     /// For rank 0. Empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    News(News),
     /// Pass this signal to the ranks.
     Signal(i32),
     /// Pass this signal to the ranks, and start no more of them.
@@ -48,6 +84,9 @@ pub(crate) enum Order {
 pub(crate) enum Event {
     /// What a rank wrote. Empty at the end of the pipe.
     Output(Pipe, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// A line of the proxy's own, for the user.
+    Remark(String),
+    News(News),
     /// Rank 0 has room for more.
     InputTaken,
     Failed(Failure),
@@ -72,9 +111,28 @@ impl Stream {
     pub const BOTH: [Self; 2] = [Self::Out, Self::Err];
 }
 
-/// Writes a message after its length.
+pub(crate) fn greet(mut link: impl Write) -> io::Result<()> {
+    link.write_all(format!("\n{GREETING}{}\n", env!("CARGO_PKG_VERSION")).as_bytes())
+}
+
+/// Reads past the greeting, and whatever comes before it.
+pub(crate) fn await_greeting(link: impl BufRead) -> io::Result<()> {
+    for line in link.take(MAX_CHATTER_BYTES).split(b'\n') {
+        match String::from_utf8_lossy(&line?).strip_prefix(GREETING) {
+            Some(env!("CARGO_PKG_VERSION")) => return Ok(()),
+            Some(version) => {
+                return Err(io::Error::other(format!("its weft is version {version}")));
+            }
+            None => {}
+        }
+    }
+    Err(ErrorKind::UnexpectedEof.into())
+}
+
+/// Writes a message after its length. A newline follows, since `srun` passes on only whole lines.
 pub(crate) fn send(mut link: impl Write, message: &impl Serialize) -> io::Result<()> {
     let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+    frame.push(b'\n');
     let length = frame.len() as u32 - 4;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     link.write_all(&frame)
@@ -112,6 +170,16 @@ mod tests {
             let whole = std::iter::from_fn(|| receive::<Order>(&mut cut).ok()).collect::<Vec<_>>();
             assert!(whole.len() < 3 && orders.starts_with(&whole), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn what_a_login_prints_before_the_greeting_is_passed_over() {
+        let mut bytes = b"Welcome\n\xff no newline".to_vec();
+        assert_eq!(await_greeting(&bytes[..]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        greet(&mut bytes).and_then(|()| send(&mut bytes, &Order::Kill)).unwrap();
+        let mut link = &bytes[..];
+        await_greeting(&mut link).unwrap();
+        assert_eq!(receive::<Order>(link).unwrap(), Order::Kill);
     }
 
     #[test]

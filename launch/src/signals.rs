@@ -36,6 +36,16 @@ pub(crate) fn block_only(signals: &[i32]) {
     }
 }
 
+/// Leaves every signal to the program's own threads.
+pub(crate) fn block_all() {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initializes the set before the other call reads it.
+    unsafe {
+        libc::sigfillset(set.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
+    }
+}
+
 fn is_ignored(signal: i32) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action the call only fills in the old one, and all zeros is a valid one.

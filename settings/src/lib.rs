@@ -6,7 +6,7 @@ mod value;
 
 use std::ffi::OsStr;
 
-pub use value::Assignments;
+pub use value::{Assignments, Command};
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -58,7 +58,7 @@ choice! {
         Off = "off",
         /// What a user should put right.
         Warn = "warn",
-        /// Transports as they start.
+        /// Transports as they start, and the routes that they take.
         Info = "info",
         /// Routes and protocol decisions.
         Debug = "debug",
@@ -111,6 +111,12 @@ settings! {
         "Whether reductions ignore the placement, so that they give the same bits under any.";
     "WEFT_BIND" => bind: bool = "on",
         "Whether the launcher binds each rank to its share of the CPUs.";
+    "WEFT_SSH" => ssh: Command = "ssh",
+        "How the launcher logs in to another host. It is given the options of `ssh`.";
+    "WEFT_TASK_FARM" => task_farm: bool = "off",
+        "Whether the tasks of an `srun` step with no PMI may run as separate jobs of one.";
+    "WEFT_NAMES" => names: Option<std::path::PathBuf> = "auto",
+        "The directory of published names, which the hosts must share. `auto` is `~/.weft/names`.";
     "WEFT_LOG" => log: LogLevel = "warn",
         "How much weft writes to standard error about its own work.";
     "WEFT_SEED" => seed: Option<u64> = "auto",

@@ -1,5 +1,7 @@
 //! The kinds of value that a setting can hold.
 
+use std::path::PathBuf;
+
 use bytesize::ByteSize;
 
 pub(crate) trait Value: Sized {
@@ -64,6 +66,38 @@ impl Value for String {
 
     fn accepted() -> String {
         "a name such as mlx5_0 or eth0".into()
+    }
+}
+
+impl Value for PathBuf {
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.into())
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn accepted() -> String {
+        "a path".into()
+    }
+}
+
+/// A program and any arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command(pub Vec<String>);
+
+impl Value for Command {
+    fn parse(text: &str) -> Option<Self> {
+        shlex::split(text).filter(|words| !words.is_empty()).map(Self)
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn accepted() -> String {
+        "a command, quoted as for a shell".into()
     }
 }
 

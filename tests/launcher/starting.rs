@@ -28,7 +28,10 @@ fn bad_command_line_starts_nothing() {
         ("-np echo hello", "from 1 up"),
         ("-n 2", "<PROGRAM>"),
         ("-hurry echo", "'--hurry'"),
-        ("-n 1 echo a : -n 1 echo b", "not supported"),
+        ("-n 1 echo a : -n 1", "PROGRAM"),
+        ("--map-by moon true", "ppr:N:node"),
+        ("-H -oProxyCommand=x true", "is not a host's name"),
+        ("-f missing true", "the host file missing cannot be read"),
     ] {
         let outcome = shell(&format!(r#""$WEFT" run {words}"#), "");
         assert_eq!((outcome.code, &*outcome.out), (2, ""), "{words}");

@@ -51,6 +51,23 @@ impl HostMap {
 
     /// Any placement of at least one rank. Gaps in the hosts' numbers are closed.
     pub fn from_hosts(host_of_each_rank: &[u32]) -> Self {
+        Self::new(host_of_each_rank.len() as u32, [(Self::blocks_of(host_of_each_rank), 1)])
+            .expect("there is a rank")
+    }
+
+    /// The same placement as `PMI_process_mapping` has it.
+    pub(crate) fn mapping_of(host_of_each_rank: &[u32]) -> String {
+        // A mapping starts again until all ranks are placed, so a period of it is enough.
+        let all = host_of_each_rank;
+        let returns_to_first =
+            (1..all.len()).filter(|&at| all[at] == all[0] && all[at - 1] != all[0]);
+        let period = returns_to_first.take(8).find(|&at| all[at..] == all[..all.len() - at]);
+        let blocks = Self::blocks_of(&all[..period.unwrap_or(all.len())]);
+        let block = |it: &Block| format!(",({},{},{})", it.first_host, it.hosts, it.ranks_per_host);
+        format!("(vector{})", String::from_iter(blocks.iter().map(block)))
+    }
+
+    fn blocks_of(host_of_each_rank: &[u32]) -> Vec<Block> {
         let mut blocks: Vec<Block> = Vec::new();
         for run in host_of_each_rank.chunk_by(|a, b| a == b) {
             let (host, ranks_per_host) = (run[0], run.len() as u32);
@@ -64,7 +81,7 @@ impl HostMap {
                 _ => blocks.push(Block { first_host: host, hosts: 1, ranks_per_host }),
             }
         }
-        Self::new(host_of_each_rank.len() as u32, [(blocks, 1)]).expect("a job has ranks")
+        blocks
     }
 
     /// Reads a `PMI_process_mapping`. `None` if it is empty or malformed, or places no rank.

@@ -115,3 +115,17 @@ fn huge_job_needs_no_table() {
     let cyclic = HostMap::from_mapping("(vector,[(0,1000,1)]x4000000000)", u32::MAX).unwrap();
     assert_eq!((cyclic.host_count(), cyclic.host_of(last)), (1000, last % 1000));
 }
+
+#[test]
+fn a_written_mapping_reads_back_as_its_placement() {
+    assert_eq!(HostMap::mapping_of(&[0, 1, 2, 0, 1, 2, 0]), "(vector,(0,3,1))");
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut hosts = vec![0];
+        for _ in 0..random.usize(..12) {
+            hosts.push(random.u32(..=hosts.iter().max().unwrap() + 1).min(2));
+        }
+        let map = HostMap::from_mapping(&HostMap::mapping_of(&hosts), hosts.len() as u32).unwrap();
+        assert!((0..).zip(&hosts).all(|(rank, &host)| map.host_of(rank) == host), "seed {seed}");
+    }
+}

@@ -50,8 +50,8 @@ impl Console {
         _ = writer.send(Task::Write(pipe, chunk));
     }
 
-    pub fn report(&self, failure: &Failure) {
-        self.write(LAUNCHER, format!("weft: {failure}\n").into());
+    pub fn remark(&self, text: &dyn std::fmt::Display) {
+        self.write(LAUNCHER, format!("weft: {text}\n").into());
     }
 
     /// Ends every pipe and has all that is held written. Returns how many [`Notice::Flushed`] follow.

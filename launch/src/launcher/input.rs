@@ -33,6 +33,19 @@ pub(super) fn forward(orders: Orders) -> io::Result<Sender<()>> {
     Ok(taken)
 }
 
+/// Gives rank 0 no input, and calls `on_end` when the launcher's own ends.
+pub(super) fn watch(
+    orders: &Orders,
+    on_end: impl FnOnce() + Send + 'static,
+) -> io::Result<Sender<()>> {
+    orders.send(Order::Input(Vec::new()));
+    detach("lifeline", move || {
+        while !read_chunk().is_empty() {}
+        on_end();
+    })?;
+    Ok(mpsc::channel().0)
+}
+
 /// Empty at the end of the input, or if it cannot be read, as under `nohup`.
 fn read_chunk() -> Vec<u8> {
     let stdin = io::stdin();

@@ -1,85 +1,94 @@
-//! The process that the user starts: it faces the terminal, and leaves the ranks to a proxy.
+//! The process that the user starts: it faces the terminal, and leaves the ranks to a proxy on each
+//! host.
 
 mod console;
 mod input;
 mod lines;
 mod proxy_link;
+mod remote;
 mod supervisor;
+mod tags;
 
-use std::ffi::OsString;
-use std::io::Write;
-use std::num::NonZero;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use weft_settings::Settings;
 
+use self::remote::Carrier;
 use crate::failure::Failure;
-use crate::link::Plan;
+use crate::job::{Allocation, Placement};
+use crate::link::{self, Plan};
+use crate::pmi::server::News;
+use crate::{Job, Level};
 
-/// A program to run as the ranks of a job on this host.
-///
-/// ```no_run
-/// let two = std::num::NonZero::new(2).unwrap();
-/// let code = weft_launch::Job::new("echo").args(["hello"]).ranks(two).run();
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Job {
-    program: OsString,
-    args: Vec<OsString>,
-    ranks: Option<NonZero<u32>>,
-}
+/// The one argument with which a rank starts `weft` to run a job that it spawns.
+pub const SPAWN_SUBCOMMAND: &str = "run-spawned";
 
 /// What the launcher's threads tell the supervisor.
 enum Notice {
     Signal(i32),
     Failed(Failure),
+    News(News),
     ProxyGone,
     /// A writer has written all that it was given before a flush.
     Flushed,
 }
 
+/// What the launcher's standard input is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    ForRank0,
+    /// It ends only when the process that spawned the job has gone.
+    Lifeline,
+}
+
 impl Job {
-    /// A job with one rank for each core. `program` is sought on `PATH`, then in the working directory.
-    pub fn new(program: impl Into<OsString>) -> Self {
-        Self { program: program.into(), args: Vec::new(), ranks: None }
-    }
-
-    /// Adds arguments for the program.
-    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        self.args.extend(args.into_iter().map(Into::into));
-        self
-    }
-
-    /// Sets the number of ranks.
-    pub fn ranks(self, ranks: NonZero<u32>) -> Self {
-        Self { ranks: Some(ranks), ..self }
-    }
-
     /// Runs the job to its end and gives its exit code. A failure is explained on standard error.
     ///
     /// The job gets this process's standard streams and signals for good, so exit after this call.
-    /// The running executable is started again as the proxy: given
+    /// The running executable is started again as each host's proxy: given
     /// [`PROXY_SUBCOMMAND`](crate::PROXY_SUBCOMMAND), it must call
     /// [`serve_as_proxy`](crate::serve_as_proxy).
     pub fn run(self) -> ExitCode {
-        let status = self.launch().unwrap_or_else(|error| {
-            _ = writeln!(std::io::stderr(), "weft: {error}");
-            1
-        });
-        status.into()
+        conclude(self.launch(Input::ForRank0))
     }
 
-    fn launch(self) -> Result<u8, Box<dyn std::error::Error>> {
+    /// As [`run`](Self::run), for the job that a rank has written to standard input.
+    pub fn run_spawned() -> ExitCode {
+        conclude(
+            link::receive::<Self>(io::stdin())
+                .map_err(Into::into)
+                .and_then(|it| it.launch(Input::Lifeline)),
+        )
+    }
+
+    fn launch(mut self, input: Input) -> Result<u8, Box<dyn std::error::Error>> {
         // Misspelt names are for rank 0 to mention, as it does under any launcher.
         let (settings, _unknown) = Settings::from_env()?;
-        let job_id = getrandom::u64().map_err(Failure::of_host)?;
-        let Self { program, args, ranks } = self;
-        Ok(supervisor::supervise(&Plan { job_id, program, args, ranks, bind: settings.bind })?)
+        if !settings.bind {
+            self.binding.to.get_or_insert(Level::Host);
+        }
+        let allocation = Allocation::from_env()?;
+        let default = allocation.as_ref().filter(|_| input == Input::ForRank0).map(|it| &it.0);
+        let placement = Placement::new(&self, default)?;
+        let plans = placement.hosts.iter().zip(Plan::for_each_host(&self, &placement)?);
+        let proxies = plans.map(|(host, plan)| {
+            let carrier = Carrier::to(host, allocation.as_ref(), &settings.ssh.0);
+            (Plan { environment: carrier.environment(), ..plan }, carrier)
+        });
+        Ok(supervisor::supervise(&self, &placement, proxies, input)?)
     }
 }
 
+fn conclude(status: Result<u8, Box<dyn std::error::Error>>) -> ExitCode {
+    let explain = |error| {
+        _ = writeln!(io::stderr(), "weft: {error}");
+        1
+    };
+    status.unwrap_or_else(explain).into()
+}
+
 /// Starts a thread that is never joined, since it may be blocked on the terminal.
-fn detach(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+pub(crate) fn detach(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().name(name.into()).spawn(body).map(drop)
 }

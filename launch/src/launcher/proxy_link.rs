@@ -1,77 +1,177 @@
-//! The launcher's end of the link to a proxy.
+//! The launcher's end of the links to the proxies.
 
-use std::io::{self, BufReader, ErrorKind};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::console::Console;
+use super::remote::Carrier;
+use super::tags::Tagger;
 use super::{Notice, detach};
 use crate::failure::Failure;
 use crate::link::{self, Event, Order, Plan};
-use crate::{PROXY_SUBCOMMAND, signals};
+use crate::signals;
 
-/// Lets any thread give the proxy an order.
+/// How much of what a carrier has said is kept, to explain its failure.
+const LAST_WORDS_BYTES: usize = 2000;
+/// What a carrier has left running may hold its stream open.
+const WORDS_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Lets any thread give the proxies orders. It never waits for one.
 #[derive(Clone)]
-pub(super) struct Orders(Arc<Mutex<ChildStdin>>);
+pub(super) struct Orders {
+    proxies: Arc<[Sender<Arc<Order>>]>,
+    host_of_rank: Arc<[u32]>,
+}
 
 impl Orders {
+    /// Also returns what each host's proxy is to be given.
+    pub fn new(hosts: usize, host_of_rank: Arc<[u32]>) -> (Self, Vec<mpsc::Receiver<Arc<Order>>>) {
+        let (proxies, inboxes): (Vec<_>, _) = (0..hosts).map(|_| mpsc::channel()).unzip();
+        (Self { proxies: proxies.into(), host_of_rank }, inboxes)
+    }
+
+    /// Sends `order` to the proxies that it concerns. If one has gone, its listener says so.
     pub fn send(&self, order: Order) {
-        // If the proxy has gone, the thread that listens to it says so.
-        _ = link::send(&mut *self.0.lock(), &order);
+        let of_rank = |rank: u32| {
+            let host = self.host_of_rank.get(rank as usize);
+            host.map_or(&[][..], |&host| std::slice::from_ref(&self.proxies[host as usize]))
+        };
+        let concerned = match &order {
+            Order::Resume(pipe) => of_rank(pipe.rank),
+            Order::Input(_) => of_rank(0),
+            _ => &self.proxies,
+        };
+        let order = Arc::new(order);
+        concerned.iter().for_each(|proxy| _ = proxy.send(Arc::clone(&order)));
     }
 }
 
-/// Starts the proxy of this host.
-pub(super) fn start(plan: &Plan) -> io::Result<(Child, Orders)> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg0("weft").arg(PROXY_SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped());
-    // In a session of its own it outlives a kill of the launcher's group, to clear up. And the
-    // ranks hear a Ctrl-C once, from the launcher, instead of from the terminal as well.
-    let leave_terminal = || {
-        signals::block_only(&[]);
-        Ok(rustix::process::setsid().map(drop)?)
-    };
-    // SAFETY: both calls are allowed between `fork` and `exec`.
-    let mut proxy = unsafe { command.pre_exec(leave_terminal) }.spawn()?;
-    let mut orders = proxy.stdin.take().expect("it was piped");
-    link::send(&mut orders, plan)?;
-    Ok((proxy, Orders(Arc::new(Mutex::new(orders)))))
+/// The process that is a proxy, or that carries one's link.
+pub(super) struct Proxy {
+    carrier: Carrier,
+    process: Mutex<Child>,
+    has_greeted: AtomicBool,
 }
 
-/// Hands each of the proxy's events to the thread that deals with it, and never waits for one.
-pub(super) fn listen(
-    mut proxy: Child,
-    console: Console,
-    input_taken: Sender<()>,
-    notices: Sender<Notice>,
-) -> io::Result<()> {
-    let mut events = BufReader::new(proxy.stdout.take().expect("it was piped"));
-    detach("proxy", move || {
-        let lost = loop {
-            match link::receive(&mut events) {
-                Ok(Event::Output(pipe, chunk)) => console.write(pipe, chunk),
-                Ok(Event::InputTaken) => _ = input_taken.send(()),
-                Ok(Event::Failed(failure)) => _ = notices.send(Notice::Failed(failure)),
-                Ok(Event::Finished) => break None,
-                Err(error) => break Some(error),
-            }
+/// Where a proxy's events go.
+#[derive(Clone)]
+pub(super) struct Audience {
+    pub console: Console,
+    pub tagger: Tagger,
+    pub input_taken: Sender<()>,
+    pub notices: Sender<Notice>,
+}
+
+impl Proxy {
+    /// Starts it, with a thread for each direction.
+    pub fn start(
+        carrier: Carrier,
+        plan: Plan,
+        orders: mpsc::Receiver<Arc<Order>>,
+        audience: Audience,
+    ) -> Result<Arc<Self>, Failure> {
+        let mut command = carrier.command()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        // In a session of its own it outlives a kill of the launcher's group, to clear up. And the
+        // ranks hear a Ctrl-C once, from the launcher, instead of from the terminal as well.
+        let leave_terminal = || {
+            signals::block_only(&[]);
+            Ok(rustix::process::setsid().map(drop)?)
         };
+        // SAFETY: both calls are allowed between `fork` and `exec`.
+        let process = unsafe { command.pre_exec(leave_terminal) }.spawn();
+        let mut process = process.map_err(|cause| carrier.failure_to_start(&cause))?;
+
+        let (mut input, output) = process.stdin.take().zip(process.stdout.take()).expect("piped");
+        detach("orders", move || {
+            _ = link::send(&mut input, &plan)
+                .and_then(|()| orders.iter().try_for_each(|it| link::send(&mut input, &*it)));
+        })?;
+        let last_words = process.stderr.take().map(keep_last_words).transpose()?;
+        let proxy =
+            Arc::new(Self { carrier, process: Mutex::new(process), has_greeted: false.into() });
+        let listener = Arc::clone(&proxy);
+        detach("proxy", move || listener.listen(output, last_words, audience))?;
+        Ok(proxy)
+    }
+
+    /// Stops trying to reach a host that has not answered yet.
+    pub fn give_up_if_silent(&self) {
+        if self.carrier.is_remote() && !self.has_greeted.load(Relaxed) {
+            self.kill();
+        }
+    }
+
+    pub fn kill(&self) {
+        // The lock is held long only by the wait for a process that is ending.
+        self.process.try_lock().iter_mut().for_each(|process| _ = process.kill());
+    }
+
+    fn listen(
+        &self,
+        output: ChildStdout,
+        last_words: Option<mpsc::Receiver<Vec<u8>>>,
+        mut audience: Audience,
+    ) {
+        let lost = self.hand_out(BufReader::new(output), &mut audience).err();
         if lost.as_ref().is_some_and(|error| error.kind() != ErrorKind::UnexpectedEof) {
-            _ = proxy.kill();
+            self.kill();
         }
-        let status = proxy.wait();
+        let status = self.process.lock().wait();
         if let Some(error) = lost {
+            let said =
+                last_words.and_then(|it| it.recv_timeout(WORDS_PATIENCE).ok()).unwrap_or_default();
+            let said = Vec::from_iter(String::from_utf8_lossy(&said).split_whitespace()).join(" ");
             let cause = match status {
-                Ok(status) if error.kind() == ErrorKind::UnexpectedEof => status.to_string(),
-                _ => error.to_string(),
+                _ if error.kind() != ErrorKind::UnexpectedEof => error.to_string(),
+                Ok(status) if said.is_empty() => status.to_string(),
+                _ => said,
             };
-            let failure = Failure::of_host(format!("the `weft proxy` process was lost ({cause})"));
-            _ = notices.send(Notice::Failed(failure));
+            let failure = self.carrier.failure(self.has_greeted.load(Relaxed), &cause);
+            _ = audience.notices.send(Notice::Failed(failure));
         }
-        _ = notices.send(Notice::ProxyGone);
-    })
+        _ = audience.notices.send(Notice::ProxyGone);
+    }
+
+    /// Hands each event to the thread that deals with it, and never waits for one.
+    fn hand_out(
+        &self,
+        mut events: BufReader<ChildStdout>,
+        audience: &mut Audience,
+    ) -> io::Result<()> {
+        let Audience { console, tagger, input_taken, notices } = audience;
+        link::await_greeting(&mut events)?;
+        self.has_greeted.store(true, Relaxed);
+        loop {
+            match link::receive(&mut events)? {
+                Event::Output(pipe, chunk) => console.write(pipe, tagger.tag(pipe, chunk)),
+                Event::Remark(text) => console.remark(&text),
+                Event::InputTaken => _ = input_taken.send(()),
+                Event::News(news) => _ = notices.send(Notice::News(news)),
+                Event::Failed(failure) => _ = notices.send(Notice::Failed(failure)),
+                Event::Finished => return Ok(()),
+            }
+        }
+    }
+}
+
+/// Reads `stream` to its end, and then sends the last of it.
+fn keep_last_words(mut stream: impl Read + Send + 'static) -> io::Result<mpsc::Receiver<Vec<u8>>> {
+    let (sender, receiver) = mpsc::channel();
+    detach("carrier", move || {
+        let (mut words, mut chunk) = (Vec::new(), [0; 1024]);
+        while let Ok(count @ 1..) = stream.read(&mut chunk) {
+            words.extend_from_slice(&chunk[..count]);
+            words.drain(..words.len().saturating_sub(LAST_WORDS_BYTES));
+        }
+        _ = sender.send(words);
+    })?;
+    Ok(receiver)
 }

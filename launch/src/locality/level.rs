@@ -4,7 +4,9 @@ use bytemuck::{Pod, Zeroable};
 use hwlocality::object::types::ObjectType;
 
 /// A kind of part that processes can share. They are in order from the largest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 #[non_exhaustive]
 pub enum Level {
     /// A machine, with its memory.
@@ -63,7 +65,7 @@ impl Level {
         }
     }
 
-    pub(super) fn object_type(self) -> ObjectType {
+    pub(crate) fn object_type(self) -> ObjectType {
         match self {
             Self::Host => ObjectType::Machine,
             Self::Package => ObjectType::Package,

@@ -7,18 +7,17 @@ use std::num::NonZero;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::process::{Pid, getppid};
-use rustix::thread::{sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::environment::number;
 
 /// Whether the `ranks_here` on this host, of a job of `size`, outnumber their CPUs.
-pub(super) fn fewer_than(ranks_here: usize, link: BorrowedFd<'_>, size: u32) -> bool {
+pub(super) fn fewer_than(ranks_here: usize, link: Option<BorrowedFd<'_>>, size: u32) -> bool {
     let enough = |cpus: usize| cpus >= ranks_here;
     if enough(usable_cpus()) {
         return false;
     }
-    let manager = creator_of(link).or_else(getppid);
-    !(slurm_step_cpus(size).is_none_or(enough) && usable_cpus_of(manager).is_some_and(enough))
+    !(slurm_step_cpus(size).is_none_or(enough) && usable_cpus_of(link).is_some_and(enough))
 }
 
 /// The lesser of this thread's affinity and its cgroup's quota.
@@ -26,14 +25,19 @@ fn usable_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-/// What this thread could use with the affinity of `manager`. It borrows that affinity for a
+/// What this thread could use with the manager's affinity. It borrows that affinity for a
 /// moment, so that the kernel applies this process's cpuset and `usable_cpus` its quota.
-fn usable_cpus_of(manager: Option<Pid>) -> Option<usize> {
+fn usable_cpus_of(link: Option<BorrowedFd<'_>>) -> Option<usize> {
     let own = sched_getaffinity(None).ok()?;
-    sched_setaffinity(None, &sched_getaffinity(manager).ok()?).ok()?;
+    sched_setaffinity(None, &of_manager(link)?).ok()?;
     let cpus = usable_cpus();
     sched_setaffinity(None, &own).ok()?;
     Some(cpus)
+}
+
+/// The CPUs that the manager at the far end of `link`, or else the parent, may run on.
+pub(super) fn of_manager(link: Option<BorrowedFd<'_>>) -> Option<CpuSet> {
+    sched_getaffinity(link.and_then(creator_of).or_else(getppid)).ok()
 }
 
 /// SLURM's daemon may run anywhere on the node, but hands out only the step's CPUs.

@@ -6,43 +6,72 @@ use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::FdFlags;
+use weft_settings::Settings;
 
+use super::Link;
 use crate::pmi::client::Client;
+use crate::pmi::pmix::Pmix;
 use crate::{Error, Result};
 
 /// A process is given one link, so that it has been taken is a fact about the process.
 static JOINED: AtomicBool = AtomicBool::new(false);
 
-/// Whether a launcher started this process as a rank of a job.
+/// The variables that name a link. Any one of them says that there is a manager.
+const LINKS: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"];
+
+/// Whether a launcher started this process as a rank of a job, or `srun` as one task of several.
 pub fn started_by_a_manager() -> bool {
-    text("PMI_FD").is_some() || text("PMI_PORT").is_some() || JOINED.load(Ordering::SeqCst)
+    has_link() || tasks_without_pmi().is_some()
 }
 
-/// Takes the link to the manager, if there is one, and gives it with the rank and the job's size.
-pub(super) fn join() -> Result<Option<(Client, u32, u32)>> {
-    if !started_by_a_manager() {
-        return Ok(None);
+fn has_link() -> bool {
+    LINKS.iter().any(|name| text(name).is_some()) || JOINED.load(Ordering::SeqCst)
+}
+
+/// A rank's own child still sees its number, and is meant to be alone.
+fn tasks_without_pmi() -> Option<u32> {
+    let tasks = number("SLURM_STEP_NUM_TASKS").ok().filter(|&tasks| tasks > 1);
+    tasks.filter(|_| text("PMI_RANK").is_none() && text("PMIX_RANK").is_none())
+}
+
+/// Takes the link to the manager, and gives it with the rank and the job's size.
+pub(super) fn join() -> Result<(Link, u32, u32)> {
+    if !has_link() {
+        let is_farm = || Settings::from_env().is_ok_and(|(settings, _)| settings.task_farm);
+        let refusal = tasks_without_pmi().filter(|_| !is_farm()).map(Error::NoPmi);
+        return refusal.map_or_else(|| Ok((Link::Alone(Default::default()), 0, 1)), Err);
     }
     if JOINED.swap(true, Ordering::SeqCst) {
         return Err(Error::JoinedTwice);
     }
-    let (client, rank, size) = match (text("PMI_FD"), text("PMI_PORT")) {
-        (None, Some(port)) => Client::connected(connect(&port)?, number("PMI_ID")?)?,
-        _ => {
+    let (link, rank, size) = match (text("PMI_FD"), text("PMI_PORT")) {
+        (Some(_), _) => {
             let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
-            (Client::inherited(adopt(number("PMI_FD")?)?)?, rank, size)
+            (Link::Pmi(Client::inherited(adopt(number("PMI_FD")?)?)?), rank, size)
+        }
+        (None, Some(port)) => {
+            let (client, rank, size) = Client::connected(connect(&port)?, number("PMI_ID")?)?;
+            (Link::Pmi(client), rank, size)
+        }
+        (None, None) => {
+            let pmix = Pmix::join()?;
+            let (rank, size) = (pmix.rank(), pmix.number("pmix.job.size"));
+            (Link::Pmix(pmix.into()), rank, size.ok_or(Error::Pmix("the job has no size".into()))?)
         }
     };
     if rank >= size {
         let expected = "below the job's size";
         return Err(Error::Variable { name: "PMI_RANK", value: rank.to_string(), expected });
     }
-    for name in ["PMI_FD", "PMI_PORT"] {
-        // SAFETY: Rust's readers of the environment share a lock with this call. For those in C,
-        // `unsetenv` frees nothing: it only moves pointers down within the array.
-        unsafe { env::remove_var(name) };
-    }
-    Ok(Some((client, rank, size)))
+    LINKS.iter().for_each(|name| drop(take_variable(name)));
+    Ok((link, rank, size))
+}
+
+/// Takes a variable out of the environment, so that this process's children do not see it.
+pub fn take_variable(name: &str) -> Option<String> {
+    // SAFETY: Rust's readers of the environment share a lock with this call. For those in C,
+    // `unsetenv` frees nothing: it only moves pointers down within the array.
+    text(name).inspect(|_| unsafe { env::remove_var(name) })
 }
 
 fn text(name: &str) -> Option<String> {

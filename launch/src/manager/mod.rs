@@ -4,15 +4,15 @@ mod cpus;
 mod environment;
 
 use std::collections::HashMap;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
-pub use environment::started_by_a_manager;
+pub use environment::{started_by_a_manager, take_variable};
 
-use crate::pmi::{PROCESS_MAPPING, client::Client};
+use crate::pmi::{PROCESS_MAPPING, client::Client, pmix::Pmix};
 use crate::{Error, HostMap, Result, abort_status, host_name};
 
 /// With a rank and a piece number added, a key stays under PMI's 64 bytes.
@@ -33,29 +33,62 @@ enum Link {
     /// A job of one, which keeps its own store.
     Alone(Mutex<HashMap<String, Vec<u8>>>),
     Pmi(Client),
+    Pmix(Box<Pmix>),
 }
 
 impl Manager {
     /// Joins the job that the environment names, or makes a job of one if it names none.
     ///
-    /// The link becomes this process's own: it is closed on `exec`, and `PMI_FD` and `PMI_PORT` are
+    /// The link becomes this process's own: it is closed on `exec`, and the variables that name it are
     /// removed from the environment. A program that a rank starts is therefore a job of one.
     pub fn from_env() -> Result<Self> {
-        let (link, rank, size) = match environment::join()? {
-            Some((client, rank, size)) => (Link::Pmi(client), rank, size),
-            None => (Link::Alone(Mutex::default()), 0, 1),
-        };
+        let (link, rank, size) = environment::join()?;
         let mut manager = Self { link, rank, size, hosts: HostMap::blocks(1, 1), crowded: false };
-        if let (Link::Pmi(client), 2..) = (&manager.link, size) {
-            let mapping = client.get_text(PROCESS_MAPPING)?;
+        if size > 1 {
+            let mapping = match &manager.link {
+                Link::Alone(_) => None,
+                Link::Pmi(client) => client.get_text(PROCESS_MAPPING)?,
+                Link::Pmix(pmix) => {
+                    pmix.get_bytes(None, "pmix.anlmap").and_then(|it| it.try_into().ok())
+                }
+            };
             manager.hosts = match mapping.and_then(|text| HostMap::from_mapping(&text, size)) {
                 Some(hosts) => hosts,
                 None => manager.hosts_by_name()?,
             };
             let ranks_here = manager.hosts.ranks_on(manager.hosts.host_of(rank)).count();
-            manager.crowded = cpus::fewer_than(ranks_here, client.as_fd(), size);
+            manager.crowded = cpus::fewer_than(ranks_here, manager.socket(), size);
         }
         Ok(manager)
+    }
+
+    fn socket(&self) -> Option<BorrowedFd<'_>> {
+        if let Link::Pmi(client) = &self.link { Some(client.as_fd()) } else { None }
+    }
+
+    /// Which of the job's programs this process runs, from 0.
+    pub fn program_number(&self) -> u32 {
+        let told = match &self.link {
+            Link::Alone(_) => None,
+            Link::Pmi(client) => client.program_number(),
+            Link::Pmix(pmix) => pmix.number("pmix.appnum"),
+        };
+        told.unwrap_or(0)
+    }
+
+    /// How many processes there is room for, these among them.
+    pub fn universe_size(&self) -> u32 {
+        let told = match &self.link {
+            Link::Alone(_) => std::thread::available_parallelism().ok().map(|it| it.get() as u32),
+            Link::Pmi(client) => client.universe_size(),
+            Link::Pmix(pmix) => pmix.number("pmix.univ.size"),
+        };
+        told.unwrap_or(0).max(self.size)
+    }
+
+    /// The CPUs that the manager had to give out on this host, if there is one.
+    pub fn cpus(&self) -> Option<rustix::thread::CpuSet> {
+        (!matches!(self.link, Link::Alone(_))).then(|| cpus::of_manager(self.socket()))?
     }
 
     /// This process's number in the job, from 0.
@@ -86,6 +119,7 @@ impl Manager {
         match &self.link {
             Link::Alone(store) => drop(store.lock().insert(key, value.into())),
             Link::Pmi(client) => client.put_bytes(&key, value)?,
+            Link::Pmix(pmix) => pmix.put_bytes(&key, value)?,
         }
         Ok(())
     }
@@ -97,6 +131,7 @@ impl Manager {
         match &self.link {
             Link::Alone(_) => Ok(()),
             Link::Pmi(client) => client.barrier(idle),
+            Link::Pmix(pmix) => pmix.barrier(idle),
         }
     }
 
@@ -106,6 +141,7 @@ impl Manager {
         let value = match &self.link {
             Link::Alone(store) => store.lock().get(&full_key).cloned(),
             Link::Pmi(client) => client.get_bytes(&full_key)?,
+            Link::Pmix(pmix) => pmix.get_bytes(Some(rank), &full_key),
         };
         value.ok_or_else(|| Error::Absent { rank, key: key.into() })
     }
@@ -116,10 +152,15 @@ impl Manager {
     pub fn abort(&self, code: i32) -> ! {
         flush_c_stdout();
         let status = abort_status(code).into();
-        if let Link::Pmi(client) = &self.link {
+        // Hydra exits with the code as it is, and 256 would read as success.
+        let code = if code % 256 == 0 { status } else { code };
+        if !matches!(self.link, Link::Alone(_)) {
             wait_until_output_is_read();
-            // Hydra exits with the code as it is, and 256 would read as success.
-            client.abort(if code % 256 == 0 { status } else { code });
+        }
+        match &self.link {
+            Link::Alone(_) => {}
+            Link::Pmi(client) => client.abort(code),
+            Link::Pmix(pmix) => pmix.abort(code),
         }
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(status) }
@@ -130,6 +171,7 @@ impl Manager {
         match &self.link {
             Link::Alone(_) => Ok(()),
             Link::Pmi(client) => client.finalize(),
+            Link::Pmix(pmix) => pmix.finalize(),
         }
     }
 
@@ -156,7 +198,7 @@ fn key_of_rank(rank: u32, key: &str) -> Result<String> {
 }
 
 /// Flushing all streams instead would wait for a thread that is reading `stdin`.
-fn flush_c_stdout() {
+pub(crate) fn flush_c_stdout() {
     unsafe extern "C" {
         static mut stdout: *mut libc::FILE;
     }

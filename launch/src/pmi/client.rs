@@ -146,6 +146,15 @@ impl Client {
         }
     }
 
+    /// Which of the job's programs this is, if the manager knows.
+    pub fn program_number(&self) -> Option<u32> {
+        self.demand("get_appnum", "appnum").ok()?.field("appnum").ok()
+    }
+
+    pub fn universe_size(&self) -> Option<u32> {
+        self.demand("get_universe_size", "universe_size").ok()?.field("size").ok()
+    }
+
     pub fn finalize(&self) -> Result<()> {
         self.demand("finalize", "finalize_ack").map(drop)
     }
@@ -181,6 +190,7 @@ impl Client {
     }
 
     fn send(&self, request: &str) -> Result<()> {
+        tracing::debug!("PMI request: {}", request.split(' ').next().unwrap_or_default());
         let line = format!("cmd={request}\n");
         let mut rest = line.as_bytes();
         while !rest.is_empty() {

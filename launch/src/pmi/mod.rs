@@ -1,6 +1,7 @@
-//! PMI-1, the protocol between a process and its manager.
+//! PMI-1 and PMIx, the protocols between a process and its manager.
 
 pub(crate) mod client;
+pub(crate) mod pmix;
 pub(crate) mod server;
 pub(crate) mod wire;
 

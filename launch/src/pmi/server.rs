@@ -1,27 +1,76 @@
 //! The manager's end of PMI-1, for the ranks of one host. It does no I/O.
+//!
+//! What concerns the whole job goes out as [`News`], which a [`Hub`] passes to every host's server.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
 
 use super::PROCESS_MAPPING;
 use super::wire::{Malformed, Message};
 use crate::failure::Fault;
+use crate::link::Plan;
 
 /// The limits that `get_maxes` announces. As in C, they count a terminator.
 const KEY_LIMIT: usize = 64;
 const VALUE_LIMIT: usize = 1024;
+/// Keeps one piece of news well under the limit of a link's message.
+const PAIRS_AT_ONCE: usize = 1024;
 
 pub(crate) struct Server {
     store_name: String,
-    /// For each rank, whether it is between `init` and `finalize`.
-    active: Vec<bool>,
+    universe: u32,
+    ranks: BTreeMap<u32, Rank>,
     store: HashMap<String, String>,
-    /// What has been put since the last barrier.
-    staged: HashMap<String, String>,
-    in_barrier: Vec<bool>,
+    /// What has been put here since the last barrier, and what all hosts have put.
+    unsent: Vec<(String, String)>,
+    staged: Vec<(String, String)>,
     arrivals: usize,
     /// A rank that has exited cleanly, after which no barrier can end.
     departed: Option<u32>,
     replies: Vec<(u32, String)>,
+    news: Vec<News>,
+}
+
+#[derive(Default)]
+struct Rank {
+    program: u32,
+    /// Whether it is between `init` and `finalize`.
+    is_active: bool,
+    in_barrier: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum News {
+    Put(Vec<(String, String)>),
+    /// All the ranks of a host, or coming back, of the job, are in the barrier.
+    Arrived,
+    Departed(u32),
+}
+
+/// Decides which of the servers' news they all hear.
+pub(crate) struct Hub {
+    hosts: usize,
+    arrivals: usize,
+    has_departures: bool,
+}
+
+impl Hub {
+    pub fn new(hosts: usize) -> Self {
+        Self { hosts, arrivals: 0, has_departures: false }
+    }
+
+    pub fn relay(&mut self, news: News) -> Option<News> {
+        let is_for_all = match news {
+            News::Put(_) => true,
+            News::Arrived => {
+                self.arrivals = (self.arrivals + 1) % self.hosts;
+                self.arrivals == 0
+            }
+            News::Departed(_) => !std::mem::replace(&mut self.has_departures, true),
+        };
+        is_for_all.then_some(news)
+    }
 }
 
 impl From<Malformed> for Fault {
@@ -31,31 +80,39 @@ impl From<Malformed> for Fault {
 }
 
 impl Server {
-    pub fn new(job_id: u64, ranks: u32) -> Self {
+    pub fn new(plan: &Plan) -> Self {
+        let rank = |&(rank, program)| (rank, Rank { program, ..Rank::default() });
+        // One that is too long for PMI is left out, and the ranks then compare their hosts' names.
+        let mapping = (plan.mapping.len() < VALUE_LIMIT)
+            .then(|| (PROCESS_MAPPING.into(), plan.mapping.clone()));
+        let (unsent, staged, replies, news) = Default::default();
         Self {
-            store_name: format!("weft-{job_id:016x}"),
-            active: vec![false; ranks as usize],
-            store: [(PROCESS_MAPPING.into(), format!("(vector,(0,1,{ranks}))"))].into(),
-            staged: HashMap::new(),
-            in_barrier: vec![false; ranks as usize],
+            store_name: format!("weft-{:016x}", plan.job_id),
+            universe: plan.universe,
+            ranks: plan.ranks.iter().map(rank).collect(),
+            store: mapping.into_iter().collect(),
+            unsent,
+            staged,
             arrivals: 0,
             departed: None,
-            replies: Vec::new(),
+            replies,
+            news,
         }
     }
 
     /// Serves one request. An error ends the job.
     pub fn handle_request(&mut self, rank: u32, request: &Message) -> Result<(), Fault> {
+        let state = self.ranks.get_mut(&rank).expect("the rank is of this host");
         let reply = match request.field::<String>("cmd")?.as_str() {
             "abort" => return Err(Fault::Aborted(request.field("exitcode").unwrap_or(1))),
             // A script may run one MPI program after another, if each finalizes.
-            "init" if self.is_active(rank) => return Err(Fault::Unfinalized),
+            "init" if state.is_active => return Err(Fault::Unfinalized),
             "init" => {
-                self.active[rank as usize] = request.find("pmi_version") == Some("1");
-                let code = if self.is_active(rank) { 0 } else { -1 };
+                state.is_active = request.find("pmi_version") == Some("1");
+                let code = if state.is_active { 0 } else { -1 };
                 format!("response_to_init pmi_version=1 pmi_subversion=1 rc={code}")
             }
-            command if !self.is_active(rank) => {
+            command if !state.is_active => {
                 return Err(Fault::Protocol(format!("{command:.40} came before init")));
             }
             "get_maxes" => {
@@ -64,16 +121,22 @@ impl Server {
                 )
             }
             "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={}", self.store_name),
-            "get_appnum" => "appnum rc=0 appnum=0".into(),
-            "get_universe_size" => format!("universe_size rc=0 size={}", self.active.len()),
+            "get_appnum" => format!("appnum rc=0 appnum={}", state.program),
+            "get_universe_size" => format!("universe_size rc=0 size={}", self.universe),
             "put" => self.put(request.field("key")?, request.field("value")?).into(),
             "get" => match self.store.get(&request.field::<String>("key")?) {
                 Some(value) => format!("get_result rc=0 value={value}"),
                 None => "get_result rc=-1 msg=no_such_key".into(),
             },
-            "barrier_in" => return self.enter_barrier(rank),
+            "barrier_in" if std::mem::replace(&mut state.in_barrier, true) => {
+                return Err(Fault::Protocol("it entered one barrier twice".into()));
+            }
+            "barrier_in" => {
+                self.count_arrival();
+                return Ok(());
+            }
             "finalize" => {
-                self.active[rank as usize] = false;
+                state.is_active = false;
                 "finalize_ack rc=0".into()
             }
             command => return Err(Fault::Protocol(format!("{command:.40} is not supported"))),
@@ -87,9 +150,28 @@ impl Server {
         if self.is_active(rank) {
             return Err(Fault::Unfinalized);
         }
-        self.departed.get_or_insert(rank);
-        self.settle_barrier();
+        self.news.extend(self.departed.is_none().then_some(News::Departed(rank)));
         Ok(())
+    }
+
+    /// Takes what the hub has passed on.
+    pub fn hear(&mut self, news: News) {
+        match news {
+            News::Put(pairs) => self.staged.extend(pairs),
+            News::Arrived => {
+                self.store.extend(self.staged.drain(..));
+                self.end_barrier("rc=0");
+            }
+            News::Departed(rank) => {
+                self.departed = Some(rank);
+                self.refuse_barrier(rank);
+            }
+        }
+    }
+
+    /// What is now to go to the hub.
+    pub fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.news)
     }
 
     /// The lines that are now to be sent, each with its rank.
@@ -100,44 +182,39 @@ impl Server {
 
     /// Whether `rank` still has to finalize.
     pub fn is_active(&self, rank: u32) -> bool {
-        self.active[rank as usize]
+        self.ranks[&rank].is_active
     }
 
     fn put(&mut self, key: String, value: String) -> &'static str {
         if key.len() >= KEY_LIMIT || value.len() >= VALUE_LIMIT {
             return "put_result rc=-1 msg=key_or_value_is_too_long";
         }
-        self.staged.insert(key, value);
+        self.unsent.push((key, value));
         "put_result rc=0"
     }
 
-    fn enter_barrier(&mut self, rank: u32) -> Result<(), Fault> {
-        if std::mem::replace(&mut self.in_barrier[rank as usize], true) {
-            return Err(Fault::Protocol("it entered one barrier twice".into()));
-        }
+    fn count_arrival(&mut self) {
         self.arrivals += 1;
-        self.settle_barrier();
-        Ok(())
+        if let Some(rank) = self.departed {
+            self.refuse_barrier(rank);
+        } else if self.arrivals == self.ranks.len() {
+            let pairs = std::mem::take(&mut self.unsent);
+            self.news.extend(pairs.chunks(PAIRS_AT_ONCE).map(|pairs| News::Put(pairs.into())));
+            self.news.push(News::Arrived);
+        }
     }
 
-    /// Ends the barrier if all ranks are in it, or if they never can be.
-    fn settle_barrier(&mut self) {
-        let reply = match self.departed {
-            _ if self.arrivals == 0 => return,
-            Some(rank) => format!(
-                "barrier_out rc=-1 msg=rank_{rank}_has_exited_and_will_never_join;\
-                 _if_one_rank_initializes_MPI,_all_must"
-            ),
-            None if self.arrivals == self.active.len() => {
-                self.store.extend(self.staged.drain());
-                "barrier_out rc=0".into()
-            }
-            None => return,
-        };
+    fn refuse_barrier(&mut self, departed: u32) {
+        self.end_barrier(&format!(
+            "rc=-1 msg=rank_{departed}_has_exited_and_will_never_join;_if_one_rank_initializes_MPI,_all_must"
+        ));
+    }
+
+    fn end_barrier(&mut self, result: &str) {
         self.arrivals = 0;
-        for (rank, waiting) in (0..).zip(&mut self.in_barrier) {
-            if std::mem::take(waiting) {
-                self.replies.push((rank, reply.clone()));
+        for (&rank, state) in &mut self.ranks {
+            if std::mem::take(&mut state.in_barrier) {
+                self.replies.push((rank, format!("barrier_out {result}")));
             }
         }
     }
@@ -154,12 +231,22 @@ mod tests {
         let mut decoder = Decoder::default();
         decoder.feed(format!("{line}\n").as_bytes());
         server.handle_request(rank, &decoder.pop()?.unwrap())?;
-        Ok(server.take_replies().collect())
+        Ok(replies(server))
+    }
+
+    /// The server is its job's only one.
+    fn replies(server: &mut Server) -> Vec<(u32, String)> {
+        server.take_news().into_iter().for_each(|news| server.hear(news));
+        server.take_replies().collect()
+    }
+
+    fn server_of(ranks: std::ops::Range<u32>) -> Server {
+        Server::new(&Plan { ranks: ranks.map(|rank| (rank, 0)).collect(), ..Plan::default() })
     }
 
     /// A job of three, of which ranks 0 and 1 have initialized.
     fn server() -> Server {
-        let mut server = Server::new(7, 3);
+        let mut server = server_of(0..3);
         (0..2).for_each(|rank| drop(ask(&mut server, rank, INIT).unwrap()));
         server
     }
@@ -178,11 +265,25 @@ mod tests {
     }
 
     #[test]
+    fn hub_passes_on_every_put_the_last_arrival_and_the_first_departure() {
+        let mut hub = Hub::new(2);
+        let news = [
+            News::Put(vec![]),
+            News::Arrived,
+            News::Arrived,
+            News::Arrived,
+            News::Departed(1),
+            News::Departed(0),
+        ];
+        assert_eq!(news.map(|it| hub.relay(it).is_some()), [true, false, true, false, true, false]);
+    }
+
+    #[test]
     fn departure_refuses_the_barrier_to_those_in_it_and_those_to_come() {
         let server = &mut server();
         ask(server, 0, "cmd=barrier_in").unwrap();
         server.handle_exit(2).unwrap();
-        let mut replies: Vec<_> = server.take_replies().collect();
+        let mut replies = replies(server);
         replies.extend(ask(server, 1, "cmd=barrier_in").unwrap());
         assert_eq!(replies.iter().map(|reply| reply.0).collect::<Vec<_>>(), [0, 1]);
         assert!(replies.iter().all(|reply| reply.1.contains("rc=-1 msg=rank_2_has_exited")));

@@ -1,9 +1,9 @@
 //! The process that runs a job's ranks on one host: one thread around one poll.
 
 mod family;
-mod poller;
-mod service;
-mod start;
+pub(crate) mod poller;
+pub(crate) mod service;
+pub(crate) mod start;
 mod streams;
 
 use std::fs::File;
@@ -11,6 +11,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -44,6 +46,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 pub fn serve_as_proxy() -> io::Result<()> {
     let orders = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let events = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    link::greet(&events)?;
     let plan = link::receive(&orders)?;
     // There is nobody to tell if the launcher has gone.
     let report = |event| _ = link::send(&events, &event);
@@ -60,7 +63,8 @@ struct Proxy<'a> {
     poller: Poller,
     signals: SignalDelivery<UnixStream, SignalOnly>,
     starter: Starter,
-    unstarted: Range<u32>,
+    /// Indices of the plan's ranks.
+    unstarted: Range<usize>,
     family: Family,
     streams: Streams,
     service: Service,
@@ -70,8 +74,11 @@ struct Proxy<'a> {
 
 impl<'a> Proxy<'a> {
     fn new(plan: Plan, orders: File, report: &'a dyn Fn(Event)) -> Result<Self, Failure> {
-        let job_id = plan.job_id;
         let starter = Starter::new(plan)?;
+        starter.raise_file_limit()?;
+        if starter.plan.binding.is_reported {
+            starter.bindings().map(Event::Remark).for_each(report);
+        }
         let (read, write) = UnixStream::pair()?;
         let mut poller = Poller::new()?;
         poller.watch(&orders, Source::Launcher)?;
@@ -82,10 +89,10 @@ impl<'a> Proxy<'a> {
             report,
             poller,
             signals: SignalDelivery::with_pipe(read, write, SignalOnly, caught)?,
-            unstarted: 0..starter.ranks(),
+            unstarted: 0..starter.plan.ranks.len(),
             family: Family::new()?,
             streams: Streams::default(),
-            service: Service::new(Server::new(job_id, starter.ranks())),
+            service: Service::new(Server::new(&starter.plan)),
             starter,
             kill_from: None,
         })
@@ -113,6 +120,7 @@ impl<'a> Proxy<'a> {
             for source in self.poller.wait(self.timeout())? {
                 self.serve(source)?.into_iter().for_each(self.report);
             }
+            self.service.take_news().into_iter().map(Event::News).for_each(self.report);
             for (rank, fault) in self.service.take_faults() {
                 self.fail(Failure::Rank { rank, host: host_name(), fault });
             }
@@ -124,9 +132,13 @@ impl<'a> Proxy<'a> {
     fn start_ranks(&mut self) -> Result<(), Failure> {
         let began = Instant::now();
         while began.elapsed() < START_BURST
-            && let Some(rank) = self.unstarted.next()
+            && let Some(index) = self.unstarted.next()
         {
-            let (child, socket) = self.starter.start(rank)?;
+            let (rank, _) = self.starter.plan.ranks[index];
+            let input = if rank == 0 { Stdio::piped() } else { Stdio::null() };
+            let (child, socket) = self.starter.start(index, |command| {
+                command.process_group(0).stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped())
+            })?;
             self.family.add(Pid::from_child(&child), rank);
             self.service.add(rank, socket, &mut self.poller)?;
             self.streams.add(rank, child, &mut self.poller)?;
@@ -167,6 +179,7 @@ impl<'a> Proxy<'a> {
                     self.family.signal_ranks(signal);
                 }
             }
+            Order::News(news) => self.service.hear(news),
             Order::Kill => self.kill_after(Duration::ZERO),
         }
         Ok(None)
@@ -178,10 +191,7 @@ impl<'a> Proxy<'a> {
             self.fail(Failure::Interrupted(signal));
         }
         while let Some((rank, status)) = self.family.reap() {
-            let code = status.exit_status().filter(|&code| code != 0);
-            let exited = code.map(|code| Fault::Exited(code as u8));
-            self.service
-                .handle_exit(rank, status.terminating_signal().map(Fault::Killed).or(exited));
+            self.service.handle_exit(rank, Fault::of_exit(ExitStatus::from_raw(status.as_raw())));
         }
     }
 

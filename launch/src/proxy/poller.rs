@@ -14,7 +14,7 @@ use crate::link::Pipe;
 /// A descriptor that may be ready. They are served in this order, so that a rank's death is seen
 /// before the complaints of its peers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Signals,
     Launcher,
     Pmi(u32),
@@ -22,7 +22,7 @@ pub(super) enum Source {
     Input,
 }
 
-pub(super) struct Poller {
+pub(crate) struct Poller {
     epoll: OwnedFd,
     /// Indexed by the number that epoll hands back, which is the descriptor's own.
     sources: Vec<Source>,

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::poller::{Poller, Source};
 use crate::failure::Fault;
-use crate::pmi::server::Server;
+use crate::pmi::server::{News, Server};
 use crate::pmi::wire::Decoder;
 
 /// A dying rank's socket closes just before its exit is known, and the exit says more.
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);
 
-pub(super) struct Service {
+pub(crate) struct Service {
     server: Server,
     /// Those that are open. None of them blocks.
     links: HashMap<u32, (UnixStream, Decoder)>,
@@ -55,6 +55,20 @@ impl Service {
         let fault = fault.or_else(|| self.server.handle_exit(rank).err());
         self.faults.extend(fault.map(|fault| (rank, fault)));
         self.send_replies();
+    }
+
+    pub fn hear(&mut self, news: News) {
+        self.server.hear(news);
+        self.send_replies();
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        self.server.take_news()
+    }
+
+    /// How many are open.
+    pub fn links(&self) -> usize {
+        self.links.len()
     }
 
     /// When [`Self::take_faults`] will have news even if nothing happens.

@@ -1,33 +1,34 @@
 //! Starts the ranks of this host.
 
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::{env, fs};
 
+use rustix::fs::Access;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::failure::Failure;
 use crate::link::Plan;
-use crate::{Topology, host_name};
+use crate::topology::cpu_list;
+use crate::{Level, Program, Topology, host_name};
 
 /// Two pipes and a socket.
 const FILES_PER_RANK: u64 = 3;
 const FILES_OF_THE_PROXY: u64 = 32;
 /// Shell scripts help themselves to the descriptors below this.
 const LOWEST_PMI_FD: i32 = 10;
-/// What a manager around the launcher may have set, and would mislead a rank.
-const OUTER_VARIABLES: [&str; 4] = ["PMI_PORT", "PMI_ID", "PMI_JOBID", "PMI_SPAWNED"];
 
-pub(super) struct Starter {
-    plan: Plan,
-    ranks: u32,
-    /// The CPUs of each rank. Empty if they are not bound.
-    shares: Vec<CpuSet>,
+pub(crate) struct Starter {
+    pub plan: Plan,
+    /// The CPUs of each of the plan's ranks. Empty if they are not bound.
+    shares: Vec<Vec<usize>>,
     /// Keeps free the number that every rank finds in `PMI_FD`.
     pmi_slot: OwnedFd,
     /// The limit that the user set, which the ranks get back.
@@ -36,51 +37,68 @@ pub(super) struct Starter {
 
 impl Starter {
     pub fn new(plan: Plan) -> Result<Self, Failure> {
-        let (ranks, shares) = place(&plan).map_err(Failure::of_host)?;
-        let file_limit = process::getrlimit(Resource::Nofile);
-        let needed = u64::from(ranks) * FILES_PER_RANK + FILES_OF_THE_PROXY;
-        if let Some(limit) = file_limit.maximum.filter(|&limit| limit < needed) {
+        let shares = shares(&plan).map_err(Failure::of_host)?;
+        let pmi_slot = rustix::io::fcntl_dupfd_cloexec(io::stderr().as_fd(), LOWEST_PMI_FD)?;
+        Ok(Self { plan, shares, pmi_slot, file_limit: process::getrlimit(Resource::Nofile) })
+    }
+
+    /// Lets this process open as many files as its ranks need.
+    pub fn raise_file_limit(&self) -> Result<(), Failure> {
+        let (ranks, most) = (self.plan.ranks.len(), self.file_limit.maximum);
+        let needed = ranks as u64 * FILES_PER_RANK + FILES_OF_THE_PROXY;
+        if let Some(limit) = most.filter(|&limit| limit < needed) {
             return Err(Failure::of_host(format!(
                 "{ranks} ranks need {needed} open files, and the limit is {limit}; \
                  raise `ulimit -Hn` or start fewer ranks"
             )));
         }
-        process::setrlimit(Resource::Nofile, Rlimit { current: file_limit.maximum, ..file_limit })?;
-        let pmi_slot = rustix::io::fcntl_dupfd_cloexec(io::stderr().as_fd(), LOWEST_PMI_FD)?;
-        Ok(Self { plan, ranks, shares, pmi_slot, file_limit })
+        Ok(process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
     }
 
-    pub fn ranks(&self) -> u32 {
-        self.ranks
+    /// A line for each rank that says where it may run.
+    pub fn bindings(&self) -> impl Iterator<Item = String> {
+        self.plan.ranks.iter().enumerate().map(|(index, (rank, _))| match self.shares.get(index) {
+            Some(cpus) => {
+                format!("rank {rank} on {} is bound to CPUs {}", host_name(), cpu_list(cpus))
+            }
+            None => format!("rank {rank} on {} is not bound", host_name()),
+        })
     }
 
-    /// Starts `rank` in a process group of its own, and gives it with the far end of its PMI link.
-    pub fn start(&mut self, rank: u32) -> Result<(Child, UnixStream), Failure> {
+    /// Starts the plan's rank at `index`, and gives it with the far end of its PMI link.
+    /// `finish` has the last word on the command.
+    pub fn start(
+        &self,
+        index: usize,
+        finish: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result<(Child, UnixStream), Failure> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut child = self.command(rank, &theirs).spawn();
-        // Like other launchers, and unlike a shell, look in the working directory after `PATH`.
-        let nearby = Path::new(".").join(&self.plan.program);
-        if child.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound) && nearby.is_file() {
-            self.plan.program = nearby.into();
-            child = self.command(rank, &theirs).spawn();
-        }
-        Ok((child.map_err(|error| self.explain(rank, &error))?, ours))
-    }
+        let (rank, program) = self.plan.ranks[index];
+        let program = &self.plan.programs[program as usize];
+        let directory = self.directory_of(program)?;
+        let file = self.locate(program, directory.as_deref());
 
-    fn command(&self, rank: u32, pmi: &UnixStream) -> Command {
-        let (pmi, slot) = (pmi.as_raw_fd(), self.pmi_slot.as_raw_fd());
-        let mut command = Command::new(&self.plan.program);
-        command.args(&self.plan.args).process_group(0);
-        command.stdin(if rank == 0 { Stdio::piped() } else { Stdio::null() });
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        for name in OUTER_VARIABLES {
+        let mut command = Command::new(file.as_deref().map_or(&*program.name, Path::as_os_str));
+        command.arg0(&program.name).args(&program.args).envs(self.plan.environment.iter().cloned());
+        // What a manager around the launcher has set would mislead a rank.
+        for (name, _) in env::vars_os().filter(|(name, _)| is_of_a_manager(name)) {
             command.env_remove(name);
         }
-        command.env("PMI_FD", slot.to_string());
-        command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", self.ranks.to_string());
+        if let Some(directory) = &directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
+        command.envs(program.variables.iter().cloned());
+        command.env("PMI_FD", self.pmi_slot.as_raw_fd().to_string());
+        command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", self.plan.size.to_string());
+        self.prepare(&mut command, index, &theirs);
+        let child = finish(&mut command).spawn();
+        Ok((child.map_err(|error| explain(program, file.is_some(), index, &error))?, ours))
+    }
 
+    fn prepare(&self, command: &mut Command, index: usize, pmi: &UnixStream) {
+        let (pmi, slot) = (pmi.as_raw_fd(), self.pmi_slot.as_raw_fd());
         let (proxy, file_limit) = (process::getpid(), self.file_limit);
-        let share = self.shares.get(rank as usize).copied();
+        let share = self.shares.get(index).map(|cpus| cpu_set(cpus));
         let prepare = move || {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if process::getppid() != Some(proxy) {
@@ -98,46 +116,74 @@ impl Starter {
         };
         // SAFETY: `prepare` only makes system calls, which is allowed between `fork` and `exec`.
         unsafe { command.pre_exec(prepare) };
-        command
     }
 
-    fn explain(&self, rank: u32, error: &io::Error) -> Failure {
-        let program = Path::new(&self.plan.program);
-        let cause = match error.kind() {
-            ErrorKind::NotFound if program.is_file() => {
-                "its interpreter is missing; check its `#!` line, also for a Windows line end"
-                    .into()
-            }
-            ErrorKind::NotFound => "there is no such program; check its name and PATH".into(),
-            ErrorKind::PermissionDenied => "it is not an executable file; check its mode".into(),
-            ErrorKind::WouldBlock => {
-                format!("no more processes are allowed after {rank} ranks; raise `ulimit -u`")
-            }
-            _ => error.to_string(),
+    /// `None` to stay where this process is: it is there already, or the host lacks the launcher's.
+    fn directory_of(&self, program: &Program) -> Result<Option<PathBuf>, Failure> {
+        let launchers = &self.plan.directory;
+        let Some(asked) = &program.directory else {
+            let is_elsewhere = env::current_dir().is_ok_and(|it| it != *launchers);
+            return Ok((is_elsewhere && launchers.is_dir()).then(|| launchers.clone()));
         };
-        let missing = error.kind() == ErrorKind::NotFound;
-        Failure::Program {
-            program: program.display().to_string(),
-            host: host_name(),
-            cause,
-            missing,
-        }
+        let directory = launchers.join(asked);
+        let cannot =
+            |cause| format!("the directory {} cannot be entered: {cause}", directory.display());
+        fs::metadata(directory.join(".")).map_err(|cause| Failure::of_host(cannot(cause)))?;
+        Ok(Some(directory))
+    }
+
+    /// Like other launchers, and unlike a shell, it looks in the working directory after `PATH`.
+    fn locate(&self, program: &Program, directory: Option<&Path>) -> Option<PathBuf> {
+        let given = self
+            .plan
+            .environment
+            .iter()
+            .chain(&program.variables)
+            .rfind(|(name, _)| name == "PATH");
+        let path = given.map(|(_, value)| value.clone()).or_else(|| env::var_os("PATH"));
+        let is_bare = !program.name.as_encoded_bytes().contains(&b'/');
+        let searched = program.search_path.iter().chain(path.iter().filter(|_| is_bare));
+        let nearby = directory.into_iter().chain([&*self.plan.directory]).map(PathBuf::from);
+        let folders = searched.flat_map(env::split_paths).chain(nearby);
+        let files = folders.map(|folder| self.plan.directory.join(folder).join(&program.name));
+        let files: Vec<_> = files.filter(|file| file.is_file()).collect();
+        let runnable = files.iter().find(|file| rustix::fs::access(*file, Access::EXEC_OK).is_ok());
+        runnable.or(files.first()).cloned()
     }
 }
 
-/// How many ranks there are and the CPUs of each. hwloc is loaded only if the answer depends on it.
-fn place(plan: &Plan) -> crate::Result<(u32, Vec<CpuSet>)> {
+pub(crate) fn is_of_a_manager(variable: &OsStr) -> bool {
+    ["PMI_", "PMIX_"]
+        .iter()
+        .any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+fn explain(program: &Program, exists: bool, started: usize, error: &io::Error) -> Failure {
+    let cause = match error.kind() {
+        ErrorKind::NotFound if exists => {
+            "its interpreter is missing; check its `#!` line, also for a Windows line end".into()
+        }
+        ErrorKind::NotFound => "there is no such program; check its name and PATH".into(),
+        ErrorKind::PermissionDenied => "it is not an executable file; check its mode".into(),
+        ErrorKind::WouldBlock => {
+            format!("no more processes are allowed after {started} ranks; raise `ulimit -u`")
+        }
+        _ => error.to_string(),
+    };
+    let (program, missing) =
+        (program.name.display().to_string(), error.kind() == ErrorKind::NotFound);
+    Failure::Program { program, host: host_name(), cause, missing }
+}
+
+/// The CPUs of each rank. hwloc is loaded only if the answer depends on it.
+fn shares(Plan { ranks, binding, .. }: &Plan) -> crate::Result<Vec<Vec<usize>>> {
     // This is less than the affinity allows where a cgroup has a quota.
     let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let binds = |ranks: usize| plan.bind && (2..=usable).contains(&ranks);
-    let asked = plan.ranks.map(|ranks| ranks.get() as usize);
-    if let Some(ranks) = asked.filter(|&ranks| !binds(ranks)) {
-        return Ok((ranks as u32, Vec::new()));
-    }
-    let topology = Topology::load()?;
-    let ranks = asked.unwrap_or(topology.cores.min(usable));
-    let shares = topology.shares(ranks).filter(|_| binds(ranks)).unwrap_or_default();
-    Ok((ranks as u32, shares.iter().map(|cpus| cpu_set(cpus)).collect()))
+    let binds = match binding.to {
+        None => binding.width.is_some() || (2..=usable).contains(&ranks.len()),
+        Some(level) => level != Level::Host,
+    };
+    Ok(if binds { Topology::load()?.bindings(ranks.len(), binding) } else { Vec::new() })
 }
 
 fn cpu_set(cpus: &[usize]) -> CpuSet {

@@ -1,5 +1,6 @@
 //! The CPUs that this process may use, as hwloc arranges them.
 
+mod binding;
 mod shares;
 
 use std::fmt;
@@ -10,7 +11,7 @@ use hwlocality::topology::builder::{TopologyBuilder, TypeFilter};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::Serialize;
 
-use crate::{Error, Result};
+use crate::{Error, Level, Result};
 
 /// The part of this host that the process may run on. It displays as one line.
 #[derive(Clone, Debug, Serialize)]
@@ -27,6 +28,9 @@ pub struct Topology {
     pub cpus: Vec<usize>,
     #[serde(skip)]
     machine: Part,
+    /// The CPUs of each part, by level.
+    #[serde(skip)]
+    parts: Vec<Vec<Vec<usize>>>,
 }
 
 /// The machine, a package, a cache, a core or a CPU.
@@ -49,19 +53,25 @@ impl Topology {
         let hwloc = builder.map_err(unreadable)?.build().map_err(unreadable)?;
         let machine = Part::of(hwloc.root_object(), allowed)
             .ok_or_else(|| unreadable("hwloc knows none of the CPUs that this process may use"))?;
-        let count = |kind| {
-            let sets = hwloc.objects_with_type(kind).filter_map(TopologyObject::cpuset);
-            sets.filter(|set| set.iter_set().any(|cpu| allowed(cpu.into()))).count()
+        let parts_at = |level: &Level| {
+            let sets =
+                hwloc.objects_with_type(level.object_type()).filter_map(TopologyObject::cpuset);
+            let parts =
+                sets.map(|set| set.iter_set().map(usize::from).filter(|&it| allowed(it)).collect());
+            parts.filter(|cpus: &Vec<_>| !cpus.is_empty()).collect()
         };
+        let parts: Vec<Vec<_>> = Level::ALL.iter().map(parts_at).collect();
+        let count = |level| parts[level as usize].len();
         let mut cpus = machine.cpus.clone();
         cpus.sort_unstable();
         Ok(Self {
-            packages: count(ObjectType::Package),
-            numa_nodes: count(ObjectType::NUMANode),
-            l3_caches: count(ObjectType::L3Cache),
+            packages: count(Level::Package),
+            numa_nodes: count(Level::Numa),
+            l3_caches: count(Level::L3Cache),
             cores: machine.cores,
             cpus,
             machine,
+            parts,
         })
     }
 
@@ -102,12 +112,19 @@ impl fmt::Display for Topology {
             (self.cpus.len(), "CPU"),
         ];
         let counts = levels.map(|(n, name)| format!("{n} {name}{}", if n == 1 { "" } else { "s" }));
-        let ranges = self.cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        write!(f, "{} ({})", counts.join(", "), ranges.collect::<Vec<_>>().join(","))
+        write!(f, "{} ({})", counts.join(", "), cpu_list(&self.cpus))
     }
+}
+
+/// Such as `0-2,5`.
+pub(crate) fn cpu_list(cpus: &[usize]) -> String {
+    let mut cpus = cpus.to_vec();
+    cpus.sort_unstable();
+    let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    Vec::from_iter(ranges).join(",")
 }
 
 pub(crate) fn this_host() -> Result<TopologyBuilder> {

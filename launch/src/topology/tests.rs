@@ -53,3 +53,28 @@ fn description_counts_only_what_is_allowed() {
     let host = synthetic("package:2 [numa] l3:2 core:2 pu:2", |cpu| cpu < 3 || cpu == 5);
     assert_eq!(host.to_string(), "1 package, 1 NUMA node, 2 L3 caches, 3 cores, 4 CPUs (0-2,5)");
 }
+
+#[test]
+fn a_users_rule_sets_the_size_and_the_order_of_the_shares() {
+    let host = synthetic("package:2 core:2 pu:2", |_| true);
+    for (ranks, to, across, width, expected) in [
+        (2, Some(Level::Core), None, 0, "0-1 2-3"),
+        (5, Some(Level::Core), None, 0, "0-1 2-3 4-5 6-7 0-1"),
+        (3, Some(Level::Core), Some(Level::Package), 0, "0-1 4-5 2-3"),
+        (4, None, Some(Level::Package), 0, "0-1 4-5 2-3 6-7"),
+        (2, Some(Level::Package), None, 0, "0-3 4-7"),
+        (4, Some(Level::Package), None, 0, "0-3 0-3 4-7 4-7"),
+        (3, Some(Level::HwThread), None, 0, "0 1 2"),
+        (1, None, None, 2, "0-3"),
+        (2, Some(Level::L3Cache), None, 0, "0-7 0-7"),
+    ] {
+        let rule = crate::BindingRule {
+            to,
+            across,
+            width: std::num::NonZero::new(width),
+            is_reported: false,
+        };
+        let lists = Vec::from_iter(host.bindings(ranks, &rule).iter().map(|cpus| cpu_list(cpus)));
+        assert_eq!(lists.join(" "), expected, "{rule:?}");
+    }
+}

@@ -20,18 +20,31 @@ const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
 #[derive(Parser)]
 #[command(name = "weft", version)]
 enum Command {
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Show the transports, devices, topology and settings, and why any is unusable
     Info,
     Bench(bench::Args),
     /// Run one host's ranks for a launcher
     #[command(name = weft_launch::PROXY_SUBCOMMAND, hide = true)]
     Proxy,
+    /// Run a job that a rank has spawned
+    #[command(name = weft_launch::SPAWN_SUBCOMMAND, hide = true)]
+    Spawned,
 }
 
 fn main() -> ExitCode {
-    let outcome = match parse(std::env::args_os().collect()) {
-        Command::Run(args) => Ok(run::run(args)),
+    let words: Vec<OsString> = std::env::args_os().collect();
+    // The stem, so that a distribution may install it as `mpiexec.weft`.
+    let name = words.first().and_then(|path| Path::new(path).file_stem()?.to_str());
+    if let Some(name) = name.filter(|name| LAUNCHER_NAMES.contains(name)) {
+        return run::run(name, &words[1..]);
+    }
+    if words.get(1).is_some_and(|subcommand| subcommand == "run") {
+        return run::run("weft run", &words[2..]);
+    }
+    let outcome = match Command::parse_from(words) {
+        Command::Run(_) => unreachable!("its options are not of clap's kind, so it is read above"),
+        Command::Spawned => Ok(weft_launch::Job::run_spawned()),
         Command::Info => info::run(),
         Command::Bench(args) => bench::run(args),
         Command::Proxy => match weft_launch::serve_as_proxy() {
@@ -43,17 +56,4 @@ fn main() -> ExitCode {
         eprintln!("weft: {failure}");
         ExitCode::FAILURE
     })
-}
-
-fn parse(mut words: Vec<OsString>) -> Command {
-    // The stem, so that a distribution may install it as `mpiexec.weft`.
-    let name = words.first().and_then(|path| Path::new(path).file_stem()?.to_str());
-    if name.is_some_and(|name| LAUNCHER_NAMES.contains(&name)) {
-        run::double_the_dashes(&mut words[1..]);
-        return Command::Run(run::Args::parse_from(words));
-    }
-    if words.get(1).is_some_and(|subcommand| subcommand == "run") {
-        run::double_the_dashes(&mut words[2..]);
-    }
-    Command::parse_from(words)
 }

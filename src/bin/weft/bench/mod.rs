@@ -82,9 +82,11 @@ enum Transport {
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     args.refuse_what_does_not_apply()?;
     if !weft_launch::started_by_a_manager() {
-        let job = weft_launch::Job::new(env::current_exe()?).args(env::args_os().skip(1));
-        let job = job.args(io::stderr().is_terminal().then_some("--progress"));
-        return Ok(job.ranks(const { NonZero::new(2).unwrap() }).run());
+        let mut bench = weft_launch::Program::new(env::current_exe()?, env::args_os().skip(1));
+        bench.args.extend(io::stderr().is_terminal().then(|| "--progress".into()));
+        bench.ranks = NonZero::new(2);
+        let hosts = Some("localhost".parse()?);
+        return Ok(weft_launch::Job { hosts, ..weft_launch::Job::of(bench) }.run());
     }
     let mut member = Member::join("bench")?;
     if member.manager.size() == 1 {

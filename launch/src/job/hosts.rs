@@ -1,0 +1,213 @@
+//! Lists of hosts, as people write them in files and on command lines.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_NAME_BYTES: usize = 255;
+pub(super) const MAX_SLOTS: u32 = 1 << 20;
+
+/// Hosts in the order in which they are filled. A name may come more than once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hosts(pub(super) Vec<Entry>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub name: String,
+    pub slots: u32,
+    /// The most ranks that the host may have in all.
+    pub max_slots: Option<u32>,
+}
+
+impl Hosts {
+    /// Reads a host file. An error names the file, and the line if one is at fault.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+        let hosts = match read {
+            Err(cause) => Err(format!("cannot be read: {cause}")),
+            Ok(len) if len as u64 > MAX_FILE_BYTES => Err("is longer than 16 MiB".into()),
+            Ok(_) => Self::from_file(&encoding_rs::UTF_8.decode(&bytes).0),
+        };
+        hosts.map_err(|why| format!("the host file {} {why}", path.display()))
+    }
+
+    fn from_file(text: &str) -> Result<Self, String> {
+        let mut entries = Vec::new();
+        for (number, line) in (1..).zip(text.lines()) {
+            let line = line.split('#').next().unwrap_or_default().trim();
+            if !line.is_empty() {
+                entries.push(
+                    line.parse().map_err(|why| format!("has a mistake on line {number}: {why}"))?,
+                );
+            }
+        }
+        if entries.is_empty() { Err("names no host".into()) } else { Ok(Self(entries)) }
+    }
+
+    /// Adds `more` at the end.
+    #[must_use]
+    pub fn and(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
+    }
+}
+
+/// Reads a list such as `a:2,b`.
+impl FromStr for Hosts {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let items = text.split(',').filter(|item| !item.trim().is_empty());
+        let entries = items.map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        if entries.is_empty() { Err("the list names no host".into()) } else { Ok(Self(entries)) }
+    }
+}
+
+/// Reads `name[:slots] [slots=N] [max_slots=N]`.
+impl FromStr for Entry {
+    type Err = String;
+
+    fn from_str(line: &str) -> Result<Self, String> {
+        let spaced = line.replace('=', " = ").replace(':', " : ");
+        let mut words = spaced.split_whitespace();
+        let name = checked_name(words.next().unwrap_or_default())?;
+        let (mut slots, mut max_slots) = (None, None);
+        while let Some(key) = words.next() {
+            let field = match &*key.to_ascii_lowercase() {
+                ":" | "slots" | "slot" | "cpu" | "count" => &mut slots,
+                "max_slots" | "max-slots" | "slots_max" | "slots-max" => &mut max_slots,
+                _ => {
+                    return Err(format!(
+                        "{key:.40?} is not known: write one host, then slots=N or max_slots=N"
+                    ));
+                }
+            };
+            let value = if key == ":" || words.next() == Some("=") { words.next() } else { None };
+            let count =
+                value.and_then(|it| it.parse().ok()).filter(|it| (1..=MAX_SLOTS).contains(it));
+            let wrong = || {
+                format!("{key:?} needs a number from 1 to {MAX_SLOTS}, as in {name}:4 or slots=4")
+            };
+            *field = Some(count.ok_or_else(wrong)?);
+        }
+        if slots.zip(max_slots).is_some_and(|(slots, most)| slots > most) {
+            return Err(format!("{name} has more slots than its max_slots"));
+        }
+        Ok(Self { name, slots: slots.or(max_slots).unwrap_or(1), max_slots })
+    }
+}
+
+/// Nothing that passes means more than a name to a shell, `ssh` or `srun`.
+pub(super) fn checked_name(name: &str) -> Result<String, String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte);
+    if (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.bytes().all(is_plain)
+        && !name.starts_with('-')
+    {
+        return Ok(name.into());
+    }
+    let name: String = name.chars().take(60).collect();
+    Err(format!(
+        "{name:?} is not a host's name: use letters, digits, `.`, `_` and, after the first, `-`"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<Vec<(String, u32, Option<u32>)>, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        Ok(Hosts::read(file.path())?
+            .0
+            .into_iter()
+            .map(|it| (it.name, it.slots, it.max_slots))
+            .collect())
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let clean = read(b"a slots=2\nb:3\na\nc max_slots=4\nd slots=1 max_slots=2\n").unwrap();
+        let slots: Vec<_> =
+            clean.iter().map(|(name, slots, most)| (&**name, *slots, *most)).collect();
+        assert_eq!(
+            slots,
+            [("a", 2, None), ("b", 3, None), ("a", 1, None), ("c", 4, Some(4)), ("d", 1, Some(2))]
+        );
+
+        let typed = "\u{feff}# our cluster\r\n\r\n  a\tSlots = 2 # big\r\nb : 3\r\na#\r\n\t\r\n\
+                     c\u{a0}max-slots =4\r\nd max_slots= 2 slots=1";
+        assert_eq!(read(typed.as_bytes()).unwrap(), clean);
+        assert_eq!(
+            read(&Vec::from_iter(typed.encode_utf16().flat_map(u16::to_le_bytes))).unwrap(),
+            clean
+        );
+        assert_eq!(read(b"a:2 # caf\xe9\n").unwrap(), clean[..1]);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        for (line, words) in [
+            ("b slots=two", "needs a number"),
+            ("b:0", "needs a number"),
+            ("b slots", "needs a number"),
+            ("b:99999999999", "needs a number"),
+            ("b c", "\"c\" is not known"),
+            ("b slots=3 max_slots=2", "more slots than"),
+            ("-oProxyCommand=x", "is not a host's name"),
+            ("$(b)", "is not a host's name"),
+        ] {
+            let error = read(format!("a\n\n{line}\n").as_bytes()).unwrap_err();
+            assert!(error.contains("line 3") && error.contains(words), "{line}: {error}");
+        }
+        assert!(read(b"# nothing\n").unwrap_err().ends_with("names no host"));
+        assert!(Hosts::read("/dev/zero".as_ref()).unwrap_err().contains("16 MiB"));
+    }
+
+    #[test]
+    fn garbage_is_an_error_or_a_list_of_plain_names() {
+        let pieces = [
+            "a",
+            "b1",
+            " ",
+            "\n",
+            ",",
+            ":",
+            "=",
+            "slots",
+            "max_slots",
+            "7",
+            "0",
+            "-",
+            "#",
+            "é",
+            "\0",
+            "'",
+        ];
+        let mut accepted = 0;
+        for seed in 0..5000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let text: String =
+                (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            for entry in
+                [Hosts::from_file(&text), text.parse()].into_iter().flatten().flat_map(|it| it.0)
+            {
+                let is_plain =
+                    entry.name.starts_with(char::is_alphanumeric) || entry.name.starts_with('_');
+                assert!(
+                    is_plain && entry.name.is_ascii() && entry.slots > 0,
+                    "seed {seed}: {text:?}"
+                );
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 100);
+    }
+}
