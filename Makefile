@@ -41,7 +41,7 @@ test-new-networks: ## Run the tests of UCX and libfabric on conda-forge's curren
 	libraries=$$(scripts/peers --networks) && \
 		LD_LIBRARY_PATH=$$libraries cargo test --workspace --test conformance --test ucx && \
 		NETWORK_LIBRARIES=$$libraries cargo test --workspace --no-fail-fast \
-			--test c --test networks --test hosts --test softroce
+			--test c --test networks --test hosts --test softroce --test cluster
 
 test-long: test test-new-networks ## Also the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored

@@ -19,6 +19,8 @@
 //! group, and makes others: an [`Intercomm`], a [`Grid`], a [`Graph`]. Messages hold [`Element`]s,
 //! wherever a [`Layout`] says that they lie, or [any serde value](Communicator::send_value).
 //!
+//! A job can [spawn](Comm::spawn) another, or [connect](Comm::connect) to one at a [`Port`].
+//!
 //! No sequence of safe calls, `mem::forget` included, frees a buffer that is in flight: a
 //! nonblocking call either owns its buffer or borrows it within a [`Scope`].
 
@@ -37,6 +39,7 @@ mod op;
 mod persistent;
 mod point_to_point;
 mod probe;
+mod process;
 mod request;
 mod scope;
 mod start;
@@ -55,9 +58,10 @@ pub use layout::{Layout, View};
 pub use op::*;
 pub use persistent::Persistent;
 pub use probe::Message;
+pub use process::{Port, Program};
 pub use request::{Cancellation, Request, wait_all, wait_any, wait_some};
 pub use scope::Scope;
-pub use start::{init, with_ranks, world_of};
+pub use start::{init, parents, with_ranks, world_of};
 pub use status::{Received, Status};
 pub use topology::{Dimension, Graph, Grid};
 pub use weft_comm::{Class, Error, Level, Result, Similarity, host_name};

@@ -6,10 +6,12 @@ use std::sync::OnceLock;
 use weft_comm::{Capacity, Job, error};
 use weft_settings::Settings;
 
-use crate::{Comm, Error, Result};
+use crate::{Comm, Error, Intercomm, Result};
 
 /// A process is in one job, whoever asks.
 static JOB: OnceLock<Result<Job>> = OnceLock::new();
+
+static PARENTS: OnceLock<Option<Intercomm>> = OnceLock::new();
 
 /// Joins the job that this process was started in, and returns the communicator of all its ranks.
 /// Later calls return the same one.
@@ -21,7 +23,8 @@ static JOB: OnceLock<Result<Job>> = OnceLock::new();
 /// the program has installed a subscriber before this call.
 pub fn init() -> Result<Comm> {
     let job = JOB.get_or_init(|| {
-        let job = Job::join("init")?;
+        let mut job = Job::join("init")?;
+        _ = PARENTS.set(job.parents.take().map(Intercomm::new));
         job.runtime().attach_buffer(Capacity::Automatic)?;
         let pid = std::ptr::without_provenance_mut(std::process::id() as usize);
         // SAFETY: `leave` has the signature that `on_exit` asks for, and lives as long as we do.
@@ -33,6 +36,12 @@ pub fn init() -> Result<Comm> {
     static WORLD: OnceLock<Comm> = OnceLock::new();
     let job = job.as_ref().map_err(Error::clone)?;
     Ok(WORLD.get_or_init(|| Comm::new(job.world.clone())).clone())
+}
+
+/// Joins the job as [`init`] does. If it was [spawned](Comm::spawn), returns the intercommunicator to the
+/// ranks that spawned it.
+pub fn parents() -> Result<Option<Intercomm>> {
+    init().map(|_| PARENTS.get().cloned().flatten())
 }
 
 /// For the `weft` command, which starts and ends its own transports.

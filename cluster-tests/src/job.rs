@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs};
 
-use crate::{network_libraries, prefix};
+use crate::{network_libraries, prefix, repository, scratch};
 
 /// What starts a job's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,11 @@ impl Job {
     pub fn new(program: impl Into<OsString>) -> Self {
         Self {
             program_and_args: vec![program.into()],
-            variables: [("UCX_NET_DEVICES".into(), "lo".into())].into(),
+            variables: [
+                ("UCX_NET_DEVICES".into(), "lo".into()),
+                ("WEFT_NAMES".into(), scratch().join("names").into()),
+            ]
+            .into(),
             ranks: 2,
             launcher: Launcher::Weft,
             cpus: None,
@@ -108,6 +112,17 @@ impl Job {
         }
         run(command.envs(&self.variables), self.limit)
     }
+}
+
+/// A job that runs `script` in bash, with weft on its `PATH`, on the head of a cluster of `cluster.sh`.
+/// It starts in an empty directory, and stops at the first command that fails.
+pub fn on_cluster(nodes: usize, script: &str) -> Job {
+    let path = [prefix().join("bin").into(), env::var_os("PATH").unwrap_or_default()]
+        .join(OsStr::new(":"));
+    let script = format!("mkdir /run/work; cd /run/work\n{script}");
+    let job = Job::new(repository().join("cluster-tests/cluster.sh")).launcher(Launcher::Alone);
+    let job = job.args([&nodes.to_string(), "bash", "-ec", &script]).without("UCX_NET_DEVICES");
+    job.env("PATH", path).env("WEFT_NAMES", "/run/names").limit(Duration::from_secs(600))
 }
 
 fn is_setting(name: &OsStr) -> bool {

@@ -14,4 +14,4 @@ mod job;
 pub mod softroce;
 
 pub use build::{Abi, compile, install, network_libraries, prefix, repository, scratch};
-pub use job::{Job, Launcher, Outcome, run};
+pub use job::{Job, Launcher, Outcome, on_cluster, run};

@@ -42,7 +42,10 @@ impl Circle {
     pub fn whole(team: &Team) -> Self {
         let (rank, size) = (team.rank() as usize, team.members().len() as usize);
         let circle = Self { ranks: None, rank, size, placement: Placement::Flat, tiers: None };
-        if size <= 2 { circle } else { circle.divided(team, LEVELS) }
+        // Processes of several jobs would not agree on their places.
+        let spans_jobs =
+            || !team.members().iter().all(|it| team.surroundings.locality.is_of_this_job(it));
+        if size <= 2 || spans_jobs() { circle } else { circle.divided(team, LEVELS) }
     }
 
     pub fn flat(ranks: Vec<Rank>, own: Rank) -> Self {

@@ -8,6 +8,7 @@ use weft_collectives::Team;
 use weft_core::{Endpoint, Members, Rank, Result, error};
 
 use crate::context::Contexts;
+use crate::dynamic::Bond;
 use crate::topology::Topology;
 use crate::{Group, Runtime, Similarity};
 
@@ -26,6 +27,7 @@ struct Shared {
     collectives_started: AtomicU64,
     goes_first: bool,
     topology: Option<Arc<Topology>>,
+    bond: Option<Arc<Bond>>,
 }
 
 /// What a communicator is made of, besides its contexts.
@@ -37,17 +39,26 @@ pub(crate) struct Parts {
     /// Breaks ties between two groups: it is true in just one.
     pub goes_first: bool,
     pub topology: Option<Arc<Topology>>,
+    /// That of the meeting in which its processes of other jobs were last introduced.
+    pub bond: Option<Arc<Bond>>,
 }
 
 impl Parts {
     pub fn of_one_group(members: Members, rank: Rank) -> Self {
-        Self { members, rank, remote: None, goes_first: true, topology: None }
+        Self { members, rank, remote: None, goes_first: true, topology: None, bond: None }
+    }
+
+    pub fn spans_jobs(&self, runtime: &Runtime) -> bool {
+        self.members
+            .iter()
+            .chain(self.remote.iter().flat_map(Members::iter))
+            .any(|it| it >= runtime.job_size())
     }
 }
 
 impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
-        let Parts { members, rank, remote, goes_first, topology } = parts;
+        let Parts { members, rank, remote, goes_first, topology, bond } = parts;
         let surroundings = Arc::clone(&runtime.surroundings);
         Self(Arc::new(Shared {
             endpoint: Arc::clone(&runtime.endpoint),
@@ -58,6 +69,7 @@ impl Comm {
             collectives_started: AtomicU64::new(0),
             goes_first,
             topology,
+            bond,
         }))
     }
 
@@ -140,18 +152,35 @@ impl Comm {
         &self.0.team
     }
 
+    /// This process by itself, with contexts that no other communicator has.
+    #[must_use]
+    pub fn alone(&self) -> Self {
+        let own = Members::new(&[self.runtime().rank()]);
+        Self::new(self.runtime(), self.fresh_contexts(), Parts::of_one_group(own, 0))
+    }
+
+    pub(crate) fn bond(&self) -> Option<&Arc<Bond>> {
+        self.0.bond.as_ref()
+    }
+
+    /// Whether any of its processes is of another job.
+    pub(crate) fn spans_jobs(&self) -> bool {
+        self.0.bond.is_some() && self.parts().spans_jobs(self.runtime())
+    }
+
     pub(crate) fn goes_first(&self) -> bool {
         self.0.goes_first
     }
 
     pub(crate) fn parts(&self) -> Parts {
-        let Shared { team, goes_first, topology, .. } = &*self.0;
+        let Shared { team, goes_first, topology, bond, .. } = &*self.0;
         Parts {
             members: team.members().clone(),
             rank: team.rank(),
             remote: team.remote().cloned(),
             goes_first: *goes_first,
             topology: topology.clone(),
+            bond: bond.clone(),
         }
     }
 

@@ -67,12 +67,13 @@ impl Comm {
     ) -> Result<Option<(Self, Level)>> {
         if self.is_inter() {
             let level = if let Some(Sharing::At(level)) = sharing { Some(level) } else { None };
-            let part = level.and_then(|level| self.runtime().place_at(level));
+            let part = level.and_then(|level| self.runtime().place_at(level, self.spans_jobs()));
             return Ok(self.split_widely(part.unwrap_or(NO_COLOR), key).await?.zip(level));
         }
+        let spans_jobs = self.spans_jobs();
         let part_at = |&level| match sharing {
             Some(Sharing::At(asked)) if asked != level => NO_COLOR,
-            Some(_) => self.runtime().place_at(level).unwrap_or(NO_COLOR),
+            Some(_) => self.runtime().place_at(level, spans_jobs).unwrap_or(NO_COLOR),
             None => NO_COLOR,
         };
         let mut wish: Words =
@@ -118,16 +119,22 @@ impl Comm {
 
     /// A communicator that all the ranks make now, from parts that they agree on.
     pub(crate) fn child(&self, parts: Parts) -> Self {
-        Self::new(self.runtime(), self.next_contexts(), parts)
+        Self::new(self.runtime(), self.next_contexts(), self.bonded(parts))
+    }
+
+    /// Gives the `parts` of a child this communicator's bond, if they have need of it.
+    pub(crate) fn bonded(&self, parts: Parts) -> Parts {
+        Parts { bond: self.bond().filter(|_| parts.spans_jobs(self.runtime())).cloned(), ..parts }
     }
 
     pub(crate) fn next_contexts(&self) -> Contexts {
         self.contexts().child(self.next_serial())
     }
 
-    /// Contexts that no other call, on any process of the job, comes up with.
+    /// Contexts that no other call, on any process of any job, comes up with.
     pub(crate) fn fresh_contexts(&self) -> Contexts {
-        let process = self.contexts().child(!u64::from(self.runtime().rank()));
+        let job = self.contexts().child(self.runtime().identity.job);
+        let process = job.child(!u64::from(self.runtime().rank()));
         process.child(self.runtime().next_serial())
     }
 
@@ -145,9 +152,16 @@ impl Comm {
         remote: Option<Members>,
     ) -> Option<Self> {
         let rank = members.rank_of(self.runtime().rank())?;
-        let parts = Parts { members, rank, remote, goes_first: self.goes_first(), topology: None };
+        let parts = Parts {
+            members,
+            rank,
+            remote,
+            goes_first: self.goes_first(),
+            topology: None,
+            bond: None,
+        };
         let is_whole = !parts.remote.as_ref().is_some_and(Members::is_empty);
-        is_whole.then(|| Self::new(self.runtime(), contexts, parts))
+        is_whole.then(|| Self::new(self.runtime(), contexts, self.bonded(parts)))
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {

@@ -54,6 +54,11 @@ impl Contexts {
     }
 }
 
+/// The same in every version and on every host. It is not meant to resist an attacker.
+pub fn hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |hash, &byte| mix(hash ^ u64::from(byte)))
+}
+
 /// One step of SplitMix64: a bijection in which every bit moves every other.
 fn mix(word: u64) -> u64 {
     let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);

@@ -9,6 +9,7 @@ mod collective;
 mod comm;
 mod construct;
 mod context;
+mod dynamic;
 mod group;
 mod inter;
 mod job;
@@ -37,4 +38,4 @@ pub use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Directory, Error, Guard, Length, PROC_NULL,
     Rank, Request, Result, Status, Tag, TypeHash, error, sim,
 };
-pub use weft_launch::{Level, host_name};
+pub use weft_launch::{Hosts, Level, Program, host_name, wait_until_output_is_read};

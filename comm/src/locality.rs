@@ -24,7 +24,7 @@ struct Finding {
 impl Runtime {
     /// A number that is equal on just those processes that are bound inside one part at `level`,
     /// or `None` if this one may run in several. Every process is inside a host.
-    pub fn place_at(&self, level: Level) -> Option<u64> {
+    pub(crate) fn place_at(&self, level: Level, among_jobs: bool) -> Option<u64> {
         let part = match level {
             Level::Host => 0,
             _ => self
@@ -32,8 +32,11 @@ impl Runtime {
                 .get_or_init(|| locate(&[Binding::current()], Machine::load)[0])
                 .at(level)?,
         };
-        let host = self.surroundings.locality.hosts().host_of(self.rank);
-        Some(u64::from(host) << u16::BITS | u64::from(part))
+        let host = match among_jobs {
+            true => crate::dynamic::host_identity(),
+            false => self.surroundings.locality.hosts().host_of(self.rank).into(),
+        };
+        Some(host << u16::BITS | u64::from(part))
     }
 }
 

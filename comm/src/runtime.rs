@@ -12,11 +12,14 @@ use weft_settings::Settings;
 use weft_transport::Passage;
 
 use crate::buffered::SendBuffer;
+use crate::dynamic::{Identity, Relations};
 
 /// One process of a job.
 pub struct Runtime {
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) rank: PeerId,
+    pub(crate) identity: Identity,
+    pub(crate) relations: Relations,
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: SendBuffer,
@@ -30,7 +33,7 @@ pub struct Runtime {
 impl Runtime {
     pub(crate) fn new(
         endpoint: Arc<Endpoint>,
-        rank: PeerId,
+        (identity, rank): (Identity, PeerId),
         manager: Option<Arc<Manager>>,
         hosts: HostMap,
         settings: Settings,
@@ -39,6 +42,8 @@ impl Runtime {
         Ok(Self {
             endpoint,
             rank,
+            identity,
+            relations: Relations::default(),
             manager,
             send_buffer: SendBuffer::default(),
             surroundings: Arc::new(Surroundings { locality, choices }),
@@ -56,6 +61,20 @@ impl Runtime {
     /// This process's rank in its job.
     pub fn rank(&self) -> u32 {
         self.rank
+    }
+
+    pub(crate) fn job_size(&self) -> u32 {
+        self.surroundings.locality.hosts().ranks()
+    }
+
+    /// Which of its job's programs this process runs, from 0.
+    pub fn program_number(&self) -> u32 {
+        self.manager.as_ref().map_or(0, |manager| manager.program_number())
+    }
+
+    /// How many processes there is room for, this job's among them.
+    pub fn universe_size(&self) -> u32 {
+        self.manager.as_ref().map_or(self.job_size(), |manager| manager.universe_size())
     }
 
     /// The settings in force.

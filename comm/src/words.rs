@@ -18,6 +18,27 @@ impl Words {
         Self(SmallVec::from_elem([0; WORD_BYTES], len))
     }
 
+    /// The length of `bytes`, and then they themselves.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let mut words = Self::zeros(1 + bytes.len().div_ceil(WORD_BYTES));
+        words.0[0] = (bytes.len() as u64).to_le_bytes();
+        words.0[1..].as_flattened_mut()[..bytes.len()].copy_from_slice(bytes);
+        words
+    }
+
+    /// Undoes [`of_bytes`](Self::of_bytes).
+    pub fn into_bytes(self) -> Vec<u8> {
+        bytes_in(&self.0)
+    }
+
+    /// The bytes of each rank of this group in turn, which may be of any length.
+    pub async fn allgather_bytes(coll: &Coll<'_>, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut mine = Self::of_bytes(bytes);
+        let lens = Self::from_iter([mine.len() as u64]).allgather(coll).await?;
+        mine.0.resize(lens.iter().max().unwrap_or(1) as usize, [0; WORD_BYTES]);
+        Ok(mine.allgather(coll).await?.0.chunks(mine.len()).map(bytes_in).collect())
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -82,6 +103,10 @@ impl Words {
         // SAFETY: each use in this file ends before the words move, are read, or are dropped.
         unsafe { Data::from_raw(start, bytes, Datatype::BYTE) }.expect("the words exist")
     }
+}
+
+fn bytes_in(words: &[[u8; WORD_BYTES]]) -> Vec<u8> {
+    words[1..].as_flattened()[..u64::from_le_bytes(words[0]) as usize].into()
 }
 
 impl FromIterator<u64> for Words {

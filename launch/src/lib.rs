@@ -28,8 +28,8 @@ pub use host_map::HostMap;
 pub use job::{BindingRule, Hosts, Job, Program, Tag};
 pub use launcher::SPAWN_SUBCOMMAND;
 pub use locality::{Binding, Level, Locality, Machine, Place, Vicinity};
-pub use manager::{Manager, started_by_a_manager, take_variable};
-pub use offspring::{Miscarriage, await_offspring};
+pub use manager::{Manager, started_by_a_manager, take_variable, wait_until_output_is_read};
+pub use offspring::{Miscarriage, await_offspring_at_exit};
 pub use proxy::{PROXY_SUBCOMMAND, serve_as_proxy};
 pub use topology::Topology;
 

@@ -53,11 +53,7 @@ impl Job {
         cpus: Option<CpuSet>,
         on_end: impl FnOnce(Result<(), Miscarriage>) -> bool + Send + 'static,
     ) -> io::Result<()> {
-        static AT_EXIT: Once = Once::new();
-        // SAFETY: the handler has the signature that `on_exit` asks for, and lives as long as we do.
-        AT_EXIT.call_once(|| unsafe {
-            _ = on_exit(await_all, std::ptr::without_provenance_mut(own_pid()))
-        });
+        await_offspring_at_exit();
         // They share their hosts with their parents, which are bound already.
         self.binding.to = Some(Level::Host);
         *RUNNING.0.lock() += 1;
@@ -185,19 +181,25 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
+/// Exit handlers run from the last, so call this before adding one that the children wait for.
+pub fn await_offspring_at_exit() {
+    static ONCE: Once = Once::new();
+    // SAFETY: the handler has the signature that `on_exit` asks for, and lives as long as we do.
+    ONCE.call_once(|| unsafe {
+        _ = on_exit(await_all, std::ptr::without_provenance_mut(own_pid()))
+    });
+}
+
 fn own_pid() -> usize {
     std::process::id() as usize
 }
 
+/// Waits for every spawned job, and exits with the code of one that failed.
 /// A process that fails takes its children along, and one that it has forked has none.
 extern "C" fn await_all(status: c_int, spawner: *mut c_void) {
-    if status == 0 && spawner.addr() == own_pid() {
-        await_offspring();
+    if status != 0 || spawner.addr() != own_pid() {
+        return;
     }
-}
-
-/// Waits for every job that this process has spawned. If one failed, it exits with that job's code.
-pub fn await_offspring() {
     RUNNING.1.wait_while(&mut RUNNING.0.lock(), |running| *running > 0);
     if let status @ 1.. = FAILURE.load(SeqCst) {
         crate::manager::flush_c_stdout();

@@ -1,6 +1,7 @@
 //! `weft run`, with shell scripts for ranks.
 
 mod ending;
+mod options;
 mod starting;
 mod streams;
 

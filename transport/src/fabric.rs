@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weft_settings::{NetworkChoice, Settings, TransportChoice};
 
-use crate::nic::Advice;
+use crate::nic::{Advice, Survey};
 #[cfg(feature = "ofi")]
 use crate::ofi::Ofi;
 use crate::shm::Shm;
@@ -133,6 +133,29 @@ impl Fabric {
         })
     }
 
+    /// Starts the network, if it is not running, for peers of another job that are on other hosts.
+    pub fn reach_other_hosts(&mut self, settings: &Settings) -> Result<()> {
+        let refusal = |transport| Error::Unavailable {
+            transport,
+            cause: "it was chosen for one host, and the other job is on another".into(),
+            remedy: "unset WEFT_TRANSPORT; WEFT_NETWORK chooses between ucx and ofi".into(),
+        };
+        match (&self.network, settings.transport) {
+            (None, TransportChoice::Auto) => {
+                let survey = Survey::unheard();
+                let advice = survey.advise(std::slice::from_ref(&survey), |_| 0);
+                self.network = Some(Network::start(settings, Some(&advice))?);
+            }
+            (None, _) => return Err(refusal("shm")),
+            #[cfg(feature = "ofi")]
+            (Some(Network::Ofi(ofi)), _) if ofi.is_confined_to_its_host() => {
+                return Err(refusal("ofi"));
+            }
+            (Some(_), _) => {}
+        }
+        Ok(())
+    }
+
     /// A fabric that sends everything through the simulator.
     pub fn simulated(sim: Sim) -> Self {
         Self { shm: None, network: Some(Network::Sim(sim)) }
@@ -242,6 +265,11 @@ impl Fabric {
     pub unsafe fn transfer(&mut self, route: Route, transfer: Transfer<'_>) -> Result<(), Full> {
         // SAFETY: the caller's promise is the one that the transport asks for.
         on_route!(self, route, it => unsafe { it.transfer(route.link, transfer) })
+    }
+
+    /// See [`Transport::release`].
+    pub fn release(&mut self, route: Route) {
+        on_route!(self, route, it => it.release(route.link))
     }
 
     /// See [`Transport::poll`].

@@ -149,6 +149,10 @@ pub trait Transport: Send {
     /// full queue, or for a packet sent at the very moment of this call.
     fn arm(&mut self) -> Option<RawFd>;
 
+    /// Frees a link whose peer needs nothing more from it. No transfer is in flight, and nothing is sent
+    /// on it afterwards.
+    fn release(&mut self, link: Link);
+
     /// Begins to close every link; nothing is sent afterwards. Poll until [`flush`](Self::flush)
     /// is true, and keep polling until every peer has got as far, before dropping the transport.
     fn disconnect(&mut self);

@@ -51,6 +51,13 @@ impl<T> PeerMap<T> {
         page[slot] = Some(Box::new(make()));
     }
 
+    /// Drops the value for `peer`.
+    pub fn remove(&mut self, peer: PeerId) {
+        let Some(page) = self.pages.get_mut(peer as usize / PAGE_PEERS) else { return };
+        page.iter_mut().for_each(|page| page[peer as usize % PAGE_PEERS] = None);
+        page.take_if(|page| page.iter().all(Option::is_none));
+    }
+
     /// The peers that have values, in rising order.
     pub fn peers(&self) -> impl Iterator<Item = PeerId> {
         let pages = self.pages.iter().enumerate().filter(|(_, page)| page.is_some());

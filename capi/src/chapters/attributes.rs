@@ -8,7 +8,7 @@ use crate::abi::Abi;
 use crate::check::{Arg, Flag, Out, TypeHandle};
 use crate::objects::attributes::{Bearer, Callbacks, Key, Value};
 use crate::objects::datatypes::Label;
-use crate::objects::{Communicator, Held, Kind};
+use crate::objects::{Communicator, Held, Kind, process};
 
 /// An argument that names an object with attributes.
 pub trait Named {
@@ -69,14 +69,15 @@ pub fn get_attr<A: Abi>(
 
 /// Every communicator has the predefined attributes, since libraries ask their own for them.
 pub fn comm_get_attr<A: Abi>(comm: &Held, key: c_int, value: Out<Value>, flag: Flag) -> Result<()> {
+    let process = process::get()?;
     let predefined: [(c_int, Option<&'static c_int>); _] = [
         (A::TAG_UB, Some(&MAX_TAG)),
         (A::HOST, Some(&A::PROC_NULL)),
         (A::IO, Some(&A::ANY_SOURCE)),
         (A::WTIME_IS_GLOBAL, Some(&0)),
         (A::LASTUSEDCODE, Some(&A::ERR_LASTCODE)),
-        (A::APPNUM, None),
-        (A::UNIVERSE_SIZE, None),
+        (A::APPNUM, (key == A::APPNUM).then(|| process.program_number())),
+        (A::UNIVERSE_SIZE, (key == A::UNIVERSE_SIZE).then(|| process.universe_size())),
     ];
     let Some(&(_, found)) = predefined.iter().find(|(known, _)| *known == key) else {
         return get_attr::<A>(comm, key, value, flag);

@@ -11,6 +11,7 @@ pub mod info;
 pub mod operations;
 pub mod packing;
 pub mod point_to_point;
+pub mod processes;
 pub mod requests;
 pub mod topologies;
 pub mod type_constructors;

@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 use std::io::Write;
 use std::ptr;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
@@ -25,8 +25,23 @@ pub struct Process {
     job: Job,
     pub world: Communicator,
     pub alone: Communicator,
+    /// Until the program frees it.
+    pub parent: Weak<Communicator>,
+    /// The manager is asked for these when the program first asks.
+    program_number: OnceLock<c_int>,
+    universe_size: OnceLock<c_int>,
     pub thread_level: c_int,
     pub main_thread: ThreadId,
+}
+
+impl Process {
+    pub fn program_number(&self) -> &c_int {
+        self.program_number.get_or_init(|| self.job.runtime().program_number().cast_signed())
+    }
+
+    pub fn universe_size(&self) -> &c_int {
+        self.universe_size.get_or_init(|| self.job.runtime().universe_size().cast_signed())
+    }
 }
 
 /// Joins the job, for the function `call`.
@@ -36,7 +51,7 @@ pub fn start<A: Abi>(thread_level: c_int, call: &'static str) -> Result<()> {
     if has_started() {
         return Err(error!(Other, "MPI was already initialized: a process may do that only once"));
     }
-    let job = Job::join(call)?;
+    let mut job = Job::join(call)?;
     // At the other levels a guard takes no lock unless a second thread really calls.
     if thread_level == A::THREAD_SERIALIZED {
         // SAFETY: that threads take turns is what this level promises.
@@ -49,8 +64,14 @@ pub fn start<A: Abi>(thread_level: c_int, call: &'static str) -> Result<()> {
         }
     }
     let fatal = Handler::fatal::<A>();
+    let world = Communicator::new(job.world.clone(), A::COMM_WORLD, fatal, c"MPI_COMM_WORLD");
+    let parent = job.parents.take().map(|parents| world.adopt::<A>(parents)).transpose()?;
+    parent.iter().for_each(|parent| *parent.name.lock() = c"MPI_COMM_PARENT".into());
     let process = PROCESS.get_or_init(|| Process {
-        world: Communicator::new(job.world.clone(), A::COMM_WORLD, fatal, c"MPI_COMM_WORLD"),
+        world,
+        parent: parent.as_ref().map_or_else(Weak::new, Arc::downgrade),
+        program_number: OnceLock::new(),
+        universe_size: OnceLock::new(),
         alone: Communicator::new(job.alone.clone(), A::COMM_SELF, fatal, c"MPI_COMM_SELF"),
         job,
         thread_level,
@@ -114,7 +135,10 @@ pub fn abort(code: c_int, message: &str) -> ! {
     _ = std::io::stderr().write_all(format!("weft: {message}\n").as_bytes());
     match running() {
         Some(process) => process.job.runtime().abort(code),
-        // An exit status has eight bits, and a failure must not read as success.
-        None => std::process::exit(if code != 0 && code % 256 == 0 { 1 } else { code }),
+        None => {
+            weft_comm::wait_until_output_is_read();
+            // An exit status has eight bits, and a failure must not read as success.
+            std::process::exit(if code != 0 && code % 256 == 0 { 1 } else { code })
+        }
     }
 }

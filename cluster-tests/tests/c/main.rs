@@ -3,4 +3,5 @@
 mod failures;
 mod installation;
 mod netpipe;
+mod processes;
 mod programs;

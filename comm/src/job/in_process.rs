@@ -12,6 +12,7 @@ use weft_transport::Fabric;
 
 use super::{Job, other};
 use crate::Runtime;
+use crate::dynamic::Identity;
 
 /// Each takes a thread and three descriptors.
 const MAX_RANKS: usize = 256;
@@ -67,11 +68,15 @@ impl Job {
         let fabrics = (0..size).map(|_| Fabric::start(&settings, None).map_err(other));
         let fabrics = fabrics.collect::<Result<Vec<_>>>()?;
         let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
+        let identity = Identity::new()?;
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
             let directory = Siblings { rank, cards: Arc::clone(&cards), started: Instant::now() };
             let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
             let hosts = HostMap::blocks(size as u32, size as u32);
-            Ok(Self::new(Runtime::new(endpoint, rank, None, hosts, settings.clone())?, size as u32))
+            Ok(Self::new(
+                Runtime::new(endpoint, (identity, rank), None, hosts, settings.clone())?,
+                size as u32,
+            ))
         });
         jobs.collect()
     }

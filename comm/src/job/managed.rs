@@ -13,13 +13,20 @@ use weft_transport::nic::Advice;
 
 use super::{Job, nics, other};
 use crate::Runtime;
+use crate::dynamic::{Heritage, Identity};
 
 impl Job {
     /// Joins the job that this process was started in; with none, it is a job of one.
     /// An error is reported as that of `call`.
     pub fn join(call: &'static str) -> Result<Self> {
         let mut member = Member::join(call)?;
-        member.open().map_err(|error| error.at(member.manager.rank(), call))
+        let heritage = Heritage::take();
+        member.identity.family = heritage.as_ref().map_or(member.identity.family, |it| it.family);
+        weft_launch::await_offspring_at_exit();
+        let with_parents = |job: Self| {
+            Ok(Self { parents: heritage.map(|it| it.meet_parents(&job.world)).transpose()?, ..job })
+        };
+        member.open().and_then(with_parents).map_err(|error| error.at(member.manager.rank(), call))
     }
 }
 
@@ -35,6 +42,8 @@ pub struct Member {
     /// Answers another host's probe until the ranks next meet.
     probed: Option<OwnedFd>,
     fabrics: u32,
+    /// Rank 0's holds for all, once they have met.
+    identity: Identity,
 }
 
 impl Member {
@@ -54,17 +63,29 @@ impl Member {
         let spans_hosts = manager.hosts().host_count() > 1;
         let advised = spans_hosts.then(|| nics::advise(&manager, &settings)).transpose()?;
         let (advice, probed) = advised.unzip();
-        Ok(Self { manager, settings, advice, probed: probed.flatten(), fabrics: 0 })
+        Ok(Self {
+            manager,
+            settings,
+            advice,
+            probed: probed.flatten(),
+            fabrics: 0,
+            identity: Identity::new()?,
+        })
     }
 
     /// Starts the transports, and MPI on them.
     pub fn open(&mut self) -> Result<Job> {
         let (fabric, directory) = self.start_fabric()?;
-        let Self { manager, settings, .. } = self;
+        let Self { manager, settings, identity, .. } = self;
         let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), settings));
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
-        let runtime =
-            Runtime::new(endpoint, rank, Some(Arc::clone(manager)), hosts, settings.clone())?;
+        let runtime = Runtime::new(
+            endpoint,
+            (*identity, rank),
+            Some(Arc::clone(manager)),
+            hosts,
+            settings.clone(),
+        )?;
         let job = Job::new(runtime, manager.size());
         job.runtime().block_on(job.survey(Binding::current(), manager.crowded(), Machine::load))?;
         Ok(job)
@@ -85,7 +106,7 @@ impl Member {
         let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
         put(&card_key, &fabric.card())?;
         if rank == 0 {
-            put(&terms_key, &postcard::to_stdvec(&terms).map_err(other)?)?;
+            put(&terms_key, &postcard::to_stdvec(&(self.identity, &terms)).map_err(other)?)?;
         }
         if leads_host && host + 1 < hosts.host_count() {
             put(&warned_key, &[warning.is_some().into()])?;
@@ -95,7 +116,9 @@ impl Member {
 
         if rank > 0 {
             let first = manager.get(0, &terms_key).map_err(other)?;
-            terms.agree_with(&postcard::from_bytes(&first).map_err(other)?)?;
+            let (identity, first) = postcard::from_bytes(&first).map_err(other)?;
+            terms.agree_with(&first)?;
+            self.identity = identity;
         }
         // A run of hosts that are set up alike gets one warning.
         if let Some(warning) = warning

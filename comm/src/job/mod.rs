@@ -13,6 +13,7 @@ use weft_settings::Settings;
 pub use self::managed::Member;
 use crate::comm::Parts;
 use crate::context::Contexts;
+use crate::dynamic::Identity;
 use crate::{Comm, Runtime};
 
 /// One process's part in a job.
@@ -21,6 +22,8 @@ pub struct Job {
     pub world: Comm,
     /// This process alone.
     pub alone: Comm,
+    /// Joins the job to those that spawned it, if any did. It is for a face to take.
+    pub parents: Option<Comm>,
 }
 
 impl Job {
@@ -37,6 +40,7 @@ impl Job {
                 Contexts::ALONE,
                 Parts::of_one_group(Members::range(rank..rank + 1), 0),
             ),
+            parents: None,
         }
     }
 
@@ -48,7 +52,16 @@ impl Job {
             [] => HostMap::blocks(size, 1),
             hosts => HostMap::from_hosts(hosts),
         });
-        Ok(Self::new(Runtime::new(endpoint, process.rank, None, hosts, settings.clone())?, size))
+        Ok(Self::new(
+            Runtime::new(
+                endpoint,
+                (Identity::default(), process.rank),
+                None,
+                hosts,
+                settings.clone(),
+            )?,
+            size,
+        ))
     }
 
     /// This process.
@@ -65,9 +78,10 @@ impl Job {
 
     /// Closes the transports, once all processes are ready to. Nothing completes afterwards.
     pub fn close(&self) -> Result<()> {
+        let runtime = self.runtime();
+        runtime.end_relations();
         // Past this barrier every receive that anyone waited for is complete, and with it the
         // sends that were buffered or detached.
-        let runtime = self.runtime();
         Comm::new(runtime, Contexts::FAREWELL, self.world.parts()).barrier().run()?;
         let Some(manager) = &runtime.manager else { return Ok(()) };
         let fabric = runtime.endpoint.with(|engine| engine.close());

@@ -1,5 +1,6 @@
 //! Joins the protocol to the transports.
 
+mod guests;
 mod rendezvous;
 mod transmit;
 mod tuner;
@@ -56,6 +57,7 @@ pub struct Engine {
     protocol: Protocol,
     fabric: Fabric,
     directory: Box<dyn Directory>,
+    guests: hashbrown::HashMap<PeerId, guests::Way>,
     eager_limit: Option<usize>,
     rendezvous: Rendezvous,
     tuner: Tuner,
@@ -73,6 +75,7 @@ impl Engine {
             protocol: Protocol::new(directory.representation(), settings.unexpected_limit.as_u64()),
             fabric,
             directory,
+            guests: hashbrown::HashMap::new(),
             eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),
             rendezvous: settings.rendezvous,
             tuner: Tuner::default(),

@@ -63,9 +63,12 @@ impl Engine {
 
     #[cold]
     fn connect(&mut self, peer: PeerId) -> Result<Path> {
-        let met = self.directory.introduce(peer)?;
+        let met = self.introduction_to(peer)?;
         let (route, mut can) = (self.fabric.connect(peer, met.known_as, &met.card, met.same_host))
-            .map_err(|cause| error!(Other, "rank {peer} of the job cannot be reached: {cause}"))?;
+            .map_err(|cause| {
+                error!(Other, "{} cannot be reached: {cause}", self.protocol.name(peer))
+            })?;
+        self.note_route(peer, route);
         can.eager_bytes = self.eager_limit.unwrap_or(can.eager_bytes).min(can.packet_bytes);
         if self.rendezvous == Rendezvous::Fragments {
             can.transfer_bytes = 0;
@@ -75,7 +78,10 @@ impl Engine {
             && let passage = self.fabric.passage(route, can)
             && !self.logged.contains(&passage)
         {
-            tracing::info!("rank {} reaches rank {peer} by {passage}", met.known_as);
+            match self.protocol.is_of_another_job(peer) {
+                true => tracing::info!("{} is reached by {passage}", self.protocol.name(peer)),
+                false => tracing::info!("rank {} reaches rank {peer} by {passage}", met.known_as),
+            }
             self.logged.push(passage);
         }
         Ok(Path { route, can })

@@ -2,6 +2,7 @@
 //! must go out is left in queues for the engine.
 
 pub(crate) mod credit;
+pub(crate) mod guests;
 pub(crate) mod peer;
 mod pool;
 mod receive;
@@ -43,6 +44,7 @@ pub(crate) struct Protocol {
     pub due: VecDeque<Due>,
     /// Regions of sends that ended in the backlog, for the engine to deregister.
     pub orphans: Vec<(Route, Region)>,
+    guests: guests::Guests,
     pool: Pool,
     budget: Budget,
     has_losses: bool,
@@ -66,6 +68,7 @@ impl Protocol {
             talkative: VecDeque::new(),
             due: VecDeque::new(),
             orphans: Vec::new(),
+            guests: guests::Guests::default(),
             pool: Pool::default(),
             budget: Budget::new(unexpected_limit_bytes),
             has_losses: false,
@@ -120,6 +123,9 @@ impl Protocol {
     pub fn loss_of(&self, peer: Option<PeerId>) -> Option<Error> {
         if !self.has_losses {
             return None;
+        }
+        if peer.is_some_and(|peer| self.is_forgotten(peer)) {
+            return Some(guests::gone());
         }
         self.isolation.as_ref().or_else(|| self.peers.get(peer?)?.lost.as_ref()).cloned()
     }
@@ -193,6 +199,10 @@ impl Protocol {
     /// Keeps a packet until all before it have come, and accepts those that are now in order.
     #[cold]
     fn reorder(&mut self, peer: PeerId, header: &Header, payload: &[u8]) {
+        if self.is_forgotten(peer) {
+            self.forget(peer);
+            return;
+        }
         let state = self.peer(peer);
         let distance = header.distance_from(state.accepted);
         if distance > MAX_OVERTAKING {
@@ -210,7 +220,7 @@ impl Protocol {
     #[cold]
     fn reject(&mut self, peer: PeerId) {
         let remedy = "check that all ranks run the same version of weft";
-        self.lose(peer, error!(Intern, "rank {peer} of the job sent a malformed packet: {remedy}"));
+        self.lose(peer, error!(Intern, "{} sent a malformed packet: {remedy}", self.name(peer)));
     }
 }
 
@@ -238,6 +248,8 @@ impl Sink for Protocol {
     }
 
     fn lost(&mut self, peer: PeerId, cause: weft_transport::Error) {
-        self.lose(peer, error!(ProcAborted, "rank {peer} of the job is lost: {cause}"));
+        if !self.is_forgotten(peer) {
+            self.lose(peer, error!(ProcAborted, "{} is lost: {cause}", self.name(peer)));
+        }
     }
 }

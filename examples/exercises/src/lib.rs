@@ -1,5 +1,5 @@
 //! What the exercises share. Each is a program in `src/bin` that checks its own results, and runs on
-//! any multiple of 12 ranks:
+//! any multiple of 12 ranks. Those from 15 on spawn copies of themselves, and need only an even number:
 //!
 //! ```sh
 //! cargo build -p weft-exercises && weft run -n 12 target/debug/inter01
@@ -7,7 +7,7 @@
 //!
 //! A rank's input follows from its rank in the world, so every rank knows what it should receive.
 
-use weft::{Comm, Element, Intercomm, Result};
+use weft::{Comm, Element, Intercomm, Program, Result};
 
 /// The number that `rank` is given.
 pub fn input(rank: usize) -> i32 {
@@ -17,6 +17,19 @@ pub fn input(rank: usize) -> i32 {
 /// The numbers that `ranks` are given.
 pub fn inputs(ranks: &[usize]) -> Vec<i32> {
     ranks.iter().copied().map(input).collect()
+}
+
+/// An element of the array that `rank` is given.
+pub fn element(rank: usize, index: usize) -> f64 {
+    f64::from(input(7 * rank + index)) / 4.0
+}
+
+/// Spawns `ranks` more of this program, and merges with them, or in those, with their parents.
+pub fn grown_by(world: &Comm, ranks: usize) -> Result<Comm> {
+    match weft::parents()? {
+        Some(parents) => parents.merge(true),
+        None => world.spawn(&Program::current()?.ranks(ranks))?.merge(false),
+    }
 }
 
 /// The ranks of the world that `picks` accepts.
@@ -68,7 +81,7 @@ pub fn teams(world: &Comm) -> Result<Option<Teams>> {
 /// Says, once all ranks have got here, that the exercise passed.
 pub fn pass(world: &Comm) -> Result<()> {
     world.barrier()?;
-    if world.rank() == 0 {
+    if world.rank() == 0 && weft::parents()?.is_none() {
         println!("passed on {} ranks", world.size());
     }
     Ok(())

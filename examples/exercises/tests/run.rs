@@ -1,6 +1,6 @@
 //! Runs each program as a job.
 
-use weft_cluster_tests::Job;
+use weft_cluster_tests::{Job, on_cluster};
 
 #[track_caller]
 fn assert_passes(program: &str, ranks: usize) {
@@ -9,19 +9,37 @@ fn assert_passes(program: &str, ranks: usize) {
 }
 
 macro_rules! exercises {
-    ($($name:ident)*) => {$(
-        #[test]
+    ($($name:ident $sizes:expr,)*) => {
+        const ALL: &[(&str, [usize; 2])] = &[$((env!(concat!("CARGO_BIN_EXE_", stringify!($name))), $sizes)),*];
+        $(#[test]
         fn $name() {
-            for ranks in [12, 24] {
+            for ranks in $sizes {
                 assert_passes(env!(concat!("CARGO_BIN_EXE_", stringify!($name))), ranks);
             }
-        }
-    )*};
+        })*
+    };
 }
 
+const DOZENS: [usize; 2] = [12, 24];
+const EVEN: [usize; 2] = [6, 10];
+
 exercises! {
-    inter01 inter02 inter03 inter04 inter05 inter06 inter07
-    inter08 inter09 inter10 inter11 inter12 inter13 inter14
+    inter01 DOZENS, inter02 DOZENS, inter03 DOZENS, inter04 DOZENS, inter05 DOZENS, inter06 DOZENS,
+    inter07 DOZENS, inter08 DOZENS, inter09 DOZENS, inter10 DOZENS, inter11 DOZENS, inter12 DOZENS,
+    inter13 DOZENS, inter14 DOZENS, inter15 EVEN, inter16 EVEN, inter17 EVEN, inter18 EVEN,
+    inter19 EVEN, inter20 EVEN, inter21 EVEN, inter22 EVEN,
+}
+
+#[test]
+fn all_pass_across_two_nodes_under_plain_srun_with_each_plugin() {
+    for plugin in ["pmi2", "pmix"] {
+        let step = |(program, [ranks, _]): &(&str, [usize; 2])| {
+            format!("srun -N2 -n{ranks} -m cyclic --mpi={plugin} '{program}'\n")
+        };
+        let outcome = on_cluster(2, &String::from_iter(ALL.iter().map(step))).run();
+        let passes = ALL.iter().map(|(_, [ranks, _])| format!("passed on {ranks} ranks\n"));
+        assert_eq!(outcome.assert_success().stdout, String::from_iter(passes), "{outcome}");
+    }
 }
 
 /// A Rust rank finalizes in an exit handler, after its thread-local values are gone. It may make a

@@ -111,6 +111,11 @@ impl HostMap {
         block.first_host + (offset - block.offsets.start) / block.ranks_per_host
     }
 
+    /// How many ranks the job has.
+    pub fn ranks(&self) -> u32 {
+        self.ranks
+    }
+
     /// How many hosts the job has.
     pub fn host_count(&self) -> u32 {
         self.hosts

@@ -38,6 +38,11 @@ impl Locality {
         &self.hosts
     }
 
+    /// Whether `peer` is a rank of this job. Of the others nothing is known.
+    pub fn is_of_this_job(&self, peer: u32) -> bool {
+        peer < self.hosts.ranks()
+    }
+
     /// Learns, once, the place of each rank on this process's host, and whether they outnumber its
     /// CPUs.
     pub fn learn(&self, places: impl IntoIterator<Item = (u32, Place)>, is_crowded: bool) {

@@ -207,7 +207,7 @@ pub(crate) fn flush_c_stdout() {
 }
 
 /// Hydra drops what is still in a rank's pipes at an abort, and that is the text that says why.
-fn wait_until_output_is_read() {
+pub fn wait_until_output_is_read() {
     let deadline = Instant::now() + OUTPUT_PATIENCE;
     for stream in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
         let is_pipe = rustix::fs::fstat(stream)

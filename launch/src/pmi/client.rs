@@ -37,8 +37,9 @@ fn lost(errno: Errno) -> Error {
 }
 
 pub(crate) struct Client {
-    /// Outside the lock, so that an abort waits for nobody.
-    socket: OwnedFd,
+    /// Outside the lock, so that an abort waits for nobody. It is never closed, since Hydra would kill
+    /// this process before it had said why it is leaving.
+    socket: BorrowedFd<'static>,
     /// Held from a request to its reply.
     inbox: Mutex<Inbox>,
     /// Held through a barrier, during which other requests may be made.
@@ -74,6 +75,7 @@ impl Client {
 
     fn new(socket: OwnedFd) -> Self {
         let (inbox, barrier_turn, store_name, max_value_bytes) = Default::default();
+        let socket = OwnedFd::as_fd(Box::leak(Box::new(socket)));
         Self { socket, inbox, barrier_turn, store_name, max_value_bytes }
     }
 
@@ -195,7 +197,7 @@ impl Client {
         let mut rest = line.as_bytes();
         while !rest.is_empty() {
             // A C program has not asked to be spared SIGPIPE.
-            let send = || rustix::net::send(&self.socket, rest, SendFlags::NOSIGNAL);
+            let send = || rustix::net::send(self.socket, rest, SendFlags::NOSIGNAL);
             rest = &rest[retry_on_intr(send).map_err(lost)?..];
         }
         Ok(())
@@ -205,7 +207,7 @@ impl Client {
     fn receive(&self, inbox: &mut Inbox, timeout: Option<&Timespec>) -> Result<bool> {
         let mut bytes = [0; 4096];
         let received = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], timeout)
-            .and_then(|_| rustix::net::recv(&self.socket, &mut bytes, RecvFlags::DONTWAIT));
+            .and_then(|_| rustix::net::recv(self.socket, &mut bytes, RecvFlags::DONTWAIT));
         match received {
             Ok((0, _)) => Err(Error::Lost("it closed the connection".into())),
             Ok((count, _)) => {

@@ -3,11 +3,15 @@
 use std::cell::LazyCell;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::probe::{self, Probe};
 use super::{Kind, Nic};
+
+/// Long enough for a handshake whose first packet is lost.
+const PATIENCE: Duration = Duration::from_millis(1500);
 
 /// What one rank of a host finds out, for the others there and for the ranks of another host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +42,11 @@ impl Survey {
         (Self { host, nics: super::of_this_host(), port: port.map(|it| it.port()) }, socket)
     }
 
+    /// Looks at this host, and opens no port.
+    pub(crate) fn unheard() -> Self {
+        Self { host: String::new(), nics: super::of_this_host(), port: None }
+    }
+
     /// The NICs that have an equal, so that the nearer is the better.
     pub fn rivals(&self) -> impl Iterator<Item = &Nic> {
         let equals = self.nics.chunk_by(|a, b| a.rank() == b.rank());
@@ -49,7 +58,7 @@ impl Survey {
         let start = |other: &Self| {
             let interfaces = other.nics.iter().filter(|nic| !nic.is_rdma());
             let addresses = interfaces.flat_map(|nic| nic.addresses.iter().copied());
-            other.port.map(|port| Probe::start(addresses, port))
+            other.port.map(|port| Probe::start(addresses, port, PATIENCE))
         };
         let probes = LazyCell::new(|| Vec::from_iter(others.iter().filter_map(start)));
         let has_choice = self.nics.iter().filter(|nic| nic.kind != Kind::Loopback).count() > 1;

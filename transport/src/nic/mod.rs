@@ -1,7 +1,7 @@
 //! A host's network devices, and which of them a rank should use.
 
 mod advice;
-pub(crate) mod probe;
+pub mod probe;
 
 use std::fs;
 use std::net::Ipv4Addr;
@@ -64,6 +64,13 @@ pub(crate) fn without_port(name: &str) -> &str {
 #[cfg(feature = "ucx")]
 pub(crate) fn port_of(device: &str) -> Option<String> {
     of_this_host().into_iter().find(|nic| nic.is_rdma() && nic.device() == device).map(|it| it.name)
+}
+
+/// The addresses at which other hosts may reach this one, from the best.
+pub fn outward_addresses() -> impl Iterator<Item = Ipv4Addr> {
+    let interfaces =
+        of_this_host().into_iter().filter(|it| !it.is_rdma() && it.kind != Kind::Loopback);
+    interfaces.flat_map(|nic| nic.addresses)
 }
 
 /// The NICs of this host, from the best.

@@ -13,9 +13,6 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-/// Long enough for a handshake whose first packet is lost.
-const PATIENCE: Duration = Duration::from_millis(1500);
-
 /// Opens a port at `address`, for as long as the socket lives.
 pub fn listen(address: Ipv4Addr) -> io::Result<(OwnedFd, SocketAddrV4)> {
     let socket = socket()?;
@@ -35,7 +32,7 @@ pub struct Probe {
 
 impl Probe {
     /// Tries each of `theirs` from each of our addresses on its subnet or, with none, as it is routed.
-    pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16) -> Self {
+    pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16, patience: Duration) -> Self {
         let ours = if_addrs::get_if_addrs().unwrap_or_default();
         let mut handshakes = Vec::new();
         for to in theirs {
@@ -50,25 +47,36 @@ impl Probe {
             let to = SocketAddrV4::new(to, port);
             handshakes.extend(sources.into_iter().filter_map(|from| connect(from, to).ok()));
         }
-        Self { handshakes, deadline: Instant::now() + PATIENCE }
+        Self { handshakes, deadline: Instant::now() + patience }
     }
 
     /// Waits to know whether a handshake from one of `sources` succeeds.
     pub fn succeeds_from(&self, sources: &[Ipv4Addr]) -> bool {
-        let ours = self.handshakes.iter().filter(|(source, _)| sources.contains(source));
-        let mut pending: Vec<_> = ours.map(|(_, it)| PollFd::new(it, PollFlags::OUT)).collect();
+        self.await_success(|source| sources.contains(source)).is_some()
+    }
+
+    /// The socket of the first handshake to succeed.
+    pub fn into_first(mut self) -> Option<OwnedFd> {
+        self.await_success(|_| true).map(|index| self.handshakes.swap_remove(index).1)
+    }
+
+    fn await_success(&self, counts: impl Fn(&Ipv4Addr) -> bool) -> Option<usize> {
+        let mut pending =
+            Vec::from_iter((0..self.handshakes.len()).filter(|&it| counts(&self.handshakes[it].0)));
         while !pending.is_empty() {
+            let mut polls = Vec::from_iter(
+                pending.iter().map(|&it| PollFd::new(&self.handshakes[it].1, PollFlags::OUT)),
+            );
             let left = self.deadline.saturating_duration_since(Instant::now());
-            let ended = rustix::event::poll(&mut pending, Timespec::try_from(left).ok().as_ref());
-            if pending.iter().any(|handshake| handshake.revents() == PollFlags::OUT) {
-                return true;
+            let ended = rustix::event::poll(&mut polls, Timespec::try_from(left).ok().as_ref());
+            if let Some(at) = polls.iter().position(|it| it.revents() == PollFlags::OUT) {
+                return Some(pending[at]);
             }
-            if !matches!(ended, Ok(1..) | Err(Errno::INTR)) {
-                break;
-            }
-            pending.retain(|handshake| handshake.revents().is_empty());
+            matches!(ended, Ok(1..) | Err(Errno::INTR)).then_some(())?;
+            let mut polls = polls.iter();
+            pending.retain(|_| polls.next().is_some_and(|it| it.revents().is_empty()));
         }
-        false
+        None
     }
 }
 

@@ -4,7 +4,7 @@ use weft_libfabric_sys as sys;
 
 use super::endpoint::{Failure, Registration};
 use super::library::Errno;
-use super::{Ofi, RECEIVES};
+use super::{Connection, Ofi, RECEIVES};
 use crate::network::locked;
 use crate::network::wire::Envelope;
 use crate::{Error, Link, PeerId, Sink};
@@ -45,7 +45,7 @@ impl Ofi {
                 self.unposted.push(slot);
             }
             Some(slot) => {
-                if let (_, Operation::Transfer { cookie, .. }) = self.release(slot) {
+                if let (_, Operation::Transfer { cookie, .. }) = self.vacate(slot) {
                     sink.transferred(cookie, Ok(()));
                 }
             }
@@ -59,7 +59,7 @@ impl Ofi {
         match self.slots.index_of(context) {
             // A packet that is too long is a stranger's, and its sender hears of any other failure.
             Some(slot @ ..RECEIVES) => self.unposted.push(slot),
-            Some(slot) => match self.release(slot) {
+            Some(slot) => match self.vacate(slot) {
                 (link, Operation::Send | Operation::Probe) => self.lose(link, cause),
                 (_, Operation::Abandoned) => {}
                 (link, Operation::Transfer { cookie, .. }) => {
@@ -85,8 +85,9 @@ impl Ofi {
     /// Reports the peer lost, once.
     #[cold]
     pub(super) fn lose(&mut self, link: Link, cause: Errno) {
-        let connection = &mut self.connections[link.0 as usize];
-        if connection.loss.is_none() {
+        if let Some(connection @ Connection { loss: None, .. }) =
+            self.connections.get_mut(link.0 as usize)
+        {
             connection.loss = Some(cause);
             self.reports.push(Report::Loss(connection.peer, unreachable(cause)));
         }
@@ -115,12 +116,22 @@ impl Ofi {
         }
     }
 
-    fn release(&mut self, slot: usize) -> (Link, Operation) {
+    pub(super) fn remove_if_done(&mut self, link: Link) {
+        if let Connection { is_released: true, in_flight: 0, address, .. } =
+            self.connections[link.0 as usize]
+        {
+            _ = self.endpoint.remove(address);
+            self.connections.remove(link.0 as usize);
+        }
+    }
+
+    fn vacate(&mut self, slot: usize) -> (Link, Operation) {
         let (link, operation) = self.operations.remove(slot - RECEIVES);
         let connection = &mut self.connections[link.0 as usize];
         connection.in_flight -= 1;
         connection.health.is_probed &= !matches!(operation, Operation::Probe);
         connection.health.revive();
+        self.remove_if_done(link);
         (link, operation)
     }
 }

@@ -105,6 +105,8 @@ struct Connection {
     port: Option<SocketAddrV4>,
     health: Health,
     loss: Option<Errno>,
+    /// It goes with its last operation.
+    is_released: bool,
 }
 
 impl Ofi {
@@ -125,6 +127,11 @@ impl Ofi {
             false => Allowance::default(),
         };
         Ok(Self { passed_over, allowance, ..ofi })
+    }
+
+    /// Whether it is on loopback or on shared memory.
+    pub fn is_confined_to_its_host(&self) -> bool {
+        ["lo", "shm"].contains(&&*self.endpoint.offer.device())
     }
 
     /// What two endpoints must share in order to talk.
@@ -317,6 +324,7 @@ impl Transport for Ofi {
             port,
             health: Health::default(),
             loss: None,
+            is_released: false,
         });
         let (_, longest) = self.endpoint.offer.limits();
         let packet_bytes = PAYLOAD_BYTES.min(longest.saturating_sub(size_of::<Envelope>()));
@@ -429,7 +437,9 @@ impl Transport for Ofi {
     }
 
     fn flush(&mut self) -> bool {
-        self.operations.iter().all(|(_, (_, it))| matches!(it, Operation::Abandoned))
+        self.operations
+            .iter()
+            .all(|(_, (_, it))| matches!(it, Operation::Abandoned | Operation::Probe))
             && self.reports.is_empty()
     }
 
@@ -444,6 +454,12 @@ impl Transport for Ofi {
         let once = Itimerspec { it_interval: Timespec::default(), it_value: NAP };
         rustix::time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).ok()?;
         Some(timer.as_raw_fd())
+    }
+
+    fn release(&mut self, link: Link) {
+        let connection = &mut self.connections[link.0 as usize];
+        (connection.is_released, connection.loss) = (true, Some(Errno(sys::FI_ESHUTDOWN)));
+        self.remove_if_done(link);
     }
 
     /// The connections go with the endpoint, when all peers are done.

@@ -6,7 +6,7 @@
 //! polled for a while after the change, and a slow sweep over all lanes backs that up.
 
 use std::io;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::bulk::{Claim, Releaser};
 use super::lane::{Payload, Reader};
@@ -103,6 +103,27 @@ impl Inbox {
         let knocked = control.knocked_words.load(SeqCst) != 0;
         (0..self.resting.len()).for_each(|index| self.sweep(index));
         !knocked && !self.polled.iter().any(|source| self.has_mail(source))
+    }
+
+    /// Frees the lanes that have been given back and read to their end.
+    pub fn reclaim_lanes(&mut self) {
+        let claims = self.segment.head().control().claims.iter().enumerate();
+        let claimed = claims
+            .flat_map(|(word, it)| set_bits(it.load(Relaxed)).map(move |bit| word * 64 + bit));
+        let given_back: Vec<_> =
+            claimed.filter(|&it| self.segment.lane(it).is_given_back.load(Acquire)).collect();
+        // A knock that was answered later would be taken for the next sender's.
+        self.answer_knocks();
+        for index in given_back {
+            self.watch(index);
+            let at = self.polled.iter().position(|it| it.index == index).expect("it is watched");
+            if !self.has_mail(&self.polled[at]) {
+                self.polled.swap_remove(at);
+                self.segment.lane(index).clear();
+                self.segment.head().control().claims[index / 64]
+                    .fetch_and(!(1 << (index % 64)), Release);
+            }
+        }
     }
 
     fn has_mail(&self, source: &Source) -> bool {

@@ -5,8 +5,8 @@
 //! writes to a line. A stamp holds the payload's length and a mark that flips with each lap.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::prefetch;
 use super::segment::Apart;
@@ -43,9 +43,20 @@ pub struct Lane {
     pub watched: Apart<AtomicU32>,
     /// Who the sender is to the receiver.
     pub sender: AtomicU32,
+    /// Whether the sender has finished with it for good.
+    pub is_given_back: AtomicBool,
 }
 
 impl Lane {
+    /// Makes it an empty lane again, once it has been given back.
+    pub fn clear(&self) {
+        // Each line begins with a stamp, and the rest is read only behind one.
+        let words =
+            self.lines.iter().map(|line| &line.stamp).chain([&*self.consumed, &*self.watched]);
+        words.for_each(|word| word.store(0, Relaxed));
+        self.is_given_back.store(false, Relaxed);
+    }
+
     #[inline]
     fn stamp(&self, position: u32) -> &AtomicU32 {
         &self.lines[slot(position)].stamp

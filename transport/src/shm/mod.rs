@@ -17,6 +17,7 @@ use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
+use slab::Slab;
 use weft_settings::Settings;
 
 use self::doorbell::{Button, Doorbell};
@@ -33,7 +34,7 @@ const EAGER_BYTES: usize = 16 << 10;
 /// The shared-memory transport.
 pub struct Shm {
     inbox: Inbox,
-    outboxes: Vec<Outbox>,
+    outboxes: Slab<Outbox>,
     /// The link of the last packet, unless there has been a poll since.
     burst_on: Option<Link>,
     doorbell: Doorbell,
@@ -71,7 +72,7 @@ impl Shm {
             cross_memory::admit_siblings();
         }
         let doorbell = Doorbell::new()?;
-        let (outboxes, ended) = (Vec::new(), Vec::new());
+        let (outboxes, ended) = (Slab::new(), Vec::new());
         Ok(Self { inbox, outboxes, burst_on: None, doorbell, cross_memory, ended })
     }
 
@@ -120,7 +121,7 @@ impl Transport for Shm {
         })?;
         let crosses = self.can_cross_to(&address);
         tracing::debug!(peer, cross_memory = crosses, "attached shared memory");
-        self.outboxes.push(outbox);
+        let link = Link(self.outboxes.insert(outbox) as u32);
         let capabilities = Capabilities {
             inline_bytes: lane::FIRST_LINE_BYTES,
             eager_bytes: EAGER_BYTES,
@@ -128,7 +129,7 @@ impl Transport for Shm {
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
             transfers_use_cpu: true,
         };
-        Ok((Link(self.outboxes.len() as u32 - 1), capabilities))
+        Ok((link, capabilities))
     }
 
     fn carrier(&self, _: Link) -> String {
@@ -187,6 +188,11 @@ impl Transport for Shm {
     fn arm(&mut self) -> Option<RawFd> {
         let descriptor = self.doorbell.reset();
         (self.ended.is_empty() && self.inbox.prepare_to_sleep()).then_some(descriptor)
+    }
+
+    fn release(&mut self, link: Link) {
+        self.outboxes.remove(link.0 as usize).give_lane_back();
+        self.inbox.reclaim_lanes();
     }
 
     fn disconnect(&mut self) {}

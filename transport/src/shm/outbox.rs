@@ -26,10 +26,8 @@ impl Outbox {
         if head.control().secret.load(Relaxed) != address.secret {
             return Err(io::Error::other("it belongs to another process"));
         }
-        let lane_index = head.control().lanes_claimed.fetch_add(1, Relaxed) as usize;
-        if lane_index >= MAX_LANES {
-            return Err(io::Error::other(format!("it already serves {MAX_LANES} senders")));
-        }
+        let crowded = || io::Error::other(format!("it already serves {MAX_LANES} senders"));
+        let lane_index = head.control().claim_lane().ok_or_else(crowded)?;
         let lane = MappedLane::map(&file, lane_index)?;
         lane.sender.store(known_as, Release);
         let (doorbell, pid) = (address.doorbell, address.pid);
@@ -56,6 +54,11 @@ impl Outbox {
             self.knock();
         }
         Ok(())
+    }
+
+    /// The receiver still reads what has been sent.
+    pub fn give_lane_back(self) {
+        self.lane.is_given_back.store(true, Release);
     }
 
     /// Packets are following one another, so their lines are worth fetching early.

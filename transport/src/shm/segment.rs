@@ -12,10 +12,11 @@ use std::fs::File;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, memfd_create};
 
 use super::{bulk, lane};
 
@@ -44,7 +45,8 @@ impl<T> Deref for Apart<T> {
 pub struct Control {
     /// Proves to a sender that it opened the right file.
     pub secret: AtomicU64,
-    pub lanes_claimed: AtomicU32,
+    /// One bit for each lane that has a sender.
+    pub claims: [AtomicU64; MAX_LANES / 64],
     /// Bit `i` says that `knocks[i]` may not be zero.
     pub knocked_words: Apart<AtomicU64>,
     /// One bit for each lane that wants to be polled again.
@@ -52,6 +54,17 @@ pub struct Control {
     /// Nonzero if the next to knock must also ring the doorbell.
     pub sleeping: Apart<AtomicU32>,
     pub bulk: bulk::Counters,
+}
+
+impl Control {
+    /// Takes the first lane that is free, so that few pages are ever touched.
+    pub fn claim_lane(&self) -> Option<usize> {
+        self.claims.iter().enumerate().find_map(|(word, claims)| {
+            let before =
+                claims.fetch_update(Acquire, Relaxed, |bits| Some(bits | bits.checked_add(1)?));
+            Some(word * 64 + before.ok()?.trailing_ones() as usize)
+        })
+    }
 }
 
 /// A mapping that begins with a segment's control block and bulk ring.
@@ -116,6 +129,7 @@ pub struct Segment {
 impl Segment {
     pub fn create() -> io::Result<Self> {
         let file = File::from(memfd_create("weft", MemfdFlags::CLOEXEC)?);
+        rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
         file.set_len(SEGMENT_BYTES as u64)?;
         Ok(Self { head: Head(MmapRaw::map_raw(&file)?), file })
     }

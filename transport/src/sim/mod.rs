@@ -132,5 +132,7 @@ impl Transport for Sim {
         None
     }
 
+    fn release(&mut self, _: Link) {}
+
     fn disconnect(&mut self) {}
 }

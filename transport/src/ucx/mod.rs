@@ -47,7 +47,7 @@ pub struct Ucx {
     descriptor: RawFd,
     errors: sys::ucp_err_handling_mode_t,
     against_rdma: Option<String>,
-    connections: Vec<Connection>,
+    connections: Slab<Connection>,
     /// Where the next packet is built. It is given up only if UCX cannot send it at once.
     buffer: Vec<u8>,
     spare_buffers: Vec<Vec<u8>>,
@@ -77,12 +77,14 @@ enum State {
     /// The peer has all that we sent, and is free to go.
     Closed,
     Lost(ucs_status_t),
+    /// Its endpoint has gone, and the link goes with its last operation.
+    Released,
 }
 
 impl State {
     #[inline]
     fn has_ended(self) -> bool {
-        matches!(self, Self::Closed | Self::Lost(_))
+        matches!(self, Self::Closed | Self::Lost(_) | Self::Released)
     }
 }
 
@@ -114,7 +116,7 @@ impl Ucx {
                 None => sys::UCP_ERR_HANDLING_MODE_NONE,
             },
             against_rdma: between_hosts.and_then(|advice| advice.against_rdma.clone()),
-            connections: Vec::new(),
+            connections: Slab::new(),
             buffer: Vec::new(),
             spare_buffers: Vec::new(),
             operations: Slab::new(),
@@ -170,9 +172,16 @@ impl Transport for Ucx {
         // SAFETY: the checksum shows that a worker made the address.
         let endpoint = unsafe { self.worker.connect(packed, self.errors) };
         let endpoint = endpoint.map_err(|cause| failed(&cause))?;
-        let link = Link(self.connections.len() as u32);
+        let link = Link(self.connections.vacant_key() as u32);
         let state = State::Connecting;
-        self.connections.push(Connection { endpoint, peer, known_as, token, in_flight: 0, state });
+        self.connections.insert(Connection {
+            endpoint,
+            peer,
+            known_as,
+            token,
+            in_flight: 0,
+            state,
+        });
         self.flush_link(link, Operation::Connect);
         Ok((link, CAPABILITIES))
     }
@@ -248,19 +257,29 @@ impl Transport for Ucx {
         busy
     }
 
-    #[inline]
+    /// The peer of a released link may have left, and never answer.
     fn flush(&mut self) -> bool {
-        self.operations.is_empty()
+        self.operations.iter().all(|(_, (_, operation))| matches!(operation, Operation::Release))
     }
 
     fn arm(&mut self) -> Option<RawFd> {
         (self.worker.arm() && self.worker.inbox.is_empty()).then_some(self.descriptor)
     }
 
+    fn release(&mut self, link: Link) {
+        let connection = &mut self.connections[link.0 as usize];
+        let is_broken =
+            matches!(mem::replace(&mut connection.state, State::Released), State::Lost(_));
+        let is_broken = is_broken && self.errors == sys::UCP_ERR_HANDLING_MODE_PEER;
+        // SAFETY: nothing uses the endpoint of a link in that state.
+        let outcome = unsafe { self.worker.close(connection.endpoint, is_broken) };
+        self.track(link, Operation::Release, outcome);
+    }
+
     /// Only waits for each peer to have what we sent. Closing an endpoint would break the peer's
     /// end while it may still be in use, so the endpoints go with the worker, when all are done.
     fn disconnect(&mut self) {
-        for link in (0..self.connections.len() as u32).map(Link) {
+        for link in Vec::from_iter(self.connections.iter().map(|(index, _)| Link(index as u32))) {
             if !self.connection(link).state.has_ended() {
                 self.flush_link(link, Operation::Close);
             }

@@ -34,6 +34,7 @@ pub enum Operation {
         error: Error,
     },
     Close,
+    Release,
 }
 
 impl Ucx {
@@ -98,7 +99,9 @@ impl Ucx {
             Event::Packet { from, header, payload } => sink.packet(from, &header, &payload),
             Event::Ended(ticket, status) => self.finish(ticket, status, sink),
             Event::Broken(endpoint, status) => {
-                if let Some(index) = self.connections.iter().position(|c| c.endpoint == endpoint) {
+                let is_broken =
+                    |(_, it): &(_, &Connection)| it.endpoint == endpoint && !it.state.has_ended();
+                if let Some((index, _)) = self.connections.iter().find(is_broken) {
                     self.lose(Link(index as u32), status, sink);
                 }
             }
@@ -130,6 +133,10 @@ impl Ucx {
             }
             Operation::Connect => _ = self.advance(link, State::Open),
             Operation::Close => _ = self.advance(link, State::Closed),
+            Operation::Release => {}
+        }
+        if let Connection { state: State::Released, in_flight: 0, .. } = self.connection(link) {
+            self.connections.remove(link.0 as usize);
         }
     }
 

@@ -20,7 +20,7 @@ const MESSAGE_ID: u32 = 0;
 /// Names an operation in flight. It is kept in UCX's request, and returns in [`Event::Ended`].
 pub type Ticket = usize;
 
-/// A connection. It lasts as long as its worker, broken or not.
+/// A connection. Broken or not, it lasts until it is closed or its worker goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Endpoint(pub sys::ucp_ep_h);
 
@@ -212,6 +212,17 @@ impl Worker {
     pub fn flush(&self, peer: Endpoint) -> Outcome {
         // SAFETY: an endpoint lasts as long as its worker.
         Outcome::from(unsafe { self.library.ucp_ep_flush_nbx(peer.0, &self.request) })
+    }
+
+    /// Starts to close an endpoint: after what it carries has left, unless it `is_broken`.
+    ///
+    /// # Safety
+    /// This is the endpoint's last use.
+    pub unsafe fn close(&self, peer: Endpoint, is_broken: bool) -> Outcome {
+        let flags = if is_broken { sys::UCP_EP_CLOSE_FLAG_FORCE } else { 0 };
+        let request = sys::ucp_request_param_t { flags, ..self.eager_request };
+        // SAFETY: the caller uses it no more.
+        Outcome::from(log::mute(|| unsafe { self.library.ucp_ep_close_nbx(peer.0, &request) }))
     }
 
     /// Has the end of the call just made reported as an [`Event::Ended`] with `ticket`.

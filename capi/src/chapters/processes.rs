@@ -1,0 +1,108 @@
+//! Processes that spawn, connect and find each other.
+
+use std::ffi::{CStr, c_int};
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use weft_comm::{Program, Rank, Result, error};
+
+use super::communicators::{comm_free, give};
+use crate::abi::Abi;
+use crate::check::{ArrayOut, AtRoot, HandleOut, Holder, Room};
+use crate::error::{Failure, Subject};
+use crate::objects::attributes::Bearer;
+use crate::objects::info::Hints;
+use crate::objects::{Communicator, process};
+
+pub fn comm_spawn<A: Abi>(
+    programs: AtRoot<'_, Vec<Program>>,
+    root: Rank,
+    comm: &Communicator,
+    new: HandleOut<A>,
+    codes: Option<ArrayOut<c_int>>,
+) -> Result<()> {
+    let mut asked_for = 0;
+    let count = |programs: &Vec<Program>| {
+        asked_for = programs.iter().flat_map(|it| it.ranks).map(|it| it.get() as usize).sum()
+    };
+    let children = comm.spawn_programs(root, || programs().inspect(count));
+    // After a failure, only the root knows how long the array is.
+    let (count, code) = children
+        .as_ref()
+        .map_or((asked_for, A::ERR_SPAWN), |it| (it.peer_count() as usize, A::SUCCESS));
+    codes.map_or(Ok(()), |codes| codes.fill(count, std::iter::repeat(code)))?;
+    new.set(A::COMM_NULL);
+    give(comm, Some(children?), &new)
+}
+
+pub fn comm_get_parent<A: Abi>(parent: HandleOut<A>) -> Result<()> {
+    process::get().map(|it| parent.set(it.parent.upgrade().map_or(A::COMM_NULL, |it| it.handle)))
+}
+
+pub fn open_port<A: Abi>(_: Hints, name: Room) -> Result<()> {
+    let runtime = process::runtime()?;
+    let port = runtime.open_port()?;
+    name.set(port.as_bytes(), A::MAX_PORT_NAME as usize)
+        .inspect_err(|_| _ = runtime.close_port(&port))
+}
+
+pub fn close_port(name: &CStr) -> Result<()> {
+    process::runtime()?.close_port(&name.to_string_lossy())
+}
+
+pub fn comm_accept<A: Abi>(
+    port: AtRoot<'_, (String, Hints)>,
+    root: Rank,
+    comm: &Communicator,
+    new: HandleOut<A>,
+) -> Result<()> {
+    give(comm, Some(comm.accept(root, || Ok(port()?.0))?), &new)
+}
+
+pub fn comm_connect<A: Abi>(
+    port: AtRoot<'_, (String, Hints)>,
+    root: Rank,
+    comm: &Communicator,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let seconds = |text: &CStr| {
+        let limit = text
+            .to_string_lossy()
+            .trim()
+            .parse()
+            .ok()
+            .and_then(|it| Duration::try_from_secs_f64(it).ok());
+        limit.ok_or_else(|| error!(InfoValue, "the timeout is {text:?}: use a number of seconds"))
+    };
+    let with_limit = |(name, hints): (String, Hints)| {
+        Ok((name, hints.get(c"timeout").map(seconds).transpose()?))
+    };
+    give(comm, Some(comm.connect(root, || port().and_then(with_limit))?), &new)
+}
+
+pub fn comm_join<A: Abi>(socket: BorrowedFd<'_>, new: HandleOut<A>) -> Result<()> {
+    let alone = &process::get()?.alone;
+    give(alone, Some(alone.join_by_socket(socket)?), &new)
+}
+
+pub fn comm_disconnect<A: Abi>(comm: Holder<A>) -> Result<(), Failure> {
+    let handle = comm.handle.get();
+    if let Some(made) = Communicator::share::<A>(handle) {
+        // Their callbacks may still use it.
+        let ended = made.delete_attributes::<A>().and_then(|()| made.disconnect());
+        ended.map_err(|error| Failure::of(Subject::Comm(handle), error))?;
+    }
+    comm_free(comm)
+}
+
+pub fn publish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
+    process::runtime()?.publish(service.to_bytes(), &port.to_string_lossy())
+}
+
+pub fn unpublish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
+    process::runtime()?.unpublish(service.to_bytes(), &port.to_string_lossy())
+}
+
+pub fn lookup_name<A: Abi>(service: &CStr, _: Hints, port: Room) -> Result<()> {
+    port.set(process::runtime()?.lookup(service.to_bytes())?.as_bytes(), A::MAX_PORT_NAME as usize)
+}

@@ -1,0 +1,185 @@
+//! Jobs on a real SLURM, and through a real sshd.
+
+use std::fs;
+
+use weft_cluster_tests::{Abi, Outcome, compile, on_cluster, repository};
+
+const PLUGINS: [&str; 2] = ["pmi2", "pmix"];
+
+/// Runs `script` on the head of three nodes, in a directory of its own. `$PLACES` and `$PROCESSES` are
+/// those programs, and `left` lists the ranks and proxies that are still running after a moment.
+fn run(script: &str) -> Outcome {
+    let left = r#"left() {
+        for _ in $(seq 50); do pgrep -x 'places-.*|weft' >/dev/null || break; sleep 0.1; done
+        pgrep -lx 'places-.*|weft' || true
+    }"#;
+    let job = on_cluster(3, &format!("{left}\n{script}"));
+    job.env("PLACES", compile("places", Abi::Standard))
+        .env("PROCESSES", compile("processes", Abi::Mpich))
+        .run()
+}
+
+/// For each job that `script` runs, the last character of each rank's host. Each job must be whole, and
+/// its ranks must know which of them share a host.
+#[track_caller]
+fn placements(script: &str) -> Vec<String> {
+    let outcome = run(script);
+    let lines = outcome.assert_success().stdout.lines();
+    let mut ranks = lines.map(|line| Vec::from_iter(line.split(' '))).peekable();
+    let mut jobs = Vec::new();
+    while let Some(size) = ranks.peek().map(|rank| rank[1].parse().unwrap()) {
+        let mut job: Vec<_> = ranks.by_ref().take(size).collect();
+        job.sort_by_key(|rank| rank[0].parse::<usize>().unwrap());
+        for (number, rank) in job.iter().enumerate() {
+            let neighbours = job.iter().filter(|other| other[2] == rank[2]).count();
+            assert_eq!(
+                [rank[0], rank[1], rank[3]],
+                [number, size, neighbours].map(|it| it.to_string()),
+                "{outcome}"
+            );
+        }
+        jobs.push(job.iter().filter_map(|rank| rank[2].chars().last()).collect());
+    }
+    jobs
+}
+
+#[test]
+fn srun_starts_a_job_under_any_distribution_with_either_plugin() {
+    for plugin in PLUGINS {
+        let jobs = placements(&format!(
+            "export SLURM_MPI_TYPE={plugin}
+            srun -N2 --ntasks-per-node=2 -m block $PLACES
+            srun -N3 -n6 -m cyclic $PLACES
+            srun -N2 -n5 -m plane=3 $PLACES
+            printf 'node%s\\n' 2 1 1 3 1 >hosts
+            SLURM_HOSTFILE=hosts srun -n5 -m arbitrary $PLACES
+            srun -n1 $PLACES"
+        ));
+        assert_eq!(jobs[..4], ["1122", "123123", "11122", "21131"], "{plugin}");
+        assert_eq!(jobs[4].len(), 1);
+    }
+}
+
+#[test]
+fn tasks_with_no_pmi_are_an_error_unless_a_farm_is_asked_for() {
+    let outcome = run("srun -n4 --mpi=none $PLACES");
+    assert!(!outcome.status.success() && outcome.stdout.is_empty(), "{outcome}");
+    outcome.assert_stderr_has(&["4 tasks", "--mpi=pmi2", "--mpi=pmix", "WEFT_TASK_FARM=on"]);
+    let jobs = placements(
+        "WEFT_TASK_FARM=on srun -N1 -n3 --mpi=none $PLACES
+        sbatch --quiet --wait -n4 -o out --wrap $PLACES; cat out",
+    );
+    assert_eq!(jobs, ["1"; 4]);
+}
+
+#[test]
+fn mpiexec_takes_its_hosts_from_the_allocation_unless_it_is_given_some() {
+    let jobs = placements(
+        r#"printf 'node2 slots=2\r\nnode1\r\n' >hosts
+        salloc --quiet -N2 --ntasks-per-node=2 sh -ec '
+            mpiexec $PLACES; mpiexec -n 3 $PLACES; mpiexec -ppn 1 $PLACES; mpiexec -f hosts $PLACES'
+        sbatch --quiet --wait -N3 --ntasks-per-node=2 -o out --wrap 'mpiexec --map-by node $PLACES'; cat out"#,
+    );
+    assert_eq!(jobs, ["1122", "112", "12", "221", "123123"]);
+}
+
+#[test]
+fn example_batch_script_runs() {
+    let script = repository().join("examples/job.sbatch");
+    let jobs = placements(&format!(
+        "sbatch --quiet --wait -o out '{}' $PLACES; cat out",
+        script.display()
+    ));
+    assert_eq!(jobs, ["11112222"]);
+}
+
+#[test]
+fn abort_and_scancel_leave_nothing_on_any_host() {
+    let outcome = run(
+        "for launcher in 'srun -N2 -n4 --mpi=pmi2' 'srun -N2 -n4 --mpi=pmix' 'salloc -Q -N2 -n4 mpiexec'; do
+            if $launcher $PLACES abort >/dev/null; then echo success; fi; left
+            $launcher $PLACES wait >out &
+            until [ $(wc -l <out) = 4 ]; do sleep 0.1; done
+            scancel --me; wait; rm out; left
+        done
+        mpiexec -H node1,node2 $PLACES abort >/dev/null || echo $?; left
+        mpiexec -H node1,node2 $PLACES wait >out &
+        until [ $(wc -l <out) = 2 ]; do sleep 0.1; done
+        kill -KILL $!; left",
+    );
+    assert_eq!(outcome.assert_success().stdout, "5\n", "{outcome}");
+}
+
+#[test]
+fn ssh_starts_ranks_where_the_options_say() {
+    let jobs = placements(
+        "mpiexec -hosts node2:2,node1 $PLACES
+        mpiexec -H node1,head -ppn 2 -n 5 $PLACES
+        mpiexec -n 1 -host node3 $PLACES : -n 2 -host node1 $PLACES",
+    );
+    assert_eq!(jobs, ["221", "11dd1", "311"]);
+}
+
+#[test]
+fn words_variables_and_bytes_reach_the_far_side_as_data() {
+    let odd = "-n it's \"$HOME\" `id` $(id); \\ é\n*";
+    let folder = tempfile::tempdir().unwrap();
+    let mut bytes = vec![0; 1 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    fs::write(folder.path().join("bytes"), bytes).unwrap();
+    let script = r#"
+        mkdir "a b'\$c"; cp "$(command -v weft)" "a b'\$c"; ln -s "$FOLDER/bytes" .
+        "$@" "./a b'\$c/weft" run -H node2 -x "A=$ODD" -genv B "$ODD" -wdir "a b'\$c" \
+            sh -c 'printf "%s|" "$0" "$1" "$A" "$B" "$ODD" "${PWD##*/}" "$(hostname)"' "$ODD" ''
+        "$@" mpiexec -H node2,node1 cat <bytes | cmp - bytes"#;
+    for around in ["", "salloc --quiet -N2"] {
+        let job = on_cluster(2, &format!("set -- {around}\n{script}"))
+            .env("ODD", odd)
+            .env("FOLDER", folder.path());
+        assert_eq!(
+            job.run().assert_success().stdout,
+            [odd, "", odd, odd, odd, "a b'$c", "node2", ""].join("|")
+        );
+    }
+}
+
+#[test]
+fn host_that_cannot_do_its_part_is_one_message_with_the_cause() {
+    for (line, words) in [
+        ("-H node1,node2 no-such-program", ["no such program", "on node"]),
+        ("-H node1,unplugged sleep 100", ["on unplugged", "No route to host"]),
+        ("-H node1,nobody@node2 sleep 100", ["on nobody@node2", "Permission denied"]),
+        ("-H node1 -wdir /no/such true", ["on node1", "/no/such"]),
+    ] {
+        let outcome = run(&format!("mpiexec {line}"));
+        assert!(!outcome.status.success() && outcome.stderr.lines().count() == 1, "{outcome}");
+        outcome.assert_stderr_has(&words);
+    }
+}
+
+#[test]
+fn processes_spawn_and_connect_across_hosts_under_every_launcher() {
+    let launchers =
+        ["srun -N2 -n3 --mpi=pmi2", "srun -N2 -n3 --mpi=pmix", "mpiexec -H node1:2,node3"];
+    for (launcher, network) in launchers.into_iter().zip(["ucx", "ofi", "ucx"]) {
+        let outcome = run(&format!(
+            "export WEFT_NETWORK={network}
+            {launcher} $PROCESSES
+            {launcher} $PROCESSES children_run_on_the_named_hosts; left"
+        ));
+        assert_eq!(outcome.assert_success().stdout, "passed on 3 ranks\n".repeat(2), "{outcome}");
+    }
+}
+
+#[test]
+fn jobs_on_different_hosts_find_each_other_with_no_server() {
+    let outcome = run("srun -w node1 -n2 --mpi=pmix $PROCESSES server >out &
+        until [ -s out ]; do sleep 0.1; done
+        srun -w node2 -n3 --mpi=pmi2 $PROCESSES client; wait $!
+        $PROCESSES children_run_on_the_named_hosts");
+    assert_eq!(
+        outcome.assert_success().stdout,
+        "passed on 3 ranks\npassed on 1 ranks\n",
+        "{outcome}"
+    );
+}

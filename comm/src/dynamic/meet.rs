@@ -1,0 +1,169 @@
+//! Introduces the processes of two groups, which may be of any jobs, to each other.
+//!
+//! It takes three rounds, in each of which every process hears from all: who they are, how to reach
+//! them, and that they are ready. A failure anywhere is heard in place of that, so all fail alike.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use weft_core::{Class, Error, Introduction, PeerId, Rank, Result, error};
+
+use super::bond::{Bond, Name};
+use crate::Comm;
+use crate::comm::Parts;
+use crate::context::{Contexts, hash};
+use crate::words::Words;
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    name: Name,
+    host: u64,
+    /// Of the settings that all must have alike.
+    terms: u64,
+    proposal: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Card {
+    /// The id that its owner has for rank 0 of the other group, if that is new to it. The others follow.
+    first_id: PeerId,
+    card: Vec<u8>,
+}
+
+/// An error on its way: its class and its message.
+type Sent<T> = std::result::Result<T, (usize, String)>;
+
+impl Comm {
+    /// Joins this group to another. At `root`, `swap` trades bytes with the other's leader.
+    pub(crate) async fn meet(
+        &self,
+        root: Rank,
+        mut swap: impl AsyncFnMut(Vec<u8>) -> Result<Vec<u8>>,
+    ) -> Result<Self> {
+        let (runtime, settings) = (self.runtime(), self.runtime().settings());
+        let hello = Hello {
+            name: Name { job: runtime.identity.job, rank: runtime.rank },
+            host: host_identity(),
+            terms: hash(format!("{:?}", (&settings.algorithm, settings.reproducible)).as_bytes()),
+            proposal: self.fresh_contexts().to_word(),
+        };
+        let [ours, theirs] = self.trade(root, &mut swap, Ok(hello)).await?;
+        let names: std::collections::HashSet<_> = theirs.iter().map(|it| it.name).collect();
+        if let Some(rank) = ours.iter().position(|it| names.contains(&it.name)) {
+            return Err(crate::inter::overlap(rank as Rank));
+        }
+        if ours.iter().chain(&theirs).any(|it| it.terms != ours[0].terms) {
+            return Err(error!(
+                Other,
+                "the jobs differ in WEFT_ALGORITHM or WEFT_REPRODUCIBLE: set them alike"
+            ));
+        }
+
+        let [our_contexts, their_contexts] =
+            [&ours, &theirs].map(|it| Contexts::from_word(it[0].proposal));
+        let parts = Parts {
+            goes_first: our_contexts < their_contexts,
+            topology: None,
+            bond: None,
+            ..self.parts()
+        };
+        let contexts = our_contexts.min(their_contexts);
+        let (bond, first_id) = runtime.bind(contexts, parts, theirs.iter().map(|it| it.name));
+        match self.introduce(root, swap, (&bond, first_id), &theirs).await {
+            Ok(()) => Ok(Self::new(
+                runtime,
+                contexts,
+                Parts { bond: Some(Arc::clone(&bond)), ..bond.parts.clone() },
+            )),
+            Err(error) => {
+                runtime.dissolve(&bond);
+                Err(error)
+            }
+        }
+    }
+
+    async fn introduce(
+        &self,
+        root: Rank,
+        mut swap: impl AsyncFnMut(Vec<u8>) -> Result<Vec<u8>>,
+        (bond, first_id): (&Bond, PeerId),
+        theirs: &[Hello],
+    ) -> Result<()> {
+        let is_near = |hello: &Hello| hello.host == host_identity();
+        let card = self
+            .endpoint()
+            .with(|engine| engine.card(!theirs.iter().all(is_near), self.runtime().settings()));
+        let [_, cards] =
+            self.trade(root, &mut swap, card.map(|card| Card { first_id, card })).await?;
+        let ids = bond.parts.remote.iter().flat_map(|remote| remote.iter());
+        for ((id, hello), Card { first_id: ours, card }) in
+            ids.zip(theirs).zip(cards).filter(|((id, _), _)| *id >= first_id)
+        {
+            let met = Introduction {
+                card,
+                known_as: ours.wrapping_add(self.rank()),
+                same_host: is_near(hello),
+            };
+            self.endpoint().with(|engine| engine.welcome(id, hello.name.rank, met));
+        }
+        // No process sends before the others know who it is.
+        self.trade(root, &mut swap, Ok(())).await.map(drop)
+    }
+
+    /// Returns what each process of this group and of the other has given.
+    async fn trade<T: Serialize + DeserializeOwned>(
+        &self,
+        root: Rank,
+        swap: &mut impl AsyncFnMut(Vec<u8>) -> Result<Vec<u8>>,
+        mine: Result<T>,
+    ) -> Result<[Vec<T>; 2]> {
+        let coll = self.next_coll();
+        let ours = encode(&Words::allgather_bytes(&coll, &encode(&sent(mine))).await?);
+        let theirs =
+            if self.rank() == root { encode(&sent(swap(ours.clone()).await)) } else { Vec::new() };
+        let theirs = Words::of_bytes(&theirs).bcast(&coll, root as usize).await?.into_bytes();
+        let values = |bytes: &[u8]| {
+            let each = decode::<Vec<&[u8]>>(bytes)
+                .and_then(|each| if each.is_empty() { Err(garbled()) } else { Ok(each) })?;
+            each.into_iter().map(|it| received(decode(it)?)).collect::<Result<Vec<T>>>()
+        };
+        Ok([values(&ours)?, values(received(decode(&theirs)?)?)?])
+    }
+}
+
+/// Equal on processes that may be able to share memory. A name alone could be that of two hosts, and
+/// the rest alone that of two containers.
+pub fn host_identity() -> u64 {
+    static IDENTITY: LazyLock<u64> = LazyLock::new(|| {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let processes = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+        hash(format!("{} {boot} {}", weft_launch::host_name(), processes.display()).as_bytes())
+    });
+    *IDENTITY
+}
+
+fn sent<T>(result: Result<T>) -> Sent<T> {
+    result.map_err(|error| (error.class() as usize, error.to_string()))
+}
+
+fn received<T>(sent: Sent<T>) -> Result<T> {
+    sent.map_err(|(class, message)| {
+        Error::new(*Class::ALL.get(class).unwrap_or(&Class::Intern), message)
+    })
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("a vector takes any bytes")
+}
+
+fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|_| garbled())
+}
+
+fn garbled() -> Error {
+    error!(
+        Intern,
+        "the other group's greeting is malformed: check that both run the same version of weft"
+    )
+}

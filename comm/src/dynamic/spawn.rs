@@ -1,0 +1,134 @@
+//! Starting a job, which then connects to the group that started it.
+
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use weft_core::{Class, Rank, Result, error};
+use weft_launch::{Job, Miscarriage, Program};
+
+use super::bond::Bond;
+use super::port::Listener;
+use crate::{Comm, Runtime};
+
+/// It has no `WEFT_` in front, since it is no setting.
+const HERITAGE_VARIABLE: &str = "_WEFT_PARENT";
+
+/// What a spawned process finds in its environment.
+pub struct Heritage {
+    pub family: u64,
+    port: String,
+}
+
+/// How a spawn stands, as the thread that manages the children must know it.
+enum Stage {
+    Starting,
+    /// The children ended before they had connected.
+    Failed(String),
+    Connected(Weak<Bond>),
+    /// The parents have had an error, which says enough.
+    GivenUp,
+}
+
+impl Heritage {
+    /// Takes it out of the environment, if this process was spawned.
+    pub fn take() -> Option<Self> {
+        let text = weft_launch::take_variable(HERITAGE_VARIABLE)?;
+        let (family, port) = text.split_once(' ')?;
+        Some(Self { family: family.parse().ok()?, port: port.into() })
+    }
+
+    /// All the ranks of the spawned job call it.
+    pub fn meet_parents(self, world: &Comm) -> Result<Comm> {
+        world
+            .connect(0, || Ok((self.port, None)))
+            .map_err(|error| error.within("on the way to the parents"))
+    }
+}
+
+impl Comm {
+    /// Starts `programs` as a new job, and joins it. Only `root` evaluates them.
+    ///
+    /// If a child fails while it is connected, the root's job ends too.
+    pub fn spawn_programs(
+        &self,
+        root: Rank,
+        programs: impl FnOnce() -> Result<Vec<Program>>,
+    ) -> Result<Self> {
+        let stage = Arc::new(Mutex::new(Stage::Starting));
+        let children =
+            self.meet_over(root, Class::Spawn, || start(self.runtime(), programs()?, &stage));
+        let bond = children.as_ref().ok().and_then(Self::bond);
+        let reached = bond.map_or(Stage::GivenUp, |bond| Stage::Connected(Arc::downgrade(bond)));
+        match std::mem::replace(&mut *stage.lock(), reached) {
+            // The children have failed just after the meeting.
+            Stage::Failed(cause) if children.is_ok() => {
+                end_for(self.runtime(), &Miscarriage { status: 1, cause })
+            }
+            _ => children,
+        }
+    }
+}
+
+/// Returns the socket to the children's leader.
+fn start(
+    runtime: &Arc<Runtime>,
+    mut programs: Vec<Program>,
+    stage: &Arc<Mutex<Stage>>,
+) -> Result<OwnedFd> {
+    if programs.is_empty() {
+        return Err(error!(Arg, "there is no program to spawn: give at least one"));
+    }
+    let mut listener = Listener::open(programs.iter().any(|program| program.hosts.is_some()))?;
+    let heritage = format!("{} {}", runtime.identity.family, listener.address);
+    programs
+        .iter_mut()
+        .for_each(|it| it.variables.push((HERITAGE_VARIABLE.into(), heritage.clone().into())));
+
+    let (parent, shared_stage) = (Arc::downgrade(runtime), Arc::clone(stage));
+    let on_end = move |outcome| note_end(&parent, &mut shared_stage.lock(), outcome);
+    let cpus = runtime.manager.as_ref().and_then(|manager| manager.cpus());
+    let started = Job { programs, ..Job::default() }.spawn(cpus, on_end);
+    started.map_err(|cause| error!(Spawn, "no thread can be started for the children: {cause}"))?;
+    loop {
+        if let Some(socket) = listener.admit(runtime.socket_patience())? {
+            return Ok(socket);
+        }
+        if let Stage::Failed(cause) = &*stage.lock() {
+            return Err(error!(Spawn, "{cause}"));
+        }
+    }
+}
+
+/// Returns whether a failure is left to become the parent's exit code.
+fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), Miscarriage>) -> bool {
+    match (&*stage, outcome) {
+        (Stage::Starting, outcome) => {
+            let no_mpi =
+                "the spawned programs have ended without MPI_Init: spawn only MPI programs";
+            *stage = Stage::Failed(outcome.map_or_else(|it| it.cause, |()| no_mpi.into()));
+        }
+        (Stage::Connected(bond), Err(failure)) => {
+            match parent.upgrade().filter(|_| bond.strong_count() > 0) {
+                Some(runtime) => end_for(&runtime, &failure),
+                None => {
+                    report(&failure);
+                    return true;
+                }
+            }
+        }
+        _ => {}
+    }
+    false
+}
+
+fn end_for(runtime: &Runtime, failure: &Miscarriage) -> ! {
+    report(failure);
+    runtime.abort(failure.status.into())
+}
+
+fn report(Miscarriage { cause, .. }: &Miscarriage) {
+    _ = std::io::stderr()
+        .write_all(format!("weft: a spawned job has failed: {cause}\n").as_bytes());
+}

@@ -1,0 +1,65 @@
+//! Peers of other jobs, which come and go while the engine runs.
+
+use weft_settings::Settings;
+use weft_transport::Route;
+
+use super::{Engine, Introduction};
+use crate::protocol::guests::gone;
+use crate::{PeerId, Result, error};
+
+/// How a guest is reached: by its introduction until there is a route.
+pub(super) enum Way {
+    Introduced(Introduction),
+    Routed(Route),
+}
+
+impl Engine {
+    /// What a process of another job needs to reach this one. For one on another host, it first
+    /// starts the network if need be.
+    pub fn card(&mut self, for_other_hosts: bool, settings: &Settings) -> Result<Vec<u8>> {
+        if for_other_hosts {
+            self.fabric.reach_other_hosts(settings).map_err(|cause| error!(Other, "{cause}"))?;
+        }
+        Ok(self.fabric.card())
+    }
+
+    /// Makes `peer`, an id that has not been used, stand for `rank` of another job. No such id is as
+    /// low as any rank of this job.
+    pub fn welcome(&mut self, peer: PeerId, rank: u32, met: Introduction) {
+        self.protocol.welcome(peer, rank);
+        self.guests.insert(peer, Way::Introduced(met));
+    }
+
+    /// Whether a message to or from `peer` has begun and not ended.
+    pub fn is_busy_with(&self, peer: PeerId) -> bool {
+        self.protocol.is_busy_with(peer)
+    }
+
+    /// Frees all that is kept for a guest. What still waits for it fails.
+    pub fn forget(&mut self, peer: PeerId) {
+        self.work();
+        self.protocol.lose(peer, gone());
+        self.work();
+        if let (true, Some(Way::Routed(route))) =
+            (self.protocol.forget(peer), self.guests.remove(&peer))
+            && !self.is_halted
+        {
+            self.fabric.release(route);
+        }
+    }
+
+    /// How to reach `peer`, of any job. It is asked once.
+    pub(super) fn introduction_to(&mut self, peer: PeerId) -> Result<Introduction> {
+        match self.guests.remove(&peer) {
+            Some(Way::Introduced(met)) => Ok(met),
+            _ if self.protocol.is_of_another_job(peer) => Err(gone()),
+            _ => self.directory.introduce(peer),
+        }
+    }
+
+    pub(super) fn note_route(&mut self, peer: PeerId, route: Route) {
+        if self.protocol.is_of_another_job(peer) {
+            self.guests.insert(peer, Way::Routed(route));
+        }
+    }
+}
