@@ -303,6 +303,8 @@ static const struct row rows[] = {
     {"crowd-alltoall-1K", &alltoall, KIB, CROWD, MPI_THREAD_SINGLE},
     /* Only starts, meets and ends. Whoever starts the job times it. */
     {"start", NULL, 0, 2, MPI_THREAD_SINGLE},
+    {"start-16", NULL, 0, 16, MPI_THREAD_SINGLE},
+    {"start-128", NULL, 0, 128, MPI_THREAD_SINGLE},
 };
 
 enum { ROWS = sizeof rows / sizeof *rows };

@@ -39,9 +39,9 @@ pub fn init() -> Result<Comm> {
 }
 
 /// Joins the job as [`init`] does. If it was [spawned](Comm::spawn), returns the intercommunicator to the
-/// ranks that spawned it.
+/// ranks that spawned it, until that is disconnected.
 pub fn parents() -> Result<Option<Intercomm>> {
-    init().map(|_| PARENTS.get().cloned().flatten())
+    init().map(|_| PARENTS.get().cloned().flatten().filter(|it| it.inner.is_connected()))
 }
 
 /// For the `weft` command, which starts and ends its own transports.

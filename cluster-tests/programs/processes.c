@@ -11,7 +11,7 @@
 #define ARGS(...) ((char *[]){"child", __VA_ARGS__, NULL})
 #define ODD_ARGUMENT "it's $HOME -n \"x\""
 
-static char self[PATH_MAX];
+static char self[PATH_MAX], letter[100000];
 
 static MPI_Comm spawn(char **args, int ranks, MPI_Info info, MPI_Comm parents) {
     MPI_Comm children;
@@ -193,6 +193,7 @@ static void cycle(int rounds, MPI_Comm parents) {
     for (int round = 0; round < rounds; round++) {
         MPI_Comm child = spawn(ARGS("brief"), 1, MPI_INFO_NULL, parents);
         MPI_Barrier(child);
+        if (parents == MPI_COMM_SELF || rank == 0) MPI_Recv(letter, sizeof letter, MPI_BYTE, 0, 0, child, MPI_STATUS_IGNORE);
         MPI_Comm_disconnect(&child);
     }
 }
@@ -214,6 +215,8 @@ static void child_fails_after_its_parents_have_finalized(void) {
     MPI_Comm child = spawn(ARGS("late"), 1, MPI_INFO_NULL, WORLD);
     MPI_Comm_disconnect(&child);
 }
+
+static void parent_leaves(void) { spawn(ARGS("brief"), 1, MPI_INFO_NULL, WORLD), exit(0); }
 
 static void children_run_on_the_named_hosts(void) {
     MPI_Info info;
@@ -281,7 +284,10 @@ static void play(const char *role, const char *argument) {
     } else if (IS("stay")) {
         MPI_Comm_dup(parent, &other);
     } else if (IS("brief")) {
+        /* The send may still be under way at the disconnect. */
+        MPI_Request sending;
         MPI_Barrier(parent);
+        MPI_Isend(letter, sizeof letter, MPI_BYTE, 0, 0, parent, &sending), MPI_Request_free(&sending);
     } else if (IS("fail")) {
         if (rank == 1) exit(7);
         MPI_Barrier(parent);
@@ -323,6 +329,7 @@ int main(int argc, char **argv) {
         CASE(child_fails_while_connected),
         CASE(child_fails_after_its_parents_have_finalized),
         CASE(children_run_on_the_named_hosts),
+        CASE(parent_leaves),
         CASE(server),
         CASE(doomed_server),
         CASE(client),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use weft_collectives::Team;
 use weft_core::{Endpoint, Members, Rank, Result, error};
 
@@ -27,7 +28,8 @@ struct Shared {
     collectives_started: AtomicU64,
     goes_first: bool,
     topology: Option<Arc<Topology>>,
-    bond: Option<Arc<Bond>>,
+    /// Until it is disconnected.
+    bond: Mutex<Option<Arc<Bond>>>,
 }
 
 /// What a communicator is made of, besides its contexts.
@@ -69,7 +71,7 @@ impl Comm {
             collectives_started: AtomicU64::new(0),
             goes_first,
             topology,
-            bond,
+            bond: Mutex::new(bond),
         }))
     }
 
@@ -159,13 +161,18 @@ impl Comm {
         Self::new(self.runtime(), self.fresh_contexts(), Parts::of_one_group(own, 0))
     }
 
-    pub(crate) fn bond(&self) -> Option<&Arc<Bond>> {
-        self.0.bond.as_ref()
+    pub(crate) fn bond(&self) -> &Mutex<Option<Arc<Bond>>> {
+        &self.0.bond
+    }
+
+    /// Whether it came from a meeting of groups, and has not been disconnected.
+    pub fn is_connected(&self) -> bool {
+        self.bond().lock().is_some()
     }
 
     /// Whether any of its processes is of another job.
     pub(crate) fn spans_jobs(&self) -> bool {
-        self.0.bond.is_some() && self.parts().spans_jobs(self.runtime())
+        self.is_connected() && self.parts().spans_jobs(self.runtime())
     }
 
     pub(crate) fn goes_first(&self) -> bool {
@@ -180,7 +187,7 @@ impl Comm {
             remote: team.remote().cloned(),
             goes_first: *goes_first,
             topology: topology.clone(),
-            bond: bond.clone(),
+            bond: bond.lock().clone(),
         }
     }
 

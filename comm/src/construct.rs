@@ -124,7 +124,10 @@ impl Comm {
 
     /// Gives the `parts` of a child this communicator's bond, if they have need of it.
     pub(crate) fn bonded(&self, parts: Parts) -> Parts {
-        Parts { bond: self.bond().filter(|_| parts.spans_jobs(self.runtime())).cloned(), ..parts }
+        Parts {
+            bond: self.bond().lock().clone().filter(|_| parts.spans_jobs(self.runtime())),
+            ..parts
+        }
     }
 
     pub(crate) fn next_contexts(&self) -> Contexts {

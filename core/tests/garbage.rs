@@ -20,7 +20,8 @@ fn packet(number: u32, random: &mut fastrand::Rng) -> (Header, Vec<u8>) {
     while random.u8(..4) == 0 {
         header[random.usize(..header.len())] = random.u8(..);
     }
-    let len = random.usize(..=[3, 12, 2 * ROOM][random.usize(..3)]);
+    let longest = [3, 12, 2 * ROOM][random.usize(..3)];
+    let len = random.usize(..=longest);
     let byte = |_| if random.u8(..4) == 0 { random.u8(..) } else { random.u8(..6) };
     (header, (0..len).map(byte).collect())
 }

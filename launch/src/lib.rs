@@ -29,7 +29,7 @@ pub use job::{BindingRule, Hosts, Job, Program, Tag};
 pub use launcher::SPAWN_SUBCOMMAND;
 pub use locality::{Binding, Level, Locality, Machine, Place, Vicinity};
 pub use manager::{Manager, started_by_a_manager, take_variable, wait_until_output_is_read};
-pub use offspring::{Miscarriage, await_offspring_at_exit};
+pub use offspring::{Miscarriage, await_offspring_at_exit, set_offspring_free};
 pub use proxy::{PROXY_SUBCOMMAND, serve_as_proxy};
 pub use topology::Topology;
 

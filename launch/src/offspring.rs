@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Once;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, io, mem};
 
@@ -33,6 +33,7 @@ const LOOK_INTERVALS: [Duration; 2] = [Duration::from_millis(200), Duration::fro
 /// How many spawned jobs are running, and the exit code of the first that failed.
 static RUNNING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 static FAILURE: AtomicU8 = AtomicU8::new(0);
+static ARE_FREE: AtomicBool = AtomicBool::new(false);
 
 /// Why a spawned job did not succeed.
 #[derive(Debug)]
@@ -190,14 +191,19 @@ pub fn await_offspring_at_exit() {
     });
 }
 
+/// Says that no child is waiting for this process any more, so that it may wait for them.
+pub fn set_offspring_free() {
+    ARE_FREE.store(true, SeqCst);
+}
+
 fn own_pid() -> usize {
     std::process::id() as usize
 }
 
 /// Waits for every spawned job, and exits with the code of one that failed.
-/// A process that fails takes its children along, and one that it has forked has none.
+/// A process that fails, or never finalizes, takes its children along, and one that it has forked has none.
 extern "C" fn await_all(status: c_int, spawner: *mut c_void) {
-    if status != 0 || spawner.addr() != own_pid() {
+    if status != 0 || !ARE_FREE.load(SeqCst) || spawner.addr() != own_pid() {
         return;
     }
     RUNNING.1.wait_while(&mut RUNNING.0.lock(), |running| *running > 0);

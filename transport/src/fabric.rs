@@ -70,7 +70,7 @@ enum Network {
 #[derive(Serialize, Deserialize)]
 struct Card {
     shm: Option<Vec<u8>>,
-    /// The transport's name, and its address.
+    /// Its dialect, and its address.
     network: Option<(String, Vec<u8>)>,
 }
 
@@ -169,11 +169,7 @@ impl Fabric {
     /// The running transports in words, which are the same for any two fabrics that can talk.
     pub fn summary(&self) -> String {
         let shm = self.shm.as_ref().map(|_| "shm".to_owned());
-        let network = self.network.as_ref().map(|network| match network {
-            #[cfg(feature = "ofi")]
-            Network::Ofi(ofi) => format!("ofi with {}", ofi.dialect()),
-            other => other.name().into(),
-        });
+        let network = self.network.as_ref().map(Network::dialect);
         Vec::from_iter(shm.into_iter().chain(network)).join(" and ")
     }
 
@@ -189,7 +185,7 @@ impl Fabric {
             network: self
                 .network
                 .as_ref()
-                .map(|network| (network.name().into(), on_network!(network, it => it.address()))),
+                .map(|network| (network.dialect(), on_network!(network, it => it.address()))),
         };
         postcard::to_stdvec(&card).expect("a card is plain bytes")
     }
@@ -203,28 +199,41 @@ impl Fabric {
         card: &[u8],
         same_host: bool,
     ) -> Result<(Route, Capabilities)> {
-        let card: Card = postcard::from_bytes(card)
-            .map_err(|_| Error::Unreachable("its address is malformed".into()))?;
-        let mut failure = Error::Unreachable(
-            "it runs none of this rank's transports; give all ranks the same WEFT_TRANSPORT".into(),
-        );
-        if let (true, Some(shm), Some(address)) = (same_host, &mut self.shm, &card.shm) {
+        let card = self.usable_part(card, same_host)?;
+        let mut failure = None;
+        if let (Some(shm), Some(address)) = (&mut self.shm, &card.shm) {
             match shm.connect(peer, known_as, address) {
                 Ok((link, can)) => return Ok((Route { over_network: false, link }, can)),
-                Err(error) => failure = error,
+                Err(error) => failure = Some(error),
             }
         }
-        let (Some(network), Some((theirs, address))) = (&mut self.network, &card.network) else {
-            return Err(failure);
+        let (Some(network), Some((_, address))) = (&mut self.network, &card.network) else {
+            return Err(failure.expect("one of its transports is usable"));
         };
-        if theirs != network.name() {
-            return Err(Error::Unreachable(format!(
-                "it uses {theirs}, and this rank {}; give all ranks the same WEFT_TRANSPORT",
-                network.name()
-            )));
-        }
         let (link, can) = on_network!(network, it => it.connect(peer, known_as, address))?;
         Ok((Route { over_network: true, link }, can))
+    }
+
+    /// Fails if the owner of `card` runs no transport that could lead to it from here.
+    pub fn check(&self, card: &[u8], same_host: bool) -> Result<()> {
+        self.usable_part(card, same_host).map(drop)
+    }
+
+    fn usable_part(&self, card: &[u8], same_host: bool) -> Result<Card> {
+        let Card { shm, network } = postcard::from_bytes(card)
+            .map_err(|_| Error::Unreachable("its address is malformed".into()))?;
+        let theirs = network.as_ref().map_or("shm", |(dialect, _)| dialect).to_owned();
+        let ours = self.network.as_ref().map(Network::dialect);
+        let shm = shm.filter(|_| same_host && self.shm.is_some());
+        let network = network.filter(|(theirs, _)| Some(theirs) == ours.as_ref());
+        if shm.is_none() && network.is_none() {
+            let (ours, remedy) =
+                (self.summary(), "give both the same WEFT_TRANSPORT and WEFT_NETWORK");
+            return Err(Error::Unreachable(format!(
+                "it uses {theirs}, and this rank {ours}; {remedy}"
+            )));
+        }
+        Ok(Card { shm, network })
     }
 
     /// See [`Transport::send`].
@@ -364,6 +373,15 @@ impl Network {
         std::cfg_select! {
             feature = "ofi" => Ofi::start(_settings, _advice).map(Self::Ofi),
             _ => Err(left_out("ofi")),
+        }
+    }
+
+    /// It is the same for any two that can talk.
+    fn dialect(&self) -> String {
+        match self {
+            #[cfg(feature = "ofi")]
+            Self::Ofi(ofi) => format!("ofi with {}", ofi.dialect()),
+            other => other.name().into(),
         }
     }
 

@@ -35,7 +35,7 @@ fn cases_pass_under_each_launcher_and_on_each_transport() {
 fn parents_and_children_on_one_host_use_shared_memory_alone() {
     let job =
         job(Abi::Standard).args(["parents_and_children_work_together"]).env("WEFT_LOG", "info");
-    let outcome = assert_passes(job, 2);
+    let outcome = assert_passes(job, 1);
     outcome.assert_stderr_has(&["of a connected job is reached by shared memory"]);
     assert!(!outcome.stderr.contains("started the"), "{outcome}");
 }
@@ -66,6 +66,12 @@ fn childs_output_and_failure_reach_the_user() {
         );
         assert_eq!(outcome.status.code(), Some(9), "{outcome}");
     }
+}
+
+#[test]
+fn parent_that_leaves_without_finalizing_does_not_wait_for_its_children() {
+    let outcome = job(Abi::Standard).args(["parent_leaves"]).limit(Duration::from_secs(60)).run();
+    outcome.assert_stderr_has(&["left without calling MPI_Finalize"]);
 }
 
 #[test]

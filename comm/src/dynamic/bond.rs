@@ -18,6 +18,7 @@ use crate::{Comm, Runtime};
 
 /// Whoever has the last word cannot know that it was heard, so that one is not waited for long.
 const LAST_WORD_PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 /// A process, the same to all.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub struct Name {
 }
 
 pub struct Bond {
-    /// For the farewell, if the program makes none.
+    /// For the farewell.
     contexts: Contexts,
     pub parts: Parts,
 }
@@ -96,52 +97,96 @@ impl Runtime {
         }
     }
 
+    /// Whether any process of `job` is still connected.
+    pub(super) fn is_connected_to(&self, job: u64) -> bool {
+        self.relations.guests.lock().ids.keys().any(|name| name.job == job)
+    }
+
+    pub(super) fn job_of(&self, guest: PeerId) -> Option<u64> {
+        Some(self.relations.guests.lock().known.get(&guest)?.0.job)
+    }
+
     /// Waits for all connected processes to finalize too, or to be lost.
     pub(super) fn dissolve_all(self: &Arc<Self>) {
         let bonds = self.relations.guests.lock().bonds.clone();
-        let comms: Vec<_> =
-            bonds.iter().map(|it| Comm::new(self, it.contexts, it.parts.clone())).collect();
-        let meet_all = || Vec::from_iter(comms.iter().map(|comm| comm.barrier().start()));
-        meet_all().into_iter().for_each(|meeting| _ = self.wait(meeting));
-        meet_all().into_iter().for_each(|meeting| self.await_last_word(meeting));
-        bonds.iter().for_each(|bond| self.dissolve(bond));
+        self.part(&bonds);
     }
 
-    /// Once all have begun `barrier`, they have had all that matters, and links may close.
-    fn await_last_word(&self, mut barrier: Request) {
+    /// Ends each of `bonds`, once all its processes have come to do so.
+    ///
+    /// After one barrier all have had what matters. A process that has passed a second knows that of the
+    /// others, and may close its links.
+    fn part(self: &Arc<Self>, bonds: &[Arc<Bond>]) {
+        let begin = |bond: &Arc<Bond>| {
+            let comm = Comm::new(self, bond.contexts, bond.parts.clone());
+            Farewell { barrier: comm.barrier().start(), comm, second_began: None }
+        };
+        let mut farewells: Vec<_> = bonds.iter().map(begin).collect();
         let began = Instant::now();
-        while self.endpoint.test(|engine| engine.take(&mut barrier)).is_none() {
-            match began.elapsed() {
-                waited if waited > LAST_WORD_PATIENCE => return self.detach(barrier),
-                waited => std::thread::sleep((waited / 8).min(Duration::from_millis(1))),
+        loop {
+            let is_busy = self.endpoint.progress();
+            farewells.retain_mut(|farewell| !farewell.has_ended(self));
+            if farewells.is_empty() {
+                break;
+            } else if !is_busy {
+                std::thread::sleep((began.elapsed() / 8).min(LONGEST_NAP));
             }
+        }
+        bonds.iter().for_each(|bond| self.dissolve(bond));
+    }
+}
+
+struct Farewell {
+    comm: Comm,
+    barrier: Request,
+    second_began: Option<Instant>,
+}
+
+impl Farewell {
+    /// A barrier that fails has ended too: its peer has gone.
+    fn has_ended(&mut self, runtime: &Runtime) -> bool {
+        match (runtime.endpoint.with(|engine| engine.take(&mut self.barrier)), self.second_began) {
+            (Some(_), None) => {
+                (self.barrier, self.second_began) =
+                    (self.comm.barrier().start(), Some(Instant::now()));
+                false
+            }
+            (None, Some(began)) if began.elapsed() > LAST_WORD_PATIENCE => {
+                runtime.detach(std::mem::replace(&mut self.barrier, Request::DONE));
+                true
+            }
+            (ended, _) => ended.is_some(),
         }
     }
 }
 
 impl Comm {
-    /// Waits for all its processes. If it is their last communicator of a meeting, they are then
-    /// connected no more. It must not be used afterwards.
+    /// Waits for all its processes. If it is their last communicator of a meeting, it also waits for
+    /// their messages, and they are then connected no more. It must not be used afterwards.
     pub fn disconnect(&self) -> Result<()> {
         let (runtime, coll) = (self.runtime(), self.next_coll());
         let processes = self.size() + if self.is_inter() { self.peer_count() } else { 0 };
         // The list of bonds has the one other share.
-        let is_last = |bond: &&Arc<Bond>| {
-            Arc::strong_count(bond) == 2
-                && bond.processes().count() == processes as usize
-                && !self.endpoint().with(|engine| {
-                    bond.processes().any(|it| it >= runtime.job_size() && engine.is_busy_with(it))
-                })
+        let is_last = |bond: &Arc<Bond>| {
+            Arc::strong_count(bond) == 2 && bond.processes().count() == processes as usize
         };
-        let bond = self.bond().filter(is_last);
+        let bond = self.bond().lock().take().filter(is_last);
         let mut vote = Words::from_iter([u64::from(bond.is_some())]);
         let mut votes = vec![runtime.block_on(vote.allgather(&coll))?];
         if self.is_inter() {
             votes.push(runtime.block_on(vote.allgather_across(&coll, self.peer_count() as usize))?);
         }
         if let Some(bond) = bond.filter(|_| votes.iter().flat_map(Words::iter).all(|it| it == 1)) {
-            runtime.await_last_word(self.barrier().start());
-            runtime.dissolve(bond);
+            let leaving: Vec<_> = {
+                let known = &runtime.relations.guests.lock().known;
+                bond.processes()
+                    .filter(|id| known.get(id).is_some_and(|&(_, bonds)| bonds == 1))
+                    .collect()
+            };
+            self.endpoint().wait_until(|engine| {
+                (!leaving.iter().any(|&it| engine.is_busy_with(it))).then_some(())
+            });
+            runtime.part(&[bond]);
         }
         Ok(())
     }

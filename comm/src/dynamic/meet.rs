@@ -28,6 +28,8 @@ struct Hello {
 struct Card {
     /// The id that its owner has for rank 0 of the other group, if that is new to it. The others follow.
     first_id: PeerId,
+    /// The ranks of the other group that are not new to it.
+    known: Vec<Rank>,
     card: Vec<u8>,
 }
 
@@ -94,21 +96,35 @@ impl Comm {
         let card = self
             .endpoint()
             .with(|engine| engine.card(!theirs.iter().all(is_near), self.runtime().settings()));
+        let ids = Vec::from_iter(bond.parts.remote.iter().flat_map(|remote| remote.iter()));
+        let known =
+            (0..).zip(&ids).filter(|&(_, &id)| id < first_id).map(|(rank, _)| rank).collect();
         let [_, cards] =
-            self.trade(root, &mut swap, card.map(|card| Card { first_id, card })).await?;
-        let ids = bond.parts.remote.iter().flat_map(|remote| remote.iter());
-        for ((id, hello), Card { first_id: ours, card }) in
-            ids.zip(theirs).zip(cards).filter(|((id, _), _)| *id >= first_id)
-        {
+            self.trade(root, &mut swap, card.map(|card| Card { first_id, known, card })).await?;
+        let welcome = |((id, hello), Card { first_id: ours, known, card }): (
+            (PeerId, &Hello),
+            Card,
+        )| {
+            if (id < first_id) != known.binary_search(&self.rank()).is_ok() {
+                return Err(error!(
+                    Other,
+                    "another thread is connecting or disconnecting the same processes: take turns"
+                ));
+            }
             let met = Introduction {
                 card,
                 known_as: ours.wrapping_add(self.rank()),
                 same_host: is_near(hello),
             };
-            self.endpoint().with(|engine| engine.welcome(id, hello.name.rank, met));
-        }
+            if id < first_id {
+                Ok(())
+            } else {
+                self.endpoint().with(|it| it.welcome(id, hello.name.rank, met))
+            }
+        };
+        let welcomed = ids.into_iter().zip(theirs).zip(cards).try_for_each(welcome);
         // No process sends before the others know who it is.
-        self.trade(root, &mut swap, Ok(())).await.map(drop)
+        self.trade(root, &mut swap, welcomed).await.map(drop)
     }
 
     /// Returns what each process of this group and of the other has given.
@@ -123,13 +139,15 @@ impl Comm {
         let theirs =
             if self.rank() == root { encode(&sent(swap(ours.clone()).await)) } else { Vec::new() };
         let theirs = Words::of_bytes(&theirs).bcast(&coll, root as usize).await?.into_bytes();
-        let values = |bytes: &[u8]| {
-            let each = decode::<Vec<&[u8]>>(bytes)
-                .and_then(|each| if each.is_empty() { Err(garbled()) } else { Ok(each) })?;
-            each.into_iter().map(|it| received(decode(it)?)).collect::<Result<Vec<T>>>()
-        };
-        Ok([values(&ours)?, values(received(decode(&theirs)?)?)?])
+        Ok([values_in(&ours)?, values_in(received(decode(&theirs)?)?)?])
     }
+}
+
+/// What each process of a group has given. There is at least one.
+fn values_in<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>> {
+    let each =
+        Some(decode::<Vec<&[u8]>>(bytes)?).filter(|each| !each.is_empty()).ok_or_else(garbled)?;
+    each.into_iter().map(|it| received(decode(it)?)).collect()
 }
 
 /// Equal on processes that may be able to share memory. A name alone could be that of two hosts, and
@@ -138,7 +156,8 @@ pub fn host_identity() -> u64 {
     static IDENTITY: LazyLock<u64> = LazyLock::new(|| {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let processes = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-        hash(format!("{} {boot} {}", weft_launch::host_name(), processes.display()).as_bytes())
+        let (host, user) = (weft_launch::host_name(), rustix::process::geteuid().as_raw());
+        hash(format!("{host} {boot} {} {user}", processes.display()).as_bytes())
     });
     *IDENTITY
 }
@@ -166,4 +185,31 @@ fn garbled() -> Error {
         Intern,
         "the other group's greeting is malformed: check that both run the same version of weft"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_greeting_is_an_error_or_no_longer_than_its_bytes() {
+        let card =
+            |first_id| encode(&sent(Ok(Card { first_id, known: vec![1, 2], card: vec![9; 20] })));
+        let whole = encode(&vec![card(7), card(300)]);
+        assert_eq!(
+            Vec::from_iter(values_in::<Card>(&whole).unwrap().iter().map(|it| it.first_id)),
+            [7, 300]
+        );
+        for seed in 0..5000 {
+            let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), whole.clone());
+            (0..random.usize(1..6))
+                .for_each(|_| bytes[random.usize(..whole.len())] = random.u8(..));
+            bytes.truncate(random.usize(..2 * whole.len()));
+            let cards = values_in::<Card>(&bytes).unwrap_or_default();
+            assert!(
+                cards.iter().map(|it| it.card.len() + it.known.len()).sum::<usize>() <= bytes.len(),
+                "seed {seed}"
+            );
+        }
+    }
 }

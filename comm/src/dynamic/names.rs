@@ -153,3 +153,24 @@ fn port_in<'a>(contents: &'a [u8], service: &[u8]) -> Option<&'a str> {
 fn shown(service: &[u8]) -> String {
     format!("{:?}", String::from_iter(String::from_utf8_lossy(service).chars().take(80)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_serves_only_its_own_service_and_version() {
+        let whole = b"weft name 1\nport\ntwo\nlines";
+        assert_eq!(port_in(whole, b"two\nlines"), Some("port"));
+        for seed in 0..2000 {
+            let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), whole.to_vec());
+            let at = random.usize(..bytes.len());
+            bytes[at] ^= random.u8(1..);
+            assert!(
+                port_in(&bytes, b"two\nlines").is_none() || (12..16).contains(&at),
+                "seed {seed}"
+            );
+            assert_eq!(port_in(&whole[..at], b"two\nlines"), None);
+        }
+    }
+}

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use weft_core::{Class, Rank, Result, error};
 use weft_launch::{Job, Miscarriage, Program};
 
-use super::bond::Bond;
 use super::port::Listener;
 use crate::{Comm, Runtime};
 
@@ -26,7 +25,8 @@ enum Stage {
     Starting,
     /// The children ended before they had connected.
     Failed(String),
-    Connected(Weak<Bond>),
+    /// With the id of their job.
+    Connected(u64),
     /// The parents have had an error, which says enough.
     GivenUp,
 }
@@ -59,8 +59,8 @@ impl Comm {
         let stage = Arc::new(Mutex::new(Stage::Starting));
         let children =
             self.meet_over(root, Class::Spawn, || start(self.runtime(), programs()?, &stage));
-        let bond = children.as_ref().ok().and_then(Self::bond);
-        let reached = bond.map_or(Stage::GivenUp, |bond| Stage::Connected(Arc::downgrade(bond)));
+        let job = children.as_ref().ok().and_then(|it| self.runtime().job_of(it.peers().get(0)?));
+        let reached = job.map_or(Stage::GivenUp, Stage::Connected);
         match std::mem::replace(&mut *stage.lock(), reached) {
             // The children have failed just after the meeting.
             Stage::Failed(cause) if children.is_ok() => {
@@ -109,8 +109,8 @@ fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), Misca
                 "the spawned programs have ended without MPI_Init: spawn only MPI programs";
             *stage = Stage::Failed(outcome.map_or_else(|it| it.cause, |()| no_mpi.into()));
         }
-        (Stage::Connected(bond), Err(failure)) => {
-            match parent.upgrade().filter(|_| bond.strong_count() > 0) {
+        (&Stage::Connected(job), Err(failure)) => {
+            match parent.upgrade().filter(|it| it.is_connected_to(job)) {
                 Some(runtime) => end_for(&runtime, &failure),
                 None => {
                     report(&failure);

@@ -80,6 +80,7 @@ impl Job {
     pub fn close(&self) -> Result<()> {
         let runtime = self.runtime();
         runtime.end_relations();
+        weft_launch::set_offspring_free();
         // Past this barrier every receive that anyone waited for is complete, and with it the
         // sends that were buffered or detached.
         Comm::new(runtime, Contexts::FAREWELL, self.world.parts()).barrier().run()?;

@@ -25,9 +25,13 @@ impl Engine {
 
     /// Makes `peer`, an id that has not been used, stand for `rank` of another job. No such id is as
     /// low as any rank of this job.
-    pub fn welcome(&mut self, peer: PeerId, rank: u32, met: Introduction) {
+    pub fn welcome(&mut self, peer: PeerId, rank: u32, met: Introduction) -> Result<()> {
         self.protocol.welcome(peer, rank);
+        let unreachable =
+            |cause| error!(Other, "{} cannot be reached: {cause}", self.protocol.name(peer));
+        self.fabric.check(&met.card, met.same_host).map_err(unreachable)?;
         self.guests.insert(peer, Way::Introduced(met));
+        Ok(())
     }
 
     /// Whether a message to or from `peer` has begun and not ended.

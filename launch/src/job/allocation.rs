@@ -67,7 +67,7 @@ fn expand_names(list: &str) -> Option<Vec<String>> {
             all.push(checked_name(&(name + item)).ok()?);
         }
     }
-    Some(all)
+    (all.len() <= MAX_HOSTS).then_some(all)
 }
 
 /// A range's numbers are as wide as its first.

@@ -66,8 +66,8 @@ pub struct Program {
 pub struct BindingRule {
     /// What each rank is bound to. By default that is an even share, and a host means no binding.
     pub to: Option<Level>,
-    /// Consecutive ranks go to different parts at this level.
-    pub across: Option<Level>,
+    /// Ranks are dealt round the parts at this level, so many at a time.
+    pub across: Option<(Level, NonZero<u32>)>,
     /// How many of the parts that it is bound to each rank gets, if not one.
     pub width: Option<NonZero<u32>>,
     /// Whether each rank's CPUs are printed.

@@ -42,6 +42,7 @@ impl Placement {
             true => Topology::load().map_err(|error| error.to_string())?.cores.min(usable),
             false => usable,
         };
+        let slots = (slots / job.binding.width.map_or(1, |it| it.get() as usize)).max(1);
         let here = Hosts(vec![Entry { name: host_name(), slots: slots as u32, max_slots: None }]);
         let mut common = Dealer::new(named.unwrap_or(&here), job);
 

@@ -24,14 +24,19 @@ impl Topology {
         self.spread(places, rule.across).into_iter().cycle().take(ranks).collect()
     }
 
-    /// Reorders `places` so that neighbours lie in different parts at `level`.
-    fn spread(&self, places: Vec<Vec<usize>>, level: Option<Level>) -> Vec<Vec<usize>> {
-        let Some(parts) = level.map(|level| self.parts_at(level)) else { return places };
+    /// Reorders `places` so that they go round the parts at a level.
+    fn spread(
+        &self,
+        places: Vec<Vec<usize>>,
+        across: Option<(Level, NonZero<u32>)>,
+    ) -> Vec<Vec<usize>> {
+        let Some((level, at_a_time)) = across else { return places };
+        let parts = self.parts_at(level);
         let mut taken = vec![0; parts.len()];
         let turn = |place: Vec<usize>| {
             let part = parts.iter().position(|part| part.contains(&place[0])).unwrap_or(0);
             taken[part] += 1;
-            (taken[part], part, place)
+            ((taken[part] - 1) / at_a_time.get(), part, place)
         };
         let mut turns: Vec<_> = places.into_iter().map(turn).collect();
         turns.sort();

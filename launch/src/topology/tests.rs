@@ -57,11 +57,13 @@ fn description_counts_only_what_is_allowed() {
 #[test]
 fn a_users_rule_sets_the_size_and_the_order_of_the_shares() {
     let host = synthetic("package:2 core:2 pu:2", |_| true);
+    let sockets = |ranks| Some(Level::Package).zip(std::num::NonZero::new(ranks));
     for (ranks, to, across, width, expected) in [
         (2, Some(Level::Core), None, 0, "0-1 2-3"),
         (5, Some(Level::Core), None, 0, "0-1 2-3 4-5 6-7 0-1"),
-        (3, Some(Level::Core), Some(Level::Package), 0, "0-1 4-5 2-3"),
-        (4, None, Some(Level::Package), 0, "0-1 4-5 2-3 6-7"),
+        (4, Some(Level::HwThread), sockets(2), 0, "0 1 4 5"),
+        (3, Some(Level::Core), sockets(1), 0, "0-1 4-5 2-3"),
+        (4, None, sockets(1), 0, "0-1 4-5 2-3 6-7"),
         (2, Some(Level::Package), None, 0, "0-3 4-7"),
         (4, Some(Level::Package), None, 0, "0-3 0-3 4-7 4-7"),
         (3, Some(Level::HwThread), None, 0, "0 1 2"),

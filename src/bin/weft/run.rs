@@ -145,7 +145,7 @@ impl Args {
     fn apply_to(&self, job: &mut Job) -> Result<(), String> {
         if let Some(Mapping { round, ranks, width }) = self.map_by {
             job.is_cyclic = round == Some(Level::Host) && ranks.is_none();
-            job.binding.across = round.filter(|_| ranks.is_none());
+            job.binding.across = round.map(|level| (level, ranks.unwrap_or(NonZero::<u32>::MIN)));
             job.binding.width = width;
             if let Some((level, ranks)) = round.zip(ranks) {
                 let parts =

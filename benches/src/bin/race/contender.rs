@@ -110,9 +110,14 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether the row takes the peers so long that it is run only by name.
+    pub fn is_slow(&self) -> bool {
+        self.shape.ranks > 16
+    }
+
     /// Whether the row is the time of a whole job.
     pub fn is_start(&self) -> bool {
-        self.name == "start"
+        self.name.starts_with("start")
     }
 }
 

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::machine::Machine;
 
-const LIMIT: Duration = Duration::from_secs(60);
+const LIMIT: Duration = Duration::from_secs(300);
 const GRACE: Duration = Duration::from_secs(3);
 
 /// Milliseconds for a whole job, from before its launcher starts until the launcher has ended.

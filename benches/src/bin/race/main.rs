@@ -39,7 +39,7 @@ struct Options {
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
-    /// The rows to run [default: all that every library can run]
+    /// The rows to run [default: all that every library can run, but start-128]
     #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
     rows: Vec<String>,
 
@@ -143,6 +143,6 @@ fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> R
             names.join(", ")
         );
     }
-    rows.retain(|row| wanted.is_empty() || wanted.contains(&row.name));
+    rows.retain(|row| (wanted.is_empty() && !row.is_slow()) || wanted.contains(&row.name));
     Ok(rows)
 }
