@@ -49,13 +49,13 @@ fn srun_starts_a_job_under_any_distribution_with_either_plugin() {
         let jobs = placements(&format!(
             "export SLURM_MPI_TYPE={plugin}
             srun -N2 --ntasks-per-node=2 -m block $PLACES
-            srun -N3 -n6 -m cyclic $PLACES
+            srun -N3 --ntasks-per-node=2 -m cyclic $PLACES
             srun -N2 -n5 -m plane=3 $PLACES
             printf 'node%s\\n' 2 1 1 3 1 >hosts
             SLURM_HOSTFILE=hosts srun -n5 -m arbitrary $PLACES
             srun -n1 $PLACES"
         ));
-        assert_eq!(jobs[..4], ["1122", "123123", "11122", "21131"], "{plugin}");
+        assert_eq!(jobs[..4], ["1122", "123123", "11121", "21131"], "{plugin}");
         assert_eq!(jobs[4].len(), 1);
     }
 }

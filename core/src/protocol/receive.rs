@@ -182,6 +182,10 @@ impl Protocol {
 
     #[inline(always)]
     fn keep(&mut self, id: MessageId, header: &Header, body: Body) {
+        if header.envelope().source == crate::ANY_SOURCE || header.envelope().tag == crate::ANY_TAG
+        {
+            return self.reject(id.peer);
+        }
         let message =
             Message { id, element: header.element(), foreign: self.foreign(header), body };
         self.unexpected.push(header.envelope(), message);

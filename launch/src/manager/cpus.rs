@@ -17,7 +17,9 @@ pub(super) fn fewer_than(ranks_here: usize, link: Option<BorrowedFd<'_>>, size: 
     if enough(usable_cpus()) {
         return false;
     }
-    !(slurm_step_cpus(size).is_none_or(enough) && usable_cpus_of(link).is_some_and(enough))
+    // SLURM's daemon may run anywhere on the node, but hands out only the step's CPUs.
+    !(of_slurm_step("SLURM_CPUS_ON_NODE", size).is_none_or(enough)
+        && usable_cpus_of(link).is_some_and(enough))
 }
 
 /// The lesser of this thread's affinity and its cgroup's quota.
@@ -40,11 +42,11 @@ pub(super) fn of_manager(link: Option<BorrowedFd<'_>>) -> Option<CpuSet> {
     sched_getaffinity(link.and_then(creator_of).or_else(getppid)).ok()
 }
 
-/// SLURM's daemon may run anywhere on the node, but hands out only the step's CPUs.
-fn slurm_step_cpus(size: u32) -> Option<usize> {
+/// The number in one of SLURM's variables, if its step is this job of `size` ranks.
+pub(super) fn of_slurm_step(variable: &'static str, size: u32) -> Option<usize> {
     // Otherwise the step is not this job, but surrounds its launcher.
     number("SLURM_STEP_NUM_TASKS").ok().filter(|&tasks| tasks == size)?;
-    Some(number("SLURM_CPUS_ON_NODE").ok()? as usize)
+    Some(number(variable).ok()? as usize)
 }
 
 /// The process that made a socket pair. Unlike the parent, it is never a wrapper script.

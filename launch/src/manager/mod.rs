@@ -52,7 +52,15 @@ impl Manager {
                     pmix.get_bytes(None, "pmix.anlmap").and_then(|it| it.try_into().ok())
                 }
             };
-            manager.hosts = match mapping.and_then(|text| HostMap::from_mapping(&text, size)) {
+            // For a distribution that it has no words for, SLURM says that each task has its own node.
+            let is_possible = |it: &HostMap| {
+                cpus::of_slurm_step("SLURM_STEP_NUM_NODES", size)
+                    .is_none_or(|nodes| it.host_count() as usize <= nodes)
+            };
+            manager.hosts = match mapping
+                .and_then(|text| HostMap::from_mapping(&text, size))
+                .filter(is_possible)
+            {
                 Some(hosts) => hosts,
                 None => manager.hosts_by_name()?,
             };
@@ -175,17 +183,24 @@ impl Manager {
         }
     }
 
-    /// For a manager that does not say where it put the ranks. It takes a request for each rank.
+    /// For a manager that does not say where it put the ranks. Rank 0 asks for every host's name, and
+    /// tells the others what it has found.
     fn hosts_by_name(&self) -> Result<HostMap> {
-        const KEY: &str = "_host-name";
-        self.put(KEY, host_name().as_bytes())?;
+        const KEYS: [&str; 2] = ["_host-name", "_hosts"];
+        self.put(KEYS[0], host_name().as_bytes())?;
         self.fence(|| ())?;
-        let mut numbers = HashMap::new();
-        let hosts = (0..self.size).map(|rank| {
-            let unused = numbers.len() as u32;
-            Ok(*numbers.entry(self.get(rank, KEY)?).or_insert(unused))
-        });
-        Ok(HostMap::from_hosts(&hosts.collect::<Result<Vec<_>>>()?))
+        if self.rank == 0 {
+            let mut numbers = HashMap::new();
+            let hosts = (0..self.size).map(|rank| {
+                let unused = numbers.len() as u32;
+                Ok(*numbers.entry(self.get(rank, KEYS[0])?).or_insert(unused))
+            });
+            self.put(KEYS[1], HostMap::mapping_of(&hosts.collect::<Result<Vec<_>>>()?).as_bytes())?;
+        }
+        self.fence(|| ())?;
+        let hosts =
+            HostMap::from_mapping(&String::from_utf8_lossy(&self.get(0, KEYS[1])?), self.size);
+        hosts.ok_or_else(|| Error::Protocol("it returned a damaged list of hosts".into()))
     }
 }
 
