@@ -249,6 +249,10 @@ fn hosts_are_told_by_name_if_the_manager_has_no_mapping() {
         "get_result value=.Yg",
         "get_result value=.YQ",
         "get_result value=.Yg",
+        "put_result",
+        "barrier_out",
+        // What rank 0 must have put.
+        "get_result value=.KHZlY3RvciwoMCwyLDEpKQ",
         "finalize_ack",
     ];
     let script = std::thread::spawn(move || {
@@ -257,6 +261,8 @@ fn hosts_are_told_by_name_if_the_manager_has_no_mapping() {
             let mut request = [0; 1024];
             let length = manager.read(&mut request).unwrap();
             assert_eq!(request.iter().position(|&byte| byte == b'\n'), length.checked_sub(1));
+            let is_the_map = request.starts_with(b"cmd=put kvsname=job key=_hosts");
+            assert!(!is_the_map || request[..length].ends_with(b"value=.KHZlY3RvciwoMCwyLDEpKQ\n"));
             writeln!(manager, "cmd={reply}").unwrap();
         }
     });
