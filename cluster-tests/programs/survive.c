@@ -148,14 +148,15 @@ static void buffer_too_large_to_lock(void) {
  * offering another. It prints the seconds until both have ended, and their errors. */
 static void lose_rank_1(void (*disaster)(void)) {
     char *out = blank(4 * MIB), *in = blank(4 * MIB), sent[MPI_MAX_ERROR_STRING], got[MPI_MAX_ERROR_STRING];
-    int length, is_done = 0;
+    int length, is_there;
     MPI_Request sending, receiving = MPI_REQUEST_NULL;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Isend(out, 4 * MIB, MPI_BYTE, next, 0, WORLD, &sending);
     MPI_Probe(prev, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
     if (rank == 0) MPI_Irecv(in, 4 * MIB, MPI_BYTE, 1, 0, WORLD, &receiving);
-    for (double start = MPI_Wtime(); MPI_Wtime() < start + 1;) MPI_Test(&sending, &is_done, MPI_STATUS_IGNORE);
+    /* The other rank's disaster may come first, so nothing here may end a request. */
+    for (double start = MPI_Wtime(); MPI_Wtime() < start + 1;) MPI_Iprobe(prev, 1, WORLD, &is_there, MPI_STATUS_IGNORE);
     disaster();
     double struck = MPI_Wtime();
     MPI_Error_string(MPI_Wait(&receiving, MPI_STATUS_IGNORE), got, &length);

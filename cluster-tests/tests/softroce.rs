@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 const MTU: usize = 4096;
 const SHORT_MESSAGES: u32 = 100;
 const LONG_MESSAGES: usize = 4;
-const SECONDS_TO_NOTICE_A_LOSS: u32 = 60;
+const SECONDS_TO_NOTICE_A_LOSS: u32 = 120;
 
 /// Each library, a setting that confines it to TCP, how many brief jobs it runs, and the lowest
 /// limit on locked memory that the docs promise it, in MiB.

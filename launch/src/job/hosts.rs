@@ -39,7 +39,7 @@ impl Hosts {
 
     fn from_file(text: &str) -> Result<Self, String> {
         let mut entries = Vec::new();
-        for (number, line) in (1..).zip(text.lines()) {
+        for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
             let line = line.split('#').next().unwrap_or_default().trim();
             if !line.is_empty() {
                 entries.push(
@@ -149,6 +149,7 @@ mod tests {
             read(&Vec::from_iter(typed.encode_utf16().flat_map(u16::to_le_bytes))).unwrap(),
             clean
         );
+        assert_eq!(read(typed.replace('\n', "").as_bytes()).unwrap(), clean);
         assert_eq!(read(b"a:2 # caf\xe9\n").unwrap(), clean[..1]);
     }
 
