@@ -97,10 +97,13 @@ fn suspending_the_launcher_suspends_the_ranks() {
     let stopped = |pid: &String| {
         fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT")
     };
-    run.signal(Signal::TSTP);
-    wait_until("all to stop", || pids.iter().all(stopped));
-    run.signal(Signal::CONT);
-    wait_until("all to go on", || !pids.iter().any(stopped));
+    // Often, since the order to the ranks races with the launcher's own stop.
+    for _ in 0..100 {
+        run.signal(Signal::TSTP);
+        wait_until("all to stop", || pids.iter().all(stopped));
+        run.signal(Signal::CONT);
+        wait_until("all to go on", || !pids.iter().any(stopped));
+    }
     run.signal(Signal::TERM);
     run.finish().assert_failed(143, "SIGTERM");
 }

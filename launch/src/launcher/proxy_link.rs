@@ -23,33 +23,55 @@ const LAST_WORDS_BYTES: usize = 2000;
 /// What a carrier has left running may hold its stream open.
 const WORDS_PATIENCE: Duration = Duration::from_millis(500);
 
-/// Lets any thread give the proxies orders. It never waits for one.
+/// An order on its way. It is dropped when the last proxy's link has taken it.
+pub(super) struct Dispatch {
+    order: Order,
+    /// Never sent on: its drop tells whoever waits.
+    _taken: Option<Sender<()>>,
+}
+
+/// Lets any thread give the proxies orders.
 #[derive(Clone)]
 pub(super) struct Orders {
-    proxies: Arc<[Sender<Arc<Order>>]>,
+    proxies: Arc<[Sender<Arc<Dispatch>>]>,
     host_of_rank: Arc<[u32]>,
 }
 
 impl Orders {
     /// Also returns what each host's proxy is to be given.
-    pub fn new(hosts: usize, host_of_rank: Arc<[u32]>) -> (Self, Vec<mpsc::Receiver<Arc<Order>>>) {
+    pub fn new(
+        hosts: usize,
+        host_of_rank: Arc<[u32]>,
+    ) -> (Self, Vec<mpsc::Receiver<Arc<Dispatch>>>) {
         let (proxies, inboxes): (Vec<_>, _) = (0..hosts).map(|_| mpsc::channel()).unzip();
         (Self { proxies: proxies.into(), host_of_rank }, inboxes)
     }
 
-    /// Sends `order` to the proxies that it concerns. If one has gone, its listener says so.
+    /// Sends `order` to the proxies that it concerns, and never waits. If one has gone, its
+    /// listener says so.
     pub fn send(&self, order: Order) {
+        self.dispatch(Dispatch { order, _taken: None });
+    }
+
+    /// Also waits until the order has left this process, but no longer than `patience`.
+    pub fn send_and_wait(&self, order: Order, patience: Duration) {
+        let (taken, watch) = mpsc::channel();
+        self.dispatch(Dispatch { order, _taken: Some(taken) });
+        _ = watch.recv_timeout(patience);
+    }
+
+    fn dispatch(&self, dispatch: Dispatch) {
         let of_rank = |rank: u32| {
             let host = self.host_of_rank.get(rank as usize);
             host.map_or(&[][..], |&host| std::slice::from_ref(&self.proxies[host as usize]))
         };
-        let concerned = match &order {
+        let concerned = match &dispatch.order {
             Order::Resume(pipe) => of_rank(pipe.rank),
             Order::Input(_) => of_rank(0),
             _ => &self.proxies,
         };
-        let order = Arc::new(order);
-        concerned.iter().for_each(|proxy| _ = proxy.send(Arc::clone(&order)));
+        let dispatch = Arc::new(dispatch);
+        concerned.iter().for_each(|proxy| _ = proxy.send(Arc::clone(&dispatch)));
     }
 }
 
@@ -74,7 +96,7 @@ impl Proxy {
     pub fn start(
         carrier: Carrier,
         plan: Plan,
-        orders: mpsc::Receiver<Arc<Order>>,
+        orders: mpsc::Receiver<Arc<Dispatch>>,
         audience: Audience,
     ) -> Result<Arc<Self>, Failure> {
         let mut command = carrier.command()?;
@@ -92,7 +114,7 @@ impl Proxy {
         let (mut input, output) = process.stdin.take().zip(process.stdout.take()).expect("piped");
         detach("orders", move || {
             _ = link::send(&mut input, &plan)
-                .and_then(|()| orders.iter().try_for_each(|it| link::send(&mut input, &*it)));
+                .and_then(|()| orders.iter().try_for_each(|it| link::send(&mut input, &it.order)));
         })?;
         let last_words = process.stderr.take().map(keep_last_words).transpose()?;
         let proxy =

@@ -28,6 +28,8 @@ const SIGNAL_TO_KILL: Duration = Duration::from_secs(3);
 const SIGNAL_TO_EXIT: Duration = Duration::from_millis(500);
 /// After the order to kill, how long a proxy may take. It gives up on its own processes a little sooner.
 const KILL_TO_ABANDON: Duration = Duration::from_secs(12);
+/// How long a stalled link may keep the launcher from being suspended.
+const SUSPEND_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Runs the job, reports its first failure and gives its exit code.
 pub(super) fn supervise(
@@ -157,7 +159,8 @@ impl Supervisor {
                 self.fail(Failure::Interrupted(signal));
             }
             Notice::Signal(SIGTSTP) => {
-                self.orders.send(Order::Signal(SIGSTOP));
+                // The threads that write the order stop with us.
+                self.orders.send_and_wait(Order::Signal(SIGSTOP), SUSPEND_PATIENCE);
                 _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
             }
             Notice::Signal(signal) => self.orders.send(Order::Signal(signal)),
