@@ -5,7 +5,7 @@
 #
 # The job leaves NAME.stdout, NAME.stderr and NAME.status in $SHARE. Before it starts, a UDP
 # datagram to port 9 puts NAME in the capture. The guests have no ssh, so Hydra prints the
-# command of each host's proxy, and each guest runs its own.
+# command of each host's proxy, and each guest runs its own, with its errors in NAME.proxy-N.
 set -euo pipefail
 
 readonly name=$1 files=$SHARE/$1
@@ -20,7 +20,7 @@ run_proxy() {
         sleep 0.1
     done 2>/dev/null
     read -ra proxy <<<"${lines[host]#HYDRA_LAUNCH:}"
-    timeout -k 5 "$seconds" "${proxy[@]}"
+    timeout -k 5 "$seconds" "${proxy[@]}" 2>"$files.proxy-$host"
 }
 
 run_hydra() {

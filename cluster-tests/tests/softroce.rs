@@ -20,6 +20,9 @@ const LIBRARIES: [(&str, &str, usize, usize); 2] =
 
 /// A message of 4 MiB then takes eight seconds.
 const SLOW_DOWN: &str = "tc qdisc add dev eth0 root netem rate 4mbit limit 100";
+/// A search for the peer's address that began while the cable was cut would fail the next
+/// connection that waits on it.
+const MEND: &str = "sh -c 'tc qdisc del dev eth0 root 2>/dev/null; ip neighbour flush dev eth0'";
 
 /// Runs a command as a user who may still open root's files.
 const NOT_ROOT: [&str; 4] =
@@ -52,7 +55,7 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
             2,
             &[chosen, survive, "messages_of_every_protocol_keep_their_order"],
         );
-        plan.command("tc qdisc del dev eth0 root");
+        plan.command(MEND);
         let hierarchical = "WEFT_ALGORITHM=allreduce=hierarchical,bcast=hierarchical";
         for case in ["many_rendezvous_wait_for_one_slow_receiver", "collectives_reach_all"] {
             plan.job(
@@ -75,10 +78,11 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.job(&named("low"), 2, &limited(least_locked_mib * MIB, &longest));
         plan.job(&named("too-low"), 2, &limited(64 << 10, &[exchange, "8", "1"]));
         plan.command(SLOW_DOWN).job(&named("cut"), 2, &[chosen, survive, "cable_goes_down"]);
+        plan.command(MEND);
         // The shell keeps Hydra from hearing of the death first.
         let shielded = r#""$0" peer_dies; [ "$PMI_RANK" = 0 ] || sleep 150"#;
         plan.command(SLOW_DOWN).job(&named("death"), 2, &[chosen, "sh", "-c", shielded, survive]);
-        plan.command("tc qdisc del dev eth0 root 2>/dev/null");
+        plan.command(MEND);
         plan.job(&named("untouched"), 2, &[chosen, "WEFT_LOG=info", untouched]);
     }
     plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", survive, "peer_computes"]);
