@@ -9,6 +9,7 @@
 //! - a *proxy* owns each host. It starts and binds the ranks, serves them PMI-1, and stays until
 //!   they and all that they started have gone, even if the launcher is killed.
 
+mod abi;
 mod error;
 mod failure;
 mod host_map;

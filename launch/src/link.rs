@@ -40,6 +40,7 @@ pub(crate) struct Plan {
     pub environment: Vec<(OsString, OsString)>,
     pub directory: PathBuf,
     pub binding: BindingRule,
+    pub replaces_mpich: bool,
 }
 
 impl Plan {
@@ -53,6 +54,7 @@ impl Plan {
             programs: job.programs.iter().map(|it| Program { hosts: None, ..it.clone() }).collect(),
             directory: std::env::current_dir().unwrap_or(".".into()),
             binding: job.binding,
+            replaces_mpich: job.replaces_mpich,
             ..Self::default()
         };
         let mut plans = vec![common; placement.hosts.len()];

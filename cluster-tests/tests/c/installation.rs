@@ -1,14 +1,14 @@
-//! The installed tree, its wrappers, its header and its libraries' symbols.
+//! The installed tree, the tools that find it, and its libraries' symbols.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use weft_cluster_tests::{Job, install, prefix, run, scratch};
+use tempfile::TempDir;
+use weft_cluster_tests::{install, prefix, run, scratch};
 
 /// Valid as C and as C++.
 const HELLO: &str = r#"
@@ -23,47 +23,193 @@ int main(void) {
 }
 "#;
 
-const STRICT: &[&str] = &["-Wall", "-Wextra", "-Wpedantic", "-Werror"];
+const PROJECT: &str = r#"
+cmake_minimum_required(VERSION 3.18)
+project(hello C CXX)
+find_package(MPI REQUIRED COMPONENTS C CXX)
+message(STATUS "MPI ${MPI_C_VERSION} and ${MPI_CXX_VERSION}, started by ${MPIEXEC_EXECUTABLE}")
+add_executable(hello-c hello.c)
+target_link_libraries(hello-c MPI::MPI_C)
+add_executable(hello-cxx hello.cpp)
+target_link_libraries(hello-cxx MPI::MPI_CXX)
+"#;
+
+const STRICT: &str = "-Wall -Wextra -Wpedantic -Werror";
+const AWKWARD: &str = r#"moved, with 'both' "quotes", `spaces` and $more"#;
+const LIMIT: Duration = Duration::from_secs(180);
 
 #[track_caller]
 fn output(command: &Command) -> String {
-    run(command, Duration::from_secs(60)).assert_success().stdout.clone()
+    run(command, LIMIT).assert_success().stdout.clone()
 }
 
 fn tool(name: &str, flags: &[&str], file: impl AsRef<OsStr>) -> String {
     output(Command::new(name).args(flags).arg(file))
 }
 
-#[test]
-fn staged_tree_works_after_a_move_to_an_awkward_path() {
-    let directory = tempfile::tempdir_in(scratch()).unwrap();
-    let at = |name| directory.path().join(name);
-    let tree = at("moved, with 'quotes' and spaces");
-    install(Path::new("/opt/my weft"), Some(&at("stage")));
-    fs::rename(at("stage/opt/my weft"), &tree).unwrap();
-    symlink(tree.join("bin/mpicc"), at("linked-cc")).unwrap();
-    fs::write(at("hello.c"), HELLO).unwrap();
-    fs::write(at("hello.cpp"), HELLO).unwrap();
+/// A folder with a program's sources and a weft that was staged there, and then moved.
+struct Site {
+    directory: TempDir,
+    tree: PathBuf,
+}
 
-    for (wrapper, standard, source) in [
-        (at("linked-cc"), "-std=c99", "hello.c"),
-        (tree.join("bin/mpicxx"), "-std=c++11", "hello.cpp"),
-    ] {
-        let compile = |args: &[&str]| {
-            output(Command::new(&wrapper).current_dir(&directory).args(STRICT).args(args))
-        };
-        compile(&[standard, "-c", source]);
-        compile(&["hello.o", "-o", "hello"]);
-        compile(&["-v"]);
-        assert!(tool("readelf", &["-d"], at("hello")).contains(tree.to_str().unwrap()));
-        let mut mpirun = Command::new(tree.join("bin/mpirun"));
-        mpirun.args(["-np", "2"]).arg(at("hello")).env_remove("LD_LIBRARY_PATH");
-        assert_eq!(output(&mpirun), "2\n2\n");
+impl Site {
+    fn with_weft_in(name: &str) -> Self {
+        let directory = tempfile::tempdir_in(scratch()).unwrap();
+        let at = |name| directory.path().join(name);
+        let tree = at(name);
+        install(Path::new("/opt/my weft"), Some(&at("stage")));
+        fs::rename(at("stage/opt/my weft"), &tree).unwrap();
+        for (name, text) in [("hello.c", HELLO), ("hello.cpp", HELLO), ("CMakeLists.txt", PROJECT)]
+        {
+            fs::write(at(name), text).unwrap();
+        }
+        Self { directory, tree }
     }
 
-    let shown = output(Command::new(at("linked-cc")).args(["-show", "hello.c", "-o", "shown"]));
-    output(Command::new("sh").current_dir(&directory).args(["-c", &shown]));
-    assert_eq!(Job::new(at("shown")).ranks(1).run().assert_success().stdout, "1\n");
+    /// What `script` prints in bash, where `$TREE` is weft.
+    #[track_caller]
+    fn shell(&self, script: &str) -> String {
+        let mut bash = Command::new("bash");
+        bash.args(["-e", "-o", "pipefail", "-c", script]).current_dir(&self.directory);
+        output(bash.env("TREE", &self.tree).env_remove("LD_LIBRARY_PATH").env_remove("MANPATH"))
+    }
+
+    /// Checks that `program` finds this weft with no variable set, and runs as a job.
+    #[track_caller]
+    fn assert_runs(&self, program: &str) {
+        let libraries = self.shell(&format!("ldd {program}"));
+        assert!(libraries.contains(&format!("=> {}/", self.tree.display())), "{libraries}");
+        assert_eq!(self.shell(&format!(r#""$TREE/bin/mpirun" -np 2 {program}"#)), "2\n2\n");
+    }
+}
+
+#[test]
+fn wrappers_build_programs_after_a_move_to_an_awkward_path() {
+    let site = Site::with_weft_in(AWKWARD);
+    site.shell(r#"ln -s "$TREE/bin/mpicc" linked-cc"#);
+    for (wrapper, standard, source) in [
+        ("./linked-cc", "c99", "hello.c"),
+        (r#""$TREE/bin/mpicxx""#, "c++11", "hello.cpp"),
+        (r#""$TREE/bin/mpic++""#, "c++20", "hello.cpp"),
+    ] {
+        site.shell(&format!(
+            "{wrapper} {STRICT} -std={standard} -c {source}
+            {wrapper} {STRICT} hello.o -o hello
+            {wrapper} -v"
+        ));
+        site.assert_runs("./hello");
+    }
+}
+
+#[test]
+fn what_the_wrapper_shows_builds_a_program() {
+    let site = Site::with_weft_in(AWKWARD);
+    for command in [
+        "$(mpicc -show hello.c -o hello)",
+        "$(mpicc --showme hello.c -o hello)",
+        "$(mpicc -compile-info -c hello.c); $(mpicc -link_info hello.o -o hello)",
+        "$(mpicc -showme:command) $(mpicc --showme:compile) hello.c $(mpicc -showme:link) -o hello",
+        "cc -I $(mpicc --showme:incdirs) hello.c -L $(mpicc --showme:libdirs) -o hello \
+         -l$(mpicc --showme:libs) -Xlinker -rpath -Xlinker $(mpicc --showme:libdirs)",
+    ] {
+        site.shell(&format!(r#"rm -f hello; PATH=$TREE/bin:$PATH; sh -ec "{command}""#));
+        site.assert_runs("./hello");
+    }
+}
+
+#[test]
+fn wrapper_answers_the_other_queries_and_refuses_an_unknown_one() {
+    let mpicxx = prefix().join("bin/mpicxx");
+    let ask = |words: &[&str]| run(Command::new(&mpicxx).args(words), LIMIT);
+    for (words, answer) in [
+        (&["--showme:version"][..], concat!("weft ", env!("CARGO_PKG_VERSION"), "\n")),
+        (&["--showme:command"], "c++\n"),
+        (&["--showme:command", "-cxx=ccache clang++"], "ccache clang++\n"),
+    ] {
+        assert_eq!(ask(words).assert_success().stdout, answer);
+    }
+    assert!(!ask(&["--compile-info"]).assert_success().stdout.contains("-lmpi_abi"));
+    let refusal = ask(&["-showme:flags"]);
+    assert_eq!(refusal.assert_stderr_has(&["-showme:flags", "use compile"]).status.code(), Some(2));
+}
+
+/// Debian's MPICH is on `PATH` too.
+#[test]
+fn cmake_finds_weft_for_c_and_cxx() {
+    let site = Site::with_weft_in("moved weft");
+    for cmake in [r#"PATH=$TREE/bin:$PATH cmake"#, r#"cmake "-DMPI_HOME=$TREE""#] {
+        let log = site.shell(&format!("rm -rf build; {cmake} -B build; cmake --build build"));
+        let found = format!("MPI 5.0 and 5.0, started by {}/bin/mpiexec", site.tree.display());
+        assert!(log.contains(&found), "{log}");
+        site.assert_runs("build/hello-c");
+        site.assert_runs("build/hello-cxx");
+    }
+}
+
+#[test]
+fn pkg_config_finds_weft_under_each_name() {
+    let site = Site::with_weft_in("moved weft");
+    for name in ["weft", "mpi", "mpi-c", "mpi-cxx"] {
+        let version = env!("CARGO_PKG_VERSION");
+        site.shell(&format!(
+            r#"export PKG_CONFIG_PATH=$TREE/lib/pkgconfig
+            pkg-config --exact-version={version} {name}
+            sh -c "cc hello.c $(pkg-config --cflags --libs {name}) -o {name}""#
+        ));
+        site.assert_runs(&format!("./{name}"));
+    }
+}
+
+#[test]
+fn module_brings_the_commands_and_pages_and_takes_them_away() {
+    let site = Site::with_weft_in("moved weft");
+    site.shell(r#"mkdir -p linked/weft; ln -s "$TREE"/share/modulefiles/weft/* linked/weft"#);
+    for modules in ["$TREE/share/modulefiles", "$PWD/linked"] {
+        let found = site.shell(&format!(
+            r#"source /usr/share/modules/init/bash
+            module use "{modules}"
+            before=$PATH
+            module load weft
+            command -v mpicc
+            man --where weft
+            echo "$MPI_HOME/"
+            pkg-config --exists weft
+            [[ :$MANPATH: == *::* ]]
+            module unload weft
+            [[ $PATH == "$before" && -z $MPI_HOME ]]"#
+        ));
+        let ours = ["bin/mpicc", "share/man/man1/weft.1", ""].map(|it| site.tree.join(it));
+        assert_eq!(Vec::from_iter(found.lines().map(Path::new)), ours);
+    }
+}
+
+#[test]
+fn manual_pages_and_completions_know_the_options() {
+    let site = Site::with_weft_in("weft");
+    for (page, words) in [
+        ("weft", "weft-bench(1)"),
+        ("weft-bench", "--sizes"),
+        ("weft-run", "--abi"),
+        ("mpiexec", "--hostfile"),
+        ("mpirun", "--map-by"),
+    ] {
+        let text = site.shell(&format!("LC_ALL=C man --manpath weft/share/man {page}"));
+        assert!(text.contains(words), "{text}");
+    }
+    for (line, completion) in
+        [("weft ru", "run"), ("weft bench lat", "latency"), ("mpiexec --abi m", "mpich")]
+    {
+        let offered = site.shell(&format!(
+            r#"COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            source weft/share/bash-completion/completions/$COMP_WORDS.bash
+            _$COMP_WORDS $COMP_WORDS ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}
+            echo "${{COMPREPLY[@]}}""#
+        ));
+        assert_eq!(offered.trim_end(), completion);
+    }
+    site.shell("grep -q hostfile weft/share/zsh/site-functions/_mpirun");
+    site.shell("grep -q hostfile weft/share/fish/vendor_completions.d/weft.fish");
 }
 
 #[test]

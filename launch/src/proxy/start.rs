@@ -1,6 +1,7 @@
 //! Starts the ranks of this host.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -14,6 +15,7 @@ use rustix::fs::Access;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use crate::abi::{self, Linkage, Swap};
 use crate::failure::Failure;
 use crate::link::Plan;
 use crate::topology::cpu_list;
@@ -33,13 +35,36 @@ pub(crate) struct Starter {
     pmi_slot: OwnedFd,
     /// The limit that the user set, which the ranks get back.
     file_limit: Rlimit,
+    swap: Option<Swap>,
 }
 
 impl Starter {
     pub fn new(plan: Plan) -> Result<Self, Failure> {
         let shares = shares(&plan).map_err(Failure::of_host)?;
         let pmi_slot = rustix::io::fcntl_dupfd_cloexec(io::stderr().as_fd(), LOWEST_PMI_FD)?;
-        Ok(Self { plan, shares, pmi_slot, file_limit: process::getrlimit(Resource::Nofile) })
+        let file_limit = process::getrlimit(Resource::Nofile);
+        let swap = plan.replaces_mpich.then(Swap::locate).transpose().map_err(Failure::of_host)?;
+        let starter = Self { plan, shares, pmi_slot, file_limit, swap };
+        for program in BTreeSet::from_iter(starter.plan.ranks.iter().map(|&(_, program)| program)) {
+            starter.check_abi(&starter.plan.programs[program as usize])?;
+        }
+        Ok(starter)
+    }
+
+    fn check_abi(&self, program: &Program) -> Result<(), Failure> {
+        let directory = self.directory_of(program)?;
+        let Some(file) = self.locate(program, directory.as_deref()) else { return Ok(()) };
+        let obstacle = match &self.swap {
+            None => abi::obstacle(&Linkage::listed_by(&file)),
+            Some(swap) => {
+                // The user's preloads are left out: a profiler may wrap calls that are never made.
+                let library_path = swap.library_path(self.variable(program, "LD_LIBRARY_PATH"));
+                let variables = [swap.preload(None), library_path];
+                let directory = directory.as_deref().unwrap_or(Path::new("."));
+                abi::obstacle_to_swap(&Linkage::traced(&file, directory, variables))
+            }
+        };
+        obstacle.map_or(Ok(()), |cause| Err(cannot_start(program, cause, false)))
     }
 
     /// Lets this process open as many files as its ranks need.
@@ -88,6 +113,12 @@ impl Starter {
             command.current_dir(directory).env("PWD", directory);
         }
         command.envs(program.variables.iter().cloned());
+        if let Some(swap) = &self.swap {
+            command.envs([
+                swap.preload(self.variable(program, "LD_PRELOAD")),
+                swap.library_path(self.variable(program, "LD_LIBRARY_PATH")),
+            ]);
+        }
         command.env("PMI_FD", self.pmi_slot.as_raw_fd().to_string());
         command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", self.plan.size.to_string());
         self.prepare(&mut command, index, &theirs);
@@ -132,15 +163,15 @@ impl Starter {
         Ok(Some(directory))
     }
 
+    /// The value that the user has given `program` for the variable `name`.
+    fn variable(&self, program: &Program, name: &str) -> Option<OsString> {
+        let given = self.plan.environment.iter().chain(&program.variables).rfind(|it| it.0 == name);
+        given.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
+    }
+
     /// Like other launchers, and unlike a shell, it looks in the working directory after `PATH`.
     fn locate(&self, program: &Program, directory: Option<&Path>) -> Option<PathBuf> {
-        let given = self
-            .plan
-            .environment
-            .iter()
-            .chain(&program.variables)
-            .rfind(|(name, _)| name == "PATH");
-        let path = given.map(|(_, value)| value.clone()).or_else(|| env::var_os("PATH"));
+        let path = self.variable(program, "PATH");
         let is_bare = !program.name.as_encoded_bytes().contains(&b'/');
         let searched = program.search_path.iter().chain(path.iter().filter(|_| is_bare));
         let nearby = directory.into_iter().chain([&*self.plan.directory]).map(PathBuf::from);
@@ -170,8 +201,11 @@ fn explain(program: &Program, exists: bool, started: usize, error: &io::Error) -
         }
         _ => error.to_string(),
     };
-    let (program, missing) =
-        (program.name.display().to_string(), error.kind() == ErrorKind::NotFound);
+    cannot_start(program, cause, error.kind() == ErrorKind::NotFound)
+}
+
+fn cannot_start(program: &Program, cause: String, missing: bool) -> Failure {
+    let program = program.name.display().to_string();
     Failure::Program { program, host: host_name(), cause, missing }
 }
 

@@ -1,6 +1,7 @@
 //! The `weft` command. Each subcommand has a module.
 
 mod bench;
+mod help_files;
 mod info;
 mod run;
 
@@ -24,6 +25,7 @@ enum Command {
     /// Show the transports, devices, topology and settings, and why any is unusable
     Info,
     Bench(bench::Args),
+    InstallHelp(help_files::Args),
     /// Run one host's ranks for a launcher
     #[command(name = weft_launch::PROXY_SUBCOMMAND, hide = true)]
     Proxy,
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Command::Spawned => Ok(weft_launch::Job::run_spawned()),
         Command::Info => info::run(),
         Command::Bench(args) => bench::run(args),
+        Command::InstallHelp(args) => help_files::run(args),
         Command::Proxy => match weft_launch::serve_as_proxy() {
             Ok(()) => Ok(ExitCode::SUCCESS),
             Err(error) => Err(format!("the proxy has no launcher: {error}").into()),

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, Parser, ValueEnum, ValueHint};
 use weft_launch::{Hosts, Job, Level, Program, Tag, Topology};
 
 /// Run programs as the ranks of a job
@@ -45,7 +45,7 @@ pub struct Args {
     genv: Vec<OsString>,
 
     /// The directory that the program runs in
-    #[arg(long, alias = "wd", value_name = "DIR")]
+    #[arg(long, alias = "wd", value_name = "DIR", value_hint = ValueHint::DirPath)]
     wdir: Option<PathBuf>,
 
     /// Folders in which to seek the program first
@@ -76,6 +76,10 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, allow_negative_numbers = true)]
     timeout: Option<Duration>,
 
+    /// Run programs that were built for another MPI on weft's library
+    #[arg(long)]
+    abi: Option<Abi>,
+
     /// Accepted, since it is always so
     #[arg(long, aliases = ["allow-run-as-root", "genvall", "envall", "use-hwthread-cpus"], action = clap::ArgAction::Count)]
     oversubscribe: u8,
@@ -87,7 +91,14 @@ pub struct Args {
 
     /// The program, MPI or not, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Abi {
+    /// That of MPICH and Intel MPI
+    Mpich,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -157,6 +168,7 @@ impl Args {
             (job.binding.to, job.binding.width) = (Some(level), width.or(job.binding.width));
         }
         job.ranks_per_host = self.ppn.or(job.ranks_per_host);
+        job.replaces_mpich |= self.abi == Some(Abi::Mpich);
         job.binding.is_reported |= self.report_bindings;
         job.time_limit = self.timeout.filter(|limit| !limit.is_zero()).or(job.time_limit);
         let tags = [(self.tag_output, Tag::RankAndStream), (self.prepend_rank, Tag::Rank)];
