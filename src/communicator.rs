@@ -74,6 +74,16 @@ impl Communicator {
 
     /// Attaches `value` until the communicator is freed, and returns the one of its type that was.
     /// A library can keep its state here, under a type of its own. A duplicate starts with none.
+    ///
+    /// ```
+    /// # weft::with_ranks(1, |world| {
+    /// struct Tolerance(f64);
+    ///
+    /// world.set_attribute(Tolerance(1e-9));
+    /// assert_eq!(world.attribute::<Tolerance>().map(|it| it.0), Some(1e-9));
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn set_attribute<T: Any + Send + Sync>(&self, value: T) -> Option<Arc<T>> {
         let replaced = self.labels.lock().attributes.insert(TypeId::of::<T>(), Arc::new(value));
         replaced?.downcast().ok()

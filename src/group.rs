@@ -6,6 +6,17 @@ use crate::address::narrow_rank;
 use crate::{Result, Similarity};
 
 /// An ordered set of processes. Nothing that it does takes a message.
+///
+/// ```
+/// # weft::with_ranks(4, |world| {
+/// let workers = world.group().exclude([0])?;
+/// match world.create(&workers)? {
+///     Some(workers) => assert_eq!(workers.rank(), world.rank() - 1),
+///     None => assert_eq!(world.rank(), 0),
+/// }
+/// # Ok(()) })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Group(pub(crate) weft_comm::Group);
 

@@ -8,6 +8,22 @@ use crate::{Communicator, Destination, Element, Result, Source, Status};
 /// An operation with a buffer of its own, which can be started again each time that it has ended.
 ///
 /// Dropping it while it is active cancels it, unless it is a collective, which goes on to its end.
+///
+/// ```
+/// # weft::with_ranks(2, |world| {
+/// let mut send = world.send_init(world.next_rank(), vec![0])?;
+/// let mut receive = world.recv_init(world.prev_rank(), vec![0])?;
+/// for step in 0..10 {
+///     send.data_mut()?[0] = step;
+///     receive.start()?;
+///     send.start()?;
+///     receive.wait()?;
+///     send.wait()?;
+///     assert_eq!(receive.result()?, [step]);
+/// }
+/// # Ok(()) })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 pub struct Persistent<T: Element> {
     comm: Communicator,
     operation: weft_comm::Persistent,

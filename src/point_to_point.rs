@@ -45,6 +45,20 @@ impl Communicator {
     }
 
     /// As [`recv`](Self::recv), and says where the message came from.
+    ///
+    /// ```
+    /// # weft::with_ranks(3, |world| {
+    /// if world.rank() == 0 {
+    ///     for _ in 1..world.size() {
+    ///         let (square, status) = world.recv_with_status::<usize>(weft::Any)?;
+    ///         assert_eq!(status.source(), Some(square.isqrt()));
+    ///     }
+    /// } else {
+    ///     world.send(0, &world.rank().pow(2))?;
+    /// }
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn recv_with_status<R: Receivable>(&self, from: impl Into<Source>) -> Result<(R, Status)> {
         self.call("recv", || {
             let (from, tag) = from.into().resolve()?;
@@ -71,6 +85,14 @@ impl Communicator {
     }
 
     /// Sends and receives at the same time, so that ranks in a ring do not wait for each other.
+    ///
+    /// ```
+    /// # weft::with_ranks(3, |world| {
+    /// let got: usize = world.send_recv(world.next_rank(), &world.rank(), world.prev_rank())?;
+    /// assert_eq!(got, world.prev_rank());
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn send_recv<R: Receivable>(
         &self,
         to: impl Into<Destination>,
@@ -118,6 +140,17 @@ impl Communicator {
     }
 
     /// Starts to receive up to as many elements as `buffer` has. The request gives it back.
+    ///
+    /// ```
+    /// # weft::with_ranks(2, |world| {
+    /// let other = 1 - world.rank();
+    /// let receiving = world.irecv(other, vec![0_u8; 100])?;
+    /// let sending = world.isend(other, b"hello".to_vec())?;
+    /// assert_eq!(receiving.wait()?.data, b"hello");
+    /// assert_eq!(sending.wait()?, b"hello");
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn irecv<T: Element>(
         &self,
         from: impl Into<Source>,

@@ -55,6 +55,19 @@ impl Communicator {
     }
 
     /// Waits for a message, and takes it out of matching: MPI's matched probe.
+    ///
+    /// ```
+    /// # weft::with_ranks(2, |world| {
+    /// if world.rank() == 0 {
+    ///     world.send((1, 7), &[0.5_f32; 3])?;
+    /// } else {
+    ///     let message = world.claim((weft::Any, weft::Any))?;
+    ///     assert_eq!((message.status().tag(), message.status().count::<f32>()), (7, 3));
+    ///     assert_eq!(message.recv::<Vec<f32>>()?, [0.5; 3]);
+    /// }
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn claim(&self, from: impl Into<Source>) -> Result<Message<'_>> {
         self.call("claim", || {
             let (from, tag) = from.into().resolve()?;

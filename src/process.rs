@@ -168,7 +168,7 @@ impl Communicator {
 impl Comm {
     /// Starts `program` as a new job, in which [`parents`](crate::parents) gives the other side.
     ///
-    /// ```no_run
+    /// ```standalone_crate
     /// let world = weft::init()?;
     /// match weft::parents()? {
     ///     None => world.spawn(&weft::Program::current()?.ranks(2))?.barrier(),

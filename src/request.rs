@@ -147,6 +147,18 @@ impl<T> fmt::Debug for Request<'_, T> {
 }
 
 /// Waits for every request, and returns what they give, in order, or the first error.
+///
+/// ```
+/// # weft::with_ranks(3, |world| {
+/// let sends = (0..world.size()).map(|to| world.isend(to, vec![world.rank()]));
+/// let sends = sends.collect::<weft::Result<Vec<_>>>()?;
+/// for from in 0..world.size() {
+///     assert_eq!(world.recv::<usize>(from)?, from);
+/// }
+/// weft::wait_all(sends)?;
+/// # Ok(()) })?;
+/// # Ok::<(), weft::Error>(())
+/// ```
 pub fn wait_all<'a, T>(requests: impl IntoIterator<Item = Request<'a, T>>) -> Result<Vec<T>> {
     // A lazy iterator may start its operations as it goes, and all must start before any wait.
     let requests: Vec<_> = requests.into_iter().collect();

@@ -61,6 +61,14 @@ impl Comm {
     }
 
     /// Makes a graph in which each rank says whom it receives from and whom it sends to.
+    ///
+    /// ```
+    /// # weft::with_ranks(3, |world| {
+    /// let ring = world.graph(&[world.prev_rank()], &[world.next_rank()])?;
+    /// assert_eq!(ring.neighbor_all_gather(&world.rank())?, [world.prev_rank()]);
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn graph(&self, sources: &[usize], destinations: &[usize]) -> Result<Graph> {
         let narrow =
             |ranks: &[usize]| ranks.iter().copied().map(narrow_rank).collect::<Result<_>>();

@@ -14,6 +14,12 @@ const REFUSED: usize = usize::MAX;
 impl Communicator {
     /// Returns, at `root`, what all the peers have, in rank order, and elsewhere nothing. All pass
     /// as many elements, the root too.
+    ///
+    /// ```
+    /// let gathered = weft::with_ranks(3, |world| world.gather(0, &world.rank()))?;
+    /// assert_eq!(gathered, [vec![0, 1, 2], vec![], vec![]]);
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn gather<B: Elements + ?Sized>(
         &self,
         root: impl Into<Root>,
@@ -50,6 +56,14 @@ impl Communicator {
     }
 
     /// As [`all_gather`](Self::all_gather), but the lengths may differ. They are gathered first.
+    ///
+    /// ```
+    /// # weft::with_ranks(3, |world| {
+    /// let mine = vec![world.rank(); world.rank()];
+    /// assert_eq!(world.all_gather_v(&mine)?, [1, 2, 2]);
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn all_gather_v<B: Elements + ?Sized>(&self, mine: &B) -> Result<Vec<B::Element>> {
         self.call("all_gather_v", || {
             let counts = self.all_gather(&mine.as_elements().len())?;
@@ -59,6 +73,12 @@ impl Communicator {
     }
 
     /// Returns this rank's even share of the root's `all`. Its length is broadcast first.
+    ///
+    /// ```
+    /// let shares = weft::with_ranks(2, |world| world.scatter(0, &[1, 2, 3, 4]))?;
+    /// assert_eq!(shares, [[1, 2], [3, 4]]);
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn scatter<T: Element>(&self, root: impl Into<Root>, all: &[T]) -> Result<Vec<T>> {
         let root = root.into();
         self.call("scatter", || {
@@ -115,6 +135,13 @@ impl Communicator {
 
     /// Gives each peer its even share of `outgoing`, and returns what each gives, in rank order.
     /// The shares of all ranks are equal.
+    ///
+    /// ```
+    /// let rows = [[1, 2], [3, 4]];
+    /// let columns = weft::with_ranks(2, |world| world.all_to_all(&rows[world.rank()]))?;
+    /// assert_eq!(columns, [[1, 3], [2, 4]]);
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn all_to_all<T: Element>(&self, outgoing: &[T]) -> Result<Vec<T>> {
         self.call("all_to_all", || {
             let mut incoming = zeroed_vec(outgoing.len())?;

@@ -15,6 +15,15 @@ impl Communicator {
     }
 
     /// Gives every rank the `data` of `root`. All pass as many elements.
+    ///
+    /// ```
+    /// # weft::with_ranks(3, |world| {
+    /// let mut steps = if world.rank() == 0 { 500 } else { 0 };
+    /// world.broadcast(0, &mut steps)?;
+    /// assert_eq!(steps, 500);
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn broadcast(
         &self,
         root: impl Into<Root>,
@@ -53,6 +62,16 @@ impl Communicator {
     }
 
     /// Puts what each peer has in its share of every rank's slice.
+    ///
+    /// ```
+    /// # weft::with_ranks(2, |world| {
+    /// let (counts, mut all) = ([1, 3], [0; 4]);
+    /// let mine = vec![world.rank(); counts[world.rank()]];
+    /// world.all_gather_into(&mine, (&mut all, weft::Shares::Counts(&counts)))?;
+    /// assert_eq!(all, [0, 1, 1, 1]);
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn all_gather_into<B: Elements + ?Sized>(
         &self,
         mine: &B,

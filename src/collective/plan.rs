@@ -64,18 +64,20 @@ impl<'a, T: Element> Plan<'a, T> {
     }
 }
 
-#[expect(missing_docs, reason = "each is as the blocking call")]
 impl<'a> Planner<'a> {
+    /// Plans a [`barrier`](Communicator::barrier).
     pub fn barrier(self) -> Result<Plan<'a, u8>> {
         self.set_up("barrier", &[], 0, |_, _| Ok(self.0.inner.barrier()))
     }
 
+    /// Plans a [`broadcast`](Communicator::broadcast).
     pub fn broadcast<T: Element>(self, root: impl Into<Root>, data: &[T]) -> Result<Plan<'a, T>> {
         let root = root.into().resolve();
         let plan = self.set_up("broadcast", data, 0, |it, _| self.0.inner.bcast(it.data, root))?;
         Ok(Plan { result_len: data.len(), ..plan })
     }
 
+    /// Plans a [`gather`](Communicator::gather).
     pub fn gather<T: Element>(
         self,
         root: impl Into<Root>,
@@ -91,6 +93,7 @@ impl<'a> Planner<'a> {
         self.set_up("gather", mine, len, |mine, all| self.0.gathering(root, mine, (all, shares)))
     }
 
+    /// Plans a [`scatter`](Communicator::scatter). This rank gets `len` elements.
     /// This rank's share has `len` elements.
     pub fn scatter<T: Element>(
         self,
@@ -103,11 +106,13 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Plans an [`all_gather`](Communicator::all_gather).
     pub fn all_gather<T: Element>(self, mine: &[T], shares: Shares<'_>) -> Result<Plan<'a, T>> {
         let len = shares.total(mine.len(), self.0.peers());
         self.set_up("all_gather", mine, len, |mine, all| self.0.all_gathering(mine, (all, shares)))
     }
 
+    /// Plans an [`all_to_all`](Communicator::all_to_all).
     pub fn all_to_all<T: Element>(
         self,
         (outgoing, sent): (&[T], Shares<'_>),
@@ -119,6 +124,7 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Plans a [`reduce`](Communicator::reduce).
     pub fn reduce<T: Element>(
         self,
         root: impl Into<Root>,
@@ -130,10 +136,12 @@ impl<'a> Planner<'a> {
         self.reduction("reduce", mine, len, op, |operands| self.0.reducing(root, operands))
     }
 
+    /// Plans an [`all_reduce`](Communicator::all_reduce).
     pub fn all_reduce<T: Element>(self, mine: &[T], op: impl Operation<T>) -> Result<Plan<'a, T>> {
         self.reduction("all_reduce", mine, mine.len(), op, |operands| self.0.all_reducing(operands))
     }
 
+    /// Plans a [`reduce_scatter`](Communicator::reduce_scatter).
     pub fn reduce_scatter<T: Element>(
         self,
         (mine, shares): (&[T], Shares<'_>),
@@ -143,11 +151,13 @@ impl<'a> Planner<'a> {
         self.reduction("reduce_scatter", mine, len, op, |it| self.0.reduce_scattering(it, shares))
     }
 
+    /// Plans a [`scan`](crate::Comm::scan).
     /// Fails between two groups.
     pub fn scan<T: Element>(self, mine: &[T], op: impl Operation<T>) -> Result<Plan<'a, T>> {
         self.reduction("scan", mine, mine.len(), op, |operands| self.0.scanning(operands, true))
     }
 
+    /// Plans an [`exclusive_scan`](crate::Comm::exclusive_scan).
     /// The result of rank 0 is empty. Fails between two groups.
     pub fn exclusive_scan<T: Element>(
         self,

@@ -30,6 +30,12 @@ impl Operands {
 
 impl Communicator {
     /// Returns the reduction of all the peers' `data` at `root`, and elsewhere `None`.
+    ///
+    /// ```
+    /// let sums = weft::with_ranks(3, |world| world.reduce(0, world.rank(), weft::Sum))?;
+    /// assert_eq!(sums, [Some(3), None, None]);
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn reduce<B: Elements>(
         &self,
         root: impl Into<Root>,
@@ -61,6 +67,14 @@ impl Communicator {
     }
 
     /// Returns the reduction of all the peers' `data`. Every rank gets the same bits.
+    ///
+    /// ```
+    /// # weft::with_ranks(3, |world| {
+    /// assert_eq!(world.all_reduce(world.rank(), weft::Max)?, 2);
+    /// assert_eq!(world.all_reduce(vec![0.5, 2.0], weft::Sum)?, [1.5, 6.0]);
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn all_reduce<B: Elements>(
         &self,
         mut data: B,
@@ -190,6 +204,13 @@ impl Comm {
     }
 
     /// Returns the reduction of the `data` of the ranks before this one, or on rank 0, `None`.
+    ///
+    /// ```
+    /// let lengths = [5, 2, 4];
+    /// let starts = weft::with_ranks(3, |it| it.exclusive_scan(lengths[it.rank()], weft::Sum))?;
+    /// assert_eq!(starts, [None, Some(5), Some(7)]);
+    /// # Ok::<(), weft::Error>(())
+    /// ```
     pub fn exclusive_scan<B: Elements>(
         &self,
         mut data: B,
