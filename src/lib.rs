@@ -21,6 +21,14 @@
 //!
 //! A job can [spawn](Comm::spawn) another, or [connect](Comm::connect) to one at a [`Port`].
 //!
+//! A call that fails returns an [`Error`], which names the rank, the call and a remedy:
+//!
+//! ```
+//! let error = weft::init()?.send(977, &1.0).unwrap_err();
+//! assert_eq!(error.class(), weft::Class::Rank);
+//! # Ok::<(), weft::Error>(())
+//! ```
+//!
 //! No sequence of safe calls, `mem::forget` included, frees a buffer that is in flight: a
 //! nonblocking call either owns its buffer or borrows it within a [`Scope`].
 
@@ -66,3 +74,8 @@ pub use status::{Received, Status};
 pub use topology::{Dimension, Graph, Grid};
 pub use weft_comm::{Class, Error, Level, Result, Similarity, host_name};
 pub use weft_derive::Element;
+
+/// The Rust in this page runs with the other examples.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/coming-from.md")]
+struct ComingFrom;

@@ -1,0 +1,4 @@
+//! What a newcomer does first: following `docs/guide.md`, and getting weft through Cargo.
+
+mod cargo;
+mod guide;
