@@ -1,6 +1,5 @@
 //! Entering a job.
 
-use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use weft_comm::{Capacity, Job, error};
@@ -26,12 +25,7 @@ pub fn init() -> Result<Comm> {
         let mut job = Job::join("init")?;
         _ = PARENTS.set(job.parents.take().map(Intercomm::new));
         job.runtime().attach_buffer(Capacity::Automatic)?;
-        let pid = std::ptr::without_provenance_mut(std::process::id() as usize);
-        // SAFETY: `leave` has the signature that `on_exit` asks for, and lives as long as we do.
-        match unsafe { on_exit(leave, pid) } {
-            0 => Ok(job),
-            _ => Err(error!(NoMem, "no memory is left to register an exit handler")),
-        }
+        Job::finalize_at_exit(|| JOB.get()?.as_ref().ok()).map(|()| job)
     });
     static WORLD: OnceLock<Comm> = OnceLock::new();
     let job = job.as_ref().map_err(Error::clone)?;
@@ -48,31 +42,6 @@ pub fn parents() -> Result<Option<Intercomm>> {
 #[doc(hidden)]
 pub fn world_of(job: &Job) -> Comm {
     Comm::new(job.world.clone())
-}
-
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
-/// Only here is it known whether the program succeeded. A destructor that waited for the others
-/// would hang a rank that is returning an error.
-extern "C" fn leave(status: c_int, joined_pid: *mut c_void) {
-    let is_forked_child = joined_pid.addr() != std::process::id() as usize;
-    if let (0, false, Some(Ok(job))) = (status, is_forked_child, JOB.get())
-        && let Err(error) = finalize_at_exit(job)
-    {
-        eprintln!("weft: {}", error.at(job.runtime().rank(), "exit"));
-        job.runtime().abort(1);
-    }
-}
-
-/// The exiting thread has lost its thread-local values, without which a `tracing` subscriber may
-/// panic, so a new thread does the work if one can be had.
-fn finalize_at_exit(job: &'static Job) -> Result<()> {
-    match std::thread::Builder::new().spawn(|| job.finalize()) {
-        Ok(thread) => thread.join().unwrap_or_else(|_| job.runtime().abort(1)),
-        Err(_) => job.finalize(),
-    }
 }
 
 /// Runs `program` on `size` ranks inside this process, and returns their results in rank order.

@@ -2,5 +2,7 @@
 
 fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libmpi.so.12");
+    // Its exit handlers must outlive a `dlclose`.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -19,14 +19,14 @@ pub use abi::{Abi, Constants, Mpich, Standard};
 pub mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
-    use weft_comm::{Group, Mode};
+    use weft_comm::{Datatype, Group, Mode};
 
-    use crate::abi::{Abi, Handle};
+    use crate::abi::{Abi, Handle, Layout};
     use crate::chapters::collectives::Blocking;
     use crate::chapters::type_constructors::Unit;
     use crate::chapters::{self, requests::Manner};
     use crate::check::{Arg, Check};
-    use crate::error::{Subject, call};
+    use crate::error::{Subject, call, unsupported};
     use crate::objects::Kind;
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -2,5 +2,7 @@
 
 fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libmpi_abi.so.1");
+    // Its exit handlers must outlive a `dlclose`.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -14,13 +14,8 @@
 #pragma GCC diagnostic ignored "-Wstringop-overflow"
 #endif
 
-/* What MPI 4.1 added to MPICH's ABI, for an older header of MPICH. */
 #if MPI_VERSION == 4 && MPI_SUBVERSION == 0
-#define MPI_BUFFER_AUTOMATIC ((void *)-2)
-#define MPI_ERR_ERRHANDLER 80
-int MPI_Request_get_status_all(int, const MPI_Request[], int *, MPI_Status *);
-int MPI_Request_get_status_any(int, const MPI_Request[], int *, int *, MPI_Status *);
-int MPI_Request_get_status_some(int, const MPI_Request[], int *, int[], MPI_Status *);
+#include "newer.h"
 #endif
 
 #define WORLD MPI_COMM_WORLD
@@ -52,6 +47,12 @@ static const char *current_case = "main";
         if (actual_ != expected_) FAIL("%s is %lld, not %lld", #actual, actual_, expected_); \
     } while (0)
 
+#define CHECK_TEXT(actual, expected)                                                               \
+    do {                                                                                           \
+        const char *actual_ = (actual), *expected_ = (expected);                                   \
+        if (strcmp(actual_, expected_)) FAIL("%s is '%s', not '%s'", #actual, actual_, expected_); \
+    } while (0)
+
 #define CHECK_STATUS(status, source, tag, bytes)  \
     do {                                          \
         CHECK_EQ((status).MPI_SOURCE, source);    \
@@ -78,6 +79,14 @@ static inline int class_of(int code) {
     int class = -1;
     MPI_Error_class(code, &class);
     return class;
+}
+
+/* The value of a key, or "" if there is none. It lasts until the next call. */
+static inline const char *value_of(MPI_Info info, const char *key) {
+    static char value[MPI_MAX_INFO_VAL];
+    int room = sizeof value, found = 0;
+    MPI_Info_get_string(info, key, &room, value, &found);
+    return found ? value : "";
 }
 
 /* A pattern in which bytes that are moved, lost or from another seed show. */

@@ -5,12 +5,15 @@ int main(int argc, char **argv) {
     CHECK_EQ(argc, 2);
     const char *way = argv[1];
     int data[2] = {0};
-    if (!strcmp(way, "before-init")) MPI_Barrier(WORLD);
+    MPI_Session session;
+    if (!strcmp(way, "only-a-session")) MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+    if (!strcmp(way, "only-a-session") || !strcmp(way, "before-init")) MPI_Barrier(WORLD);
     MPI_Init(&argc, &argv);
     find_place();
     if (rank == size - 1) {
         printf("buffered output\n");
         if (!strcmp(way, "abort")) MPI_Abort(WORLD, 42);
+        if (!strcmp(way, "missing")) MPI_Win_fence(0, MPI_WIN_NULL);
         if (!strcmp(way, "init-twice")) MPI_Init(NULL, NULL);
         if (!strcmp(way, "errors-abort")) MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ABORT);
         if (!strcmp(way, "errors-abort") || !strcmp(way, "rank"))
@@ -25,5 +28,6 @@ int main(int argc, char **argv) {
     MPI_Barrier(WORLD);
     MPI_Finalize();
     if (!strcmp(way, "after-finalize")) MPI_Barrier(WORLD);
+    if (!strcmp(way, "late-session")) MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     return 0;
 }

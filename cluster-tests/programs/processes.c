@@ -43,6 +43,10 @@ static void work_together(MPI_Comm both, int is_high) {
     free(out), free(in);
 
     MPI_Intercomm_merge(both, is_high, &merged);
+    MPI_Group group;
+    MPI_Comm_group(merged, &group), MPI_Comm_free(&merged);
+    MPI_Comm_create_from_group(group, "two jobs", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &merged);
+    MPI_Group_free(&group);
     MPI_Comm_rank(merged, &place), MPI_Comm_size(merged, &all);
     CHECK_EQ(place, mine + (is_high ? others : 0));
     MPI_Allreduce(&place, &sum, 1, MPI_INT, MPI_SUM, merged);
@@ -211,6 +215,12 @@ static void every_rank_spawns_a_hundred_times(void) { cycle(100, MPI_COMM_SELF),
 
 static void child_fails_while_connected(void) { MPI_Barrier(spawn(ARGS("fail"), 2, MPI_INFO_NULL, WORLD)); }
 
+static void parents_find_their_child_dead_before_it_is_reaped(void) {
+    MPI_Comm children = spawn(ARGS("fade"), 2, MPI_INFO_NULL, WORLD);
+    usleep(100000);
+    MPI_Ssend(NULL, 0, MPI_BYTE, 1, 0, children);
+}
+
 static void child_fails_after_its_parents_have_finalized(void) {
     MPI_Comm child = spawn(ARGS("late"), 1, MPI_INFO_NULL, WORLD);
     MPI_Comm_disconnect(&child);
@@ -288,7 +298,8 @@ static void play(const char *role, const char *argument) {
         MPI_Request sending;
         MPI_Barrier(parent);
         MPI_Isend(letter, sizeof letter, MPI_BYTE, 0, 0, parent, &sending), MPI_Request_free(&sending);
-    } else if (IS("fail")) {
+    } else if (IS("fail") || IS("fade")) {
+        if (rank == 1 && IS("fade")) closefrom(3), usleep(400000);
         if (rank == 1) exit(7);
         MPI_Barrier(parent);
     }
@@ -327,6 +338,7 @@ int main(int argc, char **argv) {
         CASE(two_hundred_cycles_leak_nothing),
         CASE(every_rank_spawns_a_hundred_times),
         CASE(child_fails_while_connected),
+        CASE(parents_find_their_child_dead_before_it_is_reaped),
         CASE(child_fails_after_its_parents_have_finalized),
         CASE(children_run_on_the_named_hosts),
         CASE(parent_leaves),

@@ -154,6 +154,29 @@ static void automatic_buffer_has_room_for_anything(void) {
     free(data);
 }
 
+static void flush_waits_only_for_the_earlier_messages_of_its_own_buffer(void) {
+    char *data = filled(LONG_BYTES, 1), *detached;
+    int done = 1, bytes;
+    MPI_Comm own;
+    MPI_Request flush;
+    MPI_Comm_dup(WORLD, &own), MPI_Comm_attach_buffer(own, MPI_BUFFER_AUTOMATIC, 0), attach(MPI_BSEND_OVERHEAD);
+    MPI_Bsend(data, LONG_BYTES, MPI_BYTE, next, 1, own);
+    MPI_Comm_iflush_buffer(own, &flush);
+    MPI_Bsend(data, LONG_BYTES, MPI_BYTE, next, 2, own);
+    MPI_Buffer_flush(), MPI_Test(&flush, &done, MPI_STATUS_IGNORE);
+#ifndef OTHER_MPI
+    CHECK(!done);
+#endif
+    MPI_Barrier(WORLD);
+    MPI_Recv(data, LONG_BYTES, MPI_BYTE, prev, 1, own, MPI_STATUS_IGNORE);
+    MPI_Wait(&flush, MPI_STATUS_IGNORE), MPI_Barrier(WORLD);
+    MPI_Recv(data, LONG_BYTES, MPI_BYTE, prev, 2, own, MPI_STATUS_IGNORE);
+    MPI_Comm_flush_buffer(own), MPI_Comm_detach_buffer(own, &detached, &bytes);
+    CHECK(detached == MPI_BUFFER_AUTOMATIC && holds(data, LONG_BYTES, 1));
+    MPI_Buffer_iflush(&flush), MPI_Wait(&flush, MPI_STATUS_IGNORE);
+    detach(), MPI_Comm_free(&own), free(data);
+}
+
 static void sendrecv_shifts_round_a_ring(void) {
     for (int i = 0; i < LENGTH(SIZES); i++) {
         int n = SIZES[i];
@@ -237,6 +260,7 @@ MAIN(CASE(every_form_and_mode_delivers),
      CASE(buffered_send_needs_no_receive_and_keeps_a_copy),
      CASE(detach_waits_until_the_buffer_is_free),
      CASE(automatic_buffer_has_room_for_anything),
+     CASE(flush_waits_only_for_the_earlier_messages_of_its_own_buffer),
      CASE(sendrecv_shifts_round_a_ring),
      CASE(isendrecv_shifts_round_a_ring),
      CASE(proc_null_completes_at_once_and_touches_nothing),

@@ -99,6 +99,41 @@ static void send_mail(void) {
     for (int i = 0; i < THREADS * MAIL; i++) MPI_Send(&i, 1, MPI_INT, next, i, WORLD);
 }
 
+enum { PARTS = THREADS * 8, PART_BYTES = 30011 };
+static MPI_Request parted[2], generalized[THREADS];
+
+static void *contribute(void *argument) {
+    int id = (int)(intptr_t)argument;
+    for (int part = id; part < PARTS; part += THREADS) MPI_Pready(part, parted[0]);
+    for (int arrived = 0; !arrived;) MPI_Parrived(parted[1], id, &arrived);
+    MPI_Grequest_complete(generalized[id]);
+    return NULL;
+}
+
+static void await_contributions(void) {
+    MPI_Request copies[THREADS];
+    MPI_Waitall(THREADS, memcpy(copies, generalized, sizeof copies), MPI_STATUSES_IGNORE);
+}
+
+static int no_status(void *state, MPI_Status *status) { return (void)state, (void)status, MPI_SUCCESS; }
+static int no_free(void *state) { return (void)state, MPI_SUCCESS; }
+static int no_cancel(void *state, int is_complete) { return (void)state, (void)is_complete, MPI_SUCCESS; }
+
+static void threads_fill_partitions_and_complete_requests(void) {
+    char *out = blank(PARTS * PART_BYTES), *in = blank(PARTS * PART_BYTES);
+    MPI_Psend_init(out, PARTS, PART_BYTES, MPI_BYTE, next, 0, WORLD, MPI_INFO_NULL, &parted[0]);
+    MPI_Precv_init(in, THREADS, PARTS / THREADS * PART_BYTES, MPI_BYTE, prev, 0, WORLD, MPI_INFO_NULL, &parted[1]);
+    for (int round = 0; round < 20; round++) {
+        fill(out, PARTS * PART_BYTES, round);
+        for (int id = 0; id < THREADS; id++) MPI_Grequest_start(no_status, no_free, no_cancel, NULL, &generalized[id]);
+        MPI_Startall(2, parted);
+        in_threads(contribute, await_contributions);
+        CHECK(holds(in, PARTS * PART_BYTES, round));
+        MPI_Waitall(2, parted, MPI_STATUSES_IGNORE);
+    }
+    MPI_Request_free(&parted[0]), MPI_Request_free(&parted[1]), free(out), free(in);
+}
+
 int main(int argc, char **argv) {
     const char *names[] = {"single", "funneled", "serialized", "multiple"};
     const int levels[] = {MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
@@ -119,6 +154,7 @@ int main(int argc, char **argv) {
     if (level == MPI_THREAD_MULTIPLE) {
         in_threads(exchange_in_thread, reduce_in_main);
         in_threads(talk_within_rank, NULL);
+        threads_fill_partitions_and_complete_requests();
         MPI_Barrier(WORLD);
         in_threads(take_mail, send_mail);
         for (int i = 0; i < THREADS * MAIL; i++) CHECK_EQ(times_taken[i], 1);

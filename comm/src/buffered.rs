@@ -3,14 +3,13 @@
 //! An attached buffer sets how many bytes may be in flight. The copies themselves are on the heap,
 //! so that no order of completions can fragment the space.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use weft_core::{Buffer, Dispatch, Result, error};
+use weft_core::{Buffer, Dispatch, Promise, Request, Result, error};
 
-use crate::Runtime;
+use crate::{Comm, Runtime};
 
 /// How many bytes buffered sends may hold at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,72 +20,124 @@ pub enum Capacity {
     Automatic,
 }
 
+/// The place for the buffer of a communicator, of a session or of the process.
 #[derive(Default)]
-pub(crate) struct SendBuffer {
-    capacity: Mutex<Option<Capacity>>,
-    held_bytes: AtomicUsize,
-    held_messages: AtomicUsize,
-}
+pub struct SendBuffer(Mutex<State>);
 
-impl Runtime {
-    /// Allows buffered sends.
-    pub fn attach_buffer(&self, capacity: Capacity) -> Result<()> {
-        let mut attached = self.send_buffer.capacity.lock();
-        if attached.is_some() {
-            return Err(error!(Buffer, "a buffer is already attached: detach it first"));
-        }
-        *attached = Some(capacity);
-        Ok(())
-    }
-
-    /// Waits until every buffered message has left, and returns what was attached.
-    pub fn detach_buffer(&self) -> Option<Capacity> {
-        self.endpoint
-            .wait_until(|_| (self.send_buffer.held_messages.load(Relaxed) == 0).then_some(()));
-        self.send_buffer.capacity.lock().take()
-    }
-
-    pub(crate) fn send_buffered(self: &Arc<Self>, dispatch: Dispatch) -> Result<()> {
-        let len = dispatch.data.len();
-        let mut copy = Vec::new();
-        copy.try_reserve_exact(len)
-            .map_err(|_| error!(NoMem, "no memory is left to copy a message of {len} bytes"))?;
-        self.send_buffer.reserve(len).or_else(|_| {
-            while self.endpoint.progress() {}
-            self.send_buffer.reserve(len)
-        })?;
-        copy.resize(len, 0);
-        dispatch.data.read(0, &mut copy);
-        // SAFETY: the task below owns the copy until the send has completed.
-        let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
-        let sending = self.endpoint.with(|engine| engine.send(Dispatch { data, ..dispatch }));
-        let runtime = Arc::clone(self);
-        self.detach(self.endpoint.spawn(async move {
-            let completion = runtime.endpoint.completion(sending).await;
-            runtime.send_buffer.held_bytes.fetch_sub(copy.len(), Relaxed);
-            runtime.send_buffer.held_messages.fetch_sub(1, Relaxed);
-            completion
-        }));
-        Ok(())
-    }
+#[derive(Default)]
+struct State {
+    /// With the address that is to be given back.
+    attached: Option<(Capacity, usize)>,
+    held_bytes: usize,
+    next_serial: u64,
+    in_flight: BTreeSet<u64>,
+    /// Each is due once all messages before its serial have left.
+    flushes: VecDeque<(u64, Promise)>,
 }
 
 impl SendBuffer {
-    fn reserve(&self, len: usize) -> Result<()> {
-        let capacity = self.capacity.lock();
-        let held = self.held_bytes.load(Relaxed);
-        match *capacity {
+    /// Allows buffered sends. The `address` is only kept for [`detach`](Self::detach).
+    pub fn attach(&self, capacity: Capacity, address: usize) -> Result<()> {
+        let attached = &mut self.0.lock().attached;
+        if attached.is_some() {
+            return Err(error!(Buffer, "a buffer is already attached: detach it first"));
+        }
+        *attached = Some((capacity, address));
+        Ok(())
+    }
+
+    /// Waits until its messages have left, and returns what was attached.
+    pub fn detach(&self, runtime: &Runtime) -> Option<(Capacity, usize)> {
+        _ = runtime.wait(self.flush(runtime));
+        self.0.lock().attached.take()
+    }
+
+    /// A request that completes once the messages that it now holds have left.
+    pub fn flush(&self, runtime: &Runtime) -> Request {
+        let state = &mut *self.0.lock();
+        if state.in_flight.is_empty() {
+            return Request::DONE;
+        }
+        let (request, promise) = runtime.promise();
+        state.flushes.push_back((state.next_serial, promise));
+        request
+    }
+
+    fn is_attached(&self) -> bool {
+        self.0.lock().attached.is_some()
+    }
+
+    /// Returns the message's serial.
+    fn reserve(&self, len: usize) -> Result<u64> {
+        let state = &mut *self.0.lock();
+        let (held, serial) = (state.held_bytes, state.next_serial);
+        match state.attached {
             None => Err(error!(Buffer, "no buffer is attached: call MPI_Buffer_attach first")),
-            Some(Capacity::Bytes(bytes)) if len > bytes.saturating_sub(held) => Err(error!(
+            Some((Capacity::Bytes(bytes), _)) if len > bytes.saturating_sub(held) => Err(error!(
                 Buffer,
                 "the message has {len} bytes, but {held} of the attached buffer's {bytes} are in \
                  use: attach a larger one"
             )),
             Some(_) => {
-                self.held_bytes.fetch_add(len, Relaxed);
-                self.held_messages.fetch_add(1, Relaxed);
-                Ok(())
+                (state.held_bytes, state.next_serial) = (held + len, serial + 1);
+                state.in_flight.insert(serial);
+                Ok(serial)
             }
         }
+    }
+
+    fn release(&self, runtime: &Runtime, serial: u64, len: usize) {
+        let state = &mut *self.0.lock();
+        state.held_bytes -= len;
+        state.in_flight.remove(&serial);
+        let oldest = state.in_flight.first().copied().unwrap_or(u64::MAX);
+        while let Some((_, promise)) = state.flushes.pop_front_if(|(end, _)| *end <= oldest) {
+            runtime.keep(promise);
+        }
+    }
+}
+
+impl Runtime {
+    /// Allows buffered sends on every communicator.
+    pub fn attach_buffer(&self, capacity: Capacity) -> Result<()> {
+        self.send_buffer.attach(capacity, 0)
+    }
+
+    /// The buffer of the communicators that have no other.
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.send_buffer
+    }
+}
+
+impl Comm {
+    /// The buffer for this communicator alone.
+    pub fn send_buffer(&self) -> &SendBuffer {
+        self.own_buffer().get_or_init(Arc::default)
+    }
+
+    pub(crate) fn send_buffered(&self, dispatch: Dispatch) -> Result<()> {
+        let (runtime, len) = (Arc::clone(self.runtime()), dispatch.data.len());
+        let nearer = [self.own_buffer().get(), self.session().map(|it| &it.send_buffer)];
+        let attached = nearer.into_iter().flatten().find(|buffer| buffer.is_attached());
+        let buffer = Arc::clone(attached.unwrap_or(&runtime.send_buffer));
+
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(len)
+            .map_err(|_| error!(NoMem, "no memory is left to copy a message of {len} bytes"))?;
+        let serial = buffer.reserve(len).or_else(|_| {
+            while self.endpoint().progress() {}
+            buffer.reserve(len)
+        })?;
+        copy.resize(len, 0);
+        dispatch.data.read(0, &mut copy);
+        // SAFETY: the task below owns the copy until the send has completed.
+        let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
+        let sending = self.endpoint().with(|engine| engine.send(Dispatch { data, ..dispatch }));
+        self.runtime().detach(self.endpoint().spawn(async move {
+            let completion = runtime.completion(sending).await;
+            buffer.release(&runtime, serial, copy.len());
+            completion
+        }));
+        Ok(())
     }
 }

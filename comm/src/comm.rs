@@ -1,8 +1,8 @@
 //! Communicators.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use weft_collectives::Team;
@@ -10,8 +10,9 @@ use weft_core::{Endpoint, Members, Rank, Result, error};
 
 use crate::context::Contexts;
 use crate::dynamic::Bond;
+use crate::partitioned::Pairings;
 use crate::topology::Topology;
-use crate::{Group, Runtime, Similarity};
+use crate::{Group, Runtime, SendBuffer, Session, Similarity};
 
 /// A group of processes, or two, with contexts of their own. A clone is the same communicator.
 #[derive(Clone)]
@@ -30,6 +31,9 @@ struct Shared {
     topology: Option<Arc<Topology>>,
     /// Until it is disconnected.
     bond: Mutex<Option<Arc<Bond>>>,
+    session: Option<Session>,
+    send_buffer: OnceLock<Arc<SendBuffer>>,
+    pairings: Pairings,
 }
 
 /// What a communicator is made of, besides its contexts.
@@ -43,11 +47,20 @@ pub(crate) struct Parts {
     pub topology: Option<Arc<Topology>>,
     /// That of the meeting in which its processes of other jobs were last introduced.
     pub bond: Option<Arc<Bond>>,
+    pub session: Option<Session>,
 }
 
 impl Parts {
     pub fn of_one_group(members: Members, rank: Rank) -> Self {
-        Self { members, rank, remote: None, goes_first: true, topology: None, bond: None }
+        Self {
+            members,
+            rank,
+            remote: None,
+            goes_first: true,
+            topology: None,
+            bond: None,
+            session: None,
+        }
     }
 
     pub fn spans_jobs(&self, runtime: &Runtime) -> bool {
@@ -60,7 +73,7 @@ impl Parts {
 
 impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
-        let Parts { members, rank, remote, goes_first, topology, bond } = parts;
+        let Parts { members, rank, remote, goes_first, topology, bond, session } = parts;
         let surroundings = Arc::clone(&runtime.surroundings);
         Self(Arc::new(Shared {
             endpoint: Arc::clone(&runtime.endpoint),
@@ -72,6 +85,9 @@ impl Comm {
             goes_first,
             topology,
             bond: Mutex::new(bond),
+            session,
+            send_buffer: OnceLock::new(),
+            pairings: Pairings::default(),
         }))
     }
 
@@ -101,12 +117,16 @@ impl Comm {
 
     /// This process's group.
     pub fn group(&self) -> Group {
-        Group::new(self.0.team.members().clone(), Some(self.rank()))
+        Group::new(self.0.team.members().clone(), Some(self.rank()), self.0.session.clone())
     }
 
     /// The other group. Fails if there is none.
     pub fn remote_group(&self) -> Result<Group> {
-        let remote = self.0.team.remote().map(|members| Group::new(members.clone(), None));
+        let remote = self
+            .0
+            .team
+            .remote()
+            .map(|members| Group::new(members.clone(), None, self.0.session.clone()));
         remote.ok_or_else(|| {
             error!(Comm, "the communicator has one group: pass an intercommunicator")
         })
@@ -132,6 +152,19 @@ impl Comm {
     #[inline]
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.0.runtime
+    }
+
+    /// The session that it descends from, unless it descends from the world.
+    pub fn session(&self) -> Option<&Session> {
+        self.0.session.as_ref()
+    }
+
+    pub(crate) fn own_buffer(&self) -> &OnceLock<Arc<SendBuffer>> {
+        &self.0.send_buffer
+    }
+
+    pub(crate) fn pairings(&self) -> &Pairings {
+        &self.0.pairings
     }
 
     #[inline]
@@ -180,7 +213,7 @@ impl Comm {
     }
 
     pub(crate) fn parts(&self) -> Parts {
-        let Shared { team, goes_first, topology, bond, .. } = &*self.0;
+        let Shared { team, goes_first, topology, bond, session, .. } = &*self.0;
         Parts {
             members: team.members().clone(),
             rank: team.rank(),
@@ -188,6 +221,7 @@ impl Comm {
             goes_first: *goes_first,
             topology: topology.clone(),
             bond: bond.lock().clone(),
+            session: session.clone(),
         }
     }
 

@@ -93,6 +93,15 @@ impl Comm {
             .and_then(|(members, level)| Some((self.successor(contexts, members, None)?, level))))
     }
 
+    /// A communicator for each set of processes of which this one's is `own_set`, if it names one.
+    pub async fn split_into(&self, own_set: Option<Group>, key: i64) -> Result<Option<Self>> {
+        let first_member = |set: Group| {
+            let rank_in_set = set.members().index();
+            self.team().members().iter().position(|peer| rank_in_set(peer).is_some())
+        };
+        self.split(own_set.and_then(first_member).map(|rank| rank as Rank), key).await
+    }
+
     /// A communicator of `group`, for its members. Within one group, ranks may pass groups that have
     /// no process in common.
     pub async fn create(&self, group: &Group) -> Result<Option<Self>> {
@@ -119,13 +128,14 @@ impl Comm {
 
     /// A communicator that all the ranks make now, from parts that they agree on.
     pub(crate) fn child(&self, parts: Parts) -> Self {
-        Self::new(self.runtime(), self.next_contexts(), self.bonded(parts))
+        Self::new(self.runtime(), self.next_contexts(), self.bequeath(parts))
     }
 
-    /// Gives the `parts` of a child this communicator's bond, if they have need of it.
-    pub(crate) fn bonded(&self, parts: Parts) -> Parts {
+    /// Gives the `parts` of a child this communicator's session, and its bond if they need that.
+    pub(crate) fn bequeath(&self, parts: Parts) -> Parts {
         Parts {
             bond: self.bond().lock().clone().filter(|_| parts.spans_jobs(self.runtime())),
+            session: self.session().cloned(),
             ..parts
         }
     }
@@ -162,9 +172,10 @@ impl Comm {
             goes_first: self.goes_first(),
             topology: None,
             bond: None,
+            session: None,
         };
         let is_whole = !parts.remote.as_ref().is_some_and(Members::is_empty);
-        is_whole.then(|| Self::new(self.runtime(), contexts, self.bonded(parts)))
+        is_whole.then(|| Self::new(self.runtime(), contexts, self.bequeath(parts)))
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {

@@ -19,11 +19,19 @@ impl Contexts {
     pub const ALONE: Self = Self(BLOCK);
     pub const SURVEY: Self = Self(2 * BLOCK);
     pub const FAREWELL: Self = Self(3 * BLOCK);
+    /// Stands in for the parent of the communicators that are made from a group.
+    pub const GROUPS: Self = Self(4 * BLOCK);
 
     /// Those of the child that has `serial` among this communicator's.
     #[must_use]
     pub fn child(self, serial: u64) -> Self {
         Self::from_word(mix(mix(self.0).wrapping_add(serial) ^ self.0.rotate_left(32)))
+    }
+
+    /// Stands in for the parent of the contexts of partitioned operations.
+    #[must_use]
+    pub fn partitioned(self) -> Self {
+        self.child(u64::MAX / 4)
     }
 
     pub fn to_word(self) -> u64 {

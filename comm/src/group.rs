@@ -4,11 +4,14 @@ use std::collections::HashSet;
 
 use weft_core::{Members, PROC_NULL, PeerId, Rank, Result, error};
 
+use crate::Session;
+
 /// An ordered set of processes. Cloning one is cheap.
 #[derive(Clone, Debug)]
 pub struct Group {
     members: Members,
     rank: Option<Rank>,
+    session: Option<Session>,
 }
 
 /// How alike two groups or communicators are, from the most.
@@ -25,13 +28,13 @@ pub enum Similarity {
 }
 
 impl Group {
-    pub(crate) fn new(members: Members, rank: Option<Rank>) -> Self {
-        Self { members, rank }
+    pub(crate) fn new(members: Members, rank: Option<Rank>, session: Option<Session>) -> Self {
+        Self { members, rank, session }
     }
 
     /// The group of no processes.
     pub fn empty() -> Self {
-        Self::new(Members::range(0..0), None)
+        Self::new(Members::range(0..0), None, None)
     }
 
     /// How many processes it has.
@@ -46,6 +49,10 @@ impl Group {
 
     pub(crate) fn members(&self) -> &Members {
         &self.members
+    }
+
+    pub(crate) fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
     }
 
     /// The processes that have `ranks`, in that order.
@@ -129,10 +136,11 @@ impl Group {
     fn of(&self, other: &Self, peers: impl Iterator<Item = PeerId>) -> Self {
         let own = [self, other].into_iter().find_map(|group| group.members.get(group.rank?));
         let members: Members = peers.collect();
-        Self { rank: own.and_then(|own| members.rank_of(own)), members }
+        let session = self.session().or(other.session()).cloned();
+        Self { rank: own.and_then(|own| members.rank_of(own)), members, session }
     }
 
-    fn peer(&self, rank: Rank) -> Result<PeerId> {
+    pub(crate) fn peer(&self, rank: Rank) -> Result<PeerId> {
         self.members.get(rank).ok_or_else(|| {
             let (rank, size) = (rank.cast_signed(), self.size());
             error!(Rank, "the group has no rank {rank}: use one below its size, {size}")

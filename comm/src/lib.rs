@@ -14,28 +14,32 @@ mod group;
 mod inter;
 mod job;
 mod locality;
+mod partitioned;
 mod point_to_point;
 mod requests;
 mod runtime;
+mod session;
 pub mod topology;
 mod words;
 
-pub use buffered::Capacity;
+pub use buffered::{Capacity, SendBuffer};
 pub use collective::{Call, Role};
 pub use comm::Comm;
 pub use construct::Sharing;
 pub use group::{Group, Similarity};
 pub use inter::Bridge;
 pub use job::{Job, Member};
+pub use partitioned::Partitions;
 pub use point_to_point::{MAX_TAG, Message, Mode};
 pub use requests::{Persistent, Requests};
 pub use runtime::Runtime;
+pub use session::{ProcessSet, Session};
 pub use weft_collectives::neighbor::Outgoing;
 pub use weft_collectives::op::{Builtin, Op, Reducer};
 pub use weft_collectives::{Blocks, Collective, Cuts, Root, Sizes, select};
 pub use weft_core::datatype::{self, Data, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Directory, Error, Guard, Length, PROC_NULL,
-    Rank, Request, Result, Status, Tag, TypeHash, error, sim,
+    Promise, Rank, Request, Result, Status, Tag, TypeHash, error, sim,
 };
 pub use weft_launch::{Hosts, Level, Program, host_name, wait_until_output_is_read};

@@ -22,6 +22,11 @@ struct Finding {
 }
 
 impl Runtime {
+    /// Whether this process is bound inside one part at `level`.
+    pub fn is_inside_one(&self, level: Level) -> bool {
+        self.place_at(level, false).is_some()
+    }
+
     /// A number that is equal on just those processes that are bound inside one part at `level`,
     /// or `None` if this one may run in several. Every process is inside a host.
     pub(crate) fn place_at(&self, level: Level, among_jobs: bool) -> Option<u64> {

@@ -54,7 +54,7 @@ impl Comm {
         match self.dispatch(data, to, tag, mode)? {
             None => Ok(Request::DONE),
             Some(dispatch) if mode == Mode::Buffered => {
-                self.runtime().send_buffered(dispatch).map(|()| Request::DONE)
+                self.send_buffered(dispatch).map(|()| Request::DONE)
             }
             Some(dispatch) => Ok(self.endpoint().send(dispatch)),
         }
@@ -222,7 +222,13 @@ impl Comm {
 
     /// `None` for [`PROC_NULL`].
     #[inline(always)]
-    fn dispatch(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Option<Dispatch>> {
+    pub(crate) fn dispatch(
+        &self,
+        data: &Data,
+        to: Rank,
+        tag: Tag,
+        mode: Mode,
+    ) -> Result<Option<Dispatch>> {
         if tag < 0 {
             return Err(bad_tag(tag));
         }
@@ -241,7 +247,12 @@ impl Comm {
 
     /// `None` for [`PROC_NULL`].
     #[inline(always)]
-    fn selector(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Option<Selector>> {
+    pub(crate) fn selector(
+        &self,
+        from: Rank,
+        tag: Tag,
+        element: TypeHash,
+    ) -> Result<Option<Selector>> {
         if tag < ANY_TAG {
             return Err(bad_tag(tag));
         }

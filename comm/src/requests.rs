@@ -1,6 +1,6 @@
 //! Waiting for requests, testing them and ending them.
 
-use weft_core::{Completion, Engine, Request, Result};
+use weft_core::{Completion, Engine, Promise, Request, Result};
 
 use crate::Runtime;
 
@@ -75,6 +75,16 @@ impl Runtime {
     /// Advances all work once.
     pub fn progress(&self) {
         self.endpoint.progress();
+    }
+
+    /// A request that completes when its promise is [kept](Self::keep).
+    pub fn promise(&self) -> (Request, Promise) {
+        self.endpoint.promise()
+    }
+
+    /// Completes the request of one of this runtime's promises.
+    pub fn keep(&self, promise: Promise) {
+        self.endpoint.keep(promise);
     }
 
     /// Tries to end `request` without effect. Its status says whether that succeeded.

@@ -3,16 +3,19 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use weft_collectives::Surroundings;
 use weft_collectives::select::Choices;
-use weft_core::{Endpoint, PeerId, Result};
+use weft_core::{Endpoint, Guard, PeerId, Result};
 use weft_launch::{HostMap, Locality, Manager, Place};
 use weft_settings::Settings;
 use weft_transport::Passage;
 
 use crate::buffered::SendBuffer;
 use crate::dynamic::{Identity, Relations};
+
+const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 
 /// One process of a job.
 pub struct Runtime {
@@ -22,7 +25,7 @@ pub struct Runtime {
     pub(crate) relations: Relations,
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
-    pub(crate) send_buffer: SendBuffer,
+    pub(crate) send_buffer: Arc<SendBuffer>,
     pub(crate) surroundings: Arc<Surroundings>,
     /// Read from hwloc when first asked for.
     pub(crate) place: OnceLock<Place>,
@@ -45,7 +48,7 @@ impl Runtime {
             identity,
             relations: Relations::default(),
             manager,
-            send_buffer: SendBuffer::default(),
+            send_buffer: Arc::default(),
             surroundings: Arc::new(Surroundings { locality, choices }),
             place: OnceLock::new(),
             serial: AtomicU64::new(0),
@@ -87,13 +90,17 @@ impl Runtime {
         self.endpoint.with(|engine| engine.passage_to(peer))
     }
 
-    /// Spares threads that take turns the lock that they would otherwise share.
-    ///
-    /// # Safety
-    /// No two threads call the library at once, and each call happens after the last.
-    pub unsafe fn trust_all_threads(&self) {
-        // SAFETY: the caller's promise is the guard's.
-        unsafe { self.endpoint.guard().trust_all_threads() }
+    /// What lets one thread at a time into the engine.
+    pub fn guard(&self) -> &Guard<impl Sized> {
+        self.endpoint.guard()
+    }
+
+    /// For a process that is about to fail. If that may be because a peer has died, it first gives
+    /// whoever watches that peer the time to end the job with the real cause.
+    pub fn yield_to_a_death(&self) {
+        if self.endpoint.with(|engine| engine.misses_a_peer()) {
+            std::thread::sleep(TIME_TO_REPORT_A_DEATH);
+        }
     }
 
     /// Ends the whole job with `code`.

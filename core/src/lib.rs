@@ -27,5 +27,5 @@ pub use guard::Guard;
 pub use members::Members;
 pub use operation::*;
 pub use protocol::Claimed;
-pub use request::Request;
+pub use request::{Promise, Request};
 pub use weft_transport::PeerId;

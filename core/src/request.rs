@@ -29,6 +29,10 @@ impl Request {
     }
 }
 
+/// The duty to complete a request, which no message will.
+#[must_use = "its request is pending until it is kept"]
+pub struct Promise(pub(crate) RequestId);
+
 /// How the engine refers to a request until it completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RequestId(pub u32);

@@ -66,13 +66,13 @@ impl Declaration {
 /// The Rust type of a C type that is not a pointer, where `A` is the ABI.
 pub fn rust_type(c_type: &str) -> &'static str {
     match c_type {
-        "int" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int",
+        "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int",
         "char" => "c_char",
         "void" => "c_void",
         "double" => "f64",
         "MPI_Aint" => "isize",
         "MPI_Count" | "MPI_Offset" => "i64",
-        "MPI_Status" => "<A as Abi>::Status",
+        "MPI_Status" | "MPI_F08_status" => "<A as Abi>::Status",
         callback if callback.contains("_function") => "c_void",
         // These handles are pointers in both ABIs.
         handle if handle == "MPI_File" || handle.starts_with("MPI_T_") => "usize",

@@ -8,6 +8,10 @@ use crate::{Result, for_each_row};
 /// The last parameter of a row that stands for a collective's three functions.
 const FORM: &str = ", FORM)";
 
+/// The last parameter of a variadic function. Rust cannot define one, but extra arguments are
+/// harmless in the calling conventions of Linux, so only the header has it.
+const MORE: &str = ", ...";
+
 /// What each kind stands for, with its C parameters under their usual names.
 pub struct Kinds(HashMap<String, Parameter>);
 
@@ -25,6 +29,7 @@ pub struct Parameter {
 pub struct Function {
     pub name: String,
     pub parameters: Vec<Parameter>,
+    pub is_variadic: bool,
     /// The C type returned by a function that cannot fail.
     pub value: Option<String>,
     /// The Rust function that does the work, in the chapter's module.
@@ -35,6 +40,8 @@ pub struct Function {
 
 pub struct Chapter {
     pub module: String,
+    /// The functions of one that is not built have no bodies, and only fail.
+    pub is_built: bool,
     pub functions: Vec<Function>,
 }
 
@@ -57,8 +64,12 @@ impl Kinds {
         Ok(Self(kinds))
     }
 
-    /// Parses `KIND` or `KIND: NAME...`.
+    /// Parses `KIND`, `KIND: NAME...`, or a C declaration, which is passed on unchecked.
     fn parameter(&self, text: &str) -> Result<Parameter> {
+        if !text.contains(':') && text.trim().contains(' ') {
+            let declarations = vec![Declaration::parse(text)?];
+            return Ok(Parameter { method: "plain".into(), is_lent: false, declarations });
+        }
         let (kind, names) = text.split_once(':').unwrap_or((text, ""));
         let (kind, names) = (kind.trim(), names.split_whitespace().collect::<Vec<_>>());
         let mut parameter = self.0.get(kind).ok_or(format!("there is no kind `{kind}`"))?.clone();
@@ -74,7 +85,7 @@ impl Kinds {
 }
 
 impl Chapter {
-    pub fn parse(module: &str, text: &str, kinds: &Kinds) -> Result<Self> {
+    pub fn parse(module: &str, is_built: bool, text: &str, kinds: &Kinds) -> Result<Self> {
         let mut functions = Vec::new();
         for_each_row(text, |row| {
             for function in Function::parse_forms(row, kinds)? {
@@ -85,7 +96,12 @@ impl Chapter {
             }
             Ok(())
         })?;
-        Ok(Self { module: module.into(), functions })
+        Ok(Self { module: module.into(), is_built, functions })
+    }
+
+    /// What to call it in a text.
+    pub fn title(&self) -> String {
+        self.module.replace('_', " ")
     }
 }
 
@@ -116,10 +132,13 @@ impl Function {
         };
         let call = call.trim();
         let with_arguments = call.strip_suffix(')').and_then(|call| call.split_once('('));
-        let parameters = parameters.split_terminator(',').map(|text| kinds.parameter(text));
+        let fixed = parameters.strip_suffix(MORE);
+        let parameters =
+            fixed.unwrap_or(parameters).split_terminator(',').map(|text| kinds.parameter(text));
         Ok(Self {
             name: name.into(),
             parameters: parameters.collect::<Result<_>>()?,
+            is_variadic: fixed.is_some(),
             value: value.map(Into::into),
             body: with_arguments.map_or(call, |(body, _)| body).into(),
             fixed_arguments: with_arguments.map(|(_, arguments)| arguments.into()),
@@ -156,7 +175,7 @@ mod tests {
         let kinds = Kinds::parse(
             "data  const void *buf, COUNT count\nlist  int list[]\nrequest_out  int *r\npersistent_out  int *p",
         )?;
-        Ok(Chapter::parse("chapter", rows, &kinds)?
+        Ok(Chapter::parse("chapter", true, rows, &kinds)?
             .functions
             .iter()
             .map(|f| prototype(f, ""))
@@ -171,6 +190,17 @@ mod tests {
                 "int MPI_A(const void *p, int n, int list[]);",
                 "int MPI_A_c(const void *p, MPI_Count n, int list[]);",
                 "double MPI_B(void);"
+            ]
+        );
+    }
+
+    #[test]
+    fn row_may_spell_its_parameters_in_c() {
+        assert_eq!(
+            prototypes("MPI_A(list, const char *name, COUNT n, ...)").unwrap(),
+            [
+                "int MPI_A(int list[], const char *name, int n, ...);",
+                "int MPI_A_c(int list[], const char *name, MPI_Count n, ...);"
             ]
         );
     }

@@ -31,14 +31,16 @@ fn constants(section: &Section) -> String {
 }
 
 fn prototypes(chapter: &Chapter) -> String {
-    let title = chapter.module.replace('_', " ");
+    let title =
+        chapter.title() + if chapter.is_built { "" } else { " (not built: these only fail)" };
     let list = |prefix| chapter.functions.iter().map(|f| prototype(f, prefix) + "\n").collect();
     let (plain, profiling): (String, String) = (list(""), list("P"));
     format!("\n/* Functions: {title} */\n{plain}\n{profiling}")
 }
 
 pub(crate) fn prototype(function: &Function, prefix: &str) -> String {
-    let parameters: Vec<_> = function.declarations().map(ToString::to_string).collect();
+    let mut parameters: Vec<_> = function.declarations().map(ToString::to_string).collect();
+    parameters.extend(function.is_variadic.then(|| "...".into()));
     let parameters = if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
     format!("{} {prefix}{}({parameters});", function.return_type(), function.name)
 }

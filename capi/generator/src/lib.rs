@@ -1,8 +1,9 @@
-//! Turns the table in `capi/table` into `mpi.h` and into the Rust that `weft-capi` includes.
+//! Turns the table in `capi/table` into `mpi.h`, the coverage page and the Rust that `weft-capi` includes.
 //!
 //! The head of each file of the table describes its format.
 
 mod constant;
+pub mod coverage;
 mod declaration;
 mod function;
 pub mod header;
@@ -28,28 +29,31 @@ impl Table {
     /// Reads the table from its directory.
     pub fn read(directory: &Path) -> Result<Self> {
         let kinds = parse(&directory.join("kinds.txt"), Kinds::parse)?;
-        let functions = directory.join("functions");
-        let mut files = fs::read_dir(&functions)
-            .and_then(|files| {
-                files.map(|file| Ok(file?.path())).collect::<std::io::Result<Vec<_>>>()
-            })
-            .map_err(|error| format!("{}: {error}", functions.display()))?;
-        files.retain(|file| file.extension().is_some_and(|extension| extension == "txt"));
-        files.sort();
-        let chapters = files.iter().map(|file| {
-            let module = file.file_stem().unwrap_or_default().to_string_lossy();
-            parse(file, |text| Chapter::parse(&module, text, &kinds))
-        });
+        let mut chapters = read_chapters(&directory.join("functions"), true, &kinds)?;
+        chapters.append(&mut read_chapters(&directory.join("missing"), false, &kinds)?);
         Ok(Self {
             header_template: parse(&directory.join("mpi.h.in"), |text| Ok(text.into()))?,
             sections: parse(&directory.join("constants.txt"), Section::parse_all)?,
-            chapters: chapters.collect::<Result<_>>()?,
+            chapters,
         })
     }
 
     fn functions(&self) -> impl Iterator<Item = &Function> {
         self.chapters.iter().flat_map(|chapter| &chapter.functions)
     }
+}
+
+fn read_chapters(directory: &Path, are_built: bool, kinds: &Kinds) -> Result<Vec<Chapter>> {
+    let mut files = fs::read_dir(directory)
+        .and_then(|files| files.map(|file| Ok(file?.path())).collect::<std::io::Result<Vec<_>>>())
+        .map_err(|error| format!("{}: {error}", directory.display()))?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "txt"));
+    files.sort();
+    let chapters = files.iter().map(|file| {
+        let module = file.file_stem().unwrap_or_default().to_string_lossy();
+        parse(file, |text| Chapter::parse(&module, are_built, text, kinds))
+    });
+    chapters.collect()
 }
 
 fn parse<T>(file: &Path, parser: impl FnOnce(&str) -> Result<T>) -> Result<T> {

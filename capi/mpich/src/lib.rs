@@ -12,6 +12,16 @@ static MPI_WEIGHTS_EMPTY: usize = Mpich::WEIGHTS_EMPTY;
 #[unsafe(no_mangle)]
 static MPI_T_PVAR_ALL_HANDLES: usize = Mpich::T_PVAR_ALL_HANDLES;
 
+// A Fortran binding writes these as it starts.
+#[unsafe(no_mangle)]
+static mut MPI_F_STATUS_IGNORE: usize = Mpich::F_STATUS_IGNORE;
+#[unsafe(no_mangle)]
+static mut MPI_F_STATUSES_IGNORE: usize = Mpich::F_STATUSES_IGNORE;
+#[unsafe(no_mangle)]
+static mut MPI_F08_STATUS_IGNORE: usize = Mpich::F08_STATUS_IGNORE;
+#[unsafe(no_mangle)]
+static mut MPI_F08_STATUSES_IGNORE: usize = Mpich::F08_STATUSES_IGNORE;
+
 /// What `MPI_COMM_DUP_FN` and its kin are in this ABI.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPIR_Dup_fn(

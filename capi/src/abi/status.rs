@@ -5,14 +5,18 @@ use std::ffi::c_int;
 use weft_comm::Length;
 
 /// The fields of a status, whose numbers are already the ABI's own.
-pub trait Layout: 'static {
+pub trait Layout: Copy + Default + 'static {
     /// Sets all but `MPI_ERROR`, which most calls must leave alone.
     fn set(&mut self, source: c_int, tag: c_int, length: Length, cancelled: bool);
     fn set_error(&mut self, code: c_int);
+    fn source(&self) -> c_int;
+    fn tag(&self) -> c_int;
+    fn error(&self) -> c_int;
     fn length(&self) -> Length;
     fn cancelled(&self) -> bool;
 }
 
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct StandardStatus {
     source: c_int,
@@ -22,6 +26,7 @@ pub struct StandardStatus {
     _spare: [c_int; 3],
 }
 
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct MpichStatus {
     received: Received,
@@ -31,6 +36,7 @@ pub struct MpichStatus {
 }
 
 /// The private part. Programs built for MPICH may read it, so it is laid out as MPICH's is.
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct Received {
     low_bytes: u32,
@@ -55,6 +61,18 @@ macro_rules! layout {
 
             fn set_error(&mut self, code: c_int) {
                 self.error = code;
+            }
+
+            fn source(&self) -> c_int {
+                self.source
+            }
+
+            fn tag(&self) -> c_int {
+                self.tag
+            }
+
+            fn error(&self) -> c_int {
+                self.error
             }
 
             fn length(&self) -> Length {

@@ -6,6 +6,7 @@ use weft_comm::{MAX_TAG, Result};
 
 use crate::abi::Abi;
 use crate::check::{Arg, Flag, Out, TypeHandle};
+use crate::error::added;
 use crate::objects::attributes::{Bearer, Callbacks, Key, Value};
 use crate::objects::datatypes::Label;
 use crate::objects::{Communicator, Held, Kind, process};
@@ -70,18 +71,17 @@ pub fn get_attr<A: Abi>(
 /// Every communicator has the predefined attributes, since libraries ask their own for them.
 pub fn comm_get_attr<A: Abi>(comm: &Held, key: c_int, value: Out<Value>, flag: Flag) -> Result<()> {
     let process = process::get()?;
-    let predefined: [(c_int, Option<&'static c_int>); _] = [
-        (A::TAG_UB, Some(&MAX_TAG)),
-        (A::HOST, Some(&A::PROC_NULL)),
-        (A::IO, Some(&A::ANY_SOURCE)),
-        (A::WTIME_IS_GLOBAL, Some(&0)),
-        (A::LASTUSEDCODE, Some(&A::ERR_LASTCODE)),
-        (A::APPNUM, (key == A::APPNUM).then(|| process.program_number())),
-        (A::UNIVERSE_SIZE, (key == A::UNIVERSE_SIZE).then(|| process.universe_size())),
-    ];
-    let Some(&(_, found)) = predefined.iter().find(|(known, _)| *known == key) else {
-        return get_attr::<A>(comm, key, value, flag);
+    let predefined: *const c_int = match key {
+        _ if key == A::TAG_UB => const { &MAX_TAG },
+        _ if key == A::HOST => const { &A::PROC_NULL },
+        _ if key == A::IO => const { &A::ANY_SOURCE },
+        _ if key == A::WTIME_IS_GLOBAL => const { &0 },
+        _ if key == A::LASTUSEDCODE => added::last_class::<A>(),
+        _ if key == A::APPNUM => process.program_number(),
+        _ if key == A::UNIVERSE_SIZE => process.universe_size(),
+        _ => return get_attr::<A>(comm, key, value, flag),
     };
-    flag.set(found.map(|found| value.set(std::ptr::from_ref(found).cast_mut().cast())).is_some());
+    value.set(predefined.cast_mut().cast());
+    flag.set(true);
     Ok(())
 }

@@ -3,14 +3,16 @@
 use std::cell::OnceCell;
 use std::ffi::{CStr, CString, c_int};
 
-use weft_comm::{Bridge, Class, Comm, Group, Level, Rank, Request, Result, Sharing, Tag};
+use weft_comm::{
+    Bridge, Class, Comm, Group, Level, ProcessSet, Rank, Request, Result, Sharing, Tag,
+};
 
 use super::groups::{self, c_similarity};
 use crate::abi::Abi;
 use crate::check::{Arg, BridgeIn, Flag, HandleOut, Holder, Out, RequestOut, TextOut};
 use crate::error::{Failure, Subject};
 use crate::objects::attributes::Bearer;
-use crate::objects::info::{Hints, INFOS, Info};
+use crate::objects::info::{Hints, MEMORY_KINDS};
 use crate::objects::{Communicator, Held};
 
 const RESOURCE_KEY: &CStr = c"mpi_hw_resource_type";
@@ -122,6 +124,14 @@ pub fn comm_split_type<A: Abi>(
     hints: Hints,
     new: HandleOut<A>,
 ) -> Result<()> {
+    if kind.get() == A::COMM_TYPE_RESOURCE_GUIDED
+        && let Some(name) = hints.get(c"mpi_pset_name")
+    {
+        // Only a session has process sets.
+        let set = comm.session().and(ProcessSet::from_name(name.to_bytes()));
+        let set = set.map(|it| it.group(comm.runtime(), None));
+        return give(comm, comm.runtime().block_on(comm.split_into(set, key.into()))?, &new);
+    }
     let sharing = match kind.get() {
         it if it == A::UNDEFINED => None,
         it if it == A::COMM_TYPE_SHARED => Some(Sharing::At(Level::Host)),
@@ -172,10 +182,10 @@ pub fn comm_set_info(comm: &Communicator, hints: Hints) -> Result<()> {
 }
 
 pub fn comm_get_info<A: Abi>(comm: &Communicator, info: HandleOut<A>) -> Result<()> {
-    let mut hints = Hints::default();
+    let mut hints = Hints::of([MEMORY_KINDS]);
     ASSERTIONS.iter().for_each(|key| hints.set(key, c"false"));
     comm.hints.lock().entries().iter().for_each(|(key, value)| hints.set(key, value));
-    INFOS.insert::<A>(Info::new(hints.into())).map(|handle| info.set(handle))
+    hints.lend::<A>().map(|handle| info.set(handle))
 }
 
 pub fn comm_test_inter(comm: &Communicator, flag: Flag) -> Result<()> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use weft_comm::{Class, Datatype, Result, error};
 
-use crate::abi::{Abi, Handle, Layout, name_of};
+use crate::abi::{Abi, Handle, name_of};
 use crate::check::{Arg, ArrayOut, CountOut, Holder, Number, Out, TextOut, TypeHandle};
 use crate::objects::datatypes::{self, Contents, Definition, Label, Origin};
 use crate::objects::predefined;
@@ -18,7 +18,8 @@ pub fn type_commit<A: Abi>(datatype: Holder<A>) -> Result<()> {
 }
 
 pub fn type_free<A: Abi>(datatype: Holder<A>) -> Result<()> {
-    if predefined::datatype::<A>(datatype.handle.get()).is_some() {
+    let found = Definition::find::<A>(datatype.handle.get());
+    if found.is_some_and(|it| !matches!(it.origin, Origin::Made(_))) {
         return Err(datatype.refuse_predefined(Class::Type, "MPI_Datatype"));
     }
     datatypes::free::<A>(datatype.handle.get()).map(|()| datatype.variable.set(A::DATATYPE_NULL))
@@ -64,6 +65,11 @@ pub fn type_get_true_extent<N: Number>(
     Ok(())
 }
 
+pub fn measure(datatype: &Datatype, value: Out<isize>, of: fn(&Datatype) -> isize) -> Result<()> {
+    value.set(of(datatype));
+    Ok(())
+}
+
 pub fn type_get_envelope<A: Abi>(
     datatype: Arc<Definition>,
     integers: CountOut<A>,
@@ -97,7 +103,7 @@ pub fn type_get_envelope_c<A: Abi>(
 }
 
 fn envelope<A: Abi>(datatype: &Definition) -> (c_int, [usize; 4]) {
-    let Origin::Made(it) = &datatype.origin else { return (A::COMBINER_NAMED, [0; 4]) };
+    let Some(it) = datatype.contents() else { return (A::COMBINER_NAMED, [0; 4]) };
     (
         it.combiner,
         [it.integers.len(), it.addresses.len(), it.large_counts.len(), it.datatypes.len()],
@@ -152,12 +158,8 @@ fn give_contents<A: Abi>(
 }
 
 fn contents(datatype: &Definition) -> Result<&Contents> {
-    match &datatype.origin {
-        Origin::Made(contents) => Ok(contents),
-        Origin::Predefined { .. } => {
-            Err(error!(Type, "a predefined type has no contents: look at its envelope first"))
-        }
-    }
+    let named = || error!(Type, "a predefined type has no contents: look at its envelope first");
+    datatype.contents().ok_or_else(named)
 }
 
 fn require_small(datatype: &Definition) -> Result<()> {
@@ -170,27 +172,13 @@ fn require_small(datatype: &Definition) -> Result<()> {
     Ok(())
 }
 
-pub fn get_count<A: Abi>(
-    status: &A::Status,
-    datatype: &Datatype,
-    count: CountOut<A, impl Number>,
-) -> Result<()> {
-    count.set(datatype.count_in(status.length()));
-    Ok(())
-}
-
-pub fn get_elements<A: Abi>(
-    status: &A::Status,
-    datatype: &Datatype,
-    count: CountOut<A, impl Number>,
-) -> Result<()> {
-    count.set(datatype.basics_in(status.length()));
-    Ok(())
-}
-
 pub fn get_address(location: *const c_void, address: Out<isize>) -> Result<()> {
     address.set(location.expose_provenance().cast_signed());
     Ok(())
+}
+
+pub fn address(location: *mut c_void, address: Out<isize>) -> Result<()> {
+    get_address(location, address)
 }
 
 pub fn aint_add(base: isize, displacement: isize) -> isize {

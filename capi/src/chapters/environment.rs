@@ -2,14 +2,15 @@
 
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use parking_lot::Mutex;
-use weft_comm::{Result, error, host_name};
+use weft_comm::{Level, Result, error, host_name};
 
 use crate::abi::Abi;
-use crate::check::{Flag, Out, TextOut};
+use crate::check::{Flag, HandleOut, Out, TextOut};
 use crate::objects::info::Hints;
+use crate::objects::life::{self, Initialization};
 use crate::objects::process;
 
 /// A cache line, so that a buffer shares none with its neighbours' starts.
@@ -19,7 +20,7 @@ const ALIGNMENT: usize = 64;
 static ALLOCATIONS: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
 
 pub fn init<A: Abi>(_command_line: (), call: &'static str) -> Result<()> {
-    process::start::<A>(A::THREAD_SINGLE, call)
+    life::begin_world::<A>(A::THREAD_SINGLE, call)
 }
 
 pub fn init_thread<A: Abi>(
@@ -28,11 +29,11 @@ pub fn init_thread<A: Abi>(
     provided: Out<c_int>,
     call: &'static str,
 ) -> Result<()> {
-    process::start::<A>(required, call).map(|()| provided.set(required))
+    life::begin_world::<A>(required, call).map(|()| provided.set(required))
 }
 
 pub fn finalize<A: Abi>() -> Result<()> {
-    process::finish::<A>()
+    life::end_world::<A>()
 }
 
 pub fn abort(_comm: (), code: c_int) -> Result<()> {
@@ -41,21 +42,25 @@ pub fn abort(_comm: (), code: c_int) -> Result<()> {
 }
 
 pub fn initialized(flag: Flag) -> Result<()> {
-    flag.set(process::has_started());
+    flag.set(life::initialization().is_some());
     Ok(())
 }
 
 pub fn finalized(flag: Flag) -> Result<()> {
-    flag.set(process::has_finished());
+    flag.set(life::initialization().is_some() && process::with_world().is_none());
     Ok(())
 }
 
 pub fn query_thread(provided: Out<c_int>) -> Result<()> {
-    process::get().map(|process| provided.set(process.thread_level))
+    world().map(|world| provided.set(world.thread_level))
 }
 
 pub fn is_thread_main(flag: Flag) -> Result<()> {
-    process::get().map(|process| flag.set(process.main_thread == std::thread::current().id()))
+    world().map(|world| flag.set(world.main_thread == std::thread::current().id()))
+}
+
+fn world() -> Result<&'static Initialization> {
+    process::with_world().and(life::initialization()).ok_or_else(process::no_world)
 }
 
 pub fn get_version<A: Abi>(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
@@ -71,6 +76,19 @@ pub fn get_library_version<A: Abi>(version: TextOut) -> Result<()> {
 
 pub fn get_processor_name(name: TextOut) -> Result<()> {
     name.set(host_name());
+    Ok(())
+}
+
+pub fn get_hw_resource_info<A: Abi>(info: HandleOut<A>) -> Result<()> {
+    let runtime = process::runtime()?;
+    let entry = |&level: &Level| {
+        (format!("hwloc://{}", level.name()), runtime.is_inside_one(level).to_string())
+    };
+    Hints::of(Level::ALL.iter().map(entry)).lend::<A>().map(|handle| info.set(handle))
+}
+
+/// It is there for a profiling library to replace.
+pub fn pcontrol(_level: c_int) -> Result<()> {
     Ok(())
 }
 
@@ -91,9 +109,16 @@ fn ask_clock(ask: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> 
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
 }
 
-pub fn alloc_mem(size: usize, _: Hints, address: Out<*mut c_void>) -> Result<()> {
+pub fn alloc_mem(size: usize, hints: Hints, address: Out<*mut c_void>) -> Result<()> {
+    let alignment = |text: &CStr| {
+        let bytes =
+            text.to_string_lossy().trim().parse().ok().filter(|it: &usize| it.is_power_of_two());
+        bytes.ok_or_else(|| error!(InfoValue, "the alignment is {text:?}: use a power of two"))
+    };
+    let alignment = hints.get(c"mpi_minimum_memory_alignment").map_or(Ok(1), alignment)?;
     let no_memory = || error!(NoMem, "{size} bytes could not be allocated: ask for fewer");
-    let layout = Layout::from_size_align(size.max(1), ALIGNMENT).map_err(|_| no_memory())?;
+    let layout =
+        Layout::from_size_align(size.max(1), alignment.max(ALIGNMENT)).map_err(|_| no_memory())?;
     // SAFETY: the size is not zero.
     let memory = unsafe { alloc::alloc(layout) };
     if memory.is_null() {

@@ -1,14 +1,15 @@
 //! Error codes and handlers.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
-use weft_comm::Result;
+use weft_comm::{Result, error};
 
 use crate::abi::Abi;
 use crate::check::{HandleOut, Out, TextOut};
 use crate::error::codes::Code;
 use crate::error::handlers::{self, Callback, Handler};
-use crate::objects::Communicator;
+use crate::error::{added, message_of_code};
+use crate::objects::{Communicator, Kind, Session};
 
 pub fn error_class(code: Code, class: Out<c_int>) -> Result<()> {
     class.set(code.class);
@@ -20,8 +21,41 @@ pub fn error_string(code: Code, text: TextOut) -> Result<()> {
     Ok(())
 }
 
-pub fn comm_create_errhandler<A: Abi>(callback: Callback, handler: HandleOut<A>) -> Result<()> {
-    handler.set(Handler::create::<A>(callback).lend::<A>());
+pub fn add_error_class<A: Abi>(class: Out<c_int>) -> Result<()> {
+    added::add::<A>(None).map(|added| class.set(added))
+}
+
+pub fn add_error_code<A: Abi>(class: c_int, code: Out<c_int>) -> Result<()> {
+    added::add::<A>(Some(class)).map(|added| code.set(added))
+}
+
+pub fn add_error_string<A: Abi>(code: c_int, text: &CStr) -> Result<()> {
+    let (bytes, most) = (text.count_bytes(), A::MAX_ERROR_STRING as usize - 1);
+    if bytes > most {
+        return Err(error!(Arg, "string is {bytes} bytes long: use at most {most}"));
+    }
+    added::set_text(code, Some(text.to_bytes().into())).map(drop)
+}
+
+pub fn remove_error_class<A: Abi>(class: c_int) -> Result<()> {
+    added::remove::<A>(class, true)
+}
+
+pub fn remove_error_code<A: Abi>(code: c_int) -> Result<()> {
+    added::remove::<A>(code, false)
+}
+
+pub fn remove_error_string(code: c_int) -> Result<()> {
+    let had_one = added::set_text(code, None)?;
+    had_one.then_some(()).ok_or_else(|| error!(Arg, "error {code} has no string: add one first"))
+}
+
+pub fn create_errhandler<A: Abi>(
+    callback: Callback,
+    new: HandleOut<A>,
+    bearer: Kind,
+) -> Result<()> {
+    new.set(Handler::create::<A>(callback, bearer).lend::<A>());
     Ok(())
 }
 
@@ -36,9 +70,22 @@ pub fn comm_get_errhandler<A: Abi>(comm: &Communicator, handler: HandleOut<A>) -
 }
 
 pub fn comm_call_errhandler<A: Abi>(comm: &Communicator, code: c_int, call: &str) -> Result<()> {
-    let text = Code::find::<A>(code).map_or_else(|| format!("error code {code}"), Code::text);
-    let message = format!("rank {}: {call}: {text}", comm.runtime().rank());
-    handlers::invoke::<A>(Some(comm.handling()), code, &message);
+    handlers::invoke::<A>(Some(comm.handling()), code, &message_of_code::<A>(code, call));
+    Ok(())
+}
+
+pub fn session_set_errhandler(session: &Session, handler: Handler) -> Result<()> {
+    *session.handler.lock() = handler;
+    Ok(())
+}
+
+pub fn session_get_errhandler<A: Abi>(session: &Session, handler: HandleOut<A>) -> Result<()> {
+    handler.set(session.handler.lock().lend::<A>());
+    Ok(())
+}
+
+pub fn session_call_errhandler<A: Abi>(session: &Session, code: c_int, call: &str) -> Result<()> {
+    handlers::invoke::<A>(Some(session.handling()), code, &message_of_code::<A>(code, call));
     Ok(())
 }
 

@@ -6,15 +6,20 @@ use weft_comm::{Class, Result, error};
 
 use crate::abi::Abi;
 use crate::check::{Arg, Flag, HandleOut, Holder, MAX_KEY_BYTES, Out, Room};
-use crate::objects::info::{INFOS, Info};
+use crate::objects::info::{Hints, INFOS, Info, command_line};
 
 pub fn info_create<A: Abi>(new: HandleOut<A>) -> Result<()> {
-    info_dup(Info::default(), new)
+    Hints::default().lend::<A>().map(|handle| new.set(handle))
+}
+
+pub fn info_create_env<A: Abi>(words: Option<Vec<Vec<u8>>>, new: HandleOut<A>) -> Result<()> {
+    let words = words.unwrap_or_else(command_line);
+    Hints::of_environment(&words).lend::<A>().map(|handle| new.set(handle))
 }
 
 pub fn info_dup<A: Abi>(info: Info, new: HandleOut<A>) -> Result<()> {
     let hints = info.lock().clone();
-    INFOS.insert::<A>(Info::new(hints.into())).map(|handle| new.set(handle))
+    hints.lend::<A>().map(|handle| new.set(handle))
 }
 
 pub fn info_free<A: Abi>(info: Holder<A>) -> Result<()> {

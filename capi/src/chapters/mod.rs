@@ -1,5 +1,6 @@
 //! The functions' bodies. Each module serves the file of the same name in `table/functions/`.
 
+pub mod abi_queries;
 pub mod attributes;
 pub mod collectives;
 pub mod communicators;
@@ -7,11 +8,17 @@ pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod groups;
+pub mod handles;
 pub mod info;
+pub mod number_types;
 pub mod operations;
 pub mod packing;
+pub mod partitioned;
 pub mod point_to_point;
 pub mod processes;
 pub mod requests;
+pub mod send_buffers;
+pub mod sessions;
+pub mod statuses;
 pub mod topologies;
 pub mod type_constructors;

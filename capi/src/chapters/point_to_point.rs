@@ -2,20 +2,12 @@
 
 #![expect(clippy::too_many_arguments, reason = "a body has its C function's parameters")]
 
-use std::ffi::c_void;
-use std::ptr;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
-
-use weft_comm::{Capacity, Data, Mode, Rank, Result, Tag, TypeHash};
+use weft_comm::{Data, Mode, Rank, Result, Tag, TypeHash};
 
 use crate::abi::Abi;
-use crate::check::{CountOut, Flag, MessageIn, MessageOut, Number, Out, RequestOut, StatusOut};
+use crate::check::{Flag, MessageIn, MessageOut, RequestOut, StatusOut};
 use crate::error::Failure;
 use crate::objects::{Communicator, process};
-
-/// The address that `MPI_Buffer_detach` is to give back.
-static ATTACHED: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
 #[inline(always)]
 pub fn send(data: Data, to: Rank, tag: Tag, comm: &Communicator, mode: Mode) -> Result<()> {
@@ -188,20 +180,4 @@ pub fn mrecv<A: Abi>(
 pub fn imrecv<A: Abi>(data: Data, message: MessageIn<A>, request: RequestOut<A>) -> Result<()> {
     let (runtime, taken) = (process::runtime()?, message.take()?);
     request.set(runtime.imrecv(taken.message, &data), taken.subject)
-}
-
-pub fn buffer_attach((address, capacity): (*mut c_void, Capacity)) -> Result<()> {
-    process::runtime()?.attach_buffer(capacity).map(|()| ATTACHED.store(address, Relaxed))
-}
-
-pub fn buffer_detach<A: Abi>(
-    address: Out<*mut c_void>,
-    size: CountOut<A, impl Number>,
-) -> Result<()> {
-    size.set(match process::runtime()?.detach_buffer() {
-        Some(Capacity::Bytes(bytes)) => bytes,
-        Some(Capacity::Automatic) | None => 0,
-    });
-    address.set(ATTACHED.swap(ptr::null_mut(), Relaxed));
-    Ok(())
 }

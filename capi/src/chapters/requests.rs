@@ -1,12 +1,13 @@
 //! Starting, completing and ending requests.
 
-use std::slice;
+use std::{fmt, slice};
 
-use weft_comm::{Result, Status, error};
+use weft_comm::{Class, Error, Result, Status};
 
-use crate::abi::{Abi, Handle, Layout};
-use crate::check::{CountOut, Flag, Indices, StatusOut, Statuses};
-use crate::error::{Failure, codes, message};
+use crate::abi::{Abi, Handle};
+use crate::check::{CountOut, Flag, Indices, RequestOut, StatusOut, Statuses};
+use crate::error::{Failure, Subject, codes, message};
+use crate::objects::generalized::{Callbacks, Ending};
 use crate::objects::process;
 use crate::objects::requests::{self, Fault, State, Variable, View};
 
@@ -105,22 +106,36 @@ fn any<A: Abi>(
                 State::Pending => is_pending = true,
                 State::Succeeded(found) => {
                     status.set(found);
-                    return Ok(Some((Some(index), Ok(()))));
+                    return Ok(Some((Some(index), None)));
                 }
-                State::Failed(fault) => {
-                    status.set(fault.status);
-                    return Ok(Some((Some(index), Err(Failure::of(fault.subject, fault.error)))));
-                }
+                unusual => return Ok(Some((Some(index), Some(unusual)))),
             }
         }
         Ok((!is_pending).then(|| {
             status.set_empty();
-            (None, Ok(()))
+            (None, None)
         }))
     })?;
-    let Some((index, result)) = outcome else { return Ok(()) };
+    let Some((index, unusual)) = outcome else { return Ok(()) };
     found(index);
-    result
+    unusual.map_or(Ok(()), |state| conclude(state, &status))
+}
+
+/// Gives the status and the error of a request that failed or is generalized.
+#[cold]
+fn conclude<A: Abi>(state: State, status: &StatusOut<A>) -> Result<(), Failure> {
+    match state {
+        State::Failed(fault) => {
+            status.set(fault.status);
+            Err(Failure::of(fault.subject, fault.error))
+        }
+        State::Generalized(ending) => {
+            let (given, code) = ending.run::<A>();
+            status.copy(&given);
+            Failure::unless_success::<A>(code)
+        }
+        State::Inactive | State::Pending | State::Succeeded(_) => Ok(()),
+    }
 }
 
 #[inline(always)]
@@ -141,6 +156,7 @@ pub fn waitall<A: Abi>(
             match view.collect::<A>(request)? {
                 State::Succeeded(found) => status.set(found),
                 State::Inactive => status.set_empty(),
+                State::Generalized(ending) => report.endings.push((index, index, *ending)),
                 State::Pending => {
                     report.len = index;
                     return Ok(None);
@@ -151,6 +167,7 @@ pub fn waitall<A: Abi>(
                 }
             }
         }
+        report.len = requests.len();
         Ok(Some(()))
     })?;
     report.finish()
@@ -235,6 +252,9 @@ struct Report<A: Abi> {
     statuses: Statuses<A>,
     capacity: usize,
     len: usize,
+    /// Those of generalized requests, which must wait until the guards are left. Each has the place
+    /// of its status and the index of its request.
+    endings: Vec<(usize, usize, Ending)>,
     failure: Option<Failure>,
     call: &'static str,
 }
@@ -242,7 +262,7 @@ struct Report<A: Abi> {
 impl<A: Abi> Report<A> {
     #[inline(always)]
     fn new(statuses: Statuses<A>, requests: usize, call: &'static str) -> Self {
-        Self { statuses, capacity: requests, len: 0, failure: None, call }
+        Self { statuses, capacity: requests, len: 0, endings: Vec::new(), failure: None, call }
     }
 
     /// Adds the status of the request at `index`.
@@ -259,6 +279,7 @@ impl<A: Abi> Report<A> {
                 }
             }
             State::Failed(fault) => self.fail(index, *fault),
+            State::Generalized(ending) => self.endings.push((self.len, index, *ending)),
         }
         self.len += 1;
     }
@@ -267,12 +288,33 @@ impl<A: Abi> Report<A> {
     fn fail(&mut self, index: usize, Fault { status, error, subject }: Fault) {
         self.status(self.len).set(status);
         let class = error.class();
+        self.note(subject, format_args!("request {index} failed with {}: {error}", class.name()));
+        self.status(self.len).set_error(codes::issue::<A>(class, &message(error, self.call)));
+    }
+
+    /// The first failure is the call's, and makes the errors of all statuses so far count.
+    fn note(&mut self, subject: Subject, summary: fmt::Arguments) {
         if self.failure.is_none() {
             (0..self.len).for_each(|earlier| self.status(earlier).set_error(A::SUCCESS));
-            let summary = error!(InStatus, "request {index} failed with {}: {error}", class.name());
-            self.failure = Some(Failure::of(subject, summary));
+            self.failure = Some(Failure::of(subject, Error::new(Class::InStatus, summary)));
         }
-        self.status(self.len).set_error(codes::issue::<A>(class, &message(error, self.call)));
+    }
+
+    #[cold]
+    fn run_endings(&mut self) {
+        for (at, index, ending) in std::mem::take(&mut self.endings) {
+            let (given, code) = ending.run::<A>();
+            self.status(at).copy(&given);
+            if code != A::SUCCESS {
+                self.note(
+                    Subject::None,
+                    format_args!("a callback of request {index} returned {code}"),
+                );
+            }
+            if self.failure.is_some() {
+                self.status(at).set_error(code);
+            }
+        }
     }
 
     #[inline(always)]
@@ -283,7 +325,10 @@ impl<A: Abi> Report<A> {
     }
 
     #[inline(always)]
-    fn finish(self) -> Result<(), Failure> {
+    fn finish(mut self) -> Result<(), Failure> {
+        if !self.endings.is_empty() {
+            self.run_endings();
+        }
         self.failure.map_or(Ok(()), Err)
     }
 }
@@ -300,7 +345,7 @@ pub fn startall<A: Abi>(all: &[Variable<A>]) -> Result<(), Failure> {
 }
 
 /// Gives an error of `work` to the request's own communicator.
-fn for_handle<A: Abi>(
+pub fn for_handle<A: Abi>(
     request: &Variable<A>,
     work: impl FnOnce(usize) -> Result<()>,
 ) -> Result<(), Failure> {
@@ -308,18 +353,25 @@ fn for_handle<A: Abi>(
     work(handle).map_err(|error| Failure::of(requests::subject::<A>(handle), error))
 }
 
-pub fn cancel<A: Abi>(request: &Variable<A>) -> Result<()> {
+pub fn cancel<A: Abi>(request: &Variable<A>) -> Result<(), Failure> {
     // The check always finds something, so this neither waits nor polls.
-    Manner::Wait.until(|mut view| view.cancel::<A>(request.get().word()).map(Some)).map(drop)
+    let generalized =
+        Manner::Wait.until(|mut view| view.cancel::<A>(request.get().word()).map(Some))?;
+    let code = generalized.flatten().map(|(it, is_complete)| it.cancel::<A>(is_complete));
+    Failure::unless_success::<A>(code.unwrap_or(A::SUCCESS))
 }
 
-pub fn request_free<A: Abi>(request: &Variable<A>) -> Result<()> {
-    requests::free::<A>(process::runtime()?, request.get().word())?;
+pub fn request_free<A: Abi>(request: &Variable<A>) -> Result<(), Failure> {
+    let ended = requests::free::<A>(process::runtime()?, request.get().word())?;
     request.set(A::Handle::from_word(A::REQUEST_NULL));
-    Ok(())
+    Failure::unless_success::<A>(ended.map_or(A::SUCCESS, Callbacks::free::<A>))
 }
 
-pub fn test_cancelled(status: &impl Layout, flag: Flag) -> Result<()> {
-    flag.set(status.cancelled());
-    Ok(())
+pub fn grequest_start<A: Abi>(callbacks: Callbacks, request: RequestOut<A>) -> Result<()> {
+    request.set_generalized(callbacks)
+}
+
+pub fn grequest_complete<A: Abi>(request: Variable<A>) -> Result<(), Failure> {
+    let ended = requests::complete::<A>(process::runtime()?, request.get().word())?;
+    Failure::unless_success::<A>(ended.map_or(A::SUCCESS, Callbacks::free::<A>))
 }

@@ -73,6 +73,11 @@ impl<A: Abi> Check<A> {
         Ok(Array(array))
     }
 
+    /// MPI-1 had no `const`.
+    pub unsafe fn writable_array<T>(array: Arg<*mut T>) -> Result<Array<T>> {
+        Ok(Array(array.map(<*mut T>::cast_const)))
+    }
+
     pub unsafe fn array_out<T>(array: Arg<*mut T>) -> Result<ArrayOut<T>> {
         Ok(ArrayOut(array))
     }

@@ -1,6 +1,7 @@
 //! The program's memory.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::ptr::NonNull;
 
 use weft_comm::{Buffer, Capacity, Class, Data, Datatype, Result};
 
@@ -38,6 +39,16 @@ impl<N: Number> Packed<N> {
     /// Moves the position over some of the rest.
     pub fn advance(self, bytes: usize) {
         self.position.set(N::wrapping((self.at + bytes) as i64));
+    }
+}
+
+/// Where a Fortran `LOGICAL` goes, of a size that a body knows.
+pub struct LogicalOut(NonNull<u8>);
+
+impl LogicalOut {
+    pub fn set(&self, bytes: &[u8]) {
+        // SAFETY: see the module's comment.
+        unsafe { self.0.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 }
 
@@ -91,6 +102,24 @@ impl<A: Abi> Check<A> {
         let at =
             within.ok_or_else(|| at.refuse(Class::Arg, &format!("use 0 to {}", whole.count())))?;
         Ok(Packed { rest: whole.slice(at..whole.count()).buffer(), at, position: variable })
+    }
+
+    /// All the partitions, and how many they are.
+    pub unsafe fn partitioned(
+        buf: Arg<impl Pointer>,
+        partitions: Arg<c_int>,
+        count: Arg<i64>,
+        datatype: Arg<A::Handle>,
+    ) -> Result<(Data, usize)> {
+        let partitions = partitions.natural(Class::Arg)?;
+        let (count, datatype) =
+            (super::times(count.count()?, partitions)?, Self::committed(datatype)?);
+        // SAFETY: see the module's comment.
+        Ok((unsafe { Self::data(buf.map(Pointer::constant), count, datatype) }?, partitions))
+    }
+
+    pub unsafe fn logical_out(logical: Arg<*mut c_void>) -> Result<LogicalOut> {
+        logical.non_null().map(|start| LogicalOut(start.cast()))
     }
 
     /// Room for buffered sends.

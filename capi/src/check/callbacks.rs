@@ -10,13 +10,14 @@ use super::{Arg, Check};
 use crate::abi::Abi;
 use crate::error::handlers;
 use crate::objects::attributes::{Callbacks, Copying};
+use crate::objects::generalized::{self, CancelFn, FreeFn, QueryFn};
 use crate::objects::operations::{Callback, Function};
 
 type Address = NonNull<c_void>;
 
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the file's comment")]
 impl<A: Abi> Check<A> {
-    pub unsafe fn comm_errhandler_fn(function: Arg<*mut c_void>) -> Result<handlers::Callback> {
+    pub unsafe fn handler_fn(function: Arg<*mut c_void>) -> Result<handlers::Callback> {
         Ok(unsafe { transmute::<Address, handlers::Callback>(function.non_null()?) })
     }
 
@@ -26,6 +27,20 @@ impl<A: Abi> Check<A> {
 
     pub unsafe fn user_fn_c(function: Arg<*mut c_void>) -> Result<Function> {
         Ok(Function::Wide(unsafe { transmute::<Address, Callback<i64>>(function.non_null()?) }))
+    }
+
+    pub unsafe fn grequest_fns(
+        query: Arg<*mut c_void>,
+        free: Arg<*mut c_void>,
+        cancel: Arg<*mut c_void>,
+        extra_state: Arg<*mut c_void>,
+    ) -> Result<generalized::Callbacks> {
+        Ok(generalized::Callbacks {
+            query: unsafe { transmute::<*mut c_void, Option<QueryFn>>(query.value) },
+            free: unsafe { transmute::<*mut c_void, Option<FreeFn>>(free.value) },
+            cancel: unsafe { transmute::<*mut c_void, Option<CancelFn>>(cancel.value) },
+            extra_state: extra_state.value,
+        })
     }
 
     pub unsafe fn attr_fns(copy: Arg<*mut c_void>, delete: Arg<*mut c_void>) -> Result<Callbacks> {

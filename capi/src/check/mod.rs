@@ -26,9 +26,9 @@ use weft_comm::{Class, Error, Result, error};
 
 pub use self::arrays::{Array, ArrayOut};
 pub use self::blocks::{Parted, Reduction, Region, times};
-pub use self::buffers::Packed;
-pub use self::numbers::Number;
-pub use self::objects::{BridgeIn, Holder, MessageIn, MessageOut, TypeHandle};
+pub use self::buffers::{LogicalOut, Packed};
+pub use self::numbers::{Number, thread_levels};
+pub use self::objects::{BridgeIn, Holder, MessageIn, MessageOut, RemoteGroup, TypeHandle};
 pub use self::outputs::{CountOut, Flag, HandleOut, Indices, Out};
 pub use self::processes::AtRoot;
 pub use self::requests::{PersistentOut, RequestOut};

@@ -54,6 +54,16 @@ impl<N: Number> Arg<N> {
     }
 }
 
+/// Each with its name.
+pub fn thread_levels<A: Abi>() -> [(c_int, &'static str); 4] {
+    [
+        (A::THREAD_SINGLE, "MPI_THREAD_SINGLE"),
+        (A::THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
+        (A::THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
+        (A::THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
+    ]
+}
+
 impl<A: Abi> Check<A> {
     /// One that cannot be wrong.
     pub fn plain<T>(value: Arg<T>) -> Result<T> {
@@ -147,13 +157,15 @@ impl<A: Abi> Check<A> {
     }
 
     pub fn thread_level(level: Arg<c_int>) -> Result<c_int> {
-        let levels =
-            [A::THREAD_SINGLE, A::THREAD_FUNNELED, A::THREAD_SERIALIZED, A::THREAD_MULTIPLE];
         let advice = "use MPI_THREAD_SINGLE, _FUNNELED, _SERIALIZED or _MULTIPLE";
-        levels
-            .into_iter()
-            .find(|&it| it == level.value)
-            .ok_or_else(|| level.refuse(Class::Arg, advice))
+        let is_known = thread_levels::<A>().iter().any(|&(it, _)| it == level.value);
+        is_known.then_some(level.value).ok_or_else(|| level.refuse(Class::Arg, advice))
+    }
+
+    pub fn error_class(class: Arg<c_int>) -> Result<c_int> {
+        let found = Code::find::<A>(class.value).map(|code| code.class);
+        let found = found.filter(|&it| it == class.value && it != A::SUCCESS);
+        found.ok_or_else(|| class.refuse(Class::Arg, "pass an error class"))
     }
 
     pub fn error_code(code: Arg<c_int>) -> Result<Code> {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use weft_comm::{Class, Datatype, Error, Group, Message, Rank, Result, Tag, error};
 
 use super::{Arg, Check, HandleOut};
-use crate::abi::{Abi, Handle, name_of};
+use crate::abi::{Abi, Handle};
 use crate::error::handlers::Handler;
 use crate::objects::datatypes::{self, Definition, Label};
 use crate::objects::info::{self, Hints, Info};
 use crate::objects::messages::{self, Taken};
 use crate::objects::operations::Operation;
-use crate::objects::{Communicator, Held, groups, predefined, process};
+use crate::objects::{Communicator, Held, Kind, Session, groups, predefined, process};
 
 /// The program's variable that holds the handle of an object that exists.
 pub struct Holder<A: Abi> {
@@ -28,6 +28,9 @@ pub struct MessageOut<A: Abi>(HandleOut<A>);
 
 /// The arguments that count only at a group's leader.
 pub struct BridgeIn<A: Abi>(Arg<A::Handle>, Arg<c_int>, Arg<c_int>);
+
+/// The other group and its leader, which count only at a group's leader.
+pub struct RemoteGroup<A: Abi>(Arg<A::Handle>, Arg<c_int>);
 
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
 impl<A: Abi> Check<A> {
@@ -56,6 +59,10 @@ impl<A: Abi> Check<A> {
         tag: Arg<c_int>,
     ) -> Result<BridgeIn<A>> {
         Ok(BridgeIn(comm, leader, tag))
+    }
+
+    pub fn remote_group(group: Arg<A::Handle>, leader: Arg<c_int>) -> Result<RemoteGroup<A>> {
+        Ok(RemoteGroup(group, leader))
     }
 
     pub fn group(group: Arg<A::Handle>) -> Result<Group> {
@@ -127,7 +134,35 @@ impl<A: Abi> Check<A> {
         unsafe { Self::holder(info, Self::info) }
     }
 
-    pub fn errhandler(handler: Arg<A::Handle>) -> Result<Handler> {
+    pub fn session(session: Arg<A::Handle>) -> Result<Arc<Session>> {
+        session.find::<A, _>(Session::find::<A>, Class::Session, "MPI_Session")
+    }
+
+    pub unsafe fn session_inout(
+        session: Arg<*mut A::Handle>,
+    ) -> Result<(Arc<Session>, HandleOut<A>)> {
+        let Holder { handle, variable } = unsafe { Self::holder(session, Ok) }?;
+        Ok((Self::session(handle.map(A::Handle::from_word))?, variable))
+    }
+
+    pub fn comm_handler(handler: Arg<A::Handle>) -> Result<Handler> {
+        Self::handler_for(handler, Kind::Comm, "MPI_Comm_create_errhandler")
+    }
+
+    pub fn session_handler(handler: Arg<A::Handle>) -> Result<Handler> {
+        Self::handler_for(handler, Kind::Session, "MPI_Session_create_errhandler")
+    }
+
+    fn handler_for(handler: Arg<A::Handle>, bearer: Kind, maker: &str) -> Result<Handler> {
+        let found = Self::errhandler(handler)?;
+        if found.bearer::<A>().is_some_and(|its_own| its_own != bearer) {
+            let handler = handler.map(|_| "for another kind of object");
+            return Err(handler.refuse(Class::Errhandler, &format!("make it with {maker}")));
+        }
+        Ok(found)
+    }
+
+    fn errhandler(handler: Arg<A::Handle>) -> Result<Handler> {
         handler.find::<A, _>(Handler::find::<A>, Class::Errhandler, "MPI_Errhandler")
     }
 
@@ -197,6 +232,16 @@ impl<A: Abi> BridgeIn<A> {
     }
 }
 
+impl<A: Abi> RemoteGroup<A> {
+    pub fn is_empty(&self) -> bool {
+        self.0.value.word() == A::GROUP_EMPTY
+    }
+
+    pub fn check(self) -> Result<(Group, Rank)> {
+        Ok((Check::<A>::group(self.0)?, Check::<A>::rank(self.1)?))
+    }
+}
+
 impl<A: Abi> MessageIn<A> {
     /// Takes the message and leaves a null handle. That waits until all other checks have passed.
     pub fn take(self) -> Result<Taken> {
@@ -229,22 +274,16 @@ fn committed<A: Abi>(name: &'static str, handle: usize) -> Result<Datatype> {
 #[cold]
 #[inline(never)]
 fn no_comm<A: Abi>(name: &'static str, handle: usize) -> Error {
-    process::get().err().unwrap_or_else(|| {
-        let advice = "pass a communicator that is not freed";
-        Arg::new(name, handle).refuse_handle::<A>(Class::Comm, "MPI_Comm", advice)
-    })
+    if process::running().is_none() || [A::COMM_WORLD, A::COMM_SELF].contains(&handle) {
+        return process::no_world();
+    }
+    let advice = "pass a communicator that is not freed";
+    Arg::new(name, handle).refuse_handle::<A>(Class::Comm, "MPI_Comm", advice)
 }
 
 #[cold]
 #[inline(never)]
 fn no_datatype<A: Abi>(name: &'static str, handle: usize) -> Error {
-    match name_of::<A>("MPI_Datatype", handle) {
-        Some(known) if handle != A::DATATYPE_NULL => {
-            error!(UnsupportedOperation, "{name} is {known}, which weft does not support")
-        }
-        _ => {
-            let advice = "pass a datatype that is not freed";
-            Arg::new(name, handle).refuse_handle::<A>(Class::Type, "MPI_Datatype", advice)
-        }
-    }
+    let advice = "pass a datatype that is not freed";
+    Arg::new(name, handle).refuse_handle::<A>(Class::Type, "MPI_Datatype", advice)
 }

@@ -2,18 +2,19 @@
 
 use std::ffi::c_int;
 
-use weft_comm::{Persistent, Request, Result};
+use weft_comm::{Partitions, Persistent, Request, Result};
 
 use super::{Arg, Check, HandleOut};
 use crate::abi::Abi;
 use crate::error::Subject;
+use crate::objects::generalized::Callbacks;
 use crate::objects::process;
 use crate::objects::requests::{self, Variable};
 
 /// Where a new request goes.
 pub struct RequestOut<A: Abi>(HandleOut<A>);
 
-/// Where a new persistent collective goes.
+/// Where a new persistent request goes, whose call takes hints.
 pub struct PersistentOut<A: Abi>(pub RequestOut<A>);
 
 impl<A: Abi> RequestOut<A> {
@@ -24,7 +25,21 @@ impl<A: Abi> RequestOut<A> {
     }
 
     pub fn set_persistent(self, persistent: Persistent, subject: Subject) -> Result<()> {
-        requests::insert_persistent::<A>(persistent, subject).map(|handle| self.0.set(handle))
+        requests::insert_persistent::<A>(persistent, None, subject).map(|handle| self.0.set(handle))
+    }
+
+    pub fn set_partitioned(
+        self,
+        (persistent, partitions): (Persistent, Partitions),
+        subject: Subject,
+    ) -> Result<()> {
+        requests::insert_persistent::<A>(persistent, Some(partitions), subject)
+            .map(|handle| self.0.set(handle))
+    }
+
+    pub fn set_generalized(self, callbacks: Callbacks) -> Result<()> {
+        requests::insert_generalized::<A>(process::runtime()?, callbacks)
+            .map(|handle| self.0.set(handle))
     }
 }
 
@@ -35,7 +50,7 @@ impl<A: Abi> Check<A> {
         unsafe { Self::handle_out(request) }.map(RequestOut)
     }
 
-    /// weft has no hints for collectives.
+    /// weft has no use for the hints.
     pub unsafe fn persistent_out(
         info: Arg<A::Handle>,
         request: Arg<*mut A::Handle>,

@@ -28,6 +28,11 @@ impl<A: Abi> StatusOut<A> {
         });
     }
 
+    /// Sets all but `MPI_ERROR`.
+    pub fn copy(&self, from: &A::Status) {
+        self.change(|out| out.set(from.source(), from.tag(), from.length(), from.cancelled()));
+    }
+
     /// What a null or inactive request gives.
     #[inline(always)]
     pub fn set_empty(&self) {
@@ -81,12 +86,24 @@ impl<A: Abi> Check<A> {
         Ok(Statuses(NonNull::new(array.value).filter(|it| it.addr().get() != A::STATUSES_IGNORE)))
     }
 
-    pub unsafe fn status_in<'a>(status: Arg<*const A::Status>) -> Result<&'a A::Status> {
-        if status.value.addr() == A::STATUS_IGNORE {
-            let advice = "pass a status that a call has filled in";
-            return Err(status.map(|_| "MPI_STATUS_IGNORE").refuse(Class::Arg, advice));
-        }
+    /// It may be declared as one of Fortran's, which are laid out as C's.
+    pub unsafe fn status_in<T>(status: Arg<*const T>) -> Result<A::Status> {
         // SAFETY: see the module's comment.
-        Ok(unsafe { status.map(<*const _>::cast_mut).non_null()?.as_ref() })
+        Ok(unsafe { Self::real_status(status.map(<*const _>::cast_mut))?.read() })
+    }
+
+    /// As [`status_in`](Self::status_in).
+    pub unsafe fn status_inout<'a, T>(status: Arg<*mut T>) -> Result<&'a mut A::Status> {
+        // SAFETY: see the module's comment.
+        Ok(unsafe { Self::real_status(status)?.as_mut() })
+    }
+
+    fn real_status<T>(status: Arg<*mut T>) -> Result<NonNull<A::Status>> {
+        if status.value.addr() == A::STATUS_IGNORE {
+            return Err(status
+                .map(|_| "MPI_STATUS_IGNORE")
+                .refuse(Class::Arg, "pass a real status"));
+        }
+        status.non_null().map(NonNull::cast)
     }
 }

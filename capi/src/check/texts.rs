@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr::NonNull;
 
 use weft_comm::datatype::Representation;
-use weft_comm::{Class, Result};
+use weft_comm::{Class, ProcessSet, Result};
 
 use super::{Arg, Check, Out};
 use crate::abi::Abi;
@@ -79,6 +79,35 @@ impl<A: Abi> Check<A> {
                 .map(|_| format!("{bytes} bytes long"))
                 .refuse(Class::InfoKey, &format!("use 1 to {MAX_KEY_BYTES}"))),
         }
+    }
+
+    pub unsafe fn stringtag<'a>(tag: Arg<*const c_char>) -> Result<&'a [u8]> {
+        let (text, most) = (unsafe { Self::text(tag) }?.to_bytes(), A::MAX_STRINGTAG_LEN as usize);
+        if text.len() > most {
+            let tag = tag.map(|_| format!("{} bytes long", text.len()));
+            return Err(tag.refuse(Class::Arg, &format!("use at most {most}")));
+        }
+        Ok(text)
+    }
+
+    pub unsafe fn pset(name: Arg<*const c_char>) -> Result<ProcessSet> {
+        let text = unsafe { Self::text(name) }?;
+        ProcessSet::from_name(text.to_bytes()).ok_or_else(|| {
+            let known = ProcessSet::ALL.map(ProcessSet::name).join(" or ");
+            name.map(|_| format!("{text:?}")).refuse(Class::Arg, &format!("use {known}"))
+        })
+    }
+
+    /// The words of a command line, or `None` if the program gives none.
+    pub unsafe fn arguments(
+        count: Arg<c_int>,
+        words: Arg<*mut *mut c_char>,
+    ) -> Result<Option<Vec<Vec<u8>>>> {
+        let count = count.natural(Class::Arg)?;
+        let bytes = |word: Arg<*mut c_char>| {
+            unsafe { Self::text(word.map(<*mut _>::cast_const)) }.map(|it| it.to_bytes().into())
+        };
+        (count > 0).then(|| unsafe { Self::writable_array(words) }?.each(count, bytes)).transpose()
     }
 
     pub unsafe fn datarep(name: Arg<*const c_char>) -> Result<Representation> {

@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use parking_lot::Mutex;
 use weft_comm::Class;
 
+use super::added;
 use crate::abi::{Abi, value_of};
 
 /// Enough for every class in both ABIs.
@@ -25,8 +26,7 @@ struct Ring {
 /// A code that this library knows.
 pub struct Code {
     pub class: c_int,
-    class_name: &'static str,
-    message: Option<String>,
+    text: Vec<u8>,
 }
 
 pub fn of_class<A: Abi>(class: Class) -> c_int {
@@ -51,23 +51,27 @@ pub fn issue<A: Abi>(class: Class, message: &str) -> c_int {
 
 impl Code {
     pub fn find<A: Abi>(code: c_int) -> Option<Self> {
-        if let Some(class_name) = class_name::<A>(code) {
-            return Some(Self { class: code, class_name, message: None });
+        if let Some(name) = class_name::<A>(code) {
+            return Some(Self { class: code, text: describe(name).into() });
+        } else if let Some((class, text)) = added::find(code) {
+            return Some(Self { class, text });
         }
         let class = code & ((1 << CLASS_BITS) - 1);
         let slot = usize::try_from((code >> CLASS_BITS) - 1).ok()?;
-        let message = MESSAGES.lock().get(&class)?.texts.get(slot)?.clone();
-        Some(Self { class, class_name: class_name::<A>(class)?, message: Some(message) })
+        Some(Self { class, text: MESSAGES.lock().get(&class)?.texts.get(slot)?.clone().into() })
     }
 
     /// What `MPI_Error_string` says.
-    pub fn text(self) -> String {
-        let name = self.class_name;
-        self.message.unwrap_or_else(|| match Class::ALL.iter().find(|class| class.name() == name) {
-            Some(class) => format!("{} ({name})", class.meaning()),
-            None if name == "MPI_SUCCESS" => format!("no error ({name})"),
-            None => name.into(),
-        })
+    pub fn text(self) -> Vec<u8> {
+        self.text
+    }
+}
+
+fn describe(class_name: &str) -> String {
+    match Class::ALL.iter().find(|class| class.name() == class_name) {
+        Some(class) => format!("{} ({class_name})", class.meaning()),
+        None if class_name == "MPI_SUCCESS" => format!("no error ({class_name})"),
+        None => class_name.into(),
     }
 }
 
@@ -89,7 +93,8 @@ mod tests {
                 let code = issue::<A>(class, &number.to_string());
                 let found = Code::find::<A>(code).unwrap();
                 assert!(code <= Standard::ERR_LASTCODE);
-                assert_eq!((found.class_name, found.text()), (class.name(), number.to_string()));
+                assert_eq!(class_name::<A>(found.class), Some(class.name()));
+                assert_eq!(found.text(), number.to_string().as_bytes());
             }
         }
     }

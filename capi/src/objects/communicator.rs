@@ -6,16 +6,15 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_comm::{Comm, Guard, Result};
+use weft_comm::{Comm, Guard, Result, Session};
 
 use super::attributes::{Attributes, Bearer};
 use super::info::Hints;
-use super::process::{self, Process};
-use super::requests;
 use super::table::{Kind, Object, Table};
+use super::{process, requests};
 use crate::abi::Abi;
 use crate::error::Subject;
-use crate::error::handlers::Handler;
+use crate::error::handlers::{Handler, Handling};
 
 pub(super) static COMMUNICATORS: Guard<Table<Arc<Communicator>>> = Guard::new(Table::new());
 
@@ -54,7 +53,11 @@ impl Communicator {
 
     /// Gives `comm`, which was made from this one, a handle and this one's error handler.
     pub fn adopt<A: Abi>(&self, comm: Comm) -> Result<Arc<Self>> {
-        let handler = *self.handler.lock();
+        Self::insert::<A>(comm, self.handling().0)
+    }
+
+    /// Gives `comm` a handle.
+    pub fn insert<A: Abi>(comm: Comm, handler: Handler) -> Result<Arc<Self>> {
         COMMUNICATORS.with(|table| {
             let child = Arc::new(Self::new(comm, table.next_handle::<A>(), handler, c""));
             table.insert::<A>(Arc::clone(&child)).map(|_| child)
@@ -64,28 +67,30 @@ impl Communicator {
     /// Runs its attributes' callbacks and takes its handle back. Operations on it go on.
     pub fn free<A: Abi>(&self) -> Result<()> {
         self.delete_attributes::<A>()?;
-        requests::reassign(self.subject(), Subject::FreedComm(*self.handler.lock()));
+        requests::reassign(self.subject(), self.handling().0.subject());
         drop(COMMUNICATORS.with(|table| table.remove::<A>(self.handle)));
         Ok(())
     }
 
     #[inline(always)]
     pub fn find<A: Abi>(handle: usize) -> Option<Held> {
-        let process = process::running()?;
         if handle == A::COMM_WORLD {
-            return Some(Held { communicator: NonNull::from(&process.world), _share: None });
+            let communicator = NonNull::from(&process::with_world()?.world);
+            return Some(Held { communicator, _share: None });
         }
-        Self::find_other::<A>(process, handle)
+        Self::find_other::<A>(handle)
     }
 
     #[inline(never)]
-    fn find_other<A: Abi>(process: &'static Process, handle: usize) -> Option<Held> {
+    fn find_other<A: Abi>(handle: usize) -> Option<Held> {
         if handle == A::COMM_SELF {
-            return Some(Held { communicator: NonNull::from(&process.alone), _share: None });
+            let communicator = NonNull::from(&process::with_world()?.alone);
+            return Some(Held { communicator, _share: None });
         }
+        let process = process::running()?;
         COMMUNICATORS.with(|table| {
             let found = &*table.get::<A>(handle)?;
-            let share = (process.thread_level == A::THREAD_MULTIPLE).then(|| Arc::clone(found));
+            let share = process.has_threads().then(|| Arc::clone(found));
             Some(Held { communicator: NonNull::from(&**found), _share: share })
         })
     }
@@ -95,8 +100,18 @@ impl Communicator {
         COMMUNICATORS.with(|table| table.get::<A>(handle).cloned())
     }
 
-    /// Its error handler and its handle.
-    pub fn handling(&self) -> (Handler, usize) {
+    /// Those that descend from `session`.
+    pub fn all_of(session: &Session) -> Vec<Arc<Self>> {
+        COMMUNICATORS.with(|table| {
+            table
+                .objects()
+                .filter(|it| it.session() == Some(session))
+                .map(|it| it.clone())
+                .collect()
+        })
+    }
+
+    pub fn handling(&self) -> Handling {
         (*self.handler.lock(), self.handle)
     }
 

@@ -41,8 +41,15 @@ pub struct Definition {
 }
 
 pub enum Origin {
-    Predefined { handle: usize },
+    Predefined {
+        handle: usize,
+    },
     Made(Contents),
+    /// Made from a precision and a range. It counts as predefined, and so has one handle for good.
+    Unnamed {
+        handle: usize,
+        contents: Contents,
+    },
 }
 
 /// The call that made a type, as `MPI_Type_get_contents` gives it: its arguments in order, sorted
@@ -80,17 +87,43 @@ impl Definition {
     /// A handle for the program: a new one, unless the type is predefined.
     pub fn lend<A: Abi>(self: Arc<Self>, is_committed: bool) -> Result<usize> {
         match self.origin {
-            Origin::Predefined { handle } => Ok(handle),
-            Origin::Made(_) => DATATYPES.with(|table| {
-                table.insert::<A>(Entry {
-                    definition: self,
-                    is_committed,
-                    holders: 1,
-                    is_freed: false,
-                })
-            }),
+            Origin::Predefined { handle } | Origin::Unnamed { handle, .. } => Ok(handle),
+            Origin::Made(_) => {
+                DATATYPES.with(|table| table.insert::<A>(Entry::new(self, is_committed)))
+            }
         }
     }
+
+    /// The call that made it, unless it has a name in the standard.
+    pub fn contents(&self) -> Option<&Contents> {
+        match &self.origin {
+            Origin::Made(contents) | Origin::Unnamed { contents, .. } => Some(contents),
+            Origin::Predefined { .. } => None,
+        }
+    }
+}
+
+impl Entry {
+    fn new(definition: Arc<Definition>, is_committed: bool) -> Self {
+        Self { definition, is_committed, holders: 1, is_freed: false }
+    }
+}
+
+/// The handle of the type that `combiner` makes of `integers`, which is `datatype` under another name.
+pub fn unnamed<A: Abi>(datatype: Datatype, combiner: c_int, integers: &[c_int]) -> Result<usize> {
+    static HANDLES: Mutex<BTreeMap<(c_int, Vec<c_int>), usize>> = Mutex::new(BTreeMap::new());
+    let (mut handles, call) = (HANDLES.lock(), (combiner, integers.to_vec()));
+    if let Some(&handle) = handles.get(&call) {
+        return Ok(handle);
+    }
+    let mut contents = Contents::default();
+    (contents.combiner, contents.integers) = call.clone();
+    let handle = DATATYPES.with(|table| {
+        let origin = Origin::Unnamed { handle: table.next_handle::<A>(), contents };
+        table.insert::<A>(Entry::new(Arc::new(Definition { datatype, origin }), true))
+    })?;
+    handles.insert(call, handle);
+    Ok(handle)
 }
 
 /// The type behind a handle, and whether it may be used to communicate.

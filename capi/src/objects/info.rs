@@ -1,18 +1,25 @@
 //! Info objects.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsString};
+use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
+use weft_comm::{Result, host_name};
 
+use super::process;
 use super::registry::Registry;
 use super::table::{Kind, Object};
-use crate::abi::Abi;
+use crate::abi::{Abi, Constants, Standard};
 
 pub static INFOS: Registry<Info> = Registry::new();
 
 /// `MPI_INFO_ENV`.
-static ENVIRONMENT: LazyLock<Info> = LazyLock::new(Info::default);
+static ENVIRONMENT: LazyLock<Info> =
+    LazyLock::new(|| Info::new(Hints::of_environment(&command_line()).into()));
+
+/// The kinds of memory that may be passed to weft, as a key and its value. A GPU's is not among them.
+pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
 
 pub type Info = Arc<Mutex<Hints>>;
 
@@ -25,6 +32,40 @@ impl Object for Info {
 pub struct Hints(Vec<(CString, CString)>);
 
 impl Hints {
+    /// Of keys and values that have no zero byte.
+    pub fn of<K: Into<Vec<u8>>, V: Into<Vec<u8>>>(
+        entries: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        let text = |bytes: Vec<u8>| CString::new(bytes).unwrap_or_default();
+        Self(
+            entries
+                .into_iter()
+                .map(|(key, value)| (text(key.into()), text(value.into())))
+                .collect(),
+        )
+    }
+
+    /// How this process was started, given the `words` of its command line.
+    pub fn of_environment(words: &[Vec<u8>]) -> Self {
+        let directory = std::env::current_dir().ok();
+        let entries = [
+            ("command", words.first().cloned()),
+            ("argv", words.get(1..).filter(|it| !it.is_empty()).map(|it| it.join(&b' '))),
+            ("maxprocs", process::joined().map(|it| it.world.size().to_string().into())),
+            ("host", Some(host_name().into())),
+            ("arch", Some(std::env::consts::ARCH.into())),
+            ("wdir", directory.map(|it| it.into_os_string().into_vec())),
+        ];
+        // Programs read values into buffers of this size.
+        let fits = |value: &Vec<u8>| value.len() < Standard::MAX_INFO_VAL as usize;
+        Self::of(entries.into_iter().filter_map(|(key, value)| Some((key, value.filter(fits)?))))
+    }
+
+    /// Gives the program an info object of these, and returns its handle.
+    pub fn lend<A: Abi>(self) -> Result<usize> {
+        INFOS.insert::<A>(Info::new(self.into()))
+    }
+
     pub fn get(&self, key: &CStr) -> Option<&CStr> {
         self.0.iter().find(|(known, _)| **known == *key).map(|(_, value)| &**value)
     }
@@ -48,4 +89,9 @@ impl Hints {
 
 pub fn find<A: Abi>(handle: usize) -> Option<Info> {
     if handle == A::INFO_ENV { Some(ENVIRONMENT.clone()) } else { INFOS.get::<A>(handle) }
+}
+
+/// The words that this process was started with.
+pub fn command_line() -> Vec<Vec<u8>> {
+    std::env::args_os().map(OsString::into_vec).collect()
 }

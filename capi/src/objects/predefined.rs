@@ -62,7 +62,10 @@ pub fn datatype<A: Abi>(handle: usize) -> Option<Datatype> {
         Pair::ALL.iter().map(|&pair| Datatype::pair(pair, Representation::NATIVE)).collect()
     });
     let pair = || Tables::<A>::PAIRS.iter().position(|&known| known == handle).map(|at| &PAIRS[at]);
-    basic::<A>(handle).or_else(pair).cloned()
+    // The markers of bounds hold no data. Only the constructor of a struct tells them apart.
+    let marker =
+        || [A::LB, A::UB].contains(&Some(handle)).then(|| Datatype::BYTE.contiguous(0).ok());
+    basic::<A>(handle).or_else(pair).cloned().or_else(|| marker()?)
 }
 
 /// A predefined type other than a pair.

@@ -19,6 +19,13 @@ impl<T: Object + Clone> Registry<T> {
         self.0.lock().insert::<A>(object)
     }
 
+    /// Inserts the object that `make` makes of its handle, and returns that object.
+    pub fn insert_with<A: Abi>(&self, make: impl FnOnce(usize) -> T) -> Result<T> {
+        let mut table = self.0.lock();
+        let object = make(table.next_handle::<A>());
+        table.insert::<A>(object.clone()).map(|_| object)
+    }
+
     pub fn get<A: Abi>(&self, handle: usize) -> Option<T> {
         self.0.lock().get::<A>(handle).cloned()
     }

@@ -5,9 +5,11 @@
 use std::cell::Cell;
 
 use weft_comm::{
-    Class, Completion, Error, Guard, Persistent, Request, Requests, Result, Runtime, Status, error,
+    Class, Completion, Error, Guard, Partitions, Persistent, Promise, Request, Requests, Result,
+    Runtime, Status, error,
 };
 
+use super::generalized::{Callbacks, Ending};
 use super::table::{Kind, Object, SPARE_INDEX, Table};
 use crate::abi::{Abi, Handle};
 use crate::check::Arg;
@@ -21,8 +23,31 @@ pub type Variable<A> = Cell<<A as Abi>::Handle>;
 pub struct Entry {
     /// `None` while a persistent request is inactive.
     active: Option<Request>,
-    persistent: Option<Persistent>,
+    /// `None` for an ordinary request, which is all that the fast path asks.
+    nature: Option<Box<Nature>>,
     subject: Subject,
+}
+
+enum Nature {
+    Persistent(Persistent, Option<Partitions>),
+    Generalized(Generalized),
+}
+
+struct Generalized {
+    callbacks: Callbacks,
+    /// Until the program says that it is complete.
+    promise: Option<Promise>,
+    /// The program has freed it, and has yet to say so.
+    is_freed: bool,
+}
+
+impl Entry {
+    fn generalized(&mut self) -> Option<&mut Generalized> {
+        match self.nature.as_deref_mut()? {
+            Nature::Generalized(generalized) => Some(generalized),
+            Nature::Persistent(..) => None,
+        }
+    }
 }
 
 impl Object for Entry {
@@ -54,14 +79,52 @@ pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
     }
     REQUESTS.with(
         #[inline(always)]
-        |table| table.insert::<A>(Entry { active: Some(request), persistent: None, subject }),
+        |table| table.insert::<A>(Entry { active: Some(request), nature: None, subject }),
     )
 }
 
 /// Returns its handle.
-pub fn insert_persistent<A: Abi>(persistent: Persistent, subject: Subject) -> Result<usize> {
-    let entry = Entry { active: None, persistent: Some(persistent), subject };
-    REQUESTS.with(|table| table.insert::<A>(entry))
+pub fn insert_persistent<A: Abi>(
+    persistent: Persistent,
+    partitions: Option<Partitions>,
+    subject: Subject,
+) -> Result<usize> {
+    let nature = Some(Box::new(Nature::Persistent(persistent, partitions)));
+    REQUESTS.with(|table| table.insert::<A>(Entry { active: None, nature, subject }))
+}
+
+/// Returns its handle.
+pub fn insert_generalized<A: Abi>(runtime: &Runtime, callbacks: Callbacks) -> Result<usize> {
+    let (request, promise) = runtime.promise();
+    let generalized = Generalized { callbacks, promise: Some(promise), is_freed: false };
+    let nature = Some(Box::new(Nature::Generalized(generalized)));
+    REQUESTS.with(|table| {
+        table.insert::<A>(Entry { active: Some(request), nature, subject: Subject::None })
+    })
+}
+
+/// Completes a generalized request. If it was freed before, returns the callbacks that end it.
+pub fn complete<A: Abi>(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks>> {
+    let (promise, is_freed) = REQUESTS.with(|table| {
+        let pending = table.get::<A>(handle).and_then(Entry::generalized);
+        let found = pending.and_then(|it| Some((it.promise.take()?, std::mem::take(&mut it.is_freed))));
+        found.ok_or_else(|| {
+            error!(Request, "request {handle:#x} is not a generalized one that is pending: complete such a one, once")
+        })
+    })?;
+    runtime.keep(promise);
+    if is_freed { free::<A>(runtime, handle) } else { Ok(None) }
+}
+
+/// Those of a partitioned request.
+pub fn partitions<A: Abi>(handle: usize) -> Result<Partitions> {
+    REQUESTS.with(|table| match table.get::<A>(handle).and_then(|it| it.nature.as_deref()) {
+        Some(Nature::Persistent(_, Some(partitions))) => Ok(partitions.clone()),
+        _ => Err(error!(
+            Request,
+            "request {handle:#x} is not partitioned: make it with MPI_Psend_init or MPI_Precv_init"
+        )),
+    })
 }
 
 /// Fails unless each handle is null or names a request.
@@ -82,12 +145,15 @@ pub fn check_startable<A: Abi>(handle: usize) -> Result<()> {
 /// Starts a persistent request.
 pub fn start<A: Abi>(handle: usize) -> Result<()> {
     // It leaves the table while it starts, since starting enters the engine.
-    let persistent = REQUESTS.with(|table| startable::<A>(table, handle).map(Option::take))?;
-    let started = persistent.as_ref().map(Persistent::start).transpose();
+    let nature = REQUESTS.with(|table| startable::<A>(table, handle).map(Option::take))?;
+    let Some(Nature::Persistent(persistent, _)) = nature.as_deref() else {
+        unreachable!("only a persistent request is startable")
+    };
+    let started = persistent.start();
     REQUESTS.with(|table| {
         let entry = find::<A>(table, handle)?;
-        entry.persistent = persistent;
-        entry.active = started?;
+        entry.nature = nature;
+        entry.active = Some(started?);
         Ok(())
     })
 }
@@ -104,18 +170,28 @@ pub fn reassign(old: Subject, new: Subject) {
     });
 }
 
-/// Forgets a request, which goes on to its end if it is active.
-pub fn free<A: Abi>(runtime: &Runtime, handle: usize) -> Result<()> {
-    if handle != done_handle::<A>() {
-        let entry = REQUESTS.with(|table| table.remove::<A>(handle));
-        if let Some(request) = entry.ok_or_else(|| unknown::<A>(handle))?.active {
-            runtime.detach(request);
-        }
+/// Forgets a request, which goes on to its end if it is active. If it is generalized and complete,
+/// returns the callbacks that end it.
+pub fn free<A: Abi>(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks>> {
+    if handle == done_handle::<A>() {
+        return Ok(None);
     }
-    Ok(())
+    let removed = REQUESTS.with(|table| match find::<A>(table, handle)?.generalized() {
+        Some(Generalized { is_freed: true, .. }) => Err(unknown::<A>(handle)),
+        Some(Generalized { promise: Some(_), is_freed, .. }) => {
+            *is_freed = true;
+            Ok(None)
+        }
+        _ => Ok(table.remove::<A>(handle)),
+    })?;
+    let Some(mut entry) = removed else { return Ok(None) };
+    if let Some(request) = entry.active.take() {
+        runtime.detach(request);
+    }
+    Ok(entry.generalized().map(|it| it.callbacks))
 }
 
-fn startable<A: Abi>(table: &mut Table<Entry>, handle: usize) -> Result<&mut Option<Persistent>> {
+fn startable<A: Abi>(table: &mut Table<Entry>, handle: usize) -> Result<&mut Option<Box<Nature>>> {
     let not_persistent = || {
         error!(
             Request,
@@ -125,12 +201,13 @@ fn startable<A: Abi>(table: &mut Table<Entry>, handle: usize) -> Result<&mut Opt
     if handle == done_handle::<A>() {
         return Err(not_persistent());
     }
-    match find::<A>(table, handle)? {
-        Entry { persistent: None, .. } => Err(not_persistent()),
-        Entry { active: Some(_), .. } => {
+    let entry = find::<A>(table, handle)?;
+    match (entry.nature.as_deref(), &entry.active) {
+        (None | Some(Nature::Generalized(_)), _) => Err(not_persistent()),
+        (_, Some(_)) => {
             Err(error!(Request, "request {handle:#x} is already active: complete it first"))
         }
-        entry => Ok(&mut entry.persistent),
+        (_, None) => Ok(&mut entry.nature),
     }
 }
 
@@ -152,6 +229,8 @@ pub enum State {
     Pending,
     Succeeded(Status),
     Failed(Box<Fault>),
+    /// It is complete, and only its callbacks know how it went.
+    Generalized(Box<Ending>),
 }
 
 /// How a request failed. A truncated receive has a status too.
@@ -162,6 +241,11 @@ pub struct Fault {
 }
 
 impl State {
+    #[cold]
+    fn generalized(callbacks: Callbacks, is_collected: bool) -> Self {
+        Self::Generalized(Box::new(Ending { callbacks, is_collected }))
+    }
+
     #[inline(always)]
     fn complete(Completion { status, error }: Completion, subject: Subject) -> Self {
         let Some(error) = error else { return Self::Succeeded(status) };
@@ -196,7 +280,10 @@ impl View<'_, '_> {
         Ok(match entry.active.as_ref().map(|request| self.engine.peek(request)) {
             None => State::Inactive,
             Some(None) => State::Pending,
-            Some(Some(completion)) => State::complete(completion.clone(), entry.subject),
+            Some(Some(completion)) => match entry.generalized() {
+                Some(it) => State::generalized(it.callbacks, false),
+                None => State::complete(completion.clone(), entry.subject),
+            },
         })
     }
 
@@ -212,22 +299,26 @@ impl View<'_, '_> {
         let entry = find::<A>(self.table, handle)?;
         let Some(request) = &mut entry.active else { return Ok(State::Inactive) };
         let Some(completion) = self.engine.take(request) else { return Ok(State::Pending) };
-        let subject = entry.subject;
-        if entry.persistent.is_some() {
-            entry.active = None;
-        } else {
-            self.table.discard::<A>(handle);
-            variable.set(A::Handle::from_word(A::REQUEST_NULL));
-        }
-        Ok(State::complete(completion, subject))
+        let state = match entry.nature.as_deref() {
+            None => State::complete(completion, entry.subject),
+            Some(Nature::Generalized(it)) => State::generalized(it.callbacks, true),
+            Some(Nature::Persistent(..)) => {
+                entry.active = None;
+                return Ok(State::complete(completion, entry.subject));
+            }
+        };
+        self.table.discard::<A>(handle);
+        variable.set(A::Handle::from_word(A::REQUEST_NULL));
+        Ok(state)
     }
 
-    pub fn cancel<A: Abi>(&mut self, handle: usize) -> Result<()> {
-        if handle != done_handle::<A>()
-            && let Some(request) = &find::<A>(self.table, handle)?.active
-        {
-            self.engine.cancel(request);
+    /// For a generalized request, returns its callbacks and whether it is complete.
+    pub fn cancel<A: Abi>(&mut self, handle: usize) -> Result<Option<(Callbacks, bool)>> {
+        if handle == done_handle::<A>() {
+            return Ok(None);
         }
-        Ok(())
+        let entry = find::<A>(self.table, handle)?;
+        entry.active.iter().for_each(|request| self.engine.cancel(request));
+        Ok(entry.generalized().map(|it| (it.callbacks, it.promise.is_none())))
     }
 }

@@ -21,6 +21,7 @@ pub enum Kind {
     Keyval = 0x9,
     Request = 0xb,
     Message = 0xc,
+    Session = 0xe,
 }
 
 impl Kind {

@@ -21,6 +21,7 @@ fn fatal_error_names_the_rank_the_call_the_value_and_the_class() {
             assert_fails(fatal(abi, way), &["rank 1", "MPI_Send", "977", "MPI_ERR_RANK"]);
         }
         assert_fails(fatal(abi, "truncate"), &["rank 1", "MPI_Waitall", "MPI_ERR_TRUNCATE"]);
+        assert_fails(fatal(abi, "missing"), &["rank 1", "MPI_Win_fence", "UNSUPPORTED_OPERATION"]);
     }
 }
 
@@ -28,6 +29,8 @@ fn fatal_error_names_the_rank_the_call_the_value_and_the_class() {
 fn call_at_the_wrong_time_says_so() {
     for abi in Abi::ALL {
         assert_fails(fatal(abi, "before-init"), &["MPI_Barrier", "MPI_Init"]);
+        assert_fails(fatal(abi, "only-a-session"), &["MPI_Barrier", "session", "MPI_Init"]);
+        assert_fails(fatal(abi, "late-session"), &["MPI_Session_init", "MPI_Finalize"]);
         assert_fails(fatal(abi, "init-twice"), &["MPI_Init", "already"]);
         assert_fails(fatal(abi, "after-finalize"), &["MPI_Barrier", "MPI_Finalize"]);
     }

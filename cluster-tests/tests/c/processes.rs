@@ -53,10 +53,14 @@ fn ten_ranks_each_spawn_a_hundred_times() {
 #[test]
 fn childs_output_and_failure_reach_the_user() {
     for launcher in [Launcher::Weft, Launcher::Alone] {
-        let outcome =
-            job(Abi::Standard).launcher(launcher).args(["child_fails_while_connected"]).run();
-        outcome.assert_stderr_has(&["a spawned job has failed: rank 1 on", "exited with code 7"]);
-        assert_eq!(outcome.status.code(), Some(7), "{outcome}");
+        for case in
+            ["child_fails_while_connected", "parents_find_their_child_dead_before_it_is_reaped"]
+        {
+            let outcome = job(Abi::Standard).launcher(launcher).args([case]).run();
+            outcome
+                .assert_stderr_has(&["a spawned job has failed: rank 1 on", "exited with code 7"]);
+            assert_eq!(outcome.status.code(), Some(7), "{outcome}");
+        }
 
         let late = job(Abi::Standard).args(["child_fails_after_its_parents_have_finalized"]);
         let outcome = late.launcher(launcher).run();

@@ -20,6 +20,10 @@ const SUITE: &[&str] = &[
     "neighbors",
     "errors",
     "object_errors",
+    "sessions",
+    "partitioned",
+    "generalized",
+    "queries",
 ];
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");
@@ -97,6 +101,23 @@ fn every_thread_level_works_with_real_threads() {
         for level in ["single", "funneled", "serialized", "multiple"] {
             assert_passes(job("threads", abi, transport).args([level]), 2);
         }
+    }
+}
+
+#[test]
+fn sessions_need_no_world_and_outlive_it() {
+    for way in ["no-world", "after-the-world"] {
+        for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX), (Abi::Standard, OFI)] {
+            assert_passes(job("sessions", abi, transport).args([way]), 3);
+        }
+        assert_passes(job("sessions", Abi::Mpich, SHM).args([way]).launcher(Launcher::Hydra), 2);
+    }
+}
+
+#[test]
+fn profiling_layer_sees_only_the_programs_calls() {
+    for abi in Abi::ALL {
+        assert_passes(job("profiled", abi, SHM), 2);
     }
 }
 

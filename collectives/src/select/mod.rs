@@ -1,5 +1,5 @@
 //! The choice of algorithm. It depends only on what all ranks agree on: the canonical size of the
-//! data, the number of ranks, their placement and the [`table`].
+//! data, the number of ranks, their placement and the `table`.
 
 mod rule;
 pub(crate) mod table;

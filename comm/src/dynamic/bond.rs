@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use weft_core::{Members, PeerId, Request, Result};
+use weft_core::{Members, PeerId, Rank, Request, Result, error};
 
 use crate::comm::Parts;
 use crate::context::Contexts;
@@ -100,6 +100,26 @@ impl Runtime {
     /// Whether any process of `job` is still connected.
     pub(super) fn is_connected_to(&self, job: u64) -> bool {
         self.relations.guests.lock().ids.keys().any(|name| name.job == job)
+    }
+
+    /// The job and the rank of a process. Fails if it has been disconnected.
+    pub(crate) fn name_of(&self, peer: PeerId) -> Result<(u64, Rank)> {
+        if peer < self.job_size() {
+            return Ok((self.identity.job, peer));
+        }
+        let name = self.relations.guests.lock().known.get(&peer).map(|(it, _)| (it.job, it.rank));
+        name.ok_or_else(|| {
+            error!(Group, "the group has a process that was disconnected: leave it out")
+        })
+    }
+
+    /// The latest bond that all of `members` are in.
+    pub(crate) fn bond_among(&self, members: &Members) -> Option<Arc<Bond>> {
+        let rank_of = members.index();
+        let has_all = |bond: &&Arc<Bond>| {
+            bond.processes().filter_map(&rank_of).count() == members.len() as usize
+        };
+        self.relations.guests.lock().bonds.iter().rfind(has_all).cloned()
     }
 
     pub(super) fn job_of(&self, guest: PeerId) -> Option<u64> {

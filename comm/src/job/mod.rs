@@ -1,12 +1,13 @@
 //! A process's entry into its job, and its exit.
 
+mod exit;
 mod in_process;
 mod managed;
 mod nics;
 
 use std::sync::Arc;
 
-use weft_core::{Error, Members, Result, error, sim};
+use weft_core::{Data, Datatype, Error, Members, Result, error, sim};
 use weft_launch::HostMap;
 use weft_settings::Settings;
 
@@ -14,7 +15,7 @@ pub use self::managed::Member;
 use crate::comm::Parts;
 use crate::context::Contexts;
 use crate::dynamic::Identity;
-use crate::{Comm, Runtime};
+use crate::{Builtin, Comm, Op, Runtime};
 
 /// One process's part in a job.
 pub struct Job {
@@ -68,6 +69,15 @@ impl Job {
     #[inline]
     pub fn runtime(&self) -> &Arc<Runtime> {
         self.world.runtime()
+    }
+
+    /// Whether any process of the job, all of which call, passes `true`.
+    pub fn any(&self, is_so: bool) -> Result<bool> {
+        let mut word = u8::from(is_so);
+        // SAFETY: the reduction ends before the word is read.
+        let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
+        self.world.allreduce(None, data, Op::Builtin(Builtin::BitOr))?.run()?;
+        Ok(word != 0)
     }
 
     /// Leaves the job, once all its processes are ready to. Nothing completes afterwards.

@@ -104,6 +104,11 @@ impl Datatype {
         self.derived.as_ref().map_or(0, |derived| derived.bounds.lower)
     }
 
+    /// Where an element's extent ends.
+    pub fn upper_bound(&self) -> isize {
+        self.lower_bound() + self.extent()
+    }
+
     /// Where an element's data begins, and how far it reaches from there.
     pub fn true_bounds(&self) -> (isize, isize) {
         let bounds = self.derived.as_ref().map(|derived| derived.map.true_bounds());
@@ -139,6 +144,13 @@ impl Datatype {
         let representation = length.representation().unwrap_or(self.representation);
         let tally = self.signature().within(length.bytes(), representation);
         (tally.bytes_in(representation) == length.bytes()).then_some(tally.basics)
+    }
+
+    /// The reverse of [`basics_in`](Self::basics_in), if a message can be so long.
+    pub fn length_of(&self, basics: usize) -> Option<Length> {
+        let tally = (basics <= Length::MAX_BYTES).then(|| self.signature().first(basics))?;
+        let bytes = tally.bytes_in(self.representation);
+        (bytes <= Length::MAX_BYTES).then_some(Length::new(bytes))
     }
 
     fn signature(&self) -> Signature {

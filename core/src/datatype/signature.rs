@@ -80,6 +80,11 @@ impl Signature {
         self.seek(bytes, |tally| tally.bytes_in(representation)).before
     }
 
+    /// The first `basics` values.
+    pub fn first(&self, basics: usize) -> Tally {
+        self.seek(basics, |tally| tally.basics).before
+    }
+
     /// The type of value number `index`, and how many from there on are known to share it.
     pub fn run_at(&self, index: usize) -> (Predefined, usize) {
         let Found { basic, run, .. } = self.seek(index, |tally| tally.basics);

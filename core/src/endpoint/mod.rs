@@ -14,7 +14,7 @@ use weft_transport::Fabric;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
 use self::task::Tasks;
-use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Request, Selector};
+use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector};
 
 /// One rank. Any number of threads may use it, and any number of ranks may live in one process.
 pub struct Endpoint {
@@ -118,17 +118,21 @@ impl Endpoint {
     /// Waits for `request` and collects it, as a future.
     #[inline]
     pub fn completion(&self, mut request: Request) -> impl Future<Output = Completion> + Send {
-        poll_fn(move |context| {
-            if request.is_done() {
-                return Poll::Ready(Completion::EMPTY);
+        poll_fn(move |context| self.poll_completion(&mut request, context))
+    }
+
+    /// Collects `request` if it is complete, and otherwise has `context` woken once it is.
+    #[inline]
+    pub fn poll_completion(&self, request: &mut Request, context: &Context) -> Poll<Completion> {
+        if request.is_done() {
+            return Poll::Ready(Completion::EMPTY);
+        }
+        self.with(|engine| {
+            let completion = engine.take(request);
+            if completion.is_none() && !context.waker().will_wake(BLOCKED) {
+                engine.wake_on_completion(request, context.waker());
             }
-            self.with(|engine| {
-                let completion = engine.take(&mut request);
-                if completion.is_none() && !context.waker().will_wake(BLOCKED) {
-                    engine.wake_on_completion(&request, context.waker());
-                }
-                completion.map_or(Poll::Pending, Poll::Ready)
-            })
+            completion.map_or(Poll::Pending, Poll::Ready)
         })
     }
 
@@ -150,6 +154,18 @@ impl Endpoint {
         let request = self.with(Engine::open_outside);
         self.tasks.start(self, request.id(), Box::pin(future));
         request
+    }
+
+    /// A request that completes when its promise is kept.
+    pub fn promise(&self) -> (Request, Promise) {
+        let request = self.with(Engine::open_outside);
+        let promise = Promise(request.id());
+        (request, promise)
+    }
+
+    /// Completes the request of one of this endpoint's promises.
+    pub fn keep(&self, promise: Promise) {
+        self.with(|engine| engine.complete_outside(promise.0, Completion::EMPTY));
     }
 }
 

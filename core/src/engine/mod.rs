@@ -163,6 +163,11 @@ impl Engine {
         self.sleepers.wake();
     }
 
+    /// Whether a peer has been lost, or could not be reached.
+    pub fn misses_a_peer(&self) -> bool {
+        self.protocol.misses_a_peer
+    }
+
     /// Polls the transports and does what follows. Returns whether anything happened.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {

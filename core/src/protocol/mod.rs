@@ -48,6 +48,8 @@ pub(crate) struct Protocol {
     pool: Pool,
     budget: Budget,
     has_losses: bool,
+    /// Whether a peer was lost or out of reach, which is how a death looks from here.
+    pub misses_a_peer: bool,
     /// Set once every peer counts as lost.
     isolation: Option<Error>,
 }
@@ -72,6 +74,7 @@ impl Protocol {
             pool: Pool::default(),
             budget: Budget::new(unexpected_limit_bytes),
             has_losses: false,
+            misses_a_peer: false,
             isolation: None,
         }
     }
@@ -249,6 +252,7 @@ impl Sink for Protocol {
 
     fn lost(&mut self, peer: PeerId, cause: weft_transport::Error) {
         if !self.is_forgotten(peer) {
+            self.misses_a_peer = true;
             self.lose(peer, error!(ProcAborted, "{} is lost: {cause}", self.name(peer)));
         }
     }

@@ -2,16 +2,17 @@
 
 use crate::Table;
 use crate::declaration::{Declaration, rust_type};
-use crate::function::{Function, Parameter};
+use crate::function::{Chapter, Function, Parameter};
 
-/// The C types of objects that have an error handler, each with its variant of `Subject`.
+/// The C types that say which handler gets an error, from the first choice, each with its variant
+/// of `Subject`.
 const SUBJECTS: &[(&str, &str)] =
-    &[("MPI_Win", "Win"), ("MPI_File", "File"), ("MPI_Session", "Session"), ("MPI_Comm", "Comm")];
+    &[("MPI_Comm", "Comm"), ("MPI_Session", "Session"), ("MPI_Errhandler", "Handler")];
 
 /// The entries, generic over the ABI.
 pub fn entries(table: &Table) -> String {
-    let chapters = table.chapters.iter();
-    chapters.flat_map(|c| c.functions.iter().map(|function| entry(&c.module, function))).collect()
+    let functions = table.chapters.iter().flat_map(|c| c.functions.iter().map(move |f| (c, f)));
+    functions.map(|(chapter, function)| entry(chapter, function)).collect()
 }
 
 /// The macro `export!`, which defines `MPI_X` and `PMPI_X` for one ABI.
@@ -30,8 +31,25 @@ pub fn exports(table: &Table) -> String {
 }
 
 /// An entry is never inlined, so each of its exports is one jump and the code exists once.
-fn entry(module: &str, function: &Function) -> String {
-    let Function { name, parameters, body, fixed_arguments, value } = function;
+fn entry(chapter: &Chapter, function: &Function) -> String {
+    let (name, signature) = (&function.name, signature(function));
+    let (attribute, block) = match chapter.is_built {
+        true => ("inline(never)", checked_call(&chapter.module, function)),
+        false => ("allow(unused_variables)", refusal(chapter, function)),
+    };
+    format!(
+        "#[{attribute}]\npub unsafe extern \"C\" fn {name}<A: Abi>{signature} {{\n    {block}\n}}\n\n"
+    )
+}
+
+fn refusal(chapter: &Chapter, function: &Function) -> String {
+    let comm = subject(function).filter(|(_, subject)| subject.starts_with("Subject::Comm"));
+    let subject = comm.map_or("Subject::None".into(), |(_, subject)| subject);
+    format!("unsupported::<A>({:?}, {:?}, {subject})", function.name, chapter.title())
+}
+
+fn checked_call(module: &str, function: &Function) -> String {
+    let Function { name, parameters, body, fixed_arguments, value, .. } = function;
     let passed = |(i, p): (usize, &Parameter)| format!("{}p{i}", if p.is_lent { "&" } else { "" });
     let mut arguments: Vec<String> = parameters.iter().enumerate().map(passed).collect();
     arguments.extend(fixed_arguments.clone());
@@ -48,28 +66,23 @@ fn entry(module: &str, function: &Function) -> String {
 
     let work = if value.is_some() { work } else { format!("Ok({work}?)") };
     let block = format!("unsafe {{\n{checks}        {work}\n    }}");
-    let block = if value.is_some() {
-        block
-    } else {
-        let subject = subject.map_or("Subject::None".into(), |(_, subject)| subject);
-        format!(
-            "const NAME: &str = {name:?};\n    \
-             call::<A>(NAME, {subject}, #[inline(always)] || {block})"
-        )
-    };
+    if value.is_some() {
+        return block;
+    }
+    let subject = subject.map_or("Subject::None".into(), |(_, subject)| subject);
     format!(
-        "#[inline(never)]\npub unsafe extern \"C\" fn {name}<A: Abi>{} {{\n    {block}\n}}\n\n",
-        signature(function)
+        "const NAME: &str = {name:?};\n    call::<A>(NAME, {subject}, #[inline(always)] || {block})"
     )
 }
 
 /// Which parameter's error handler gets the function's errors, and that object as a `Subject`.
 fn subject(function: &Function) -> Option<(usize, String)> {
-    function.parameters.iter().enumerate().find_map(|(index, parameter)| {
-        let [declaration] = &parameter.declarations[..] else { return None };
-        let (_, variant) = SUBJECTS.iter().find(|(c_type, _)| declaration.base == *c_type)?;
-        let subject = format!("Subject::{variant}({}.word())", declaration.rust_name());
-        (declaration.depth() == 0).then_some((index, subject))
+    SUBJECTS.iter().find_map(|(c_type, variant)| {
+        function.parameters.iter().enumerate().find_map(|(index, parameter)| {
+            let [declaration] = &parameter.declarations[..] else { return None };
+            let subject = format!("Subject::{variant}({}.word())", declaration.rust_name());
+            (declaration.base == *c_type && declaration.depth() == 0).then_some((index, subject))
+        })
     })
 }
 

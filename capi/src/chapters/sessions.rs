@@ -1,0 +1,122 @@
+//! Sessions, and communicators from groups.
+
+use std::ffi::{CStr, c_int};
+use std::sync::Arc;
+
+use weft_comm::{Class, Comm, Group, ProcessSet, Rank, Result, error};
+
+use super::{communicators, groups};
+use crate::abi::Abi;
+use crate::check::{Arg, HandleOut, Out, RemoteGroup, Room, thread_levels};
+use crate::error::handlers::Handler;
+use crate::error::{Failure, Subject};
+use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::objects::{Communicator, Session, process};
+
+pub fn session_init<A: Abi>(
+    hints: Hints,
+    handler: Handler,
+    new: HandleOut<A>,
+    call: &'static str,
+) -> Result<()> {
+    let level = |name: &CStr| {
+        let found =
+            thread_levels::<A>().into_iter().find(|(_, it)| it.as_bytes() == name.to_bytes());
+        let remedy = "use a name such as MPI_THREAD_FUNNELED";
+        found
+            .map(|(level, _)| level)
+            .ok_or_else(|| error!(InfoValue, "thread_level is {name:?}: {remedy}"))
+    };
+    let level = hints.get(c"thread_level").map_or(Ok(A::THREAD_MULTIPLE), level)?;
+    Session::open::<A>(handler, level, call).map(|session| new.set(session.handle))
+}
+
+pub fn session_finalize<A: Abi>(
+    (session, variable): (Arc<Session>, HandleOut<A>),
+) -> Result<(), Failure> {
+    session.close::<A>().map_err(|error| Failure::of(Subject::Session(session.handle), error))?;
+    variable.set(A::SESSION_NULL);
+    Ok(())
+}
+
+pub fn session_get_info<A: Abi>(session: &Session, info: HandleOut<A>) -> Result<()> {
+    let levels =
+        thread_levels::<A>().into_iter().filter(|&(level, _)| level == session.thread_level);
+    let level = levels.map(|(_, name)| ("thread_level", name));
+    Hints::of(level.chain([MEMORY_KINDS])).lend::<A>().map(|handle| info.set(handle))
+}
+
+pub fn session_get_num_psets(_: &Session, _: Hints, count: Out<c_int>) -> Result<()> {
+    count.set(ProcessSet::ALL.len() as c_int);
+    Ok(())
+}
+
+pub fn session_get_nth_pset(
+    _: &Session,
+    _: Hints,
+    index: Arg<c_int>,
+    (capacity, needed): (Arg<c_int>, Out<c_int>),
+    name: Room,
+) -> Result<()> {
+    let too_large =
+        || index.refuse(Class::Arg, &format!("use less than {}", ProcessSet::ALL.len()));
+    let found = ProcessSet::ALL.get(index.natural(Class::Arg)?).ok_or_else(too_large)?.name();
+    name.set(found.as_bytes(), capacity.natural(Class::Arg)?)?;
+    needed.set(found.len() as c_int + 1);
+    Ok(())
+}
+
+pub fn session_get_pset_info<A: Abi>(
+    _: &Session,
+    set: ProcessSet,
+    info: HandleOut<A>,
+) -> Result<()> {
+    let size = set.group(process::runtime()?, None).size();
+    Hints::of([("mpi_size", size.to_string())]).lend::<A>().map(|handle| info.set(handle))
+}
+
+pub fn group_from_session_pset<A: Abi>(
+    session: &Session,
+    set: ProcessSet,
+    new: HandleOut<A>,
+) -> Result<()> {
+    groups::give(set.group(process::runtime()?, Some(session.shared.clone())), &new)
+}
+
+pub fn comm_create_from_group<A: Abi>(
+    group: Group,
+    tag: &[u8],
+    hints: Hints,
+    handler: Handler,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let runtime = process::runtime()?;
+    let comm = (group.size() > 0).then(|| runtime.block_on(runtime.comm_of(&group, tag)));
+    give(comm.transpose()?, hints, handler, &new)
+}
+
+pub fn intercomm_create_from_groups<A: Abi>(
+    group: Group,
+    leader: Rank,
+    remote: RemoteGroup<A>,
+    tag: &[u8],
+    hints: Hints,
+    handler: Handler,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let runtime = process::runtime()?;
+    let comm = (group.size() > 0 && !remote.is_empty())
+        .then(|| runtime.block_on(runtime.intercomm_of((&group, leader), || remote.check(), tag)));
+    give(comm.transpose()?, hints, handler, &new)
+}
+
+fn give<A: Abi>(
+    comm: Option<Comm>,
+    hints: Hints,
+    handler: Handler,
+    new: &HandleOut<A>,
+) -> Result<()> {
+    let comm = comm.map(|comm| Communicator::insert::<A>(comm, handler)).transpose()?;
+    new.set(comm.as_ref().map_or(A::COMM_NULL, |comm| comm.handle));
+    comm.map_or(Ok(()), |comm| communicators::comm_set_info(&comm, hints))
+}

@@ -1,0 +1,87 @@
+//! The error classes and codes that a program adds. They follow `MPI_ERR_LASTCODE`.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use weft_comm::{Result, error};
+
+use crate::abi::Abi;
+
+static ADDED: Mutex<Added> = Mutex::new(Added { count: 0, entries: BTreeMap::new() });
+
+/// The value of `MPI_LASTUSEDCODE`, at an address that the program may keep.
+static LAST_CLASS: AtomicI32 = AtomicI32::new(0);
+
+struct Added {
+    /// How many were ever added. No number is given twice.
+    count: c_int,
+    entries: BTreeMap<c_int, Entry>,
+}
+
+struct Entry {
+    /// That of a class is itself.
+    class: c_int,
+    text: Option<Vec<u8>>,
+}
+
+impl Added {
+    fn entry(&mut self, code: c_int) -> Result<&mut Entry> {
+        self.entries.get_mut(&code).ok_or_else(|| {
+            error!(Arg, "the code is {code}: pass one that the program has added and not removed")
+        })
+    }
+
+    fn publish_last_class<A: Abi>(&self) {
+        let last = self.entries.iter().rfind(|&(&code, entry)| entry.class == code);
+        LAST_CLASS.store(last.map_or(A::ERR_LASTCODE, |(&class, _)| class), Relaxed);
+    }
+}
+
+/// Adds a code of `class`, or with none, a class.
+pub fn add<A: Abi>(class: Option<c_int>) -> Result<c_int> {
+    let mut added = ADDED.lock();
+    let code = (A::ERR_LASTCODE + 1).checked_add(added.count);
+    let code = code.ok_or_else(|| error!(Other, "no error code is left: use one again"))?;
+    added.count += 1;
+    added.entries.insert(code, Entry { class: class.unwrap_or(code), text: None });
+    added.publish_last_class::<A>();
+    Ok(code)
+}
+
+/// Removes a class, if `is_class`, or else a code. It has no string or code left.
+pub fn remove<A: Abi>(code: c_int, is_class: bool) -> Result<()> {
+    let mut added = ADDED.lock();
+    let members = added.entries.values().filter(|entry| entry.class == code).count();
+    let entry = added.entry(code)?;
+    let obstacle = match (is_class, entry.class == code) {
+        (true, false) => "is not a class: call MPI_Remove_error_code",
+        (false, true) => "is a class: call MPI_Remove_error_class",
+        _ if entry.text.is_some() => "has a string: remove that first",
+        _ if members > 1 => "has codes: remove those first",
+        _ => {
+            added.entries.remove(&code);
+            added.publish_last_class::<A>();
+            return Ok(());
+        }
+    };
+    Err(error!(Arg, "error {code} {obstacle}"))
+}
+
+/// Returns whether it had a string before.
+pub fn set_text(code: c_int, text: Option<Vec<u8>>) -> Result<bool> {
+    Ok(std::mem::replace(&mut ADDED.lock().entry(code)?.text, text).is_some())
+}
+
+/// Its class and its string.
+pub fn find(code: c_int) -> Option<(c_int, Vec<u8>)> {
+    ADDED.lock().entries.get(&code).map(|it| (it.class, it.text.clone().unwrap_or_default()))
+}
+
+/// The largest class, kept up to date.
+pub fn last_class<A: Abi>() -> *const c_int {
+    ADDED.lock().publish_last_class::<A>();
+    LAST_CLASS.as_ptr()
+}

@@ -1,0 +1,112 @@
+//! Partitioned sends and receives.
+//!
+//! The nth send to a peer with a tag pairs with its nth receive, and the two have contexts of their
+//! own. Each of the sender's partitions is an ordinary message there, tagged with its index. The
+//! receiver may be cut otherwise, so an empty message first tells it how many there are.
+
+mod receive;
+mod send;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_core::{Buffer, Data, Rank, Result, Tag, error};
+
+use self::receive::Receiver;
+use self::send::Sender;
+use crate::context::Contexts;
+use crate::{Comm, Persistent};
+
+/// The partitions of a send or of a receive. A clone is the same ones.
+#[derive(Clone)]
+pub struct Partitions(Side);
+
+#[derive(Clone)]
+enum Side {
+    Send(Arc<Sender>),
+    Receive(Arc<Receiver>),
+}
+
+/// How many operations a communicator has set up, for each direction, peer and tag.
+#[derive(Default)]
+pub(crate) struct Pairings(Mutex<HashMap<(Direction, Rank, Tag), u64>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Direction {
+    Out,
+    In,
+}
+
+impl Partitions {
+    /// Sends these partitions of an active send, or if any is wrong, none.
+    pub fn send(&self, indices: &[usize]) -> Result<()> {
+        match &self.0 {
+            Side::Send(sender) => sender.send(indices),
+            Side::Receive(_) => Err(error!(Request, "the request receives: pass one that sends")),
+        }
+    }
+
+    /// Whether a partition of a receive is in its buffer. It advances all work once.
+    pub fn has_arrived(&self, index: usize) -> Result<bool> {
+        match &self.0 {
+            Side::Receive(receiver) => Ok(receiver.has_arrived(self.check(index)?)),
+            Side::Send(_) => Err(error!(Request, "the request sends: pass one that receives")),
+        }
+    }
+
+    /// Fails unless there is a partition `index`.
+    pub fn check(&self, index: usize) -> Result<usize> {
+        match &self.0 {
+            Side::Send(sender) => below(sender.partitions, index),
+            Side::Receive(receiver) => below(receiver.partitions, index),
+        }
+    }
+}
+
+fn below(partitions: usize, index: usize) -> Result<usize> {
+    let absent = || error!(Arg, "there is no partition {index}: use one below {partitions}");
+    (index < partitions).then_some(index).ok_or_else(absent)
+}
+
+impl Comm {
+    /// A send of `data` in equal `partitions`, of which there are no more than there are tags.
+    pub fn psend_init(
+        &self,
+        (data, partitions): (Data, usize),
+        to: Rank,
+        tag: Tag,
+    ) -> Result<(Persistent, Partitions)> {
+        let sender = Arc::new(Sender::new(self, data, partitions, to, tag)?);
+        let side = Side::Send(Arc::clone(&sender));
+        Ok((Persistent::new(move || Ok(sender.start())), Partitions(side)))
+    }
+
+    /// A receive into `data` in equal `partitions`. It takes no wildcard.
+    pub fn precv_init(
+        &self,
+        (data, partitions): (Data, usize),
+        from: Rank,
+        tag: Tag,
+    ) -> Result<(Persistent, Partitions)> {
+        let receiver = Arc::new(Receiver::new(self, data, partitions, from, tag)?);
+        let side = Side::Receive(Arc::clone(&receiver));
+        Ok((Persistent::new(move || Ok(receiver.start())), Partitions(side)))
+    }
+
+    /// Those of the next pair with `peer` and `tag`. The sender's rank keeps apart pairs that share them.
+    fn pair_contexts(&self, direction: Direction, peer: Rank, tag: Tag) -> Contexts {
+        let mut pairings = self.pairings().0.lock();
+        let count = pairings.entry((direction, peer, tag)).or_default();
+        *count += 1;
+        self.contexts().partitioned().child(tag.cast_unsigned().into()).child(*count)
+    }
+}
+
+/// Part `index` of `parts`, cut at the same values on every kind of host.
+fn piece(data: &Data, index: usize, parts: usize) -> Buffer {
+    let canonical =
+        |index| (data.canonical_bytes() as u128 * index as u128 / parts as u128) as usize;
+    data.buffer()
+        .slice(data.local_offset(canonical(index))..data.local_offset(canonical(index + 1)))
+}

@@ -1,0 +1,105 @@
+//! The sending side.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_core::{
+    Buffer, Completion, Context, Data, Dispatch, Envelope, Promise, Rank, Request, Result, Tag,
+    error,
+};
+
+use super::{Direction, below, piece};
+use crate::context::Contexts;
+use crate::{Comm, Mode};
+
+pub struct Sender {
+    comm: Comm,
+    data: Data,
+    pub partitions: usize,
+    /// What an ordinary send of the whole would be. A send to no process has none.
+    whole: Option<Dispatch>,
+    contexts: Contexts,
+    round: Mutex<Round>,
+}
+
+#[derive(Default)]
+struct Round {
+    is_announced: bool,
+    is_sent: Vec<bool>,
+    unsent: usize,
+    sends: Vec<Request>,
+    /// Kept when the last partition is sent.
+    all_sent: Option<Promise>,
+}
+
+impl Sender {
+    pub fn new(comm: &Comm, data: Data, partitions: usize, to: Rank, tag: Tag) -> Result<Self> {
+        let whole = comm.dispatch(&data, to, tag, Mode::Standard)?;
+        let contexts = comm.pair_contexts(Direction::Out, to, tag);
+        Ok(Self { comm: comm.clone(), data, partitions, whole, contexts, round: Mutex::default() })
+    }
+
+    pub fn start(self: &Arc<Self>) -> Request {
+        let endpoint = self.comm.endpoint();
+        let mut round = self.round.lock();
+        if !std::mem::replace(&mut round.is_announced, true) {
+            let nothing = Data::EMPTY.buffer();
+            round.sends.push(self.post(self.contexts.collectives(), self.partitions, nothing));
+        }
+        (round.is_sent, round.unsent) = (vec![false; self.partitions], self.partitions);
+        let (all_sent, promise) = (self.partitions > 0).then(|| endpoint.promise()).unzip();
+        round.all_sent = promise;
+        drop(round);
+
+        let sender = Arc::clone(self);
+        endpoint.spawn(async move {
+            let endpoint = sender.comm.endpoint();
+            _ = endpoint.completion(all_sent.unwrap_or(Request::DONE)).await;
+            let (sends, mut outcome) =
+                (std::mem::take(&mut sender.round.lock().sends), Completion::EMPTY);
+            for send in sends {
+                outcome.error = outcome.error.or(endpoint.completion(send).await.error);
+            }
+            outcome
+        })
+    }
+
+    pub fn send(&self, indices: &[usize]) -> Result<()> {
+        let round = &mut *self.round.lock();
+        for (at, &index) in indices.iter().enumerate() {
+            if let Err(error) = self.mark(round, index) {
+                indices[..at].iter().for_each(|&index| round.is_sent[index] = false);
+                return Err(error);
+            }
+        }
+        round.sends.extend(indices.iter().map(|&index| {
+            let data = piece(&self.data, index, self.partitions);
+            self.post(self.contexts.point_to_point(), index, data)
+        }));
+        round.unsent -= indices.len();
+        if let Some(promise) = round.all_sent.take_if(|_| round.unsent == 0) {
+            self.comm.endpoint().keep(promise);
+        }
+        Ok(())
+    }
+
+    fn mark(&self, round: &mut Round, index: usize) -> Result<()> {
+        match round.is_sent.get_mut(below(self.partitions, index)?) {
+            Some(is_sent @ false) => *is_sent = true,
+            Some(true) => {
+                return Err(error!(
+                    Request,
+                    "partition {index} is already ready: mark it once for each start"
+                ));
+            }
+            None => return Err(error!(Request, "the request is not active: start it first")),
+        }
+        Ok(())
+    }
+
+    fn post(&self, context: Context, tag: usize, data: Buffer) -> Request {
+        let Some(whole) = &self.whole else { return Request::DONE };
+        let envelope = Envelope { context, tag: tag as Tag, ..whole.envelope };
+        self.comm.endpoint().send(Dispatch { envelope, data, ..*whole })
+    }
+}
