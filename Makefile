@@ -3,11 +3,12 @@
 PREFIX ?= $(HOME)/.local
 REPEATS ?= 5
 SEED_FACTOR ?= 20
+MPI4PY_RANKS = 2
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks race lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs race race-programs lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -43,7 +44,13 @@ test-new-networks: ## Run the tests of UCX and libfabric on conda-forge's curren
 		NETWORK_LIBRARIES=$$libraries cargo test --workspace --no-fail-fast \
 			--test c --test networks --test hosts --test softroce --test cluster
 
-test-long: test test-new-networks ## Also the soaks and SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
+test-programs: ## Run other people's programs on weft, and compare its ABIs with MPICH 5's headers
+	@scripts/deps build test programs
+	peers=$$(scripts/peers --programs) && \
+		PEERS=$$peers MPI4PY_RANKS="$(MPI4PY_RANKS)" cargo test --workspace --test programs
+
+test-long: MPI4PY_RANKS = 1 2 3
+test-long: test test-new-networks test-programs ## Also SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 
@@ -51,6 +58,10 @@ race: ## Race weft against other MPI libraries; ARGS=--help lists the options
 	@scripts/peers
 	@scripts/install "$(TARGET)/race" >&2
 	@cargo run --quiet --package weft-benches --bin race -- --weft "$(TARGET)/race" $(ARGS)
+
+race-programs: ## Race OpenFOAM and the Intel MPI Benchmarks on weft, MPICH and Intel MPI
+	@scripts/peers --programs >/dev/null
+	@$(MAKE) --no-print-directory race ARGS='--courses programs $(ARGS)'
 
 lint: ## Check Rust, shell and C
 	@scripts/deps build lint

@@ -112,8 +112,11 @@ static void split_by_what_ranks_share(void) {
     MPI_Info_set(info, "mpi_hw_resource_type", "no such part");
     MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, info, &made);
     CHECK(made == MPI_COMM_NULL);
-    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_UNGUIDED, 0, MPI_INFO_NULL, &made);
-    if (made != MPI_COMM_NULL) MPI_Comm_size(made, &length), MPI_Comm_free(&made);
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_UNGUIDED, 0, info, &made);
+    if (made != MPI_COMM_NULL) {
+        CHECK(strcmp(value_of(info, "mpi_hw_resource_type"), "no such part"));
+        MPI_Comm_size(made, &length), MPI_Comm_free(&made);
+    }
     CHECK(length < size);
     MPI_Info_free(&info);
 }

@@ -143,6 +143,15 @@ static void bounds_set_by_resizing_carry_over_and_are_not_rounded(void) {
     MPI_Type_free(&made), MPI_Type_free(&one), MPI_Type_free(&in_struct);
 }
 
+static void misaligned_member_has_room_for_its_whole_extent(void) {
+    MPI_Datatype inner;
+    MPI_Aint lower, inner_extent, extent;
+    MPI_Type_create_hvector(3, 4, 25, MPI_INT, &inner), MPI_Type_create_hvector(2, 3, 273, inner, &made);
+    MPI_Type_get_extent(inner, &lower, &inner_extent), MPI_Type_get_extent(made, &lower, &extent);
+    CHECK(extent >= 273 + 3 * inner_extent);
+    MPI_Type_free(&made), MPI_Type_free(&inner);
+}
+
 static void type_outlives_its_handle_in_types_and_in_messages(void) {
     MPI_Datatype inner, part;
     int out[4] = {1, 2, 3, 4}, in[4] = {0};
@@ -292,6 +301,7 @@ MAIN(CASE(contiguous_and_vectors),
      CASE(indexed),
      CASE(parts_of_arrays),
      CASE(bounds_set_by_resizing_carry_over_and_are_not_rounded),
+     CASE(misaligned_member_has_room_for_its_whole_extent),
      CASE(type_outlives_its_handle_in_types_and_in_messages),
      CASE(many_structs_go_from_their_addresses_to_a_buffer),
      CASE(part_of_an_element_is_counted_in_basic_elements),

@@ -75,6 +75,11 @@ static void kinds_of_number_have_their_types(void) {
     CHECK(type == MPI_INTEGER2);
     MPI_Type_get_value_index(MPI_DOUBLE, MPI_INT, &type);
     CHECK(type == MPI_DOUBLE_INT);
+#ifdef MPIX_C_FLOAT16
+    uint16_t half = 0x3c00, total = 0x4000; /* 1 and 2 */
+    MPI_Reduce_local(&half, &total, 1, (MPI_Datatype)0x4c000246, MPI_SUM);
+    CHECK_EQ(total, 0x4200);
+#endif
     MPI_Type_create_f90_integer(10, &type);
     CHECK_EQ(size_of(type), 8);
     MPI_Type_create_f90_complex(6, 37, &type);

@@ -10,6 +10,8 @@ use weft_core::{Buffer, Class, Data, Datatype, Length};
 struct Naive {
     values: Vec<(Predefined, isize)>,
     marks: Vec<(isize, isize)>,
+    /// Where the extent of each of its parts that has data ends.
+    ends: Vec<isize>,
 }
 
 impl Naive {
@@ -24,7 +26,8 @@ impl Naive {
             return (lower, self.marks.iter().map(|mark| mark.1).max().unwrap() - lower);
         }
         let alignments = self.values.iter().map(|(basic, _)| basic.size() / basic.scalars());
-        let (lower, reach) = self.true_bounds();
+        let (lower, data) = self.true_bounds();
+        let reach = self.ends.iter().map(|end| end - lower).fold(data, isize::max);
         (lower, (reach as usize).next_multiple_of(alignments.max().unwrap_or(1)) as isize)
     }
 
@@ -39,6 +42,9 @@ impl Naive {
             for by in (0..length as isize).map(|at| displacement + at * part.extent()) {
                 whole.values.extend(part.values.iter().map(|&(basic, at)| (basic, at + by)));
                 whole.marks.extend(part.marks.iter().map(|&(lb, ub)| (lb + by, ub + by)));
+                whole
+                    .ends
+                    .extend(part.values.first().map(|_| by + part.bounds().0 + part.extent()));
             }
         }
         whole
@@ -78,7 +84,7 @@ fn random_type(random: &mut Rng, depth: u32) -> (Datatype, Naive) {
     use Predefined::{CDoubleComplex, Char, Double, Int, Short};
     if depth == 0 {
         let basic = [Char, Short, Int, Int, Double, CDoubleComplex][random.usize(..6)];
-        return (Datatype::new(basic), Naive { values: vec![(basic, 0)], marks: vec![] });
+        return (Datatype::new(basic), Naive { values: vec![(basic, 0)], ..Naive::default() });
     }
     let shallower = |random: &mut Rng| {
         let depth = depth - 1 - u32::from(depth > 1 && random.bool());

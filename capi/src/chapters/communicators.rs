@@ -12,7 +12,7 @@ use crate::abi::Abi;
 use crate::check::{Arg, BridgeIn, Flag, HandleOut, Holder, Out, RequestOut, TextOut};
 use crate::error::{Failure, Subject};
 use crate::objects::attributes::Bearer;
-use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::objects::info::{Hints, Info, MEMORY_KINDS};
 use crate::objects::{Communicator, Held};
 
 const RESOURCE_KEY: &CStr = c"mpi_hw_resource_type";
@@ -121,9 +121,10 @@ pub fn comm_split_type<A: Abi>(
     comm: &Communicator,
     kind: Arg<c_int>,
     key: c_int,
-    hints: Hints,
+    info: Option<Info>,
     new: HandleOut<A>,
 ) -> Result<()> {
+    let hints = info.as_ref().map(|info| info.lock().clone()).unwrap_or_default();
     if kind.get() == A::COMM_TYPE_RESOURCE_GUIDED
         && let Some(name) = hints.get(c"mpi_pset_name")
     {
@@ -148,7 +149,11 @@ pub fn comm_split_type<A: Abi>(
         return give(comm, None, &new);
     };
     let child = comm.adopt::<A>(child)?;
-    child.hints.lock().set(RESOURCE_KEY, &CString::new(level.name()).unwrap_or_default());
+    let level = CString::new(level.name()).unwrap_or_default();
+    child.hints.lock().set(RESOURCE_KEY, &level);
+    if let (Some(Sharing::Unguided), Some(info)) = (sharing, info) {
+        info.lock().set(RESOURCE_KEY, &level);
+    }
     new.set(child.handle);
     Ok(())
 }

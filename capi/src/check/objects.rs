@@ -122,12 +122,13 @@ impl<A: Abi> Check<A> {
         info.find::<A, _>(info::find::<A>, Class::Info, "MPI_Info")
     }
 
+    pub fn info_or_null(info: Arg<A::Handle>) -> Result<Option<Info>> {
+        (info.value.word() != A::INFO_NULL).then(|| Self::info(info)).transpose()
+    }
+
     /// What an info object, which may be null, holds now.
     pub fn hints(info: Arg<A::Handle>) -> Result<Hints> {
-        if info.value.word() == A::INFO_NULL {
-            return Ok(Hints::default());
-        }
-        Ok(Self::info(info)?.lock().clone())
+        Ok(Self::info_or_null(info)?.map(|info| info.lock().clone()).unwrap_or_default())
     }
 
     pub unsafe fn info_inout(info: Arg<*mut A::Handle>) -> Result<Holder<A>> {

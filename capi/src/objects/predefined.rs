@@ -62,10 +62,16 @@ pub fn datatype<A: Abi>(handle: usize) -> Option<Datatype> {
         Pair::ALL.iter().map(|&pair| Datatype::pair(pair, Representation::NATIVE)).collect()
     });
     let pair = || Tables::<A>::PAIRS.iter().position(|&known| known == handle).map(|at| &PAIRS[at]);
-    // The markers of bounds hold no data. Only the constructor of a struct tells them apart.
-    let marker =
-        || [A::LB, A::UB].contains(&Some(handle)).then(|| Datatype::BYTE.contiguous(0).ok());
-    basic::<A>(handle).or_else(pair).cloned().or_else(|| marker()?)
+    basic::<A>(handle).or_else(pair).cloned().or_else(|| only_in_mpich::<A>(handle))
+}
+
+fn only_in_mpich<A: Abi>(handle: usize) -> Option<Datatype> {
+    match Some(handle) {
+        // These hold no data. Only the constructor of a struct tells them apart.
+        it if it == A::LB || it == A::UB => Datatype::BYTE.contiguous(0).ok(),
+        it if it == A::MPIX_C_FLOAT16 => Some(Datatype::new(Predefined::Real2)),
+        _ => None,
+    }
 }
 
 /// A predefined type other than a pair.

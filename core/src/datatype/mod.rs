@@ -65,7 +65,7 @@ impl Datatype {
     }
 
     fn from_map(map: TypeMap, representation: Representation, pair: Option<Pair>) -> Result<Self> {
-        let (size, bounds) = (map.size, map.bounds()?);
+        let (size, (bounds, map)) = (map.size, map.bounded()?);
         let layout = map.layout.repeated(isize::MAX as usize / size.max(1), bounds.extent);
         let form = Arc::new(Form::Typed { layout, signature: map.signature.clone() });
         let derived = Some(Arc::new(Derived { map, bounds, form, pair }));

@@ -15,6 +15,8 @@ pub struct TypeMap {
     pub size: usize,
     /// The first byte of data and the one past the last, if there are any.
     data: Option<Span>,
+    /// That, and the padding of the types that it is made of.
+    reach: Option<Span>,
     /// The bounds that resizing has set. Where there are any, the data sets none.
     marks: Option<Span>,
     alignment: usize,
@@ -56,16 +58,27 @@ impl Span {
 impl TypeMap {
     pub fn empty() -> Self {
         let (layout, signature) = (Layout::block(0), Signature::EMPTY);
-        Self { layout, signature, size: 0, data: None, marks: None, alignment: 1, depth: 0 }
+        Self {
+            layout,
+            signature,
+            size: 0,
+            data: None,
+            reach: None,
+            marks: None,
+            alignment: 1,
+            depth: 0,
+        }
     }
 
     pub fn basic(basic: Predefined, representation: Representation) -> Self {
         let size = basic.size_in(representation);
+        let data = Some(Span { lower: 0, extent: size as isize });
         Self {
             layout: Layout::block(size),
             signature: Signature::of(basic),
             size,
-            data: Some(Span { lower: 0, extent: size as isize }),
+            data,
+            reach: data,
             alignment: 1 << representation.size_of(basic.scalar()).trailing_zeros(),
             ..Self::empty()
         }
@@ -82,11 +95,19 @@ impl TypeMap {
         self.data.unwrap_or_default()
     }
 
-    /// The marks, or else what the data covers, padded as a C struct would be.
-    pub fn bounds(&self) -> Result<Span> {
-        let Span { lower, extent } = self.true_bounds();
+    /// Its bounds, and itself as a part of other types.
+    ///
+    /// The bounds are the marks, or else its reach, padded as a C struct would be. The standard pads
+    /// only the data, which differs if that is misaligned. But other libraries leave room for the
+    /// whole extent of each part, and programs count on it.
+    pub fn bounded(self) -> Result<(Span, Self)> {
+        if let Some(marks) = self.marks {
+            return Ok((marks, Self { reach: None, ..self }));
+        }
+        let Span { lower, extent } = self.reach.unwrap_or_default();
         let padded = extent.cast_unsigned().next_multiple_of(self.alignment);
-        self.marks.map_or_else(|| Span::new(lower as i128, lower as i128 + padded as i128), Ok)
+        let bounds = Span::new(lower as i128, lower as i128 + padded as i128)?;
+        Ok((bounds, Self { reach: self.reach.and(Some(bounds)), ..self }))
     }
 
     pub fn resized(self, lower: isize, extent: isize) -> Result<Self> {
@@ -94,8 +115,8 @@ impl TypeMap {
     }
 
     pub fn shifted(self, by: isize) -> Result<Self> {
-        let (data, marks) = self.swept(by as i128, by as i128)?;
-        Ok(Self { layout: self.layout.shifted(by), data, marks, ..self })
+        let [data, reach, marks] = self.swept(by as i128, by as i128)?;
+        Ok(Self { layout: self.layout.shifted(by), data, reach, marks, ..self })
     }
 
     /// `count` copies, `stride` bytes apart.
@@ -107,10 +128,10 @@ impl TypeMap {
         }
         let size = checked_size(self.size.checked_mul(count))?;
         let last = (count as i128 - 1) * stride as i128;
-        let (data, marks) = self.swept(last.min(0), last.max(0))?;
+        let [data, reach, marks] = self.swept(last.min(0), last.max(0))?;
         let (layout, signature) =
             (self.layout.repeated(count, stride), self.signature.repeated(count));
-        Self { layout, signature, size, data, marks, ..*self }.nested()
+        Self { layout, signature, size, data, reach, marks, ..*self }.nested()
     }
 
     /// One part after another.
@@ -120,6 +141,7 @@ impl TypeMap {
             let part = part?;
             whole.size = checked_size(whole.size.checked_add(part.size))?;
             whole.data = Span::union(whole.data, part.data)?;
+            whole.reach = Span::union(whole.reach, part.reach)?;
             whole.marks = Span::union(whole.marks, part.marks)?;
             whole.alignment = whole.alignment.max(part.alignment);
             whole.depth = whole.depth.max(part.depth);
@@ -130,9 +152,9 @@ impl TypeMap {
         Self { layout, signature, ..whole }.nested()
     }
 
-    fn swept(&self, least: i128, most: i128) -> Result<(Option<Span>, Option<Span>)> {
+    fn swept(&self, least: i128, most: i128) -> Result<[Option<Span>; 3]> {
         let sweep = |span: Option<Span>| span.map(|it| it.swept(least, most)).transpose();
-        Ok((sweep(self.data)?, sweep(self.marks)?))
+        Ok([sweep(self.data)?, sweep(self.reach)?, sweep(self.marks)?])
     }
 
     fn nested(self) -> Result<Self> {

@@ -158,6 +158,7 @@ impl Engine {
 
     /// Tries to end `request` without effect. Its completion says whether that succeeded.
     pub fn cancel(&mut self, request: &Request) {
+        while self.protocol.is_on_its_way_to_us(request.id()) && self.progress() {}
         self.protocol.cancel(request.id());
         self.work();
         self.sleepers.wake();

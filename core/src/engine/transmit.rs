@@ -72,6 +72,9 @@ impl Engine {
                 error!(Other, "{} cannot be reached: {cause}", self.protocol.name(peer))
             })?;
         self.note_route(peer, route);
+        if met.known_as == peer && !self.protocol.is_of_another_job(peer) {
+            self.protocol.own_id = Some(peer);
+        }
         can.eager_bytes = self.eager_limit.unwrap_or(can.eager_bytes).min(can.packet_bytes);
         if self.rendezvous == Rendezvous::Fragments {
             can.transfer_bytes = 0;

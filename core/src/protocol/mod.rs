@@ -47,6 +47,8 @@ pub(crate) struct Protocol {
     guests: guests::Guests,
     pool: Pool,
     budget: Budget,
+    /// This process, once it has a route to itself.
+    pub own_id: Option<PeerId>,
     has_losses: bool,
     /// Whether a peer was lost or out of reach, which is how a death looks from here.
     pub misses_a_peer: bool,
@@ -73,6 +75,7 @@ impl Protocol {
             guests: guests::Guests::default(),
             pool: Pool::default(),
             budget: Budget::new(unexpected_limit_bytes),
+            own_id: None,
             has_losses: false,
             misses_a_peer: false,
             isolation: None,
@@ -114,7 +117,7 @@ impl Protocol {
                 self.orphans.extend(waiting.expect("it is in the backlog").region);
             }
             Some(Place::Outgoing(id)) => {
-                return self.tell(id.peer, Control::Cancel { message: id.number });
+                return self.recall(id);
             }
             Some(Place::Incoming(_) | Place::Outside) | None => return,
         }

@@ -223,12 +223,19 @@ impl Protocol {
 
     /// If the message is matched already, its sender learns that in the ordinary way.
     pub(super) fn on_cancel(&mut self, id: MessageId) {
+        if self.withdraw(id) {
+            self.tell(id.peer, Control::Cancelled { message: id.number });
+        }
+    }
+
+    /// Drops a message that waits for its receive, and returns whether there was one.
+    pub(super) fn withdraw(&mut self, id: MessageId) -> bool {
         let is_it = |it: &Message| it.id == id && !matches!(it.body, Body::Returned(_));
-        let Some(ticket) = self.unexpected.search(is_it) else { return };
+        let Some(ticket) = self.unexpected.search(is_it) else { return false };
         if let Body::Eager { bytes, .. } = self.unexpected.remove(ticket).message.body {
             self.acknowledge(id, bytes.len(), false);
         }
-        self.tell(id.peer, Control::Cancelled { message: id.number });
+        true
     }
 
     /// The receive for a message. Those that match it but want another type fail on the way.

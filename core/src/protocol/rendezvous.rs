@@ -148,6 +148,23 @@ impl Protocol {
         Ok(())
     }
 
+    /// Whether `request` sends to this very process a message that has not arrived yet.
+    pub fn is_on_its_way_to_us(&self, request: RequestId) -> bool {
+        let Some(Place::Outgoing(id)) = self.requests.place(request) else { return false };
+        self.own_id == Some(id.peer)
+            && self.peers.get(id.peer).is_some_and(|it| it.accepted <= id.number)
+    }
+
+    /// Asks the receiver to drop an offered message. Programs expect one that they sent to
+    /// themselves to be gone at once.
+    pub(super) fn recall(&mut self, id: MessageId) {
+        if self.own_id == Some(id.peer) && self.withdraw(id) {
+            _ = self.answer_offer(id, 0, Sending::Ended(Completion::CANCELLED));
+        } else {
+            self.tell(id.peer, Control::Cancel { message: id.number });
+        }
+    }
+
     /// Moves an offered message, which must have at least `len` bytes, to its next phase.
     fn answer_offer(&mut self, id: MessageId, len: usize, next: Sending) -> Result<(), Malformed> {
         let outgoing = self.outgoing.get_mut(&id).ok_or(Malformed)?;

@@ -34,6 +34,11 @@ impl Peer {
         all.filter(move |&peer| wanted.contains(&peer) || (wanted.is_empty() && exists(peer)))
     }
 
+    /// Whether it runs the programs that were built for MPICH.
+    pub fn has_mpichs_abi(&self) -> bool {
+        matches!(self, Self::Mpich | Self::Intel)
+    }
+
     fn setup(self) -> Setup {
         match self {
             Self::Mpich => Setup {
@@ -102,7 +107,7 @@ impl Setup {
     }
 }
 
-/// A row of `race.c`.
+/// A row of `race.c`, or a program.
 #[derive(Clone)]
 pub struct Row {
     pub name: String,
@@ -110,14 +115,18 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn new(name: String, ranks: usize) -> Self {
+        Self { name, shape: Shape { ranks, thread_level: 0 } }
+    }
+
     /// Whether the row takes the peers so long that it is run only by name.
     pub fn is_slow(&self) -> bool {
         self.shape.ranks > 16
     }
 
     /// Whether the row is the time of a whole job.
-    pub fn is_start(&self) -> bool {
-        self.name.starts_with("start")
+    pub fn is_whole_job(&self) -> bool {
+        self.name.starts_with("start") || self.name.starts_with("openfoam")
     }
 }
 
@@ -179,6 +188,22 @@ impl Contender {
         }
         mpiexec.arg("-n").arg(row.shape.ranks.to_string()).arg(&self.program);
         mpiexec.arg(&row.name).arg(seconds.to_string());
+        mpiexec
+    }
+
+    /// The start of a command that runs a program for MPICH's ABI on this library, with `preload` too.
+    pub fn launch_swapped(&self, ranks: usize, preload: Option<PathBuf>) -> Command {
+        let mut mpiexec = self.command(&self.prefix.join("bin/mpiexec"));
+        mpiexec.args(self.setup.launcher_flags.split_whitespace());
+        let mut preloads = Vec::from_iter(preload);
+        if self.name == WEFT {
+            mpiexec.args(["--abi", "mpich"]);
+        } else {
+            preloads.push(self.prefix.join("lib/libmpi.so.12"));
+        }
+        let preloads = Vec::from_iter(preloads.into_iter().map(OsString::from));
+        mpiexec.args(["-genv", "LD_PRELOAD"]).arg(preloads.join(":".as_ref()));
+        mpiexec.arg("-n").arg(ranks.to_string());
         mpiexec
     }
 

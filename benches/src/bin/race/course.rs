@@ -26,6 +26,8 @@ pub enum Course {
     OfiShm,
     /// libfabric's TCP on loopback, against the same
     OfiTcp,
+    /// IMB-MPI1 and OpenFOAM, against MPICH and Intel MPI. It runs only by name
+    Programs,
 }
 
 /// A network library, as all the contenders of a course are to use it.
@@ -44,7 +46,7 @@ impl Course {
     }
 
     pub fn has_row(self, name: &str) -> bool {
-        self == Self::Host || NETWORK_ROWS.contains(&name)
+        self.network().is_none() || NETWORK_ROWS.contains(&name)
     }
 
     pub fn network(self) -> Option<Network> {
@@ -63,7 +65,7 @@ impl Course {
             for_peer: &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")],
         };
         match self {
-            Self::Host => None,
+            Self::Host | Self::Programs => None,
             Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
             Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
             Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),

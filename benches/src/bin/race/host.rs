@@ -70,14 +70,14 @@ impl Track for Host<'_> {
         if earlier.is_none_or(|(round, _)| round != turn.round) {
             eprintln!("race: round {}", turn.round + 1);
         }
-        if earlier != self.stage || row.is_start() {
+        if earlier != self.stage || row.is_whole_job() {
             self.end_jobs()?;
         }
         if turn.contender == self.contenders.len() {
             return Ok(());
         }
         let (command, description) = (self.command(turn), self.describe(turn));
-        if !row.is_start()
+        if !row.is_whole_job()
             && let Entry::Vacant(place) = self.jobs.entry(turn.contender)
         {
             place.insert(Job::start(command, row.shape.ranks, self.machine).context(description)?);
@@ -92,7 +92,7 @@ impl Track for Host<'_> {
             let time = || reference.time(self.machine.cpus, self.seconds).context(reference.name());
             return if row.name == native::ROW { time() } else { Ok(f64::NAN) };
         }
-        let figure = if row.is_start() {
+        let figure = if row.is_whole_job() {
             job::time_whole(self.command(turn))
         } else {
             self.jobs.get_mut(&turn.contender).expect("the turn was prepared").time(&row.name)

@@ -103,6 +103,12 @@ impl Launcher {
         Ok(Self { child, command, directory, started })
     }
 
+    /// Runs `command` to its end, and returns its output.
+    pub fn run(command: Command) -> Result<String> {
+        let mut launcher = Self::start(command, tempfile::tempdir()?)?;
+        launcher.finish().map(|()| launcher.output())
+    }
+
     pub fn is_hopeless(&mut self) -> io::Result<bool> {
         Ok(self.child.try_wait()?.is_some() || self.started.elapsed() > LIMIT)
     }

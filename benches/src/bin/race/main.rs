@@ -10,6 +10,7 @@ mod job;
 mod machine;
 mod method;
 mod native;
+mod programs;
 mod report;
 
 use std::io::{self, Write};
@@ -20,11 +21,12 @@ use std::{env, fs, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use contender::{Contender, Peer, Row};
+use contender::{Contender, Peer, Row, WEFT};
 use course::{Course, Network};
 use host::Host;
 use machine::Machine;
 use native::Reference;
+use programs::Programs;
 use report::Report;
 
 /// Builds one C benchmark against weft and its peers, runs them in turn and prints a Markdown table.
@@ -35,7 +37,7 @@ struct Options {
     #[arg(long, value_name = "PREFIX")]
     weft: Option<PathBuf>,
 
-    /// The courses to run [default: all, or with --rows or --peers, `host`]
+    /// The courses to run [default: all but `programs`, or with --rows or --peers, `host`]
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
@@ -77,7 +79,9 @@ fn main() -> ExitCode {
 
 fn race(options: Options) -> Result<()> {
     let courses = match &options.courses[..] {
-        [] if options.rows.is_empty() && options.peers.is_empty() => Course::value_variants(),
+        [] if options.rows.is_empty() && options.peers.is_empty() => &Vec::from_iter(
+            Course::value_variants().iter().copied().filter(|&it| it != Course::Programs),
+        ),
         [] => &[Course::Host],
         courses => courses,
     };
@@ -86,13 +90,27 @@ fn race(options: Options) -> Result<()> {
     for &course in courses {
         let scratch = tempfile::tempdir()?;
         let (contenders, reference) = line_up(course, &options, &peers_dir, scratch.path())?;
+        ensure!(
+            contenders.iter().any(|it| it.name != WEFT),
+            "none of those peers can run this course"
+        );
         let rows = choose_rows(course, &options.rows, &contenders)?;
 
         let (seconds, reference) = (f64::from(options.time) / 1e3, reference.as_ref());
-        let mut host = Host::new(&machine, &contenders, reference, &rows, seconds);
         let runners = contenders.len() + usize::from(reference.is_some());
-        let results = method::race(&mut host, options.rounds.get(), rows.len(), runners)?;
-        host.end_jobs()?;
+        let results = if course == Course::Programs {
+            let mut programs = Programs {
+                machine: &machine,
+                contenders: &contenders,
+                rows: &rows,
+                peers_dir: &peers_dir,
+            };
+            method::race(&mut programs, options.rounds.get(), rows.len(), runners)?
+        } else {
+            let mut host = Host::new(&machine, &contenders, reference, &rows, seconds);
+            let results = method::race(&mut host, options.rounds.get(), rows.len(), runners)?;
+            host.end_jobs().map(|()| results)?
+        };
 
         let report = Report::new(course, &machine, &contenders, reference, &rows, &results);
         writeln!(io::stdout(), "{report}")?;
@@ -114,7 +132,9 @@ fn line_up(
 ) -> Result<(Vec<Contender>, Option<Reference>)> {
     let mut weft = options.weft.as_ref().map(|it| Contender::weft(it, scratch)).transpose()?;
     let Some(Network { peer, native, variables, for_weft, for_peer }) = course.network() else {
-        let peers = Peer::chosen(&options.peers).map(|peer| peer.build(peers_dir, scratch));
+        let peers =
+            Peer::chosen(&options.peers).filter(|it| course == Course::Host || it.has_mpichs_abi());
+        let peers = peers.map(|peer| peer.build(peers_dir, scratch));
         return Ok((weft.map(Ok).into_iter().chain(peers).collect::<Result<_>>()?, None));
     };
     let with =
@@ -135,6 +155,9 @@ fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> R
     let mut rows = contenders[0].rows.clone();
     rows.retain(|row| contenders.iter().all(|contender| contender.has_row(&row.name)));
     rows.retain(|row| course.has_row(&row.name));
+    if course == Course::Programs {
+        rows = programs::rows();
+    }
     let names: Vec<&str> = rows.iter().map(|row| row.name.as_str()).collect();
     for name in wanted {
         ensure!(

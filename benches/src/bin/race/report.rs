@@ -23,7 +23,7 @@ pub struct Report<'a> {
     /// The network library's own benchmark, and its figure for its one row.
     reference: Option<Figure<'a>>,
     rows: Vec<Line<'a>>,
-    /// Of the rows' ratios, `start` left out.
+    /// Of the rows' ratios, whole jobs left out.
     geometric_mean: Option<f64>,
 }
 
@@ -100,8 +100,11 @@ impl<'a> Report<'a> {
             let figures = contenders.iter().enumerate().map(|(index, contender)| {
                 Figure::new(&contender.name, results.rounds(row_index, index))
             });
-            let unit =
-                if row.is_start() { Unit::MillisecondsForTheJob } else { Unit::MicrosecondsEach };
+            let unit = if row.is_whole_job() {
+                Unit::MillisecondsForTheJob
+            } else {
+                Unit::MicrosecondsEach
+            };
             Line::new(&row.name, unit, figures.collect())
         };
         let reference = (reference.zip(rows.iter().position(|row| row.name == native::ROW)))

@@ -1,0 +1,60 @@
+//! Programs that others built for MPICH's ABI, run unchanged. `make test-programs` installs them.
+
+mod headers;
+mod imb;
+mod mpi4py;
+mod openfoam;
+mod scalapack;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use tempfile::TempDir;
+use weft_cluster_tests::{Job, Outcome, prefix, run, scratch};
+
+const LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// Where `scripts/peers` has installed `name`.
+fn peer(name: &str) -> PathBuf {
+    Path::new(&env::var_os("PEERS").expect("these tests are run by `make test-programs`"))
+        .join(name)
+}
+
+/// A copy of `folder` for a program to write in.
+fn copy_of(folder: &Path) -> TempDir {
+    let copy = tempfile::tempdir_in(scratch()).unwrap();
+    run(Command::new("cp").arg("-rLT").arg(folder).arg(copy.path()), LIMIT).assert_success();
+    copy
+}
+
+/// A job under `mpiexec --abi mpich`, which is given `words`.
+fn swapped<S: AsRef<OsStr>>(ranks: usize, words: impl IntoIterator<Item = S>) -> Job {
+    let words = words.into_iter().map(|word| word.as_ref().to_owned());
+    Job::new("--abi").args(["mpich"]).args(words).ranks(ranks).limit(LIMIT)
+}
+
+/// Runs `job`, which must succeed with weft as the MPI of `ranks` processes or more, and no other.
+///
+/// The packages bring their own MPICH, so the loader's record of where it found `MPI_Finalize` is read.
+#[track_caller]
+fn run_on_weft(job: Job, ranks: usize) -> Outcome {
+    let logs = tempfile::tempdir_in(scratch()).unwrap();
+    let job = job.env("LD_DEBUG", "bindings").env("LD_DEBUG_OUTPUT", logs.path().join("loader"));
+    let outcome = job.run();
+    outcome.assert_success();
+
+    let ours = format!(" to {}/", prefix().join("lib/mpich").display());
+    let mut processes = 0;
+    for log in fs::read_dir(&logs).unwrap() {
+        let log = fs::read_to_string(log.unwrap().path()).unwrap();
+        let bindings =
+            Vec::from_iter(log.lines().filter(|it| it.contains("symbol `MPI_Finalize'")));
+        assert!(bindings.iter().all(|line| line.contains(&ours)), "{bindings:#?}");
+        processes += usize::from(!bindings.is_empty());
+    }
+    assert!(processes >= ranks, "{processes} processes have used weft\n{outcome}");
+    outcome
+}
