@@ -15,7 +15,9 @@ const TYPES: &str = "Aint Count Offset Status Comm Datatype Errhandler File Grou
                      T_event_instance T_event_registration T_cb_safety T_source_order";
 
 /// Names in MPICH's headers that are no constants of the standard.
-const NOT_CONSTANTS: &[&str] = &["MPI_H_ABI", "MPI_INCLUDED", "MPI_PROTO_H_INCLUDED"];
+const NOT_CONSTANTS: &str = "MPI_H_ABI MPI_INCLUDED MPI_PROTO_H_INCLUDED MPI_FILE_DEFINED \
+                             MPI_AINT_FMT_DEC_SPEC MPI_AINT_FMT_HEX_SPEC MPI_T_BIND_INVALID \
+                             MPI_T_PVAR_CLASS_INVALID MPI_T_SCOPE_INVALID MPI_T_VERBOSITY_INVALID";
 
 fn ours() -> PathBuf {
     prefix().join("include/mpi.h")
@@ -23,6 +25,13 @@ fn ours() -> PathBuf {
 
 fn theirs(name: &str) -> PathBuf {
     peer("mpich/include").join(name)
+}
+
+/// It finds what `header` includes beside it.
+fn compiler(header: &Path) -> Command {
+    let mut command = Command::new("cc");
+    command.arg("-I").arg(header.parent().unwrap());
+    command
 }
 
 fn output(command: &mut Command) -> String {
@@ -33,7 +42,7 @@ fn output(command: &mut Command) -> String {
 fn prototypes(header: &Path) -> BTreeMap<String, String> {
     let listing = tempfile::NamedTempFile::new_in(scratch()).unwrap();
     output(
-        Command::new("cc")
+        compiler(header)
             .args(["-fsyntax-only", "-xc", "-aux-info"])
             .arg(listing.path())
             .arg(header),
@@ -49,7 +58,7 @@ fn prototypes(header: &Path) -> BTreeMap<String, String> {
 
 /// The macros with no parameters and the members of enumerations in `header`.
 fn constants(header: &Path) -> BTreeSet<String> {
-    let text = output(Command::new("cc").args(["-E", "-P", "-dD", "-xc"]).arg(header));
+    let text = output(compiler(header).args(["-E", "-P", "-dD", "-xc"]).arg(header));
     let (mut names, mut undone) = (BTreeSet::new(), BTreeSet::new());
     for line in text.lines() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -59,7 +68,9 @@ fn constants(header: &Path) -> BTreeSet<String> {
         };
     }
     let is_constant = |name: &&&str| {
-        name.starts_with("MPI_") && !name.contains('(') && !NOT_CONSTANTS.contains(name)
+        name.starts_with("MPI_")
+            && !name.contains('(')
+            && !NOT_CONSTANTS.split(' ').any(|it| it == **name)
     };
     names.difference(&undone).filter(is_constant).map(ToString::to_string).collect()
 }
@@ -76,7 +87,7 @@ fn evaluate(header: &Path, libraries: &[PathBuf], expressions: &[String]) -> BTr
     )
     .unwrap();
     output(
-        Command::new("cc")
+        compiler(header)
             .arg("-include")
             .arg(header)
             .arg(source)
@@ -97,7 +108,7 @@ fn assert_declared_alike<'a>(header: &Path, prototypes: impl Iterator<Item = &'a
     let source = tempfile::NamedTempFile::new_in(scratch()).unwrap();
     fs::write(&source, prototypes.map(unshadow).collect::<String>()).unwrap();
     output(
-        Command::new("cc")
+        compiler(header)
             .args(["-fsyntax-only", "-Werror", "-xc", "-include"])
             .arg(header)
             .arg(source.path()),
@@ -133,8 +144,12 @@ fn table_has_every_constant_of_mpichs_abi() {
 
     // A handle is an `int`, which the table writes with no sign.
     let compare = |(name, value)| format!("(unsigned)(intptr_t){name} == (unsigned)({value})");
-    let comparisons =
-        Vec::from_iter(rows.into_iter().filter(|&(_, value)| value != "-").map(compare));
+    // The library's status is laid out as the constants for Fortran say.
+    let field = |it| format!("offsetof(MPI_Status, MPI_{it}) == MPI_F_{it} * sizeof(int)");
+    let layout = ["SOURCE", "TAG", "ERROR"].map(field).into_iter();
+    let layout = layout.chain(["sizeof(MPI_Status) == MPI_F_STATUS_SIZE * sizeof(int)".into()]);
+    let values = rows.into_iter().filter(|&(_, value)| value != "-").map(compare);
+    let comparisons = Vec::from_iter(values.chain(layout));
     let results =
         evaluate(&theirs("mpi.h"), &[prefix().join("lib/mpich/libmpi.so.12")], &comparisons);
     assert_eq!(Vec::from_iter(results.iter().filter(|&(_, &is_equal)| is_equal == 0)), []);

@@ -37,24 +37,38 @@ fn swapped<S: AsRef<OsStr>>(ranks: usize, words: impl IntoIterator<Item = S>) ->
 }
 
 /// Runs `job`, which must succeed with weft as the MPI of `ranks` processes or more, and no other.
-///
-/// The packages bring their own MPICH, so the loader's record of where it found `MPI_Finalize` is read.
 #[track_caller]
 fn run_on_weft(job: Job, ranks: usize) -> Outcome {
-    let logs = tempfile::tempdir_in(scratch()).unwrap();
-    let job = job.env("LD_DEBUG", "bindings").env("LD_DEBUG_OUTPUT", logs.path().join("loader"));
-    let outcome = job.run();
+    let log = LoaderLog::new();
+    let outcome = job.env("LD_DEBUG", "bindings").env("LD_DEBUG_OUTPUT", log.path()).run();
     outcome.assert_success();
-
-    let ours = format!(" to {}/", prefix().join("lib/mpich").display());
-    let mut processes = 0;
-    for log in fs::read_dir(&logs).unwrap() {
-        let log = fs::read_to_string(log.unwrap().path()).unwrap();
-        let bindings =
-            Vec::from_iter(log.lines().filter(|it| it.contains("symbol `MPI_Finalize'")));
-        assert!(bindings.iter().all(|line| line.contains(&ours)), "{bindings:#?}");
-        processes += usize::from(!bindings.is_empty());
-    }
-    assert!(processes >= ranks, "{processes} processes have used weft\n{outcome}");
+    log.assert_only_weft(ranks);
     outcome
+}
+
+/// Where the loader says in which library it found each symbol. The packages bring their own MPICH.
+struct LoaderLog(TempDir);
+
+impl LoaderLog {
+    fn new() -> Self {
+        Self(tempfile::tempdir_in(scratch()).unwrap())
+    }
+
+    /// For `LD_DEBUG_OUTPUT`. Each process adds its id.
+    fn path(&self) -> PathBuf {
+        self.0.path().join("loader")
+    }
+
+    #[track_caller]
+    fn assert_only_weft(&self, ranks: usize) {
+        let ours = format!(" to {}/", prefix().join("lib/mpich").display());
+        let mut processes = 0;
+        for log in fs::read_dir(&self.0).unwrap() {
+            let log = fs::read_to_string(log.unwrap().path()).unwrap();
+            let bindings = Vec::from_iter(log.lines().filter(|it| it.contains("`MPI_Finalize'")));
+            assert!(bindings.iter().all(|line| line.contains(&ours)), "{bindings:#?}");
+            processes += usize::from(!bindings.is_empty());
+        }
+        assert!(processes >= ranks, "only {processes} processes have used weft");
+    }
 }

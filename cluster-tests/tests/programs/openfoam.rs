@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 use weft_cluster_tests::{Job, Launcher, Outcome, on_cluster};
 
-use crate::{LIMIT, copy_of, peer, run_on_weft, swapped};
+use crate::{LIMIT, LoaderLog, copy_of, peer, run_on_weft, swapped};
 
 /// The solver stops each step at a tolerance, and where it stops depends on how the mesh is cut.
 const TOLERANCE: f64 = 1e-3;
@@ -55,14 +55,18 @@ fn cavity_on_one_host_agrees_with_the_serial_run() {
 
 #[test]
 fn cavity_across_two_slurm_nodes_agrees_with_the_serial_run() {
-    let case = case();
+    let (case, log) = (case(), LoaderLog::new());
+    // The loader's log would upset SLURM's daemons, which close its descriptor.
     let job = on_cluster(
         2,
         r#"salloc --quiet -N2 --ntasks-per-node=2 \
-            mpiexec --abi mpich -x "$PRELOAD" "$SOLVER" -parallel -case "$CASE""#,
+            mpiexec --abi mpich -x "$PRELOAD" -x LD_DEBUG=bindings -x "LD_DEBUG_OUTPUT=$LOG" \
+            "$SOLVER" -parallel -case "$CASE""#,
     );
-    let job = job.env("PRELOAD", real_communication()).env("SOLVER", solver());
-    let outcome = run_on_weft(in_environment(job.env("CASE", case.path())), 4);
+    let job = job.env("PRELOAD", real_communication()).env("LOG", log.path());
+    let outcome = in_environment(job.env("SOLVER", solver()).env("CASE", case.path())).run();
+    outcome.assert_success();
+    log.assert_only_weft(4);
     assert!(["(node1 2)", "(node2 2)"].iter().all(|it| outcome.stdout.contains(it)), "{outcome}");
     assert_agrees_with_the_serial_run(&outcome);
 }

@@ -79,15 +79,15 @@ fn main() -> ExitCode {
 
 fn race(options: Options) -> Result<()> {
     let courses = match &options.courses[..] {
-        [] if options.rows.is_empty() && options.peers.is_empty() => &Vec::from_iter(
-            Course::value_variants().iter().copied().filter(|&it| it != Course::Programs),
-        ),
-        [] => &[Course::Host],
-        courses => courses,
+        [] if options.rows.is_empty() && options.peers.is_empty() => {
+            Course::value_variants().iter().copied().filter(|&it| it != Course::Programs).collect()
+        }
+        [] => vec![Course::Host],
+        courses => courses.to_vec(),
     };
     let peers_dir = options.peers_dir.clone().map_or_else(contender::default_peers_dir, Ok)?;
     let (machine, mut reports) = (Machine::claim_two_cores()?, Vec::new());
-    for &course in courses {
+    for course in courses {
         let scratch = tempfile::tempdir()?;
         let (contenders, reference) = line_up(course, &options, &peers_dir, scratch.path())?;
         ensure!(
