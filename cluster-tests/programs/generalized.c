@@ -84,7 +84,7 @@ static void it_completes_among_ordinary_requests_in_every_way(void) {
 }
 
 static void code_of_a_callback_is_that_of_the_call(void) {
-    struct job jobs[3] = {{.free_code = MPI_ERR_QUOTA}, {0}, {.free_code = MPI_ERR_IO}};
+    struct job jobs[3] = {{.query_code = MPI_ERR_IO, .free_code = MPI_ERR_QUOTA}, {0}, {.query_code = MPI_ERR_IO}};
     MPI_Request requests[3];
     MPI_Status statuses[2] = {{.MPI_ERROR = -1}, {.MPI_ERROR = -1}};
     errors_return();

@@ -107,7 +107,9 @@ static void mistakes_are_refused_and_send_nothing(void) {
     REFUSED(MPI_ERR_REQUEST, "receives", MPI_Pready(0, pair[1]));
     REFUSED(MPI_ERR_REQUEST, "sends", MPI_Parrived(pair[0], 0, &flag));
     CHECK_EQ(MPI_Pready_range(0, 1, pair[0]), MPI_SUCCESS);
-    MPI_Waitall(2, pair, MPI_STATUSES_IGNORE), free_both(pair);
+    MPI_Waitall(2, pair, MPI_STATUSES_IGNORE);
+    REFUSED(MPI_ERR_REQUEST, "not active", MPI_Pready(0, pair[0]));
+    free_both(pair);
     CHECK_TEXT(got, sent);
 
     for (int room = 2; room <= 8; room += 6) {

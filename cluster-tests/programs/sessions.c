@@ -1,4 +1,6 @@
 /* Sessions, and communicators from groups. With an argument, the world is never opened or is closed early. */
+#include <unistd.h>
+
 #include "refused.h"
 
 static MPI_Session begin(void) {
@@ -187,6 +189,23 @@ static void buffer_serves_the_communicators_of_its_session_only(void) {
     end(session);
 }
 
+static void buffer_of_a_freed_send_is_the_programs_after_finalize(void) {
+    for (int comm_goes_first = 0; comm_goes_first <= 1 && size > 1; comm_goes_first++) {
+        MPI_Session session = begin();
+        MPI_Comm comm = everyone(session);
+        MPI_Request request = MPI_REQUEST_NULL;
+        char *data = filled(LONG_BYTES, rank);
+        if (rank == 0) MPI_Isend(data, LONG_BYTES, MPI_BYTE, 1, 0, comm, &request);
+        if (rank == 1) usleep(50000), MPI_Recv(data, LONG_BYTES, MPI_BYTE, 0, 0, comm, MPI_STATUS_IGNORE);
+        if (comm_goes_first) MPI_Comm_free(&comm);
+        if (rank == 0) MPI_Request_free(&request);
+        if (!comm_goes_first) MPI_Comm_free(&comm);
+        end(session);
+        CHECK(rank != 1 || holds(data, LONG_BYTES, 0));
+        fill(data, LONG_BYTES, 9), MPI_Barrier(WORLD), free(data);
+    }
+}
+
 #ifndef OTHER_MPI
 static int count_deletion(MPI_Comm comm, int key, void *value, void *state) {
     (void)comm, (void)key, (void)state, ++*(int *)value;
@@ -218,9 +237,9 @@ static int sessions_follow_each_other_with_no_world(void) {
     MPI_Info_free(&info), MPI_Session_get_info(session, &info);
     CHECK_TEXT(value_of(info, "thread_level"), "MPI_THREAD_MULTIPLE");
     MPI_Info_free(&info);
-    int initialized = 1;
-    MPI_Initialized(&initialized);
-    CHECK(!initialized);
+    int initialized = 1, level = -1;
+    MPI_Initialized(&initialized), MPI_Query_thread(&level);
+    CHECK(!initialized && level == MPI_THREAD_MULTIPLE);
     use_and_end(session);
     if (rank == 0) printf("passed on %d ranks\n", size);
     return 0;
@@ -240,9 +259,23 @@ static int sessions_outlive_the_world(void) {
     return 0;
 }
 
+static MPI_Session last;
+
+static void end_the_last(void) {
+    use_and_end(last);
+    if (rank == 0) printf("passed on %d ranks\n", size);
+}
+
+static int exit_handler_ends_a_session(void) {
+    last = begin(), atexit(end_the_last);
+    use_and_end(last), last = begin();
+    return 0;
+}
+
 int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "no-world")) return sessions_follow_each_other_with_no_world();
     if (argc > 1 && !strcmp(argv[1], "after-the-world")) return sessions_outlive_the_world();
+    if (argc > 1 && !strcmp(argv[1], "at-exit")) return exit_handler_ends_a_session();
     const struct test_case cases[] = {
         CASE(process_sets_have_names_and_sizes),
         CASE(split_by_a_process_set),
@@ -250,6 +283,7 @@ int main(int argc, char **argv) {
         CASE(two_groups_are_joined),
         CASE(errors_go_to_the_handler_that_was_given),
         CASE(buffer_serves_the_communicators_of_its_session_only),
+        CASE(buffer_of_a_freed_send_is_the_programs_after_finalize),
 #ifndef OTHER_MPI
         CASE(finalize_frees_what_is_left_of_that_session),
 #endif

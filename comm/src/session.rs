@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use weft_core::{Members, PeerId, Rank, Result, error};
+use parking_lot::Mutex;
+use weft_core::{Members, PeerId, Rank, Request, Result, error};
 
 use crate::comm::Parts;
 use crate::context::{Contexts, hash};
@@ -14,6 +15,8 @@ use crate::{Bridge, Comm, Group, Runtime, SendBuffer};
 #[derive(Clone, Default)]
 pub struct Session {
     pub(crate) send_buffer: Arc<SendBuffer>,
+    /// Sends that the program has let go of, and whose buffers are its own again at the end.
+    freed_sends: Arc<Mutex<Vec<Request>>>,
 }
 
 /// A set of processes that has a name.
@@ -29,6 +32,27 @@ impl Session {
     /// The buffer of those of its communicators that have none of their own.
     pub fn send_buffer(&self) -> &SendBuffer {
         &self.send_buffer
+    }
+
+    /// As [`Runtime::detach`], for a request on one of its communicators.
+    pub fn detach(&self, runtime: &Runtime, request: Request) {
+        let mut sends = self.freed_sends.lock();
+        runtime.endpoint.with(|engine| {
+            if sends.len() == sends.capacity() {
+                sends.retain_mut(|send| engine.take(send).is_none());
+            }
+            if engine.is_sending(&request) { sends.push(request) } else { engine.detach(request) }
+        });
+    }
+
+    /// Waits for its sends that were buffered or detached.
+    pub fn finish_sends(&self, runtime: &Runtime) -> Result<()> {
+        self.send_buffer.detach(runtime);
+        let sends = std::mem::take(&mut *self.freed_sends.lock());
+        sends
+            .into_iter()
+            .map(|send| runtime.wait(send).result().map(drop))
+            .fold(Ok(()), Result::and)
     }
 }
 

@@ -24,6 +24,7 @@ mod proxy;
 mod signals;
 mod topology;
 
+pub use abi::Abi;
 pub use error::{Error, Result};
 pub use host_map::HostMap;
 pub use job::{BindingRule, Hosts, Job, Program, Tag};

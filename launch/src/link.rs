@@ -40,7 +40,8 @@ pub(crate) struct Plan {
     pub environment: Vec<(OsString, OsString)>,
     pub directory: PathBuf,
     pub binding: BindingRule,
-    pub replaces_mpich: bool,
+    /// The ABI in which weft takes the place of the programs' own MPI.
+    pub abi: Option<crate::Abi>,
 }
 
 impl Plan {
@@ -54,7 +55,7 @@ impl Plan {
             programs: job.programs.iter().map(|it| Program { hosts: None, ..it.clone() }).collect(),
             directory: std::env::current_dir().unwrap_or(".".into()),
             binding: job.binding,
-            replaces_mpich: job.replaces_mpich,
+            abi: job.abi,
             ..Self::default()
         };
         let mut plans = vec![common; placement.hosts.len()];

@@ -10,8 +10,7 @@ use weft_comm::{Level, Result, error, host_name};
 use crate::abi::Abi;
 use crate::check::{Flag, HandleOut, Out, TextOut};
 use crate::objects::info::Hints;
-use crate::objects::life::{self, Initialization};
-use crate::objects::process;
+use crate::objects::{life, process};
 
 /// A cache line, so that a buffer shares none with its neighbours' starts.
 const ALIGNMENT: usize = 64;
@@ -42,25 +41,21 @@ pub fn abort(_comm: (), code: c_int) -> Result<()> {
 }
 
 pub fn initialized(flag: Flag) -> Result<()> {
-    flag.set(life::initialization().is_some());
+    flag.set(life::is_initialized());
     Ok(())
 }
 
 pub fn finalized(flag: Flag) -> Result<()> {
-    flag.set(life::initialization().is_some() && process::with_world().is_none());
+    flag.set(life::is_initialized() && process::with_world().is_none());
     Ok(())
 }
 
 pub fn query_thread(provided: Out<c_int>) -> Result<()> {
-    world().map(|world| provided.set(world.thread_level))
+    process::get().map(|_| provided.set(life::thread_level()))
 }
 
 pub fn is_thread_main(flag: Flag) -> Result<()> {
-    world().map(|world| flag.set(world.main_thread == std::thread::current().id()))
-}
-
-fn world() -> Result<&'static Initialization> {
-    process::with_world().and(life::initialization()).ok_or_else(process::no_world)
+    process::get().map(|process| flag.set(process.main_thread == std::thread::current().id()))
 }
 
 pub fn get_version<A: Abi>(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {

@@ -56,7 +56,7 @@ pub fn type_get_value_index<A: Abi>(
 
 pub fn type_create_f90_integer<A: Abi>(range: c_int, new: HandleOut<A>) -> Result<()> {
     let found = INTEGERS.iter().find(|&&(_, most)| range != A::UNDEFINED && range <= most);
-    let (basic, _) = found.ok_or_else(|| error!(Arg, "r is {range}: use from 0 to 38"))?;
+    let (basic, _) = found.ok_or_else(|| error!(Arg, "r is {range}: use at most 38"))?;
     give(*basic, A::COMBINER_F90_INTEGER, &[range], &new)
 }
 

@@ -6,12 +6,12 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use weft_comm::datatype::{Axis, Distribution, Order};
-use weft_comm::{Class, Datatype, Result, error};
+use weft_comm::{Class, Datatype, Result};
 
 use crate::abi::Abi;
 use crate::check::{Arg, Array, Check, HandleOut, Number, TypeHandle};
 use crate::objects::attributes::Bearer;
-use crate::objects::datatypes::{self, Contents, Definition, Label, Origin};
+use crate::objects::datatypes::{self, Contents, Definition, Label};
 
 type Old = Arc<Definition>;
 
@@ -142,29 +142,9 @@ pub fn type_create_struct<A: Abi, N: Number>(
         (types.each(fields, Check::<A>::oldtype)?, displacements.values(fields)?);
     let counts = lengths.each(fields, |it| it.natural(Class::Arg))?;
     let field = |at: usize| (counts[at], offsets[at].wide() as isize, &**types[at]);
-    let marked_by = |marker: Option<usize>| {
-        let types = &types;
-        let is_it = move |&at: &usize| matches!(types[at].origin, Origin::Predefined { handle } if Some(handle) == marker);
-        (0..fields).filter(is_it).map(field).filter(|&(count, ..)| count > 0).map(|(_, at, _)| at)
-    };
     let made = Datatype::structure((0..fields).map(field))?;
-    let made = match (marked_by(A::LB).min(), marked_by(A::UB).max()) {
-        (None, None) => made,
-        (lower, upper) => with_bounds(&made, lower, upper)?,
-    };
     let contents = Contents::new(A::COMBINER_STRUCT, types).with(&[count.get()]);
     contents.with(lengths.values(fields)?).with(offsets).give(made, &new)
-}
-
-/// Gives a struct the bounds that `MPI_LB` and `MPI_UB` among its fields have set.
-fn with_bounds(made: &Datatype, lower: Option<isize>, upper: Option<isize>) -> Result<Datatype> {
-    let lower = lower.unwrap_or(made.lower_bound());
-    let extent = upper.unwrap_or(made.upper_bound()).checked_sub(lower);
-    made.resized(
-        lower,
-        extent
-            .ok_or_else(|| error!(Arg, "the bounds are too far apart: check the displacements"))?,
-    )
 }
 
 pub fn type_create_subarray<A: Abi, N: Number>(

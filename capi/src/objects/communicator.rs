@@ -67,7 +67,7 @@ impl Communicator {
     /// Runs its attributes' callbacks and takes its handle back. Operations on it go on.
     pub fn free<A: Abi>(&self) -> Result<()> {
         self.delete_attributes::<A>()?;
-        requests::reassign(self.subject(), self.handling().0.subject());
+        requests::orphan(self);
         drop(COMMUNICATORS.with(|table| table.remove::<A>(self.handle)));
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Callbacks {
 }
 
 impl Ending {
-    /// Returns the request's status, and the code of the first callback that failed.
+    /// Returns the request's status, and the code of the last callback that failed.
     pub fn run<A: Abi>(self) -> (A::Status, c_int) {
         let Self { callbacks, is_collected } = self;
         let mut status = A::Status::default();
@@ -52,6 +52,6 @@ impl Ending {
             |query: QueryFn| unsafe { query(callbacks.extra_state, (&raw mut status).cast()) };
         let queried = callbacks.query.map_or(A::SUCCESS, query);
         let freed = if is_collected { callbacks.free::<A>() } else { A::SUCCESS };
-        (status, if queried == A::SUCCESS { freed } else { queried })
+        (status, if freed == A::SUCCESS { queried } else { freed })
     }
 }

@@ -5,8 +5,8 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 use weft_comm::{Guard, Job, Result, error};
@@ -16,66 +16,81 @@ use super::process::{self, Process};
 use super::{communicator, datatypes, messages, requests};
 use crate::abi::Abi;
 
-static USERS: Mutex<Users> =
-    Mutex::new(Users { has_world: false, sessions: 0, leaves_at_exit: false, has_left: false });
+static USERS: Mutex<Users> = Mutex::new(Users {
+    has_world: false,
+    sessions: 0,
+    had_sessions: false,
+    awaits_exit: false,
+    has_left: false,
+});
 
-static INITIALIZATION: OnceLock<Initialization> = OnceLock::new();
+/// The thread level of the world, from `MPI_Init` on, and the highest of any session.
+static WORLD_LEVEL: OnceLock<c_int> = OnceLock::new();
+static SESSION_LEVEL: AtomicI32 = AtomicI32::new(0);
 
 struct Users {
     has_world: bool,
     sessions: usize,
-    leaves_at_exit: bool,
+    had_sessions: bool,
+    /// Whether an exit handler is yet to run.
+    awaits_exit: bool,
     has_left: bool,
 }
 
-/// How `MPI_Init` was called.
-pub struct Initialization {
-    pub thread_level: c_int,
-    pub main_thread: ThreadId,
-}
-
 impl Users {
-    fn publish(&self) {
-        process::publish(self.has_world || self.sessions > 0, self.has_world);
+    fn are_none(&self) -> bool {
+        !self.has_world && self.sessions == 0
     }
 
-    fn leave_at_exit(&mut self) -> Result<()> {
-        if !self.leaves_at_exit {
-            Job::finalize_at_exit(|| lingering().map(|process| &process.job))?;
-            self.leaves_at_exit = true;
+    /// Follows each change. The last user may end inside an exit handler of the program's, after ours
+    /// has run, and one that is added then runs too.
+    fn publish(&mut self) -> Result<()> {
+        process::publish(!self.are_none(), self.has_world);
+        if self.are_none() && !self.has_left && !std::mem::replace(&mut self.awaits_exit, true) {
+            Job::finalize_at_exit(depart)?;
         }
         Ok(())
     }
 }
 
-/// `None` before `MPI_Init`.
-pub fn initialization() -> Option<&'static Initialization> {
-    INITIALIZATION.get()
+/// The job that an exiting process is to leave.
+fn depart() -> Option<&'static Job> {
+    let mut users = USERS.try_lock()?;
+    users.awaits_exit = false;
+    let leaves = users.are_none() && !std::mem::replace(&mut users.has_left, true);
+    process::joined().filter(|_| leaves).map(|process| &process.job)
 }
 
 /// The process, if nothing is open but it is still in its job.
 pub(super) fn lingering() -> Option<&'static Process> {
     let users = USERS.try_lock()?;
-    process::joined().filter(|_| !users.has_left && !users.has_world && users.sessions == 0)
+    process::joined().filter(|_| users.are_none() && !users.has_left)
+}
+
+/// Whether `MPI_Init` has been called.
+pub fn is_initialized() -> bool {
+    WORLD_LEVEL.get().is_some()
+}
+
+/// That of the world, or if there has been none, the highest of the sessions.
+pub fn thread_level() -> c_int {
+    WORLD_LEVEL.get().copied().unwrap_or(SESSION_LEVEL.load(Relaxed))
 }
 
 /// Opens the world, for the function `call`.
 pub fn begin_world<A: Abi>(thread_level: c_int, call: &'static str) -> Result<()> {
     let mut users = USERS.lock();
-    if initialization().is_some() {
+    if is_initialized() {
         return Err(error!(Other, "MPI was already initialized: a process may do that only once"));
     }
-    let process = process::join::<A>(call)?;
-    process.has_threads.fetch_or(thread_level == A::THREAD_MULTIPLE, Relaxed);
+    let process = join::<A>(&users, thread_level, call)?;
     // At the other levels a guard takes no lock unless a second thread really calls.
     if thread_level == A::THREAD_SERIALIZED && users.sessions == 0 {
         // SAFETY: that threads take turns is what this level promises, until a session begins.
         unsafe { set_trust(process, true) };
     }
     users.has_world = true;
-    users.publish();
-    _ = INITIALIZATION.set(Initialization { thread_level, main_thread: thread::current().id() });
-    Ok(())
+    users.publish().inspect(|()| _ = WORLD_LEVEL.set(thread_level))
 }
 
 /// Closes the world, after the callbacks of the predefined communicators' attributes.
@@ -83,43 +98,46 @@ pub fn end_world<A: Abi>() -> Result<()> {
     let process = process::with_world().ok_or_else(process::no_world)?;
     process.alone.delete_attributes::<A>()?;
     process.world.delete_attributes::<A>()?;
-    let had_sessions = USERS.lock().leaves_at_exit;
-    let is_last = !process.job.any(had_sessions)?;
+    let mut users = USERS.lock();
+    // Past this, every receive of the world is complete, and with it the sends that were freed.
+    let is_last = !process.job.any(users.had_sessions)?;
     if is_last {
         process.job.finalize()?;
-    } else {
-        process.job.runtime().send_buffer().detach(process.job.runtime());
     }
-    let mut users = USERS.lock();
     (users.has_world, users.has_left) = (false, is_last);
-    users.publish();
-    if is_last { Ok(()) } else { users.leave_at_exit() }
+    users.publish()
 }
 
 pub(super) fn begin_session<A: Abi>(thread_level: c_int, call: &'static str) -> Result<()> {
     let mut users = USERS.lock();
-    if users.has_left {
-        return Err(error!(
-            Other,
-            "MPI_Finalize has ended the job: begin the first session before it"
-        ));
-    }
-    let process = process::join::<A>(call)?;
-    process.has_threads.fetch_or(thread_level == A::THREAD_MULTIPLE, Relaxed);
-    if initialization().is_some_and(|world| world.thread_level == A::THREAD_SERIALIZED) {
+    let process = join::<A>(&users, thread_level, call)?;
+    if WORLD_LEVEL.get() == Some(&A::THREAD_SERIALIZED) {
         // SAFETY: to withdraw trust is always safe.
         unsafe { set_trust(process, false) };
     }
-    users.leave_at_exit()?;
-    users.sessions += 1;
-    users.publish();
-    Ok(())
+    SESSION_LEVEL.fetch_max(thread_level, Relaxed);
+    (users.sessions, users.had_sessions) = (users.sessions + 1, true);
+    users.publish()
 }
 
-pub(super) fn end_session() {
+pub(super) fn end_session() -> Result<()> {
     let mut users = USERS.lock();
     users.sessions -= 1;
-    users.publish();
+    users.publish()
+}
+
+fn join<A: Abi>(
+    users: &Users,
+    thread_level: c_int,
+    call: &'static str,
+) -> Result<&'static Process> {
+    if users.has_left {
+        let remedy = "begin a session before MPI_Finalize, and none while the process exits";
+        return Err(error!(Other, "this process has left its job: {remedy}"));
+    }
+    let process = process::join::<A>(call)?;
+    process.has_threads.fetch_or(thread_level == A::THREAD_MULTIPLE, Relaxed);
+    Ok(process)
 }
 
 /// # Safety

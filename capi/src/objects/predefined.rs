@@ -67,8 +67,7 @@ pub fn datatype<A: Abi>(handle: usize) -> Option<Datatype> {
 
 fn only_in_mpich<A: Abi>(handle: usize) -> Option<Datatype> {
     match Some(handle) {
-        // These hold no data. Only the constructor of a struct tells them apart.
-        it if it == A::LB || it == A::UB => Datatype::BYTE.contiguous(0).ok(),
+        it if it == A::LB || it == A::UB => Some(Datatype::marker(it == A::UB)),
         it if it == A::MPIX_C_FLOAT16 => Some(Datatype::new(Predefined::Real2)),
         _ => None,
     }

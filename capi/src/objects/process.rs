@@ -6,6 +6,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, OnceLock, Weak};
+use std::thread::{self, ThreadId};
 
 use weft_comm::{Error, Job, Result, Runtime, error};
 
@@ -29,6 +30,8 @@ pub struct Process {
     program_number: OnceLock<c_int>,
     universe_size: OnceLock<c_int>,
     pub(super) has_threads: AtomicBool,
+    /// The one that joined the job.
+    pub main_thread: ThreadId,
 }
 
 impl Process {
@@ -65,6 +68,7 @@ pub(super) fn join<A: Abi>(call: &'static str) -> Result<&'static Process> {
         alone: Communicator::new(job.alone.clone(), A::COMM_SELF, fatal, c"MPI_COMM_SELF"),
         job,
         has_threads: AtomicBool::new(false),
+        main_thread: thread::current().id(),
     }))
 }
 
@@ -112,12 +116,12 @@ pub fn runtime() -> Result<&'static Arc<Runtime>> {
 /// The error of a call that needs the world, or anything else that is not open.
 #[cold]
 pub fn no_world() -> Error {
-    match life::initialization() {
-        Some(_) => error!(Other, "MPI has ended: make this call before MPI_Finalize"),
-        None if running().is_some() => {
-            error!(Other, "only a session is open, which has no world: call MPI_Init first")
-        }
-        None => error!(Other, "MPI has not started: call MPI_Init or MPI_Session_init first"),
+    if life::is_initialized() {
+        error!(Other, "MPI has ended: make this call before MPI_Finalize")
+    } else if running().is_some() {
+        error!(Other, "only a session is open, which has no world: call MPI_Init first")
+    } else {
+        error!(Other, "MPI has not started: call MPI_Init or MPI_Session_init first")
     }
 }
 

@@ -6,9 +6,10 @@ use std::cell::Cell;
 
 use weft_comm::{
     Class, Completion, Error, Guard, Partitions, Persistent, Promise, Request, Requests, Result,
-    Runtime, Status, error,
+    Runtime, Session, Status, error,
 };
 
+use super::Communicator;
 use super::generalized::{Callbacks, Ending};
 use super::table::{Kind, Object, SPARE_INDEX, Table};
 use crate::abi::{Abi, Handle};
@@ -26,6 +27,8 @@ pub struct Entry {
     /// `None` for an ordinary request, which is all that the fast path asks.
     nature: Option<Box<Nature>>,
     subject: Subject,
+    /// That of its communicator, once the subject can no longer say.
+    session: Option<Session>,
 }
 
 enum Nature {
@@ -79,7 +82,9 @@ pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
     }
     REQUESTS.with(
         #[inline(always)]
-        |table| table.insert::<A>(Entry { active: Some(request), nature: None, subject }),
+        |table| {
+            table.insert::<A>(Entry { active: Some(request), nature: None, subject, session: None })
+        },
     )
 }
 
@@ -90,7 +95,7 @@ pub fn insert_persistent<A: Abi>(
     subject: Subject,
 ) -> Result<usize> {
     let nature = Some(Box::new(Nature::Persistent(persistent, partitions)));
-    REQUESTS.with(|table| table.insert::<A>(Entry { active: None, nature, subject }))
+    REQUESTS.with(|table| table.insert::<A>(Entry { active: None, nature, subject, session: None }))
 }
 
 /// Returns its handle.
@@ -99,7 +104,12 @@ pub fn insert_generalized<A: Abi>(runtime: &Runtime, callbacks: Callbacks) -> Re
     let generalized = Generalized { callbacks, promise: Some(promise), is_freed: false };
     let nature = Some(Box::new(Nature::Generalized(generalized)));
     REQUESTS.with(|table| {
-        table.insert::<A>(Entry { active: Some(request), nature, subject: Subject::None })
+        table.insert::<A>(Entry {
+            active: Some(request),
+            nature,
+            subject: Subject::None,
+            session: None,
+        })
     })
 }
 
@@ -163,10 +173,13 @@ pub fn subject<A: Abi>(handle: usize) -> Subject {
     REQUESTS.with(|table| table.get::<A>(handle).map_or(Subject::None, |entry| entry.subject))
 }
 
-/// Sends the errors of the requests on `old` to `new`.
-pub fn reassign(old: Subject, new: Subject) {
+/// Lets the requests on `comm` outlive its handle.
+pub fn orphan(comm: &Communicator) {
+    let handler = comm.handling().0.subject();
     REQUESTS.with(|table| {
-        table.objects().filter(|it| it.subject == old).for_each(|it| it.subject = new)
+        for entry in table.objects().filter(|it| it.subject == comm.subject()) {
+            (entry.subject, entry.session) = (handler, comm.session().cloned());
+        }
     });
 }
 
@@ -185,8 +198,14 @@ pub fn free<A: Abi>(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks
         _ => Ok(table.remove::<A>(handle)),
     })?;
     let Some(mut entry) = removed else { return Ok(None) };
-    if let Some(request) = entry.active.take() {
-        runtime.detach(request);
+    let session = match entry.subject {
+        Subject::Comm(comm) => Communicator::find::<A>(comm).and_then(|it| it.session().cloned()),
+        _ => entry.session.take(),
+    };
+    match (entry.active.take(), session) {
+        (Some(request), Some(session)) => session.detach(runtime, request),
+        (Some(request), None) => runtime.detach(request),
+        (None, _) => {}
     }
     Ok(entry.generalized().map(|it| it.callbacks))
 }

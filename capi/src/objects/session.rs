@@ -41,22 +41,16 @@ impl Session {
         SESSIONS.get::<A>(handle)
     }
 
-    /// Frees the communicators that it still has, once their other processes come to do the same.
+    /// Waits until none of the program's buffers is in use, and frees the communicators that are left.
     pub fn close<A: Abi>(&self) -> Result<()> {
-        let (runtime, comms) = (process::runtime()?, Communicator::all_of(&self.shared));
-        // Processes hold them in different orders, so none is waited for until all have started.
-        let barriers: Vec<_> = comms.iter().map(|comm| comm.barrier().start()).collect();
-        barriers.into_iter().try_for_each(|barrier| runtime.wait(barrier).result().map(drop))?;
-        self.shared.send_buffer().detach(runtime);
+        self.shared.finish_sends(process::runtime()?)?;
+        let comms = Communicator::all_of(&self.shared);
         // The callbacks of one may free another.
         let has_handle = |comm: &&Arc<Communicator>| {
             Communicator::share::<A>(comm.handle).is_some_and(|it| Arc::ptr_eq(&it, comm))
         };
         comms.iter().filter(has_handle).try_for_each(|comm| comm.free::<A>())?;
-        if SESSIONS.remove::<A>(self.handle).is_some() {
-            life::end_session();
-        }
-        Ok(())
+        SESSIONS.remove::<A>(self.handle).map_or(Ok(()), |_| life::end_session())
     }
 
     pub fn handling(&self) -> Handling {

@@ -130,6 +130,8 @@ fn wrapper_answers_the_other_queries_and_refuses_an_unknown_one() {
         assert_eq!(ask(words).assert_success().stdout, answer);
     }
     assert!(!ask(&["--compile-info"]).assert_success().stdout.contains("-lmpi_abi"));
+    ask(&["-I", ".", "-v"]).assert_success();
+    assert!(!ask(&["-show", "-r", "a.o"]).assert_success().stdout.contains("-lmpi_abi"));
     let refusal = ask(&["-showme:flags"]);
     assert_eq!(refusal.assert_stderr_has(&["-showme:flags", "use compile"]).status.code(), Some(2));
 }

@@ -106,7 +106,7 @@ fn every_thread_level_works_with_real_threads() {
 
 #[test]
 fn sessions_need_no_world_and_outlive_it() {
-    for way in ["no-world", "after-the-world"] {
+    for way in ["no-world", "after-the-world", "at-exit"] {
         for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX), (Abi::Standard, OFI)] {
             assert_passes(job("sessions", abi, transport).args([way]), 3);
         }

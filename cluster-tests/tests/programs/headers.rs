@@ -194,8 +194,7 @@ fn programs_that_mpichs_compiler_built_for_the_standard_abi_run() {
                 .arg("-o")
                 .arg(&program),
         );
-        // The wrapper gives it an rpath to MPICH's own library.
-        let job = Job::new(program).env("LD_PRELOAD", prefix().join("lib/libmpi_abi.so.1"));
+        let job = Job::new("--abi").args(["standard"]).args([program]);
         assert_eq!(job.ranks(3).run().assert_success().stdout, "passed on 3 ranks\n");
     }
 }

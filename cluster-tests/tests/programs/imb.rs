@@ -12,7 +12,7 @@ fn assert_runs_to_the_end(program: &str, ranks: usize, options: &str) {
     let listed = Vec::from_iter(
         rest.trim_start_matches(['\n', ' ', '#'])
             .lines()
-            .map(|it| it.trim_start_matches("# "))
+            .map(|it| it.trim_start_matches(['#', ' ']))
             .take_while(|it| !it.is_empty()),
     );
     assert!(listed.len() > 5, "{outcome}");

@@ -164,9 +164,11 @@ fn program_that_is_linked_to_open_mpi_is_refused() {
 }
 
 #[test]
-fn program_of_the_standard_abi_is_refused_mpichs() {
+fn program_of_the_other_abi_is_told_the_right_option() {
     let script = "mpicc library.c -o program; mpiexec --abi mpich -n 2 program";
-    Bench::new().assert_refused(script, 126, &["standard ABI", "leave out --abi mpich"]);
+    Bench::new().assert_refused(script, 126, &["libmpi_abi.so.1", "use --abi standard"]);
+    let script = "mpicc.mpich library.c -o program; mpiexec --abi standard -n 2 program";
+    Bench::new().assert_refused(script, 126, &["libmpich.so.12", "use --abi mpich"]);
 }
 
 #[test]

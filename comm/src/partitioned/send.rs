@@ -57,6 +57,7 @@ impl Sender {
             _ = endpoint.completion(all_sent.unwrap_or(Request::DONE)).await;
             let (sends, mut outcome) =
                 (std::mem::take(&mut sender.round.lock().sends), Completion::EMPTY);
+            sender.round.lock().is_sent.clear();
             for send in sends {
                 outcome.error = outcome.error.or(endpoint.completion(send).await.error);
             }

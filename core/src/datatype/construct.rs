@@ -38,6 +38,11 @@ impl Datatype {
         self.derive(self.map().resized(lower, extent)?)
     }
 
+    /// MPI-1's `MPI_LB` or `MPI_UB`, which holds no data and sets one bound of what it is part of.
+    pub fn marker(is_upper: bool) -> Self {
+        Self::BYTE.derive(TypeMap::marker(is_upper)).expect("it is empty")
+    }
+
     /// A value and its index, laid out as a C struct of the two.
     pub fn pair(pair: Pair, representation: Representation) -> Self {
         let [value, index] = pair.members().map(|basic| TypeMap::basic(basic, representation));

@@ -17,11 +17,13 @@ pub struct TypeMap {
     data: Option<Span>,
     /// That, and the padding of the types that it is made of.
     reach: Option<Span>,
-    /// The bounds that resizing has set. Where there are any, the data sets none.
-    marks: Option<Span>,
+    marks: Marks,
     alignment: usize,
     depth: usize,
 }
+
+/// The lower and the upper bound, where resizing or a marker has set it. The data then does not.
+type Marks = [Option<isize>; 2];
 
 /// A lower and an upper bound. Marks may be in either order.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,7 +66,7 @@ impl TypeMap {
             size: 0,
             data: None,
             reach: None,
-            marks: None,
+            marks: [None; 2],
             alignment: 1,
             depth: 0,
         }
@@ -87,7 +89,12 @@ impl TypeMap {
     /// The same values with nothing between them.
     pub fn packed(&self) -> Self {
         let span = Some(Span { lower: 0, extent: self.size as isize });
-        Self { layout: Layout::block(self.size), data: span, marks: span, ..self.clone() }
+        Self {
+            layout: Layout::block(self.size),
+            data: span,
+            marks: [Some(0), Some(self.size as isize)],
+            ..self.clone()
+        }
     }
 
     /// What the data covers.
@@ -101,21 +108,35 @@ impl TypeMap {
     /// only the data, which differs if that is misaligned. But other libraries leave room for the
     /// whole extent of each part, and programs count on it.
     pub fn bounded(self) -> Result<(Span, Self)> {
-        if let Some(marks) = self.marks {
-            return Ok((marks, Self { reach: None, ..self }));
-        }
-        let Span { lower, extent } = self.reach.unwrap_or_default();
-        let padded = extent.cast_unsigned().next_multiple_of(self.alignment);
-        let bounds = Span::new(lower as i128, lower as i128 + padded as i128)?;
-        Ok((bounds, Self { reach: self.reach.and(Some(bounds)), ..self }))
+        let (first, end) = self.reach.unwrap_or_default().ends();
+        let lower = self.marks[0].map_or(first, |mark| mark as i128);
+        let padded = || {
+            lower + ((end - lower).max(0) as u128).next_multiple_of(self.alignment as u128) as i128
+        };
+        let bounds = Span::new(lower, self.marks[1].map_or_else(padded, |mark| mark as i128))?;
+        let reach = match self.marks {
+            [None, None] => self.reach.and(Some(bounds)),
+            [Some(_), Some(_)] => None,
+            _ => self.reach,
+        };
+        Ok((bounds, Self { reach, ..self }))
     }
 
     pub fn resized(self, lower: isize, extent: isize) -> Result<Self> {
-        Ok(Self { marks: Some(Span::new(lower as i128, lower as i128 + extent as i128)?), ..self })
+        Ok(Self {
+            marks: [Some(lower), Some(lower.checked_add(extent).ok_or_else(overflow)?)],
+            ..self
+        })
+    }
+
+    /// No data, and one bound.
+    pub fn marker(is_upper: bool) -> Self {
+        let marks = if is_upper { [None, Some(0)] } else { [Some(0), None] };
+        Self { reach: Some(Span::default()), marks, ..Self::empty() }
     }
 
     pub fn shifted(self, by: isize) -> Result<Self> {
-        let [data, reach, marks] = self.swept(by as i128, by as i128)?;
+        let ([data, reach], marks) = self.swept(by as i128, by as i128)?;
         Ok(Self { layout: self.layout.shifted(by), data, reach, marks, ..self })
     }
 
@@ -128,7 +149,7 @@ impl TypeMap {
         }
         let size = checked_size(self.size.checked_mul(count))?;
         let last = (count as i128 - 1) * stride as i128;
-        let [data, reach, marks] = self.swept(last.min(0), last.max(0))?;
+        let ([data, reach], marks) = self.swept(last.min(0), last.max(0))?;
         let (layout, signature) =
             (self.layout.repeated(count, stride), self.signature.repeated(count));
         Self { layout, signature, size, data, reach, marks, ..*self }.nested()
@@ -142,7 +163,8 @@ impl TypeMap {
             whole.size = checked_size(whole.size.checked_add(part.size))?;
             whole.data = Span::union(whole.data, part.data)?;
             whole.reach = Span::union(whole.reach, part.reach)?;
-            whole.marks = Span::union(whole.marks, part.marks)?;
+            let [lower, upper] = [0, 1].map(|at| whole.marks[at].into_iter().chain(part.marks[at]));
+            whole.marks = [lower.min(), upper.max()];
             whole.alignment = whole.alignment.max(part.alignment);
             whole.depth = whole.depth.max(part.depth);
             layouts.push(part.layout);
@@ -152,9 +174,13 @@ impl TypeMap {
         Self { layout, signature, ..whole }.nested()
     }
 
-    fn swept(&self, least: i128, most: i128) -> Result<[Option<Span>; 3]> {
+    fn swept(&self, least: i128, most: i128) -> Result<([Option<Span>; 2], Marks)> {
         let sweep = |span: Option<Span>| span.map(|it| it.swept(least, most)).transpose();
-        Ok([sweep(self.data)?, sweep(self.reach)?, sweep(self.marks)?])
+        let shift = |mark: Option<isize>, by| {
+            mark.map(|it| isize::try_from(it as i128 + by).map_err(|_| overflow())).transpose()
+        };
+        let marks = [shift(self.marks[0], least)?, shift(self.marks[1], most)?];
+        Ok(([sweep(self.data)?, sweep(self.reach)?], marks))
     }
 
     fn nested(self) -> Result<Self> {

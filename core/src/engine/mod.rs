@@ -151,6 +151,14 @@ impl Engine {
         self.protocol.requests.take(request)
     }
 
+    /// Whether `request` is a send that still needs its buffer.
+    pub fn is_sending(&self, request: &Request) -> bool {
+        matches!(
+            self.protocol.requests.place(request.id()),
+            Some(Place::Backlog(_) | Place::Outgoing(_))
+        )
+    }
+
     /// Lets `request` end unobserved.
     pub fn detach(&mut self, request: Request) {
         self.protocol.requests.detach(request);

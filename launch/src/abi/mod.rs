@@ -1,4 +1,4 @@
-//! Programs that were built for another MPI: weft takes MPICH's place, and refuses what it cannot serve.
+//! Programs that were built for another MPI: weft takes its place, and refuses what it cannot serve.
 
 mod linkage;
 mod swap;
@@ -9,9 +9,34 @@ pub(crate) use self::linkage::Linkage;
 use self::linkage::Reference;
 pub(crate) use self::swap::Swap;
 
+/// A binary interface in which weft can take another library's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Abi {
+    /// That of MPICH and Intel MPI.
+    Mpich,
+    /// That of MPI 5.
+    Standard,
+}
+
+impl Abi {
+    fn option(self) -> &'static str {
+        match self {
+            Self::Mpich => "--abi mpich",
+            Self::Standard => "--abi standard",
+        }
+    }
+
+    /// The names by which programs ask for its library.
+    fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Self::Mpich => &["libmpi.so.12", "libmpich.so.12"],
+            Self::Standard => &["libmpi_abi.so.1"],
+        }
+    }
+}
+
 /// How the names of Open MPI's libraries end: from its version 3 on, and in version 2.
 const OPEN_MPI_ENDINGS: [&str; 2] = [".so.40", ".so.20"];
-const STANDARD_LIBRARY: &str = "libmpi_abi.so.1";
 
 /// Why no job of weft's can run a program.
 ///
@@ -28,17 +53,19 @@ pub(crate) fn obstacle(linkage: &Linkage) -> Option<String> {
     })
 }
 
-/// Why weft cannot take MPICH's place under a program, whose `linkage` is that after the [`Swap`].
-pub(crate) fn obstacle_to_swap(linkage: &Linkage) -> Option<String> {
-    const REMEDY: &str = "leave out --abi mpich";
-    if linkage.libraries.iter().any(|name| name == STANDARD_LIBRARY) {
-        return Some(format!("it is built for the standard ABI ({STANDARD_LIBRARY}); {REMEDY}"));
+/// Why weft cannot serve a program in `abi`, given its `linkage` after the [`Swap`].
+pub(crate) fn obstacle_to_swap(abi: Abi, linkage: &Linkage) -> Option<String> {
+    let other = if abi == Abi::Mpich { Abi::Standard } else { Abi::Mpich };
+    if let Some(library) =
+        linkage.libraries.iter().find(|it| other.libraries().contains(&it.as_str()))
+    {
+        return Some(format!("it is built for another ABI ({library}); use {}", other.option()));
     }
     let lacks_bindings = |Reference { symbol, file }: &Reference| {
         let (language, file) = (language_of(symbol)?, Path::new(file).file_name()?.display());
         Some(format!(
             "{file} needs MPICH's {language} library for {symbol}, and weft has no {language} \
-             bindings; call MPI's C functions instead, or {REMEDY} to run it on its own MPI"
+             bindings; call MPI's C functions instead, or leave out --abi to run it on its own MPI"
         ))
     };
     obstacle(linkage).or_else(|| linkage.unresolved.iter().find_map(lacks_bindings))

@@ -40,8 +40,8 @@ pub struct Job {
     pub tag: Option<Tag>,
     /// After this the job is ended.
     pub time_limit: Option<Duration>,
-    /// Whether the programs were built for MPICH, and get weft's library in its place.
-    pub replaces_mpich: bool,
+    /// The ABI in which weft takes the place of the programs' own MPI.
+    pub abi: Option<crate::Abi>,
 }
 
 /// One program of a job.

@@ -43,7 +43,7 @@ impl Starter {
         let shares = shares(&plan).map_err(Failure::of_host)?;
         let pmi_slot = rustix::io::fcntl_dupfd_cloexec(io::stderr().as_fd(), LOWEST_PMI_FD)?;
         let file_limit = process::getrlimit(Resource::Nofile);
-        let swap = plan.replaces_mpich.then(Swap::locate).transpose().map_err(Failure::of_host)?;
+        let swap = plan.abi.map(Swap::locate).transpose().map_err(Failure::of_host)?;
         let starter = Self { plan, shares, pmi_slot, file_limit, swap };
         for program in BTreeSet::from_iter(starter.plan.ranks.iter().map(|&(_, program)| program)) {
             starter.check_abi(&starter.plan.programs[program as usize])?;
@@ -61,7 +61,7 @@ impl Starter {
                 let library_path = swap.library_path(self.variable(program, "LD_LIBRARY_PATH"));
                 let variables = [swap.preload(None), library_path];
                 let directory = directory.as_deref().unwrap_or(Path::new("."));
-                abi::obstacle_to_swap(&Linkage::traced(&file, directory, variables))
+                abi::obstacle_to_swap(swap.abi, &Linkage::traced(&file, directory, variables))
             }
         };
         obstacle.map_or(Ok(()), |cause| Err(cannot_start(program, cause, false)))

@@ -99,6 +99,17 @@ pub struct Args {
 enum Abi {
     /// That of MPICH and Intel MPI
     Mpich,
+    /// That of MPI 5, for a program that another MPI's compiler has built
+    Standard,
+}
+
+impl From<Abi> for weft_launch::Abi {
+    fn from(abi: Abi) -> Self {
+        match abi {
+            Abi::Mpich => Self::Mpich,
+            Abi::Standard => Self::Standard,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -168,7 +179,7 @@ impl Args {
             (job.binding.to, job.binding.width) = (Some(level), width.or(job.binding.width));
         }
         job.ranks_per_host = self.ppn.or(job.ranks_per_host);
-        job.replaces_mpich |= self.abi == Some(Abi::Mpich);
+        job.abi = self.abi.map(Into::into).or(job.abi);
         job.binding.is_reported |= self.report_bindings;
         job.time_limit = self.timeout.filter(|limit| !limit.is_zero()).or(job.time_limit);
         let tags = [(self.tag_output, Tag::RankAndStream), (self.prepend_rank, Tag::Rank)];
