@@ -89,3 +89,15 @@ fn stalled_reader_delays_neither_a_failure_nor_a_signal() {
 fn filter_that_outlives_its_rank_may_finish() {
     assert_eq!(job(2, "exec > >(sort); echo kept").lines(), ["kept"; 2]);
 }
+
+/// As srun may, this carrier loses what is still on its way when the far side exits.
+#[test]
+fn end_of_the_output_survives_a_carrier_that_drops_it_at_exit() {
+    let outcome = shell(
+        r#"printf '%s\n' '#!/bin/bash' 'sh -c "${!#}" > >(sleep 0.3; exec cat); kill $!' >ssh
+        chmod +x ssh
+        WEFT_SSH=$PWD/ssh "$WEFT" run -H far-away echo whole </dev/null"#,
+        "",
+    );
+    assert_eq!((outcome.code, &*outcome.out), (0, "whole\n"), "{}", outcome.err);
+}

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
@@ -79,6 +79,8 @@ impl Orders {
 pub(super) struct Proxy {
     carrier: Carrier,
     process: Mutex<Child>,
+    /// It is closed once the proxy has finished, which lets that exit.
+    input: Mutex<Option<ChildStdin>>,
     has_greeted: AtomicBool,
 }
 
@@ -111,14 +113,21 @@ impl Proxy {
         let process = unsafe { command.pre_exec(leave_terminal) }.spawn();
         let mut process = process.map_err(|cause| carrier.failure_to_start(&cause))?;
 
-        let (mut input, output) = process.stdin.take().zip(process.stdout.take()).expect("piped");
-        detach("orders", move || {
-            _ = link::send(&mut input, &plan)
-                .and_then(|()| orders.iter().try_for_each(|it| link::send(&mut input, &it.order)));
-        })?;
+        let (input, output) =
+            (Mutex::new(process.stdin.take()), process.stdout.take().expect("piped"));
         let last_words = process.stderr.take().map(keep_last_words).transpose()?;
-        let proxy =
-            Arc::new(Self { carrier, process: Mutex::new(process), has_greeted: false.into() });
+        let proxy = Arc::new(Self {
+            carrier,
+            process: Mutex::new(process),
+            input,
+            has_greeted: false.into(),
+        });
+        let speaker = Arc::clone(&proxy);
+        detach("orders", move || {
+            _ = speaker
+                .send(&plan)
+                .and_then(|()| orders.iter().try_for_each(|it| speaker.send(&it.order)));
+        })?;
         let listener = Arc::clone(&proxy);
         detach("proxy", move || listener.listen(output, last_words, audience))?;
         Ok(proxy)
@@ -136,6 +145,10 @@ impl Proxy {
         self.process.try_lock().iter_mut().for_each(|process| _ = process.kill());
     }
 
+    fn send(&self, message: &impl serde::Serialize) -> io::Result<()> {
+        link::send(self.input.lock().as_mut().ok_or(ErrorKind::BrokenPipe)?, message)
+    }
+
     fn listen(
         &self,
         output: ChildStdout,
@@ -146,6 +159,7 @@ impl Proxy {
         if lost.as_ref().is_some_and(|error| error.kind() != ErrorKind::UnexpectedEof) {
             self.kill();
         }
+        *self.input.lock() = None;
         let status = self.process.lock().wait();
         if let Some(error) = lost {
             let said =

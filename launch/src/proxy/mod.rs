@@ -54,7 +54,8 @@ pub fn serve_as_proxy() -> io::Result<()> {
         report(Event::Failed(failure));
     }
     report(Event::Finished);
-    Ok(())
+    // To leave with orders unread would reset srun's connection, and lose the end of the output.
+    io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
 }
 
 struct Proxy<'a> {
