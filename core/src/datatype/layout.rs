@@ -20,12 +20,21 @@ pub struct Layout {
 }
 
 /// `count` blocks of `len` bytes, `stride` apart from `offset` on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[expect(missing_docs, reason = "the sentence above says it all")]
 pub struct Stripe {
     pub offset: isize,
     pub len: usize,
     pub stride: isize,
     pub count: usize,
+}
+
+impl Stripe {
+    /// The offset of each block.
+    pub fn offsets(self) -> impl Iterator<Item = isize> {
+        (0..self.count as isize)
+            .map(move |at| self.offset.wrapping_add(self.stride.wrapping_mul(at)))
+    }
 }
 
 impl Layout {

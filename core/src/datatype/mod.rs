@@ -15,14 +15,17 @@ mod representation;
 pub(crate) mod signature;
 mod type_map;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use array::{Axis, Distribution, Order};
 pub(crate) use convert::Converter;
 pub use data::Data;
+pub use layout::Stripe;
 pub use predefined::{Family, Pair, Predefined, Scalar};
 pub use representation::{ByteOrder, LongDouble, Representation};
 
+use self::layout::Layout;
 use self::signature::Signature;
 use self::type_map::{Span, TypeMap};
 use crate::buffer::Form;
@@ -151,6 +154,15 @@ impl Datatype {
         let tally = (basics <= Length::MAX_BYTES).then(|| self.signature().first(basics))?;
         let bytes = tally.bytes_in(self.representation);
         (bytes <= Length::MAX_BYTES).then_some(Length::new(bytes))
+    }
+
+    /// Visits in order the stripes that hold the `packed` bytes of a run of elements, with offsets from
+    /// the first element's address.
+    pub fn walk(&self, packed: Range<usize>, mut visit: impl FnMut(Stripe)) {
+        match self.derived.as_ref().map(|derived| &*derived.form) {
+            Some(Form::Typed { layout, .. }) => layout.walk(0, packed, &mut visit),
+            _ => Layout::block(isize::MAX as usize).walk(0, packed, &mut visit),
+        }
     }
 
     fn signature(&self) -> Signature {
