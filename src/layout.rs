@@ -25,7 +25,7 @@ use crate::{Element, Result};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Layout<T> {
-    datatype: Datatype,
+    pub(crate) datatype: Datatype,
     element: PhantomData<T>,
 }
 

@@ -19,6 +19,8 @@
 //! group, and makes others: an [`Intercomm`], a [`Grid`], a [`Graph`]. Messages hold [`Element`]s,
 //! wherever a [`Layout`] says that they lie, or [any serde value](Communicator::send_value).
 //!
+//! A [`Window`] is memory that other ranks read and write by themselves.
+//!
 //! A job can [spawn](Comm::spawn) another, or [connect](Comm::connect) to one at a [`Port`].
 //!
 //! A call that fails returns an [`Error`], which names the rank, the call and a remedy:
@@ -54,6 +56,7 @@ mod start;
 mod status;
 mod topology;
 mod value;
+mod window;
 
 pub use address::{Any, Buffered, Destination, Source, Synchronous, Tag};
 pub use collective::{Plan, Planner, Root, Shares};
@@ -74,6 +77,7 @@ pub use status::{Received, Status};
 pub use topology::{Dimension, Graph, Grid};
 pub use weft_comm::{Class, Error, Level, Result, Similarity, host_name};
 pub use weft_derive::Element;
+pub use window::{Epoch, Lock, Locks, Place, Window};
 
 /// The Rust in this page runs with the other examples.
 #[cfg(doctest)]

@@ -19,10 +19,12 @@ pub use abi::{Abi, Constants, Mpich, Standard};
 pub mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
+    use weft_comm::window::Memory;
     use weft_comm::{Datatype, Group, Mode};
 
     use crate::abi::{Abi, Handle, Layout};
     use crate::chapters::collectives::Blocking;
+    use crate::chapters::one_sided::Unobserved;
     use crate::chapters::type_constructors::Unit;
     use crate::chapters::{self, requests::Manner};
     use crate::check::{Arg, Check};

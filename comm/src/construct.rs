@@ -178,7 +178,7 @@ impl Comm {
         is_whole.then(|| Self::new(self.runtime(), contexts, self.bequeath(parts)))
     }
 
-    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+    pub(crate) fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
         let rank_of = self.team().members().index();
         let stranger = |rank| {
             error!(Group, "rank {rank} of the group is not in the communicator: pass a subgroup")

@@ -20,6 +20,7 @@ mod requests;
 mod runtime;
 mod session;
 pub mod topology;
+pub mod window;
 mod words;
 
 pub use buffered::{Capacity, SendBuffer};

@@ -3,13 +3,14 @@
 //! The first thread to enter becomes the owner, and from then on only raises and lowers a flag.
 //! A second thread takes that right away for good: it changes the owner, has the kernel put a
 //! memory barrier into every thread, and waits for the flag to fall. After that all use a mutex.
+//! A [`Lease`] takes the right away only for a while.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
-use parking_lot::RawMutex;
 use parking_lot::lock_api::RawMutex as _;
+use parking_lot::{Mutex, MutexGuard, RawMutex};
 use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 
 // Values of `Guard::owner` that are no thread's.
@@ -20,8 +21,11 @@ const ANY_THREAD: usize = 2;
 /// Gives one thread at a time the use of a `T`.
 pub struct Guard<T> {
     owner: AtomicUsize,
+    /// Who gets the guard back when a lease ends. It changes under the mutex.
+    lessor: AtomicUsize,
     owner_is_inside: AtomicBool,
     mutex: RawMutex,
+    leases: Mutex<()>,
     value: UnsafeCell<T>,
 }
 
@@ -33,8 +37,10 @@ impl<T> Guard<T> {
     pub const fn new(value: T) -> Self {
         Self {
             owner: AtomicUsize::new(UNCLAIMED),
+            lessor: AtomicUsize::new(LOCKING),
             owner_is_inside: AtomicBool::new(false),
             mutex: RawMutex::INIT,
+            leases: Mutex::new(()),
             value: UnsafeCell::new(value),
         }
     }
@@ -62,7 +68,18 @@ impl<T> Guard<T> {
     pub fn start_locking(&self) {
         self.mutex.lock();
         let _exit = Exit { guard: self, locked: true };
+        self.lessor.store(LOCKING, Relaxed);
         self.dispossess();
+    }
+
+    /// Makes every use take the mutex until the lease is dropped. Leases take turns.
+    pub fn lease(&self) -> Lease<'_, T> {
+        let turn = self.leases.lock();
+        self.mutex.lock();
+        let _exit = Exit { guard: self, locked: true };
+        self.lessor.store(self.owner.load(Relaxed), Relaxed);
+        self.dispossess();
+        Lease { guard: self, _turn: turn }
     }
 
     /// Whether more than one thread may be using the guard.
@@ -80,7 +97,7 @@ impl<T> Guard<T> {
         self.owner_is_inside.store(true, Relaxed);
         // The barrier in `dispossess` makes this a full fence whenever it matters.
         compiler_fence(SeqCst);
-        let still_owner = self.owner.load(Relaxed) == owner;
+        let still_owner = self.owner.load(Acquire) == owner;
         if !still_owner {
             self.owner_is_inside.store(false, Release);
         }
@@ -90,10 +107,17 @@ impl<T> Guard<T> {
     /// Returns whether it took the mutex.
     #[cold]
     fn enter_as_stranger(&self) -> bool {
-        if self.enter_as(ANY_THREAD) {
-            return false;
+        loop {
+            if self.enter_as(ANY_THREAD) || self.enter_as(current_thread()) {
+                return false;
+            }
+            self.mutex.lock();
+            if ![ANY_THREAD, current_thread()].contains(&self.owner.load(Relaxed)) {
+                break;
+            }
+            // A lease has ended while this thread waited.
+            drop(Exit { guard: self, locked: true });
         }
-        self.mutex.lock();
         if self.owner.load(Relaxed) == UNCLAIMED && has_membarrier() {
             self.owner_is_inside.store(true, Relaxed);
             self.owner.store(current_thread(), Relaxed);
@@ -115,6 +139,20 @@ impl<T> Guard<T> {
         while self.owner_is_inside.load(Acquire) {
             std::thread::yield_now();
         }
+    }
+}
+
+/// While it lasts, any thread may use the guard without costing its owner that place.
+pub struct Lease<'a, T> {
+    guard: &'a Guard<T>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl<T> Drop for Lease<'_, T> {
+    fn drop(&mut self) {
+        self.guard.mutex.lock();
+        let _exit = Exit { guard: self.guard, locked: true };
+        self.guard.owner.store(self.guard.lessor.load(Relaxed), Release);
     }
 }
 
@@ -172,6 +210,29 @@ mod tests {
             assert_eq!(guard.with(|n| *n), 60_000);
             assert!(guard.is_locking());
         }
+    }
+
+    #[test]
+    fn owner_gets_the_guard_back_after_each_lease_and_no_update_is_lost() {
+        let (guard, is_over) = (Guard::new(0_u64), AtomicBool::new(false));
+        let count = || guard.with(|n| *n = std::hint::black_box(*n) + 1);
+        let mut own_turns = 1;
+        count();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in 0..500 {
+                    let _lease = guard.lease();
+                    count();
+                }
+                is_over.store(true, Relaxed);
+            });
+            while !is_over.load(Relaxed) {
+                count();
+                own_turns += 1;
+            }
+        });
+        assert_eq!(guard.with(|n| *n), own_turns + 500);
+        assert!(!guard.is_locking());
     }
 
     #[test]

@@ -34,7 +34,7 @@ impl Request {
 pub struct Promise(pub(crate) RequestId);
 
 /// How the engine refers to a request until it completes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RequestId(pub u32);
 
 /// Where a pending operation is kept.
@@ -44,6 +44,7 @@ pub(crate) enum Place {
     Backlog(PeerId),
     Outgoing(MessageId),
     Incoming(MessageId),
+    Access,
     /// Outside the protocol: in a task, or with whoever will complete it.
     Outside,
 }

@@ -147,6 +147,10 @@ impl Directory for Roster {
         false
     }
 
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn now_ns(&self) -> u64 {
         self.network.now_ns()
     }

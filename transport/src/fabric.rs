@@ -15,8 +15,8 @@ use crate::sim::Sim;
 #[cfg(feature = "ucx")]
 use crate::ucx::Ucx;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
-    Transport,
+    Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
+    Transfer, Transport,
 };
 
 /// The way to one peer.
@@ -24,6 +24,35 @@ use crate::{
 pub struct Route {
     over_network: bool,
     link: Link,
+}
+
+/// Memory that peers may get and put by any route, until it is given to [`Fabric::conceal`].
+/// A transport that refused it has no region.
+pub struct Exposure {
+    shm: Option<Region>,
+    network: Option<Region>,
+}
+
+/// What a peer needs to reach an [`Exposure`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Keys {
+    shm: Option<Key>,
+    network: Option<Key>,
+}
+
+impl Exposure {
+    /// What to send to the peers.
+    pub fn keys(&self) -> Keys {
+        let [shm, network] = [&self.shm, &self.network].map(|it| Some(it.as_ref()?.key.clone()));
+        Keys { shm, network }
+    }
+}
+
+impl Keys {
+    /// The one for transfers along `route`.
+    pub fn for_route(&self, route: Route) -> Option<&Key> {
+        if route.over_network { self.network.as_ref() } else { self.shm.as_ref() }
+    }
 }
 
 /// What a user may want to know of a route.
@@ -265,6 +294,37 @@ impl Fabric {
     /// See [`Transport::deregister`].
     pub fn deregister(&mut self, route: Route, region: Region) {
         on_route!(self, route, it => it.deregister(region))
+    }
+
+    /// Registers `memory` with every transport, for gets and puts.
+    ///
+    /// # Safety
+    /// As for [`Transport::register`].
+    pub unsafe fn expose(&mut self, memory: *mut [u8]) -> Exposure {
+        // SAFETY: the caller's promise is the one that the transports ask for.
+        unsafe {
+            Exposure {
+                shm: self.shm.as_mut().and_then(|it| it.register(memory, Direction::Put).ok()),
+                network: self.network.as_mut().and_then(|network| {
+                    on_network!(network, it => it.register(memory, Direction::Put)).ok()
+                }),
+            }
+        }
+    }
+
+    /// Ends an exposure. Those of transports that have been shut down went with them.
+    pub fn conceal(&mut self, Exposure { shm, network }: Exposure) {
+        if let Some((shm, region)) = self.shm.as_mut().zip(shm) {
+            shm.deregister(region);
+        }
+        if let Some((network, region)) = self.network.as_mut().zip(network) {
+            on_network!(network, it => it.deregister(region));
+        }
+    }
+
+    /// Whether it serves the peers on this host through shared memory.
+    pub fn shares_memory(&self) -> bool {
+        self.shm.is_some()
     }
 
     /// See [`Transport::transfer`].

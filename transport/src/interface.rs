@@ -119,7 +119,7 @@ pub trait Transport: Send {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full>;
 
-    /// Opens `memory`, which is not empty, to peers' transfers in the given direction.
+    /// Opens `memory`, which is not empty, to peers' gets, and if they may put, to their puts too.
     ///
     /// # Safety
     /// `memory` stays mapped until the region is deregistered, and is writable if peers may put.

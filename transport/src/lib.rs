@@ -15,6 +15,6 @@ pub mod sim;
 pub mod ucx;
 
 pub use error::{Error, Result};
-pub use fabric::{Fabric, Passage, Route};
+pub use fabric::{Exposure, Fabric, Keys, Passage, Route};
 pub use interface::*;
 pub use peer_map::PeerMap;

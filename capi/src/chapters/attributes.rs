@@ -1,4 +1,4 @@
-//! Attributes of communicators and of datatypes.
+//! Attributes of communicators, datatypes and windows.
 
 use std::ffi::c_int;
 
@@ -9,7 +9,7 @@ use crate::check::{Arg, Flag, Out, TypeHandle};
 use crate::error::added;
 use crate::objects::attributes::{Bearer, Callbacks, Key, Value};
 use crate::objects::datatypes::Label;
-use crate::objects::{Communicator, Held, Kind, process};
+use crate::objects::{Communicator, Held, Kind, Window, process};
 
 /// An argument that names an object with attributes.
 pub trait Named {
@@ -24,6 +24,16 @@ impl Named for &Held {
     fn with<A: Abi, R>(self, work: impl FnOnce(&Communicator) -> R) -> R {
         // A callback might free it.
         let _share = Communicator::share::<A>(self.handle);
+        work(self)
+    }
+}
+
+impl Named for &Held<Window> {
+    type Object = Window;
+
+    fn with<A: Abi, R>(self, work: impl FnOnce(&Window) -> R) -> R {
+        // A callback might free it.
+        let _share = Window::share::<A>(self.handle);
         work(self)
     }
 }
@@ -80,6 +90,26 @@ pub fn comm_get_attr<A: Abi>(comm: &Held, key: c_int, value: Out<Value>, flag: F
         _ if key == A::APPNUM => process.program_number(),
         _ if key == A::UNIVERSE_SIZE => process.universe_size(),
         _ => return get_attr::<A>(comm, key, value, flag),
+    };
+    value.set(predefined.cast_mut().cast());
+    flag.set(true);
+    Ok(())
+}
+
+pub fn win_get_attr<A: Abi>(
+    window: &Held<Window>,
+    key: c_int,
+    value: Out<Value>,
+    flag: Flag,
+) -> Result<()> {
+    let own = &window.own;
+    let predefined: *const c_int = match key {
+        _ if key == A::WIN_BASE => std::ptr::with_exposed_provenance(own.address),
+        _ if key == A::WIN_SIZE => (&raw const own.bytes).cast(),
+        _ if key == A::WIN_DISP_UNIT => &own.unit_bytes,
+        _ if key == A::WIN_CREATE_FLAVOR => &own.flavor,
+        _ if key == A::WIN_MODEL => const { &A::WIN_UNIFIED },
+        _ => return get_attr::<A>(window, key, value, flag),
     };
     value.set(predefined.cast_mut().cast());
     flag.set(true);

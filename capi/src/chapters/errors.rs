@@ -9,7 +9,7 @@ use crate::check::{HandleOut, Out, TextOut};
 use crate::error::codes::Code;
 use crate::error::handlers::{self, Callback, Handler};
 use crate::error::{added, message_of_code};
-use crate::objects::{Communicator, Kind, Session};
+use crate::objects::{Communicator, Kind, Session, Window};
 
 pub fn error_class(code: Code, class: Out<c_int>) -> Result<()> {
     class.set(code.class);
@@ -71,6 +71,21 @@ pub fn comm_get_errhandler<A: Abi>(comm: &Communicator, handler: HandleOut<A>) -
 
 pub fn comm_call_errhandler<A: Abi>(comm: &Communicator, code: c_int, call: &str) -> Result<()> {
     handlers::invoke::<A>(Some(comm.handling()), code, &message_of_code::<A>(code, call));
+    Ok(())
+}
+
+pub fn win_set_errhandler(window: &Window, handler: Handler) -> Result<()> {
+    *window.handler.lock() = handler;
+    Ok(())
+}
+
+pub fn win_get_errhandler<A: Abi>(window: &Window, handler: HandleOut<A>) -> Result<()> {
+    handler.set(window.handler.lock().lend::<A>());
+    Ok(())
+}
+
+pub fn win_call_errhandler<A: Abi>(window: &Window, code: c_int, call: &str) -> Result<()> {
+    handlers::invoke::<A>(Some(window.handling()), code, &message_of_code::<A>(code, call));
     Ok(())
 }
 

@@ -17,6 +17,7 @@ mod processes;
 mod requests;
 mod statuses;
 mod texts;
+mod windows;
 
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -34,6 +35,7 @@ pub use self::processes::AtRoot;
 pub use self::requests::{PersistentOut, RequestOut};
 pub use self::statuses::{StatusOut, Statuses};
 pub use self::texts::{MAX_KEY_BYTES, Room, TextOut};
+pub use self::windows::{Accessed, Operand, Swap};
 use crate::abi::{Abi, name_of};
 
 /// The checks, for one ABI.

@@ -154,7 +154,11 @@ impl<A: Abi> Check<A> {
         Self::handler_for(handler, Kind::Session, "MPI_Session_create_errhandler")
     }
 
-    fn handler_for(handler: Arg<A::Handle>, bearer: Kind, maker: &str) -> Result<Handler> {
+    pub(super) fn handler_for(
+        handler: Arg<A::Handle>,
+        bearer: Kind,
+        maker: &str,
+    ) -> Result<Handler> {
         let found = Self::errhandler(handler)?;
         if found.bearer::<A>().is_some_and(|its_own| its_own != bearer) {
             let handler = handler.map(|_| "for another kind of object");
@@ -182,7 +186,7 @@ impl<A: Abi> Check<A> {
         unsafe { Self::handle_out(message) }.map(MessageOut)
     }
 
-    unsafe fn holder<T>(
+    pub(super) unsafe fn holder<T>(
         variable: Arg<*mut A::Handle>,
         check: fn(Arg<A::Handle>) -> Result<T>,
     ) -> Result<Holder<A>> {
@@ -198,7 +202,7 @@ impl<A: Abi> Check<A> {
 
 impl<H: Handle> Arg<H> {
     #[inline(always)]
-    fn find<A: Abi, T>(
+    pub(super) fn find<A: Abi, T>(
         self,
         find: fn(usize) -> Option<T>,
         class: Class,

@@ -58,6 +58,7 @@ impl Handler {
     /// How to call a handler that ever existed, with the null handle of its kind of object.
     pub fn without_object<A: Abi>(handle: usize) -> Option<Handling> {
         match Self(handle).bearer::<A>() {
+            Some(Kind::Win) => Some((Self(handle), A::WIN_NULL)),
             Some(Kind::Session) => Some((Self(handle), A::SESSION_NULL)),
             Some(_) => Some((Self(handle), A::COMM_NULL)),
             None => Self::find::<A>(handle).map(|predefined| (predefined, A::COMM_NULL)),

@@ -11,13 +11,14 @@ use weft_comm::{Error, error};
 use self::codes::Code;
 use self::handlers::Handler;
 use crate::abi::Abi;
-use crate::objects::{Communicator, Session, process};
+use crate::objects::{Communicator, Session, Window, process};
 
 /// The object whose handler gets an error, by its handle.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     None,
     Comm(usize),
+    Win(usize),
     Session(usize),
     /// The handler itself, of an object that is not yet made or was freed with a request on it.
     Handler(usize),
@@ -94,6 +95,7 @@ fn raise<A: Abi>(name: &'static str, subject: Subject, failure: Failure) -> c_in
     let of_comm = |handle| Communicator::find::<A>(handle).map(|comm| comm.handling());
     let handling = match own_subject.unwrap_or(subject) {
         Subject::Comm(handle) => of_comm(handle),
+        Subject::Win(handle) => Window::find::<A>(handle).map(|it| it.handling()),
         Subject::Session(handle) => Session::find::<A>(handle).map(|it| it.handling()),
         Subject::Handler(handle) => Handler::without_object::<A>(handle),
         Subject::None => None,

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString};
 use std::ops::Deref;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,7 +10,7 @@ use weft_comm::{Comm, Guard, Result, Session};
 use super::attributes::{Attributes, Bearer};
 use super::info::Hints;
 use super::table::{Kind, Object, Table};
-use super::{process, requests};
+use super::{Held, process, requests};
 use crate::abi::Abi;
 use crate::error::Subject;
 use crate::error::handlers::{Handler, Handling};
@@ -29,13 +28,6 @@ pub struct Communicator {
 
 impl Object for Arc<Communicator> {
     const KIND: Kind = Kind::Comm;
-}
-
-/// A communicator for the length of one call.
-pub struct Held {
-    communicator: NonNull<Communicator>,
-    /// Only if another thread might free it meanwhile, since counting costs more than a send's checks.
-    _share: Option<Arc<Communicator>>,
 }
 
 impl Communicator {
@@ -75,8 +67,7 @@ impl Communicator {
     #[inline(always)]
     pub fn find<A: Abi>(handle: usize) -> Option<Held> {
         if handle == A::COMM_WORLD {
-            let communicator = NonNull::from(&process::with_world()?.world);
-            return Some(Held { communicator, _share: None });
+            return Some(Held::forever(&process::with_world()?.world));
         }
         Self::find_other::<A>(handle)
     }
@@ -84,15 +75,9 @@ impl Communicator {
     #[inline(never)]
     fn find_other<A: Abi>(handle: usize) -> Option<Held> {
         if handle == A::COMM_SELF {
-            let communicator = NonNull::from(&process::with_world()?.alone);
-            return Some(Held { communicator, _share: None });
+            return Some(Held::forever(&process::with_world()?.alone));
         }
-        let process = process::running()?;
-        COMMUNICATORS.with(|table| {
-            let found = &*table.get::<A>(handle)?;
-            let share = process.has_threads().then(|| Arc::clone(found));
-            Some(Held { communicator: NonNull::from(&**found), _share: share })
-        })
+        Held::find::<A>(&COMMUNICATORS, handle)
     }
 
     /// A communicator that the program made, to keep for longer than it has a handle.
@@ -139,16 +124,5 @@ impl Deref for Communicator {
     #[inline(always)]
     fn deref(&self) -> &Comm {
         &self.comm
-    }
-}
-
-impl Deref for Held {
-    type Target = Communicator;
-
-    #[inline(always)]
-    fn deref(&self) -> &Communicator {
-        // SAFETY: it is static, or shared with us, or else only this thread calls MPI until the call
-        // ends, and so nothing takes it from the table.
-        unsafe { self.communicator.as_ref() }
     }
 }

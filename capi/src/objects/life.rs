@@ -13,7 +13,7 @@ use weft_comm::{Guard, Job, Result, error};
 
 use super::attributes::Bearer;
 use super::process::{self, Process};
-use super::{communicator, datatypes, messages, requests};
+use super::{communicator, datatypes, messages, requests, window};
 use crate::abi::Abi;
 
 static USERS: Mutex<Users> = Mutex::new(Users {
@@ -154,5 +154,6 @@ unsafe fn set_trust(process: &Process, is_trusted: bool) {
         set(&messages::MESSAGES, is_trusted);
         set(&communicator::COMMUNICATORS, is_trusted);
         set(&datatypes::DATATYPES, is_trusted);
+        set(&window::WINDOWS, is_trusted);
     }
 }

@@ -127,6 +127,15 @@ impl Comm {
         self.trade(root, &mut swap, welcomed).await.map(drop)
     }
 
+    /// Returns what each process of this group has given. If any has an error, all get the first.
+    pub(crate) async fn share<T: Serialize + DeserializeOwned>(
+        &self,
+        mine: Result<T>,
+    ) -> Result<Vec<T>> {
+        let all = Words::allgather_bytes(&self.next_coll(), &encode(&sent(mine))).await?;
+        all.iter().map(|bytes| received(decode(bytes)?)).collect()
+    }
+
     /// Returns what each process of this group and of the other has given.
     async fn trade<T: Serialize + DeserializeOwned>(
         &self,

@@ -129,6 +129,19 @@ impl Datatype {
         self.derived.as_ref()?.pair
     }
 
+    /// The one predefined type that all its values have, if there is one.
+    #[inline]
+    pub fn uniform(&self) -> Option<Predefined> {
+        self.derived.as_ref().map_or(Some(self.basic), |it| it.map.signature.uniform())
+    }
+
+    /// The pair that its values begin with, if it is as long as a whole number of those.
+    pub fn leading_pair(&self) -> Option<Pair> {
+        let members = [0, 1].map(|index| self.signature().run_at(index).0);
+        let pair = Pair::ALL.iter().copied().find(|pair| pair.members() == members);
+        pair.filter(|_| self.size.is_multiple_of(members[0].size() + members[1].size()))
+    }
+
     /// How the memory that it describes stores numbers.
     #[inline]
     pub fn representation(&self) -> Representation {
@@ -162,6 +175,14 @@ impl Datatype {
         match self.derived.as_ref().map(|derived| &*derived.form) {
             Some(Form::Typed { layout, .. }) => layout.walk(0, packed, &mut visit),
             _ => Layout::block(isize::MAX as usize).walk(0, packed, &mut visit),
+        }
+    }
+
+    /// Where the `packed` bytes, which are not none, begin if they are seen to have no gap.
+    pub fn gapless(&self, packed: Range<usize>) -> Option<isize> {
+        match self.derived.as_ref().map(|derived| &*derived.form) {
+            Some(Form::Typed { layout, .. }) => layout.gapless(packed),
+            _ => Some(packed.start.cast_signed()),
         }
     }
 

@@ -65,7 +65,8 @@ impl Representation {
     }
 
     #[inline(always)]
-    pub(crate) fn to_bits(self) -> u8 {
+    /// A byte that tells it from all others.
+    pub fn to_bits(self) -> u8 {
         self.0
     }
 

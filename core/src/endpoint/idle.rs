@@ -18,9 +18,9 @@ const SPINS_AMONG_THREADS: u32 = 64;
 const YIELD_FOR: Duration = Duration::from_millis(10);
 const YIELD_IN_A_CROWD_FOR: Duration = Duration::from_millis(1);
 /// A transport can miss a wake-up at the moment of arming, so the first naps are short.
-const FIRST_NAP: Duration = Duration::from_millis(1);
-const LONGEST_NAP: Duration = Duration::from_millis(100);
-const NAP_WHILE_STALLED: Duration = Duration::from_micros(200);
+pub const FIRST_NAP: Duration = Duration::from_millis(1);
+pub const LONGEST_NAP: Duration = Duration::from_millis(100);
+pub const NAP_WHILE_STALLED: Duration = Duration::from_micros(200);
 
 /// How long a wait has found nothing.
 pub struct Idle {
@@ -97,16 +97,21 @@ pub fn lie_down(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
 impl Sleep {
     #[cold]
     pub fn until_woken(self, endpoint: &Endpoint) {
-        // SAFETY: the transports own these. If another thread closes them meanwhile, `poll` only
-        // reports on whatever has their numbers, and the sleep ends early or at its limit.
-        let transports = self.transports.iter().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
-        let mut watched: SmallVec<[_; 3]> = (transports.chain(self.alarm.iter().map(AsFd::as_fd)))
-            .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
-            .collect();
-        // An interrupted sleep is only a short one.
-        _ = rustix::event::poll(&mut watched, Timespec::try_from(self.nap).ok().as_ref());
+        sleep_on(&self.transports, self.alarm.as_deref(), self.nap);
         if let Some(alarm) = &self.alarm {
             endpoint.with(|engine| engine.sleepers.0.retain(|other| !Arc::ptr_eq(other, alarm)));
         }
     }
+}
+
+/// Sleeps until a transport or the alarm is readable, for at most `nap`.
+pub fn sleep_on(transports: &[RawFd], alarm: Option<&OwnedFd>, nap: Duration) {
+    // SAFETY: the transports own these. If another thread closes them meanwhile, `poll` only
+    // reports on whatever has their numbers, and the sleep ends early or at its limit.
+    let transports = transports.iter().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
+    let mut watched: SmallVec<[_; 3]> = (transports.chain(alarm.map(AsFd::as_fd)))
+        .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
+        .collect();
+    // An interrupted sleep is only a short one.
+    _ = rustix::event::poll(&mut watched, Timespec::try_from(nap).ok().as_ref());
 }

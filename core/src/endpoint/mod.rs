@@ -1,16 +1,21 @@
 //! A rank as its threads see it: the engine behind its guard, and ways to wait.
 
+mod attendant;
 mod idle;
 mod task;
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
+use parking_lot::Mutex;
 use weft_settings::Settings;
 use weft_transport::Fabric;
 
+pub use self::attendant::Attendant;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
 use self::task::Tasks;
@@ -20,6 +25,12 @@ use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Req
 pub struct Endpoint {
     engine: Guard<Engine>,
     tasks: Arc<Tasks>,
+    /// Tasks that run no user's code, and that the attendant may therefore run too.
+    services: Arc<Tasks>,
+    /// Changes while the program's threads make progress.
+    polls: AtomicU32,
+    /// `None` in the simulator, where a rank always makes progress.
+    attendant: Option<Mutex<Weak<Attendant>>>,
     is_crowded: bool,
 }
 
@@ -28,8 +39,11 @@ impl Endpoint {
     pub fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
         Self {
             is_crowded: directory.is_crowded(),
+            attendant: (!directory.is_simulated()).then(Mutex::default),
             engine: Guard::new(Engine::new(fabric, directory, settings)),
             tasks: Arc::default(),
+            services: Arc::default(),
+            polls: AtomicU32::new(0),
         }
     }
 
@@ -65,12 +79,13 @@ impl Endpoint {
     /// Advances all pending work once. Returns whether anything happened.
     #[inline(never)]
     pub fn progress(&self) -> bool {
-        self.with(Engine::progress) | self.tasks.run_woken(self)
+        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+        self.with(Engine::progress) | self.tasks.run_woken(self) | self.services.run_woken(self)
     }
 
     /// Polls tasks until none is woken, and leaves the transports alone.
     pub fn run_tasks(&self) {
-        while self.tasks.run_woken(self) {}
+        while self.tasks.run_woken(self) | self.services.run_woken(self) {}
     }
 
     /// Advances all work once, and returns what `check` then finds.
@@ -97,7 +112,10 @@ impl Endpoint {
                 idle = Idle::new();
             } else if let Some(nap) = idle.pause(self.is_crowded, self.engine.is_locking()) {
                 // The last look and the arming are one step, so no other thread's work is missed.
-                match self.with(|engine| check(engine).ok_or_else(|| idle::lie_down(engine, nap))) {
+                let lie_down = |engine: &mut Engine| {
+                    (!self.tasks.has_woken()).then(|| idle::lie_down(engine, nap)).flatten()
+                };
+                match self.with(|engine| check(engine).ok_or_else(|| lie_down(engine))) {
                     Ok(found) => return found,
                     Err(Some(sleep)) => sleep.until_woken(self),
                     Err(None) => {}
@@ -154,6 +172,17 @@ impl Endpoint {
         let request = self.with(Engine::open_outside);
         self.tasks.start(self, request.id(), Box::pin(future));
         request
+    }
+
+    /// Runs `future`, which calls no user's code, in the background and under an [`Attendant`] too.
+    pub fn serve(&self, future: impl Future<Output = ()> + Send + 'static) {
+        let request = self.with(Engine::open_outside);
+        let future = async {
+            future.await;
+            Completion::EMPTY
+        };
+        self.services.start(self, request.id(), Box::pin(future));
+        self.with(|engine| engine.detach(request));
     }
 
     /// A request that completes when its promise is kept.

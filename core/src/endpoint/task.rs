@@ -41,7 +41,12 @@ impl Tasks {
     /// Returns whether there were any.
     #[inline(always)]
     pub fn run_woken(&self, endpoint: &Endpoint) -> bool {
-        self.any_woken.load(Relaxed) && self.run_queue(endpoint)
+        self.has_woken() && self.run_queue(endpoint)
+    }
+
+    #[inline(always)]
+    pub fn has_woken(&self) -> bool {
+        self.any_woken.load(Relaxed)
     }
 
     #[inline(never)]

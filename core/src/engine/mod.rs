@@ -1,5 +1,6 @@
 //! Joins the protocol to the transports.
 
+mod access;
 mod guests;
 mod rendezvous;
 mod transmit;
@@ -33,6 +34,11 @@ pub trait Directory: Send {
 
     /// A steady clock.
     fn now_ns(&self) -> u64;
+
+    /// Whether the rank runs in the simulator, and so must start no thread.
+    fn is_simulated(&self) -> bool {
+        false
+    }
 
     /// How this rank stores numbers.
     fn representation(&self) -> Representation {
@@ -170,6 +176,16 @@ impl Engine {
         self.protocol.cancel(request.id());
         self.work();
         self.sleepers.wake();
+    }
+
+    /// How this rank stores numbers.
+    pub fn representation(&self) -> Representation {
+        self.protocol.representation
+    }
+
+    /// Whether every operation fails, since [`isolate`](Self::isolate).
+    pub fn is_isolated(&self) -> bool {
+        self.protocol.loss_of(None).is_some()
     }
 
     /// Whether a peer has been lost, or could not be reached.

@@ -31,6 +31,7 @@ impl Engine {
             let advanced = match due {
                 Due::Outgoing(id) => self.advance_outgoing(id),
                 Due::Incoming(id) => self.advance_incoming(id),
+                Due::Access(request) => self.advance_access(request),
             };
             if advanced.is_err() {
                 self.protocol.due.push_back(due);
@@ -203,7 +204,7 @@ fn fragment_bytes(len: usize, path: Path) -> usize {
 }
 
 /// Starts as many of `copies` as there is room for.
-fn start_copies(
+pub(super) fn start_copies(
     fabric: &mut Fabric,
     path: Path,
     direction: Direction,
@@ -219,8 +220,8 @@ fn start_copies(
             copies.failed = true;
             break;
         };
-        let transfer =
-            Transfer { direction, local, key: &copies.key, offset, cookie: request.0.into() };
+        let (offset, cookie) = (copies.base + offset, request.0.into());
+        let transfer = Transfer { direction, local, key: &copies.key, offset, cookie };
         // SAFETY: a request does not complete while it has copies in flight, and the peer keeps
         // its region until we report that they have ended.
         unsafe { fabric.transfer(path.route, transfer) }?;

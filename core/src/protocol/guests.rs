@@ -47,6 +47,7 @@ impl Protocol {
 
     fn has_rendezvous_with(&self, peer: PeerId) -> bool {
         self.outgoing.keys().chain(self.incoming.keys()).any(|id| id.peer == peer)
+            || self.accesses.values().any(|access| access.peer == peer)
     }
 
     /// Returns false if a transfer is still in flight, so that its state must stay.

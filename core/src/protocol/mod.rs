@@ -20,7 +20,7 @@ use self::pool::Pool;
 pub use self::receive::Claimed;
 use self::receive::{Message, Receive};
 pub(crate) use self::rendezvous::MessageId;
-use self::rendezvous::{Due, Incoming, Outgoing};
+use self::rendezvous::{Access, Due, Incoming, Outgoing};
 use self::wire::{Control, Header, Kind};
 use crate::datatype::Representation;
 use crate::matcher::{Posted, Unexpected};
@@ -39,6 +39,7 @@ pub(crate) struct Protocol {
     unexpected: Unexpected<Message>,
     pub outgoing: HashMap<MessageId, Outgoing>,
     pub incoming: HashMap<MessageId, Incoming>,
+    pub accesses: HashMap<RequestId, Access>,
     /// The peers that have packets waiting to go to them.
     pub talkative: VecDeque<PeerId>,
     pub due: VecDeque<Due>,
@@ -69,6 +70,7 @@ impl Protocol {
             unexpected: Unexpected::default(),
             outgoing: HashMap::new(),
             incoming: HashMap::new(),
+            accesses: HashMap::new(),
             talkative: VecDeque::new(),
             due: VecDeque::new(),
             orphans: Vec::new(),
@@ -119,7 +121,7 @@ impl Protocol {
             Some(Place::Outgoing(id)) => {
                 return self.recall(id);
             }
-            Some(Place::Incoming(_) | Place::Outside) | None => return,
+            Some(Place::Incoming(_) | Place::Access | Place::Outside) | None => return,
         }
         self.requests.complete(request, Completion::CANCELLED);
     }

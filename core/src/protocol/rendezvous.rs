@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use weft_transport::{Key, Region, Route};
+use weft_transport::{Direction, Key, Region, Route};
 
 use super::wire::Control;
 use super::{Malformed, Protocol};
@@ -35,6 +35,7 @@ pub struct MessageId {
 pub enum Due {
     Outgoing(MessageId),
     Incoming(MessageId),
+    Access(RequestId),
 }
 
 /// A send that waits for its receiver.
@@ -83,9 +84,19 @@ pub enum Receiving {
     },
 }
 
+/// A get or a put that is no part of a message.
+pub struct Access {
+    pub peer: PeerId,
+    pub direction: Direction,
+    pub local: Buffer,
+    pub copies: Copies,
+}
+
 /// The gets or puts that move one range of a message.
 pub struct Copies {
     pub key: Key,
+    /// Where in the key's region the local buffer's first byte belongs.
+    pub base: usize,
     pub unstarted: Range<usize>,
     pub in_flight: usize,
     pub failed: bool,
@@ -93,7 +104,7 @@ pub struct Copies {
 
 impl Copies {
     pub fn new(key: Key, bytes: Range<usize>) -> Self {
-        Self { key, unstarted: bytes, in_flight: 0, failed: false }
+        Self { key, base: 0, unstarted: bytes, in_flight: 0, failed: false }
     }
 }
 
@@ -198,6 +209,10 @@ impl Protocol {
                 Some(Receiving::Getting { copies, .. }) => (Due::Incoming(id), copies),
                 _ => unreachable!("a receive stays in its phase until its gets end"),
             },
+            Some(Place::Access) => {
+                let access = self.accesses.get_mut(&request).expect("it is pending");
+                (Due::Access(request), &mut access.copies)
+            }
             _ => unreachable!("a request outlives its transfers"),
         };
         copies.in_flight -= 1;

@@ -380,8 +380,8 @@ impl Transport for Ofi {
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region> {
-        let access =
-            if peers_may == Direction::Get { sys::FI_REMOTE_READ } else { sys::FI_REMOTE_WRITE };
+        let write = if peers_may == Direction::Put { sys::FI_REMOTE_WRITE } else { 0 };
+        let access = sys::FI_REMOTE_READ | write;
         let (endpoint, len) = (&self.endpoint, memory.len());
         let refused =
             |cause| locked::refusal(format!("libfabric cannot register {len} bytes: {cause}"));

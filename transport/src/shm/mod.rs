@@ -8,6 +8,7 @@ mod cross_memory;
 mod doorbell;
 mod inbox;
 mod lane;
+mod mapping;
 mod outbox;
 mod prefetch;
 mod segment;
@@ -22,6 +23,7 @@ use weft_settings::Settings;
 
 use self::doorbell::{Button, Doorbell};
 use self::inbox::Inbox;
+pub use self::mapping::{Invitation, Mapping};
 use self::outbox::Outbox;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,

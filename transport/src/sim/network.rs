@@ -262,7 +262,10 @@ impl State {
         let id = id.map_err(|_| Error::Refused("the key is malformed".into()))?;
         let (region, peers_may) = self.regions.get(&id).expect("a region outlives its transfers");
         let len = copy.local.0.len();
-        assert_eq!(*peers_may, copy.direction, "a transfer goes the way that its region allows");
+        assert!(
+            [*peers_may, Direction::Get].contains(&copy.direction),
+            "its region allows a transfer"
+        );
         assert!(copy.offset + len <= region.0.len(), "a transfer stays within its region");
         let (local, remote) =
             (copy.local.0.cast(), region.0.cast::<u8>().wrapping_add(copy.offset));

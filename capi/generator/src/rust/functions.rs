@@ -6,8 +6,12 @@ use crate::function::{Chapter, Function, Parameter};
 
 /// The C types that say which handler gets an error, from the first choice, each with its variant
 /// of `Subject`.
-const SUBJECTS: &[(&str, &str)] =
-    &[("MPI_Comm", "Comm"), ("MPI_Session", "Session"), ("MPI_Errhandler", "Handler")];
+const SUBJECTS: &[(&str, &str)] = &[
+    ("MPI_Comm", "Comm"),
+    ("MPI_Win", "Win"),
+    ("MPI_Session", "Session"),
+    ("MPI_Errhandler", "Handler"),
+];
 
 /// The entries, generic over the ABI.
 pub fn entries(table: &Table) -> String {

@@ -1,0 +1,150 @@
+//! Accesses to a window, and their epochs.
+
+use std::ffi::c_int;
+
+use weft_comm::window::{Lock, Operation, Place};
+use weft_comm::{Builtin, Data, Group, Rank, Result};
+
+use crate::abi::Abi;
+use crate::check::{Accessed, Flag, Number, Operand, RequestOut, Swap};
+use crate::objects::Window;
+
+/// How the end of an access is learnt.
+pub trait Ending {
+    fn start(self, window: &Window, operation: Operation<'_>, place: &Place) -> Result<()>;
+}
+
+/// By a flush, or the end of the epoch.
+pub struct Unobserved;
+
+impl Ending for Unobserved {
+    #[inline(always)]
+    fn start(self, window: &Window, operation: Operation<'_>, place: &Place) -> Result<()> {
+        window.start(operation, place)
+    }
+}
+
+impl<A: Abi> Ending for RequestOut<A> {
+    #[inline(always)]
+    fn start(self, window: &Window, operation: Operation<'_>, place: &Place) -> Result<()> {
+        self.set(window.start_with_request(operation, place)?, window.subject())
+    }
+}
+
+#[inline(always)]
+pub fn put<A: Abi>(
+    data: &Data,
+    place: &Place,
+    window: Accessed<A>,
+    ending: impl Ending,
+) -> Result<()> {
+    ending.start(&*window.check(place)?, Operation::Put(data), place)
+}
+
+#[inline(always)]
+pub fn get<A: Abi>(
+    data: &Data,
+    place: &Place,
+    window: Accessed<A>,
+    ending: impl Ending,
+) -> Result<()> {
+    ending.start(&*window.check(place)?, Operation::Get(data), place)
+}
+
+#[inline(always)]
+pub fn accumulate<A: Abi>(
+    data: &Data,
+    place: &Place,
+    op: Builtin,
+    window: Accessed<A>,
+    ending: impl Ending,
+) -> Result<()> {
+    ending.start(&*window.check(place)?, Operation::Accumulate(data, op), place)
+}
+
+#[inline(always)]
+pub fn get_accumulate<A: Abi>(
+    operand: Operand<A, impl Number>,
+    fetched: &Data,
+    place: &Place,
+    op: Builtin,
+    window: Accessed<A>,
+    ending: impl Ending,
+) -> Result<()> {
+    ending.start(&*window.check(place)?, Operation::Fetch(&operand.check(op)?, op, fetched), place)
+}
+
+#[inline(always)]
+pub fn fetch_and_op<A: Abi>(
+    (operand, fetched, place): (Operand<A, c_int>, Data, Place),
+    op: Builtin,
+    window: Accessed<A>,
+) -> Result<()> {
+    get_accumulate(operand, &fetched, &place, op, window, Unobserved)
+}
+
+#[inline(always)]
+pub fn compare_and_swap<A: Abi>(swap: Swap, window: Accessed<A>) -> Result<()> {
+    let Swap { new, expected, found, place } = &swap;
+    window.check(place)?.start(Operation::CompareAndSwap { new, expected, found }, place)
+}
+
+fn run(window: &Window, call: impl Future<Output = Result<()>>) -> Result<()> {
+    window.comm().runtime().block_on(call)
+}
+
+pub fn win_fence<A: Abi>(promises: c_int, window: &Window) -> Result<()> {
+    run(window, window.fence(promises & A::MODE_NOSUCCEED == 0))
+}
+
+pub fn win_post<A: Abi>(origins: Group, promises: c_int, window: &Window) -> Result<()> {
+    window.post(&origins, promises & A::MODE_NOCHECK != 0)
+}
+
+pub fn win_start<A: Abi>(targets: Group, promises: c_int, window: &Window) -> Result<()> {
+    run(window, window.start_epoch(&targets, promises & A::MODE_NOCHECK != 0))
+}
+
+pub fn win_complete(window: &Window) -> Result<()> {
+    run(window, window.complete())
+}
+
+pub fn win_wait(window: &Window) -> Result<()> {
+    run(window, window.wait())
+}
+
+pub fn win_test(window: &Window, flag: Flag) -> Result<()> {
+    let has_ended = window.may_stop_waiting()?;
+    flag.set(has_ended);
+    if has_ended { win_wait(window) } else { Ok(()) }
+}
+
+pub fn win_lock<A: Abi>(lock: Lock, rank: Rank, promises: c_int, window: &Window) -> Result<()> {
+    run(window, window.lock(rank, lock, promises & A::MODE_NOCHECK != 0))
+}
+
+pub fn win_unlock(rank: Rank, window: &Window) -> Result<()> {
+    run(window, window.unlock(rank))
+}
+
+pub fn win_lock_all<A: Abi>(promises: c_int, window: &Window) -> Result<()> {
+    run(window, window.lock_all(promises & A::MODE_NOCHECK != 0))
+}
+
+pub fn win_unlock_all(window: &Window) -> Result<()> {
+    run(window, window.unlock_all())
+}
+
+#[inline(always)]
+pub fn win_flush(rank: Rank, window: &Window) -> Result<()> {
+    window.flush(rank)
+}
+
+pub fn win_flush_all(window: &Window) -> Result<()> {
+    window.flush_all()
+}
+
+pub fn win_sync(window: &Window) -> Result<()> {
+    window.sync();
+    Ok(())
+}

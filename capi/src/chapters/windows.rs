@@ -1,0 +1,138 @@
+//! Windows, and what they carry.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use weft_comm::window::{Flavor, Memory};
+use weft_comm::{Rank, Result, error};
+
+use super::groups;
+use crate::abi::Abi;
+use crate::check::{CountOut, HandleOut, Number, Out, TextOut};
+use crate::error::Failure;
+use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::objects::{Communicator, Held, Window};
+
+/// The promises that a window keeps, with their defaults. They change nothing.
+const PROMISES: [(&str, &str); 6] = [
+    ("no_locks", "false"),
+    ("accumulate_ordering", "rar,raw,war,waw"),
+    ("accumulate_ops", "same_op_no_op"),
+    ("mpi_accumulate_granularity", "0"),
+    ("same_size", "false"),
+    ("same_disp_unit", "false"),
+];
+
+fn make<A: Abi>(
+    comm: &Communicator,
+    (memory, unit_bytes): (Memory, usize),
+    hints: Hints,
+    new: &HandleOut<A>,
+) -> Result<Arc<Window>> {
+    // SAFETY: the standard has the program keep its memory until the window is freed.
+    let window =
+        Window::insert::<A>(comm.runtime().block_on(unsafe { comm.window(memory, unit_bytes) })?)?;
+    *window.hints.lock() = Hints::of(PROMISES.into_iter().chain([MEMORY_KINDS]));
+    new.set(window.handle);
+    win_set_info(&window, hints).map(|()| window)
+}
+
+pub fn win_create<A: Abi>(
+    base: *mut c_void,
+    bytes: usize,
+    unit_bytes: usize,
+    hints: Hints,
+    comm: &Communicator,
+    new: HandleOut<A>,
+) -> Result<()> {
+    let memory = Memory::Given(ptr::slice_from_raw_parts_mut(base.cast(), bytes));
+    make(comm, (memory, unit_bytes), hints, &new).map(drop)
+}
+
+pub fn allocate<A: Abi>(
+    bytes: usize,
+    unit_bytes: usize,
+    hints: Hints,
+    comm: &Communicator,
+    base: Out<*mut c_void>,
+    new: HandleOut<A>,
+    memory: fn(usize) -> Memory,
+) -> Result<()> {
+    let window = make(comm, (memory(bytes), unit_bytes), hints, &new)?;
+    base.set(ptr::with_exposed_provenance_mut(window.own.address));
+    Ok(())
+}
+
+pub fn win_create_dynamic<A: Abi>(
+    hints: Hints,
+    comm: &Communicator,
+    new: HandleOut<A>,
+) -> Result<()> {
+    make(comm, (Memory::Dynamic, 1), hints, &new).map(drop)
+}
+
+/// A part that this process cannot load and store has no size.
+pub fn win_shared_query<A: Abi>(
+    window: &Window,
+    rank: Rank,
+    bytes: Out<isize>,
+    unit_bytes: CountOut<A, impl Number>,
+    base: Out<*mut c_void>,
+) -> Result<()> {
+    if window.flavor() == Flavor::Dynamic {
+        return Err(error!(
+            RmaFlavor,
+            "the window is dynamic: make it with MPI_Win_allocate_shared"
+        ));
+    }
+    let part = window.part(rank)?;
+    unit_bytes.set_size(Some(part.unit_bytes))?;
+    bytes.set(if part.start.is_null() { 0 } else { part.bytes.cast_signed() });
+    base.set(part.start.cast());
+    Ok(())
+}
+
+pub fn win_attach(window: &Window, base: *mut c_void, bytes: usize) -> Result<()> {
+    // SAFETY: the standard has the program keep the memory until it is detached.
+    unsafe { window.attach(ptr::slice_from_raw_parts_mut(base.cast(), bytes)) }
+}
+
+pub fn win_detach(window: &Window, base: *const c_void) -> Result<()> {
+    window.detach(base.cast())
+}
+
+pub fn win_free<A: Abi>((window, variable): (Arc<Window>, HandleOut<A>)) -> Result<(), Failure> {
+    window.free::<A>().map_err(|error| Failure::of(window.subject(), error))?;
+    variable.set(A::WIN_NULL);
+    Ok(())
+}
+
+pub fn win_get_group<A: Abi>(window: &Window, group: HandleOut<A>) -> Result<()> {
+    groups::give(window.comm().group(), &group)
+}
+
+pub fn win_set_info(window: &Window, hints: Hints) -> Result<()> {
+    let is_promise =
+        |key: &CStr| PROMISES.iter().any(|(known, _)| known.as_bytes() == key.to_bytes());
+    let known = hints.entries().iter().filter(|(key, _)| is_promise(key));
+    known.for_each(|(key, value)| window.hints.lock().set(key, value));
+    Ok(())
+}
+
+pub fn win_get_info<A: Abi>(window: &Window, info: HandleOut<A>) -> Result<()> {
+    window.hints.lock().clone().lend::<A>().map(|handle| info.set(handle))
+}
+
+pub fn win_set_name(window: &Window, name: &CStr) -> Result<()> {
+    *window.name.lock() = name.into();
+    Ok(())
+}
+
+pub fn win_get_name(window: Option<Held<Window>>, name: TextOut) -> Result<()> {
+    match window {
+        Some(window) => name.set(window.name.lock().to_bytes().trim_ascii_end()),
+        None => name.set("MPI_WIN_NULL"),
+    }
+    Ok(())
+}

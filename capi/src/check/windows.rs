@@ -1,0 +1,174 @@
+//! Windows, and the arguments of an access.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use weft_comm::window::{Lock, Place};
+use weft_comm::{Builtin, Class, Data, Error, Result, error};
+
+use super::{Arg, Check, HandleOut, Holder, Number};
+use crate::abi::{Abi, Handle};
+use crate::error::handlers::Handler;
+use crate::objects::operations::Operation;
+use crate::objects::{Held, Kind, Window};
+
+/// The window of an access. It is checked last, so that an error can say what the access was.
+pub struct Accessed<A: Abi>(Arg<A::Handle>);
+
+/// The data of an accumulate, which with `MPI_NO_OP` may be anything.
+pub struct Operand<A: Abi, N>(Arg<*const c_void>, Arg<N>, Arg<A::Handle>);
+
+/// The arguments of a compare and swap.
+pub struct Swap {
+    pub new: Data,
+    pub expected: Data,
+    pub found: Data,
+    pub place: Place,
+}
+
+impl<A: Abi> Accessed<A> {
+    #[inline(always)]
+    pub fn check(self, place: &Place) -> Result<Held<Window>> {
+        Check::<A>::win(self.0).map_err(|error| within_access(error, place))
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn within_access(error: Error, Place { rank, displacement, count, datatype }: &Place) -> Error {
+    let (bytes, rank) = (count.saturating_mul(datatype.size()), rank.cast_signed());
+    error.within(format_args!(
+        "in the access to {bytes} bytes at displacement {displacement} of rank {rank}"
+    ))
+}
+
+impl<A: Abi, N: Number> Operand<A, N> {
+    #[inline(always)]
+    pub fn check(self, op: Builtin) -> Result<Data> {
+        // SAFETY: see the module's comment.
+        if op == Builtin::NoOp {
+            Ok(Data::EMPTY)
+        } else {
+            unsafe { Check::<A>::outgoing(self.0, self.1, self.2) }
+        }
+    }
+}
+
+#[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
+impl<A: Abi> Check<A> {
+    #[inline(always)]
+    pub fn win(win: Arg<A::Handle>) -> Result<Held<Window>> {
+        win.find::<A, _>(Window::find::<A>, Class::Win, "MPI_Win")
+    }
+
+    pub fn win_or_null(win: Arg<A::Handle>) -> Result<Option<Held<Window>>> {
+        (win.value.word() != A::WIN_NULL).then(|| Self::win(win)).transpose()
+    }
+
+    pub unsafe fn win_inout(win: Arg<*mut A::Handle>) -> Result<(Arc<Window>, HandleOut<A>)> {
+        let Holder { handle, variable } = unsafe { Self::holder(win, Ok) }?;
+        Ok((handle.find::<A, _>(Window::share::<A>, Class::Win, "MPI_Win")?, variable))
+    }
+
+    #[inline(always)]
+    pub fn accessed(win: Arg<A::Handle>) -> Result<Accessed<A>> {
+        Ok(Accessed(win))
+    }
+
+    pub fn win_handler(handler: Arg<A::Handle>) -> Result<Handler> {
+        Self::handler_for(handler, Kind::Win, "MPI_Win_create_errhandler")
+    }
+
+    pub fn disp_unit(unit: Arg<impl Number>) -> Result<usize> {
+        let bytes = usize::try_from(unit.value.wide()).ok().filter(|&bytes| bytes > 0);
+        bytes.ok_or_else(|| unit.refuse(Class::Disp, "use 1 or more"))
+    }
+
+    #[inline(always)]
+    pub unsafe fn operand<N>(
+        buf: Arg<*const c_void>,
+        count: Arg<N>,
+        datatype: Arg<A::Handle>,
+    ) -> Result<Operand<A, N>> {
+        Ok(Operand(buf, count, datatype))
+    }
+
+    #[inline(always)]
+    pub fn target(
+        rank: Arg<c_int>,
+        displacement: Arg<isize>,
+        count: Arg<impl Number>,
+        datatype: Arg<A::Handle>,
+    ) -> Result<Place> {
+        let (rank, displacement) = (Self::dest(rank)?, displacement.value);
+        Ok(Place {
+            rank,
+            displacement,
+            count: count.count()?,
+            datatype: Self::committed(datatype)?,
+        })
+    }
+
+    /// One element each: the operand, the room for what is fetched, and the target.
+    #[inline(always)]
+    pub unsafe fn fetch(
+        origin: Arg<*const c_void>,
+        result: Arg<*mut c_void>,
+        datatype: Arg<A::Handle>,
+        rank: Arg<c_int>,
+        displacement: Arg<isize>,
+    ) -> Result<(Operand<A, c_int>, Data, Place)> {
+        let one = Arg::new("count", 1);
+        let fetched = unsafe { Self::incoming(result, one, datatype) }?;
+        Ok((
+            Operand(origin, one, datatype),
+            fetched,
+            Self::target(rank, displacement, one, datatype)?,
+        ))
+    }
+
+    #[inline(always)]
+    pub unsafe fn swap(
+        origin: Arg<*const c_void>,
+        compare: Arg<*const c_void>,
+        result: Arg<*mut c_void>,
+        datatype: Arg<A::Handle>,
+        rank: Arg<c_int>,
+        displacement: Arg<isize>,
+    ) -> Result<Swap> {
+        let (new, found, place) =
+            unsafe { Self::fetch(origin, result, datatype, rank, displacement) }?;
+        let expected = unsafe { Self::outgoing(compare, new.1, datatype) }?;
+        Ok(Swap { new: new.check(Builtin::Replace)?, expected, found, place })
+    }
+
+    #[inline(always)]
+    pub fn builtin(op: Arg<A::Handle>) -> Result<Builtin> {
+        match Self::op(op)? {
+            Operation::Builtin(builtin) => Ok(builtin),
+            Operation::User { .. } => {
+                Err(error!(Op, "op is the program's own: an access takes only predefined ones"))
+            }
+        }
+    }
+
+    pub fn assert(promises: Arg<c_int>) -> Result<c_int> {
+        let known = A::MODE_NOCHECK
+            | A::MODE_NOSTORE
+            | A::MODE_NOPUT
+            | A::MODE_NOPRECEDE
+            | A::MODE_NOSUCCEED;
+        let advice = "use 0, or the MPI_MODE_NO constants";
+        (promises.value & !known == 0)
+            .then_some(promises.value)
+            .ok_or_else(|| promises.refuse(Class::Assert, advice))
+    }
+
+    pub fn lock_type(lock: Arg<c_int>) -> Result<Lock> {
+        match lock.value {
+            it if it == A::LOCK_SHARED => Ok(Lock::Shared),
+            it if it == A::LOCK_EXCLUSIVE => Ok(Lock::Exclusive),
+            _ => Err(lock.refuse(Class::Locktype, "use MPI_LOCK_SHARED or MPI_LOCK_EXCLUSIVE")),
+        }
+    }
+}

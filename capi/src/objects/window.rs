@@ -1,0 +1,114 @@
+//! A window, with what only C attaches to one.
+
+use std::ffi::{CString, c_int};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_comm::window::{self, Flavor};
+use weft_comm::{Guard, Result};
+
+use super::Held;
+use super::attributes::{Attributes, Bearer};
+use super::info::Hints;
+use super::table::{Kind, Object, Table};
+use crate::abi::Abi;
+use crate::error::Subject;
+use crate::error::handlers::{Handler, Handling};
+
+pub(super) static WINDOWS: Guard<Table<Arc<Window>>> = Guard::new(Table::new());
+
+pub struct Window {
+    window: window::Window,
+    pub handle: usize,
+    pub handler: Mutex<Handler>,
+    pub name: Mutex<CString>,
+    pub hints: Mutex<Hints>,
+    pub own: OwnPart,
+    attributes: Attributes,
+}
+
+/// The predefined attributes, at addresses that the program may keep.
+pub struct OwnPart {
+    pub address: usize,
+    pub bytes: isize,
+    pub unit_bytes: c_int,
+    pub flavor: c_int,
+}
+
+impl Object for Arc<Window> {
+    const KIND: Kind = Kind::Win;
+}
+
+impl Window {
+    /// Gives `window` a handle. Its errors are fatal, whatever its communicator's are.
+    pub fn insert<A: Abi>(window: window::Window) -> Result<Arc<Self>> {
+        let part = window.part(window.comm().rank())?;
+        let own = OwnPart {
+            address: part.start.expose_provenance(),
+            bytes: part.bytes.cast_signed(),
+            unit_bytes: part.unit_bytes.try_into().unwrap_or(A::UNDEFINED),
+            flavor: match window.flavor() {
+                Flavor::Created => A::WIN_FLAVOR_CREATE,
+                Flavor::Allocated => A::WIN_FLAVOR_ALLOCATE,
+                Flavor::Shared => A::WIN_FLAVOR_SHARED,
+                Flavor::Dynamic => A::WIN_FLAVOR_DYNAMIC,
+            },
+        };
+        let (handler, (name, hints, attributes)) =
+            (Mutex::new(Handler::fatal::<A>()), Default::default());
+        WINDOWS.with(|table| {
+            let handle = table.next_handle::<A>();
+            let made = Arc::new(Self { window, handle, handler, name, hints, own, attributes });
+            table.insert::<A>(Arc::clone(&made)).map(|_| made)
+        })
+    }
+
+    #[inline(always)]
+    pub fn find<A: Abi>(handle: usize) -> Option<Held<Self>> {
+        Held::find::<A>(&WINDOWS, handle)
+    }
+
+    /// One to keep for longer than it has a handle.
+    pub fn share<A: Abi>(handle: usize) -> Option<Arc<Self>> {
+        WINDOWS.with(|table| table.get::<A>(handle).cloned())
+    }
+
+    /// Waits for all its ranks, runs its attributes' callbacks and takes its handle back.
+    pub fn free<A: Abi>(&self) -> Result<()> {
+        self.comm().runtime().block_on(self.window.free())?;
+        self.delete_attributes::<A>()?;
+        drop(WINDOWS.with(|table| table.remove::<A>(self.handle)));
+        Ok(())
+    }
+
+    pub fn handling(&self) -> Handling {
+        (*self.handler.lock(), self.handle)
+    }
+
+    #[inline(always)]
+    pub fn subject(&self) -> Subject {
+        Subject::Win(self.handle)
+    }
+}
+
+impl Bearer for Window {
+    const KIND: Kind = Kind::Win;
+
+    fn handle(&self) -> usize {
+        self.handle
+    }
+
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+}
+
+impl Deref for Window {
+    type Target = window::Window;
+
+    #[inline(always)]
+    fn deref(&self) -> &window::Window {
+        &self.window
+    }
+}

@@ -1,0 +1,82 @@
+//! The messages of one window, on contexts of its own.
+
+use weft_core::{
+    ANY_SOURCE, Buffer, Completion, Context, Dispatch, Endpoint, Envelope, PeerId, Rank, Request,
+    Selector, Tag, TypeHash,
+};
+
+use crate::Comm;
+
+/// What a message is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    /// To a server.
+    Order,
+    /// From a server: the lock is yours.
+    Granted,
+    /// From a target: my exposure epoch has begun.
+    Posted,
+    /// From an origin: my access epoch has ended.
+    Completed,
+    /// To oneself, so as to be polled again.
+    Pause,
+    /// From a server, with what was fetched.
+    Done,
+    /// From a server: the order reaches outside my memory.
+    Refused,
+}
+
+pub struct Line {
+    pub comm: Comm,
+}
+
+impl Line {
+    #[inline]
+    pub fn endpoint(&self) -> &Endpoint {
+        self.comm.endpoint()
+    }
+
+    pub fn peer(&self, rank: Rank) -> PeerId {
+        self.comm.peers().get(rank).expect("the rank was checked")
+    }
+
+    pub fn send(&self, to: Rank, topic: Topic, data: Buffer) -> Request {
+        let envelope =
+            Envelope { context: self.context(topic), source: self.comm.rank(), tag: topic as Tag };
+        let (peer, element) = (self.peer(to), TypeHash::UNTYPED);
+        self.endpoint().send(Dispatch { peer, envelope, element, synchronous: false, data })
+    }
+
+    /// A receive for [`Topic::Done`] takes [`Topic::Refused`] too.
+    pub fn receive(&self, from: Rank, topic: Topic, data: Buffer) -> Request {
+        let tag = if topic == Topic::Done { weft_core::ANY_TAG } else { topic as Tag };
+        let envelope = Envelope { context: self.context(topic), source: from, tag };
+        let peer = (from != ANY_SOURCE).then(|| self.peer(from));
+        self.endpoint().receive(Selector { peer, envelope, element: TypeHash::UNTYPED }, data)
+    }
+
+    /// Sends an empty message, and does not wait.
+    pub fn signal(&self, to: Rank, topic: Topic) {
+        self.comm.runtime().detach(self.send(to, topic, Buffer::EMPTY));
+    }
+
+    /// Waits for an empty message.
+    pub async fn hear(&self, from: Rank, topic: Topic) -> Completion {
+        self.endpoint().completion(self.receive(from, topic, Buffer::EMPTY)).await
+    }
+
+    /// Sends `bytes`, and waits until they have left.
+    pub async fn tell(&self, to: Rank, topic: Topic, bytes: Vec<u8>) -> Completion {
+        // SAFETY: no future is dropped with a transfer in flight.
+        let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
+        self.endpoint().completion(self.send(to, topic, data)).await
+    }
+
+    /// Replies have a context to themselves, so that their tag can say how it went.
+    fn context(&self, topic: Topic) -> Context {
+        match topic {
+            Topic::Done | Topic::Refused => self.comm.contexts().subgroups(),
+            _ => self.comm.contexts().point_to_point(),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The task that carries out the orders of the origins that are not near.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use weft_core::datatype::Stripe;
+use weft_core::{ANY_SOURCE, Buffer, Rank, Request, Status};
+
+use super::control::Ticket;
+use super::line::Topic;
+use super::orders::{LONGEST_ORDER_BYTES, Order};
+use super::update::{Change, Update};
+use super::{Flavor, Shared};
+
+/// The server's receive, where whoever ends the window can cancel it.
+pub struct Inbox {
+    receive: Request,
+    is_closed: bool,
+}
+
+impl Default for Inbox {
+    fn default() -> Self {
+        Self { receive: Request::DONE, is_closed: false }
+    }
+}
+
+impl Shared {
+    pub(super) async fn serve(self: Arc<Self>) {
+        let (mut room, mut waiters) = (vec![0; LONGEST_ORDER_BYTES], VecDeque::new());
+        while let Some(Status { source, length, .. }) = self.next_order(&mut room).await {
+            let (order, operand) =
+                postcard::take_from_bytes(&room[..length.bytes()]).expect("an origin sends orders");
+            let reply = match order {
+                Order::Apply(update, stripes) => {
+                    self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand))
+                }
+                Order::Check(stripes) => self.holds_all(&stripes).then(Vec::new),
+                Order::Locate(bytes) => {
+                    self.attachments.locate(bytes).and_then(|it| postcard::to_stdvec(&it).ok())
+                }
+                Order::Unlock(lock) => {
+                    self.own.control().release(lock);
+                    self.grant(&mut waiters);
+                    Some(Vec::new())
+                }
+                Order::Lock(lock) => {
+                    waiters.push_back((source, self.own.control().queue_for(lock)));
+                    self.grant(&mut waiters);
+                    continue;
+                }
+                Order::Recheck => {
+                    self.grant(&mut waiters);
+                    continue;
+                }
+            };
+            let topic = if reply.is_some() { Topic::Done } else { Topic::Refused };
+            // If the origin is lost, the others must still be served.
+            _ = self.line.tell(source, topic, reply.unwrap_or_default()).await;
+        }
+    }
+
+    /// `None` once the window or the job has ended.
+    async fn next_order(&self, room: &mut [u8]) -> Option<Status> {
+        loop {
+            {
+                let mut inbox = self.inbox.lock();
+                if inbox.is_closed {
+                    return None;
+                }
+                // SAFETY: the receive has completed before this returns.
+                let room = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
+                inbox.receive = self.line.receive(ANY_SOURCE, Topic::Order, room);
+            }
+            let received = poll_fn(|it| {
+                self.line.endpoint().poll_completion(&mut self.inbox.lock().receive, it)
+            });
+            match received.await.result() {
+                Ok(status) if !status.is_cancelled() => return Some(status),
+                // The origin was lost in the middle of its order.
+                Err(_) if !self.line.endpoint().with(|engine| engine.is_isolated()) => {}
+                _ => return None,
+            }
+        }
+    }
+
+    pub(super) fn close_inbox(&self) {
+        let mut inbox = self.inbox.lock();
+        inbox.is_closed = true;
+        self.line.comm.runtime().cancel(&inbox.receive);
+    }
+
+    /// Tells each origin whose turn has come.
+    fn grant(&self, waiters: &mut VecDeque<(Rank, Ticket)>) {
+        let control = self.own.control();
+        // A near origin that releases the lock after the look below then sees this.
+        control.has_waiters.store(true, SeqCst);
+        while let Some((origin, _)) = waiters.pop_front_if(|(_, ticket)| control.is_due(*ticket)) {
+            self.line.signal(origin, Topic::Granted);
+        }
+        control.has_waiters.store(!waiters.is_empty(), SeqCst);
+    }
+
+    /// An origin has checked that itself, unless the window is dynamic.
+    fn holds_all(&self, stripes: &[Stripe]) -> bool {
+        self.flavor != Flavor::Dynamic
+            || self.attachments.holds_all(
+                blocks(stripes).map(|(at, it)| {
+                    at.cast_unsigned()..at.cast_unsigned().saturating_add(it.len())
+                }),
+            )
+    }
+
+    /// Returns what it has fetched.
+    fn apply(&self, update: Update, stripes: &[Stripe], operand: &[u8]) -> Vec<u8> {
+        let start =
+            if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
+        // Its provenance is that of whatever the program has exposed there.
+        let address = |offset| {
+            std::ptr::with_exposed_provenance_mut::<u8>(
+                start.expose_provenance().wrapping_add_signed(offset),
+            )
+        };
+        // SAFETY: the stripes lie in the window, and the origin has an epoch open.
+        let block = |offset, len| unsafe { Buffer::from_raw(address(offset), len) };
+        let bytes = stripes.iter().map(|stripe| stripe.len * stripe.count).sum();
+        let (mut packed, mut fetched) =
+            (vec![0; bytes], vec![0; if update.fetches { bytes } else { 0 }]);
+        let mut work = || {
+            if update.fetches || update.change != Change::Replace {
+                blocks(stripes)
+                    .for_each(|(at, within)| block(at, within.len()).read(0, &mut packed[within]));
+            }
+            // SAFETY: all three outlive the call, which only reads the operand.
+            let [operand, target, fetched] = unsafe {
+                [
+                    Buffer::from_raw(operand.as_ptr(), operand.len()),
+                    Buffer::from_raw(packed.as_mut_ptr(), bytes),
+                    Buffer::from_raw(fetched.as_mut_ptr(), fetched.len()),
+                ]
+            };
+            update.apply(&operand, &target, &fetched).expect("its origin has checked it");
+            if update.change != Change::Keep {
+                blocks(stripes)
+                    .for_each(|(at, within)| block(at, within.len()).write(0, &packed[within]));
+            }
+        };
+        if update.element.is_some() {
+            self.own.control().atomically(work)
+        } else {
+            work()
+        }
+        fetched
+    }
+}
+
+/// The offset of each block, and its place among the packed bytes.
+fn blocks(stripes: &[Stripe]) -> impl Iterator<Item = (isize, Range<usize>)> {
+    let blocks =
+        stripes.iter().flat_map(|stripe| stripe.offsets().map(|offset| (offset, stripe.len)));
+    blocks.scan(0, |end, (offset, len)| {
+        *end += len;
+        Some((offset, *end - len..*end))
+    })
+}
