@@ -279,6 +279,71 @@ static void check_comm_split(void) {
 
 static const struct pattern comm_split = {fill_message, run_comm_split, check_comm_split};
 
+/* ---- One-sided: rank 0 accesses rank 1's allocated window, and flushes each time. ---- */
+
+static MPI_Win window = MPI_WIN_NULL;
+static double *exposed;
+static long additions;
+
+static void prepare_window(void) {
+    if (window == MPI_WIN_NULL)
+        MPI_Win_allocate(BUFFER_BYTES, sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &exposed, &window);
+    fill_message();
+    additions = 0;
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, window);
+    memcpy(exposed, outgoing, count * sizeof(double));
+    MPI_Win_unlock(rank, window);
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static inline long access_and_flush(long iterations, void (*access)(void)) {
+    if (rank == 0) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window);
+        for (long i = 0; i < iterations; i++) {
+            access();
+            MPI_Win_flush(1, window);
+        }
+        MPI_Win_unlock(1, window);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    return iterations;
+}
+
+static void put_once(void) { MPI_Put(outgoing, count, MPI_DOUBLE, 1, 0, count, MPI_DOUBLE, window); }
+static long run_put(long iterations) { return access_and_flush(iterations, put_once); }
+
+static void check_put(void) {
+    MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, window);
+    expect_data_of(0, exposed, count);
+    MPI_Win_unlock(rank, window);
+}
+
+static const struct pattern put = {prepare_window, run_put, check_put};
+
+static void get_once(void) { MPI_Get(incoming, count, MPI_DOUBLE, 1, 0, count, MPI_DOUBLE, window); }
+static long run_get(long iterations) { return access_and_flush(iterations, get_once); }
+
+static void check_get(void) {
+    if (rank == 0) expect_data_of(1, incoming, count);
+}
+
+static const struct pattern get = {prepare_window, run_get, check_get};
+
+static void add_once(void) {
+    static const double one = 1;
+    MPI_Fetch_and_op(&one, incoming, MPI_DOUBLE, 1, 0, MPI_SUM, window);
+    additions++;
+}
+
+static long run_fetch_and_op(long iterations) { return access_and_flush(iterations, add_once); }
+
+static void check_fetch_and_op(void) {
+    run_fetch_and_op(1);
+    if (rank == 0) expect(incoming, 0, datum(1, 0) + additions - 1);
+}
+
+static const struct pattern fetch_and_op = {prepare_window, run_fetch_and_op, check_fetch_and_op};
+
 /* ---- The rows ---- */
 
 static const struct row rows[] = {
@@ -297,6 +362,10 @@ static const struct row rows[] = {
     {"bcast-1M", &bcast, MIB, 2, MPI_THREAD_SINGLE},
     {"alltoall-64K", &alltoall, 64 * KIB, 2, MPI_THREAD_SINGLE},
     {"comm-split", &comm_split, 8, 2, MPI_THREAD_SINGLE},
+    {"put-8B", &put, 8, 2, MPI_THREAD_SINGLE},
+    {"get-8B", &get, 8, 2, MPI_THREAD_SINGLE},
+    {"fetch-and-op-8B", &fetch_and_op, 8, 2, MPI_THREAD_SINGLE},
+    {"put-4M", &put, 4 * MIB, 2, MPI_THREAD_SINGLE},
     {"multiple-latency-8B", &latency, 8, 2, MPI_THREAD_MULTIPLE},
     {"multiple-stream-8B", &stream, 8, 2, MPI_THREAD_MULTIPLE},
     {"crowd-allreduce-8B", &allreduce, 8, CROWD, MPI_THREAD_SINGLE},
@@ -431,6 +500,7 @@ int main(int argc, char **argv) {
         double microseconds = measure(seconds);
         if (rank == 0) printf("%g\n", microseconds);
     }
+    if (window != MPI_WIN_NULL) MPI_Win_free(&window);
     MPI_Finalize();
     return 0;
 }

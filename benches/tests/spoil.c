@@ -37,3 +37,19 @@ int MPI_Alltoall(const void *from, int sent, MPI_Datatype sent_type, void *into,
 int MPI_Comm_split(MPI_Comm comm, int colour, int key, MPI_Comm *part) {
     return PMPI_Comm_split(comm, colour, -key, part);
 }
+
+int MPI_Put(const void *from, int count, MPI_Datatype type, int to, MPI_Aint at, int room,
+            MPI_Datatype their_type, MPI_Win window) {
+    return PMPI_Put(from, fewer(count), type, to, at, fewer(room), their_type, window);
+}
+
+int MPI_Get(void *into, int room, MPI_Datatype type, int from, MPI_Aint at, int count,
+            MPI_Datatype their_type, MPI_Win window) {
+    return PMPI_Get(into, fewer(room), type, from, at, fewer(count), their_type, window);
+}
+
+int MPI_Fetch_and_op(const void *operand, void *old, MPI_Datatype type, int to, MPI_Aint at, MPI_Op op,
+                     MPI_Win window) {
+    (void)op;
+    return PMPI_Fetch_and_op(operand, old, type, to, at, MPI_MAX, window);
+}

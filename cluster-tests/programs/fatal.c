@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     if (rank == size - 1) {
         printf("buffered output\n");
         if (!strcmp(way, "abort")) MPI_Abort(WORLD, 42);
-        if (!strcmp(way, "missing")) MPI_Win_fence(0, MPI_WIN_NULL);
+        if (!strcmp(way, "no-window")) MPI_Win_fence(0, MPI_WIN_NULL);
         if (!strcmp(way, "init-twice")) MPI_Init(NULL, NULL);
         if (!strcmp(way, "errors-abort")) MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ABORT);
         if (!strcmp(way, "errors-abort") || !strcmp(way, "rank"))

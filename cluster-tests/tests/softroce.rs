@@ -30,8 +30,9 @@ const NOT_ROOT: [&str; 4] =
 
 /// One boot serves every test.
 static BOOT: LazyLock<Boot> = LazyLock::new(|| {
-    let programs = ["exchange", "survive", "untouched"].map(|name| compile(name, Abi::Standard));
-    let [exchange, survive, untouched] =
+    let programs = ["exchange", "survive", "untouched", "put_and_get", "windows"]
+        .map(|name| compile(name, Abi::Standard));
+    let [exchange, survive, untouched, put_and_get, windows] =
         programs.each_ref().map(|it| it.to_str().expect("the path is text"));
     let weft = prefix().join("bin/weft");
     let (mib, mut plan) = (&MIB.to_string(), Plan::default());
@@ -49,6 +50,10 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
             plan.job(&named(&format!("brief-{job}")), 2, &[chosen, exchange, "8", count]);
         }
         plan.job(&named("survive"), 2, &[chosen, survive]);
+        plan.job(&named("put-and-get"), 2, &[chosen, put_and_get]);
+        plan.job(&named("windows"), 2, &[chosen, windows]);
+        let counter = "atomic_accesses_of_every_kind_keep_one_counter_exact";
+        plan.job(&named("counter"), 3, &[&format!("WEFT_NETWORK={library}"), windows, counter]);
         plan.command("tc qdisc add dev eth0 root netem loss 2% delay 1ms reorder 5%");
         plan.job(
             &named("lossy"),
@@ -155,6 +160,17 @@ fn a_mebibyte_goes_by_one_rdma_read_between_two_sends(library: &str) {
     assert!(bytes_in(packets, Kind::Send) + bytes_in(packets, Kind::Write) < MIB / 16);
 }
 
+fn put_is_an_rdma_write_and_get_an_rdma_read(library: &str) {
+    let packets = quiet_job(&format!("{library}-put-and-get"), "passed on 2 ranks\n");
+    assert!(bytes_in(packets, Kind::Write) >= MIB && reads(packets).contains(&MIB));
+    assert!(bytes_in(packets, Kind::Send) < MIB / 16);
+}
+
+fn windows_work_between_hosts_and_within_one_at_once(library: &str) {
+    quiet_job(&format!("{library}-windows"), "passed on 2 ranks\n");
+    quiet_job(&format!("{library}-counter"), "passed on 3 ranks\n");
+}
+
 /// How many packets are of a kind, not counting those that were sent again.
 fn distinct(packets: &[Packet], is_wanted: impl Fn(Kind) -> bool) -> usize {
     let ids = packets.iter().filter(|packet| is_wanted(packet.kind)).map(|packet| packet.id);
@@ -254,6 +270,8 @@ macro_rules! for_both_libraries {
 for_both_libraries! {
     eight_bytes_go_as_one_send_with_no_read,
     a_mebibyte_goes_by_one_rdma_read_between_two_sends,
+    put_is_an_rdma_write_and_get_an_rdma_read,
+    windows_work_between_hosts_and_within_one_at_once,
     buffer_that_cannot_be_registered_goes_as_sends,
     job_on_tcp_beside_an_rdma_device_is_warned_once,
     brief_jobs_in_a_row_all_exit_cleanly,

@@ -35,7 +35,7 @@ impl<'a, T> From<(usize, usize, &'a Layout<T>)> for Place<'a, T> {
 /// one that returns values waits for them.
 ///
 /// Accesses to the same elements by several ranks leave any mix of their bytes, unless all are
-/// atomic: that is, other than `put`, `get` and `read`. A rank's atomic accesses keep their order.
+/// atomic: that is, other than `put`, `get` and the reads. A rank's atomic accesses keep their order.
 ///
 /// ```compile_fail,E0597
 /// # let mut window = weft::init().unwrap().window::<u8>(1).unwrap();
@@ -105,6 +105,17 @@ impl<'env, T: Element> Epoch<'env, T> {
         let data = &unsafe { lend_mut(&mut elements) };
         self.comm.call("read", || self.finish(Access::Get(data), place.into(), data))?;
         Ok(elements)
+    }
+
+    /// As [`read`](Self::read), into `buffer`.
+    pub fn read_into<'a>(
+        &self,
+        place: impl Into<Place<'a, T>>,
+        buffer: &mut (impl Fillable + ?Sized),
+    ) -> Result<()> {
+        // SAFETY: the access has ended before it is touched again.
+        let data = &unsafe { buffer.lend_mut() };
+        self.comm.call("read_into", || self.finish(Access::Get(data), place.into(), data))
     }
 
     /// Combines `value` into the element at `place`, and returns what was there.

@@ -4,3 +4,4 @@ mod collectives;
 mod communicators;
 mod data;
 mod point_to_point;
+mod windows;

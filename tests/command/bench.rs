@@ -90,6 +90,21 @@ fn every_pattern_moves_the_right_bytes_on_every_transport_and_layer() {
 }
 
 #[test]
+#[cfg(all(feature = "ucx", feature = "ofi"))]
+fn accesses_to_a_window_are_timed_on_every_transport() {
+    let accesses =
+        [("window-put", &[9, 102_400][..]), ("window-get", &[9, 102_400]), ("fetch-and-op", &[8])];
+    for (name, sizes) in accesses {
+        let report =
+            json(weft(&format!("bench {name} --transports=shm,ucx,ofi --time=1 --sizes=9,100K")));
+        assert_eq!(each(&report["series"], "layer"), ["mpi"; 3]);
+        for points in each(&report["series"], "points") {
+            assert_eq!(each(points, "bytes"), sizes);
+        }
+    }
+}
+
+#[test]
 fn changes_of_protocol_follow_the_settings() {
     let job = weft("bench latency --raw --check --time=1 --sizes=8,100,101,1M");
     let report = json(job.env("WEFT_EAGER_LIMIT", "100").env("WEFT_CROSS_MEMORY", "off"));

@@ -49,6 +49,7 @@ impl<A: Abi, N: Number> Operand<A, N> {
         if op == Builtin::NoOp {
             Ok(Data::EMPTY)
         } else {
+            // SAFETY: the caller's.
             unsafe { Check::<A>::outgoing(self.0, self.1, self.2) }
         }
     }

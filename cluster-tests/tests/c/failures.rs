@@ -21,7 +21,7 @@ fn fatal_error_names_the_rank_the_call_the_value_and_the_class() {
             assert_fails(fatal(abi, way), &["rank 1", "MPI_Send", "977", "MPI_ERR_RANK"]);
         }
         assert_fails(fatal(abi, "truncate"), &["rank 1", "MPI_Waitall", "MPI_ERR_TRUNCATE"]);
-        assert_fails(fatal(abi, "missing"), &["rank 1", "MPI_Win_fence", "UNSUPPORTED_OPERATION"]);
+        assert_fails(fatal(abi, "no-window"), &["rank 1", "MPI_Win_fence", "MPI_ERR_WIN"]);
     }
 }
 

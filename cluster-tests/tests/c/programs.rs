@@ -24,6 +24,7 @@ const SUITE: &[&str] = &[
     "partitioned",
     "generalized",
     "queries",
+    "windows",
 ];
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");

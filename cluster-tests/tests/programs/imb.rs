@@ -38,3 +38,8 @@ fn point_to_point_patterns_run_to_the_end() {
     // Its stencil in three dimensions needs so many.
     assert_runs_to_the_end("IMB-P2P", 8, "-iter 5 -pause 0");
 }
+
+#[test]
+fn one_sided_benchmarks_run_to_the_end() {
+    assert_runs_to_the_end("IMB-RMA", 2, "-iter 5");
+}

@@ -6,3 +6,4 @@ mod hierarchy;
 mod mixed_hosts;
 mod rig;
 mod steps;
+mod windows;

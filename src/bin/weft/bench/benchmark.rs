@@ -7,6 +7,7 @@ use super::collective::Operation;
 use super::pair::Pattern;
 use super::report::Unit;
 use super::sizes::Sizes;
+use super::window::Access;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Benchmark {
@@ -27,6 +28,12 @@ pub enum Benchmark {
     GetLatency,
     /// The time of one RDMA write, until its data is in place
     PutLatency,
+    /// The time of one put into an MPI window, with its flush
+    WindowPut,
+    /// The time of one get from an MPI window, until its data is here
+    WindowGet,
+    /// The time of one atomic addition in an MPI window, until the old value is here
+    FetchAndOp,
     /// The time to register memory and release it
     Register,
     /// Latency and bandwidth between every two hosts, pointing out those that are slow
@@ -59,6 +66,7 @@ pub enum Benchmark {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     Pair(Pattern),
+    Window(Access),
     Register,
     Links,
     Collective(Operation),
@@ -85,6 +93,9 @@ impl Benchmark {
             Self::Put => Pair(Pattern::Transfers(Direction::Put)),
             Self::GetLatency => Pair(Pattern::Transfer(Direction::Get)),
             Self::PutLatency => Pair(Pattern::Transfer(Direction::Put)),
+            Self::WindowPut => Subject::Window(Access::Put),
+            Self::WindowGet => Subject::Window(Access::Get),
+            Self::FetchAndOp => Subject::Window(Access::FetchAndOp),
             Self::Register => Subject::Register,
             Self::Links => Subject::Links,
             Self::Barrier => Collective(Operation::Barrier),
@@ -124,7 +135,8 @@ impl Benchmark {
         match (self, self.subject()) {
             (Self::Barrier, _) => Sizes::doubling(0, 0),
             (Self::Rate, _) => Sizes::doubling(1, 8 << 10),
-            (_, Subject::Pair(_)) => Sizes::doubling(1, 4 << 20),
+            (Self::FetchAndOp, _) => Sizes::doubling(8, 8),
+            (_, Subject::Pair(_) | Subject::Window(_)) => Sizes::doubling(1, 4 << 20),
             (_, Subject::Register) => Sizes::doubling(4 << 10, 4 << 20),
             (_, Subject::Links) => Sizes::doubling(1 << 20, 1 << 20),
             (_, Subject::Collective(_)) => Sizes::doubling(4, 1 << 20),

@@ -11,6 +11,7 @@ mod register;
 mod report;
 mod sizes;
 mod sweep;
+mod window;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -132,11 +133,11 @@ impl Args {
     fn refuse_what_does_not_apply(&self) -> Result<(), String> {
         let subject = self.benchmark.subject();
         let is_links = subject == Subject::Links;
-        let is_collective = matches!(subject, Subject::Collective(_));
+        let is_mpi_only = matches!(subject, Subject::Collective(_) | Subject::Window(_));
         let lacks_sizes = subject.is_raw_only() && self.sizes().contains(&0);
         let mistakes = [
-            (self.raw && (is_links || is_collective), "has no --raw form"),
-            (self.check && (is_collective || subject == Subject::Register), "has no --check"),
+            (self.raw && (is_links || is_mpi_only), "has no --raw form"),
+            (self.check && (is_mpi_only || subject == Subject::Register), "has no --check"),
             (is_links && self.transports().len() > 1, "takes one of --transports at a time"),
             (is_links && self.sizes().len() > 1, "takes one size, for its bandwidth"),
             (lacks_sizes || (is_links && self.sizes() == [0]), "needs --sizes above 0"),
@@ -146,7 +147,8 @@ impl Args {
     }
 
     fn sizes(&self) -> Vec<usize> {
-        let sizes = self.sizes.clone().filter(|_| self.benchmark != Benchmark::Barrier);
+        let has_one_size = matches!(self.benchmark, Benchmark::Barrier | Benchmark::FetchAndOp);
+        let sizes = self.sizes.clone().filter(|_| !has_one_size);
         sizes.unwrap_or_else(|| self.benchmark.default_sizes()).into()
     }
 

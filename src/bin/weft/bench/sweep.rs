@@ -18,6 +18,7 @@ use super::pair::{Pair, Pattern};
 use super::raw::Raw;
 use super::register::{self, Memory};
 use super::report::sweep::{Layer, Point, Series, Sweep};
+use super::window;
 
 /// All ranks call it. The series are complete on rank 0.
 pub fn measure(
@@ -85,6 +86,12 @@ impl Runner<'_> {
                 let time = self.args.time();
                 self.add(Layer::Mpi, None, None, |bytes| {
                     Ok(Some((Trial::new(&world, operation, bytes)?.measure(time)?, None)))
+                })?;
+            }
+            (Subject::Window(access), _) => {
+                let time = self.args.time();
+                self.add(Layer::Mpi, None, None, |bytes| {
+                    Ok(window::measure(&world, access, bytes, time)?.map(|it| (it, None)))
                 })?;
             }
             (Subject::Pair(pattern), Some(peer)) => {
