@@ -96,6 +96,8 @@ impl<S> View<S> {
 }
 
 impl<T: Element> Sendable for View<&[T]> {
+    type Unit = T::Unit;
+
     unsafe fn lend(&self) -> Data {
         // SAFETY: the caller makes the same promise.
         unsafe { self.lend_at(self.slice.as_ptr()) }
@@ -103,6 +105,8 @@ impl<T: Element> Sendable for View<&[T]> {
 }
 
 impl<T: Element> Sendable for View<&mut [T]> {
+    type Unit = T::Unit;
+
     unsafe fn lend(&self) -> Data {
         // SAFETY: the caller makes the same promise.
         unsafe { self.lend_at(self.slice.as_ptr()) }
@@ -110,6 +114,8 @@ impl<T: Element> Sendable for View<&mut [T]> {
 }
 
 impl<T: Element> Fillable for View<&mut [T]> {
+    type Unit = T::Unit;
+
     unsafe fn lend_mut(&mut self) -> Data {
         let start = self.slice.as_mut_ptr();
         // SAFETY: the caller makes the same promise.

@@ -7,7 +7,7 @@ use weft_comm::window::{self, Operation as Access};
 use weft_comm::{Builtin, Data, Op, error};
 
 use crate::address::narrow_rank;
-use crate::element::{hash_of, lend, lend_mut, zeroed_vec};
+use crate::element::{lend, lend_mut, zeroed_vec};
 use crate::{Communicator, Element, Fillable, Layout, Operation, Result, Sendable};
 
 /// Where in a window an access goes: `(rank, index)` for consecutive elements from that one on, or
@@ -66,7 +66,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn put<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        data: &'env (impl Sendable + ?Sized),
+        data: &'env (impl Sendable<Unit = T::Unit> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the borrow outlasts the epoch, which outlasts the access.
         let data = &unsafe { data.lend() };
@@ -77,7 +77,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn get<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        buffer: &'env mut (impl Fillable + ?Sized),
+        buffer: &'env mut (impl Fillable<Unit = T::Unit> + ?Sized),
     ) -> Result<()> {
         // SAFETY: as in `put`.
         let data = &unsafe { buffer.lend_mut() };
@@ -88,7 +88,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn accumulate<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        data: &'env (impl Sendable + ?Sized),
+        data: &'env (impl Sendable<Unit = T::Unit> + ?Sized),
         op: impl Operation<T>,
     ) -> Result<()> {
         // SAFETY: as in `put`.
@@ -111,7 +111,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn read_into<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        buffer: &mut (impl Fillable + ?Sized),
+        buffer: &mut (impl Fillable<Unit = T::Unit> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access has ended before it is touched again.
         let data = &unsafe { buffer.lend_mut() };
@@ -194,13 +194,6 @@ impl<T> Drop for Epoch<'_, T> {
 impl<T: Element> Place<'_, T> {
     /// With no layout, it has as many elements as `data`.
     fn resolve(self, data: &Data) -> Result<window::Place> {
-        if data.element() != hash_of::<T>() {
-            let name = std::any::type_name::<T>();
-            return Err(error!(
-                Type,
-                "the buffer has other elements than the window: pass some of {name}"
-            ));
-        }
         let (count, datatype) = match (self.layout, T::datatype()) {
             (Some(layout), _) => (1, layout.datatype.clone()),
             (None, unit) => (data.bytes().checked_div(unit.size()).unwrap_or(0), unit),

@@ -45,11 +45,10 @@ fn within_access(error: Error, Place { rank, displacement, count, datatype }: &P
 impl<A: Abi, N: Number> Operand<A, N> {
     #[inline(always)]
     pub fn check(self, op: Builtin) -> Result<Data> {
-        // SAFETY: see the module's comment.
         if op == Builtin::NoOp {
             Ok(Data::EMPTY)
         } else {
-            // SAFETY: the caller's.
+            // SAFETY: see the module's comment.
             unsafe { Check::<A>::outgoing(self.0, self.1, self.2) }
         }
     }
