@@ -119,6 +119,20 @@ impl Buffer {
         part
     }
 
+    /// The same bytes with no meaning, so that no receiver converts them.
+    #[must_use]
+    pub fn untyped(&self) -> Self {
+        let content = match &self.content {
+            Content::Plain(_) => Content::Plain(Predefined::Byte),
+            Content::Formed { form, skip } => {
+                let Form::Typed { layout, .. } = &**form else { unreachable!("a fold has a type") };
+                let (layout, signature) = (layout.clone(), Signature::of(Predefined::Byte));
+                Content::Formed { form: Arc::new(Form::Typed { layout, signature }), skip: *skip }
+            }
+        };
+        Self { content, ..*self }
+    }
+
     /// Its memory, if a plain copy can read or fill that.
     #[inline]
     pub fn memory(&self) -> Option<*mut [u8]> {

@@ -127,6 +127,23 @@ impl Layout {
         Some(self.offset_of(copy).wrapping_add(inner))
     }
 
+    /// What its bytes span, if each lies after the one before.
+    pub fn ascent(&self) -> Option<Range<isize>> {
+        let unit = match self.parts.as_deref() {
+            Some([(first, _), rest @ ..]) => {
+                rest.iter().try_fold(first.ascent()?, |span, (part, _)| {
+                    let next = part.ascent().filter(|next| next.start >= span.end)?;
+                    Some(span.start..next.end)
+                })?
+            }
+            _ => 0..self.unit_bytes as isize,
+        };
+        (self.count == 1 || self.stride >= unit.end.wrapping_sub(unit.start)).then(|| {
+            self.offset.wrapping_add(unit.start)
+                ..self.offset_of(self.count - 1).wrapping_add(unit.end)
+        })
+    }
+
     /// Visits the stripes that hold the `packed` bytes, in order, with offsets from `origin`.
     pub fn walk(&self, origin: isize, packed: Range<usize>, visit: &mut impl FnMut(Stripe)) {
         if packed.is_empty() {
@@ -142,7 +159,9 @@ impl Layout {
             self.walk_inside(origin, first, head..unit, visit);
             first += 1;
         }
-        self.walk_copies(origin, first..last, visit);
+        if first < last {
+            self.walk_copies(origin, first..last, visit);
+        }
         if tail > 0 {
             self.walk_inside(origin, last, 0..tail, visit);
         }

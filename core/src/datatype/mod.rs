@@ -118,6 +118,17 @@ impl Datatype {
         bounds.map_or((0, self.size as isize), |Span { lower, extent }| (lower, extent))
     }
 
+    /// Whether each byte of an element lies after the one before.
+    pub fn ascends(&self) -> bool {
+        self.derived.as_ref().is_none_or(|derived| derived.map.layout.ascent().is_some())
+    }
+
+    /// The type of value number `index` in a run of elements, and how many from there on are known
+    /// to share it.
+    pub fn run_at(&self, index: usize) -> (Predefined, usize) {
+        self.signature().run_at(index)
+    }
+
     /// Which predefined type it is, if it is one other than a pair.
     #[inline]
     pub fn predefined(&self) -> Option<Predefined> {

@@ -30,6 +30,16 @@ impl Data {
         Ok(from.len())
     }
 
+    /// Unpacks as many of its first values as `from` holds whole. Returns how many bytes of data
+    /// they are here.
+    pub fn unpack_some(&self, format: Representation, from: &Buffer) -> Result<usize> {
+        let ours = self.datatype().representation();
+        let len = from.len().min(self.count() * self.datatype().size_in(format));
+        let values = self.datatype().signature().within(len, format);
+        let to = self.buffer().slice(0..values.bytes_in(ours));
+        pump(&from.slice(0..values.bytes_in(format)), Converter::filling(to, format, ours))
+    }
+
     fn packed_len(&self, format: Representation, room: &Buffer, has: &str) -> Result<usize> {
         let (len, room) = (self.count() * self.datatype().size_in(format), room.len());
         if len > room {
