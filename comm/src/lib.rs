@@ -10,6 +10,7 @@ mod comm;
 mod construct;
 mod context;
 mod dynamic;
+pub mod file;
 mod group;
 mod inter;
 mod job;

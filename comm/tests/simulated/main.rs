@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod construction;
+mod files;
 mod hierarchy;
 mod mixed_hosts;
 mod rig;

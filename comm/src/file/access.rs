@@ -1,0 +1,174 @@
+//! Reads and writes, in all their forms.
+
+use weft_collectives::Coll;
+use weft_core::{Completion, Error, Length, Request, Result, Status};
+
+use super::confer::confer;
+use super::memory::Staged;
+use super::pointers::moved;
+use super::view::Region;
+use super::{File, Memory, View, direct};
+
+/// Which way data goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the file.
+    Read,
+    /// To the file.
+    Write,
+}
+
+/// Who takes part in an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    /// This rank.
+    Alone,
+    /// All the file's ranks.
+    All,
+}
+
+/// Where an access begins.
+#[derive(Clone, Debug)]
+pub enum Position {
+    /// So many etypes into this rank's view.
+    At(i64),
+    /// So many etypes into a view of its own.
+    Within(View, i64),
+    /// At this rank's own pointer, which moves past it.
+    Own,
+    /// At the shared pointer, which moves past it. If all take part, they go in the order of their ranks.
+    Shared,
+}
+
+/// A read or a write.
+pub struct Access {
+    /// Which it is.
+    pub direction: Direction,
+    /// Who takes part.
+    pub party: Party,
+    /// Where it begins.
+    pub position: Position,
+    /// Its data, or why this rank has none, which all that take part are told.
+    pub memory: Result<Memory>,
+}
+
+/// An access that has been checked, but for where it begins.
+struct Prepared {
+    direction: Direction,
+    view: View,
+    staged: Staged,
+    etypes: i64,
+}
+
+/// An access that is ready to move its bytes.
+pub(super) struct Transfer {
+    pub direction: Direction,
+    pub region: Region,
+    pub staged: Staged,
+}
+
+impl File {
+    /// Returns how many bytes of the program's data it moved. They are all, unless a read meets the
+    /// end of the file.
+    pub async fn perform(&self, access: Access) -> Result<usize> {
+        let Access { direction, party, position, memory } = access;
+        let prepared = memory.and_then(|memory| self.prepare(direction, &position, memory));
+        let place = |prepared| self.place(prepared, &position);
+        if party == Party::Alone {
+            let transfer = prepared.and_then(place)?;
+            return transfer.staged.finish(direction, self.transfer_alone(&transfer)?);
+        }
+        let coll = self.0.comm.next_coll();
+        let transfer = match position {
+            Position::Shared => {
+                let start = self.take_turn(&coll, prepared.as_ref().map_err(Error::clone)).await?;
+                prepared?.at(start)
+            }
+            _ => prepared.and_then(place),
+        };
+        self.transfer_together(&coll, transfer).await
+    }
+
+    /// Starts an access, and waits for no other rank. One that is not collective ends in this call,
+    /// and only that fails here.
+    pub fn start(&self, access: Access) -> Result<Request> {
+        let endpoint = self.0.comm.endpoint();
+        if access.party == Party::Alone {
+            let status = self.run(access).result()?;
+            return Ok(endpoint.spawn(std::future::ready(status.into())));
+        }
+        let file = self.clone();
+        file.0.under_way.begin();
+        Ok(endpoint.spawn(async move {
+            let moved = file.perform(access).await;
+            file.0.under_way.end();
+            completion(moved)
+        }))
+    }
+
+    /// Does an access to its end.
+    pub fn run(&self, access: Access) -> Completion {
+        completion(self.0.comm.runtime().block_on(self.perform(access)))
+    }
+
+    pub(super) fn transfer_alone(&self, transfer: &Transfer) -> Result<usize> {
+        let (Transfer { direction, region, staged }, storage) = (transfer, &self.0.storage);
+        let locks = self.is_atomic() && region.len() > 0;
+        let _lock = locks.then(|| storage.lock(region.span(), *direction)).transpose()?;
+        direct::transfer(storage, *direction, region, &staged.bytes)
+    }
+
+    fn prepare(&self, direction: Direction, at: &Position, memory: Memory) -> Result<Prepared> {
+        self.allow(direction)?;
+        if !matches!(at, Position::Shared) {
+            self.allow_seeking()?;
+        }
+        let view = if let Position::Within(view, _) = at { view.clone() } else { self.view() };
+        let staged = memory.stage(direction)?;
+        Ok(Prepared { etypes: view.etypes_in(staged.bytes.len())?, direction, view, staged })
+    }
+
+    /// Moves the pointer that `position` names, if any, past the access.
+    fn place(&self, prepared: Prepared, position: &Position) -> Result<Transfer> {
+        let etypes = prepared.etypes;
+        match *position {
+            Position::At(start) | Position::Within(_, start) => prepared.at(start),
+            Position::Shared => prepared.at(self.0.shared_pointer.claim(etypes)?),
+            Position::Own => {
+                let mut cursor = self.0.cursor.lock();
+                let transfer = prepared.at(cursor.position)?;
+                cursor.position = moved(cursor.position, etypes)?;
+                Ok(transfer)
+            }
+        }
+    }
+
+    /// Moves the shared pointer over the data of all ranks, and returns where this one's begins.
+    async fn take_turn(&self, coll: &Coll<'_>, mine: Result<&Prepared>) -> Result<i64> {
+        let pointer = &self.0.shared_pointer;
+        let all = confer(coll, mine.map(|it| [it.etypes as u64, pointer.claimed()])).await?;
+        let past = |start, ranks: &[[u64; 2]]| {
+            ranks.iter().try_fold(start, |position, &[etypes, _]| moved(position, etypes as i64))
+        };
+        let start = pointer.relocate(all.iter().map(|&[_, it]| it), |start| past(start, &all))?;
+        past(start, &all[..coll.rank()])
+    }
+}
+
+impl Prepared {
+    fn at(self, start: i64) -> Result<Transfer> {
+        let Self { direction, view, staged, .. } = self;
+        let region = view.region(start, staged.bytes.len())?;
+        if direction == Direction::Write {
+            region.require_ascent()?;
+        }
+        Ok(Transfer { direction, region, staged })
+    }
+}
+
+/// An access that failed counts as having moved nothing.
+fn completion(moved: Result<usize>) -> Completion {
+    moved.map_or_else(Completion::from, |bytes| {
+        Status { length: Length::new(bytes), ..Status::EMPTY }.into()
+    })
+}

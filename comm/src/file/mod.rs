@@ -1,0 +1,218 @@
+//! Files that the ranks of a communicator open together, over POSIX reads and writes.
+//!
+//! The calls that are `async` are collective, unless an [`Access`] says otherwise. Each does all that
+//! concerns the order of calls in its first poll, and if it fails on one rank, fails on all.
+
+mod access;
+mod collective;
+mod confer;
+mod direct;
+mod fault;
+mod hints;
+mod memory;
+mod mode;
+mod pointers;
+mod shared_pointer;
+mod storage;
+mod two_phase;
+mod under_way;
+mod view;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use weft_collectives::Coll;
+use weft_core::{Result, error};
+use weft_launch::Level;
+
+pub use self::access::{Access, Direction, Party, Position};
+use self::confer::{confer, require_same, share};
+use self::fault::fault;
+use self::hints::Aggregators;
+pub use self::hints::Hints;
+pub use self::memory::{Conversion, Memory};
+pub use self::mode::Mode;
+pub use self::pointers::Whence;
+use self::shared_pointer::SharedPointer;
+use self::storage::Storage;
+use self::under_way::UnderWay;
+pub use self::view::View;
+use crate::Comm;
+
+/// An open file. A clone is the same one.
+#[derive(Clone)]
+pub struct File(Arc<Shared>);
+
+struct Shared {
+    /// A duplicate that carries nothing else.
+    comm: Comm,
+    storage: Storage,
+    /// Still names the file after the program has changed its directory.
+    absolute_path: PathBuf,
+    mode: Mode,
+    aggregators: Aggregators,
+    hints: Mutex<Hints>,
+    is_atomic: AtomicBool,
+    cursor: Mutex<Cursor>,
+    shared_pointer: SharedPointer,
+    under_way: UnderWay,
+}
+
+/// This rank's view, and its own pointer into that.
+struct Cursor {
+    view: View,
+    position: i64,
+}
+
+impl File {
+    /// Opens the file at `path` on all ranks of `comm`, which pass the same `mode`.
+    pub async fn open(comm: &Comm, path: &Path, mode: Mode) -> Result<Self> {
+        comm.require_one_group()?;
+        let comm = comm.dup();
+        let coll = comm.next_coll();
+        let checked = mode.check().map(|()| mode.to_word());
+        require_same(&coll, checked, "the mode of opening").await?;
+
+        // The first rank goes ahead, so that the file is created and emptied just once.
+        let first = (comm.rank() == 0).then(|| Storage::open(path, mode)).transpose();
+        let first = share(&coll, first).await?;
+        let storage = first.map_or_else(|| Storage::open(path, mode.of_a_follower()), Ok);
+
+        let host = comm.runtime().place_at(Level::Host, comm.spans_jobs()).unwrap_or_default();
+        let token = comm.fresh_contexts().to_word();
+        let size = storage.as_ref().map_err(Clone::clone).and_then(Storage::size);
+        let all = confer(&coll, size.map(|size| [size, token, host])).await?;
+        let [size, token, _] = all[0];
+
+        let position = if mode.starts_at_end { size.cast_signed() } else { 0 };
+        let absolute_path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let aggregators = Aggregators::among(all.iter().map(|&[_, _, host]| host));
+        let counter = (comm.size() > 1).then(|| SharedPointer::path_beside(&absolute_path, token));
+        Ok(Self(Arc::new(Shared {
+            storage: storage?,
+            absolute_path,
+            mode,
+            hints: Mutex::new(Hints::new(&aggregators)),
+            aggregators,
+            is_atomic: AtomicBool::new(false),
+            cursor: Mutex::new(Cursor { view: View::BYTES, position }),
+            shared_pointer: SharedPointer::new(counter, position),
+            under_way: UnderWay::default(),
+            comm,
+        })))
+    }
+
+    /// Puts all that was written on the disk, and tidies up. No call may follow, even if it fails.
+    pub async fn close(&self) -> Result<()> {
+        let Shared { comm, mode, storage, shared_pointer, absolute_path, .. } = &*self.0;
+        let coll = self.after_accesses().await;
+        let synced = if mode.deletes_on_close { Ok(()) } else { storage.sync() };
+        let synced = share(&coll, synced).await;
+        shared_pointer.remove_counter();
+        let deletes = mode.deletes_on_close && comm.rank() == 0;
+        let deleted = if deletes { Self::delete(absolute_path) } else { Ok(()) };
+        synced.and(share(&coll, deleted).await)
+    }
+
+    /// Removes the file at `path`.
+    pub fn delete(path: &Path) -> Result<()> {
+        std::fs::remove_file(path).map_err(|cause| fault(path, "cannot be deleted", &cause))
+    }
+
+    /// Puts all that was written on the disk. No rank leaves before all have done so.
+    pub async fn sync(&self) -> Result<()> {
+        let coll = self.after_accesses().await;
+        share(&coll, self.0.storage.sync()).await
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> Result<u64> {
+        self.0.storage.size()
+    }
+
+    /// Cuts it, or extends it with zeros, to `bytes`.
+    pub async fn set_size(&self, bytes: i64) -> Result<()> {
+        self.resize(bytes, Storage::set_size).await
+    }
+
+    /// Reserves room on the disk for its first `bytes`, and extends it if it is shorter.
+    pub async fn preallocate(&self, bytes: i64) -> Result<()> {
+        self.resize(bytes, Storage::preallocate).await
+    }
+
+    async fn resize(&self, bytes: i64, change: fn(&Storage, u64) -> Result<()>) -> Result<()> {
+        let coll = self.after_accesses().await;
+        let checked = self.allow(Direction::Write).and_then(|()| self.allow_seeking());
+        let checked = checked.and_then(|()| {
+            u64::try_from(bytes).map_err(|_| error!(Arg, "the size is {bytes}: use 0 or more"))
+        });
+        let bytes = require_same(&coll, checked, "the size").await?;
+        share(&coll, if coll.rank() == 0 { change(&self.0.storage, bytes) } else { Ok(()) }).await
+    }
+
+    /// Whether each access appears to the others to happen all at once.
+    pub fn is_atomic(&self) -> bool {
+        self.0.is_atomic.load(Relaxed)
+    }
+
+    /// Sets what [`is_atomic`](Self::is_atomic) says.
+    pub async fn set_atomic(&self, is_atomic: bool) -> Result<()> {
+        require_same(&self.0.comm.next_coll(), Ok(is_atomic.into()), "the atomicity").await?;
+        self.0.is_atomic.store(is_atomic, Relaxed);
+        Ok(())
+    }
+
+    /// The hints in force.
+    pub fn hints(&self) -> Hints {
+        *self.0.hints.lock()
+    }
+
+    /// Takes the nearest hints that it can follow. In a collective access, those of rank 0 hold.
+    pub fn set_hints(&self, hints: Hints) {
+        *self.0.hints.lock() = hints.feasible(&self.0.aggregators);
+    }
+
+    /// The ranks that opened it.
+    pub fn comm(&self) -> &Comm {
+        &self.0.comm
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        self.0.storage.path()
+    }
+
+    /// Begins a collective call that must follow all the accesses that have started.
+    async fn after_accesses(&self) -> Coll<'_> {
+        let coll = self.0.comm.next_coll();
+        self.0.under_way.until_none().await;
+        coll
+    }
+
+    fn allow(&self, direction: Direction) -> Result<()> {
+        let (mode, path) = (self.0.mode, self.path().display());
+        match direction {
+            Direction::Read if !mode.reads => {
+                Err(error!(Access, "{path} is open only for writing: open it for reading too"))
+            }
+            Direction::Write if !mode.writes => {
+                Err(error!(ReadOnly, "{path} is open only for reading: open it for writing too"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn allow_seeking(&self) -> Result<()> {
+        if self.0.mode.is_sequential {
+            return Err(error!(
+                UnsupportedOperation,
+                "{} is open with MPI_MODE_SEQUENTIAL: use only shared and ordered access",
+                self.path().display()
+            ));
+        }
+        Ok(())
+    }
+}
