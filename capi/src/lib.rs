@@ -19,6 +19,8 @@ pub use abi::{Abi, Constants, Mpich, Standard};
 pub mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
+    use weft_comm::file::Party::{All, Alone};
+    use weft_comm::file::Position::{Own, Shared};
     use weft_comm::window::Memory;
     use weft_comm::{Datatype, Group, Mode};
 

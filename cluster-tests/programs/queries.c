@@ -166,9 +166,6 @@ static void missing_function_says_its_name(void) {
     int provided;
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
     REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, "tools", MPI_T_init_thread(MPI_THREAD_SINGLE, &provided));
-    MPI_File file = MPI_FILE_NULL;
-    errors_return();
-    REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, "files", MPI_File_sync(file));
 }
 #define BEYOND_THE_STANDARD CASE(names_of_mpi_1_work), CASE(missing_function_says_its_name)
 #else

@@ -7,6 +7,7 @@ pub mod communicators;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod files;
 pub mod groups;
 pub mod handles;
 pub mod info;

@@ -23,7 +23,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    fn bytes(self, distance: impl Number, old: &Datatype) -> Result<isize> {
+    pub(super) fn bytes(self, distance: impl Number, old: &Datatype) -> Result<isize> {
         match self {
             Self::Extents => old.extents(distance.wide()),
             Self::Bytes => Ok(distance.wide() as isize),
@@ -196,7 +196,7 @@ pub fn type_create_darray<A: Abi>(
     contents.with(processes.values(count)?).with(&[c_order]).give(made, &new)
 }
 
-fn distribution<A: Abi>(kind: Arg<c_int>, length: Arg<c_int>) -> Result<Distribution> {
+pub(super) fn distribution<A: Abi>(kind: Arg<c_int>, length: Arg<c_int>) -> Result<Distribution> {
     let length = || {
         (length.get() != A::DISTRIBUTE_DFLT_DARG).then(|| length.natural(Class::Arg)).transpose()
     };

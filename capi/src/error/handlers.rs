@@ -38,6 +38,10 @@ impl Handler {
         Self(A::ERRORS_ARE_FATAL)
     }
 
+    pub fn returning<A: Abi>() -> Self {
+        Self(A::ERRORS_RETURN)
+    }
+
     pub fn create<A: Abi>(callback: Callback, bearer: Kind) -> Self {
         let mut made = MADE.lock();
         let is_it = |it: &Made| std::ptr::fn_addr_eq(it.callback, callback) && it.bearer == bearer;
@@ -60,6 +64,7 @@ impl Handler {
         match Self(handle).bearer::<A>() {
             Some(Kind::Win) => Some((Self(handle), A::WIN_NULL)),
             Some(Kind::Session) => Some((Self(handle), A::SESSION_NULL)),
+            Some(Kind::File) => Some((Self(handle), A::FILE_NULL)),
             Some(_) => Some((Self(handle), A::COMM_NULL)),
             None => Self::find::<A>(handle).map(|predefined| (predefined, A::COMM_NULL)),
         }
@@ -97,9 +102,12 @@ pub fn invoke<A: Abi>(handling: Option<Handling>, mut code: c_int, message: &str
             return;
         }
         if let Some(callback) = handler.with_entry::<A, _>(|made| made.callback) {
-            let mut handle = A::Handle::from_word(handle);
+            let (mut narrow, mut wide) = (A::Handle::from_word(handle), handle);
+            // A file's handle is a pointer in both ABIs.
+            let is_file = handler.bearer::<A>() == Some(Kind::File);
+            let handle = if is_file { (&raw mut wide).cast() } else { (&raw mut narrow).cast() };
             // SAFETY: the program gave this function as a handler for this kind of object.
-            return unsafe { callback((&raw mut handle).cast(), &raw mut code) };
+            return unsafe { callback(handle, &raw mut code) };
         }
     }
     let class = Code::find::<A>(code).map(|code| code.class).filter(|&class| class != A::SUCCESS);

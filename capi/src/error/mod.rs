@@ -11,7 +11,7 @@ use weft_comm::{Error, error};
 use self::codes::Code;
 use self::handlers::Handler;
 use crate::abi::Abi;
-use crate::objects::{Communicator, Session, Window, process};
+use crate::objects::{Communicator, File, Session, Window, process};
 
 /// The object whose handler gets an error, by its handle.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub enum Subject {
     Comm(usize),
     Win(usize),
     Session(usize),
+    /// That of `MPI_FILE_NULL` serves for any handle that names no file.
+    File(usize),
     /// The handler itself, of an object that is not yet made or was freed with a request on it.
     Handler(usize),
 }
@@ -69,16 +71,13 @@ pub fn call<A: Abi>(
 /// All that the function `name` does, of a `chapter` that is not built.
 #[cold]
 #[inline(never)]
-pub fn unsupported<A: Abi>(name: &'static str, chapter: &str, subject: Subject) -> c_int {
+pub fn unsupported<A: Abi>(name: &'static str, chapter: &str) -> c_int {
     let error = error!(
         UnsupportedOperation,
         "weft lacks this function and all others for {chapter}: run the program without them"
     );
     // The standard keeps the tool interface from every handler.
-    if name.starts_with("MPI_T_") {
-        return codes::issue::<A>(error.class(), &message(error, name));
-    }
-    raise::<A>(name, subject, error.into())
+    codes::issue::<A>(error.class(), &message(error, name))
 }
 
 #[cold]
@@ -97,6 +96,7 @@ fn raise<A: Abi>(name: &'static str, subject: Subject, failure: Failure) -> c_in
         Subject::Comm(handle) => of_comm(handle),
         Subject::Win(handle) => Window::find::<A>(handle).map(|it| it.handling()),
         Subject::Session(handle) => Session::find::<A>(handle).map(|it| it.handling()),
+        Subject::File(handle) => Some(File::handling_of::<A>(File::find::<A>(handle).as_deref())),
         Subject::Handler(handle) => Handler::without_object::<A>(handle),
         Subject::None => None,
     };

@@ -2,7 +2,9 @@
 
 pub mod attributes;
 mod communicator;
+pub mod datareps;
 pub mod datatypes;
+mod file;
 pub mod generalized;
 pub mod groups;
 mod held;
@@ -19,6 +21,7 @@ mod table;
 pub mod window;
 
 pub use communicator::Communicator;
+pub use file::{File, ViewArguments};
 pub use held::Held;
 pub use session::Session;
 pub use table::Kind;

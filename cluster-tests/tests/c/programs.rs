@@ -25,6 +25,7 @@ const SUITE: &[&str] = &[
     "generalized",
     "queries",
     "windows",
+    "files",
 ];
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");

@@ -13,6 +13,9 @@ const SUBJECTS: &[(&str, &str)] = &[
     ("MPI_Errhandler", "Handler"),
 ];
 
+/// The chapter whose errors all go to a file, and to `MPI_FILE_NULL` if the function has none.
+const FILES: &str = "files";
+
 /// The entries, generic over the ABI.
 pub fn entries(table: &Table) -> String {
     let functions = table.chapters.iter().flat_map(|c| c.functions.iter().map(move |f| (c, f)));
@@ -47,9 +50,7 @@ fn entry(chapter: &Chapter, function: &Function) -> String {
 }
 
 fn refusal(chapter: &Chapter, function: &Function) -> String {
-    let comm = subject(function).filter(|(_, subject)| subject.starts_with("Subject::Comm"));
-    let subject = comm.map_or("Subject::None".into(), |(_, subject)| subject);
-    format!("unsupported::<A>({:?}, {:?}, {subject})", function.name, chapter.title())
+    format!("unsupported::<A>({:?}, {:?})", function.name, chapter.title())
 }
 
 fn checked_call(module: &str, function: &Function) -> String {
@@ -60,7 +61,7 @@ fn checked_call(module: &str, function: &Function) -> String {
     let work = format!("chapters::{module}::{body}({})", arguments.join(", "));
 
     // The subject is checked first: the other arguments mean nothing without it.
-    let subject = subject(function);
+    let subject = if module == FILES { Some(file_subject(function)) } else { subject(function) };
     let mut numbered: Vec<_> = parameters.iter().enumerate().collect();
     numbered.sort_by_key(|(index, _)| subject.as_ref().is_none_or(|(at, _)| at != index));
     let fallible = if value.is_none() { "?" } else { ".expect(\"it cannot be wrong\")" };
@@ -88,6 +89,12 @@ fn subject(function: &Function) -> Option<(usize, String)> {
             (declaration.base == *c_type && declaration.depth() == 0).then_some((index, subject))
         })
     })
+}
+
+/// As [`subject`], for a function of [`FILES`]. A file is always the first parameter.
+fn file_subject(function: &Function) -> (usize, String) {
+    let file = function.declarations().next().filter(|it| it.base == "MPI_File" && it.depth() == 0);
+    (0, format!("Subject::File({})", file.map_or("A::FILE_NULL", Declaration::rust_name)))
 }
 
 fn check(Parameter { method, declarations, .. }: &Parameter) -> String {

@@ -1,0 +1,110 @@
+//! Files, and what only their functions take.
+
+use std::ffi::{OsStr, c_char, c_int, c_void};
+use std::mem::transmute;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use weft_comm::file::{Direction, Whence};
+use weft_comm::{Class, Data, Result};
+
+use super::{Arg, Check, Number, Out};
+use crate::abi::{Abi, Handle};
+use crate::error::handlers::Handler;
+use crate::objects::datareps::{Callbacks, ConversionFn, Converter, ExtentFn};
+use crate::objects::{File, Kind, process};
+
+/// What is read from a file or written to one.
+pub struct FileData {
+    pub direction: Direction,
+    pub data: Data,
+    /// Its type's handle, which a program's conversion function is given.
+    pub datatype: usize,
+}
+
+#[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
+impl<A: Abi> Check<A> {
+    pub fn file(file: Arg<usize>) -> Result<Arc<File>> {
+        process::get()?;
+        File::find::<A>(file.value)
+            .ok_or_else(|| file.refuse_handle::<A>(Class::File, "MPI_File", "pass an open file"))
+    }
+
+    pub fn file_or_null(file: Arg<usize>) -> Result<Option<Arc<File>>> {
+        (file.value != A::FILE_NULL).then(|| Self::file(file)).transpose()
+    }
+
+    pub unsafe fn file_inout(file: Arg<*mut usize>) -> Result<(Arc<File>, Out<usize>)> {
+        let (handle, variable) = unsafe { Self::inout(file) }?;
+        Ok((Self::file(handle)?, variable))
+    }
+
+    pub fn file_handler(handler: Arg<A::Handle>) -> Result<Handler> {
+        Self::handler_for(handler, Kind::File, "MPI_File_create_errhandler")
+    }
+
+    pub unsafe fn path<'a>(path: Arg<*const c_char>) -> Result<&'a Path> {
+        Ok(OsStr::from_bytes(unsafe { Self::text(path) }?.to_bytes()).as_ref())
+    }
+
+    pub fn whence(whence: Arg<c_int>) -> Result<Whence> {
+        match whence.value {
+            value if value == A::SEEK_SET => Ok(Whence::Start),
+            value if value == A::SEEK_CUR => Ok(Whence::Current),
+            value if value == A::SEEK_END => Ok(Whence::End),
+            _ => Err(whence.refuse(Class::Arg, "use MPI_SEEK_SET, _CUR or _END")),
+        }
+    }
+
+    pub unsafe fn from_file(
+        buf: Arg<*mut c_void>,
+        count: Arg<impl Number>,
+        datatype: Arg<A::Handle>,
+    ) -> Result<FileData> {
+        let data = unsafe { Self::incoming(buf, count, datatype) }?;
+        Ok(FileData { direction: Direction::Read, data, datatype: datatype.value.word() })
+    }
+
+    pub unsafe fn to_file(
+        buf: Arg<*const c_void>,
+        count: Arg<impl Number>,
+        datatype: Arg<A::Handle>,
+    ) -> Result<FileData> {
+        let data = unsafe { Self::outgoing(buf, count, datatype) }?;
+        Ok(FileData { direction: Direction::Write, data, datatype: datatype.value.word() })
+    }
+
+    pub unsafe fn datarep_fns(
+        read: Arg<*mut c_void>,
+        write: Arg<*mut c_void>,
+        extent: Arg<*mut c_void>,
+        extra_state: Arg<*mut c_void>,
+    ) -> Result<Callbacks<A>> {
+        unsafe { Self::converters([read, write], Converter::Narrow, extent, extra_state) }
+    }
+
+    pub unsafe fn datarep_fns_c(
+        read: Arg<*mut c_void>,
+        write: Arg<*mut c_void>,
+        extent: Arg<*mut c_void>,
+        extra_state: Arg<*mut c_void>,
+    ) -> Result<Callbacks<A>> {
+        unsafe { Self::converters([read, write], Converter::Wide, extent, extra_state) }
+    }
+
+    unsafe fn converters<N>(
+        functions: [Arg<*mut c_void>; 2],
+        wrap: fn(ConversionFn<A, N>) -> Converter<A>,
+        extent: Arg<*mut c_void>,
+        extra_state: Arg<*mut c_void>,
+    ) -> Result<Callbacks<A>> {
+        let [read, write] = functions.map(|function| {
+            unsafe { transmute::<*mut c_void, Option<ConversionFn<A, N>>>(function.value) }
+                .map(wrap)
+        });
+        let extent = unsafe { transmute::<NonNull<c_void>, ExtentFn<A>>(extent.non_null()?) };
+        Ok(Callbacks { read, write, extent, extra_state: extra_state.value })
+    }
+}

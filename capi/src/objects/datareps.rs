@@ -1,0 +1,194 @@
+//! The ways in which a file can store values: the standard's three, and those that a program registers.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_comm::datatype::Representation;
+use weft_comm::file::{Conversion, Direction};
+use weft_comm::{Buffer, Data, Predefined, Result, error};
+
+use super::datatypes::Pin;
+use crate::abi::{Abi, Handle, value_of};
+
+/// Each is the [`Callbacks`] of this library's ABI, which a static cannot name.
+static REGISTERED: Mutex<BTreeMap<CString, Arc<dyn Any + Send + Sync>>> =
+    Mutex::new(BTreeMap::new());
+
+/// Takes the program's buffer, its type, a count of values, their bytes in the file, the number of the
+/// first, and the program's state.
+pub type ConversionFn<A, N> = unsafe extern "C" fn(
+    *mut c_void,
+    <A as Abi>::Handle,
+    N,
+    *mut c_void,
+    i64,
+    *mut c_void,
+) -> c_int;
+pub type ExtentFn<A> = unsafe extern "C" fn(<A as Abi>::Handle, *mut isize, *mut c_void) -> c_int;
+
+pub enum Datarep<A: Abi> {
+    Standard(Representation),
+    Registered(Arc<Callbacks<A>>),
+}
+
+pub enum Converter<A: Abi> {
+    Narrow(ConversionFn<A, c_int>),
+    Wide(ConversionFn<A, i64>),
+}
+
+/// Where a converter is absent, the bytes move as they are.
+pub struct Callbacks<A: Abi> {
+    pub read: Option<Converter<A>>,
+    pub write: Option<Converter<A>>,
+    pub extent: ExtentFn<A>,
+    pub extra_state: *mut c_void,
+}
+
+// SAFETY: the pointer is the program's, which may call from any thread that its level allows.
+unsafe impl<A: Abi> Send for Callbacks<A> {}
+// SAFETY: as above.
+unsafe impl<A: Abi> Sync for Callbacks<A> {}
+
+/// One access through a program's converters.
+pub struct Converting<A: Abi> {
+    pub callbacks: Arc<Callbacks<A>>,
+    pub data: Data,
+    pub datatype: Pin<A>,
+    /// What each kind of value in the data takes in the file.
+    pub sizes: HashMap<Predefined, usize>,
+    pub stored_bytes: usize,
+}
+
+impl<A: Abi> Datarep<A> {
+    pub fn find(name: &CStr) -> Result<Self> {
+        let registered = || REGISTERED.lock().get(name).cloned()?.downcast().ok();
+        let found =
+            standard(name).map(Self::Standard).or_else(|| registered().map(Self::Registered));
+        found.ok_or_else(|| {
+            error!(
+                UnsupportedDatarep,
+                "datarep is {name:?}: use \"native\", \"internal\", \"external32\" or one that is \
+                 registered"
+            )
+        })
+    }
+
+    pub fn register(name: &CStr, callbacks: Callbacks<A>) -> Result<()> {
+        let (bytes, most) = (name.count_bytes(), A::MAX_DATAREP_STRING as usize - 1);
+        let mut registered = REGISTERED.lock();
+        if !(1..=most).contains(&bytes) {
+            return Err(error!(Arg, "datarep is {bytes} bytes long: use 1 to {most}"));
+        } else if standard(name).is_some() || registered.contains_key(name) {
+            return Err(error!(
+                DupDatarep,
+                "there is already a datarep {name:?}: use another name"
+            ));
+        }
+        registered.insert(name.into(), Arc::new(callbacks));
+        Ok(())
+    }
+
+    /// How many bytes a value takes in a file.
+    pub fn size_of(&self, basic: Predefined) -> Result<usize> {
+        match self {
+            Self::Standard(format) => Ok(basic.size_in(*format)),
+            Self::Registered(callbacks) => callbacks.size_of(basic),
+        }
+    }
+}
+
+fn standard(name: &CStr) -> Option<Representation> {
+    match name.to_bytes() {
+        b"native" => Some(Representation::NATIVE),
+        b"internal" | b"external32" => Some(Representation::EXTERNAL32),
+        _ => None,
+    }
+}
+
+impl<A: Abi> Callbacks<A> {
+    pub fn converter(&self, direction: Direction) -> Option<&Converter<A>> {
+        if direction == Direction::Read { self.read.as_ref() } else { self.write.as_ref() }
+    }
+
+    pub fn size_of(&self, basic: Predefined) -> Result<usize> {
+        let (name, mut extent) = (basic.name(), 0);
+        let handle = A::Handle::from_word(value_of::<A>(name) as usize);
+        // SAFETY: the program gave this function and its state together.
+        let code = unsafe { (self.extent)(handle, &raw mut extent, self.extra_state) };
+        if code != A::SUCCESS || extent <= 0 {
+            return Err(error!(
+                Conversion,
+                "for {name}, the datarep's extent function gave {extent} and the code {code}: use \
+                 only types that it knows"
+            ));
+        }
+        Ok(extent.cast_unsigned())
+    }
+}
+
+impl<A: Abi> Converting<A> {
+    /// Converts the values that `stored` holds whole, and returns how many they are.
+    fn convert(&self, direction: Direction, stored: &Buffer) -> Result<usize> {
+        let converter = self.callbacks.converter(direction).expect("it was made for this one");
+        let start = stored.memory().expect("stored bytes have no gaps").cast::<c_void>();
+        let (own, state) = (self.data.start().cast(), self.callbacks.extra_state);
+        let (datatype, mut first, mut offset) = (Handle::from_word(self.datatype.handle()), 0, 0);
+        while let (count @ 1.., bytes) = self.batch(first, stored.len() - offset) {
+            let (file, position) = (start.wrapping_byte_add(offset), first as i64);
+            // SAFETY: the program gave this function and its state together, and both buffers hold
+            // these values.
+            let code = unsafe {
+                match converter {
+                    Converter::Narrow(it) => {
+                        it(own, datatype, count as c_int, file, position, state)
+                    }
+                    Converter::Wide(it) => it(own, datatype, count as i64, file, position, state),
+                }
+            };
+            if code != A::SUCCESS {
+                return Err(error!(
+                    Conversion,
+                    "the datarep's conversion function gave the code {code}: check the data"
+                ));
+            }
+            (first, offset) = (first + count, offset + bytes);
+        }
+        Ok(first)
+    }
+
+    /// How many values from number `first` on fit both an `int` and `room`, and their bytes there.
+    fn batch(&self, first: usize, room: usize) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        while bytes < room {
+            let (basic, run) = self.data.datatype().run_at(first + count);
+            let size = self.sizes[&basic];
+            match run.min((room - bytes) / size).min(c_int::MAX as usize - count) {
+                0 => break,
+                more => (count, bytes) = (count + more, bytes + more * size),
+            }
+        }
+        (count, bytes)
+    }
+}
+
+impl<A: Abi> Conversion for Converting<A> {
+    fn stored_bytes(&self) -> usize {
+        self.stored_bytes
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.data.bytes()
+    }
+
+    fn encode(&self, stored: &Buffer) -> Result<()> {
+        self.convert(Direction::Write, stored).map(drop)
+    }
+
+    fn decode(&self, stored: &Buffer) -> Result<usize> {
+        let values = self.convert(Direction::Read, stored)?;
+        Ok(self.data.datatype().length_of(values).expect("they are in the data").bytes())
+    }
+}

@@ -1,0 +1,153 @@
+//! A file, with what only C attaches to one.
+
+use std::ffi::{CString, c_int};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_comm::{Completion, Request, Result, error, file};
+
+use super::datareps::Datarep;
+use super::datatypes::Definition;
+use super::registry::Registry;
+use super::requests;
+use super::table::{Kind, Object};
+use crate::abi::Abi;
+use crate::error::Subject;
+use crate::error::handlers::{Handler, Handling};
+
+static FILES: Registry<Arc<File>> = Registry::new();
+
+/// That of `MPI_FILE_NULL`, once the program has set it.
+static DEFAULT_HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
+
+pub struct File {
+    shared: file::File,
+    pub handle: usize,
+    pub amode: c_int,
+    pub view_arguments: Mutex<ViewArguments>,
+    handler: Mutex<Handler>,
+    split: Mutex<Option<Split>>,
+}
+
+/// What the program made its view of.
+#[derive(Clone)]
+pub struct ViewArguments {
+    pub etype: Arc<Definition>,
+    pub filetype: Arc<Definition>,
+    pub datarep: CString,
+}
+
+/// A split collective access that has begun.
+struct Split {
+    /// The name of its two functions, less their endings.
+    stem: &'static str,
+    request: Request,
+}
+
+impl Object for Arc<File> {
+    const KIND: Kind = Kind::File;
+}
+
+impl File {
+    /// Gives `shared` a handle, and the error handler of `MPI_FILE_NULL`.
+    pub fn insert<A: Abi>(shared: file::File, amode: c_int) -> Result<Arc<Self>> {
+        let byte = Definition::find::<A>(A::BYTE).expect("it is predefined");
+        let view = ViewArguments { etype: byte.clone(), filetype: byte, datarep: c"native".into() };
+        let (handler, view_arguments) = (Self::handling_of::<A>(None).0.into(), view.into());
+        FILES.insert_with::<A>(|handle| {
+            Arc::new(Self { shared, handle, amode, view_arguments, handler, split: None.into() })
+        })
+    }
+
+    pub fn find<A: Abi>(handle: usize) -> Option<Arc<Self>> {
+        FILES.get::<A>(handle)
+    }
+
+    /// Takes its handle back. Returns who gets its errors from now on.
+    pub fn retire<A: Abi>(&self) -> Subject {
+        let heir = self.handler.lock().subject();
+        requests::reassign(self.subject(), heir);
+        FILES.remove::<A>(self.handle);
+        heir
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::File(self.handle)
+    }
+
+    /// That of a file, or of `MPI_FILE_NULL`.
+    pub fn handling_of<A: Abi>(file: Option<&Self>) -> Handling {
+        match file {
+            Some(file) => (*file.handler.lock(), file.handle),
+            None => (DEFAULT_HANDLER.lock().unwrap_or(Handler::returning::<A>()), A::FILE_NULL),
+        }
+    }
+
+    /// Sets that of a file, or of `MPI_FILE_NULL`.
+    pub fn set_handler_of(file: Option<&Self>, handler: Handler) {
+        match file {
+            Some(file) => *file.handler.lock() = handler,
+            None => *DEFAULT_HANDLER.lock() = Some(handler),
+        }
+    }
+
+    /// That of its view.
+    pub fn datarep<A: Abi>(&self) -> Result<Datarep<A>> {
+        Datarep::find(&self.view_arguments.lock().datarep)
+    }
+
+    /// Runs one of its calls that are `async` to its end.
+    pub fn wait_for<T>(&self, call: impl Future<Output = T>) -> T {
+        self.comm().runtime().block_on(call)
+    }
+
+    /// Starts `access`, for the function `call`.
+    pub fn begin_split(&self, access: file::Access, call: &'static str) -> Result<()> {
+        self.require_no_split()?;
+        let request = self.start(access)?;
+        *self.split.lock() = Some(Split { stem: stem_of(call), request });
+        Ok(())
+    }
+
+    /// Waits for the access that the function `call` ends.
+    pub fn end_split(&self, call: &'static str) -> Result<Completion> {
+        let stem = stem_of(call);
+        let Some(split) = self.split.lock().take_if(|split| split.stem == stem) else {
+            self.require_no_split()?;
+            return Err(error!(Io, "no such access has begun: call {stem}_begin first"));
+        };
+        Ok(self.comm().runtime().wait(split.request))
+    }
+
+    pub fn require_no_split(&self) -> Result<()> {
+        match *self.split.lock() {
+            Some(Split { stem, .. }) => {
+                Err(error!(Io, "{stem}_begin is under way on this file: call {stem}_end first"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Waits for an ordered access that has begun, since that has yet to move the shared pointer.
+    pub fn settle_shared_pointer(&self) {
+        self.comm().runtime().wait_until(|requests| match &*self.split.lock() {
+            Some(split) if split.stem.ends_with("_ordered") => {
+                requests.peek(&split.request).map(drop)
+            }
+            _ => Some(()),
+        });
+    }
+}
+
+fn stem_of(call: &str) -> &str {
+    call.trim_end_matches("_c").trim_end_matches("_begin").trim_end_matches("_end")
+}
+
+impl Deref for File {
+    type Target = file::File;
+
+    fn deref(&self) -> &file::File {
+        &self.shared
+    }
+}
