@@ -378,15 +378,13 @@ static void errors_go_to_the_file_or_else_to_the_null_file(void) {
     MPI_File_open(WORLD, "/no/such/file", MPI_MODE_RDONLY, MPI_INFO_NULL, &after);
     CHECK(handled_file == MPI_FILE_NULL && class_of(handled_code) == MPI_ERR_NO_SUCH_FILE);
     after = open_as(MPI_MODE_RDONLY);
-#ifdef OTHER_MPI /* MPICH's new file does not get a handler of the program's by itself. */
-    MPI_File_set_errhandler(after, ours);
-#endif
-    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN), MPI_Errhandler_free(&ours);
+    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_RETURN);
     MPI_File_write(after, "x", 1, MPI_CHAR, IGNORE);
     CHECK(handled_file == after && class_of(handled_code) == MPI_ERR_READ_ONLY);
     OK(MPI_File_call_errhandler(after, MPI_ERR_OTHER));
     CHECK_EQ(handled_code, MPI_ERR_OTHER);
     OK(MPI_File_close(&after));
+    MPI_Errhandler_free(&ours);
     conclude(&before, "", 0);
 }
 
@@ -428,6 +426,7 @@ static void bad_views_and_accesses_are_refused_on_every_rank(void) {
     REFUSED(MPI_ERR_TYPE, "whole etypes", MPI_File_set_view(file, 0, MPI_INT, MPI_SHORT, "native", MPI_INFO_NULL));
     REFUSED(MPI_ERR_ARG, "-7", MPI_File_set_view(file, is_last ? -7 : 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL));
     REFUSED(MPI_ERR_ARG, "-1", MPI_File_write_at_all(file, is_last ? -1 : 0, two, 1, MPI_INT, IGNORE));
+    REFUSED(MPI_ERR_COUNT, "-3", MPI_File_write_ordered(file, two, is_last ? -3 : 1, MPI_INT, IGNORE));
     REFUSED(MPI_ERR_ARG, "9223372036854775807", MPI_File_write_at(file, INT64_MAX, two, 1, MPI_INT, IGNORE));
     set_view(file, 0, MPI_INT, stuck, "native");
     REFUSED(MPI_ERR_TYPE, "overlaps", MPI_File_write(file, two, 2, MPI_INT, IGNORE));

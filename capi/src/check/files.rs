@@ -19,7 +19,8 @@ use crate::objects::{File, Kind, process};
 /// What is read from a file or written to one.
 pub struct FileData {
     pub direction: Direction,
-    pub data: Data,
+    /// If it is wrong, a collective access still goes ahead, to tell the other ranks.
+    pub data: Result<Data>,
     /// Its type's handle, which a program's conversion function is given.
     pub datatype: usize,
 }
@@ -63,7 +64,7 @@ impl<A: Abi> Check<A> {
         count: Arg<impl Number>,
         datatype: Arg<A::Handle>,
     ) -> Result<FileData> {
-        let data = unsafe { Self::incoming(buf, count, datatype) }?;
+        let data = unsafe { Self::incoming(buf, count, datatype) };
         Ok(FileData { direction: Direction::Read, data, datatype: datatype.value.word() })
     }
 
@@ -72,7 +73,7 @@ impl<A: Abi> Check<A> {
         count: Arg<impl Number>,
         datatype: Arg<A::Handle>,
     ) -> Result<FileData> {
-        let data = unsafe { Self::outgoing(buf, count, datatype) }?;
+        let data = unsafe { Self::outgoing(buf, count, datatype) };
         Ok(FileData { direction: Direction::Write, data, datatype: datatype.value.word() })
     }
 

@@ -84,15 +84,17 @@ fn access<A: Abi>(file: &File, data: FileData, position: Position, party: Party)
     if matches!(position, Position::Shared) {
         file.settle_shared_pointer();
     }
-    let FileData { direction, data, datatype } = data;
-    let memory = file.datarep::<A>().and_then(|datarep| match datarep {
-        Datarep::Standard(format) => Ok(Memory::new(data, format)),
+    Access { direction: data.direction, party, position, memory: memory::<A>(file, data) }
+}
+
+fn memory<A: Abi>(file: &File, FileData { direction, data, datatype }: FileData) -> Result<Memory> {
+    match file.datarep::<A>()? {
+        Datarep::Standard(format) => Ok(Memory::new(data?, format)),
         Datarep::Registered(callbacks) => match callbacks.converter(direction) {
-            Some(_) => converted(data, Pin::new(datatype), callbacks),
-            None => Ok(Memory::Plain(data.buffer())),
+            Some(_) => converted(data?, Pin::new(datatype), callbacks),
+            None => Ok(Memory::Plain(data?.buffer())),
         },
-    });
-    Access { direction, party, position, memory }
+    }
 }
 
 fn converted<A: Abi>(data: Data, datatype: Pin<A>, callbacks: Arc<Callbacks<A>>) -> Result<Memory> {
