@@ -4,12 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
-use weft_comm::datatype::Representation;
+use weft_comm::datatype::{ByteOrder, LongDouble, Representation};
 use weft_comm::file::{
     Access, Direction, File, Hints, Memory, Mode, Party, Position, View, Whence,
 };
 use weft_comm::sim::seeds;
-use weft_comm::{Class, Comm, Datatype, Result};
+use weft_comm::{Class, Comm, Datatype, Predefined, Result};
 
 use crate::rig::{Cluster, lend_as};
 
@@ -237,4 +237,29 @@ fn view_of_a_writable_file_is_refused_just_if_one_goes_back() {
             assert_eq!(class, (!ascends).then_some(Class::Type), "WEFT_SEED={seed}");
         }
     }
+}
+
+#[test]
+fn aggregator_on_an_unlike_host_leaves_the_bytes_as_they_are() {
+    let scratch = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&scratch, b"abcdefghijklmnop").unwrap();
+    let big_endian = Representation::new(ByteOrder::Big, 8, LongDouble::Quad);
+    let kinds = vec![big_endian, Representation::CANONICAL];
+    let cluster = Cluster { kinds, ..Cluster::random(2, 0) };
+    let found = cluster.run(async |world, _| {
+        let (rank, mode) = (world.rank(), Mode { reads: true, ..Mode::default() });
+        let file = File::open(world, scratch.path(), mode).await?;
+        let (kind, mut found) = (cluster.kinds[rank as usize], Vec::new());
+        let number = Datatype::stored_as(Predefined::Uint32, kind);
+        let view = View::new(4 * i64::from(rank), &number, number.resized(0, 8)?)?;
+        for format in [kind, Representation::EXTERNAL32] {
+            let mut bytes = [0; 8];
+            let memory = Ok(Memory::new(lend_as(&mut bytes, 2, &number), format));
+            let (direction, position) = (Direction::Read, Position::Within(view.clone(), 0));
+            file.perform(Access { direction, party: Party::All, position, memory }).await?;
+            found.push(bytes);
+        }
+        Ok(found)
+    });
+    assert_eq!(found, [[*b"abcdijkl", *b"abcdijkl"], [*b"efghmnop", *b"hgfeponm"]]);
 }
