@@ -114,6 +114,8 @@ impl<T: Element> Elements for T {
 
 macro_rules! sequences {
     ($($Sequence:ty),*) => {$(
+        impl<T: Element> Holds<T> for $Sequence {}
+
         impl<T: Element> Elements for $Sequence {
             type Element = T;
 
@@ -171,6 +173,13 @@ impl<B: Elements + ?Sized> Fillable for B {
         unsafe { lend_mut(self.as_elements_mut()) }
     }
 }
+
+/// Data whose elements are of type `T`: one, an array, slice or vector of them, or a
+/// [`View`](crate::View) of some.
+pub trait Holds<T> {}
+
+impl<T: Element> Holds<T> for T {}
+impl<T: Element, const N: usize> Holds<T> for [T; N] {}
 
 /// What a receive can return: one [`Element`], or a vector of as many as were sent.
 pub trait Receivable: Elements + Sized {

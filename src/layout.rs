@@ -6,7 +6,7 @@ use std::ops::Range;
 use weft_comm::datatype::Order;
 use weft_comm::{Data, Datatype, error};
 
-use crate::element::{Fillable, Sendable, hash_of, whole_datatype};
+use crate::element::{Fillable, Holds, Sendable, hash_of, whole_datatype};
 use crate::{Element, Result};
 
 /// A choice of places in a slice. A message holds just the elements at those places, in order, and
@@ -26,6 +26,8 @@ use crate::{Element, Result};
 #[derive(Clone, Debug)]
 pub struct Layout<T> {
     pub(crate) datatype: Datatype,
+    /// The same places in a file, whose elements have no padding.
+    stored: Datatype,
     element: PhantomData<T>,
 }
 
@@ -39,20 +41,21 @@ pub struct View<S> {
 impl<T: Element> Layout<T> {
     /// `count` blocks of `length` elements, whose starts are `stride` elements apart.
     pub fn strided(count: usize, length: usize, stride: usize) -> Result<Self> {
-        let element = whole_datatype::<T>();
-        element.strided(count, length, element.extents(stride)?).map(Self::new)
+        Self::new(|element| element.strided(count, length, element.extents(stride)?))
     }
 
     /// The given ranges, in the given order.
     pub fn ranges(ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Self> {
-        let element = whole_datatype::<T>();
-        let block = |range: Range<usize>| Ok((range.len(), element.extents(range.start)?));
-        element.indexed(ranges.into_iter().map(block).collect::<Result<Vec<_>>>()?).map(Self::new)
+        let ranges: Vec<_> = ranges.into_iter().collect();
+        Self::new(|element| {
+            let block = |range: &Range<usize>| Ok((range.len(), element.extents(range.start)?));
+            element.indexed(ranges.iter().map(block).collect::<Result<Vec<_>>>()?)
+        })
     }
 
     /// A box within a row-major array. Each dimension is its size and the indices in the box.
     pub fn subarray(dimensions: &[(usize, Range<usize>)]) -> Result<Self> {
-        whole_datatype::<T>().subarray(dimensions, Order::C).map(Self::new)
+        Self::new(|element| element.subarray(dimensions, Order::C))
     }
 
     /// Its elements of `slice`, to send. Fails if the slice is too short.
@@ -65,8 +68,16 @@ impl<T: Element> Layout<T> {
         self.view(slice.len(), slice)
     }
 
-    fn new(datatype: Datatype) -> Self {
-        Self { datatype, element: PhantomData }
+    pub(crate) fn stored(&self) -> &Datatype {
+        &self.stored
+    }
+
+    fn new(arrange: impl Fn(&Datatype) -> Result<Datatype>) -> Result<Self> {
+        let element = whole_datatype::<T>();
+        let datatype = arrange(&element)?;
+        let is_padded = element.size() < size_of::<T>();
+        let stored = if is_padded { arrange(&element.packed())? } else { datatype.clone() };
+        Ok(Self { datatype, stored, element: PhantomData })
     }
 
     fn view<S>(&self, len: usize, slice: S) -> Result<View<S>> {
@@ -94,6 +105,9 @@ impl<S> View<S> {
         data.expect("it was checked when the view was made").typed(hash_of::<T>())
     }
 }
+
+impl<T: Element> Holds<T> for View<&[T]> {}
+impl<T: Element> Holds<T> for View<&mut [T]> {}
 
 impl<T: Element> Sendable for View<&[T]> {
     type Unit = T::Unit;

@@ -23,6 +23,8 @@
 //!
 //! A job can [spawn](Comm::spawn) another, or [connect](Comm::connect) to one at a [`Port`].
 //!
+//! Ranks write and read a [`File`] together, each through its own view.
+//!
 //! A call that fails returns an [`Error`], which names the rank, the call and a remedy:
 //!
 //! ```
@@ -42,6 +44,7 @@ mod communicator;
 pub mod derived;
 mod element;
 pub mod external32;
+mod file;
 mod group;
 mod intercomm;
 mod layout;
@@ -62,7 +65,8 @@ pub use address::{Any, Buffered, Destination, Source, Synchronous, Tag};
 pub use collective::{Plan, Planner, Root, Shares};
 pub use comm::Comm;
 pub use communicator::Communicator;
-pub use element::{Element, Elements, Fillable, Receivable, Sendable};
+pub use element::{Element, Elements, Fillable, Holds, Receivable, Sendable};
+pub use file::{File, FileView};
 pub use group::Group;
 pub use intercomm::Intercomm;
 pub use layout::{Layout, View};

@@ -3,5 +3,6 @@
 mod collectives;
 mod communicators;
 mod data;
+mod files;
 mod point_to_point;
 mod windows;
