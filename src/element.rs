@@ -134,9 +134,6 @@ sequences!([T], Vec<T>, Box<[T]>);
 
 /// What can be sent: [`Elements`], or a [`View`](crate::View) of some.
 pub trait Sendable {
-    /// The [`Element::Unit`] of what it is made of.
-    type Unit;
-
     /// # Safety
     /// It stays borrowed until the operation that it is lent to completes.
     #[doc(hidden)]
@@ -145,9 +142,6 @@ pub trait Sendable {
 
 /// What can be received into: [`Elements`], or a [`View`](crate::View) of some that are mutable.
 pub trait Fillable {
-    /// The [`Element::Unit`] of what it is made of.
-    type Unit;
-
     /// # Safety
     /// It stays borrowed until the operation that it is lent to completes.
     #[doc(hidden)]
@@ -155,8 +149,6 @@ pub trait Fillable {
 }
 
 impl<B: Elements + ?Sized> Sendable for B {
-    type Unit = <B::Element as Element>::Unit;
-
     #[inline]
     unsafe fn lend(&self) -> Data {
         // SAFETY: the caller makes the same promise.
@@ -165,8 +157,6 @@ impl<B: Elements + ?Sized> Sendable for B {
 }
 
 impl<B: Elements + ?Sized> Fillable for B {
-    type Unit = <B::Element as Element>::Unit;
-
     #[inline]
     unsafe fn lend_mut(&mut self) -> Data {
         // SAFETY: the caller makes the same promise.

@@ -110,8 +110,6 @@ impl<T: Element> Holds<T> for View<&[T]> {}
 impl<T: Element> Holds<T> for View<&mut [T]> {}
 
 impl<T: Element> Sendable for View<&[T]> {
-    type Unit = T::Unit;
-
     unsafe fn lend(&self) -> Data {
         // SAFETY: the caller makes the same promise.
         unsafe { self.lend_at(self.slice.as_ptr()) }
@@ -119,8 +117,6 @@ impl<T: Element> Sendable for View<&[T]> {
 }
 
 impl<T: Element> Sendable for View<&mut [T]> {
-    type Unit = T::Unit;
-
     unsafe fn lend(&self) -> Data {
         // SAFETY: the caller makes the same promise.
         unsafe { self.lend_at(self.slice.as_ptr()) }
@@ -128,8 +124,6 @@ impl<T: Element> Sendable for View<&mut [T]> {
 }
 
 impl<T: Element> Fillable for View<&mut [T]> {
-    type Unit = T::Unit;
-
     unsafe fn lend_mut(&mut self) -> Data {
         let start = self.slice.as_mut_ptr();
         // SAFETY: the caller makes the same promise.

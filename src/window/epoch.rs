@@ -8,7 +8,7 @@ use weft_comm::{Builtin, Data, Op, error};
 
 use crate::address::narrow_rank;
 use crate::element::{lend, lend_mut, zeroed_vec};
-use crate::{Communicator, Element, Fillable, Layout, Operation, Result, Sendable};
+use crate::{Communicator, Element, Fillable, Holds, Layout, Operation, Result, Sendable};
 
 /// Where in a window an access goes: `(rank, index)` for consecutive elements from that one on, or
 /// `(rank, index, &layout)` for those that a [`Layout`] chooses from there.
@@ -66,7 +66,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn put<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        data: &'env (impl Sendable<Unit = T::Unit> + ?Sized),
+        data: &'env (impl Sendable + Holds<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the borrow outlasts the epoch, which outlasts the access.
         let data = &unsafe { data.lend() };
@@ -77,7 +77,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn get<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        buffer: &'env mut (impl Fillable<Unit = T::Unit> + ?Sized),
+        buffer: &'env mut (impl Fillable + Holds<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: as in `put`.
         let data = &unsafe { buffer.lend_mut() };
@@ -88,7 +88,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn accumulate<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        data: &'env (impl Sendable<Unit = T::Unit> + ?Sized),
+        data: &'env (impl Sendable + Holds<T> + ?Sized),
         op: impl Operation<T>,
     ) -> Result<()> {
         // SAFETY: as in `put`.
@@ -111,7 +111,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     pub fn read_into<'a>(
         &self,
         place: impl Into<Place<'a, T>>,
-        buffer: &mut (impl Fillable<Unit = T::Unit> + ?Sized),
+        buffer: &mut (impl Fillable + Holds<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access has ended before it is touched again.
         let data = &unsafe { buffer.lend_mut() };

@@ -15,7 +15,7 @@ fn on_each_kind(len: usize, test: impl Fn(&Comm, &mut Window<i64>) -> Result<()>
 #[test]
 fn fence_completes_puts_gets_and_accumulates() {
     on_each_kind(4, |world, window| {
-        let (mine, mut fetched) = ([world.rank() as i64; 2], [0_i64; 2]);
+        let (mine, mut fetched) = ([world.rank() as i64; 2], [0; 2]);
         window.fence(|epoch| {
             epoch.put((world.next_rank(), 0), &mine)?;
             epoch.accumulate((0, 2), &mine[0], Sum)?;
@@ -32,7 +32,7 @@ fn exchange_involves_only_neighbours() {
     on_each_kind(1, |world, window| {
         let only = |rank| world.group().include([rank]);
         let (origins, targets) = (only(world.prev_rank())?, only(world.next_rank())?);
-        for round in 0..20_i64 {
+        for round in 0..20 {
             window
                 .exchange(&origins, &targets, |epoch| epoch.put((world.next_rank(), 0), &round))?;
             assert_eq!(window.local()?, [round]);
@@ -65,7 +65,7 @@ fn attached_elements_come_back_changed() {
         let mut window = world.dynamic_window::<u16>()?;
         let addresses = world.all_gather(&window.attach(vec![1, 2])?)?;
         let other = world.next_rank();
-        window.fence(|epoch| epoch.accumulate((other, addresses[other]), &[10_u16, 20], Sum))?;
+        window.fence(|epoch| epoch.accumulate((other, addresses[other]), &[10, 20], Sum))?;
         assert_eq!(window.detach(addresses[world.rank()])?, [11, 22]);
         Ok(())
     })
@@ -76,7 +76,7 @@ fn attached_elements_come_back_changed() {
 fn mistakes_touch_nothing_and_a_failed_epoch_keeps_the_elements_out_of_reach() {
     on_each_kind(2, |_, window| {
         let refusals = window.fence(|epoch| {
-            Ok([epoch.put((0, 1), &[7_i64, 7]), epoch.put((3, 0), &7_i64)]
+            Ok([epoch.put((0, 1), &[7, 7]), epoch.put((3, 0), &7)]
                 .map(|it| it.unwrap_err().class()))
         })?;
         assert_eq!((refusals, window.local()?), ([Class::RmaRange, Class::Rank], &[0, 0][..]));
