@@ -248,6 +248,20 @@ ON_EACH_FLAVOR(passive_epoch_ends_while_the_target_makes_no_call, CELLS) {
     MPI_Type_free(&gapped);
 }
 
+ON_EACH_FLAVOR(messages_move_while_a_rank_polls_a_window, CELLS) {
+    long one = 1, flag = 0;
+    MPI_Request request;
+    if (size == 1) return;
+    if (rank == 0) MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &request);
+    if (rank == 1) nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL), MPI_Ssend(NULL, 0, MPI_INT, 0, 0, WORLD);
+    while (rank < 2 && !flag) {
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w->win);
+        MPI_Fetch_and_op(&one, &flag, MPI_LONG, 0, cell(w, 0, 0), rank ? MPI_REPLACE : MPI_NO_OP, w->win);
+        MPI_Win_unlock(0, w->win);
+    }
+    if (rank == 0) MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 ON_EACH_FLAVOR(mistakes_are_named_and_touch_nothing, CELLS) {
     long two[2] = {1, 2};
     MPI_Win win = w->win;
@@ -266,6 +280,7 @@ ON_EACH_FLAVOR(mistakes_are_named_and_touch_nothing, CELLS) {
     REFUSED(MPI_ERR_RANK, "977", MPI_Put(two, 1, MPI_LONG, 977, first, 1, MPI_LONG, win));
     REFUSED(MPI_ERR_OP, "", MPI_Accumulate(two, 1, MPI_DOUBLE, next, first, 1, MPI_DOUBLE, MPI_BAND, win));
     if (w->flavor == DYNAMIC) {
+        REFUSED(MPI_ERR_RMA_RANGE, "-1", MPI_Put(two, 1, MPI_LONG, next, -1, 1, MPI_LONG, win));
         /* Only the target knows what is attached. */
         CHECK_EQ(MPI_Put(two, 2, MPI_LONG, next, last, 2, MPI_LONG, win), MPI_SUCCESS);
         REFUSED(MPI_ERR_RMA_RANGE, "16 bytes", MPI_Win_flush(next, win));
@@ -288,7 +303,7 @@ static void freed_window_is_refused(void) {
 }
 #define BEYOND_THE_STANDARD                                                                              \
     CASE(passive_epoch_ends_while_the_target_makes_no_call), CASE(mistakes_are_named_and_touch_nothing), \
-        CASE(freed_window_is_refused)
+        CASE(messages_move_while_a_rank_polls_a_window), CASE(freed_window_is_refused)
 #else
 #define BEYOND_THE_STANDARD
 #endif

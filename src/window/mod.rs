@@ -14,6 +14,7 @@ use weft_comm::window::{self, Memory};
 pub use self::epoch::{Epoch, Place};
 pub use self::locks::Locks;
 use crate::address::narrow_rank;
+use crate::element::message_bytes;
 use crate::{Comm, Communicator, Element, Group, Result};
 
 /// Elements on each rank, which the others read and write without its help.
@@ -79,7 +80,7 @@ impl Comm {
     }
 
     /// A window with no elements, to which each rank may [`attach`](Window::attach) some. The index of a
-    /// [`Place`] in it is an address. Every rank calls it.
+    /// [`Place`] in it is an address, so its elements may have no padding. Every rank calls it.
     pub fn dynamic_window<T: Element>(&self) -> Result<Window<T>> {
         self.make_window("dynamic_window", Memory::Dynamic, 1, None)
     }
@@ -97,6 +98,17 @@ impl Comm {
                 "a window's elements take room, within pages"
             )
         };
+        // Otherwise one rank could read another's padding as a number.
+        let kinds = self.all_gather(&[u64::from(T::HASH), size_of::<T>() as u64])?;
+        self.call(call, || match kinds.iter().position(|it| *it != kinds[0]) {
+            Some(rank) => {
+                Err(error!(Type, "rank {rank} has other elements than rank 0: use one type"))
+            }
+            None if matches!(memory, Memory::Dynamic) && message_bytes::<T>() != size_of::<T>() => {
+                Err(error!(Type, "the elements have padding: use a window that is not dynamic"))
+            }
+            None => Ok(()),
+        })?;
         // SAFETY: the window owns what it is given, and lends it only between epochs.
         let inner = self.wait_for(call, unsafe { self.inner.window(memory, unit_bytes) })?;
         let vectors = given.map(|it| (it.as_ptr().addr(), it)).into_iter().collect();
@@ -126,7 +138,7 @@ impl<T: Element> Window<T> {
         let part = self.comm.call("memory_of", || self.parts.inner.part(narrow_rank(rank)?))?;
         let elements =
             ptr::slice_from_raw_parts_mut(part.start.cast::<T>(), part.bytes / size_of::<T>());
-        Ok((elements.cast::<T>().is_aligned() && !elements.is_null()).then_some(elements))
+        Ok((!elements.is_null()).then_some(elements))
     }
 
     /// Adds `elements`, which are not none, to a dynamic window, and returns the address of the first.
@@ -217,12 +229,9 @@ impl<T: Element> Window<T> {
         self.require_sole_use(call)?;
         match self.parts.inner.part(self.comm.inner.rank())? {
             part if part.bytes == 0 => Ok(ptr::slice_from_raw_parts_mut(ptr::dangling_mut(), 0)),
-            _ => self.memory_of(self.comm.rank())?.ok_or_else(|| {
-                error!(
-                    Type,
-                    "the elements are misaligned: make a shared window with one type on all ranks"
-                )
-            }),
+            part => {
+                Ok(ptr::slice_from_raw_parts_mut(part.start.cast(), part.bytes / size_of::<T>()))
+            }
         }
     }
 

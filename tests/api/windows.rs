@@ -85,3 +85,17 @@ fn mistakes_touch_nothing_and_a_failed_epoch_keeps_the_elements_out_of_reach() {
         Ok(())
     });
 }
+
+#[test]
+fn ranks_must_agree_on_the_kind_of_window_and_on_its_elements() {
+    with_ranks(2, |world| {
+        let is_first = world.rank() == 0;
+        let kinds = if is_first { world.dynamic_window::<u8>() } else { world.window(8) };
+        assert_eq!(kinds.unwrap_err().class(), Class::RmaFlavor);
+        let types =
+            if is_first { world.window::<u8>(8).err() } else { world.window::<f64>(1).err() };
+        assert_eq!(types.unwrap().class(), Class::Type);
+        Ok(())
+    })
+    .unwrap();
+}

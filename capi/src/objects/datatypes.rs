@@ -94,11 +94,6 @@ impl Definition {
         }
     }
 
-    /// Whether it is a predefined type, which not every ABI need have.
-    pub fn is(&self, predefined: Option<usize>) -> bool {
-        matches!(self.origin, Origin::Predefined { handle } if Some(handle) == predefined)
-    }
-
     /// The call that made it, unless it has a name in the standard.
     pub fn contents(&self) -> Option<&Contents> {
         match &self.origin {

@@ -173,6 +173,13 @@ pub fn subject<A: Abi>(handle: usize) -> Subject {
     REQUESTS.with(|table| table.get::<A>(handle).map_or(Subject::None, |entry| entry.subject))
 }
 
+/// Sends the errors of the requests on `old` to `new`.
+pub fn reassign(old: Subject, new: Subject) {
+    REQUESTS.with(|table| {
+        table.objects().filter(|it| it.subject == old).for_each(|it| it.subject = new)
+    });
+}
+
 /// Lets the requests on `comm` outlive its handle.
 pub fn orphan(comm: &Communicator) {
     let handler = comm.handling().0.subject();

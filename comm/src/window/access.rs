@@ -51,6 +51,7 @@ impl Window {
     /// Starts an access, and returns a request that completes when it has, at the target too.
     #[inline(always)]
     pub fn start_with_request(&self, operation: Operation<'_>, place: &Place) -> Result<Request> {
+        self.progress_now_and_then();
         self.begin(operation, place, true)
     }
 
@@ -90,8 +91,9 @@ impl Window {
     #[inline(always)]
     fn offset_of(&self, place: &Place, target: &Target) -> Option<isize> {
         let (offset, span) = span(place, target.unit_bytes)?;
-        let is_inside = span.start >= 0 && span.end.cast_unsigned() <= target.bytes;
-        (is_inside || self.shared.flavor == Flavor::Dynamic).then_some(offset)
+        let may_fit =
+            span.end.cast_unsigned() <= target.bytes || self.shared.flavor == Flavor::Dynamic;
+        (span.start >= 0 && may_fit).then_some(offset)
     }
 
     #[cold]

@@ -34,6 +34,7 @@ pub enum Memory {
 
 #[derive(Serialize, Deserialize)]
 struct Offer {
+    flavor: Flavor,
     bytes: usize,
     unit_bytes: usize,
     /// Present if it would map its memory with the others on that host.
@@ -150,9 +151,15 @@ impl Comm {
             Memory::Shared(_) => Some(host_identity()),
             _ => None,
         };
-        let offers = self
-            .share(Ok(Offer { bytes: memory.bytes(), unit_bytes, host, representation }))
-            .await?;
+        let (flavor, bytes) = (memory.flavor(), memory.bytes());
+        let offers =
+            self.share(Ok(Offer { flavor, bytes, unit_bytes, host, representation })).await?;
+        if let Some(rank) = offers.iter().position(|it| it.flavor != offers[0].flavor) {
+            return Err(error!(
+                RmaFlavor,
+                "rank {rank} makes another kind of window than rank 0: make the same call on all ranks"
+            ));
+        }
         if let Some(rank) =
             offers.iter().position(|it| it.representation != offers[0].representation)
         {
@@ -163,7 +170,7 @@ impl Comm {
             ));
         }
         match offers.iter().position(|it| it.host != offers[0].host) {
-            Some(rank) if memory.flavor() == Flavor::Shared => Err(error!(
+            Some(rank) if flavor == Flavor::Shared => Err(error!(
                 RmaShared,
                 "rank {rank} is not on the host of rank 0: split the communicator by MPI_COMM_TYPE_SHARED first"
             )),

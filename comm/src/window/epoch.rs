@@ -27,8 +27,8 @@ pub enum Opening {
 pub struct Epochs {
     /// An [`Opening`].
     pub all: AtomicU8,
-    /// Counts flushes, of which only some make progress.
-    pub flushes: AtomicU8,
+    /// Counts flushes, unlocks and requests, of which only some make progress.
+    pub completions: AtomicU8,
     pub state: Mutex<State>,
 }
 

@@ -16,8 +16,7 @@ use super::{Near, Window};
 const SPINS: u32 = 200;
 const YIELDS: u32 = 2000;
 const NAP: Duration = Duration::from_micros(100);
-/// A flush of a near target has nothing to wait for, but a program may spin on one.
-const FLUSHES_PER_PROGRESS: u8 = 64;
+const COMPLETIONS_PER_PROGRESS: u8 = 64;
 
 /// Whom a lock keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +93,7 @@ impl Window {
             Opening::Closed.store(word);
             opening
         };
+        self.progress_now_and_then();
         let completed = self.complete_at(rank).await;
         completed.and(self.release(rank, opening).await)
     }
@@ -127,6 +127,7 @@ impl Window {
             }
         }
         Opening::Closed.store(&self.epochs.all);
+        self.progress_now_and_then();
         let mut outcome = self.shared.await_flights(None).await;
         for (rank, target) in (0..).zip(&self.shared.targets) {
             let opening = Opening::of(&target.opening);
@@ -150,12 +151,18 @@ impl Window {
             return self.flush_flights(Some(rank));
         }
         fence(SeqCst);
-        let flushes = self.epochs.flushes.load(Relaxed).wrapping_add(1);
-        self.epochs.flushes.store(flushes, Relaxed);
-        if flushes.is_multiple_of(FLUSHES_PER_PROGRESS) {
+        self.progress_now_and_then();
+        Ok(())
+    }
+
+    /// What completes a near access has nothing to wait for, but a program may spin on it.
+    #[inline(always)]
+    pub(super) fn progress_now_and_then(&self) {
+        let completions = self.epochs.completions.load(Relaxed).wrapping_add(1);
+        self.epochs.completions.store(completions, Relaxed);
+        if completions.is_multiple_of(COMPLETIONS_PER_PROGRESS) {
             self.sync();
         }
-        Ok(())
     }
 
     /// As [`flush`](Self::flush), for all targets that are locked.

@@ -42,7 +42,7 @@ use self::server::Inbox;
 use crate::Comm;
 
 /// How a window got its memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Flavor {
     /// The program gave it.
     Created,
