@@ -12,6 +12,7 @@ fn assert_runs_to_the_end(program: &str, ranks: usize, options: &str) {
     let listed = Vec::from_iter(
         rest.trim_start_matches(['\n', ' ', '#'])
             .lines()
+            .filter(|remark| !remark.starts_with("#  "))
             .map(|it| it.trim_start_matches(['#', ' ']))
             .take_while(|it| !it.is_empty()),
     );

@@ -73,13 +73,12 @@ impl Window {
         }
         let update = operation.update(&place.datatype)?;
         let offset = self.offset_of(place, target).ok_or_else(|| self.outside(place))?;
-        let [operand, fetched] =
-            [operand, fetched].map(|it| it.map_or(Buffer::EMPTY, Data::buffer));
         match &target.near {
-            Some(near) => apply_near(near, update, (offset, place, bytes), &operand, &fetched)
+            Some(near) => apply_near(near, update, (offset, place, bytes), operand, fetched)
                 .map(|()| Request::DONE),
             None => {
                 update.reducer()?;
+                let (operand, fetched) = (buffer_of(operand), buffer_of(fetched));
                 let (target, datatype) = (place.rank, place.datatype.clone());
                 let errand = Errand { update, operand, fetched, target, offset, datatype, bytes };
                 Ok(self.shared.launch(target, is_observed, Arc::clone(&self.shared).run(errand)))
@@ -168,23 +167,34 @@ fn span(place: &Place, unit_bytes: usize) -> Option<(isize, std::ops::Range<isiz
 }
 
 #[inline(always)]
+fn buffer_of(data: Option<&Data>) -> Buffer {
+    match data {
+        Some(data) => data.buffer(),
+        None => Buffer::EMPTY,
+    }
+}
+
+#[inline(always)]
 fn apply_near(
     near: &Near,
     update: Update,
     (offset, place, bytes): (isize, &Place, usize),
-    operand: &Buffer,
-    fetched: &Buffer,
+    operand: Option<&Data>,
+    fetched: Option<&Data>,
 ) -> Result<()> {
     // SAFETY: the elements were seen to lie in the window, and an epoch is open.
     let target = unsafe {
         Data::from_raw(near.start.wrapping_offset(offset), place.count, place.datatype.clone())
     }?;
     match (update.element, update.change) {
-        (None, Change::Replace) => target.buffer().copy_from(operand),
-        (None, _) => fetched.copy_from(&target.buffer()),
+        (None, Change::Replace) => target.buffer().copy_from(&buffer_of(operand)),
+        (None, _) => buffer_of(fetched).copy_from(&target.buffer()),
         (Some(_), _) => {
             let target = target.buffer().slice(0..bytes);
-            return near.control().atomically(|| update.apply(operand, &target, fetched));
+            return near.control().atomically(
+                #[inline(always)]
+                || update.apply(&buffer_of(operand), &target, &buffer_of(fetched)),
+            );
         }
     }
     Ok(())

@@ -187,22 +187,23 @@ impl Buffer {
     }
 
     /// Stores all of `from`, which does not overlap it, at its start.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(&self, from: &Self) {
         assert!(from.len <= self.len);
         if let (Content::Plain(_), Content::Plain(_)) = (&self.content, &from.content) {
             // SAFETY: the length was just checked, and `from_raw` vouches for both.
             return unsafe { copy::block(from.start, self.start, from.len) };
         }
-        self.slice(0..from.len).copy_formed(from);
+        self.copy_formed(from);
     }
 
     #[inline(never)]
     fn copy_formed(&self, from: &Self) {
-        match (from.memory(), self.memory()) {
+        let to = self.slice(0..from.len);
+        match (from.memory(), to.memory()) {
             _ if from.is_empty() => {}
             // SAFETY: `from_raw` vouches for the memory.
-            (Some(bytes), _) => self.write(0, unsafe { &*bytes }),
+            (Some(bytes), _) => to.write(0, unsafe { &*bytes }),
             // SAFETY: as above.
             (_, Some(bytes)) => from.read(0, unsafe { &mut *bytes }),
             (None, None) => {
@@ -210,7 +211,7 @@ impl Buffer {
                 for offset in (0..from.len).step_by(BOUNCE_BYTES) {
                     let piece = &mut bounce[..BOUNCE_BYTES.min(from.len - offset)];
                     from.read(offset, piece);
-                    self.write(offset, piece);
+                    to.write(offset, piece);
                 }
             }
         }
