@@ -57,6 +57,14 @@ impl Window {
 
     #[inline(always)]
     fn begin(&self, operation: Operation<'_>, place: &Place, is_observed: bool) -> Result<Request> {
+        match self.access_plainly(operation, place) {
+            Some(()) => Ok(Request::DONE),
+            None => self.begin_any(operation, place, is_observed),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_any(&self, operation: Operation<'_>, place: &Place, is_observed: bool) -> Result<Request> {
         if place.rank == PROC_NULL {
             return Ok(Request::DONE);
         }
@@ -115,7 +123,7 @@ impl Window {
 impl<'a> Operation<'a> {
     /// The data that goes to the target, and that which comes back.
     #[inline(always)]
-    fn sides(self) -> (Option<&'a Data>, Option<&'a Data>) {
+    pub(super) fn sides(self) -> (Option<&'a Data>, Option<&'a Data>) {
         match self {
             Self::Put(data) | Self::Accumulate(data, _) => (Some(data), None),
             Self::Get(data) | Self::Fetch(_, Builtin::NoOp, data) => (None, Some(data)),

@@ -20,6 +20,7 @@ mod flights;
 mod line;
 mod locks;
 mod orders;
+mod plain;
 mod server;
 mod update;
 
