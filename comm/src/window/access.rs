@@ -64,7 +64,12 @@ impl Window {
     }
 
     #[inline(never)]
-    fn begin_any(&self, operation: Operation<'_>, place: &Place, is_observed: bool) -> Result<Request> {
+    fn begin_any(
+        &self,
+        operation: Operation<'_>,
+        place: &Place,
+        is_observed: bool,
+    ) -> Result<Request> {
         if place.rank == PROC_NULL {
             return Ok(Request::DONE);
         }

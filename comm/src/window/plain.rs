@@ -22,7 +22,8 @@ impl Window {
             Data::from_raw(start, place.count, place.datatype.clone_basic()).ok()
         };
         let alike = |data: &Data| {
-            let is_alike = data.datatype().predefined() == Some(basic) && data.count() == place.count;
+            let is_alike =
+                data.datatype().predefined() == Some(basic) && data.count() == place.count;
             is_alike.then_some(())
         };
         let there = lend(near.start.wrapping_add(offset))?;
