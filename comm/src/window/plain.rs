@@ -15,20 +15,19 @@ impl Window {
         let basic = place.datatype.predefined()?;
         let offset = usize::try_from(place.displacement).ok()?.checked_mul(target.unit_bytes)?;
         let bytes = place.count.checked_mul(place.datatype.size())?;
-        (bytes <= target.bytes.checked_sub(offset)?).then_some(())?;
-
-        // SAFETY: the elements were seen to lie in the window, and an epoch is open.
-        let lend = |start| unsafe {
-            Data::from_raw(start, place.count, place.datatype.clone_basic()).ok()
-        };
-        let alike = |data: &Data| {
-            let is_alike =
-                data.datatype().predefined() == Some(basic) && data.count() == place.count;
-            is_alike.then_some(())
-        };
-        let there = lend(near.start.wrapping_add(offset))?;
         let (operand, fetched) = operation.sides();
-        operand.map_or(Some(()), alike).and(fetched.map_or(Some(()), alike))?;
+        let is_alike = |data: &Data| {
+            data.datatype().predefined() == Some(basic) && data.count() == place.count
+        };
+        let fits = bytes <= target.bytes.checked_sub(offset)?;
+        if !(fits && operand.is_none_or(is_alike) && fetched.is_none_or(is_alike)) {
+            return None;
+        }
+
+        let start = near.start.wrapping_add(offset);
+        // SAFETY: the elements were seen to lie in the window, and an epoch is open.
+        let there =
+            unsafe { Data::from_raw(start, place.count, place.datatype.clone_basic()) }.ok()?;
         let fetch = || fetched.map_or((), |it| it.buffer().copy_from(&there.buffer()));
         let store = || operand.map_or((), |it| there.buffer().copy_from(&it.buffer()));
 
