@@ -62,9 +62,11 @@ impl Communicator {
         self.labels.lock().name.clone()
     }
 
-    /// Names it, in this process.
+    /// Names it, in this process and in its reports.
     pub fn set_name(&self, name: impl Into<String>) {
-        self.labels.lock().name = name.into();
+        let name = name.into();
+        self.inner.set_name(&name);
+        self.labels.lock().name = name;
     }
 
     /// The value of type `T` that is attached to it in this process, if one is.
@@ -110,7 +112,7 @@ impl Communicator {
         call: &'static str,
         body: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        body().map_err(|error| error.at(self.runtime().rank(), call))
+        self.runtime().call(call, body).map_err(|error| error.at(self.runtime().rank(), call))
     }
 
     /// As [`call`](Self::call), for a body that is `async`.
@@ -147,7 +149,7 @@ macro_rules! kind {
             /// waits for the others.
             #[must_use]
             pub fn duplicate(&self) -> Self {
-                Self::new(self.inner.dup())
+                Self::new(self.runtime().call("duplicate", || self.inner.dup()))
             }
         }
 

@@ -31,9 +31,9 @@ impl Hash {
         self.and(name.as_bytes()).and(&T::HASH.to_le_bytes()).and(&units.to_le_bytes())
     }
 
-    /// The top bit keeps it apart from the hashes of numbers, and from 0.
+    /// Its top bits keep it apart from the hashes of numbers, from 0, and from the checker's marks.
     pub const fn finish(self) -> u32 {
-        self.0 | 1 << 31
+        self.0 >> 2 | 1 << 30
     }
 
     const fn and(mut self, mut bytes: &[u8]) -> Self {

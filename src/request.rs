@@ -85,7 +85,10 @@ impl<'a, T> Request<'a, T> {
 
     /// Whether [`wait`](Self::wait) would return at once. It advances all operations.
     pub fn is_ready(&self) -> bool {
-        self.comm.runtime().test(|requests| self.has_ended(&requests).then_some(())).is_some()
+        let runtime = self.comm.runtime();
+        runtime
+            .call("is_ready", || runtime.test(|all| self.has_ended(&all).then_some(())))
+            .is_some()
     }
 
     /// Tries to end the operation without effect, and waits to see whether that succeeds.
@@ -102,9 +105,10 @@ impl<'a, T> Request<'a, T> {
             Slot::Own { started, .. } => std::mem::replace(started, weft_comm::Request::DONE),
             Slot::Scoped { ledger, index } => ledger.borrow_mut().remove(*index),
         };
-        let completion: Completion = self.comm.runtime().wait(started);
+        let runtime = self.comm.runtime();
+        let completion: Completion = runtime.call("wait", || runtime.wait(started));
         let mut output = self.output.take().expect("a request ends once");
-        let status = self.comm.call(self.call, || completion.result())?;
+        let status = completion.result().map_err(|error| error.at(runtime.rank(), self.call))?;
         if !status.is_cancelled() {
             (self.finish)(&mut output, Status(status));
         }
@@ -173,7 +177,8 @@ pub fn wait_all<'a, T>(requests: impl IntoIterator<Item = Request<'a, T>>) -> Re
 /// If the requests belong to different ranks of [`with_ranks`](crate::with_ranks).
 pub fn wait_any<T>(requests: &mut Vec<Request<'_, T>>) -> Option<(usize, Result<T>)> {
     let runtime = runtime_of(requests)?;
-    let index = runtime.wait_until(|all| requests.iter().position(|it| it.has_ended(&all)));
+    let find = |all: Requests<'_>| requests.iter().position(|it| it.has_ended(&all));
+    let index = runtime.call("wait_any", || runtime.wait_until(find));
     Some((index, requests.remove(index).wait()))
 }
 
@@ -182,10 +187,11 @@ pub fn wait_some<T>(requests: &mut Vec<Request<'_, T>>) -> Vec<(usize, Result<T>
     let Some(runtime) = runtime_of(requests) else { return Vec::new() };
     // Requests that end as they start must not starve the others.
     runtime.progress();
-    let ended = runtime.wait_until(|all| {
+    let find = |all: Requests<'_>| {
         let any = requests.iter().any(|it| it.has_ended(&all));
         any.then(|| requests.iter().map(|it| it.has_ended(&all)).collect::<Vec<_>>())
-    });
+    };
+    let ended = runtime.call("wait_some", || runtime.wait_until(find));
     let mut flags = ended.iter();
     let removed = requests.extract_if(.., |_| flags.next() == Some(&true));
     (0..ended.len()).filter(|&index| ended[index]).zip(removed.map(Request::wait)).collect()

@@ -114,6 +114,6 @@ impl Drop for Scope<'_> {
     fn drop(&mut self) {
         let (runtime, ledger) = (self.comm.runtime(), self.ledger.get_mut());
         ledger.iter().for_each(|(_, started)| runtime.cancel(started));
-        ledger.drain().for_each(|started| _ = runtime.wait(started));
+        ledger.drain().for_each(|started| _ = runtime.call("scope", || runtime.wait(started)));
     }
 }

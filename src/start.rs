@@ -25,6 +25,7 @@ pub fn init() -> Result<Comm> {
         let mut job = Job::join("init")?;
         _ = PARENTS.set(job.parents.take().map(Intercomm::new));
         job.runtime().attach_buffer(Capacity::Automatic)?;
+        job.runtime().expect_threads();
         Job::finalize_at_exit(|| JOB.get()?.as_ref().ok()).map(|()| job)
     });
     static WORLD: OnceLock<Comm> = OnceLock::new();

@@ -6,6 +6,7 @@
 //! with its message and never unwinds into the caller.
 
 mod abi;
+mod calls;
 mod chapters;
 mod check;
 mod error;
@@ -25,6 +26,8 @@ pub mod entries {
     use weft_comm::{Datatype, Group, Mode};
 
     use crate::abi::{Abi, Handle, Layout};
+    pub use crate::calls::begin_plainly;
+    use crate::calls::observe;
     use crate::chapters::collectives::Blocking;
     use crate::chapters::one_sided::Unobserved;
     use crate::chapters::type_constructors::Unit;

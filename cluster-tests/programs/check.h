@@ -139,6 +139,12 @@ struct test_case {
 
 #define CASE(function) {#function, function}
 
+static inline void (*way_called(const char *name, const struct test_case *ways, int count))(void) {
+    for (int i = 0; i < count; i++)
+        if (strcmp(name, ways[i].name) == 0) return ways[i].run;
+    FAIL("there is no way called %s", name);
+}
+
 /* Runs every case, or only the one named on the command line. None may leave a message behind. */
 static inline int run_cases(int argc, char **argv, const struct test_case *cases, int count) {
     CHECK_EQ(MPI_Init(&argc, &argv), MPI_SUCCESS);

@@ -103,9 +103,33 @@ static void in_place_alltoallv_with_nothing_from_rank_0_to_itself(void) {
         for (int i = 0; i < counts[j]; i++) CHECK_EQ(data[j][i], 10000 * j + 100 * rank + i);
 }
 
+static void nonblocking_matrix_product_is_in_rank_order_at_every_root(void) {
+    algebra = make_algebra(DENSE_PRODUCT);
+    use_comm(WORLD, 0);
+    form = NONBLOCKING;
+    for (int root = 0; root < size; root++) {
+        for (int in_place = 0; in_place < 2; in_place++) {
+            struct operands it = make_operands(14, in_place && rank == root);
+            COLLECTIVE(Reduce, reduce, it.in, it.result, it.count, algebra.type, algebra.op, root, WORLD);
+            check_operands(it, size, 0, rank == root ? it.count : 0);
+        }
+    }
+    MPI_Op_free(&algebra.op), MPI_Type_free(&algebra.type);
+}
+
+static void scatter_ignores_the_send_count_of_all_but_the_root(void) {
+    enum { EACH = 1000 };
+    double *all = calloc(size * EACH, sizeof *all), mine[EACH];
+    for (int at = 0; at < size * EACH; at++) all[at] = at;
+    MPI_Scatter(rank == 0 ? all : NULL, rank == 0 ? EACH : 0, MPI_DOUBLE, mine, EACH, MPI_DOUBLE, 0, WORLD);
+    for (int at = 0; at < EACH; at++) CHECK(mine[at] == rank * EACH + at);
+    free(all);
+}
+
 /* The standard forbids it, but other libraries allow it. */
 static void scatterv_into_more_room_than_is_sent(void) {
     int counts[MOST_BLOCKS], starts[MOST_BLOCKS], all[MOST_BLOCKS], mine[3] = {-1, -1, -1};
+    if (getenv("WEFT_CHECK")) return;
     for (int j = 0; j < size; j++) counts[j] = 1, starts[j] = all[j] = j;
     MPI_Scatterv(all, counts, starts, MPI_INT, mine, 3, MPI_INT, 0, WORLD);
     CHECK(mine[0] == rank && mine[1] == -1);
@@ -174,6 +198,8 @@ MAIN(CASE(nobody_leaves_a_barrier_before_all_have_come),
      CASE(exscan),
      CASE(bcast_of_ints_and_of_tens_of_ints),
      CASE(in_place_alltoallv_with_nothing_from_rank_0_to_itself),
+     CASE(nonblocking_matrix_product_is_in_rank_order_at_every_root),
+     CASE(scatter_ignores_the_send_count_of_all_but_the_root),
      CASE(scatterv_into_more_room_than_is_sent),
      CASE(reduction_keeps_its_type_and_operation_when_they_are_freed),
      CASE(persistent_collective_reads_its_buffer_at_each_start),

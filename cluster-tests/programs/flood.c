@@ -1,11 +1,11 @@
-/* A sender that is faster than its receiver. Needs two ranks. */
+/* 2 GB of short sends, from every rank but two to rank 0, which waits for rank 1 meanwhile. */
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "check.h"
 
-enum { ROUNDS = 500000, INTS = 256, GROWTH_LIMIT_KIB = 128 * 1024 };
+enum { MESSAGES = 2000000, INTS = 256, GROWTH_LIMIT_KIB = 128 * 1024, HELD_UP_SECONDS = 2 };
 enum tag { FLOOD, GO };
-static const double HELD_UP_SECONDS = 0.3;
 
 static long peak_kib(void) {
     struct rusage usage;
@@ -13,39 +13,36 @@ static long peak_kib(void) {
     return usage.ru_maxrss;
 }
 
-/* The receiver takes nothing until it is told that the sender is held up, or has sent it all. */
-static void send_flood(void) {
-    int data[INTS] = {0}, told = 0;
-    for (int round = 0; round < ROUNDS; round++) {
-        int done = 0;
-        MPI_Request request;
+static void send_flood(int rounds) {
+    int data[INTS] = {0};
+    for (int round = 0; round < rounds; round++) {
         data[0] = data[INTS - 1] = round;
-        MPI_Isend(data, INTS, MPI_INT, 1, FLOOD, WORLD, &request);
-        for (double start = MPI_Wtime(); !told && !done && MPI_Wtime() < start + HELD_UP_SECONDS;)
-            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-        if (!told && (!done || round == ROUNDS - 1)) {
-            MPI_Send(NULL, 0, MPI_INT, 1, GO, WORLD);
-            told = 1;
-        }
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Send(data, INTS, MPI_INT, 0, FLOOD, WORLD);
     }
 }
 
-static void receive_flood(void) {
-    int data[INTS];
-    MPI_Recv(NULL, 0, MPI_INT, 0, GO, WORLD, MPI_STATUS_IGNORE);
-    for (int round = 0; round < ROUNDS; round++) {
-        MPI_Recv(data, INTS, MPI_INT, 0, FLOOD, WORLD, MPI_STATUS_IGNORE);
-        CHECK(data[0] == round && data[INTS - 1] == round);
+static void receive_flood(int messages) {
+    int data[INTS], *due = calloc(size, sizeof *due);
+    MPI_Status status;
+    MPI_Recv(NULL, 0, MPI_INT, 1, GO, WORLD, MPI_STATUS_IGNORE);
+    while (messages-- > 0) {
+        MPI_Recv(data, INTS, MPI_INT, MPI_ANY_SOURCE, FLOOD, WORLD, &status);
+        CHECK(data[0] == due[status.MPI_SOURCE]++ && data[INTS - 1] == data[0]);
     }
+    free(due);
 }
 
 static void flood_arrives_in_order_and_memory_levels_off(void) {
-    CHECK_EQ(size, 2);
+    CHECK(size > 2);
+    const int senders = size - 2, rounds = MESSAGES / senders;
     MPI_Barrier(WORLD);
     long before_kib = peak_kib();
-    if (rank == 0) send_flood();
-    else receive_flood();
+    if (rank == 1) {
+        sleep(HELD_UP_SECONDS);
+        MPI_Send(NULL, 0, MPI_INT, 0, GO, WORLD);
+    }
+    if (rank == 0) receive_flood(rounds * senders);
+    if (rank > 1) send_flood(rounds);
     long growth_kib = peak_kib() - before_kib;
     if (growth_kib > GROWTH_LIMIT_KIB) FAIL("memory grew by %ld KiB", growth_kib);
 }

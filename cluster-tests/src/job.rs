@@ -57,6 +57,12 @@ impl Job {
         self
     }
 
+    /// Adds options for the launcher.
+    pub fn options(mut self, options: &[&str]) -> Self {
+        self.program_and_args.splice(..0, options.iter().map(Into::into));
+        self
+    }
+
     /// Sets a variable for the launcher, and so for the ranks.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.variables.insert(name.into(), value.into());
@@ -114,15 +120,24 @@ impl Job {
     }
 }
 
+/// A job that runs `script` in bash, with weft on its `PATH`. It stops at the first command that fails.
+pub fn in_shell(script: &str) -> Job {
+    Job::new("bash").args(["-ec", script]).launcher(Launcher::Alone).env("PATH", path_with_weft())
+}
+
+fn path_with_weft() -> OsString {
+    [prefix().join("bin").into(), env::var_os("PATH").unwrap_or_default()].join(OsStr::new(":"))
+}
+
 /// A job that runs `script` in bash, with weft on its `PATH`, on the head of a cluster of `cluster.sh`.
 /// It starts in an empty directory, and stops at the first command that fails.
 pub fn on_cluster(nodes: usize, script: &str) -> Job {
-    let path = [prefix().join("bin").into(), env::var_os("PATH").unwrap_or_default()]
-        .join(OsStr::new(":"));
     let script = format!("mkdir /run/work; cd /run/work\n{script}");
     let job = Job::new(repository().join("cluster-tests/cluster.sh")).launcher(Launcher::Alone);
     let job = job.args([&nodes.to_string(), "bash", "-ec", &script]).without("UCX_NET_DEVICES");
-    job.env("PATH", path).env("WEFT_NAMES", "/run/names").limit(Duration::from_secs(600))
+    job.env("PATH", path_with_weft())
+        .env("WEFT_NAMES", "/run/names")
+        .limit(Duration::from_secs(600))
 }
 
 fn is_setting(name: &OsStr) -> bool {

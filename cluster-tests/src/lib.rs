@@ -14,4 +14,4 @@ mod job;
 pub mod softroce;
 
 pub use build::{Abi, compile, install, network_libraries, prefix, repository, scratch};
-pub use job::{Job, Launcher, Outcome, on_cluster, run};
+pub use job::{Job, Launcher, Outcome, in_shell, on_cluster, run};

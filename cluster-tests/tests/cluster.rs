@@ -6,15 +6,16 @@ use weft_cluster_tests::{Abi, Outcome, compile, on_cluster, repository};
 
 const PLUGINS: [&str; 2] = ["pmi2", "pmix"];
 
-/// Runs `script` on the head of three nodes, in a directory of its own. `$PLACES` and `$PROCESSES` are
+/// Runs `script` on the head of three nodes, in a directory of its own. `$PLACES` and its like are
 /// those programs, and `left` lists the ranks and proxies that are still running after a moment.
 fn run(script: &str) -> Outcome {
     let left = r#"left() {
-        for _ in $(seq 50); do pgrep -x 'places-.*|weft' >/dev/null || break; sleep 0.1; done
-        pgrep -lx 'places-.*|weft' || true
+        for _ in $(seq 50); do pgrep -x 'pl.*|mis.*|weft' >/dev/null || break; sleep 0.1; done
+        pgrep -lx 'pl.*|mis.*|weft' || true
     }"#;
     let job = on_cluster(3, &format!("{left}\n{script}"));
     job.env("PLACES", compile("places", Abi::Standard))
+        .env("MISHAPS", compile("mishaps", Abi::Standard))
         .env("PROCESSES", compile("processes", Abi::Mpich))
         .run()
 }
@@ -108,6 +109,85 @@ fn abort_and_scancel_leave_nothing_on_any_host() {
         kill -KILL $!; left",
     );
     assert_eq!(outcome.assert_success().stdout, "5\n", "{outcome}");
+}
+
+/// What weft has said, without SLURM's own words.
+fn said(outcome: &Outcome) -> Vec<&str> {
+    outcome.stderr.lines().filter(|it| it.starts_with("weft: ")).collect()
+}
+
+#[test]
+fn death_abort_or_deadlock_under_plain_srun_ends_the_job_and_is_told_once() {
+    for plugin in PLUGINS {
+        let outcome = run(&format!(
+            "for way in killed leaves first_is_killed cycle aborts; do
+                srun -N2 -n4 -m cyclic --mpi={plugin} $MISHAPS $way || echo $?; left
+            done
+            WEFT_GRACE=unlimited srun -N2 -n4 --mpi={plugin} $MISHAPS survives | grep -c finalized"
+        ));
+        let starts = [
+            "rank 2 on node1 ",
+            "rank 2 on node1 ",
+            "rank 0 on node1 ",
+            "deadlock",
+            "rank 2: MPI_Abort",
+            "rank 2 on node1 aborted",
+            "rank 2 on node",
+        ];
+        let is_right = |(line, start): (&&str, &str)| line["weft: ".len()..].starts_with(start);
+        assert!(
+            said(&outcome).len() == starts.len() && said(&outcome).iter().zip(starts).all(is_right),
+            "{outcome}"
+        );
+        let codes = Vec::from_iter(outcome.stdout.lines());
+        assert!(matches!(codes[..], [_, "1", _, "1", "42", "3"]), "{outcome}");
+    }
+}
+
+#[test]
+fn status_and_the_time_limit_show_the_ranks_of_all_hosts() {
+    let outcome = run("srun -N2 -n4 -m cyclic --mpi=pmi2 $MISHAPS stalls >out &
+        until [ -s out ] && ssh node2 $(command -v weft) status >status && grep -q 'ranks 0-2' status; do sleep 0.1; done
+        cat status; scontrol update job=1 EndTime=now+1; wait; left");
+    for text in [&outcome.assert_success().stdout, &outcome.stderr] {
+        let parts = ["rank 3 on node1: outside MPI", "ranks 0-2 on 2 hosts: in MPI_Recv"];
+        assert!(parts.iter().all(|it| text.contains(it)), "{outcome}");
+    }
+    outcome.assert_stderr_has(&["DUE TO TIME LIMIT"]);
+}
+
+#[test]
+fn host_that_vanishes_ends_the_job_on_both_sides() {
+    let outcome = run("srun -w node1,node2 -n4 -m cyclic --mpi=pmi2 $MISHAPS stalls >out 2>srun &
+        mpiexec -H node1,node2 --map-by node -n 4 $MISHAPS stalls >>out 2>mpiexec &
+        until [ $(wc -l <out) = 2 ]; do sleep 0.1; done
+        ip link set to-node2 down; wait $! || echo $?
+        while pgrep -x 'mishaps-.*' >/dev/null; do sleep 0.1; done
+        cat srun mpiexec >&2");
+    let is_named =
+        |line: &&str| line.contains("rank 1 on node2 is lost: its host has not answered");
+    assert_eq!(said(&outcome).into_iter().filter(is_named).count(), 2, "{outcome}");
+    assert_eq!(outcome.stdout, "1\n", "{outcome}");
+}
+
+#[test]
+fn scatter_reaches_six_ranks_on_three_nodes() {
+    let script =
+        "srun -N3 -n6 --mpi=pmix $COLLECTIVES scatter_ignores_the_send_count_of_all_but_the_root";
+    let job = on_cluster(3, script).env("COLLECTIVES", compile("collectives", Abi::Standard));
+    assert_eq!(job.run().assert_success().stdout, "passed on 6 ranks\n");
+}
+
+/// The victim is killed in the fence of `MPI_Init`, which rank 3 is late for.
+#[test]
+fn death_inside_init_under_plain_srun_ends_the_job() {
+    for victim in [0, 1] {
+        let script = format!(
+            "srun -N1 -n4 --mpi=pmi2 sh -c '[ $PMI_RANK != 3 ] || sleep 4; exec $DOOMED {victim} -2000000'"
+        );
+        let outcome = on_cluster(1, &script).env("DOOMED", compile("doomed", Abi::Standard)).run();
+        outcome.assert_stderr_has(&[&format!("rank {victim} on node1 has died")]);
+    }
 }
 
 #[test]

@@ -65,6 +65,23 @@ pub enum Kind {
     Neighbor,
 }
 
+impl Kind {
+    /// What each is called, in their order.
+    pub const NAMES: [&str; 11] = [
+        "barrier",
+        "broadcast",
+        "gather",
+        "scatter",
+        "allgather",
+        "all-to-all",
+        "reduce",
+        "allreduce",
+        "reduce-scatter",
+        "scan",
+        "exchange among neighbours",
+    ];
+}
+
 /// What the ranks of an operation know of the sizes of its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sizes {

@@ -58,7 +58,7 @@ impl SendBuffer {
         if state.in_flight.is_empty() {
             return Request::DONE;
         }
-        let (request, promise) = runtime.promise();
+        let (request, promise) = runtime.endpoint.promise();
         state.flushes.push_back((state.next_serial, promise));
         request
     }
@@ -92,7 +92,7 @@ impl SendBuffer {
         state.in_flight.remove(&serial);
         let oldest = state.in_flight.first().copied().unwrap_or(u64::MAX);
         while let Some((_, promise)) = state.flushes.pop_front_if(|(end, _)| *end <= oldest) {
-            runtime.keep(promise);
+            runtime.endpoint.keep(promise);
         }
     }
 }

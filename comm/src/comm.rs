@@ -11,8 +11,9 @@ use weft_core::{Endpoint, Members, Rank, Result, error};
 use crate::context::Contexts;
 use crate::dynamic::Bond;
 use crate::partitioned::Pairings;
+use crate::register::Entry;
 use crate::topology::Topology;
-use crate::{Group, Runtime, SendBuffer, Session, Similarity};
+use crate::{Group, Runtime, SendBuffer, Session, Similarity, calls};
 
 /// A group of processes, or two, with contexts of their own. A clone is the same communicator.
 #[derive(Clone)]
@@ -23,6 +24,10 @@ struct Shared {
     /// The runtime's, one load nearer.
     endpoint: Arc<Endpoint>,
     contexts: Contexts,
+    /// Whether a setting asks for more than the plain work of its calls.
+    is_examined: bool,
+    /// Its place in the runtime's register.
+    key: usize,
     /// Whom the ranks of sends and receives name: the remote group, or else the only one.
     peers: Members,
     team: Team,
@@ -34,6 +39,13 @@ struct Shared {
     session: Option<Session>,
     send_buffer: OnceLock<Arc<SendBuffer>>,
     pairings: Pairings,
+    jury: OnceLock<Arc<Team>>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.runtime.register.remove(self.key);
+    }
 }
 
 /// What a communicator is made of, besides its contexts.
@@ -75,7 +87,22 @@ impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
         let Parts { members, rank, remote, goes_first, topology, bond, session } = parts;
         let surroundings = Arc::clone(&runtime.surroundings);
+        let (key, has_losses) = runtime.register.insert(Entry {
+            contexts,
+            members: members.clone(),
+            remote: remote.clone(),
+            maker: calls::current(),
+            name: None,
+            outlasts_losses: false,
+        });
+        if has_losses {
+            let entry = runtime.register.with_entry(key, |entry| entry.clone());
+            runtime.endpoint.with(|engine| runtime.doom(engine, &entry));
+        }
         Self(Arc::new(Shared {
+            is_examined: runtime.needs_every_call() || runtime.settings().synchronous,
+            key,
+            jury: OnceLock::new(),
             endpoint: Arc::clone(&runtime.endpoint),
             runtime: Arc::clone(runtime),
             contexts,
@@ -157,6 +184,35 @@ impl Comm {
     /// The session that it descends from, unless it descends from the world.
     pub fn session(&self) -> Option<&Session> {
         self.0.session.as_ref()
+    }
+
+    /// Says that the program holds it, and what reports are to call it unless `name` is empty.
+    pub fn set_name(&self, name: &str) {
+        self.runtime().register.with_entry(self.0.key, |entry| entry.name = Some(name.into()));
+    }
+
+    pub(crate) fn is_held_by_the_program(&self) -> bool {
+        self.runtime().register.with_entry(self.0.key, |entry| entry.name.is_some())
+    }
+
+    /// From now on, the loss of one of its processes fails only what is addressed to that one.
+    pub(crate) fn outlast_losses(&self) {
+        self.runtime().register.with_entry(self.0.key, |entry| entry.outlasts_losses = true);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_examined(&self) -> bool {
+        self.0.is_examined
+    }
+
+    /// Whether its calls are checked against each other, and against those of other ranks.
+    #[inline(always)]
+    pub fn is_checked(&self) -> bool {
+        self.is_examined() && self.runtime().settings().check
+    }
+
+    pub(crate) fn jury_room(&self) -> &OnceLock<Arc<Team>> {
+        &self.0.jury
     }
 
     pub(crate) fn own_buffer(&self) -> &OnceLock<Arc<SendBuffer>> {

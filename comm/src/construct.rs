@@ -5,6 +5,7 @@ use weft_collectives::{Coll, Team};
 use weft_core::{Context, Members, Rank, Result, Tag, error};
 use weft_launch::Level;
 
+use crate::check::Terms;
 use crate::comm::Parts;
 use crate::context::Contexts;
 use crate::words::Words;
@@ -141,7 +142,7 @@ impl Comm {
     }
 
     pub(crate) fn next_contexts(&self) -> Contexts {
-        self.contexts().child(self.next_serial())
+        self.contexts().child(self.next_serial_for(Terms::MAKING))
     }
 
     /// Contexts that no other call, on any process of any job, comes up with.

@@ -11,8 +11,8 @@ use weft_core::Context;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Contexts(Context);
 
-/// One for point-to-point, and those of three teams.
-const BLOCK: Context = (1 + 3 * Team::CONTEXTS).next_power_of_two();
+/// One for point-to-point, those of three teams, and one for checks.
+const BLOCK: Context = (2 + 3 * Team::CONTEXTS).next_power_of_two();
 
 impl Contexts {
     pub const WORLD: Self = Self(0);
@@ -59,6 +59,16 @@ impl Contexts {
     /// For the leaders of two groups that are being joined.
     pub fn leaders(self) -> Context {
         self.subgroups() + Team::CONTEXTS
+    }
+
+    /// For the ranks of both groups, which compare their collective calls.
+    pub fn checks(self) -> Context {
+        self.leaders() + Team::CONTEXTS
+    }
+
+    /// Those on which no talk can end without every rank.
+    pub fn of_all_ranks(self) -> [Context; 3] {
+        [self.collectives(), self.collectives() + 1, self.checks()]
     }
 }
 

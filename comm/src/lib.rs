@@ -5,6 +5,8 @@
 //! calls that are `async`.
 
 mod buffered;
+pub mod calls;
+mod check;
 mod collective;
 mod comm;
 mod construct;
@@ -15,8 +17,10 @@ mod group;
 mod inter;
 mod job;
 mod locality;
+mod losses;
 mod partitioned;
 mod point_to_point;
+mod register;
 mod requests;
 mod runtime;
 mod session;
@@ -25,6 +29,7 @@ pub mod window;
 mod words;
 
 pub use buffered::{Capacity, SendBuffer};
+pub use check::Collective;
 pub use collective::{Call, Role};
 pub use comm::Comm;
 pub use construct::Sharing;
@@ -38,7 +43,7 @@ pub use runtime::Runtime;
 pub use session::{ProcessSet, Session};
 pub use weft_collectives::neighbor::Outgoing;
 pub use weft_collectives::op::{Builtin, Op, Reducer};
-pub use weft_collectives::{Blocks, Collective, Cuts, Root, Sizes, select};
+pub use weft_collectives::{Blocks, Cuts, Root, Sizes, select};
 pub use weft_core::datatype::{self, Data, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Directory, Error, Guard, Length, PROC_NULL,

@@ -51,6 +51,27 @@ impl Comm {
     /// Starts a send.
     #[inline(always)]
     pub fn isend(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        if self.is_examined() {
+            return self.isend_examined(data.clone(), to, tag, mode);
+        }
+        self.isend_plainly(data, to, tag, mode)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn isend_examined(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        self.runtime().count_bytes(|| if to == PROC_NULL { 0 } else { data.bytes() });
+        let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
+        self.isend_plainly(
+            &self.marked(data),
+            to,
+            tag,
+            if must_wait { Mode::Synchronous } else { mode },
+        )
+    }
+
+    #[inline(always)]
+    fn isend_plainly(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
         match self.dispatch(data, to, tag, mode)? {
             None => Ok(Request::DONE),
             Some(dispatch) if mode == Mode::Buffered => {
@@ -75,6 +96,22 @@ impl Comm {
     /// Starts a receive.
     #[inline(always)]
     pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
+        if self.is_examined() {
+            return self.irecv_examined(data.clone(), from, tag);
+        }
+        self.irecv_plainly(data, from, tag)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn irecv_examined(&self, data: Data, from: Rank, tag: Tag) -> Result<Request> {
+        self.runtime().count_bytes(|| if from == PROC_NULL { 0 } else { data.bytes() });
+        let element = self.runtime().expectation_of(&data);
+        self.irecv_plainly(&data.typed(element), from, tag)
+    }
+
+    #[inline(always)]
+    fn irecv_plainly(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
         Ok(match self.selector(from, tag, data.element())? {
             Some(selector) => self.endpoint().receive(selector, data.buffer()),
             None => self.endpoint().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
@@ -182,7 +219,7 @@ impl Comm {
 
     /// Waits for a message, and describes it.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
-        self.endpoint().wait_until(self.prober(from, tag)?)
+        self.wait_to_find(from, self.prober(from, tag)?)
     }
 
     /// Takes the message that a receive would now get, if there is one.
@@ -192,7 +229,25 @@ impl Comm {
 
     /// Waits for a message, and takes it.
     pub fn mprobe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Message> {
-        self.endpoint().wait_until(self.claimer(from, tag, element)?)
+        self.wait_to_find(from, self.claimer(from, tag, element)?)
+    }
+
+    /// A wait for any source fails at a loss, as a receive that was posted would.
+    #[inline(always)]
+    fn wait_to_find<T>(
+        &self,
+        from: Rank,
+        find: impl Fn(&mut Engine) -> Option<Result<T>>,
+    ) -> Result<T> {
+        let mut earlier = None;
+        self.endpoint().wait_until(|engine| {
+            find(engine).or_else(|| {
+                let failures = Some(engine.wildcard_failures()).filter(|_| from == ANY_SOURCE)?;
+                let mut new = failures[*earlier.get_or_insert(failures.len())..].iter();
+                new.find(|(context, _)| *context == self.contexts().point_to_point())
+                    .map(|(_, it)| Err(it.clone()))
+            })
+        })
     }
 
     fn prober(
@@ -285,8 +340,10 @@ impl Comm {
 impl Runtime {
     /// Starts to receive a message that one of this runtime's communicators gave out.
     pub fn imrecv(&self, message: Message, data: &Data) -> Request {
+        self.count_bytes(|| data.bytes());
+        let wanted = self.expectation_of(data);
         self.endpoint.with(|engine| match message.0 {
-            Some(claimed) => engine.receive_claimed(claimed, data.buffer()),
+            Some(claimed) => engine.receive_claimed(claimed, wanted, data.buffer()),
             None => engine.completed(Status::FROM_NOBODY.into()),
         })
     }

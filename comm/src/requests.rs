@@ -1,5 +1,7 @@
 //! Waiting for requests, testing them and ending them.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use weft_core::{Completion, Engine, Promise, Request, Result};
 
 use crate::Runtime;
@@ -77,14 +79,16 @@ impl Runtime {
         self.endpoint.progress();
     }
 
-    /// A request that completes when its promise is [kept](Self::keep).
+    /// A request that completes when the program has its promise [kept](Self::keep).
     pub fn promise(&self) -> (Request, Promise) {
+        self.helpers.promises.fetch_add(1, Relaxed);
         self.endpoint.promise()
     }
 
     /// Completes the request of one of this runtime's promises.
     pub fn keep(&self, promise: Promise) {
         self.endpoint.keep(promise);
+        self.helpers.promises.fetch_sub(1, Relaxed);
     }
 
     /// Tries to end `request` without effect. Its status says whether that succeeded.

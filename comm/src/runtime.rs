@@ -1,5 +1,6 @@
 //! What all of a process's communicators share.
 
+use std::io::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -7,13 +8,17 @@ use std::time::Duration;
 
 use weft_collectives::Surroundings;
 use weft_collectives::select::Choices;
-use weft_core::{Endpoint, Guard, PeerId, Result};
+use weft_core::{Endpoint, Error, Guard, PeerId, Result};
+use weft_launch::watch::Watch;
 use weft_launch::{HostMap, Locality, Manager, Place};
 use weft_settings::Settings;
 use weft_transport::Passage;
 
 use crate::buffered::SendBuffer;
+use crate::calls::{self, Recorder};
 use crate::dynamic::{Identity, Relations};
+use crate::job::Helpers;
+use crate::register::Register;
 
 const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 
@@ -29,6 +34,11 @@ pub struct Runtime {
     pub(crate) surroundings: Arc<Surroundings>,
     /// Read from hwloc when first asked for.
     pub(crate) place: OnceLock<Place>,
+    pub(crate) register: Register,
+    pub(crate) recorder: Option<Box<Recorder>>,
+    /// Absent unless the process joined a job as a program does.
+    pub(crate) watch: OnceLock<Watch>,
+    pub(crate) helpers: Helpers,
     serial: AtomicU64,
     settings: Settings,
 }
@@ -42,7 +52,12 @@ impl Runtime {
         settings: Settings,
     ) -> Result<Self> {
         let (locality, choices) = (Locality::new(hosts), Choices::new(&settings)?);
+        endpoint.name_calls_by(calls::current);
         Ok(Self {
+            register: Register::default(),
+            recorder: Recorder::new(&settings, rank)?,
+            watch: OnceLock::new(),
+            helpers: Helpers::default(),
             endpoint,
             rank,
             identity,
@@ -105,9 +120,24 @@ impl Runtime {
 
     /// Ends the whole job with `code`.
     pub fn abort(&self, code: i32) -> ! {
-        match &self.manager {
-            Some(manager) => manager.abort(code),
-            None => std::process::exit(code),
+        match (self.watch.get(), &self.manager) {
+            (Some(watch), _) => watch.abort(code),
+            (None, Some(manager)) => manager.abort(code),
+            (None, None) => std::process::exit(code),
         }
     }
+
+    /// Ends the whole job for what a check has found. Ranks that share a process get it back instead.
+    #[must_use]
+    pub fn stop_for(&self, finding: Error) -> Error {
+        match self.watch.get() {
+            Some(watch) => watch.stop_for(finding),
+            None => finding,
+        }
+    }
+}
+
+/// Tells the user, in one write, so that the lines of several ranks do not mix.
+pub(crate) fn say(words: impl std::fmt::Display) {
+    _ = std::io::stderr().write_all(format!("weft: {words}\n").as_bytes());
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use weft_collectives::Coll;
 use weft_core::{Members, PeerId, Rank, Request, Result, error};
 
 use crate::comm::Parts;
@@ -117,7 +118,7 @@ impl Runtime {
             })?;
         let meeting = Comm::new(self, meeting, parts.clone());
         let proposal = Words::from_iter([meeting.fresh_contexts().to_word()]);
-        let agreed = proposal.bcast(&meeting.next_coll(), 0).await?;
+        let agreed = proposal.bcast(&Coll::new(&self.endpoint, meeting.team(), 0), 0).await?;
         Ok(Comm::new(self, Contexts::from_word(agreed.get(0)), parts))
     }
 

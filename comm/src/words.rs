@@ -1,11 +1,12 @@
 //! The numbers that ranks tell each other while they make a communicator.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weft_collectives::allgather::Allgather;
 use weft_collectives::alltoall::Alltoall;
 use weft_collectives::bcast::Bcast;
 use weft_collectives::{Blocks, Coll, Collective, Cuts, Root, Sizes};
-use weft_core::{Data, Datatype, Result};
+use weft_core::{Data, Datatype, Error, Result, error};
 
 /// Numbers that are stored little-endian, and travel as bytes.
 #[derive(Default)]
@@ -37,6 +38,29 @@ impl Words {
         let lens = Self::from_iter([mine.len() as u64]).allgather(coll).await?;
         mine.0.resize(lens.iter().max().unwrap_or(1) as usize, [0; WORD_BYTES]);
         Ok(mine.allgather(coll).await?.0.chunks(mine.len()).map(bytes_in).collect())
+    }
+
+    /// Has rank 0 `take` the bytes of each rank in turn, so that it holds only one's at a time.
+    pub async fn collect_bytes(
+        coll: &Coll<'_>,
+        bytes: &[u8],
+        mut take: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if coll.rank() > 0 {
+            let mut mine = Self::of_bytes(bytes);
+            let mut len = Self::from_iter([mine.len() as u64]);
+            coll.send(0, len.lend().buffer()).await?;
+            return coll.send(0, mine.lend().buffer()).await;
+        }
+        take(0, bytes)?;
+        for rank in 1..coll.size() {
+            let mut len = Self::zeros(1);
+            coll.recv(rank, len.lend().buffer()).await?;
+            let mut theirs = Self::zeros(len.get(0) as usize);
+            coll.recv(rank, theirs.lend().buffer()).await?;
+            take(rank, &theirs.into_bytes())?;
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {
@@ -103,6 +127,21 @@ impl Words {
         // SAFETY: each use in this file ends before the words move, are read, or are dropped.
         unsafe { Data::from_raw(start, bytes, Datatype::BYTE) }.expect("the words exist")
     }
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("a vector takes any bytes")
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|_| garbled())
+}
+
+pub fn garbled() -> Error {
+    error!(
+        Intern,
+        "another process's words are malformed: check that all run the same version of weft"
+    )
 }
 
 fn bytes_in(words: &[[u8; WORD_BYTES]]) -> Vec<u8> {

@@ -32,7 +32,7 @@ pub struct Envelope {
     pub tag: Tag,
 }
 
-/// A digest of a message's element type.
+/// A digest of a message's element type. Those with the top bit set are the checker's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TypeHash(pub u32);
 
@@ -90,7 +90,8 @@ impl Length {
         Self(bytes as u64)
     }
 
-    pub(crate) fn foreign(bytes: usize, representation: Representation) -> Self {
+    pub(crate) fn stored_as(bytes: usize, foreign: Option<Representation>) -> Self {
+        let Some(representation) = foreign else { return Self::new(bytes) };
         let representation = u64::from(representation.to_bits()) << Self::BYTE_BITS;
         Self(Self::IS_FOREIGN | representation | bytes as u64)
     }

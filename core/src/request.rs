@@ -1,10 +1,11 @@
 //! The table of operations that have started and are not yet collected.
 
+use std::cell::Cell;
 use std::task::Waker;
 
 use crate::matcher::Ticket;
 use crate::protocol::MessageId;
-use crate::{Completion, PeerId};
+use crate::{Completion, Error, PeerId};
 
 /// An operation that has started. It belongs to the engine that made it.
 ///
@@ -76,6 +77,8 @@ pub(crate) struct Requests {
     first_vacant: u32,
     /// How many have ever completed.
     pub completions: u64,
+    /// The latest that was looked at in vain, which is what a slow wait is for.
+    pub missed: Cell<Option<RequestId>>,
 }
 
 impl Requests {
@@ -137,6 +140,12 @@ impl Requests {
         }
     }
 
+    /// Makes a pending request end in `error`, unless it comes to have one of its own.
+    #[cold]
+    pub fn spoil(&mut self, id: RequestId, error: Error) {
+        self.slots[id.0 as usize].completion.error = Some(error);
+    }
+
     /// `None` once it is complete.
     pub fn place(&self, id: RequestId) -> Option<Place> {
         let slot = self.slots.get(id.0 as usize)?;
@@ -151,7 +160,11 @@ impl Requests {
     pub fn peek(&self, request: &Request) -> Option<&Completion> {
         // No slot has the id of `Request::DONE`.
         match self.slots.get(request.0.0 as usize) {
-            Some(slot) => (slot.stage == Stage::Complete).then_some(&slot.completion),
+            Some(slot) if slot.stage == Stage::Complete => Some(&slot.completion),
+            Some(_) => {
+                self.missed.set(Some(request.0));
+                None
+            }
             None => Some(&Completion::EMPTY),
         }
     }
@@ -162,6 +175,7 @@ impl Requests {
             return Some(Completion::EMPTY);
         };
         if slot.stage != Stage::Complete {
+            self.missed.set(Some(request.0));
             return None;
         }
         slot.next_vacant = std::mem::replace(&mut self.first_vacant, request.0.0);
@@ -179,6 +193,11 @@ impl Requests {
         if self.take(&mut request).is_none() {
             self.slots[request.0.0 as usize].stage = Stage::Detached;
         }
+    }
+
+    /// Those of all slots, in use or not.
+    pub fn ids(&self) -> impl Iterator<Item = RequestId> + use<> {
+        (0..self.slots.len() as u32).map(RequestId)
     }
 
     /// How many slots are in use. It counts the vacant ones.

@@ -61,6 +61,19 @@ impl Job {
     /// If the job deadlocks. That and any panic of `program` print the seed.
     pub fn run<T, F: Future<Output = T>>(&self, program: impl Fn(Process) -> F) -> Vec<T> {
         let _reminder = SeedReminder(self.seed);
+        let results = (0..).zip(self.run_until_still(program, || {}));
+        let living = results.filter(|(rank, _)| !self.network.is_dead(*rank));
+        let deadlock = |rank| panic!("deadlock: rank {rank} waits, and nothing is in flight");
+        living.map(|(rank, result)| result.unwrap_or_else(|| deadlock(rank))).collect()
+    }
+
+    /// As [`run`](Self::run), but a rank that has not ended gives `None`. `observe` follows each turn.
+    pub fn run_until_still<T, F: Future<Output = T>>(
+        &self,
+        program: impl Fn(Process) -> F,
+        mut observe: impl FnMut(),
+    ) -> Vec<Option<T>> {
+        let _reminder = SeedReminder(self.seed);
         let mut ranks: Vec<_> = (0..)
             .zip(&self.endpoints)
             .map(|(rank, endpoint)| {
@@ -75,13 +88,17 @@ impl Job {
             while !self.network.is_dead(rank) && endpoint.progress() {
                 run.step();
             }
+            observe();
         }
-        let living = (0..).zip(ranks).filter(|(rank, _)| !self.network.is_dead(*rank));
-        let result = |(rank, run)| match run {
-            Run::Ended(result) => result,
-            Run::Going(_) => panic!("deadlock: rank {rank} waits, and nothing is in flight"),
-        };
-        living.map(result).collect()
+        ranks
+            .into_iter()
+            .map(|run| if let Run::Ended(result) = run { Some(result) } else { None })
+            .collect()
+    }
+
+    /// The messaging of each rank.
+    pub fn endpoints(&self) -> &[Arc<Endpoint>] {
+        &self.endpoints
     }
 }
 

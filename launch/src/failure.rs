@@ -5,6 +5,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
+use crate::watch::SILENCE_LIMIT;
 use crate::{abort_status, signals};
 
 /// What the launcher reports, once, for a job that did not succeed.
@@ -12,14 +13,17 @@ use crate::{abort_status, signals};
 pub(crate) enum Failure {
     #[error("rank {rank} on {host} {fault}")]
     Rank { rank: u32, host: String, fault: Fault },
+    /// The ranks have ended it themselves. If there are no words, they have also said why.
+    #[error("{words}")]
+    Found { status: u8, words: String },
     #[error("cannot start {program:?} on {host}: {cause}")]
     Program { program: String, host: String, cause: String, missing: bool },
     #[error("cannot run the job on {host}: {cause}")]
     Host { host: String, cause: String },
     #[error("the job was ended by {}", signals::describe(*.0))]
     Interrupted(i32),
-    #[error("the job was ended at its time limit, after {} seconds", .0.as_secs_f64())]
-    TimedOut(std::time::Duration),
+    #[error("the job was ended at its time limit, after {} seconds{}", .0.as_secs_f64(), were(.1))]
+    TimedOut(std::time::Duration, Option<String>),
     #[error("the process that spawned the job has gone")]
     Orphaned,
     #[error("cannot write the job's output: {0}")]
@@ -29,8 +33,12 @@ pub(crate) enum Failure {
     ReaderGone,
 }
 
+fn were(report: &Option<String>) -> String {
+    report.iter().map(|report| format!(". Its ranks were:{report}")).collect()
+}
+
 /// What a rank did that ends its job.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("exited with code {0}")]
     Exited(u8),
@@ -42,6 +50,13 @@ pub(crate) enum Fault {
     Unfinalized,
     #[error("broke the PMI-1 protocol: {0}")]
     Protocol(String),
+    #[error("has died, or left without calling MPI_Finalize")]
+    Gone,
+    #[error("is lost: its host has not answered for {} seconds", SILENCE_LIMIT.as_secs())]
+    Silent,
+    /// See [`Failure::Found`].
+    #[error("ended the job")]
+    Found { status: u8, words: String },
 }
 
 impl Fault {
@@ -53,6 +68,34 @@ impl Fault {
 }
 
 impl Failure {
+    /// What `fault` of one of this host's ranks means for the job.
+    pub fn of_rank(rank: u32, fault: Fault) -> Self {
+        match fault {
+            Fault::Found { status, words } => Self::Found { status, words },
+            fault => Self::Rank { rank, host: crate::host_name(), fault },
+        }
+    }
+
+    /// The rank that is lost by it, if the others may go on for the grace period.
+    pub fn lost_rank(&self) -> Option<u32> {
+        match self {
+            Self::Rank {
+                rank,
+                fault: Fault::Exited(_) | Fault::Killed(_) | Fault::Unfinalized,
+                ..
+            } => Some(*rank),
+            _ => None,
+        }
+    }
+
+    /// Whether the user is to hear of it from the launcher.
+    pub fn needs_telling(&self) -> bool {
+        match self {
+            Self::Found { words, .. } => !words.is_empty(),
+            _ => !matches!(self, Self::ReaderGone | Self::Orphaned),
+        }
+    }
+
     /// This host cannot do its part.
     pub fn of_host(cause: impl ToString) -> Self {
         Self::Host { host: crate::host_name(), cause: cause.to_string() }
@@ -62,7 +105,9 @@ impl Failure {
     pub fn status(&self) -> u8 {
         let of_signal = |signal: i32| 128 | signal as u8;
         match *self {
-            Self::Rank { fault: Fault::Exited(code), .. } => code,
+            Self::Rank { fault: Fault::Exited(code), .. } | Self::Found { status: code, .. } => {
+                code
+            }
             Self::Rank { fault: Fault::Aborted(code), .. } => abort_status(code),
             Self::Rank { fault: Fault::Killed(signal), .. } | Self::Interrupted(signal) => {
                 of_signal(signal)
@@ -70,7 +115,7 @@ impl Failure {
             Self::ReaderGone => of_signal(libc::SIGPIPE),
             Self::Program { missing: true, .. } => 127,
             Self::Program { missing: false, .. } => 126,
-            Self::TimedOut(_) => 124,
+            Self::TimedOut(..) => 124,
             Self::Rank { .. } | Self::Host { .. } | Self::Orphaned | Self::Output(_) => 1,
         }
     }

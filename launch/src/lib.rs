@@ -23,6 +23,7 @@ mod pmi;
 mod proxy;
 mod signals;
 mod topology;
+pub mod watch;
 
 pub use abi::Abi;
 pub use error::{Error, Result};

@@ -18,12 +18,15 @@ use crate::{BindingRule, HostMap, Job, Program};
 /// The most output or input in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
 /// Room for the longest command line that Linux accepts.
-const MAX_MESSAGE_BYTES: usize = 8 << 20;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
 /// What a login's scripts may print before the proxy speaks.
 const MAX_CHATTER_BYTES: u64 = 1 << 20;
 /// The line with which a proxy starts. Its version follows.
 const GREETING: &str = "weft proxy, version ";
+
+/// By this a rank knows that its manager is weft's.
+pub(crate) const JOB_NAME_PREFIX: &str = "weft-";
 
 /// What a proxy is to run. It is the first message that the launcher sends.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,6 +48,10 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    pub fn job_name(&self) -> String {
+        format!("{JOB_NAME_PREFIX}{:016x}", self.job_id)
+    }
+
     pub fn for_each_host(job: &Job, placement: &Placement) -> Result<Vec<Self>, Failure> {
         let hosts: Vec<_> = placement.ranks.iter().map(|&(host, _)| host).collect();
         let common = Self {
@@ -78,6 +85,10 @@ pub(crate) enum Order {
     Signal(i32),
     /// Pass this signal to the ranks, and start no more of them.
     End(i32),
+    /// Say what the job's ranks are doing. It goes to the host of rank 0.
+    Report,
+    /// The launcher is still there. It goes to the other hosts.
+    Beat,
     /// Kill everything. Closing the link means the same.
     Kill,
 }
@@ -93,6 +104,8 @@ pub(crate) enum Event {
     /// Rank 0 has room for more.
     InputTaken,
     Failed(Failure),
+    /// What the ranks are doing, unless they are not running MPI.
+    Report(Option<String>),
     /// No process is left and all output has been sent.
     Finished,
 }
@@ -141,6 +154,12 @@ pub(crate) fn send(mut link: impl Write, message: &impl Serialize) -> io::Result
     link.write_all(&frame)
 }
 
+/// Whether `bytes` begin with all of a message.
+pub(crate) fn is_whole(bytes: &[u8]) -> bool {
+    let parts = bytes.split_first_chunk();
+    parts.is_some_and(|(length, body)| u32::from_le_bytes(*length) as usize <= body.len())
+}
+
 /// Reads exactly one message, so a poll of the link still tells whether another is waiting.
 pub(crate) fn receive<T: DeserializeOwned>(mut link: impl Read) -> io::Result<T> {
     let mut length = [0; 4];
@@ -156,11 +175,13 @@ pub(crate) fn receive<T: DeserializeOwned>(mut link: impl Read) -> io::Result<T>
 
 #[cfg(test)]
 mod tests {
+    use weft_transport::sim::seeds;
+
     use super::*;
 
     #[test]
     fn messages_arrive_whole_and_a_cut_one_is_an_error() {
-        for seed in 0..200 {
+        for seed in seeds(200) {
             let mut random = fastrand::Rng::with_seed(seed);
             let input = (0..random.usize(..1000)).map(|_| random.u8(..)).collect();
             let orders = [Order::Input(input), Order::End(random.i32(..)), Order::Kill];

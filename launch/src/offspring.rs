@@ -24,7 +24,7 @@ use crate::pmi::server::{Hub, Server};
 use crate::proxy::poller::{Poller, Source};
 use crate::proxy::service::Service;
 use crate::proxy::start::Starter;
-use crate::{Job, Level, SPAWN_SUBCOMMAND, host_name, signals};
+use crate::{Job, Level, SPAWN_SUBCOMMAND, signals};
 
 /// A rank has no use of SIGCHLD, which is its program's. So it looks for its children's exits: often
 /// once one has closed its link, and otherwise seldom.
@@ -72,7 +72,7 @@ impl Job {
             }
             leave();
         };
-        detach("spawned", manage).inspect_err(|_| leave())
+        detach("weft-spawned", manage).inspect_err(|_| leave())
     }
 
     fn manage(&self) -> Result<(), Miscarriage> {
@@ -101,7 +101,9 @@ impl Job {
 
 impl From<Failure> for Miscarriage {
     fn from(failure: Failure) -> Self {
-        Self { status: failure.status(), cause: failure.to_string() }
+        let cause =
+            if failure.needs_telling() { failure.to_string() } else { "it has said why".into() };
+        Self { status: failure.status(), cause }
     }
 }
 
@@ -144,7 +146,7 @@ fn run_here(plan: Plan) -> Result<(), Failure> {
             .filter_map(|it| hub.relay(it))
             .for_each(|it| service.hear(it));
         if let Some((rank, fault)) = service.take_faults().into_iter().next() {
-            return Err(Failure::Rank { rank, host: host_name(), fault });
+            return Err(Failure::of_rank(rank, fault));
         }
     }
     Ok(())

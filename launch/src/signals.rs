@@ -11,7 +11,8 @@ pub(crate) const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// The signals that must not take a launcher or a proxy by surprise.
 pub(crate) fn caught() -> impl Iterator<Item = i32> {
     // `nohup` has its way: a signal that stays ignored here is ignored by the ranks too.
-    let ending = ENDING.into_iter().filter(|&signal| signal != SIGHUP || !is_ignored(signal));
+    let ending =
+        ENDING.into_iter().filter(|&signal| signal != SIGHUP || action_of(signal) != libc::SIG_IGN);
     ending.chain([SIGUSR1, SIGUSR2])
 }
 
@@ -46,11 +47,12 @@ pub(crate) fn block_all() {
     }
 }
 
-fn is_ignored(signal: i32) -> bool {
+/// The address of its handler, or `SIG_DFL` or `SIG_IGN`. Safe in a handler.
+pub(crate) fn action_of(signal: i32) -> libc::sighandler_t {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action the call only fills in the old one, and all zeros is a valid one.
     unsafe {
         libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
+        action.assume_init().sa_sigaction
     }
 }

@@ -6,7 +6,7 @@ mod value;
 
 use std::ffi::OsStr;
 
-pub use value::{Assignments, Command};
+pub use value::{Assignments, Command, Output, Period};
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -65,6 +65,16 @@ choice! {
     }
 }
 
+choice! {
+    /// What follows when a deadlock is proved.
+    OnDeadlock {
+        /// It is reported, and the job ends.
+        End = "end",
+        /// It is reported, and the job is left as it is, for a debugger.
+        Report = "report",
+    }
+}
+
 macro_rules! settings {
     ($($name:literal => $field:ident: $ty:ty = $default:literal, $help:literal;)*) => {
         /// The value of every setting.
@@ -117,6 +127,18 @@ settings! {
         "Whether the tasks of an `srun` step with no PMI may run as separate jobs of one.";
     "WEFT_NAMES" => names: Option<std::path::PathBuf> = "auto",
         "The directory of published names, which the hosts must share. `auto` is `~/.weft/names`.";
+    "WEFT_GRACE" => grace: Period = "0.5",
+        "How many seconds the other ranks may go on after one is lost.";
+    "WEFT_DEADLOCK" => deadlock: OnDeadlock = "end",
+        "Whether a deadlock ends the job, or is only reported.";
+    "WEFT_CHECK" => check: bool = "off",
+        "Whether calls are checked against those of other ranks. Set it alike on all ranks.";
+    "WEFT_SYNCHRONOUS" => synchronous: bool = "off",
+        "Whether every standard send waits for its receive, to expose a need for buffering.";
+    "WEFT_PROFILE" => profile: bool = "off",
+        "Whether the job ends with the time, calls and bytes of each function.";
+    "WEFT_TRACE" => trace: Output = "off",
+        "The file to which rank 0 writes a timeline of all calls, for Perfetto.";
     "WEFT_LOG" => log: LogLevel = "warn",
         "How much weft writes to standard error about its own work.";
     "WEFT_SEED" => seed: Option<u64> = "auto",

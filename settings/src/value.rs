@@ -1,6 +1,7 @@
 //! The kinds of value that a setting can hold.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 
@@ -80,6 +81,44 @@ impl Value for PathBuf {
 
     fn accepted() -> String {
         "a path".into()
+    }
+}
+
+/// A time, unless it is unlimited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period(pub Option<Duration>);
+
+impl Value for Period {
+    fn parse(text: &str) -> Option<Self> {
+        if text == "unlimited" {
+            return Some(Self(None));
+        }
+        let seconds = text.trim_end_matches('s').trim_end().parse().ok();
+        seconds
+            .filter(|it| (0.0..=1e9).contains(it))
+            .map(|it| Self(Some(Duration::from_secs_f64(it))))
+    }
+
+    fn accepted() -> String {
+        "a number of seconds, or unlimited".into()
+    }
+}
+
+/// A file to write, if any.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output(pub Option<PathBuf>);
+
+impl Value for Output {
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self((!text.eq_ignore_ascii_case("off")).then(|| text.into())))
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn accepted() -> String {
+        "off or a path".into()
     }
 }
 

@@ -341,6 +341,11 @@ impl Fabric {
         on_route!(self, route, it => it.release(route.link))
     }
 
+    /// See [`Transport::abandon`].
+    pub fn abandon(&mut self, peer: PeerId) {
+        on_each!(self, it => it.abandon(peer));
+    }
+
     /// See [`Transport::poll`].
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {

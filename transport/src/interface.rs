@@ -153,6 +153,10 @@ pub trait Transport: Send {
     /// on it afterwards.
     fn release(&mut self, link: Link);
 
+    /// Gives up `peer`, which is known to have gone. Its transfers end without waiting for the
+    /// transport to notice.
+    fn abandon(&mut self, peer: PeerId);
+
     /// Begins to close every link; nothing is sent afterwards. Poll until [`flush`](Self::flush)
     /// is true, and keep polling until every peer has got as far, before dropping the transport.
     fn disconnect(&mut self);

@@ -33,7 +33,7 @@ impl<A: Abi> Form for RequestOut<A> {
 
 impl<A: Abi> Form for PersistentOut<A> {
     fn perform(self, call: Call<'_, impl Collective>, comm: &Communicator) -> Result<()> {
-        self.0.set_persistent(call.persist(), comm.subject())
+        self.0.set_persistent(call.persist(), None, comm.subject())
     }
 }
 

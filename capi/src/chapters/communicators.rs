@@ -168,13 +168,13 @@ pub fn comm_free<A: Abi>(comm: Holder<A>) -> Result<(), Failure> {
 }
 
 pub fn comm_set_name(comm: &Communicator, name: &CStr) -> Result<()> {
-    *comm.name.lock() = name.into();
+    comm.rename(name);
     Ok(())
 }
 
 pub fn comm_get_name(comm: Option<Held>, name: TextOut) -> Result<()> {
     match comm {
-        Some(comm) => name.set(comm.name.lock().to_bytes().trim_ascii_end()),
+        Some(comm) => name.set(comm.name().to_bytes().trim_ascii_end()),
         None => name.set("MPI_COMM_NULL"),
     }
     Ok(())

@@ -7,6 +7,7 @@ use weft_comm::{Data, Mode, Rank, Result, Tag, TypeHash};
 use crate::abi::Abi;
 use crate::check::{Flag, MessageIn, MessageOut, RequestOut, StatusOut};
 use crate::error::Failure;
+use crate::objects::loans::Loan;
 use crate::objects::{Communicator, process};
 
 #[inline(always)]
@@ -23,7 +24,27 @@ pub fn isend<A: Abi>(
     request: RequestOut<A>,
     mode: Mode,
 ) -> Result<()> {
+    if comm.is_checked() {
+        return isend_checked(data, to, tag, comm, request, mode);
+    }
     request.set(comm.isend(&data, to, tag, mode)?, comm.subject())
+}
+
+#[cold]
+#[inline(never)]
+fn isend_checked<A: Abi>(
+    data: Data,
+    to: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+    mode: Mode,
+) -> Result<()> {
+    request.set_checked(
+        Loan::to_send(&data, to, tag),
+        &|| comm.isend(&data, to, tag, mode),
+        comm.subject(),
+    )
 }
 
 pub fn send_init<A: Abi>(
@@ -34,7 +55,8 @@ pub fn send_init<A: Abi>(
     request: RequestOut<A>,
     mode: Mode,
 ) -> Result<()> {
-    request.set_persistent(comm.send_init(data, to, tag, mode)?, comm.subject())
+    let loan = comm.is_checked().then(|| Loan::to_send(&data, to, tag));
+    request.set_persistent(comm.send_init(data, to, tag, mode)?, loan, comm.subject())
 }
 
 #[inline(always)]
@@ -45,7 +67,19 @@ pub fn recv<A: Abi>(
     comm: &Communicator,
     status: StatusOut<A>,
 ) -> Result<()> {
+    require_unlent(&data, from, tag, comm)?;
     status.finish(comm.recv(&data, from, tag))
+}
+
+/// If receives are checked, fails if one that is not complete has some of `data`.
+#[inline(always)]
+fn require_unlent(data: &Data, from: Rank, tag: Tag, comm: &Communicator) -> Result<()> {
+    #[cold]
+    #[inline(never)]
+    fn try_to_lend(data: Data, from: Rank, tag: Tag) -> Result<()> {
+        Loan::to_receive(&data, from, tag).begin()
+    }
+    if comm.is_checked() { try_to_lend(data.clone(), from, tag) } else { Ok(()) }
 }
 
 #[inline(always)]
@@ -56,7 +90,26 @@ pub fn irecv<A: Abi>(
     comm: &Communicator,
     request: RequestOut<A>,
 ) -> Result<()> {
+    if comm.is_checked() {
+        return irecv_checked(data, from, tag, comm, request);
+    }
     request.set(comm.irecv(&data, from, tag)?, comm.subject())
+}
+
+#[cold]
+#[inline(never)]
+fn irecv_checked<A: Abi>(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut<A>,
+) -> Result<()> {
+    request.set_checked(
+        Loan::to_receive(&data, from, tag),
+        &|| comm.irecv(&data, from, tag),
+        comm.subject(),
+    )
 }
 
 pub fn recv_init<A: Abi>(
@@ -66,7 +119,8 @@ pub fn recv_init<A: Abi>(
     comm: &Communicator,
     request: RequestOut<A>,
 ) -> Result<()> {
-    request.set_persistent(comm.recv_init(data, from, tag)?, comm.subject())
+    let loan = comm.is_checked().then(|| Loan::to_receive(&data, from, tag));
+    request.set_persistent(comm.recv_init(data, from, tag)?, loan, comm.subject())
 }
 
 pub fn sendrecv<A: Abi>(
@@ -79,6 +133,7 @@ pub fn sendrecv<A: Abi>(
     comm: &Communicator,
     status: StatusOut<A>,
 ) -> Result<()> {
+    require_unlent(&incoming, from, receive_tag, comm)?;
     status.finish(comm.sendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag)))
 }
 
@@ -105,6 +160,7 @@ pub fn sendrecv_replace<A: Abi>(
     comm: &Communicator,
     status: StatusOut<A>,
 ) -> Result<()> {
+    require_unlent(&data, from, receive_tag, comm)?;
     status.finish(comm.sendrecv_replace(&data, (to, send_tag), (from, receive_tag)))
 }
 

@@ -8,8 +8,9 @@ use super::{Arg, Check, HandleOut};
 use crate::abi::Abi;
 use crate::error::Subject;
 use crate::objects::generalized::Callbacks;
+use crate::objects::loans::Loan;
 use crate::objects::process;
-use crate::objects::requests::{self, Variable};
+use crate::objects::requests::{self, Detail, Variable};
 
 /// Where a new request goes.
 pub struct RequestOut<A: Abi>(HandleOut<A>);
@@ -24,8 +25,27 @@ impl<A: Abi> RequestOut<A> {
         requests::insert::<A>(request, subject).map(|handle| self.0.set(handle))
     }
 
-    pub fn set_persistent(self, persistent: Persistent, subject: Subject) -> Result<()> {
-        requests::insert_persistent::<A>(persistent, None, subject).map(|handle| self.0.set(handle))
+    /// As [`set`](Self::set), for an operation that is checked, and that `start` starts.
+    #[cold]
+    pub fn set_checked(
+        self,
+        mut loan: Loan,
+        start: &dyn Fn() -> Result<Request>,
+        subject: Subject,
+    ) -> Result<()> {
+        loan.begin()?;
+        requests::insert_checked::<A>(start()?, loan, subject).map(|handle| self.0.set(handle))
+    }
+
+    /// There is a `loan` if it is a send or a receive that is checked.
+    pub fn set_persistent(
+        self,
+        persistent: Persistent,
+        loan: Option<Loan>,
+        subject: Subject,
+    ) -> Result<()> {
+        requests::insert_persistent::<A>(persistent, loan.map(Detail::Loan), subject)
+            .map(|handle| self.0.set(handle))
     }
 
     pub fn set_partitioned(
@@ -33,7 +53,7 @@ impl<A: Abi> RequestOut<A> {
         (persistent, partitions): (Persistent, Partitions),
         subject: Subject,
     ) -> Result<()> {
-        requests::insert_persistent::<A>(persistent, Some(partitions), subject)
+        requests::insert_persistent::<A>(persistent, Some(Detail::Partitions(partitions)), subject)
             .map(|handle| self.0.set(handle))
     }
 

@@ -21,7 +21,7 @@ pub struct Communicator {
     comm: Comm,
     pub handle: usize,
     pub handler: Mutex<Handler>,
-    pub name: Mutex<CString>,
+    name: Mutex<CString>,
     pub hints: Mutex<Hints>,
     attributes: Attributes,
 }
@@ -32,6 +32,7 @@ impl Object for Arc<Communicator> {
 
 impl Communicator {
     pub fn new(comm: Comm, handle: usize, handler: Handler, name: &CStr) -> Self {
+        comm.set_name(&name.to_string_lossy());
         let (handler, name) = (Mutex::new(handler), Mutex::new(name.into()));
         Self {
             comm,
@@ -94,6 +95,15 @@ impl Communicator {
                 .map(|it| it.clone())
                 .collect()
         })
+    }
+
+    pub fn name(&self) -> CString {
+        self.name.lock().clone()
+    }
+
+    pub fn rename(&self, name: &CStr) {
+        self.comm.set_name(&name.to_string_lossy());
+        *self.name.lock() = name.into();
     }
 
     pub fn handling(&self) -> Handling {

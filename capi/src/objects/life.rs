@@ -98,6 +98,11 @@ pub fn end_world<A: Abi>() -> Result<()> {
     let process = process::with_world().ok_or_else(process::no_world)?;
     process.alone.delete_attributes::<A>()?;
     process.world.delete_attributes::<A>()?;
+    if process.world.is_checked() {
+        requests::require_all_complete::<A>().map_err(|error| {
+            process.runtime().stop_for(error.at(process.runtime().rank(), "MPI_Finalize"))
+        })?;
+    }
     let mut users = USERS.lock();
     // Past this, every receive of the world is complete, and with it the sends that were freed.
     let is_last = !process.job.any(users.had_sessions)?;
@@ -137,6 +142,14 @@ fn join<A: Abi>(
     }
     let process = process::join::<A>(call)?;
     process.has_threads.fetch_or(thread_level == A::THREAD_MULTIPLE, Relaxed);
+    // Each session, and the world, may have a thread of its own.
+    let may_overlap = thread_level == A::THREAD_MULTIPLE || !users.are_none();
+    if may_overlap {
+        process.runtime().expect_threads();
+    }
+    if may_overlap || process.runtime().needs_every_call() {
+        crate::calls::observe_all();
+    }
     Ok(process)
 }
 

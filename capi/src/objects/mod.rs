@@ -10,6 +10,7 @@ pub mod groups;
 mod held;
 pub mod info;
 pub mod life;
+pub mod loans;
 pub mod messages;
 pub mod operations;
 pub mod predefined;

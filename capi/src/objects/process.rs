@@ -41,6 +41,10 @@ impl Process {
         self.has_threads.load(Relaxed)
     }
 
+    pub fn runtime(&self) -> &Runtime {
+        self.job.runtime()
+    }
+
     pub fn program_number(&self) -> &c_int {
         self.program_number.get_or_init(|| self.job.runtime().program_number().cast_signed())
     }
@@ -59,7 +63,7 @@ pub(super) fn join<A: Abi>(call: &'static str) -> Result<&'static Process> {
     let fatal = Handler::fatal::<A>();
     let world = Communicator::new(job.world.clone(), A::COMM_WORLD, fatal, c"MPI_COMM_WORLD");
     let parent = job.parents.take().map(|parents| world.adopt::<A>(parents)).transpose()?;
-    parent.iter().for_each(|parent| *parent.name.lock() = c"MPI_COMM_PARENT".into());
+    parent.iter().for_each(|parent| parent.rename(c"MPI_COMM_PARENT"));
     Ok(PROCESS.get_or_init(|| Process {
         world,
         parent: parent.as_ref().map_or_else(Weak::new, Arc::downgrade),

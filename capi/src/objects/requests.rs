@@ -11,10 +11,13 @@ use weft_comm::{
 
 use super::Communicator;
 use super::generalized::{Callbacks, Ending};
+use super::loans::Loan;
 use super::table::{Kind, Object, SPARE_INDEX, Table};
 use crate::abi::{Abi, Handle};
 use crate::check::Arg;
 use crate::error::Subject;
+
+const MOST_SHOWN: usize = 8;
 
 pub(super) static REQUESTS: Guard<Table<Entry>> = Guard::new(Table::new());
 
@@ -32,8 +35,25 @@ pub struct Entry {
 }
 
 enum Nature {
-    Persistent(Persistent, Option<Partitions>),
+    Persistent(Persistent, Option<Detail>),
     Generalized(Generalized),
+    /// An ordinary send or receive that is checked.
+    Checked(Loan),
+}
+
+/// What some persistent requests have besides.
+pub enum Detail {
+    Partitions(Partitions),
+    Loan(Loan),
+}
+
+impl Nature {
+    fn loan(&mut self) -> Option<&mut Loan> {
+        match self {
+            Self::Checked(loan) | Self::Persistent(_, Some(Detail::Loan(loan))) => Some(loan),
+            _ => None,
+        }
+    }
 }
 
 struct Generalized {
@@ -48,8 +68,19 @@ impl Entry {
     fn generalized(&mut self) -> Option<&mut Generalized> {
         match self.nature.as_deref_mut()? {
             Nature::Generalized(generalized) => Some(generalized),
-            Nature::Persistent(..) => None,
+            _ => None,
         }
+    }
+
+    /// How it stands, given that it has ended with `completion` and is not an ordinary one.
+    #[cold]
+    fn conclude(&mut self, mut completion: Completion, is_collected: bool) -> State {
+        if let Some(it) = self.generalized() {
+            return State::Generalized(Box::new(Ending { callbacks: it.callbacks, is_collected }));
+        }
+        let loan = self.nature.as_deref_mut().and_then(Nature::loan);
+        completion.error = completion.error.or(loan.and_then(|it| it.end().err()));
+        State::complete(completion, self.subject)
     }
 }
 
@@ -88,13 +119,19 @@ pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
     )
 }
 
+/// Returns its handle. The `loan` has begun.
+pub fn insert_checked<A: Abi>(request: Request, loan: Loan, subject: Subject) -> Result<usize> {
+    let (active, nature) = (Some(request), Some(Box::new(Nature::Checked(loan))));
+    REQUESTS.with(|table| table.insert::<A>(Entry { active, nature, subject, session: None }))
+}
+
 /// Returns its handle.
 pub fn insert_persistent<A: Abi>(
     persistent: Persistent,
-    partitions: Option<Partitions>,
+    detail: Option<Detail>,
     subject: Subject,
 ) -> Result<usize> {
-    let nature = Some(Box::new(Nature::Persistent(persistent, partitions)));
+    let nature = Some(Box::new(Nature::Persistent(persistent, detail)));
     REQUESTS.with(|table| table.insert::<A>(Entry { active: None, nature, subject, session: None }))
 }
 
@@ -129,7 +166,7 @@ pub fn complete<A: Abi>(runtime: &Runtime, handle: usize) -> Result<Option<Callb
 /// Those of a partitioned request.
 pub fn partitions<A: Abi>(handle: usize) -> Result<Partitions> {
     REQUESTS.with(|table| match table.get::<A>(handle).and_then(|it| it.nature.as_deref()) {
-        Some(Nature::Persistent(_, Some(partitions))) => Ok(partitions.clone()),
+        Some(Nature::Persistent(_, Some(Detail::Partitions(partitions)))) => Ok(partitions.clone()),
         _ => Err(error!(
             Request,
             "request {handle:#x} is not partitioned: make it with MPI_Psend_init or MPI_Precv_init"
@@ -155,17 +192,48 @@ pub fn check_startable<A: Abi>(handle: usize) -> Result<()> {
 /// Starts a persistent request.
 pub fn start<A: Abi>(handle: usize) -> Result<()> {
     // It leaves the table while it starts, since starting enters the engine.
-    let nature = REQUESTS.with(|table| startable::<A>(table, handle).map(Option::take))?;
-    let Some(Nature::Persistent(persistent, _)) = nature.as_deref() else {
-        unreachable!("only a persistent request is startable")
+    let mut nature = REQUESTS.with(|table| startable::<A>(table, handle).map(Option::take))?;
+    let started = match nature.as_deref_mut() {
+        Some(Nature::Persistent(persistent, Some(Detail::Loan(loan)))) => {
+            loan.begin().and_then(|()| persistent.start()).inspect_err(|_| loan.give_back())
+        }
+        Some(Nature::Persistent(persistent, _)) => persistent.start(),
+        _ => unreachable!("only a persistent request is startable"),
     };
-    let started = persistent.start();
     REQUESTS.with(|table| {
         let entry = find::<A>(table, handle)?;
         entry.nature = nature;
         entry.active = Some(started?);
         Ok(())
     })
+}
+
+/// Fails if a request that is of no session has been started, and neither completed nor freed.
+pub fn require_all_complete<A: Abi>() -> Result<()> {
+    let describe = |entry: &mut Entry| {
+        let loan = entry.nature.as_deref_mut().and_then(Nature::loan);
+        (entry.subject, loan.map_or("another kind of request".into(), |it| it.borrower.to_string()))
+    };
+    let is_open = |it: &&mut Entry| it.active.is_some() && it.session.is_none();
+    let mut open: Vec<_> =
+        REQUESTS.with(|table| table.objects().filter(is_open).map(describe).collect());
+    open.retain(|(subject, _)| match *subject {
+        Subject::Comm(comm) => {
+            Communicator::find::<A>(comm).is_none_or(|it| it.session().is_none())
+        }
+        _ => true,
+    });
+    let mut lines = Vec::from_iter(open.iter().take(MOST_SHOWN).map(|(_, words)| words.clone()));
+    lines
+        .extend((open.len() > MOST_SHOWN).then(|| format!("and {} more", open.len() - MOST_SHOWN)));
+    match open.is_empty() {
+        true => Ok(()),
+        false => Err(error!(
+            Pending,
+            "requests were started and never completed or freed:\n  {}",
+            lines.join("\n  ")
+        )),
+    }
 }
 
 /// The object whose handler gets this request's errors.
@@ -229,7 +297,7 @@ fn startable<A: Abi>(table: &mut Table<Entry>, handle: usize) -> Result<&mut Opt
     }
     let entry = find::<A>(table, handle)?;
     match (entry.nature.as_deref(), &entry.active) {
-        (None | Some(Nature::Generalized(_)), _) => Err(not_persistent()),
+        (None | Some(Nature::Generalized(_) | Nature::Checked(_)), _) => Err(not_persistent()),
         (_, Some(_)) => {
             Err(error!(Request, "request {handle:#x} is already active: complete it first"))
         }
@@ -267,11 +335,6 @@ pub struct Fault {
 }
 
 impl State {
-    #[cold]
-    fn generalized(callbacks: Callbacks, is_collected: bool) -> Self {
-        Self::Generalized(Box::new(Ending { callbacks, is_collected }))
-    }
-
     #[inline(always)]
     fn complete(Completion { status, error }: Completion, subject: Subject) -> Self {
         let Some(error) = error else { return Self::Succeeded(status) };
@@ -295,7 +358,7 @@ impl View<'_, '_> {
         )
     }
 
-    /// How the request stands. Nothing changes.
+    /// How the request stands. It stays as it is.
     pub fn look<A: Abi>(&mut self, handle: usize) -> Result<State> {
         if handle == done_handle::<A>() {
             return Ok(State::Succeeded(Status::EMPTY));
@@ -306,10 +369,7 @@ impl View<'_, '_> {
         Ok(match entry.active.as_ref().map(|request| self.engine.peek(request)) {
             None => State::Inactive,
             Some(None) => State::Pending,
-            Some(Some(completion)) => match entry.generalized() {
-                Some(it) => State::generalized(it.callbacks, false),
-                None => State::complete(completion.clone(), entry.subject),
-            },
+            Some(Some(completion)) => entry.conclude(completion.clone(), false),
         })
     }
 
@@ -327,11 +387,15 @@ impl View<'_, '_> {
         let Some(completion) = self.engine.take(request) else { return Ok(State::Pending) };
         let state = match entry.nature.as_deref() {
             None => State::complete(completion, entry.subject),
-            Some(Nature::Generalized(it)) => State::generalized(it.callbacks, true),
-            Some(Nature::Persistent(..)) => {
+            Some(Nature::Persistent(_, None)) => {
                 entry.active = None;
                 return Ok(State::complete(completion, entry.subject));
             }
+            Some(Nature::Persistent(..)) => {
+                entry.active = None;
+                return Ok(entry.conclude(completion, true));
+            }
+            Some(_) => entry.conclude(completion, true),
         };
         self.table.discard::<A>(handle);
         variable.set(A::Handle::from_word(A::REQUEST_NULL));

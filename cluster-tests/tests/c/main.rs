@@ -1,7 +1,20 @@
 //! The C interface, as programs meet it in an installed weft.
 
+mod checks;
+mod deadlocks;
+mod deaths;
 mod failures;
 mod installation;
 mod netpipe;
 mod processes;
 mod programs;
+mod seeing;
+
+use weft_cluster_tests::{Abi, Job, compile};
+
+const TRANSPORTS: [&str; 3] = ["shm", "ucx", "ofi"];
+
+/// A job of `mishaps.c` under `mpiexec` with `options`.
+fn mishap(options: &[&str], way: &str) -> Job {
+    Job::new(compile("mishaps", Abi::Standard)).args([way]).options(options).ranks(4)
+}

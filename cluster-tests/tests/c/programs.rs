@@ -85,6 +85,25 @@ fn suite_passes_with_eight_ranks_on_two_cpus() {
     suite(8, SHM, |job| job.cpus(2));
 }
 
+/// Left out are the programs that make mistakes on purpose.
+#[test]
+fn suite_raises_no_alarm_when_checked() {
+    for program in SUITE.iter().filter(|it| !it.ends_with("errors")) {
+        assert_passes(job(program, Abi::Standard, ("WEFT_CHECK", "on")), 3);
+    }
+    assert_passes(job("processes", Abi::Standard, ("WEFT_CHECK", "on")), 2);
+}
+
+/// valgrind cannot see what another process writes, so cross-memory attach is off.
+#[test]
+fn suite_is_clean_under_valgrind() {
+    for program in SUITE {
+        let job = job(program, Abi::Standard, NO_CROSS_MEMORY);
+        let outcome = job.options(&["valgrind", "--quiet", "--error-exitcode=9"]).run();
+        assert_eq!(outcome.assert_success().stdout, "passed on 2 ranks\n", "{outcome}");
+    }
+}
+
 #[test]
 fn suite_passes_under_hydra() {
     suite(3, SHM, |job| job.launcher(Launcher::Hydra));
@@ -149,6 +168,16 @@ fn intercommunicator_works_at_once_on_more_ranks_than_cpus() {
 }
 
 #[test]
+fn communicators_are_made_on_the_numbers_of_ranks_that_have_tripped_others() {
+    let case = "rest_of_a_split_merge_in_one_order_though_both_are_high";
+    assert_passes(job("communicators", Abi::Standard, SHM).args([case]), 4);
+    for network in [UCX, OFI] {
+        let case = "ten_idups_give_communicators_whose_messages_never_mix";
+        assert_passes(job("communicators", Abi::Standard, network).args([case]), 2);
+    }
+}
+
+#[test]
 fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
     let outcome =
         job("collectives", Abi::Standard, ("WEFT_ALGORITHM", "bcast=rnig")).ranks(2).run();
@@ -159,6 +188,7 @@ fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
 #[test]
 fn flood_arrives_in_order_in_bounded_memory() {
     for (abi, transport) in [(Abi::Standard, SHM), (Abi::Mpich, UCX), (Abi::Standard, OFI)] {
-        assert_passes(job("flood", abi, transport), 2);
+        assert_passes(job("flood", abi, transport), 3);
     }
+    assert_passes(job("flood", Abi::Standard, SHM), 102);
 }

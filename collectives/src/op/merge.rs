@@ -44,7 +44,7 @@ impl<'a> Merge<'a> {
     pub fn new(reducer: &'a Reducer, side: Side, ours: &'a Data, result: &'a Data) -> Result<Self> {
         // A fold has one order, and short data must give the same bits as long.
         let side = if reducer.commutes() { Side::Left } else { side };
-        if let Action::Kernel(kernel) = reducer.action
+        if let Action::Kernel(kernel, _) = reducer.action
             && ours.bytes() > size_of::<Pocket>()
             // SAFETY: a reducer is used with data of the type that it was made for.
             && let Some(fold) = unsafe { Buffer::folding(kernel, ours, result) }

@@ -73,7 +73,7 @@ pub struct Reducer {
 
 #[derive(Clone)]
 enum Action {
-    Kernel(Kernel),
+    Kernel(Kernel, Builtin),
     User { function: Arc<Function>, commutes: bool },
 }
 
@@ -89,10 +89,21 @@ impl Reducer {
                     Some(basic) => kernel::find(op, basic),
                     None => datatype.as_pair().and_then(|pair| kernel::find_for_pair(op, pair)),
                 };
-                Action::Kernel(kernel.ok_or_else(|| undefined(op, datatype))?)
+                Action::Kernel(kernel.ok_or_else(|| undefined(op, datatype))?, op)
             }
         };
         Ok(Self { action })
+    }
+
+    /// The operation, in words that are the same on every rank that passes it.
+    pub fn name(&self) -> &'static str {
+        match self.action {
+            Action::Kernel(_, op) => op.name(),
+            Action::User { commutes: true, .. } => "an operation of the program's",
+            Action::User { commutes: false, .. } => {
+                "an operation of the program's that does not commute"
+            }
+        }
     }
 
     #[inline(always)]
@@ -107,7 +118,7 @@ impl Reducer {
     pub fn combine(&self, left: &Data, right: &Data, result: &Data) -> Result<()> {
         assert!(left.count() == result.count() && right.count() == result.count());
         match &self.action {
-            Action::Kernel(kernel) => {
+            Action::Kernel(kernel, _) => {
                 let bytes = result.count() * result.datatype().extent().cast_unsigned();
                 // SAFETY: whoever made each `Data` vouched for its bytes.
                 unsafe { kernel(left.start(), right.start(), result.start(), bytes) };

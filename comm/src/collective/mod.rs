@@ -10,11 +10,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use weft_collectives::{Coll, Collective, Kind, Root};
+use weft_collectives::{Coll, Kind, Root};
 use weft_core::{Error, Request, Result, Tag, error};
 
-use self::tag::{Form, tag};
-use crate::{Comm, Persistent};
+use self::tag::tag;
+pub(crate) use self::tag::{Form, in_words};
+use crate::check::{Hearing, Terms};
+use crate::{Collective, Comm, Persistent};
 
 /// A collective operation that has not begun.
 #[must_use = "run it, start it or make it persistent"]
@@ -36,7 +38,26 @@ impl<C: Collective> Call<'_, C> {
     /// Runs it to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
-        let coll = self.comm.coll(self.next_tag(Form::Blocking)).blocking();
+        if self.comm.is_examined() || self.comm.runtime().register.has_losses() {
+            return self.run_examined();
+        }
+        self.run_as(self.comm.next_serial())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn run_examined(self) -> Result<()> {
+        let serial = self.comm.next_serial();
+        self.comm.require_all_ranks()?;
+        if let Some(hearing) = self.examine(Form::Blocking, serial) {
+            self.comm.runtime().block_on(hearing.hold())?;
+        }
+        self.run_as(serial)
+    }
+
+    #[inline(always)]
+    fn run_as(&self, serial: u64) -> Result<()> {
+        let coll = self.comm.coll(tag(Form::Blocking, C::KIND, serial)).blocking();
         if self.comm.is_inter() {
             return run_between(&self.collective, &coll);
         }
@@ -45,19 +66,27 @@ impl<C: Collective> Call<'_, C> {
 
     /// Starts it.
     pub fn start(self) -> Request {
-        self.comm.spawn(self.next_tag(Form::Nonblocking), Box::new(self.collective))
+        let serial = self.comm.next_serial();
+        let hearing = self.examine(Form::Nonblocking, serial);
+        self.comm.spawn(tag(Form::Nonblocking, C::KIND, serial), hearing, Box::new(self.collective))
     }
 
     /// Makes it persistent.
     pub fn persist(self) -> Persistent {
-        let tag = self.next_tag(Form::Persistent);
+        let serial = self.comm.next_serial();
+        self.examine(Form::Persistent, serial)
+            .into_iter()
+            .for_each(|it| it.hold_in_the_background());
+        let tag = tag(Form::Persistent, C::KIND, serial);
         let (comm, collective) = (self.comm.clone(), Arc::new(self.collective));
-        Persistent::new(move || Ok(comm.spawn(tag, Arc::clone(&collective))))
+        Persistent::new(move || Ok(comm.spawn(tag, None, Arc::clone(&collective))))
     }
 
-    #[inline(always)]
-    fn next_tag(&self, form: Form) -> Tag {
-        tag(form, C::KIND, self.comm.next_serial())
+    /// Counts its bytes, and returns its check if it is to have one.
+    fn examine(&self, form: Form, serial: u64) -> Option<Box<Hearing>> {
+        let part = self.comm.is_examined().then(|| self.collective.part(self.comm))?;
+        self.comm.runtime().count_bytes(|| part.bytes());
+        self.comm.hearing(serial, || Terms::of_operation(form, C::KIND, &part))
     }
 }
 
@@ -108,8 +137,14 @@ impl Comm {
     /// other ranks do not have, since they go on, and must find this one in step at the next call.
     #[cold]
     pub fn sit_out(&self, error: Error) -> Error {
-        self.next_serial();
+        self.next_serial_for(Terms::EXCUSED);
         error
+    }
+
+    /// A rank that only sends would not notice a loss by itself.
+    fn require_all_ranks(&self) -> Result<()> {
+        let doom = || self.endpoint().with(|engine| engine.doom_of(self.contexts().collectives()));
+        self.runtime().register.has_losses().then(doom).flatten().map_or(Ok(()), Err)
     }
 
     /// Fails unless an operation may be in place here.
@@ -134,16 +169,25 @@ impl Comm {
 
     /// The view for the talk that makes a communicator.
     pub(crate) fn next_coll(&self) -> Coll<'_> {
-        self.coll(tag(Form::Constructing, Kind::Allgather, self.next_serial()))
+        self.coll(tag(Form::Constructing, Kind::Allgather, self.next_serial_for(Terms::TALKING)))
     }
 
     fn spawn<C: Collective>(
         &self,
         tag: Tag,
+        hearing: Option<Box<Hearing>>,
         collective: impl AsRef<C> + Send + 'static,
     ) -> Request {
         let comm = self.clone();
         self.endpoint().spawn(async move {
+            if let Err(error) = comm.require_all_ranks() {
+                return error.into();
+            }
+            if let Some(hearing) = hearing
+                && let Err(error) = Box::pin(hearing.hold()).await
+            {
+                return error.into();
+            }
             let (collective, coll) = (collective.as_ref(), comm.coll(tag));
             match comm.is_inter() {
                 true => collective.between(&coll).await.into(),

@@ -10,7 +10,7 @@ use weft_core::Tag;
 const SERIAL_BITS: u32 = 25;
 const KIND_BITS: u32 = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Form {
     Blocking,
     Nonblocking,
@@ -22,4 +22,16 @@ pub enum Form {
 #[inline(always)]
 pub fn tag(form: Form, kind: Kind, serial: u64) -> Tag {
     ((form as Tag) << KIND_BITS | kind as Tag) << SERIAL_BITS | (serial % (1 << SERIAL_BITS)) as Tag
+}
+
+/// What a message with `tag` is part of, as in "a nonblocking broadcast".
+pub fn in_words(tag: Tag) -> String {
+    let (form, kind) = (tag >> (SERIAL_BITS + KIND_BITS), (tag >> SERIAL_BITS) % (1 << KIND_BITS));
+    match (
+        ["blocking", "nonblocking", "persistent"].get(form as usize),
+        Kind::NAMES.get(kind as usize),
+    ) {
+        (Some(form), Some(kind)) => format!("a {form} {kind}"),
+        _ => "a collective call".into(),
+    }
 }

@@ -122,6 +122,19 @@ impl Runtime {
         self.relations.guests.lock().bonds.iter().rfind(has_all).cloned()
     }
 
+    /// Whether a process of another job is connected.
+    pub(crate) fn has_guests(&self) -> bool {
+        !self.relations.guests.lock().known.is_empty()
+    }
+
+    /// Runs `work` unless `peer` has been disconnected, which it cannot be meanwhile.
+    pub(crate) fn while_connected(&self, peer: PeerId, work: impl FnOnce()) {
+        let guests = self.relations.guests.lock();
+        if peer < self.job_size() || guests.known.contains_key(&peer) {
+            work();
+        }
+    }
+
     pub(super) fn job_of(&self, guest: PeerId) -> Option<u64> {
         Some(self.relations.guests.lock().known.get(&guest)?.0.job)
     }
@@ -139,10 +152,12 @@ impl Runtime {
     fn part(self: &Arc<Self>, bonds: &[Arc<Bond>]) {
         let begin = |bond: &Arc<Bond>| {
             let comm = Comm::new(self, bond.contexts, bond.parts.clone());
+            // The first to pass may exit while the others still have to.
+            comm.outlast_losses();
             Farewell { barrier: comm.barrier().start(), comm, second_began: None }
         };
         let mut farewells: Vec<_> = bonds.iter().map(begin).collect();
-        let began = Instant::now();
+        let (began, _waiting) = (Instant::now(), self.endpoint.note_wait());
         loop {
             let is_busy = self.endpoint.progress();
             farewells.retain_mut(|farewell| !farewell.has_ended(self));

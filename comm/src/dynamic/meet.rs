@@ -13,12 +13,13 @@ use super::bond::{Bond, Name};
 use crate::Comm;
 use crate::comm::Parts;
 use crate::context::{Contexts, hash};
-use crate::words::Words;
+use crate::words::{Words, decode, encode, garbled};
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
     name: Name,
     host: u64,
+    pid: i32,
     /// Of the settings that all must have alike.
     terms: u64,
     proposal: u64,
@@ -47,7 +48,11 @@ impl Comm {
         let hello = Hello {
             name: Name { job: runtime.identity.job, rank: runtime.rank },
             host: host_identity(),
-            terms: hash(format!("{:?}", (&settings.algorithm, settings.reproducible)).as_bytes()),
+            pid: std::process::id().cast_signed(),
+            terms: hash(
+                format!("{:?}", (&settings.algorithm, settings.reproducible, settings.check))
+                    .as_bytes(),
+            ),
             proposal: self.fresh_contexts().to_word(),
         };
         let [ours, theirs] = self.trade(root, &mut swap, Ok(hello)).await?;
@@ -58,7 +63,7 @@ impl Comm {
         if ours.iter().chain(&theirs).any(|it| it.terms != ours[0].terms) {
             return Err(error!(
                 Other,
-                "the jobs differ in WEFT_ALGORITHM or WEFT_REPRODUCIBLE: set them alike"
+                "the jobs differ in WEFT_ALGORITHM, WEFT_REPRODUCIBLE or WEFT_CHECK: set them alike"
             ));
         }
 
@@ -117,10 +122,13 @@ impl Comm {
                 same_host: is_near(hello),
             };
             if id < first_id {
-                Ok(())
-            } else {
-                self.endpoint().with(|it| it.welcome(id, hello.name.rank, met))
+                return Ok(());
             }
+            // A network tells of a peer's death, but shared memory does not.
+            if let Some(watch) = self.runtime().watch.get().filter(|_| is_near(hello)) {
+                watch.follow(hello.pid, id);
+            }
+            self.endpoint().with(|it| it.welcome(id, hello.name.rank, met))
         };
         let welcomed = ids.into_iter().zip(theirs).zip(cards).try_for_each(welcome);
         // No process sends before the others know who it is.
@@ -179,21 +187,6 @@ fn received<T>(sent: Sent<T>) -> Result<T> {
     sent.map_err(|(class, message)| {
         Error::new(*Class::ALL.get(class).unwrap_or(&Class::Intern), message)
     })
-}
-
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a vector takes any bytes")
-}
-
-fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|_| garbled())
-}
-
-fn garbled() -> Error {
-    error!(
-        Intern,
-        "the other group's greeting is malformed: check that both run the same version of weft"
-    )
 }
 
 #[cfg(test)]

@@ -121,7 +121,11 @@ impl Comm {
             let (root, last) = (root.cast_signed(), self.size() - 1);
             return Err(error!(Root, "the root is {root}: use a rank from 0 to {last}"));
         }
-        let (runtime, socket) = (self.runtime(), (self.rank() == root).then(open));
+        let runtime = self.runtime();
+        let socket = (self.rank() == root).then(|| {
+            let _waiting = runtime.endpoint.note_wait();
+            open()
+        });
         runtime.block_on(self.meet(root, async |ours| {
             let socket =
                 socket.as_ref().expect("only the root swaps").as_ref().map_err(Clone::clone)?;
@@ -139,7 +143,7 @@ fn not_ours(port: &str) -> weft_core::Error {
     error!(Port, "{} is not a port that this process has open: open one first", port::shown(port))
 }
 
-fn random<const N: usize>() -> Result<[u8; N]> {
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|cause| error!(Other, "there are no random numbers: {cause}"))?;

@@ -1,6 +1,5 @@
 //! Starting a job, which then connects to the group that started it.
 
-use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
@@ -129,6 +128,5 @@ fn end_for(runtime: &Runtime, failure: &Miscarriage) -> ! {
 }
 
 fn report(Miscarriage { cause, .. }: &Miscarriage) {
-    _ = std::io::stderr()
-        .write_all(format!("weft: a spawned job has failed: {cause}\n").as_bytes());
+    crate::runtime::say(format_args!("a spawned job has failed: {cause}"));
 }

@@ -73,6 +73,10 @@ impl File {
     pub async fn perform(&self, access: Access) -> Result<usize> {
         let Access { direction, party, position, memory } = access;
         let prepared = memory.and_then(|memory| self.prepare(direction, &position, memory));
+        self.0
+            .comm
+            .runtime()
+            .count_bytes(|| prepared.as_ref().map_or(0, |it| it.staged.bytes.len()));
         let place = |prepared| self.place(prepared, &position);
         if party == Party::Alone {
             let transfer = prepared.and_then(place)?;
@@ -108,6 +112,8 @@ impl File {
 
     /// Does an access to its end.
     pub fn run(&self, access: Access) -> Completion {
+        // A file system can stall too. A collective access has its own waits written down.
+        let _waiting = (access.party == Party::Alone).then(|| self.0.comm.endpoint().note_wait());
         completion(self.0.comm.runtime().block_on(self.perform(access)))
     }
 

@@ -44,8 +44,9 @@ extern "C" fn leave(status: c_int, departure: *mut c_void) {
 /// The exiting thread has lost its thread-local values, without which a `tracing` subscriber may
 /// panic, so it does the work only if no other can be had.
 fn finalize_on_a_new_thread(job: &'static Job) -> Result<()> {
-    match std::thread::Builder::new().spawn(|| job.finalize()) {
+    let finalize = || job.runtime().call("exit", || job.finalize());
+    match std::thread::Builder::new().spawn(finalize) {
         Ok(thread) => thread.join().unwrap_or_else(|_| job.runtime().abort(1)),
-        Err(_) => job.finalize(),
+        Err(_) => finalize(),
     }
 }

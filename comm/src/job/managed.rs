@@ -2,31 +2,44 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
 use weft_core::{Directory, Endpoint, Introduction, PeerId, Result, error};
+use weft_launch::watch::Secret;
 use weft_launch::{Binding, Machine, Manager, host_name};
 use weft_settings::{LogLevel, Settings};
 use weft_transport::Fabric;
 use weft_transport::nic::Advice;
 
+use super::helpers::Threads;
+use super::ward::Preparation;
 use super::{Job, nics, other};
 use crate::Runtime;
-use crate::dynamic::{Heritage, Identity};
+use crate::dynamic::{Heritage, Identity, random};
+
+const START_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Job {
     /// Joins the job that this process was started in; with none, it is a job of one.
     /// An error is reported as that of `call`.
     pub fn join(call: &'static str) -> Result<Self> {
+        let threads = Threads::now();
         let mut member = Member::join(call)?;
         let heritage = Heritage::take();
-        member.identity.family = heritage.as_ref().map_or(member.identity.family, |it| it.family);
+        if let Some(heritage) = &heritage {
+            member.identity.family = heritage.family;
+            // The parents are writing the file of that name.
+            let own = format!("{:08x}.json", member.identity.job as u32);
+            member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension(&own));
+        }
         weft_launch::await_offspring_at_exit();
         let with_parents = |job: Self| {
             Ok(Self { parents: heritage.map(|it| it.meet_parents(&job.world)).transpose()?, ..job })
         };
-        member.open().and_then(with_parents).map_err(|error| error.at(member.manager.rank(), call))
+        let watch = Preparation::new(&member.manager, threads);
+        let job = watch.and_then(|watch| member.open_under(Some(watch)));
+        job.and_then(with_parents).map_err(|error| error.at(member.manager.rank(), call))
     }
 }
 
@@ -44,6 +57,8 @@ pub struct Member {
     fabrics: u32,
     /// Rank 0's holds for all, once they have met.
     identity: Identity,
+    /// Likewise.
+    secret: Secret,
 }
 
 impl Member {
@@ -70,13 +85,18 @@ impl Member {
             probed: probed.flatten(),
             fabrics: 0,
             identity: Identity::new()?,
+            secret: random()?,
         })
     }
 
     /// Starts the transports, and MPI on them.
     pub fn open(&mut self) -> Result<Job> {
+        self.open_under(None)
+    }
+
+    fn open_under(&mut self, watch: Option<Preparation>) -> Result<Job> {
         let (fabric, directory) = self.start_fabric()?;
-        let Self { manager, settings, identity, .. } = self;
+        let Self { manager, settings, identity, secret, .. } = self;
         let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), settings));
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
         let runtime = Runtime::new(
@@ -87,6 +107,7 @@ impl Member {
             settings.clone(),
         )?;
         let job = Job::new(runtime, manager.size());
+        watch.map_or(Ok(()), |it| it.begin(job.runtime(), manager, *secret))?;
         job.runtime().block_on(job.survey(Binding::current(), manager.crowded(), Machine::load))?;
         Ok(job)
     }
@@ -106,19 +127,22 @@ impl Member {
         let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
         put(&card_key, &fabric.card())?;
         if rank == 0 {
-            put(&terms_key, &postcard::to_stdvec(&(self.identity, &terms)).map_err(other)?)?;
+            put(
+                &terms_key,
+                &postcard::to_stdvec(&(self.identity, self.secret, &terms)).map_err(other)?,
+            )?;
         }
         if leads_host && host + 1 < hosts.host_count() {
             put(&warned_key, &[warning.is_some().into()])?;
         }
-        manager.fence(|| {}).map_err(other)?;
+        await_all(manager)?;
         self.probed = None;
 
         if rank > 0 {
             let first = manager.get(0, &terms_key).map_err(other)?;
-            let (identity, first) = postcard::from_bytes(&first).map_err(other)?;
+            let (identity, secret, first) = postcard::from_bytes(&first).map_err(other)?;
             terms.agree_with(&first)?;
-            self.identity = identity;
+            (self.identity, self.secret) = (identity, secret);
         }
         // A run of hosts that are set up alike gets one warning.
         if let Some(warning) = warning
@@ -132,6 +156,24 @@ impl Member {
     }
 }
 
+/// A fence at the start, before anything watches the ranks. `srun` lets it wait for one that has died.
+pub(super) fn await_all(manager: &Manager) -> Result<()> {
+    let (hosts, rank) = (manager.hosts(), manager.rank());
+    let leads_host = hosts.first_on(hosts.host_of(rank)) == rank;
+    let mut warning = (leads_host || rank == 1).then(|| Instant::now() + START_PATIENCE);
+    let warn = || {
+        if warning.take_if(|due| *due <= Instant::now()).is_some() {
+            let seconds = START_PATIENCE.as_secs();
+            tracing::warn!(
+                "rank {rank} on {} has waited {seconds} s for the others to start MPI; check that none \
+                 has ended without doing so",
+                host_name()
+            );
+        }
+    };
+    manager.fence(warn).map_err(other)
+}
+
 /// What all the ranks of a job must have alike, as one of them has it.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Terms {
@@ -142,13 +184,17 @@ struct Terms {
 
 impl Terms {
     fn of(fabric: &Fabric, settings: &Settings) -> Self {
-        let reproducible = if settings.reproducible { "on" } else { "off" };
+        let switch =
+            |name, is_on| (format!("WEFT_{name}={}", if is_on { "on" } else { "off" }), "value");
         let forced = settings.algorithm.iter().flatten();
         let forced: Vec<_> = forced.map(|(of, algorithm)| format!("{of}={algorithm}")).collect();
         let choices = [
             (fabric.summary(), "WEFT_TRANSPORT, WEFT_NETWORK, FI_PROVIDER and kind of device"),
             (format!("WEFT_ALGORITHM={}", forced.join(",")), "value"),
-            (format!("WEFT_REPRODUCIBLE={reproducible}"), "value"),
+            switch("REPRODUCIBLE", settings.reproducible),
+            switch("CHECK", settings.check),
+            switch("PROFILE", settings.profile),
+            switch("TRACE", settings.trace.0.is_some()),
         ];
         Self { host: host_name(), choices: choices.map(|(it, cause)| (it, cause.into())).into() }
     }

@@ -1,21 +1,27 @@
 //! A process's entry into its job, and its exit.
 
+mod activity;
 mod exit;
+mod farewell;
+mod helpers;
 mod in_process;
 mod managed;
 mod nics;
+mod ward;
 
 use std::sync::Arc;
 
-use weft_core::{Data, Datatype, Error, Members, Result, error, sim};
+use weft_core::{Error, Members, Result, error, sim};
 use weft_launch::HostMap;
 use weft_settings::Settings;
 
+pub(crate) use self::activity::is_point_to_point;
+pub(crate) use self::helpers::Helpers;
 pub use self::managed::Member;
 use crate::comm::Parts;
 use crate::context::Contexts;
 use crate::dynamic::Identity;
-use crate::{Builtin, Comm, Op, Runtime};
+use crate::{Comm, Runtime};
 
 /// One process's part in a job.
 pub struct Job {
@@ -69,34 +75,6 @@ impl Job {
     #[inline]
     pub fn runtime(&self) -> &Arc<Runtime> {
         self.world.runtime()
-    }
-
-    /// Whether any process of the job, all of which call, passes `true`.
-    pub fn any(&self, is_so: bool) -> Result<bool> {
-        let mut word = u8::from(is_so);
-        // SAFETY: the reduction ends before the word is read.
-        let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
-        self.world.allreduce(None, data, Op::Builtin(Builtin::BitOr))?.run()?;
-        Ok(word != 0)
-    }
-
-    /// Leaves the job, once all its processes are ready to. Nothing completes afterwards.
-    pub fn finalize(&self) -> Result<()> {
-        self.close()?;
-        self.runtime().manager.as_ref().map_or(Ok(()), |it| it.finalize().map_err(other))
-    }
-
-    /// Closes the transports, once all processes are ready to. Nothing completes afterwards.
-    pub fn close(&self) -> Result<()> {
-        let runtime = self.runtime();
-        runtime.end_relations();
-        weft_launch::set_offspring_free();
-        // Past this barrier every receive that anyone waited for is complete, and with it the
-        // sends that were buffered or detached.
-        Comm::new(runtime, Contexts::FAREWELL, self.world.parts()).barrier().run()?;
-        let Some(manager) = &runtime.manager else { return Ok(()) };
-        let fabric = runtime.endpoint.with(|engine| engine.close());
-        fabric.shut_down(|idle| manager.fence(idle)).map_err(other)
     }
 }
 

@@ -10,6 +10,7 @@ use weft_launch::{Binding, Manager, Vicinity, host_name};
 use weft_settings::Settings;
 use weft_transport::nic::{Advice, Nic, Survey};
 
+use super::managed::await_all;
 use super::other;
 
 const SURVEY_KEY: &str = "nics";
@@ -22,7 +23,7 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(Advice, Option<
     let host = hosts.host_of(manager.rank());
     let (here, count) = (hosts.first_on(host), hosts.host_count());
     let socket = if here == manager.rank() { publish(manager)? } else { None };
-    manager.fence(|| {}).map_err(other)?;
+    await_all(manager)?;
     if settings.device.is_some() {
         return Ok((Advice::default(), socket));
     }

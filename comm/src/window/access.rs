@@ -57,6 +57,7 @@ impl Window {
 
     #[inline(always)]
     fn begin(&self, operation: Operation<'_>, place: &Place, is_observed: bool) -> Result<Request> {
+        self.comm().runtime().count_bytes(|| place.count.saturating_mul(place.datatype.size()));
         match self.access_plainly(operation, place) {
             Some(()) => Ok(Request::DONE),
             None => self.begin_any(operation, place, is_observed),

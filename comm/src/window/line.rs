@@ -72,6 +72,11 @@ impl Line {
         self.endpoint().completion(self.send(to, topic, data)).await
     }
 
+    /// Whether any origin is left.
+    pub fn may_get_orders(&self) -> bool {
+        self.endpoint().with(|engine| engine.doom_of(self.context(Topic::Order)).is_none())
+    }
+
     /// Replies have a context to themselves, so that their tag can say how it went.
     fn context(&self, topic: Topic) -> Context {
         match topic {

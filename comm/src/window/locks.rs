@@ -220,13 +220,25 @@ impl Window {
                     continue;
                 }
                 SPINS..YIELDS => std::thread::yield_now(),
-                _ => std::thread::sleep(NAP),
+                _ => {
+                    if let Some(outcome) = self.nap_until(|| near.control().is_due(ticket)) {
+                        return outcome;
+                    }
+                }
             }
             // The holder may need this rank's progress.
             line.signal(line.comm.rank(), Topic::Pause);
             line.hear(line.comm.rank(), Topic::Pause).await.result()?;
         }
         Ok(())
+    }
+
+    /// It fails at a loss, since the lost rank may hold the lock.
+    fn nap_until(&self, is_due: impl Fn() -> bool) -> Option<Result<()>> {
+        let (comm, context) = (self.comm(), self.comm().contexts().collectives());
+        comm.endpoint().wait_in_naps(NAP, |engine| {
+            is_due().then_some(Ok(())).or_else(|| engine.doom_of(context).map(Err))
+        })
     }
 
     async fn release(&self, rank: Rank, opening: Opening) -> Result<()> {

@@ -80,7 +80,7 @@ impl Shared {
             match received.await.result() {
                 Ok(status) if !status.is_cancelled() => return Some(status),
                 // The origin was lost in the middle of its order.
-                Err(_) if !self.line.endpoint().with(|engine| engine.is_isolated()) => {}
+                Err(_) if self.line.may_get_orders() => {}
                 _ => return None,
             }
         }

@@ -5,6 +5,7 @@ mod construction;
 mod files;
 mod hierarchy;
 mod mixed_hosts;
+mod random_programs;
 mod rig;
 mod steps;
 mod windows;

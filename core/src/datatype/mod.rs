@@ -9,6 +9,7 @@ mod construct;
 mod convert;
 mod data;
 pub(crate) mod layout;
+mod outline;
 mod pack;
 mod predefined;
 mod representation;
@@ -22,6 +23,7 @@ pub use array::{Axis, Distribution, Order};
 pub(crate) use convert::Converter;
 pub use data::Data;
 pub use layout::Stripe;
+pub use outline::Outline;
 pub use predefined::{Family, Pair, Predefined, Scalar};
 pub use representation::{ByteOrder, LongDouble, Representation};
 
@@ -197,7 +199,7 @@ impl Datatype {
         }
     }
 
-    fn signature(&self) -> Signature {
+    pub(crate) fn signature(&self) -> Signature {
         (self.derived.as_ref()).map_or(Signature::of(self.basic), |it| it.map.signature.clone())
     }
 

@@ -91,6 +91,11 @@ impl Signature {
         (basic, run)
     }
 
+    /// A hash of the first `basics` values, however the type was built.
+    pub fn digest(&self, basics: usize) -> u64 {
+        self.unit.digest(basics).hash
+    }
+
     /// Finds the value in which `position` lies, by the given measure.
     fn seek(&self, position: usize, measure: impl Fn(&Tally) -> usize) -> Found {
         let (mut unit, mut copies, mut before) = (&self.unit, usize::MAX, Tally::default());
@@ -115,7 +120,50 @@ struct Found {
     run: usize,
 }
 
+/// A stretch of values as the digits of a number, so that those of its parts give it.
+#[derive(Clone, Copy)]
+struct Digest {
+    hash: u64,
+    /// The base, to the power of the number of digits.
+    scale: u64,
+}
+
+impl Digest {
+    const EMPTY: Self = Self { hash: 0, scale: 1 };
+    const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+    fn then(self, next: Self) -> Self {
+        let hash = self.hash.wrapping_mul(next.scale).wrapping_add(next.hash);
+        Self { hash, scale: self.scale.wrapping_mul(next.scale) }
+    }
+
+    fn repeated(self, count: usize) -> Self {
+        let half = if count > 1 { self.repeated(count / 2) } else { Self::EMPTY };
+        half.then(half).then(if count % 2 == 1 { self } else { Self::EMPTY })
+    }
+}
+
 impl Unit {
+    /// That of the first `basics` values of endless copies.
+    fn digest(&self, basics: usize) -> Digest {
+        let parts = match self {
+            &Self::Basic(basic) => {
+                return Digest { hash: basic as u64 + 1, scale: Digest::BASE }.repeated(basics);
+            }
+            Self::Sequence(parts) => parts,
+        };
+        let of_first = |mut left: usize| {
+            parts.iter().fold(Digest::EMPTY, |digest, (part, _)| {
+                let taken = left.min(part.tally().basics);
+                left -= taken;
+                if taken == 0 { digest } else { digest.then(part.unit.digest(taken)) }
+            })
+        };
+        let each = self.tally().basics;
+        let whole = if basics < each { Digest::EMPTY } else { of_first(each) };
+        whole.repeated(basics / each).then(of_first(basics % each))
+    }
+
     fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Basic(ours), Self::Basic(theirs)) => ours == theirs,

@@ -2,6 +2,7 @@
 
 mod attendant;
 mod idle;
+mod slow;
 mod task;
 
 use std::future::poll_fn;
@@ -18,6 +19,8 @@ use weft_transport::Fabric;
 pub use self::attendant::Attendant;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
+use self::slow::SlowWaits;
+pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector};
 
@@ -32,6 +35,7 @@ pub struct Endpoint {
     /// `None` in the simulator, where a rank always makes progress.
     attendant: Option<Mutex<Weak<Attendant>>>,
     is_crowded: bool,
+    slow: SlowWaits,
 }
 
 impl Endpoint {
@@ -44,6 +48,7 @@ impl Endpoint {
             tasks: Arc::default(),
             services: Arc::default(),
             polls: AtomicU32::new(0),
+            slow: SlowWaits::default(),
         }
     }
 
@@ -51,6 +56,17 @@ impl Endpoint {
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
         self.engine.with(work)
+    }
+
+    /// As [`with`](Self::with), for a thread of the library's, which leaves the guard its bias.
+    pub fn visit<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let _lease = self.engine.lease();
+        self.with(work)
+    }
+
+    /// Changes while the program's threads make progress.
+    pub fn polls(&self) -> u32 {
+        self.polls.load(Relaxed)
     }
 
     /// See [`Engine::send`].
@@ -110,16 +126,8 @@ impl Endpoint {
             }
             if self.progress() {
                 idle = Idle::new();
-            } else if let Some(nap) = idle.pause(self.is_crowded, self.engine.is_locking()) {
-                // The last look and the arming are one step, so no other thread's work is missed.
-                let lie_down = |engine: &mut Engine| {
-                    (!self.tasks.has_woken()).then(|| idle::lie_down(engine, nap)).flatten()
-                };
-                match self.with(|engine| check(engine).ok_or_else(|| lie_down(engine))) {
-                    Ok(found) => return found,
-                    Err(Some(sleep)) => sleep.until_woken(self),
-                    Err(None) => {}
-                }
+            } else if idle.pause(self.is_crowded, self.engine.is_locking()).is_some() {
+                return self.wait_slowly(idle, check);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod guests;
+mod insight;
 mod rendezvous;
 mod transmit;
 mod tuner;
@@ -22,6 +23,7 @@ use crate::protocol::peer::Waiting;
 use crate::request::{Place, RequestId};
 use crate::{
     Buffer, Claimed, Completion, Dispatch, Error, PeerId, Request, Result, Selector, Status,
+    TypeHash,
 };
 
 /// What an engine needs to know of the world around it.
@@ -71,6 +73,8 @@ pub struct Engine {
     scratch: Vec<u8>,
     /// The kinds of route that have been logged.
     logged: Vec<Passage>,
+    /// What the latest probe looked for.
+    probed: Option<Selector>,
     is_halted: bool,
     pub(crate) sleepers: Sleepers,
 }
@@ -87,6 +91,7 @@ impl Engine {
             tuner: Tuner::default(),
             scratch: Vec::new(),
             logged: Vec::new(),
+            probed: None,
             is_halted: false,
             sleepers: Sleepers::default(),
         }
@@ -118,17 +123,24 @@ impl Engine {
 
     /// Describes the message that a receive would now get.
     pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>> {
+        self.note_probe(selector);
         self.protocol.probe(selector)
     }
 
     /// Takes the message that a receive would now get.
     pub fn claim(&mut self, selector: Selector) -> Result<Option<Claimed>> {
+        self.note_probe(selector);
         self.protocol.claim(selector)
     }
 
-    /// Starts to receive a message that this engine gave out.
-    pub fn receive_claimed(&mut self, claimed: Claimed, data: Buffer) -> Request {
-        let request = self.protocol.receive_claimed(claimed, data);
+    fn note_probe(&mut self, selector: Selector) {
+        self.probed = Some(selector);
+        self.protocol.requests.missed.set(None);
+    }
+
+    /// Starts to receive a message that this engine gave out. Only an [expected](Self::expect) type counts.
+    pub fn receive_claimed(&mut self, claimed: Claimed, wanted: TypeHash, data: Buffer) -> Request {
+        let request = self.protocol.receive_claimed(claimed, wanted, data);
         self.flush();
         request
     }
@@ -174,6 +186,11 @@ impl Engine {
     pub fn cancel(&mut self, request: &Request) {
         while self.protocol.is_on_its_way_to_us(request.id()) && self.progress() {}
         self.protocol.cancel(request.id());
+        self.settle();
+    }
+
+    /// Follows a change that no packet has made.
+    fn settle(&mut self) {
         self.work();
         self.sleepers.wake();
     }
@@ -251,8 +268,7 @@ impl Engine {
     pub fn isolate(&mut self, error: &Error) {
         self.is_halted = false;
         self.protocol.isolate(error);
-        self.work();
-        self.sleepers.wake();
+        self.settle();
     }
 
     /// How messages travel to `peer`. It connects if need be.

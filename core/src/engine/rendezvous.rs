@@ -178,9 +178,16 @@ impl Engine {
 
     fn finish_incoming(&mut self, id: MessageId, failure: Option<Error>) {
         let incoming = self.protocol.incoming.remove(&id).expect("it is due");
+        let was_shared = incoming.region.is_some();
         if let Some((route, region)) = incoming.region {
             self.fabric.deregister(route, region);
         }
+        let ways = &mut self.protocol.ways;
+        *match incoming.phase {
+            Receiving::Getting { .. } if was_shared => &mut ways.split,
+            Receiving::Getting { .. } | Receiving::Matched { .. } => &mut ways.get,
+            Receiving::Streaming { .. } => &mut ways.fragments,
+        } += 1;
         if let Some(trial) = incoming.trial {
             self.tuner.record(trial, self.directory.now_ns());
         }

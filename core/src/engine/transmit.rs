@@ -138,8 +138,8 @@ impl Engine {
             self.protocol.orphans.extend(region);
             self.protocol.requests.complete(request, Completion::EMPTY);
         } else {
-            let outgoing =
-                Outgoing { request, data: dispatch.data, region, phase: Sending::Offered };
+            let Dispatch { envelope, data, .. } = dispatch;
+            let outgoing = Outgoing { request, envelope, data, region, phase: Sending::Offered };
             self.protocol.outgoing.insert(message, outgoing);
             self.protocol.requests.relocate(request, Place::Outgoing(message));
         }

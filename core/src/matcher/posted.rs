@@ -70,6 +70,12 @@ impl<R> Posted<R> {
             .map(|(shape, _)| shape)
     }
 
+    /// A receive and its envelope.
+    pub fn get(&self, ticket: Ticket) -> (Envelope, &R) {
+        let entry = &self.entries[ticket.index()];
+        (entry.envelope, &entry.receive)
+    }
+
     /// Removes one receive, in time that grows with those before it that have the same envelope.
     pub fn remove(&mut self, ticket: Ticket) -> R {
         let entry = self.entries.remove(ticket.index()).expect("a ticket names an entry");
@@ -93,8 +99,8 @@ impl<R> Posted<R> {
     }
 
     /// Removes every receive that `picks` accepts, earliest first.
-    pub fn remove_all(&mut self, picks: impl Fn(&R) -> bool) -> Vec<R> {
-        let picked = self.entries.iter().filter(|(_, entry)| picks(&entry.receive));
+    pub fn remove_all(&mut self, picks: impl Fn(Envelope, &R) -> bool) -> Vec<R> {
+        let picked = self.entries.iter().filter(|(_, entry)| picks(entry.envelope, &entry.receive));
         let mut picked: Vec<_> = picked.map(|(index, entry)| (entry.post, index)).collect();
         picked.sort_unstable();
         picked.into_iter().map(|(_, index)| self.remove(Ticket(index as u32))).collect()

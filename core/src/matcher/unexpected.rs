@@ -89,6 +89,11 @@ impl<M> Unexpected<M> {
         Some(Ticket(index as u32))
     }
 
+    /// Every message with its envelope, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = (Envelope, &M)> {
+        self.entries.iter().map(|(_, entry)| (entry.envelope, &entry.message))
+    }
+
     /// A message and its envelope.
     #[inline]
     pub fn get(&self, ticket: Ticket) -> (Envelope, &M) {

@@ -57,6 +57,7 @@ impl Protocol {
         }
         self.guests.ranks.remove(&peer);
         self.talkative.retain(|&other| other != peer);
+        self.ways.eager += self.peers.get(peer).map_or(0, |it| it.accepted);
         self.peers.remove(peer);
         true
     }

@@ -3,10 +3,13 @@
 
 pub(crate) mod credit;
 pub(crate) mod guests;
+pub(crate) mod insight;
+mod losses;
 pub(crate) mod peer;
 mod pool;
 mod receive;
 pub(crate) mod rendezvous;
+mod typing;
 pub(crate) mod wire;
 
 use std::collections::VecDeque;
@@ -15,17 +18,19 @@ use hashbrown::HashMap;
 use weft_transport::{PeerMap, Region, Route, Sink};
 
 use self::credit::Budget;
+use self::insight::Ways;
 use self::peer::Peer;
 use self::pool::Pool;
 pub use self::receive::Claimed;
 use self::receive::{Message, Receive};
 pub(crate) use self::rendezvous::MessageId;
 use self::rendezvous::{Access, Due, Incoming, Outgoing};
+use self::typing::Expectations;
 use self::wire::{Control, Header, Kind};
 use crate::datatype::Representation;
 use crate::matcher::{Posted, Unexpected};
 use crate::request::{Place, RequestId, Requests};
-use crate::{Completion, Error, PeerId, error};
+use crate::{Completion, Context, Error, PeerId, error};
 
 /// The most packets that may overtake one. A peer's queues hold far fewer.
 const MAX_OVERTAKING: u32 = 1 << 20;
@@ -55,6 +60,13 @@ pub(crate) struct Protocol {
     pub misses_a_peer: bool,
     /// Set once every peer counts as lost.
     isolation: Option<Error>,
+    doomed: HashMap<Context, losses::Doom>,
+    /// In their order, for the probes that were waiting.
+    pub wildcard_failures: Vec<(Context, Error)>,
+    pub expectations: Expectations,
+    /// Eager messages are not counted as they come: they are all the packets but the `other_packets`.
+    pub ways: Ways,
+    other_packets: u64,
 }
 
 /// A packet that no correct peer sends.
@@ -81,6 +93,11 @@ impl Protocol {
             has_losses: false,
             misses_a_peer: false,
             isolation: None,
+            doomed: HashMap::new(),
+            wildcard_failures: Vec::new(),
+            expectations: Expectations::default(),
+            ways: Ways::default(),
+            other_packets: 0,
         }
     }
 
@@ -126,55 +143,6 @@ impl Protocol {
         self.requests.complete(request, Completion::CANCELLED);
     }
 
-    /// Why nothing more will come from `peer`, or with `None`, from anyone.
-    #[inline]
-    pub fn loss_of(&self, peer: Option<PeerId>) -> Option<Error> {
-        if !self.has_losses {
-            return None;
-        }
-        if peer.is_some_and(|peer| self.is_forgotten(peer)) {
-            return Some(guests::gone());
-        }
-        self.isolation.as_ref().or_else(|| self.peers.get(peer?)?.lost.as_ref()).cloned()
-    }
-
-    /// Fails all that waits for `peer`. Messages that arrived whole can still be received.
-    #[cold]
-    pub fn lose(&mut self, peer: PeerId, error: Error) {
-        self.has_losses = true;
-        let state = self.peer(peer);
-        let error = state.lost.get_or_insert(error).clone();
-        state.path = None;
-        state.controls.clear();
-        for waiting in std::mem::take(&mut state.backlog) {
-            self.orphans.extend(waiting.region);
-            self.fail(waiting.request, error.clone());
-        }
-        for receive in self.posted.remove_all(|receive| receive.peer == Some(peer)) {
-            self.fail(receive.request, error.clone());
-        }
-        // These may have transfers in flight, so the engine ends them.
-        let outgoing =
-            self.outgoing.keys().filter(|id| id.peer == peer).map(|&id| Due::Outgoing(id));
-        let incoming =
-            self.incoming.keys().filter(|id| id.peer == peer).map(|&id| Due::Incoming(id));
-        let mut due: Vec<_> = outgoing.chain(incoming).collect();
-        due.sort_unstable();
-        self.due.extend(due);
-    }
-
-    /// Loses every peer, met or not.
-    pub fn isolate(&mut self, error: &Error) {
-        self.has_losses = true;
-        self.isolation = Some(error.clone());
-        for peer in self.peers.peers().collect::<Vec<_>>() {
-            self.lose(peer, error.clone());
-        }
-        for receive in self.posted.remove_all(|_| true) {
-            self.fail(receive.request, error.clone());
-        }
-    }
-
     #[cold]
     fn fail(&mut self, request: RequestId, error: Error) {
         self.requests.complete(request, error.into());
@@ -191,6 +159,7 @@ impl Protocol {
 
     #[inline(never)]
     fn accept_other(&mut self, id: MessageId, header: &Header, payload: &[u8]) {
+        self.other_packets += 1;
         let accepted = match header.kind {
             Kind::FRAGMENT => {
                 self.on_fragment(MessageId { number: header.fragment_of(), ..id }, payload)

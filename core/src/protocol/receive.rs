@@ -3,6 +3,7 @@
 use super::Protocol;
 use super::pool::Bytes;
 use super::rendezvous::{Due, Incoming, MessageId, Receiving};
+use super::typing::judge_hashes;
 use super::wire::{Control, Header, Kind, Offer};
 use crate::datatype::{Converter, Representation};
 use crate::matcher::{Removed, Ticket};
@@ -22,7 +23,7 @@ pub struct Receive {
 
 /// A message that waits for its receive.
 pub struct Message {
-    id: MessageId,
+    pub id: MessageId,
     element: TypeHash,
     /// How its sender stores numbers, if not as we do.
     foreign: Option<Representation>,
@@ -40,13 +41,18 @@ enum Body {
 }
 
 impl Message {
-    fn length(&self) -> Length {
+    pub fn length(&self) -> Length {
         let bytes = match &self.body {
             Body::Eager { bytes, .. } => bytes.len(),
             Body::Offered(offer) => offer.len,
             Body::Returned(bytes) => bytes.len(),
         };
-        self.foreign.map_or(Length::new(bytes), |theirs| Length::foreign(bytes, theirs))
+        Length::stored_as(bytes, self.foreign)
+    }
+
+    /// Whether its sender cannot go on until it is matched.
+    pub fn holds_its_sender(&self) -> bool {
+        matches!(self.body, Body::Offered(_) | Body::Eager { synchronous: true, .. })
     }
 }
 
@@ -72,7 +78,7 @@ impl Claimed {
 
     /// Fails if its elements are not of the given type.
     pub fn check_element(&self, element: TypeHash) -> Result<()> {
-        check_element(self.0.envelope, self.0.message.element, element)
+        judge_hashes(self.0.envelope, self.0.message.element, element)
     }
 }
 
@@ -97,9 +103,10 @@ impl Protocol {
         data: Buffer,
     ) -> Request {
         let selector = Selector { peer, envelope: Envelope { context, source, tag }, element };
-        match self.claim(selector) {
+        let unchecked = if element.is_expectation() { TypeHash::UNTYPED } else { element };
+        match self.claim(Selector { element: unchecked, ..selector }) {
             Ok(None) => self.post(selector, data),
-            Ok(Some(claimed)) => self.receive_claimed(claimed, data),
+            Ok(Some(claimed)) => self.receive_claimed(claimed, element, data),
             Err(error) => self.requests.open_complete(error.into()),
         }
     }
@@ -122,7 +129,8 @@ impl Protocol {
 
     /// A receive that was posted meanwhile gets it; otherwise it returns to its place.
     pub fn put_back(&mut self, claimed: Claimed) {
-        match self.take_posted(claimed.0.envelope, claimed.0.message.element) {
+        let Removed { envelope, message, .. } = &claimed.0;
+        match self.take_posted(*envelope, message.element, |_| message.length()) {
             Some(receive) => self.deliver_claimed(claimed, receive.request, receive.data),
             None => self.unexpected.put_back(claimed.0),
         }
@@ -131,15 +139,36 @@ impl Protocol {
     #[inline]
     fn find(&mut self, selector: Selector) -> Result<Option<Ticket>> {
         let Some(ticket) = self.unexpected.find(selector.envelope) else {
-            return self.loss_of(selector.peer).map_or(Ok(None), Err);
+            return self.hopelessness_of(selector).map_or(Ok(None), Err);
         };
         let (envelope, message) = self.unexpected.get(ticket);
-        check_element(envelope, message.element, selector.element).map(|()| Some(ticket))
+        let types = (message.element, selector.element);
+        self.check_types(envelope, types, |_| message.length()).map(|()| Some(ticket))
+    }
+
+    #[inline(always)]
+    fn check_types(
+        &self,
+        envelope: Envelope,
+        (sent, wanted): (TypeHash, TypeHash),
+        length: impl Fn(&Self) -> Length,
+    ) -> Result<()> {
+        if sent.agrees_with(wanted) {
+            return Ok(());
+        }
+        self.expectations.judge((envelope, length(self)), (sent, wanted), self.representation)
     }
 
     #[inline]
-    pub fn receive_claimed(&mut self, claimed: Claimed, data: Buffer) -> Request {
+    pub fn receive_claimed(&mut self, claimed: Claimed, wanted: TypeHash, data: Buffer) -> Request {
         let request = self.requests.open(Place::Outside);
+        let Removed { envelope, message, .. } = &claimed.0;
+        if wanted.is_expectation()
+            && let Err(error) =
+                self.check_types(*envelope, (message.element, wanted), |_| message.length())
+        {
+            self.requests.spoil(request.id(), error);
+        }
         self.deliver_claimed(claimed, request.id(), data);
         request
     }
@@ -166,7 +195,8 @@ impl Protocol {
     #[inline(always)]
     pub(super) fn on_eager(&mut self, id: MessageId, header: &Header, bytes: &[u8]) {
         let synchronous = header.kind == Kind::EAGER_SYNCHRONOUS;
-        let Some(receive) = self.take_posted(header.envelope(), header.element()) else {
+        let length = |it: &Self| Length::stored_as(bytes.len(), it.foreign(header));
+        let Some(receive) = self.take_posted(header.envelope(), header.element(), length) else {
             return self.keep_eager(id, header, bytes, synchronous);
         };
         let completion = self.deliver(header.envelope(), self.foreign(header), bytes, receive.data);
@@ -189,6 +219,9 @@ impl Protocol {
         let message =
             Message { id, element: header.element(), foreign: self.foreign(header), body };
         self.unexpected.push(header.envelope(), message);
+        if self.has_losses {
+            self.turn_away_senders_on(header.envelope().context);
+        }
     }
 
     #[inline(always)]
@@ -213,8 +246,9 @@ impl Protocol {
     }
 
     pub(super) fn on_offer(&mut self, id: MessageId, header: &Header, offer: Offer) {
+        let length = |it: &Self| Length::stored_as(offer.len, it.foreign(header));
         let Some(Receive { request, data, .. }) =
-            self.take_posted(header.envelope(), header.element())
+            self.take_posted(header.envelope(), header.element(), length)
         else {
             return self.keep(id, header, Body::Offered(offer));
         };
@@ -240,11 +274,20 @@ impl Protocol {
 
     /// The receive for a message. Those that match it but want another type fail on the way.
     #[inline(always)]
-    fn take_posted(&mut self, envelope: Envelope, element: TypeHash) -> Option<Receive> {
+    fn take_posted(
+        &mut self,
+        envelope: Envelope,
+        element: TypeHash,
+        length: impl Fn(&Self) -> Length + Copy,
+    ) -> Option<Receive> {
         loop {
             let receive = self.posted.take(envelope)?;
-            match check_element(envelope, element, receive.element) {
+            match self.check_types(envelope, (element, receive.element), length) {
                 Ok(()) => return Some(receive),
+                Err(error) if receive.element.is_expectation() => {
+                    self.requests.spoil(receive.request, error);
+                    return Some(receive);
+                }
                 Err(error) => self.fail(receive.request, error),
             }
         }
@@ -317,17 +360,4 @@ fn outcome(envelope: Envelope, bytes: usize, capacity: usize) -> Completion {
     let error =
         (bytes > capacity).then(|| too_long(envelope.source, envelope.tag, bytes, capacity));
     Completion { status: Status::of(envelope, Length::new(bytes.min(capacity))), error }
-}
-
-#[inline(always)]
-fn check_element(envelope: Envelope, sent: TypeHash, wanted: TypeHash) -> Result<()> {
-    #[cold]
-    fn mismatch(source: u32, tag: i32) -> Error {
-        error!(
-            Type,
-            "the message from rank {source} with tag {tag} has another element type than the \
-             receive: it is kept, so receive it with the type that was sent"
-        )
-    }
-    if sent.agrees_with(wanted) { Ok(()) } else { Err(mismatch(envelope.source, envelope.tag)) }
 }

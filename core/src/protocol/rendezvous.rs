@@ -21,7 +21,7 @@ use super::{Malformed, Protocol};
 use crate::datatype::Converter;
 use crate::engine::Trial;
 use crate::request::{Place, RequestId};
-use crate::{Buffer, Completion, PeerId};
+use crate::{Buffer, Completion, Envelope, PeerId};
 
 /// Names a message by the other process, and the number of the packet that announced it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,6 +41,7 @@ pub enum Due {
 /// A send that waits for its receiver.
 pub struct Outgoing {
     pub request: RequestId,
+    pub envelope: Envelope,
     pub data: Buffer,
     pub region: Option<(Route, Region)>,
     pub phase: Sending,

@@ -4,8 +4,14 @@ use weft_cluster_tests::{Job, on_cluster};
 
 #[track_caller]
 fn assert_passes(program: &str, ranks: usize) {
-    let outcome = Job::new(program).ranks(ranks).run();
-    assert_eq!(outcome.assert_success().stdout, format!("passed on {ranks} ranks\n"), "{outcome}");
+    for check in ["off", "on"] {
+        let outcome = Job::new(program).ranks(ranks).env("WEFT_CHECK", check).run();
+        assert_eq!(
+            outcome.assert_success().stdout,
+            format!("passed on {ranks} ranks\n"),
+            "{outcome}"
+        );
+    }
 }
 
 macro_rules! exercises {
@@ -55,4 +61,36 @@ fn program_ends_cleanly_on_each_transport_while_logging() {
 #[test]
 fn dealing() {
     assert_passes(env!("CARGO_BIN_EXE_dealing"), 4);
+}
+
+fn mishap(way: &str) -> Job {
+    Job::new(env!("CARGO_BIN_EXE_mishap")).args([way]).ranks(3)
+}
+
+#[test]
+fn panic_ends_the_job_with_its_message() {
+    let outcome = mishap("panic").run();
+    outcome.assert_stderr_has(&["the mesh is inside out", "weft: rank 2 on "]);
+    assert_eq!(outcome.status.code(), Some(101), "{outcome}");
+}
+
+#[test]
+fn wait_for_a_rank_that_has_returned_is_a_deadlock() {
+    mishap("return").run().assert_stderr_has(&[
+        "deadlock",
+        "in recv",
+        "from rank 2, word that it is finalizing",
+        "in exit",
+    ]);
+}
+
+#[test]
+fn receive_from_any_rank_fails_at_a_death() {
+    let outcome = mishap("death").env("WEFT_GRACE", "unlimited").run();
+    assert!(outcome.stdout.starts_with("rank 0: recv: rank 2 on "), "{outcome}");
+    assert_eq!(
+        (outcome.status.code(), outcome.stderr.lines().count()),
+        (Some(134), 1),
+        "{outcome}"
+    );
 }

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use weft_transport::sim::seeds;
 
 use super::HostMap;
 
@@ -75,7 +76,7 @@ fn malformed_mapping_is_unknown() {
 
 #[test]
 fn random_mappings_agree_with_their_expansion() {
-    for seed in 0..2000 {
+    for seed in seeds(2000) {
         let mut random = Rng::with_seed(seed);
         let ((text, pass), ranks) = (random_mapping(&mut random), random.u32(1..80));
         let table: Vec<u32> = pass.into_iter().cycle().take(ranks as usize).collect();
@@ -92,7 +93,7 @@ fn random_mappings_agree_with_their_expansion() {
 
 #[test]
 fn damaged_mapping_is_unknown_or_consistent() {
-    for seed in 0..5000 {
+    for seed in seeds(5000) {
         let mut random = Rng::with_seed(seed);
         let (mut text, _) = random_mapping(&mut random);
         let at = random.usize(..text.len());
@@ -119,7 +120,7 @@ fn huge_job_needs_no_table() {
 #[test]
 fn a_written_mapping_reads_back_as_its_placement() {
     assert_eq!(HostMap::mapping_of(&[0, 1, 2, 0, 1, 2, 0]), "(vector,(0,3,1))");
-    for seed in 0..500 {
+    for seed in seeds(500) {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut hosts = vec![0];
         for _ in 0..random.usize(..12) {

@@ -99,6 +99,8 @@ fn expand_counts(list: &str) -> Option<Vec<u32>> {
 
 #[cfg(test)]
 mod tests {
+    use weft_transport::sim::seeds;
+
     use super::*;
 
     #[test]
@@ -115,7 +117,7 @@ mod tests {
     #[test]
     fn garbage_is_refused_or_gives_a_bounded_list() {
         let pieces = ["n", "[", "]", ",", "-", "0", "7", "99", "(x", ")", "é"];
-        for seed in 0..5000 {
+        for seed in seeds(5000) {
             let mut random = fastrand::Rng::with_seed(seed);
             let text: String =
                 (0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]).collect();

@@ -120,6 +120,8 @@ pub(super) fn checked_name(name: &str) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use weft_transport::sim::seeds;
+
     use super::*;
 
     fn read(bytes: &[u8]) -> Result<Vec<(String, u32, Option<u32>)>, String> {
@@ -193,7 +195,7 @@ mod tests {
             "'",
         ];
         let mut accepted = 0;
-        for seed in 0..5000 {
+        for seed in seeds(5000) {
             let mut random = fastrand::Rng::with_seed(seed);
             let text: String =
                 (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();

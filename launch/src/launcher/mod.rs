@@ -29,6 +29,7 @@ enum Notice {
     Signal(i32),
     Failed(Failure),
     News(News),
+    Report(Option<String>),
     ProxyGone,
     /// A writer has written all that it was given before a flush.
     Flushed,
@@ -64,7 +65,8 @@ impl Job {
 
     fn launch(mut self, input: Input) -> Result<u8, Box<dyn std::error::Error>> {
         // Misspelt names are for rank 0 to mention, as it does under any launcher.
-        let (settings, _unknown) = Settings::from_env()?;
+        let given = self.programs.iter().take(1).flat_map(|it| it.variables.iter().cloned());
+        let (settings, _unknown) = Settings::from_vars(std::env::vars_os().chain(given))?;
         if !settings.bind {
             self.binding.to.get_or_insert(Level::Host);
         }
@@ -76,7 +78,7 @@ impl Job {
             let carrier = Carrier::to(host, allocation.as_ref(), &settings.ssh.0);
             (Plan { environment: carrier.environment(), ..plan }, carrier)
         });
-        Ok(supervisor::supervise(&self, &placement, proxies, input)?)
+        Ok(supervisor::supervise(&self, &placement, proxies, input, settings.grace.0)?)
     }
 }
 

@@ -67,7 +67,7 @@ impl Orders {
         };
         let concerned = match &dispatch.order {
             Order::Resume(pipe) => of_rank(pipe.rank),
-            Order::Input(_) => of_rank(0),
+            Order::Input(_) | Order::Report => of_rank(0),
             _ => &self.proxies,
         };
         let dispatch = Arc::new(dispatch);
@@ -124,9 +124,11 @@ impl Proxy {
         });
         let speaker = Arc::clone(&proxy);
         detach("orders", move || {
+            let is_needed = |order: &Order| *order != Order::Beat || speaker.carrier.is_remote();
+            let mut orders = orders.iter().filter(|it| is_needed(&it.order));
             _ = speaker
                 .send(&plan)
-                .and_then(|()| orders.iter().try_for_each(|it| speaker.send(&it.order)));
+                .and_then(|()| orders.try_for_each(|it| speaker.send(&it.order)));
         })?;
         let listener = Arc::clone(&proxy);
         detach("proxy", move || listener.listen(output, last_words, audience))?;
@@ -192,6 +194,7 @@ impl Proxy {
                 Event::InputTaken => _ = input_taken.send(()),
                 Event::News(news) => _ = notices.send(Notice::News(news)),
                 Event::Failed(failure) => _ = notices.send(Notice::Failed(failure)),
+                Event::Report(report) => _ = notices.send(Notice::Report(report)),
                 Event::Finished => return Ok(()),
             }
         }

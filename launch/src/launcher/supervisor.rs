@@ -1,6 +1,6 @@
 //! Decides when a job ends, and with what exit code.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -16,13 +16,16 @@ use super::{Input, Notice, detach, input};
 use crate::failure::Failure;
 use crate::job::Placement;
 use crate::link::{Order, Plan};
-use crate::pmi::server::Hub;
+use crate::pmi::server::{Hub, News};
+use crate::proxy::lifeline::BEAT_INTERVAL;
+use crate::watch::END_DELAY;
 use crate::{Job, signals};
 
-/// After a failure the other ranks get a moment to end by themselves. Often all are leaving, and
-/// only rank 0 prints why.
-const FAILURE_TO_TERM: Duration = Duration::from_millis(250);
-const FAILURE_TO_KILL: Duration = Duration::from_millis(1250);
+const TERM_TO_KILL: Duration = Duration::from_secs(1);
+/// With a longer grace, a loss is told at once, and not after what the other ranks have to say.
+const SHORT_GRACE: Duration = Duration::from_secs(1);
+/// At the time limit, how long the ranks get to say what they are doing.
+const REPORT_PATIENCE: Duration = Duration::from_secs(4);
 const SIGNAL_TO_KILL: Duration = Duration::from_secs(3);
 /// Once the ranks have gone, how long a launcher that was told to end waits for a stalled reader.
 const SIGNAL_TO_EXIT: Duration = Duration::from_millis(500);
@@ -37,6 +40,7 @@ pub(super) fn supervise(
     placement: &Placement,
     proxies: impl Iterator<Item = (Plan, Carrier)>,
     input: Input,
+    grace: Option<Duration>,
 ) -> Result<u8, Failure> {
     let (notices, inbox) = mpsc::channel();
     let mut caught = Signals::new(signals::caught().chain([SIGTSTP, SIGCONT]))?;
@@ -61,11 +65,22 @@ pub(super) fn supervise(
         _ = caught.forever().try_for_each(|signal| notices.send(Notice::Signal(signal)));
     })?;
 
-    let agenda =
-        job.time_limit.iter().map(|&it| (Instant::now() + it, Step::TimeOut(it))).collect();
-    let (hub, failure) = (Hub::new(hosts), None);
-    let mut supervisor =
-        Supervisor { inbox, orders, proxies: Vec::new(), hub, agenda, failure, interrupted: false };
+    let mut supervisor = Supervisor {
+        inbox,
+        orders,
+        console,
+        proxies: Vec::new(),
+        hub: Hub::new(hosts),
+        agenda: Vec::new(),
+        grace,
+        status: None,
+        untold: None,
+        overdue: None,
+        is_ending: false,
+        interrupted: false,
+    };
+    supervisor.plan(job.time_limit.map(|limit| (limit, Step::TimeOut(limit))));
+    supervisor.plan([(Duration::ZERO, Step::Beat)]);
     for ((plan, carrier), orders) in proxies.zip(inboxes) {
         match Proxy::start(carrier, plan, orders, audience.clone()) {
             Ok(proxy) => supervisor.proxies.push(proxy),
@@ -76,24 +91,34 @@ pub(super) fn supervise(
         }
     }
     supervisor.await_ranks();
-    supervisor.await_output(&console);
-    Ok(supervisor.failure.map_or(0, |failure| failure.status()))
+    supervisor.await_output();
+    Ok(supervisor.status.unwrap_or(0))
 }
 
 struct Supervisor {
     inbox: Receiver<Notice>,
     orders: Orders,
+    console: Console,
     proxies: Vec<Arc<Proxy>>,
     hub: Hub,
-    /// The steps that end the job, each with its time.
-    agenda: VecDeque<(Instant, Step)>,
-    /// The first one. The others follow from it.
-    failure: Option<Failure>,
+    /// What is to be done and when, from the last.
+    agenda: Vec<(Instant, Step)>,
+    grace: Option<Duration>,
+    /// That of the first failure. The others follow from it.
+    status: Option<u8>,
+    /// What the user is to be told at the end.
+    untold: Option<String>,
+    /// The time limit, while the ranks are being asked what they are doing.
+    overdue: Option<Duration>,
+    is_ending: bool,
     interrupted: bool,
 }
 
 enum Step {
+    Beat,
     TimeOut(Duration),
+    GiveUpOnReport,
+    EndGrace,
     End(i32),
     Kill,
     Abandon,
@@ -103,7 +128,7 @@ impl Supervisor {
     fn await_ranks(&mut self) {
         let mut running = self.proxies.len();
         while running > 0 {
-            match self.receive(self.agenda.front().map(|(due, _)| *due)) {
+            match self.receive(self.agenda.last().map(|(due, _)| *due)) {
                 Some(Notice::ProxyGone) => running -= 1,
                 Some(notice) => self.handle(notice),
                 None => self.take_step(),
@@ -111,9 +136,25 @@ impl Supervisor {
         }
     }
 
+    fn plan(&mut self, steps: impl IntoIterator<Item = (Duration, Step)>) {
+        let now = Instant::now();
+        self.agenda.extend(steps.into_iter().map(|(delay, step)| (now + delay, step)));
+        self.agenda.sort_by_key(|(due, _)| Reverse(*due));
+    }
+
     fn take_step(&mut self) {
-        match self.agenda.pop_front().expect("a step was due").1 {
-            Step::TimeOut(limit) => self.fail(Failure::TimedOut(limit)),
+        match self.agenda.pop().expect("a step was due").1 {
+            Step::Beat => {
+                self.orders.send(Order::Beat);
+                self.plan([(BEAT_INTERVAL, Step::Beat)]);
+            }
+            Step::TimeOut(limit) => {
+                self.overdue = Some(limit);
+                self.orders.send(Order::Report);
+                self.plan([(REPORT_PATIENCE, Step::GiveUpOnReport)]);
+            }
+            Step::GiveUpOnReport => self.time_out(None),
+            Step::EndGrace => self.end(SIGTERM, Duration::ZERO, TERM_TO_KILL),
             Step::End(signal) => self.orders.send(Order::End(signal)),
             Step::Kill => {
                 self.orders.send(Order::Kill);
@@ -124,16 +165,13 @@ impl Supervisor {
     }
 
     /// The report comes last, after what the ranks had to say.
-    fn await_output(&mut self, console: &Console) {
-        let (mut unflushed, mut reported, mut deadline) = (console.flush(), false, None);
+    fn await_output(&mut self) {
+        let (mut unflushed, mut deadline) = (self.console.flush(), None);
         while unflushed > 0 {
             // Writing the last of the output may be the first thing to fail.
-            if let Some(failure) = self.failure.as_ref().filter(|_| !reported) {
-                reported = true;
-                if !matches!(failure, Failure::ReaderGone | Failure::Orphaned) {
-                    console.remark(failure);
-                    unflushed += console.flush();
-                }
+            if let Some(words) = self.untold.take() {
+                self.console.remark(&words);
+                unflushed += self.console.flush();
             }
             if self.interrupted {
                 deadline.get_or_insert(Instant::now() + SIGNAL_TO_EXIT);
@@ -167,27 +205,51 @@ impl Supervisor {
             Notice::News(news) => {
                 self.hub.relay(news).into_iter().for_each(|it| self.orders.send(Order::News(it)))
             }
+            Notice::Report(report) => self.time_out(report),
             Notice::ProxyGone | Notice::Flushed => {}
+        }
+    }
+
+    fn time_out(&mut self, report: Option<String>) {
+        if let Some(limit) = self.overdue.take() {
+            self.fail(Failure::TimedOut(limit, report));
         }
     }
 
     fn fail(&mut self, failure: Failure) {
         self.interrupted |= matches!(failure, Failure::Interrupted(_));
-        if self.failure.is_some() {
+        if self.is_ending {
             return;
         }
-        let (signal, signal_delay, kill_delay) = match failure {
-            Failure::Interrupted(signal) => (signal, Duration::ZERO, SIGNAL_TO_KILL),
-            Failure::ReaderGone | Failure::Orphaned => (SIGTERM, Duration::ZERO, FAILURE_TO_KILL),
-            _ => (SIGTERM, FAILURE_TO_TERM, FAILURE_TO_KILL),
-        };
-        let now = Instant::now();
-        let steps = [
-            (signal_delay, Step::End(signal)),
-            (kill_delay, Step::Kill),
-            (kill_delay + KILL_TO_ABANDON, Step::Abandon),
-        ];
-        self.agenda = steps.into_iter().map(|(delay, step)| (now + delay, step)).collect();
-        self.failure = Some(failure);
+        self.status.get_or_insert(failure.status());
+        let is_patient = self.grace.is_none_or(|grace| grace > SHORT_GRACE);
+        if let Some(rank) = failure.lost_rank().filter(|_| is_patient) {
+            self.console.remark(&failure);
+            self.orders.send(Order::News(News::Departed(rank)));
+            self.plan(self.grace.map(|grace| (grace, Step::EndGrace)));
+            return;
+        }
+        self.untold = failure.needs_telling().then(|| failure.to_string());
+        match failure {
+            Failure::Interrupted(signal) => self.end(signal, Duration::ZERO, SIGNAL_TO_KILL),
+            Failure::ReaderGone | Failure::Orphaned => {
+                self.end(SIGTERM, Duration::ZERO, TERM_TO_KILL)
+            }
+            _ => {
+                let grace = failure.lost_rank().and(self.grace);
+                self.end(SIGTERM, grace.unwrap_or(END_DELAY), TERM_TO_KILL);
+            }
+        }
+    }
+
+    /// Sends `signal` after `delay`, and kills what has not ended after `patience` more.
+    fn end(&mut self, signal: i32, delay: Duration, patience: Duration) {
+        self.is_ending = true;
+        self.agenda.clear();
+        self.plan([
+            (delay, Step::End(signal)),
+            (delay + patience, Step::Kill),
+            (delay + patience + KILL_TO_ABANDON, Step::Abandon),
+        ]);
     }
 }

@@ -3,6 +3,7 @@
 //! A rank that may run on one CPU may have been bound there, or may share it with all the others.
 //! The CPUs that its manager had to hand out tell which, with no word between the ranks.
 
+use std::io;
 use std::num::NonZero;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -39,7 +40,9 @@ fn usable_cpus_of(link: Option<BorrowedFd<'_>>) -> Option<usize> {
 
 /// The CPUs that the manager at the far end of `link`, or else the parent, may run on.
 pub(super) fn of_manager(link: Option<BorrowedFd<'_>>) -> Option<CpuSet> {
-    sched_getaffinity(link.and_then(creator_of).or_else(getppid)).ok()
+    // Unlike the parent, the maker of the link is never a wrapper script.
+    let maker = link.and_then(|link| credentials_of(link).ok()?.0);
+    sched_getaffinity(maker.or_else(getppid)).ok()
 }
 
 /// The number in one of SLURM's variables, if its step is this job of `size` ranks.
@@ -49,12 +52,14 @@ pub(super) fn of_slurm_step(variable: &'static str, size: u32) -> Option<usize> 
     Some(number(variable).ok()? as usize)
 }
 
-/// The process that made a socket pair. Unlike the parent, it is never a wrapper script.
-fn creator_of(socket: BorrowedFd<'_>) -> Option<Pid> {
+/// The process that made the other end of `socket`, if it can be seen from here, and its user.
+pub(crate) fn credentials_of(socket: BorrowedFd<'_>) -> io::Result<(Option<Pid>, u32)> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
     let (fd, value) = (socket.as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: `value` has room for `length` bytes. On failure the id stays 0, which is no process.
-    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length) };
-    Pid::from_raw(peer.pid)
+    // SAFETY: `value` has room for `length` bytes.
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length) } {
+        0 => Ok((Pid::from_raw(peer.pid), peer.uid)),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

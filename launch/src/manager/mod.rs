@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
+pub(crate) use cpus::credentials_of;
 pub use environment::{started_by_a_manager, take_variable};
 
+use crate::link::JOB_NAME_PREFIX;
 use crate::pmi::{PROCESS_MAPPING, client::Client, pmix::Pmix};
 use crate::{Error, HostMap, Result, abort_status, host_name};
 
@@ -23,6 +25,7 @@ const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
 /// This process's place in its job, and a store through which the ranks swap addresses.
 pub struct Manager {
     link: Link,
+    job_name: String,
     rank: u32,
     size: u32,
     hosts: HostMap,
@@ -43,7 +46,15 @@ impl Manager {
     /// removed from the environment. A program that a rank starts is therefore a job of one.
     pub fn from_env() -> Result<Self> {
         let (link, rank, size) = environment::join()?;
-        let mut manager = Self { link, rank, size, hosts: HostMap::blocks(1, 1), crowded: false };
+        let job_name = match &link {
+            Link::Alone(_) => {
+                format!("alone-{:08x}", getrandom::u32().unwrap_or(std::process::id()))
+            }
+            Link::Pmi(client) => client.store_name().into(),
+            Link::Pmix(pmix) => pmix.namespace(),
+        };
+        let mut manager =
+            Self { link, job_name, rank, size, hosts: HostMap::blocks(1, 1), crowded: false };
         if size > 1 {
             let mapping = match &manager.link {
                 Link::Alone(_) => None,
@@ -70,7 +81,22 @@ impl Manager {
         Ok(manager)
     }
 
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
+    /// What the manager calls the job.
+    pub(crate) fn job_name(&self) -> &str {
+        &self.job_name
+    }
+
+    pub(crate) fn is_weft(&self) -> bool {
+        self.job_name.starts_with(JOB_NAME_PREFIX)
+    }
+
+    /// Whether it is `srun`, which names a job by its number and that of its step.
+    pub(crate) fn is_slurm(&self) -> bool {
+        let numbers = self.job_name.strip_prefix("slurm.pmix.").unwrap_or(&self.job_name);
+        std::env::var("SLURM_JOB_ID").is_ok_and(|id| numbers.starts_with(&format!("{id}.")))
+    }
+
+    pub(crate) fn socket(&self) -> Option<BorrowedFd<'_>> {
         if let Link::Pmi(client) = &self.link { Some(client.as_fd()) } else { None }
     }
 
@@ -172,6 +198,26 @@ impl Manager {
         }
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(status) }
+    }
+
+    /// Exits with `status`, as all ranks of the job are doing. weft's own manager says `words`, if there
+    /// are any, unless it already knows a cause.
+    pub(crate) fn leave_for(&self, status: u8, words: &str) -> ! {
+        // Its reader may have stalled, or another thread may hold it.
+        let (done, flushed) = std::sync::mpsc::channel::<()>();
+        _ = crate::launcher::detach("weft-fate", move || {
+            flush_c_stdout();
+            drop(done);
+        });
+        _ = flushed.recv_timeout(OUTPUT_PATIENCE);
+        match &self.link {
+            Link::Pmi(client) if self.is_weft() => client.end(status, words),
+            // It would kill the others, and exit with the code of that.
+            _ if self.is_slurm() => {}
+            _ => self.abort(status.into()),
+        }
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(status.into()) }
     }
 
     /// Tells the manager that this process may now exit. It waits for no other rank.

@@ -163,9 +163,22 @@ impl Client {
 
     /// Asks the manager to end the job. There is no reply, and nothing to do if it has gone.
     pub fn abort(&self, code: i32) {
+        self.send_last(&format!("abort exitcode={code}"));
+    }
+
+    /// As [`abort`](Self::abort), to weft's own manager, which then says `words` and nothing else.
+    pub fn end(&self, status: u8, words: &str) {
+        self.send_last(&format!("end exitcode={status} words={}", BASE64.encode(words)));
+    }
+
+    fn send_last(&self, request: &str) {
         self.wait_until_read();
-        _ = self.send(&format!("abort exitcode={code}"));
+        _ = self.send(request);
         self.wait_until_read();
+    }
+
+    pub fn store_name(&self) -> &str {
+        &self.store_name
     }
 
     fn demand(&self, request: &str, answer: &str) -> Result<Message> {

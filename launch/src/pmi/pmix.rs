@@ -119,6 +119,11 @@ impl Pmix {
         }
     }
 
+    pub fn namespace(&self) -> String {
+        let bytes = self.own.namespace.iter().map(|&it| it as u8).take_while(|&it| it != 0);
+        String::from_utf8_lossy(&Vec::from_iter(bytes)).into()
+    }
+
     pub fn rank(&self) -> u32 {
         self.own.rank
     }

@@ -4,6 +4,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
 
 use super::PROCESS_MAPPING;
@@ -87,7 +89,7 @@ impl Server {
             .then(|| (PROCESS_MAPPING.into(), plan.mapping.clone()));
         let (unsent, staged, replies, news) = Default::default();
         Self {
-            store_name: format!("weft-{:016x}", plan.job_id),
+            store_name: plan.job_name(),
             universe: plan.universe,
             ranks: plan.ranks.iter().map(rank).collect(),
             store: mapping.into_iter().collect(),
@@ -105,6 +107,13 @@ impl Server {
         let state = self.ranks.get_mut(&rank).expect("the rank is of this host");
         let reply = match request.field::<String>("cmd")?.as_str() {
             "abort" => return Err(Fault::Aborted(request.field("exitcode").unwrap_or(1))),
+            // It is weft's own.
+            "end" => {
+                let words =
+                    BASE64.decode(request.find("words").unwrap_or_default()).unwrap_or_default();
+                let words = String::from_utf8_lossy(&words).into();
+                return Err(Fault::Found { status: request.field("exitcode")?, words });
+            }
             // A script may run one MPI program after another, if each finalizes.
             "init" if state.is_active => return Err(Fault::Unfinalized),
             "init" => {
@@ -222,6 +231,8 @@ impl Server {
 
 #[cfg(test)]
 mod tests {
+    use weft_transport::sim::seeds;
+
     use super::super::wire::Decoder;
     use super::*;
 
@@ -313,7 +324,7 @@ mod tests {
         let words = "cmd=init cmd=put cmd=get cmd=barrier_in cmd=finalize cmd=abort cmd=spawn \
                      cmd= pmi_version=1 pmi_version=2 key=k key= value=v exitcode=x = é";
         let words: Vec<&str> = words.split(' ').collect();
-        for seed in 0..500 {
+        for seed in seeds(500) {
             let (server, mut random) = (&mut server(), fastrand::Rng::with_seed(seed));
             for _ in 0..50 {
                 let line = [(); 3].map(|()| words[random.usize(..words.len())]).join(" ");

@@ -68,6 +68,8 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
+    use weft_transport::sim::seeds;
+
     use super::*;
 
     fn decode_in_pieces(mut stream: &[u8], random: &mut fastrand::Rng) -> Vec<Message> {
@@ -100,7 +102,7 @@ mod tests {
 
     #[test]
     fn messages_survive_any_cutting_of_the_stream() {
-        for seed in 0..500 {
+        for seed in seeds(500) {
             let mut random = fastrand::Rng::with_seed(seed);
             let sent: Vec<u64> = (0..random.usize(1..20)).map(|_| random.u64(..)).collect();
             let stream: String = sent.iter().map(|n| format!("cmd=put value={n}\n")).collect();
@@ -112,7 +114,7 @@ mod tests {
 
     #[test]
     fn garbage_is_cut_at_newlines_and_holds_no_command() {
-        for seed in 0..500 {
+        for seed in seeds(500) {
             let mut random = fastrand::Rng::with_seed(seed);
             let stream: Vec<u8> = (0..2000).map(|_| random.u8(..)).collect();
             let messages = decode_in_pieces(&stream, &mut random);

@@ -1,6 +1,7 @@
 //! The process that runs a job's ranks on one host: one thread around one poll.
 
 mod family;
+pub(crate) mod lifeline;
 pub(crate) mod poller;
 pub(crate) mod service;
 pub(crate) mod start;
@@ -20,6 +21,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use self::family::Family;
+use self::lifeline::Lifeline;
 use self::poller::{Poller, Source};
 use self::service::Service;
 use self::start::Starter;
@@ -27,7 +29,8 @@ use self::streams::Streams;
 use crate::failure::{Failure, Fault};
 use crate::link::{self, Event, Order, Plan};
 use crate::pmi::server::Server;
-use crate::{host_name, signals};
+use crate::signals;
+use crate::watch::RunningJob;
 
 /// The one argument with which a [`Job`](crate::Job) starts its own executable again.
 pub const PROXY_SUBCOMMAND: &str = "proxy";
@@ -69,6 +72,7 @@ struct Proxy<'a> {
     family: Family,
     streams: Streams,
     service: Service,
+    lifeline: Lifeline,
     /// From when every process that is left is killed.
     kill_from: Option<Instant>,
 }
@@ -94,6 +98,7 @@ impl<'a> Proxy<'a> {
             family: Family::new()?,
             streams: Streams::default(),
             service: Service::new(Server::new(&starter.plan)),
+            lifeline: Lifeline::default(),
             starter,
             kill_from: None,
         })
@@ -110,6 +115,11 @@ impl<'a> Proxy<'a> {
                 }
                 self.kill_after(LINGER);
             }
+            if self.lifeline.breaks() {
+                self.fail(Failure::of_host("it has heard nothing from the launcher for a minute"));
+                self.unstarted = 0..0;
+                self.kill_after(Duration::ZERO);
+            }
             match self.kill_from.and_then(|from| Instant::now().checked_duration_since(from)) {
                 Some(since) if since > KILL_PATIENCE => {
                     self.fail(Failure::of_host("one of its processes cannot be killed"));
@@ -123,7 +133,7 @@ impl<'a> Proxy<'a> {
             }
             self.service.take_news().into_iter().map(Event::News).for_each(self.report);
             for (rank, fault) in self.service.take_faults() {
-                self.fail(Failure::Rank { rank, host: host_name(), fault });
+                self.fail(Failure::of_rank(rank, fault));
             }
         }
         self.streams.drain().for_each(self.report);
@@ -151,7 +161,12 @@ impl<'a> Proxy<'a> {
         if !self.unstarted.is_empty() {
             return Some(Duration::ZERO);
         }
-        let deadline = self.kill_from.into_iter().chain(self.service.deadline()).min()?;
+        let deadline = self
+            .kill_from
+            .into_iter()
+            .chain(self.service.deadline())
+            .chain(self.lifeline.deadline())
+            .min()?;
         Some(deadline.saturating_duration_since(Instant::now()).max(KILL_INTERVAL))
     }
 
@@ -172,6 +187,7 @@ impl<'a> Proxy<'a> {
         if matches!(order, Order::End(_) | Order::Kill) {
             self.unstarted = 0..0;
         }
+        self.lifeline.hear(&order);
         match order {
             Order::Resume(pipe) => self.streams.resume(pipe, &self.poller)?,
             Order::Input(chunk) => return self.streams.accept_input(chunk, &self.poller),
@@ -181,9 +197,20 @@ impl<'a> Proxy<'a> {
                 }
             }
             Order::News(news) => self.service.hear(news),
+            Order::Report => return Ok(Some(Event::Report(self.survey()))),
+            Order::Beat => {}
             Order::Kill => self.kill_after(Duration::ZERO),
         }
         Ok(None)
+    }
+
+    /// The ranks are about to be ended, and so need not watch each other any more.
+    fn survey(&self) -> Option<String> {
+        let name = self.starter.plan.job_name();
+        let job = RunningJob::all().ok()?.into_iter().find(|it| it.name == name)?;
+        let report = job.report().to_string();
+        job.dismiss();
+        Some(report)
     }
 
     fn handle_signals(&mut self) {

@@ -38,7 +38,7 @@ impl Service {
     pub fn serve(&mut self, rank: u32) {
         if let Err(fault) = self.read_requests(rank) {
             // MPICH waits to be killed after an abort, and complains if the link closes first.
-            if !matches!(fault, Fault::Aborted(_)) {
+            if !matches!(fault, Fault::Aborted(_) | Fault::Found { .. }) {
                 self.links.remove(&rank);
             }
             self.faults.push((rank, fault));

@@ -4,6 +4,7 @@ mod bench;
 mod help_files;
 mod info;
 mod run;
+mod status;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -22,6 +23,7 @@ const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
 #[command(name = "weft", version)]
 enum Command {
     Run(Box<run::Args>),
+    Status(status::Args),
     /// Show the transports, devices, topology and settings, and why any is unusable
     Info,
     Bench(bench::Args),
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse_from(words) {
         Command::Run(_) => unreachable!("its options are not of clap's kind, so it is read above"),
         Command::Spawned => Ok(weft_launch::Job::run_spawned()),
+        Command::Status(args) => status::run(args),
         Command::Info => info::run(),
         Command::Bench(args) => bench::run(args),
         Command::InstallHelp(args) => help_files::run(args),

@@ -72,9 +72,25 @@ pub struct Args {
     #[arg(long)]
     tag_output: bool,
 
-    /// End the job after this many seconds
+    /// End the job after this many seconds, and say what its ranks were doing
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, allow_negative_numbers = true)]
     timeout: Option<Duration>,
+
+    /// Check the ranks' calls against each other, and stop the job at a mistake
+    #[arg(long)]
+    check: bool,
+
+    /// Make every standard send wait for its receive, to expose a need for buffering
+    #[arg(long)]
+    synchronous: bool,
+
+    /// End with the time, calls and bytes of each function
+    #[arg(long)]
+    profile: bool,
+
+    /// Write a timeline of all calls, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
 
     /// Run programs that were built for another MPI on weft's library
     #[arg(long)]
@@ -141,7 +157,10 @@ fn job_of(parts: Vec<Args>) -> Result<Job, String> {
     ignored.for_each(|name| {
         eprintln!("weft: warning: --mca {} is ignored: it tunes Open MPI", name.display())
     });
-    let for_all = variables(parts.iter().flat_map(|part| &part.genv))?;
+    let mut for_all = variables(parts.iter().flat_map(|part| &part.genv))?;
+    for part in &parts {
+        for_all.extend(part.settings()?);
+    }
     let mut job = Job::default();
     for mut part in parts {
         let file = part.hostfile.as_deref().map(Hosts::read).transpose()?;
@@ -163,6 +182,23 @@ fn job_of(parts: Vec<Args>) -> Result<Job, String> {
 }
 
 impl Args {
+    /// The options that are settings of every rank.
+    fn settings(&self) -> Result<Vec<(OsString, OsString)>, String> {
+        let switches = [
+            ("WEFT_CHECK", self.check),
+            ("WEFT_SYNCHRONOUS", self.synchronous),
+            ("WEFT_PROFILE", self.profile),
+        ];
+        let switches = switches
+            .into_iter()
+            .filter(|(_, is_on)| *is_on)
+            .map(|(name, _)| (name.into(), "on".into()));
+        // Rank 0 may run in another directory.
+        let trace = self.trace.as_ref().map(std::path::absolute).transpose();
+        let trace = trace.map_err(|cause| format!("--trace names no file: {cause}"))?;
+        Ok(switches.chain(trace.map(|path| ("WEFT_TRACE".into(), path.into()))).collect())
+    }
+
     /// Applies the options that hold for the whole job.
     fn apply_to(&self, job: &mut Job) -> Result<(), String> {
         if let Some(Mapping { round, ranks, width }) = self.map_by {

@@ -102,7 +102,7 @@ impl Ofi {
     /// Gives a link up though its operations have not ended. Once its connection is closed, they no
     /// longer touch memory.
     #[cold]
-    pub(super) fn abandon(&mut self, link: Link, cause: Errno) {
+    pub(super) fn give_up(&mut self, link: Link, cause: Errno) {
         self.lose(link, cause);
         if self.endpoint.remove(self.connections[link.0 as usize].address).is_err() {
             return;

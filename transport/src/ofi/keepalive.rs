@@ -100,7 +100,7 @@ impl Ofi {
             let connection = &mut self.connections[link.0 as usize];
             connection.health.silences += u8::from(is_soft_roce && connection.in_flight > 0);
             if connection.health.silences == SILENCES {
-                self.abandon(link, Errno(sys::FI_ETIMEDOUT));
+                self.give_up(link, Errno(sys::FI_ETIMEDOUT));
             } else if !connection.health.is_probed
                 && self.operations.len() < super::SHARED_OPERATIONS
             {
@@ -122,7 +122,7 @@ impl Ofi {
             Err(Errno(sys::FI_EAGAIN)) => {
                 let verdict = connection.port.map(|port| connection.health.note_refusal(port));
                 match verdict.and_then(Result::err).and_then(|error| error.raw_os_error()) {
-                    Some(libc::ECONNREFUSED) => self.abandon(link, Errno(sys::FI_ECONNREFUSED)),
+                    Some(libc::ECONNREFUSED) => self.give_up(link, Errno(sys::FI_ECONNREFUSED)),
                     Some(libc::EHOSTUNREACH | libc::ENETUNREACH) => {
                         self.lose(link, Errno(sys::FI_EHOSTUNREACH))
                     }

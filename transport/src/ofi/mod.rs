@@ -462,6 +462,13 @@ impl Transport for Ofi {
         self.remove_if_done(link);
     }
 
+    fn abandon(&mut self, peer: PeerId) {
+        let busy = self.connections.iter().filter(|(_, it)| it.peer == peer && !it.is_released);
+        for link in Vec::from_iter(busy.map(|(index, _)| Link(index as u32))) {
+            self.give_up(link, Errno(sys::FI_EHOSTUNREACH));
+        }
+    }
+
     /// The connections go with the endpoint, when all peers are done.
     fn disconnect(&mut self) {
         self.is_leaving = true;

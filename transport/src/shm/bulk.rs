@@ -6,9 +6,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::atomic::AtomicU32;
 use super::lane::Note;
 use super::segment::{Apart, Head};
 use crate::Full;
@@ -62,17 +62,21 @@ impl Claim {
     }
 }
 
-/// Takes room for `len` bytes in a peer's ring.
+/// Takes room for `len` bytes in a peer's ring, and if it does, leaves `is_claiming` set.
 #[inline]
-pub fn claim(head: &Head, len: usize) -> Result<Claim, Full> {
+pub fn claim(head: &Head, len: usize, is_claiming: &AtomicU32) -> Result<Claim, Full> {
     let counters = &head.control().bulk;
     let mut start = counters.claimed.load(Relaxed);
     loop {
         let claim = Claim::starting_at(start, len);
-        if claim.end.wrapping_sub(counters.released.load(Acquire)) as usize > RING_BYTES {
+        // If `start` is stale, the receiver may be past it.
+        let in_use = claim.end.wrapping_sub(counters.released.load(Acquire)).cast_signed();
+        if in_use > RING_BYTES as i32 {
+            is_claiming.store(0, Release);
             return Err(Full);
         }
-        match counters.claimed.compare_exchange_weak(start, claim.end, Relaxed, Relaxed) {
+        is_claiming.store(1, Release);
+        match counters.claimed.compare_exchange_weak(start, claim.end, Release, Relaxed) {
             Ok(_) => return Ok(claim),
             Err(newer) => start = newer,
         }
@@ -108,7 +112,20 @@ pub struct Releaser {
     warmth: Warmth,
 }
 
+/// The end of the latest claim.
+pub fn claimed(head: &Head) -> u32 {
+    head.control().bulk.claimed.load(Acquire)
+}
+
 impl Releaser {
+    /// Releases what was [`claimed`] up to `end`, all of which has been read or never will be.
+    pub fn release_all_before(&mut self, head: &Head, end: u32) {
+        let claim = Claim { start: self.released as u32, end };
+        let end = self.released + u64::from(end.wrapping_sub(claim.start));
+        self.early.retain(|Reverse((start, _))| *start >= end);
+        self.release(head, claim);
+    }
+
     #[inline(never)]
     pub fn release(&mut self, head: &Head, claim: Claim) {
         let widen =

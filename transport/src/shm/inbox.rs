@@ -8,7 +8,7 @@
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::bulk::{Claim, Releaser};
+use super::bulk::{self, Claim, Releaser};
 use super::lane::{Payload, Reader};
 use super::segment::Segment;
 use crate::{PeerId, Sink};
@@ -26,6 +26,8 @@ pub struct Inbox {
     releaser: Releaser,
     polls_until_review: u32,
     swept: usize,
+    /// The lanes of senders that have died with a claim on the bulk ring, which holds up all after it.
+    orphaned: Vec<usize>,
 }
 
 /// Our end of one lane.
@@ -46,6 +48,7 @@ impl Inbox {
             releaser: Releaser::default(),
             polls_until_review: POLLS_PER_REVIEW,
             swept: 0,
+            orphaned: Vec::new(),
         })
     }
 
@@ -95,6 +98,7 @@ impl Inbox {
 
     /// Asks every sender to knock and ring. Returns false if there is something to poll already.
     pub fn prepare_to_sleep(&mut self) -> bool {
+        self.release_orphans();
         let control = self.segment.head().control();
         control.sleeping.store(1, SeqCst);
         for source in &self.polled {
@@ -107,11 +111,8 @@ impl Inbox {
 
     /// Frees the lanes that have been given back and read to their end.
     pub fn reclaim_lanes(&mut self) {
-        let claims = self.segment.head().control().claims.iter().enumerate();
-        let claimed = claims
-            .flat_map(|(word, it)| set_bits(it.load(Relaxed)).map(move |bit| word * 64 + bit));
-        let given_back: Vec<_> =
-            claimed.filter(|&it| self.segment.lane(it).is_given_back.load(Acquire)).collect();
+        let is_given_back = |&index: &usize| self.segment.lane(index).is_given_back.load(Acquire);
+        let given_back: Vec<_> = self.lanes_in_use().filter(is_given_back).collect();
         // A knock that was answered later would be taken for the next sender's.
         self.answer_knocks();
         for index in given_back {
@@ -124,6 +125,50 @@ impl Inbox {
                     .fetch_and(!(1 << (index % 64)), Release);
             }
         }
+    }
+
+    /// `sender` has died.
+    pub fn abandon(&mut self, sender: PeerId) {
+        let is_orphaned = |&index: &usize| {
+            let lane = self.segment.lane(index);
+            lane.is_claiming.load(Acquire) != 0 && lane.sender.load(Acquire) == sender
+        };
+        for index in Vec::from_iter(self.lanes_in_use().filter(is_orphaned)) {
+            // It may have written the note, and not knocked.
+            self.watch(index);
+            self.orphaned.push(index);
+        }
+    }
+
+    /// At a moment when the living have no claim that is unread, all that are left are the dead's.
+    fn release_orphans(&mut self) {
+        if self.orphaned.is_empty() {
+            return;
+        }
+        let (end, lanes) =
+            (bulk::claimed(self.segment.head()), Vec::from_iter(self.lanes_in_use()));
+        let is_claiming = |index: &usize| self.segment.lane(*index).is_claiming.load(Acquire) != 0;
+        if lanes.iter().any(|index| !self.orphaned.contains(index) && is_claiming(index)) {
+            return;
+        }
+        let has_mail = |index: &usize| {
+            let resting = self.resting.get(*index).and_then(Option::as_ref);
+            match self.polled.iter().find(|it| it.index == *index).or(resting) {
+                Some(source) => self.has_mail(source),
+                None => Reader::default().peek(self.segment.lane(*index)).is_some(),
+            }
+        };
+        if !lanes.iter().any(has_mail) {
+            self.releaser.release_all_before(self.segment.head(), end);
+            self.orphaned
+                .drain(..)
+                .for_each(|it| self.segment.lane(it).is_claiming.store(0, Relaxed));
+        }
+    }
+
+    fn lanes_in_use(&self) -> impl Iterator<Item = usize> {
+        let claims = self.segment.head().control().claims.iter().enumerate();
+        claims.flat_map(|(word, it)| set_bits(it.load(Relaxed)).map(move |bit| word * 64 + bit))
     }
 
     fn has_mail(&self, source: &Source) -> bool {
@@ -158,6 +203,7 @@ impl Inbox {
     #[cold]
     fn review(&mut self) {
         self.polls_until_review = POLLS_PER_REVIEW;
+        self.release_orphans();
         if !self.resting.is_empty() {
             self.swept = (self.swept + 1) % self.resting.len();
             self.sweep(self.swept);

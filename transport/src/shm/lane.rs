@@ -6,8 +6,8 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use super::atomic::{AtomicBool, AtomicU32};
 use super::prefetch;
 use super::segment::Apart;
 use crate::{Full, HEADER_BYTES, Header};
@@ -41,6 +41,8 @@ pub struct Lane {
     consumed: Apart<AtomicU32>,
     /// Nonzero while the receiver promises to poll this lane. Otherwise the sender must knock.
     pub watched: Apart<AtomicU32>,
+    /// Nonzero while the sender has room in the bulk ring of which this lane has no note yet.
+    pub is_claiming: Apart<AtomicU32>,
     /// Who the sender is to the receiver.
     pub sender: AtomicU32,
     /// Whether the sender has finished with it for good.

@@ -15,7 +15,8 @@ mod segment;
 
 use std::io;
 use std::os::fd::RawFd;
-use std::sync::atomic::Ordering::Relaxed;
+// The files of the queue take their atomics from here, so that `tests/loom` can give them its own.
+use std::sync::atomic::{self, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 use slab::Slab;
@@ -197,5 +198,52 @@ impl Transport for Shm {
         self.inbox.reclaim_lanes();
     }
 
+    fn abandon(&mut self, peer: PeerId) {
+        self.inbox.abandon(peer);
+    }
+
     fn disconnect(&mut self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    use super::*;
+    use crate::HEADER_BYTES;
+
+    struct Count(usize);
+
+    impl Sink for Count {
+        fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {
+            self.0 += 1;
+        }
+
+        fn transferred(&mut self, _: u64, _: Result<()>) {}
+
+        fn lost(&mut self, _: PeerId, _: Error) {}
+    }
+
+    #[test]
+    fn room_that_a_dead_sender_has_claimed_is_freed() {
+        let [mut receiver, mut dead, mut living] = [(); 3].map(|()| Shm::create(false).unwrap());
+        let (header, len, mut count) = ([0; HEADER_BYTES], bulk::MAX_PAYLOAD_BYTES, Count(0));
+        let (link, _) = dead.connect(0, 1, &receiver.address()).unwrap();
+        let dying =
+            AssertUnwindSafe(|| dead.send(link, &header, len, |_| resume_unwind(Box::new(()))));
+        assert!(catch_unwind(dying).is_err());
+
+        let (link, _) = living.connect(0, 2, &receiver.address()).unwrap();
+        let mut deliver = |receiver: &mut Shm| {
+            for _ in 0..1000 {
+                _ = living.send(link, &header, len, |_| {});
+                receiver.poll(&mut count);
+                receiver.arm();
+            }
+            std::mem::take(&mut count.0)
+        };
+        assert!(deliver(&mut receiver) < bulk::RING_BYTES / len);
+        receiver.abandon(1);
+        assert!(deliver(&mut receiver) >= 999);
+    }
 }

@@ -49,6 +49,7 @@ impl Outbox {
             // SAFETY: the claim is ours alone until the receiver reads its note.
             fill(unsafe { &mut *claim.payload(&self.head, len) });
             self.writer.push_note(&self.lane, header, len, claim.to_note())?;
+            self.lane.is_claiming.store(0, Release);
         }
         if self.lane.watched.load(Relaxed) == 0 {
             self.knock();
@@ -74,7 +75,7 @@ impl Outbox {
         if !self.writer.has_room(&self.lane, size_of::<lane::Note>()) {
             return Err(Full);
         }
-        let claim = bulk::claim(&self.head, len)?;
+        let claim = bulk::claim(&self.head, len, &self.lane.is_claiming)?;
         self.warmth.count(&self.head, len);
         Ok(claim)
     }

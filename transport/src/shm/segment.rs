@@ -13,11 +13,11 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 
+use super::atomic::{AtomicU32, AtomicU64};
 use super::{bulk, lane};
 
 /// The most processes that can send to one process on a host.

@@ -134,5 +134,7 @@ impl Transport for Sim {
 
     fn release(&mut self, _: Link) {}
 
+    fn abandon(&mut self, _: PeerId) {}
+
     fn disconnect(&mut self) {}
 }

@@ -77,6 +77,8 @@ enum State {
     /// The peer has all that we sent, and is free to go.
     Closed,
     Lost(ucs_status_t),
+    /// Its peer has gone, and its endpoint is not to be used.
+    Abandoned,
     /// Its endpoint has gone, and the link goes with its last operation.
     Released,
 }
@@ -84,15 +86,15 @@ enum State {
 impl State {
     #[inline]
     fn has_ended(self) -> bool {
-        matches!(self, Self::Closed | Self::Lost(_) | Self::Released)
+        matches!(self, Self::Closed | Self::Lost(_) | Self::Abandoned | Self::Released)
     }
 }
 
 impl Ucx {
     /// Loads UCX if need be and opens its devices.
     ///
-    /// With advice for `between_hosts`, UCX reports peers that die, and gives up its own shared
-    /// memory for that. Processes that connect must agree on it.
+    /// With advice for `between_hosts`, or if ranks are to outlive a loss for good, UCX reports peers that
+    /// die. For that it gives up its own shared memory, whose queues a death can jam. Processes that connect must agree on it.
     pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let library = library::get()?;
@@ -111,9 +113,9 @@ impl Ucx {
         Ok(Self {
             address: Address { token, packed: &worker.address().map_err(failed)? }.encode(),
             descriptor: worker.descriptor().map_err(failed)?,
-            errors: match between_hosts {
-                Some(_) => sys::UCP_ERR_HANDLING_MODE_PEER,
-                None => sys::UCP_ERR_HANDLING_MODE_NONE,
+            errors: match between_hosts.is_some() || settings.grace.0.is_none() {
+                true => sys::UCP_ERR_HANDLING_MODE_PEER,
+                false => sys::UCP_ERR_HANDLING_MODE_NONE,
             },
             against_rdma: between_hosts.and_then(|advice| advice.against_rdma.clone()),
             connections: Slab::new(),
@@ -268,12 +270,34 @@ impl Transport for Ucx {
 
     fn release(&mut self, link: Link) {
         let connection = &mut self.connections[link.0 as usize];
-        let is_broken =
-            matches!(mem::replace(&mut connection.state, State::Released), State::Lost(_));
-        let is_broken = is_broken && self.errors == sys::UCP_ERR_HANDLING_MODE_PEER;
-        // SAFETY: nothing uses the endpoint of a link in that state.
-        let outcome = unsafe { self.worker.close(connection.endpoint, is_broken) };
+        let outcome = match mem::replace(&mut connection.state, State::Released) {
+            State::Abandoned => Outcome::Ended(sys::UCS_OK),
+            state => {
+                let is_broken = matches!(state, State::Lost(_))
+                    && self.errors == sys::UCP_ERR_HANDLING_MODE_PEER;
+                // SAFETY: nothing uses the endpoint of a link in that state.
+                unsafe { self.worker.close(connection.endpoint, is_broken) }
+            }
+        };
         self.track(link, Operation::Release, outcome);
+    }
+
+    fn abandon(&mut self, peer: PeerId) {
+        let is_held = |it: &Connection| {
+            it.peer == peer && !matches!(it.state, State::Abandoned | State::Released)
+        };
+        let Some((index, connection)) = self.connections.iter_mut().find(|(_, it)| is_held(it))
+        else {
+            return;
+        };
+        connection.state = State::Abandoned;
+        if self.errors == sys::UCP_ERR_HANDLING_MODE_PEER {
+            // SAFETY: nothing uses the endpoint of a link in that state.
+            let outcome = unsafe { self.worker.close(connection.endpoint, true) };
+            self.track(Link(index as u32), Operation::Release, outcome);
+        } else {
+            self.write_off_transfers(Link(index as u32));
+        }
     }
 
     /// Only waits for each peer to have what we sent. Closing an endpoint would break the peer's

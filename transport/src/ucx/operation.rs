@@ -94,6 +94,23 @@ impl Ucx {
         }
     }
 
+    /// For a peer on this host, whose endpoint UCX will neither fail nor close by force. It is dead, so
+    /// nothing more can come of its transfers.
+    pub(super) fn write_off_transfers(&mut self, link: Link) {
+        let mut cookies = Vec::new();
+        for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
+            if let Operation::Transfer { cookie, .. } | Operation::Settle { cookie } = *operation {
+                cookies.push(cookie);
+                // UCX may still look at the key.
+                std::mem::forget(std::mem::replace(operation, Operation::Release));
+            }
+        }
+        for cookie in cookies {
+            let error = self.unreachable(sys::UCS_ERR_CANCELED);
+            self.track(link, Operation::Fail { cookie, error }, Outcome::Ended(sys::UCS_OK));
+        }
+    }
+
     pub(super) fn handle(&mut self, event: Event, sink: &mut impl Sink) {
         match event {
             Event::Packet { from, header, payload } => sink.packet(from, &header, &payload),
@@ -120,7 +137,8 @@ impl Ucx {
             }
             Operation::Transfer { direction, cookie, key } => {
                 drop(key);
-                if direction == Direction::Put && status == sys::UCS_OK {
+                let is_abandoned = self.connection(link).state == State::Abandoned;
+                if direction == Direction::Put && status == sys::UCS_OK && !is_abandoned {
                     self.flush_link(link, Operation::Settle { cookie });
                 } else {
                     self.report_transfer(link, cookie, status, sink);

@@ -37,15 +37,25 @@ pub fn exports(table: &Table) -> String {
     )
 }
 
-/// An entry is never inlined, so each of its exports is one jump and the code exists once.
+/// An entry is never inlined, so each of its exports ends in a jump and the code exists once.
 fn entry(chapter: &Chapter, function: &Function) -> String {
     let (name, signature) = (&function.name, signature(function));
     let (attribute, block) = match chapter.is_built {
         true => ("inline(never)", checked_call(&chapter.module, function)),
         false => ("allow(unused_variables)", refusal(chapter, function)),
     };
-    format!(
+    let entry = format!(
         "#[{attribute}]\npub unsafe extern \"C\" fn {name}<A: Abi>{signature} {{\n    {block}\n}}\n\n"
+    );
+    if function.value.is_some() { entry } else { entry + &observed_entry(function) }
+}
+
+/// It has the entry's signature, so that an export needs no frame to choose between the two.
+fn observed_entry(function: &Function) -> String {
+    let (name, signature, arguments) = (&function.name, signature(function), arguments(function));
+    format!(
+        "#[cold]\n#[inline(never)]\npub unsafe extern \"C\" fn observed_{name}<A: Abi>{signature} {{\n    \
+         observe({name:?}, &|| unsafe {{ {name}::<A>({arguments}) }})\n}}\n\n"
     )
 }
 
@@ -103,16 +113,27 @@ fn check(Parameter { method, declarations, .. }: &Parameter) -> String {
     format!("Check::<A>::{method}({})", arguments.join(", "))
 }
 
+/// A function that returns a value, such as the time, waits for nothing and is not named as it begins.
 fn export(function: &Function, prefix: &str) -> String {
-    let name = &function.name;
-    let arguments: Vec<_> = function.declarations().map(Declaration::rust_name).collect();
+    let (name, arguments) = (&function.name, arguments(function));
+    let enter = |prefix| format!("$crate::entries::{prefix}{name}::<A>({arguments})");
+    let (plain, observed) = (enter(""), enter("observed_"));
+    let choice = match function.value {
+        Some(_) => plain,
+        None => format!(
+            "if $crate::entries::begin_plainly(&{name:?}) {{ {plain} }} else {{ {observed} }}"
+        ),
+    };
     format!(
         "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn {prefix}{name}{} {{\n    \
          // SAFETY: the caller keeps the rules that MPI sets for this function.\n    \
-         unsafe {{ $crate::entries::{name}::<A>({}) }}\n}}\n",
-        signature(function),
-        arguments.join(", ")
+         unsafe {{ {choice} }}\n}}\n",
+        signature(function)
     )
+}
+
+fn arguments(function: &Function) -> String {
+    Vec::from_iter(function.declarations().map(Declaration::rust_name)).join(", ")
 }
 
 fn signature(function: &Function) -> String {

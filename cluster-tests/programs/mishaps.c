@@ -1,0 +1,242 @@
+/* Jobs that die, stall, or only seem to, each in the way that the argument names. Needs four ranks. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "check.h"
+
+/* Several times as long as the proof of a deadlock takes. */
+enum { LONG_SECONDS = 4, VICTIM = 2 };
+
+static int word;
+
+static void say(const char *words) {
+    printf("%s\n", words);
+    fflush(stdout);
+}
+
+static void take(int from, int tag) { MPI_Recv(&word, 1, MPI_INT, from, tag, WORLD, MPI_STATUS_IGNORE); }
+
+static void give(int to, int tag) { MPI_Send(&word, 1, MPI_INT, to, tag, WORLD); }
+
+/* Deaths. Rank 0 computes, and the others wait for the victim. */
+
+static void await_the_victim(void) {
+    if (rank == 0) pause();
+    take(VICTIM, 0);
+}
+
+static void killed(void) { rank == VICTIM ? (void)raise(SIGKILL) : await_the_victim(); }
+
+static void crashes(void) { rank == VICTIM ? (void)raise(SIGSEGV) : await_the_victim(); }
+
+static void leaves(void) { rank == VICTIM ? exit(0) : await_the_victim(); }
+
+static void aborts(void) { rank == VICTIM ? (void)MPI_Abort(WORLD, 42) : await_the_victim(); }
+
+static void first_is_killed(void) { rank == 0 ? (void)raise(SIGKILL) : take(0, 0); }
+
+static void survives(void) {
+    char *block = blank(LONG_BYTES);
+    MPI_Request from_any;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Irecv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, &from_any);
+    if (rank == VICTIM) {
+        for (int other = 1; other < size; other++) take(MPI_ANY_SOURCE, 2);
+        raise(SIGKILL);
+    }
+    give(VICTIM, 2);
+    int lost = class_of(MPI_Wait(&from_any, MPI_STATUS_IGNORE));
+    CHECK_EQ(lost, MPI_ERR_PROC_ABORTED);
+    CHECK_EQ(class_of(MPI_Recv(&word, 1, MPI_INT, VICTIM, 0, WORLD, MPI_STATUS_IGNORE)), lost);
+    CHECK_EQ(class_of(MPI_Send(block, LONG_BYTES, MPI_BYTE, VICTIM, 0, WORLD)), lost);
+    CHECK_EQ(class_of(MPI_Barrier(WORLD)), lost);
+    CHECK_EQ(class_of(MPI_Bcast(&word, 1, MPI_INT, 0, WORLD)), lost);
+
+    int to = next == VICTIM ? (next + 1) % size : next, from = prev == VICTIM ? prev - 1 : prev;
+    CHECK_EQ(MPI_Sendrecv(&rank, 1, MPI_INT, to, 3, &word, 1, MPI_INT, from, 3, WORLD, MPI_STATUS_IGNORE), 0);
+    CHECK_EQ(word, from);
+    say("survived");
+    free(block);
+}
+
+static void survives_and_stays(void) {
+    survives();
+    pause();
+}
+
+/* Deadlocks. */
+
+static void cycle(void) {
+    if (rank == 1) give(0, 8);
+    if (rank < 2) take(1 - rank, 7);
+    MPI_Barrier(WORLD);
+}
+
+static void long_sends(void) {
+    char *block = blank(LONG_BYTES);
+    MPI_Comm ring;
+    MPI_Comm_dup(WORLD, &ring);
+    MPI_Comm_set_name(ring, "ring");
+    MPI_Send(block, LONG_BYTES, MPI_BYTE, next, 5, ring);
+}
+
+/* It ends only if sends are buffered. */
+static void short_sends(void) {
+    give(next, 5);
+    take(prev, 5);
+}
+
+static void the_others_finalize(void) {
+    if (rank == 3) MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void nonblocking_collective(void) {
+    MPI_Request request;
+    if (rank == 0) take(1, 0);
+    MPI_Ibarrier(WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void locks(void) {
+    MPI_Win window;
+    void *base;
+    MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &base, &window);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, window);
+    MPI_Barrier(WORLD);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, window);
+}
+
+static void *take_from_next(void *unused) {
+    take(next, 2);
+    return unused;
+}
+
+static void threads_all_wait(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, take_from_next, NULL);
+    take(prev, 1);
+}
+
+/* Jobs that are not to be accused. */
+
+static void *give_late(void *unused) {
+    sleep(LONG_SECONDS);
+    give(0, 0);
+    return unused;
+}
+
+static void slow(void) {
+    if (rank == 3) give_late(NULL);
+    if (rank == 0) take(3, 0);
+}
+
+static void threads_help(void) {
+    pthread_t thread;
+    if (rank != 0) return;
+    pthread_create(&thread, NULL, give_late, NULL);
+    take(0, 0);
+    pthread_join(thread, NULL);
+}
+
+static pid_t sleeper;
+
+static void wake_the_sleeper(int unused) {
+    (void)unused;
+    kill(sleeper, SIGCONT);
+}
+
+/* Rank 1 is stopped in a receive, and its message then comes. */
+static void suspended(void) {
+    sleeper = getpid();
+    MPI_Bcast(&sleeper, sizeof sleeper, MPI_BYTE, 1, WORLD);
+    if (rank == 0) {
+        sleep(1);
+        kill(sleeper, SIGSTOP);
+        signal(SIGALRM, wake_the_sleeper);
+        alarm(LONG_SECONDS);
+        give(1, 0);
+        take(1, 0);
+    } else if (rank == 1) {
+        take(0, 0);
+        give(0, 0);
+    }
+}
+
+/* It is a deadlock once the debugger has gone. */
+static void debugged(void) {
+    int attached[2];
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    CHECK_EQ(pipe(attached), 0);
+    if (rank == 1 && fork() == 0) {
+        CHECK_EQ(ptrace(PTRACE_SEIZE, getppid(), NULL, NULL), 0);
+        CHECK_EQ(write(attached[1], "", 1), 1);
+        sleep(LONG_SECONDS);
+        fputs("the debugger leaves\n", stderr);
+        _exit(0);
+    }
+    if (rank == 1) CHECK_EQ(read(attached[0], &word, 1), 1);
+    take(next, 0);
+}
+
+/* These three never end, though something could end them. */
+
+static void generalized(void) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == 0) MPI_Grequest_start(NULL, NULL, NULL, NULL, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void accepts(void) {
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm client;
+    if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &client);
+}
+
+static void stalls(void) {
+    if (rank != 3) take(3, 7);
+    say("stalled");
+    for (;;) pause();
+}
+
+/* Two jobs, of one rank each. The second dies while the first waits for it. */
+
+static void serves(void) {
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm client;
+    MPI_Open_port(MPI_INFO_NULL, port);
+    say(port);
+    MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &client);
+    MPI_Recv(&word, 1, MPI_INT, 0, 0, client, MPI_STATUS_IGNORE);
+}
+
+static void calls_and_dies(void) {
+    MPI_Comm server;
+    MPI_Comm_connect(getenv("PORT"), MPI_INFO_NULL, 0, WORLD, &server);
+    sleep(LONG_SECONDS);
+    raise(SIGKILL);
+}
+
+int main(int argc, char **argv) {
+    const struct test_case ways[] = {
+        CASE(killed), CASE(crashes), CASE(leaves), CASE(aborts), CASE(first_is_killed),
+        CASE(survives), CASE(survives_and_stays), CASE(cycle), CASE(long_sends), CASE(short_sends),
+        CASE(the_others_finalize), CASE(nonblocking_collective), CASE(locks), CASE(threads_all_wait),
+        CASE(slow), CASE(threads_help), CASE(suspended), CASE(debugged), CASE(generalized),
+        CASE(accepts), CASE(stalls), CASE(serves), CASE(calls_and_dies),
+    };
+    CHECK(argc > 1);
+    int level = strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    MPI_Init_thread(&argc, &argv, level, &level);
+    find_place();
+    MPI_Barrier(WORLD);
+    way_called(argv[1], ways, LENGTH(ways))();
+    CHECK_EQ(MPI_Finalize(), MPI_SUCCESS);
+    say("finalized");
+    return 0;
+}

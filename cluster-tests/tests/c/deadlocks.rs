@@ -1,0 +1,82 @@
+//! A deadlock is proved and explained, and nothing else is taken for one.
+
+use weft_cluster_tests::{Job, Launcher};
+
+use crate::{TRANSPORTS, mishap};
+
+#[track_caller]
+fn assert_deadlock(job: Job, parts: &[&str]) {
+    let outcome = job.run();
+    outcome.assert_stderr_has(parts);
+    assert_eq!(
+        (outcome.status.code(), outcome.stderr.matches("deadlock").count()),
+        (Some(1), 1),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn report_gives_the_cycle_and_the_near_miss_on_each_transport_and_under_hydra() {
+    let parts = [
+        "rank 0 -> rank 1 -> rank 0",
+        "in MPI_Recv",
+        "for rank 1 to send a message with tag 7 on MPI_COMM_WORLD",
+        "not received: from rank 1, a message with tag 8",
+        "in MPI_Barrier",
+    ];
+    for transport in TRANSPORTS {
+        assert_deadlock(mishap(&[], "cycle").env("WEFT_TRANSPORT", transport), &parts);
+    }
+    assert_deadlock(mishap(&[], "cycle").launcher(Launcher::Hydra), &parts);
+}
+
+#[test]
+fn every_kind_of_wait_can_be_part_of_one() {
+    for (way, parts) in [
+        ("long_sends", ["in MPI_Send", "for rank 0 to receive a message with tag 5 on \"ring\""]),
+        ("the_others_finalize", ["in MPI_Finalize", "for any rank to send a message with any tag"]),
+        ("nonblocking_collective", ["in MPI_Wait", "a message of a nonblocking barrier"]),
+        ("locks", ["ranks 0-3", "in MPI_Win_lock"]),
+        ("threads_all_wait", ["with tag 1", "with tag 2"]),
+    ] {
+        assert_deadlock(mishap(&[], way), &parts);
+    }
+    let alone = mishap(&[], "long_sends").launcher(Launcher::Alone);
+    assert_deadlock(alone, &["rank 0 -> rank 0"]);
+}
+
+#[test]
+fn synchronous_sends_expose_a_need_for_buffering() {
+    mishap(&[], "short_sends").run().assert_success();
+    assert_deadlock(mishap(&["--synchronous"], "short_sends"), &["in MPI_Send"]);
+}
+
+#[test]
+fn setting_makes_it_only_report() {
+    let outcome = mishap(&["--timeout", "6"], "cycle").env("WEFT_DEADLOCK", "report").run();
+    assert_eq!(
+        (outcome.status.code(), outcome.stderr.matches("deadlock").count()),
+        (Some(124), 1),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn job_that_could_go_on_is_never_accused() {
+    std::thread::scope(|scope| {
+        for way in ["slow", "threads_help", "suspended"] {
+            scope.spawn(move || assert_eq!(mishap(&[], way).run().assert_success().stderr, ""));
+        }
+        for (way, call) in [("generalized", "in MPI_Wait"), ("accepts", "in MPI_Comm_accept")] {
+            scope.spawn(move || {
+                let outcome = mishap(&["--timeout", "5"], way).run();
+                assert_eq!(
+                    outcome.assert_stderr_has(&[call]).status.code(),
+                    Some(124),
+                    "{outcome}"
+                );
+            });
+        }
+        assert_deadlock(mishap(&[], "debugged"), &["the debugger leaves\nweft: deadlock"]);
+    });
+}

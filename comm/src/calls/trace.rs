@@ -1,0 +1,81 @@
+//! The timeline of all calls, in Chrome's trace event format, which Perfetto opens.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weft_core::{Result, error};
+
+use super::record::Timeline;
+use crate::runtime::say;
+
+/// One call, or several of one function in quick succession. Its times count from the rank's start.
+#[derive(Serialize, Deserialize)]
+pub struct Span<'a> {
+    pub name: &'a str,
+    pub thread: u32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub bytes: u64,
+    pub calls: u32,
+}
+
+pub struct TraceFile {
+    path: PathBuf,
+    /// Until it fails.
+    file: io::Result<BufWriter<File>>,
+    left_out: u64,
+}
+
+impl TraceFile {
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::create(path).map_err(|cause| {
+            error!(
+                Io,
+                "the trace cannot be written to {path:?}: {cause}; give WEFT_TRACE another path"
+            )
+        })?;
+        Ok(Self { path: path.into(), file: Ok(BufWriter::new(file)), left_out: 0 })
+    }
+
+    /// The ranks come in order, each with its host and how long after the first it began.
+    ///
+    /// `serde_json` would spoil type inference in every program that links weft, by its `PartialEq`s.
+    pub fn add(&mut self, rank: usize, (host, delay): (&str, Duration), timeline: &Timeline<'_>) {
+        self.left_out += timeline.left_out;
+        let host = host.replace(|it: char| it.is_control() || it == '"' || it == '\\', "?");
+        let (pid, in_micros) = (rank + 1, |nanos: u64| nanos as f64 / 1e3);
+        self.write(|file| {
+            let opening = if rank == 0 { r#"{"displayTimeUnit":"ns","traceEvents":["# } else { "," };
+            writeln!(file, "{opening}")?;
+            write!(file, r#"{{"ph":"M","name":"process_name","pid":{pid},"args":{{"name":"rank {rank} on {host}"}}}}"#)?;
+            timeline.spans.iter().try_for_each(|Span { name, thread, start_ns, end_ns, bytes, calls }| {
+                let (start, time) = (in_micros(delay.as_nanos() as u64 + start_ns), in_micros(end_ns - start_ns));
+                writeln!(file, ",")?;
+                write!(file, r#"{{"ph":"X","name":"{name}","pid":{pid},"tid":{thread},"ts":{start},"dur":{time},"#)?;
+                write!(file, r#""args":{{"bytes":{bytes},"calls":{calls}}}}}"#)
+            })
+        });
+    }
+
+    /// The job's results are worth more than its trace, so a failure is only told.
+    pub fn close(mut self) {
+        self.write(|file| file.write_all(b"\n]}\n").and_then(|()| file.flush()));
+        let Self { path, left_out, .. } = &self;
+        match &self.file {
+            Err(cause) => say(format_args!("the trace in {path:?} is not whole: {cause}")),
+            Ok(_) if *left_out > 0 => say(format_args!(
+                "the trace in {path:?} lacks the last {left_out} calls: a rank keeps about a million"
+            )),
+            Ok(_) => {}
+        }
+    }
+
+    fn write(&mut self, work: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Ok(Err(cause)) = self.file.as_mut().map(work) {
+            self.file = Err(cause);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Leaving a job, with all its ranks or with those that are left.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use weft_core::{Data, Datatype, Error, Members, Result};
+
+use super::{Job, other};
+use crate::comm::Parts;
+use crate::context::{Contexts, hash};
+use crate::{Builtin, Comm, Op};
+
+/// A transport may miss a peer this long before the watch does.
+const NEWS_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Job {
+    /// Whether any process of the job, all of which call, passes `true`. After a loss it cannot be
+    /// known, and the answer is this process's own.
+    pub fn any(&self, is_so: bool) -> Result<bool> {
+        let mut word = u8::from(is_so);
+        // SAFETY: the reduction ends before the word is read.
+        let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
+        match self.world.allreduce(None, data, Op::Builtin(Builtin::BitOr))?.run() {
+            Err(_) if self.has_survived() => Ok(is_so),
+            outcome => outcome.map(|()| word != 0),
+        }
+    }
+
+    /// Leaves the job, once all its processes are ready to. Nothing completes afterwards.
+    pub fn finalize(&self) -> Result<()> {
+        self.close()?;
+        self.runtime().manager.as_ref().map_or(Ok(()), |it| it.finalize().map_err(other))
+    }
+
+    /// Closes the transports, once all processes are ready to. Nothing completes afterwards.
+    pub fn close(&self) -> Result<()> {
+        let runtime = self.runtime();
+        runtime.helpers.is_leaving.store(true, Relaxed);
+        runtime.end_relations();
+        weft_launch::set_offspring_free();
+        match self.meet_all() {
+            Err(error) if self.has_survived() => self.meet_survivors(error)?,
+            outcome => outcome?,
+        }
+        let Some(manager) = &runtime.manager else { return Ok(()) };
+        let (watch, _waiting) = (runtime.watch.get(), runtime.endpoint.note_wait());
+        let fabric = runtime.endpoint.with(|engine| engine.close());
+        // The manager's fence would wait for the lost too.
+        if watch.is_none_or(|it| it.waive_grace()) {
+            fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
+        }
+        watch.inspect(|it| it.stand_down());
+        Ok(())
+    }
+
+    fn meet_all(&self) -> Result<()> {
+        let runtime = self.runtime();
+        let all = Comm::new(runtime, Contexts::FAREWELL, self.world.parts());
+        // Past this barrier every receive that anyone waited for is complete, and with it the
+        // sends that were buffered or detached.
+        all.barrier().run()?;
+        if !runtime.needs_every_call() {
+            return Ok(());
+        }
+        if let Some(recorder) = &runtime.recorder {
+            runtime.block_on(recorder.deliver(&all))?;
+        }
+        if all.is_checked() {
+            runtime.block_on(all.check_for_strays())?;
+        }
+        all.barrier().run()
+    }
+
+    fn has_survived(&self) -> bool {
+        let runtime = self.runtime();
+        runtime.watch.get().is_some() && runtime.endpoint.with(|engine| engine.misses_a_peer())
+    }
+
+    /// Ranks that know of the same losses meet in the same barrier. The first to pass one releases all.
+    fn meet_survivors(&self, mut failure: Error) -> Result<()> {
+        let (runtime, mut lost) = (self.runtime(), Vec::new());
+        loop {
+            let deadline = Instant::now() + NEWS_PATIENCE;
+            let is_released = runtime.endpoint.wait_until(|engine| {
+                let has_news = engine.is_isolated() || runtime.lost_ranks() != lost;
+                (has_news || Instant::now() > deadline).then(|| engine.is_isolated())
+            });
+            if is_released {
+                return Ok(());
+            } else if std::mem::replace(&mut lost, runtime.lost_ranks()) == lost {
+                return Err(failure);
+            }
+            let members: Members =
+                (0..self.world.size()).filter(|it| lost.binary_search(it).is_err()).collect();
+            let rank = members.rank_of(runtime.rank()).expect("a rank does not lose itself");
+            let contexts = Contexts::FAREWELL.child(hash(&crate::words::encode(&lost)));
+            match Comm::new(runtime, contexts, Parts::of_one_group(members, rank)).barrier().run() {
+                Ok(()) => return Ok(()),
+                Err(error) => failure = error,
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The start of the watch, before which a rank may already have died.
+//!
+//! Every rank has listened since before the last fence. So one on this host that refuses a call is dead,
+//! unless it has a network of its own. From another host, a refusal may be a firewall's.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind};
+
+use super::losses::Loss;
+use super::sentinel::Sentinel;
+use crate::failure::Fault;
+use crate::{Manager, host_name};
+
+const NETWORK_KEY: &str = "_network";
+
+/// weft's launcher sees a death by itself.
+pub fn publish_network(manager: &Manager) -> io::Result<()> {
+    if manager.is_weft() {
+        Ok(())
+    } else {
+        manager.put(NETWORK_KEY, &network()).map_err(io::Error::other)
+    }
+}
+
+fn network() -> Vec<u8> {
+    std::fs::read_link("/proc/self/ns/net")
+        .unwrap_or_default()
+        .into_os_string()
+        .into_encoded_bytes()
+}
+
+impl Sentinel {
+    pub(super) fn report_for_duty(&mut self) {
+        let Some(parent) = self.parent_of(self.manager.rank()) else { return };
+        match self.attach_to(parent) {
+            Ok(()) => {}
+            Err(cause) if self.shows_a_death(parent, &cause) => {
+                self.note_loss(Loss::new(parent, Fault::Gone), None);
+                self.find_a_parent();
+            }
+            Err(cause) if self.is_near(parent) && self.manager.is_weft() => {
+                tracing::debug!(%cause, parent, "no watch")
+            }
+            Err(cause) => self.warn_of(parent, &cause),
+        }
+    }
+
+    /// The ranks that this one is to watch, and that have yet to call it.
+    pub(super) fn absentees(&self) -> Vec<u32> {
+        let present: HashSet<_> =
+            self.contacts.iter().filter_map(|(_, it)| it.role.rank()).collect();
+        let (own, hosts) = (self.manager.rank(), self.manager.hosts());
+        let near = hosts.ranks_on(hosts.host_of(own));
+        // While none is lost, only the first of each host looks beyond it, and only to rank 0.
+        let far: Vec<_> = match (self.losses.is_empty(), own) {
+            (true, 0) => (1..hosts.host_count()).map(|host| hosts.first_on(host)).collect(),
+            (true, _) => Vec::new(),
+            (false, _) => (own..self.manager.size()).filter(|&it| !self.is_near(it)).collect(),
+        };
+        let is_absent = |rank: &u32| {
+            !present.contains(rank) && !self.losses.has(*rank) && self.parent_of(*rank) == Some(own)
+        };
+        near.chain(far).filter(is_absent).collect()
+    }
+
+    pub(super) fn is_mustered(&self) -> bool {
+        !self.losses.is_empty() || self.is_ending || self.absentees().is_empty()
+    }
+
+    pub(super) fn seek_the_absent(&mut self) {
+        for rank in self.absentees() {
+            if self.is_near(rank)
+                && self.call(rank).is_err_and(|cause| self.shows_a_death(rank, &cause))
+            {
+                self.note_loss(Loss::new(rank, Fault::Gone), None);
+            }
+        }
+    }
+
+    pub(super) fn give_up_on_the_absent(&self) {
+        self.absentees().first().inspect(|&&rank| self.warn_of(rank, &ErrorKind::TimedOut.into()));
+    }
+
+    fn shows_a_death(&self, rank: u32, cause: &io::Error) -> bool {
+        cause.kind() == ErrorKind::ConnectionRefused
+            && self.is_near(rank)
+            && self.manager.get(rank, NETWORK_KEY).is_ok_and(|theirs| theirs == network())
+    }
+
+    fn warn_of(&self, rank: u32, cause: &io::Error) {
+        tracing::warn!(
+            "rank {} on {} has no line to rank {rank} ({cause}), so a deadlock will not be reported, and a \
+             death only by the launcher; unless that rank has died, let the hosts reach each other over TCP",
+            self.manager.rank(),
+            host_name()
+        );
+    }
+}

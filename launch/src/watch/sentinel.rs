@@ -1,0 +1,321 @@
+//! One rank's sentinel: its lines, and what it does with each message.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use rustix::net::SocketFlags;
+use rustix::process::Pid;
+use slab::Slab;
+use weft_settings::Settings;
+
+use super::cause::Process;
+use super::fate::Fate;
+use super::line::{Line, Message, Poller};
+use super::losses::{Loss, Losses};
+use super::survey::Surveys;
+use super::{Post, Secret, Ward, address_of, say, time_limit};
+use crate::failure::Fault;
+use crate::link::MAX_MESSAGE_BYTES;
+use crate::manager::credentials_of;
+use crate::{Manager, host_name};
+
+/// When one rank ends the job, the others get a moment. Often all are leaving, and only one prints why.
+pub const END_DELAY: Duration = Duration::from_millis(250);
+/// With more callers that have not said the secret, besides one for each host, the oldest is dropped.
+const MAX_STRANGERS: usize = 256;
+const MAX_HELLO_BYTES: usize = 64;
+
+// The keys of what is polled besides the contacts.
+const LOCAL_POST: usize = usize::MAX;
+const REMOTE_POST: usize = usize::MAX - 1;
+const MANAGER: usize = usize::MAX - 2;
+const TIME_LIMIT: usize = usize::MAX - 3;
+const FOLLOWED: usize = usize::MAX - 4;
+
+pub struct Sentinel {
+    pub manager: Arc<Manager>,
+    pub ward: Box<dyn Ward>,
+    pub contacts: Slab<Contact>,
+    pub losses: Losses,
+    pub surveys: Surveys,
+    pub fate: Fate,
+    /// Whether the job's end has a known cause, so that no later death is news.
+    pub is_ending: bool,
+    /// Processes of connected jobs on this host, by their ids, each with its number to the ward.
+    followed: HashMap<i32, (Process, u32)>,
+    /// Until the watch is over.
+    post: Option<Post>,
+    poller: Arc<Poller>,
+    secret: Secret,
+}
+
+pub struct Contact {
+    pub line: Line,
+    pub role: Role,
+    /// How many questions it has yet to answer.
+    pub debts: usize,
+    process: Option<Process>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It has called from the network, at this time.
+    Stranger(Instant),
+    /// It is on this host and of this user, and has not said that it is a rank.
+    Visitor,
+    Parent(u32),
+    Child(u32),
+}
+
+impl Role {
+    pub fn rank(self) -> Option<u32> {
+        if let Self::Parent(rank) | Self::Child(rank) = self { Some(rank) } else { None }
+    }
+}
+
+impl Sentinel {
+    pub fn new(
+        post: Post,
+        manager: Arc<Manager>,
+        secret: Secret,
+        settings: &Settings,
+        ward: Box<dyn Ward>,
+    ) -> io::Result<Self> {
+        let poller = Poller::new()?;
+        let sources = [
+            (Some(post.local.as_fd()), LOCAL_POST, EventFlags::IN),
+            (post.remote.as_ref().map(AsFd::as_fd), REMOTE_POST, EventFlags::IN),
+            (manager.socket(), MANAGER, EventFlags::RDHUP),
+            (time_limit::arm(), TIME_LIMIT, EventFlags::IN),
+        ];
+        for (fd, key, changes) in sources {
+            fd.map_or(Ok(()), |fd| poller.watch(fd, key, changes))?;
+        }
+        let mut sentinel = Self {
+            fate: Fate::new(Arc::clone(&manager)),
+            manager,
+            ward,
+            contacts: Slab::new(),
+            losses: Losses::new(settings.grace.0),
+            surveys: Surveys::new(settings.deadlock),
+            is_ending: false,
+            followed: HashMap::new(),
+            post: Some(post),
+            poller: Arc::new(poller),
+            secret,
+        };
+        sentinel.report_for_duty();
+        Ok(sentinel)
+    }
+
+    pub fn poller(&self) -> Arc<Poller> {
+        Arc::clone(&self.poller)
+    }
+
+    /// When there will be work even if nothing happens.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.losses.deadline().into_iter().chain(self.surveys.deadline(self.is_root())).min()
+    }
+
+    /// Deals with the descriptors that are `ready`, and with what is due. Returns whether the watch goes on.
+    pub fn serve(&mut self, ready: &[usize]) -> bool {
+        for &key in ready {
+            match key {
+                _ if self.post.is_none() => {}
+                LOCAL_POST | REMOTE_POST => self.admit(key == LOCAL_POST),
+                MANAGER => self.lose_manager(),
+                TIME_LIMIT => self.meet_time_limit(),
+                FOLLOWED => self.mourn_the_followed(),
+                contact => self.hear(contact),
+            }
+        }
+        if self.post.is_some() {
+            self.tend_losses();
+            self.tend_surveys();
+        }
+        self.post.is_some()
+    }
+
+    pub fn is_root(&self) -> bool {
+        !self.contacts.iter().any(|(_, it)| matches!(it.role, Role::Parent(_)))
+    }
+
+    /// Tells every neighbour in the tree but the one that the news is `from`.
+    pub fn flood(&mut self, message: &Message, from: Option<usize>) {
+        let neighbours = self.contacts.iter_mut().filter(|(_, it)| it.role.rank().is_some());
+        neighbours.filter(|(key, _)| Some(*key) != from).for_each(|(_, it)| it.line.send(message));
+    }
+
+    pub fn end_job(&mut self, status: u8, from: Option<usize>) {
+        self.is_ending = true;
+        self.fate.seal(END_DELAY, status, String::new());
+        self.flood(&Message::End(status), from);
+    }
+
+    pub fn stand_down(&mut self, from: Option<usize>) {
+        time_limit::disarm();
+        self.flood(&Message::Over, from);
+        // Those that poll them are woken, and the thread ends.
+        let post = self.post.take();
+        post.iter()
+            .for_each(|post| _ = rustix::net::shutdown(&post.local, rustix::net::Shutdown::Both));
+        self.contacts.clear();
+    }
+
+    pub fn follow(&mut self, pid: i32, peer: u32) {
+        let process = Pid::from_raw(pid).and_then(Process::open);
+        let watched = process.filter(|it| self.poller.watch(it, FOLLOWED, EventFlags::IN).is_ok());
+        self.followed.extend(watched.map(|process| (pid, (process, peer))));
+    }
+
+    fn mourn_the_followed(&mut self) {
+        for (pid, (_, peer)) in self.followed.extract_if(|_, (process, _)| process.has_ended()) {
+            self.ward.lose(
+                peer,
+                &format!("process {pid} on {}, of a connected job, has ended", host_name()),
+            );
+        }
+    }
+
+    pub fn attach_to(&mut self, parent: u32) -> io::Result<()> {
+        let (line, process) = self.call(parent)?;
+        let key = self.add(line, Role::Parent(parent), process)?;
+        let hello = Message::Hello { secret: self.secret, rank: self.manager.rank() };
+        self.contacts[key].line.send(&hello);
+        self.losses.tell(&mut self.contacts[key].line);
+        Ok(())
+    }
+
+    pub fn call(&self, rank: u32) -> io::Result<(Line, Option<Process>)> {
+        if !self.is_near(rank) {
+            return Ok((Line::between_hosts(self.ward.dial(rank)?)?, None));
+        }
+        let socket = UnixStream::connect_addr(&address_of(self.manager.job_name(), rank)?)?;
+        let process = own_process_at(&socket)?;
+        Ok((Line::new(socket.into()), process))
+    }
+
+    pub fn is_near(&self, rank: u32) -> bool {
+        self.manager.hosts().host_of(rank) == self.manager.hosts().host_of(self.manager.rank())
+    }
+
+    fn add(&mut self, line: Line, role: Role, process: Option<Process>) -> io::Result<usize> {
+        let key = self.contacts.vacant_key();
+        self.poller.watch(&line.socket, key, EventFlags::IN | EventFlags::OUT)?;
+        process.iter().try_for_each(|process| self.poller.watch(process, key, EventFlags::IN))?;
+        Ok(self.contacts.insert(Contact { line, role, debts: 0, process }))
+    }
+
+    fn admit(&mut self, is_local: bool) {
+        let listener = |post: &Post| match &post.remote {
+            Some(remote) if !is_local => {
+                rustix::net::accept_with(remote, SocketFlags::CLOEXEC).ok()
+            }
+            _ => rustix::net::accept_with(&post.local, SocketFlags::CLOEXEC).ok(),
+        };
+        while let Some(socket) = self.post.as_ref().and_then(listener) {
+            let added = if is_local {
+                own_process_at(&socket)
+                    .and_then(|it| self.add(Line::new(socket), Role::Visitor, it))
+            } else {
+                let stranger = Role::Stranger(Instant::now());
+                Line::between_hosts(socket).and_then(|line| self.add(line, stranger, None))
+            };
+            added.into_iter().for_each(|key| self.hear(key));
+            let most = MAX_STRANGERS + self.manager.hosts().host_count() as usize;
+            let strangers = self.contacts.iter().filter_map(|(key, it)| match it.role {
+                Role::Stranger(since) => Some((since, key)),
+                _ => None,
+            });
+            if let Some((_, oldest)) = strangers.clone().min().filter(|_| strangers.count() > most)
+            {
+                self.contacts.remove(oldest);
+            }
+        }
+    }
+
+    fn hear(&mut self, key: usize) {
+        // It is asked first, so that the last words of one that has ended are read.
+        let process = self.contacts.get(key).and_then(|it| it.process.as_ref());
+        let has_ended = process.is_some_and(Process::has_ended);
+        while let Some(contact) = self.contacts.get_mut(key) {
+            contact.line.flush();
+            let is_stranger = matches!(contact.role, Role::Stranger(_));
+            match contact.line.receive(if is_stranger {
+                MAX_HELLO_BYTES
+            } else {
+                MAX_MESSAGE_BYTES
+            }) {
+                Ok(Some(message)) => self.obey(key, message),
+                Ok(None) if has_ended => return self.hang_up(key, ErrorKind::UnexpectedEof),
+                Ok(None) => return,
+                Err(error) => return self.hang_up(key, error.kind()),
+            }
+        }
+    }
+
+    fn obey(&mut self, key: usize, message: Message) {
+        match (self.contacts[key].role, message) {
+            (Role::Stranger(_) | Role::Visitor, Message::Hello { secret, rank })
+                if u128::from_ne_bytes(secret) == u128::from_ne_bytes(self.secret) =>
+            {
+                self.contacts[key].role = Role::Child(rank);
+                self.losses.tell(&mut self.contacts[key].line);
+            }
+            (Role::Stranger(_), _) | (_, Message::Hello { .. }) => _ = self.contacts.remove(key),
+            (_, Message::Lost(loss)) => self.note_loss(loss, Some(key)),
+            (_, Message::End(status)) => self.end_job(status, Some(key)),
+            (_, Message::Over) => {
+                self.stand_down(Some(key));
+                if !self.losses.is_empty() {
+                    self.ward.release();
+                }
+            }
+            (_, Message::Ask { id, question, patience }) => {
+                self.answer(key, id, question, patience)
+            }
+            (_, Message::Answer { id, findings }) => self.take_answer(key, id, findings),
+        }
+    }
+
+    fn hang_up(&mut self, key: usize, how: ErrorKind) {
+        let Contact { role, process, .. } = self.contacts.remove(key);
+        self.surveys.forget(key);
+        let Some(rank) = role.rank().filter(|_| !self.is_ending) else { return };
+        let fault = process.map_or_else(|| Fault::of_line(how), |process| process.fault());
+        self.note_loss(Loss::new(rank, fault), None);
+        if role == Role::Parent(rank) {
+            self.find_a_parent();
+        }
+    }
+
+    /// Others may have seen the parent's host fall silent before this rank's line does.
+    pub fn leave_a_lost_parent(&mut self) {
+        let is_lost = |it: &Contact| matches!(it.role, Role::Parent(rank) if !self.is_near(rank) && self.losses.has(rank));
+        if let Some((key, _)) = self.contacts.iter().find(|(_, it)| is_lost(it)) {
+            self.hang_up(key, ErrorKind::UnexpectedEof);
+        }
+    }
+
+    fn lose_manager(&mut self) {
+        if !self.is_ending {
+            let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
+            if hosts.first_on(hosts.host_of(rank)) == rank {
+                say(format_args!("the launcher has gone from {}, so the job ends", host_name()));
+            }
+            self.end_job(1, None);
+        }
+    }
+}
+
+/// The process at the other end, where it can be seen. Fails if it is another user's.
+fn own_process_at(socket: impl AsFd) -> io::Result<Option<Process>> {
+    let (pid, user) = credentials_of(socket.as_fd())?;
+    let is_ours = user == rustix::process::geteuid().as_raw();
+    if is_ours { Ok(pid.and_then(Process::open)) } else { Err(ErrorKind::PermissionDenied.into()) }
+}
