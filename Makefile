@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs race race-programs lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs race race-programs counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -62,6 +62,11 @@ race: ## Race weft against other MPI libraries; ARGS=--help lists the options
 race-programs: ## Race OpenFOAM and the Intel MPI Benchmarks on weft, MPICH and Intel MPI
 	@scripts/peers --programs >/dev/null
 	@$(MAKE) --no-print-directory race ARGS='--courses programs $(ARGS)'
+
+counts: ## Count the instructions of the commonest calls
+	@scripts/deps build test
+	@scripts/install "$(TARGET)/race" >&2
+	@scripts/counts "$(TARGET)/race"
 
 lint: ## Check Rust, shell and C
 	@scripts/deps build lint

@@ -6,6 +6,7 @@
  */
 #define _GNU_SOURCE
 #include <mpi.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,7 @@
 #include <time.h>
 
 enum { KIB = 1024, MIB = 1024 * KIB, PAGE = 4096, BUFFER_BYTES = 4 * MIB };
-enum { WINDOW = 64, DEPTH = 4096, STRIDE = 4, CROWD = 8 };
+enum { WINDOW = 64, DEPTH = 4096, STRIDE = 4, CROWD = 8, THREADS = 4 };
 
 /* One way to exercise MPI. Only `run` is timed; it returns how many operations it did. */
 struct pattern {
@@ -83,7 +84,7 @@ static void nothing(void) {}
 
 /* ---- Point to point ---- */
 
-static long ping_pong(long iterations, double *from, double *into, int n, MPI_Datatype type) {
+static long ping_pong(long iterations, void *from, void *into, int n, MPI_Datatype type) {
     for (long i = 0; i < iterations; i++) {
         if (rank == 0) MPI_Send(from, n, type, peer, 0, MPI_COMM_WORLD);
         MPI_Recv(into, n, type, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -114,30 +115,95 @@ static void check_relay(void) {
 
 static const struct pattern relay = {fill_message, run_relay, check_relay};
 
+/* A ping-pong of any number of bytes, between buffers that start at odd addresses. */
+static unsigned char *odd_outgoing, *odd_incoming;
+
+static unsigned char byte_of(int owner, long index) { return (index + (index >> 9)) * 7 + owner + filling; }
+
+static void fill_odd_bytes(void) {
+    static unsigned char *memory[2];
+    for (int i = 0; i < 2; i++) {
+        free(memory[i]);
+        memory[i] = aligned_alloc(PAGE, (row->bytes / PAGE + 2) * (size_t)PAGE);
+        require(memory[i] != NULL, "out of memory");
+    }
+    odd_outgoing = memory[0] + 3, odd_incoming = memory[1] + 21;
+    filling++;
+    for (long i = 0; i < row->bytes; i++) odd_outgoing[i] = odd_incoming[i] = byte_of(rank, i);
+}
+
+static long run_odd_bytes(long iterations) {
+    return ping_pong(iterations, odd_outgoing, odd_incoming, row->bytes, MPI_BYTE);
+}
+
+static void check_odd_bytes(void) {
+    for (long i = 0; i < row->bytes; i++) require(odd_incoming[i] == byte_of(peer, i), "wrong result");
+}
+
+static const struct pattern odd_bytes = {fill_odd_bytes, run_odd_bytes, check_odd_bytes};
+
 static void fill_window(void) { fill(WINDOW * count); }
 
-static long run_stream(long iterations) {
+static long stream_on(MPI_Comm comm, MPI_Request *window, double *into, long iterations) {
     for (long i = 0; i < iterations; i++) {
         for (int m = 0; m < WINDOW; m++) {
             if (rank == 0)
-                MPI_Isend(outgoing + m * count, count, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD, &requests[m]);
+                MPI_Isend(outgoing + m * count, count, MPI_DOUBLE, 1, 0, comm, &window[m]);
             else
-                MPI_Irecv(incoming + m * count, count, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, &requests[m]);
+                MPI_Irecv(into + m * count, count, MPI_DOUBLE, 0, 0, comm, &window[m]);
         }
-        MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+        MPI_Waitall(WINDOW, window, MPI_STATUSES_IGNORE);
         if (rank == 0)
-            MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, comm, MPI_STATUS_IGNORE);
         else
-            MPI_Send(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
+            MPI_Send(NULL, 0, MPI_BYTE, 0, 1, comm);
     }
     return WINDOW * iterations;
 }
+
+static long run_stream(long iterations) { return stream_on(MPI_COMM_WORLD, requests, incoming, iterations); }
 
 static void check_stream(void) {
     if (rank == 1) expect_data_of(0, incoming, WINDOW * count);
 }
 
 static const struct pattern stream = {fill_window, run_stream, check_stream};
+
+/* Each of several threads has a stream, on a communicator of its own. */
+static struct strand {
+    pthread_t thread;
+    MPI_Comm comm;
+    long iterations;
+} strands[THREADS];
+
+static void prepare_strands(void) {
+    static int have_comms;
+    for (int t = 0; t < THREADS && !have_comms; t++) MPI_Comm_dup(MPI_COMM_WORLD, &strands[t].comm);
+    have_comms = 1;
+    fill(THREADS * WINDOW * count);
+}
+
+static void *run_strand(void *argument) {
+    struct strand *strand = argument;
+    long first = (strand - strands) * WINDOW;
+    stream_on(strand->comm, requests + first, incoming + first * count, strand->iterations);
+    return NULL;
+}
+
+static long run_strands(long iterations) {
+    for (int t = 0; t < THREADS; t++) {
+        strands[t].iterations = iterations;
+        require(pthread_create(&strands[t].thread, NULL, run_strand, &strands[t]) == 0, "no thread");
+    }
+    for (int t = 0; t < THREADS; t++) pthread_join(strands[t].thread, NULL);
+    return THREADS * WINDOW * iterations;
+}
+
+static void check_strands(void) {
+    for (int t = 0; t < THREADS && rank == 1; t++) expect_data_of(0, incoming + t * WINDOW * count, WINDOW * count);
+}
+
+static const struct pattern threaded_stream = {prepare_strands, run_strands, check_strands};
 
 static void fill_queue(void) { fill(DEPTH * count); }
 
@@ -370,6 +436,30 @@ static const struct row rows[] = {
     {"multiple-stream-8B", &stream, 8, 2, MPI_THREAD_MULTIPLE},
     {"crowd-allreduce-8B", &allreduce, 8, CROWD, MPI_THREAD_SINGLE},
     {"crowd-alltoall-1K", &alltoall, KIB, CROWD, MPI_THREAD_SINGLE},
+    {"threads-stream-8B", &threaded_stream, 8, 2, MPI_THREAD_MULTIPLE},
+    {"size-0", &odd_bytes, 0, 2, MPI_THREAD_SINGLE},
+    {"size-1", &odd_bytes, 1, 2, MPI_THREAD_SINGLE},
+    {"size-27", &odd_bytes, 27, 2, MPI_THREAD_SINGLE},
+    {"size-45", &odd_bytes, 45, 2, MPI_THREAD_SINGLE},
+    {"size-100", &odd_bytes, 100, 2, MPI_THREAD_SINGLE},
+    {"size-333", &odd_bytes, 333, 2, MPI_THREAD_SINGLE},
+    {"size-700", &odd_bytes, 700, 2, MPI_THREAD_SINGLE},
+    {"size-1500", &odd_bytes, 1500, 2, MPI_THREAD_SINGLE},
+    {"size-3000", &odd_bytes, 3000, 2, MPI_THREAD_SINGLE},
+    {"size-5000", &odd_bytes, 5000, 2, MPI_THREAD_SINGLE},
+    {"size-9000", &odd_bytes, 9000, 2, MPI_THREAD_SINGLE},
+    {"size-15000", &odd_bytes, 15000, 2, MPI_THREAD_SINGLE},
+    {"size-20000", &odd_bytes, 20000, 2, MPI_THREAD_SINGLE},
+    {"size-35000", &odd_bytes, 35000, 2, MPI_THREAD_SINGLE},
+    {"size-50000", &odd_bytes, 50000, 2, MPI_THREAD_SINGLE},
+    {"size-100000", &odd_bytes, 100000, 2, MPI_THREAD_SINGLE},
+    {"size-200000", &odd_bytes, 200000, 2, MPI_THREAD_SINGLE},
+    {"size-400000", &odd_bytes, 400000, 2, MPI_THREAD_SINGLE},
+    {"size-900000", &odd_bytes, 900000, 2, MPI_THREAD_SINGLE},
+    {"size-2500000", &odd_bytes, 2500000, 2, MPI_THREAD_SINGLE},
+    {"size-10000000", &odd_bytes, 10000000, 2, MPI_THREAD_SINGLE},
+    {"size-67108864", &odd_bytes, 67108864, 2, MPI_THREAD_SINGLE},
+    {"memory-128", NULL, 0, 128, MPI_THREAD_SINGLE},
     /* Only starts, meets and ends. Whoever starts the job times it. */
     {"start", NULL, 0, 2, MPI_THREAD_SINGLE},
     {"start-16", NULL, 0, 16, MPI_THREAD_SINGLE},
@@ -412,6 +502,21 @@ static long warm_up(double seconds) {
 static int ascending(const void *left, const void *right) {
     double a = *(const double *)left, b = *(const double *)right;
     return (a > b) - (a < b);
+}
+
+/* MiB for each rank, after an exchange round a ring and a reduction. A page counts in equal parts for the
+ * processes that share it. */
+static double weigh(void) {
+    double kib = 0, sum;
+    MPI_Sendrecv_replace(&kib, 1, MPI_DOUBLE, (rank + 1) % size, 0, (rank + size - 1) % size, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+    MPI_Allreduce(&kib, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    FILE *maps = fopen("/proc/self/smaps_rollup", "r");
+    require(maps != NULL, "the memory cannot be read");
+    for (char line[256]; fgets(line, sizeof line, maps) && sscanf(line, "Pss: %lf", &kib) != 1;) continue;
+    fclose(maps);
+    MPI_Allreduce(&kib, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    return sum / size / KIB;
 }
 
 /* Microseconds for one operation: the median batch's, which a stolen time slice does not move. */
@@ -465,7 +570,7 @@ static void serve(const char *path, double seconds) {
     FILE *orders = fdopen(driver, "r");
     for (char name[64]; fscanf(orders, "%63s", name) == 1;) {
         row = row_named(name);
-        dprintf(driver, "%g\n", measure(seconds));
+        dprintf(driver, "%g\n", row->pattern ? measure(seconds) : weigh());
     }
     fclose(orders);
 }

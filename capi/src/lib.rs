@@ -6,7 +6,6 @@
 //! with its message and never unwinds into the caller.
 
 mod abi;
-mod calls;
 mod chapters;
 mod check;
 mod error;
@@ -20,14 +19,13 @@ pub use abi::{Abi, Constants, Mpich, Standard};
 pub mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
+    pub use weft_comm::calls::begin_quickly;
     use weft_comm::file::Party::{All, Alone};
     use weft_comm::file::Position::{Own, Shared};
     use weft_comm::window::Memory;
     use weft_comm::{Datatype, Group, Mode};
 
     use crate::abi::{Abi, Handle, Layout};
-    pub use crate::calls::begin_plainly;
-    use crate::calls::observe;
     use crate::chapters::collectives::Blocking;
     use crate::chapters::one_sided::Unobserved;
     use crate::chapters::type_constructors::Unit;
@@ -35,6 +33,7 @@ pub mod entries {
     use crate::check::{Arg, Check};
     use crate::error::{Subject, call, unsupported};
     use crate::objects::Kind;
+    use crate::objects::process::observe;
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

@@ -31,10 +31,12 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     find_place();
     if (survives) MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    char *sent = blank(LONG_BYTES), *received = blank(LONG_BYTES);
+    /* UCX 1.13 aborts a rank whose peer dies while they connect over TCP. */
+    if (survives) CHECK(!one_round(0, sent, received));
     MPI_Barrier(WORLD);
     if (micros >= 0 && rank == victim) die_after(micros);
 
-    char *sent = blank(LONG_BYTES), *received = blank(LONG_BYTES);
     for (int round = 0; !one_round(round, sent, received); round++) {
         if (!survives) MPI_Sendrecv_replace(sent, LONG_BYTES, MPI_BYTE, next, 0, prev, 0, WORLD, MPI_STATUS_IGNORE);
     }

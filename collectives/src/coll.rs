@@ -145,28 +145,27 @@ impl<'a> Coll<'a> {
 
     /// Receives `data` from rank `from`.
     #[inline(always)]
-    pub fn recv(&self, from: usize, data: Buffer) -> impl Future<Output = Result<()>> + Send {
-        self.finish(self.start_recv(from, data))
+    pub async fn recv(&self, from: usize, data: Buffer) -> Result<()> {
+        let (selector, due_bytes) = (self.selector(from), data.len());
+        let completion = match self.is_blocking {
+            true => receive_now(self.endpoint, selector, data),
+            false => self.endpoint.completion(receive(self.endpoint, selector, data)).await,
+        };
+        self.judge(completion, due_bytes)
     }
 
     /// Sends and receives at the same time.
     #[inline(always)]
-    pub fn send_recv(
+    pub async fn send_recv(
         &self,
         to: usize,
         outgoing: Buffer,
         from: usize,
         incoming: Buffer,
-    ) -> impl Future<Output = Result<()>> + Send {
-        let (sending, receiving) = (self.start_send(to, outgoing), self.start_recv(from, incoming));
-        async {
-            let received = self.finish(receiving).await;
-            if sending.request.is_done() {
-                received
-            } else {
-                received.and(self.finish(sending).await)
-            }
-        }
+    ) -> Result<()> {
+        let sending = self.start_send(to, outgoing);
+        let received = self.recv(from, incoming).await;
+        if sending.request.is_done() { received } else { received.and(self.finish(sending).await) }
     }
 
     /// Runs many sends and receives at the same time. Each is a rank and a buffer. Empty ones are
@@ -204,11 +203,16 @@ impl<'a> Coll<'a> {
 
     #[inline(always)]
     fn start_recv(&self, from: usize, data: Buffer) -> Started {
+        Started {
+            due_bytes: data.len(),
+            request: receive(self.endpoint, self.selector(from), data),
+        }
+    }
+
+    #[inline(always)]
+    fn selector(&self, from: usize) -> Selector {
         let (peer, source) = self.peer(from);
-        let envelope = self.envelope(source);
-        let selector = Selector { peer: Some(peer), envelope, element: TypeHash::UNTYPED };
-        let due_bytes = data.len();
-        Started { request: receive(self.endpoint, selector, data), due_bytes }
+        Selector { peer: Some(peer), envelope: self.envelope(source), element: TypeHash::UNTYPED }
     }
 
     #[inline(always)]
@@ -217,6 +221,11 @@ impl<'a> Coll<'a> {
             true => wait(self.endpoint, request),
             false => self.endpoint.completion(request).await,
         };
+        self.judge(completion, due_bytes)
+    }
+
+    #[inline(always)]
+    fn judge(&self, completion: Completion, due_bytes: usize) -> Result<()> {
         let is_short = completion.status.length.bytes() < due_bytes && !self.accepts_less;
         if completion.error.is_some() || is_short {
             return Err(failure(completion, due_bytes));
@@ -247,6 +256,11 @@ fn send(endpoint: &Endpoint, dispatch: Dispatch) -> Request {
 #[inline(never)]
 fn receive(endpoint: &Endpoint, selector: Selector, data: Buffer) -> Request {
     endpoint.receive(selector, data)
+}
+
+#[inline(never)]
+fn receive_now(endpoint: &Endpoint, selector: Selector, data: Buffer) -> Completion {
+    endpoint.receive_now(selector, data)
 }
 
 #[inline(never)]

@@ -121,10 +121,19 @@ impl Comm {
     /// Receives.
     #[inline(always)]
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
-        match self.irecv(data, from, tag) {
-            Ok(request) => self.endpoint().wait(request),
+        match self.selector(from, tag, data.element()) {
+            Ok(Some(selector)) if !self.is_examined() => {
+                self.endpoint().receive_now(selector, data.buffer())
+            }
+            Ok(_) => self.recv_by_request(data.clone(), from, tag),
             Err(error) => error.into(),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn recv_by_request(&self, data: Data, from: Rank, tag: Tag) -> Completion {
+        self.irecv(&data, from, tag).map_or_else(Completion::from, |it| self.endpoint().wait(it))
     }
 
     /// Sends and receives at the same time. Each peer is a rank and a tag.
@@ -135,10 +144,9 @@ impl Comm {
         incoming: &Data,
         from: (Rank, Tag),
     ) -> Completion {
-        match self.start_both(outgoing, to, incoming, from) {
-            Ok([receiving, sending]) => {
-                both(self.endpoint().wait(receiving), self.endpoint().wait(sending))
-            }
+        let start = || self.isend(outgoing, to.0, to.1, Mode::Standard);
+        match self.check_source(from.0, from.1).and_then(|()| start()) {
+            Ok(sending) => both(self.recv(incoming, from.0, from.1), self.endpoint().wait(sending)),
             Err(error) => error.into(),
         }
     }

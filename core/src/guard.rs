@@ -179,7 +179,7 @@ fn has_membarrier() -> bool {
 
 /// The thread pointer. In a shared library, a thread-local variable would cost a call.
 #[inline(always)]
-fn current_thread() -> usize {
+pub fn current_thread() -> usize {
     let pointer: usize;
     // SAFETY: each reads the thread pointer where its platform's ABI keeps it.
     unsafe {

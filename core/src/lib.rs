@@ -23,7 +23,7 @@ pub use datatype::{Data, Datatype};
 pub use endpoint::{Attendant, Endpoint, SlowWait, Waiting};
 pub use engine::{Directory, Engine, Introduction};
 pub use error::{Class, Error, Result};
-pub use guard::Guard;
+pub use guard::{Guard, current_thread};
 pub use members::Members;
 pub use operation::*;
 pub use protocol::Claimed;

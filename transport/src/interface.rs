@@ -33,9 +33,19 @@ pub struct Capabilities {
     pub packet_bytes: usize,
     /// The longest single get or put; 0 if the link has neither.
     pub transfer_bytes: usize,
-    /// Gets and puts are copies made by the caller's CPU, so that two processes that share the
-    /// work may finish sooner than one.
-    pub transfers_use_cpu: bool,
+    /// What does the work of a get or a put.
+    pub mover: Mover,
+}
+
+/// What does the work of a get or a put.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mover {
+    /// A network card, or the kernel with no extra copy.
+    Device,
+    /// The caller's CPU, so that two processes that share the work may finish sooner than one.
+    Caller,
+    /// The peer, in packets of the library's own, which are no better than ours.
+    Peer,
 }
 
 /// A queue has no room. Nothing was started: poll, then try again.
@@ -86,6 +96,12 @@ pub trait Sink {
 
     /// Packets to `peer` may not have arrived, and no more will.
     fn lost(&mut self, peer: PeerId, cause: Error);
+
+    /// Whether it would rather have a peer's further packets in a later poll. A transport may ignore that.
+    #[inline(always)]
+    fn is_sated(&self) -> bool {
+        false
+    }
 }
 
 /// Moves packets and blocks of memory between processes.

@@ -9,6 +9,7 @@ pub mod nic;
 #[cfg(feature = "ofi")]
 pub mod ofi;
 mod peer_map;
+pub mod prefetch;
 pub mod shm;
 pub mod sim;
 #[cfg(feature = "ucx")]

@@ -33,7 +33,7 @@ impl<T> PeerMap<T> {
     }
 
     /// The value for `peer`, made by `make` if it has none.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_insert_with(&mut self, peer: PeerId, make: impl FnOnce() -> T) -> &mut T {
         if self.get(peer).is_none() {
             self.insert(peer, make);

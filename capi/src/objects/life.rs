@@ -143,12 +143,8 @@ fn join<A: Abi>(
     let process = process::join::<A>(call)?;
     process.has_threads.fetch_or(thread_level == A::THREAD_MULTIPLE, Relaxed);
     // Each session, and the world, may have a thread of its own.
-    let may_overlap = thread_level == A::THREAD_MULTIPLE || !users.are_none();
-    if may_overlap {
+    if thread_level == A::THREAD_MULTIPLE || !users.are_none() {
         process.runtime().expect_threads();
-    }
-    if may_overlap || process.runtime().needs_every_call() {
-        crate::calls::observe_all();
     }
     Ok(process)
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, ThreadId};
 
-use weft_comm::{Error, Job, Result, Runtime, error};
+use weft_comm::{Error, Job, Result, Runtime, calls, error};
 
 use super::{Communicator, life};
 use crate::abi::Abi;
@@ -60,6 +60,9 @@ pub(super) fn join<A: Abi>(call: &'static str) -> Result<&'static Process> {
         return Ok(process);
     }
     let mut job = Job::join(call)?;
+    if !job.runtime().needs_every_call() {
+        calls::favour_this_thread();
+    }
     let fatal = Handler::fatal::<A>();
     let world = Communicator::new(job.world.clone(), A::COMM_WORLD, fatal, c"MPI_COMM_WORLD");
     let parent = job.parents.take().map(|parents| world.adopt::<A>(parents)).transpose()?;
@@ -74,6 +77,15 @@ pub(super) fn join<A: Abi>(call: &'static str) -> Result<&'static Process> {
         has_threads: AtomicBool::new(false),
         main_thread: thread::current().id(),
     }))
+}
+
+/// Runs `entry`, which is that of the function `name`, if it could not [begin quickly](calls::begin_quickly).
+#[inline(never)]
+pub fn observe(name: &'static str, entry: &dyn Fn() -> c_int) -> c_int {
+    match joined() {
+        Some(process) => process.runtime().call(name, entry),
+        None => calls::named(name, entry),
+    }
 }
 
 /// Sets what [`running`] and [`with_world`] say from now on.

@@ -48,6 +48,14 @@ operations! {
     NoOp "NO_OP",
 }
 
+impl Builtin {
+    /// What applies it to elements of a predefined type, if it is defined for them.
+    #[inline]
+    pub fn kernel_for(self, element: Predefined) -> Option<Kernel> {
+        kernel::find(self, element)
+    }
+}
+
 /// Sets each element of its second argument to that of its first, combined with itself.
 pub type Function = dyn Fn(&Data, &Data) -> Result<()> + Send + Sync;
 

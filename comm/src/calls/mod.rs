@@ -6,8 +6,10 @@ mod trace;
 
 use std::cell::Cell;
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use weft_core::current_thread;
 
 pub(crate) use self::record::Recorder;
 use crate::Runtime;
@@ -16,39 +18,57 @@ thread_local! {
     static OWN_CALL: Cell<Option<&'static str>> = const { Cell::new(None) };
 }
 
-static SOLE_CALL: AtomicPtr<&'static str> = AtomicPtr::new(ptr::null_mut());
+/// One thread may keep the name of its call here. In a shared library that is one store, where any other
+/// thread has to look for its own variable.
+static FAVOURITE: AtomicUsize = AtomicUsize::new(0);
+static FAVOURITES_CALL: AtomicPtr<&'static str> = AtomicPtr::new(ptr::null_mut());
 
-/// Says that the one thread that makes calls begins `name`. In a shared library this is one store,
-/// where [`Runtime::call`] would have to look for the thread's variable.
+/// Lets this thread [`begin_quickly`].
+pub fn favour_this_thread() {
+    FAVOURITE.store(current_thread(), Relaxed);
+}
+
+/// Says that this thread begins the call `name`. If it returns false, the call must be [`named`] instead.
 #[inline(always)]
-pub fn begin_alone(name: &'static &'static str) {
-    SOLE_CALL.store(ptr::from_ref(name).cast_mut(), Relaxed);
+pub fn begin_quickly(name: &'static &'static str) -> bool {
+    let is_favourite = FAVOURITE.load(Relaxed) == current_thread();
+    if is_favourite {
+        FAVOURITES_CALL.store(ptr::from_ref(name).cast_mut(), Relaxed);
+    }
+    is_favourite
+}
+
+/// Runs `body` as the call `name`.
+#[inline(always)]
+pub fn named<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
+    let outer = OWN_CALL.replace(Some(name));
+    let outcome = body();
+    OWN_CALL.set(outer);
+    outcome
 }
 
 /// The call that this thread is in.
 pub fn current() -> &'static str {
     // SAFETY: it is null, or was a reference that lasts for ever.
-    let sole = || unsafe { SOLE_CALL.load(Relaxed).as_ref() }.copied();
-    OWN_CALL.get().or_else(sole).unwrap_or("a call")
+    let favourites = || unsafe { FAVOURITES_CALL.load(Relaxed).as_ref() }.copied();
+    OWN_CALL.get().or_else(favourites).unwrap_or("a call")
 }
 
 impl Runtime {
     /// Runs `body` as the program's call `name`.
     #[inline(always)]
     pub fn call<T>(&self, name: &'static str, body: impl FnOnce() -> T) -> T {
-        let outer = OWN_CALL.replace(Some(name));
         if let Some(recorder) = &self.recorder {
             recorder.begin(name);
         }
-        let outcome = body();
+        let outcome = named(name, body);
         if let Some(recorder) = &self.recorder {
             recorder.end();
         }
-        OWN_CALL.set(outer);
         outcome
     }
 
-    /// Whether every call must go through [`call`](Self::call), even if only one thread makes any.
+    /// Whether every call must go through [`call`](Self::call).
     pub fn needs_every_call(&self) -> bool {
         self.recorder.is_some() || self.settings().check
     }

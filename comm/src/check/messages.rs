@@ -71,14 +71,12 @@ impl Comm {
         let senders = Words::deliver(&self.next_coll(), parcels).await?;
         let coll = self.next_coll();
         let sends = Vec::from_iter(peers.into_iter().map(|to| coll.send(to, Buffer::EMPTY)));
-        let receives =
-            Vec::from_iter(senders.iter().map(|from| coll.recv(from as usize, Buffer::EMPTY)));
         let mut outcome = Ok(());
         for send in sends {
             outcome = outcome.and(send.await);
         }
-        for receive in receives {
-            outcome = outcome.and(receive.await);
+        for from in senders.iter() {
+            outcome = outcome.and(coll.recv(from as usize, Buffer::EMPTY).await);
         }
         outcome
     }

@@ -1,7 +1,8 @@
 //! The commonest access: to a near target, with as many elements of one predefined type on every side.
 
-use weft_collectives::op::{Builtin, Op, Reducer};
-use weft_core::Data;
+use weft_collectives::op::Builtin;
+use weft_core::datatype::Representation;
+use weft_core::{Buffer, Data};
 
 use super::{Operation, Place, Window};
 
@@ -24,33 +25,47 @@ impl Window {
             return None;
         }
 
-        let start = near.start.wrapping_add(offset);
-        // SAFETY: the elements were seen to lie in the window, and an epoch is open.
-        let there =
-            unsafe { Data::from_raw(start, place.count, place.datatype.clone_basic()) }.ok()?;
-        let fetch = || fetched.map_or((), |it| it.buffer().copy_from(&there.buffer()));
-        let store = || operand.map_or((), |it| there.buffer().copy_from(&it.buffer()));
-
-        match operation {
-            Operation::Put(_) => store(),
-            Operation::Get(_) => fetch(),
-            Operation::Accumulate(_, Builtin::Replace)
-            | Operation::Fetch(_, Builtin::Replace | Builtin::NoOp, _) => {
-                near.control().atomically(|| {
-                    fetch();
-                    store();
-                });
+        let there = near.start.wrapping_add(offset);
+        let (operand, fetched) = (operand.map(Data::start), fetched.map(Data::start));
+        // SAFETY: the elements were seen to lie in the window, an epoch is open, the other sides are
+        // alike, and the kernel is that of their type.
+        unsafe {
+            match operation {
+                Operation::Put(_) => copy(operand, Some(there), bytes),
+                Operation::Get(_) => copy(Some(there), fetched, bytes),
+                Operation::Accumulate(_, Builtin::Replace)
+                | Operation::Fetch(_, Builtin::Replace | Builtin::NoOp, _) => {
+                    near.control().atomically(|| {
+                        copy(Some(there), fetched, bytes);
+                        copy(operand, Some(there), bytes);
+                    });
+                }
+                Operation::Accumulate(operand, op) | Operation::Fetch(operand, op, _) => {
+                    let is_native = place.datatype.representation() == Representation::NATIVE;
+                    let kernel = op.kernel_for(basic).filter(|_| is_native)?;
+                    near.control().atomically(
+                        #[inline(always)]
+                        || {
+                            copy(Some(there), fetched, bytes);
+                            kernel(operand.start(), there, there, bytes);
+                        },
+                    );
+                }
+                Operation::CompareAndSwap { .. } => return None,
             }
-            Operation::Accumulate(operand, op) | Operation::Fetch(operand, op, _) => {
-                let reducer = Reducer::new(Op::Builtin(op), &place.datatype).ok()?;
-                let combine = || {
-                    fetch();
-                    reducer.combine(operand, &there, &there).ok()
-                };
-                near.control().atomically(combine)?;
-            }
-            Operation::CompareAndSwap { .. } => return None,
         }
         Some(())
+    }
+}
+
+/// Copies `bytes` between two places, if there are both.
+///
+/// # Safety
+/// As for [`Buffer::from_raw`], at each.
+#[inline(always)]
+unsafe fn copy(from: Option<*mut u8>, to: Option<*mut u8>, bytes: usize) {
+    if let (Some(from), Some(to)) = (from, to) {
+        // SAFETY: the caller makes the same promise.
+        unsafe { Buffer::from_raw(to, bytes).copy_from(&Buffer::from_raw(from, bytes)) }
     }
 }

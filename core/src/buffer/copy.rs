@@ -1,6 +1,10 @@
 //! The loops that move bytes.
 
+use weft_transport::prefetch;
+
 use crate::datatype::layout::Stripe;
+
+const BLOCKS_AHEAD: isize = 64;
 
 /// `memcpy`, with no call for the lengths of most short messages.
 ///
@@ -45,7 +49,11 @@ pub unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *
         mut packed: *mut u8,
     ) -> *mut u8 {
         let mut spread = base.wrapping_offset(offset);
+        let ahead =
+            if count > BLOCKS_AHEAD as usize { stride.wrapping_mul(BLOCKS_AHEAD) } else { 0 };
         for _ in 0..count {
+            // The CPU's own prefetching stops at each page.
+            prefetch::for_reading(spread.wrapping_offset(ahead));
             let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
             // SAFETY: both lie in what the caller vouches for.
             unsafe { to.copy_from_nonoverlapping(from, len) };

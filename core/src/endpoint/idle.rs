@@ -12,6 +12,8 @@ use crate::Engine;
 
 /// Some tens of microseconds, after which a system call's delay no longer shows.
 const SPINS: u32 = 4096;
+/// A blocking receive keeps the engine to itself for a small part of that.
+pub const POLLS_TO_CATCH: u32 = SPINS / 4;
 /// Other threads of the rank may need the CPU or the guard.
 const SPINS_AMONG_THREADS: u32 = 64;
 /// A wake-up takes tens of microseconds, so only a much longer wait is worth a sleep.

@@ -24,6 +24,9 @@ pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector};
 
+/// With more room, the message is likely to be one that must be matched before it moves.
+const MOST_BYTES_TO_CATCH: usize = 16 << 10;
+
 /// One rank. Any number of threads may use it, and any number of ranks may live in one process.
 pub struct Endpoint {
     engine: Guard<Engine>,
@@ -87,6 +90,34 @@ impl Endpoint {
         )
     }
 
+    /// Receives into `data`, and waits for that.
+    #[inline(always)]
+    pub fn receive_now(&self, selector: Selector, data: Buffer) -> Completion {
+        if data.len() > MOST_BYTES_TO_CATCH {
+            return self.receive_and_wait(selector, data);
+        }
+        self.count_poll();
+        let polls =
+            if self.is_crowded || self.engine.is_locking() { 0 } else { idle::POLLS_TO_CATCH };
+        let caught = self.with(
+            #[inline(always)]
+            |engine| engine.catch(selector, &data, polls),
+        );
+        let Some(status) = caught else { return self.receive_and_wait(selector, data) };
+        self.run_tasks();
+        status.into()
+    }
+
+    #[inline(never)]
+    fn receive_and_wait(&self, selector: Selector, data: Buffer) -> Completion {
+        self.wait(self.receive(selector, data))
+    }
+
+    #[inline(always)]
+    fn count_poll(&self) {
+        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
     /// The engine's guard.
     pub fn guard(&self) -> &Guard<Engine> {
         &self.engine
@@ -95,11 +126,16 @@ impl Endpoint {
     /// Advances all pending work once. Returns whether anything happened.
     #[inline(never)]
     pub fn progress(&self) -> bool {
-        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
-        self.with(Engine::progress) | self.tasks.run_woken(self) | self.services.run_woken(self)
+        self.count_poll();
+        let busy = self.with(
+            #[inline(always)]
+            |engine| engine.progress(),
+        );
+        busy | self.tasks.run_woken(self) | self.services.run_woken(self)
     }
 
     /// Polls tasks until none is woken, and leaves the transports alone.
+    #[inline(always)]
     pub fn run_tasks(&self) {
         while self.tasks.run_woken(self) | self.services.run_woken(self) {}
     }

@@ -19,6 +19,7 @@ use self::tuner::Tuner;
 use crate::datatype::Representation;
 use crate::endpoint::Sleepers;
 use crate::protocol::Protocol;
+use crate::protocol::catcher::Catcher;
 use crate::protocol::peer::Waiting;
 use crate::request::{Place, RequestId};
 use crate::{
@@ -119,6 +120,26 @@ impl Engine {
         let request = self.protocol.receive(selector, data);
         self.flush();
         request
+    }
+
+    /// Polls once, and up to `polls` more times, for a short message, and receives it if it is the first thing to happen.
+    #[inline(always)]
+    pub(crate) fn catch(
+        &mut self,
+        selector: Selector,
+        data: &Buffer,
+        polls: u32,
+    ) -> Option<Status> {
+        let mut catcher =
+            Catcher::new(&mut self.protocol, selector, data).filter(|_| !self.is_halted)?;
+        let mut polls_left = polls;
+        while !self.fabric.poll(&mut catcher) {
+            polls_left = polls_left.checked_sub(1)?;
+        }
+        let caught = catcher.caught;
+        self.flush();
+        self.sleepers.wake();
+        caught
     }
 
     /// Describes the message that a receive would now get.

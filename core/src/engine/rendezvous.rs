@@ -1,7 +1,7 @@
 //! Moving matched messages: gets, puts and fragments.
 
 use weft_settings::Rendezvous;
-use weft_transport::{Direction, Fabric, Full, Key, Transfer};
+use weft_transport::{Direction, Fabric, Full, Key, Mover, Transfer};
 
 use super::Engine;
 use super::transmit::send_packet;
@@ -127,8 +127,9 @@ impl Engine {
             _ if key.is_none() || path.can.transfer_bytes == 0 => Way::Fragments,
             Rendezvous::Fragments => Way::Fragments,
             Rendezvous::Split => Way::Split,
+            Rendezvous::Auto if path.can.mover == Mover::Peer => Way::Fragments,
             // The other ways need the sender to be running, and gain nothing from a NIC.
-            Rendezvous::Auto if path.can.transfers_use_cpu && !self.directory.is_crowded() => {
+            Rendezvous::Auto if path.can.mover == Mover::Caller && !self.directory.is_crowded() => {
                 let way;
                 (way, incoming.trial) = self.tuner.choose(len, is_sending_too, &*self.directory);
                 way
@@ -205,7 +206,7 @@ impl Engine {
 }
 
 fn fragment_bytes(len: usize, path: Path) -> usize {
-    let ideal = if path.can.transfers_use_cpu { len / PIPELINE_FRAGMENTS } else { len };
+    let ideal = if path.can.mover == Mover::Caller { len / PIPELINE_FRAGMENTS } else { len };
     let most = path.can.packet_bytes / GRAIN_BYTES * GRAIN_BYTES;
     ideal.next_multiple_of(MIN_FRAGMENT_BYTES).clamp(GRAIN_BYTES, most)
 }

@@ -102,13 +102,23 @@ impl Chains {
     /// The slot that has `key`, or else the vacant one where it belongs.
     #[inline(always)]
     fn slot_of(&self, key: Key) -> usize {
-        let mask = self.slots.len() - 1;
-        let mut slot = key.home() & mask;
-        while self.slots[slot].key != key && self.slots[slot].key.1 != Key::VACANT.1 {
-            std::hint::cold_path();
-            slot = (slot + key.stride()) & mask;
+        let home = key.home() & (self.slots.len() - 1);
+        if self.ends_search(home, key) { home } else { self.search_on(home, key) }
+    }
+
+    #[inline(always)]
+    fn ends_search(&self, slot: usize, key: Key) -> bool {
+        self.slots[slot].key == key || self.slots[slot].key.1 == Key::VACANT.1
+    }
+
+    #[inline(never)]
+    fn search_on(&self, mut slot: usize, key: Key) -> usize {
+        loop {
+            slot = (slot + key.stride()) & (self.slots.len() - 1);
+            if self.ends_search(slot, key) {
+                return slot;
+            }
         }
-        slot
     }
 
     #[inline(never)]

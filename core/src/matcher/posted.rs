@@ -29,6 +29,12 @@ impl<R> Default for Posted<R> {
 }
 
 impl<R> Posted<R> {
+    /// Whether there is none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// Adds a receive, behind all that are there.
     #[inline(always)]
     pub fn post(&mut self, envelope: Envelope, receive: R) -> Ticket {

@@ -1,6 +1,7 @@
 //! The state of one rank's messages. It does no I/O: packets come in through [`Sink`], and what
 //! must go out is left in queues for the engine.
 
+pub(crate) mod catcher;
 pub(crate) mod credit;
 pub(crate) mod guests;
 pub(crate) mod insight;
@@ -210,7 +211,7 @@ impl Sink for Protocol {
     fn packet(&mut self, peer: PeerId, header: &weft_transport::Header, payload: &[u8]) {
         let header = Header::decode(header);
         let state = self.peer(peer);
-        if header.distance_from(state.accepted) != 0 || !state.early.is_empty() {
+        if !state.is_next(header) {
             return self.reorder(peer, header, payload);
         }
         let number = state.count_in(header);

@@ -58,6 +58,12 @@ impl Peer {
         }
     }
 
+    /// Whether this packet is next in order, and none has overtaken it.
+    #[inline(always)]
+    pub fn is_next(&self, header: &Header) -> bool {
+        header.distance_from(self.accepted) == 0 && self.early.is_empty()
+    }
+
     /// Counts the packet that is next in order, and returns its number.
     #[inline(always)]
     pub fn count_in(&mut self, header: &Header) -> u64 {

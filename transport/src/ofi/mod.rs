@@ -25,14 +25,14 @@ use self::endpoint::{Descriptor, Endpoint, Registration, Remote};
 use self::keepalive::{Health, Keepalive};
 use self::library::Errno;
 use self::offer::Medium;
-use self::slots::{PAYLOAD_BYTES, Slots};
-use crate::network::devices;
+use self::slots::{Slots, USUAL_PAYLOAD_BYTES};
 use crate::network::locked::{self, Allowance};
 use crate::network::wire::{Address, Envelope, RegionKey, Token};
+use crate::network::{TCP_PACKET_BYTES, devices};
 use crate::nic::Advice;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
-    Transport,
+    Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
+    Transfer, Transport,
 };
 
 /// The first slots are always posted to receive. The provider keeps what comes while none is.
@@ -148,7 +148,11 @@ impl Ofi {
     }
 
     fn open(mut endpoint: Endpoint, spans_hosts: bool) -> Result<Self, Errno> {
-        let (slots, token) = (Slots::new(RECEIVES + OPERATIONS + 1), random()?.to_le_bytes());
+        let payload_bytes =
+            if endpoint.offer.provider() == "tcp" { TCP_PACKET_BYTES } else { USUAL_PAYLOAD_BYTES };
+        let slots = Slots::new(RECEIVES + OPERATIONS + 1, payload_bytes)
+            .map_err(|_| Errno(sys::FI_ENOMEM))?;
+        let token = random()?.to_le_bytes();
         let mut slots_descriptor = ptr::null_mut();
         let beacon = slots.packet(RECEIVES + OPERATIONS, BEACON_BYTES);
         // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
@@ -327,13 +331,14 @@ impl Transport for Ofi {
             is_released: false,
         });
         let (_, longest) = self.endpoint.offer.limits();
-        let packet_bytes = PAYLOAD_BYTES.min(longest.saturating_sub(size_of::<Envelope>()));
+        let packet_bytes =
+            self.slots.payload_bytes.min(longest.saturating_sub(size_of::<Envelope>()));
         let capabilities = Capabilities {
             inline_bytes: self.inject_bytes.saturating_sub(size_of::<Envelope>()).min(packet_bytes),
             eager_bytes: packet_bytes,
             packet_bytes,
             transfer_bytes: longest.min(1 << 30),
-            transfers_use_cpu: false,
+            mover: if self.dialect() == "shm" { Mover::Caller } else { Mover::Device },
         };
         Ok((Link(index as u32), capabilities))
     }

@@ -1,60 +1,65 @@
 //! A fixed number of slots, each a context for an operation and room for a packet.
 
-use std::mem::MaybeUninit;
-
+use memmap2::{MmapMut, MmapRaw};
 use weft_libfabric_sys as sys;
 
 use super::endpoint::Context;
 use crate::network::wire::Envelope;
 
-/// The longest payload. With its envelope it stays within one buffer of the rxm provider, whose
-/// longer messages take a slower protocol.
-pub const PAYLOAD_BYTES: usize = 8 << 10;
+/// With its envelope this stays within one buffer of the rxm provider, whose longer messages take a
+/// slower protocol.
+pub const USUAL_PAYLOAD_BYTES: usize = 8 << 10;
 
-#[repr(C, align(64))]
-struct Slot {
-    context: sys::fi_context2,
-    packet: [u8; size_of::<Envelope>() + PAYLOAD_BYTES],
+const PACKET_OFFSET: usize = size_of::<sys::fi_context2>();
+const ALIGN_BYTES: usize = 64;
+
+/// Owns the memory, which never moves and costs nothing until it is touched. The provider writes it, so
+/// it is reached only by pointers.
+pub struct Slots {
+    memory: MmapRaw,
+    count: usize,
+    slot_bytes: usize,
+    /// The longest payload.
+    pub payload_bytes: usize,
 }
 
-/// Owns the memory, which never moves. The provider writes it, so it is reached only by pointers.
-pub struct Slots(*mut [MaybeUninit<Slot>]);
-
 impl Slots {
-    pub fn new(count: usize) -> Self {
-        Self(Box::into_raw(Box::new_zeroed_slice(count)))
+    pub fn new(count: usize, payload_bytes: usize) -> std::io::Result<Self> {
+        let slot_bytes =
+            (PACKET_OFFSET + size_of::<Envelope>() + payload_bytes).next_multiple_of(ALIGN_BYTES);
+        Ok(Self {
+            memory: MmapMut::map_anon(count * slot_bytes)?.into(),
+            count,
+            slot_bytes,
+            payload_bytes,
+        })
     }
 
     /// All of them, to register.
     pub fn memory(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.0.cast(), self.0.len() * size_of::<Slot>())
+        std::ptr::slice_from_raw_parts_mut(self.memory.as_mut_ptr(), self.memory.len())
     }
 
     #[inline]
     pub fn context(&self, index: usize) -> Context {
-        assert!(index < self.0.len());
-        self.0.cast::<Slot>().wrapping_add(index).cast()
+        assert!(index < self.count);
+        self.memory.as_mut_ptr().wrapping_add(index * self.slot_bytes).cast()
     }
 
     /// The first `len` bytes of a slot's room, or all of it if that is less.
     #[inline]
     pub fn packet(&self, index: usize, len: usize) -> *mut [u8] {
-        let start =
-            self.context(index).cast::<u8>().wrapping_add(std::mem::offset_of!(Slot, packet));
-        std::ptr::slice_from_raw_parts_mut(start, len.min(size_of::<Envelope>() + PAYLOAD_BYTES))
+        let start = self.context(index).cast::<u8>().wrapping_add(PACKET_OFFSET);
+        std::ptr::slice_from_raw_parts_mut(
+            start,
+            len.min(size_of::<Envelope>() + self.payload_bytes),
+        )
     }
 
     /// The slot whose context this is, if it is one's.
     #[inline]
     pub fn index_of(&self, context: Context) -> Option<usize> {
-        Some(context.addr().wrapping_sub(self.0.addr()) / size_of::<Slot>())
-            .filter(|&it| it < self.0.len())
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        // SAFETY: the box was ours, and the endpoint that used it has closed.
-        drop(unsafe { Box::from_raw(self.0) });
+        let offset = context.addr().wrapping_sub(self.memory.as_ptr().addr());
+        Some(offset / self.slot_bytes).filter(|&it| it < self.count)
     }
 }

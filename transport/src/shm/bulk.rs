@@ -6,12 +6,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::atomic::AtomicU32;
 use super::lane::Note;
 use super::segment::{Apart, Head};
-use crate::Full;
+use crate::{Full, prefetch};
 
 pub const RING_BYTES: usize = 2 << 20;
 
@@ -19,6 +20,10 @@ pub const RING_BYTES: usize = 2 << 20;
 pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
 
 const ALIGN_BYTES: usize = 64;
+/// Half of the smallest cache that a core has to itself.
+const MAX_FORECAST_BYTES: usize = 128 << 10;
+/// Fewer than a core can have on their way, so that a packet that comes meanwhile is not held up.
+const LINES_PER_FETCH: usize = 4;
 const WARM_AFTER_BYTES: usize = 32 << 10;
 
 /// Counts of bytes since the start, which wrap.
@@ -62,37 +67,90 @@ impl Claim {
     }
 }
 
-/// Takes room for `len` bytes in a peer's ring, and if it does, leaves `is_claiming` set.
-#[inline]
-pub fn claim(head: &Head, len: usize, is_claiming: &AtomicU32) -> Result<Claim, Full> {
-    let counters = &head.control().bulk;
-    let mut start = counters.claimed.load(Relaxed);
-    loop {
-        let claim = Claim::starting_at(start, len);
-        // If `start` is stale, the receiver may be past it.
-        let in_use = claim.end.wrapping_sub(counters.released.load(Acquire)).cast_signed();
-        if in_use > RING_BYTES as i32 {
-            is_claiming.store(0, Release);
-            return Err(Full);
+/// A sender's end of a peer's ring.
+#[derive(Default)]
+pub struct Claimant {
+    /// What the receiver had released when last asked. To ask costs a trip of its cache line.
+    released: u32,
+    /// The end of our latest claim.
+    end: u32,
+    /// How much we have claimed in a row, with no other sender and no idle moment between.
+    run_bytes: usize,
+    /// The part of the ring that the next such run is likely to take, and that is not yet fetched.
+    forecast: Range<u32>,
+    warmth: Warmth,
+}
+
+impl Claimant {
+    /// Takes room for `len` bytes, and if it does, leaves `is_claiming` set.
+    #[inline]
+    pub fn claim(
+        &mut self,
+        head: &Head,
+        len: usize,
+        is_claiming: &AtomicU32,
+    ) -> Result<Claim, Full> {
+        let counters = &head.control().bulk;
+        let mut start = counters.claimed.load(Relaxed);
+        let claim = loop {
+            let claim = Claim::starting_at(start, len);
+            // After another sender's claim, our last news may be any number of laps old.
+            if start != self.end || !self.is_free_up_to(claim.end) {
+                self.released = counters.released.load(Acquire);
+            }
+            if !self.is_free_up_to(claim.end) {
+                is_claiming.store(0, Release);
+                return Err(Full);
+            }
+            is_claiming.store(1, Release);
+            match counters.claimed.compare_exchange_weak(start, claim.end, Release, Relaxed) {
+                Ok(_) => break claim,
+                Err(newer) => start = newer,
+            }
+        };
+        let is_alone = std::mem::replace(&mut self.end, claim.end) == claim.start;
+        self.run_bytes = if is_alone { (self.run_bytes + len).min(MAX_FORECAST_BYTES) } else { 0 };
+        self.forecast =
+            claim.end..claim.end.wrapping_add(self.run_bytes.next_multiple_of(ALIGN_BYTES) as u32);
+        self.warmth.count(head, len);
+        Ok(claim)
+    }
+
+    /// If a claim is stale, the receiver may be past it.
+    fn is_free_up_to(&self, end: u32) -> bool {
+        end.wrapping_sub(self.released).cast_signed() <= RING_BYTES as i32
+    }
+
+    /// For an idle moment: fetches a few of the lines that will be written next, which is most of the cost
+    /// of writing them. Returns whether there are more.
+    pub fn fetch_ahead(&mut self, head: &Head) -> bool {
+        self.run_bytes = 0;
+        for _ in 0..LINES_PER_FETCH {
+            let next = self.forecast.start;
+            let end = next.wrapping_add(ALIGN_BYTES as u32);
+            if !self.is_free_up_to(end) {
+                self.released = head.control().bulk.released.load(Acquire);
+            }
+            if next == self.forecast.end || !self.is_free_up_to(end) {
+                return false;
+            }
+            prefetch::for_writing(head.bulk_ring().wrapping_add(next as usize % RING_BYTES));
+            self.forecast.start = end;
         }
-        is_claiming.store(1, Release);
-        match counters.claimed.compare_exchange_weak(start, claim.end, Release, Relaxed) {
-            Ok(_) => return Ok(claim),
-            Err(newer) => start = newer,
-        }
+        head.control().bulk.claimed.load(Relaxed) == self.end
     }
 }
 
 /// Maps the whole ring into a process in one call, once it has used enough of the ring to be likely
 /// to use the rest. A fault for each page would make its first lap ten times slower.
 #[derive(Default)]
-pub struct Warmth {
+struct Warmth {
     used_bytes: usize,
 }
 
 impl Warmth {
     #[inline]
-    pub fn count(&mut self, head: &Head, len: usize) {
+    fn count(&mut self, head: &Head, len: usize) {
         if self.used_bytes < WARM_AFTER_BYTES {
             self.used_bytes += len;
             if self.used_bytes >= WARM_AFTER_BYTES {

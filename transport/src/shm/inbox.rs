@@ -9,8 +9,8 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::bulk::{self, Claim, Releaser};
-use super::lane::{Payload, Reader};
-use super::segment::Segment;
+use super::lane::{Note, Payload, Reader};
+use super::segment::{Head, Segment};
 use crate::{PeerId, Sink};
 
 /// Polling this many quiet lanes is cheaper than having their senders knock.
@@ -69,28 +69,25 @@ impl Inbox {
         for source in &mut self.polled {
             let (head, lane) = (self.segment.head(), self.segment.lane(source.index));
             for earlier_records in 0..RECORDS_PER_VISIT {
-                let found = source.reader.pop(lane, |header, payload| {
-                    let (payload, claim) = match payload {
-                        Payload::Here(payload) => (payload, None),
+                let found = source.reader.pop(
+                    lane,
+                    #[inline(always)]
+                    |header, payload| match payload {
+                        Payload::Here(payload) => sink.packet(source.sender, header, payload),
                         Payload::Elsewhere { len, note } => {
-                            let claim = Claim::from_note(note);
-                            // SAFETY: the sender wrote the payload before the record, and no one
-                            // claims its room again until it is released.
-                            (unsafe { &*claim.payload(head, len) }, Some(claim))
+                            deliver_bulk(head, &mut self.releaser, note, len, |it| {
+                                sink.packet(source.sender, header, it)
+                            });
                         }
-                    };
-                    sink.packet(source.sender, header, payload);
-                    if let Some(claim) = claim {
-                        self.releaser.release(head, claim);
-                    }
-                });
-                if !found {
+                    },
+                );
+                busy |= found;
+                if !found || sink.is_sated() {
                     break;
                 }
                 if earlier_records > 0 {
                     source.reader.prefetch(lane);
                 }
-                busy = true;
             }
         }
         busy
@@ -228,6 +225,21 @@ impl Inbox {
             self.watch(index);
         }
     }
+}
+
+#[inline(never)]
+fn deliver_bulk(
+    head: &Head,
+    releaser: &mut Releaser,
+    note: Note,
+    len: usize,
+    take: impl FnOnce(&[u8]),
+) {
+    let claim = Claim::from_note(note);
+    // SAFETY: the sender wrote the payload before the record, and no one claims its room again until it
+    // is released.
+    take(unsafe { &*claim.payload(head, len) });
+    releaser.release(head, claim);
 }
 
 fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {

@@ -8,9 +8,8 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicBool, AtomicU32};
-use super::prefetch;
 use super::segment::Apart;
-use crate::{Full, HEADER_BYTES, Header};
+use crate::{Full, HEADER_BYTES, Header, prefetch};
 
 const LINE_BYTES: usize = 64;
 const LINES: u32 = 256;

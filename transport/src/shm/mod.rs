@@ -10,7 +10,6 @@ mod inbox;
 mod lane;
 mod mapping;
 mod outbox;
-mod prefetch;
 mod segment;
 
 use std::io;
@@ -27,12 +26,13 @@ use self::inbox::Inbox;
 pub use self::mapping::{Invitation, Mapping};
 use self::outbox::Outbox;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
+    Capabilities, Direction, Error, Full, Header, Key, Link, Mover, PeerId, Region, Result, Sink,
     Transfer, Transport,
 };
 
-/// Above this, overlapping the two copies of a message gains more than a handshake costs.
-const EAGER_BYTES: usize = 16 << 10;
+/// Above this, to save or overlap one of a message's two copies was measured to gain more than a
+/// handshake costs.
+const EAGER_BYTES: usize = 12 << 10;
 
 /// The shared-memory transport.
 pub struct Shm {
@@ -40,6 +40,8 @@ pub struct Shm {
     outboxes: Slab<Outbox>,
     /// The link of the last packet, unless there has been a poll since.
     burst_on: Option<Link>,
+    /// The link of the last long packet, while there are lines to fetch for the next.
+    bulk_on: Option<Link>,
     doorbell: Doorbell,
     cross_memory: bool,
     /// Transfers that have ended and are not yet reported.
@@ -76,7 +78,7 @@ impl Shm {
         }
         let doorbell = Doorbell::new()?;
         let (outboxes, ended) = (Slab::new(), Vec::new());
-        Ok(Self { inbox, outboxes, burst_on: None, doorbell, cross_memory, ended })
+        Ok(Self { inbox, outboxes, burst_on: None, bulk_on: None, doorbell, cross_memory, ended })
     }
 
     /// Containers and security modules may forbid it, so it is tried once for each peer.
@@ -130,7 +132,7 @@ impl Transport for Shm {
             eager_bytes: EAGER_BYTES,
             packet_bytes: bulk::MAX_PAYLOAD_BYTES,
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
-            transfers_use_cpu: true,
+            mover: Mover::Caller,
         };
         Ok((link, capabilities))
     }
@@ -151,6 +153,9 @@ impl Transport for Shm {
         // After a lone packet the receiver looks at the next line, and must find it in its cache.
         if self.burst_on.replace(link) == Some(link) {
             outbox.expect_more();
+        }
+        if len > lane::MAX_PAYLOAD_BYTES {
+            self.bulk_on = Some(link);
         }
         outbox.send(header, len, fill)
     }
@@ -181,7 +186,11 @@ impl Transport for Shm {
         if transferred {
             self.report_transfers(sink);
         }
-        self.inbox.poll(sink) | transferred
+        let busy = self.inbox.poll(sink) | transferred;
+        if !busy && let Some(link) = self.bulk_on {
+            self.bulk_on = self.outboxes[link.0 as usize].fetch_ahead().then_some(link);
+        }
+        busy
     }
 
     fn flush(&mut self) -> bool {
@@ -194,6 +203,7 @@ impl Transport for Shm {
     }
 
     fn release(&mut self, link: Link) {
+        self.bulk_on = None;
         self.outboxes.remove(link.0 as usize).give_lane_back();
         self.inbox.reclaim_lanes();
     }

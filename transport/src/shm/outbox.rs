@@ -13,7 +13,7 @@ pub struct Outbox {
     writer: lane::Writer,
     lane_index: usize,
     head: Head,
-    warmth: bulk::Warmth,
+    claimant: bulk::Claimant,
     doorbell: Button,
     pub pid: u32,
 }
@@ -31,8 +31,8 @@ impl Outbox {
         let lane = MappedLane::map(&file, lane_index)?;
         lane.sender.store(known_as, Release);
         let (doorbell, pid) = (address.doorbell, address.pid);
-        let (writer, warmth) = (lane::Writer::new(), bulk::Warmth::default());
-        Ok(Self { lane, writer, lane_index, head, warmth, doorbell, pid })
+        let (writer, claimant) = (lane::Writer::new(), bulk::Claimant::default());
+        Ok(Self { lane, writer, lane_index, head, claimant, doorbell, pid })
     }
 
     #[inline(always)]
@@ -68,6 +68,12 @@ impl Outbox {
         self.writer.prefetch(&self.lane);
     }
 
+    /// See [`bulk::Claimant::fetch_ahead`].
+    #[inline(never)]
+    pub fn fetch_ahead(&mut self) -> bool {
+        self.claimant.fetch_ahead(&self.head)
+    }
+
     #[inline(never)]
     fn claim_in_bulk(&mut self, len: usize) -> Result<bulk::Claim, Full> {
         assert!(len <= bulk::MAX_PAYLOAD_BYTES);
@@ -75,9 +81,7 @@ impl Outbox {
         if !self.writer.has_room(&self.lane, size_of::<lane::Note>()) {
             return Err(Full);
         }
-        let claim = bulk::claim(&self.head, len, &self.lane.is_claiming)?;
-        self.warmth.count(&self.head, len);
-        Ok(claim)
+        self.claimant.claim(&self.head, len, &self.lane.is_claiming)
     }
 
     #[cold]

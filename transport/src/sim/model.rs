@@ -1,6 +1,6 @@
 //! What a simulated network costs, and how it misbehaves.
 
-use crate::{Capabilities, PeerId};
+use crate::{Capabilities, Mover, PeerId};
 
 /// The properties of a simulated network.
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ impl Model {
                 eager_bytes: 8 << 10,
                 packet_bytes: 8 << 10,
                 transfer_bytes: 1 << 30,
-                transfers_use_cpu: false,
+                mover: Mover::Device,
             },
             hosts: Vec::new(),
             local_latency_ns: 100,
@@ -62,7 +62,7 @@ impl Model {
                 eager_bytes: one_of([16, 64, packet_bytes]),
                 packet_bytes,
                 transfer_bytes: one_of([0, 300, 1 << 30]),
-                transfers_use_cpu: one_of([0, 0, 1]) == 1,
+                mover: [Mover::Device, Mover::Caller][one_of([0, 0, 1])],
             },
             jitter_ns: one_of([0, 2000, 50_000]) as u64,
             queue_depth: one_of([1, 4, 256]),

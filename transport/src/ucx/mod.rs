@@ -21,24 +21,31 @@ pub use self::describe::{Description, describe};
 use self::library::Outcome;
 use self::operation::Operation;
 use self::worker::{Endpoint, Worker};
-use crate::network::devices;
 use crate::network::locked::{self, Allowance};
 use crate::network::wire::{Address, Envelope, Token};
+use crate::network::{TCP_PACKET_BYTES, devices};
 use crate::nic::Advice;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Link, PeerId, Region, Result, Sink, Transfer,
-    Transport,
+    Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
+    Transfer, Transport,
 };
 
 /// UCX states none of these for an endpoint, so they follow its default sizes.
-const CAPABILITIES: Capabilities = Capabilities {
+const OVER_RDMA: Capabilities = Capabilities {
     // With the envelope and UCX's own header, this fits the 79 inline bytes of a verbs device.
     inline_bytes: 24,
     // One of UCX's segments.
     eager_bytes: 8 << 10,
     packet_bytes: 8 << 10,
     transfer_bytes: 1 << 30,
-    transfers_use_cpu: false,
+    mover: Mover::Device,
+};
+const OVER_SHARED_MEMORY: Capabilities = Capabilities { mover: Mover::Caller, ..OVER_RDMA };
+const OVER_TCP: Capabilities = Capabilities {
+    eager_bytes: TCP_PACKET_BYTES,
+    packet_bytes: TCP_PACKET_BYTES,
+    mover: Mover::Peer,
+    ..OVER_RDMA
 };
 
 /// One UCX worker. A process may have several.
@@ -46,6 +53,7 @@ pub struct Ucx {
     address: Vec<u8>,
     descriptor: RawFd,
     errors: sys::ucp_err_handling_mode_t,
+    can: Capabilities,
     against_rdma: Option<String>,
     connections: Slab<Connection>,
     /// Where the next packet is built. It is given up only if UCX cannot send it at once.
@@ -109,14 +117,23 @@ impl Ucx {
         if locked::limit().is_some() && describe::has_rdma(&context) {
             context.allowance = Allowance::beside("ucx", tuning::own_locked_bytes())?;
         }
+        let minds_deaths = between_hosts.is_some() || settings.grace.0.is_none();
+        let can = match (describe::has_rdma(&context), describe::has_shm(&context) && !minds_deaths)
+        {
+            (true, _) => OVER_RDMA,
+            (false, true) => OVER_SHARED_MEMORY,
+            (false, false) => OVER_TCP,
+        };
         let worker = Worker::new(context, token)?;
         Ok(Self {
             address: Address { token, packed: &worker.address().map_err(failed)? }.encode(),
             descriptor: worker.descriptor().map_err(failed)?,
-            errors: match between_hosts.is_some() || settings.grace.0.is_none() {
-                true => sys::UCP_ERR_HANDLING_MODE_PEER,
-                false => sys::UCP_ERR_HANDLING_MODE_NONE,
+            errors: if minds_deaths {
+                sys::UCP_ERR_HANDLING_MODE_PEER
+            } else {
+                sys::UCP_ERR_HANDLING_MODE_NONE
             },
+            can,
             against_rdma: between_hosts.and_then(|advice| advice.against_rdma.clone()),
             connections: Slab::new(),
             buffer: Vec::new(),
@@ -185,7 +202,7 @@ impl Transport for Ucx {
             state,
         });
         self.flush_link(link, Operation::Connect);
-        Ok((link, CAPABILITIES))
+        Ok((link, self.can))
     }
 
     fn carrier(&self, link: Link) -> String {
@@ -200,7 +217,7 @@ impl Transport for Ucx {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        debug_assert!(len <= CAPABILITIES.packet_bytes);
+        debug_assert!(len <= self.can.packet_bytes);
         let connection @ &Connection { endpoint, known_as, token, .. } = self.connection(link);
         if connection.state.has_ended() {
             return Ok(());

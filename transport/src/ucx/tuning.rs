@@ -18,6 +18,10 @@ const SHORT_BUFFER_BYTES: usize = 7 << 20;
 const SHORT_QUEUES: [Tuning<'static>; 3] =
     [("IB_RX_QUEUE_LEN", "128"), ("IB_RX_BUFS_GROW", "160"), ("IB_TX_BUFS_GROW", "80")];
 
+/// Each holds the longest packet with all its headers.
+const TCP_SEGMENTS: [Tuning<'static>; 2] =
+    [("TCP_TX_SEG_SIZE", "132k"), ("TCP_RX_SEG_SIZE", "132k")];
+
 fn is_short_of_locked_memory() -> bool {
     locked::limit().is_some_and(|limit| limit < 2 * USUAL_BUFFER_BYTES)
 }
@@ -45,6 +49,12 @@ pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
     // weft chooses the interface, and a bridge may be the only one that leads anywhere.
     if version >= [1, 15, 0] {
         wanted.push(("TCP_BRIDGE_ENABLE", "y"));
+    }
+    // Otherwise a long packet takes a system call for each 8 KiB. A peer's room must hold what we send.
+    if !TCP_SEGMENTS.iter().any(|(name, _)| user_has_set(&format!("UCX_{name}"))) {
+        // Older versions know a transport's settings only without its name.
+        let prefix = if version >= [1, 15, 0] { "" } else { "TCP_" };
+        wanted.extend(TCP_SEGMENTS.map(|(name, value)| (&name[prefix.len()..], value)));
     }
     if !settings.cross_memory {
         wanted.push(("TLS", "^cma,knem,xpmem"));

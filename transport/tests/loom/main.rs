@@ -13,8 +13,6 @@ mod inbox;
 mod lane;
 #[path = "../../src/shm/outbox.rs"]
 mod outbox;
-#[path = "../../src/shm/prefetch.rs"]
-mod prefetch;
 #[path = "../../src/shm/segment.rs"]
 mod segment;
 
@@ -25,7 +23,7 @@ use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 use loom::thread;
-use weft_transport::{Error, Full, HEADER_BYTES, Header, PeerId, Result, Sink};
+use weft_transport::{Error, Full, HEADER_BYTES, Header, PeerId, Result, Sink, prefetch};
 
 use self::inbox::Inbox;
 use self::outbox::Outbox;

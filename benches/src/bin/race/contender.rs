@@ -121,7 +121,7 @@ impl Row {
 
     /// Whether the row takes the peers so long that it is run only by name.
     pub fn is_slow(&self) -> bool {
-        self.shape.ranks > 16 || self.name == "openfoam-4"
+        self.shape.ranks > 16 || ["openfoam-4", "threads-stream-8B"].contains(&&*self.name)
     }
 
     /// Whether the row is the time of a whole job.

@@ -16,8 +16,12 @@ const NETWORK_ROWS: [&str; 5] =
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Course {
-    /// Every row, against every peer
+    /// The main rows, against every peer. With --rows, any
     Host,
+    /// Puts, gets and atomics, against the same
+    Windows,
+    /// Ping-pongs of 0 bytes to 64 MiB at odd addresses, against the same
+    Sizes,
     /// UCX's shared memory, against Open MPI and ucx_perftest
     UcxShm,
     /// UCX's TCP on loopback, against the same
@@ -49,6 +53,16 @@ impl Course {
         self.network().is_none() || NETWORK_ROWS.contains(&name)
     }
 
+    /// Whether it runs that row unless others are named.
+    pub fn is_for(self, name: &str) -> bool {
+        let home = match name.split('-').next() {
+            Some("put" | "get" | "fetch") => Self::Windows,
+            Some("size") => Self::Sizes,
+            _ => Self::Host,
+        };
+        self == home || ![Self::Host, Self::Windows, Self::Sizes].contains(&self)
+    }
+
     pub fn network(self) -> Option<Network> {
         let ucx = |variables| Network {
             peer: Peer::OpenmpiUcx,
@@ -65,7 +79,7 @@ impl Course {
             for_peer: &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")],
         };
         match self {
-            Self::Host | Self::Programs => None,
+            Self::Host | Self::Windows | Self::Sizes | Self::Programs => None,
             Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
             Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
             Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),

@@ -10,6 +10,7 @@ mod job;
 mod machine;
 mod method;
 mod native;
+mod plot;
 mod programs;
 mod report;
 
@@ -41,7 +42,7 @@ struct Options {
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
-    /// The rows to run [default: all that every library can run, but start-128]
+    /// The rows to run [default: those of the course, but those of 128 ranks and threads-stream-8B]
     #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
     rows: Vec<String>,
 
@@ -61,6 +62,10 @@ struct Options {
     /// Also write the results, with every round's figure, to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+
+    /// Also draw the ratios of the first course, in this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
 
     /// Where `scripts/peers` installed the peers [default: ~/.cache/weft/peers]
     #[arg(long, value_name = "DIR")]
@@ -114,6 +119,10 @@ fn race(options: Options) -> Result<()> {
 
         let report = Report::new(course, &machine, &contenders, reference, &rows, &results);
         writeln!(io::stdout(), "{report}")?;
+        if let Some(path) = options.plot.as_ref().filter(|_| reports.is_empty()) {
+            plot::draw(&report.ratios(), path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
         reports.push(serde_json::to_value(report)?);
     }
     if let Some(path) = options.json {
@@ -132,8 +141,8 @@ fn line_up(
 ) -> Result<(Vec<Contender>, Option<Reference>)> {
     let mut weft = options.weft.as_ref().map(|it| Contender::weft(it, scratch)).transpose()?;
     let Some(Network { peer, native, variables, for_weft, for_peer }) = course.network() else {
-        let peers =
-            Peer::chosen(&options.peers).filter(|it| course == Course::Host || it.has_mpichs_abi());
+        let peers = Peer::chosen(&options.peers)
+            .filter(|it| course != Course::Programs || it.has_mpichs_abi());
         let peers = peers.map(|peer| peer.build(peers_dir, scratch));
         return Ok((weft.map(Ok).into_iter().chain(peers).collect::<Result<_>>()?, None));
     };
@@ -166,6 +175,9 @@ fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> R
             names.join(", ")
         );
     }
-    rows.retain(|row| (wanted.is_empty() && !row.is_slow()) || wanted.contains(&row.name));
+    rows.retain(|row| {
+        (wanted.is_empty() && !row.is_slow() && course.is_for(&row.name))
+            || wanted.contains(&row.name)
+    });
     Ok(rows)
 }

@@ -49,6 +49,8 @@ enum Unit {
     MicrosecondsEach,
     #[serde(rename = "ms")]
     MillisecondsForTheJob,
+    #[serde(rename = "MiB")]
+    MebibytesEach,
 }
 
 #[derive(Serialize)]
@@ -75,7 +77,11 @@ impl<'a> Line<'a> {
     }
 
     fn cells(&self) -> Vec<String> {
-        let unit = if self.unit == Unit::MillisecondsForTheJob { " (ms)" } else { "" };
+        let unit = match self.unit {
+            Unit::MicrosecondsEach => "",
+            Unit::MillisecondsForTheJob => " (ms)",
+            Unit::MebibytesEach => " (MiB)",
+        };
         let mut cells = vec![format!("`{}`{unit}", self.name)];
         cells.extend(self.figures.iter().map(|figure| {
             let strong = if figure.library == self.best_peer { "**" } else { "" };
@@ -102,6 +108,8 @@ impl<'a> Report<'a> {
             });
             let unit = if row.is_whole_job() {
                 Unit::MillisecondsForTheJob
+            } else if row.name.starts_with("memory") {
+                Unit::MebibytesEach
             } else {
                 Unit::MicrosecondsEach
             };
@@ -126,6 +134,12 @@ impl<'a> Report<'a> {
             geometric_mean: geometric_mean(&rows),
             rows,
         }
+    }
+
+    /// Each row that counts for the mean, with its ratio.
+    pub fn ratios(&self) -> Vec<(&'a str, f64)> {
+        let counted = self.rows.iter().filter(|line| line.unit == Unit::MicrosecondsEach);
+        counted.filter_map(|line| Some((line.name, line.ratio?))).collect()
     }
 
     fn table(&self) -> Table {

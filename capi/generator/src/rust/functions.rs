@@ -121,7 +121,7 @@ fn export(function: &Function, prefix: &str) -> String {
     let choice = match function.value {
         Some(_) => plain,
         None => format!(
-            "if $crate::entries::begin_plainly(&{name:?}) {{ {plain} }} else {{ {observed} }}"
+            "if $crate::entries::begin_quickly(&{name:?}) {{ {plain} }} else {{ {observed} }}"
         ),
     };
     format!(

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use weft::{Comm, Result};
 use weft_comm::error;
-use weft_transport::{Capabilities, Direction};
+use weft_transport::{Capabilities, Direction, Mover};
 
 use super::measure::filled;
 
@@ -125,9 +125,9 @@ impl Channel for Mpi<'_> {
     fn protocol(bytes: usize, can: &Capabilities) -> &'static str {
         if bytes <= can.eager_bytes {
             if bytes <= can.inline_bytes { "inline" } else { "eager" }
-        } else if can.transfer_bytes == 0 {
+        } else if can.transfer_bytes == 0 || can.mover == Mover::Peer {
             "rendezvous by fragments"
-        } else if can.transfers_use_cpu {
+        } else if can.mover == Mover::Caller {
             "rendezvous"
         } else {
             "rendezvous by get"

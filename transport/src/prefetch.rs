@@ -1,7 +1,8 @@
 //! Hints that start a cache line on its way. Where the CPU has none they do nothing.
 
 macro_rules! hint {
-    ($name:ident, $x86_64:literal, $aarch64:literal) => {
+    ($(#[$doc:meta])* $name:ident, $x86_64:literal, $aarch64:literal) => {
+        $(#[$doc])*
         #[inline(always)]
         pub fn $name<T>(place: *const T) {
             // SAFETY: a prefetch has no effect that a program can see, at any address.
@@ -20,5 +21,9 @@ macro_rules! hint {
     };
 }
 
-hint!(for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
-hint!(for_writing, "prefetchw [{}]", "prfm pstl1keep, [{}]");
+hint!(
+/// The line at `place` is soon to be read.
+for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+hint!(
+/// The line at `place` is soon to be written.
+for_writing, "prefetchw [{}]", "prfm pstl1keep, [{}]");
