@@ -50,7 +50,7 @@ test-programs: ## Run other people's programs on weft, and compare its ABIs with
 		PEERS=$$peers MPI4PY_RANKS="$(MPI4PY_RANKS)" cargo test --workspace --test programs
 
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test test-new-networks test-programs ## Also SEED_FACTOR times the simulator's seeds, then all tests REPEATS times
+test-long: test test-new-networks test-programs ## Also SEED_FACTOR times the seeds and the kills, then all tests REPEATS times
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 

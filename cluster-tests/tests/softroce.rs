@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use weft_cluster_tests::softroce::{Boot, Kind, Packet, Plan};
 use weft_cluster_tests::{Abi, compile, prefix};
+use weft_transport::sim::seeds;
 
 const MIB: usize = 1 << 20;
 const MTU: usize = 4096;
@@ -13,7 +14,7 @@ const SHORT_MESSAGES: u32 = 100;
 const LONG_MESSAGES: usize = 4;
 const SECONDS_TO_NOTICE_A_LOSS: u32 = 120;
 
-/// Each library, a setting that confines it to TCP, how many brief jobs it runs, and the lowest
+/// Each library, a setting that confines it to TCP, how many brief jobs it runs at most, and the lowest
 /// limit on locked memory that the docs promise it, in MiB.
 const LIBRARIES: [(&str, &str, usize, usize); 2] =
     [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
@@ -29,6 +30,11 @@ const MEND: &str = "sh -c 'tc qdisc del dev eth0 root 2>/dev/null; ip neighbour 
 /// Runs a command as a user who may still open root's files.
 const NOT_ROOT: [&str; 4] =
     ["setpriv", "--reuid=65534", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"];
+
+/// `make test-long` runs them all.
+fn most_brief_jobs() -> usize {
+    seeds(8).count()
+}
 
 /// One boot serves every test.
 static BOOT: LazyLock<Boot> = LazyLock::new(|| {
@@ -46,7 +52,7 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.job(&named("long"), 2, &[chosen, exchange, mib, &LONG_MESSAGES.to_string()]);
         plan.job(&named("read-only"), 2, &[chosen, exchange, mib, "2", "read-only"]);
         plan.job(&named("tcp"), 2, &[chosen, tcp, exchange, mib, "1"]);
-        for job in 0..brief_jobs {
+        for job in 0..brief_jobs.min(most_brief_jobs()) {
             // With an odd count rank 0 sends last, and with an even one rank 1.
             let count = &(1 + job % 4).to_string();
             plan.job(&named(&format!("brief-{job}")), 2, &[chosen, exchange, "8", count]);
@@ -202,7 +208,7 @@ fn job_on_tcp_beside_an_rdma_device_is_warned_once(library: &str) {
 
 fn brief_jobs_in_a_row_all_exit_cleanly(library: &str) {
     let (_, _, jobs, _) = LIBRARIES.into_iter().find(|(name, ..)| *name == library).unwrap();
-    for job in 0..jobs {
+    for job in 0..jobs.min(most_brief_jobs()) {
         assert!(bytes_in(exchange(library, &format!("brief-{job}")), Kind::Send) > 0);
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use weft_cluster_tests::{Abi, Job, Launcher, compile};
+use weft_transport::sim::seeds;
 
 /// The programs that run on any number of ranks and take no argument.
 const SUITE: &[&str] = &[
@@ -94,10 +95,11 @@ fn suite_raises_no_alarm_when_checked() {
     assert_passes(job("processes", Abi::Standard, ("WEFT_CHECK", "on")), 2);
 }
 
-/// valgrind cannot see what another process writes, so cross-memory attach is off.
+/// valgrind cannot see what another process writes, so cross-memory attach is off. `make test-long` runs
+/// the whole suite.
 #[test]
 fn suite_is_clean_under_valgrind() {
-    for program in SUITE {
+    for program in SUITE.iter().take(seeds(7).count()) {
         let job = job(program, Abi::Standard, NO_CROSS_MEMORY);
         let outcome = job.options(&["valgrind", "--quiet", "--error-exitcode=9"]).run();
         assert_eq!(outcome.assert_success().stdout, "passed on 2 ranks\n", "{outcome}");
