@@ -12,7 +12,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 use weft_settings::{Rendezvous, Settings};
-use weft_transport::{Fabric, Passage};
+use weft_transport::{Fabric, Passage, Sink};
 
 pub(crate) use self::tuner::Trial;
 use self::tuner::Tuner;
@@ -133,7 +133,7 @@ impl Engine {
         let mut catcher =
             Catcher::new(&mut self.protocol, selector, data).filter(|_| !self.is_halted)?;
         let mut polls_left = polls;
-        while !self.fabric.poll(&mut catcher) {
+        while !self.fabric.poll(&mut catcher) && !catcher.is_sated() {
             polls_left = polls_left.checked_sub(1)?;
         }
         let caught = catcher.caught;

@@ -5,6 +5,8 @@ pub mod locked;
 pub mod signals;
 pub mod wire;
 
-/// Over TCP each packet costs a system call and each handshake a trip through two kernels, so to copy this
-/// much is cheaper than either. It is half of what a sender may have outstanding.
+/// Over TCP a handshake costs a trip through two kernels, so to copy a message is cheaper. A send returns
+/// once it is eager, so this is no more than a new socket takes at once.
+pub const TCP_EAGER_BYTES: usize = 64 << 10;
+/// Each packet costs a system call.
 pub const TCP_PACKET_BYTES: usize = 128 << 10;

@@ -28,7 +28,7 @@ use self::offer::Medium;
 use self::slots::{Slots, USUAL_PAYLOAD_BYTES};
 use crate::network::locked::{self, Allowance};
 use crate::network::wire::{Address, Envelope, RegionKey, Token};
-use crate::network::{TCP_PACKET_BYTES, devices};
+use crate::network::{TCP_EAGER_BYTES, devices};
 use crate::nic::Advice;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
@@ -149,7 +149,7 @@ impl Ofi {
 
     fn open(mut endpoint: Endpoint, spans_hosts: bool) -> Result<Self, Errno> {
         let payload_bytes =
-            if endpoint.offer.provider() == "tcp" { TCP_PACKET_BYTES } else { USUAL_PAYLOAD_BYTES };
+            if endpoint.offer.provider() == "tcp" { TCP_EAGER_BYTES } else { USUAL_PAYLOAD_BYTES };
         let slots = Slots::new(RECEIVES + OPERATIONS + 1, payload_bytes)
             .map_err(|_| Errno(sys::FI_ENOMEM))?;
         let token = random()?.to_le_bytes();

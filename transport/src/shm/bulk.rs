@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::atomic::AtomicU32;
+use super::atomic::{AtomicU32, AtomicU64};
 use super::lane::Note;
 use super::segment::{Apart, Head};
 use crate::{Full, prefetch};
@@ -26,10 +26,10 @@ const MAX_FORECAST_BYTES: usize = 128 << 10;
 const LINES_PER_FETCH: usize = 4;
 const WARM_AFTER_BYTES: usize = 32 << 10;
 
-/// Counts of bytes since the start, which wrap.
+/// Counts of bytes since the start. All but `claimed` wrap.
 #[repr(C)]
 pub struct Counters {
-    claimed: Apart<AtomicU32>,
+    claimed: Apart<AtomicU64>,
     released: Apart<AtomicU32>,
 }
 
@@ -73,7 +73,7 @@ pub struct Claimant {
     /// What the receiver had released when last asked. To ask costs a trip of its cache line.
     released: u32,
     /// The end of our latest claim.
-    end: u32,
+    end: u64,
     /// How much we have claimed in a row, with no other sender and no idle moment between.
     run_bytes: usize,
     /// The part of the ring that the next such run is likely to take, and that is not yet fetched.
@@ -92,8 +92,9 @@ impl Claimant {
     ) -> Result<Claim, Full> {
         let counters = &head.control().bulk;
         let mut start = counters.claimed.load(Relaxed);
-        let claim = loop {
-            let claim = Claim::starting_at(start, len);
+        let (claim, end) = loop {
+            let claim = Claim::starting_at(start as u32, len);
+            let end = start + u64::from(claim.end.wrapping_sub(claim.start));
             // After another sender's claim, our last news may be any number of laps old.
             if start != self.end || !self.is_free_up_to(claim.end) {
                 self.released = counters.released.load(Acquire);
@@ -103,12 +104,12 @@ impl Claimant {
                 return Err(Full);
             }
             is_claiming.store(1, Release);
-            match counters.claimed.compare_exchange_weak(start, claim.end, Release, Relaxed) {
-                Ok(_) => break claim,
+            match counters.claimed.compare_exchange_weak(start, end, Release, Relaxed) {
+                Ok(_) => break (claim, end),
                 Err(newer) => start = newer,
             }
         };
-        let is_alone = std::mem::replace(&mut self.end, claim.end) == claim.start;
+        let is_alone = std::mem::replace(&mut self.end, end) == start;
         self.run_bytes = if is_alone { (self.run_bytes + len).min(MAX_FORECAST_BYTES) } else { 0 };
         self.forecast =
             claim.end..claim.end.wrapping_add(self.run_bytes.next_multiple_of(ALIGN_BYTES) as u32);
@@ -172,7 +173,7 @@ pub struct Releaser {
 
 /// The end of the latest claim.
 pub fn claimed(head: &Head) -> u32 {
-    head.control().bulk.claimed.load(Acquire)
+    head.control().bulk.claimed.load(Acquire) as u32
 }
 
 impl Releaser {

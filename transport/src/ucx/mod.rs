@@ -23,7 +23,7 @@ use self::operation::Operation;
 use self::worker::{Endpoint, Worker};
 use crate::network::locked::{self, Allowance};
 use crate::network::wire::{Address, Envelope, Token};
-use crate::network::{TCP_PACKET_BYTES, devices};
+use crate::network::{TCP_EAGER_BYTES, TCP_PACKET_BYTES, devices};
 use crate::nic::Advice;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
@@ -42,7 +42,7 @@ const OVER_RDMA: Capabilities = Capabilities {
 };
 const OVER_SHARED_MEMORY: Capabilities = Capabilities { mover: Mover::Caller, ..OVER_RDMA };
 const OVER_TCP: Capabilities = Capabilities {
-    eager_bytes: TCP_PACKET_BYTES,
+    eager_bytes: TCP_EAGER_BYTES,
     packet_bytes: TCP_PACKET_BYTES,
     mover: Mover::Peer,
     ..OVER_RDMA
