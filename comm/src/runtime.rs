@@ -1,6 +1,5 @@
 //! What all of a process's communicators share.
 
-use std::io::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -135,9 +134,4 @@ impl Runtime {
             None => finding,
         }
     }
-}
-
-/// Tells the user, in one write, so that the lines of several ranks do not mix.
-pub(crate) fn say(words: impl std::fmt::Display) {
-    _ = std::io::stderr().write_all(format!("weft: {words}\n").as_bytes());
 }

@@ -34,6 +34,7 @@ pub struct Summary<'a> {
 pub struct Profile {
     /// The host of each rank, and when it began.
     origins: Vec<(String, SystemTime)>,
+    first_began: Option<SystemTime>,
     functions: BTreeMap<String, Row>,
     inside: Row,
     outside: Row,
@@ -94,14 +95,15 @@ impl Profile {
         self.longest = self.longest.max(summary.time);
         self.ways = self.ways.plus(summary.ways);
         self.transports.extend(summary.transports);
+        self.first_began = self.first_began.into_iter().chain([summary.began]).min();
         self.origins.push((summary.host, summary.began));
     }
 
     /// The host of `rank`, and how long after the first rank it began.
     pub fn origin_of(&self, rank: usize) -> (&str, Duration) {
         let (host, began) = &self.origins[rank];
-        let earlier = self.origins.iter().filter_map(|(_, it)| began.duration_since(*it).ok());
-        (host, earlier.max().unwrap_or_default())
+        let delay = self.first_began.and_then(|first| began.duration_since(first).ok());
+        (host, delay.unwrap_or_default())
     }
 
     fn mean_of(&self, row: &Row) -> f64 {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weft_core::Result;
+use weft_launch::watch::say;
 use weft_settings::Settings;
 
 use super::profile::{Profile, Summary, Totals};
@@ -112,7 +113,7 @@ impl Recorder {
         let add = |rank, bytes: &[u8]| decode(bytes).map(|it| profile.add(rank, it));
         Words::collect_bytes(&world.next_coll(), &encode(&summary), add).await?;
         if self.wants_profile && world.rank() == 0 {
-            crate::runtime::say(&profile);
+            say(&profile);
         }
         if !self.wants_trace {
             return Ok(());

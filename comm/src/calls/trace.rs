@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weft_core::{Result, error};
+use weft_launch::watch::say;
 
 use super::record::Timeline;
-use crate::runtime::say;
 
 /// One call, or several of one function in quick succession. Its times count from the rank's start.
 #[derive(Serialize, Deserialize)]

@@ -128,5 +128,5 @@ fn end_for(runtime: &Runtime, failure: &Miscarriage) -> ! {
 }
 
 fn report(Miscarriage { cause, .. }: &Miscarriage) {
-    crate::runtime::say(format_args!("a spawned job has failed: {cause}"));
+    weft_launch::watch::say(format_args!("a spawned job has failed: {cause}"));
 }

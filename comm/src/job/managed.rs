@@ -123,7 +123,7 @@ impl Member {
         let put = |key, value: &[u8]| manager.put(key, value).map_err(other);
 
         let terms = Terms::of(&fabric, &self.settings);
-        let leads_host = hosts.first_on(host) == rank;
+        let leads_host = manager.leads_host();
         let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
         put(&card_key, &fabric.card())?;
         if rank == 0 {
@@ -158,9 +158,8 @@ impl Member {
 
 /// A fence at the start, before anything watches the ranks. `srun` lets it wait for one that has died.
 pub(super) fn await_all(manager: &Manager) -> Result<()> {
-    let (hosts, rank) = (manager.hosts(), manager.rank());
-    let leads_host = hosts.first_on(hosts.host_of(rank)) == rank;
-    let mut warning = (leads_host || rank == 1).then(|| Instant::now() + START_PATIENCE);
+    let rank = manager.rank();
+    let mut warning = (manager.leads_host() || rank == 1).then(|| Instant::now() + START_PATIENCE);
     let warn = || {
         if warning.take_if(|due| *due <= Instant::now()).is_some() {
             let seconds = START_PATIENCE.as_secs();

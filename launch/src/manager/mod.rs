@@ -86,6 +86,11 @@ impl Manager {
         &self.job_name
     }
 
+    /// Whether this is the first rank of its host.
+    pub fn leads_host(&self) -> bool {
+        self.hosts.first_on(self.hosts.host_of(self.rank)) == self.rank
+    }
+
     pub(crate) fn is_weft(&self) -> bool {
         self.job_name.starts_with(JOB_NAME_PREFIX)
     }

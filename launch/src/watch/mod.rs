@@ -131,10 +131,7 @@ impl Watch {
     /// Ends the whole job with `code`.
     pub fn abort(&self, code: i32) -> ! {
         let status = abort_status(code);
-        if let Some(mut sentinel) = self.sentinel.try_lock_for(LOCK_PATIENCE) {
-            sentinel.is_ending = true;
-            sentinel.flood(&Message::End(status), None);
-        }
+        self.spread_the_end(status);
         if self.manager.is_slurm() {
             say(Failure::of_rank(self.manager.rank(), Fault::Aborted(code)));
             self.manager.leave_for(status, "");
@@ -145,11 +142,15 @@ impl Watch {
     /// Says `words`, and ends the whole job in failure.
     pub fn stop_for(&self, words: impl std::fmt::Display) -> ! {
         say(words);
+        self.spread_the_end(1);
+        self.manager.leave_for(1, "")
+    }
+
+    fn spread_the_end(&self, status: u8) {
         if let Some(mut sentinel) = self.sentinel.try_lock_for(LOCK_PATIENCE) {
             sentinel.is_ending = true;
-            sentinel.flood(&Message::End(1), None);
+            sentinel.flood(&Message::End(status), None);
         }
-        self.manager.leave_for(1, "")
     }
 
     /// Has the ward [lose](Ward::lose) `peer`, which is of another job, when the process `pid` ends.
@@ -182,8 +183,9 @@ fn address_of(job: &str, rank: u32) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("{}{job}/{rank}", prefix()))
 }
 
-/// In one write, so that it mixes with nothing, and past the lock of `stderr`, which may be held for good.
-fn say(words: impl std::fmt::Display) {
+/// Tells the user in one write, which mixes with nothing, and past the lock of `stderr`, which may be held
+/// for good.
+pub fn say(words: impl std::fmt::Display) {
     struct Unlocked;
     impl Write for Unlocked {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

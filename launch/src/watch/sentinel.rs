@@ -304,8 +304,7 @@ impl Sentinel {
 
     fn lose_manager(&mut self) {
         if !self.is_ending {
-            let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
-            if hosts.first_on(hosts.host_of(rank)) == rank {
+            if self.manager.leads_host() {
                 say(format_args!("the launcher has gone from {}, so the job ends", host_name()));
             }
             self.end_job(1, None);

@@ -138,8 +138,7 @@ impl<'a> Report<'a> {
 
     /// Each row that counts for the mean, with its ratio.
     pub fn ratios(&self) -> Vec<(&'a str, f64)> {
-        let counted = self.rows.iter().filter(|line| line.unit == Unit::MicrosecondsEach);
-        counted.filter_map(|line| Some((line.name, line.ratio?))).collect()
+        counted_ratios(&self.rows).collect()
     }
 
     fn table(&self) -> Table {
@@ -193,10 +192,14 @@ impl fmt::Display for Report<'_> {
 }
 
 fn geometric_mean(lines: &[Line]) -> Option<f64> {
-    let counted = lines.iter().filter(|line| line.unit == Unit::MicrosecondsEach);
-    let logarithms: Vec<f64> = counted.filter_map(|line| line.ratio).map(f64::ln).collect();
+    let logarithms: Vec<f64> = counted_ratios(lines).map(|(_, ratio)| ratio.ln()).collect();
     let count = logarithms.len() as f64;
     (count > 0.0).then(|| (logarithms.iter().sum::<f64>() / count).exp())
+}
+
+fn counted_ratios<'a>(lines: &[Line<'a>]) -> impl Iterator<Item = (&'a str, f64)> {
+    let counted = lines.iter().filter(|line| line.unit == Unit::MicrosecondsEach);
+    counted.filter_map(|line| Some((line.name, line.ratio?)))
 }
 
 fn three_digits(value: f64) -> String {
