@@ -3,6 +3,10 @@
 use std::ffi::c_int;
 use std::{mem, ptr};
 
+/// These come from outside, at any moment. libinfinipath's handler for them calls `exit`, which
+/// crashes in the destructors of libraries that are only half loaded.
+const HELD_BACK: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
+
 /// Undoes what `work` does to `signals`, and with `stack`, to the signal stack. Preventing it would
 /// take `setenv`, which is unsafe among threads and would reach the program's children.
 pub fn keeping<T>(
@@ -10,14 +14,18 @@ pub fn keeping<T>(
     stack: bool,
     work: impl FnOnce() -> T,
 ) -> T {
-    // SAFETY: zeroes are valid for both structs, and only what the kernel gave us is put back.
+    // SAFETY: zeroes are valid for all these structs, and only what the kernel gave us is put back.
     unsafe {
         let mut handlers: Vec<_> = signals.into_iter().map(|it| (it, mem::zeroed())).collect();
-        let mut old_stack = mem::zeroed();
+        let (mut old_stack, mut old_mask, mut held) = mem::zeroed();
         for (signal, handler) in &mut handlers {
             libc::sigaction(*signal, ptr::null(), handler);
+            if HELD_BACK.contains(signal) {
+                libc::sigaddset(&mut held, *signal);
+            }
         }
         libc::sigaltstack(ptr::null(), &mut old_stack);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut old_mask);
 
         let result = work();
 
@@ -27,6 +35,35 @@ pub fn keeping<T>(
         if stack {
             libc::sigaltstack(&old_stack, ptr::null_mut());
         }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &old_mask, ptr::null_mut());
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU8;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    #[test]
+    fn signal_that_comes_while_a_library_loads_goes_to_the_programs_handler() {
+        const PROGRAM: u8 = 1;
+        const LIBRARY: u8 = 2;
+        static HANDLED_BY: AtomicU8 = AtomicU8::new(0);
+        extern "C" fn handle<const OWNER: u8>(_: c_int) {
+            HANDLED_BY.fetch_or(OWNER, Relaxed);
+        }
+        // SAFETY: the handlers only store to an atomic.
+        unsafe {
+            let before = libc::signal(libc::SIGHUP, handle::<PROGRAM> as *const () as usize);
+            keeping([libc::SIGHUP], false, || {
+                libc::signal(libc::SIGHUP, handle::<LIBRARY> as *const () as usize);
+                libc::raise(libc::SIGHUP);
+            });
+            libc::signal(libc::SIGHUP, before);
+        }
+        assert_eq!(HANDLED_BY.load(Relaxed), PROGRAM);
     }
 }
