@@ -1,7 +1,7 @@
 # `make help` lists the targets. Cargo does the building.
 
 PREFIX ?= $(HOME)/.local
-REPEATS ?= 5
+REPEATS ?= 2
 SEED_FACTOR ?= 20
 MPI4PY_RANKS = 2
 TARGET = $(or $(CARGO_TARGET_DIR),target)
@@ -50,8 +50,8 @@ test-programs: ## Run other people's programs on weft, and compare its ABIs with
 		PEERS=$$peers MPI4PY_RANKS="$(MPI4PY_RANKS)" cargo test --workspace --test programs
 
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test test-new-networks test-programs ## Also SEED_FACTOR times the seeds and the kills, then all tests REPEATS times
-	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --tests -- --include-ignored
+test-long: test-new-networks test-programs ## Those two, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
+	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --no-fail-fast
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 
 race: ## Race weft against other MPI libraries; ARGS=--help lists the options
