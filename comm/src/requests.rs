@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use weft_core::{Completion, Engine, Promise, Request, Result};
+use weft_core::{Completion, Engine, Promise, Request, Result, Status};
 
 use crate::Runtime;
 
@@ -35,6 +35,12 @@ impl Requests<'_> {
     #[inline(always)]
     pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
         self.0.take(request)
+    }
+
+    /// See [`Engine::take_success`].
+    #[inline(always)]
+    pub fn take_success(&mut self, request: &mut Request) -> Option<Status> {
+        self.0.take_success(request)
     }
 
     /// As [`Runtime::cancel`], for a request that another thread may be waiting for.

@@ -54,8 +54,14 @@ impl<T> Arena<T> {
     /// Takes the value at `index`, if there is one.
     #[inline(always)]
     pub fn remove(&mut self, index: usize) -> Option<T> {
+        self.remove_if(index, |_| true)
+    }
+
+    /// Takes the value at `index`, if there is one and it `is_wanted`.
+    #[inline(always)]
+    pub fn remove_if(&mut self, index: usize, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         let slot = self.slots.get_mut(index)?;
-        let value = slot.value.take()?;
+        let value = slot.value.take_if(|value| is_wanted(value))?;
         slot.next_vacant = std::mem::replace(&mut self.first_vacant, index as u32);
         self.len -= 1;
         Some(value)

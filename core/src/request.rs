@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use crate::matcher::Ticket;
 use crate::protocol::MessageId;
-use crate::{Completion, Error, PeerId};
+use crate::{Completion, Error, PeerId, Status};
 
 /// An operation that has started. It belongs to the engine that made it.
 ///
@@ -119,12 +119,18 @@ impl Requests {
 
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId, Completion { status, error }: Completion) {
+        if let Some(error) = error {
+            self.spoil(id, error);
+        }
+        self.end(id, status);
+    }
+
+    /// Completes a request, with success unless it has been [spoilt](Self::spoil).
+    #[inline(always)]
+    pub fn end(&mut self, id: RequestId, status: Status) {
         self.completions += 1;
         let slot = &mut self.slots[id.0 as usize];
         slot.completion.status = status;
-        if error.is_some() {
-            slot.completion.error = error;
-        }
         let stage = std::mem::replace(&mut slot.stage, Stage::Complete);
         if stage != Stage::Pending {
             self.tell_of_completion(id, stage);
@@ -181,6 +187,14 @@ impl Requests {
         slot.next_vacant = std::mem::replace(&mut self.first_vacant, request.0.0);
         *request = Request::DONE;
         Some(Completion { status: slot.completion.status, error: slot.completion.error.take() })
+    }
+
+    /// As [`take`](Self::take), only for a request that has succeeded.
+    #[inline(always)]
+    pub fn take_success(&mut self, request: &mut Request) -> Option<Status> {
+        let slot = self.slots.get(request.0.0 as usize)?;
+        let has_succeeded = slot.stage == Stage::Complete && slot.completion.error.is_none();
+        has_succeeded.then(|| self.take(request)).flatten().map(|it| it.status)
     }
 
     /// `request` is pending.

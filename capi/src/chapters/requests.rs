@@ -2,7 +2,7 @@
 
 use std::{fmt, slice};
 
-use weft_comm::{Class, Error, Result, Status};
+use weft_comm::{Class, Error, Result};
 
 use crate::abi::{Abi, Handle};
 use crate::check::{CountOut, Flag, Indices, RequestOut, StatusOut, Statuses};
@@ -146,31 +146,36 @@ pub fn waitall<A: Abi>(
 ) -> Result<(), Failure> {
     let mut report = Report::new(statuses, requests.len(), call);
     Manner::Wait.until(|mut view| {
-        for (index, request) in requests.iter().enumerate().skip(report.len) {
-            // SAFETY: the index is a request's.
-            let status = unsafe { report.statuses.at(index) };
-            if requests::collect_done::<A>(request) {
-                status.set(Status::EMPTY);
-                continue;
-            }
+        loop {
+            report.len = collect_successes(&mut view, requests, &report.statuses, report.len);
+            let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
             match view.collect::<A>(request)? {
-                State::Succeeded(found) => status.set(found),
-                State::Inactive => status.set_empty(),
-                State::Generalized(ending) => report.endings.push((index, index, *ending)),
-                State::Pending => {
-                    report.len = index;
-                    return Ok(None);
-                }
+                State::Pending => return Ok(None),
                 State::Failed(fault) => {
-                    report.len = index;
                     return give_up(&mut view, requests, fault, &mut report).map(Some);
                 }
+                state => report.push(report.len, state),
             }
         }
-        report.len = requests.len();
-        Ok(Some(()))
     })?;
     report.finish()
+}
+
+/// Collects the requests from `first` on, for as long as they are ordinary and have succeeded. Returns
+/// where it stopped.
+#[inline(never)]
+fn collect_successes<A: Abi>(
+    view: &mut View,
+    requests: &[Variable<A>],
+    statuses: &Statuses<A>,
+    first: usize,
+) -> usize {
+    for (index, request) in (first..).zip(&requests[first..]) {
+        let Some(status) = view.collect_success::<A>(request) else { return index };
+        // SAFETY: the index is a request's.
+        unsafe { statuses.at(index) }.set(status);
+    }
+    requests.len()
 }
 
 /// Reports `fault`, and the later requests as they stand: they may depend on the one that failed.

@@ -95,16 +95,6 @@ fn done_handle<A: Abi>() -> usize {
     Kind::Request.handle::<A>(SPARE_INDEX)
 }
 
-/// Makes the request null if it succeeded as it started, and returns whether it had.
-#[inline(always)]
-pub fn collect_done<A: Abi>(variable: &Variable<A>) -> bool {
-    let is_done = variable.get().word() == done_handle::<A>();
-    if is_done {
-        variable.set(A::Handle::from_word(A::REQUEST_NULL));
-    }
-    is_done
-}
-
 /// Returns its handle.
 #[inline(always)]
 pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
@@ -114,7 +104,12 @@ pub fn insert<A: Abi>(request: Request, subject: Subject) -> Result<usize> {
     REQUESTS.with(
         #[inline(always)]
         |table| {
-            table.insert::<A>(Entry { active: Some(request), nature: None, subject, session: None })
+            table.insert_with::<A>(|| Entry {
+                active: Some(request),
+                nature: None,
+                subject,
+                session: None,
+            })
         },
     )
 }
@@ -373,12 +368,27 @@ impl View<'_, '_> {
         })
     }
 
+    /// The fast path: collects the request if it is an ordinary one that has succeeded.
+    #[inline(always)]
+    pub fn collect_success<A: Abi>(&mut self, variable: &Variable<A>) -> Option<Status> {
+        let (handle, mut status) = (variable.get().word(), Status::EMPTY);
+        if handle != done_handle::<A>() {
+            let is_ordinary = |it: &&mut Entry| it.nature.is_none() && it.session.is_none();
+            let entry = self.table.get::<A>(handle).filter(is_ordinary)?;
+            status = self.engine.take_success(entry.active.as_mut()?)?;
+            // It has nothing to drop.
+            std::mem::forget(self.table.remove::<A>(handle));
+        }
+        variable.set(A::Handle::from_word(A::REQUEST_NULL));
+        Some(status)
+    }
+
     /// How the request stood. If it was complete it is now null, or if persistent, inactive.
     #[inline(always)]
     pub fn collect<A: Abi>(&mut self, variable: &Variable<A>) -> Result<State> {
         let handle = variable.get().word();
-        if collect_done::<A>(variable) {
-            return Ok(State::Succeeded(Status::EMPTY));
+        if let Some(status) = self.collect_success::<A>(variable) {
+            return Ok(State::Succeeded(status));
         } else if handle == A::REQUEST_NULL {
             return Ok(State::Inactive);
         }
@@ -397,7 +407,7 @@ impl View<'_, '_> {
             }
             Some(_) => entry.conclude(completion, true),
         };
-        self.table.discard::<A>(handle);
+        self.table.remove::<A>(handle);
         variable.set(A::Handle::from_word(A::REQUEST_NULL));
         Ok(state)
     }

@@ -63,9 +63,16 @@ impl<T: Object> Table<T> {
     /// Returns the object's handle.
     #[inline(always)]
     pub fn insert<A: Abi>(&mut self, object: T) -> Result<usize> {
+        self.insert_with::<A>(|| object)
+    }
+
+    /// Has the object made in its slot. One that is made first passes through the stack.
+    #[inline(always)]
+    pub fn insert_with<A: Abi>(&mut self, make: impl FnOnce() -> T) -> Result<usize> {
         let index = self.vacant.pop().map_or_else(|| self.grow(), Ok)?;
+        let slot = &mut self.slots[index];
         // A vacant slot has nothing to drop.
-        std::mem::forget(self.slots[index].replace(object));
+        std::mem::forget(slot.replace(make()));
         Ok(T::KIND.handle::<A>(index))
     }
 
@@ -79,16 +86,7 @@ impl<T: Object> Table<T> {
         self.slots.iter_mut().flatten().take(live)
     }
 
-    /// Drops the object where it lies, which is quicker than to take it out.
     #[inline(always)]
-    pub fn discard<A: Abi>(&mut self, handle: usize) {
-        let index = T::KIND.index::<A>(handle);
-        if let Some(slot @ Some(_)) = self.slots.get_mut(index) {
-            *slot = None;
-            self.vacant.push(index);
-        }
-    }
-
     pub fn remove<A: Abi>(&mut self, handle: usize) -> Option<T> {
         let index = T::KIND.index::<A>(handle);
         self.slots.get_mut(index)?.take().inspect(|_| self.vacant.push(index))

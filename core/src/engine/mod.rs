@@ -190,6 +190,12 @@ impl Engine {
         self.protocol.requests.take(request)
     }
 
+    /// As [`take`](Self::take), only for a request that has succeeded. It may pass over [`Request::DONE`].
+    #[inline(always)]
+    pub fn take_success(&mut self, request: &mut Request) -> Option<Status> {
+        self.protocol.requests.take_success(request)
+    }
+
     /// Whether `request` is a send that still needs its buffer.
     pub fn is_sending(&self, request: &Request) -> bool {
         matches!(

@@ -103,22 +103,15 @@ impl Chains {
     #[inline(always)]
     fn slot_of(&self, key: Key) -> usize {
         let home = key.home() & (self.slots.len() - 1);
-        if self.ends_search(home, key) { home } else { self.search_on(home, key) }
-    }
-
-    #[inline(always)]
-    fn ends_search(&self, slot: usize, key: Key) -> bool {
-        self.slots[slot].key == key || self.slots[slot].key.1 == Key::VACANT.1
+        if self.slots[home].key == key { home } else { self.search_from(home, key) }
     }
 
     #[inline(never)]
-    fn search_on(&self, mut slot: usize, key: Key) -> usize {
-        loop {
+    fn search_from(&self, mut slot: usize, key: Key) -> usize {
+        while self.slots[slot].key != key && self.slots[slot].key.1 != Key::VACANT.1 {
             slot = (slot + key.stride()) & (self.slots.len() - 1);
-            if self.ends_search(slot, key) {
-                return slot;
-            }
         }
+        slot
     }
 
     #[inline(never)]

@@ -3,7 +3,7 @@
 use super::chains::Chains;
 use super::{EXACT, SHAPES, Shape, Ticket, in_shape, shape_of};
 use crate::arena::Arena;
-use crate::{Context, Envelope, Rank, Tag};
+use crate::{ANY_SOURCE, ANY_TAG, Context, Envelope, Rank, Tag};
 
 /// Receives, each carrying an `R`.
 pub struct Posted<R> {
@@ -45,7 +45,7 @@ impl<R> Posted<R> {
         if before != Ticket::NONE {
             self.entries[before.index()].next = ticket;
         }
-        if shape_of(envelope) != EXACT {
+        if envelope.source == ANY_SOURCE || envelope.tag == ANY_TAG {
             self.wildcards[shape_of(envelope)] += 1;
         }
         ticket
@@ -53,15 +53,24 @@ impl<R> Posted<R> {
 
     /// Removes the earliest receive that a message with `envelope` matches.
     #[inline(always)]
-    pub fn take(&mut self, mut envelope: Envelope) -> Option<R> {
+    pub fn take(&mut self, envelope: Envelope) -> Option<R> {
+        self.take_if(envelope, |_| true)
+    }
+
+    /// As [`take`](Self::take), but leaves that receive unless it `fits`.
+    #[inline(always)]
+    pub fn take_if(&mut self, mut envelope: Envelope, fits: impl FnOnce(&R) -> bool) -> Option<R> {
+        let mut shape = EXACT;
         if self.wildcards != [0; SHAPES] {
-            let shape = self.earliest_shape(envelope.context, envelope.source, envelope.tag)?;
-            self.wildcards[shape] -= u32::from(shape != EXACT);
+            shape = self.earliest_shape(envelope.context, envelope.source, envelope.tag)?;
             envelope = in_shape(envelope, shape);
         }
         let chain = self.chains.get(envelope);
-        let entry = self.entries.remove(chain.first.index())?;
+        let entry = self.entries.remove_if(chain.first.index(), |entry| fits(&entry.receive))?;
         chain.first = entry.next;
+        if shape != EXACT {
+            self.wildcards[shape] -= 1;
+        }
         Some(entry.receive)
     }
 

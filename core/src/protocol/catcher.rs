@@ -5,7 +5,7 @@
 use weft_transport::Sink;
 
 use super::Protocol;
-use super::wire::{Header, Kind};
+use super::wire::Header;
 use crate::{ANY_SOURCE, ANY_TAG, Buffer, Length, PeerId, Selector, Status};
 
 /// Stands in front of the protocol, which gets every packet that is not the one wanted.
@@ -36,12 +36,11 @@ impl<'a> Catcher<'a> {
     fn catch(&mut self, from: PeerId, header: &Header, bytes: &[u8]) -> Option<Status> {
         let (found, Selector { envelope: wanted, element, .. }) =
             (header.envelope(), self.selector);
-        let is_it = header.kind == Kind::EAGER
+        let is_it = header.is_plain(self.protocol.representation)
             && found.context == wanted.context
             && (found.source == wanted.source || wanted.source == ANY_SOURCE)
             && (found.tag == wanted.tag || wanted.tag == ANY_TAG)
             && header.element().agrees_with(element)
-            && header.representation() == self.protocol.representation
             && bytes.len() <= self.data.len();
         let peer =
             self.protocol.peers.get_mut(from).filter(|peer| is_it && peer.is_next(header))?;
@@ -63,7 +62,7 @@ impl Sink for Catcher<'_> {
                 return;
             }
         }
-        pass_on(self.protocol, from, header, payload);
+        self.protocol.take_in(from, Header::decode(header), payload);
     }
 
     fn transferred(&mut self, cookie: u64, result: weft_transport::Result<()>) {
@@ -78,9 +77,4 @@ impl Sink for Catcher<'_> {
     fn is_sated(&self) -> bool {
         self.has_had_a_packet
     }
-}
-
-#[inline(never)]
-fn pass_on(protocol: &mut Protocol, from: PeerId, header: &weft_transport::Header, payload: &[u8]) {
-    protocol.packet(from, header, payload);
 }

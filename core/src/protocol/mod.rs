@@ -149,6 +149,17 @@ impl Protocol {
         self.requests.complete(request, error.into());
     }
 
+    /// The way of any packet that is not [delivered at once](Self::deliver_at_once).
+    #[inline(never)]
+    fn take_in(&mut self, peer: PeerId, header: &Header, payload: &[u8]) {
+        let state = self.peer(peer);
+        if !state.is_next(header) {
+            return self.reorder(peer, header, payload);
+        }
+        let number = state.count_in(header);
+        self.accept(MessageId { peer, number }, header, payload);
+    }
+
     /// Takes the packet that is next in its sender's order.
     #[inline(always)]
     fn accept(&mut self, id: MessageId, header: &Header, payload: &[u8]) {
@@ -158,7 +169,6 @@ impl Protocol {
         }
     }
 
-    #[inline(never)]
     fn accept_other(&mut self, id: MessageId, header: &Header, payload: &[u8]) {
         self.other_packets += 1;
         let accepted = match header.kind {
@@ -210,12 +220,9 @@ impl Sink for Protocol {
     #[inline(always)]
     fn packet(&mut self, peer: PeerId, header: &weft_transport::Header, payload: &[u8]) {
         let header = Header::decode(header);
-        let state = self.peer(peer);
-        if !state.is_next(header) {
-            return self.reorder(peer, header, payload);
+        if self.deliver_at_once(peer, header, payload).is_none() {
+            self.take_in(peer, header, payload);
         }
-        let number = state.count_in(header);
-        self.accept(MessageId { peer, number }, header, payload);
     }
 
     fn transferred(&mut self, cookie: u64, result: weft_transport::Result<()>) {

@@ -192,22 +192,39 @@ impl Protocol {
         }
     }
 
+    /// The fast path: a plain message, in its turn, for a receive that is posted and fits it.
+    #[inline(always)]
+    pub(super) fn deliver_at_once(
+        &mut self,
+        from: PeerId,
+        header: &Header,
+        bytes: &[u8],
+    ) -> Option<()> {
+        let may_match = header.is_plain(self.representation) && !self.posted.is_empty();
+        let peer = self.peers.get_mut(from).filter(|peer| may_match && peer.is_next(header))?;
+        let fits =
+            |it: &Receive| header.element().agrees_with(it.element) && bytes.len() <= it.data.len();
+        let Receive { request, data, .. } = self.posted.take_if(header.envelope(), fits)?;
+        data.write(0, bytes);
+        self.requests.end(request, Status::of(header.envelope(), Length::new(bytes.len())));
+        peer.count_in(header);
+        if peer.account.release(bytes.len(), &mut self.budget) {
+            self.tell(from, Control::Credit);
+        }
+        Some(())
+    }
+
     #[inline(always)]
     pub(super) fn on_eager(&mut self, id: MessageId, header: &Header, bytes: &[u8]) {
         let synchronous = header.kind == Kind::EAGER_SYNCHRONOUS;
         let length = |it: &Self| Length::stored_as(bytes.len(), it.foreign(header));
         let Some(receive) = self.take_posted(header.envelope(), header.element(), length) else {
-            return self.keep_eager(id, header, bytes, synchronous);
+            let body = Body::Eager { bytes: self.pool.keep(bytes), synchronous };
+            return self.keep(id, header, body);
         };
         let completion = self.deliver(header.envelope(), self.foreign(header), bytes, receive.data);
         self.requests.complete(receive.request, completion);
         self.acknowledge(id, bytes.len(), synchronous);
-    }
-
-    #[inline(never)]
-    fn keep_eager(&mut self, id: MessageId, header: &Header, bytes: &[u8], synchronous: bool) {
-        let body = Body::Eager { bytes: self.pool.keep(bytes), synchronous };
-        self.keep(id, header, body);
     }
 
     #[inline(always)]

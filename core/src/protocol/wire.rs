@@ -108,6 +108,12 @@ impl Header {
         }
     }
 
+    /// Whether it is a whole message that needs neither an answer nor converting to `ours`.
+    #[inline(always)]
+    pub fn is_plain(&self, ours: Representation) -> bool {
+        self.kind == Kind::EAGER && self.representation == ours.to_bits()
+    }
+
     /// The number of the message that a fragment belongs to.
     pub fn fragment_of(&self) -> u64 {
         u64::from_le(self.context)
