@@ -4,6 +4,10 @@
 //! point with no transfer in flight. A receive that succeeds has filled its whole buffer,
 //! unless the sizes are [`Sizes::AtMost`].
 
+use std::mem;
+use std::pin::Pin;
+use std::task::{self, Poll, ready};
+
 use smallvec::SmallVec;
 use weft_core::{
     Buffer, Class, Completion, Context, Dispatch, Endpoint, Envelope, Error, Members, PeerId, Rank,
@@ -32,11 +36,24 @@ pub struct Coll<'a> {
     accepts_less: bool,
 }
 
+/// Sends and receives that have started. It is no `async fn`, since each of those that is nested in another
+/// costs as much as a short send.
+#[must_use = "await it before its buffers go"]
+pub struct Step<'a, S = [Started; 2]> {
+    coll: &'a Coll<'a>,
+    failure: Option<Error>,
+    left: S,
+}
+
 /// A send or a receive that has started.
-struct Started {
+pub struct Started {
     request: Request,
     /// How many bytes it must receive.
     due_bytes: usize,
+}
+
+impl Started {
+    const DONE: Self = Self { request: Request::DONE, due_bytes: 0 };
 }
 
 impl<'a> Coll<'a> {
@@ -139,33 +156,33 @@ impl<'a> Coll<'a> {
 
     /// Sends `data` to rank `to`.
     #[inline(always)]
-    pub fn send(&self, to: usize, data: Buffer) -> impl Future<Output = Result<()>> + Send {
-        self.finish(self.start_send(to, data))
+    pub fn send(&self, to: usize, data: Buffer) -> Step<'_> {
+        Step { coll: self, failure: None, left: [Started::DONE, self.start_send(to, data)] }
     }
 
     /// Receives `data` from rank `from`.
     #[inline(always)]
-    pub async fn recv(&self, from: usize, data: Buffer) -> Result<()> {
-        let (selector, due_bytes) = (self.selector(from), data.len());
-        let completion = match self.is_blocking {
-            true => receive_now(self.endpoint, selector, data),
-            false => self.endpoint.completion(receive(self.endpoint, selector, data)).await,
+    pub fn recv(&self, from: usize, data: Buffer) -> Step<'_> {
+        let (failure, receiving) = match self.is_blocking {
+            true => (self.recv_now(from, data).err(), Started::DONE),
+            false => (None, self.start_recv(from, data)),
         };
-        self.judge(completion, due_bytes)
+        Step { coll: self, failure, left: [receiving, Started::DONE] }
     }
 
     /// Sends and receives at the same time.
     #[inline(always)]
-    pub async fn send_recv(
+    pub fn send_recv(
         &self,
         to: usize,
         outgoing: Buffer,
         from: usize,
         incoming: Buffer,
-    ) -> Result<()> {
+    ) -> Step<'_> {
         let sending = self.start_send(to, outgoing);
-        let received = self.recv(from, incoming).await;
-        if sending.request.is_done() { received } else { received.and(self.finish(sending).await) }
+        let mut step = self.recv(from, incoming);
+        step.left[1] = sending;
+        step
     }
 
     /// Runs many sends and receives at the same time. Each is a rank and a buffer. Empty ones are
@@ -184,29 +201,28 @@ impl<'a> Coll<'a> {
         let mut started: SmallVec<[_; 8]> = sends.filter(|it| !it.request.is_done()).collect();
         let receives = receives.into_iter().filter(has_bytes);
         started.extend(receives.map(|(from, data)| self.start_recv(from, data)));
-        async move {
-            let mut result = Ok(());
-            for one in started {
-                result = result.and(self.finish(one).await);
-            }
-            result
-        }
+        Step { coll: self, failure: None, left: started }
     }
 
-    #[inline(always)]
+    // The engine's fast paths are long, so the algorithms share one copy of each.
+
+    #[inline(never)]
+    fn recv_now(&self, from: usize, data: Buffer) -> Result<()> {
+        let due_bytes = data.len();
+        self.judge(self.endpoint.receive_now(self.selector(from), data), due_bytes)
+    }
+
+    #[inline(never)]
     fn start_send(&self, to: usize, data: Buffer) -> Started {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = TypeHash::UNTYPED;
         let dispatch = Dispatch { peer, envelope, element, synchronous: false, data };
-        Started { request: send(self.endpoint, dispatch), due_bytes: 0 }
+        Started { request: self.endpoint.send(dispatch), due_bytes: 0 }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn start_recv(&self, from: usize, data: Buffer) -> Started {
-        Started {
-            due_bytes: data.len(),
-            request: receive(self.endpoint, self.selector(from), data),
-        }
+        Started { due_bytes: data.len(), request: self.endpoint.receive(self.selector(from), data) }
     }
 
     #[inline(always)]
@@ -215,13 +231,23 @@ impl<'a> Coll<'a> {
         Selector { peer: Some(peer), envelope: self.envelope(source), element: TypeHash::UNTYPED }
     }
 
-    #[inline(always)]
-    async fn finish(&self, Started { request, due_bytes }: Started) -> Result<()> {
-        let completion = match self.is_blocking {
-            true => wait(self.endpoint, request),
-            false => self.endpoint.completion(request).await,
-        };
-        self.judge(completion, due_bytes)
+    /// Collects the `started` in order, and keeps the first `failure`.
+    #[inline(never)]
+    fn finish(
+        &self,
+        started: &mut [Started],
+        failure: &mut Option<Error>,
+        task: &task::Context,
+    ) -> Poll<()> {
+        for Started { request, due_bytes } in started.iter_mut().filter(|it| !it.request.is_done())
+        {
+            let completion = match self.is_blocking {
+                true => self.endpoint.wait(mem::replace(request, Request::DONE)),
+                false => ready!(self.endpoint.poll_completion(request, task)),
+            };
+            *failure = failure.take().or(self.judge(completion, *due_bytes).err());
+        }
+        Poll::Ready(())
     }
 
     #[inline(always)]
@@ -246,26 +272,17 @@ impl<'a> Coll<'a> {
     }
 }
 
-// The engine's fast paths are long, so the algorithms share one copy of each.
+impl<S: AsMut<[Started]> + Unpin> Future for Step<'_, S> {
+    type Output = Result<()>;
 
-#[inline(never)]
-fn send(endpoint: &Endpoint, dispatch: Dispatch) -> Request {
-    endpoint.send(dispatch)
-}
-
-#[inline(never)]
-fn receive(endpoint: &Endpoint, selector: Selector, data: Buffer) -> Request {
-    endpoint.receive(selector, data)
-}
-
-#[inline(never)]
-fn receive_now(endpoint: &Endpoint, selector: Selector, data: Buffer) -> Completion {
-    endpoint.receive_now(selector, data)
-}
-
-#[inline(never)]
-fn wait(endpoint: &Endpoint, request: Request) -> Completion {
-    endpoint.wait(request)
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, task: &mut task::Context) -> Poll<Result<()>> {
+        let Step { coll, failure, left } = self.get_mut();
+        if left.as_mut().iter().any(|it| !it.request.is_done()) {
+            ready!(coll.finish(left.as_mut(), failure, task));
+        }
+        Poll::Ready(failure.take().map_or(Ok(()), Err))
+    }
 }
 
 #[cold]

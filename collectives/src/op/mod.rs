@@ -4,7 +4,7 @@ mod kernel;
 mod merge;
 mod number;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use weft_core::datatype::{Pair, Predefined, Representation};
 use weft_core::{Data, Datatype, Error, Kernel, Result, error};
@@ -52,7 +52,10 @@ impl Builtin {
     /// What applies it to elements of a predefined type, if it is defined for them.
     #[inline]
     pub fn kernel_for(self, element: Predefined) -> Option<Kernel> {
-        kernel::find(self, element)
+        type Kernels = [Option<Kernel>; Builtin::ALL.len()];
+        static FOUND: [OnceLock<Kernels>; Predefined::ALL.len()] = [const { OnceLock::new() }; _];
+        let find_all = || std::array::from_fn(|op| kernel::find(Self::ALL[op], element));
+        FOUND[element as usize].get_or_init(find_all)[self as usize]
     }
 }
 
@@ -94,7 +97,7 @@ impl Reducer {
             Op::Builtin(op) => {
                 let kernel = match datatype.predefined() {
                     _ if datatype.representation() != Representation::NATIVE => None,
-                    Some(basic) => kernel::find(op, basic),
+                    Some(basic) => op.kernel_for(basic),
                     None => datatype.as_pair().and_then(|pair| kernel::find_for_pair(op, pair)),
                 };
                 Action::Kernel(kernel.ok_or_else(|| undefined(op, datatype))?, op)
