@@ -157,7 +157,11 @@ impl<'a> Coll<'a> {
     /// Sends `data` to rank `to`.
     #[inline(always)]
     pub fn send(&self, to: usize, data: Buffer) -> Step<'_> {
-        Step { coll: self, failure: None, left: [Started::DONE, self.start_send(to, data)] }
+        Step {
+            coll: self,
+            failure: None,
+            left: [Started::DONE, self.start_send(to, data, self.is_blocking)],
+        }
     }
 
     /// Receives `data` from rank `from`.
@@ -179,7 +183,7 @@ impl<'a> Coll<'a> {
         from: usize,
         incoming: Buffer,
     ) -> Step<'_> {
-        let sending = self.start_send(to, outgoing);
+        let sending = self.start_send(to, outgoing, false);
         let mut step = self.recv(from, incoming);
         step.left[1] = sending;
         step
@@ -197,7 +201,8 @@ impl<'a> Coll<'a> {
         R: IntoIterator<Item = (usize, Buffer)>,
     {
         let has_bytes = |(_, data): &(usize, Buffer)| !data.is_empty();
-        let sends = sends.into_iter().filter(has_bytes).map(|(to, data)| self.start_send(to, data));
+        let sends =
+            sends.into_iter().filter(has_bytes).map(|(to, data)| self.start_send(to, data, false));
         let mut started: SmallVec<[_; 8]> = sends.filter(|it| !it.request.is_done()).collect();
         let receives = receives.into_iter().filter(has_bytes);
         started.extend(receives.map(|(from, data)| self.start_recv(from, data)));
@@ -213,10 +218,10 @@ impl<'a> Coll<'a> {
     }
 
     #[inline(never)]
-    fn start_send(&self, to: usize, data: Buffer) -> Started {
+    fn start_send(&self, to: usize, data: Buffer, is_awaited: bool) -> Started {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = TypeHash::UNTYPED;
-        let dispatch = Dispatch { peer, envelope, element, synchronous: false, data };
+        let dispatch = Dispatch { peer, envelope, element, synchronous: false, is_awaited, data };
         Started { request: self.endpoint.send(dispatch), due_bytes: 0 }
     }
 

@@ -51,40 +51,59 @@ impl Comm {
     /// Starts a send.
     #[inline(always)]
     pub fn isend(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        self.start_send(data, (to, tag), mode, false)
+    }
+
+    #[inline(always)]
+    fn start_send(
+        &self,
+        data: &Data,
+        to: (Rank, Tag),
+        mode: Mode,
+        is_awaited: bool,
+    ) -> Result<Request> {
         if self.is_examined() {
-            return self.isend_examined(data.clone(), to, tag, mode);
+            return self.start_send_examined(data.clone(), to, mode, is_awaited);
         }
-        self.isend_plainly(data, to, tag, mode)
+        self.start_send_plainly(data, to, mode, is_awaited)
     }
 
     #[cold]
     #[inline(never)]
-    fn isend_examined(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        self.runtime().count_bytes(|| if to == PROC_NULL { 0 } else { data.bytes() });
+    fn start_send_examined(
+        &self,
+        data: Data,
+        to: (Rank, Tag),
+        mode: Mode,
+        is_awaited: bool,
+    ) -> Result<Request> {
+        self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
-        self.isend_plainly(
-            &self.marked(data),
-            to,
-            tag,
-            if must_wait { Mode::Synchronous } else { mode },
-        )
+        let mode = if must_wait { Mode::Synchronous } else { mode };
+        self.start_send_plainly(&self.marked(data), to, mode, is_awaited)
     }
 
     #[inline(always)]
-    fn isend_plainly(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+    fn start_send_plainly(
+        &self,
+        data: &Data,
+        (to, tag): (Rank, Tag),
+        mode: Mode,
+        is_awaited: bool,
+    ) -> Result<Request> {
         match self.dispatch(data, to, tag, mode)? {
             None => Ok(Request::DONE),
             Some(dispatch) if mode == Mode::Buffered => {
                 self.send_buffered(dispatch).map(|()| Request::DONE)
             }
-            Some(dispatch) => Ok(self.endpoint().send(dispatch)),
+            Some(dispatch) => Ok(self.endpoint().send(Dispatch { is_awaited, ..dispatch })),
         }
     }
 
     /// Sends.
     #[inline(always)]
     pub fn send(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
-        let request = self.isend(data, to, tag, mode)?;
+        let request = self.start_send(data, (to, tag), mode, true)?;
         if request.is_done() { Ok(()) } else { self.finish_send(request) }
     }
 
@@ -304,6 +323,7 @@ impl Comm {
             },
             element: data.element(),
             synchronous: mode == Mode::Synchronous,
+            is_awaited: false,
             data: data.buffer(),
         }))
     }

@@ -26,8 +26,16 @@ impl Operation {
         // SAFETY: every test finishes its operations.
         let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
         let envelope = Envelope { context: 0, source: process.rank, tag };
-        let dispatch =
-            Dispatch { peer: to, envelope, element: TypeHash::UNTYPED, synchronous, data };
+        // It is only a hint, so it need not be true.
+        let is_awaited = bytes.len() % 4 != 1;
+        let dispatch = Dispatch {
+            peer: to,
+            envelope,
+            element: TypeHash::UNTYPED,
+            synchronous,
+            is_awaited,
+            data,
+        };
         Self { request: process.endpoint.with(|engine| engine.send(dispatch)), bytes }
     }
 

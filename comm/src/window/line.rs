@@ -44,7 +44,14 @@ impl Line {
         let envelope =
             Envelope { context: self.context(topic), source: self.comm.rank(), tag: topic as Tag };
         let (peer, element) = (self.peer(to), TypeHash::UNTYPED);
-        self.endpoint().send(Dispatch { peer, envelope, element, synchronous: false, data })
+        self.endpoint().send(Dispatch {
+            peer,
+            envelope,
+            element,
+            synchronous: false,
+            is_awaited: false,
+            data,
+        })
     }
 
     /// A receive for [`Topic::Done`] takes [`Topic::Refused`] too.

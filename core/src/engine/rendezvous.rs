@@ -1,5 +1,7 @@
 //! Moving matched messages: gets, puts and fragments.
 
+use std::ops::Range;
+
 use weft_settings::Rendezvous;
 use weft_transport::{Direction, Fabric, Full, Key, Mover, Transfer};
 
@@ -8,11 +10,11 @@ use super::transmit::send_packet;
 use super::tuner::Way;
 use crate::buffer::fold::GRAIN_BYTES;
 use crate::protocol::MessageId;
-use crate::protocol::peer::Path;
+use crate::protocol::peer::{Path, Peer};
 use crate::protocol::rendezvous::{Copies, Due, Receiving, Sending};
-use crate::protocol::wire::{Control, Header};
+use crate::protocol::wire::{Control, Header, Kind};
 use crate::request::RequestId;
-use crate::{Buffer, Completion, Error};
+use crate::{Buffer, Completion, Dispatch, Error};
 
 /// The receiver copies one fragment out while the sender copies the next in, so a message is cut
 /// into about this many.
@@ -20,6 +22,8 @@ const PIPELINE_FRAGMENTS: usize = 8;
 const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 /// A stream pauses after this many, so that a rank that also receives does both in turn.
 const FRAGMENTS_PER_TURN: usize = 8;
+/// Up to here a handshake is a good part of a message's time, and the fragments fit a core's own cache.
+const MAX_HEAD_START_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 4 << 10;
 
 impl Engine {
@@ -62,22 +66,12 @@ impl Engine {
                 }
             }
             (Sending::Streaming(unsent), Some(path)) => {
-                let fragment_bytes = fragment_bytes(unsent.end, path);
-                for turn in 0..FRAGMENTS_PER_TURN {
-                    let (header, len) =
-                        (Header::fragment(id.number), fragment_bytes.min(unsent.len()));
-                    let fill = |to: &mut [u8]| outgoing.data.read(unsent.start, to);
-                    match send_packet(&mut self.fabric, peer, path.route, header, len, fill) {
-                        Ok(()) => unsent.start += len,
-                        Err(Full) if turn == 0 => return Err(Full),
-                        Err(Full) => break,
-                    }
-                    if unsent.start == unsent.end {
-                        self.finish_outgoing(id, Completion::EMPTY);
-                        return Ok(());
-                    }
+                let header = Header::fragment(Kind::FRAGMENT, id.number);
+                stream(&mut self.fabric, peer, path, header, &outgoing.data, unsent)?;
+                match unsent.start == unsent.end {
+                    true => self.finish_outgoing(id, Completion::EMPTY),
+                    false => self.protocol.due.push_back(Due::Outgoing(id)),
                 }
-                self.protocol.due.push_back(Due::Outgoing(id));
             }
         }
         Ok(())
@@ -94,7 +88,7 @@ impl Engine {
                     Err(error) => self.finish_incoming(id, Some(error)),
                 }
             }
-            (Receiving::Streaming { received }, _) if *received == incoming.len => {
+            (Receiving::Streaming { received, .. }, _) if *received == incoming.len => {
                 self.finish_incoming(id, None);
             }
             (Receiving::Getting { copies: Copies { in_flight: 1.., .. }, .. }, None)
@@ -115,6 +109,17 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Whether fragments are to follow the offer unasked. They save a handshake if the receive is posted,
+    /// and are wasted if not, so only a sender whose CPU has nothing else to do risks them.
+    pub(super) fn gives_head_start(&self, dispatch: &Dispatch, Path { can, .. }: Path) -> bool {
+        dispatch.is_awaited
+            && (can.eager_bytes + 1..=MAX_HEAD_START_BYTES).contains(&dispatch.data.len())
+            && can.mover == Mover::Caller
+            && self.rendezvous == Rendezvous::Auto
+            && !self.protocol.is_receiving()
+            && !self.directory.is_crowded()
     }
 
     /// Picks the way for a newly matched message, and sets it going.
@@ -164,7 +169,7 @@ impl Engine {
 
     fn ask_for_fragments(&mut self, id: MessageId) {
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
-        incoming.phase = Receiving::Streaming { received: 0 };
+        incoming.phase = Receiving::Streaming { received: 0, keeps_early: false };
         let len = incoming.len;
         self.tell(id.peer, Control::ClearToSend { message: id.number, len });
     }
@@ -203,6 +208,27 @@ impl Engine {
     fn loss(&self, id: MessageId) -> Error {
         self.protocol.loss_of(Some(id.peer)).expect("a peer's path goes only with the peer")
     }
+}
+
+/// Sends one turn of the `unsent` bytes of `data`, in fragments. Fails if there was room for none.
+pub(super) fn stream(
+    fabric: &mut Fabric,
+    peer: &mut Peer,
+    path: Path,
+    header: Header,
+    data: &Buffer,
+    unsent: &mut Range<usize>,
+) -> Result<(), Full> {
+    let fragment_bytes = fragment_bytes(unsent.end, path);
+    for turn in 0..unsent.len().div_ceil(fragment_bytes).min(FRAGMENTS_PER_TURN) {
+        let len = fragment_bytes.min(unsent.len());
+        match send_packet(fabric, peer, path.route, header, len, |to| data.read(unsent.start, to)) {
+            Ok(()) => unsent.start += len,
+            Err(Full) if turn == 0 => return Err(Full),
+            Err(Full) => break,
+        }
+    }
+    Ok(())
 }
 
 fn fragment_bytes(len: usize, path: Path) -> usize {

@@ -5,6 +5,7 @@ use weft_settings::Rendezvous;
 use weft_transport::{Direction, Fabric, Full, Route};
 
 use super::Engine;
+use super::rendezvous::stream;
 use crate::datatype::Representation;
 use crate::protocol::MessageId;
 use crate::protocol::credit::Plea;
@@ -120,14 +121,23 @@ impl Engine {
 
     /// Sends the first message of the backlog, or an offer of it.
     fn announce(&mut self, id: PeerId, path: Path, eagerly: bool) -> Result<(), Full> {
+        let mut waiting = self.protocol.peer(id).backlog.pop_front().expect("the caller saw it");
+        let has_head_start = self.gives_head_start(&waiting.dispatch, path);
         let peer = self.protocol.peers.get_mut(id).expect("it has a path");
         let message = MessageId { peer: id, number: peer.sent };
         let ours = self.protocol.representation;
-        let mut waiting = peer.backlog.pop_front().expect("the caller saw it");
         let sent = if eagerly {
             send_eager(&mut self.fabric, peer, path.route, &waiting.dispatch, ours)
         } else {
-            send_offer(&mut self.fabric, peer, path, &mut waiting, ours, &mut self.scratch)
+            send_offer(
+                &mut self.fabric,
+                peer,
+                path,
+                &mut waiting,
+                ours,
+                has_head_start,
+                &mut self.scratch,
+            )
         };
         if sent.is_err() {
             peer.backlog.push_front(waiting);
@@ -139,7 +149,24 @@ impl Engine {
             self.protocol.requests.complete(request, Completion::EMPTY);
         } else {
             let Dispatch { envelope, data, .. } = dispatch;
-            let outgoing = Outgoing { request, envelope, data, region, phase: Sending::Offered };
+            let mut early = 0..if has_head_start { data.len() } else { 0 };
+            // What finds no room follows the answer.
+            _ = stream(
+                &mut self.fabric,
+                peer,
+                path,
+                Header::fragment(Kind::EARLY_FRAGMENT, message.number),
+                &data,
+                &mut early,
+            );
+            let outgoing = Outgoing {
+                request,
+                envelope,
+                data,
+                region,
+                early_bytes: early.start,
+                phase: Sending::Offered,
+            };
             self.protocol.outgoing.insert(message, outgoing);
             self.protocol.requests.relocate(request, Place::Outgoing(message));
         }
@@ -192,6 +219,7 @@ fn send_offer(
     Path { route, can }: Path,
     Waiting { dispatch, region, .. }: &mut Waiting,
     representation: Representation,
+    has_head_start: bool,
     scratch: &mut Vec<u8>,
 ) -> Result<(), Full> {
     let len = dispatch.data.len();
@@ -205,7 +233,8 @@ fn send_offer(
         let note = |cause: &_| tracing::debug!(%cause, len, "a message will go in fragments");
         *region = registered.inspect_err(note).ok().map(|region| (route, region));
     }
-    let offer = Offer { len, key: region.as_ref().map(|(_, region)| region.key.clone()) };
+    let offer =
+        Offer { len, key: region.as_ref().map(|(_, region)| region.key.clone()), has_head_start };
     let header = Header::message(Kind::OFFER, dispatch.envelope, dispatch.element, representation);
     send_encoded(fabric, peer, route, header, encode(scratch, &offer))
 }

@@ -113,6 +113,11 @@ impl Protocol {
         !(self.talkative.is_empty() && self.due.is_empty())
     }
 
+    /// Whether any receive has started and not ended.
+    pub fn is_receiving(&self) -> bool {
+        !(self.posted.is_empty() && self.incoming.is_empty())
+    }
+
     #[inline(never)]
     pub fn tell(&mut self, peer: PeerId, control: Control) {
         self.peer(peer).controls.push_back(control);
@@ -171,10 +176,10 @@ impl Protocol {
 
     fn accept_other(&mut self, id: MessageId, header: &Header, payload: &[u8]) {
         self.other_packets += 1;
+        let whole = MessageId { number: header.fragment_of(), ..id };
         let accepted = match header.kind {
-            Kind::FRAGMENT => {
-                self.on_fragment(MessageId { number: header.fragment_of(), ..id }, payload)
-            }
+            Kind::FRAGMENT => self.on_fragment(whole, payload),
+            Kind::EARLY_FRAGMENT => self.on_early_fragment(whole, payload),
             Kind::OFFER => parse(payload).map(|offer| self.on_offer(id, header, offer)),
             Kind::CONTROL => parse(payload).and_then(|it| self.on_control(id.peer, it)),
             _ => Err(Malformed),

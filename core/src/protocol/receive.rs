@@ -184,6 +184,8 @@ impl Protocol {
                 self.pool.recycle(bytes);
             }
             Body::Offered(offer) => {
+                // Its early fragments, if it had any, may have been dropped.
+                let offer = Offer { has_head_start: false, ..offer };
                 self.accept_offer(id, (envelope, foreign), offer, request, data)
             }
             Body::Returned(bytes) => {
@@ -326,7 +328,7 @@ impl Protocol {
         &mut self,
         id: MessageId,
         (envelope, foreign): (Envelope, Option<Representation>),
-        Offer { len, key }: Offer,
+        Offer { len, key, has_head_start }: Offer,
         request: RequestId,
         data: Buffer,
     ) {
@@ -334,12 +336,19 @@ impl Protocol {
         let ours = self.representation;
         let converter = foreign.map(|it| Box::new(Converter::filling(data.clone(), it, ours)));
         let capacity = converter.as_ref().map_or(data.len(), |converter| converter.capacity());
+        let phase = if has_head_start && len <= capacity {
+            self.tell(id.peer, Control::Continue { message: id.number });
+            Receiving::Streaming { received: 0, keeps_early: true }
+        } else {
+            self.due.push_back(Due::Incoming(id));
+            Receiving::Matched {
+                key: key.filter(|_| converter.is_none() && data.memory().is_some()),
+            }
+        };
         let incoming = Incoming {
             request,
             len: len.min(capacity),
-            phase: Receiving::Matched {
-                key: key.filter(|_| converter.is_none() && data.memory().is_some()),
-            },
+            phase,
             data,
             converter,
             completion: outcome(envelope, len, capacity),
@@ -347,7 +356,6 @@ impl Protocol {
             trial: None,
         };
         self.incoming.insert(id, incoming);
-        self.due.push_back(Due::Incoming(id));
     }
 }
 

@@ -1,11 +1,11 @@
 //! The state of messages that move after they are matched.
 //!
 //! ```text
-//!  get              split                 fragments
-//!  Offer ------>    Offer ------>         Offer ------>
-//!  <==== get        <------ Share         <------ ClearToSend
-//!  <------ Done     put ===> <=== get     Fragment ------>
-//!                   Shared ------>        Fragment ------>
+//!  get              split                 fragments             head start
+//!  Offer ------>    Offer ------>         Offer ------>         Offer ------>
+//!  <==== get        <------ Share         <------ ClearToSend   EarlyFragment ------>
+//!  <------ Done     put ===> <=== get     Fragment ------>      EarlyFragment ------>
+//!                   Shared ------>        Fragment ------>      <------ Continue
 //!                   <------ Done
 //! ```
 //!
@@ -44,6 +44,8 @@ pub struct Outgoing {
     pub envelope: Envelope,
     pub data: Buffer,
     pub region: Option<(Route, Region)>,
+    /// How much has gone in early fragments.
+    pub early_bytes: usize,
     pub phase: Sending,
 }
 
@@ -82,6 +84,7 @@ pub enum Receiving {
     },
     Streaming {
         received: usize,
+        keeps_early: bool,
     },
 }
 
@@ -112,7 +115,9 @@ impl Copies {
 impl Protocol {
     pub(super) fn on_fragment(&mut self, id: MessageId, bytes: &[u8]) -> Result<(), Malformed> {
         let incoming = self.incoming.get_mut(&id).ok_or(Malformed)?;
-        let Receiving::Streaming { received } = &mut incoming.phase else { return Err(Malformed) };
+        let Receiving::Streaming { received, .. } = &mut incoming.phase else {
+            return Err(Malformed);
+        };
         if bytes.len() > incoming.len - *received {
             return Err(Malformed);
         }
@@ -127,11 +132,27 @@ impl Protocol {
         Ok(())
     }
 
+    pub(super) fn on_early_fragment(
+        &mut self,
+        id: MessageId,
+        bytes: &[u8],
+    ) -> Result<(), Malformed> {
+        match self.incoming.get(&id).map(|it| &it.phase) {
+            Some(Receiving::Streaming { keeps_early: true, .. }) => self.on_fragment(id, bytes),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Malformed> {
         let id = |number| MessageId { peer, number };
         match control {
             Control::ClearToSend { message, len } => {
                 self.answer_offer(id(message), len, Sending::Streaming(0..len))?;
+            }
+            Control::Continue { message } => {
+                let outgoing = self.outgoing.get(&id(message)).ok_or(Malformed)?;
+                let rest = outgoing.early_bytes..outgoing.data.len();
+                self.answer_offer(id(message), 0, Sending::Streaming(rest))?;
             }
             Control::Share { message, bytes, key } => {
                 self.answer_offer(

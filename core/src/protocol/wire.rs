@@ -23,6 +23,8 @@ impl Kind {
     pub const FRAGMENT: Self = Self(4);
     /// A [`Control`].
     pub const CONTROL: Self = Self(5);
+    /// A fragment that follows its offer unasked. It is dropped unless the offer was matched as it came.
+    pub const EARLY_FRAGMENT: Self = Self(6);
 }
 
 /// The header of every packet.
@@ -58,8 +60,8 @@ impl Header {
         }
     }
 
-    pub fn fragment(number: u64) -> Self {
-        Self { kind: Kind::FRAGMENT, context: number.to_le(), ..Self::zeroed() }
+    pub fn fragment(kind: Kind, number: u64) -> Self {
+        Self { kind, context: number.to_le(), ..Self::zeroed() }
     }
 
     pub fn control() -> Self {
@@ -126,6 +128,8 @@ pub struct Offer {
     pub len: usize,
     /// Present if the receiver may get the bytes itself.
     pub key: Option<Key>,
+    /// Whether early fragments follow.
+    pub has_head_start: bool,
 }
 
 /// The protocols' own talk. A message is named by the number of the packet that announced it.
@@ -133,6 +137,8 @@ pub struct Offer {
 pub enum Control {
     /// To the sender: send the first `len` bytes in fragments.
     ClearToSend { message: u64, len: usize },
+    /// To the sender: I keep the early fragments, so send only the rest.
+    Continue { message: u64 },
     /// To the sender: put these bytes into my buffer, while I get the rest.
     Share { message: u64, bytes: std::ops::Range<usize>, key: Key },
     /// To the receiver: my put has ended.
