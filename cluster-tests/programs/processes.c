@@ -183,9 +183,14 @@ static int entries_in(const char *path) {
     return count;
 }
 
-/* Once the threads that manage the children have ended, so have the children. */
-static void measure(long held[4], int threads) {
-    for (int tries = 0; tries < 1000 && entries_in("/proc/self/task") > threads; tries++) usleep(10000);
+static void await_at_most(long entries, const char *path) {
+    for (int tries = 0; tries < 1000 && entries_in(path) > entries; tries++) usleep(10000);
+}
+
+/* Once the threads that manage the children have ended, so have the children. Only then does the thread
+ * that watches them close its descriptors. */
+static void measure(long held[4], int threads, long descriptors) {
+    await_at_most(threads, "/proc/self/task"), await_at_most(descriptors, "/proc/self/fd");
     FILE *maps = fopen("/proc/self/maps", "r");
     char line[PATH_MAX + 100];
     for (held[0] = 0; fgets(line, sizeof line, maps);) held[0] += strstr(line, "memfd:weft") != NULL;
@@ -205,9 +210,9 @@ static void cycle(int rounds, MPI_Comm parents) {
 static void two_hundred_cycles_leak_nothing(void) {
     long before[4], after[4];
     int threads = entries_in("/proc/self/task");
-    cycle(10, WORLD), measure(before, threads);
-    cycle(200, WORLD), measure(after, threads);
-    for (int kind = 0; kind < 3; kind++) CHECK_EQ(after[kind], before[kind]);
+    cycle(10, WORLD), measure(before, threads, LONG_MAX);
+    cycle(200, WORLD), measure(after, threads, before[1]);
+    for (int kind = 0; kind < 3; kind++) CHECK(after[kind] <= before[kind]);
     CHECK(after[3] < before[3] + 200 * 100);
 }
 
