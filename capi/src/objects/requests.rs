@@ -376,8 +376,7 @@ impl View<'_, '_> {
             let is_ordinary = |it: &&mut Entry| it.nature.is_none() && it.session.is_none();
             let entry = self.table.get::<A>(handle).filter(is_ordinary)?;
             status = self.engine.take_success(entry.active.as_mut()?)?;
-            // It has nothing to drop.
-            std::mem::forget(self.table.remove::<A>(handle));
+            self.table.forget::<A>(handle);
         }
         variable.set(A::Handle::from_word(A::REQUEST_NULL));
         Some(status)

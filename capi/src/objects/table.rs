@@ -86,7 +86,14 @@ impl<T: Object> Table<T> {
         self.slots.iter_mut().flatten().take(live)
     }
 
+    /// Frees the slot of an object that has nothing to drop, which is quicker than to take it out.
     #[inline(always)]
+    pub fn forget<A: Abi>(&mut self, handle: usize) {
+        let index = T::KIND.index::<A>(handle);
+        std::mem::forget(self.slots[index].take());
+        self.vacant.push(index);
+    }
+
     pub fn remove<A: Abi>(&mut self, handle: usize) -> Option<T> {
         let index = T::KIND.index::<A>(handle);
         self.slots.get_mut(index)?.take().inspect(|_| self.vacant.push(index))
