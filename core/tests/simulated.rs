@@ -6,6 +6,7 @@ use weft_core::{
     Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
+use weft_transport::Mover;
 
 const LONGEST: usize = 3000;
 
@@ -234,6 +235,59 @@ fn ranks_that_flood_each_other_are_buffered_for_as_long_as_the_limit_allows() {
             assert_eq!(last.0.result().unwrap().length.bytes(), 1024);
         });
     }
+}
+
+/// Passes messages of the given lengths to and fro, and returns how long that took. A receive is posted
+/// after a pause of up to `lateness_ns`.
+async fn ping_pong(
+    process: &Process,
+    lengths: impl Iterator<Item = usize>,
+    lateness_ns: u64,
+) -> u64 {
+    for (turn, len) in (0..).zip(lengths) {
+        let (mut random, mut bytes) = (fastrand::Rng::with_seed(turn), vec![0; len]);
+        random.fill(&mut bytes);
+        let other = 1 - process.rank;
+        if turn % 2 == u64::from(process.rank) {
+            let send = Operation::send(process, other, 0, bytes, false);
+            assert_eq!(send.finish(process).await.0, Completion::EMPTY);
+        } else {
+            process.pause(random.u64(..=lateness_ns)).await;
+            process.endpoint.progress();
+            let received = Operation::receive(process, other, 0, len).finish(process).await;
+            assert!(Letter::received(received).bytes == bytes);
+        }
+    }
+    process.network.now_ns()
+}
+
+#[test]
+fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
+    for seed in seeds(400) {
+        let mut model = Model::hostile(seed);
+        model.capabilities.mover = Mover::Caller;
+        let rendezvous = [Rendezvous::Auto, Rendezvous::Fragments][seed as usize % 2];
+        Job::new(model, 2, seed, &Settings { rendezvous, ..Settings::default() }).run(
+            async |process| {
+                let mut random = fastrand::Rng::with_seed(seed);
+                ping_pong(&process, (0..40).map(|_| random.usize(1500..LONGEST)), seed % 5 * 3000)
+                    .await
+            },
+        );
+    }
+}
+
+#[test]
+fn head_start_saves_the_handshake() {
+    let time_ns = |len| {
+        let mut model = Model::calm();
+        model.capabilities.mover = Mover::Caller;
+        let settings = Settings { rendezvous: Rendezvous::Fragments, ..Settings::default() };
+        Job::new(model, 2, 0, &settings)
+            .run(async |it| ping_pong(&it, std::iter::repeat_n(len, 100), 0).await)[0]
+    };
+    let (awaited, unawaited) = (time_ns(20_000), time_ns(20_001));
+    assert!(awaited + 90 * Model::calm().remote_latency_ns < unawaited, "{awaited}, {unawaited}");
 }
 
 #[test]

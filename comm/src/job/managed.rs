@@ -246,6 +246,11 @@ impl Directory for Published {
         self.manager.crowded()
     }
 
+    fn rank_on_host(&self) -> Option<usize> {
+        let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
+        hosts.ranks_on(hosts.host_of(rank)).position(|it| it == rank)
+    }
+
     fn now_ns(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64
     }

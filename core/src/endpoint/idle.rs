@@ -15,7 +15,7 @@ const SPINS: u32 = 4096;
 /// A blocking receive keeps the engine to itself for a small part of that.
 pub const POLLS_TO_CATCH: u32 = SPINS / 4;
 /// Other threads of the rank may need the CPU or the guard.
-const SPINS_AMONG_THREADS: u32 = 64;
+const SPINS_AMONG_THREADS: u32 = 16;
 /// A wake-up takes tens of microseconds, so only a much longer wait is worth a sleep.
 const YIELD_FOR: Duration = Duration::from_millis(10);
 const YIELD_IN_A_CROWD_FOR: Duration = Duration::from_millis(1);
@@ -38,17 +38,22 @@ impl Idle {
 
     /// Follows a poll that found nothing. Returns how long to sleep, once it is time to.
     #[inline(always)]
-    pub fn pause(&mut self, is_crowded: bool, has_threads: bool) -> Option<Duration> {
-        if !is_crowded && self.polls < if has_threads { SPINS_AMONG_THREADS } else { SPINS } {
+    pub fn pause(&mut self, endpoint: &Endpoint) -> Option<Duration> {
+        let spins = if endpoint.engine.is_locking() { SPINS_AMONG_THREADS } else { SPINS };
+        if !endpoint.is_crowded && self.polls < spins {
             self.polls += 1;
             return None;
         }
-        self.yield_or_nap(if is_crowded { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR })
+        self.yield_or_nap(endpoint)
     }
 
     #[cold]
-    fn yield_or_nap(&mut self, patience: Duration) -> Option<Duration> {
+    fn yield_or_nap(&mut self, endpoint: &Endpoint) -> Option<Duration> {
         let now = Instant::now();
+        if let (None, Some(seat)) = (self.yielding_since, endpoint.seat) {
+            seat.note_wait(now);
+        }
+        let patience = if endpoint.is_crowded { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR };
         let overdue = (now - *self.yielding_since.get_or_insert(now)).checked_sub(patience);
         if overdue.is_none() {
             std::thread::yield_now();

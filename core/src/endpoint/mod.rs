@@ -2,6 +2,7 @@
 
 mod attendant;
 mod idle;
+mod seat;
 mod slow;
 mod task;
 
@@ -19,13 +20,14 @@ use weft_transport::Fabric;
 pub use self::attendant::Attendant;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
+use self::seat::Seat;
 use self::slow::SlowWaits;
 pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector};
 
 /// With more room, the message is likely to be one that must be matched before it moves.
-const MOST_BYTES_TO_CATCH: usize = 16 << 10;
+const MOST_BYTES_TO_CATCH: usize = 24 << 10;
 
 /// One rank. Any number of threads may use it, and any number of ranks may live in one process.
 pub struct Endpoint {
@@ -38,6 +40,8 @@ pub struct Endpoint {
     /// `None` in the simulator, where a rank always makes progress.
     attendant: Option<Mutex<Weak<Attendant>>>,
     is_crowded: bool,
+    /// Only in a crowd.
+    seat: Option<Seat>,
     slow: SlowWaits,
 }
 
@@ -46,6 +50,7 @@ impl Endpoint {
     pub fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
         Self {
             is_crowded: directory.is_crowded(),
+            seat: directory.is_crowded().then(|| directory.rank_on_host()).flatten().map(Seat),
             attendant: (!directory.is_simulated()).then(Mutex::default),
             engine: Guard::new(Engine::new(fabric, directory, settings)),
             tasks: Arc::default(),
@@ -162,7 +167,7 @@ impl Endpoint {
             }
             if self.progress() {
                 idle = Idle::new();
-            } else if idle.pause(self.is_crowded, self.engine.is_locking()).is_some() {
+            } else if idle.pause(self).is_some() {
                 return self.wait_slowly(idle, check);
             }
         }

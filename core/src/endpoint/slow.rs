@@ -119,7 +119,7 @@ impl Endpoint {
             *idle = Idle::new();
             return self.with(look);
         }
-        let Some(nap) = idle.pause(self.is_crowded, self.engine.is_locking()) else {
+        let Some(nap) = idle.pause(self) else {
             return self.with(look);
         };
         // The last look and the arming are one step, so no other thread's work is missed.

@@ -35,6 +35,11 @@ pub trait Directory: Send {
     /// Whether this host has more ranks than CPUs.
     fn is_crowded(&self) -> bool;
 
+    /// This rank's number among those of its host, if it is a process of its own.
+    fn rank_on_host(&self) -> Option<usize> {
+        None
+    }
+
     /// A steady clock.
     fn now_ns(&self) -> u64;
 

@@ -11,18 +11,18 @@ use super::tuner::Way;
 use crate::buffer::fold::GRAIN_BYTES;
 use crate::protocol::MessageId;
 use crate::protocol::peer::{Path, Peer};
-use crate::protocol::rendezvous::{Copies, Due, Receiving, Sending};
+use crate::protocol::rendezvous::{Copies, Due, Incoming, Receiving, Sending};
 use crate::protocol::wire::{Control, Header, Kind};
 use crate::request::RequestId;
 use crate::{Buffer, Completion, Dispatch, Error};
 
 /// The receiver copies one fragment out while the sender copies the next in, so a message is cut
 /// into about this many.
-const PIPELINE_FRAGMENTS: usize = 8;
+const PIPELINE_FRAGMENTS: usize = 4;
 const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 /// A stream pauses after this many, so that a rank that also receives does both in turn.
 const FRAGMENTS_PER_TURN: usize = 8;
-/// Up to here a handshake is a good part of a message's time, and the fragments fit a core's own cache.
+/// Beyond this a handshake is too small a part of a message's time to risk a copy for.
 const MAX_HEAD_START_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 4 << 10;
 
@@ -88,11 +88,11 @@ impl Engine {
                     Err(error) => self.finish_incoming(id, Some(error)),
                 }
             }
-            (Receiving::Streaming { received, .. }, _) if *received == incoming.len => {
+            (Receiving::Streaming, _) if incoming.received == incoming.len => {
                 self.finish_incoming(id, None);
             }
             (Receiving::Getting { copies: Copies { in_flight: 1.., .. }, .. }, None)
-            | (Receiving::Streaming { .. }, Some(_)) => {}
+            | (Receiving::Streaming, Some(_)) => {}
             (_, None) => self.finish_incoming(id, Some(self.loss(id))),
             (Receiving::Getting { copies, awaits_put }, Some(path)) => {
                 let (data, request) = (&incoming.data, incoming.request);
@@ -101,7 +101,7 @@ impl Engine {
                     return Ok(());
                 }
                 if copies.failed {
-                    self.ask_for_fragments(id);
+                    self.ask_for_fragments(id, false);
                 } else {
                     self.tell(id.peer, Control::Done { message: id.number });
                     self.finish_incoming(id, None);
@@ -111,13 +111,14 @@ impl Engine {
         Ok(())
     }
 
-    /// Whether fragments are to follow the offer unasked. They save a handshake if the receive is posted,
-    /// and are wasted if not, so only a sender whose CPU has nothing else to do risks them.
+    /// Whether fragments are to follow the offer unasked, which saves a handshake. They are wasted unless the
+    /// receive is posted, so only a sender whose CPU has nothing else to do accepts the invitation.
     pub(super) fn gives_head_start(&self, dispatch: &Dispatch, Path { can, .. }: Path) -> bool {
+        let len = dispatch.data.len();
         dispatch.is_awaited
-            && (can.eager_bytes + 1..=MAX_HEAD_START_BYTES).contains(&dispatch.data.len())
+            && (can.eager_bytes + 1..=MAX_HEAD_START_BYTES).contains(&len)
+            && self.protocol.peers.get(dispatch.peer).is_some_and(|it| it.invitations.has(len))
             && can.mover == Mover::Caller
-            && self.rendezvous == Rendezvous::Auto
             && !self.protocol.is_receiving()
             && !self.directory.is_crowded()
     }
@@ -141,9 +142,11 @@ impl Engine {
             }
             Rendezvous::Auto | Rendezvous::Get => Way::Get,
         };
-        if way == Way::Fragments {
-            self.ask_for_fragments(id);
-            return Ok(());
+        if way == Way::Fragments || incoming.keeps_early {
+            incoming.trial.take_if(|_| way != Way::Fragments);
+            let invites_head_start = way == Way::Fragments && incoming.was_posted;
+            self.ask_for_fragments(id, invites_head_start);
+            return self.advance_incoming(id);
         }
         let mut share = None;
         let mut own_len = len;
@@ -167,11 +170,14 @@ impl Engine {
         self.advance_incoming(id)
     }
 
-    fn ask_for_fragments(&mut self, id: MessageId) {
+    fn ask_for_fragments(&mut self, id: MessageId, invites_head_start: bool) {
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
-        incoming.phase = Receiving::Streaming { received: 0, keeps_early: false };
-        let len = incoming.len;
-        self.tell(id.peer, Control::ClearToSend { message: id.number, len });
+        incoming.phase = Receiving::Streaming;
+        let Incoming { len, keeps_early, .. } = *incoming;
+        self.tell(
+            id.peer,
+            Control::ClearToSend { message: id.number, len, keeps_early, invites_head_start },
+        );
     }
 
     fn finish_outgoing(&mut self, id: MessageId, completion: Completion) {
@@ -192,7 +198,7 @@ impl Engine {
         *match incoming.phase {
             Receiving::Getting { .. } if was_shared => &mut ways.split,
             Receiving::Getting { .. } | Receiving::Matched { .. } => &mut ways.get,
-            Receiving::Streaming { .. } => &mut ways.fragments,
+            Receiving::Streaming => &mut ways.fragments,
         } += 1;
         if let Some(trial) = incoming.trial {
             self.tuner.record(trial, self.directory.now_ns());

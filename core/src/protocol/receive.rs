@@ -184,9 +184,7 @@ impl Protocol {
                 self.pool.recycle(bytes);
             }
             Body::Offered(offer) => {
-                // Its early fragments, if it had any, may have been dropped.
-                let offer = Offer { has_head_start: false, ..offer };
-                self.accept_offer(id, (envelope, foreign), offer, request, data)
+                self.accept_offer(id, (envelope, foreign), offer, (request, data), false)
             }
             Body::Returned(bytes) => {
                 self.requests.complete(request, store(envelope, &bytes, &data))
@@ -271,7 +269,13 @@ impl Protocol {
         else {
             return self.keep(id, header, Body::Offered(offer));
         };
-        self.accept_offer(id, (header.envelope(), self.foreign(header)), offer, request, data);
+        self.accept_offer(
+            id,
+            (header.envelope(), self.foreign(header)),
+            offer,
+            (request, data),
+            true,
+        );
     }
 
     /// If the message is matched already, its sender learns that in the ordinary way.
@@ -329,26 +333,22 @@ impl Protocol {
         id: MessageId,
         (envelope, foreign): (Envelope, Option<Representation>),
         Offer { len, key, has_head_start }: Offer,
-        request: RequestId,
-        data: Buffer,
+        (request, data): (RequestId, Buffer),
+        was_posted: bool,
     ) {
         self.requests.relocate(request, Place::Incoming(id));
         let ours = self.representation;
         let converter = foreign.map(|it| Box::new(Converter::filling(data.clone(), it, ours)));
         let capacity = converter.as_ref().map_or(data.len(), |converter| converter.capacity());
-        let phase = if has_head_start && len <= capacity {
-            self.tell(id.peer, Control::Continue { message: id.number });
-            Receiving::Streaming { received: 0, keeps_early: true }
-        } else {
-            self.due.push_back(Due::Incoming(id));
-            Receiving::Matched {
-                key: key.filter(|_| converter.is_none() && data.memory().is_some()),
-            }
-        };
         let incoming = Incoming {
             request,
             len: len.min(capacity),
-            phase,
+            received: 0,
+            was_posted,
+            keeps_early: has_head_start && was_posted && len <= capacity,
+            phase: Receiving::Matched {
+                key: key.filter(|_| converter.is_none() && data.memory().is_some()),
+            },
             data,
             converter,
             completion: outcome(envelope, len, capacity),
@@ -356,6 +356,7 @@ impl Protocol {
             trial: None,
         };
         self.incoming.insert(id, incoming);
+        self.due.push_back(Due::Incoming(id));
     }
 }
 

@@ -5,7 +5,7 @@
 //!  Offer ------>    Offer ------>         Offer ------>         Offer ------>
 //!  <==== get        <------ Share         <------ ClearToSend   EarlyFragment ------>
 //!  <------ Done     put ===> <=== get     Fragment ------>      EarlyFragment ------>
-//!                   Shared ------>        Fragment ------>      <------ Continue
+//!                   Shared ------>        Fragment ------>      <------ ClearToSend
 //!                   <------ Done
 //! ```
 //!
@@ -63,6 +63,11 @@ pub struct Incoming {
     pub data: Buffer,
     /// How many of the sender's bytes are wanted.
     pub len: usize,
+    /// How many have come in fragments.
+    pub received: usize,
+    /// Whether the receive was there when the offer came. If not, early fragments may have been dropped.
+    pub was_posted: bool,
+    pub keeps_early: bool,
     /// Stands before `data` if the sender stores numbers in another way.
     pub converter: Option<Box<Converter>>,
     /// How it ends if the bytes arrive.
@@ -82,10 +87,7 @@ pub enum Receiving {
         copies: Copies,
         awaits_put: bool,
     },
-    Streaming {
-        received: usize,
-        keeps_early: bool,
-    },
+    Streaming,
 }
 
 /// A get or a put that is no part of a message.
@@ -115,18 +117,16 @@ impl Copies {
 impl Protocol {
     pub(super) fn on_fragment(&mut self, id: MessageId, bytes: &[u8]) -> Result<(), Malformed> {
         let incoming = self.incoming.get_mut(&id).ok_or(Malformed)?;
-        let Receiving::Streaming { received, .. } = &mut incoming.phase else {
-            return Err(Malformed);
-        };
-        if bytes.len() > incoming.len - *received {
+        let is_expected = incoming.keeps_early || matches!(incoming.phase, Receiving::Streaming);
+        if !is_expected || bytes.len() > incoming.len - incoming.received {
             return Err(Malformed);
         }
         match &mut incoming.converter {
-            None => incoming.data.write(*received, bytes),
+            None => incoming.data.write(incoming.received, bytes),
             Some(converter) => converter.feed(bytes),
         }
-        *received += bytes.len();
-        if *received == incoming.len {
+        incoming.received += bytes.len();
+        if incoming.received == incoming.len {
             self.due.push_back(Due::Incoming(id));
         }
         Ok(())
@@ -137,22 +137,20 @@ impl Protocol {
         id: MessageId,
         bytes: &[u8],
     ) -> Result<(), Malformed> {
-        match self.incoming.get(&id).map(|it| &it.phase) {
-            Some(Receiving::Streaming { keeps_early: true, .. }) => self.on_fragment(id, bytes),
-            _ => Ok(()),
-        }
+        let is_kept = self.incoming.get(&id).is_some_and(|it| it.keeps_early);
+        if is_kept { self.on_fragment(id, bytes) } else { Ok(()) }
     }
 
     pub(super) fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Malformed> {
         let id = |number| MessageId { peer, number };
         match control {
-            Control::ClearToSend { message, len } => {
-                self.answer_offer(id(message), len, Sending::Streaming(0..len))?;
-            }
-            Control::Continue { message } => {
-                let outgoing = self.outgoing.get(&id(message)).ok_or(Malformed)?;
-                let rest = outgoing.early_bytes..outgoing.data.len();
-                self.answer_offer(id(message), 0, Sending::Streaming(rest))?;
+            Control::ClearToSend { message, len, keeps_early, invites_head_start } => {
+                let early_bytes = self.outgoing.get(&id(message)).ok_or(Malformed)?.early_bytes;
+                let start = if keeps_early { early_bytes.min(len) } else { 0 };
+                self.answer_offer(id(message), len, Sending::Streaming(start..len))?;
+                if invites_head_start {
+                    self.peer(peer).invitations.add(len);
+                }
             }
             Control::Share { message, bytes, key } => {
                 self.answer_offer(

@@ -135,10 +135,8 @@ pub struct Offer {
 /// The protocols' own talk. A message is named by the number of the packet that announced it.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
-    /// To the sender: send the first `len` bytes in fragments.
-    ClearToSend { message: u64, len: usize },
-    /// To the sender: I keep the early fragments, so send only the rest.
-    Continue { message: u64 },
+    /// To the sender: send the first `len` bytes in fragments, less the early ones if I keep those.
+    ClearToSend { message: u64, len: usize, keeps_early: bool, invites_head_start: bool },
     /// To the sender: put these bytes into my buffer, while I get the rest.
     Share { message: u64, bytes: std::ops::Range<usize>, key: Key },
     /// To the receiver: my put has ended.
