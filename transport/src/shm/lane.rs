@@ -112,6 +112,12 @@ impl Writer {
         self.room > lines_for(len)
     }
 
+    /// The address at which the next record will begin.
+    #[inline(always)]
+    pub fn next_line(&self, lane: &Lane) -> usize {
+        std::ptr::from_ref(lane.stamp(self.position)).addr()
+    }
+
     /// Takes a line that will soon be written from the receiver's cache.
     #[inline]
     pub fn prefetch(&self, lane: &Lane) {

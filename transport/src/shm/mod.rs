@@ -12,8 +12,8 @@ mod mapping;
 mod outbox;
 mod segment;
 
-use std::io;
 use std::os::fd::RawFd;
+use std::{io, ptr};
 // The files of the queue take their atomics from here, so that `tests/loom` can give them its own.
 use std::sync::atomic::{self, Ordering::Relaxed};
 
@@ -27,12 +27,12 @@ pub use self::mapping::{Invitation, Mapping};
 use self::outbox::Outbox;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Key, Link, Mover, PeerId, Region, Result, Sink,
-    Transfer, Transport,
+    Transfer, Transport, prefetch,
 };
 
 /// Above this, to save or overlap one of a message's two copies was measured to gain more than a
 /// handshake costs.
-const EAGER_BYTES: usize = 12 << 10;
+const EAGER_BYTES: usize = 24 << 10;
 
 /// The shared-memory transport.
 pub struct Shm {
@@ -42,6 +42,8 @@ pub struct Shm {
     burst_on: Option<Link>,
     /// The link of the last long packet, while there are lines to fetch for the next.
     bulk_on: Option<Link>,
+    /// The address of the line that follows the last packet. It is only ever prefetched.
+    next_line: usize,
     doorbell: Doorbell,
     cross_memory: bool,
     /// Transfers that have ended and are not yet reported.
@@ -78,7 +80,16 @@ impl Shm {
         }
         let doorbell = Doorbell::new()?;
         let (outboxes, ended) = (Slab::new(), Vec::new());
-        Ok(Self { inbox, outboxes, burst_on: None, bulk_on: None, doorbell, cross_memory, ended })
+        Ok(Self {
+            inbox,
+            outboxes,
+            burst_on: None,
+            bulk_on: None,
+            next_line: 0,
+            doorbell,
+            cross_memory,
+            ended,
+        })
     }
 
     /// Containers and security modules may forbid it, so it is tried once for each peer.
@@ -157,7 +168,9 @@ impl Transport for Shm {
         if len > lane::MAX_PAYLOAD_BYTES {
             self.bulk_on = Some(link);
         }
-        outbox.send(header, len, fill)
+        outbox.send(header, len, fill)?;
+        self.next_line = outbox.next_line();
+        Ok(())
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], _: Direction) -> Result<Region> {
@@ -187,7 +200,10 @@ impl Transport for Shm {
             self.report_transfers(sink);
         }
         let busy = self.inbox.poll(sink) | transferred;
-        if !busy && let Some(link) = self.bulk_on {
+        if busy {
+            // What comes is often answered. The line then travels while the answer is being made.
+            prefetch::for_writing(ptr::without_provenance::<u8>(self.next_line));
+        } else if let Some(link) = self.bulk_on {
             self.bulk_on = self.outboxes[link.0 as usize].fetch_ahead().then_some(link);
         }
         busy

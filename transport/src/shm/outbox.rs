@@ -62,6 +62,12 @@ impl Outbox {
         self.lane.is_given_back.store(true, Release);
     }
 
+    /// See [`lane::Writer::next_line`].
+    #[inline(always)]
+    pub fn next_line(&self) -> usize {
+        self.writer.next_line(&self.lane)
+    }
+
     /// Packets are following one another, so their lines are worth fetching early.
     #[inline]
     pub fn expect_more(&self) {
