@@ -6,7 +6,6 @@ use weft_core::{
     Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
-use weft_transport::Mover;
 
 const LONGEST: usize = 3000;
 
@@ -265,15 +264,11 @@ async fn ping_pong(
 fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
     for seed in seeds(400) {
         let mut model = Model::hostile(seed);
-        model.capabilities.mover = Mover::Caller;
-        let rendezvous = [Rendezvous::Auto, Rendezvous::Fragments][seed as usize % 2];
-        Job::new(model, 2, seed, &Settings { rendezvous, ..Settings::default() }).run(
-            async |process| {
-                let mut random = fastrand::Rng::with_seed(seed);
-                ping_pong(&process, (0..40).map(|_| random.usize(1500..LONGEST)), seed % 5 * 3000)
-                    .await
-            },
-        );
+        model.capabilities.head_start_bytes = LONGEST;
+        Job::new(model, 2, seed, &Settings::default()).run(async |process| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            ping_pong(&process, (0..40).map(|_| random.usize(1500..LONGEST)), seed % 5 * 3000).await
+        });
     }
 }
 
@@ -281,7 +276,7 @@ fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
 fn head_start_saves_the_handshake() {
     let time_ns = |len| {
         let mut model = Model::calm();
-        model.capabilities.mover = Mover::Caller;
+        model.capabilities.head_start_bytes = 64 << 10;
         let settings = Settings { rendezvous: Rendezvous::Fragments, ..Settings::default() };
         Job::new(model, 2, 0, &settings)
             .run(async |it| ping_pong(&it, std::iter::repeat_n(len, 100), 0).await)[0]

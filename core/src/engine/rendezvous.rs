@@ -22,8 +22,6 @@ const PIPELINE_FRAGMENTS: usize = 4;
 const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 /// A stream pauses after this many, so that a rank that also receives does both in turn.
 const FRAGMENTS_PER_TURN: usize = 8;
-/// Beyond this a handshake is too small a part of a message's time to risk a copy for.
-const MAX_HEAD_START_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 4 << 10;
 
 impl Engine {
@@ -101,7 +99,7 @@ impl Engine {
                     return Ok(());
                 }
                 if copies.failed {
-                    self.ask_for_fragments(id, false);
+                    self.ask_for_fragments(id);
                 } else {
                     self.tell(id.peer, Control::Done { message: id.number });
                     self.finish_incoming(id, None);
@@ -112,13 +110,11 @@ impl Engine {
     }
 
     /// Whether fragments are to follow the offer unasked, which saves a handshake. They are wasted unless the
-    /// receive is posted, so only a sender whose CPU has nothing else to do accepts the invitation.
+    /// receive is posted, so only a sender whose CPU has nothing else to do risks them.
     pub(super) fn gives_head_start(&self, dispatch: &Dispatch, Path { can, .. }: Path) -> bool {
-        let len = dispatch.data.len();
         dispatch.is_awaited
-            && (can.eager_bytes + 1..=MAX_HEAD_START_BYTES).contains(&len)
-            && self.protocol.peers.get(dispatch.peer).is_some_and(|it| it.invitations.has(len))
-            && can.mover == Mover::Caller
+            && (can.eager_bytes + 1..=can.head_start_bytes).contains(&dispatch.data.len())
+            && matches!(self.rendezvous, Rendezvous::Auto | Rendezvous::Fragments)
             && !self.protocol.is_receiving()
             && !self.directory.is_crowded()
     }
@@ -130,6 +126,7 @@ impl Engine {
         let len = incoming.len;
         let way = match self.rendezvous {
             _ if len == 0 => Way::Get,
+            _ if incoming.keeps_early => Way::Fragments,
             _ if key.is_none() || path.can.transfer_bytes == 0 => Way::Fragments,
             Rendezvous::Fragments => Way::Fragments,
             Rendezvous::Split => Way::Split,
@@ -142,10 +139,8 @@ impl Engine {
             }
             Rendezvous::Auto | Rendezvous::Get => Way::Get,
         };
-        if way == Way::Fragments || incoming.keeps_early {
-            incoming.trial.take_if(|_| way != Way::Fragments);
-            let invites_head_start = way == Way::Fragments && incoming.was_posted;
-            self.ask_for_fragments(id, invites_head_start);
+        if way == Way::Fragments {
+            self.ask_for_fragments(id);
             return self.advance_incoming(id);
         }
         let mut share = None;
@@ -170,14 +165,11 @@ impl Engine {
         self.advance_incoming(id)
     }
 
-    fn ask_for_fragments(&mut self, id: MessageId, invites_head_start: bool) {
+    fn ask_for_fragments(&mut self, id: MessageId) {
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
         incoming.phase = Receiving::Streaming;
         let Incoming { len, keeps_early, .. } = *incoming;
-        self.tell(
-            id.peer,
-            Control::ClearToSend { message: id.number, len, keeps_early, invites_head_start },
-        );
+        self.tell(id.peer, Control::ClearToSend { message: id.number, len, keeps_early });
     }
 
     fn finish_outgoing(&mut self, id: MessageId, completion: Completion) {

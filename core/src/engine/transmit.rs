@@ -149,7 +149,6 @@ impl Engine {
             self.protocol.requests.complete(request, Completion::EMPTY);
         } else {
             let Dispatch { envelope, data, .. } = dispatch;
-            peer.invitations.remove(data.len());
             let mut early = 0..if has_head_start { data.len() } else { 0 };
             // What finds no room follows the answer.
             _ = stream(

@@ -22,7 +22,6 @@ pub struct Peer {
     pub backlog: VecDeque<Waiting>,
     /// These pass the backlog, which may be waiting for their effect.
     pub controls: VecDeque<Control>,
-    pub invitations: Invitations,
     /// Whether it is in `Protocol::talkative`.
     pub listed: bool,
     /// Packets that overtook an earlier one, by number.
@@ -34,28 +33,6 @@ pub struct Peer {
 pub struct Path {
     pub route: Route,
     pub can: Capabilities,
-}
-
-/// For each power of two, whether the peer wants a head start on the next message of about that length.
-#[derive(Default)]
-pub struct Invitations(u64);
-
-impl Invitations {
-    pub fn add(&mut self, len: usize) {
-        self.0 |= Self::bit(len);
-    }
-
-    pub fn has(&self, len: usize) -> bool {
-        self.0 & Self::bit(len) != 0
-    }
-
-    pub fn remove(&mut self, len: usize) {
-        self.0 &= !Self::bit(len);
-    }
-
-    fn bit(len: usize) -> u64 {
-        len.checked_ilog2().map_or(0, |power| 1 << power)
-    }
 }
 
 pub struct Waiting {
@@ -75,7 +52,6 @@ impl Peer {
             account: Account::default(),
             backlog: VecDeque::new(),
             controls: VecDeque::new(),
-            invitations: Invitations::default(),
             listed: false,
             early: BTreeMap::new(),
             lost: None,

@@ -184,7 +184,9 @@ impl Protocol {
                 self.pool.recycle(bytes);
             }
             Body::Offered(offer) => {
-                self.accept_offer(id, (envelope, foreign), offer, (request, data), false)
+                // Its early fragments, if it had any, may have been dropped.
+                let offer = Offer { has_head_start: false, ..offer };
+                self.accept_offer(id, (envelope, foreign), offer, request, data)
             }
             Body::Returned(bytes) => {
                 self.requests.complete(request, store(envelope, &bytes, &data))
@@ -269,13 +271,7 @@ impl Protocol {
         else {
             return self.keep(id, header, Body::Offered(offer));
         };
-        self.accept_offer(
-            id,
-            (header.envelope(), self.foreign(header)),
-            offer,
-            (request, data),
-            true,
-        );
+        self.accept_offer(id, (header.envelope(), self.foreign(header)), offer, request, data);
     }
 
     /// If the message is matched already, its sender learns that in the ordinary way.
@@ -333,8 +329,8 @@ impl Protocol {
         id: MessageId,
         (envelope, foreign): (Envelope, Option<Representation>),
         Offer { len, key, has_head_start }: Offer,
-        (request, data): (RequestId, Buffer),
-        was_posted: bool,
+        request: RequestId,
+        data: Buffer,
     ) {
         self.requests.relocate(request, Place::Incoming(id));
         let ours = self.representation;
@@ -344,8 +340,7 @@ impl Protocol {
             request,
             len: len.min(capacity),
             received: 0,
-            was_posted,
-            keeps_early: has_head_start && was_posted && len <= capacity,
+            keeps_early: has_head_start && len <= capacity,
             phase: Receiving::Matched {
                 key: key.filter(|_| converter.is_none() && data.memory().is_some()),
             },

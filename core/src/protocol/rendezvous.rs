@@ -65,8 +65,7 @@ pub struct Incoming {
     pub len: usize,
     /// How many have come in fragments.
     pub received: usize,
-    /// Whether the receive was there when the offer came. If not, early fragments may have been dropped.
-    pub was_posted: bool,
+    /// Whether early fragments follow the offer, and none has been dropped.
     pub keeps_early: bool,
     /// Stands before `data` if the sender stores numbers in another way.
     pub converter: Option<Box<Converter>>,
@@ -144,13 +143,10 @@ impl Protocol {
     pub(super) fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Malformed> {
         let id = |number| MessageId { peer, number };
         match control {
-            Control::ClearToSend { message, len, keeps_early, invites_head_start } => {
+            Control::ClearToSend { message, len, keeps_early } => {
                 let early_bytes = self.outgoing.get(&id(message)).ok_or(Malformed)?.early_bytes;
                 let start = if keeps_early { early_bytes.min(len) } else { 0 };
                 self.answer_offer(id(message), len, Sending::Streaming(start..len))?;
-                if invites_head_start {
-                    self.peer(peer).invitations.add(len);
-                }
             }
             Control::Share { message, bytes, key } => {
                 self.answer_offer(

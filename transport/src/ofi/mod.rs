@@ -338,7 +338,9 @@ impl Transport for Ofi {
             eager_bytes: packet_bytes,
             packet_bytes,
             transfer_bytes: longest.min(1 << 30),
-            mover: if self.dialect() == "shm" { Mover::Caller } else { Mover::Device },
+            head_start_bytes: 0,
+            // Its shared memory too, where the other ways were measured to be slower.
+            mover: Mover::Device,
         };
         Ok((Link(index as u32), capabilities))
     }

@@ -182,6 +182,12 @@ impl Writer {
             *to_header = *header;
         }
         lane.stamp(start).store((stated_len as u32) << MARK_BITS | mark(start), Release);
+        if lines > 1 && self.room > lines {
+            // The next record is likely to be as long. The receiver looks only at its first line.
+            (1..=lines).for_each(|ahead| {
+                prefetch::for_writing(lane.stamp(self.position.wrapping_add(ahead)))
+            });
+        }
         Ok(())
     }
 }

@@ -33,6 +33,9 @@ use crate::{
 /// Above this, to save or overlap one of a message's two copies was measured to gain more than a
 /// handshake costs.
 const EAGER_BYTES: usize = 24 << 10;
+/// Above this, to copy once with both cores was measured to win by more with data that the sender has had for
+/// long than it loses with data that is newly written.
+const HEAD_START_BYTES: usize = 64 << 10;
 
 /// The shared-memory transport.
 pub struct Shm {
@@ -141,6 +144,7 @@ impl Transport for Shm {
         let capabilities = Capabilities {
             inline_bytes: lane::FIRST_LINE_BYTES,
             eager_bytes: EAGER_BYTES,
+            head_start_bytes: HEAD_START_BYTES,
             packet_bytes: bulk::MAX_PAYLOAD_BYTES,
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
             mover: Mover::Caller,

@@ -34,6 +34,7 @@ impl Model {
             capabilities: Capabilities {
                 inline_bytes: 64,
                 eager_bytes: 8 << 10,
+                head_start_bytes: 0,
                 packet_bytes: 8 << 10,
                 transfer_bytes: 1 << 30,
                 mover: Mover::Device,
@@ -63,6 +64,7 @@ impl Model {
                 packet_bytes,
                 transfer_bytes: one_of([0, 300, 1 << 30]),
                 mover: [Mover::Device, Mover::Caller][one_of([0, 0, 1])],
+                head_start_bytes: one_of([0, 2000, 1 << 20]),
             },
             jitter_ns: one_of([0, 2000, 50_000]) as u64,
             queue_depth: one_of([1, 4, 256]),

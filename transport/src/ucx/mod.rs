@@ -38,6 +38,7 @@ const OVER_RDMA: Capabilities = Capabilities {
     eager_bytes: 8 << 10,
     packet_bytes: 8 << 10,
     transfer_bytes: 1 << 30,
+    head_start_bytes: 0,
     mover: Mover::Device,
 };
 const OVER_SHARED_MEMORY: Capabilities = Capabilities { mover: Mover::Caller, ..OVER_RDMA };
