@@ -18,6 +18,8 @@ const ALWAYS_POLLED_LANES: usize = 8;
 const POLLS_PER_REVIEW: u32 = 4096;
 /// Keeps one busy sender from holding up the other lanes and our own sends.
 const RECORDS_PER_VISIT: usize = 64;
+/// After this many the sender is likely to be well ahead, so that to read ahead takes no line from it.
+const LONG_VISIT_RECORDS: usize = 8;
 
 pub struct Inbox {
     segment: Segment,
@@ -85,7 +87,7 @@ impl Inbox {
                 if !found || sink.is_sated() {
                     break;
                 }
-                if earlier_records > 0 {
+                if earlier_records >= LONG_VISIT_RECORDS {
                     source.reader.prefetch(lane);
                 }
             }

@@ -118,10 +118,11 @@ impl Writer {
         std::ptr::from_ref(lane.stamp(self.position)).addr()
     }
 
-    /// Takes a line that will soon be written from the receiver's cache.
+    /// Takes lines that will soon be written from the receiver's cache. One that keeps up has taken the next back.
     #[inline]
     pub fn prefetch(&self, lane: &Lane) {
         if self.room > PREFETCH_LINES {
+            prefetch::for_writing(lane.stamp(self.position.wrapping_add(1)));
             prefetch::for_writing(lane.stamp(self.position.wrapping_add(PREFETCH_LINES)));
         }
     }
