@@ -22,8 +22,8 @@ pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
 const ALIGN_BYTES: usize = 64;
 /// Half of the smallest cache that a core has to itself.
 const MAX_FORECAST_BYTES: usize = 128 << 10;
-/// Fewer than a core can have on their way, so that a packet that comes meanwhile is not held up.
-const LINES_PER_FETCH: usize = 4;
+/// About as many as a core can have on their way, so that a packet that comes meanwhile is hardly held up.
+const LINES_PER_FETCH: usize = 16;
 const WARM_AFTER_BYTES: usize = 32 << 10;
 
 /// Counts of bytes since the start. All but `claimed` wrap.
