@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-static const int SIZES[] = {0, 1, 8, 31, 57, 200, 1000, 4096, 8193, 70001, LONG_BYTES};
+static const int SIZES[] = {0, 1, 8, 31, 57, 200, 1000, 4096, 8193, 24576, 24577, 65536, 65537, LONG_BYTES};
 
 enum form { BLOCKING, NONBLOCKING, PERSISTENT, FORMS };
 enum mode { STANDARD, SYNCHRONOUS, BUFFERED, READY, MODES };
@@ -253,7 +253,29 @@ static void remapped_and_read_only_memory_sends_what_it_holds_now(void) {
     free(in);
 }
 
+/* A blocking send of this length does not wait to be asked for its bytes. */
+static void middling_message_lands_in_gaps_or_in_a_sum_whenever_it_is_received(void) {
+    enum { COUNT = 10000, ROUNDS = 40 };
+    static int out[COUNT], in[2 * COUNT];
+    MPI_Datatype every_other;
+    MPI_Type_vector(COUNT, 1, 2, MPI_INT, &every_other), MPI_Type_commit(&every_other);
+    for (int round = 0; round < ROUNDS; round++) {
+        int from = round % size, to = (from + 1) % size;
+        for (int i = 0; i < COUNT; i++) out[i] = i + round + rank, in[2 * i] = in[2 * i + 1] = -1;
+        if (rank == from && size > 1) MPI_Send(out, COUNT, MPI_INT, to, 0, WORLD);
+        if (rank == to && size > 1) {
+            if (round % 3 == 0) MPI_Probe(from, 0, WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(in, 1, every_other, from, 0, WORLD, MPI_STATUS_IGNORE);
+            for (int i = 0; i < 2 * COUNT; i++) CHECK_EQ(in[i], i % 2 ? -1 : i / 2 + round + from);
+        }
+        MPI_Reduce(out, in, COUNT, MPI_INT, MPI_SUM, from, WORLD);
+        for (int i = 0; i < COUNT && rank == from; i++) CHECK_EQ(in[i], size * (i + round) + size * (size - 1) / 2);
+    }
+    MPI_Type_free(&every_other);
+}
+
 MAIN(CASE(every_form_and_mode_delivers),
+     CASE(middling_message_lands_in_gaps_or_in_a_sum_whenever_it_is_received),
      CASE(message_sent_before_its_receive_is_kept),
      CASE(empty_message_needs_no_buffer),
      CASE(synchronous_send_waits_for_its_receive),

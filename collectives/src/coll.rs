@@ -1,8 +1,8 @@
 //! The primitives that algorithms are written with.
 //!
-//! None returns before all that it started has ended, so an algorithm may leave by `?` at any
-//! point with no transfer in flight. A receive that succeeds has filled its whole buffer,
-//! unless the sizes are [`Sizes::AtMost`].
+//! A step starts when it is made, and ends only once all its transfers have. So an algorithm that has awaited
+//! each step may leave by `?` with none in flight. A receive that succeeds has filled its whole buffer, unless
+//! the sizes are [`Sizes::AtMost`].
 
 use std::mem;
 use std::pin::Pin;
@@ -218,10 +218,10 @@ impl<'a> Coll<'a> {
     }
 
     #[inline(never)]
-    fn start_send(&self, to: usize, data: Buffer, is_awaited: bool) -> Started {
+    fn start_send(&self, to: usize, data: Buffer, is_blocking: bool) -> Started {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = TypeHash::UNTYPED;
-        let dispatch = Dispatch { peer, envelope, element, synchronous: false, is_awaited, data };
+        let dispatch = Dispatch { peer, envelope, element, synchronous: false, is_blocking, data };
         Started { request: self.endpoint.send(dispatch), due_bytes: 0 }
     }
 

@@ -60,12 +60,12 @@ impl Comm {
         data: &Data,
         to: (Rank, Tag),
         mode: Mode,
-        is_awaited: bool,
+        is_blocking: bool,
     ) -> Result<Request> {
         if self.is_examined() {
-            return self.start_send_examined(data.clone(), to, mode, is_awaited);
+            return self.start_send_examined(data.clone(), to, mode, is_blocking);
         }
-        self.start_send_plainly(data, to, mode, is_awaited)
+        self.start_send_plainly(data, to, mode, is_blocking)
     }
 
     #[cold]
@@ -75,12 +75,12 @@ impl Comm {
         data: Data,
         to: (Rank, Tag),
         mode: Mode,
-        is_awaited: bool,
+        is_blocking: bool,
     ) -> Result<Request> {
         self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
         let mode = if must_wait { Mode::Synchronous } else { mode };
-        self.start_send_plainly(&self.marked(data), to, mode, is_awaited)
+        self.start_send_plainly(&self.marked(data), to, mode, is_blocking)
     }
 
     #[inline(always)]
@@ -89,14 +89,14 @@ impl Comm {
         data: &Data,
         (to, tag): (Rank, Tag),
         mode: Mode,
-        is_awaited: bool,
+        is_blocking: bool,
     ) -> Result<Request> {
         match self.dispatch(data, to, tag, mode)? {
             None => Ok(Request::DONE),
             Some(dispatch) if mode == Mode::Buffered => {
                 self.send_buffered(dispatch).map(|()| Request::DONE)
             }
-            Some(dispatch) => Ok(self.endpoint().send(Dispatch { is_awaited, ..dispatch })),
+            Some(dispatch) => Ok(self.endpoint().send(Dispatch { is_blocking, ..dispatch })),
         }
     }
 
@@ -323,7 +323,7 @@ impl Comm {
             },
             element: data.element(),
             synchronous: mode == Mode::Synchronous,
-            is_awaited: false,
+            is_blocking: false,
             data: data.buffer(),
         }))
     }

@@ -58,7 +58,7 @@ pub struct Dispatch {
     /// Whether the send may complete only once it is matched.
     pub synchronous: bool,
     /// Whether its caller does nothing but wait until it completes.
-    pub is_awaited: bool,
+    pub is_blocking: bool,
     /// Its bytes.
     pub data: Buffer,
 }

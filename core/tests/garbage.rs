@@ -58,7 +58,7 @@ async fn listen(process: Process) -> usize {
             envelope,
             element: TypeHash::UNTYPED,
             synchronous: false,
-            is_awaited: false,
+            is_blocking: false,
             data,
         };
         process.endpoint.with(|engine| {

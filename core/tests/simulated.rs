@@ -27,13 +27,13 @@ impl Operation {
         let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
         let envelope = Envelope { context: 0, source: process.rank, tag };
         // It is only a hint, so it need not be true.
-        let is_awaited = bytes.len() % 4 != 1;
+        let is_blocking = bytes.len() % 4 != 1;
         let dispatch = Dispatch {
             peer: to,
             envelope,
             element: TypeHash::UNTYPED,
             synchronous,
-            is_awaited,
+            is_blocking,
             data,
         };
         Self { request: process.endpoint.with(|engine| engine.send(dispatch)), bytes }

@@ -47,10 +47,13 @@ fn assert_agrees_with_the_serial_run(parallel: &Outcome) {
 
 #[test]
 fn cavity_on_one_host_agrees_with_the_serial_run_and_raises_no_alarm() {
-    let case = case();
-    let job = swapped(4, ["--check", "-x", &real_communication()]).args([solver()]);
-    let job = job.args(["-parallel", "-case"]).args([case.path()]);
-    assert_agrees_with_the_serial_run(&run_on_weft(in_environment(job), 4));
+    for check in ["off", "on"] {
+        let case = case();
+        let job =
+            swapped(4, ["-x", &real_communication()]).args([solver()]).env("WEFT_CHECK", check);
+        let job = job.args(["-parallel", "-case"]).args([case.path()]);
+        assert_agrees_with_the_serial_run(&run_on_weft(in_environment(job), 4));
+    }
 }
 
 #[test]

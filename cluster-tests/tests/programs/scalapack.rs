@@ -13,10 +13,13 @@ const TESTERS: &str = "xdlu xddblu xddtlu xdgblu xdllt xdpbllt xdptllt xdinv xdq
 fn testers_pass_every_residual_check_and_raise_no_alarm() {
     let libraries = peer("scalapack").join(format!("usr/lib/{ARCH}-linux-gnu"));
     let folder = copy_of(&libraries.join("scalapack/mpich-tests"));
-    for tester in TESTERS.split(' ') {
+    // Checking passes over the short paths, so the first few run without it too.
+    let [checked, unchecked] =
+        ["on", "off"].map(|check| TESTERS.split(' ').map(move |it| (it, check)));
+    for (tester, check) in checked.chain(unchecked.take(8)) {
         let job = swapped(4, ["--wdir".into(), folder.path().into(), folder.path().join(tester)]);
         let outcome =
-            run_on_weft(job.env("LD_LIBRARY_PATH", &libraries).env("WEFT_CHECK", "on"), 4);
+            run_on_weft(job.env("LD_LIBRARY_PATH", &libraries).env("WEFT_CHECK", check), 4);
         let count_of = |verdict| {
             let line = outcome.stdout.lines().find(|line| line.contains(verdict));
             line?.split_whitespace().next()?.parse::<u32>().ok()

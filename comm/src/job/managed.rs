@@ -246,9 +246,8 @@ impl Directory for Published {
         self.manager.crowded()
     }
 
-    fn rank_on_host(&self) -> Option<usize> {
-        let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
-        hosts.ranks_on(hosts.host_of(rank)).position(|it| it == rank)
+    fn seat(&self) -> Option<usize> {
+        self.manager.seat()
     }
 
     fn now_ns(&self) -> u64 {

@@ -49,7 +49,7 @@ impl Line {
             envelope,
             element,
             synchronous: false,
-            is_awaited: false,
+            is_blocking: false,
             data,
         })
     }

@@ -50,7 +50,9 @@ impl Idle {
     #[cold]
     fn yield_or_nap(&mut self, endpoint: &Endpoint) -> Option<Duration> {
         let now = Instant::now();
-        if let (None, Some(seat)) = (self.yielding_since, endpoint.seat) {
+        if let (None, Some(seat)) = (self.yielding_since, endpoint.seat)
+            && !endpoint.engine.is_locking()
+        {
             seat.note_wait(now);
         }
         let patience = if endpoint.is_crowded { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR };

@@ -26,8 +26,8 @@ pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector};
 
-/// With more room, the message is likely to be one that must be matched before it moves.
-const MOST_BYTES_TO_CATCH: usize = 24 << 10;
+/// With room for more than goes eagerly, the message is likely to be one that is matched before it moves.
+const MOST_BYTES_TO_CATCH: usize = weft_transport::shm::EAGER_BYTES;
 
 /// One rank. Any number of threads may use it, and any number of ranks may live in one process.
 pub struct Endpoint {
@@ -40,7 +40,6 @@ pub struct Endpoint {
     /// `None` in the simulator, where a rank always makes progress.
     attendant: Option<Mutex<Weak<Attendant>>>,
     is_crowded: bool,
-    /// Only in a crowd.
     seat: Option<Seat>,
     slow: SlowWaits,
 }
@@ -50,7 +49,7 @@ impl Endpoint {
     pub fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
         Self {
             is_crowded: directory.is_crowded(),
-            seat: directory.is_crowded().then(|| directory.rank_on_host()).flatten().map(Seat),
+            seat: directory.seat().filter(|_| settings.bind).map(Seat),
             attendant: (!directory.is_simulated()).then(Mutex::default),
             engine: Guard::new(Engine::new(fabric, directory, settings)),
             tasks: Arc::default(),

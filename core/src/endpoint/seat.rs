@@ -18,7 +18,7 @@ thread_local! {
     static COUNT: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
 }
 
-/// A rank's number among those of its host.
+/// See [`Directory::seat`](crate::Directory::seat).
 #[derive(Clone, Copy)]
 pub struct Seat(pub usize);
 

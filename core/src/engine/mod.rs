@@ -2,6 +2,7 @@
 
 mod access;
 mod guests;
+mod head_start;
 mod insight;
 mod rendezvous;
 mod transmit;
@@ -35,8 +36,8 @@ pub trait Directory: Send {
     /// Whether this host has more ranks than CPUs.
     fn is_crowded(&self) -> bool;
 
-    /// This rank's number among those of its host, if it is a process of its own.
-    fn rank_on_host(&self) -> Option<usize> {
+    /// This rank's number among those that share too few CPUs, if it may run on any of them.
+    fn seat(&self) -> Option<usize> {
         None
     }
 

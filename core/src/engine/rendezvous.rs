@@ -14,7 +14,7 @@ use crate::protocol::peer::{Path, Peer};
 use crate::protocol::rendezvous::{Copies, Due, Incoming, Receiving, Sending};
 use crate::protocol::wire::{Control, Header, Kind};
 use crate::request::RequestId;
-use crate::{Buffer, Completion, Dispatch, Error};
+use crate::{Buffer, Completion, Error};
 
 /// The receiver copies one fragment out while the sender copies the next in, so a message is cut
 /// into about this many.
@@ -109,16 +109,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Whether fragments are to follow the offer unasked, which saves a handshake. They are wasted unless the
-    /// receive is posted, so only a sender whose CPU has nothing else to do risks them.
-    pub(super) fn gives_head_start(&self, dispatch: &Dispatch, Path { can, .. }: Path) -> bool {
-        dispatch.is_awaited
-            && (can.eager_bytes + 1..=can.head_start_bytes).contains(&dispatch.data.len())
-            && matches!(self.rendezvous, Rendezvous::Auto | Rendezvous::Fragments)
-            && !self.protocol.is_receiving()
-            && !self.directory.is_crowded()
-    }
-
     /// Picks the way for a newly matched message, and sets it going.
     fn answer_offer(&mut self, id: MessageId, path: Path, key: Option<Key>) -> Result<(), Full> {
         let is_sending_too = !self.protocol.outgoing.is_empty();
@@ -141,6 +131,7 @@ impl Engine {
         };
         if way == Way::Fragments {
             self.ask_for_fragments(id);
+            // All may have come already, early.
             return self.advance_incoming(id);
         }
         let mut share = None;

@@ -5,7 +5,6 @@ use weft_settings::Rendezvous;
 use weft_transport::{Direction, Fabric, Full, Route};
 
 use super::Engine;
-use super::rendezvous::stream;
 use crate::datatype::Representation;
 use crate::protocol::MessageId;
 use crate::protocol::credit::Plea;
@@ -122,7 +121,7 @@ impl Engine {
     /// Sends the first message of the backlog, or an offer of it.
     fn announce(&mut self, id: PeerId, path: Path, eagerly: bool) -> Result<(), Full> {
         let mut waiting = self.protocol.peer(id).backlog.pop_front().expect("the caller saw it");
-        let has_head_start = self.gives_head_start(&waiting.dispatch, path);
+        let has_head_start = self.grant_head_start(&waiting.dispatch, path);
         let peer = self.protocol.peers.get_mut(id).expect("it has a path");
         let message = MessageId { peer: id, number: peer.sent };
         let ours = self.protocol.representation;
@@ -149,24 +148,10 @@ impl Engine {
             self.protocol.requests.complete(request, Completion::EMPTY);
         } else {
             let Dispatch { envelope, data, .. } = dispatch;
-            let mut early = 0..if has_head_start { data.len() } else { 0 };
-            // What finds no room follows the answer.
-            _ = stream(
-                &mut self.fabric,
-                peer,
-                path,
-                Header::fragment(Kind::EARLY_FRAGMENT, message.number),
-                &data,
-                &mut early,
-            );
-            let outgoing = Outgoing {
-                request,
-                envelope,
-                data,
-                region,
-                early_bytes: early.start,
-                phase: Sending::Offered,
-            };
+            let early_bytes =
+                if has_head_start { self.send_head_start(message, path, &data) } else { 0 };
+            let outgoing =
+                Outgoing { request, envelope, data, region, early_bytes, phase: Sending::Offered };
             self.protocol.outgoing.insert(message, outgoing);
             self.protocol.requests.relocate(request, Place::Outgoing(message));
         }

@@ -201,10 +201,10 @@ impl Protocol {
         if distance > MAX_OVERTAKING {
             return self.reject(peer);
         }
-        state.early.insert(state.accepted + u64::from(distance), (*header, payload.into()));
+        state.overtakers.insert(state.accepted + u64::from(distance), (*header, payload.into()));
         loop {
             let state = self.peer(peer);
-            let Some((header, payload)) = state.early.remove(&state.accepted) else { return };
+            let Some((header, payload)) = state.overtakers.remove(&state.accepted) else { return };
             let number = state.count_in(&header);
             self.accept(MessageId { peer, number }, &header, &payload);
         }

@@ -22,10 +22,12 @@ pub struct Peer {
     pub backlog: VecDeque<Waiting>,
     /// These pass the backlog, which may be waiting for their effect.
     pub controls: VecDeque<Control>,
+    /// How many messages could have had a head start since it last kept one.
+    pub since_head_start: u32,
     /// Whether it is in `Protocol::talkative`.
     pub listed: bool,
     /// Packets that overtook an earlier one, by number.
-    pub early: BTreeMap<u64, (Header, Vec<u8>)>,
+    pub overtakers: BTreeMap<u64, (Header, Vec<u8>)>,
     pub lost: Option<Error>,
 }
 
@@ -52,8 +54,9 @@ impl Peer {
             account: Account::default(),
             backlog: VecDeque::new(),
             controls: VecDeque::new(),
+            since_head_start: 0,
             listed: false,
-            early: BTreeMap::new(),
+            overtakers: BTreeMap::new(),
             lost: None,
         }
     }
@@ -61,7 +64,7 @@ impl Peer {
     /// Whether this packet is next in order, and none has overtaken it.
     #[inline(always)]
     pub fn is_next(&self, header: &Header) -> bool {
-        header.distance_from(self.accepted) == 0 && self.early.is_empty()
+        header.distance_from(self.accepted) == 0 && self.overtakers.is_empty()
     }
 
     /// Counts the packet that is next in order, and returns its number.

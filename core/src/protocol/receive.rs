@@ -184,8 +184,6 @@ impl Protocol {
                 self.pool.recycle(bytes);
             }
             Body::Offered(offer) => {
-                // Its early fragments, if it had any, may have been dropped.
-                let offer = Offer { has_head_start: false, ..offer };
                 self.accept_offer(id, (envelope, foreign), offer, request, data)
             }
             Body::Returned(bytes) => {
@@ -336,11 +334,13 @@ impl Protocol {
         let ours = self.representation;
         let converter = foreign.map(|it| Box::new(Converter::filling(data.clone(), it, ours)));
         let capacity = converter.as_ref().map_or(data.len(), |converter| converter.capacity());
+        // The early fragments that came before the match have been dropped.
+        let is_latest_packet = self.peer(id.peer).accepted == id.number + 1;
         let incoming = Incoming {
             request,
             len: len.min(capacity),
             received: 0,
-            keeps_early: has_head_start && len <= capacity,
+            keeps_early: has_head_start && is_latest_packet && len <= capacity,
             phase: Receiving::Matched {
                 key: key.filter(|_| converter.is_none() && data.memory().is_some()),
             },

@@ -147,6 +147,9 @@ impl Protocol {
                 let early_bytes = self.outgoing.get(&id(message)).ok_or(Malformed)?.early_bytes;
                 let start = if keeps_early { early_bytes.min(len) } else { 0 };
                 self.answer_offer(id(message), len, Sending::Streaming(start..len))?;
+                if keeps_early {
+                    self.peer(peer).since_head_start = 0;
+                }
             }
             Control::Share { message, bytes, key } => {
                 self.answer_offer(

@@ -23,7 +23,7 @@ impl Kind {
     pub const FRAGMENT: Self = Self(4);
     /// A [`Control`].
     pub const CONTROL: Self = Self(5);
-    /// A fragment that follows its offer unasked. It is dropped unless the offer was matched as it came.
+    /// A fragment that follows its offer unasked. It is dropped unless the offer was matched before the first.
     pub const EARLY_FRAGMENT: Self = Self(6);
 }
 

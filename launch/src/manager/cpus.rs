@@ -23,6 +23,12 @@ pub(super) fn fewer_than(ranks_here: usize, link: Option<BorrowedFd<'_>>, size: 
         && usable_cpus_of(link).is_some_and(enough))
 }
 
+/// Whether this rank is unbound, on CPUs that are fewer than the `ranks_here`.
+pub(super) fn are_shared_by(ranks_here: usize, link: Option<BorrowedFd<'_>>) -> bool {
+    let own = sched_getaffinity(None).ok();
+    own == of_manager(link) && own.is_some_and(|cpus| (cpus.count() as usize) < ranks_here)
+}
+
 /// The lesser of this thread's affinity and its cgroup's quota.
 fn usable_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)

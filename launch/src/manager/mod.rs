@@ -150,6 +150,13 @@ impl Manager {
         self.crowded
     }
 
+    /// This rank's number among those of its host, if they outnumber CPUs on any of which it may run.
+    pub fn seat(&self) -> Option<usize> {
+        let here = || self.hosts.ranks_on(self.hosts.host_of(self.rank));
+        let has_seat = self.crowded && cpus::are_shared_by(here().count(), self.socket());
+        here().position(|it| it == self.rank).filter(|_| has_seat)
+    }
+
     /// Publishes this rank's `value`, which all can [`get`](Self::get) after the next fence.
     ///
     /// A key is 1 to 32 letters, digits, `-` or `_`. A rank puts each key once.

@@ -9,6 +9,8 @@ const HELD_BACK: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 
 /// Undoes what `work` does to `signals`, and with `stack`, to the signal stack. Preventing it would
 /// take `setenv`, which is unsafe among threads and would reach the program's children.
+///
+/// Meanwhile this thread holds back those that end a job. Another thread of the program's may still get one.
 pub fn keeping<T>(
     signals: impl IntoIterator<Item = c_int>,
     stack: bool,

@@ -339,7 +339,7 @@ impl Transport for Ofi {
             packet_bytes,
             transfer_bytes: longest.min(1 << 30),
             head_start_bytes: 0,
-            // Its shared memory too, where the other ways were measured to be slower.
+            // Even over the shm provider a plain get was measured to be the fastest way.
             mover: Mover::Device,
         };
         Ok((Link(index as u32), capabilities))

@@ -118,7 +118,7 @@ impl Writer {
         std::ptr::from_ref(lane.stamp(self.position)).addr()
     }
 
-    /// Takes lines that will soon be written from the receiver's cache. One that keeps up has taken the next back.
+    /// Fetches a line that will soon be written, and the next one again, which a quick receiver takes back.
     #[inline]
     pub fn prefetch(&self, lane: &Lane) {
         if self.room > PREFETCH_LINES {

@@ -30,11 +30,9 @@ use crate::{
     Transfer, Transport, prefetch,
 };
 
-/// Above this, to save or overlap one of a message's two copies was measured to gain more than a
-/// handshake costs.
-const EAGER_BYTES: usize = 24 << 10;
-/// Above this, to copy once with both cores was measured to win by more with data that the sender has had for
-/// long than it loses with data that is newly written.
+/// The longest message that goes in one packet. Above this, to overlap its two copies was measured to pay.
+pub const EAGER_BYTES: usize = 24 << 10;
+/// Above this, a single copy that both cores share was measured to be faster, on average over old and new data.
 const HEAD_START_BYTES: usize = 64 << 10;
 
 /// The shared-memory transport.
@@ -165,7 +163,7 @@ impl Transport for Shm {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
         let outbox = &mut self.outboxes[link.0 as usize];
-        // After a lone packet the receiver looks at the next line, and must find it in its cache.
+        // Only in a burst: the receiver of a lone packet looks at the next line before it returns.
         if self.burst_on.replace(link) == Some(link) {
             outbox.expect_more();
         }
@@ -205,7 +203,8 @@ impl Transport for Shm {
         }
         let busy = self.inbox.poll(sink) | transferred;
         if busy {
-            // What comes is often answered. The line then travels while the answer is being made.
+            // What comes is often answered, so the line can travel while the answer is being made. If none is,
+            // it costs the peer only a miss in a poll that finds nothing.
             prefetch::for_writing(ptr::without_provenance::<u8>(self.next_line));
         } else if let Some(link) = self.bulk_on {
             self.bulk_on = self.outboxes[link.0 as usize].fetch_ahead().then_some(link);
