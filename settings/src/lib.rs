@@ -120,7 +120,7 @@ settings! {
     "WEFT_REPRODUCIBLE" => reproducible: bool = "off",
         "Whether reductions ignore the placement, so that they give the same bits under any.";
     "WEFT_BIND" => bind: bool = "on",
-        "Whether the launcher binds each rank to its share of the CPUs.";
+        "Whether the launcher binds each rank to its share of the CPUs, and too many ranks spread themselves.";
     "WEFT_SSH" => ssh: Command = "ssh",
         "How the launcher logs in to another host. It is given the options of `ssh`.";
     "WEFT_TASK_FARM" => task_farm: bool = "off",
