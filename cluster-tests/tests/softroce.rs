@@ -62,11 +62,13 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.job(&named("windows"), 2, &[chosen, windows]);
         let counter = "atomic_accesses_of_every_kind_keep_one_counter_exact";
         plan.job(&named("counter"), 3, &[&format!("WEFT_NETWORK={library}"), windows, counter]);
-        plan.command("tc qdisc add dev eth0 root netem loss 2% delay 1ms reorder 5%");
+        // Each rank spoils its own cable. Any sooner, the job's name could be lost from the capture.
+        let spoil =
+            r#"tc qdisc add dev eth0 root netem loss 2% delay 1ms reorder 5% && exec "$0" "$1""#;
         plan.job(
             &named("lossy"),
             2,
-            &[chosen, survive, "messages_of_every_protocol_keep_their_order"],
+            &[chosen, "sh", "-c", spoil, survive, "messages_of_every_protocol_keep_their_order"],
         );
         plan.command(MEND);
         let hierarchical = "WEFT_ALGORITHM=allreduce=hierarchical,bcast=hierarchical";
