@@ -32,6 +32,13 @@ pub struct Envelope {
     pub tag: Tag,
 }
 
+impl Envelope {
+    #[inline(always)]
+    pub(crate) fn has_wildcard(self) -> bool {
+        self.source == ANY_SOURCE || self.tag == ANY_TAG
+    }
+}
+
 /// A digest of a message's element type. Those with the top bit set are the checker's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TypeHash(pub u32);

@@ -3,7 +3,7 @@
 use super::chains::Chains;
 use super::{EXACT, SHAPES, Shape, Ticket, in_shape, shape_of};
 use crate::arena::Arena;
-use crate::{ANY_SOURCE, ANY_TAG, Context, Envelope, Rank, Tag};
+use crate::{Context, Envelope, Rank, Tag};
 
 /// Receives, each carrying an `R`.
 pub struct Posted<R> {
@@ -45,7 +45,7 @@ impl<R> Posted<R> {
         if before != Ticket::NONE {
             self.entries[before.index()].next = ticket;
         }
-        if envelope.source == ANY_SOURCE || envelope.tag == ANY_TAG {
+        if envelope.has_wildcard() {
             self.wildcards[shape_of(envelope)] += 1;
         }
         ticket
@@ -94,7 +94,7 @@ impl<R> Posted<R> {
     /// Removes one receive, in time that grows with those before it that have the same envelope.
     pub fn remove(&mut self, ticket: Ticket) -> R {
         let entry = self.entries.remove(ticket.index()).expect("a ticket names an entry");
-        if shape_of(entry.envelope) != EXACT {
+        if entry.envelope.has_wildcard() {
             self.wildcards[shape_of(entry.envelope)] -= 1;
         }
         let chain = self.chains.get(entry.envelope);

@@ -229,8 +229,7 @@ impl Protocol {
 
     #[inline(always)]
     fn keep(&mut self, id: MessageId, header: &Header, body: Body) {
-        if header.envelope().source == crate::ANY_SOURCE || header.envelope().tag == crate::ANY_TAG
-        {
+        if header.envelope().has_wildcard() {
             return self.reject(id.peer);
         }
         let message =

@@ -154,7 +154,7 @@ impl Manager {
     pub fn seat(&self) -> Option<usize> {
         let here = || self.hosts.ranks_on(self.hosts.host_of(self.rank));
         let has_seat = self.crowded && cpus::are_shared_by(here().count(), self.socket());
-        here().position(|it| it == self.rank).filter(|_| has_seat)
+        if has_seat { here().position(|it| it == self.rank) } else { None }
     }
 
     /// Publishes this rank's `value`, which all can [`get`](Self::get) after the next fence.
