@@ -212,7 +212,9 @@ static void two_hundred_cycles_leak_nothing(void) {
     int threads = entries_in("/proc/self/task");
     cycle(10, WORLD), measure(before, threads, LONG_MAX);
     cycle(200, WORLD), measure(after, threads, before[1]);
-    for (int kind = 0; kind < 3; kind++) CHECK(after[kind] <= before[kind]);
+    CHECK_EQ(after[0], before[0]);
+    CHECK(after[1] <= before[1]); /* The first count may still have the last child's descriptor. */
+    CHECK_EQ(after[2], before[2]);
     CHECK(after[3] < before[3] + 200 * 100);
 }
 
