@@ -5,17 +5,18 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_comm::{Comm, Guard, Result, Session};
+use weft_comm::{Comm, Result, Session};
 
 use super::attributes::{Attributes, Bearer};
+use super::held::{Shelf, Shelved};
 use super::info::Hints;
-use super::table::{Kind, Object, Table};
+use super::table::{Kind, Object};
 use super::{Held, process, requests};
 use crate::abi::Abi;
 use crate::error::Subject;
 use crate::error::handlers::{Handler, Handling};
 
-pub(super) static COMMUNICATORS: Guard<Table<Arc<Communicator>>> = Guard::new(Table::new());
+pub(super) static COMMUNICATORS: Shelf<Communicator> = Shelf::new();
 
 pub struct Communicator {
     comm: Comm,
@@ -26,8 +27,14 @@ pub struct Communicator {
     attributes: Attributes,
 }
 
-impl Object for Arc<Communicator> {
+impl Object for Communicator {
     const KIND: Kind = Kind::Comm;
+}
+
+impl Shelved for Communicator {
+    fn shelf() -> &'static Shelf<Self> {
+        &COMMUNICATORS
+    }
 }
 
 impl Communicator {
@@ -51,17 +58,14 @@ impl Communicator {
 
     /// Gives `comm` a handle.
     pub fn insert<A: Abi>(comm: Comm, handler: Handler) -> Result<Arc<Self>> {
-        COMMUNICATORS.with(|table| {
-            let child = Arc::new(Self::new(comm, table.next_handle::<A>(), handler, c""));
-            table.insert::<A>(Arc::clone(&child)).map(|_| child)
-        })
+        COMMUNICATORS.insert::<A>(|handle| Self::new(comm, handle, handler, c""))
     }
 
     /// Runs its attributes' callbacks and takes its handle back. Operations on it go on.
     pub fn free<A: Abi>(&self) -> Result<()> {
         self.delete_attributes::<A>()?;
         requests::orphan(self);
-        drop(COMMUNICATORS.with(|table| table.remove::<A>(self.handle)));
+        COMMUNICATORS.remove::<A>(self.handle);
         Ok(())
     }
 
@@ -78,23 +82,17 @@ impl Communicator {
         if handle == A::COMM_SELF {
             return Some(Held::forever(&process::with_world()?.alone));
         }
-        Held::find::<A>(&COMMUNICATORS, handle)
+        COMMUNICATORS.find::<A>(handle)
     }
 
     /// A communicator that the program made, to keep for longer than it has a handle.
     pub fn share<A: Abi>(handle: usize) -> Option<Arc<Self>> {
-        COMMUNICATORS.with(|table| table.get::<A>(handle).cloned())
+        COMMUNICATORS.share::<A>(handle)
     }
 
     /// Those that descend from `session`.
     pub fn all_of(session: &Session) -> Vec<Arc<Self>> {
-        COMMUNICATORS.with(|table| {
-            table
-                .objects()
-                .filter(|it| it.session() == Some(session))
-                .map(|it| it.clone())
-                .collect()
-        })
+        COMMUNICATORS.share_all(|it| it.session() == Some(session))
     }
 
     pub fn name(&self) -> CString {

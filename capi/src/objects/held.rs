@@ -1,48 +1,114 @@
-//! An object for the length of one call, with no count of references unless one is needed.
+//! An object for the length of one call, with no atomic count of references.
 
 use std::ops::Deref;
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use weft_comm::Guard;
+use weft_comm::{Guard, Result};
 
-use super::table::{Object, Table};
+use super::table::{Kind, Object, Table};
 use super::{Communicator, process};
 use crate::abi::Abi;
 
-pub struct Held<T = Communicator> {
-    object: NonNull<T>,
-    /// Only if another thread might free it meanwhile, since counting costs more than a send's checks.
-    _share: Option<Arc<T>>,
+/// The objects of a kind that fast paths look up.
+pub struct Shelf<T>(Guard<Table<Counted<T>>>);
+
+/// Counts the calls that use an object. An atomic count would cost more than a send's checks, since it
+/// waits for the stores of the last message.
+pub struct Counted<T>(Rc<Arc<T>>);
+
+// SAFETY: the `Rc` is cloned and dropped only inside its shelf's guard.
+unsafe impl<T: Send + Sync> Send for Counted<T> {}
+
+/// A kind of object that is kept on a [`Shelf`].
+pub trait Shelved: Object + Sized + 'static {
+    fn shelf() -> &'static Shelf<Self>;
 }
 
-impl<T> Held<T> {
-    #[inline(always)]
-    pub(super) fn forever(object: &'static T) -> Self {
-        Self { object: NonNull::from(object), _share: None }
+impl<T: Shelved> Object for Counted<T> {
+    const KIND: Kind = T::KIND;
+}
+
+impl<T: Shelved> Shelf<T> {
+    pub const fn new() -> Self {
+        Self(Guard::new(Table::new()))
     }
 
-    #[inline(always)]
-    pub(super) fn find<A: Abi>(table: &Guard<Table<Arc<T>>>, handle: usize) -> Option<Self>
-    where
-        Arc<T>: Object,
-    {
-        let process = process::running()?;
-        table.with(|table| {
-            let found = &*table.get::<A>(handle)?;
-            let share = process.has_threads().then(|| Arc::clone(found));
-            Some(Self { object: NonNull::from(&**found), _share: share })
+    pub fn guard(&self) -> &Guard<impl Sized> {
+        &self.0
+    }
+
+    /// Inserts the object that `make` makes of its handle.
+    pub fn insert<A: Abi>(&self, make: impl FnOnce(usize) -> T) -> Result<Arc<T>> {
+        self.0.with(|table| {
+            let made = Arc::new(make(table.next_handle::<A>()));
+            table.insert::<A>(Counted(Rc::new(Arc::clone(&made)))).map(|_| made)
         })
     }
+
+    #[inline(always)]
+    pub fn find<A: Abi>(&self, handle: usize) -> Option<Held<T>> {
+        let process = process::running()?;
+        self.0.with(|table| {
+            let Counted(found) = table.get::<A>(handle)?;
+            let count = process.has_threads().then(|| Counted(Rc::clone(found)));
+            Some(Held { object: NonNull::from(&***found), count })
+        })
+    }
+
+    /// One to keep for longer than it has a handle.
+    pub fn share<A: Abi>(&self, handle: usize) -> Option<Arc<T>> {
+        self.0.with(|table| table.get::<A>(handle).map(|it| Arc::clone(&it.0)))
+    }
+
+    /// Those that are `wanted`.
+    pub fn share_all(&self, wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        self.0.with(|table| {
+            table.objects().filter(|it| wanted(&it.0)).map(|it| Arc::clone(&it.0)).collect()
+        })
+    }
+
+    /// Takes a handle back. Its object lasts until the calls that use it end.
+    pub fn remove<A: Abi>(&self, handle: usize) {
+        drop(self.0.with(|table| Rc::into_inner(table.remove::<A>(handle)?.0)));
+    }
+
+    #[inline(never)]
+    fn release(&self, Counted(count): Counted<T>) {
+        drop(self.0.with(|_| Rc::into_inner(count)));
+    }
 }
 
-impl<T> Deref for Held<T> {
+pub struct Held<T: Shelved = Communicator> {
+    object: NonNull<T>,
+    /// Only if another thread might free it meanwhile.
+    count: Option<Counted<T>>,
+}
+
+impl<T: Shelved> Held<T> {
+    #[inline(always)]
+    pub(super) fn forever(object: &'static T) -> Self {
+        Self { object: NonNull::from(object), count: None }
+    }
+}
+
+impl<T: Shelved> Deref for Held<T> {
     type Target = T;
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: it is static, or shared with us, or else only this thread calls MPI until the call
-        // ends, and so nothing takes it from the table.
+        // SAFETY: it is static, or counted, or else only this thread calls MPI until the call
+        // ends, and so nothing takes it from the shelf.
         unsafe { self.object.as_ref() }
+    }
+}
+
+impl<T: Shelved> Drop for Held<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(count) = self.count.take() {
+            T::shelf().release(count);
+        }
     }
 }

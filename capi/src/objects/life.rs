@@ -154,15 +154,15 @@ fn join<A: Abi>(
 unsafe fn set_trust(process: &Process, is_trusted: bool) {
     unsafe fn set<T>(guard: &Guard<T>, is_trusted: bool) {
         // SAFETY: the caller makes the same promise.
-        if is_trusted { unsafe { guard.trust_all_threads() } } else { guard.start_locking() }
+        if is_trusted { unsafe { guard.trust_all_threads() } } else { guard.distrust_threads() }
     }
     // SAFETY: as above.
     unsafe {
         set(process.job.runtime().guard(), is_trusted);
         set(&requests::REQUESTS, is_trusted);
         set(&messages::MESSAGES, is_trusted);
-        set(&communicator::COMMUNICATORS, is_trusted);
+        set(communicator::COMMUNICATORS.guard(), is_trusted);
         set(&datatypes::DATATYPES, is_trusted);
-        set(&window::WINDOWS, is_trusted);
+        set(window::WINDOWS.guard(), is_trusted);
     }
 }

@@ -5,18 +5,19 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use weft_comm::Result;
 use weft_comm::window::{self, Flavor};
-use weft_comm::{Guard, Result};
 
 use super::Held;
 use super::attributes::{Attributes, Bearer};
+use super::held::{Shelf, Shelved};
 use super::info::Hints;
-use super::table::{Kind, Object, Table};
+use super::table::{Kind, Object};
 use crate::abi::Abi;
 use crate::error::Subject;
 use crate::error::handlers::{Handler, Handling};
 
-pub(super) static WINDOWS: Guard<Table<Arc<Window>>> = Guard::new(Table::new());
+pub(super) static WINDOWS: Shelf<Window> = Shelf::new();
 
 pub struct Window {
     window: window::Window,
@@ -36,8 +37,14 @@ pub struct OwnPart {
     pub flavor: c_int,
 }
 
-impl Object for Arc<Window> {
+impl Object for Window {
     const KIND: Kind = Kind::Win;
+}
+
+impl Shelved for Window {
+    fn shelf() -> &'static Shelf<Self> {
+        &WINDOWS
+    }
 }
 
 impl Window {
@@ -57,28 +64,24 @@ impl Window {
         };
         let (handler, (name, hints, attributes)) =
             (Mutex::new(Handler::fatal::<A>()), Default::default());
-        WINDOWS.with(|table| {
-            let handle = table.next_handle::<A>();
-            let made = Arc::new(Self { window, handle, handler, name, hints, own, attributes });
-            table.insert::<A>(Arc::clone(&made)).map(|_| made)
-        })
+        WINDOWS.insert::<A>(|handle| Self { window, handle, handler, name, hints, own, attributes })
     }
 
     #[inline(always)]
     pub fn find<A: Abi>(handle: usize) -> Option<Held<Self>> {
-        Held::find::<A>(&WINDOWS, handle)
+        WINDOWS.find::<A>(handle)
     }
 
     /// One to keep for longer than it has a handle.
     pub fn share<A: Abi>(handle: usize) -> Option<Arc<Self>> {
-        WINDOWS.with(|table| table.get::<A>(handle).cloned())
+        WINDOWS.share::<A>(handle)
     }
 
     /// Waits for all its ranks, runs its attributes' callbacks and takes its handle back.
     pub fn free<A: Abi>(&self) -> Result<()> {
         self.comm().runtime().block_on(self.window.free())?;
         self.delete_attributes::<A>()?;
-        drop(WINDOWS.with(|table| table.remove::<A>(self.handle)));
+        WINDOWS.remove::<A>(self.handle);
         Ok(())
     }
 

@@ -29,7 +29,7 @@ impl Runtime {
     /// Whether anything but a packet from this job could end the waits of so many `waiting` threads.
     /// `of_libraries` are threads that never call.
     pub(super) fn may_be_helped(&self, waiting: usize, of_libraries: &Threads) -> bool {
-        let may_call = self.helpers.threads_may_call.load(Relaxed) || self.guard().is_locking();
+        let may_call = self.helpers.threads_may_call.load(Relaxed) || self.guard().is_shared();
         let may_have_more = may_call && !self.helpers.is_leaving.load(Relaxed);
         let is_ours = |thread: &&PathBuf| {
             fs::read_to_string(thread.join("comm"))

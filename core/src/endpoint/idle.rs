@@ -8,7 +8,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use smallvec::SmallVec;
 
 use super::Endpoint;
-use crate::Engine;
+use crate::{Engine, guard};
 
 /// Some tens of microseconds, after which a system call's delay no longer shows.
 const SPINS: u32 = 4096;
@@ -39,7 +39,7 @@ impl Idle {
     /// Follows a poll that found nothing. Returns how long to sleep, once it is time to.
     #[inline(always)]
     pub fn pause(&mut self, endpoint: &Endpoint) -> Option<Duration> {
-        let spins = if endpoint.engine.is_locking() { SPINS_AMONG_THREADS } else { SPINS };
+        let spins = if endpoint.engine.is_shared() { SPINS_AMONG_THREADS } else { SPINS };
         if !endpoint.is_crowded && self.polls < spins {
             self.polls += 1;
             return None;
@@ -51,14 +51,14 @@ impl Idle {
     fn yield_or_nap(&mut self, endpoint: &Endpoint) -> Option<Duration> {
         let now = Instant::now();
         if let (None, Some(seat)) = (self.yielding_since, endpoint.seat)
-            && !endpoint.engine.is_locking()
+            && !endpoint.engine.is_shared()
         {
             seat.note_wait(now);
         }
         let patience = if endpoint.is_crowded { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR };
         let overdue = (now - *self.yielding_since.get_or_insert(now)).checked_sub(patience);
         if overdue.is_none() {
-            std::thread::yield_now();
+            endpoint.give_way();
         }
         overdue.map(|overdue| overdue.clamp(FIRST_NAP, LONGEST_NAP))
     }
@@ -106,7 +106,7 @@ pub fn lie_down(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
 impl Sleep {
     #[cold]
     pub fn until_woken(self, endpoint: &Endpoint) {
-        sleep_on(&self.transports, self.alarm.as_deref(), self.nap);
+        guard::rest(|| sleep_on(&self.transports, self.alarm.as_deref(), self.nap));
         if let Some(alarm) = &self.alarm {
             endpoint.with(|engine| engine.sleepers.0.retain(|other| !Arc::ptr_eq(other, alarm)));
         }

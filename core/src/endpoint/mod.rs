@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
+use std::thread;
 
 use parking_lot::Mutex;
 use weft_settings::Settings;
@@ -24,7 +25,9 @@ use self::seat::Seat;
 use self::slow::SlowWaits;
 pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
-use crate::{Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector};
+use crate::{
+    Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector, guard,
+};
 
 /// With room for more than goes eagerly, the message is likely to be one that is matched before it moves.
 const MOST_BYTES_TO_CATCH: usize = weft_transport::shm::EAGER_BYTES;
@@ -102,7 +105,7 @@ impl Endpoint {
         }
         self.count_poll();
         let polls =
-            if self.is_crowded || self.engine.is_locking() { 0 } else { idle::POLLS_TO_CATCH };
+            if self.is_crowded || self.engine.is_shared() { 0 } else { idle::POLLS_TO_CATCH };
         let caught = self.with(
             #[inline(always)]
             |engine| engine.catch(selector, &data, polls),
@@ -151,9 +154,14 @@ impl Endpoint {
         let found = self.with(check);
         // A caller that tests in a loop must not keep a peer off the CPU.
         if found.is_none() && !busy && self.is_crowded {
-            std::thread::yield_now();
+            self.give_way();
         }
         found
+    }
+
+    /// Offers the CPU to others, and the guards to this rank's other threads.
+    fn give_way(&self) {
+        if self.engine.is_shared() { guard::rest(thread::yield_now) } else { thread::yield_now() }
     }
 
     /// Advances all work until `check` finds something.

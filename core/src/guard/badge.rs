@@ -1,0 +1,80 @@
+//! How a thread is known to the guards.
+
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
+
+const NUMBER_BITS: u32 = 8;
+/// Number 0 is no thread's.
+pub const BADGES: usize = 1 << NUMBER_BITS;
+
+/// The thread pointer of each badge. A later thread that gets the same pointer inherits the badge.
+static THREADS: [AtomicUsize; BADGES] = [const { AtomicUsize::new(0) }; BADGES];
+static IS_RESTING: [AtomicBool; BADGES] = [const { AtomicBool::new(false) }; BADGES];
+
+/// A thread's pointer and a small number of its own, in one word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Badge(pub u64);
+
+impl Badge {
+    /// Nobody has entered yet.
+    pub const UNCLAIMED: Self = Self(0);
+    /// Every thread takes the mutex.
+    pub const LOCKING: Self = Self(1 << NUMBER_BITS);
+    /// The threads take turns by themselves.
+    pub const ANY_THREAD: Self = Self(2 << NUMBER_BITS);
+
+    /// This thread's, unless all have been given out.
+    pub fn own() -> Option<Self> {
+        let thread = current_thread();
+        let is_ours = |holder: &AtomicUsize| match holder.load(Relaxed) {
+            0 => holder.compare_exchange(0, thread, Relaxed, Relaxed).is_ok(),
+            known => known == thread,
+        };
+        let number = (1..BADGES).find(|&number| is_ours(&THREADS[number]))?;
+        Some(Self((thread as u64).checked_mul(BADGES as u64)? + number as u64))
+    }
+
+    #[inline(always)]
+    pub fn thread(self) -> usize {
+        (self.0 >> NUMBER_BITS) as usize
+    }
+
+    #[inline(always)]
+    pub fn number(self) -> usize {
+        self.0 as usize % BADGES
+    }
+
+    /// If so, its thread is not on its way into a guard, and before it next is, it will see what the
+    /// caller has stored with `SeqCst`.
+    pub fn is_resting(self) -> bool {
+        IS_RESTING[self.number()].load(SeqCst)
+    }
+}
+
+/// Runs `pause`, which enters no guard. Meanwhile this thread's guards are cheap for others to take over.
+pub fn rest(pause: impl FnOnce()) {
+    let Some(badge) = Badge::own() else { return pause() };
+    IS_RESTING[badge.number()].store(true, Release);
+    pause();
+    IS_RESTING[badge.number()].store(false, Relaxed);
+    fence(SeqCst);
+}
+
+/// The thread pointer. In a shared library, a thread-local variable would cost a call.
+#[inline(always)]
+pub fn current_thread() -> usize {
+    let pointer: usize;
+    // SAFETY: each reads the thread pointer where its platform's ABI keeps it.
+    unsafe {
+        std::cfg_select! {
+            target_arch = "x86_64" => {
+                std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, nomem, pure, preserves_flags));
+            }
+            target_arch = "aarch64" => {
+                std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, pure, preserves_flags));
+            }
+            _ => { pointer = libc::pthread_self() as usize; }
+        }
+    }
+    pointer
+}

@@ -1,0 +1,301 @@
+//! A lock that costs two plain stores for the thread that owns it.
+//!
+//! The owner only raises and lowers a flag. Another thread takes its place by changing the owner and waiting
+//! for the flag to fall. That is cheap if the owner [rests](rest), as one that waits for a message does. If not,
+//! the kernel has to put a memory barrier into every thread, and for some time afterwards all use a mutex.
+//! A [`Lease`] takes the owner's place only for a while.
+
+mod badge;
+
+use std::cell::UnsafeCell;
+use std::mem;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
+
+pub use self::badge::current_thread;
+pub(crate) use self::badge::rest;
+use self::badge::{BADGES, Badge};
+
+/// So many entries take the mutex after a barrier, which makes its microseconds a small part of theirs.
+const ENTRIES_TO_LOCK: u32 = 2048;
+
+static HAS_MEMBARRIER: LazyLock<bool> =
+    LazyLock::new(|| membarrier_query().contains_command(MembarrierCommand::PrivateExpedited));
+
+/// Gives one thread at a time the use of a `T`.
+pub struct Guard<T> {
+    /// A [`Badge`]. It changes under the mutex.
+    owner: AtomicU64,
+    /// One for each badge, since a former owner may raise and lower its flag once more, at any later time.
+    is_inside: [AtomicBool; BADGES],
+    has_changed_hands: AtomicBool,
+    mutex: Mutex<Terms>,
+    leases: Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+/// What keeps a thread that holds the mutex from becoming the owner.
+struct Terms {
+    /// Who gets the guard back when the lease ends.
+    lessor: Option<Badge>,
+    entries_to_lock: u32,
+}
+
+// SAFETY: `with` lends the value to one thread at a time.
+unsafe impl<T: Send> Sync for Guard<T> {}
+
+impl<T> Guard<T> {
+    /// Guards `value`.
+    pub const fn new(value: T) -> Self {
+        Self {
+            owner: AtomicU64::new(Badge::UNCLAIMED.0),
+            is_inside: [const { AtomicBool::new(false) }; BADGES],
+            has_changed_hands: AtomicBool::new(false),
+            mutex: Mutex::new(Terms { lessor: None, entries_to_lock: 0 }),
+            leases: Mutex::new(()),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Runs `work` on the value. `work` must not enter this guard again.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let flag = self.enter_as(current_thread()).or_else(|| self.enter_as_stranger());
+        let _exit = Exit { guard: self, flag };
+        // SAFETY: this thread is the owner with its flag raised, or holds the mutex with no owner.
+        work(unsafe { &mut *self.value.get() })
+    }
+
+    /// Lets any thread in without a lock, until [`distrust_threads`](Self::distrust_threads).
+    ///
+    /// # Safety
+    /// Until then, no two threads use the guard at once, and each use happens after the last.
+    pub unsafe fn trust_all_threads(&self) {
+        let _terms = self.mutex.lock();
+        if *HAS_MEMBARRIER && !self.is_shared() {
+            self.owner.store(Badge::ANY_THREAD.0, Relaxed);
+        }
+    }
+
+    /// Makes it safe again for several threads to come at once.
+    pub fn distrust_threads(&self) {
+        let mut terms = self.mutex.lock();
+        terms.lessor = terms.lessor.and(Some(Badge::LOCKING));
+        self.has_changed_hands.store(true, Relaxed);
+        self.dispossess();
+    }
+
+    /// Makes every use take the mutex until the lease is dropped. Leases take turns.
+    pub fn lease(&self) -> Lease<'_, T> {
+        let turn = self.leases.lock();
+        let mut terms = self.mutex.lock();
+        terms.lessor = Some(self.owner());
+        self.dispossess();
+        Lease { guard: self, _turn: turn }
+    }
+
+    /// Whether more than one thread may be using the guard.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.has_changed_hands.load(Relaxed) || self.owner() == Badge::LOCKING
+    }
+
+    #[inline(always)]
+    fn owner(&self) -> Badge {
+        Badge(self.owner.load(Relaxed))
+    }
+
+    /// If `thread` is the owner, returns its flag, raised.
+    #[inline(always)]
+    fn enter_as(&self, thread: usize) -> Option<&AtomicBool> {
+        let owner = Some(self.owner()).filter(|owner| owner.thread() == thread)?;
+        let flag = &self.is_inside[owner.number()];
+        assert!(!flag.load(Relaxed), "a guard was entered from inside itself");
+        flag.store(true, Relaxed);
+        // The barrier in `dispossess` makes this a full fence whenever it matters.
+        compiler_fence(SeqCst);
+        if self.owner.load(Acquire) == owner.0 {
+            return Some(flag);
+        }
+        flag.store(false, Release);
+        None
+    }
+
+    /// Returns this thread's flag, raised, or else keeps the mutex.
+    #[cold]
+    fn enter_as_stranger(&self) -> Option<&AtomicBool> {
+        let admitted = [Badge::ANY_THREAD.thread(), current_thread()];
+        let mut terms = loop {
+            if let Some(flag) = admitted.into_iter().find_map(|thread| self.enter_as(thread)) {
+                return Some(flag);
+            }
+            let terms = self.mutex.lock();
+            // A lease may have ended while this thread waited.
+            if !admitted.contains(&self.owner().thread()) {
+                break terms;
+            }
+        };
+        if terms.lessor.is_none()
+            && let Some(flag) = self.take_over(&mut terms)
+        {
+            return Some(flag);
+        }
+        mem::forget(terms);
+        None
+    }
+
+    /// Leaves the guard with no owner, or makes this thread that and returns its flag, raised.
+    fn take_over(&self, terms: &mut Terms) -> Option<&AtomicBool> {
+        if !self.is_shared() && self.owner() != Badge::UNCLAIMED {
+            self.has_changed_hands.store(true, Relaxed);
+        }
+        let took_a_barrier = self.dispossess();
+        terms.entries_to_lock = terms.entries_to_lock.saturating_sub(1);
+        if terms.entries_to_lock > 0 {
+            return None;
+        }
+        let Some(badge) = Badge::own().filter(|_| *HAS_MEMBARRIER && !took_a_barrier) else {
+            terms.entries_to_lock = ENTRIES_TO_LOCK;
+            return None;
+        };
+        let flag = &self.is_inside[badge.number()];
+        flag.store(true, Relaxed);
+        self.owner.store(badge.0, Relaxed);
+        Some(flag)
+    }
+
+    /// Leaves the guard with no owner, and returns whether that took a barrier. The caller holds the mutex.
+    fn dispossess(&self) -> bool {
+        let owner = self.owner();
+        if owner == Badge::LOCKING {
+            return false;
+        }
+        self.owner.store(Badge::LOCKING.0, SeqCst);
+        let needs_barrier = owner != Badge::UNCLAIMED && !owner.is_resting();
+        if needs_barrier {
+            membarrier(MembarrierCommand::RegisterPrivateExpedited)
+                .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
+                .expect("the kernel offered this barrier before the guard got an owner");
+        }
+        while self.is_inside[owner.number()].load(Acquire) {
+            std::thread::yield_now();
+        }
+        needs_barrier
+    }
+}
+
+/// While it lasts, any thread may use the guard without costing its owner that place.
+pub struct Lease<'a, T> {
+    guard: &'a Guard<T>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl<T> Drop for Lease<'_, T> {
+    fn drop(&mut self) {
+        let mut terms = self.guard.mutex.lock();
+        let lessor = terms.lessor.take().expect("it was set with the lease");
+        self.guard.owner.store(lessor.0, Release);
+    }
+}
+
+struct Exit<'a, T> {
+    guard: &'a Guard<T>,
+    /// `None` if this thread holds the mutex.
+    flag: Option<&'a AtomicBool>,
+}
+
+impl<T> Drop for Exit<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        match self.flag {
+            Some(flag) => flag.store(false, Release),
+            // SAFETY: `enter_as_stranger` has locked it on this thread, and forgotten that.
+            None => unsafe { self.guard.mutex.force_unlock() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_thread_joins_a_busy_owner_and_no_update_is_lost() {
+        for _ in 0..50 {
+            let guard = Guard::new(0_u64);
+            let count =
+                || (0..20_000).for_each(|_| guard.with(|n| *n = std::hint::black_box(*n) + 1));
+            std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(count)));
+            assert_eq!(guard.with(|n| *n), 60_000);
+            assert!(guard.is_shared());
+        }
+    }
+
+    #[test]
+    fn owner_gets_the_guard_back_after_each_lease_and_no_update_is_lost() {
+        let (guard, is_over) = (Guard::new(0_u64), AtomicBool::new(false));
+        let count = || guard.with(|n| *n = std::hint::black_box(*n) + 1);
+        let mut own_turns = 1;
+        count();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in 0..500 {
+                    let _lease = guard.lease();
+                    count();
+                }
+                is_over.store(true, Relaxed);
+            });
+            while !is_over.load(Relaxed) {
+                count();
+                own_turns += 1;
+            }
+        });
+        assert_eq!(guard.with(|n| *n), own_turns + 500);
+        assert!(!guard.is_shared());
+    }
+
+    #[test]
+    fn threads_that_rest_pass_the_guard_round_and_no_update_is_lost() {
+        let guard = Guard::new(0_u64);
+        let count = || {
+            for _ in 0..2000 {
+                (0..50).for_each(|_| guard.with(|n| *n = std::hint::black_box(*n) + 1));
+                rest(std::thread::yield_now);
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(count)));
+        assert_eq!(guard.with(|n| *n), 400_000);
+    }
+
+    #[test]
+    fn owner_that_rests_is_succeeded_at_once_and_one_that_does_not_after_a_while() {
+        let guard = Guard::new(());
+        let entries_to_own = || {
+            let is_ours = |_: &u32| guard.with(|()| guard.owner().thread() == current_thread());
+            (1..=2 * ENTRIES_TO_LOCK).find(is_ours)
+        };
+        let on_another_thread =
+            || std::thread::scope(|scope| scope.spawn(entries_to_own).join().unwrap());
+        assert_eq!(entries_to_own(), Some(1));
+        rest(|| assert_eq!(on_another_thread(), Some(1)));
+        assert_eq!(entries_to_own(), Some(ENTRIES_TO_LOCK + 1));
+    }
+
+    #[test]
+    fn one_thread_never_locks() {
+        let guard = Guard::new(());
+        (0..3).for_each(|_| guard.with(|()| ()));
+        assert!(!guard.is_shared());
+    }
+
+    #[test]
+    #[should_panic = "entered from inside itself"]
+    fn entering_twice_is_caught() {
+        let guard = Guard::new(());
+        guard.with(|()| guard.with(|()| ()));
+    }
+}
