@@ -124,7 +124,8 @@ impl Engine {
             // The other ways need the sender to be running, and gain nothing from a NIC.
             Rendezvous::Auto if path.can.mover == Mover::Caller && !self.directory.is_crowded() => {
                 let way;
-                (way, incoming.trial) = self.tuner.choose(len, is_sending_too, &*self.directory);
+                (way, incoming.trial) =
+                    self.tuner.choose(len, is_sending_too, || self.directory.now_ns());
                 way
             }
             Rendezvous::Auto | Rendezvous::Get => Way::Get,

@@ -4,12 +4,11 @@
 //! same time. For each case, every way gets a short run of messages. The winner is then used for
 //! a spell, which grows each time that it wins again.
 
-use super::Directory;
-
 const WAYS: [Way; 3] = [Way::Get, Way::Split, Way::Fragments];
 /// The first of a run pays for cold caches and page faults, so the best of each run counts.
 const RUN_MESSAGES: u32 = 3;
-const CONTEST_MESSAGES: u32 = RUN_MESSAGES * WAYS.len() as u32;
+/// Cold caches do not explain a way that is this many times slower than the last winner, so its run ends.
+const HOPELESS_RATIO: f32 = 2.0;
 const FIRST_SPELL_MESSAGES: u32 = 32;
 const LONGEST_SPELL_MESSAGES: u32 = 2048;
 
@@ -30,17 +29,31 @@ pub struct Trial {
 
 #[derive(Default)]
 pub struct Tuner {
+    /// There are few: at most two for each power of two.
     cases: Vec<Case>,
     last_finish_ns: u64,
 }
 
-#[derive(Clone)]
 struct Case {
-    /// Messages since the last contest began.
-    messages: u32,
+    log2_len: u32,
+    is_sending_too: bool,
+    phase: Phase,
+    /// 0 until there is a winner.
     spell_messages: u32,
     best_ns_per_byte: [f32; WAYS.len()],
     winner: Way,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// The last winner has the first turn.
+    Contest {
+        turn: usize,
+        messages: u32,
+    },
+    Spell {
+        messages_left: u32,
+    },
 }
 
 impl Tuner {
@@ -48,15 +61,12 @@ impl Tuner {
         &mut self,
         len: usize,
         is_sending_too: bool,
-        clock: &dyn Directory,
+        now_ns: impl FnOnce() -> u64,
     ) -> (Way, Option<Trial>) {
-        let index = 2 * len.ilog2() as usize + usize::from(is_sending_too);
-        if index >= self.cases.len() {
-            self.cases.resize(index + 1, Case::new());
-        }
+        let index = self.case_for(len.ilog2(), is_sending_too);
         let case = &mut self.cases[index];
         match case.next_contestant() {
-            Some(way) => (way, Some(Trial { case: index, way, len, started_ns: clock.now_ns() })),
+            Some(way) => (way, Some(Trial { case: index, way, len, started_ns: now_ns() })),
             None => (case.winner, None),
         }
     }
@@ -67,33 +77,105 @@ impl Tuner {
         let best = &mut self.cases[trial.case].best_ns_per_byte[trial.way as usize];
         *best = best.min((now_ns - started_ns) as f32 / trial.len as f32);
     }
+
+    /// A new case begins with a spell of its nearest neighbour's winner, since a few messages would not
+    /// repay a contest.
+    fn case_for(&mut self, log2_len: u32, is_sending_too: bool) -> usize {
+        let is_it = |it: &Case| (it.log2_len, it.is_sending_too) == (log2_len, is_sending_too);
+        if let Some(index) = self.cases.iter().position(is_it) {
+            return index;
+        }
+        let is_a_guide = |it: &&Case| it.is_sending_too == is_sending_too && it.spell_messages > 0;
+        let nearest =
+            self.cases.iter().filter(is_a_guide).min_by_key(|it| it.log2_len.abs_diff(log2_len));
+        // With no guide, fragments go first. They need their whole run, as their first maps the ring.
+        let (winner, spell_messages) =
+            nearest.map_or((Way::Fragments, 0), |it| (it.winner, FIRST_SPELL_MESSAGES));
+        self.cases.push(Case {
+            log2_len,
+            is_sending_too,
+            phase: Phase::Spell { messages_left: spell_messages },
+            spell_messages,
+            best_ns_per_byte: [f32::INFINITY; WAYS.len()],
+            winner,
+        });
+        self.cases.len() - 1
+    }
 }
 
 impl Case {
-    fn new() -> Self {
-        let best_ns_per_byte = [f32::INFINITY; WAYS.len()];
-        Self { messages: 0, spell_messages: 0, best_ns_per_byte, winner: Way::Get }
-    }
-
     /// The way to time next, if a contest is on.
     fn next_contestant(&mut self) -> Option<Way> {
-        if self.messages == CONTEST_MESSAGES {
-            self.judge();
-        } else if self.messages == CONTEST_MESSAGES + self.spell_messages {
-            self.messages = 0;
-            self.best_ns_per_byte.fill(f32::INFINITY);
+        loop {
+            match self.phase {
+                Phase::Spell { messages_left: 0 } => {
+                    self.best_ns_per_byte.fill(f32::INFINITY);
+                    self.phase = Phase::Contest { turn: 0, messages: 0 };
+                }
+                Phase::Spell { messages_left } => {
+                    self.phase = Phase::Spell { messages_left: messages_left - 1 };
+                    return None;
+                }
+                Phase::Contest { turn, .. } if turn == WAYS.len() => self.judge(),
+                Phase::Contest { turn, messages } => {
+                    let way = WAYS[(self.winner as usize + turn) % WAYS.len()];
+                    if messages < RUN_MESSAGES && !self.is_hopeless(way) {
+                        self.phase = Phase::Contest { turn, messages: messages + 1 };
+                        return Some(way);
+                    }
+                    self.phase = Phase::Contest { turn: turn + 1, messages: 0 };
+                }
+            }
         }
-        self.messages += 1;
-        WAYS.get(((self.messages - 1) / RUN_MESSAGES) as usize).copied()
+    }
+
+    fn cost(&self, way: Way) -> f32 {
+        self.best_ns_per_byte[way as usize]
+    }
+
+    fn is_hopeless(&self, way: Way) -> bool {
+        self.cost(way).is_finite() && self.cost(way) > HOPELESS_RATIO * self.cost(self.winner)
     }
 
     fn judge(&mut self) {
-        let cost = |way: &Way| self.best_ns_per_byte[*way as usize];
-        let winner = WAYS.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
+        let winner = WAYS.into_iter().min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)));
         let winner = winner.expect("there are ways");
         let earned = if winner == self.winner { 4 * self.spell_messages } else { 0 };
         self.spell_messages = earned.clamp(FIRST_SPELL_MESSAGES, LONGEST_SPELL_MESSAGES);
+        self.phase = Phase::Spell { messages_left: self.spell_messages };
         self.winner = winner;
         tracing::debug!(?winner, ns_per_byte = ?self.best_ns_per_byte, "timed long messages");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of `messages` take each way, if a byte takes `ns_per_byte` that way.
+    fn ways_taken(tuner: &mut Tuner, len: usize, messages: u32, ns_per_byte: [u64; 3]) -> [u32; 3] {
+        let mut taken = [0; 3];
+        for _ in 0..messages {
+            let started_ns = tuner.last_finish_ns;
+            let (way, trial) = tuner.choose(len, false, || started_ns);
+            taken[way as usize] += 1;
+            if let Some(trial) = trial {
+                tuner.record(trial, started_ns + ns_per_byte[way as usize] * len as u64);
+            }
+        }
+        taken
+    }
+
+    #[test]
+    fn fastest_way_wins_and_a_hopeless_one_is_tried_once() {
+        assert_eq!(ways_taken(&mut Tuner::default(), 1 << 20, 30, [9, 3, 4]), [1, 26, 3]);
+    }
+
+    #[test]
+    fn new_size_follows_its_neighbour_until_it_has_had_a_contest() {
+        let mut tuner = Tuner::default();
+        ways_taken(&mut tuner, 1 << 17, 10, [3, 4, 5]);
+        assert_eq!(ways_taken(&mut tuner, 1 << 24, FIRST_SPELL_MESSAGES, [5, 4, 3]), [32, 0, 0]);
+        assert_eq!(ways_taken(&mut tuner, 1 << 24, 30, [5, 4, 3]), [3, 3, 24]);
     }
 }
