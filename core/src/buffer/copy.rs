@@ -51,14 +51,22 @@ pub unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *
         let mut spread = base.wrapping_offset(offset);
         let ahead =
             if count > BLOCKS_AHEAD as usize { stride.wrapping_mul(BLOCKS_AHEAD) } else { 0 };
-        for _ in 0..count {
+        let mut copy_one = || {
             // The CPU's own prefetching stops at each page.
             prefetch::for_reading(spread.wrapping_offset(ahead));
             let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
             // SAFETY: both lie in what the caller vouches for.
             unsafe { to.copy_from_nonoverlapping(from, len) };
             (spread, packed) = (spread.wrapping_offset(stride), packed.wrapping_add(len));
+        };
+        // A loop of one short block runs at half its speed if it happens to straddle two lines of code.
+        for _ in 0..count / 4 {
+            copy_one();
+            copy_one();
+            copy_one();
+            copy_one();
         }
+        (0..count % 4).for_each(|_| copy_one());
         packed
     }
     // SAFETY: the caller makes the same promise.

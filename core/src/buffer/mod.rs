@@ -2,6 +2,7 @@
 
 mod copy;
 pub(crate) mod fold;
+mod uncached;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -183,6 +184,16 @@ impl Buffer {
                 }
                 Content::Formed { form, skip } => form.write(self.start, skip + offset, from),
             }
+        }
+    }
+
+    /// As [`write`](Self::write), for one fragment of a message of `message_bytes`.
+    pub(crate) fn write_fragment(&self, offset: usize, from: &[u8], message_bytes: usize) {
+        let memory = || self.slice(offset..offset + from.len()).memory();
+        match uncached::suits(message_bytes).then(memory).flatten() {
+            // SAFETY: `from_raw` vouches for the memory.
+            Some(to) => uncached::copy(from, unsafe { &mut *to }),
+            None => self.write(offset, from),
         }
     }
 

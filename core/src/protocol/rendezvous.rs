@@ -121,7 +121,7 @@ impl Protocol {
             return Err(Malformed);
         }
         match &mut incoming.converter {
-            None => incoming.data.write(incoming.received, bytes),
+            None => incoming.data.write_fragment(incoming.received, bytes, incoming.len),
             Some(converter) => converter.feed(bytes),
         }
         incoming.received += bytes.len();

@@ -1,0 +1,66 @@
+//! Storing a message that is too long for the caches, without first reading the lines that it replaces.
+
+use std::fs;
+use std::sync::LazyLock;
+
+/// With its source, a message of this length would take half of the last cache, which other cores need too.
+static LEAST_BYTES: LazyLock<usize> = LazyLock::new(|| {
+    // `sysconf` gives the sum over a whole AMD package, of which a core can use only its own part.
+    let size = fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").ok();
+    let kib = size.and_then(|it| it.trim_end().strip_suffix('K')?.parse::<usize>().ok());
+    kib.map_or(usize::MAX, |kib| (kib << 10) / 4)
+});
+
+/// Whether a message of `len` bytes is better stored with [`copy`].
+#[inline]
+pub fn suits(len: usize) -> bool {
+    len >= *LEAST_BYTES
+}
+
+/// As `copy_from_slice`, past the caches where the CPU can.
+pub fn copy(from: &[u8], to: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx") {
+        // SAFETY: the CPU has the feature.
+        return unsafe { copy_with_avx(from, to) };
+    }
+    to.copy_from_slice(from);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+fn copy_with_avx(from: &[u8], to: &mut [u8]) {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+
+    /// A line that is stored only in part would have to be read after all.
+    #[repr(C, align(64))]
+    struct Line([__m256i; 2]);
+
+    // SAFETY: any bytes are a line.
+    let (head, lines, tail) = unsafe { to.align_to_mut::<Line>() };
+    let (from_head, rest) = from.split_at(head.len());
+    let (from_lines, from_tail) = rest.split_at(size_of_val(lines));
+    head.copy_from_slice(from_head);
+    for (Line(line), bytes) in lines.iter_mut().zip(from_lines.as_chunks::<64>().0) {
+        for (half, value) in line.iter_mut().zip(bytemuck::cast::<_, [__m256i; 2]>(*bytes)) {
+            // SAFETY: it is aligned and ours, and is not used again before the fence.
+            unsafe { _mm256_stream_si256(half, value) };
+        }
+    }
+    _mm_sfence();
+    tail.copy_from_slice(from_tail);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn copies_just_the_bytes_given_at_any_alignment() {
+        let from = Vec::from_iter((1..=250).cycle().take(400));
+        for (offset, len) in (0..70).flat_map(|offset| (0..300).map(move |len| (offset, len))) {
+            let (mut to, mut right) = ([0; 400], [0; 400]);
+            super::copy(&from[3..3 + len], &mut to[offset..offset + len]);
+            right[offset..offset + len].copy_from_slice(&from[3..3 + len]);
+            assert_eq!(to, right);
+        }
+    }
+}
