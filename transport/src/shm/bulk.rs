@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicU32, AtomicU64};
@@ -25,6 +26,19 @@ const MAX_FORECAST_BYTES: usize = 128 << 10;
 /// About as many as a core can have on their way, so that a packet that comes meanwhile is hardly held up.
 const LINES_PER_FETCH: usize = 16;
 const WARM_AFTER_BYTES: usize = 32 << 10;
+
+/// Whether to [`Claimant::fetch_ahead`]. AMD's `memcpy` stores whole lines without fetching them, and was
+/// measured to be slower on lines that are already there.
+#[inline]
+pub fn fetching_pays() -> bool {
+    static PAYS: LazyLock<bool> = LazyLock::new(|| {
+        std::cfg_select! {
+            target_arch = "x86_64" => { std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() != *b"Auth" }
+            _ => { true }
+        }
+    });
+    *PAYS
+}
 
 /// Counts of bytes since the start. All but `claimed` wrap.
 #[repr(C)]

@@ -13,7 +13,7 @@ use crate::{Full, HEADER_BYTES, Header, prefetch};
 
 const LINE_BYTES: usize = 64;
 const LINES: u32 = 256;
-const MAX_RECORD_LINES: usize = 8;
+const MAX_RECORD_LINES: usize = LINES as usize / 8;
 const PAYLOAD_OFFSET: usize = size_of::<AtomicU32>() + HEADER_BYTES;
 const MARK_BITS: u32 = 2;
 /// In a stream, each end works this far ahead, so that several lines travel at once.
@@ -22,8 +22,13 @@ const PREFETCH_LINES: u32 = 4;
 /// The payload that shares a line with its stamp.
 pub const FIRST_LINE_BYTES: usize = LINE_BYTES - PAYLOAD_OFFSET;
 
-/// The longest payload of a record.
-pub const MAX_PAYLOAD_BYTES: usize = MAX_RECORD_LINES * LINE_BYTES - PAYLOAD_OFFSET;
+/// Up to this, a payload is always better in its record than in the bulk ring.
+pub const SHORT_BYTES: usize = 8 * LINE_BYTES - PAYLOAD_OFFSET;
+
+const MAX_PAYLOAD_BYTES: usize = MAX_RECORD_LINES * LINE_BYTES - PAYLOAD_OFFSET;
+
+/// Is added to the length that a note states, which makes it longer than any record's.
+const ELSEWHERE: usize = MAX_PAYLOAD_BYTES + 1;
 
 #[repr(C, align(64))]
 struct Line {
@@ -106,10 +111,20 @@ impl Writer {
     #[inline]
     pub fn has_room(&mut self, lane: &Lane, len: usize) -> bool {
         // The line after the record must be free too, since its stamp may need clearing.
-        if self.room <= lines_for(len) {
+        self.has_more_room_than(lane, lines_for(len))
+    }
+
+    /// Whether such a record may be made, and would leave half of the lane to short ones.
+    pub fn can_spare(&mut self, lane: &Lane, len: usize) -> bool {
+        len <= MAX_PAYLOAD_BYTES && self.has_more_room_than(lane, lines_for(len) + LINES / 2)
+    }
+
+    #[inline]
+    fn has_more_room_than(&mut self, lane: &Lane, lines: u32) -> bool {
+        if self.room <= lines {
             self.room = lane.consumed.load(Acquire).wrapping_add(LINES).wrapping_sub(self.position);
         }
-        self.room > lines_for(len)
+        self.room > lines
     }
 
     /// The address at which the next record will begin.
@@ -139,8 +154,7 @@ impl Writer {
         self.push_stating(lane, header, len, len, fill)
     }
 
-    /// Appends a record that stands for a payload of `len` bytes, too long for a lane, with a
-    /// `note` of where that payload is.
+    /// Appends a record that stands for a payload of `len` bytes, with a `note` of where that is.
     #[inline(always)]
     pub fn push_note(
         &mut self,
@@ -149,7 +163,7 @@ impl Writer {
         len: usize,
         note: Note,
     ) -> Result<(), Full> {
-        self.push_stating(lane, header, len, NOTE_BYTES, |to| to.copy_from_slice(&note))
+        self.push_stating(lane, header, ELSEWHERE + len, NOTE_BYTES, |to| to.copy_from_slice(&note))
     }
 
     #[inline(always)]
@@ -222,7 +236,7 @@ impl Reader {
     #[inline(always)]
     pub fn pop(&mut self, lane: &Lane, take: impl FnOnce(&Header, Payload<'_>)) -> bool {
         let Some(len) = self.peek(lane) else { return false };
-        let is_here = len <= MAX_PAYLOAD_BYTES;
+        let is_here = len < ELSEWHERE;
         let (header, bytes) = lane.record(self.position, if is_here { len } else { NOTE_BYTES });
         // SAFETY: the record lies within the lane. Its stamp says that it is whole, and the sender
         // leaves it alone until `consumed` passes it.
@@ -230,7 +244,10 @@ impl Reader {
         let payload = if is_here {
             Payload::Here(bytes)
         } else {
-            Payload::Elsewhere { len, note: bytes.try_into().expect("a note's length") }
+            Payload::Elsewhere {
+                len: len - ELSEWHERE,
+                note: bytes.try_into().expect("a note's length"),
+            }
         };
         take(header, payload);
         self.position = self.position.wrapping_add(lines_for(bytes.len()));

@@ -33,7 +33,7 @@ use crate::{
 /// The longest message that goes in one packet. Above this, to overlap its two copies was measured to pay.
 pub const EAGER_BYTES: usize = 24 << 10;
 /// Above this, a single copy that both cores share was measured to be faster, on average over old and new data.
-const HEAD_START_BYTES: usize = 64 << 10;
+pub(crate) const HEAD_START_BYTES: usize = 64 << 10;
 
 /// The shared-memory transport.
 pub struct Shm {
@@ -41,8 +41,10 @@ pub struct Shm {
     outboxes: Slab<Outbox>,
     /// The link of the last packet, unless there has been a poll since.
     burst_on: Option<Link>,
-    /// The link of the last long packet, while there are lines to fetch for the next.
+    /// The link of the last long packet.
     bulk_on: Option<Link>,
+    /// The same, while there are lines to fetch for the next.
+    fetching_on: Option<Link>,
     /// The address of the line that follows the last packet. It is only ever prefetched.
     next_line: usize,
     doorbell: Doorbell,
@@ -86,6 +88,7 @@ impl Shm {
             outboxes,
             burst_on: None,
             bulk_on: None,
+            fetching_on: None,
             next_line: 0,
             doorbell,
             cross_memory,
@@ -167,10 +170,15 @@ impl Transport for Shm {
         if self.burst_on.replace(link) == Some(link) {
             outbox.expect_more();
         }
-        if len > lane::MAX_PAYLOAD_BYTES {
-            self.bulk_on = Some(link);
+        // For a rank that turns from peer to peer, their rings are cold, and each claim waits for its last stores.
+        let takes_lane = len <= lane::SHORT_BYTES
+            || (self.bulk_on.replace(link) != Some(link) && outbox.lane_can_spare(len));
+        if takes_lane {
+            outbox.send_in_lane(header, len, fill)?;
+        } else {
+            self.fetching_on = bulk::fetching_pays().then_some(link);
+            outbox.send_in_bulk(header, len, fill)?;
         }
-        outbox.send(header, len, fill)?;
         self.next_line = outbox.next_line();
         Ok(())
     }
@@ -206,8 +214,8 @@ impl Transport for Shm {
             // What comes is often answered, so the line can travel while the answer is being made. If none is,
             // it costs the peer only a miss in a poll that finds nothing.
             prefetch::for_writing(ptr::without_provenance::<u8>(self.next_line));
-        } else if let Some(link) = self.bulk_on {
-            self.bulk_on = self.outboxes[link.0 as usize].fetch_ahead().then_some(link);
+        } else if let Some(link) = self.fetching_on {
+            self.fetching_on = self.outboxes[link.0 as usize].fetch_ahead().then_some(link);
         }
         busy
     }
@@ -222,7 +230,7 @@ impl Transport for Shm {
     }
 
     fn release(&mut self, link: Link) {
-        self.bulk_on = None;
+        self.fetching_on = None;
         self.outboxes.remove(link.0 as usize).give_lane_back();
         self.inbox.reclaim_lanes();
     }

@@ -35,25 +35,37 @@ impl Outbox {
         Ok(Self { lane, writer, lane_index, head, claimant, doorbell, pid })
     }
 
+    /// See [`lane::Writer::can_spare`].
+    #[inline(never)]
+    pub fn lane_can_spare(&mut self, len: usize) -> bool {
+        self.writer.can_spare(&self.lane, len)
+    }
+
     #[inline(always)]
-    pub fn send(
+    pub fn send_in_lane(
         &mut self,
         header: &Header,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        if len <= lane::MAX_PAYLOAD_BYTES {
-            self.writer.push(&self.lane, header, len, fill)?;
-        } else {
-            let claim = self.claim_in_bulk(len)?;
-            // SAFETY: the claim is ours alone until the receiver reads its note.
-            fill(unsafe { &mut *claim.payload(&self.head, len) });
-            self.writer.push_note(&self.lane, header, len, claim.to_note())?;
-            self.lane.is_claiming.store(0, Release);
-        }
-        if self.lane.watched.load(Relaxed) == 0 {
-            self.knock();
-        }
+        self.writer.push(&self.lane, header, len, fill)?;
+        self.knock_unless_watched();
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn send_in_bulk(
+        &mut self,
+        header: &Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let claim = self.claim_in_bulk(len)?;
+        // SAFETY: the claim is ours alone until the receiver reads its note.
+        fill(unsafe { &mut *claim.payload(&self.head, len) });
+        self.writer.push_note(&self.lane, header, len, claim.to_note())?;
+        self.lane.is_claiming.store(0, Release);
+        self.knock_unless_watched();
         Ok(())
     }
 
@@ -88,6 +100,13 @@ impl Outbox {
             return Err(Full);
         }
         self.claimant.claim(&self.head, len, &self.lane.is_claiming)
+    }
+
+    #[inline(always)]
+    fn knock_unless_watched(&self) {
+        if self.lane.watched.load(Relaxed) == 0 {
+            self.knock();
+        }
     }
 
     #[cold]
