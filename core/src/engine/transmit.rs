@@ -208,7 +208,9 @@ fn send_offer(
     scratch: &mut Vec<u8>,
 ) -> Result<(), Full> {
     let len = dispatch.data.len();
+    // A head start is nearly always kept, so a key would go unused.
     if region.is_none()
+        && !has_head_start
         && can.transfer_bytes > 0
         && len > can.eager_bytes
         && let Some(memory) = dispatch.data.memory()

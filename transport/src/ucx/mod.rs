@@ -27,7 +27,7 @@ use crate::network::{TCP_EAGER_BYTES, TCP_PACKET_BYTES, devices};
 use crate::nic::Advice;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
-    Transfer, Transport,
+    Transfer, Transport, shm,
 };
 
 /// UCX states none of these for an endpoint, so they follow its default sizes.
@@ -41,7 +41,8 @@ const OVER_RDMA: Capabilities = Capabilities {
     head_start_bytes: 0,
     mover: Mover::Device,
 };
-const OVER_SHARED_MEMORY: Capabilities = Capabilities { mover: Mover::Caller, ..OVER_RDMA };
+const OVER_SHARED_MEMORY: Capabilities =
+    Capabilities { head_start_bytes: shm::HEAD_START_BYTES, mover: Mover::Caller, ..OVER_RDMA };
 const OVER_TCP: Capabilities = Capabilities {
     eager_bytes: TCP_EAGER_BYTES,
     packet_bytes: TCP_PACKET_BYTES,
