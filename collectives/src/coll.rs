@@ -5,19 +5,23 @@
 //! the sizes are [`Sizes::AtMost`].
 
 use std::mem;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
 use smallvec::SmallVec;
 use weft_core::{
-    Buffer, Class, Completion, Context, Dispatch, Endpoint, Envelope, Error, Members, PeerId, Rank,
-    Request, Result, Selector, Tag, TypeHash, error,
+    Buffer, Class, Completion, Context, Data, Dispatch, Endpoint, Envelope, Error, Members, PeerId,
+    Rank, Request, Result, Selector, Tag, TypeHash, error,
 };
 
 use crate::circle::{Circle, Tiers};
 use crate::op::Reducer;
 use crate::select::{Algorithm, Case};
 use crate::{Sizes, Team};
+
+/// A shorter copy is over before a packet could have come and gone.
+const LEAST_BYTES_TO_POLL_IN: usize = 16 << 10;
 
 /// One rank's view of one collective operation.
 ///
@@ -160,7 +164,7 @@ impl<'a> Coll<'a> {
         Step {
             coll: self,
             failure: None,
-            left: [Started::DONE, self.start_send(to, data, self.is_blocking)],
+            left: [Started::DONE, self.start_send(to, &data, self.is_blocking)],
         }
     }
 
@@ -168,8 +172,8 @@ impl<'a> Coll<'a> {
     #[inline(always)]
     pub fn recv(&self, from: usize, data: Buffer) -> Step<'_> {
         let (failure, receiving) = match self.is_blocking {
-            true => (self.recv_now(from, data).err(), Started::DONE),
-            false => (None, self.start_recv(from, data)),
+            true => (self.recv_now(from, &data).err(), Started::DONE),
+            false => (None, self.start_recv(from, &data)),
         };
         Step { coll: self, failure, left: [receiving, Started::DONE] }
     }
@@ -183,7 +187,7 @@ impl<'a> Coll<'a> {
         from: usize,
         incoming: Buffer,
     ) -> Step<'_> {
-        let sending = self.start_send(to, outgoing, false);
+        let sending = self.start_send(to, &outgoing, false);
         let mut step = self.recv(from, incoming);
         step.left[1] = sending;
         step
@@ -202,32 +206,47 @@ impl<'a> Coll<'a> {
     {
         let has_bytes = |(_, data): &(usize, Buffer)| !data.is_empty();
         let sends =
-            sends.into_iter().filter(has_bytes).map(|(to, data)| self.start_send(to, data, false));
+            sends.into_iter().filter(has_bytes).map(|(to, data)| self.start_send(to, &data, false));
         let mut started: SmallVec<[_; 8]> = sends.filter(|it| !it.request.is_done()).collect();
         let receives = receives.into_iter().filter(has_bytes);
-        started.extend(receives.map(|(from, data)| self.start_recv(from, data)));
+        started.extend(receives.map(|(from, data)| self.start_recv(from, &data)));
         Step { coll: self, failure: None, left: started }
     }
 
-    // The engine's fast paths are long, so the algorithms share one copy of each.
+    /// Copies `from` to `to` while a step is under way. A poll halfway lets its handshakes travel meanwhile.
+    pub(crate) fn copy_meanwhile(&self, from: &Data, to: &Data) {
+        let (len, half) = (from.bytes(), from.bytes() / 2);
+        if !self.is_blocking || len < LEAST_BYTES_TO_POLL_IN || to.is(from) {
+            return to.copy_from(from);
+        }
+        let copy = |bytes: Range<usize>| {
+            to.buffer().slice(bytes.clone()).copy_from(&from.buffer().slice(bytes))
+        };
+        copy(0..half);
+        self.endpoint.progress();
+        copy(half..len);
+    }
+
+    // The engine's fast paths are long, so the algorithms share one copy of each. A buffer that was moved
+    // in would be copied by wide loads, which wait for all earlier stores, the last message's included.
 
     #[inline(never)]
-    fn recv_now(&self, from: usize, data: Buffer) -> Result<()> {
-        let due_bytes = data.len();
-        self.judge(self.endpoint.receive_now(self.selector(from), data), due_bytes)
+    fn recv_now(&self, from: usize, data: &Buffer) -> Result<()> {
+        self.judge(self.endpoint.receive_now(self.selector(from), data.clone()), data.len())
     }
 
     #[inline(never)]
-    fn start_send(&self, to: usize, data: Buffer, is_blocking: bool) -> Started {
+    fn start_send(&self, to: usize, data: &Buffer, is_blocking: bool) -> Started {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = TypeHash::UNTYPED;
-        let dispatch = Dispatch { peer, envelope, element, synchronous: false, is_blocking, data };
-        Started { request: self.endpoint.send(dispatch), due_bytes: 0 }
+        let dispatch = Dispatch { peer, envelope, element, synchronous: false, data: data.clone() };
+        Started { request: self.endpoint.send(dispatch, is_blocking), due_bytes: 0 }
     }
 
     #[inline(never)]
-    fn start_recv(&self, from: usize, data: Buffer) -> Started {
-        Started { due_bytes: data.len(), request: self.endpoint.receive(self.selector(from), data) }
+    fn start_recv(&self, from: usize, data: &Buffer) -> Started {
+        let request = self.endpoint.receive(self.selector(from), data.clone());
+        Started { request, due_bytes: data.len() }
     }
 
     #[inline(always)]

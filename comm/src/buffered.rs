@@ -132,7 +132,7 @@ impl Comm {
         dispatch.data.read(0, &mut copy);
         // SAFETY: the task below owns the copy until the send has completed.
         let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
-        let sending = self.endpoint().with(|engine| engine.send(Dispatch { data, ..dispatch }));
+        let sending = self.endpoint().send(Dispatch { data, ..dispatch }, false);
         self.runtime().detach(self.endpoint().spawn(async move {
             let completion = runtime.completion(sending).await;
             buffer.release(&runtime, serial, copy.len());

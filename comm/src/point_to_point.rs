@@ -96,7 +96,7 @@ impl Comm {
             Some(dispatch) if mode == Mode::Buffered => {
                 self.send_buffered(dispatch).map(|()| Request::DONE)
             }
-            Some(dispatch) => Ok(self.endpoint().send(Dispatch { is_blocking, ..dispatch })),
+            Some(dispatch) => Ok(self.endpoint().send(dispatch, is_blocking)),
         }
     }
 
@@ -323,7 +323,6 @@ impl Comm {
             },
             element: data.element(),
             synchronous: mode == Mode::Synchronous,
-            is_blocking: false,
             data: data.buffer(),
         }))
     }

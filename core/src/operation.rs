@@ -64,8 +64,6 @@ pub struct Dispatch {
     pub element: TypeHash,
     /// Whether the send may complete only once it is matched.
     pub synchronous: bool,
-    /// Whether its caller does nothing but wait until it completes.
-    pub is_blocking: bool,
     /// Its bytes.
     pub data: Buffer,
 }

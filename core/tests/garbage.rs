@@ -53,16 +53,10 @@ async fn listen(process: Process) -> usize {
         let envelope = Envelope { context: 0, source: 0, tag: 0 };
         // SAFETY: as above.
         let data = unsafe { Buffer::from_raw(sent.as_ptr(), sent.len()) };
-        let dispatch = Dispatch {
-            peer: 1,
-            envelope,
-            element: TypeHash::UNTYPED,
-            synchronous: false,
-            is_blocking: false,
-            data,
-        };
+        let dispatch =
+            Dispatch { peer: 1, envelope, element: TypeHash::UNTYPED, synchronous: false, data };
         process.endpoint.with(|engine| {
-            let sending = engine.send(dispatch);
+            let sending = engine.send(dispatch, false);
             engine.detach(sending);
         });
         for _ in 0..10 {

@@ -28,15 +28,9 @@ impl Operation {
         let envelope = Envelope { context: 0, source: process.rank, tag };
         // It is only a hint, so it need not be true.
         let is_blocking = bytes.len() % 4 != 1;
-        let dispatch = Dispatch {
-            peer: to,
-            envelope,
-            element: TypeHash::UNTYPED,
-            synchronous,
-            is_blocking,
-            data,
-        };
-        Self { request: process.endpoint.with(|engine| engine.send(dispatch)), bytes }
+        let dispatch =
+            Dispatch { peer: to, envelope, element: TypeHash::UNTYPED, synchronous, data };
+        Self { request: process.endpoint.send(dispatch, is_blocking), bytes }
     }
 
     fn receive(process: &Process, source: Rank, tag: Tag, capacity: usize) -> Self {

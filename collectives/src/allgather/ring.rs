@@ -16,7 +16,7 @@ pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
     };
     // Our own block is put in place while the first is on its way.
     let first = (coll.size() > 1).then(|| pass(mine, 1));
-    all.get(coll.rank()).copy_from(mine);
+    coll.copy_meanwhile(mine, &all.get(coll.rank()));
     if let Some(first) = first {
         first.await?;
     }

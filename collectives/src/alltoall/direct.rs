@@ -16,7 +16,7 @@ pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Resul
         let receives = distances().map(|distance| incoming.numbered(coll.before(distance)));
         let window = coll.exchange(sends, receives);
         if first == 0 {
-            incoming.get(me).copy_from(&outgoing.get(me));
+            coll.copy_meanwhile(&outgoing.get(me), &incoming.get(me));
         }
         window.await?;
     }

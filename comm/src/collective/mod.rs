@@ -46,7 +46,7 @@ impl<C: Collective> Call<'_, C> {
 
     #[cold]
     #[inline(never)]
-    fn run_examined(self) -> Result<()> {
+    fn run_examined(&self) -> Result<()> {
         let serial = self.comm.next_serial();
         self.comm.require_all_ranks()?;
         if let Some(hearing) = self.examine(Form::Blocking, serial) {

@@ -39,9 +39,8 @@ impl Comm {
         result: Data,
         op: Op,
     ) -> Result<Call<'_, Allreduce>> {
-        let reduction = self.reduction(mine, result, op)?;
-        require_count(&reduction.result, reduction.mine.count())?;
-        Ok(self.call(Allreduce(reduction)))
+        require_count(&result, mine.as_ref().unwrap_or(&result).count())?;
+        Ok(self.call(Allreduce(self.reduction(mine, result, op)?)))
     }
 
     /// Gives each rank its block of that reduction. In place, `result` holds all this rank's data,

@@ -101,6 +101,6 @@ impl Sender {
     fn post(&self, context: Context, tag: usize, data: Buffer) -> Request {
         let Some(whole) = &self.whole else { return Request::DONE };
         let envelope = Envelope { context, tag: tag as Tag, ..whole.envelope };
-        self.comm.endpoint().send(Dispatch { envelope, data, ..*whole })
+        self.comm.endpoint().send(Dispatch { envelope, data, ..*whole }, false)
     }
 }

@@ -44,14 +44,7 @@ impl Line {
         let envelope =
             Envelope { context: self.context(topic), source: self.comm.rank(), tag: topic as Tag };
         let (peer, element) = (self.peer(to), TypeHash::UNTYPED);
-        self.endpoint().send(Dispatch {
-            peer,
-            envelope,
-            element,
-            synchronous: false,
-            is_blocking: false,
-            data,
-        })
+        self.endpoint().send(Dispatch { peer, envelope, element, synchronous: false, data }, false)
     }
 
     /// A receive for [`Topic::Done`] takes [`Topic::Refused`] too.

@@ -81,10 +81,10 @@ impl Endpoint {
 
     /// See [`Engine::send`].
     #[inline(always)]
-    pub fn send(&self, dispatch: Dispatch) -> Request {
+    pub fn send(&self, dispatch: Dispatch, is_blocking: bool) -> Request {
         self.with(
             #[inline(always)]
-            |engine| engine.send(dispatch),
+            |engine| engine.send(dispatch, is_blocking),
         )
     }
 

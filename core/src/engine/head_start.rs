@@ -6,10 +6,10 @@ use weft_settings::Rendezvous;
 
 use super::Engine;
 use super::rendezvous::stream;
+use crate::Buffer;
 use crate::protocol::MessageId;
-use crate::protocol::peer::Path;
+use crate::protocol::peer::{Path, Waiting};
 use crate::protocol::wire::{Header, Kind};
-use crate::{Buffer, Dispatch};
 
 /// After so many are wasted in a row, only one message in `RETRY_EVERY` has a head start.
 const WASTE_TOLERATED: u32 = 2;
@@ -17,8 +17,9 @@ const RETRY_EVERY: u32 = 16;
 
 impl Engine {
     /// Decides whether the message that is about to be offered gets one.
-    pub(super) fn grant_head_start(&mut self, dispatch: &Dispatch, Path { can, .. }: Path) -> bool {
-        let could = dispatch.is_blocking
+    pub(super) fn grant_head_start(&mut self, waiting: &Waiting, Path { can, .. }: Path) -> bool {
+        let Waiting { dispatch, is_blocking, .. } = waiting;
+        let could = *is_blocking
             && (can.eager_bytes + 1..=can.head_start_bytes).contains(&dispatch.data.len())
             && matches!(self.rendezvous, Rendezvous::Auto | Rendezvous::Fragments)
             && !self.protocol.is_receiving()

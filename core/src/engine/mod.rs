@@ -105,16 +105,21 @@ impl Engine {
     }
 
     /// Starts a send. A short one that leaves at once returns [`Request::DONE`].
+    ///
+    /// `is_blocking` hints that the caller will do nothing but wait for it.
     #[inline(always)]
-    pub fn send(&mut self, dispatch: Dispatch) -> Request {
-        if self.send_at_once(&dispatch) { Request::DONE } else { self.send_in_turn(dispatch) }
+    pub fn send(&mut self, dispatch: Dispatch, is_blocking: bool) -> Request {
+        match self.send_at_once(&dispatch) {
+            true => Request::DONE,
+            false => self.send_in_turn(dispatch, is_blocking),
+        }
     }
 
     #[inline(never)]
-    fn send_in_turn(&mut self, dispatch: Dispatch) -> Request {
+    fn send_in_turn(&mut self, dispatch: Dispatch, is_blocking: bool) -> Request {
         let peer = dispatch.peer;
         let request = self.protocol.requests.open(Place::Backlog(peer));
-        let waiting = Waiting { request: request.id(), dispatch, region: None };
+        let waiting = Waiting { request: request.id(), dispatch, is_blocking, region: None };
         self.protocol.peer(peer).backlog.push_back(waiting);
         self.transmit_to(peer);
         request

@@ -121,7 +121,7 @@ impl Engine {
     /// Sends the first message of the backlog, or an offer of it.
     fn announce(&mut self, id: PeerId, path: Path, eagerly: bool) -> Result<(), Full> {
         let mut waiting = self.protocol.peer(id).backlog.pop_front().expect("the caller saw it");
-        let has_head_start = self.grant_head_start(&waiting.dispatch, path);
+        let has_head_start = !eagerly && self.grant_head_start(&waiting, path);
         let peer = self.protocol.peers.get_mut(id).expect("it has a path");
         let message = MessageId { peer: id, number: peer.sent };
         let ours = self.protocol.representation;
@@ -142,7 +142,7 @@ impl Engine {
             peer.backlog.push_front(waiting);
             return sent;
         }
-        let Waiting { request, dispatch, region } = waiting;
+        let Waiting { request, dispatch, region, .. } = waiting;
         if eagerly && !dispatch.synchronous {
             self.protocol.orphans.extend(region);
             self.protocol.requests.complete(request, Completion::EMPTY);

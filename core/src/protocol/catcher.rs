@@ -45,8 +45,7 @@ impl<'a> Catcher<'a> {
         let peer =
             self.protocol.peers.get_mut(from).filter(|peer| is_it && peer.is_next(header))?;
         self.data.write(0, bytes);
-        peer.count_in(header);
-        if peer.account.release(bytes.len(), &mut self.protocol.budget) {
+        if peer.count_delivered(header, bytes.len(), &mut self.protocol.budget) {
             self.protocol.tell(from, super::Control::Credit);
         }
         Some(Status::of(found, Length::new(bytes.len())))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use weft_transport::{Capabilities, Region, Route};
 
-use super::credit::{Account, Wallet};
+use super::credit::{Account, Budget, Wallet};
 use super::wire::{Control, Header};
 use crate::request::RequestId;
 use crate::{Dispatch, Error};
@@ -40,6 +40,7 @@ pub struct Path {
 pub struct Waiting {
     pub request: RequestId,
     pub dispatch: Dispatch,
+    pub is_blocking: bool,
     /// Kept from an offer that found the queue full.
     pub region: Option<(Route, Region)>,
 }
@@ -73,6 +74,14 @@ impl Peer {
         self.wallet.gain(header.credit());
         self.accepted += 1;
         self.accepted - 1
+    }
+
+    /// Counts a message of `len` bytes that has gone straight to its receive. Returns whether the peer should
+    /// now be sent its credit.
+    #[inline(always)]
+    pub fn count_delivered(&mut self, header: &Header, len: usize, budget: &mut Budget) -> bool {
+        self.count_in(header);
+        self.account.release(len, budget)
     }
 
     pub fn has_output(&self) -> bool {

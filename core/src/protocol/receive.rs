@@ -207,8 +207,7 @@ impl Protocol {
         let Receive { request, data, .. } = self.posted.take_if(header.envelope(), fits)?;
         data.write(0, bytes);
         self.requests.end(request, Status::of(header.envelope(), Length::new(bytes.len())));
-        peer.count_in(header);
-        if peer.account.release(bytes.len(), &mut self.budget) {
+        if peer.count_delivered(header, bytes.len(), &mut self.budget) {
             self.tell(from, Control::Credit);
         }
         Some(())
