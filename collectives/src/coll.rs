@@ -11,8 +11,8 @@ use std::task::{self, Poll, ready};
 
 use smallvec::SmallVec;
 use weft_core::{
-    Buffer, Class, Completion, Context, Data, Dispatch, Endpoint, Envelope, Error, Members, PeerId,
-    Rank, Request, Result, Selector, Tag, TypeHash, error,
+    Buffer, Caller, Class, Completion, Context, Data, Dispatch, Endpoint, Envelope, Error, Members,
+    PeerId, Rank, Request, Result, Selector, Tag, TypeHash, error,
 };
 
 use crate::circle::{Circle, Tiers};
@@ -161,10 +161,11 @@ impl<'a> Coll<'a> {
     /// Sends `data` to rank `to`.
     #[inline(always)]
     pub fn send(&self, to: usize, data: Buffer) -> Step<'_> {
+        let caller = if self.is_blocking { Caller::Waits } else { Caller::GoesOn };
         Step {
             coll: self,
             failure: None,
-            left: [Started::DONE, self.start_send(to, &data, self.is_blocking)],
+            left: [Started::DONE, self.start_send(to, &data, caller)],
         }
     }
 
@@ -187,7 +188,7 @@ impl<'a> Coll<'a> {
         from: usize,
         incoming: Buffer,
     ) -> Step<'_> {
-        let sending = self.start_send(to, &outgoing, false);
+        let sending = self.start_send(to, &outgoing, Caller::GoesOn);
         let mut step = self.recv(from, incoming);
         step.left[1] = sending;
         step
@@ -205,8 +206,10 @@ impl<'a> Coll<'a> {
         R: IntoIterator<Item = (usize, Buffer)>,
     {
         let has_bytes = |(_, data): &(usize, Buffer)| !data.is_empty();
-        let sends =
-            sends.into_iter().filter(has_bytes).map(|(to, data)| self.start_send(to, &data, false));
+        let sends = sends
+            .into_iter()
+            .filter(has_bytes)
+            .map(|(to, data)| self.start_send(to, &data, Caller::GoesOn));
         let mut started: SmallVec<[_; 8]> = sends.filter(|it| !it.request.is_done()).collect();
         let receives = receives.into_iter().filter(has_bytes);
         started.extend(receives.map(|(from, data)| self.start_recv(from, &data)));
@@ -236,11 +239,11 @@ impl<'a> Coll<'a> {
     }
 
     #[inline(never)]
-    fn start_send(&self, to: usize, data: &Buffer, is_blocking: bool) -> Started {
+    fn start_send(&self, to: usize, data: &Buffer, caller: Caller) -> Started {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = TypeHash::UNTYPED;
         let dispatch = Dispatch { peer, envelope, element, synchronous: false, data: data.clone() };
-        Started { request: self.endpoint.send(dispatch, is_blocking), due_bytes: 0 }
+        Started { request: self.endpoint.send(dispatch, caller), due_bytes: 0 }
     }
 
     #[inline(never)]

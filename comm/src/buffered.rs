@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_core::{Buffer, Dispatch, Promise, Request, Result, error};
+use weft_core::{Buffer, Caller, Dispatch, Promise, Request, Result, error};
 
 use crate::{Comm, Runtime};
 
@@ -132,7 +132,7 @@ impl Comm {
         dispatch.data.read(0, &mut copy);
         // SAFETY: the task below owns the copy until the send has completed.
         let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
-        let sending = self.endpoint().send(Dispatch { data, ..dispatch }, false);
+        let sending = self.endpoint().send(Dispatch { data, ..dispatch }, Caller::GoesOn);
         self.runtime().detach(self.endpoint().spawn(async move {
             let completion = runtime.completion(sending).await;
             buffer.release(&runtime, serial, copy.len());

@@ -200,6 +200,7 @@ impl Comm {
         self.runtime().register.with_entry(self.0.key, |entry| entry.outlasts_losses = true);
     }
 
+    /// Whether its calls leave the fast paths: to be checked, recorded or made synchronous.
     #[inline(always)]
     pub(crate) fn is_examined(&self) -> bool {
         self.0.is_examined

@@ -2,8 +2,8 @@
 
 use weft_collectives::Scratch;
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Claimed, Completion, Data, Dispatch, Engine, Envelope, Error, PROC_NULL,
-    PeerId, Rank, Request, Result, Selector, Status, Tag, TypeHash, error,
+    ANY_SOURCE, ANY_TAG, Caller, Claimed, Completion, Data, Dispatch, Engine, Envelope, Error,
+    PROC_NULL, PeerId, Rank, Request, Result, Selector, Status, Tag, TypeHash, error,
 };
 
 use crate::{Comm, Persistent, Runtime};
@@ -51,7 +51,7 @@ impl Comm {
     /// Starts a send.
     #[inline(always)]
     pub fn isend(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        self.start_send(data, (to, tag), mode, false)
+        self.start_send(data, (to, tag), mode, Caller::GoesOn)
     }
 
     #[inline(always)]
@@ -60,12 +60,12 @@ impl Comm {
         data: &Data,
         to: (Rank, Tag),
         mode: Mode,
-        is_blocking: bool,
+        caller: Caller,
     ) -> Result<Request> {
         if self.is_examined() {
-            return self.start_send_examined(data.clone(), to, mode, is_blocking);
+            return self.start_send_examined(data.clone(), to, mode, caller);
         }
-        self.start_send_plainly(data, to, mode, is_blocking)
+        self.start_send_plainly(data, to, mode, caller)
     }
 
     #[cold]
@@ -75,12 +75,12 @@ impl Comm {
         data: Data,
         to: (Rank, Tag),
         mode: Mode,
-        is_blocking: bool,
+        caller: Caller,
     ) -> Result<Request> {
         self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
         let mode = if must_wait { Mode::Synchronous } else { mode };
-        self.start_send_plainly(&self.marked(data), to, mode, is_blocking)
+        self.start_send_plainly(&self.marked(data), to, mode, caller)
     }
 
     #[inline(always)]
@@ -89,21 +89,21 @@ impl Comm {
         data: &Data,
         (to, tag): (Rank, Tag),
         mode: Mode,
-        is_blocking: bool,
+        caller: Caller,
     ) -> Result<Request> {
-        match self.dispatch(data, to, tag, mode)? {
+        match self.dispatch_for(data, to, tag, mode)? {
             None => Ok(Request::DONE),
             Some(dispatch) if mode == Mode::Buffered => {
                 self.send_buffered(dispatch).map(|()| Request::DONE)
             }
-            Some(dispatch) => Ok(self.endpoint().send(dispatch, is_blocking)),
+            Some(dispatch) => Ok(self.endpoint().send(dispatch, caller)),
         }
     }
 
     /// Sends.
     #[inline(always)]
     pub fn send(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
-        let request = self.start_send(data, (to, tag), mode, true)?;
+        let request = self.start_send(data, (to, tag), mode, Caller::Waits)?;
         if request.is_done() { Ok(()) } else { self.finish_send(request) }
     }
 
@@ -227,7 +227,7 @@ impl Comm {
 
     /// A send that can be started again and again.
     pub fn send_init(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Persistent> {
-        self.dispatch(&data, to, tag, mode)?;
+        self.dispatch_for(&data, to, tag, mode)?;
         let comm = self.clone();
         Ok(Persistent::new(move || comm.isend(&data, to, tag, mode)))
     }
@@ -304,7 +304,7 @@ impl Comm {
 
     /// `None` for [`PROC_NULL`].
     #[inline(always)]
-    pub(crate) fn dispatch(
+    pub(crate) fn dispatch_for(
         &self,
         data: &Data,
         to: Rank,

@@ -68,6 +68,15 @@ pub struct Dispatch {
     pub data: Buffer,
 }
 
+/// What the caller of a send does next. It is only a hint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// Nothing but wait until the send completes.
+    Waits,
+    /// Anything else.
+    GoesOn,
+}
+
 /// Which messages a receive or a probe wants.
 #[derive(Clone, Copy, Debug)]
 pub struct Selector {

@@ -1,7 +1,9 @@
 //! A peer that sends nonsense gets errors for it, and touches nothing that it was not given.
 
 use weft_core::sim::{Job, Model, Process, seeds};
-use weft_core::{ANY_SOURCE, ANY_TAG, Buffer, Dispatch, Envelope, Selector, TypeHash, error};
+use weft_core::{
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Dispatch, Envelope, Selector, TypeHash, error,
+};
 use weft_settings::Settings;
 use weft_transport::{Header, Transport};
 
@@ -56,7 +58,7 @@ async fn listen(process: Process) -> usize {
         let dispatch =
             Dispatch { peer: 1, envelope, element: TypeHash::UNTYPED, synchronous: false, data };
         process.endpoint.with(|engine| {
-            let sending = engine.send(dispatch, false);
+            let sending = engine.send(dispatch, Caller::GoesOn);
             engine.detach(sending);
         });
         for _ in 0..10 {

@@ -2,10 +2,11 @@
 
 use weft_core::sim::{Job, Model, Process, seeds};
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Dispatch, Envelope, Rank, Request, Selector,
-    Status, Tag, TypeHash,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Dispatch, Envelope, Rank, Request,
+    Selector, Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
+use weft_transport::Mover;
 
 const LONGEST: usize = 3000;
 
@@ -27,10 +28,10 @@ impl Operation {
         let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
         let envelope = Envelope { context: 0, source: process.rank, tag };
         // It is only a hint, so it need not be true.
-        let is_blocking = bytes.len() % 4 != 1;
+        let caller = if bytes.len() % 4 == 1 { Caller::GoesOn } else { Caller::Waits };
         let dispatch =
             Dispatch { peer: to, envelope, element: TypeHash::UNTYPED, synchronous, data };
-        Self { request: process.endpoint.send(dispatch, is_blocking), bytes }
+        Self { request: process.endpoint.send(dispatch, caller), bytes }
     }
 
     fn receive(process: &Process, source: Rank, tag: Tag, capacity: usize) -> Self {
@@ -277,6 +278,38 @@ fn head_start_saves_the_handshake() {
     };
     let (awaited, unawaited) = (time_ns(20_000), time_ns(20_001));
     assert!(awaited + 90 * Model::calm().remote_latency_ns < unawaited, "{awaited}, {unawaited}");
+}
+
+/// A link within a host, whose transfers are so short that fragments are the fastest way.
+fn favouring_fragments(mut model: Model, head_start_bytes: usize) -> Model {
+    let can = &mut model.capabilities;
+    (can.mover, can.transfer_bytes, can.head_start_bytes) = (Mover::Caller, 64, head_start_bytes);
+    model
+}
+
+#[test]
+fn receiver_that_favours_fragments_invites_head_starts() {
+    let (len, messages) = (100_001, 400);
+    let time_ns = |head_start_bytes| {
+        let model = favouring_fragments(Model::calm(), head_start_bytes);
+        Job::new(model, 2, 0, &Settings::default())
+            .run(async |it| ping_pong(&it, std::iter::repeat_n(len, messages), 0).await)[0]
+    };
+    let (with, without) = (time_ns(64 << 10), time_ns(0));
+    let half_the_handshakes_ns = messages as u64 * Model::calm().remote_latency_ns;
+    assert!(with + half_the_handshakes_ns < without, "{with}, {without}");
+}
+
+#[test]
+fn message_longer_than_its_invited_head_start_arrives_whole() {
+    for seed in seeds(100) {
+        let model = favouring_fragments(Model::hostile(seed), 1000);
+        Job::new(model, 2, seed, &Settings::default()).run(async |process| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let lengths = (0..120).map(|_| random.usize(1500..LONGEST));
+            ping_pong(&process, lengths, seed % 5 * 3000).await
+        });
+    }
 }
 
 #[test]

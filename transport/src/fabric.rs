@@ -274,6 +274,7 @@ impl Fabric {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
+        // Each transport gets a copy, so that a network's call does not keep the header out of registers.
         on_route!(self, route, it => it.send(route.link, &{ header }, len, fill))
     }
 

@@ -29,7 +29,8 @@ pub struct Capabilities {
     pub inline_bytes: usize,
     /// The longest payload for which a packet is better than a rendezvous.
     pub eager_bytes: usize,
-    /// The longest message for which packets that do not wait for a handshake are better than a transfer.
+    /// How much of a message is worth sending before its handshake, in packets. Up to this length, that is
+    /// better than a transfer.
     pub head_start_bytes: usize,
     /// The longest payload of one packet.
     pub packet_bytes: usize,

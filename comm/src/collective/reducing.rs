@@ -39,6 +39,7 @@ impl Comm {
         result: Data,
         op: Op,
     ) -> Result<Call<'_, Allreduce>> {
+        // Checked first, so that the reduction is built in its place, and not copied there.
         require_count(&result, mine.as_ref().unwrap_or(&result).count())?;
         Ok(self.call(Allreduce(self.reduction(mine, result, op)?)))
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_core::{
-    Buffer, Completion, Context, Data, Dispatch, Envelope, Promise, Rank, Request, Result, Tag,
-    error,
+    Buffer, Caller, Completion, Context, Data, Dispatch, Envelope, Promise, Rank, Request, Result,
+    Tag, error,
 };
 
 use super::{Direction, below, piece};
@@ -34,7 +34,7 @@ struct Round {
 
 impl Sender {
     pub fn new(comm: &Comm, data: Data, partitions: usize, to: Rank, tag: Tag) -> Result<Self> {
-        let whole = comm.dispatch(&data, to, tag, Mode::Standard)?;
+        let whole = comm.dispatch_for(&data, to, tag, Mode::Standard)?;
         let contexts = comm.pair_contexts(Direction::Out, to, tag);
         Ok(Self { comm: comm.clone(), data, partitions, whole, contexts, round: Mutex::default() })
     }
@@ -101,6 +101,6 @@ impl Sender {
     fn post(&self, context: Context, tag: usize, data: Buffer) -> Request {
         let Some(whole) = &self.whole else { return Request::DONE };
         let envelope = Envelope { context, tag: tag as Tag, ..whole.envelope };
-        self.comm.endpoint().send(Dispatch { envelope, data, ..*whole }, false)
+        self.comm.endpoint().send(Dispatch { envelope, data, ..*whole }, Caller::GoesOn)
     }
 }

@@ -1,8 +1,8 @@
 //! The messages of one window, on contexts of its own.
 
 use weft_core::{
-    ANY_SOURCE, Buffer, Completion, Context, Dispatch, Endpoint, Envelope, PeerId, Rank, Request,
-    Selector, Tag, TypeHash,
+    ANY_SOURCE, Buffer, Caller, Completion, Context, Dispatch, Endpoint, Envelope, PeerId, Rank,
+    Request, Selector, Tag, TypeHash,
 };
 
 use crate::Comm;
@@ -44,7 +44,8 @@ impl Line {
         let envelope =
             Envelope { context: self.context(topic), source: self.comm.rank(), tag: topic as Tag };
         let (peer, element) = (self.peer(to), TypeHash::UNTYPED);
-        self.endpoint().send(Dispatch { peer, envelope, element, synchronous: false, data }, false)
+        self.endpoint()
+            .send(Dispatch { peer, envelope, element, synchronous: false, data }, Caller::GoesOn)
     }
 
     /// A receive for [`Topic::Done`] takes [`Topic::Refused`] too.

@@ -3,6 +3,9 @@
 use std::fs;
 use std::sync::LazyLock;
 
+/// Spares a program with no longer messages the reading of a file.
+const ALWAYS_CACHED_BYTES: usize = 1 << 20;
+
 /// With its source, a message of this length would take half of the last cache, which other cores need too.
 static LEAST_BYTES: LazyLock<usize> = LazyLock::new(|| {
     // `sysconf` gives the sum over a whole AMD package, of which a core can use only its own part.
@@ -14,7 +17,7 @@ static LEAST_BYTES: LazyLock<usize> = LazyLock::new(|| {
 /// Whether a message of `len` bytes is better stored with [`copy`].
 #[inline]
 pub fn suits(len: usize) -> bool {
-    len >= *LEAST_BYTES
+    len > ALWAYS_CACHED_BYTES && len >= *LEAST_BYTES
 }
 
 /// As `copy_from_slice`, past the caches where the CPU can.

@@ -26,7 +26,8 @@ use self::slow::SlowWaits;
 pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{
-    Buffer, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector, guard,
+    Buffer, Caller, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector,
+    guard,
 };
 
 /// With room for more than goes eagerly, the message is likely to be one that is matched before it moves.
@@ -81,10 +82,10 @@ impl Endpoint {
 
     /// See [`Engine::send`].
     #[inline(always)]
-    pub fn send(&self, dispatch: Dispatch, is_blocking: bool) -> Request {
+    pub fn send(&self, dispatch: Dispatch, caller: Caller) -> Request {
         self.with(
             #[inline(always)]
-            |engine| engine.send(dispatch, is_blocking),
+            |engine| engine.send(dispatch, caller),
         )
     }
 

@@ -86,7 +86,7 @@ impl Endpoint {
                 return Some(found);
             } else if !is_busy {
                 waiting.note_nap(None);
-                std::thread::sleep(nap);
+                crate::guard::rest(|| std::thread::sleep(nap));
             }
         }
     }

@@ -21,11 +21,11 @@ use crate::datatype::Representation;
 use crate::endpoint::Sleepers;
 use crate::protocol::Protocol;
 use crate::protocol::catcher::Catcher;
-use crate::protocol::peer::Waiting;
+use crate::protocol::peer::Queued;
 use crate::request::{Place, RequestId};
 use crate::{
-    Buffer, Claimed, Completion, Dispatch, Error, PeerId, Request, Result, Selector, Status,
-    TypeHash,
+    Buffer, Caller, Claimed, Completion, Dispatch, Error, PeerId, Request, Result, Selector,
+    Status, TypeHash,
 };
 
 /// What an engine needs to know of the world around it.
@@ -105,22 +105,20 @@ impl Engine {
     }
 
     /// Starts a send. A short one that leaves at once returns [`Request::DONE`].
-    ///
-    /// `is_blocking` hints that the caller will do nothing but wait for it.
     #[inline(always)]
-    pub fn send(&mut self, dispatch: Dispatch, is_blocking: bool) -> Request {
+    pub fn send(&mut self, dispatch: Dispatch, caller: Caller) -> Request {
         match self.send_at_once(&dispatch) {
             true => Request::DONE,
-            false => self.send_in_turn(dispatch, is_blocking),
+            false => self.send_in_turn(dispatch, caller),
         }
     }
 
     #[inline(never)]
-    fn send_in_turn(&mut self, dispatch: Dispatch, is_blocking: bool) -> Request {
+    fn send_in_turn(&mut self, dispatch: Dispatch, caller: Caller) -> Request {
         let peer = dispatch.peer;
         let request = self.protocol.requests.open(Place::Backlog(peer));
-        let waiting = Waiting { request: request.id(), dispatch, is_blocking, region: None };
-        self.protocol.peer(peer).backlog.push_back(waiting);
+        let queued = Queued { request: request.id(), dispatch, caller, region: None };
+        self.protocol.peer(peer).backlog.push_back(queued);
         self.transmit_to(peer);
         request
     }
@@ -129,7 +127,7 @@ impl Engine {
     #[inline(always)]
     pub fn receive(&mut self, selector: Selector, data: Buffer) -> Request {
         let request = self.protocol.receive(selector, data);
-        self.flush();
+        self.work_if_any();
         request
     }
 
@@ -148,7 +146,7 @@ impl Engine {
             polls_left = polls_left.checked_sub(1)?;
         }
         let caught = catcher.caught;
-        self.flush();
+        self.work_if_any();
         self.sleepers.wake();
         caught
     }
@@ -173,14 +171,14 @@ impl Engine {
     /// Starts to receive a message that this engine gave out. Only an [expected](Self::expect) type counts.
     pub fn receive_claimed(&mut self, claimed: Claimed, wanted: TypeHash, data: Buffer) -> Request {
         let request = self.protocol.receive_claimed(claimed, wanted, data);
-        self.flush();
+        self.work_if_any();
         request
     }
 
     /// Returns to matching a message that this engine gave out.
     pub fn put_back(&mut self, claimed: Claimed) {
         self.protocol.put_back(claimed);
-        self.flush();
+        self.work_if_any();
         self.sleepers.wake();
     }
 
@@ -254,7 +252,7 @@ impl Engine {
         if self.is_halted {
             return false;
         }
-        let busy = self.fabric.poll(&mut self.protocol) | self.flush();
+        let busy = self.fabric.poll(&mut self.protocol) | self.work_if_any();
         if busy {
             self.sleepers.wake();
         }
@@ -262,7 +260,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn flush(&mut self) -> bool {
+    fn work_if_any(&mut self) -> bool {
         self.protocol.has_output() && self.work()
     }
 

@@ -22,6 +22,7 @@ const PIPELINE_FRAGMENTS: usize = 4;
 const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 /// A stream pauses after this many, so that a rank that also receives does both in turn.
 const FRAGMENTS_PER_TURN: usize = 8;
+const LINE_BYTES: usize = 2 * GRAIN_BYTES;
 const PAGE_BYTES: usize = 4 << 10;
 
 impl Engine {
@@ -99,7 +100,7 @@ impl Engine {
                     return Ok(());
                 }
                 if copies.failed {
-                    self.ask_for_fragments(id);
+                    self.ask_for_fragments(id, path);
                 } else {
                     self.tell(id.peer, Control::Done { message: id.number });
                     self.finish_incoming(id, None);
@@ -111,12 +112,15 @@ impl Engine {
 
     /// Picks the way for a newly matched message, and sets it going.
     fn answer_offer(&mut self, id: MessageId, path: Path, key: Option<Key>) -> Result<(), Full> {
-        let is_sending_too = !self.protocol.outgoing.is_empty();
+        let is_sending_too = self.protocol.is_sending();
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
         let len = incoming.len;
         let way = match self.rendezvous {
             _ if len == 0 => Way::Get,
-            _ if incoming.keeps_early => Way::Fragments,
+            _ if incoming.keeps_early => {
+                self.tuner.count_head_start(len, is_sending_too);
+                Way::Fragments
+            }
             _ if key.is_none() || path.can.transfer_bytes == 0 => Way::Fragments,
             Rendezvous::Fragments => Way::Fragments,
             Rendezvous::Split => Way::Split,
@@ -131,7 +135,7 @@ impl Engine {
             Rendezvous::Auto | Rendezvous::Get => Way::Get,
         };
         if way == Way::Fragments {
-            self.ask_for_fragments(id);
+            self.ask_for_fragments(id, path);
             // All may have come already, early.
             return self.advance_incoming(id);
         }
@@ -157,11 +161,15 @@ impl Engine {
         self.advance_incoming(id)
     }
 
-    fn ask_for_fragments(&mut self, id: MessageId) {
+    fn ask_for_fragments(&mut self, id: MessageId, path: Path) {
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
         incoming.phase = Receiving::Streaming;
         let Incoming { len, keeps_early, .. } = *incoming;
-        self.tell(id.peer, Control::ClearToSend { message: id.number, len, keeps_early });
+        // The tuner knows only of the links within a host.
+        let invites = len > 0
+            && path.can.mover == Mover::Caller
+            && self.tuner.favours_fragments(len, self.protocol.is_sending());
+        self.tell(id.peer, Control::ClearToSend { message: id.number, len, keeps_early, invites });
     }
 
     fn finish_outgoing(&mut self, id: MessageId, completion: Completion) {
@@ -222,9 +230,9 @@ pub(super) fn stream(
 }
 
 fn fragment_bytes(len: usize, path: Path) -> usize {
-    let ideal = if path.can.mover == Mover::Caller { len / PIPELINE_FRAGMENTS } else { len };
-    let most = path.can.packet_bytes / GRAIN_BYTES * GRAIN_BYTES;
-    ideal.next_multiple_of(MIN_FRAGMENT_BYTES).clamp(GRAIN_BYTES, most)
+    let fragments = if path.can.mover == Mover::Caller { PIPELINE_FRAGMENTS } else { 1 };
+    let ideal = len.div_ceil(fragments).max(MIN_FRAGMENT_BYTES).next_multiple_of(LINE_BYTES);
+    ideal.min(path.can.packet_bytes / GRAIN_BYTES * GRAIN_BYTES)
 }
 
 /// Starts as many of `copies` as there is room for.

@@ -8,11 +8,17 @@ use super::Engine;
 use crate::datatype::Representation;
 use crate::protocol::MessageId;
 use crate::protocol::credit::Plea;
-use crate::protocol::peer::{Path, Peer, Waiting};
+use crate::protocol::peer::{Path, Peer, Queued};
 use crate::protocol::rendezvous::{Outgoing, Sending};
 use crate::protocol::wire::{Control, Header, Kind, Offer};
 use crate::request::Place;
 use crate::{Completion, Dispatch, PeerId, Result, error};
+
+/// What a message's first packet holds.
+enum Opening {
+    Whole,
+    Offer,
+}
 
 impl Engine {
     /// The fast path: a short message, with credit and room for it, and nothing ahead of it.
@@ -107,42 +113,43 @@ impl Engine {
         };
         let is_short = len <= path.can.eager_bytes;
         match peer.wallet.plea {
-            _ if is_short && peer.wallet.covers(len) => self.announce(id, path, true)?,
+            _ if is_short && peer.wallet.covers(len) => self.announce(id, path, Opening::Whole)?,
             Plea::NotMade if is_short => {
                 peer.wallet.plea = Plea::Unanswered;
                 peer.controls.push_back(Control::AskCredit);
             }
             Plea::Unanswered if is_short => return Ok(false),
-            _ => self.announce(id, path, false)?,
+            _ => self.announce(id, path, Opening::Offer)?,
         }
         Ok(true)
     }
 
     /// Sends the first message of the backlog, or an offer of it.
-    fn announce(&mut self, id: PeerId, path: Path, eagerly: bool) -> Result<(), Full> {
-        let mut waiting = self.protocol.peer(id).backlog.pop_front().expect("the caller saw it");
-        let has_head_start = !eagerly && self.grant_head_start(&waiting, path);
+    fn announce(&mut self, id: PeerId, path: Path, opening: Opening) -> Result<(), Full> {
+        let eagerly = matches!(opening, Opening::Whole);
+        let mut queued = self.protocol.peer(id).backlog.pop_front().expect("the caller saw it");
+        let has_head_start = !eagerly && self.grant_head_start(&queued, path);
         let peer = self.protocol.peers.get_mut(id).expect("it has a path");
         let message = MessageId { peer: id, number: peer.sent };
         let ours = self.protocol.representation;
         let sent = if eagerly {
-            send_eager(&mut self.fabric, peer, path.route, &waiting.dispatch, ours)
+            send_eager(&mut self.fabric, peer, path.route, &queued.dispatch, ours)
         } else {
             send_offer(
                 &mut self.fabric,
                 peer,
                 path,
-                &mut waiting,
+                &mut queued,
                 ours,
                 has_head_start,
                 &mut self.scratch,
             )
         };
         if sent.is_err() {
-            peer.backlog.push_front(waiting);
+            peer.backlog.push_front(queued);
             return sent;
         }
-        let Waiting { request, dispatch, region, .. } = waiting;
+        let Queued { request, dispatch, region, .. } = queued;
         if eagerly && !dispatch.synchronous {
             self.protocol.orphans.extend(region);
             self.protocol.requests.complete(request, Completion::EMPTY);
@@ -202,13 +209,13 @@ fn send_offer(
     fabric: &mut Fabric,
     peer: &mut Peer,
     Path { route, can }: Path,
-    Waiting { dispatch, region, .. }: &mut Waiting,
+    Queued { dispatch, region, .. }: &mut Queued,
     representation: Representation,
     has_head_start: bool,
     scratch: &mut Vec<u8>,
 ) -> Result<(), Full> {
     let len = dispatch.data.len();
-    // A head start is nearly always kept, so a key would go unused.
+    // A head start is nearly always kept, so a key would go unused. One that is dropped is sent again.
     if region.is_none()
         && !has_head_start
         && can.transfer_bytes > 0

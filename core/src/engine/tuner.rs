@@ -38,7 +38,8 @@ struct Case {
     log2_len: u32,
     is_sending_too: bool,
     phase: Phase,
-    /// 0 until there is a winner.
+    open_trials: u32,
+    /// 0 until it has had a contest.
     spell_messages: u32,
     best_ns_per_byte: [f32; WAYS.len()],
     winner: Way,
@@ -71,31 +72,53 @@ impl Tuner {
         }
     }
 
+    /// Whether the next such message is sure to go in fragments.
+    pub fn favours_fragments(&self, len: usize, is_sending_too: bool) -> bool {
+        self.find(len.ilog2(), is_sending_too).is_some_and(|index| {
+            let Case { winner, phase, .. } = self.cases[index];
+            winner == Way::Fragments && matches!(phase, Phase::Spell { messages_left: 1.. })
+        })
+    }
+
+    /// Counts a message that came in fragments unasked, so that their spell ends all the same.
+    pub fn count_head_start(&mut self, len: usize, is_sending_too: bool) {
+        if self.favours_fragments(len, is_sending_too) {
+            let index = self.case_for(len.ilog2(), is_sending_too);
+            self.cases[index].next_contestant();
+        }
+    }
+
     pub fn record(&mut self, trial: Trial, now_ns: u64) {
         // Time spent queuing behind another message is not this one's.
         let started_ns = trial.started_ns.max(std::mem::replace(&mut self.last_finish_ns, now_ns));
-        let best = &mut self.cases[trial.case].best_ns_per_byte[trial.way as usize];
+        let case = &mut self.cases[trial.case];
+        case.open_trials -= 1;
+        let best = &mut case.best_ns_per_byte[trial.way as usize];
         *best = best.min((now_ns - started_ns) as f32 / trial.len as f32);
+    }
+
+    fn find(&self, log2_len: u32, is_sending_too: bool) -> Option<usize> {
+        let is_it = |it: &Case| (it.log2_len, it.is_sending_too) == (log2_len, is_sending_too);
+        self.cases.iter().position(is_it)
     }
 
     /// A new case begins with a spell of its nearest neighbour's winner, since a few messages would not
     /// repay a contest.
     fn case_for(&mut self, log2_len: u32, is_sending_too: bool) -> usize {
-        let is_it = |it: &Case| (it.log2_len, it.is_sending_too) == (log2_len, is_sending_too);
-        if let Some(index) = self.cases.iter().position(is_it) {
+        if let Some(index) = self.find(log2_len, is_sending_too) {
             return index;
         }
         let is_a_guide = |it: &&Case| it.is_sending_too == is_sending_too && it.spell_messages > 0;
         let nearest =
             self.cases.iter().filter(is_a_guide).min_by_key(|it| it.log2_len.abs_diff(log2_len));
-        // With no guide, fragments go first. They need their whole run, as their first maps the ring.
-        let (winner, spell_messages) =
+        let (winner, messages_left) =
             nearest.map_or((Way::Fragments, 0), |it| (it.winner, FIRST_SPELL_MESSAGES));
         self.cases.push(Case {
             log2_len,
             is_sending_too,
-            phase: Phase::Spell { messages_left: spell_messages },
-            spell_messages,
+            phase: Phase::Spell { messages_left },
+            open_trials: 0,
+            spell_messages: 0,
             best_ns_per_byte: [f32::INFINITY; WAYS.len()],
             winner,
         });
@@ -116,11 +139,15 @@ impl Case {
                     self.phase = Phase::Spell { messages_left: messages_left - 1 };
                     return None;
                 }
-                Phase::Contest { turn, .. } if turn == WAYS.len() => self.judge(),
+                Phase::Contest { turn, .. } if turn == WAYS.len() => match self.open_trials {
+                    0 => self.judge(),
+                    _ => return None,
+                },
                 Phase::Contest { turn, messages } => {
                     let way = WAYS[(self.winner as usize + turn) % WAYS.len()];
                     if messages < RUN_MESSAGES && !self.is_hopeless(way) {
                         self.phase = Phase::Contest { turn, messages: messages + 1 };
+                        self.open_trials += 1;
                         return Some(way);
                     }
                     self.phase = Phase::Contest { turn: turn + 1, messages: 0 };
@@ -133,8 +160,10 @@ impl Case {
         self.best_ns_per_byte[way as usize]
     }
 
+    /// Fragments never are, since a peer's first may have to map the ring.
     fn is_hopeless(&self, way: Way) -> bool {
-        self.cost(way).is_finite() && self.cost(way) > HOPELESS_RATIO * self.cost(self.winner)
+        let cost = self.cost(way);
+        way != Way::Fragments && cost.is_finite() && cost > HOPELESS_RATIO * self.cost(self.winner)
     }
 
     fn judge(&mut self) {
@@ -169,6 +198,29 @@ mod tests {
     #[test]
     fn fastest_way_wins_and_a_hopeless_one_is_tried_once() {
         assert_eq!(ways_taken(&mut Tuner::default(), 1 << 20, 30, [9, 3, 4]), [1, 26, 3]);
+    }
+
+    #[test]
+    fn contest_is_judged_only_once_its_trials_have_ended() {
+        let mut tuner = Tuner::default();
+        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, || 0)));
+        for trial in chosen.into_iter().filter_map(|(_, trial)| trial) {
+            let now_ns = tuner.last_finish_ns + if trial.way == Way::Split { 30 } else { 40 };
+            tuner.record(trial, now_ns);
+        }
+        assert_eq!(tuner.choose(1 << 20, false, || 0).0, Way::Split);
+    }
+
+    #[test]
+    fn head_starts_use_up_the_spell_of_fragments() {
+        let (mut tuner, len) = (Tuner::default(), 1 << 20);
+        ways_taken(&mut tuner, len, 3 * RUN_MESSAGES + 1, [5, 4, 3]);
+        let invited = (0..LONGEST_SPELL_MESSAGES).take_while(|_| {
+            let is_favoured = tuner.favours_fragments(len, false);
+            tuner.count_head_start(len, false);
+            is_favoured
+        });
+        assert_eq!(invited.count() as u32, FIRST_SPELL_MESSAGES - 1);
     }
 
     #[test]

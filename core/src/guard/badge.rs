@@ -53,11 +53,25 @@ impl Badge {
 
 /// Runs `pause`, which enters no guard. Meanwhile this thread's guards are cheap for others to take over.
 pub fn rest(pause: impl FnOnce()) {
-    let Some(badge) = Badge::own() else { return pause() };
-    IS_RESTING[badge.number()].store(true, Release);
+    let _resting = Badge::own().map(Resting::begin);
     pause();
-    IS_RESTING[badge.number()].store(false, Relaxed);
-    fence(SeqCst);
+}
+
+struct Resting(&'static AtomicBool);
+
+impl Resting {
+    fn begin(badge: Badge) -> Self {
+        let flag = &IS_RESTING[badge.number()];
+        flag.store(true, Release);
+        Self(flag)
+    }
+}
+
+impl Drop for Resting {
+    fn drop(&mut self) {
+        self.0.store(false, Relaxed);
+        fence(SeqCst);
+    }
 }
 
 /// The thread pointer. In a shared library, a thread-local variable would cost a call.

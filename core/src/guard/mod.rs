@@ -98,7 +98,7 @@ impl<T> Guard<T> {
         Lease { guard: self, _turn: turn }
     }
 
-    /// Whether more than one thread may be using the guard.
+    /// Whether more than one thread may be using the guard: during a lease, and for good once it has changed hands.
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.has_changed_hands.load(Relaxed) || self.owner() == Badge::LOCKING
@@ -140,7 +140,7 @@ impl<T> Guard<T> {
             }
         };
         if terms.lessor.is_none()
-            && let Some(flag) = self.take_over(&mut terms)
+            && let Some(flag) = self.try_to_own(&mut terms)
         {
             return Some(flag);
         }
@@ -148,8 +148,9 @@ impl<T> Guard<T> {
         None
     }
 
-    /// Leaves the guard with no owner, or makes this thread that and returns its flag, raised.
-    fn take_over(&self, terms: &mut Terms) -> Option<&AtomicBool> {
+    /// Makes this thread the owner and returns its flag, raised. For some time after a barrier it only leaves
+    /// the guard with no owner.
+    fn try_to_own(&self, terms: &mut Terms) -> Option<&AtomicBool> {
         if !self.is_shared() && self.owner() != Badge::UNCLAIMED {
             self.has_changed_hands.store(true, Relaxed);
         }
@@ -278,11 +279,22 @@ mod tests {
             let is_ours = |_: &u32| guard.with(|()| guard.owner().thread() == current_thread());
             (1..=2 * ENTRIES_TO_LOCK).find(is_ours)
         };
-        let on_another_thread =
-            || std::thread::scope(|scope| scope.spawn(entries_to_own).join().unwrap());
+        let turn = std::sync::Barrier::new(2);
         assert_eq!(entries_to_own(), Some(1));
-        rest(|| assert_eq!(on_another_thread(), Some(1)));
-        assert_eq!(entries_to_own(), Some(ENTRIES_TO_LOCK + 1));
+        let [theirs, ours] = std::thread::scope(|scope| {
+            // It outlives our turn, or a thread of another test might inherit its badge, and rest.
+            let other = scope.spawn(|| {
+                turn.wait();
+                let entries = entries_to_own();
+                (0..2).for_each(|_| _ = turn.wait());
+                entries
+            });
+            rest(|| (0..2).for_each(|_| _ = turn.wait()));
+            let ours = entries_to_own();
+            turn.wait();
+            [other.join().unwrap(), ours]
+        });
+        assert_eq!([theirs, ours], [Some(1), Some(ENTRIES_TO_LOCK + 1)]);
     }
 
     #[test]

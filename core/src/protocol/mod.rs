@@ -4,6 +4,7 @@
 pub(crate) mod catcher;
 pub(crate) mod credit;
 pub(crate) mod guests;
+mod head_start;
 pub(crate) mod insight;
 mod losses;
 pub(crate) mod peer;
@@ -113,6 +114,11 @@ impl Protocol {
         !(self.talkative.is_empty() && self.due.is_empty())
     }
 
+    /// Whether any send waits for its receiver, or is on its way.
+    pub fn is_sending(&self) -> bool {
+        !self.outgoing.is_empty()
+    }
+
     /// Whether any receive has started and not ended.
     pub fn is_receiving(&self) -> bool {
         !(self.posted.is_empty() && self.incoming.is_empty())
@@ -137,9 +143,9 @@ impl Protocol {
             Some(Place::Posted(ticket)) => _ = self.posted.remove(ticket),
             Some(Place::Backlog(peer)) => {
                 let backlog = &mut self.peer(peer).backlog;
-                let position = backlog.iter().position(|waiting| waiting.request == request);
-                let waiting = position.and_then(|position| backlog.remove(position));
-                self.orphans.extend(waiting.expect("it is in the backlog").region);
+                let position = backlog.iter().position(|queued| queued.request == request);
+                let queued = position.and_then(|position| backlog.remove(position));
+                self.orphans.extend(queued.expect("it is in the backlog").region);
             }
             Some(Place::Outgoing(id)) => {
                 return self.recall(id);

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use weft_transport::{Capabilities, Region, Route};
 
 use super::credit::{Account, Budget, Wallet};
+use super::head_start::HeadStarts;
 use super::wire::{Control, Header};
 use crate::request::RequestId;
-use crate::{Dispatch, Error};
+use crate::{Caller, Dispatch, Error};
 
 pub struct Peer {
     /// Made at the first send, and gone if the peer is lost.
@@ -19,11 +20,10 @@ pub struct Peer {
     pub wallet: Wallet,
     pub account: Account,
     /// Sends that wait for room or for credit. No later send may pass them.
-    pub backlog: VecDeque<Waiting>,
+    pub backlog: VecDeque<Queued>,
     /// These pass the backlog, which may be waiting for their effect.
     pub controls: VecDeque<Control>,
-    /// How many messages could have had a head start since it last kept one.
-    pub since_head_start: u32,
+    pub head_starts: HeadStarts,
     /// Whether it is in `Protocol::talkative`.
     pub listed: bool,
     /// Packets that overtook an earlier one, by number.
@@ -37,10 +37,11 @@ pub struct Path {
     pub can: Capabilities,
 }
 
-pub struct Waiting {
+/// A send in a backlog.
+pub struct Queued {
     pub request: RequestId,
     pub dispatch: Dispatch,
-    pub is_blocking: bool,
+    pub caller: Caller,
     /// Kept from an offer that found the queue full.
     pub region: Option<(Route, Region)>,
 }
@@ -55,7 +56,7 @@ impl Peer {
             account: Account::default(),
             backlog: VecDeque::new(),
             controls: VecDeque::new(),
-            since_head_start: 0,
+            head_starts: HeadStarts::default(),
             listed: false,
             overtakers: BTreeMap::new(),
             lost: None,

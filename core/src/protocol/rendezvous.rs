@@ -143,26 +143,24 @@ impl Protocol {
     pub(super) fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Malformed> {
         let id = |number| MessageId { peer, number };
         match control {
-            Control::ClearToSend { message, len, keeps_early } => {
-                let early_bytes = self.outgoing.get(&id(message)).ok_or(Malformed)?.early_bytes;
-                let start = if keeps_early { early_bytes.min(len) } else { 0 };
-                self.answer_offer(id(message), len, Sending::Streaming(start..len))?;
-                if keeps_early {
-                    self.peer(peer).since_head_start = 0;
-                }
+            Control::ClearToSend { message, len, keeps_early, invites } => {
+                let outgoing = self.outgoing.get(&id(message)).ok_or(Malformed)?;
+                let start = if keeps_early { outgoing.early_bytes.min(len) } else { 0 };
+                self.take_answer(id(message), len, Sending::Streaming(start..len))?;
+                self.peer(peer).head_starts.hear_answer(len, keeps_early, invites);
             }
             Control::Share { message, bytes, key } => {
-                self.answer_offer(
+                self.take_answer(
                     id(message),
                     bytes.end,
                     Sending::Putting(Copies::new(key, bytes)),
                 )?;
             }
             Control::Done { message } => {
-                self.answer_offer(id(message), 0, Sending::Ended(Completion::EMPTY))?;
+                self.take_answer(id(message), 0, Sending::Ended(Completion::EMPTY))?;
             }
             Control::Cancelled { message } => {
-                self.answer_offer(id(message), 0, Sending::Ended(Completion::CANCELLED))?;
+                self.take_answer(id(message), 0, Sending::Ended(Completion::CANCELLED))?;
             }
             Control::Shared { message, succeeded } => self.on_shared(id(message), succeeded)?,
             Control::Cancel { message } => self.on_cancel(id(message)),
@@ -189,14 +187,14 @@ impl Protocol {
     /// themselves to be gone at once.
     pub(super) fn recall(&mut self, id: MessageId) {
         if self.own_id == Some(id.peer) && self.withdraw(id) {
-            _ = self.answer_offer(id, 0, Sending::Ended(Completion::CANCELLED));
+            _ = self.take_answer(id, 0, Sending::Ended(Completion::CANCELLED));
         } else {
             self.tell(id.peer, Control::Cancel { message: id.number });
         }
     }
 
     /// Moves an offered message, which must have at least `len` bytes, to its next phase.
-    fn answer_offer(&mut self, id: MessageId, len: usize, next: Sending) -> Result<(), Malformed> {
+    fn take_answer(&mut self, id: MessageId, len: usize, next: Sending) -> Result<(), Malformed> {
         let outgoing = self.outgoing.get_mut(&id).ok_or(Malformed)?;
         if !matches!(outgoing.phase, Sending::Offered) || len > outgoing.data.len() {
             return Err(Malformed);

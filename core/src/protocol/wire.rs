@@ -136,7 +136,8 @@ pub struct Offer {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
     /// To the sender: send the first `len` bytes in fragments, less the early ones if I keep those.
-    ClearToSend { message: u64, len: usize, keeps_early: bool },
+    /// If I invite you, give the next message of about that length a head start.
+    ClearToSend { message: u64, len: usize, keeps_early: bool, invites: bool },
     /// To the sender: put these bytes into my buffer, while I get the rest.
     Share { message: u64, bytes: std::ops::Range<usize>, key: Key },
     /// To the receiver: my put has ended.

@@ -154,7 +154,7 @@ impl Inbox {
             let resting = self.resting.get(*index).and_then(Option::as_ref);
             match self.polled.iter().find(|it| it.index == *index).or(resting) {
                 Some(source) => self.has_mail(source),
-                None => Reader::default().peek(self.segment.lane(*index)).is_some(),
+                None => Reader::default().has_record(self.segment.lane(*index)),
             }
         };
         if !lanes.iter().any(has_mail) {
@@ -171,7 +171,7 @@ impl Inbox {
     }
 
     fn has_mail(&self, source: &Source) -> bool {
-        source.reader.peek(self.segment.lane(source.index)).is_some()
+        source.reader.has_record(self.segment.lane(source.index))
     }
 
     #[cold]
@@ -214,7 +214,7 @@ impl Inbox {
             let position = source.reader.position();
             let quiet = std::mem::replace(&mut source.reviewed_position, position) == position;
             let lane = self.segment.lane(source.index);
-            quiet && lane.watched.swap(0, SeqCst) == 0 && source.reader.peek(lane).is_none()
+            quiet && lane.watched.swap(0, SeqCst) == 0 && !source.reader.has_record(lane)
         };
         for source in self.polled.extract_if(.., rests) {
             let index = source.index;

@@ -13,7 +13,8 @@ use crate::{Full, HEADER_BYTES, Header, prefetch};
 
 const LINE_BYTES: usize = 64;
 const LINES: u32 = 256;
-const MAX_RECORD_LINES: usize = LINES as usize / 8;
+/// An eighth of the lane for the payload, and a line for the header.
+const MAX_RECORD_LINES: usize = LINES as usize / 8 + 1;
 const PAYLOAD_OFFSET: usize = size_of::<AtomicU32>() + HEADER_BYTES;
 const MARK_BITS: u32 = 2;
 /// In a stream, each end works this far ahead, so that several lines travel at once.
@@ -23,7 +24,7 @@ const PREFETCH_LINES: u32 = 4;
 pub const FIRST_LINE_BYTES: usize = LINE_BYTES - PAYLOAD_OFFSET;
 
 /// Up to this, a payload is always better in its record than in the bulk ring.
-pub const SHORT_BYTES: usize = 8 * LINE_BYTES - PAYLOAD_OFFSET;
+pub const SMALL_BYTES: usize = 8 * LINE_BYTES - PAYLOAD_OFFSET;
 
 const MAX_PAYLOAD_BYTES: usize = MAX_RECORD_LINES * LINE_BYTES - PAYLOAD_OFFSET;
 
@@ -225,9 +226,14 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// Whether there is a record to take.
+    pub fn has_record(&self, lane: &Lane) -> bool {
+        self.peek(lane).is_some()
+    }
+
     /// The length stated by the next record, if there is one.
     #[inline]
-    pub fn peek(&self, lane: &Lane) -> Option<usize> {
+    fn peek(&self, lane: &Lane) -> Option<usize> {
         let stamp = lane.stamp(self.position).load(Acquire);
         (stamp % (1 << MARK_BITS) == mark(self.position)).then_some((stamp >> MARK_BITS) as usize)
     }

@@ -41,9 +41,9 @@ pub struct Shm {
     outboxes: Slab<Outbox>,
     /// The link of the last packet, unless there has been a poll since.
     burst_on: Option<Link>,
-    /// The link of the last long packet.
-    bulk_on: Option<Link>,
-    /// The same, while there are lines to fetch for the next.
+    /// The link of the last packet that was not small.
+    last_large_on: Option<Link>,
+    /// The link whose ring has lines to fetch for its next packet.
     fetching_on: Option<Link>,
     /// The address of the line that follows the last packet. It is only ever prefetched.
     next_line: usize,
@@ -87,7 +87,7 @@ impl Shm {
             inbox,
             outboxes,
             burst_on: None,
-            bulk_on: None,
+            last_large_on: None,
             fetching_on: None,
             next_line: 0,
             doorbell,
@@ -170,10 +170,7 @@ impl Transport for Shm {
         if self.burst_on.replace(link) == Some(link) {
             outbox.expect_more();
         }
-        // For a rank that turns from peer to peer, their rings are cold, and each claim waits for its last stores.
-        let takes_lane = len <= lane::SHORT_BYTES
-            || (self.bulk_on.replace(link) != Some(link) && outbox.lane_can_spare(len));
-        if takes_lane {
+        if len <= lane::SMALL_BYTES || prefers_lane(&mut self.last_large_on, link, outbox, len) {
             outbox.send_in_lane(header, len, fill)?;
         } else {
             self.fetching_on = bulk::fetching_pays().then_some(link);
@@ -242,6 +239,14 @@ impl Transport for Shm {
     fn disconnect(&mut self) {}
 }
 
+/// The ring serves a run of packets to one peer. For a rank that turns from peer to peer their rings are cold,
+/// and each claim waits for the last packet's stores, so it uses the lane if that has room to spare.
+#[inline(never)]
+fn prefers_lane(last_on: &mut Option<Link>, link: Link, outbox: &mut Outbox, len: usize) -> bool {
+    let has_turned = last_on.replace(link) != Some(link);
+    has_turned && outbox.lane_can_spare(len)
+}
+
 #[cfg(test)]
 mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -259,6 +264,43 @@ mod tests {
         fn transferred(&mut self, _: u64, _: Result<()>) {}
 
         fn lost(&mut self, _: PeerId, _: Error) {}
+    }
+
+    #[test]
+    fn packets_to_two_peers_in_turn_arrive_whole_and_in_order() {
+        struct Payloads(Vec<Vec<u8>>);
+        impl Sink for Payloads {
+            fn packet(&mut self, _: PeerId, _: &Header, payload: &[u8]) {
+                self.0.push(payload.into());
+            }
+
+            fn transferred(&mut self, _: u64, _: Result<()>) {}
+
+            fn lost(&mut self, _: PeerId, _: Error) {}
+        }
+
+        let [mut sender, first, second] = [(); 3].map(|()| Shm::create(false).unwrap());
+        let mut peers =
+            [first, second].map(|it| (sender.connect(1, 0, &it.address()).unwrap().0, it));
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let mut payload = || {
+                let len = random.choice([0, 33, 480, 481, 1000, 2048, 2080, 2081]).unwrap();
+                Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(len))
+            };
+            let burst = Vec::from_iter((0..9).map(|_| payload()));
+            for bytes in &burst {
+                for (link, _) in &peers {
+                    let fill = |to: &mut [u8]| to.copy_from_slice(bytes);
+                    sender.send(*link, &[0; HEADER_BYTES], bytes.len(), fill).unwrap();
+                }
+            }
+            for (_, peer) in &mut peers {
+                let mut received = Payloads(Vec::new());
+                peer.poll(&mut received);
+                assert!(received.0 == burst);
+            }
+        }
     }
 
     #[test]

@@ -36,7 +36,6 @@ impl Outbox {
     }
 
     /// See [`lane::Writer::can_spare`].
-    #[inline(never)]
     pub fn lane_can_spare(&mut self, len: usize) -> bool {
         self.writer.can_spare(&self.lane, len)
     }

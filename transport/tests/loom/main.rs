@@ -84,9 +84,12 @@ impl Sender {
     /// The packet is known to go in `place`.
     fn send(&mut self, place: usize, len: usize) -> Result<(), Full> {
         let header = [place as u8; HEADER_BYTES];
-        self.outbox.send(&header, len, |bytes| {
-            self.places.0[place].with_mut(|_| bytes[len - 1] = self.sent)
-        })?;
+        let fill = |bytes: &mut [u8]| self.places.0[place].with_mut(|_| bytes[len - 1] = self.sent);
+        let takes_lane = len <= lane::SMALL_BYTES || self.outbox.lane_can_spare(len);
+        match takes_lane {
+            true => self.outbox.send_in_lane(&header, len, fill)?,
+            false => self.outbox.send_in_bulk(&header, len, fill)?,
+        }
         self.sent = self.sent.wrapping_add(1);
         Ok(())
     }
@@ -144,7 +147,7 @@ fn in_every_order(run: impl Fn() + Send + Sync + 'static) {
 
 #[test]
 fn packets_of_two_senders_arrive_whole_and_in_order() {
-    for len in [SHORT, 1000] {
+    for len in [SHORT, 1000, 3000] {
         in_every_order(move || {
             let mut receiver = Receiver::new();
             let senders = [0, 1].map(|id| {
