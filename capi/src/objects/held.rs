@@ -16,6 +16,7 @@ pub struct Shelf<T>(Guard<Table<Counted<T>>>);
 
 /// Counts the calls that use an object. An atomic count would cost more than a send's checks, since it
 /// waits for the stores of the last message.
+#[expect(clippy::redundant_allocation, reason = "the outer count is the one that is not atomic")]
 pub struct Counted<T>(Rc<Arc<T>>);
 
 // SAFETY: the `Rc` is cloned and dropped only inside its shelf's guard.
