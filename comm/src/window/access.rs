@@ -201,8 +201,8 @@ fn apply_near(
         Data::from_raw(near.start.wrapping_offset(offset), place.count, place.datatype.clone())
     }?;
     match (update.element, update.change) {
-        (None, Change::Replace) => target.buffer().copy_from(&buffer_of(operand)),
-        (None, _) => buffer_of(fetched).copy_from(&target.buffer()),
+        (None, Change::Replace) => target.buffer().copy_message(&buffer_of(operand)),
+        (None, _) => buffer_of(fetched).copy_message(&target.buffer()),
         (Some(_), _) => {
             let target = target.buffer().slice(0..bytes);
             return near.control().atomically(

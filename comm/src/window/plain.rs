@@ -6,6 +6,9 @@ use weft_core::{Buffer, Data};
 
 use super::{Operation, Place, Window};
 
+/// A longer access would not notice the saving, and the general way knows how best to store it.
+const MAX_BYTES: usize = 64 << 10;
+
 impl Window {
     /// Makes the access if it is plain and right. Any other is left untouched for the general way,
     /// which also explains mistakes.
@@ -20,7 +23,7 @@ impl Window {
         let is_alike = |data: &Data| {
             data.datatype().predefined() == Some(basic) && data.count() == place.count
         };
-        let fits = bytes <= target.bytes.checked_sub(offset)?;
+        let fits = bytes <= MAX_BYTES && bytes <= target.bytes.checked_sub(offset)?;
         if !(fits && operand.is_none_or(is_alike) && fetched.is_none_or(is_alike)) {
             return None;
         }

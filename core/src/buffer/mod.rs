@@ -197,6 +197,15 @@ impl Buffer {
         }
     }
 
+    /// As [`copy_from`](Self::copy_from), for a whole message to or from another rank's memory.
+    pub fn copy_message(&self, from: &Self) {
+        match uncached::suits(from.len).then(|| from.memory()).flatten() {
+            // SAFETY: `from_raw` vouches for the memory.
+            Some(bytes) => self.write_fragment(0, unsafe { &*bytes }, from.len),
+            None => self.copy_from(from),
+        }
+    }
+
     /// Stores all of `from`, which does not overlap it, at its start.
     #[inline(always)]
     pub fn copy_from(&self, from: &Self) {

@@ -56,12 +56,29 @@ fn copy_with_avx(from: &[u8], to: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::buffer::Buffer;
+
+    #[test]
+    fn very_long_message_arrives_whole_and_spares_the_rest_of_its_buffer() {
+        let len = (*LEAST_BYTES).clamp(ALWAYS_CACHED_BYTES, 256 << 20) + 3;
+        let mut from = Vec::from_iter(1..=251).repeat(len.div_ceil(251));
+        let mut to = vec![0; len + 64];
+        // SAFETY: the vectors are that long, and outlive the buffers.
+        unsafe {
+            let message = Buffer::from_raw(from.as_mut_ptr(), len);
+            Buffer::from_raw(to.as_mut_ptr(), to.len()).copy_message(&message);
+        }
+        assert!(to[..len] == from[..len]);
+        assert_eq!(to[len..], [0; 64]);
+    }
+
     #[test]
     fn copies_just_the_bytes_given_at_any_alignment() {
         let from = Vec::from_iter((1..=250).cycle().take(400));
         for (offset, len) in (0..70).flat_map(|offset| (0..300).map(move |len| (offset, len))) {
             let (mut to, mut right) = ([0; 400], [0; 400]);
-            super::copy(&from[3..3 + len], &mut to[offset..offset + len]);
+            copy(&from[3..3 + len], &mut to[offset..offset + len]);
             right[offset..offset + len].copy_from_slice(&from[3..3 + len]);
             assert_eq!(to, right);
         }
