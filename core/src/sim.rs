@@ -164,6 +164,11 @@ impl Directory for Roster {
         false
     }
 
+    /// Short enough for tests to reach, and the same on every host.
+    fn outgrows_caches(&self, len: usize) -> bool {
+        len >= 1 << 10
+    }
+
     fn is_simulated(&self) -> bool {
         true
     }

@@ -25,5 +25,8 @@ hint!(
 /// The line at `place` is soon to be read.
 for_reading, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
 hint!(
+/// The line at `place` is soon to be read, and should then make way for others.
+for_reading_once, "prefetchnta [{}]", "prfm pldl1strm, [{}]");
+hint!(
 /// The line at `place` is soon to be written.
 for_writing, "prefetchw [{}]", "prfm pstl1keep, [{}]");

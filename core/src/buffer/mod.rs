@@ -2,7 +2,7 @@
 
 mod copy;
 pub(crate) mod fold;
-mod uncached;
+pub(crate) mod uncached;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -172,6 +172,15 @@ impl Buffer {
         }
     }
 
+    /// As [`read`](Self::read), sparing the caches.
+    pub(crate) fn read_uncached(&self, offset: usize, to: &mut [u8]) {
+        match self.slice(offset..offset + to.len()).memory() {
+            // SAFETY: `from_raw` vouches for the memory.
+            Some(from) => uncached::read(unsafe { &*from }, to),
+            None => self.read(offset, to),
+        }
+    }
+
     /// Stores `from` at `offset`.
     #[inline(always)]
     pub fn write(&self, offset: usize, from: &[u8]) {
@@ -192,7 +201,7 @@ impl Buffer {
         let memory = || self.slice(offset..offset + from.len()).memory();
         match uncached::suits(message_bytes).then(memory).flatten() {
             // SAFETY: `from_raw` vouches for the memory.
-            Some(to) => uncached::copy(from, unsafe { &mut *to }),
+            Some(to) => uncached::store(from, unsafe { &mut *to }),
             None => self.write(offset, from),
         }
     }

@@ -9,7 +9,7 @@ use super::Engine;
 use super::rendezvous::stream;
 use crate::protocol::MessageId;
 use crate::protocol::peer::{Path, Queued};
-use crate::protocol::wire::{Header, Kind};
+use crate::protocol::wire::{Header, Kind, Reading};
 use crate::{Buffer, Caller};
 
 impl Engine {
@@ -32,6 +32,7 @@ impl Engine {
         let header = Header::fragment(Kind::EARLY_FRAGMENT, id.number);
         let mut unsent = 0..data.len().min(path.can.head_start_bytes);
         let peer = self.protocol.peer(id.peer);
-        stream(&mut self.fabric, peer, path, header, data, &mut unsent).map_or(0, |()| unsent.start)
+        stream(&mut self.fabric, peer, path, header, data, Reading::Cached, &mut unsent)
+            .map_or(0, |()| unsent.start)
     }
 }

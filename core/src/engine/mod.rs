@@ -17,6 +17,7 @@ use weft_transport::{Fabric, Passage, Sink};
 
 pub(crate) use self::tuner::Trial;
 use self::tuner::Tuner;
+use crate::buffer::uncached;
 use crate::datatype::Representation;
 use crate::endpoint::Sleepers;
 use crate::protocol::Protocol;
@@ -39,6 +40,11 @@ pub trait Directory: Send {
     /// This rank's number among those that share too few CPUs, if it may run on any of them.
     fn seat(&self) -> Option<usize> {
         None
+    }
+
+    /// Whether a message of `len` bytes is too long for the CPU's caches.
+    fn outgrows_caches(&self, len: usize) -> bool {
+        uncached::suits(len)
     }
 
     /// A steady clock.

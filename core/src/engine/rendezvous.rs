@@ -12,7 +12,7 @@ use crate::buffer::fold::GRAIN_BYTES;
 use crate::protocol::MessageId;
 use crate::protocol::peer::{Path, Peer};
 use crate::protocol::rendezvous::{Copies, Due, Incoming, Receiving, Sending};
-use crate::protocol::wire::{Control, Header, Kind};
+use crate::protocol::wire::{Control, Header, Kind, Reading};
 use crate::request::RequestId;
 use crate::{Buffer, Completion, Error};
 
@@ -64,9 +64,9 @@ impl Engine {
                     self.tell(id.peer, Control::Shared { message: id.number, succeeded });
                 }
             }
-            (Sending::Streaming(unsent), Some(path)) => {
+            (Sending::Streaming { unsent, reading }, Some(path)) => {
                 let header = Header::fragment(Kind::FRAGMENT, id.number);
-                stream(&mut self.fabric, peer, path, header, &outgoing.data, unsent)?;
+                stream(&mut self.fabric, peer, path, header, &outgoing.data, *reading, unsent)?;
                 match unsent.start == unsent.end {
                     true => self.finish_outgoing(id, Completion::EMPTY),
                     false => self.protocol.due.push_back(Due::Outgoing(id)),
@@ -100,7 +100,7 @@ impl Engine {
                     return Ok(());
                 }
                 if copies.failed {
-                    self.ask_for_fragments(id, path);
+                    self.ask_for_fragments(id, path, Reading::Cached);
                 } else {
                     self.tell(id.peer, Control::Done { message: id.number });
                     self.finish_incoming(id, None);
@@ -127,15 +127,17 @@ impl Engine {
             Rendezvous::Auto if path.can.mover == Mover::Peer => Way::Fragments,
             // The other ways need the sender to be running, and gain nothing from a NIC.
             Rendezvous::Auto if path.can.mover == Mover::Caller && !self.directory.is_crowded() => {
+                let outgrows_caches = self.directory.outgrows_caches(len);
                 let way;
                 (way, incoming.trial) =
-                    self.tuner.choose(len, is_sending_too, || self.directory.now_ns());
+                    self.tuner
+                        .choose(len, is_sending_too, outgrows_caches, || self.directory.now_ns());
                 way
             }
             Rendezvous::Auto | Rendezvous::Get => Way::Get,
         };
-        if way == Way::Fragments {
-            self.ask_for_fragments(id, path);
+        if let Some(reading) = way.reading_of_fragments() {
+            self.ask_for_fragments(id, path, reading);
             // All may have come already, early.
             return self.advance_incoming(id);
         }
@@ -161,7 +163,7 @@ impl Engine {
         self.advance_incoming(id)
     }
 
-    fn ask_for_fragments(&mut self, id: MessageId, path: Path) {
+    fn ask_for_fragments(&mut self, id: MessageId, path: Path, reading: Reading) {
         let incoming = self.protocol.incoming.get_mut(&id).expect("it is due");
         incoming.phase = Receiving::Streaming;
         let Incoming { len, keeps_early, .. } = *incoming;
@@ -169,7 +171,8 @@ impl Engine {
         let invites = len > 0
             && path.can.mover == Mover::Caller
             && self.tuner.favours_fragments(len, self.protocol.is_sending());
-        self.tell(id.peer, Control::ClearToSend { message: id.number, len, keeps_early, invites });
+        let message = id.number;
+        self.tell(id.peer, Control::ClearToSend { message, len, keeps_early, invites, reading });
     }
 
     fn finish_outgoing(&mut self, id: MessageId, completion: Completion) {
@@ -215,12 +218,17 @@ pub(super) fn stream(
     path: Path,
     header: Header,
     data: &Buffer,
+    reading: Reading,
     unsent: &mut Range<usize>,
 ) -> Result<(), Full> {
     let fragment_bytes = fragment_bytes(unsent.end, path);
     for turn in 0..unsent.len().div_ceil(fragment_bytes).min(FRAGMENTS_PER_TURN) {
         let len = fragment_bytes.min(unsent.len());
-        match send_packet(fabric, peer, path.route, header, len, |to| data.read(unsent.start, to)) {
+        let fill = |to: &mut [u8]| match reading {
+            Reading::Cached => data.read(unsent.start, to),
+            Reading::Uncached => data.read_uncached(unsent.start, to),
+        };
+        match send_packet(fabric, peer, path.route, header, len, fill) {
             Ok(()) => unsent.start += len,
             Err(Full) if turn == 0 => return Err(Full),
             Err(Full) => break,

@@ -4,7 +4,9 @@
 //! same time. For each case, every way gets a short run of messages. The winner is then used for
 //! a spell, which grows each time that it wins again.
 
-const WAYS: [Way; 3] = [Way::Get, Way::Split, Way::Fragments];
+use crate::protocol::wire::Reading;
+
+const WAYS: [Way; 4] = [Way::Get, Way::Split, Way::Fragments, Way::UncachedFragments];
 /// The first of a run pays for cold caches and page faults, so the best of each run counts.
 const RUN_MESSAGES: u32 = 3;
 /// Cold caches do not explain a way that is this many times slower than the last winner, so its run ends.
@@ -17,6 +19,18 @@ pub enum Way {
     Get,
     Split,
     Fragments,
+    /// Only for a message that outgrows the caches, where its source would push the ring out of them.
+    UncachedFragments,
+}
+
+impl Way {
+    pub fn reading_of_fragments(self) -> Option<Reading> {
+        match self {
+            Self::Get | Self::Split => None,
+            Self::Fragments => Some(Reading::Cached),
+            Self::UncachedFragments => Some(Reading::Uncached),
+        }
+    }
 }
 
 /// A message that is being timed.
@@ -37,6 +51,8 @@ pub struct Tuner {
 struct Case {
     log2_len: u32,
     is_sending_too: bool,
+    /// The first few of `WAYS`.
+    ways: &'static [Way],
     phase: Phase,
     open_trials: u32,
     /// 0 until it has had a contest.
@@ -62,9 +78,10 @@ impl Tuner {
         &mut self,
         len: usize,
         is_sending_too: bool,
+        outgrows_caches: bool,
         now_ns: impl FnOnce() -> u64,
     ) -> (Way, Option<Trial>) {
-        let index = self.case_for(len.ilog2(), is_sending_too);
+        let index = self.case_for(len.ilog2(), is_sending_too, outgrows_caches);
         let case = &mut self.cases[index];
         match case.next_contestant() {
             Some(way) => (way, Some(Trial { case: index, way, len, started_ns: now_ns() })),
@@ -72,7 +89,8 @@ impl Tuner {
         }
     }
 
-    /// Whether the next such message is sure to go in fragments.
+    /// Whether the next such message is sure to go in cached fragments. An uncached one is too long to gain
+    /// from a head start.
     pub fn favours_fragments(&self, len: usize, is_sending_too: bool) -> bool {
         self.find(len.ilog2(), is_sending_too).is_some_and(|index| {
             let Case { winner, phase, .. } = self.cases[index];
@@ -82,8 +100,9 @@ impl Tuner {
 
     /// Counts a message that came in fragments unasked, so that their spell ends all the same.
     pub fn count_head_start(&mut self, len: usize, is_sending_too: bool) {
-        if self.favours_fragments(len, is_sending_too) {
-            let index = self.case_for(len.ilog2(), is_sending_too);
+        if self.favours_fragments(len, is_sending_too)
+            && let Some(index) = self.find(len.ilog2(), is_sending_too)
+        {
             self.cases[index].next_contestant();
         }
     }
@@ -104,18 +123,22 @@ impl Tuner {
 
     /// A new case begins with a spell of its nearest neighbour's winner, since a few messages would not
     /// repay a contest.
-    fn case_for(&mut self, log2_len: u32, is_sending_too: bool) -> usize {
+    fn case_for(&mut self, log2_len: u32, is_sending_too: bool, outgrows_caches: bool) -> usize {
         if let Some(index) = self.find(log2_len, is_sending_too) {
             return index;
         }
+        let ways =
+            &WAYS[..if outgrows_caches { WAYS.len() } else { Way::UncachedFragments as usize }];
         let is_a_guide = |it: &&Case| it.is_sending_too == is_sending_too && it.spell_messages > 0;
         let nearest =
             self.cases.iter().filter(is_a_guide).min_by_key(|it| it.log2_len.abs_diff(log2_len));
-        let (winner, messages_left) =
-            nearest.map_or((Way::Fragments, 0), |it| (it.winner, FIRST_SPELL_MESSAGES));
+        let winner =
+            nearest.map(|it| it.winner).filter(|it| ways.contains(it)).unwrap_or(Way::Fragments);
+        let messages_left = if nearest.is_some() { FIRST_SPELL_MESSAGES } else { 0 };
         self.cases.push(Case {
             log2_len,
             is_sending_too,
+            ways,
             phase: Phase::Spell { messages_left },
             open_trials: 0,
             spell_messages: 0,
@@ -139,12 +162,12 @@ impl Case {
                     self.phase = Phase::Spell { messages_left: messages_left - 1 };
                     return None;
                 }
-                Phase::Contest { turn, .. } if turn == WAYS.len() => match self.open_trials {
+                Phase::Contest { turn, .. } if turn == self.ways.len() => match self.open_trials {
                     0 => self.judge(),
                     _ => return None,
                 },
                 Phase::Contest { turn, messages } => {
-                    let way = WAYS[(self.winner as usize + turn) % WAYS.len()];
+                    let way = self.ways[(self.winner as usize + turn) % self.ways.len()];
                     if messages < RUN_MESSAGES && !self.is_hopeless(way) {
                         self.phase = Phase::Contest { turn, messages: messages + 1 };
                         self.open_trials += 1;
@@ -160,14 +183,15 @@ impl Case {
         self.best_ns_per_byte[way as usize]
     }
 
-    /// Fragments never are, since a peer's first may have to map the ring.
+    /// Cached fragments never are, since a peer's first may have to map the ring.
     fn is_hopeless(&self, way: Way) -> bool {
         let cost = self.cost(way);
         way != Way::Fragments && cost.is_finite() && cost > HOPELESS_RATIO * self.cost(self.winner)
     }
 
     fn judge(&mut self) {
-        let winner = WAYS.into_iter().min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)));
+        let winner =
+            self.ways.iter().copied().min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)));
         let winner = winner.expect("there are ways");
         let earned = if winner == self.winner { 4 * self.spell_messages } else { 0 };
         self.spell_messages = earned.clamp(FIRST_SPELL_MESSAGES, LONGEST_SPELL_MESSAGES);
@@ -181,12 +205,19 @@ impl Case {
 mod tests {
     use super::*;
 
-    /// How many of `messages` take each way, if a byte takes `ns_per_byte` that way.
-    fn ways_taken(tuner: &mut Tuner, len: usize, messages: u32, ns_per_byte: [u64; 3]) -> [u32; 3] {
-        let mut taken = [0; 3];
+    const OUTGROWING_BYTES: usize = 1 << 26;
+
+    /// How many of `messages` take each of the first `N` ways, if a byte takes `ns_per_byte` that way.
+    fn ways_taken<const N: usize>(
+        tuner: &mut Tuner,
+        len: usize,
+        messages: u32,
+        ns_per_byte: [u64; N],
+    ) -> [u32; N] {
+        let mut taken = [0; N];
         for _ in 0..messages {
             let started_ns = tuner.last_finish_ns;
-            let (way, trial) = tuner.choose(len, false, || started_ns);
+            let (way, trial) = tuner.choose(len, false, len >= OUTGROWING_BYTES, || started_ns);
             taken[way as usize] += 1;
             if let Some(trial) = trial {
                 tuner.record(trial, started_ns + ns_per_byte[way as usize] * len as u64);
@@ -201,14 +232,33 @@ mod tests {
     }
 
     #[test]
+    fn uncached_reading_is_kept_only_where_it_wins() {
+        assert_eq!(
+            ways_taken(&mut Tuner::default(), OUTGROWING_BYTES, 30, [5, 5, 4, 3]),
+            [3, 3, 3, 21]
+        );
+        assert_eq!(
+            ways_taken(&mut Tuner::default(), OUTGROWING_BYTES, 30, [5, 5, 3, 4]),
+            [3, 3, 21, 3]
+        );
+    }
+
+    #[test]
+    fn message_that_fits_the_caches_is_never_read_past_them() {
+        let mut tuner = Tuner::default();
+        ways_taken(&mut tuner, OUTGROWING_BYTES, 30, [5, 5, 4, 3]);
+        assert_eq!(ways_taken(&mut tuner, OUTGROWING_BYTES - 1, 60, [5, 5, 4, 3]), [3, 3, 54, 0]);
+    }
+
+    #[test]
     fn contest_is_judged_only_once_its_trials_have_ended() {
         let mut tuner = Tuner::default();
-        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, || 0)));
+        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, false, || 0)));
         for trial in chosen.into_iter().filter_map(|(_, trial)| trial) {
             let now_ns = tuner.last_finish_ns + if trial.way == Way::Split { 30 } else { 40 };
             tuner.record(trial, now_ns);
         }
-        assert_eq!(tuner.choose(1 << 20, false, || 0).0, Way::Split);
+        assert_eq!(tuner.choose(1 << 20, false, false, || 0).0, Way::Split);
     }
 
     #[test]

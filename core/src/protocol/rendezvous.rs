@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use weft_transport::{Direction, Key, Region, Route};
 
-use super::wire::Control;
+use super::wire::{Control, Reading};
 use super::{Malformed, Protocol};
 use crate::datatype::Converter;
 use crate::engine::Trial;
@@ -52,8 +52,7 @@ pub struct Outgoing {
 pub enum Sending {
     Offered,
     Putting(Copies),
-    /// What is left to send.
-    Streaming(Range<usize>),
+    Streaming { unsent: Range<usize>, reading: Reading },
     Ended(Completion),
 }
 
@@ -143,10 +142,14 @@ impl Protocol {
     pub(super) fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Malformed> {
         let id = |number| MessageId { peer, number };
         match control {
-            Control::ClearToSend { message, len, keeps_early, invites } => {
+            Control::ClearToSend { message, len, keeps_early, invites, reading } => {
                 let outgoing = self.outgoing.get(&id(message)).ok_or(Malformed)?;
                 let start = if keeps_early { outgoing.early_bytes.min(len) } else { 0 };
-                self.take_answer(id(message), len, Sending::Streaming(start..len))?;
+                self.take_answer(
+                    id(message),
+                    len,
+                    Sending::Streaming { unsent: start..len, reading },
+                )?;
                 self.peer(peer).head_starts.hear_answer(len, keeps_early, invites);
             }
             Control::Share { message, bytes, key } => {

@@ -132,12 +132,19 @@ pub struct Offer {
     pub has_head_start: bool,
 }
 
+/// How a sender is to read the data for its fragments.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Reading {
+    Cached,
+    Uncached,
+}
+
 /// The protocols' own talk. A message is named by the number of the packet that announced it.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
     /// To the sender: send the first `len` bytes in fragments, less the early ones if I keep those.
     /// If I invite you, give the next message of about that length a head start.
-    ClearToSend { message: u64, len: usize, keeps_early: bool, invites: bool },
+    ClearToSend { message: u64, len: usize, keeps_early: bool, invites: bool, reading: Reading },
     /// To the sender: put these bytes into my buffer, while I get the rest.
     Share { message: u64, bytes: std::ops::Range<usize>, key: Key },
     /// To the receiver: my put has ended.
