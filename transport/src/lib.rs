@@ -1,5 +1,6 @@
 //! Moves bytes between processes. Knows nothing of tags, communicators or datatypes.
 
+pub mod cache;
 mod error;
 mod fabric;
 mod interface;

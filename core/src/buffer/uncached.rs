@@ -1,9 +1,8 @@
 //! Copying a message that is too long for the caches.
 
-use std::fs;
 use std::sync::LazyLock;
 
-use weft_transport::prefetch;
+use weft_transport::{cache, prefetch};
 
 /// Spares a program with no longer messages the reading of a file.
 const ALWAYS_CACHED_BYTES: usize = 1 << 20;
@@ -11,12 +10,8 @@ const ALWAYS_CACHED_BYTES: usize = 1 << 20;
 const READ_AHEAD_BYTES: usize = 1 << 10;
 
 /// With its source, a message of this length would take half of the last cache, which other cores need too.
-static LEAST_BYTES: LazyLock<usize> = LazyLock::new(|| {
-    // `sysconf` gives the sum over a whole AMD package, of which a core can use only its own part.
-    let size = fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").ok();
-    let kib = size.and_then(|it| it.trim_end().strip_suffix('K')?.parse::<usize>().ok());
-    kib.map_or(usize::MAX, |kib| (kib << 10) / 4)
-});
+static LEAST_BYTES: LazyLock<usize> =
+    LazyLock::new(|| cache::bytes(3).map_or(usize::MAX, |it| it / 4));
 
 /// Whether a message of `len` bytes is too long for the caches.
 #[inline]

@@ -2,7 +2,8 @@
 //!
 //! One ring for each receiver keeps a host's memory linear in its ranks. It is larger than a
 //! core's own cache on purpose: writing a line that the reader's core still holds is several times
-//! slower than writing one that has moved on to the shared cache.
+//! slower than writing one that has moved on to the shared cache. Any larger, and it would only push
+//! the program's data out of that.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,9 +14,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
 use super::lane::Note;
 use super::segment::{Apart, Head};
-use crate::{Full, prefetch};
+use crate::{Full, cache, prefetch};
 
-pub const RING_BYTES: usize = 2 << 20;
+pub const MIN_RING_BYTES: usize = 1 << 20;
+pub const MAX_RING_BYTES: usize = 2 << 20;
 
 /// The longest payload.
 pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
@@ -26,6 +28,12 @@ const MAX_FORECAST_BYTES: usize = 128 << 10;
 /// About as many as a core can have on their way, so that a packet that comes meanwhile is hardly held up.
 const LINES_PER_FETCH: usize = 16;
 const WARM_AFTER_BYTES: usize = 32 << 10;
+
+/// The size for a ring of this process's, which is a power of two.
+pub fn ring_bytes() -> usize {
+    let ideal = cache::bytes(2).map_or(MAX_RING_BYTES, |own| 2 * own);
+    ideal.next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES)
+}
 
 /// Whether to [`Claimant::fetch_ahead`]. AMD's `memcpy` stores whole lines without fetching them, and was
 /// measured to be slower on lines that are already there.
@@ -55,9 +63,9 @@ pub struct Claim {
 }
 
 impl Claim {
-    fn starting_at(start: u32, len: usize) -> Self {
+    fn starting_at(head: &Head, start: u32, len: usize) -> Self {
         let len = len.next_multiple_of(ALIGN_BYTES);
-        let to_wrap = RING_BYTES - start as usize % RING_BYTES;
+        let to_wrap = head.ring_bytes() - head.ring_offset(start);
         let padding = if len > to_wrap { to_wrap } else { 0 };
         Self { start, end: start.wrapping_add((padding + len) as u32) }
     }
@@ -67,7 +75,7 @@ impl Claim {
     pub fn payload(self, head: &Head, len: usize) -> *mut [u8] {
         let len = len.min(MAX_PAYLOAD_BYTES);
         let begins = self.end.wrapping_sub(len.next_multiple_of(ALIGN_BYTES) as u32);
-        let offset = (begins as usize % RING_BYTES).min(RING_BYTES - len);
+        let offset = head.ring_offset(begins).min(head.ring_bytes() - len);
         std::ptr::slice_from_raw_parts_mut(head.bulk_ring().wrapping_add(offset), len)
     }
 
@@ -107,13 +115,13 @@ impl Claimant {
         let counters = &head.control().bulk;
         let mut start = counters.claimed.load(Relaxed);
         let (claim, end) = loop {
-            let claim = Claim::starting_at(start as u32, len);
+            let claim = Claim::starting_at(head, start as u32, len);
             let end = start + u64::from(claim.end.wrapping_sub(claim.start));
             // After another sender's claim, our last news may be any number of laps old.
-            if start != self.end || !self.is_free_up_to(claim.end) {
+            if start != self.end || !self.is_free_up_to(head, claim.end) {
                 self.released = counters.released.load(Acquire);
             }
-            if !self.is_free_up_to(claim.end) {
+            if !self.is_free_up_to(head, claim.end) {
                 is_claiming.store(0, Release);
                 return Err(Full);
             }
@@ -132,8 +140,8 @@ impl Claimant {
     }
 
     /// If a claim is stale, the receiver may be past it.
-    fn is_free_up_to(&self, end: u32) -> bool {
-        end.wrapping_sub(self.released).cast_signed() <= RING_BYTES as i32
+    fn is_free_up_to(&self, head: &Head, end: u32) -> bool {
+        end.wrapping_sub(self.released).cast_signed() <= head.ring_bytes() as i32
     }
 
     /// For an idle moment: fetches a few of the lines that will be written next, which is most of the cost
@@ -143,13 +151,13 @@ impl Claimant {
         for _ in 0..LINES_PER_FETCH {
             let next = self.forecast.start;
             let end = next.wrapping_add(ALIGN_BYTES as u32);
-            if !self.is_free_up_to(end) {
+            if !self.is_free_up_to(head, end) {
                 self.released = head.control().bulk.released.load(Acquire);
             }
-            if next == self.forecast.end || !self.is_free_up_to(end) {
+            if next == self.forecast.end || !self.is_free_up_to(head, end) {
                 return false;
             }
-            prefetch::for_writing(head.bulk_ring().wrapping_add(next as usize % RING_BYTES));
+            prefetch::for_writing(head.bulk_ring().wrapping_add(head.ring_offset(next)));
             self.forecast.start = end;
         }
         head.control().bulk.claimed.load(Relaxed) == self.end

@@ -321,7 +321,7 @@ mod tests {
             }
             std::mem::take(&mut count.0)
         };
-        assert!(deliver(&mut receiver) < bulk::RING_BYTES / len);
+        assert!(deliver(&mut receiver) < bulk::ring_bytes() / len);
         receiver.abandon(1);
         assert!(deliver(&mut receiver) >= 999);
     }

@@ -25,7 +25,7 @@ pub const MAX_LANES: usize = 64 * 64;
 
 /// A multiple of every page size that Linux uses.
 const CONTROL_BYTES: usize = 64 << 10;
-const HEAD_BYTES: usize = CONTROL_BYTES + bulk::RING_BYTES;
+const HEAD_BYTES: usize = CONTROL_BYTES + bulk::MAX_RING_BYTES;
 const SEGMENT_BYTES: usize = HEAD_BYTES + MAX_LANES * size_of::<lane::Lane>();
 
 /// Keeps a value off its neighbours' cache lines, which CPUs fetch in pairs.
@@ -40,11 +40,13 @@ impl<T> Deref for Apart<T> {
     }
 }
 
-/// The start of a segment. All zeros is its first state.
+/// The start of a segment. All zeros is its first state, but for what its owner says of it.
 #[repr(C)]
 pub struct Control {
     /// Proves to a sender that it opened the right file.
     pub secret: AtomicU64,
+    /// How much of the bulk ring's room is used. It never changes.
+    ring_bytes: AtomicU32,
     /// One bit for each lane that has a sender.
     pub claims: [AtomicU64; MAX_LANES / 64],
     /// Bit `i` says that `knocks[i]` may not be zero.
@@ -68,33 +70,55 @@ impl Control {
 }
 
 /// A mapping that begins with a segment's control block and bulk ring.
-pub struct Head(MmapRaw);
+pub struct Head {
+    memory: MmapRaw,
+    /// A power of two that fits the mapping, whatever is written to the control block later.
+    ring_bytes: usize,
+}
 
 impl Head {
     /// Maps that much of a peer's segment.
     pub fn map(file: &File) -> io::Result<Self> {
+        let foreign = || io::Error::other("it is not the shared memory of this version of weft");
         if file.metadata()?.len() != SEGMENT_BYTES as u64 {
-            return Err(io::Error::other("it is not the shared memory of this version of weft"));
+            return Err(foreign());
         }
-        MmapOptions::new().len(HEAD_BYTES).map_raw(file).map(Self)
+        let memory = MmapOptions::new().len(HEAD_BYTES).map_raw(file)?;
+        let mut head = Self { memory, ring_bytes: bulk::MIN_RING_BYTES };
+        head.ring_bytes = match head.control().ring_bytes.load(Relaxed) as usize {
+            bytes @ bulk::MIN_RING_BYTES..=bulk::MAX_RING_BYTES if bytes.is_power_of_two() => bytes,
+            _ => return Err(foreign()),
+        };
+        Ok(head)
     }
 
     #[inline]
     pub fn control(&self) -> &Control {
         // SAFETY: the mapping is page-aligned and longer than `Control`, which is all atomics.
-        unsafe { &*self.0.as_ptr().cast() }
+        unsafe { &*self.memory.as_ptr().cast() }
     }
 
-    /// The first of [`bulk::RING_BYTES`] bytes.
+    #[inline]
+    pub fn ring_bytes(&self) -> usize {
+        self.ring_bytes
+    }
+
+    /// Where in the ring a count of bytes since its start has come to.
+    #[inline]
+    pub fn ring_offset(&self, count: u32) -> usize {
+        count as usize & (self.ring_bytes - 1)
+    }
+
+    /// The first of [`ring_bytes`](Self::ring_bytes).
     #[inline]
     pub fn bulk_ring(&self) -> *mut u8 {
-        self.0.as_mut_ptr().wrapping_add(CONTROL_BYTES)
+        self.memory.as_mut_ptr().wrapping_add(CONTROL_BYTES)
     }
 
     /// A kernel too old for this faults the pages in one by one.
     #[cold]
     pub fn populate_bulk_ring(&self) {
-        _ = self.0.advise_range(Advice::PopulateWrite, CONTROL_BYTES, bulk::RING_BYTES);
+        _ = self.memory.advise_range(Advice::PopulateWrite, CONTROL_BYTES, self.ring_bytes);
     }
 }
 
@@ -131,7 +155,9 @@ impl Segment {
         let file = File::from(memfd_create("weft", MemfdFlags::CLOEXEC)?);
         rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
         file.set_len(SEGMENT_BYTES as u64)?;
-        Ok(Self { head: Head(MmapRaw::map_raw(&file)?), file })
+        let head = Head { memory: MmapRaw::map_raw(&file)?, ring_bytes: bulk::ring_bytes() };
+        head.control().ring_bytes.store(head.ring_bytes as u32, Relaxed);
+        Ok(Self { file, head })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -146,7 +172,7 @@ impl Segment {
     #[inline]
     pub fn lane(&self, index: usize) -> &lane::Lane {
         // SAFETY: the owner maps the whole segment, and `lane_offset` stays inside it.
-        unsafe { &*self.head.0.as_ptr().add(lane_offset(index)).cast() }
+        unsafe { &*self.head.memory.as_ptr().add(lane_offset(index)).cast() }
     }
 }
 

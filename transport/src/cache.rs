@@ -1,0 +1,11 @@
+//! The sizes of the CPU's caches.
+
+use std::fs;
+
+/// How much a core has of its data cache at `level`, from 2 up, if Linux says.
+pub fn bytes(level: u8) -> Option<usize> {
+    // `sysconf` gives the sum over a whole AMD package, of which a core can use only its own part.
+    let size =
+        fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{level}/size")).ok()?;
+    Some(size.trim_end().strip_suffix('K')?.parse::<usize>().ok()? << 10)
+}
