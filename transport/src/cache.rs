@@ -2,7 +2,7 @@
 
 use std::fs;
 
-/// How much a core has of its data cache at `level`, from 2 up, if Linux says.
+/// The size of the first CPU's cache at `level`, from 2 up, if Linux says.
 pub fn bytes(level: u8) -> Option<usize> {
     // `sysconf` gives the sum over a whole AMD package, of which a core can use only its own part.
     let size =

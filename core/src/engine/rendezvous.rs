@@ -127,7 +127,7 @@ impl Engine {
             Rendezvous::Auto if path.can.mover == Mover::Peer => Way::Fragments,
             // The other ways need the sender to be running, and gain nothing from a NIC.
             Rendezvous::Auto if path.can.mover == Mover::Caller && !self.directory.is_crowded() => {
-                let outgrows_caches = self.directory.outgrows_caches(len);
+                let outgrows_caches = |len| self.directory.outgrows_caches(len);
                 let way;
                 (way, incoming.trial) =
                     self.tuner

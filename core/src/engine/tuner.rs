@@ -51,7 +51,7 @@ pub struct Tuner {
 struct Case {
     log2_len: u32,
     is_sending_too: bool,
-    /// The first few of `WAYS`.
+    /// The first few of `WAYS`: those that suit its shortest message.
     ways: &'static [Way],
     phase: Phase,
     open_trials: u32,
@@ -78,7 +78,7 @@ impl Tuner {
         &mut self,
         len: usize,
         is_sending_too: bool,
-        outgrows_caches: bool,
+        outgrows_caches: impl FnOnce(usize) -> bool,
         now_ns: impl FnOnce() -> u64,
     ) -> (Way, Option<Trial>) {
         let index = self.case_for(len.ilog2(), is_sending_too, outgrows_caches);
@@ -123,12 +123,20 @@ impl Tuner {
 
     /// A new case begins with a spell of its nearest neighbour's winner, since a few messages would not
     /// repay a contest.
-    fn case_for(&mut self, log2_len: u32, is_sending_too: bool, outgrows_caches: bool) -> usize {
+    fn case_for(
+        &mut self,
+        log2_len: u32,
+        is_sending_too: bool,
+        outgrows_caches: impl FnOnce(usize) -> bool,
+    ) -> usize {
         if let Some(index) = self.find(log2_len, is_sending_too) {
             return index;
         }
-        let ways =
-            &WAYS[..if outgrows_caches { WAYS.len() } else { Way::UncachedFragments as usize }];
+        let ways = &WAYS[..if outgrows_caches(1 << log2_len) {
+            WAYS.len()
+        } else {
+            Way::UncachedFragments as usize
+        }];
         let is_a_guide = |it: &&Case| it.is_sending_too == is_sending_too && it.spell_messages > 0;
         let nearest =
             self.cases.iter().filter(is_a_guide).min_by_key(|it| it.log2_len.abs_diff(log2_len));
@@ -217,7 +225,7 @@ mod tests {
         let mut taken = [0; N];
         for _ in 0..messages {
             let started_ns = tuner.last_finish_ns;
-            let (way, trial) = tuner.choose(len, false, len >= OUTGROWING_BYTES, || started_ns);
+            let (way, trial) = tuner.choose(len, false, |it| it >= OUTGROWING_BYTES, || started_ns);
             taken[way as usize] += 1;
             if let Some(trial) = trial {
                 tuner.record(trial, started_ns + ns_per_byte[way as usize] * len as u64);
@@ -253,12 +261,12 @@ mod tests {
     #[test]
     fn contest_is_judged_only_once_its_trials_have_ended() {
         let mut tuner = Tuner::default();
-        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, false, || 0)));
+        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, |_| false, || 0)));
         for trial in chosen.into_iter().filter_map(|(_, trial)| trial) {
             let now_ns = tuner.last_finish_ns + if trial.way == Way::Split { 30 } else { 40 };
             tuner.record(trial, now_ns);
         }
-        assert_eq!(tuner.choose(1 << 20, false, false, || 0).0, Way::Split);
+        assert_eq!(tuner.choose(1 << 20, false, |_| false, || 0).0, Way::Split);
     }
 
     #[test]

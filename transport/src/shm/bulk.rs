@@ -1,9 +1,9 @@
 //! The ring that holds one receiver's long payloads, from all its senders.
 //!
-//! One ring for each receiver keeps a host's memory linear in its ranks. It is larger than a
-//! core's own cache on purpose: writing a line that the reader's core still holds is several times
-//! slower than writing one that has moved on to the shared cache. Any larger, and it would only push
-//! the program's data out of that.
+//! One ring for each receiver keeps a host's memory linear in its ranks. Within limits it is twice
+//! the size of a core's own cache. Writing a line that the reader's core still holds is several times
+//! slower than writing one that has moved on to the shared cache, but a ring that is larger still
+//! only pushes the program's data out of the shared cache.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -29,8 +29,12 @@ const MAX_FORECAST_BYTES: usize = 128 << 10;
 const LINES_PER_FETCH: usize = 16;
 const WARM_AFTER_BYTES: usize = 32 << 10;
 
-/// The size for a ring of this process's, which is a power of two.
-pub fn ring_bytes() -> usize {
+pub fn is_ring_size(bytes: usize) -> bool {
+    bytes.is_power_of_two() && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(&bytes)
+}
+
+/// The size for this process's own ring.
+pub fn choose_ring_bytes() -> usize {
     let ideal = cache::bytes(2).map_or(MAX_RING_BYTES, |own| 2 * own);
     ideal.next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES)
 }

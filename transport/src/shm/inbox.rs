@@ -44,7 +44,7 @@ struct Source {
 impl Inbox {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            segment: Segment::create()?,
+            segment: Segment::create(bulk::choose_ring_bytes())?,
             polled: Vec::new(),
             resting: Vec::new(),
             releaser: Releaser::default(),

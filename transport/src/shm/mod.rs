@@ -250,7 +250,9 @@ fn prefers_lane(last_on: &mut Option<Link>, link: Link, outbox: &mut Outbox, len
 #[cfg(test)]
 mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+    use std::sync::atomic::Ordering::Relaxed;
 
+    use super::segment::{Head, Segment};
     use super::*;
     use crate::HEADER_BYTES;
 
@@ -303,6 +305,30 @@ mod tests {
         }
     }
 
+    fn map_as_a_sender(segment: &Segment) -> std::io::Result<Head> {
+        Head::map(&doorbell::open_descriptor_of(std::process::id(), segment.descriptor())?)
+    }
+
+    #[test]
+    fn sender_fills_just_the_ring_that_its_receiver_chose() {
+        for ring_bytes in [bulk::MIN_RING_BYTES, bulk::MAX_RING_BYTES] {
+            let head = map_as_a_sender(&Segment::create(ring_bytes).unwrap()).unwrap();
+            let (mut claimant, len) = (bulk::Claimant::default(), bulk::MAX_PAYLOAD_BYTES);
+            let claims = std::iter::from_fn(|| claimant.claim(&head, len, &0.into()).ok());
+            let offsets = claims.map(|it| it.payload(&head, len).addr() - head.bulk_ring().addr());
+            assert!(offsets.eq((0..ring_bytes).step_by(len)));
+        }
+    }
+
+    #[test]
+    fn ring_of_an_impossible_size_is_refused() {
+        let segment = Segment::create(bulk::MIN_RING_BYTES).unwrap();
+        for bytes in [0, 3 << 19, 4 << 20] {
+            segment.head().control().ring_bytes.store(bytes, Relaxed);
+            assert!(map_as_a_sender(&segment).is_err(), "{bytes}");
+        }
+    }
+
     #[test]
     fn room_that_a_dead_sender_has_claimed_is_freed() {
         let [mut receiver, mut dead, mut living] = [(); 3].map(|()| Shm::create(false).unwrap());
@@ -321,7 +347,7 @@ mod tests {
             }
             std::mem::take(&mut count.0)
         };
-        assert!(deliver(&mut receiver) < bulk::ring_bytes() / len);
+        assert!(deliver(&mut receiver) < bulk::choose_ring_bytes() / len);
         receiver.abandon(1);
         assert!(deliver(&mut receiver) >= 999);
     }

@@ -40,13 +40,13 @@ impl<T> Deref for Apart<T> {
     }
 }
 
-/// The start of a segment. All zeros is its first state, but for what its owner says of it.
+/// The start of a segment. All zeros is its first state, but for `secret` and `ring_bytes`.
 #[repr(C)]
 pub struct Control {
     /// Proves to a sender that it opened the right file.
     pub secret: AtomicU64,
-    /// How much of the bulk ring's room is used. It never changes.
-    ring_bytes: AtomicU32,
+    /// The bulk ring's size, set once by the owner.
+    pub ring_bytes: AtomicU32,
     /// One bit for each lane that has a sender.
     pub claims: [AtomicU64; MAX_LANES / 64],
     /// Bit `i` says that `knocks[i]` may not be zero.
@@ -85,11 +85,8 @@ impl Head {
         }
         let memory = MmapOptions::new().len(HEAD_BYTES).map_raw(file)?;
         let mut head = Self { memory, ring_bytes: bulk::MIN_RING_BYTES };
-        head.ring_bytes = match head.control().ring_bytes.load(Relaxed) as usize {
-            bytes @ bulk::MIN_RING_BYTES..=bulk::MAX_RING_BYTES if bytes.is_power_of_two() => bytes,
-            _ => return Err(foreign()),
-        };
-        Ok(head)
+        head.ring_bytes = head.control().ring_bytes.load(Relaxed) as usize;
+        bulk::is_ring_size(head.ring_bytes).then_some(head).ok_or_else(foreign)
     }
 
     #[inline]
@@ -109,7 +106,7 @@ impl Head {
         count as usize & (self.ring_bytes - 1)
     }
 
-    /// The first of [`ring_bytes`](Self::ring_bytes).
+    /// The bulk ring's first byte.
     #[inline]
     pub fn bulk_ring(&self) -> *mut u8 {
         self.memory.as_mut_ptr().wrapping_add(CONTROL_BYTES)
@@ -151,12 +148,13 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn create() -> io::Result<Self> {
+    pub fn create(ring_bytes: usize) -> io::Result<Self> {
+        assert!(bulk::is_ring_size(ring_bytes));
         let file = File::from(memfd_create("weft", MemfdFlags::CLOEXEC)?);
         rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
         file.set_len(SEGMENT_BYTES as u64)?;
-        let head = Head { memory: MmapRaw::map_raw(&file)?, ring_bytes: bulk::ring_bytes() };
-        head.control().ring_bytes.store(head.ring_bytes as u32, Relaxed);
+        let head = Head { memory: MmapRaw::map_raw(&file)?, ring_bytes };
+        head.control().ring_bytes.store(ring_bytes as u32, Relaxed);
         Ok(Self { file, head })
     }
 

@@ -166,7 +166,7 @@ fn packets_of_two_senders_arrive_whole_and_in_order() {
 /// The lane is filled with short packets, or the bulk ring with long ones.
 #[test]
 fn no_place_is_written_again_before_it_has_been_read() {
-    for (len, places) in [(SHORT, 256), (LONG, bulk::ring_bytes() / LONG)] {
+    for (len, places) in [(SHORT, 256), (LONG, bulk::choose_ring_bytes() / LONG)] {
         in_every_order(move || {
             let mut receiver = Receiver::new();
             let mut sender = receiver.sender(0);
