@@ -92,17 +92,12 @@ impl Tuner {
     /// Whether the next such message is sure to go in cached fragments. An uncached one is too long to gain
     /// from a head start.
     pub fn favours_fragments(&self, len: usize, is_sending_too: bool) -> bool {
-        self.find(len.ilog2(), is_sending_too).is_some_and(|index| {
-            let Case { winner, phase, .. } = self.cases[index];
-            winner == Way::Fragments && matches!(phase, Phase::Spell { messages_left: 1.. })
-        })
+        self.find_favouring_fragments(len, is_sending_too).is_some()
     }
 
     /// Counts a message that came in fragments unasked, so that their spell ends all the same.
     pub fn count_head_start(&mut self, len: usize, is_sending_too: bool) {
-        if self.favours_fragments(len, is_sending_too)
-            && let Some(index) = self.find(len.ilog2(), is_sending_too)
-        {
+        if let Some(index) = self.find_favouring_fragments(len, is_sending_too) {
             self.cases[index].next_contestant();
         }
     }
@@ -121,6 +116,13 @@ impl Tuner {
         self.cases.iter().position(is_it)
     }
 
+    fn find_favouring_fragments(&self, len: usize, is_sending_too: bool) -> Option<usize> {
+        self.find(len.ilog2(), is_sending_too).filter(|&index| {
+            let Case { winner, phase, .. } = self.cases[index];
+            winner == Way::Fragments && matches!(phase, Phase::Spell { messages_left: 1.. })
+        })
+    }
+
     /// A new case begins with a spell of its nearest neighbour's winner, since a few messages would not
     /// repay a contest.
     fn case_for(
@@ -132,11 +134,8 @@ impl Tuner {
         if let Some(index) = self.find(log2_len, is_sending_too) {
             return index;
         }
-        let ways = &WAYS[..if outgrows_caches(1 << log2_len) {
-            WAYS.len()
-        } else {
-            Way::UncachedFragments as usize
-        }];
+        let [cached_ways @ .., _uncached] = &WAYS;
+        let ways: &[Way] = if outgrows_caches(1 << log2_len) { &WAYS } else { cached_ways };
         let is_a_guide = |it: &&Case| it.is_sending_too == is_sending_too && it.spell_messages > 0;
         let nearest =
             self.cases.iter().filter(is_a_guide).min_by_key(|it| it.log2_len.abs_diff(log2_len));
