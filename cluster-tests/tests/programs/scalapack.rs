@@ -1,25 +1,39 @@
 //! ScaLAPACK's testers, as Debian builds them for MPICH.
 
 use std::env::consts::ARCH;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use crate::{copy_of, peer, run_on_weft, swapped};
+use weft_cluster_tests::{repository, run};
+
+use crate::{LIMIT, copy_of, peer, run_on_weft, swapped};
 
 /// Each kind of problem in double precision, and LU and QR in the other three. The testers of BLACS
 /// and of `hseqr` call MPI from Fortran.
 const TESTERS: &str = "xdlu xddblu xddtlu xdgblu xdllt xdpbllt xdptllt xdinv xdqr xdls xdbrd xdhrd \
                        xdtrd xdsep xdgsep xdnep xslu xclu xzlu xsqr xcqr xzqr";
 
+/// Builds, in `folder`, the library that keeps the testers from branching on an unset variable.
+fn first_estimate(folder: &Path) -> PathBuf {
+    let source = repository().join("cluster-tests/tests/programs/first_estimate.c");
+    let library = folder.join("first_estimate.so");
+    run(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source), LIMIT)
+        .assert_success();
+    library
+}
+
 #[test]
 fn testers_pass_every_residual_check_and_raise_no_alarm() {
     let libraries = peer("scalapack").join(format!("usr/lib/{ARCH}-linux-gnu"));
     let folder = copy_of(&libraries.join("scalapack/mpich-tests"));
+    let preload = first_estimate(folder.path());
     // Checking passes over the short paths, so the first few run without it too.
     let [checked, unchecked] =
         ["on", "off"].map(|check| TESTERS.split(' ').map(move |it| (it, check)));
     for (tester, check) in checked.chain(unchecked.take(8)) {
         let job = swapped(4, ["--wdir".into(), folder.path().into(), folder.path().join(tester)]);
-        let outcome =
-            run_on_weft(job.env("LD_LIBRARY_PATH", &libraries).env("WEFT_CHECK", check), 4);
+        let job = job.env("LD_LIBRARY_PATH", &libraries).env("LD_PRELOAD", &preload);
+        let outcome = run_on_weft(job.env("WEFT_CHECK", check), 4);
         let count_of = |verdict| {
             let line = outcome.stdout.lines().find(|line| line.contains(verdict));
             line?.split_whitespace().next()?.parse::<u32>().ok()
