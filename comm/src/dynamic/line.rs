@@ -10,8 +10,9 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 use crate::Runtime;
 
-/// Each message starts with this and its length. The digit is the version of the whole handshake.
-const MAGIC: [u8; 4] = *b"wef1";
+/// Each message starts with this and its length. The digit is the version of the handshake and of
+/// the packets that the two jobs then exchange.
+const MAGIC: [u8; 4] = *b"wef2";
 /// Room for the addresses of a few hundred thousand processes.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
@@ -99,9 +100,9 @@ mod tests {
 
     #[test]
     fn only_our_own_head_with_a_bounded_length_is_taken() {
-        assert_eq!(length_in(b"wef1\x05\x01\0\0"), Some(261));
+        assert_eq!(length_in(b"wef2\x05\x01\0\0"), Some(261));
         assert_eq!(
-            [b"wef2\x05\0\0\0", b"GET / HT", b"wef1\0\0\0\x11"].map(|it| length_in(it)),
+            [b"wef1\x05\0\0\0", b"GET / HT", b"wef2\0\0\0\x11"].map(|it| length_in(it)),
             [None; 3]
         );
     }
