@@ -19,6 +19,8 @@ const SECONDS_TO_NOTICE_A_LOSS: u32 = 120;
 const LIBRARIES: [(&str, &str, usize, usize); 2] =
     [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
 
+const WAYS_TO_CLOSE: [&str; 2] = ["release", "drop"];
+
 const PATIENT: &str = "WEFT_GRACE=unlimited";
 
 /// A message of 4 MiB then takes eight seconds.
@@ -109,6 +111,11 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.job(&named("untouched"), 2, &[chosen, "WEFT_LOG=info", untouched]);
     }
     plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", survive, "peer_computes"]);
+    for way in WAYS_TO_CLOSE {
+        // Freed memory is spoiled, so that any use of it is a crash.
+        let words = ["MALLOC_PERTURB_=165", env!("CARGO_BIN_EXE_unread"), way];
+        plan.job(&format!("unread-{way}"), 2, &words);
+    }
     let bench = [weft.to_str().expect("the path is text"), "bench", "--transports=ucx,ofi"];
     let bench = [&bench[..], &["--sizes=8,64K", "--time=1", "--format=csv", "--check"]].concat();
     plan.job("bench-latency", 2, &[&bench[..], &["--raw", "latency"]].concat());
@@ -307,6 +314,13 @@ fn two_hosts_use_rdma_with_nothing_set() {
 #[test]
 fn peer_that_computes_with_its_buffers_full_is_not_taken_for_lost() {
     quiet_job("computes", "passed on 2 ranks\n");
+}
+
+#[test]
+fn libfabric_connection_with_unread_packets_closes_without_a_crash() {
+    for way in WAYS_TO_CLOSE {
+        quiet_job(&format!("unread-{way}"), &"closed verbs;ofi_rxm\n".repeat(2));
+    }
 }
 
 #[test]

@@ -9,4 +9,5 @@ pub mod wire;
 /// once it is eager, so this is no more than a new socket takes at once.
 pub const TCP_EAGER_BYTES: usize = 64 << 10;
 /// Each packet costs a system call.
+#[cfg(feature = "ucx")]
 pub const TCP_PACKET_BYTES: usize = 128 << 10;

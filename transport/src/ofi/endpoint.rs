@@ -9,11 +9,13 @@ use weft_libfabric_sys::{self as sys, Library, fi_addr_t};
 
 use super::library::Errno;
 use super::object::{Object, call};
-use super::offer::Offer;
+use super::offer::{Medium, Offer};
 use crate::Direction;
 
 /// No provider's address is longer.
 const MAX_NAME_BYTES: usize = 256;
+/// The rxm provider takes 32 of the device's completions in one read, and a quiet peer leaves a few.
+const PEERS_PER_READ: usize = 4;
 
 /// What names an operation until it completes. It points to room that the provider may use.
 pub type Context = *mut sys::fi_context2;
@@ -30,6 +32,7 @@ pub struct Endpoint {
     pub offer: Offer,
     /// What becomes readable after [`Self::arm`], if the provider has such a thing.
     pub descriptor: Option<RawFd>,
+    peers: usize,
 }
 
 /// Memory that the provider knows.
@@ -102,6 +105,7 @@ impl Endpoint {
                 fabric,
                 offer,
                 descriptor,
+                peers: 0,
             })
         }
     }
@@ -115,7 +119,7 @@ impl Endpoint {
     }
 
     /// Learns a peer's address. It sends nothing.
-    pub fn insert(&self, name: &[u8]) -> Result<fi_addr_t, Errno> {
+    pub fn insert(&mut self, name: &[u8]) -> Result<fi_addr_t, Errno> {
         // The provider reads as many bytes as its own addresses have, or up to a NUL.
         let (mut padded, mut peer) = ([0; MAX_NAME_BYTES + 1], 0);
         padded[..MAX_NAME_BYTES].iter_mut().zip(name).for_each(|(to, &byte)| *to = byte);
@@ -126,13 +130,33 @@ impl Endpoint {
                 ops.insert(padded.as_ptr().cast(), 1, &mut peer, 0, ptr::null_mut())
             )
         };
-        (inserted? == 1).then_some(peer).ok_or(Errno(sys::FI_EADDRNOTAVAIL))
+        if inserted? != 1 {
+            return Err(Errno(sys::FI_EADDRNOTAVAIL));
+        }
+        self.peers += 1;
+        Ok(peer)
     }
 
     /// Forgets a peer, which closes its connection.
-    pub fn remove(&self, mut peer: fi_addr_t) -> Result<(), Errno> {
+    pub fn remove(&mut self, mut peer: fi_addr_t) -> Result<(), Errno> {
+        self.absorb_arrivals();
         // SAFETY: it reads one number.
-        unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }.map(drop)
+        unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }?;
+        self.peers = self.peers.saturating_sub(1);
+        Ok(())
+    }
+
+    /// Has the provider take what the device has received. Our own completions stay in the queue.
+    ///
+    /// If rxm finds such a packet while it closes a connection, it posts the buffer again on what it has
+    /// just freed. Its credits are packets too and no poll shows them, so the reads are counted.
+    pub fn absorb_arrivals(&self) {
+        if self.offer.has_connections() && self.offer.medium() == Medium::Rdma {
+            for _ in 0..=self.peers / PEERS_PER_READ {
+                // SAFETY: a read of no entries only advances the provider.
+                _ = unsafe { call!(self.queue, ops.read(ptr::null_mut(), 0)) };
+            }
+        }
     }
 
     /// What a peer gives as the address of the start of `region`.
@@ -283,5 +307,11 @@ impl Endpoint {
     pub fn arm(&self) -> bool {
         // SAFETY: the queue is live, and is of this fabric.
         unsafe { call!(self.fabric, ops.trywait(&mut self.queue.fid().as_ptr(), 1)) }.is_ok()
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.absorb_arrivals();
     }
 }

@@ -479,6 +479,8 @@ impl Transport for Ofi {
     /// The connections go with the endpoint, when all peers are done.
     fn disconnect(&mut self) {
         self.is_leaving = true;
+        // A credit may call for one in return, which must leave now and not while its peer closes.
+        self.endpoint.absorb_arrivals();
     }
 }
 

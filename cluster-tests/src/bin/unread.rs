@@ -1,0 +1,61 @@
+//! Closes a libfabric connection that holds unread packets, by `release` or by `drop`.
+//!
+//! An MPI job gets there only when a packet of the provider's own comes after the last poll, so this
+//! drives two endpoints of one process by hand.
+
+use std::env;
+
+use weft_settings::Settings;
+use weft_transport::ofi::Ofi;
+use weft_transport::{Error, Header, Link, PeerId, Result, Sink, Transport};
+
+const UNREAD_PACKETS: usize = 3;
+
+/// How many packets have arrived.
+struct Tally(usize);
+
+impl Sink for Tally {
+    fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {
+        self.0 += 1;
+    }
+
+    fn transferred(&mut self, _: u64, _: Result<()>) {}
+
+    fn lost(&mut self, _: PeerId, cause: Error) {
+        panic!("{cause}");
+    }
+}
+
+/// The packet is too long to inject, so its sender learns when it has arrived.
+fn try_to_send(sender: &mut Ofi, link: Link) -> bool {
+    sender.send(link, &Header::default(), 1024, |payload| payload.fill(0)).is_ok()
+}
+
+fn main() -> Result<()> {
+    let start = || Ofi::start(&Settings::default(), None);
+    let (mut sender, mut receiver) = (start()?, start()?);
+    let (there, _) = sender.connect(1, 0, &receiver.address())?;
+    let (back, _) = receiver.connect(0, 1, &sender.address())?;
+
+    let (mut tally, mut is_sent) = (Tally(0), false);
+    while tally.0 == 0 {
+        is_sent = is_sent || try_to_send(&mut sender, there);
+        sender.poll(&mut tally);
+        receiver.poll(&mut tally);
+    }
+    for _ in 0..UNREAD_PACKETS {
+        while !try_to_send(&mut sender, there) {
+            sender.poll(&mut tally);
+        }
+    }
+    while !sender.flush() {
+        sender.poll(&mut tally);
+    }
+
+    if env::args().any(|way| way == "release") {
+        receiver.release(back);
+    }
+    drop(receiver);
+    println!("closed {}", sender.dialect());
+    Ok(())
+}
