@@ -19,7 +19,7 @@ const SECONDS_TO_NOTICE_A_LOSS: u32 = 120;
 const LIBRARIES: [(&str, &str, usize, usize); 2] =
     [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
 
-const WAYS_TO_CLOSE: [&str; 2] = ["release", "drop"];
+const WAYS_TO_CLOSE: [&str; 3] = ["abandon", "release", "drop"];
 
 const PATIENT: &str = "WEFT_GRACE=unlimited";
 
@@ -112,7 +112,7 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     }
     plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", survive, "peer_computes"]);
     for way in WAYS_TO_CLOSE {
-        // Freed memory is spoiled, so that any use of it is a crash.
+        // Freed memory is spoiled, so that a use of it is likely to crash.
         let words = ["MALLOC_PERTURB_=165", env!("CARGO_BIN_EXE_unread"), way];
         plan.job(&format!("unread-{way}"), 2, &words);
     }

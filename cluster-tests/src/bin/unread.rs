@@ -1,4 +1,4 @@
-//! Closes a libfabric connection that holds unread packets, by `release` or by `drop`.
+//! Closes a libfabric connection that holds unread packets, by `abandon`, `release` or `drop`.
 //!
 //! An MPI job gets there only when a packet of the provider's own comes after the last poll, so this
 //! drives two endpoints of one process by hand.
@@ -9,7 +9,8 @@ use weft_settings::Settings;
 use weft_transport::ofi::Ofi;
 use weft_transport::{Error, Header, Link, PeerId, Result, Sink, Transport};
 
-const UNREAD_PACKETS: usize = 3;
+/// More than the provider takes in one read, and fewer than a connection holds.
+const UNREAD_PACKETS: usize = 100;
 
 /// How many packets have arrived.
 struct Tally(usize);
@@ -52,8 +53,15 @@ fn main() -> Result<()> {
         sender.poll(&mut tally);
     }
 
-    if env::args().any(|way| way == "release") {
-        receiver.release(back);
+    match env::args().nth(1).as_deref() {
+        // A loss may be noticed in two ways, and the link is still released afterwards.
+        Some("abandon") => {
+            receiver.abandon(0);
+            receiver.abandon(0);
+            receiver.release(back);
+        }
+        Some("release") => receiver.release(back),
+        _ => {}
     }
     drop(receiver);
     println!("closed {}", sender.dialect());

@@ -104,7 +104,7 @@ impl Ofi {
     #[cold]
     pub(super) fn give_up(&mut self, link: Link, cause: Errno) {
         self.lose(link, cause);
-        if self.endpoint.remove(self.connections[link.0 as usize].address).is_err() {
+        if self.forget(link).is_err() {
             return;
         }
         for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
@@ -117,12 +117,22 @@ impl Ofi {
     }
 
     pub(super) fn remove_if_done(&mut self, link: Link) {
-        if let Connection { is_released: true, in_flight: 0, address, .. } =
+        if let Connection { is_released: true, in_flight: 0, .. } =
             self.connections[link.0 as usize]
         {
-            _ = self.endpoint.remove(address);
+            _ = self.forget(link);
             self.connections.remove(link.0 as usize);
         }
+    }
+
+    #[cold]
+    fn forget(&mut self, link: Link) -> Result<(), Errno> {
+        let connection = &mut self.connections[link.0 as usize];
+        if !connection.is_forgotten {
+            self.endpoint.remove(connection.address)?;
+            connection.is_forgotten = true;
+        }
+        Ok(())
     }
 
     fn vacate(&mut self, slot: usize) -> (Link, Operation) {

@@ -14,8 +14,9 @@ use crate::Direction;
 
 /// No provider's address is longer.
 const MAX_NAME_BYTES: usize = 256;
-/// The rxm provider takes 32 of the device's completions in one read, and a quiet peer leaves a few.
-const PEERS_PER_READ: usize = 4;
+/// In one read the rxm provider takes 32 of the device's completions, or one failure, and a broken
+/// connection fails each of its 128 buffers. It gets this many reads, and one more for each peer.
+const ABSORBING_READS: usize = 256;
 
 /// What names an operation until it completes. It points to room that the provider may use.
 pub type Context = *mut sys::fi_context2;
@@ -32,6 +33,7 @@ pub struct Endpoint {
     pub offer: Offer,
     /// What becomes readable after [`Self::arm`], if the provider has such a thing.
     pub descriptor: Option<RawFd>,
+    /// All that were ever inserted: a connection may outlast its address.
     peers: usize,
 }
 
@@ -137,22 +139,21 @@ impl Endpoint {
         Ok(peer)
     }
 
-    /// Forgets a peer, which closes its connection.
-    pub fn remove(&mut self, mut peer: fi_addr_t) -> Result<(), Errno> {
+    /// Forgets a peer, once. With `FI_AV_REMOVE_CLEANUP` that closes its connection.
+    pub fn remove(&self, mut peer: fi_addr_t) -> Result<(), Errno> {
         self.absorb_arrivals();
         // SAFETY: it reads one number.
-        unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }?;
-        self.peers = self.peers.saturating_sub(1);
-        Ok(())
+        unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }.map(drop)
     }
 
     /// Has the provider take what the device has received. Our own completions stay in the queue.
     ///
     /// If rxm finds such a packet while it closes a connection, it posts the buffer again on what it has
-    /// just freed. Its credits are packets too and no poll shows them, so the reads are counted.
+    /// just freed. Its credits are packets too and no poll shows them, so we cannot tell when none is
+    /// left, and read a fixed number of times.
     pub fn absorb_arrivals(&self) {
         if self.offer.has_connections() && self.offer.medium() == Medium::Rdma {
-            for _ in 0..=self.peers / PEERS_PER_READ {
+            for _ in 0..ABSORBING_READS + self.peers {
                 // SAFETY: a read of no entries only advances the provider.
                 _ = unsafe { call!(self.queue, ops.read(ptr::null_mut(), 0)) };
             }

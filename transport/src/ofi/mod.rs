@@ -107,6 +107,8 @@ struct Connection {
     loss: Option<Errno>,
     /// It goes with its last operation.
     is_released: bool,
+    /// The provider has forgotten `address`, and may have given it to another peer.
+    is_forgotten: bool,
 }
 
 impl Ofi {
@@ -329,6 +331,7 @@ impl Transport for Ofi {
             health: Health::default(),
             loss: None,
             is_released: false,
+            is_forgotten: false,
         });
         let (_, longest) = self.endpoint.offer.limits();
         let packet_bytes =
@@ -479,7 +482,7 @@ impl Transport for Ofi {
     /// The connections go with the endpoint, when all peers are done.
     fn disconnect(&mut self) {
         self.is_leaving = true;
-        // A credit may call for one in return, which must leave now and not while its peer closes.
+        // To read a credit may send one. Sent now, it has the peers' last meeting in which to arrive.
         self.endpoint.absorb_arrivals();
     }
 }
