@@ -165,15 +165,29 @@ static void lose_rank_1(void (*disaster)(void)) {
     fflush(stdout);
 }
 
-static void cut_the_cable(void) { CHECK_EQ(system("/sbin/tc qdisc replace dev eth0 root pfifo limit 0"), 0); }
+/* Packets must vanish in silence, as on a real cable. If a queue refuses them, soft-RoCE tries again inside the
+ * sender's system call, for a minute or more. */
+static void cut_the_cable(void) { CHECK_EQ(system("/sbin/tc qdisc replace dev eth0 root netem loss 100%"), 0); }
+
+/* TCP still passes, so only the transport can notice. */
+static void cut_rdma(void) {
+    const char *lose_roce = "/sbin/tc qdisc replace dev eth0 root handle 1: prio bands 4 &&"
+                            "/sbin/tc qdisc add dev eth0 parent 1:4 netem loss 100% &&"
+                            "/sbin/tc filter add dev eth0 parent 1: protocol ip u32 match ip dport 4791 0xffff flowid 1:4";
+    CHECK_EQ(system(lose_roce), 0);
+}
 
 /* Each rank mends its end once it has had its errors, so that the abort gets through. */
-static void cable_goes_down(void) {
-    lose_rank_1(cut_the_cable);
+static void lose_rank_1_and_mend(void (*cut)(void)) {
+    lose_rank_1(cut);
     CHECK_EQ(system("/sbin/tc qdisc del dev eth0 root"), 0);
     while (rank > 0) pause();
     MPI_Abort(WORLD, 3);
 }
+
+static void cable_goes_down(void) { lose_rank_1_and_mend(cut_the_cable); }
+
+static void rdma_goes_down(void) { lose_rank_1_and_mend(cut_rdma); }
 
 static void kill_rank_1(void) {
     if (rank == 1) raise(SIGKILL);
@@ -213,8 +227,9 @@ int main(int argc, char **argv) {
         /* These are slow, or change the machine or the process, and run only by name. */
         CASE(buffer_too_large_to_lock),
         CASE(cable_goes_down),
+        CASE(rdma_goes_down),
         CASE(peer_dies),
         CASE(peer_computes),
     };
-    return run_cases(argc, argv, cases, LENGTH(cases) - (argc > 1 ? 0 : 4));
+    return run_cases(argc, argv, cases, LENGTH(cases) - (argc > 1 ? 0 : 5));
 }

@@ -94,12 +94,10 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         let longest = [survive, "message_longer_than_the_devices_longest"];
         plan.job(&named("low"), 2, &limited(least_locked_mib * MIB, &longest));
         plan.job(&named("too-low"), 2, &limited(64 << 10, &[exchange, "8", "1"]));
-        plan.command(SLOW_DOWN).job(
-            &named("cut"),
-            2,
-            &[chosen, PATIENT, survive, "cable_goes_down"],
-        );
-        plan.command(MEND);
+        for (job, case) in [("cut", "cable_goes_down"), ("rdma-cut", "rdma_goes_down")] {
+            plan.command(SLOW_DOWN).job(&named(job), 2, &[chosen, PATIENT, survive, case]);
+            plan.command(MEND);
+        }
         // The shell keeps Hydra from hearing of the death first.
         let shielded = r#""$0" peer_dies; [ "$PMI_RANK" = 0 ] || sleep 150"#;
         plan.command(SLOW_DOWN).job(
@@ -261,13 +259,14 @@ fn limit_too_low_to_start_is_an_error_that_says_how_to_raise_it(library: &str) {
 }
 
 fn cable_that_goes_down_or_peer_that_dies_is_an_error_that_names_the_peer(library: &str) {
-    for job in ["cut", "death"] {
+    for job in ["cut", "rdma-cut", "death"] {
         let outcome = BOOT.outcome(&format!("{library}-{job}"));
         let [seconds, received, sent, ..] = Vec::from_iter(outcome.stdout.lines())[..] else {
             panic!("{outcome}")
         };
         assert!(seconds.parse().is_ok_and(|it: u32| it < SECONDS_TO_NOTICE_A_LOSS), "{outcome}");
         assert!([received, sent].iter().all(|it| it.contains(": rank 1 o")), "{outcome}");
+        assert!(job != "rdma-cut" || received.contains("connection failed"), "{outcome}");
     }
 }
 
