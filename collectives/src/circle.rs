@@ -86,7 +86,7 @@ impl Circle {
             }
             break;
         }
-        if is_on_one_host && locality.is_crowded() {
+        if is_on_one_host && locality.is_oversubscribed() {
             self.placement = Placement::Crowded;
         }
         self

@@ -11,8 +11,8 @@ use std::task::{self, Poll, ready};
 
 use smallvec::SmallVec;
 use weft_core::{
-    Buffer, Caller, Completion, Context, Data, Dispatch, Endpoint, Envelope, Error, Members,
-    PeerId, Rank, Request, Result, SERIAL_BITS, Selector, Tag, TypeHash,
+    Buffer, Caller, Completion, Context, Data, Envelope, Error, Members, PeerId, Rank, Request,
+    Result, SERIAL_BITS, Selector, SendDescriptor, Tag, TypeHash, Worker,
 };
 
 use crate::circle::{Circle, Tiers};
@@ -30,7 +30,7 @@ const LEAST_BYTES_TO_POLL_IN: usize = 16 << 10;
 /// any two ranks take the steps that they have in common in the same order.
 #[derive(Clone, Copy)]
 pub struct Coll<'a> {
-    endpoint: &'a Endpoint,
+    worker: &'a Worker,
     team: &'a Team,
     circle: &'a Circle,
     /// Whom the ranks of sends and receives refer to: the team's own group, or its remote one.
@@ -68,10 +68,10 @@ impl Started {
 impl<'a> Coll<'a> {
     /// `tag` is the same on all ranks, and no other running collective of the team has it.
     #[inline(always)]
-    pub fn new(endpoint: &'a Endpoint, team: &'a Team, tag: Tag) -> Self {
+    pub fn new(worker: &'a Worker, team: &'a Team, tag: Tag) -> Self {
         let (circle, peers) = (team.circle(), team.members());
         Self {
-            endpoint,
+            worker,
             team,
             circle,
             peers,
@@ -250,7 +250,7 @@ impl<'a> Coll<'a> {
             to.buffer().slice(bytes.clone()).copy_from(&from.buffer().slice(bytes))
         };
         copy(0..half);
-        self.endpoint.progress();
+        self.worker.progress();
         copy(half..len);
     }
 
@@ -259,7 +259,7 @@ impl<'a> Coll<'a> {
 
     #[inline(never)]
     fn recv_now(&self, from: usize, data: &Buffer) -> Result<()> {
-        let completion = self.endpoint.receive_now(self.selector(from), data.clone());
+        let completion = self.worker.receive_now(self.selector(from), data.clone());
         self.judge(completion, from, data.len())
     }
 
@@ -267,13 +267,14 @@ impl<'a> Coll<'a> {
     fn start_send(&self, to: usize, data: &Buffer, caller: Caller) -> Started {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = self.element;
-        let dispatch = Dispatch { peer, envelope, element, synchronous: false, data: data.clone() };
-        Started { request: self.endpoint.send(dispatch, caller), due_bytes: 0, rank: to as u32 }
+        let send =
+            SendDescriptor { peer, envelope, element, synchronous: false, data: data.clone() };
+        Started { request: self.worker.send(send, caller), due_bytes: 0, rank: to as u32 }
     }
 
     #[inline(never)]
     fn start_recv(&self, from: usize, data: &Buffer) -> Started {
-        let request = self.endpoint.receive(self.selector(from), data.clone());
+        let request = self.worker.receive(self.selector(from), data.clone());
         Started { request, due_bytes: data.len(), rank: from as u32 }
     }
 
@@ -295,8 +296,8 @@ impl<'a> Coll<'a> {
             started.iter_mut().filter(|it| !it.request.is_done())
         {
             let completion = match self.is_blocking {
-                true => self.endpoint.wait(mem::replace(request, Request::DONE)),
-                false => ready!(self.endpoint.poll_completion(request, task)),
+                true => self.worker.wait(mem::replace(request, Request::DONE)),
+                false => ready!(self.worker.poll_completion(request, task)),
             };
             *failure = failure.take().or(self.judge(completion, *rank as usize, *due_bytes).err());
         }
@@ -317,7 +318,7 @@ impl<'a> Coll<'a> {
     #[inline(never)]
     fn fail(&self, completion: Completion, rank: usize, due_bytes: usize) -> Error {
         let untyped = Selector { element: TypeHash::UNTYPED, ..self.selector(rank) };
-        let refused = || self.endpoint.with(|engine| engine.probe(untyped));
+        let refused = || self.worker.with(|engine| engine.probe(untyped));
         let error = mismatch(completion, due_bytes, refused);
         self.abort(&error);
         error
@@ -327,7 +328,7 @@ impl<'a> Coll<'a> {
     #[cold]
     pub fn abort(&self, error: &Error) {
         let serial = self.tag as u64 % (1 << SERIAL_BITS);
-        self.team.abort(self.endpoint, serial..serial + 1, Vec::new(), error);
+        self.team.abort(self.worker, serial..serial + 1, Vec::new(), error);
     }
 
     /// The process that `rank` names, and its rank on the wire.

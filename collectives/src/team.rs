@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use weft_core::{Aborted, Class, Context, Endpoint, Error, Members, Rank};
+use weft_core::{Aborted, Class, Context, Error, Members, Rank, Worker};
 use weft_launch::Locality;
 
 use crate::circle::Circle;
@@ -55,13 +55,7 @@ impl Team {
     /// Fails the operations that have `serials` on every rank, since they have failed on this one with `error`.
     /// Any `others` of the call's messages go with them.
     #[cold]
-    pub fn abort(
-        &self,
-        endpoint: &Endpoint,
-        serials: Range<u64>,
-        others: Vec<Aborted>,
-        error: &Error,
-    ) {
+    pub fn abort(&self, worker: &Worker, serials: Range<u64>, others: Vec<Aborted>, error: &Error) {
         // Every survivor learns of a lost process anyway.
         if !self.aborts_on_failure.load(Relaxed) || error.class() == Class::ProcAborted {
             return;
@@ -73,7 +67,7 @@ impl Team {
         let error = error.clone().told_by(format_args!("rank {}{group}", self.rank));
         let contexts = self.context..self.context + Self::CONTEXTS;
         let messages = [Aborted { contexts, serials: Some(serials) }].into_iter().chain(others);
-        endpoint.with(|engine| engine.abort(messages.collect(), peers, error));
+        worker.with(|engine| engine.abort(messages.collect(), peers, error));
     }
 
     /// A team in which only `ranks`, this process's among them, take part. They keep their numbers

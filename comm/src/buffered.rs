@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_core::{Buffer, Caller, Dispatch, Promise, Request, Result, error};
+use weft_core::{Buffer, Caller, Promise, Request, Result, SendDescriptor, error};
 
 use crate::{Comm, Runtime};
 
@@ -58,7 +58,7 @@ impl SendBuffer {
         if state.in_flight.is_empty() {
             return Request::DONE;
         }
-        let (request, promise) = runtime.endpoint.promise();
+        let (request, promise) = runtime.worker.promise();
         state.flushes.push_back((state.next_serial, promise));
         request
     }
@@ -92,7 +92,7 @@ impl SendBuffer {
         state.in_flight.remove(&serial);
         let oldest = state.in_flight.first().copied().unwrap_or(u64::MAX);
         while let Some((_, promise)) = state.flushes.pop_front_if(|(end, _)| *end <= oldest) {
-            runtime.endpoint.keep(promise);
+            runtime.worker.keep(promise);
         }
     }
 }
@@ -115,8 +115,8 @@ impl Comm {
         self.own_buffer().get_or_init(Arc::default)
     }
 
-    pub(crate) fn send_buffered(&self, dispatch: Dispatch) -> Result<()> {
-        let (runtime, len) = (Arc::clone(self.runtime()), dispatch.data.len());
+    pub(crate) fn send_buffered(&self, send: SendDescriptor) -> Result<()> {
+        let (runtime, len) = (Arc::clone(self.runtime()), send.data.len());
         let nearer = [self.own_buffer().get(), self.session().map(|it| &it.send_buffer)];
         let attached = nearer.into_iter().flatten().find(|buffer| buffer.is_attached());
         let buffer = Arc::clone(attached.unwrap_or(&runtime.send_buffer));
@@ -125,15 +125,15 @@ impl Comm {
         copy.try_reserve_exact(len)
             .map_err(|_| error!(NoMem, "no memory is left to copy a message of {len} bytes"))?;
         let serial = buffer.reserve(len).or_else(|_| {
-            while self.endpoint().progress() {}
+            while self.worker().progress() {}
             buffer.reserve(len)
         })?;
         copy.resize(len, 0);
-        dispatch.data.read(0, &mut copy);
+        send.data.read(0, &mut copy);
         // SAFETY: the task below owns the copy until the send has completed.
         let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
-        let sending = self.endpoint().send(Dispatch { data, ..dispatch }, Caller::GoesOn);
-        self.runtime().detach(self.endpoint().spawn(async move {
+        let sending = self.worker().send(SendDescriptor { data, ..send }, Caller::GoesOn);
+        self.runtime().detach(self.worker().spawn(async move {
             let completion = runtime.completion(sending).await;
             buffer.release(&runtime, serial, copy.len());
             completion

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use weft_collectives::Team;
-use weft_core::{Endpoint, Members, Rank, Result, error};
+use weft_core::{Members, Rank, Result, Worker, error};
 
 use crate::collective::STEPS_BETWEEN_EXPIRIES;
 use crate::context::Contexts;
@@ -26,7 +26,7 @@ pub struct Comm(Arc<Shared>);
 struct Shared {
     runtime: Arc<Runtime>,
     /// The runtime's, one load nearer.
-    endpoint: Arc<Endpoint>,
+    worker: Arc<Worker>,
     contexts: Contexts,
     /// Whether a setting asks for more than the plain work of its calls.
     is_examined: bool,
@@ -55,7 +55,7 @@ impl Drop for Shared {
     fn drop(&mut self) {
         self.runtime.register.remove(self.key);
         if *self.frees_contexts.get_mut() {
-            self.endpoint.with(|engine| engine.free_contexts(self.contexts.range()));
+            self.worker.with(|engine| engine.free_contexts(self.contexts.range()));
         }
     }
 }
@@ -107,10 +107,10 @@ impl Comm {
             name: None,
             outlasts_losses: false,
         });
-        runtime.endpoint.with(|engine| engine.open_contexts(contexts.range()));
+        runtime.worker.with(|engine| engine.open_contexts(contexts.range()));
         if has_losses {
             let entry = runtime.register.with_entry(key, |entry| entry.clone());
-            runtime.endpoint.with(|engine| runtime.doom(engine, &entry));
+            runtime.worker.with(|engine| runtime.revoke(engine, &entry));
         }
         let peers = remote.as_ref().unwrap_or(&members).clone();
         let team = Team::new(contexts.collectives(), (members, rank), remote, surroundings);
@@ -120,7 +120,7 @@ impl Comm {
             is_examined: runtime.needs_every_call() || runtime.settings().synchronous,
             key,
             jury: OnceLock::new(),
-            endpoint: Arc::clone(&runtime.endpoint),
+            worker: Arc::clone(&runtime.worker),
             runtime: Arc::clone(runtime),
             contexts,
             peers,
@@ -231,7 +231,7 @@ impl Comm {
         let [first, made] = [first_unused, serial].map(|it| self.contexts().made_by_call(it));
         if first_unused > 0 && first < made && serial - first_unused <= MOST_CALLS_BETWEEN_SIBLINGS
         {
-            self.endpoint().with(|engine| engine.free_contexts(first.to_word()..made.to_word()));
+            self.worker().with(|engine| engine.free_contexts(first.to_word()..made.to_word()));
         }
         made
     }
@@ -267,8 +267,8 @@ impl Comm {
     }
 
     #[inline]
-    pub(crate) fn endpoint(&self) -> &Endpoint {
-        &self.0.endpoint
+    pub(crate) fn worker(&self) -> &Worker {
+        &self.0.worker
     }
 
     #[inline]

@@ -142,7 +142,7 @@ impl Comm {
         }
         let team = self.team_on(self.contexts().subgroups()).only(ranks);
         let proposal = Words::from_iter([self.fresh_contexts().to_word()]);
-        let agreed = proposal.bcast(&Coll::new(self.endpoint(), &team, tag), 0).await?;
+        let agreed = proposal.bcast(&Coll::new(self.worker(), &team, tag), 0).await?;
         let made =
             self.successor(Contexts::from_word(agreed.get(0)), group.members().clone(), None);
         Ok(made.map(|it| it.descending_from(&[self.contexts()])))

@@ -36,7 +36,7 @@ impl<'a> Leaders<'a> {
 
     async fn swap(&self, ours: Words) -> Result<Words> {
         let Bridge { comm, remote_leader, tag } = self.bridge;
-        let coll = Coll::new(comm.endpoint(), &self.team, tag);
+        let coll = Coll::new(comm.worker(), &self.team, tag);
         ours.swap(&if comm.is_inter() { coll.across() } else { coll }, remote_leader as usize).await
     }
 }

@@ -47,7 +47,7 @@ pub use weft_collectives::op::{Builtin, Op, Reducer};
 pub use weft_collectives::{Blocks, Cuts, Root, Sizes, select};
 pub use weft_core::datatype::{self, Data, Datatype, Predefined};
 pub use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Class, Completion, Directory, Error, Guard, Length, PROC_NULL,
+    ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,
     Promise, Rank, Request, Result, Status, Tag, TypeHash, error, sim,
 };
 pub use weft_launch::{Hosts, Level, Program, host_name, wait_until_output_is_read};

@@ -18,7 +18,7 @@ const FEWEST_TO_SURVEY: usize = 3;
 #[repr(C)]
 struct Finding {
     place: Place,
-    is_crowded: u16,
+    is_oversubscribed: u16,
 }
 
 impl Runtime {
@@ -47,11 +47,11 @@ impl Runtime {
 
 impl Job {
     /// Tells the ranks of each host where they all are. Only the first loads the `machine`, and its
-    /// word on whether the host `is_crowded` holds for all, since they must choose algorithms alike.
+    /// word on whether the host `is_oversubscribed` holds for all, since they must choose algorithms alike.
     pub async fn survey(
         &self,
         mut binding: Binding,
-        is_crowded: bool,
+        is_oversubscribed: bool,
         machine: impl FnOnce() -> weft_launch::Result<Machine>,
     ) -> Result<()> {
         let (runtime, locality) = (self.runtime(), &self.runtime().surroundings.locality);
@@ -61,7 +61,7 @@ impl Job {
             return Ok(());
         }
         let team = self.world.team_on(Contexts::SURVEY.collectives()).only(ranks.clone());
-        let (coll, root) = (Coll::new(&runtime.endpoint, &team, 0), Root::Rank(0));
+        let (coll, root) = (Coll::new(&runtime.worker, &team, 0), Root::Rank(0));
 
         let mut bindings = vec![binding; ranks.len()];
         // SAFETY: the gather ends before either is touched again.
@@ -74,7 +74,7 @@ impl Job {
             true => vec![Place::UNKNOWN; ranks.len()],
             false => locate(&bindings, machine),
         };
-        let finding = |place| Finding { place, is_crowded: is_crowded.into() };
+        let finding = |place| Finding { place, is_oversubscribed: is_oversubscribed.into() };
         let mut findings: Vec<_> = places.into_iter().map(finding).collect();
         // SAFETY: the broadcast ends before they are touched again.
         Bcast { data: unsafe { lend(&mut findings) }, root }.within(&coll).await?;
@@ -83,7 +83,7 @@ impl Job {
             _ = runtime.place.set(findings[coll.rank()].place);
         }
         let places = ranks.into_iter().zip(findings.iter().map(|finding| finding.place));
-        locality.learn(places, findings[0].is_crowded != 0);
+        locality.learn(places, findings[0].is_oversubscribed != 0);
         Ok(())
     }
 }

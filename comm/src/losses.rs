@@ -25,7 +25,7 @@ impl Runtime {
 
     fn stop_waiting_for(&self, peer: PeerId, is_needed: bool, error: &Error) {
         let failed = if is_needed { self.register.lose(peer, error) } else { Vec::new() };
-        self.endpoint.visit(|engine| {
+        self.worker.visit(|engine| {
             engine.lose(peer, error);
             self.fail_all(engine, &failed, error);
         });
@@ -43,7 +43,7 @@ impl Runtime {
                 self.name_of(peer_id).ok().filter(|_| is_news && !self.has_departed(peer_id))?;
             Some(Cut { finder, peer: ProcessName { job, rank }, peer_id, cause: cause.to_string() })
         };
-        self.endpoint.visit(Engine::take_unreachable).into_iter().filter_map(cut_to).collect()
+        self.worker.visit(Engine::take_unreachable).into_iter().filter_map(cut_to).collect()
     }
 
     /// Fails all that needs both ends of `cut`, now and later.
@@ -58,7 +58,7 @@ impl Runtime {
             let failed = if is_needed { self.register.cut([from, to], &error) } else { Vec::new() };
             match [(from, to), (to, from)].into_iter().find(|(end, _)| *end == self.rank) {
                 Some((_, other)) => self.stop_waiting_for(other, is_needed, &error),
-                None => self.endpoint.visit(|engine| {
+                None => self.worker.visit(|engine| {
                     engine.note_loss_elsewhere();
                     self.fail_all(engine, &failed, &error);
                 }),
@@ -69,18 +69,18 @@ impl Runtime {
     fn fail_all(&self, engine: &mut Engine, comms: &[Entry], error: &Error) {
         for entry in comms {
             engine.fail_wildcards(entry.contexts.point_to_point(), error);
-            self.doom(engine, entry);
+            self.revoke(engine, entry);
         }
     }
 
     /// Dooms what cannot succeed on a communicator, for the losses so far.
     #[cold]
-    pub(crate) fn doom(&self, engine: &mut Engine, entry: &Entry) {
+    pub(crate) fn revoke(&self, engine: &mut Engine, entry: &Entry) {
         let Some(error) = &self.register.failure_of(entry) else { return };
-        entry.contexts.of_all_ranks().into_iter().for_each(|context| engine.doom(context, error));
+        entry.contexts.of_all_ranks().into_iter().for_each(|context| engine.revoke(context, error));
         let mut senders = entry.remote.as_ref().unwrap_or(&entry.members).iter();
         if senders.all(|peer| peer == self.rank || self.register.loss_of(peer).is_some()) {
-            engine.doom_wildcards(entry.contexts.point_to_point(), error);
+            engine.revoke_wildcards(entry.contexts.point_to_point(), error);
         }
     }
 }

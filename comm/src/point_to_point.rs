@@ -2,8 +2,9 @@
 
 use weft_collectives::Scratch;
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Caller, Claimed, Completion, Data, Dispatch, Engine, Envelope, Error,
-    PROC_NULL, PeerId, Rank, Request, Result, Selector, Status, Tag, TypeHash, error,
+    ANY_SOURCE, ANY_TAG, Caller, Completion, Data, Engine, Envelope, Error, MatchedMessage,
+    PROC_NULL, PeerId, Rank, Request, Result, Selector, SendDescriptor, Status, Tag, TypeHash,
+    error,
 };
 
 use crate::{Comm, Persistent, Runtime};
@@ -24,7 +25,7 @@ pub enum Mode {
 
 /// A message that a probe has taken out of matching.
 #[must_use = "the message is lost unless it is received"]
-pub struct Message(Option<Claimed>);
+pub struct Message(Option<MatchedMessage>);
 
 impl Message {
     /// What a probe of [`PROC_NULL`] finds.
@@ -32,12 +33,12 @@ impl Message {
 
     /// Its sender, tag and length.
     pub fn status(&self) -> Status {
-        self.0.as_ref().map_or(Status::FROM_NOBODY, Claimed::status)
+        self.0.as_ref().map_or(Status::FROM_NOBODY, MatchedMessage::status)
     }
 
     /// A way to make it again from its bytes, should they be of no use once received.
     pub fn undo(&self) -> impl FnOnce(Vec<u8>) -> Self + use<> {
-        let undo = self.0.as_ref().map(Claimed::undo);
+        let undo = self.0.as_ref().map(MatchedMessage::undo);
         |bytes| Self(undo.map(|undo| undo(bytes)))
     }
 
@@ -91,12 +92,12 @@ impl Comm {
         mode: Mode,
         caller: Caller,
     ) -> Result<Request> {
-        match self.dispatch_for(data, to, tag, mode)? {
+        match self.send_descriptor(data, to, tag, mode)? {
             None => Ok(Request::DONE),
-            Some(dispatch) if mode == Mode::Buffered => {
-                self.send_buffered(dispatch).map(|()| Request::DONE)
+            Some(send) if mode == Mode::Buffered => {
+                self.send_buffered(send).map(|()| Request::DONE)
             }
-            Some(dispatch) => Ok(self.endpoint().send(dispatch, caller)),
+            Some(send) => Ok(self.worker().send(send, caller)),
         }
     }
 
@@ -109,7 +110,7 @@ impl Comm {
 
     #[inline(never)]
     fn finish_send(&self, request: Request, mode: Mode) -> Result<()> {
-        let is_dropped = self.endpoint().wait(request).result()?.is_cancelled();
+        let is_dropped = self.worker().wait(request).result()?.is_cancelled();
         if is_dropped && mode == Mode::Synchronous {
             let remedy = "receive every message before freeing it";
             return Err(error!(Comm, "the receiver has freed the communicator: {remedy}"));
@@ -137,8 +138,8 @@ impl Comm {
     #[inline(always)]
     fn irecv_plainly(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
         Ok(match self.selector(from, tag, data.element())? {
-            Some(selector) => self.endpoint().receive(selector, data.buffer()),
-            None => self.endpoint().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
+            Some(selector) => self.worker().receive(selector, data.buffer()),
+            None => self.worker().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
         })
     }
 
@@ -147,7 +148,7 @@ impl Comm {
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
         match self.selector(from, tag, data.element()) {
             Ok(Some(selector)) if !self.is_examined() => {
-                self.endpoint().receive_now(selector, data.buffer())
+                self.worker().receive_now(selector, data.buffer())
             }
             Ok(_) => self.recv_by_request(data.clone(), from, tag),
             Err(error) => error.into(),
@@ -157,7 +158,7 @@ impl Comm {
     #[cold]
     #[inline(never)]
     fn recv_by_request(&self, data: Data, from: Rank, tag: Tag) -> Completion {
-        self.irecv(&data, from, tag).map_or_else(Completion::from, |it| self.endpoint().wait(it))
+        self.irecv(&data, from, tag).map_or_else(Completion::from, |it| self.worker().wait(it))
     }
 
     /// Sends and receives at the same time. Each peer is a rank and a tag.
@@ -170,7 +171,7 @@ impl Comm {
     ) -> Completion {
         let start = || self.isend(outgoing, to.0, to.1, Mode::Standard);
         match self.check_source(from.0, from.1).and_then(|()| start()) {
-            Ok(sending) => both(self.recv(incoming, from.0, from.1), self.endpoint().wait(sending)),
+            Ok(sending) => both(self.recv(incoming, from.0, from.1), self.worker().wait(sending)),
             Err(error) => error.into(),
         }
     }
@@ -223,16 +224,16 @@ impl Comm {
 
     fn await_both(&self, [receiving, sending]: [Request; 2], copy: Option<Scratch>) -> Request {
         let comm = self.clone();
-        self.endpoint().spawn(async move {
+        self.worker().spawn(async move {
             let _copy = copy;
-            let received = comm.endpoint().completion(receiving).await;
-            both(received, comm.endpoint().completion(sending).await)
+            let received = comm.worker().completion(receiving).await;
+            both(received, comm.worker().completion(sending).await)
         })
     }
 
     /// A send that can be started again and again.
     pub fn send_init(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Persistent> {
-        self.dispatch_for(&data, to, tag, mode)?;
+        self.send_descriptor(&data, to, tag, mode)?;
         let comm = self.clone();
         Ok(Persistent::new(move || comm.isend(&data, to, tag, mode)))
     }
@@ -246,7 +247,7 @@ impl Comm {
 
     /// Describes the message that a receive would now get, if there is one.
     pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
-        self.endpoint().test(self.prober(from, tag)?).transpose()
+        self.worker().test(self.prober(from, tag)?).transpose()
     }
 
     /// Waits for a message, and describes it.
@@ -256,7 +257,7 @@ impl Comm {
 
     /// Takes the message that a receive would now get, if there is one.
     pub fn improbe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Option<Message>> {
-        self.endpoint().test(self.claimer(from, tag, element)?).transpose()
+        self.worker().test(self.claimer(from, tag, element)?).transpose()
     }
 
     /// Waits for a message, and takes it.
@@ -272,7 +273,7 @@ impl Comm {
         find: impl Fn(&mut Engine) -> Option<Result<T>>,
     ) -> Result<T> {
         let mut earlier = None;
-        self.endpoint().wait_until(|engine| {
+        self.worker().wait_until(|engine| {
             find(engine).or_else(|| {
                 let failures = Some(engine.wildcard_failures()).filter(|_| from == ANY_SOURCE)?;
                 let mut new = failures[*earlier.get_or_insert(failures.len())..].iter();
@@ -309,17 +310,17 @@ impl Comm {
 
     /// `None` for [`PROC_NULL`].
     #[inline(always)]
-    pub(crate) fn dispatch_for(
+    pub(crate) fn send_descriptor(
         &self,
         data: &Data,
         to: Rank,
         tag: Tag,
         mode: Mode,
-    ) -> Result<Option<Dispatch>> {
+    ) -> Result<Option<SendDescriptor>> {
         if tag < 0 {
             return Err(bad_tag(tag));
         }
-        Ok(self.peer(to)?.map(|peer| Dispatch {
+        Ok(self.peer(to)?.map(|peer| SendDescriptor {
             peer,
             envelope: Envelope {
                 context: self.contexts().point_to_point(),
@@ -374,8 +375,8 @@ impl Runtime {
     pub fn imrecv(&self, message: Message, data: &Data) -> Request {
         self.count_bytes(|| data.bytes());
         let wanted = self.expectation_of(data);
-        self.endpoint.with(|engine| match message.0 {
-            Some(claimed) => engine.receive_claimed(claimed, wanted, data.buffer()),
+        self.worker.with(|engine| match message.0 {
+            Some(claimed) => engine.receive_matched(claimed, wanted, data.buffer()),
             None => engine.completed(Status::FROM_NOBODY.into()),
         })
     }
@@ -383,7 +384,7 @@ impl Runtime {
     /// Undoes the probe that took `message`.
     pub fn put_back(&self, message: Message) {
         if let Some(claimed) = message.0 {
-            self.endpoint.with(|engine| engine.put_back(claimed));
+            self.worker.with(|engine| engine.put_back(claimed));
         }
     }
 }

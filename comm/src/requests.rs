@@ -55,53 +55,53 @@ impl Runtime {
     /// Waits for `request`.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Completion {
-        self.endpoint.wait(request)
+        self.worker.wait(request)
     }
 
     /// Waits for `request`, as a future.
     pub fn completion(&self, request: Request) -> impl Future<Output = Completion> + Send {
-        self.endpoint.completion(request)
+        self.worker.completion(request)
     }
 
     /// Runs one of the calls that are `async` to its end.
     #[inline]
     pub fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
-        self.endpoint.block_on(call)
+        self.worker.block_on(call)
     }
 
     /// Advances all work until `check` finds something. `check` must not call this runtime; a
     /// user's code that does may run between two of its calls.
     #[inline(always)]
     pub fn wait_until<T>(&self, mut check: impl FnMut(Requests<'_>) -> Option<T>) -> T {
-        self.endpoint.wait_until(|engine| check(Requests(engine)))
+        self.worker.wait_until(|engine| check(Requests(engine)))
     }
 
     /// As [`wait_until`](Self::wait_until), but gives up after advancing all work once.
     #[inline]
     pub fn test<T>(&self, mut check: impl FnMut(Requests<'_>) -> Option<T>) -> Option<T> {
-        self.endpoint.test(|engine| check(Requests(engine)))
+        self.worker.test(|engine| check(Requests(engine)))
     }
 
     /// Advances all work once.
     pub fn progress(&self) {
-        self.endpoint.progress();
+        self.worker.progress();
     }
 
     /// A request that completes when the program has its promise [kept](Self::keep).
     pub fn promise(&self) -> (Request, Promise) {
         self.helpers.promises.fetch_add(1, Relaxed);
-        self.endpoint.promise()
+        self.worker.promise()
     }
 
     /// Completes the request of one of this runtime's promises.
     pub fn keep(&self, promise: Promise) {
-        self.endpoint.keep(promise);
+        self.worker.keep(promise);
         self.helpers.promises.fetch_sub(1, Relaxed);
     }
 
     /// Tries to end `request` without effect. Its status says whether that succeeded.
     pub fn cancel(&self, request: &Request) {
-        self.endpoint.with(|engine| engine.cancel(request));
+        self.worker.with(|engine| engine.cancel(request));
     }
 
     /// Runs `work` in the background, from this rank's next progress on.
@@ -114,7 +114,7 @@ impl Runtime {
             }
             false => Poll::Ready(()),
         });
-        self.endpoint.spawn(async {
+        self.worker.spawn(async {
             pause.await;
             work.await;
             Completion::EMPTY
@@ -123,16 +123,16 @@ impl Runtime {
 
     /// Lets `request` end unobserved.
     pub fn detach(&self, request: Request) {
-        self.endpoint.with(|engine| engine.detach(request));
+        self.worker.with(|engine| engine.detach(request));
     }
 
     /// Lets `request` end unobserved, and keeps `owner` until it has.
     pub fn detach_with(&self, request: Request, owner: impl Send + 'static) {
         // If the runtime ends first, a peer may still be copying, so the owner must leak.
         let owner = std::mem::ManuallyDrop::new(owner);
-        let endpoint = std::sync::Arc::clone(&self.endpoint);
-        self.detach(self.endpoint.spawn(async move {
-            let completion = endpoint.completion(request).await;
+        let worker = std::sync::Arc::clone(&self.worker);
+        self.detach(self.worker.spawn(async move {
+            let completion = worker.completion(request).await;
             drop(std::mem::ManuallyDrop::into_inner(owner));
             completion
         }));

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use weft_collectives::Surroundings;
 use weft_collectives::select::Choices;
-use weft_core::{DropReport, Endpoint, Error, Guard, PeerId, Result};
+use weft_core::{DropReport, Error, Guard, PeerId, Result, Worker};
 use weft_launch::watch::Watch;
 use weft_launch::{HostMap, Locality, Manager, Place};
 use weft_settings::Settings;
-use weft_transport::Passage;
+use weft_transport::EndpointInfo;
 
 use crate::buffered::SendBuffer;
 use crate::calls::{self, Recorder};
@@ -23,7 +23,7 @@ const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 
 /// One process of a job.
 pub struct Runtime {
-    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) worker: Arc<Worker>,
     pub(crate) rank: PeerId,
     pub(crate) identity: Identity,
     pub(crate) relations: Relations,
@@ -45,16 +45,16 @@ pub struct Runtime {
 
 impl Runtime {
     pub(crate) fn new(
-        endpoint: Arc<Endpoint>,
+        worker: Arc<Worker>,
         (identity, rank): (Identity, PeerId),
         manager: Option<Arc<Manager>>,
         hosts: HostMap,
         settings: Settings,
     ) -> Result<Self> {
         let (locality, choices) = (Locality::new(hosts), Choices::new(&settings)?);
-        endpoint.name_calls_by(calls::current);
+        worker.name_calls_by(calls::current);
         if settings.check || settings.synchronous {
-            endpoint.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
+            worker.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
         }
         Ok(Self {
             register: Register::default(),
@@ -62,7 +62,7 @@ impl Runtime {
             watch: OnceLock::new(),
             helpers: Helpers::default(),
             pauses: Pauses::default(),
-            endpoint,
+            worker,
             rank,
             identity,
             relations: Relations::default(),
@@ -105,19 +105,19 @@ impl Runtime {
     }
 
     /// How messages travel to the job's rank `peer`. It connects if need be.
-    pub fn passage_to(&self, peer: PeerId) -> Result<Passage> {
-        self.endpoint.with(|engine| engine.passage_to(peer))
+    pub fn endpoint_info(&self, peer: PeerId) -> Result<EndpointInfo> {
+        self.worker.with(|engine| engine.endpoint_info(peer))
     }
 
     /// What lets one thread at a time into the engine.
     pub fn guard(&self) -> &Guard<impl Sized> {
-        self.endpoint.guard()
+        self.worker.guard()
     }
 
     /// For a process that is about to fail. If that may be because a peer has died, it first gives
     /// whoever watches that peer the time to end the job with the real cause.
     pub fn yield_to_a_death(&self) {
-        if self.endpoint.with(|engine| engine.misses_a_peer()) {
+        if self.worker.with(|engine| engine.misses_a_peer()) {
             std::thread::sleep(TIME_TO_REPORT_A_DEATH);
         }
     }

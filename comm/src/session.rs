@@ -38,7 +38,7 @@ impl Session {
     /// As [`Runtime::detach`], for a request on one of its communicators.
     pub fn detach(&self, runtime: &Runtime, request: Request) {
         let mut sends = self.freed_sends.lock();
-        runtime.endpoint.with(|engine| {
+        runtime.worker.with(|engine| {
             if sends.len() == sends.capacity() {
                 sends.retain_mut(|send| engine.take(send).is_none());
                 // The next sweep then comes after as many sends as it has to look at.
@@ -122,7 +122,7 @@ impl Runtime {
         let meeting = Comm::new(self, meeting, parts.clone());
         meeting.keep_contexts_open();
         let proposal = Words::from_iter([meeting.fresh_contexts().to_word()]);
-        let agreed = proposal.bcast(&Coll::new(&self.endpoint, meeting.team(), 0), 0).await?;
+        let agreed = proposal.bcast(&Coll::new(&self.worker, meeting.team(), 0), 0).await?;
         Ok(Comm::new(self, Contexts::from_word(agreed.get(0)), parts))
     }
 

@@ -1,6 +1,6 @@
 //! Undoing a receive that nobody will wait for.
 
-use weft_core::{Claimed, Completion, Data, Envelope, Request};
+use weft_core::{Completion, Data, Envelope, MatchedMessage, Request};
 
 use crate::Comm;
 
@@ -8,7 +8,7 @@ impl Comm {
     /// Lets [`unreceive`](Self::unreceive) give back a message that was too long, on all of this rank's
     /// communicators. Such a message then takes memory of its own length until its receive is collected.
     pub fn keep_truncated_messages(&self) {
-        self.endpoint().with(|engine| engine.keep_truncated_messages());
+        self.worker().with(|engine| engine.keep_truncated_messages());
     }
 
     /// Ends a receive into `data` so that a later one gets its message. If that has begun to arrive, this
@@ -18,7 +18,7 @@ impl Comm {
     /// started, and orders it among those that have been given back.
     pub fn unreceive(&self, mut receive: Request, data: &Data, serial: u64) {
         self.runtime().cancel(&receive);
-        let (earlier, completion) = self.endpoint().wait_until(|engine| {
+        let (earlier, completion) = self.worker().wait_until(|engine| {
             Some((engine.position_of_returned(&receive), engine.take(&mut receive)?))
         });
         let Completion { status, error } = completion;
@@ -31,10 +31,10 @@ impl Comm {
             None => {
                 let mut bytes = vec![0; status.length.bytes()];
                 data.buffer().read(0, &mut bytes);
-                Claimed::returned(peer, envelope, element, bytes, position)
+                MatchedMessage::returned(peer, envelope, element, bytes, position)
             }
             Some(mut error) => {
-                match Claimed::truncated(peer, envelope, element, &mut error, position) {
+                match MatchedMessage::truncated(peer, envelope, element, &mut error, position) {
                     Some(message) => message,
                     None => {
                         return weft_log::warn!("a receive that was dropped had failed: {error}");
@@ -42,6 +42,6 @@ impl Comm {
                 }
             }
         };
-        self.endpoint().with(|engine| engine.put_back(message));
+        self.worker().with(|engine| engine.put_back(message));
     }
 }

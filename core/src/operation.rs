@@ -68,7 +68,7 @@ impl TypeHash {
 
 /// A message to send.
 #[derive(Clone, Debug)]
-pub struct Dispatch {
+pub struct SendDescriptor {
     /// The process that is to receive it.
     pub peer: PeerId,
     /// What it is matched by.

@@ -10,7 +10,7 @@ use weft_transport::Fabric;
 pub use weft_transport::sim::{Model, Network, seeds};
 
 use crate::datatype::Representation;
-use crate::{Directory, Endpoint, Engine, Introduction, PeerId, Result};
+use crate::{AddressBook, CpuSharing, Engine, PeerAddress, PeerId, Platform, Result, Worker};
 
 /// A simulated job.
 pub struct Job {
@@ -18,7 +18,7 @@ pub struct Job {
     pub network: Arc<Network>,
     /// What it is like.
     pub model: Model,
-    endpoints: Vec<Arc<Endpoint>>,
+    workers: Vec<Arc<Worker>>,
     seed: u64,
 }
 
@@ -28,7 +28,7 @@ pub struct Process {
     /// Its rank in the job.
     pub rank: PeerId,
     /// Its messaging. Only the calls that do not block may be used.
-    pub endpoint: Arc<Endpoint>,
+    pub worker: Arc<Worker>,
     /// The network that it is on.
     pub network: Arc<Network>,
 }
@@ -45,13 +45,21 @@ impl Job {
         let network = Arc::new(Network::new(model.clone(), ranks, seed));
         let fabrics: Vec<_> =
             (0..ranks).map(|it| Fabric::simulated(network.transport(it))).collect();
-        let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
-        let endpoints = (0..).zip(fabrics).map(|(rank, fabric)| {
-            let (cards, network) = (Arc::clone(&cards), Arc::clone(&network));
-            let roster = Roster { rank, representation: kinds[rank as usize], cards, network };
-            Arc::new(Endpoint::new(fabric, Box::new(roster), settings))
+        let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();
+        let workers = (0..).zip(fabrics).map(|(rank, fabric)| {
+            let addresses = Box::new(Addresses { rank, all: Arc::clone(&addresses) });
+            let clock = Arc::clone(&network);
+            let platform = Platform {
+                cpus: CpuSharing::default(),
+                now_ns: Box::new(move || clock.now_ns()),
+                // Short enough for tests to reach, and the same on every host.
+                outgrows_caches: |len| len >= 1 << 10,
+                representation: kinds[rank as usize],
+                is_simulated: true,
+            };
+            Arc::new(Worker::new(fabric, addresses, platform, settings))
         });
-        Self { endpoints: endpoints.collect(), network, model, seed }
+        Self { workers: workers.collect(), network, model, seed }
     }
 
     /// Runs `program` on every rank until nothing is in flight, and returns the results by rank.
@@ -75,17 +83,17 @@ impl Job {
     ) -> Vec<Option<T>> {
         let _reminder = SeedReminder(self.seed);
         let mut ranks: Vec<_> = (0..)
-            .zip(&self.endpoints)
-            .map(|(rank, endpoint)| {
+            .zip(&self.workers)
+            .map(|(rank, worker)| {
                 self.network.schedule_turn(rank, 0);
-                let (endpoint, network) = (Arc::clone(endpoint), Arc::clone(&self.network));
-                Run::Going(Box::pin(program(Process { rank, endpoint, network })))
+                let (worker, network) = (Arc::clone(worker), Arc::clone(&self.network));
+                Run::Going(Box::pin(program(Process { rank, worker, network })))
             })
             .collect();
         while let Some(rank) = self.network.next_turn() {
-            let (run, endpoint) = (&mut ranks[rank as usize], &self.endpoints[rank as usize]);
+            let (run, worker) = (&mut ranks[rank as usize], &self.workers[rank as usize]);
             run.step();
-            while !self.network.is_dead(rank) && endpoint.progress() {
+            while !self.network.is_dead(rank) && worker.progress() {
                 run.step();
             }
             observe();
@@ -97,8 +105,8 @@ impl Job {
     }
 
     /// The messaging of each rank.
-    pub fn endpoints(&self) -> &[Arc<Endpoint>] {
-        &self.endpoints
+    pub fn workers(&self) -> &[Arc<Worker>] {
+        &self.workers
     }
 }
 
@@ -111,7 +119,7 @@ impl Process {
 
     /// Waits until `check` finds something.
     pub async fn until<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> T {
-        poll_fn(|_| self.endpoint.with(&mut check).map_or(Poll::Pending, Poll::Ready)).await
+        poll_fn(|_| self.worker.with(&mut check).map_or(Poll::Pending, Poll::Ready)).await
     }
 
     /// Ends this rank as a crash would.
@@ -147,37 +155,14 @@ impl Drop for SeedReminder {
     }
 }
 
-struct Roster {
+struct Addresses {
     rank: PeerId,
-    representation: Representation,
-    cards: Arc<[Vec<u8>]>,
-    network: Arc<Network>,
+    all: Arc<[Vec<u8>]>,
 }
 
-impl Directory for Roster {
-    fn introduce(&mut self, peer: PeerId) -> Result<Introduction> {
-        let card = self.cards[peer as usize].clone();
-        Ok(Introduction { card, known_as: self.rank, same_host: false })
-    }
-
-    fn is_crowded(&self) -> bool {
-        false
-    }
-
-    /// Short enough for tests to reach, and the same on every host.
-    fn outgrows_caches(&self, len: usize) -> bool {
-        len >= 1 << 10
-    }
-
-    fn is_simulated(&self) -> bool {
-        true
-    }
-
-    fn now_ns(&self) -> u64 {
-        self.network.now_ns()
-    }
-
-    fn representation(&self) -> Representation {
-        self.representation
+impl AddressBook for Addresses {
+    fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
+        let address = self.all[peer as usize].clone();
+        Ok(PeerAddress { address, known_as: self.rank, same_host: false })
     }
 }

@@ -2,7 +2,7 @@
 
 use weft_core::sim::{Job, Model, Process, seeds};
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Caller, Dispatch, Envelope, Selector, TypeHash, error,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Envelope, Selector, SendDescriptor, TypeHash, error,
 };
 use weft_settings::Settings;
 use weft_transport::{Header, Transport};
@@ -51,25 +51,30 @@ async fn listen(process: Process) -> usize {
             Selector { peer: (source == 1).then_some(1), envelope, element: TypeHash::UNTYPED };
         // SAFETY: the engine is isolated before the memory is looked at or freed.
         let data = unsafe { Buffer::from_raw(slot[ROOM..].as_mut_ptr(), ROOM) };
-        requests.push(process.endpoint.with(|engine| engine.receive(selector, data)));
+        requests.push(process.worker.with(|engine| engine.receive(selector, data)));
         let envelope = Envelope { context: 0, source: 0, tag: 0 };
         // SAFETY: as above.
         let data = unsafe { Buffer::from_raw(sent.as_ptr(), sent.len()) };
-        let dispatch =
-            Dispatch { peer: 1, envelope, element: TypeHash::UNTYPED, synchronous: false, data };
-        process.endpoint.with(|engine| {
-            let sending = engine.send(dispatch, Caller::GoesOn);
+        let send = SendDescriptor {
+            peer: 1,
+            envelope,
+            element: TypeHash::UNTYPED,
+            synchronous: false,
+            data,
+        };
+        process.worker.with(|engine| {
+            let sending = engine.send(send, Caller::GoesOn);
             engine.detach(sending);
         });
         for _ in 0..10 {
             process.pause(500).await;
-            process.endpoint.progress();
+            process.worker.progress();
         }
     }
     let ended = process
-        .endpoint
+        .worker
         .with(|it| requests.iter().filter(|request| it.peek(request).is_some()).count());
-    process.endpoint.with(|engine| engine.isolate(&error!(Other, "enough")));
+    process.worker.with(|engine| engine.isolate(&error!(Other, "enough")));
     assert!(memory.iter().all(|slot| [&slot[..ROOM], &slot[2 * ROOM..]] == [[FENCE; ROOM]; 2]));
     ended
 }

@@ -2,8 +2,8 @@
 
 use weft_core::sim::{Job, Model, Process, seeds};
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Dispatch, Envelope, Rank, Request,
-    Selector, Status, Tag, TypeHash,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Envelope, Rank, Request, Selector,
+    SendDescriptor, Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
 use weft_transport::Mover;
@@ -29,21 +29,21 @@ impl Operation {
         let envelope = Envelope { context: 0, source: process.rank, tag };
         // It is only a hint, so it need not be true.
         let caller = if bytes.len() % 4 == 1 { Caller::GoesOn } else { Caller::Waits };
-        let dispatch =
-            Dispatch { peer: to, envelope, element: TypeHash::UNTYPED, synchronous, data };
-        Self { request: process.endpoint.send(dispatch, caller), bytes }
+        let send =
+            SendDescriptor { peer: to, envelope, element: TypeHash::UNTYPED, synchronous, data };
+        Self { request: process.worker.send(send, caller), bytes }
     }
 
     fn receive(process: &Process, source: Rank, tag: Tag, capacity: usize) -> Self {
         let mut bytes = vec![0; capacity];
         // SAFETY: every test finishes its operations.
         let data = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), capacity) };
-        Self { request: process.endpoint.with(|it| it.receive(selector(source, tag), data)), bytes }
+        Self { request: process.worker.with(|it| it.receive(selector(source, tag), data)), bytes }
     }
 
     /// A send's memory is spoilt at once, so that a late read of it would show.
     async fn finish(mut self, process: &Process) -> (Completion, Vec<u8>) {
-        let completion = process.endpoint.completion(self.request).await;
+        let completion = process.worker.completion(self.request).await;
         let received = self.bytes[..completion.status.length.bytes()].to_vec();
         self.bytes.fill(0xee);
         (completion, received)
@@ -127,7 +127,7 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
             // Some receives may want what is never sent. Cancelling races with late arrivals.
             process.pause(random.u64(..200_000)).await;
             for (_, receive) in &receives {
-                process.endpoint.with(|engine| engine.cancel(&receive.request));
+                process.worker.with(|engine| engine.cancel(&receive.request));
             }
             for (wanted, receive) in receives {
                 let outcome = receive.finish(&process).await;
@@ -148,7 +148,7 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
                 assert_eq!(send.finish(&process).await.0, Completion::EMPTY);
             }
             process.pause(10_000_000).await;
-            process.endpoint.with(|engine| {
+            process.worker.with(|engine| {
                 assert_eq!(engine.probe(selector(ANY_SOURCE, ANY_TAG)), Ok(None));
                 assert_eq!(engine.open_requests(), 0);
             });
@@ -166,7 +166,7 @@ fn a_send_is_either_cancelled_or_received() {
                 let send =
                     Operation::send(&process, 1, 0, vec![1; [8, LONGEST][random.usize(..2)]], true);
                 process.pause(random.u64(..3000)).await;
-                process.endpoint.with(|engine| engine.cancel(&send.request));
+                process.worker.with(|engine| engine.cancel(&send.request));
                 let cancelled = send.finish(&process).await.0.result().unwrap().is_cancelled();
                 _ = Operation::send(&process, 1, 1, Vec::new(), false).finish(&process).await;
                 !cancelled
@@ -174,7 +174,7 @@ fn a_send_is_either_cancelled_or_received() {
                 process.pause(random.u64(..6000)).await;
                 let receive = Operation::receive(&process, 0, 0, LONGEST);
                 _ = Operation::receive(&process, 0, 1, 0).finish(&process).await;
-                process.endpoint.with(|engine| engine.cancel(&receive.request));
+                process.worker.with(|engine| engine.cancel(&receive.request));
                 !receive.finish(&process).await.0.result().unwrap().is_cancelled()
             }
         });
@@ -229,13 +229,13 @@ fn tiny_messages_past_the_limit_end_when_matched_cancelled_or_lost_in_any_order(
                 _ = Operation::receive(&process, 1, 0, 0).finish(&process).await;
                 let unreceived = sends.remove(UNRECEIVED as usize);
                 let cancelled = sends.remove(CANCELLED as usize);
-                process.endpoint.with(|engine| engine.cancel(&cancelled.request));
+                process.worker.with(|engine| engine.cancel(&cancelled.request));
                 assert!(cancelled.finish(&process).await.0.status.is_cancelled());
                 _ = send(MESSAGES).finish(&process).await;
                 for send in sends {
                     assert_eq!(send.finish(&process).await.0, Completion::EMPTY);
                 }
-                process.endpoint.with(|engine| {
+                process.worker.with(|engine| {
                     assert!(engine.is_sending(&unreceived.request));
                     assert_eq!(engine.pending().count(), 1);
                     engine.isolate(&weft_core::error!(ProcAborted, "lost"));
@@ -258,11 +258,11 @@ fn tiny_messages_past_the_limit_end_when_matched_cancelled_or_lost_in_any_order(
                     receive(tag).await;
                 }
                 // The last answers may still wait for room.
-                while process.endpoint.with(|engine| engine.traffic_at_rest()).is_none() {
+                while process.worker.with(|engine| engine.traffic_at_rest()).is_none() {
                     process.pause(1000).await;
-                    process.endpoint.progress();
+                    process.worker.progress();
                 }
-                process.endpoint.with(|engine| {
+                process.worker.with(|engine| {
                     assert_eq!(engine.probe(selector(0, CANCELLED)), Ok(None));
                     assert_eq!(engine.ways().eager, MESSAGES as u64 + 1);
                 });
@@ -306,7 +306,7 @@ async fn ping_pong(
             assert_eq!(send.finish(process).await.0, Completion::EMPTY);
         } else {
             process.pause(random.u64(..=lateness_ns)).await;
-            process.endpoint.progress();
+            process.worker.progress();
             let received = Operation::receive(process, other, 0, len).finish(process).await;
             assert!(Letter::received(received).bytes == bytes);
         }
@@ -318,7 +318,7 @@ async fn ping_pong(
 fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
     for seed in seeds(400) {
         let mut model = Model::hostile(seed);
-        model.capabilities.head_start_bytes = LONGEST;
+        model.capabilities.prefix_bytes = LONGEST;
         Job::new(model, 2, seed, &Settings::default()).run(async |process| {
             let mut random = fastrand::Rng::with_seed(seed);
             ping_pong(&process, (0..40).map(|_| random.usize(1500..LONGEST)), seed % 5 * 3000).await
@@ -330,7 +330,7 @@ fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
 fn head_start_saves_the_handshake() {
     let time_ns = |len| {
         let mut model = Model::calm();
-        model.capabilities.head_start_bytes = 64 << 10;
+        model.capabilities.prefix_bytes = 64 << 10;
         let settings = Settings { rendezvous: Rendezvous::Fragments, ..Settings::default() };
         Job::new(model, 2, 0, &settings)
             .run(async |it| ping_pong(&it, std::iter::repeat_n(len, 100), 0).await)[0]
@@ -340,17 +340,17 @@ fn head_start_saves_the_handshake() {
 }
 
 /// A link within a host, whose transfers are so short that fragments are the fastest way.
-fn favouring_fragments(mut model: Model, head_start_bytes: usize) -> Model {
+fn favouring_fragments(mut model: Model, prefix_bytes: usize) -> Model {
     let can = &mut model.capabilities;
-    (can.mover, can.transfer_bytes, can.head_start_bytes) = (Mover::Caller, 64, head_start_bytes);
+    (can.mover, can.transfer_bytes, can.prefix_bytes) = (Mover::Caller, 64, prefix_bytes);
     model
 }
 
 #[test]
 fn receiver_that_favours_fragments_invites_head_starts() {
     let (len, messages) = (100_001, 400);
-    let time_ns = |head_start_bytes| {
-        let model = favouring_fragments(Model::calm(), head_start_bytes);
+    let time_ns = |prefix_bytes| {
+        let model = favouring_fragments(Model::calm(), prefix_bytes);
         Job::new(model, 2, 0, &Settings::default())
             .run(async |it| ping_pong(&it, std::iter::repeat_n(len, messages), 0).await)[0]
     };

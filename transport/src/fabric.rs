@@ -27,21 +27,21 @@ pub struct Route {
     link: Link,
 }
 
-/// Memory that peers may get and put by any route, until it is given to [`Fabric::conceal`].
+/// Memory that peers may get and put by any route, until it is given to [`Fabric::deregister_memory`].
 /// A transport that refused it has no region.
-pub struct Exposure {
+pub struct Registration {
     shm: Option<Region>,
     network: Option<Region>,
 }
 
-/// What a peer needs to reach an [`Exposure`].
+/// What a peer needs to reach a [`Registration`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Keys {
     shm: Option<Key>,
     network: Option<Key>,
 }
 
-impl Exposure {
+impl Registration {
     /// What to send to the peers.
     pub fn keys(&self) -> Keys {
         let [shm, network] = [&self.shm, &self.network].map(|it| Some(it.as_ref()?.key.clone()));
@@ -58,14 +58,14 @@ impl Keys {
 
 /// What a user may want to know of a route.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Passage {
+pub struct EndpointInfo {
     /// The library, its own transport or provider, and the device.
     pub carrier: String,
     /// The limits.
     pub can: Capabilities,
 }
 
-impl fmt::Display for Passage {
+impl fmt::Display for EndpointInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Capabilities { inline_bytes, eager_bytes, packet_bytes, transfer_bytes, .. } = self.can;
         let inline_bytes = inline_bytes.min(eager_bytes);
@@ -102,7 +102,7 @@ enum Network {
 
 /// What a process publishes so that others can reach it.
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct Addresses {
     shm: Option<Vec<u8>>,
     /// Its dialect, and its address.
     network: Option<(String, Vec<u8>)>,
@@ -232,20 +232,20 @@ impl Fabric {
     }
 
     /// Describes `route`, whose limits are `can`.
-    pub fn passage(&mut self, route: Route, can: Capabilities) -> Passage {
-        Passage { carrier: on_route!(self, route, it => it.carrier(route.link)), can }
+    pub fn describe(&mut self, route: Route, can: Capabilities) -> EndpointInfo {
+        EndpointInfo { carrier: on_route!(self, route, it => it.carrier(route.link)), can }
     }
 
     /// What a peer passes to [`connect`](Self::connect).
-    pub fn card(&self) -> Vec<u8> {
-        let card = Card {
+    pub fn address(&self) -> Vec<u8> {
+        let address = Addresses {
             shm: self.shm.as_ref().map(Shm::address),
             network: self
                 .network
                 .as_ref()
                 .map(|network| (network.dialect(), on_network!(network, it => it.address()))),
         };
-        postcard::to_stdvec(&card).expect("a card is plain bytes")
+        postcard::to_stdvec(&address).expect("an address is plain bytes")
     }
 
     /// Makes the route to `peer`: shared memory if it is said to be on this host and really
@@ -254,31 +254,31 @@ impl Fabric {
         &mut self,
         peer: PeerId,
         known_as: PeerId,
-        card: &[u8],
+        address: &[u8],
         same_host: bool,
     ) -> Result<(Route, Capabilities)> {
-        let card = self.usable_part(card, same_host)?;
+        let address = self.usable_part(address, same_host)?;
         let mut failure = None;
-        if let (Some(shm), Some(address)) = (&mut self.shm, &card.shm) {
+        if let (Some(shm), Some(address)) = (&mut self.shm, &address.shm) {
             match shm.connect(peer, known_as, address) {
                 Ok((link, can)) => return Ok((Route { over_network: false, link }, can)),
                 Err(error) => failure = Some(error),
             }
         }
-        let (Some(network), Some((_, address))) = (&mut self.network, &card.network) else {
+        let (Some(network), Some((_, address))) = (&mut self.network, &address.network) else {
             return Err(failure.expect("one of its transports is usable"));
         };
         let (link, can) = on_network!(network, it => it.connect(peer, known_as, address))?;
         Ok((Route { over_network: true, link }, can))
     }
 
-    /// Fails if the owner of `card` runs no transport that could lead to it from here.
-    pub fn check(&self, card: &[u8], same_host: bool) -> Result<()> {
-        self.usable_part(card, same_host).map(drop)
+    /// Fails if the owner of `address` runs no transport that could lead to it from here.
+    pub fn check(&self, address: &[u8], same_host: bool) -> Result<()> {
+        self.usable_part(address, same_host).map(drop)
     }
 
-    fn usable_part(&self, card: &[u8], same_host: bool) -> Result<Card> {
-        let Card { shm, network } = postcard::from_bytes(card)
+    fn usable_part(&self, address: &[u8], same_host: bool) -> Result<Addresses> {
+        let Addresses { shm, network } = postcard::from_bytes(address)
             .map_err(|_| Error::Unreachable("its address is malformed".into()))?;
         let theirs = network.as_ref().map_or("shm", |(dialect, _)| dialect).to_owned();
         let ours = self.network.as_ref().map(Network::dialect);
@@ -291,7 +291,7 @@ impl Fabric {
                 "it uses {theirs}, and this rank {ours}; {remedy}"
             )));
         }
-        Ok(Card { shm, network })
+        Ok(Addresses { shm, network })
     }
 
     /// See [`Transport::send`].
@@ -330,10 +330,10 @@ impl Fabric {
     ///
     /// # Safety
     /// As for [`Transport::register`].
-    pub unsafe fn expose(&mut self, memory: *mut [u8]) -> Exposure {
+    pub unsafe fn register_memory(&mut self, memory: *mut [u8]) -> Registration {
         // SAFETY: the caller's promise is the one that the transports ask for.
         unsafe {
-            Exposure {
+            Registration {
                 shm: self.shm.as_mut().and_then(|it| it.register(memory, Direction::Put).ok()),
                 network: self.network.as_mut().and_then(|network| {
                     on_network!(network, it => it.register(memory, Direction::Put)).ok()
@@ -342,8 +342,8 @@ impl Fabric {
         }
     }
 
-    /// Ends an exposure. Those of transports that have been shut down went with them.
-    pub fn conceal(&mut self, Exposure { shm, network }: Exposure) {
+    /// Ends a registration. Those of transports that have been shut down went with them.
+    pub fn deregister_memory(&mut self, Registration { shm, network }: Registration) {
         if let Some((shm, region)) = self.shm.as_mut().zip(shm) {
             shm.deregister(region);
         }
@@ -377,8 +377,8 @@ impl Fabric {
     }
 
     /// See [`Transport::release_sender`].
-    pub fn release_sender(&mut self, card: &[u8]) {
-        if let Ok(Card { network: Some((_, address)), .. }) = self.usable_part(card, false)
+    pub fn release_sender(&mut self, address: &[u8]) {
+        if let Ok(Addresses { network: Some((_, address)), .. }) = self.usable_part(address, false)
             && let Some(network) = &mut self.network
         {
             on_network!(network, it => it.release_sender(&address))

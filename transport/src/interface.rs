@@ -29,15 +29,16 @@ pub struct Capabilities {
     pub inline_bytes: usize,
     /// The longest payload for which a packet is better than a rendezvous.
     pub eager_bytes: usize,
-    /// How much of a message is worth sending before its handshake, in packets. Up to this length, that is
-    /// better than a transfer.
-    pub head_start_bytes: usize,
+    /// How many bytes of a long message are worth sending in packets before its handshake, as an *eager prefix*.
+    pub prefix_bytes: usize,
     /// The longest payload of one packet.
     pub packet_bytes: usize,
     /// The longest single get or put; 0 if the link has neither.
     pub transfer_bytes: usize,
     /// What does the work of a get or a put.
     pub mover: Mover,
+    /// How many independent ways, such as NICs, lead to the peer: see [`Transport::rail`]. At least 1.
+    pub rails: u8,
 }
 
 /// What does the work of a get or a put.
@@ -125,6 +126,12 @@ pub trait Transport: Send {
         known_as: PeerId,
         address: &[u8],
     ) -> Result<(Link, Capabilities)>;
+
+    /// The link to the same peer over one of the [rails](Capabilities::rails) of `link`, which is itself rail 0.
+    /// All rails have the same capabilities, accept the same keys, and are released with `link`.
+    fn rail(&self, link: Link, _index: u8) -> Link {
+        link
+    }
 
     /// What really carries `link`, in words, with the device.
     fn carrier(&self, link: Link) -> String;

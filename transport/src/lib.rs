@@ -19,6 +19,6 @@ mod tracers;
 pub mod ucx;
 
 pub use error::{Error, Result};
-pub use fabric::{Exposure, Fabric, Keys, Passage, Route};
+pub use fabric::{EndpointInfo, Fabric, Keys, Registration, Route};
 pub use interface::*;
 pub use peer_map::PeerMap;

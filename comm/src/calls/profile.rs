@@ -68,8 +68,8 @@ impl<'a> Summary<'a> {
         totals: BTreeMap<&'a str, Totals>,
     ) -> Self {
         let (ways, transports) = runtime
-            .endpoint
-            .with(|engine| (engine.ways(), engine.passages().map(|(_, it)| it.carrier).collect()));
+            .worker
+            .with(|engine| (engine.ways(), engine.endpoints().map(|(_, it)| it.carrier).collect()));
         Self {
             host: weft_launch::host_name(),
             began: began.1,

@@ -83,7 +83,7 @@ impl Hearing {
     /// Ends once all ranks are known to agree. If they do not, the job is stopped.
     pub async fn hold(self: Box<Self>) -> Result<()> {
         let tag = (self.serial % (1 << (Tag::BITS - 1))) as Tag;
-        let coll = Coll::new(&self.runtime.endpoint, &self.jury, tag);
+        let coll = Coll::new(&self.runtime.worker, &self.jury, tag);
         let mut all = Vec::new();
         Words::collect_bytes(&coll, &self.testimony, |_, bytes| {
             decode(bytes).map(|it| all.push(it))
@@ -103,8 +103,8 @@ impl Hearing {
     }
 
     pub fn hold_in_the_background(self: Box<Self>) {
-        let endpoint = Arc::clone(&self.runtime.endpoint);
-        let request = endpoint.spawn(async { self.hold().await.into() });
-        endpoint.with(|engine| engine.detach(request));
+        let worker = Arc::clone(&self.runtime.worker);
+        let request = worker.spawn(async { self.hold().await.into() });
+        worker.with(|engine| engine.detach(request));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use weft_core::{Buffer, Data, DropReport, Result, Stray, TypeHash, error};
+use weft_core::{Buffer, Data, DropReport, Result, TypeHash, UnexpectedMessage, error};
 
 use crate::job::is_point_to_point;
 use crate::words::Words;
@@ -15,7 +15,7 @@ impl Runtime {
     pub(crate) fn expectation_of(&self, data: &Data) -> TypeHash {
         match data.element() {
             TypeHash::UNTYPED if self.settings().check => {
-                self.endpoint.with(|it| it.expect(data.datatype()))
+                self.worker.with(|it| it.expect(data.datatype()))
             }
             element => element,
         }
@@ -38,21 +38,24 @@ impl Comm {
     pub(crate) async fn check_for_strays(&self) -> Result<()> {
         self.await_all_messages().await?;
         let runtime = self.runtime();
-        let is_the_programs = |it: &Stray| is_point_to_point(it.envelope);
-        let (strays, count) = self.endpoint().with(|engine| {
-            let mut strays = Vec::from_iter(engine.strays().filter(is_the_programs));
-            let mut count = strays.len();
+        let is_the_programs = |it: &UnexpectedMessage| is_point_to_point(it.envelope);
+        let (unexpected_messages, count) = self.worker().with(|engine| {
+            let mut unexpected_messages =
+                Vec::from_iter(engine.unexpected_messages().filter(is_the_programs));
+            let mut count = unexpected_messages.len();
             if let Some(dropped) = engine.drop_report() {
-                strays.extend(&dropped.listed);
+                unexpected_messages.extend(&dropped.listed);
                 count += dropped.count;
             }
-            (strays, count)
+            (unexpected_messages, count)
         });
-        if strays.is_empty() {
+        if unexpected_messages.is_empty() {
             return Ok(());
         }
         let mut list = String::new();
-        for Stray { peer, envelope, bytes } in strays.iter().take(MOST_STRAYS_SHOWN) {
+        for UnexpectedMessage { peer, envelope, bytes } in
+            unexpected_messages.iter().take(MOST_STRAYS_SHOWN)
+        {
             let sender =
                 if *peer < self.size() { format!("rank {peer}") } else { "another job".into() };
             _ = write!(
@@ -72,7 +75,7 @@ impl Comm {
     async fn await_all_messages(&self) -> Result<()> {
         let mut parcels = vec![Vec::new(); self.size() as usize];
         let peers: Vec<_> =
-            self.endpoint().with(|engine| engine.passages().map(|(it, _)| it as usize).collect());
+            self.worker().with(|engine| engine.endpoints().map(|(it, _)| it as usize).collect());
         let peers = Vec::from_iter(peers.into_iter().filter(|&it| it < parcels.len()));
         peers.iter().for_each(|&peer| parcels[peer].push(self.rank().into()));
         let senders = Words::deliver(&self.next_coll(), parcels).await?;

@@ -77,8 +77,8 @@ impl Comm {
         let makes_one = matches!(kind, CallKind::Duplication | CallKind::Construction);
         let child = makes_one.then(|| self.contexts().made_by_call(first).range());
         others.extend(child.clone().map(|contexts| Aborted { contexts, serials: None }));
-        self.team().abort(self.endpoint(), serials, others, error);
-        child.into_iter().for_each(|it| self.endpoint().with(|engine| engine.free_contexts(it)));
+        self.team().abort(self.worker(), serials, others, error);
+        child.into_iter().for_each(|it| self.worker().with(|engine| engine.free_contexts(it)));
     }
 
     /// Gives up a new communicator that the program cannot be given because of `error`, and returns that.
@@ -86,7 +86,7 @@ impl Comm {
     #[cold]
     pub fn abandon(self, error: Error) -> Error {
         let all = Aborted { contexts: self.contexts().range(), serials: None };
-        self.team().abort(self.endpoint(), 0..1, vec![all], &error);
+        self.team().abort(self.worker(), 0..1, vec![all], &error);
         error
     }
 
@@ -103,7 +103,7 @@ impl Comm {
                 remote: self.team().remote().cloned(),
                 own: self.runtime().rank(),
             };
-            self.endpoint().with(|engine| engine.add_descendant(child));
+            self.worker().with(|engine| engine.add_descendant(child));
         }
         self
     }
@@ -119,6 +119,6 @@ impl Comm {
     #[inline(never)]
     pub(crate) fn expire_aborts(&self, serial: u64) {
         let ages = STEPS_BETWEEN_EXPIRIES as u32..1 << (SERIAL_BITS - 1);
-        self.endpoint().with(|engine| engine.expire_aborts(self.contexts().range(), serial, ages));
+        self.worker().with(|engine| engine.expire_aborts(self.contexts().range(), serial, ages));
     }
 }

@@ -62,7 +62,7 @@ impl<C: Collective> Call<'_, C> {
     fn run_as(&self, serial: u64) -> Result<()> {
         let coll = self.comm.coll_for(&self.collective, tag(Form::Blocking, C::KIND, serial));
         let coll = coll.blocking();
-        self.comm.endpoint().without_unwinding(
+        self.comm.worker().without_unwinding(
             #[inline(always)]
             || match self.comm.is_inter() {
                 true => run_between(&self.collective, &coll),
@@ -142,8 +142,9 @@ impl Comm {
 
     /// A rank that only sends would not notice a loss by itself.
     fn require_all_ranks(&self) -> Result<()> {
-        let doom = || self.endpoint().with(|engine| engine.doom_of(self.contexts().collectives()));
-        self.runtime().register.has_losses().then(doom).flatten().map_or(Ok(()), Err)
+        let revoke =
+            || self.worker().with(|engine| engine.revocation_of(self.contexts().collectives()));
+        self.runtime().register.has_losses().then(revoke).flatten().map_or(Ok(()), Err)
     }
 
     /// Fails unless an operation may be in place here.
@@ -163,14 +164,14 @@ impl Comm {
 
     #[inline(always)]
     fn coll_for(&self, collective: &impl Collective, tag: Tag) -> Coll<'_> {
-        let coll = Coll::new(self.endpoint(), self.team(), tag);
+        let coll = Coll::new(self.worker(), self.team(), tag);
         coll.typed(collective.element(), self.sends_empty_data())
     }
 
     /// The view for the talk that makes a communicator.
     pub(crate) fn next_coll(&self) -> Coll<'_> {
         let tag = tag(Form::Constructing, Kind::Allgather, self.next_serial_for(Terms::TALKING));
-        Coll::new(self.endpoint(), self.team(), tag)
+        Coll::new(self.worker(), self.team(), tag)
     }
 
     fn spawn<C: Collective>(
@@ -180,7 +181,7 @@ impl Comm {
         collective: impl AsRef<C> + Send + 'static,
     ) -> Request {
         let comm = self.clone();
-        self.endpoint().spawn(async move {
+        self.worker().spawn(async move {
             if let Err(error) = comm.require_all_ranks() {
                 return error.into();
             }

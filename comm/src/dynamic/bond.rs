@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use weft_core::{Introduction, Members, PeerId, Rank, Request, Result, error};
+use weft_core::{Members, PeerAddress, PeerId, Rank, Request, Result, error};
 use weft_launch::watch::ProcessName;
 
 use crate::comm::Parts;
@@ -96,13 +96,13 @@ impl Runtime {
     }
 
     /// Has the engine reach `peer` as `met` says, unless another meeting has done so. Returns whether it did.
-    pub(super) fn welcome(&self, peer: PeerId, met: Introduction) -> Result<bool> {
+    pub(super) fn welcome(&self, peer: PeerId, met: PeerAddress) -> Result<bool> {
         let guests = &mut *self.relations.guests.lock();
         let Some(guest) = guests.known.get_mut(&peer) else { return Ok(false) };
         match guest.knows_us_as {
             None => {
                 let known_as = met.known_as;
-                self.endpoint.with(|engine| engine.welcome(peer, guest.name.rank, met))?;
+                self.worker.with(|engine| engine.welcome(peer, guest.name.rank, met))?;
                 guest.knows_us_as = Some(known_as);
                 Ok(true)
             }
@@ -125,7 +125,7 @@ impl Runtime {
             if let Guest { bonds: 0, name, .. } = *guest {
                 guests.ids.remove(&name);
                 guests.known.remove(&id);
-                self.endpoint.with(|engine| engine.forget(id));
+                self.worker.with(|engine| engine.forget(id));
                 self.register.forget(id);
                 forgotten.push(id);
             }
@@ -221,9 +221,9 @@ impl Runtime {
             Farewell { bond, barrier, comm, second_began: None }
         };
         let mut farewells: Vec<_> = bonds.iter().map(begin).collect();
-        let (began, _waiting) = (Instant::now(), self.endpoint.note_wait());
+        let (began, _waiting) = (Instant::now(), self.worker.note_wait());
         loop {
-            let is_busy = self.endpoint.progress();
+            let is_busy = self.worker.progress();
             farewells.retain_mut(|farewell| !farewell.has_ended(self));
             if farewells.is_empty() {
                 break;
@@ -239,7 +239,7 @@ impl Runtime {
 
     /// Drops the messages on `contexts`, and keeps no record of them, since nobody will send another.
     fn forget_contexts(&self, contexts: Contexts) {
-        self.endpoint.with(|engine| {
+        self.worker.with(|engine| {
             engine.free_contexts(contexts.range());
             engine.open_contexts(contexts.range());
         });
@@ -256,7 +256,7 @@ struct Farewell {
 impl Farewell {
     /// A barrier that fails has ended too: a process is lost.
     fn has_ended(&mut self, runtime: &Runtime) -> bool {
-        match (runtime.endpoint.with(|engine| engine.take(&mut self.barrier)), self.second_began) {
+        match (runtime.worker.with(|engine| engine.take(&mut self.barrier)), self.second_began) {
             (Some(_), None) => {
                 // The first to pass the second may exit while the others still have to.
                 self.bond.is_ending.store(true, Relaxed);
@@ -297,7 +297,7 @@ impl Comm {
                     .filter(|id| known.get(id).is_some_and(|guest| guest.bonds == 1))
                     .collect()
             };
-            self.endpoint().wait_until(|engine| {
+            self.worker().wait_until(|engine| {
                 (!leaving.iter().any(|&it| engine.is_busy_with(it))).then_some(())
             });
             runtime.part(&[bond]);

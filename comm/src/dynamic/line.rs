@@ -19,7 +19,7 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 impl Runtime {
     /// Advances all work, and returns how long a socket may then be waited for.
     pub(super) fn socket_patience(&self) -> Timespec {
-        Timespec { tv_sec: 0, tv_nsec: if self.endpoint.progress() { 0 } else { 2_000_000 } }
+        Timespec { tv_sec: 0, tv_nsec: if self.worker.progress() { 0 } else { 2_000_000 } }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use weft_core::{Error, Introduction, PeerId, Rank, Result, error};
+use weft_core::{Error, PeerAddress, PeerId, Rank, Result, error};
 use weft_launch::watch::{Guest, ProcessName, WatchAddress};
 
 use super::bond::Bond;
@@ -109,7 +109,7 @@ impl Comm {
         let (runtime, spans_hosts) = (self.runtime(), !theirs.iter().all(is_near));
         let ids = Vec::from_iter(bond.parts.remote.iter().flat_map(|remote| remote.iter()));
         let ours = || {
-            let start = || self.endpoint().with(|it| it.card(spans_hosts, runtime.settings()));
+            let start = || self.worker().with(|it| it.address(spans_hosts, runtime.settings()));
             let card = weft_launch::mark_new_threads(start)?;
             let known = (0..).zip(ids.iter().copied()).filter(|&(_, id)| id < first_id).collect();
             Ok(Card { first_id, known, card, watch: runtime.watch_address(spans_hosts)? })
@@ -118,7 +118,7 @@ impl Comm {
         let mut guests = Vec::new();
         let welcome = |((peer, hello), card): ((PeerId, &Hello), Card)| {
             let (known_as, same_host) = (card.id_of(self.rank()), is_near(hello));
-            if runtime.welcome(peer, Introduction { card: card.card, known_as, same_host })? {
+            if runtime.welcome(peer, PeerAddress { address: card.card, known_as, same_host })? {
                 let pid = same_host.then_some(hello.pid);
                 guests.push(Guest { peer, name: hello.name, pid, address: card.watch });
             }

@@ -127,7 +127,7 @@ impl Comm {
         }
         let runtime = self.runtime();
         let socket = (self.rank() == root).then(|| {
-            let _waiting = runtime.endpoint.note_wait();
+            let _waiting = runtime.worker.note_wait();
             open()
         });
         runtime.block_on(self.meet(root, async |ours| {

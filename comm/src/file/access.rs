@@ -97,14 +97,14 @@ impl File {
     /// Starts an access, and waits for no other rank. One that is not collective ends in this call,
     /// and only that fails here.
     pub fn start(&self, access: Access) -> Result<Request> {
-        let endpoint = self.0.comm.endpoint();
+        let worker = self.0.comm.worker();
         if access.party == Party::Alone {
             let status = self.run(access).result()?;
-            return Ok(endpoint.spawn(std::future::ready(status.into())));
+            return Ok(worker.spawn(std::future::ready(status.into())));
         }
         let file = self.clone();
         file.0.under_way.begin();
-        Ok(endpoint.spawn(async move {
+        Ok(worker.spawn(async move {
             let moved = file.perform(access).await;
             file.0.under_way.end();
             completion(moved)
@@ -114,7 +114,7 @@ impl File {
     /// Does an access to its end.
     pub fn run(&self, access: Access) -> Completion {
         // A file system can stall too. A collective access has its own waits written down.
-        let _waiting = (access.party == Party::Alone).then(|| self.0.comm.endpoint().note_wait());
+        let _waiting = (access.party == Party::Alone).then(|| self.0.comm.worker().note_wait());
         completion(self.0.comm.runtime().block_on(self.perform(access)))
     }
 

@@ -97,7 +97,7 @@ impl File {
 }
 
 fn in_the_background(comm: &Comm, work: impl Future<Output = ()> + Send + 'static) {
-    comm.runtime().detach(comm.endpoint().spawn(async {
+    comm.runtime().detach(comm.worker().spawn(async {
         work.await;
         Completion::EMPTY
     }));

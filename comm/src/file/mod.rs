@@ -95,7 +95,7 @@ impl File {
         let storage = first.map_or_else(|| Storage::open(path, mode.of_a_follower()), Ok);
 
         let host = comm.runtime().place_at(Level::Host, comm.spans_jobs()).unwrap_or_default();
-        let shares_memory = comm.endpoint().with(|engine| engine.shares_memory()).into();
+        let shares_memory = comm.worker().with(|engine| engine.shares_memory()).into();
         let size = storage
             .as_ref()
             .map_err(Clone::clone)

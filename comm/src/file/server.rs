@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicI64, AtomicU32};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Attendant, Buffer, Caller, Context, Dispatch, Envelope, Rank, Request,
-    Result, Selector, Status, Tag, TypeHash,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Context, Envelope, ProgressThread, Rank, Request, Result,
+    Selector, SendDescriptor, Status, Tag, TypeHash,
 };
 
 use super::range_locks::{Owner, RangeLocks};
@@ -28,7 +28,7 @@ pub struct Server {
     /// Each order has a tag of its own, which its reply repeats.
     orders_sent: AtomicU32,
     /// Present on rank 0 once it serves, though a simulated rank has no thread.
-    progress_thread: Mutex<Option<Option<Arc<Attendant>>>>,
+    progress_thread: Mutex<Option<Option<Arc<ProgressThread>>>>,
 }
 
 /// All but the communicator is used only on rank 0.
@@ -70,8 +70,8 @@ impl Server {
     pub fn start(&self) -> Result<()> {
         let (comm, mut thread) = (&self.state.comm, self.progress_thread.lock());
         if comm.rank() == SERVER && comm.size() > 1 && thread.is_none() {
-            *thread = Some(comm.runtime().endpoint.attendant()?);
-            comm.endpoint().serve(Arc::clone(&self.state).serve());
+            *thread = Some(comm.runtime().worker.progress_thread()?);
+            comm.worker().serve(Arc::clone(&self.state).serve());
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Server {
         if sent.is_err() {
             state.comm.runtime().cancel(&receive);
         }
-        sent.and(state.comm.endpoint().completion(receive).await.result())?;
+        sent.and(state.comm.worker().completion(receive).await.result())?;
         Ok(i64::from_le_bytes(reply))
     }
 }
@@ -119,10 +119,10 @@ impl Drop for Server {
     fn drop(&mut self) {
         let comm = &self.state.comm;
         let is_broken = |engine: &mut weft_core::Engine| {
-            !engine.is_isolated() && engine.doom_of(comm.contexts().collectives()).is_some()
+            !engine.is_isolated() && engine.revocation_of(comm.contexts().collectives()).is_some()
         };
         // After a loss a close waits for nobody, so survivors may still ask. The job's end stops the service.
-        if self.progress_thread.get_mut().is_some() && comm.endpoint().with(is_broken) {
+        if self.progress_thread.get_mut().is_some() && comm.worker().with(is_broken) {
             return std::mem::forget(self.progress_thread.get_mut().take());
         }
         let mut inbox = self.state.inbox.lock();
@@ -142,7 +142,7 @@ impl State {
 
     /// `None` once the file is closed, or no other rank is left.
     async fn next_order(&self, room: &mut [u8]) -> Option<Status> {
-        let endpoint = self.comm.endpoint();
+        let worker = self.comm.worker();
         loop {
             {
                 let mut inbox = self.inbox.lock();
@@ -154,11 +154,10 @@ impl State {
             }
             // A rank that is lost after this fails the receive, so none is missed.
             self.release_locks_of_lost_ranks().await;
-            let received =
-                poll_fn(|it| endpoint.poll_completion(&mut self.inbox.lock().receive, it));
+            let received = poll_fn(|it| worker.poll_completion(&mut self.inbox.lock().receive, it));
             match received.await.result() {
                 Ok(status) => return (!status.is_cancelled()).then_some(status),
-                Err(_) if endpoint.with(|engine| engine.doom_of(self.orders()).is_none()) => {}
+                Err(_) if worker.with(|engine| engine.revocation_of(self.orders()).is_none()) => {}
                 Err(_) => break,
             }
         }
@@ -203,14 +202,14 @@ impl State {
     }
 
     async fn send(&self, to: Rank, context: Context, tag: Tag, bytes: &[u8]) -> Result<()> {
-        let (endpoint, envelope) =
-            (self.comm.endpoint(), Envelope { context, source: self.comm.rank(), tag });
+        let (worker, envelope) =
+            (self.comm.worker(), Envelope { context, source: self.comm.rank(), tag });
         let peer = self.comm.peers().get(to).expect("it is a rank of the file");
         // SAFETY: the send only reads, and no future is dropped with a transfer in flight.
         let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
         let element = TypeHash::UNTYPED;
-        let dispatch = Dispatch { peer, envelope, element, synchronous: false, data };
-        endpoint.completion(endpoint.send(dispatch, Caller::GoesOn)).await.result().map(drop)
+        let send = SendDescriptor { peer, envelope, element, synchronous: false, data };
+        worker.completion(worker.send(send, Caller::GoesOn)).await.result().map(drop)
     }
 
     /// # Safety
@@ -220,7 +219,7 @@ impl State {
         let (envelope, element) = (Envelope { context, source, tag }, TypeHash::UNTYPED);
         // SAFETY: the caller makes the same promise.
         let room = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
-        self.comm.endpoint().receive(Selector { peer, envelope, element }, room)
+        self.comm.worker().receive(Selector { peer, envelope, element }, room)
     }
 
     fn orders(&self) -> Context {

@@ -1,6 +1,6 @@
 //! A rank's waits, in words for a report.
 
-use weft_core::{ANY_TAG, Engine, Envelope, PeerId, Pending, SlowWait, Stray};
+use weft_core::{ANY_TAG, Engine, Envelope, PeerId, Pending, SlowWait, UnexpectedMessage};
 use weft_launch::watch::{Clause, Wait};
 
 use crate::Runtime;
@@ -12,7 +12,7 @@ const MOST_NEAR_MISSES: usize = 3;
 impl Runtime {
     /// What a thread of this rank waits for, with the messages that it might have meant.
     pub(super) fn explain(&self, wait: &SlowWait) -> Wait {
-        let (object, notes) = self.endpoint.visit(|engine| {
+        let (object, notes) = self.worker.visit(|engine| {
             // A wait for a nonblocking collective is for whatever that is waiting for.
             let has_a_peer = |it: &Pending| !matches!(it, Pending::Receive(None, _));
             let fallback = || engine.pending().find(has_a_peer).filter(|_| wait.naps > 0);
@@ -60,7 +60,7 @@ impl Runtime {
             }
             Pending::Transfer(_) => return Vec::new(),
         };
-        let likeness = |&Stray { peer: sender, envelope, .. }: &Stray| {
+        let likeness = |&UnexpectedMessage { peer: sender, envelope, .. }: &UnexpectedMessage| {
             let is_from_the_peer = peer.map_or(is_point_to_point(envelope), |it| it == sender);
             let has_the_tag = [envelope.tag, ANY_TAG].contains(&wanted.tag);
             match (is_from_the_peer, envelope.context == wanted.context, has_the_tag) {
@@ -69,10 +69,10 @@ impl Runtime {
                 (is_from_the_peer, ..) => u8::from(is_from_the_peer),
             }
         };
-        let mut near = Vec::from_iter(engine.strays().filter(|it| likeness(it) > 0));
+        let mut near = Vec::from_iter(engine.unexpected_messages().filter(|it| likeness(it) > 0));
         near.sort_by_key(|it| (std::cmp::Reverse(likeness(it)), it.peer));
         near.dedup_by_key(|it| (it.peer, it.envelope));
-        let note = |it: &Stray| {
+        let note = |it: &UnexpectedMessage| {
             self.clause(
                 "not received: from ",
                 Some(it.peer),

@@ -58,14 +58,14 @@ impl Job {
             outcome => outcome?,
         }
         let Some(manager) = &runtime.manager else { return Ok(()) };
-        let (watch, _waiting) = (runtime.watch.get(), runtime.endpoint.note_wait());
-        let fabric = runtime.endpoint.with(|engine| engine.close());
+        let (watch, _waiting) = (runtime.watch.get(), runtime.worker.note_wait());
+        let fabric = runtime.worker.with(|engine| engine.close());
         // The manager's fence would wait for the lost too.
         if watch.is_none_or(|it| it.waive_grace()) {
             fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
         }
         watch.inspect(|it| it.stand_down());
-        runtime.endpoint.stop_attendant();
+        runtime.worker.stop_progress_thread();
         Ok(())
     }
 
@@ -91,7 +91,7 @@ impl Job {
         let runtime = self.runtime();
         // A new communicator fails by the register, which hears of a loss before the engine does.
         let has_lost =
-            runtime.register.has_losses() || runtime.endpoint.with(|it| it.misses_a_peer());
+            runtime.register.has_losses() || runtime.worker.with(|it| it.misses_a_peer());
         runtime.watch.get().is_some() && has_lost
     }
 
@@ -103,7 +103,7 @@ impl Job {
         let watch_reaches_all = self.may_depart();
         loop {
             let deadline = Instant::now() + NEWS_PATIENCE;
-            let is_released = runtime.endpoint.wait_until(|engine| {
+            let is_released = runtime.worker.wait_until(|engine| {
                 let has_news = engine.is_isolated() || damage() != known;
                 let meets_through_the_watch = known.1 && watch_reaches_all;
                 (has_news || !meets_through_the_watch && Instant::now() > deadline)

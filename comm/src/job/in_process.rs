@@ -3,9 +3,8 @@
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
-use weft_core::{Directory, Endpoint, Introduction, PeerId, Result, error};
+use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
 use weft_launch::HostMap;
 use weft_settings::{Settings, TransportChoice};
 use weft_transport::Fabric;
@@ -37,10 +36,10 @@ impl Job {
             let rank = job.world.rank();
             if !matches!(outcome, Ok(Ok(_))) && first_to_fail.set(rank as usize).is_ok() {
                 // All stop copying before any gets its buffers back.
-                let endpoints = || jobs.iter().map(|job| job.world.endpoint());
-                endpoints().for_each(|it| it.with(|engine| engine.halt()));
+                let workers = || jobs.iter().map(|job| job.world.worker());
+                workers().for_each(|it| it.with(|engine| engine.halt()));
                 let error = error!(ProcAborted, "rank {rank} has failed");
-                endpoints().for_each(|it| it.with(|engine| engine.isolate(&error)));
+                workers().for_each(|it| it.with(|engine| engine.isolate(&error)));
             }
             outcome
         };
@@ -49,11 +48,11 @@ impl Job {
             threads.into_iter().map(|thread| thread.join().flatten()).collect()
         });
         // Ends the tasks of abandoned requests, which would otherwise keep their rank alive.
-        jobs.iter().for_each(|job| job.world.endpoint().with(|engine| engine.halt()));
+        jobs.iter().for_each(|job| job.world.worker().with(|engine| engine.halt()));
         for job in &jobs {
             let error = error!(Other, "the job has ended");
-            job.world.endpoint().with(|engine| engine.isolate(&error));
-            job.world.endpoint().run_tasks();
+            job.world.worker().with(|engine| engine.isolate(&error));
+            job.world.worker().run_tasks();
         }
         outcomes.swap(0, first_to_fail.into_inner().unwrap_or(0));
         outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|it| resume_unwind(it))).collect()
@@ -68,14 +67,18 @@ impl Job {
         let settings = Settings { transport: TransportChoice::Shm, ..settings.clone() };
         let fabrics = (0..size).map(|_| Fabric::start(&settings, None).map_err(other));
         let fabrics = fabrics.collect::<Result<Vec<_>>>()?;
-        let cards: Arc<[_]> = fabrics.iter().map(Fabric::card).collect();
+        let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();
         let identity = Identity::new()?;
+        // Tests run side by side, so one CPU for each rank is not enough.
+        let is_oversubscribed =
+            2 * size > std::thread::available_parallelism().map_or(1, NonZero::get);
+        let cpus = CpuSharing { is_oversubscribed, slot: None };
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
-            let directory = Siblings { rank, cards: Arc::clone(&cards), started: Instant::now() };
-            let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), &settings));
+            let siblings = Box::new(Siblings { rank, addresses: Arc::clone(&addresses) });
+            let worker = Arc::new(Worker::new(fabric, siblings, Platform::native(cpus), &settings));
             let hosts = HostMap::blocks(size as u32, size as u32);
             Ok(Self::new(
-                Runtime::new(endpoint, (identity, rank), None, hosts, settings.clone())?,
+                Runtime::new(worker, (identity, rank), None, hosts, settings.clone())?,
                 size as u32,
             ))
         });
@@ -85,22 +88,12 @@ impl Job {
 
 struct Siblings {
     rank: PeerId,
-    cards: Arc<[Vec<u8>]>,
-    started: Instant,
+    addresses: Arc<[Vec<u8>]>,
 }
 
-impl Directory for Siblings {
-    fn introduce(&mut self, peer: PeerId) -> Result<Introduction> {
-        let card = self.cards[peer as usize].clone();
-        Ok(Introduction { card, known_as: self.rank, same_host: true })
-    }
-
-    /// Tests run side by side, so a CPU for each rank does not make them uncrowded.
-    fn is_crowded(&self) -> bool {
-        2 * self.cards.len() > std::thread::available_parallelism().map_or(1, NonZero::get)
-    }
-
-    fn now_ns(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
+impl AddressBook for Siblings {
+    fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
+        let address = self.addresses[peer as usize].clone();
+        Ok(PeerAddress { address, known_as: self.rank, same_host: true })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
-use weft_core::{Directory, Endpoint, Introduction, PeerId, Result, error};
+use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
 use weft_launch::watch::{Secret, StepTasks};
 use weft_launch::{Binding, Machine, Manager, host_name, mark_new_threads};
 use weft_settings::{LogLevel, Settings};
@@ -133,12 +133,13 @@ impl Member {
     }
 
     fn open_under(&mut self, watch: Option<Preparation>) -> Result<Job> {
-        let (fabric, directory) = self.start_fabric()?;
+        let (fabric, addresses) = self.start_fabric()?;
+        let platform = Platform::native(self.cpu_sharing());
         let Self { manager, settings, identity, secret, .. } = self;
-        let endpoint = Arc::new(Endpoint::new(fabric, Box::new(directory), settings));
+        let worker = Arc::new(Worker::new(fabric, Box::new(addresses), platform, settings));
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
         let runtime = Runtime::new(
-            endpoint,
+            worker,
             (*identity, rank),
             Some(Arc::clone(manager)),
             hosts,
@@ -150,13 +151,18 @@ impl Member {
         Ok(job)
     }
 
-    /// Starts the transports alone. The directory has the cards of the peers' own.
-    pub fn start_fabric(&mut self) -> Result<(Fabric, impl Directory + use<>)> {
+    /// How this rank shares its host's CPUs.
+    pub fn cpu_sharing(&self) -> CpuSharing {
+        CpuSharing { is_oversubscribed: self.manager.crowded(), slot: self.manager.seat() }
+    }
+
+    /// Starts the transports alone. The address book has the addresses of the peers' transports.
+    pub fn start_fabric(&mut self) -> Result<(Fabric, impl AddressBook + use<>)> {
         let fabric = Fabric::start_among(&self.settings, self.advice.as_ref(), &self.neighbours)
             .map_err(other)?;
         self.fabrics += 1;
-        let [card_key, terms_key, warned_key] =
-            ["card", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));
+        let [address_key, terms_key, warned_key] =
+            ["address", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));
         let (manager, hosts) = (&self.manager, self.manager.hosts());
         let (rank, host) = (manager.rank(), hosts.host_of(manager.rank()));
         let put = |key, value: &[u8]| manager.put(key, value).map_err(other);
@@ -164,7 +170,7 @@ impl Member {
         let terms = Terms::of(&fabric, &self.settings);
         let leads_host = manager.leads_host();
         let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
-        put(&card_key, &fabric.card())?;
+        put(&address_key, &fabric.address())?;
         if rank == 0 {
             put(
                 &terms_key,
@@ -191,7 +197,7 @@ impl Member {
             tracing::warn!("{warning}");
         }
         let manager = Arc::clone(manager);
-        Ok((fabric, Published { manager, card_key, started: Instant::now() }))
+        Ok((fabric, Published { manager, address_key }))
     }
 }
 
@@ -275,32 +281,19 @@ fn log_to_stderr(level: LogLevel) {
     _ = subscriber.with_max_level(level).try_init();
 }
 
-/// Asks the process manager for a peer's card when it is first needed.
+/// Asks the process manager for a peer's address when it is first needed.
 struct Published {
     manager: Arc<Manager>,
-    card_key: String,
-    started: Instant,
+    address_key: String,
 }
 
-impl Directory for Published {
-    fn introduce(&mut self, peer: PeerId) -> Result<Introduction> {
+impl AddressBook for Published {
+    fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
         let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
-        Ok(Introduction {
-            card: self.manager.get(peer, &self.card_key).map_err(other)?,
+        Ok(PeerAddress {
+            address: self.manager.get(peer, &self.address_key).map_err(other)?,
             known_as: rank,
             same_host: hosts.host_of(peer) == hosts.host_of(rank),
         })
-    }
-
-    fn is_crowded(&self) -> bool {
-        self.manager.crowded()
-    }
-
-    fn seat(&self) -> Option<usize> {
-        self.manager.seat()
-    }
-
-    fn now_ns(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
     }
 }

@@ -62,14 +62,14 @@ impl Job {
         settings: &Settings,
         sends_empty_data: bool,
     ) -> Result<Self> {
-        let endpoint = Arc::clone(&process.endpoint);
+        let worker = Arc::clone(&process.worker);
         let hosts = process.network.with_model(|model| match &model.hosts[..] {
             [] => HostMap::blocks(size, 1),
             hosts => HostMap::from_hosts(hosts),
         });
         Ok(Self::new(
             Runtime::new(
-                endpoint,
+                worker,
                 (Identity { sends_empty_data, ..Identity::default() }, process.rank),
                 None,
                 hosts,

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use weft_core::{Attendant, Buffer, Caller, Dispatch, Envelope, Error, PeerId, Result, TypeHash};
+use weft_core::{
+    Buffer, Caller, Envelope, Error, PeerId, ProgressThread, Result, SendDescriptor, TypeHash,
+};
 
 use super::{Job, other};
 use crate::Runtime;
@@ -20,7 +22,7 @@ const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Pauses {
     /// From the job's first pause on, it answers while the program computes.
-    progress_thread: Mutex<Option<Arc<Attendant>>>,
+    progress_thread: Mutex<Option<Arc<ProgressThread>>>,
     departures: Mutex<Departures>,
 }
 
@@ -59,8 +61,8 @@ impl Job {
         self.pause();
         // The libraries' own exit handlers must not find them in use. The progress thread goes first, since
         // it would never find a halted engine idle.
-        runtime.endpoint.stop_attendant();
-        runtime.endpoint.with(|engine| engine.halt());
+        runtime.worker.stop_progress_thread();
+        runtime.worker.with(|engine| engine.halt());
     }
 
     /// Takes a [`pause`](Self::pause) back, if there is one.
@@ -80,14 +82,14 @@ impl Runtime {
         let envelope = Envelope { context, source: self.rank, tag: 0 };
         let send = |peer| {
             let (element, data) = (TypeHash::UNTYPED, Buffer::EMPTY);
-            let dispatch = Dispatch { peer, envelope, element, synchronous: true, data };
-            (self.endpoint.send(dispatch, Caller::GoesOn), false)
+            let send = SendDescriptor { peer, envelope, element, synchronous: true, data };
+            (self.worker.send(send, Caller::GoesOn), false)
         };
-        let peers = self.endpoint.with(|engine| Vec::from_iter(engine.connected_peers()));
+        let peers = self.worker.with(|engine| Vec::from_iter(engine.connected_peers()));
         let peers = peers.into_iter().filter(|&peer| peer < self.job_size() && peer != self.rank);
         let (mut sends, deadline) =
             (Vec::from_iter(peers.map(send)), Instant::now() + DELIVERY_PATIENCE);
-        self.endpoint.wait_until(|engine| {
+        self.worker.wait_until(|engine| {
             sends.retain_mut(|(send, is_cancelled)| {
                 if !engine.is_queued(send) && !std::mem::replace(is_cancelled, true) {
                     engine.cancel(send);
@@ -107,7 +109,7 @@ impl Runtime {
 
     pub(super) fn expect_pauses(&self) {
         // Without it, a rank that pauses waits for this one's next call.
-        *self.pauses.progress_thread.lock() = self.endpoint.attendant().unwrap_or_default();
+        *self.pauses.progress_thread.lock() = self.worker.progress_thread().unwrap_or_default();
     }
 
     /// Unlike a loss, it fails no collective: the peer has done its part in all that it was in.
@@ -117,7 +119,7 @@ impl Runtime {
         if departures.are_losses {
             self.lose(peer, error);
         } else {
-            self.endpoint.visit(|engine| engine.lose(peer, error));
+            self.worker.visit(|engine| engine.lose(peer, error));
         }
     }
 

@@ -95,14 +95,14 @@ impl Rank {
 
 impl Ward for Rank {
     fn activity(&self) -> Activity {
-        let endpoint = &self.runtime.endpoint;
-        let polls = endpoint.polls();
-        if endpoint.slow_waits().is_empty() {
+        let worker = &self.runtime.worker;
+        let polls = worker.polls();
+        if worker.slow_waits().is_empty() {
             std::thread::sleep(SAMPLE_TIME);
         }
-        match Vec::from_iter(endpoint.slow_waits().iter().map(|it| self.runtime.explain(it))) {
+        match Vec::from_iter(worker.slow_waits().iter().map(|it| self.runtime.explain(it))) {
             waits if !waits.is_empty() => Activity::Waiting(waits),
-            _ if endpoint.polls() == polls => Activity::Outside,
+            _ if worker.polls() == polls => Activity::Outside,
             _ => Activity::Busy,
         }
     }
@@ -120,15 +120,14 @@ impl Ward for Rank {
     }
 
     fn stillness(&self) -> Option<Stillness> {
-        let waits = self.runtime.endpoint.slow_waits();
+        let waits = self.runtime.worker.slow_waits();
         let is_asleep = !waits.is_empty() && waits.iter().all(|it| it.naps > 0);
         if !is_asleep || self.runtime.may_be_helped(waits.len(), &self.threads_of_libraries) {
             return None;
         }
-        let traffic = self.runtime.endpoint.visit(|engine| engine.traffic_at_rest())?;
+        let traffic = self.runtime.worker.visit(|engine| engine.traffic_at_rest())?;
         // Only the naps after that count as a look at it.
-        let later =
-            Some(self.runtime.endpoint.slow_waits()).filter(|it| it.len() == waits.len())?;
+        let later = Some(self.runtime.worker.slow_waits()).filter(|it| it.len() == waits.len())?;
         let waits = later.iter().map(|it| (it.since - self.began, it.naps)).collect();
         Some(Stillness { sent: traffic.sent, accepted: traffic.accepted, waits })
     }
@@ -138,7 +137,7 @@ impl Ward for Rank {
     }
 
     fn on_cut(&self, notify: Box<dyn Fn() + Send>) {
-        self.runtime.endpoint.with(|engine| engine.on_unreachable(notify));
+        self.runtime.worker.with(|engine| engine.on_unreachable(notify));
     }
 
     fn take_cuts(&self) -> Vec<Cut> {
@@ -151,7 +150,7 @@ impl Ward for Rank {
 
     fn release(&self) {
         let error = error!(ProcAborted, "the other ranks have left the job");
-        self.runtime.endpoint.visit(|engine| engine.isolate(&error));
+        self.runtime.worker.visit(|engine| engine.isolate(&error));
     }
 
     fn dial(&self, rank: u32) -> io::Result<OwnedFd> {

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rangemap::RangeMap;
 use weft_core::{
-    Buffer, Caller, Dispatch, Envelope, PeerId, Rank, Request, Result, Selector, Tag, TypeHash,
-    error,
+    Buffer, Caller, Envelope, PeerId, Rank, Request, Result, Selector, SendDescriptor, Tag,
+    TypeHash, error,
 };
 
 use crate::Comm;
@@ -115,7 +115,7 @@ impl Pairing {
     /// Waits for a receive's announcement, and returns the send's contexts and its number of partitions.
     pub async fn announced(&self) -> Result<(Contexts, usize)> {
         let request = std::mem::replace(&mut self.announcement.lock().request, Request::DONE);
-        let status = self.comm.endpoint().completion(request).await.result()?;
+        let status = self.comm.worker().completion(request).await.result()?;
         if status.length.bytes() == 0 {
             let remedy = "start both requests of a pair, or neither";
             return Err(error!(Request, "the matching send was freed without a start: {remedy}"));
@@ -127,14 +127,12 @@ impl Pairing {
 
     fn post(&self, data: Buffer) -> Request {
         let (peer, envelope, element) = (self.peer, self.envelope, TypeHash::UNTYPED);
-        let endpoint = self.comm.endpoint();
+        let worker = self.comm.worker();
         match self.direction {
-            Direction::In => {
-                endpoint.receive(Selector { peer: Some(peer), envelope, element }, data)
-            }
+            Direction::In => worker.receive(Selector { peer: Some(peer), envelope, element }, data),
             Direction::Out => {
-                let dispatch = Dispatch { peer, envelope, element, synchronous: false, data };
-                endpoint.send(dispatch, Caller::GoesOn)
+                let send = SendDescriptor { peer, envelope, element, synchronous: false, data };
+                worker.send(send, Caller::GoesOn)
             }
         }
     }

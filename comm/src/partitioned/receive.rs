@@ -53,7 +53,7 @@ impl Receiver {
 
     pub fn start(self: &Arc<Self>) -> Request {
         let receiver = Arc::clone(self);
-        self.comm.endpoint().spawn(async move {
+        self.comm.worker().spawn(async move {
             let Some((whole, pairing)) = &receiver.whole else { return Status::FROM_NOBODY.into() };
             let Envelope { source, tag, .. } = whole.envelope;
             let error = receiver.receive(*whole, pairing).await.err();
@@ -64,7 +64,7 @@ impl Receiver {
     }
 
     async fn receive(&self, whole: Selector, pairing: &Pairing) -> Result<()> {
-        let endpoint = self.comm.endpoint();
+        let worker = self.comm.worker();
         let (contexts, pieces) = match self.announced.get() {
             Some(announced) => announced.clone()?,
             None => {
@@ -77,14 +77,14 @@ impl Receiver {
         let receive = |index| {
             let (context, tag) = (contexts.point_to_point(), index as Tag);
             let envelope = Envelope { context, tag, ..whole.envelope };
-            endpoint.receive(Selector { envelope, ..whole }, piece(&self.data, index, pieces))
+            worker.receive(Selector { envelope, ..whole }, piece(&self.data, index, pieces))
         };
         *self.round.lock() = Round::Posted((0..pieces).map(receive).collect());
 
         let (mut failure, mut bytes) = (None::<Error>, 0);
         for index in 0..pieces {
             let collect = poll_fn(|context| match &mut *self.round.lock() {
-                Round::Posted(receives) => endpoint.poll_completion(&mut receives[index], context),
+                Round::Posted(receives) => worker.poll_completion(&mut receives[index], context),
                 _ => unreachable!("only this task ends the round"),
             });
             let Completion { status, error } = collect.await;
@@ -101,16 +101,16 @@ impl Receiver {
     }
 
     pub fn has_arrived(&self, index: usize) -> bool {
-        let endpoint = self.comm.endpoint();
+        let worker = self.comm.worker();
         // Only for its progress. The round's lock is never taken inside the engine's guard.
-        endpoint.test(|_| None::<()>);
+        worker.test(|_| None::<()>);
         match &*self.round.lock() {
             Round::Unannounced => false,
             Round::Over => true,
             Round::Posted(receives) => {
                 let first = index * receives.len() / self.partitions;
                 let end = ((index + 1) * receives.len()).div_ceil(self.partitions);
-                endpoint
+                worker
                     .with(|engine| receives[first..end].iter().all(|it| engine.peek(it).is_some()))
             }
         }

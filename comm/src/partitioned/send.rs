@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_core::{
-    Buffer, Caller, Completion, Data, Dispatch, Envelope, Promise, Rank, Request, Result, Tag,
-    error,
+    Buffer, Caller, Completion, Data, Envelope, Promise, Rank, Request, Result, SendDescriptor,
+    Tag, error,
 };
 
 use super::pairing::{Direction, Pairing};
@@ -17,7 +17,7 @@ pub struct Sender {
     data: Data,
     pub partitions: usize,
     /// What an ordinary send of the whole would be. A send to no process has none.
-    whole: Option<(Dispatch, Pairing)>,
+    whole: Option<(SendDescriptor, Pairing)>,
     round: Mutex<Round>,
 }
 
@@ -32,7 +32,7 @@ struct Round {
 
 impl Sender {
     pub fn new(comm: &Comm, data: Data, partitions: usize, to: Rank, tag: Tag) -> Result<Self> {
-        let whole = comm.dispatch_for(&data, to, tag, Mode::Standard)?;
+        let whole = comm.send_descriptor(&data, to, tag, Mode::Standard)?;
         let whole = whole.map(|whole| {
             let pairing = Pairing::new(comm, Direction::Out, (whole.peer, to), tag, partitions);
             (whole, pairing)
@@ -41,23 +41,23 @@ impl Sender {
     }
 
     pub fn start(self: &Arc<Self>) -> Request {
-        let endpoint = self.comm.endpoint();
+        let worker = self.comm.worker();
         self.whole.iter().for_each(|(_, pairing)| pairing.begin());
         let mut round = self.round.lock();
         (round.is_sent, round.unsent) = (vec![false; self.partitions], self.partitions);
-        let (all_sent, promise) = (self.partitions > 0).then(|| endpoint.promise()).unzip();
+        let (all_sent, promise) = (self.partitions > 0).then(|| worker.promise()).unzip();
         round.all_sent = promise;
         drop(round);
 
         let sender = Arc::clone(self);
-        endpoint.spawn(async move {
-            let endpoint = sender.comm.endpoint();
-            _ = endpoint.completion(all_sent.unwrap_or(Request::DONE)).await;
+        worker.spawn(async move {
+            let worker = sender.comm.worker();
+            _ = worker.completion(all_sent.unwrap_or(Request::DONE)).await;
             let (sends, mut outcome) =
                 (std::mem::take(&mut sender.round.lock().sends), Completion::EMPTY);
             sender.round.lock().is_sent.clear();
             for send in sends {
-                outcome.error = outcome.error.or(endpoint.completion(send).await.error);
+                outcome.error = outcome.error.or(worker.completion(send).await.error);
             }
             outcome
         })
@@ -77,7 +77,7 @@ impl Sender {
         }));
         round.unsent -= indices.len();
         if let Some(promise) = round.all_sent.take_if(|_| round.unsent == 0) {
-            self.comm.endpoint().keep(promise);
+            self.comm.worker().keep(promise);
         }
         Ok(())
     }
@@ -100,6 +100,6 @@ impl Sender {
         let Some((whole, pairing)) = &self.whole else { return Request::DONE };
         let context = pairing.own_contexts().point_to_point();
         let envelope = Envelope { context, tag: tag as Tag, ..whole.envelope };
-        self.comm.endpoint().send(Dispatch { envelope, data, ..*whole }, Caller::GoesOn)
+        self.comm.worker().send(SendDescriptor { envelope, data, ..*whole }, Caller::GoesOn)
     }
 }

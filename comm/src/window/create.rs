@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU8;
 use std::{io, ptr};
 
 use serde::{Deserialize, Serialize};
-use weft_core::{Error, Exposure, Keys, Result, error};
+use weft_core::{Error, Keys, Registration, Result, error};
 use weft_launch::Level;
 use weft_transport::limits;
 use weft_transport::shm::{Export, Mapping};
@@ -97,16 +97,16 @@ impl Comm {
         // Nearness is mutual and transitive, so all ranks agree on this.
         let is_served = nears.iter().any(Option::is_none);
 
-        let endpoint = &comm.runtime().endpoint;
-        let attendant = if is_served { endpoint.attendant() } else { Ok(None) };
-        let exposure = (is_served && memory.bytes() > 0).then(|| {
+        let worker = &comm.runtime().worker;
+        let progress_thread = if is_served { worker.progress_thread() } else { Ok(None) };
+        let registration = (is_served && memory.bytes() > 0).then(|| {
             let memory = ptr::slice_from_raw_parts_mut(own.start, memory.bytes());
             // SAFETY: the window conceals it before the mapping goes, or the caller's promise ends.
-            endpoint.with(|engine| unsafe { engine.expose(memory) })
+            worker.with(|engine| unsafe { engine.register_memory(memory) })
         });
-        let own_keys = exposure.as_ref().map(Exposure::keys).unwrap_or_default();
+        let own_keys = registration.as_ref().map(Registration::keys).unwrap_or_default();
         let keys = match is_served {
-            true => comm.share(attendant.clone().map(|_| own_keys)).await,
+            true => comm.share(progress_thread.clone().map(|_| own_keys)).await,
             false => Ok(vec![own_keys; offers.len()]),
         };
         let target = |((offer, near), keys): ((Offer, _), Keys)| {
@@ -133,19 +133,19 @@ impl Comm {
         let window = Window {
             shared,
             epochs: Default::default(),
-            exposure,
-            _attendant: attendant.unwrap_or_default(),
+            registration,
+            _progress_thread: progress_thread.unwrap_or_default(),
         };
         failure.map_or(Ok(()), Err)?;
         if is_served {
-            window.shared.line.endpoint().serve(Arc::clone(&window.shared).serve());
+            window.shared.line.worker().serve(Arc::clone(&window.shared).serve());
         }
         Ok(window)
     }
 
     async fn share_offers(&self, memory: Memory, unit_bytes: usize) -> Result<Vec<Offer>> {
         let (maps, representation) =
-            self.endpoint().with(|it| (it.shares_memory(), it.representation().to_bits()));
+            self.worker().with(|it| (it.shares_memory(), it.representation().to_bits()));
         let wants_mapping = match memory {
             Memory::Allocated(_) => maps,
             Memory::Shared(_) => true,
@@ -201,7 +201,7 @@ impl Comm {
             it == rank || offers[it].host.is_some() && offers[it].host == offers[rank].host
         };
         let plan = Plan::new((0..offers.len()).filter(is_neighbour).collect(), offers, flavor);
-        let broker = self.endpoint().with(|engine| engine.broker());
+        let broker = self.worker().with(|engine| engine.broker());
         let made = match &plan {
             Ok(plan) if plan.ranks.len() > 1 && plan.ranks[0] == rank => {
                 match Mapping::shared(&broker, plan.bytes) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use parking_lot::Mutex;
-use weft_core::{Exposure, Result, error};
+use weft_core::{Registration, Result, error};
 
 use super::orders::Location;
 use super::{Flavor, Window};
@@ -16,7 +16,7 @@ pub struct Attachments(Mutex<BTreeMap<usize, Attachment>>);
 struct Attachment {
     end: usize,
     /// Empty memory has none.
-    exposure: Option<Exposure>,
+    registration: Option<Registration>,
 }
 
 impl Attachments {
@@ -33,12 +33,13 @@ impl Attachments {
     pub fn locate(&self, bytes: Range<usize>) -> Option<Location> {
         let attachments = self.0.lock();
         let (start, attachment) = attachments.range(..=bytes.start).next_back()?;
-        let exposure = attachment.exposure.as_ref().filter(|_| bytes.end <= attachment.end)?;
-        Some((exposure.keys(), bytes.start - start))
+        let registration =
+            attachment.registration.as_ref().filter(|_| bytes.end <= attachment.end)?;
+        Some((registration.keys(), bytes.start - start))
     }
 
-    pub fn take_all(&self) -> Vec<Exposure> {
-        std::mem::take(&mut *self.0.lock()).into_values().filter_map(|it| it.exposure).collect()
+    pub fn take_all(&self) -> Vec<Registration> {
+        std::mem::take(&mut *self.0.lock()).into_values().filter_map(|it| it.registration).collect()
     }
 }
 
@@ -61,8 +62,10 @@ impl Window {
             ));
         }
         // SAFETY: the caller makes the same promise.
-        let expose = || self.shared.line.endpoint().with(|engine| unsafe { engine.expose(memory) });
-        attachments.insert(start, Attachment { end, exposure: (bytes > 0).then(expose) });
+        let register_memory =
+            || self.shared.line.worker().with(|engine| unsafe { engine.register_memory(memory) });
+        attachments
+            .insert(start, Attachment { end, registration: (bytes > 0).then(register_memory) });
         Ok(())
     }
 
@@ -73,8 +76,8 @@ impl Window {
         let absent = || {
             error!(RmaAttach, "nothing is attached at {start:p}: pass an address that was, once")
         };
-        if let Some(exposure) = attachment.ok_or_else(absent)?.exposure {
-            self.shared.line.endpoint().with(|engine| engine.conceal(exposure));
+        if let Some(registration) = attachment.ok_or_else(absent)?.registration {
+            self.shared.line.worker().with(|engine| engine.deregister_memory(registration));
         }
         Ok(())
     }

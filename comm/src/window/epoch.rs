@@ -194,12 +194,12 @@ impl Window {
 
     /// Whether [`wait`](Self::wait) would return at once. It advances all work once.
     pub fn may_stop_waiting(&self) -> Result<bool> {
-        let endpoint = self.shared.line.endpoint();
+        let worker = self.shared.line.worker();
         // Only for its progress. The state's lock is never taken inside the engine's guard.
-        endpoint.test(|_| None::<()>);
+        worker.test(|_| None::<()>);
         let state = self.epochs.state.lock();
         let ends = state.exposure.as_ref().ok_or_else(not_posted)?;
-        Ok(endpoint.with(|engine: &mut Engine| ends.iter().all(|end| engine.peek(end).is_some())))
+        Ok(worker.with(|engine: &mut Engine| ends.iter().all(|end| engine.peek(end).is_some())))
     }
 }
 

@@ -65,9 +65,9 @@ impl Shared {
         is_observed: bool,
         access: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Request {
-        let (endpoint, count) = (self.line.endpoint(), &self.flights.count);
+        let (worker, count) = (self.line.worker(), &self.flights.count);
         if count.load(Relaxed) >= MOST_IN_FLIGHT {
-            endpoint.wait_until(|_| (count.load(Relaxed) <= MOST_IN_FLIGHT / 2).then_some(()));
+            worker.wait_until(|_| (count.load(Relaxed) <= MOST_IN_FLIGHT / 2).then_some(()));
         }
         count.fetch_add(1, Relaxed);
         let mut state = self.flights.state.lock();
@@ -77,7 +77,7 @@ impl Shared {
         drop(state);
 
         let shared = Arc::clone(self);
-        endpoint.spawn(async move {
+        worker.spawn(async move {
             let outcome = access.await;
             shared.land(flight, outcome.clone().err().filter(|_| !is_observed));
             Completion::from(outcome)
@@ -92,7 +92,7 @@ impl Shared {
             state.failures.entry(flight.0).or_insert(error);
         }
         while let Some(at) = state.flushes.iter().position(|&(scope, _)| !state.has_any(scope)) {
-            self.line.endpoint().keep(state.flushes.swap_remove(at).1);
+            self.line.worker().keep(state.flushes.swap_remove(at).1);
         }
     }
 
@@ -102,11 +102,11 @@ impl Shared {
             let mut state = self.flights.state.lock();
             let scope = Scope { target, before_serial: state.next_serial };
             let (request, promise) =
-                state.has_any(scope).then(|| self.line.endpoint().promise()).unzip();
+                state.has_any(scope).then(|| self.line.worker().promise()).unzip();
             state.flushes.extend(promise.map(|promise| (scope, promise)));
             request.unwrap_or(Request::DONE)
         };
-        _ = self.line.endpoint().completion(landed).await;
+        _ = self.line.worker().completion(landed).await;
         let failures = &mut self.flights.state.lock().failures;
         let failure = match target {
             Some(rank) => failures.remove(&rank),
@@ -118,9 +118,9 @@ impl Shared {
     /// Waits until all earlier callers for `target` have kept their promises. So orders reach it in
     /// the order of their accesses, and its replies come in the order of our receives.
     pub(super) async fn take_turn(&self, target: Rank) -> Promise {
-        let (ended, promise) = self.line.endpoint().promise();
+        let (ended, promise) = self.line.worker().promise();
         let earlier = self.flights.state.lock().turns.insert(target, ended);
-        _ = self.line.endpoint().completion(earlier.unwrap_or(Request::DONE)).await;
+        _ = self.line.worker().completion(earlier.unwrap_or(Request::DONE)).await;
         promise
     }
 }

@@ -1,8 +1,8 @@
 //! The messages of one window, on contexts of its own.
 
 use weft_core::{
-    ANY_SOURCE, Buffer, Caller, Completion, Context, Dispatch, Endpoint, Envelope, Error, PeerId,
-    Rank, Request, Selector, Tag, TypeHash,
+    ANY_SOURCE, Buffer, Caller, Completion, Context, Envelope, Error, PeerId, Rank, Request,
+    Selector, SendDescriptor, Tag, TypeHash, Worker,
 };
 
 use crate::Comm;
@@ -36,8 +36,8 @@ pub struct Line {
 
 impl Line {
     #[inline]
-    pub fn endpoint(&self) -> &Endpoint {
-        self.comm.endpoint()
+    pub fn worker(&self) -> &Worker {
+        self.comm.worker()
     }
 
     pub fn peer(&self, rank: Rank) -> PeerId {
@@ -48,8 +48,10 @@ impl Line {
         let envelope =
             Envelope { context: self.context(topic), source: self.comm.rank(), tag: topic as Tag };
         let (peer, element) = (self.peer(to), TypeHash::UNTYPED);
-        self.endpoint()
-            .send(Dispatch { peer, envelope, element, synchronous: false, data }, Caller::GoesOn)
+        self.worker().send(
+            SendDescriptor { peer, envelope, element, synchronous: false, data },
+            Caller::GoesOn,
+        )
     }
 
     /// A receive for [`Topic::Done`] takes the other replies too.
@@ -57,7 +59,7 @@ impl Line {
         let tag = if topic == Topic::Done { weft_core::ANY_TAG } else { topic as Tag };
         let envelope = Envelope { context: self.context(topic), source: from, tag };
         let peer = (from != ANY_SOURCE).then(|| self.peer(from));
-        self.endpoint().receive(Selector { peer, envelope, element: TypeHash::UNTYPED }, data)
+        self.worker().receive(Selector { peer, envelope, element: TypeHash::UNTYPED }, data)
     }
 
     /// Whether a message has arrived.
@@ -65,7 +67,7 @@ impl Line {
         let envelope = Envelope { context: self.context(topic), source: from, tag: topic as Tag };
         let selector =
             Selector { peer: Some(self.peer(from)), envelope, element: TypeHash::UNTYPED };
-        matches!(self.endpoint().with(|engine| engine.probe(selector)), Ok(Some(_)))
+        matches!(self.worker().with(|engine| engine.probe(selector)), Ok(Some(_)))
     }
 
     /// Sends an empty message, and does not wait.
@@ -75,14 +77,14 @@ impl Line {
 
     /// Waits for an empty message.
     pub async fn hear(&self, from: Rank, topic: Topic) -> Completion {
-        self.endpoint().completion(self.receive(from, topic, Buffer::EMPTY)).await
+        self.worker().completion(self.receive(from, topic, Buffer::EMPTY)).await
     }
 
     /// Sends `bytes`, and waits until they have left.
     pub async fn tell(&self, to: Rank, topic: Topic, bytes: Vec<u8>) -> Completion {
         // SAFETY: no future is dropped with a transfer in flight.
         let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
-        self.endpoint().completion(self.send(to, topic, data)).await
+        self.worker().completion(self.send(to, topic, data)).await
     }
 
     /// Why `rank` is lost, if it is. It does not enter the engine.
@@ -99,7 +101,7 @@ impl Line {
 
     /// Whether any origin is left.
     pub fn may_get_orders(&self) -> bool {
-        self.endpoint().with(|engine| engine.doom_of(self.context(Topic::Order)).is_none())
+        self.worker().with(|engine| engine.revocation_of(self.context(Topic::Order)).is_none())
     }
 
     /// Replies have a context to themselves, so that their tag can say how it went.

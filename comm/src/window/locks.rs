@@ -182,7 +182,7 @@ impl Window {
     /// Orders this rank's own loads and stores against the accesses of others. It advances all work once.
     #[inline(never)]
     pub fn sync(&self) {
-        self.shared.line.endpoint().test(|_| None::<()>);
+        self.shared.line.worker().test(|_| None::<()>);
         fence(SeqCst);
     }
 
@@ -207,7 +207,7 @@ impl Window {
         let mut refusal = [0_u8];
         // SAFETY: no future is dropped with a transfer in flight.
         let room = unsafe { Buffer::from_raw(refusal.as_mut_ptr(), refusal.len()) };
-        let answer = line.endpoint().completion(line.receive(rank, Topic::Granted, room)).await;
+        let answer = line.worker().completion(line.receive(rank, Topic::Granted, room)).await;
         if answer.result()?.length.bytes() == 0 { Ok(()) } else { Err(abandoned(rank)) }
     }
 
@@ -235,7 +235,7 @@ impl Window {
                 _ => {
                     let failure = |engine: &Engine| engine.isolation().map(Err);
                     let look = |engine: &mut Engine| outcome().or_else(|| failure(engine));
-                    if let Some(outcome) = line.endpoint().wait_in_naps(NAP, look) {
+                    if let Some(outcome) = line.worker().wait_in_naps(NAP, look) {
                         return outcome;
                     }
                 }

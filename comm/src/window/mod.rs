@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use parking_lot::Mutex;
-use weft_core::{Attendant, Error, Exposure, Keys, PROC_NULL, Rank, Result, error};
+use weft_core::{Error, Keys, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
 use weft_transport::shm::Mapping;
 
 pub use self::access::{Operation, Place, Races};
@@ -64,8 +64,8 @@ pub enum Flavor {
 pub struct Window {
     shared: Arc<Shared>,
     epochs: Epochs,
-    exposure: Option<Exposure>,
-    _attendant: Option<Arc<Attendant>>,
+    registration: Option<Registration>,
+    _progress_thread: Option<Arc<ProgressThread>>,
 }
 
 /// What a window shares with its server, and with its accesses that are under way.
@@ -165,7 +165,9 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         self.shared.close_inbox();
-        let exposures = self.shared.attachments.take_all().into_iter().chain(self.exposure.take());
-        exposures.for_each(|it| self.shared.line.endpoint().with(|engine| engine.conceal(it)));
+        let registrations =
+            self.shared.attachments.take_all().into_iter().chain(self.registration.take());
+        registrations
+            .for_each(|it| self.shared.line.worker().with(|engine| engine.deregister_memory(it)));
     }
 }

@@ -138,7 +138,7 @@ impl Shared {
         };
         let orders = errand.pieces().take_while(|_| is_accepted == Ok(true)).map(order);
         let is_applied =
-            self.send_all(errand.target, orders, || self.line.endpoint().keep(turn)).await;
+            self.send_all(errand.target, orders, || self.line.worker().keep(turn)).await;
         if is_accepted? && is_applied? {
             return Ok(());
         }
@@ -167,11 +167,11 @@ impl Shared {
             }
             _ => (&self.targets[target as usize].keys, offset),
         };
-        let (endpoint, peer) = (self.line.endpoint(), self.line.peer(target));
+        let (worker, peer) = (self.line.worker(), self.line.peer(target));
         // SAFETY: the range was checked, and no rank frees or detaches memory during an access.
         let request =
-            endpoint.with(|it| unsafe { it.access(direction, local, (peer, keys), offset) });
-        endpoint.completion(request).await.error.is_none()
+            worker.with(|it| unsafe { it.access(direction, local, (peer, keys), offset) });
+        worker.completion(request).await.error.is_none()
     }
 
     async fn locate(&self, target: Rank, bytes: Range<usize>) -> Option<Location> {
@@ -186,7 +186,7 @@ impl Shared {
     pub(super) async fn ask(&self, target: Rank, order: Order, reply: Buffer) -> Result<bool> {
         let turn = self.take_turn(target).await;
         let orders = std::iter::once((order.encode(), reply));
-        self.send_all(target, orders, || self.line.endpoint().keep(turn)).await
+        self.send_all(target, orders, || self.line.worker().keep(turn)).await
     }
 
     /// Sends orders, each with the room for its reply, and returns whether all were accepted.
@@ -197,10 +197,10 @@ impl Shared {
         on_all_sent: impl FnOnce(),
     ) -> Result<bool> {
         let (mut unanswered, mut outcome) = (VecDeque::new(), Ok(true));
-        let endpoint = self.line.endpoint();
+        let worker = self.line.worker();
         let settle = async |Sent { _bytes, sending, reply }, so_far: Result<bool>| {
             let (sent, replied) =
-                (endpoint.completion(sending).await, endpoint.completion(reply).await);
+                (worker.completion(sending).await, worker.completion(reply).await);
             let Status { tag, .. } = sent.result().and(replied.result())?;
             if tag == Topic::Abandoned as Tag {
                 return Err(error!(

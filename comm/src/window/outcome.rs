@@ -66,7 +66,7 @@ impl Window {
         let Party::Neighbors { origins, targets } = party else {
             self.fence(matches!(party, Party::Fence)).await?;
             let listening = Arc::clone(&self.epochs.relay).listen(Arc::clone(&self.shared));
-            let task = self.shared.line.endpoint().spawn(listening);
+            let task = self.shared.line.worker().spawn(listening);
             *self.epochs.relay.task.lock() = task;
             return Ok(());
         };
@@ -111,7 +111,7 @@ impl Window {
 
     /// Whether no other rank can reach this one any more, since the job has ended.
     pub fn is_isolated(&self) -> bool {
-        self.shared.line.endpoint().with(|engine| engine.is_isolated())
+        self.shared.line.worker().with(|engine| engine.is_isolated())
     }
 
     async fn complete_with(&self, targets: &[Rank], outcome: Result<()>) -> Result<()> {
@@ -121,7 +121,7 @@ impl Window {
                 // The target receives it only after the end of this epoch, so it is not waited for.
                 let (shared, cause) = (Arc::clone(&self.shared), cause.clone());
                 let telling = async move { shared.line.tell(target, Topic::Failed, cause).await };
-                self.comm().runtime().detach(self.shared.line.endpoint().spawn(telling));
+                self.comm().runtime().detach(self.shared.line.worker().spawn(telling));
             }
         }
         self.complete().await
@@ -168,7 +168,7 @@ impl Relay {
         // SAFETY: the receive has completed before the room is read or dropped.
         let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
         *self.receive.lock() = line.receive(before, Topic::Failed, buffer);
-        let received = poll_fn(|it| line.endpoint().poll_completion(&mut self.receive.lock(), it));
+        let received = poll_fn(|it| line.worker().poll_completion(&mut self.receive.lock(), it));
         match received.await.result() {
             Ok(status) if status.is_cancelled() => {}
             Ok(status) => self.pass_on(line, decode(&room[..status.length.bytes()])).await,

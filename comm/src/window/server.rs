@@ -83,7 +83,7 @@ impl Shared {
             // A loss that comes after this look fails the receive, and so leads to another look.
             locks.heed_losses();
             let received = poll_fn(|it| {
-                self.line.endpoint().poll_completion(&mut self.inbox.lock().receive, it)
+                self.line.worker().poll_completion(&mut self.inbox.lock().receive, it)
             });
             match received.await.result() {
                 Ok(status) if !status.is_cancelled() => return Some(status),

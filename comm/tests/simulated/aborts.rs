@@ -69,7 +69,11 @@ fn refuse_calls(is_checked: bool) {
             let [outgoing, incoming] =
                 [&mut outgoing, &mut incoming].map(|it| Blocks::equal(lend(it), size, 1));
             perform(comm, comm.alltoall(Some(outgoing), incoming, Sizes::Varying)?).await?;
-            assert_eq!(process.endpoint.with(|engine| engine.strays().count()), 0, "seed {seed}");
+            assert_eq!(
+                process.worker.with(|engine| engine.unexpected_messages().count()),
+                0,
+                "seed {seed}"
+            );
             Ok(())
         });
     }

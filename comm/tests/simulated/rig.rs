@@ -17,7 +17,7 @@ pub struct Cluster {
     pub kinds: Vec<Representation>,
     /// The CPUs of each rank. With none, no host is surveyed.
     pub bindings: Vec<Binding>,
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
     pub sends_empty_data: bool,
 }
 
@@ -31,7 +31,7 @@ impl Cluster {
             settings,
             kinds,
             bindings: Vec::new(),
-            is_crowded: false,
+            is_oversubscribed: false,
             sends_empty_data: false,
         }
     }
@@ -49,7 +49,7 @@ impl Cluster {
             (first..first + width).collect()
         };
         cluster.bindings = (0..ranks).map(binding).collect();
-        Self { is_crowded: random.u8(..4) == 0, sends_empty_data: random.bool(), ..cluster }
+        Self { is_oversubscribed: random.u8(..4) == 0, sends_empty_data: random.bool(), ..cluster }
     }
 
     pub fn run<T>(&self, program: impl AsyncFn(&Comm, &Process) -> Result<T>) -> Vec<T> {
@@ -60,7 +60,9 @@ impl Cluster {
             let job =
                 Job::simulated(&process, size, &self.settings, self.sends_empty_data).unwrap();
             if let Some(&binding) = self.bindings.get(process.rank as usize) {
-                job.survey(binding, self.is_crowded, || Machine::synthetic(HOST)).await.unwrap();
+                job.survey(binding, self.is_oversubscribed, || Machine::synthetic(HOST))
+                    .await
+                    .unwrap();
             }
             program(&job.world, &process).await.unwrap()
         })

@@ -59,8 +59,8 @@ fn after_a_loss_close_ends_the_file_and_its_server_still_answers_the_survivors()
             }
             meet(process, &closed, victim).await;
             // The server holds its rank until the job ends.
-            process.endpoint.with(|engine| engine.isolate(&error!(Other, "the job has ended")));
-            process.endpoint.run_tasks();
+            process.worker.with(|engine| engine.isolate(&error!(Other, "the job has ended")));
+            process.worker.run_tasks();
             Ok(())
         });
         let mut found = Vec::new();

@@ -1,6 +1,6 @@
 //! Gets and puts that the layers above ask for, in memory that a peer has exposed.
 
-use weft_transport::{Direction, Exposure, Full, Keys, Mover};
+use weft_transport::{Direction, Full, Keys, Mover, Registration};
 
 use super::Engine;
 use super::rendezvous::start_copies;
@@ -13,14 +13,14 @@ impl Engine {
     ///
     /// # Safety
     /// It stays mapped until it is concealed, and others may read and write it meanwhile.
-    pub unsafe fn expose(&mut self, memory: *mut [u8]) -> Exposure {
+    pub unsafe fn register_memory(&mut self, memory: *mut [u8]) -> Registration {
         // SAFETY: the caller makes the same promise.
-        unsafe { self.fabric.expose(memory) }
+        unsafe { self.fabric.register_memory(memory) }
     }
 
     /// Closes memory that this engine has exposed.
-    pub fn conceal(&mut self, exposure: Exposure) {
-        self.fabric.conceal(exposure);
+    pub fn deregister_memory(&mut self, exposure: Registration) {
+        self.fabric.deregister_memory(exposure);
     }
 
     /// Whether it serves the peers on this host through shared memory.

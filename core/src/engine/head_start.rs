@@ -15,14 +15,14 @@ use crate::{Buffer, Caller};
 impl Engine {
     /// Decides whether the message that is about to be offered gets one.
     pub(super) fn grant_head_start(&mut self, queued: &Queued, Path { can, .. }: Path) -> bool {
-        let len = queued.dispatch.data.len();
+        let len = queued.send.data.len();
         let is_idle = queued.caller == Caller::Waits
             && matches!(self.rendezvous, Rendezvous::Auto | Rendezvous::Fragments)
             && !self.protocol.is_receiving()
-            && !self.directory.is_crowded();
-        let head_starts = &mut self.protocol.peer(queued.dispatch.peer).head_starts;
+            && !self.platform.cpus.is_oversubscribed;
+        let head_starts = &mut self.protocol.peer(queued.send.peer).head_starts;
         len > can.eager_bytes
-            && (is_idle && len <= can.head_start_bytes || head_starts.is_invited(len))
+            && (is_idle && len <= can.prefix_bytes || head_starts.is_invited(len))
             && head_starts.grant()
     }
 
@@ -30,7 +30,7 @@ impl Engine {
     /// for the answer.
     pub(super) fn send_head_start(&mut self, id: MessageId, path: Path, data: &Buffer) -> usize {
         let header = Header::fragment(Kind::EARLY_FRAGMENT, id.number);
-        let mut unsent = 0..data.len().min(path.can.head_start_bytes);
+        let mut unsent = 0..data.len().min(path.can.prefix_bytes);
         let peer = self.protocol.peer(id.peer);
         stream(&mut self.fabric, peer, path, header, data, Reading::Cached, &mut unsent)
             .map_or(0, |()| unsent.start)

@@ -1,11 +1,11 @@
 //! What those who watch or check a rank may ask of its engine.
 
-use weft_transport::Passage;
+use weft_transport::EndpointInfo;
 
 use super::Engine;
 use crate::{
     ANY_SOURCE, ANY_TAG, Context, Datatype, Envelope, Error, PeerId, Pending, Request, Selector,
-    Stray, Traffic, TypeHash, Ways,
+    Traffic, TypeHash, UnexpectedMessage, Ways,
 };
 
 impl Engine {
@@ -28,8 +28,8 @@ impl Engine {
     }
 
     /// Every message that waits for its receive.
-    pub fn strays(&self) -> impl Iterator<Item = Stray> {
-        self.protocol.strays()
+    pub fn unexpected_messages(&self) -> impl Iterator<Item = UnexpectedMessage> {
+        self.protocol.unexpected_messages()
     }
 
     /// This rank's traffic, if only a packet from another could give it more to do.
@@ -43,11 +43,11 @@ impl Engine {
     }
 
     /// Each peer that has been sent a packet, and how.
-    pub fn passages(&mut self) -> impl Iterator<Item = (PeerId, Passage)> {
+    pub fn endpoints(&mut self) -> impl Iterator<Item = (PeerId, EndpointInfo)> {
         let (peers, fabric) = (&self.protocol.peers, &mut self.fabric);
         peers.peers().filter_map(|id| {
             let path = peers.get(id)?.path?;
-            Some((id, fabric.passage(path.route, path.can)))
+            Some((id, fabric.describe(path.route, path.can)))
         })
     }
 
@@ -83,14 +83,14 @@ impl Engine {
     }
 
     /// Fails the receives on `context`, now and later, and lets go those who send on it.
-    pub fn doom(&mut self, context: Context, error: &Error) {
-        self.protocol.doom(context, error);
+    pub fn revoke(&mut self, context: Context, error: &Error) {
+        self.protocol.revoke(context, error);
         self.settle();
     }
 
     /// Likewise, but only those from any source.
-    pub fn doom_wildcards(&mut self, context: Context, error: &Error) {
-        self.protocol.doom_wildcards(context, error);
+    pub fn revoke_wildcards(&mut self, context: Context, error: &Error) {
+        self.protocol.revoke_wildcards(context, error);
         self.settle();
     }
 
@@ -100,7 +100,7 @@ impl Engine {
     }
 
     /// Why no receive from any source can succeed on `context`, if none can.
-    pub fn doom_of(&self, context: Context) -> Option<Error> {
+    pub fn revocation_of(&self, context: Context) -> Option<Error> {
         let envelope = Envelope { context, source: ANY_SOURCE, tag: ANY_TAG };
         self.protocol.hopelessness_of(Selector { peer: None, envelope, element: TypeHash::UNTYPED })
     }

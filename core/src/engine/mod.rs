@@ -15,58 +15,31 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 use weft_settings::{Rendezvous, Settings};
-use weft_transport::{Fabric, Passage, Sink};
+use weft_transport::{EndpointInfo, Fabric, Sink};
 
 pub(crate) use self::tuner::Trial;
 use self::tuner::Tuner;
-use crate::buffer::uncached;
 use crate::datatype::Representation;
-use crate::endpoint::Sleepers;
 use crate::protocol::Protocol;
 use crate::protocol::catcher::Catcher;
 use crate::protocol::peer::Queued;
 use crate::request::{Place, RequestId};
+use crate::worker::Sleepers;
 use crate::{
-    Buffer, Caller, Claimed, Completion, Dispatch, Error, PeerId, Request, Result, Selector,
-    Status, TypeHash,
+    Buffer, Caller, Completion, Error, MatchedMessage, PeerId, Request, Result, Selector,
+    SendDescriptor, Status, TypeHash,
 };
 
-/// What an engine needs to know of the world around it.
-pub trait Directory: Send {
+/// Where the addresses of the job's processes are published.
+pub trait AddressBook: Send {
     /// How to reach `peer`. It is asked once, at the first packet to that peer.
-    fn introduce(&mut self, peer: PeerId) -> Result<Introduction>;
-
-    /// Whether this host has more ranks than CPUs.
-    fn is_crowded(&self) -> bool;
-
-    /// This rank's number among those that share too few CPUs, if it may run on any of them.
-    fn seat(&self) -> Option<usize> {
-        None
-    }
-
-    /// Whether a message of `len` bytes is too long for the CPU's caches.
-    fn outgrows_caches(&self, len: usize) -> bool {
-        uncached::suits(len)
-    }
-
-    /// A steady clock.
-    fn now_ns(&self) -> u64;
-
-    /// Whether the rank runs in the simulator, and so must start no thread.
-    fn is_simulated(&self) -> bool {
-        false
-    }
-
-    /// How this rank stores numbers.
-    fn representation(&self) -> Representation {
-        Representation::NATIVE
-    }
+    fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress>;
 }
 
 /// How to reach a peer.
-pub struct Introduction {
-    /// Its [`Fabric::card`].
-    pub card: Vec<u8>,
+pub struct PeerAddress {
+    /// Its [`Fabric::address`].
+    pub address: Vec<u8>,
     /// Who we are to it.
     pub known_as: PeerId,
     /// Whether the process manager put it on this host.
@@ -79,7 +52,8 @@ pub struct Introduction {
 pub struct Engine {
     protocol: Protocol,
     fabric: Fabric,
-    directory: Box<dyn Directory>,
+    addresses: Box<dyn AddressBook>,
+    platform: crate::Platform,
     guests: hashbrown::HashMap<PeerId, guests::Way>,
     eager_limit: Option<usize>,
     rendezvous: Rendezvous,
@@ -87,7 +61,7 @@ pub struct Engine {
     /// Where control packets are encoded.
     scratch: Vec<u8>,
     /// The kinds of route that have been logged.
-    logged: Vec<Passage>,
+    logged: Vec<EndpointInfo>,
     /// What the latest probe looked for.
     probed: Option<Selector>,
     is_halted: bool,
@@ -95,11 +69,17 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
+    pub(crate) fn new(
+        fabric: Fabric,
+        addresses: Box<dyn AddressBook>,
+        platform: crate::Platform,
+        settings: &Settings,
+    ) -> Self {
         Self {
-            protocol: Protocol::new(directory.representation(), settings.unexpected_limit.as_u64()),
+            protocol: Protocol::new(platform.representation, settings.unexpected_limit.as_u64()),
             fabric,
-            directory,
+            addresses,
+            platform,
             guests: hashbrown::HashMap::new(),
             eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),
             rendezvous: settings.rendezvous,
@@ -114,19 +94,19 @@ impl Engine {
 
     /// Starts a send. A short one that leaves at once returns [`Request::DONE`].
     #[inline(always)]
-    pub fn send(&mut self, dispatch: Dispatch, caller: Caller) -> Request {
-        match self.send_at_once(&dispatch) {
+    pub fn send(&mut self, send: SendDescriptor, caller: Caller) -> Request {
+        match self.send_at_once(&send) {
             true => Request::DONE,
-            false => self.send_in_turn(dispatch, caller),
+            false => self.send_in_turn(send, caller),
         }
     }
 
     #[inline(never)]
-    fn send_in_turn(&mut self, dispatch: Dispatch, caller: Caller) -> Request {
-        let peer = dispatch.peer;
+    fn send_in_turn(&mut self, send: SendDescriptor, caller: Caller) -> Request {
+        let peer = send.peer;
         let serial = self.protocol.peer(peer).backlog.next_serial();
         let request = self.protocol.requests.open(Place::Backlog(peer, serial));
-        let queued = Queued { request: request.id(), dispatch, caller, region: None };
+        let queued = Queued { request: request.id(), send, caller, region: None };
         self.protocol.peer(peer).backlog.push(queued);
         self.transmit_to(peer);
         request
@@ -167,7 +147,7 @@ impl Engine {
     }
 
     /// Takes the message that a receive would now get.
-    pub fn claim(&mut self, selector: Selector) -> Result<Option<Claimed>> {
+    pub fn claim(&mut self, selector: Selector) -> Result<Option<MatchedMessage>> {
         self.note_probe(selector);
         self.protocol.claim(selector)
     }
@@ -178,20 +158,25 @@ impl Engine {
     }
 
     /// Starts to receive a message that this engine gave out. Only an [expected](Self::expect) type counts.
-    pub fn receive_claimed(&mut self, claimed: Claimed, wanted: TypeHash, data: Buffer) -> Request {
-        let request = self.protocol.receive_claimed(claimed, wanted, data);
+    pub fn receive_matched(
+        &mut self,
+        claimed: MatchedMessage,
+        wanted: TypeHash,
+        data: Buffer,
+    ) -> Request {
+        let request = self.protocol.receive_matched(claimed, wanted, data);
         self.work_if_any();
         request
     }
 
     /// Returns to matching a message that this engine gave out.
-    pub fn put_back(&mut self, claimed: Claimed) {
+    pub fn put_back(&mut self, claimed: MatchedMessage) {
         self.protocol.put_back(claimed);
         self.work_if_any();
         self.sleepers.wake();
     }
 
-    /// From now on, a message that is too long for its receive arrives whole, for [`Claimed::truncated`].
+    /// From now on, a message that is too long for its receive arrives whole, for [`MatchedMessage::truncated`].
     pub fn keep_truncated_messages(&mut self) {
         self.protocol.keeps_truncated = true;
     }
@@ -333,8 +318,8 @@ impl Engine {
     }
 
     /// How messages travel to `peer`. It connects if need be.
-    pub fn passage_to(&mut self, peer: PeerId) -> Result<Passage> {
-        self.path_to(peer).map(|path| self.fabric.passage(path.route, path.can))
+    pub fn endpoint_info(&mut self, peer: PeerId) -> Result<EndpointInfo> {
+        self.path_to(peer).map(|path| self.fabric.describe(path.route, path.can))
     }
 
     /// How many requests have started and not been collected.

@@ -167,12 +167,14 @@ impl Engine {
             Rendezvous::Split => Way::Split,
             Rendezvous::Auto if path.can.mover == Mover::Peer => Way::Fragments,
             // The other ways need the sender to be running, and gain nothing from a NIC.
-            Rendezvous::Auto if path.can.mover == Mover::Caller && !self.directory.is_crowded() => {
-                let outgrows_caches = |len| self.directory.outgrows_caches(len);
+            Rendezvous::Auto
+                if path.can.mover == Mover::Caller && !self.platform.cpus.is_oversubscribed =>
+            {
+                let outgrows_caches = self.platform.outgrows_caches;
                 let way;
                 (way, incoming.trial) =
                     self.tuner
-                        .choose(len, is_sending_too, outgrows_caches, || self.directory.now_ns());
+                        .choose(len, is_sending_too, outgrows_caches, || (self.platform.now_ns)());
                 way
             }
             Rendezvous::Auto | Rendezvous::Get => Way::Get,
@@ -239,7 +241,7 @@ impl Engine {
             Receiving::Streaming => &mut ways.fragments,
         } += 1;
         if let Some(trial) = incoming.trial {
-            self.tuner.record(trial, self.directory.now_ns());
+            self.tuner.record(trial, (self.platform.now_ns)());
         }
         let completion = match (failure, incoming.converter, incoming.overflow) {
             (Some(error), ..) => error.into(),

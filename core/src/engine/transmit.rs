@@ -13,7 +13,7 @@ use crate::protocol::pool::INLINE_BYTES;
 use crate::protocol::rendezvous::{Outgoing, Sending};
 use crate::protocol::wire::{Control, Header, Kind, Offer};
 use crate::request::Place;
-use crate::{Completion, Dispatch, PeerId, Result, error};
+use crate::{Completion, PeerId, Result, SendDescriptor, error};
 
 /// What a message's first packet holds.
 enum Opening {
@@ -24,15 +24,14 @@ enum Opening {
 impl Engine {
     /// The fast path: a short message, with credit and room for it, and nothing ahead of it.
     #[inline(always)]
-    pub(super) fn send_at_once(&mut self, dispatch: &Dispatch) -> bool {
-        let Some(peer) = self.protocol.peers.get_mut(dispatch.peer) else { return false };
+    pub(super) fn send_at_once(&mut self, send: &SendDescriptor) -> bool {
+        let Some(peer) = self.protocol.peers.get_mut(send.peer) else { return false };
         let Some(Path { route, can }) = peer.path else { return false };
-        !dispatch.synchronous
-            && dispatch.data.len() <= can.eager_bytes
-            && peer.wallet.covers(dispatch.data.len())
+        !send.synchronous
+            && send.data.len() <= can.eager_bytes
+            && peer.wallet.covers(send.data.len())
             && peer.backlog.is_empty()
-            && send_eager(&mut self.fabric, peer, route, dispatch, self.protocol.representation)
-                .is_ok()
+            && send_eager(&mut self.fabric, peer, route, send, self.protocol.representation).is_ok()
     }
 
     /// Sends what waits for `peer` until something must wait longer. Returns whether any left.
@@ -71,13 +70,15 @@ impl Engine {
     #[cold]
     fn connect(&mut self, peer: PeerId) -> Result<Path> {
         let met = self.introduction_to(peer)?;
-        let (route, mut can) = (self.fabric.connect(peer, met.known_as, &met.card, met.same_host))
-            .map_err(|cause| match (self.protocol.name(peer), cause) {
-                (name, weft_transport::Error::Ended) => {
-                    error!(ProcAborted, "{name} has left: its process has ended")
-                }
-                (name, cause) => error!(Other, "{name} cannot be reached: {cause}"),
-            })?;
+        let (route, mut can) =
+            (self.fabric.connect(peer, met.known_as, &met.address, met.same_host)).map_err(
+                |cause| match (self.protocol.name(peer), cause) {
+                    (name, weft_transport::Error::Ended) => {
+                        error!(ProcAborted, "{name} has left: its process has ended")
+                    }
+                    (name, cause) => error!(Other, "{name} cannot be reached: {cause}"),
+                },
+            )?;
         self.note_route(peer, route);
         if met.known_as == peer && !self.protocol.is_of_another_job(peer) {
             self.protocol.own_id = Some(peer);
@@ -88,7 +89,7 @@ impl Engine {
         }
         weft_log::debug!("made a route peer={peer} can={can:?}");
         if weft_log::is_enabled(weft_log::Level::INFO)
-            && let passage = self.fabric.passage(route, can)
+            && let passage = self.fabric.describe(route, can)
             && !self.logged.contains(&passage)
         {
             match self.protocol.is_of_another_job(peer) {
@@ -112,7 +113,7 @@ impl Engine {
             peer.controls.pop_front();
             return Ok(true);
         }
-        let Some(len) = peer.backlog.front().map(|next| next.dispatch.data.len()) else {
+        let Some(len) = peer.backlog.front().map(|next| next.send.data.len()) else {
             return Ok(false);
         };
         let is_short = len <= path.can.eager_bytes;
@@ -132,12 +133,12 @@ impl Engine {
     /// Sends the first message of the backlog as an [inline offer](Kind::INLINE_OFFER).
     fn offer_inline(&mut self, id: PeerId, path: Path) -> Result<(), Full> {
         let peer = self.protocol.peers.get_mut(id).expect("it has a path");
-        let Queued { request, dispatch, .. } = peer.backlog.front().expect("the caller saw it");
-        let (request, envelope, number) = (*request, dispatch.envelope, peer.sent);
+        let Queued { request, send, .. } = peer.backlog.front().expect("the caller saw it");
+        let (request, envelope, number) = (*request, send.envelope, peer.sent);
         let ours = self.protocol.representation;
-        let header = Header::message(Kind::INLINE_OFFER, envelope, dispatch.element, ours);
-        let bytes = &mut [0; INLINE_BYTES][..dispatch.data.len()];
-        dispatch.data.read(0, bytes);
+        let header = Header::message(Kind::INLINE_OFFER, envelope, send.element, ours);
+        let bytes = &mut [0; INLINE_BYTES][..send.data.len()];
+        send.data.read(0, bytes);
         send_encoded(&mut self.fabric, peer, path.route, header, bytes)?;
         peer.backlog.pop();
         peer.inlined.push_as(number, (request, envelope));
@@ -154,7 +155,7 @@ impl Engine {
         let message = MessageId { peer: id, number: peer.sent };
         let ours = self.protocol.representation;
         let sent = if eagerly {
-            send_eager(&mut self.fabric, peer, path.route, &queued.dispatch, ours)
+            send_eager(&mut self.fabric, peer, path.route, &queued.send, ours)
         } else {
             send_offer(
                 &mut self.fabric,
@@ -170,12 +171,12 @@ impl Engine {
             peer.backlog.put_back(serial, queued);
             return sent;
         }
-        let Queued { request, dispatch, region, .. } = queued;
-        if eagerly && !dispatch.synchronous {
+        let Queued { request, send, region, .. } = queued;
+        if eagerly && !send.synchronous {
             self.protocol.orphans.extend(region);
             self.protocol.requests.complete(request, Completion::EMPTY);
         } else {
-            let Dispatch { envelope, data, .. } = dispatch;
+            let SendDescriptor { envelope, data, .. } = send;
             let early_bytes =
                 if has_head_start { self.send_head_start(message, path, &data) } else { 0 };
             let outgoing =
@@ -208,7 +209,7 @@ fn send_eager(
     fabric: &mut Fabric,
     peer: &mut Peer,
     route: Route,
-    Dispatch { envelope, element, synchronous, data, .. }: &Dispatch,
+    SendDescriptor { envelope, element, synchronous, data, .. }: &SendDescriptor,
     representation: Representation,
 ) -> Result<(), Full> {
     let kind = if *synchronous { Kind::EAGER_SYNCHRONOUS } else { Kind::EAGER };
@@ -230,18 +231,18 @@ fn send_offer(
     fabric: &mut Fabric,
     peer: &mut Peer,
     Path { route, can }: Path,
-    Queued { dispatch, region, .. }: &mut Queued,
+    Queued { send, region, .. }: &mut Queued,
     representation: Representation,
     has_head_start: bool,
     scratch: &mut Vec<u8>,
 ) -> Result<(), Full> {
-    let len = dispatch.data.len();
+    let len = send.data.len();
     // A head start is nearly always kept, so a key would go unused. One that is dropped is sent again.
     if region.is_none()
         && !has_head_start
         && can.transfer_bytes > 0
         && len > can.eager_bytes
-        && let Some(memory) = dispatch.data.memory()
+        && let Some(memory) = send.data.memory()
     {
         // SAFETY: the buffer is lent until the send completes, and the region ends before that.
         let registered = unsafe { fabric.register(route, memory, Direction::Get) };
@@ -251,7 +252,7 @@ fn send_offer(
     }
     let offer =
         Offer { len, key: region.as_ref().map(|(_, region)| region.key.clone()), has_head_start };
-    let header = Header::message(Kind::OFFER, dispatch.envelope, dispatch.element, representation);
+    let header = Header::message(Kind::OFFER, send.envelope, send.element, representation);
     send_encoded(fabric, peer, route, header, encode(scratch, &offer))
 }
 

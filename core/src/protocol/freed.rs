@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 
 use super::Protocol;
 use super::receive::Message;
-use crate::{Context, Envelope, Stray};
+use crate::{Context, Envelope, UnexpectedMessage};
 
 /// At least this many ranges are remembered, and at most twice as many.
 const RANGES_PER_GENERATION: usize = 1 << 14;
@@ -34,7 +34,7 @@ pub struct Freed {
 pub struct DropReport {
     covers: fn(Envelope) -> bool,
     /// The first [`MOST_LISTED`](Self::MOST_LISTED).
-    pub listed: Vec<Stray>,
+    pub listed: Vec<UnexpectedMessage>,
     /// How many there were in all.
     pub count: usize,
 }
@@ -83,7 +83,7 @@ impl Freed {
         self.report.as_ref().is_none_or(|it| (it.covers)(envelope) && !message.holds_its_sender())
     }
 
-    pub fn record(&mut self, stray: Stray) {
+    pub fn record(&mut self, stray: UnexpectedMessage) {
         if let Some(report) = &mut self.report {
             report.listed.extend((report.count < DropReport::MOST_LISTED).then_some(stray));
             report.count += 1;

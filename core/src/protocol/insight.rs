@@ -20,7 +20,7 @@ pub enum Pending {
 
 /// A message that has arrived, and that no receive has matched.
 #[derive(Clone, Copy, Debug)]
-pub struct Stray {
+pub struct UnexpectedMessage {
     /// Its sender.
     pub peer: PeerId,
     /// What it would be matched by.
@@ -72,7 +72,7 @@ impl Protocol {
                 Pending::Receive(receive.peer, envelope)
             }
             Place::Backlog(peer, serial) => {
-                Pending::Send(peer, self.peers.get(peer)?.backlog.get(serial)?.dispatch.envelope)
+                Pending::Send(peer, self.peers.get(peer)?.backlog.get(serial)?.send.envelope)
             }
             Place::Outgoing(id) => match self.outgoing.get(&id) {
                 Some(outgoing) => Pending::Send(id.peer, outgoing.envelope),
@@ -84,8 +84,8 @@ impl Protocol {
         })
     }
 
-    pub fn strays(&self) -> impl Iterator<Item = Stray> {
-        self.unexpected.iter().map(|(envelope, message)| Stray {
+    pub fn unexpected_messages(&self) -> impl Iterator<Item = UnexpectedMessage> {
+        self.unexpected.iter().map(|(envelope, message)| UnexpectedMessage {
             peer: message.id.peer,
             envelope,
             bytes: message.length().bytes(),

@@ -94,13 +94,13 @@ impl Protocol {
         if !self.has_losses {
             return None;
         }
-        let doom =
+        let revoke =
             self.doomed.get(&envelope.context).filter(|it| !it.spares_named || peer.is_none());
-        self.loss_of(peer).or_else(|| Some(doom?.error.clone()))
+        self.loss_of(peer).or_else(|| Some(revoke?.error.clone()))
     }
 
     /// Fails every receive on `context`, now and later, unless its message is there whole.
-    pub fn doom(&mut self, context: Context, error: &Error) {
+    pub fn revoke(&mut self, context: Context, error: &Error) {
         self.has_losses = true;
         self.doomed
             .entry(context)
@@ -112,7 +112,7 @@ impl Protocol {
     }
 
     /// Likewise, but only those from any source.
-    pub fn doom_wildcards(&mut self, context: Context, error: &Error) {
+    pub fn revoke_wildcards(&mut self, context: Context, error: &Error) {
         self.has_losses = true;
         self.doomed
             .entry(context)

@@ -29,7 +29,7 @@ use self::freed::Freed;
 use self::insight::Ways;
 use self::peer::Peer;
 use self::pool::Pool;
-pub use self::receive::Claimed;
+pub use self::receive::MatchedMessage;
 use self::receive::{Message, Receive};
 pub(crate) use self::rendezvous::MessageId;
 use self::rendezvous::{Access, Due, Incoming, Outgoing};

@@ -9,7 +9,7 @@ use super::credit::{Account, Budget, Wallet};
 use super::head_start::HeadStarts;
 use super::wire::{Control, Header};
 use crate::request::RequestId;
-use crate::{Caller, Dispatch, Envelope, Error};
+use crate::{Caller, Envelope, Error, SendDescriptor};
 
 pub struct Peer {
     /// Made at the first send, and gone if the peer is lost.
@@ -43,7 +43,7 @@ pub struct Path {
 /// A send in a backlog.
 pub struct Queued {
     pub request: RequestId,
-    pub dispatch: Dispatch,
+    pub send: SendDescriptor,
     pub caller: Caller,
     /// Kept from an offer that found the queue full.
     pub region: Option<(Route, Region)>,

@@ -11,7 +11,7 @@ use crate::matcher::{Removed, Ticket};
 use crate::request::{Place, RequestId};
 use crate::{
     Buffer, Completion, Context, Envelope, Error, Length, PeerId, Rank, Request, Result, Selector,
-    Status, Stray, Tag, TypeHash, error,
+    Status, Tag, TypeHash, UnexpectedMessage, error,
 };
 
 const MOST_STALE_TICKETS: usize = 1024;
@@ -66,9 +66,9 @@ impl Message {
 
 /// A message taken out of matching by a probe. Only its holder can receive it.
 #[must_use = "the message is lost unless it is received"]
-pub struct Claimed(Removed<Message>);
+pub struct MatchedMessage(Removed<Message>);
 
-impl Claimed {
+impl MatchedMessage {
     /// A message from `peer` that was received, to be put back at `position` among those that wait.
     pub fn returned(
         peer: PeerId,
@@ -143,7 +143,7 @@ impl Protocol {
         let unchecked = if element.is_expectation() { TypeHash::UNTYPED } else { element };
         match self.claim(Selector { element: unchecked, ..selector }) {
             Ok(None) => self.post(selector, data),
-            Ok(Some(claimed)) => self.receive_claimed(claimed, element, data),
+            Ok(Some(claimed)) => self.receive_matched(claimed, element, data),
             Err(error) => self.requests.open_complete(error.into()),
         }
     }
@@ -160,12 +160,12 @@ impl Protocol {
     }
 
     #[inline]
-    pub fn claim(&mut self, selector: Selector) -> Result<Option<Claimed>> {
-        Ok(self.find(selector)?.map(|ticket| Claimed(self.unexpected.remove(ticket))))
+    pub fn claim(&mut self, selector: Selector) -> Result<Option<MatchedMessage>> {
+        Ok(self.find(selector)?.map(|ticket| MatchedMessage(self.unexpected.remove(ticket))))
     }
 
     /// A receive that was posted meanwhile gets it; otherwise it returns to its place.
-    pub fn put_back(&mut self, claimed: Claimed) {
+    pub fn put_back(&mut self, claimed: MatchedMessage) {
         let Removed { envelope, message, .. } = &claimed.0;
         match self.take_posted(*envelope, message.element, |_| message.length()) {
             Some(receive) => self.deliver_claimed(claimed, receive.request, receive.data),
@@ -201,7 +201,12 @@ impl Protocol {
     }
 
     #[inline]
-    pub fn receive_claimed(&mut self, claimed: Claimed, wanted: TypeHash, data: Buffer) -> Request {
+    pub fn receive_matched(
+        &mut self,
+        claimed: MatchedMessage,
+        wanted: TypeHash,
+        data: Buffer,
+    ) -> Request {
         let request = self.requests.open(Place::Outside);
         let Removed { envelope, message, .. } = &claimed.0;
         if wanted.is_expectation()
@@ -215,7 +220,7 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn deliver_claimed(&mut self, claimed: Claimed, request: RequestId, data: Buffer) {
+    fn deliver_claimed(&mut self, claimed: MatchedMessage, request: RequestId, data: Buffer) {
         let position = claimed.0.position();
         let Removed { envelope, message: Message { id, foreign, body, .. }, .. } = claimed.0;
         match body {
@@ -310,7 +315,7 @@ impl Protocol {
     #[cold]
     pub(super) fn discard(&mut self, envelope: Envelope, message: Message) {
         let (peer, bytes) = (message.id.peer, message.length().bytes());
-        self.freed.record(Stray { peer, envelope, bytes });
+        self.freed.record(UnexpectedMessage { peer, envelope, bytes });
         self.turn_away(message);
     }
 

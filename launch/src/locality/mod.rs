@@ -24,7 +24,7 @@ pub struct Locality {
 #[derive(Debug)]
 struct Survey {
     places: HashMap<u32, Place>,
-    is_crowded: bool,
+    is_oversubscribed: bool,
 }
 
 impl Locality {
@@ -45,9 +45,9 @@ impl Locality {
 
     /// Learns, once, the place of each rank on this process's host, and whether they outnumber its
     /// CPUs.
-    pub fn learn(&self, places: impl IntoIterator<Item = (u32, Place)>, is_crowded: bool) {
+    pub fn learn(&self, places: impl IntoIterator<Item = (u32, Place)>, is_oversubscribed: bool) {
         let places = places.into_iter().filter(|(_, place)| *place != Place::UNKNOWN).collect();
-        self.survey.set(Survey { places, is_crowded }).expect("a job is surveyed once");
+        self.survey.set(Survey { places, is_oversubscribed }).expect("a job is surveyed once");
     }
 
     /// Whether any rank of this host is known to be bound inside some part of it.
@@ -56,8 +56,8 @@ impl Locality {
     }
 
     /// Whether this host's ranks are known to outnumber its CPUs.
-    pub fn is_crowded(&self) -> bool {
-        self.survey.get().is_some_and(|survey| survey.is_crowded)
+    pub fn is_oversubscribed(&self) -> bool {
+        self.survey.get().is_some_and(|survey| survey.is_oversubscribed)
     }
 
     /// The number of the part that `rank` is inside, if that is known.

@@ -348,9 +348,10 @@ impl Transport for Ofi {
             eager_bytes: packet_bytes,
             packet_bytes,
             transfer_bytes: longest.min(1 << 30),
-            head_start_bytes: 0,
+            prefix_bytes: 0,
             // Even over the shm provider a plain get was measured to be the fastest way.
             mover: if may_hang { Mover::Peer } else { Mover::Device },
+            rails: 1,
         };
         Ok((Link(index as u32), capabilities))
     }

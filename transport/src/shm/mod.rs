@@ -40,7 +40,7 @@ use crate::{
 /// The longest message that goes in one packet. Above this, to overlap its two copies was measured to pay.
 pub const EAGER_BYTES: usize = 24 << 10;
 /// Above this, a single copy that both cores share was measured to be faster, on average over old and new data.
-pub(crate) const HEAD_START_BYTES: usize = 64 << 10;
+pub(crate) const PREFIX_BYTES: usize = 64 << 10;
 
 /// A peer's broker answers well within this, unless the peer is suspended.
 const CONNECT_PATIENCE: Duration = Duration::from_millis(500);
@@ -186,10 +186,11 @@ impl Transport for Shm {
         let capabilities = Capabilities {
             inline_bytes: lane::FIRST_LINE_BYTES,
             eager_bytes: EAGER_BYTES,
-            head_start_bytes: HEAD_START_BYTES,
+            prefix_bytes: PREFIX_BYTES,
             packet_bytes: bulk::MAX_PAYLOAD_BYTES,
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
             mover: Mover::Caller,
+            rails: 1,
         };
         Ok((link, capabilities))
     }

@@ -38,11 +38,12 @@ const OVER_RDMA: Capabilities = Capabilities {
     eager_bytes: 8 << 10,
     packet_bytes: 8 << 10,
     transfer_bytes: 1 << 30,
-    head_start_bytes: 0,
+    prefix_bytes: 0,
     mover: Mover::Device,
+    rails: 1,
 };
 const OVER_SHARED_MEMORY: Capabilities =
-    Capabilities { head_start_bytes: shm::HEAD_START_BYTES, mover: Mover::Caller, ..OVER_RDMA };
+    Capabilities { prefix_bytes: shm::PREFIX_BYTES, mover: Mover::Caller, ..OVER_RDMA };
 const OVER_TCP: Capabilities = Capabilities {
     eager_bytes: TCP_EAGER_BYTES,
     packet_bytes: TCP_PACKET_BYTES,

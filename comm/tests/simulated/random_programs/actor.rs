@@ -228,7 +228,7 @@ impl<'a> Actor<'a> {
     /// Receives are looked at in the order of their posting, in which a sender's messages must fill them.
     async fn settle(&mut self) -> Result<()> {
         for Started { step, request, due } in std::mem::take(&mut self.started) {
-            let outcome = self.process.endpoint.completion(request).await.result();
+            let outcome = self.process.worker.completion(request).await.result();
             let Some(status) = self.excuse(step, outcome)? else { continue };
             let memory = self.stage.memory.borrow();
             match (due, &self.stage.script.steps[step]) {

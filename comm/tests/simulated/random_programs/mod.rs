@@ -45,16 +45,15 @@ fn run(script: &Script, seed: u64, check: bool, slip: Option<(usize, u32, Slip)>
         let add = |sum: (u64, u64), it: Option<Traffic>| {
             it.map(|it| (sum.0 + it.sent, sum.1 + it.accepted))
         };
-        let mut traffic =
-            job.endpoints().iter().map(|it| it.with(|engine| engine.traffic_at_rest()));
+        let mut traffic = job.workers().iter().map(|it| it.with(|engine| engine.traffic_at_rest()));
         let all_wait = stage.busy.get() == 0 && running.get() > 0;
         was_proved |=
             all_wait && traffic.try_fold((0, 0), add).is_some_and(|(sent, taken)| sent == taken);
     });
     // What still waits holds its rank, which would never be freed.
-    for endpoint in job.endpoints() {
-        endpoint.with(|engine| engine.isolate(&error!(Other, "the job has ended")));
-        endpoint.run_tasks();
+    for worker in job.workers() {
+        worker.with(|engine| engine.isolate(&error!(Other, "the job has ended")));
+        worker.run_tasks();
     }
     Run { outcomes, was_proved }
 }
@@ -70,9 +69,9 @@ async fn watched<T>(
     let (mut victim, mut acting, mut outcome) =
         (script.steps.iter().find_map(dies), pin!(acting), None);
     poll_fn(|context| {
-        if let Some(rank) = victim.take_if(|_| process.endpoint.with(|it| it.misses_a_peer())) {
+        if let Some(rank) = victim.take_if(|_| process.worker.with(|it| it.misses_a_peer())) {
             job.runtime().lose(rank, &error!(ProcAborted, "rank {rank} has died"));
-            process.endpoint.run_tasks();
+            process.worker.run_tasks();
         }
         if outcome.is_none()
             && let Poll::Ready(ended) = acting.as_mut().poll(context)

@@ -5,9 +5,9 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use weft::Result;
-use weft_comm::{Directory, error};
+use weft_comm::{AddressBook, error};
 use weft_transport::{
-    Capabilities, Direction, Error, Fabric, Full, HEADER_BYTES, Header, Key, Passage, PeerId,
+    Capabilities, Direction, EndpointInfo, Error, Fabric, Full, HEADER_BYTES, Header, Key, PeerId,
     Region, Route, Sink, Transfer,
 };
 
@@ -31,7 +31,7 @@ pub struct Raw<'a> {
     can: Capabilities,
     /// Whether even short messages' buffers are to be registered.
     for_transfers: bool,
-    is_crowded: bool,
+    is_oversubscribed: bool,
     regions: Vec<Region>,
     /// Those of the peer's outgoing and incoming buffers.
     keys: [Key; 2],
@@ -80,31 +80,32 @@ impl Sink for Inbox {
 impl<'a> Raw<'a> {
     pub fn connect(
         fabric: &'a mut Fabric,
-        directory: &mut impl Directory,
+        addresses: &mut impl AddressBook,
+        is_oversubscribed: bool,
         peer: PeerId,
         for_transfers: bool,
     ) -> Result<Self> {
-        let met = directory.introduce(peer)?;
+        let met = addresses.lookup(peer)?;
         let (route, can) =
-            fabric.connect(peer, met.known_as, &met.card, met.same_host).map_err(failed)?;
+            fabric.connect(peer, met.known_as, &met.address, met.same_host).map_err(failed)?;
         if for_transfers && can.transfer_bytes == 0 {
             return Err(error!(Other, "this route has no gets or puts; `weft info` says why"));
         }
-        let (is_crowded, regions, keys) = (directory.is_crowded(), Vec::new(), Default::default());
+        let (regions, keys) = (Vec::new(), Default::default());
         Ok(Self {
             fabric,
             route,
             can,
             for_transfers,
-            is_crowded,
+            is_oversubscribed,
             regions,
             keys,
             inbox: Inbox::default(),
         })
     }
 
-    pub fn passage(&mut self) -> Passage {
-        self.fabric.passage(self.route, self.can)
+    pub fn info(&mut self) -> EndpointInfo {
+        self.fabric.describe(self.route, self.can)
     }
 
     /// Opens `memory` to the peer's gets, and closes it again.
@@ -129,7 +130,7 @@ impl<'a> Raw<'a> {
 
     #[inline]
     fn poll(&mut self) -> Result<()> {
-        if !self.fabric.poll(&mut self.inbox) && self.is_crowded {
+        if !self.fabric.poll(&mut self.inbox) && self.is_oversubscribed {
             std::thread::yield_now();
         }
         self.inbox.failure.take().map_or(Ok(()), |cause| Err(failed(cause)))

@@ -7,7 +7,7 @@ use weft::Result;
 use weft_comm::{Member, error};
 use weft_launch::Manager;
 use weft_settings::TransportChoice;
-use weft_transport::{Passage, PeerId};
+use weft_transport::{EndpointInfo, PeerId};
 
 use super::Args;
 use super::benchmark::Subject;
@@ -95,14 +95,8 @@ impl Runner<'_> {
                 })?;
             }
             (Subject::Pair(pattern), Some(peer)) => {
-                let passage = job.runtime().passage_to(peer)?;
-                self.play(
-                    &mut Mpi::new(&world, peer as usize),
-                    Layer::Mpi,
-                    passage,
-                    pattern,
-                    peer,
-                )?;
+                let info = job.runtime().endpoint_info(peer)?;
+                self.play(&mut Mpi::new(&world, peer as usize), Layer::Mpi, info, pattern, peer)?;
             }
             _ => {}
         }
@@ -110,17 +104,23 @@ impl Runner<'_> {
     }
 
     fn on_the_transport(&mut self, member: &mut Member) -> Result<()> {
-        let (mut fabric, mut directory) = member.start_fabric()?;
+        let (mut fabric, mut addresses) = member.start_fabric()?;
         if let Some(peer) = partner(&member.manager) {
             let for_transfers = self.subject.is_raw_only();
-            let mut raw = Raw::connect(&mut fabric, &mut directory, peer, for_transfers)?;
-            let (passage, time) = (raw.passage(), self.args.time());
+            let mut raw = Raw::connect(
+                &mut fabric,
+                &mut addresses,
+                member.cpu_sharing().is_oversubscribed,
+                peer,
+                for_transfers,
+            )?;
+            let (info, time) = (raw.info(), self.args.time());
             if let Subject::Pair(pattern) = self.subject {
-                self.play(&mut raw, Layer::Raw, passage, pattern, peer)?;
+                self.play(&mut raw, Layer::Raw, info, pattern, peer)?;
                 raw.unload()?;
             } else if member.manager.rank() == 0 {
                 for memory in [Memory::New, Memory::Reused] {
-                    self.add(Layer::Raw, Some(memory), Some(&passage), |bytes| {
+                    self.add(Layer::Raw, Some(memory), Some(&info), |bytes| {
                         Ok(Some((register::measure(&mut raw, memory, bytes, time)?, None)))
                     })?;
                 }
@@ -133,14 +133,14 @@ impl Runner<'_> {
         &mut self,
         channel: &mut C,
         layer: Layer,
-        passage: Passage,
+        info: EndpointInfo,
         pattern: Pattern,
         peer: PeerId,
     ) -> Result<()> {
         let (args, has_protocols) = (self.args, !self.subject.is_raw_only());
-        self.add(layer, None, Some(&passage), |bytes| {
+        self.add(layer, None, Some(&info), |bytes| {
             let pair = Pair::new(channel, pattern, bytes, args.check)?;
-            let protocol = has_protocols.then(|| C::protocol(bytes, &passage.can));
+            let protocol = has_protocols.then(|| C::protocol(bytes, &info.can));
             match peer {
                 0 => pair.follow().map(|()| None),
                 _ => Ok(Some((pair.lead(args.time())?, protocol))),
@@ -153,10 +153,10 @@ impl Runner<'_> {
         &mut self,
         layer: Layer,
         memory: Option<Memory>,
-        passage: Option<&Passage>,
+        info: Option<&EndpointInfo>,
         mut measure: impl FnMut(usize) -> Result<Option<(Measurement, Option<&'static str>)>>,
     ) -> Result<()> {
-        let (transport, route) = (self.transport.to_string(), passage.map(Passage::to_string));
+        let (transport, route) = (self.transport.to_string(), info.map(EndpointInfo::to_string));
         let mut series = Series { transport, layer, memory, route, points: Vec::new() };
         let unit = self.args.benchmark.unit();
         for bytes in self.args.sizes() {

@@ -1,7 +1,7 @@
 //! A rank as its threads see it: the engine behind its guard, and ways to wait.
 
-mod attendant;
 mod idle;
+mod progress_thread;
 mod seat;
 mod slow;
 mod task;
@@ -19,23 +19,23 @@ use parking_lot::Mutex;
 use weft_settings::Settings;
 use weft_transport::Fabric;
 
-pub use self::attendant::Attendant;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
+pub use self::progress_thread::ProgressThread;
 use self::seat::Seat;
 use self::slow::SlowWaits;
 pub use self::slow::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{
-    Buffer, Caller, Completion, Directory, Dispatch, Engine, Guard, Promise, Request, Selector,
-    guard,
+    AddressBook, Buffer, Caller, Completion, Engine, Guard, Platform, Promise, Request, Selector,
+    SendDescriptor, guard,
 };
 
 /// With room for more than goes eagerly, the message is likely to be one that is matched before it moves.
 const MOST_BYTES_TO_CATCH: usize = weft_transport::shm::EAGER_BYTES;
 
 /// One rank. Any number of threads may use it, and any number of ranks may live in one process.
-pub struct Endpoint {
+pub struct Worker {
     engine: Guard<Engine>,
     tasks: Arc<Tasks>,
     /// Tasks that run no user's code, and that the attendant may therefore run too.
@@ -43,20 +43,25 @@ pub struct Endpoint {
     /// Changes while the program's threads make progress.
     polls: AtomicU32,
     /// `None` in the simulator, where a rank always makes progress.
-    attendant: Option<Mutex<Weak<Attendant>>>,
-    is_crowded: bool,
+    progress_thread: Option<Mutex<Weak<ProgressThread>>>,
+    is_oversubscribed: bool,
     seat: Option<Seat>,
     slow: SlowWaits,
 }
 
-impl Endpoint {
+impl Worker {
     /// A rank that moves its bytes through `fabric`.
-    pub fn new(fabric: Fabric, directory: Box<dyn Directory>, settings: &Settings) -> Self {
+    pub fn new(
+        fabric: Fabric,
+        addresses: Box<dyn AddressBook>,
+        platform: Platform,
+        settings: &Settings,
+    ) -> Self {
         Self {
-            is_crowded: directory.is_crowded(),
-            seat: directory.seat().filter(|_| settings.bind).map(Seat),
-            attendant: (!directory.is_simulated()).then(Mutex::default),
-            engine: Guard::new(Engine::new(fabric, directory, settings)),
+            is_oversubscribed: platform.cpus.is_oversubscribed,
+            seat: platform.cpus.slot.filter(|_| settings.bind).map(Seat),
+            progress_thread: (!platform.is_simulated).then(Mutex::default),
+            engine: Guard::new(Engine::new(fabric, addresses, platform, settings)),
             tasks: Arc::default(),
             services: Arc::default(),
             polls: AtomicU32::new(0),
@@ -64,7 +69,7 @@ impl Endpoint {
         }
     }
 
-    /// Runs `work` on the engine. `work` must not call this endpoint.
+    /// Runs `work` on the engine. `work` must not call this worker.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
         self.without_unwinding(
@@ -86,10 +91,10 @@ impl Endpoint {
 
     /// See [`Engine::send`].
     #[inline(always)]
-    pub fn send(&self, dispatch: Dispatch, caller: Caller) -> Request {
+    pub fn send(&self, send: SendDescriptor, caller: Caller) -> Request {
         self.with(
             #[inline(always)]
-            |engine| engine.send(dispatch, caller),
+            |engine| engine.send(send, caller),
         )
     }
 
@@ -109,8 +114,11 @@ impl Endpoint {
             return self.receive_and_wait(selector, data);
         }
         self.count_poll();
-        let polls =
-            if self.is_crowded || self.engine.is_shared() { 0 } else { idle::POLLS_TO_CATCH };
+        let polls = if self.is_oversubscribed || self.engine.is_shared() {
+            0
+        } else {
+            idle::POLLS_TO_CATCH
+        };
         let caught = self.with(
             #[inline(always)]
             |engine| engine.catch(selector, &data, polls),
@@ -158,7 +166,7 @@ impl Endpoint {
         let busy = self.progress();
         let found = self.with(check);
         // A caller that tests in a loop must not keep a peer off the CPU.
-        if found.is_none() && !busy && self.is_crowded {
+        if found.is_none() && !busy && self.is_oversubscribed {
             self.give_way();
         }
         found
@@ -215,7 +223,7 @@ impl Endpoint {
         })
     }
 
-    /// Runs `future`, which waits only for this endpoint's requests, on the caller's stack.
+    /// Runs `future`, which waits only for this worker's requests, on the caller's stack.
     #[inline]
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         let mut future = pin!(future);
@@ -236,7 +244,7 @@ impl Endpoint {
         request
     }
 
-    /// Runs `future`, which calls no user's code, in the background and under an [`Attendant`] too.
+    /// Runs `future`, which calls no user's code, in the background and under an [`ProgressThread`] too.
     pub fn serve(&self, future: impl Future<Output = ()> + Send + 'static) {
         let request = self.with(Engine::open_outside);
         let future = async {
@@ -254,7 +262,7 @@ impl Endpoint {
         (request, promise)
     }
 
-    /// Completes the request of one of this endpoint's promises.
+    /// Completes the request of one of this worker's promises.
     pub fn keep(&self, promise: Promise) {
         self.with(|engine| engine.complete_outside(promise.0, Completion::EMPTY));
     }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 use smallvec::SmallVec;
 
-use super::Endpoint;
+use super::Worker;
 use super::idle::{FIRST_NAP, LONGEST_NAP, NAP_WHILE_STALLED, sleep_on};
 use crate::{Engine, Result, error};
 
@@ -26,7 +26,7 @@ const DOZE: Duration = Duration::from_millis(2);
 const LINGER: Duration = Duration::from_micros(50);
 
 /// The thread ends when this is dropped.
-pub struct Attendant {
+pub struct ProgressThread {
     dismissal: Arc<Dismissal>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -36,24 +36,31 @@ struct Dismissal {
     alarm: OwnedFd,
 }
 
-impl Endpoint {
+impl Worker {
     /// A share in this rank's one attendant. A simulated rank needs none.
-    pub fn attendant(self: &Arc<Self>) -> Result<Option<Arc<Attendant>>> {
-        let Some(known) = &self.attendant else { return Ok(None) };
+    pub fn progress_thread(self: &Arc<Self>) -> Result<Option<Arc<ProgressThread>>> {
+        let Some(known) = &self.progress_thread else { return Ok(None) };
         let mut known = known.lock();
-        if let Some(attendant) = known.upgrade() {
-            return Ok(Some(attendant));
+        if let Some(progress_thread) = known.upgrade() {
+            return Ok(Some(progress_thread));
         }
-        let attendant = Arc::new(Attendant::start(Arc::clone(self)).map_err(|cause| {
-            error!(Other, "no progress thread can be started: {cause}; check `ulimit -u` and `-n`")
-        })?);
-        *known = Arc::downgrade(&attendant);
-        Ok(Some(attendant))
+        let progress_thread =
+            Arc::new(ProgressThread::start(Arc::clone(self)).map_err(|cause| {
+                error!(
+                    Other,
+                    "no progress thread can be started: {cause}; check `ulimit -u` and `-n`"
+                )
+            })?);
+        *known = Arc::downgrade(&progress_thread);
+        Ok(Some(progress_thread))
     }
 
     /// Ends the attendant's thread, whoever still has a share in it.
-    pub fn stop_attendant(&self) {
-        self.attendant.as_ref().and_then(|known| known.lock().upgrade()).inspect(|it| it.stop());
+    pub fn stop_progress_thread(&self) {
+        self.progress_thread
+            .as_ref()
+            .and_then(|known| known.lock().upgrade())
+            .inspect(|it| it.stop());
     }
 
     fn attend(&self, dismissal: &Dismissal) {
@@ -86,14 +93,14 @@ impl Endpoint {
     }
 }
 
-impl Attendant {
-    fn start(endpoint: Arc<Endpoint>) -> io::Result<Self> {
+impl ProgressThread {
+    fn start(worker: Arc<Worker>) -> io::Result<Self> {
         let alarm = eventfd(0, EventfdFlags::CLOEXEC)?;
         let dismissal = Arc::new(Dismissal { is_given: AtomicBool::new(false), alarm });
         let shared = Arc::clone(&dismissal);
         let thread = thread::Builder::new().name("weft-progress".into()).spawn(move || {
             leave_signals_to_the_program();
-            endpoint.attend(&shared);
+            worker.attend(&shared);
         })?;
         Ok(Self { dismissal, thread: Mutex::new(Some(thread)) })
     }
@@ -107,7 +114,7 @@ impl Attendant {
     }
 }
 
-impl Drop for Attendant {
+impl Drop for ProgressThread {
     fn drop(&mut self) {
         self.stop();
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use smallvec::SmallVec;
 
-use super::Endpoint;
+use super::Worker;
 use crate::{Engine, guard};
 
 /// Some tens of microseconds, after which a system call's delay no longer shows.
@@ -38,27 +38,27 @@ impl Idle {
 
     /// Follows a poll that found nothing. Returns how long to sleep, once it is time to.
     #[inline(always)]
-    pub fn pause(&mut self, endpoint: &Endpoint) -> Option<Duration> {
-        let spins = if endpoint.engine.is_shared() { SPINS_AMONG_THREADS } else { SPINS };
-        if !endpoint.is_crowded && self.polls < spins {
+    pub fn pause(&mut self, worker: &Worker) -> Option<Duration> {
+        let spins = if worker.engine.is_shared() { SPINS_AMONG_THREADS } else { SPINS };
+        if !worker.is_oversubscribed && self.polls < spins {
             self.polls += 1;
             return None;
         }
-        self.yield_or_nap(endpoint)
+        self.yield_or_nap(worker)
     }
 
     #[cold]
-    fn yield_or_nap(&mut self, endpoint: &Endpoint) -> Option<Duration> {
+    fn yield_or_nap(&mut self, worker: &Worker) -> Option<Duration> {
         let now = Instant::now();
-        if let (None, Some(seat)) = (self.yielding_since, endpoint.seat)
-            && !endpoint.engine.is_shared()
+        if let (None, Some(seat)) = (self.yielding_since, worker.seat)
+            && !worker.engine.is_shared()
         {
             seat.note_wait(now);
         }
-        let patience = if endpoint.is_crowded { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR };
+        let patience = if worker.is_oversubscribed { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR };
         let overdue = (now - *self.yielding_since.get_or_insert(now)).checked_sub(patience);
         if overdue.is_none() {
-            endpoint.give_way();
+            worker.give_way();
         }
         overdue.map(|overdue| overdue.clamp(FIRST_NAP, LONGEST_NAP))
     }
@@ -105,10 +105,10 @@ pub fn lie_down(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
 
 impl Sleep {
     #[cold]
-    pub fn until_woken(self, endpoint: &Endpoint) {
+    pub fn until_woken(self, worker: &Worker) {
         guard::rest(|| sleep_on(&self.transports, self.alarm.as_deref(), self.nap));
         if let Some(alarm) = &self.alarm {
-            endpoint.with(|engine| engine.sleepers.0.retain(|other| !Arc::ptr_eq(other, alarm)));
+            worker.with(|engine| engine.sleepers.0.retain(|other| !Arc::ptr_eq(other, alarm)));
         }
     }
 }

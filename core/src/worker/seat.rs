@@ -18,7 +18,7 @@ thread_local! {
     static COUNT: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
 }
 
-/// See [`Directory::seat`](crate::Directory::seat).
+/// See [`CpuSharing::slot`](crate::CpuSharing::slot).
 #[derive(Clone, Copy)]
 pub struct Seat(pub usize);
 

@@ -1,11 +1,11 @@
 //! Keeping a panic from freeing buffers that are in flight.
 
-use super::Endpoint;
+use super::Worker;
 
 /// It is dropped only by unwinding.
-struct AbortOnUnwind<'a>(&'a Endpoint);
+struct AbortOnUnwind<'a>(&'a Worker);
 
-impl Endpoint {
+impl Worker {
     /// Runs `work`, which is the library's own, and ends the process if it panics. Unwinding would free
     /// buffers that the engine, a peer or a NIC still uses.
     #[inline(always)]
@@ -22,7 +22,7 @@ impl Drop for AbortOnUnwind<'_> {
     #[inline(never)]
     fn drop(&mut self) {
         // The simulator reports its seed as it unwinds, and then nothing runs again.
-        if self.0.attendant.is_some() {
+        if self.0.progress_thread.is_some() {
             std::process::abort();
         }
     }

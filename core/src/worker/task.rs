@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use parking_lot::Mutex;
 
-use super::Endpoint;
+use super::Worker;
 use crate::Completion;
 use crate::request::RequestId;
 
@@ -33,15 +33,15 @@ struct Task {
 }
 
 impl Tasks {
-    pub fn start(self: &Arc<Self>, endpoint: &Endpoint, request: RequestId, future: BoxedFuture) {
+    pub fn start(self: &Arc<Self>, worker: &Worker, request: RequestId, future: BoxedFuture) {
         let (future, tasks) = (Mutex::new(Some(future)), Arc::downgrade(self));
-        Arc::new(Task { future, is_queued: AtomicBool::new(false), request, tasks }).run(endpoint);
+        Arc::new(Task { future, is_queued: AtomicBool::new(false), request, tasks }).run(worker);
     }
 
     /// Returns whether there were any.
     #[inline(always)]
-    pub fn run_woken(&self, endpoint: &Endpoint) -> bool {
-        self.has_woken() && self.run_queue(endpoint)
+    pub fn run_woken(&self, worker: &Worker) -> bool {
+        self.has_woken() && self.run_queue(worker)
     }
 
     #[inline(always)]
@@ -50,9 +50,9 @@ impl Tasks {
     }
 
     #[inline(never)]
-    fn run_queue(&self, endpoint: &Endpoint) -> bool {
+    fn run_queue(&self, worker: &Worker) -> bool {
         let count = self.woken.lock().len();
-        (0..count).map_while(|_| self.pop()).for_each(|task| task.run(endpoint));
+        (0..count).map_while(|_| self.pop()).for_each(|task| task.run(worker));
         true
     }
 
@@ -64,16 +64,16 @@ impl Tasks {
 }
 
 impl Task {
-    fn run(self: Arc<Self>, endpoint: &Endpoint) {
+    fn run(self: Arc<Self>, worker: &Worker) {
         self.is_queued.store(false, SeqCst);
         // Another thread, or a caller further up this stack, may be polling it.
         let Some(mut slot) = self.future.try_lock() else { return self.wake_by_ref() };
         let Some(future) = slot.as_mut() else { return };
         let waker = Waker::from(Arc::clone(&self));
         let poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
-        if let Poll::Ready(completion) = endpoint.without_unwinding(poll) {
+        if let Poll::Ready(completion) = worker.without_unwinding(poll) {
             *slot = None;
-            endpoint.with(|engine| engine.complete_outside(self.request, completion));
+            worker.with(|engine| engine.complete_outside(self.request, completion));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::Endpoint;
+use super::Worker;
 use super::idle::{self, Idle};
 use crate::{Engine, Pending};
 
@@ -48,7 +48,7 @@ impl Drop for Waiting<'_> {
     }
 }
 
-impl Endpoint {
+impl Worker {
     /// Says how a thread can learn which of the program's calls it is in.
     pub fn name_calls_by(&self, current_call: fn() -> &'static str) {
         _ = self.slow.current_call.set(current_call);
@@ -79,7 +79,7 @@ impl Endpoint {
         nap: Duration,
         mut check: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Option<T> {
-        let waiting = self.attendant.is_some().then(|| self.note_wait())?;
+        let waiting = self.progress_thread.is_some().then(|| self.note_wait())?;
         loop {
             let is_busy = self.progress();
             if let Some(found) = self.with(&mut check) {

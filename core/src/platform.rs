@@ -1,0 +1,42 @@
+//! What a worker is told about the machine that it runs on. The simulator supplies its own.
+
+use std::time::Instant;
+
+use crate::buffer::uncached;
+use crate::datatype::Representation;
+
+/// The machine, as far as messaging depends on it.
+pub struct Platform {
+    pub(crate) cpus: CpuSharing,
+    /// A steady clock, in nanoseconds.
+    pub(crate) now_ns: Box<dyn Fn() -> u64 + Send>,
+    /// Whether a message of that many bytes is too long for the CPU's caches.
+    pub(crate) outgrows_caches: fn(usize) -> bool,
+    /// How this rank stores numbers.
+    pub(crate) representation: Representation,
+    /// A simulated rank starts no thread and never sleeps.
+    pub(crate) is_simulated: bool,
+}
+
+/// How a rank shares its host's CPUs with the other ranks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuSharing {
+    /// Whether the host has more ranks than CPUs.
+    pub is_oversubscribed: bool,
+    /// This rank's index among the ranks that share too few CPUs, if it may run on any of those CPUs.
+    pub slot: Option<usize>,
+}
+
+impl Platform {
+    /// The machine that this process runs on.
+    pub fn native(cpus: CpuSharing) -> Self {
+        let started = Instant::now();
+        Self {
+            cpus,
+            now_ns: Box::new(move || started.elapsed().as_nanos() as u64),
+            outgrows_caches: uncached::suits,
+            representation: Representation::NATIVE,
+            is_simulated: false,
+        }
+    }
+}
