@@ -271,18 +271,18 @@ static void visit(const char *service, int times) {
     while (times--) MPI_Comm_connect(port, MPI_INFO_NULL, 0, WORLD, &server), work_together(server, 1);
 }
 
-/* Prints a line once the name is published. With `is_doomed` it then dies, and leaves the name behind. */
-static void serve_once(int is_doomed) {
+/* Prints a line once the name is published. With `dies` it then dies, and leaves the name behind. */
+static void serve_once(int dies) {
     char port[MPI_MAX_PORT_NAME];
     MPI_Comm client;
     if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port), MPI_Publish_name("shop", MPI_INFO_NULL, port), puts("open"), fflush(stdout);
-    if (is_doomed) _exit(0);
+    if (dies) _exit(0);
     MPI_Comm_accept(port, MPI_INFO_NULL, 0, WORLD, &client);
     work_together(client, 0);
 }
 
 static void server(void) { serve_once(0); }
-static void doomed_server(void) { serve_once(1); }
+static void dying_server(void) { serve_once(1); }
 static void client(void) { visit("shop", 1); }
 
 static void own_name_hides_the_servers(void) {
@@ -371,7 +371,7 @@ int main(int argc, char **argv) {
         CASE(children_run_on_the_named_hosts),
         CASE(parent_leaves),
         CASE(server),
-        CASE(doomed_server),
+        CASE(dying_server),
         CASE(client),
         CASE(own_name_hides_the_servers),
     };

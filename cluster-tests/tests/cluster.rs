@@ -6,7 +6,7 @@ use weft_cluster_tests::{Abi, Outcome, compile, on_cluster, repository};
 
 const PLUGINS: [&str; 2] = ["pmi2", "pmix"];
 
-/// Runs `script` on the head of three nodes, in a directory of its own. `$PLACES` and its like are
+/// Runs `script` on the head of three nodes, in a directory of its own. `$PLACEMENT` and its like are
 /// those programs, and `left` lists the ranks and proxies that are still running after a minute.
 fn run(script: &str) -> Outcome {
     let left = r#"left() {
@@ -14,8 +14,8 @@ fn run(script: &str) -> Outcome {
         pgrep -lx 'pl.*|mis.*|weft' || true
     }"#;
     let job = on_cluster(3, &format!("{left}\n{script}"));
-    job.env("PLACES", compile("places", Abi::Standard))
-        .env("MISHAPS", compile("mishaps", Abi::Standard))
+    job.env("PLACEMENT", compile("placement", Abi::Standard))
+        .env("FAULTS", compile("faults", Abi::Standard))
         .env("PROCESSES", compile("processes", Abi::Mpich))
         .run()
 }
@@ -49,12 +49,12 @@ fn srun_starts_a_job_under_any_distribution_with_either_plugin() {
     for plugin in PLUGINS {
         let jobs = placements(&format!(
             "export SLURM_MPI_TYPE={plugin}
-            srun -N2 --ntasks-per-node=2 -m block $PLACES
-            srun -N3 --ntasks-per-node=2 -m cyclic $PLACES
-            srun -N2 -n5 -m plane=3 $PLACES
+            srun -N2 --ntasks-per-node=2 -m block $PLACEMENT
+            srun -N3 --ntasks-per-node=2 -m cyclic $PLACEMENT
+            srun -N2 -n5 -m plane=3 $PLACEMENT
             printf 'node%s\\n' 2 1 1 3 1 >hosts
-            SLURM_HOSTFILE=hosts srun -n5 -m arbitrary $PLACES
-            srun -n1 $PLACES"
+            SLURM_HOSTFILE=hosts srun -n5 -m arbitrary $PLACEMENT
+            srun -n1 $PLACEMENT"
         ));
         assert_eq!(jobs[..4], ["1122", "123123", "11121", "21131"], "{plugin}");
         assert_eq!(jobs[4].len(), 1);
@@ -63,12 +63,12 @@ fn srun_starts_a_job_under_any_distribution_with_either_plugin() {
 
 #[test]
 fn tasks_with_no_pmi_are_an_error_unless_a_farm_is_asked_for() {
-    let outcome = run("srun -n4 --mpi=none $PLACES");
+    let outcome = run("srun -n4 --mpi=none $PLACEMENT");
     assert!(!outcome.status.success() && outcome.stdout.is_empty(), "{outcome}");
     outcome.assert_stderr_has(&["4 tasks", "--mpi=pmi2", "--mpi=pmix", "WEFT_TASK_FARM=on"]);
     let jobs = placements(
-        "WEFT_TASK_FARM=on srun -N1 -n3 --mpi=none $PLACES
-        sbatch --quiet --wait -n4 -o out --wrap $PLACES; cat out",
+        "WEFT_TASK_FARM=on srun -N1 -n3 --mpi=none $PLACEMENT
+        sbatch --quiet --wait -n4 -o out --wrap $PLACEMENT; cat out",
     );
     assert_eq!(jobs, ["1"; 4]);
 }
@@ -78,8 +78,8 @@ fn mpiexec_takes_its_hosts_from_the_allocation_unless_it_is_given_some() {
     let jobs = placements(
         r#"printf 'node2 slots=2\r\nnode1\r\n' >hosts
         salloc --quiet -N2 --ntasks-per-node=2 sh -ec '
-            mpiexec $PLACES; mpiexec -n 3 $PLACES; mpiexec -ppn 1 $PLACES; mpiexec -f hosts $PLACES'
-        sbatch --quiet --wait -N3 --ntasks-per-node=2 -o out --wrap 'mpiexec --map-by node $PLACES'; cat out"#,
+            mpiexec $PLACEMENT; mpiexec -n 3 $PLACEMENT; mpiexec -ppn 1 $PLACEMENT; mpiexec -f hosts $PLACEMENT'
+        sbatch --quiet --wait -N3 --ntasks-per-node=2 -o out --wrap 'mpiexec --map-by node $PLACEMENT'; cat out"#,
     );
     assert_eq!(jobs, ["1122", "112", "12", "221", "123123"]);
 }
@@ -88,7 +88,7 @@ fn mpiexec_takes_its_hosts_from_the_allocation_unless_it_is_given_some() {
 fn example_batch_script_runs() {
     let script = repository().join("examples/job.sbatch");
     let jobs = placements(&format!(
-        "sbatch --quiet --wait -o out '{}' $PLACES; cat out",
+        "sbatch --quiet --wait -o out '{}' $PLACEMENT; cat out",
         script.display()
     ));
     assert_eq!(jobs, ["11112222"]);
@@ -98,13 +98,13 @@ fn example_batch_script_runs() {
 fn abort_and_scancel_leave_nothing_on_any_host() {
     let outcome = run(
         "for launcher in 'srun -N2 -n4 --mpi=pmi2' 'srun -N2 -n4 --mpi=pmix' 'salloc -Q -N2 -n4 mpiexec'; do
-            if $launcher $PLACES abort >/dev/null; then echo success; fi; left
-            $launcher $PLACES wait >out &
+            if $launcher $PLACEMENT abort >/dev/null; then echo success; fi; left
+            $launcher $PLACEMENT wait >out &
             until [ $(wc -l <out) = 4 ]; do sleep 0.1; done
             scancel --me; wait; rm out; left
         done
-        mpiexec -H node1,node2 $PLACES abort >/dev/null || echo $?; left
-        mpiexec -H node1,node2 $PLACES wait >out &
+        mpiexec -H node1,node2 $PLACEMENT abort >/dev/null || echo $?; left
+        mpiexec -H node1,node2 $PLACEMENT wait >out &
         until [ $(wc -l <out) = 2 ]; do sleep 0.1; done
         kill -KILL $!; left",
     );
@@ -121,9 +121,9 @@ fn death_abort_or_deadlock_under_plain_srun_ends_the_job_and_is_told_once() {
     for plugin in PLUGINS {
         let outcome = run(&format!(
             "for way in killed leaves first_is_killed cycle aborts; do
-                srun -N2 -n4 -m cyclic --mpi={plugin} $MISHAPS $way || echo $?; left
+                srun -N2 -n4 -m cyclic --mpi={plugin} $FAULTS $way || echo $?; left
             done
-            WEFT_GRACE=unlimited srun -N2 -n4 --mpi={plugin} $MISHAPS survives | grep -c finalized"
+            WEFT_GRACE=unlimited srun -N2 -n4 --mpi={plugin} $FAULTS survives | grep -c finalized"
         ));
         let starts = [
             "rank 2 on node1 ",
@@ -146,7 +146,7 @@ fn death_abort_or_deadlock_under_plain_srun_ends_the_job_and_is_told_once() {
 
 #[test]
 fn status_and_the_time_limit_show_the_ranks_of_all_hosts() {
-    let outcome = run("srun -N2 -n4 -m cyclic --mpi=pmi2 $MISHAPS stalls >out &
+    let outcome = run("srun -N2 -n4 -m cyclic --mpi=pmi2 $FAULTS stalls >out &
         until [ -s out ] && ssh node2 $(command -v weft) status >status && grep -q 'ranks 0-2' status; do sleep 0.1; done
         cat status; scontrol update job=1 EndTime=now+1; wait; left");
     for text in [&outcome.assert_success().stdout, &outcome.stderr] {
@@ -158,11 +158,11 @@ fn status_and_the_time_limit_show_the_ranks_of_all_hosts() {
 
 #[test]
 fn host_that_vanishes_ends_the_job_on_both_sides() {
-    let outcome = run("srun -w node1,node2 -n4 -m cyclic --mpi=pmi2 $MISHAPS stalls >out 2>srun &
-        mpiexec -H node1,node2 --map-by node -n 4 $MISHAPS stalls >>out 2>mpiexec &
+    let outcome = run("srun -w node1,node2 -n4 -m cyclic --mpi=pmi2 $FAULTS stalls >out 2>srun &
+        mpiexec -H node1,node2 --map-by node -n 4 $FAULTS stalls >>out 2>mpiexec &
         until [ $(wc -l <out) = 2 ]; do sleep 0.1; done
         ip link set to-node2 down; wait $! || echo $?
-        while pgrep -x 'mishaps-.*' >/dev/null; do sleep 0.1; done
+        while pgrep -x 'faults-.*' >/dev/null; do sleep 0.1; done
         cat srun mpiexec >&2");
     let is_named =
         |line: &&str| line.contains("rank 1 on node2 is lost: its host has not answered");
@@ -185,9 +185,10 @@ fn death_inside_init_under_plain_srun_ends_the_job() {
         let script = format!(
             "srun -N1 -n4 --mpi=pmi2 sh -c 'echo $$ >pid$PMI_RANK
                 while [ $PMI_RANK = 3 ] && {{ [ ! -s pid{victim} ] || [ -e /proc/$(cat pid{victim}) ]; }}; do sleep 0.1; done
-                exec $DOOMED {victim} -1000000'"
+                exec $RANDOM_KILL {victim} -1000000'"
         );
-        let outcome = on_cluster(1, &script).env("DOOMED", compile("doomed", Abi::Standard)).run();
+        let outcome =
+            on_cluster(1, &script).env("RANDOM_KILL", compile("random_kill", Abi::Standard)).run();
         outcome.assert_stderr_has(&[&format!("rank {victim} on node1 has died")]);
     }
 }
@@ -196,9 +197,9 @@ fn death_inside_init_under_plain_srun_ends_the_job() {
 #[test]
 fn task_that_ends_before_init_under_plain_srun_ends_the_job() {
     let outcome = run(r#"for plugin in pmi2 pmix; do
-            srun -N1 -n3 -O --mpi=$plugin sh -c '[ $SLURM_PROCID != 1 ] || exit 3; exec $PLACES' || echo ended &
+            srun -N1 -n3 -O --mpi=$plugin sh -c '[ $SLURM_PROCID != 1 ] || exit 3; exec $PLACEMENT' || echo ended &
         done
-        srun -N1 -n3 -O --mpi=pmi2 sh -c '[ $SLURM_PROCID != 1 ] || sleep 5; exec $PLACES' | wc -l; wait"#);
+        srun -N1 -n3 -O --mpi=pmi2 sh -c '[ $SLURM_PROCID != 1 ] || sleep 5; exec $PLACEMENT' | wc -l; wait"#);
     let mut lines = Vec::from_iter(outcome.stdout.lines());
     lines.sort_unstable();
     assert_eq!(lines, ["3", "ended", "ended"], "{outcome}");
@@ -208,12 +209,12 @@ fn task_that_ends_before_init_under_plain_srun_ends_the_job() {
 #[test]
 fn ssh_starts_ranks_where_the_options_say() {
     let jobs = placements(
-        "mpiexec -hosts node2:2,node1 $PLACES
-        mpiexec -H node1,head -ppn 2 -n 5 $PLACES
-        mpiexec -n 1 -host node3 $PLACES : -n 2 -host node1 $PLACES
+        "mpiexec -hosts node2:2,node1 $PLACEMENT
+        mpiexec -H node1,head -ppn 2 -n 5 $PLACEMENT
+        mpiexec -n 1 -host node3 $PLACEMENT : -n 2 -host node1 $PLACEMENT
         printf 'node%s\\n' 3 3 1 >nodes
-        PBS_NODEFILE=nodes mpiexec --prefix /usr -genvnone -outfile-pattern on.%h $PLACES; cat on.node3 on.node1
-        LSB_MCPU_HOSTS='node2 2 node1 2' mpiexec --rank-by node $PLACES",
+        PBS_NODEFILE=nodes mpiexec --prefix /usr -genvnone -outfile-pattern on.%h $PLACEMENT; cat on.node3 on.node1
+        LSB_MCPU_HOSTS='node2 2 node1 2' mpiexec --rank-by node $PLACEMENT",
     );
     assert_eq!(jobs, ["221", "11dd1", "311", "331", "2121"]);
 }

@@ -15,7 +15,8 @@ fn exchange() -> Job {
 #[test]
 fn loading_a_library_leaves_signals_and_the_allocator_as_they_were() {
     for (transport, device) in [("ucx", "auto"), ("ofi", "auto"), ("ofi", "shm")] {
-        let job = over_ucx("untouched").env("WEFT_TRANSPORT", transport).env("WEFT_DEVICE", device);
+        let job =
+            over_ucx("side_effects").env("WEFT_TRANSPORT", transport).env("WEFT_DEVICE", device);
         assert_eq!(job.run().assert_success().stdout, "", "{transport} on {device}");
     }
 }
@@ -66,7 +67,7 @@ fn ranks_that_choose_differently_stop_the_job_and_say_who_differs() {
 
 #[test]
 fn user_who_asks_for_a_ucx_signal_handler_gets_it() {
-    let outcome = over_ucx("untouched").env("UCX_DEBUG_SIGNO", "HUP").run();
+    let outcome = over_ucx("side_effects").env("UCX_DEBUG_SIGNO", "HUP").run();
     assert_eq!(outcome.assert_success().stdout, "1\n1\n");
 }
 

@@ -43,9 +43,9 @@ fn most_brief_jobs() -> usize {
 
 /// One boot serves every test.
 static BOOT: LazyLock<Boot> = LazyLock::new(|| {
-    let programs = ["exchange", "survive", "untouched", "put_and_get", "windows"]
+    let programs = ["exchange", "survive", "side_effects", "put_and_get", "windows"]
         .map(|name| compile(name, Abi::Standard));
-    let [exchange, survive, untouched, put_and_get, windows] =
+    let [exchange, survive, side_effects, put_and_get, windows] =
         programs.each_ref().map(|it| it.to_str().expect("the path is text"));
     let weft = prefix().join("bin/weft");
     let (mib, mut plan) = (&MIB.to_string(), Plan::default());
@@ -109,7 +109,7 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
             &[chosen, PATIENT, "sh", "-c", shielded, survive],
         );
         plan.command(MEND);
-        plan.job(&named("untouched"), 2, &[chosen, "WEFT_LOG=info", untouched]);
+        plan.job(&named("side_effects"), 2, &[chosen, "WEFT_LOG=info", side_effects]);
     }
     let short_queue = "FI_OFI_RXM_MSG_RX_SIZE=64";
     plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", short_queue, survive, "peer_computes"]);
@@ -283,7 +283,7 @@ fn cable_that_goes_down_or_peer_that_dies_is_an_error_that_names_the_peer(librar
 }
 
 fn job_says_what_it_uses_and_leaves_signals_and_the_allocator_alone(library: &str) {
-    let outcome = BOOT.outcome(&format!("{library}-untouched"));
+    let outcome = BOOT.outcome(&format!("{library}-side_effects"));
     let carrier = if library == "ucx" { "(rc_verbs on rxe0:1" } else { "(verbs;ofi_rxm on rxe0)" };
     outcome.assert_success().assert_stderr_has(&[
         "rank 0 reaches rank 1 by",

@@ -8,25 +8,25 @@ use crate::Scratch;
 
 /// Where a run of elements is cut into blocks.
 #[derive(Clone, Debug)]
-pub enum Cuts {
-    /// Into `blocks` of `each`. The first `spare` have one more.
+pub enum BlockBounds {
+    /// Into `blocks` of `each`. The first `remainder` have one more.
     Even {
         /// How many blocks there are.
         blocks: usize,
         /// How many elements the shortest has.
         each: usize,
         /// How many elements are left over.
-        spare: usize,
+        remainder: usize,
     },
     /// At these elements, from 0 to the total.
     Listed(Vec<usize>),
 }
 
-impl Cuts {
+impl BlockBounds {
     /// As evenly as can be.
     #[inline]
     pub fn even(total: usize, blocks: usize) -> Self {
-        Self::Even { blocks, each: total / blocks, spare: total % blocks }
+        Self::Even { blocks, each: total / blocks, remainder: total % blocks }
     }
 
     /// Into blocks of the given lengths, whose sum saturates.
@@ -43,7 +43,7 @@ impl Cuts {
     pub fn blocks(&self) -> usize {
         match self {
             Self::Even { blocks, .. } => *blocks,
-            Self::Listed(cuts) => cuts.len() - 1,
+            Self::Listed(bounds) => bounds.len() - 1,
         }
     }
 
@@ -51,8 +51,8 @@ impl Cuts {
     #[inline]
     pub fn of(&self, blocks: Range<usize>) -> Range<usize> {
         let at = |block: usize| match self {
-            Self::Even { each, spare, .. } => block * each + block.min(*spare),
-            Self::Listed(cuts) => cuts[block],
+            Self::Even { each, remainder, .. } => block * each + block.min(*remainder),
+            Self::Listed(bounds) => bounds[block],
         };
         at(blocks.start)..at(blocks.end)
     }
@@ -62,7 +62,7 @@ impl Cuts {
 #[derive(Clone, Debug)]
 pub enum Blocks {
     /// One after another.
-    Adjacent(Data, Cuts),
+    Adjacent(Data, BlockBounds),
     /// Each anywhere.
     Apart(Vec<Data>),
 }
@@ -75,14 +75,14 @@ impl Blocks {
     #[inline]
     pub fn equal(all: Data, blocks: usize, each: usize) -> Self {
         assert_eq!(Some(all.count()), blocks.checked_mul(each));
-        Self::Adjacent(all, Cuts::Even { blocks, each, spare: 0 })
+        Self::Adjacent(all, BlockBounds::Even { blocks, each, remainder: 0 })
     }
 
     /// How many there are.
     #[inline]
     pub fn count(&self) -> usize {
         match self {
-            Self::Adjacent(_, cuts) => cuts.blocks(),
+            Self::Adjacent(_, bounds) => bounds.blocks(),
             Self::Apart(blocks) => blocks.len(),
         }
     }
@@ -91,22 +91,22 @@ impl Blocks {
     #[inline]
     pub fn get(&self, block: usize) -> Data {
         match self {
-            Self::Adjacent(all, cuts) => all.slice(cuts.of(block..block + 1)),
+            Self::Adjacent(all, bounds) => all.slice(bounds.of(block..block + 1)),
             Self::Apart(blocks) => blocks[block].clone(),
         }
     }
 
     /// The bytes of one, beside its number.
     #[inline]
-    pub(crate) fn numbered(&self, block: usize) -> (usize, Buffer) {
+    pub(crate) fn with_rank(&self, block: usize) -> (usize, Buffer) {
         (block, self.get(block).buffer())
     }
 
     /// Some consecutive ones, of blocks that are adjacent.
     #[inline]
-    pub(crate) fn stretch(&self, blocks: Range<usize>) -> Data {
+    pub(crate) fn span(&self, blocks: Range<usize>) -> Data {
         match self {
-            Self::Adjacent(all, cuts) => all.slice(cuts.of(blocks)),
+            Self::Adjacent(all, bounds) => all.slice(bounds.of(blocks)),
             Self::Apart(_) => unreachable!("blocks that lie apart are staged first"),
         }
     }
@@ -129,18 +129,18 @@ impl Blocks {
 
     /// Room for the given blocks, which are of one type, adjacent and in the given order.
     pub(crate) fn stage(&self, order: impl Iterator<Item = usize>) -> Result<(Scratch, Self)> {
-        let cuts = Cuts::of_lengths(order.map(|block| self.get(block).count()));
-        let scratch = Scratch::packed(self.get(0).datatype(), cuts.of(0..cuts.blocks()).end)?;
-        let staged = Self::Adjacent(scratch.clone(), cuts);
+        let bounds = BlockBounds::of_lengths(order.map(|block| self.get(block).count()));
+        let scratch = Scratch::packed(self.get(0).datatype(), bounds.of(0..bounds.blocks()).end)?;
+        let staged = Self::Adjacent(scratch.clone(), bounds);
         Ok((scratch, staged))
     }
 
     /// Room for blocks like these, which are adjacent, in the same layout.
-    pub(crate) fn twin(&self) -> Result<(Scratch, Self)> {
-        let Self::Adjacent(all, cuts) = self else { unreachable!("reductions have one buffer") };
+    pub(crate) fn scratch_like(&self) -> Result<(Scratch, Self)> {
+        let Self::Adjacent(all, bounds) = self else { unreachable!("reductions have one buffer") };
         let scratch = Scratch::like(all)?;
-        let twin = Self::Adjacent(scratch.clone(), cuts.clone());
-        Ok((scratch, twin))
+        let scratch_like = Self::Adjacent(scratch.clone(), bounds.clone());
+        Ok((scratch, scratch_like))
     }
 
     /// Copies into the given blocks those of `staged`, in turn.
@@ -151,6 +151,6 @@ impl Blocks {
 
 /// The `count` blocks from `first` on, round a ring of `blocks`. The second stretch may be empty.
 #[inline]
-pub(crate) fn round_ring(first: usize, count: usize, blocks: usize) -> [Range<usize>; 2] {
+pub(crate) fn ring_ranges(first: usize, count: usize, blocks: usize) -> [Range<usize>; 2] {
     [first..blocks.min(first + count), 0..(first + count).saturating_sub(blocks)]
 }

@@ -15,10 +15,10 @@ use weft_core::{
     Result, SERIAL_BITS, Selector, SendDescriptor, Tag, TypeHash, Worker,
 };
 
-use crate::circle::{Circle, Tiers};
 use crate::mismatch::mismatch;
 use crate::op::Reducer;
 use crate::select::{Algorithm, Case};
+use crate::subgroup::{Hierarchy, Subgroup};
 use crate::{Sizes, Team};
 
 /// A shorter copy is over before a packet could have come and gone.
@@ -32,7 +32,7 @@ const LEAST_BYTES_TO_POLL_IN: usize = 16 << 10;
 pub struct Coll<'a> {
     worker: &'a Worker,
     team: &'a Team,
-    circle: &'a Circle,
+    subgroup: &'a Subgroup,
     /// Whom the ranks of sends and receives refer to: the team's own group, or its remote one.
     peers: &'a Members,
     context: Context,
@@ -46,34 +46,34 @@ pub struct Coll<'a> {
 /// Sends and receives that have started. It is no `async fn`, since each of those that is nested in another
 /// costs as much as a short send.
 #[must_use = "await it before its buffers go"]
-pub struct Step<'a, S = [Started; 2]> {
+pub struct Step<'a, S = [PendingTransfer; 2]> {
     coll: &'a Coll<'a>,
     failure: Option<Error>,
     left: S,
 }
 
 /// A send or a receive that has started.
-pub struct Started {
+pub struct PendingTransfer {
     request: Request,
     /// How many bytes it must receive.
-    due_bytes: usize,
+    expected_bytes: usize,
     /// The rank at its other end.
     rank: u32,
 }
 
-impl Started {
-    const DONE: Self = Self { request: Request::DONE, due_bytes: 0, rank: 0 };
+impl PendingTransfer {
+    const DONE: Self = Self { request: Request::DONE, expected_bytes: 0, rank: 0 };
 }
 
 impl<'a> Coll<'a> {
     /// `tag` is the same on all ranks, and no other running collective of the team has it.
     #[inline(always)]
     pub fn new(worker: &'a Worker, team: &'a Team, tag: Tag) -> Self {
-        let (circle, peers) = (team.circle(), team.members());
+        let (subgroup, peers) = (team.subgroup(), team.members());
         Self {
             worker,
             team,
-            circle,
+            subgroup,
             peers,
             context: team.context,
             tag,
@@ -94,7 +94,7 @@ impl<'a> Coll<'a> {
 
     /// Whether data of this many `bytes` takes no message.
     #[inline(always)]
-    pub(crate) fn leaves_out(&self, bytes: usize) -> bool {
+    pub(crate) fn skips(&self, bytes: usize) -> bool {
         bytes == 0 && !self.sends_empty
     }
 
@@ -112,7 +112,7 @@ impl<'a> Coll<'a> {
 
     /// The view in which the ranks of sends and receives are those of the remote group.
     #[must_use]
-    pub fn across(&self) -> Self {
+    pub fn remote_view(&self) -> Self {
         let peers = self.team.remote().expect("the team has two groups");
         Self { peers, context: self.team.context + 1, ..*self }
     }
@@ -120,13 +120,13 @@ impl<'a> Coll<'a> {
     /// This process's rank.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.circle.rank
+        self.subgroup.rank
     }
 
     /// How many ranks take part on this side.
     #[inline]
     pub fn size(&self) -> usize {
-        self.circle.size
+        self.subgroup.size
     }
 
     /// The rank that is `distance` after this one, round a ring. `distance` is at most the size.
@@ -144,39 +144,44 @@ impl<'a> Coll<'a> {
 
     /// As [`before`](Self::before), round a ring that leaves each group only once.
     #[inline]
-    pub(crate) fn before_by_place(&self, distance: usize) -> usize {
-        match &self.circle.tiers {
-            Some(tiers) => {
-                tiers.order[(tiers.place + self.size() - distance) % self.size()] as usize
+    pub(crate) fn before_in_hierarchy(&self, distance: usize) -> usize {
+        match &self.subgroup.hierarchy {
+            Some(hierarchy) => {
+                hierarchy.order[(hierarchy.position + self.size() - distance) % self.size()]
+                    as usize
             }
             None => self.before(distance),
         }
     }
 
     /// The division, the view of this process's group, and that of the leaders if it is one.
-    pub(crate) fn tiers(&self) -> (&'a Tiers, Self, Option<Self>) {
-        let tiers = self.circle.tiers.as_deref().expect("the algorithm was chosen for its tiers");
-        let view = |circle| Self { circle, ..*self };
-        (tiers, view(&tiers.inner), tiers.leaders.as_ref().map(view))
+    pub(crate) fn hierarchy(&self) -> (&'a Hierarchy, Self, Option<Self>) {
+        let hierarchy = self
+            .subgroup
+            .hierarchy
+            .as_deref()
+            .expect("the algorithm was chosen because there is a hierarchy");
+        let view = |subgroup| Self { subgroup, ..*self };
+        (hierarchy, view(&hierarchy.inner), hierarchy.leaders.as_ref().map(view))
     }
 
     /// The algorithm for moving `bytes`, which are canonical.
     #[inline(always)]
     pub(crate) fn choose<A: Algorithm>(&self, bytes: usize) -> A {
-        self.team.surroundings.choices.choose(self.case(bytes))
+        self.team.coll_config.algorithms.choose(self.case(bytes))
     }
 
     /// The algorithm for reducing `bytes`, which are canonical.
     #[inline(always)]
     pub(crate) fn choose_to_reduce<A: Algorithm>(&self, bytes: usize, reducer: &Reducer) -> A {
         let case = Case { commutes: reducer.commutes(), ..self.case(bytes) };
-        self.team.surroundings.choices.choose_to_reduce(case)
+        self.team.coll_config.algorithms.choose_to_reduce(case)
     }
 
     #[inline(always)]
     fn case(&self, bytes: usize) -> Case {
-        let Circle { size: ranks, placement, ref tiers, .. } = *self.circle;
-        Case { ranks, bytes, placement, has_tiers: tiers.is_some(), commutes: true }
+        let Subgroup { size: ranks, placement, ref hierarchy, .. } = *self.subgroup;
+        Case { ranks, bytes, placement, has_hierarchy: hierarchy.is_some(), commutes: true }
     }
 
     /// Sends `data` to rank `to`.
@@ -186,7 +191,7 @@ impl<'a> Coll<'a> {
         Step {
             coll: self,
             failure: None,
-            left: [Started::DONE, self.start_send(to, &data, caller)],
+            left: [PendingTransfer::DONE, self.start_send(to, &data, caller)],
         }
     }
 
@@ -194,10 +199,10 @@ impl<'a> Coll<'a> {
     #[inline(always)]
     pub fn recv(&self, from: usize, data: Buffer) -> Step<'_> {
         let (failure, receiving) = match self.is_blocking {
-            true => (self.recv_now(from, &data).err(), Started::DONE),
+            true => (self.recv_now(from, &data).err(), PendingTransfer::DONE),
             false => (None, self.start_recv(from, &data)),
         };
-        Step { coll: self, failure, left: [receiving, Started::DONE] }
+        Step { coll: self, failure, left: [receiving, PendingTransfer::DONE] }
     }
 
     /// Sends and receives at the same time.
@@ -226,7 +231,7 @@ impl<'a> Coll<'a> {
         S: IntoIterator<Item = (usize, Buffer)>,
         R: IntoIterator<Item = (usize, Buffer)>,
     {
-        let has_bytes = |(_, data): &(usize, Buffer)| !self.leaves_out(data.len());
+        let has_bytes = |(_, data): &(usize, Buffer)| !self.skips(data.len());
         let sends = sends
             .into_iter()
             .filter(has_bytes)
@@ -260,22 +265,26 @@ impl<'a> Coll<'a> {
     #[inline(never)]
     fn recv_now(&self, from: usize, data: &Buffer) -> Result<()> {
         let completion = self.worker.receive_now(self.selector(from), data.clone());
-        self.judge(completion, from, data.len())
+        self.check_completion(completion, from, data.len())
     }
 
     #[inline(never)]
-    fn start_send(&self, to: usize, data: &Buffer, caller: Caller) -> Started {
+    fn start_send(&self, to: usize, data: &Buffer, caller: Caller) -> PendingTransfer {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = self.element;
         let send =
             SendDescriptor { peer, envelope, element, synchronous: false, data: data.clone() };
-        Started { request: self.worker.send(send, caller), due_bytes: 0, rank: to as u32 }
+        PendingTransfer {
+            request: self.worker.send(send, caller),
+            expected_bytes: 0,
+            rank: to as u32,
+        }
     }
 
     #[inline(never)]
-    fn start_recv(&self, from: usize, data: &Buffer) -> Started {
+    fn start_recv(&self, from: usize, data: &Buffer) -> PendingTransfer {
         let request = self.worker.receive(self.selector(from), data.clone());
-        Started { request, due_bytes: data.len(), rank: from as u32 }
+        PendingTransfer { request, expected_bytes: data.len(), rank: from as u32 }
     }
 
     #[inline(always)]
@@ -288,27 +297,34 @@ impl<'a> Coll<'a> {
     #[inline(never)]
     fn finish(
         &self,
-        started: &mut [Started],
+        started: &mut [PendingTransfer],
         failure: &mut Option<Error>,
         task: &task::Context,
     ) -> Poll<()> {
-        for Started { request, due_bytes, rank } in
+        for PendingTransfer { request, expected_bytes, rank } in
             started.iter_mut().filter(|it| !it.request.is_done())
         {
             let completion = match self.is_blocking {
                 true => self.worker.wait(mem::replace(request, Request::DONE)),
                 false => ready!(self.worker.poll_completion(request, task)),
             };
-            *failure = failure.take().or(self.judge(completion, *rank as usize, *due_bytes).err());
+            *failure = failure
+                .take()
+                .or(self.check_completion(completion, *rank as usize, *expected_bytes).err());
         }
         Poll::Ready(())
     }
 
     #[inline(always)]
-    fn judge(&self, completion: Completion, rank: usize, due_bytes: usize) -> Result<()> {
-        let is_short = completion.status.length.bytes() < due_bytes && !self.accepts_less;
+    fn check_completion(
+        &self,
+        completion: Completion,
+        rank: usize,
+        expected_bytes: usize,
+    ) -> Result<()> {
+        let is_short = completion.status.length.bytes() < expected_bytes && !self.accepts_less;
         if completion.error.is_some() || is_short {
-            return Err(self.fail(completion, rank, due_bytes));
+            return Err(self.fail(completion, rank, expected_bytes));
         }
         Ok(())
     }
@@ -316,10 +332,10 @@ impl<'a> Coll<'a> {
     /// Aborts the operation at once, since the rest of the step may wait for a rank that waits for this one.
     #[cold]
     #[inline(never)]
-    fn fail(&self, completion: Completion, rank: usize, due_bytes: usize) -> Error {
+    fn fail(&self, completion: Completion, rank: usize, expected_bytes: usize) -> Error {
         let untyped = Selector { element: TypeHash::UNTYPED, ..self.selector(rank) };
         let refused = || self.worker.with(|engine| engine.probe(untyped));
-        let error = mismatch(completion, due_bytes, refused);
+        let error = mismatch(completion, expected_bytes, refused);
         self.abort(&error);
         error
     }
@@ -334,7 +350,7 @@ impl<'a> Coll<'a> {
     /// The process that `rank` names, and its rank on the wire.
     #[inline(always)]
     fn peer(&self, rank: usize) -> (PeerId, Rank) {
-        let rank = self.circle.team_rank(rank);
+        let rank = self.subgroup.team_rank(rank);
         (self.peers.get(rank).expect("an algorithm stays within its team"), rank)
     }
 
@@ -344,7 +360,7 @@ impl<'a> Coll<'a> {
     }
 }
 
-impl<S: AsMut<[Started]> + Unpin> Future for Step<'_, S> {
+impl<S: AsMut<[PendingTransfer]> + Unpin> Future for Step<'_, S> {
     type Output = Result<()>;
 
     #[inline(always)]

@@ -11,7 +11,6 @@ pub mod alltoall;
 pub mod barrier;
 pub mod bcast;
 mod blocks;
-mod circle;
 mod coll;
 pub mod gather;
 mod mismatch;
@@ -23,15 +22,16 @@ pub mod scan;
 pub mod scatter;
 mod scratch;
 pub mod select;
+mod subgroup;
 mod team;
 mod tree;
 
 use std::pin::Pin;
 
-pub use blocks::{Blocks, Cuts};
+pub use blocks::{BlockBounds, Blocks};
 pub use coll::Coll;
 pub use scratch::Scratch;
-pub use team::{Surroundings, Team};
+pub use team::{CollConfig, Team};
 use weft_core::{Result, TypeHash, error};
 
 /// A collective operation with its arguments, which have been checked. It may be run again once it
@@ -47,10 +47,10 @@ pub trait Collective: Send + Sync + 'static {
     }
 
     /// Does this rank's part, within one group.
-    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> + Send;
+    fn intra(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> + Send;
 
     /// Does this rank's part, between two groups.
-    fn between(&self, _: &Coll<'_>) -> impl Future<Output = Result<()>> + Send {
+    fn inter(&self, _: &Coll<'_>) -> impl Future<Output = Result<()>> + Send {
         async { Err(error!(Comm, "the operation is not defined between two groups")) }
     }
 }

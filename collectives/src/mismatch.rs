@@ -4,25 +4,25 @@ use weft_core::{Class, Completion, Error, Result, Status, error};
 
 const REMEDY: &str = "pass matching counts and types on all ranks";
 
-/// Why a step that was to receive `due_bytes` has failed. A message of another element type is not received,
+/// Why a step that was to receive `expected_bytes` has failed. A message of another element type is not received,
 /// so `refused` looks for one.
 pub fn mismatch(
     Completion { status, error }: Completion,
-    due_bytes: usize,
+    expected_bytes: usize,
     refused: impl FnOnce() -> Result<Option<Status>>,
 ) -> Error {
     match error {
-        None => wrong_length(status, due_bytes),
+        None => wrong_length(status, expected_bytes),
         Some(error) if error.class() == Class::Truncate && status != Status::EMPTY => {
             let source = status.source;
             error!(
                 Truncate,
-                "rank {source} sent more than the {due_bytes} bytes that were due: {REMEDY}"
+                "rank {source} sent more than the {expected_bytes} bytes that were due: {REMEDY}"
             )
         }
         Some(error) if error.class() == Class::Type => match refused() {
-            Ok(Some(status)) if status.length.bytes() != due_bytes => {
-                wrong_length(status, due_bytes)
+            Ok(Some(status)) if status.length.bytes() != expected_bytes => {
+                wrong_length(status, expected_bytes)
             }
             Ok(Some(Status { source, .. })) => {
                 error!(Type, "rank {source} sent elements of another type: {REMEDY}")
@@ -34,11 +34,11 @@ pub fn mismatch(
     }
 }
 
-fn wrong_length(Status { source, length, .. }: Status, due_bytes: usize) -> Error {
+fn wrong_length(Status { source, length, .. }: Status, expected_bytes: usize) -> Error {
     let bytes = length.bytes();
-    let class = if bytes > due_bytes { Class::Truncate } else { Class::Count };
+    let class = if bytes > expected_bytes { Class::Truncate } else { Class::Count };
     Error::new(
         class,
-        format_args!("rank {source} sent {bytes} bytes where {due_bytes} were due: {REMEDY}"),
+        format_args!("rank {source} sent {bytes} bytes where {expected_bytes} were due: {REMEDY}"),
     )
 }

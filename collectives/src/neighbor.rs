@@ -46,7 +46,7 @@ impl Collective for Exchange {
         self.incoming.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
         let Neighbors { sources, destinations, are_paired } = &*self.neighbors;
         let edge =

@@ -8,15 +8,15 @@ use std::sync::{Arc, OnceLock};
 use weft_core::{Aborted, Class, Context, Error, Members, Rank, Worker};
 use weft_launch::Locality;
 
-use crate::circle::Circle;
-use crate::select::Choices;
+use crate::select::AlgorithmSettings;
+use crate::subgroup::Subgroup;
 
 /// What all the teams of a process share.
-pub struct Surroundings {
+pub struct CollConfig {
     /// Where the processes are.
     pub locality: Locality,
     /// What the user has said about algorithms.
-    pub choices: Choices,
+    pub algorithms: AlgorithmSettings,
 }
 
 /// The ranks of a communicator, as its collectives see them.
@@ -25,9 +25,9 @@ pub struct Team {
     members: Members,
     remote: Option<Members>,
     rank: Rank,
-    pub(crate) surroundings: Arc<Surroundings>,
+    pub(crate) coll_config: Arc<CollConfig>,
     /// Worked out at the first collective, which many communicators never see.
-    circle: OnceLock<Circle>,
+    subgroup: OnceLock<Subgroup>,
     aborts_on_failure: AtomicBool,
 }
 
@@ -40,10 +40,10 @@ impl Team {
         context: Context,
         (members, rank): (Members, Rank),
         remote: Option<Members>,
-        surroundings: Arc<Surroundings>,
+        coll_config: Arc<CollConfig>,
     ) -> Self {
-        let (circle, aborts_on_failure) = (OnceLock::new(), AtomicBool::new(false));
-        Self { context, members, remote, rank, surroundings, circle, aborts_on_failure }
+        let (subgroup, aborts_on_failure) = (OnceLock::new(), AtomicBool::new(false));
+        Self { context, members, remote, rank, coll_config, subgroup, aborts_on_failure }
     }
 
     /// Says whether [`abort`](Self::abort) does anything, which at first it does not. It suits only a team whose
@@ -74,7 +74,7 @@ impl Team {
     /// on the wire, so that teams of different ranks can share a context.
     #[must_use]
     pub fn only(self, ranks: Vec<Rank>) -> Self {
-        Self { circle: Circle::flat(ranks, self.rank).into(), ..self }
+        Self { subgroup: Subgroup::flat(ranks, self.rank).into(), ..self }
     }
 
     /// This process's group.
@@ -96,7 +96,7 @@ impl Team {
     }
 
     #[inline]
-    pub(crate) fn circle(&self) -> &Circle {
-        self.circle.get_or_init(|| Circle::whole(self))
+    pub(crate) fn subgroup(&self) -> &Subgroup {
+        self.subgroup.get_or_init(|| Subgroup::whole(self))
     }
 }

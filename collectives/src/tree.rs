@@ -16,27 +16,27 @@ pub struct Tree {
     /// `None` at the root.
     pub parent: Option<usize>,
     /// The ranks of this one's subtree.
-    pub stretch: Range<usize>,
+    pub span: Range<usize>,
     /// The subtree of each child, which is its first rank, from the largest.
-    pub branches: SmallVec<[Range<usize>; 6]>,
+    pub children: SmallVec<[Range<usize>; 6]>,
 }
 
 impl Tree {
     #[inline]
     pub fn new(coll: &Coll<'_>, root: usize) -> Self {
         let (me, mut holder, mut held) = (coll.rank(), root, 0..coll.size());
-        let mut tree = Self { parent: None, stretch: held.clone(), branches: SmallVec::new() };
+        let mut tree = Self { parent: None, span: held.clone(), children: SmallVec::new() };
         while held.len() > 1 {
             let middle = held.start + held.len().div_ceil(2);
             let (low, high) = (held.start..middle, middle..held.end);
             let (kept, given) = if holder < middle { (low, high) } else { (high, low) };
             if holder == me {
-                tree.branches.push(given);
+                tree.children.push(given);
                 held = kept;
             } else if kept.contains(&me) {
                 held = kept;
             } else {
-                (tree.parent, tree.stretch) = (Some(holder), given.clone());
+                (tree.parent, tree.span) = (Some(holder), given.clone());
                 (holder, held) = (given.start, given);
             }
         }
@@ -45,16 +45,16 @@ impl Tree {
 
     /// Room for a block like `model` for each rank of the subtree.
     pub fn stage(&self, model: &Data) -> Result<(Scratch, Blocks)> {
-        let (blocks, each) = (self.stretch.len(), model.count());
+        let (blocks, each) = (self.span.len(), model.count());
         let scratch = Scratch::packed(model.datatype(), blocks.saturating_mul(each))?;
         let subtree = Blocks::equal(scratch.clone(), blocks, each);
         Ok((scratch, subtree))
     }
 
     /// Each child, with its share of the blocks of the `subtree`.
-    pub fn shares(&self, subtree: &Blocks) -> impl Iterator<Item = (usize, Buffer)> {
-        let first = self.stretch.start;
-        let share = move |it: &Range<usize>| subtree.stretch(it.start - first..it.end - first);
-        self.branches.iter().map(move |branch| (branch.start, share(branch).buffer()))
+    pub fn child_blocks(&self, subtree: &Blocks) -> impl Iterator<Item = (usize, Buffer)> {
+        let first = self.span.start;
+        let share = move |it: &Range<usize>| subtree.span(it.start - first..it.end - first);
+        self.children.iter().map(move |child| (child.start, share(child).buffer()))
     }
 }

@@ -98,7 +98,7 @@ impl Parts {
 impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
         let Parts { members, rank, remote, goes_first, topology, bond, session } = parts;
-        let surroundings = Arc::clone(&runtime.surroundings);
+        let coll_config = Arc::clone(&runtime.coll_config);
         let (key, has_losses) = runtime.register.insert(Entry {
             contexts,
             members: members.clone(),
@@ -113,7 +113,7 @@ impl Comm {
             runtime.worker.with(|engine| runtime.revoke(engine, &entry));
         }
         let peers = remote.as_ref().unwrap_or(&members).clone();
-        let team = Team::new(contexts.collectives(), (members, rank), remote, surroundings);
+        let team = Team::new(contexts.collectives(), (members, rank), remote, coll_config);
         team.set_aborts_on_failure(true);
         Self(Arc::new(Shared {
             sends_empty_data: runtime.identity.sends_empty_data && bond.is_none(),

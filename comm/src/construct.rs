@@ -177,7 +177,7 @@ impl Comm {
     /// Its ranks, for talk outside the order of its collectives.
     pub(crate) fn team_on(&self, context: Context) -> Team {
         let Parts { members, rank, remote, .. } = self.parts();
-        Team::new(context, (members, rank), remote, self.runtime().surroundings.clone())
+        Team::new(context, (members, rank), remote, self.runtime().coll_config.clone())
     }
 
     /// `None` if this process is not among `members`, or `remote` is empty.

@@ -37,7 +37,8 @@ impl<'a> Leaders<'a> {
     async fn swap(&self, ours: Words) -> Result<Words> {
         let Bridge { comm, remote_leader, tag } = self.bridge;
         let coll = Coll::new(comm.worker(), &self.team, tag);
-        ours.swap(&if comm.is_inter() { coll.across() } else { coll }, remote_leader as usize).await
+        ours.swap(&if comm.is_inter() { coll.remote_view() } else { coll }, remote_leader as usize)
+            .await
     }
 }
 
@@ -119,7 +120,8 @@ impl Comm {
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
         let mut wishes = Words::from_iter([u64::from(is_high)]);
         if self.rank() == 0 {
-            let theirs = Words::from_iter([u64::from(is_high)]).swap(&coll.across(), 0).await?;
+            let theirs =
+                Words::from_iter([u64::from(is_high)]).swap(&coll.remote_view(), 0).await?;
             wishes = wishes.iter().chain(theirs.iter()).collect();
         }
         let wishes = wishes.bcast(&coll, 0).await?;

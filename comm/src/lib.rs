@@ -44,7 +44,7 @@ pub use runtime::Runtime;
 pub use session::{ProcessSet, Session};
 pub use weft_collectives::neighbor::Outgoing;
 pub use weft_collectives::op::{Builtin, Op, Reducer};
-pub use weft_collectives::{Blocks, Cuts, Root, Sizes, select};
+pub use weft_collectives::{BlockBounds, Blocks, Root, Sizes, select};
 pub use weft_core::datatype::{self, Data, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,

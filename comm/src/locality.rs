@@ -39,7 +39,7 @@ impl Runtime {
         };
         let host = match among_jobs {
             true => crate::dynamic::host_identity(),
-            false => self.surroundings.locality.hosts().host_of(self.rank).into(),
+            false => self.coll_config.locality.hosts().host_of(self.rank).into(),
         };
         Some(host << u16::BITS | u64::from(part))
     }
@@ -54,7 +54,7 @@ impl Job {
         is_oversubscribed: bool,
         machine: impl FnOnce() -> weft_launch::Result<Machine>,
     ) -> Result<()> {
-        let (runtime, locality) = (self.runtime(), &self.runtime().surroundings.locality);
+        let (runtime, locality) = (self.runtime(), &self.runtime().coll_config.locality);
         let ranks: Vec<_> =
             locality.hosts().ranks_on(locality.hosts().host_of(runtime.rank)).collect();
         if ranks.len() < FEWEST_TO_SURVEY {
@@ -68,7 +68,7 @@ impl Job {
         let (mine, all) =
             unsafe { (lend(std::slice::from_mut(&mut binding)), lend(&mut bindings)) };
         let all = Blocks::equal(all, ranks.len(), size_of::<Binding>());
-        Gather { mine, all, root, sizes: Sizes::Equal }.within(&coll).await?;
+        Gather { mine, all, root, sizes: Sizes::Equal }.intra(&coll).await?;
 
         let places = match bindings.iter().all(|other| *other == binding) {
             true => vec![Place::UNKNOWN; ranks.len()],
@@ -77,7 +77,7 @@ impl Job {
         let finding = |place| Finding { place, is_oversubscribed: is_oversubscribed.into() };
         let mut findings: Vec<_> = places.into_iter().map(finding).collect();
         // SAFETY: the broadcast ends before they are touched again.
-        Bcast { data: unsafe { lend(&mut findings) }, root }.within(&coll).await?;
+        Bcast { data: unsafe { lend(&mut findings) }, root }.intra(&coll).await?;
 
         if findings[coll.rank()].place != Place::UNKNOWN {
             _ = runtime.place.set(findings[coll.rank()].place);

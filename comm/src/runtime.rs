@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use weft_collectives::Surroundings;
-use weft_collectives::select::Choices;
+use weft_collectives::CollConfig;
+use weft_collectives::select::AlgorithmSettings;
 use weft_core::{DropReport, Error, Guard, PeerId, Result, Worker};
 use weft_launch::watch::Watch;
 use weft_launch::{HostMap, Locality, Manager, Place};
@@ -30,7 +30,7 @@ pub struct Runtime {
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: Arc<SendBuffer>,
-    pub(crate) surroundings: Arc<Surroundings>,
+    pub(crate) coll_config: Arc<CollConfig>,
     /// Read from hwloc when first asked for.
     pub(crate) place: OnceLock<Place>,
     pub(crate) register: Register,
@@ -51,7 +51,7 @@ impl Runtime {
         hosts: HostMap,
         settings: Settings,
     ) -> Result<Self> {
-        let (locality, choices) = (Locality::new(hosts), Choices::new(&settings)?);
+        let (locality, algorithms) = (Locality::new(hosts), AlgorithmSettings::new(&settings)?);
         worker.name_calls_by(calls::current);
         if settings.check || settings.synchronous {
             worker.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
@@ -68,7 +68,7 @@ impl Runtime {
             relations: Relations::default(),
             manager,
             send_buffer: Arc::default(),
-            surroundings: Arc::new(Surroundings { locality, choices }),
+            coll_config: Arc::new(CollConfig { locality, algorithms }),
             place: OnceLock::new(),
             serial: AtomicU64::new(0),
             settings,
@@ -86,7 +86,7 @@ impl Runtime {
     }
 
     pub(crate) fn job_size(&self) -> u32 {
-        self.surroundings.locality.hosts().ranks()
+        self.coll_config.locality.hosts().ranks()
     }
 
     /// Which of its job's programs this process runs, from 0.

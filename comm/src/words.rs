@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use weft_collectives::allgather::Allgather;
 use weft_collectives::alltoall::Alltoall;
 use weft_collectives::bcast::Bcast;
-use weft_collectives::{Blocks, Coll, Collective, Cuts, Root, Sizes};
+use weft_collectives::{BlockBounds, Blocks, Coll, Collective, Root, Sizes};
 use weft_core::{Data, Datatype, Error, Result, error};
 
 /// Numbers that are stored little-endian, and travel as bytes.
@@ -78,21 +78,21 @@ impl Words {
     /// Gives all the words of `root`, of which the others need not know the number.
     pub async fn bcast(mut self, coll: &Coll<'_>, root: usize) -> Result<Self> {
         let mut len = Self::from_iter([self.len() as u64]);
-        Bcast { data: len.lend(), root: Root::Rank(root) }.within(coll).await?;
+        Bcast { data: len.lend(), root: Root::Rank(root) }.intra(coll).await?;
         self.0.resize(len.get(0) as usize, [0; WORD_BYTES]);
-        Bcast { data: self.lend(), root: Root::Rank(root) }.within(coll).await.map(|()| self)
+        Bcast { data: self.lend(), root: Root::Rank(root) }.intra(coll).await.map(|()| self)
     }
 
     /// The words of each rank of this group in turn. All have as many.
     pub async fn allgather(&mut self, coll: &Coll<'_>) -> Result<Self> {
         let mut all = Self::zeros(self.len() * coll.size());
-        self.allgather_into(&mut all, coll.size()).within(coll).await.map(|()| all)
+        self.allgather_into(&mut all, coll.size()).intra(coll).await.map(|()| all)
     }
 
     /// The words of each of the `ranks` of the remote group in turn. All have as many.
     pub async fn allgather_across(&mut self, coll: &Coll<'_>, ranks: usize) -> Result<Self> {
         let mut all = Self::zeros(self.len() * ranks);
-        self.allgather_into(&mut all, ranks).between(coll).await.map(|()| all)
+        self.allgather_into(&mut all, ranks).inter(coll).await.map(|()| all)
     }
 
     fn allgather_into(&mut self, all: &mut Self, ranks: usize) -> Allgather {
@@ -103,14 +103,15 @@ impl Words {
     /// Gives each rank its parcel, and returns all that are for this one, in rank order.
     pub async fn deliver(coll: &Coll<'_>, parcels: Vec<Vec<u64>>) -> Result<Self> {
         let mut lens: Self = parcels.iter().map(|parcel| parcel.len() as u64).collect();
-        let cuts = |lens: &Self| Cuts::of_lengths(lens.iter().map(|len| len as usize * WORD_BYTES));
+        let cuts =
+            |lens: &Self| BlockBounds::of_lengths(lens.iter().map(|len| len as usize * WORD_BYTES));
         let mut sent: Self = parcels.into_iter().flatten().collect();
         let outgoing = Some(Blocks::Adjacent(sent.lend(), cuts(&lens)));
         let incoming = Blocks::equal(lens.lend(), coll.size(), WORD_BYTES);
-        Alltoall { outgoing: None, incoming, sizes: Sizes::Equal }.within(coll).await?;
+        Alltoall { outgoing: None, incoming, sizes: Sizes::Equal }.intra(coll).await?;
         let mut received = Self::zeros(lens.iter().sum::<u64>() as usize);
         let incoming = Blocks::Adjacent(received.lend(), cuts(&lens));
-        Alltoall { outgoing, incoming, sizes: Sizes::Varying }.within(coll).await.map(|()| received)
+        Alltoall { outgoing, incoming, sizes: Sizes::Varying }.intra(coll).await.map(|()| received)
     }
 
     /// Trades with `peer`, whose words may be of another number.

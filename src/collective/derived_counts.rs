@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use weft_comm::CallKind::TwoOperations;
-use weft_comm::{Cuts, error};
+use weft_comm::{BlockBounds, error};
 
 use super::{Root, Shares};
 use crate::element::zeroed_vec;
@@ -125,7 +125,7 @@ impl Communicator {
             if to.is_empty() || to.end > size {
                 return Err(error!(Rank, "the ranks to deal to are {to:?}: use some of 0..{size}"));
             }
-            let (cuts, mut counts) = (Cuts::even(all.len(), to.len()), vec![0; size]);
+            let (cuts, mut counts) = (BlockBounds::even(all.len(), to.len()), vec![0; size]);
             (0..).zip(&mut counts[to]).for_each(|(at, count)| *count = cuts.of(at..at + 1).len());
             self.scatter_v(root, all, &counts)
         })

@@ -7,7 +7,7 @@ mod reducing;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use weft_comm::{Blocks, CallKind, Cuts, Data, Sizes, error};
+use weft_comm::{BlockBounds, Blocks, CallKind, Data, Sizes, error};
 
 pub use self::plan::{Plan, Planner};
 use crate::element::{lend, lend_mut, units_in, whole_datatype};
@@ -184,13 +184,15 @@ impl Lent {
         Self { data: data.expect("a slice exists").typed(self.data.element()), units: 1, ..self }
     }
 
-    fn cuts(&self, shares: Shares<'_>, peers: usize) -> Result<Cuts> {
+    fn cuts(&self, shares: Shares<'_>, peers: usize) -> Result<BlockBounds> {
         shares.check(self.len, peers).map(|()| match shares {
-            Shares::Even => {
-                Cuts::Even { blocks: peers, each: self.data.count() / peers.max(1), spare: 0 }
-            }
+            Shares::Even => BlockBounds::Even {
+                blocks: peers,
+                each: self.data.count() / peers.max(1),
+                remainder: 0,
+            },
             Shares::Counts(counts) => {
-                Cuts::of_lengths(counts.iter().map(|count| count * self.units))
+                BlockBounds::of_lengths(counts.iter().map(|count| count * self.units))
             }
         })
     }

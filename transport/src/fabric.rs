@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weft_settings::{NetworkChoice, Settings, TransportChoice};
 
-use crate::nic::{Advice, Survey};
+use crate::nic::{HostNics, NicChoice};
 #[cfg(feature = "ofi")]
 use crate::ofi::Ofi;
+use crate::ptrace::PtraceException;
 use crate::shm::{self, Broker, Neighbours, Shm};
 use crate::sim::Sim;
-use crate::tracers::Tracers;
 #[cfg(feature = "ucx")]
 use crate::ucx::Ucx;
 use crate::{
@@ -88,7 +88,7 @@ pub struct Fabric {
     /// Shared windows need it under any transport.
     broker: Broker,
     _server: Option<shm::Server>,
-    tracers: Tracers,
+    tracers: PtraceException,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one, and a box would slow each send")]
@@ -147,14 +147,14 @@ macro_rules! on_each {
 impl Fabric {
     /// Starts the transports that `settings` ask for. A job on one host has no advice for
     /// `between_hosts`, and by default starts no network.
-    pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
+    pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
         Self::start_among(settings, between_hosts, &Neighbours::default())
     }
 
     /// As [`start`](Self::start), for a rank whose peers on this host are other processes.
     pub fn start_among(
         settings: &Settings,
-        between_hosts: Option<&Advice>,
+        between_hosts: Option<&NicChoice>,
         neighbours: &Neighbours,
     ) -> Result<Self> {
         let spans_hosts = between_hosts.is_some();
@@ -176,7 +176,7 @@ impl Fabric {
             network: None,
             broker: neighbours.broker.clone(),
             _server: neighbours.broker.serve().map_err(|error| shm::unavailable(&error))?,
-            tracers: Tracers::admit(neighbours.ancestor.filter(|_| needs_tracers)),
+            tracers: PtraceException::admit(neighbours.ancestor.filter(|_| needs_tracers)),
         };
         if needs_network {
             fabric.start_network(settings, between_hosts)?;
@@ -184,7 +184,7 @@ impl Fabric {
         Ok(fabric)
     }
 
-    fn start_network(&mut self, settings: &Settings, advice: Option<&Advice>) -> Result<()> {
+    fn start_network(&mut self, settings: &Settings, advice: Option<&NicChoice>) -> Result<()> {
         let network = Network::start(settings, advice);
         self.tracers.restore();
         self.network = Some(network?);
@@ -200,8 +200,8 @@ impl Fabric {
         };
         match (&self.network, settings.transport) {
             (None, TransportChoice::Auto) => {
-                let survey = Survey::unheard();
-                let advice = survey.advise(std::slice::from_ref(&survey), |_| 0);
+                let survey = HostNics::without_listener();
+                let advice = survey.choose(std::slice::from_ref(&survey), |_| 0);
                 self.start_network(settings, Some(&advice))?;
             }
             (None, _) => return Err(refusal("shm")),
@@ -431,7 +431,7 @@ impl Fabric {
 }
 
 impl Network {
-    fn start(settings: &Settings, advice: Option<&Advice>) -> Result<Self> {
+    fn start(settings: &Settings, advice: Option<&NicChoice>) -> Result<Self> {
         let network = match (settings.transport, settings.network) {
             (TransportChoice::Ucx, _) | (TransportChoice::Auto, NetworkChoice::Ucx) => {
                 Self::ucx(settings, advice)
@@ -445,7 +445,7 @@ impl Network {
     }
 
     /// That is UCX, unless it cannot start, or libfabric alone drives the RDMA device.
-    fn fastest(settings: &Settings, advice: Option<&Advice>) -> Result<Self> {
+    fn fastest(settings: &Settings, advice: Option<&NicChoice>) -> Result<Self> {
         let is_users_wish =
             ["UCX_TLS", "UCX_NET_DEVICES"].iter().any(|it| env::var_os(it).is_some());
         match Self::ucx(settings, advice) {
@@ -471,14 +471,14 @@ impl Network {
         }
     }
 
-    fn ucx(_settings: &Settings, _advice: Option<&Advice>) -> Result<Self> {
+    fn ucx(_settings: &Settings, _advice: Option<&NicChoice>) -> Result<Self> {
         std::cfg_select! {
             feature = "ucx" => Ucx::start(_settings, _advice).map(Self::Ucx),
             _ => Err(left_out("ucx")),
         }
     }
 
-    fn ofi(_settings: &Settings, _advice: Option<&Advice>) -> Result<Self> {
+    fn ofi(_settings: &Settings, _advice: Option<&NicChoice>) -> Result<Self> {
         std::cfg_select! {
             feature = "ofi" => Ofi::start(_settings, _advice).map(Self::Ofi),
             _ => Err(left_out("ofi")),
@@ -489,7 +489,7 @@ impl Network {
     fn dialect(&self) -> String {
         match self {
             #[cfg(feature = "ofi")]
-            Self::Ofi(ofi) => format!("ofi with {}", ofi.dialect()),
+            Self::Ofi(ofi) => format!("ofi with {}", ofi.wire_protocol()),
             other => other.name().into(),
         }
     }

@@ -12,9 +12,9 @@ pub mod nic;
 pub mod ofi;
 mod peer_map;
 pub mod prefetch;
+mod ptrace;
 pub mod shm;
 pub mod sim;
-mod tracers;
 #[cfg(feature = "ucx")]
 pub mod ucx;
 

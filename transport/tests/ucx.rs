@@ -9,13 +9,13 @@ use weft_transport::ucx::{Ucx, describe};
 use weft_transport::{Direction, Error, Header, Link, PeerId, Result, Sink, Transfer, Transport};
 
 #[derive(Default)]
-struct Seen {
+struct RecordingSink {
     packets: usize,
     transfers: Vec<Result<()>>,
     lost: Vec<PeerId>,
 }
 
-impl Sink for Seen {
+impl Sink for RecordingSink {
     fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {
         self.packets += 1;
     }
@@ -32,7 +32,7 @@ impl Sink for Seen {
 struct Process {
     id: PeerId,
     ucx: Ucx,
-    seen: Seen,
+    sink: RecordingSink,
 }
 
 impl Process {
@@ -40,15 +40,15 @@ impl Process {
     fn start(id: PeerId, spans_hosts: bool) -> Self {
         let settings = Settings { device: Some("lo".into()), ..Settings::default() };
         let ucx = Ucx::start(&settings, spans_hosts.then(Default::default).as_ref());
-        Self { id, ucx: ucx.unwrap(), seen: Seen::default() }
+        Self { id, ucx: ucx.unwrap(), sink: RecordingSink::default() }
     }
 
     /// Connects, and sends a packet to see the connection made.
-    fn greet(&mut self, peer: &mut Self) -> Link {
+    fn connect_to(&mut self, peer: &mut Self) -> Link {
         let (link, _) = self.ucx.connect(peer.id, self.id, &peer.ucx.address()).unwrap();
-        let before = peer.seen.packets;
+        let before = peer.sink.packets;
         poll_until([self, peer], |[me, _]| me.send(link));
-        poll_until([self, peer], |[me, peer]| peer.seen.packets > before && me.ucx.flush());
+        poll_until([self, peer], |[me, peer]| peer.sink.packets > before && me.ucx.flush());
         link
     }
 
@@ -78,8 +78,8 @@ fn poll_until<const N: usize>(
     let start = Instant::now();
     while !done(&mut processes) {
         assert!(start.elapsed() < Duration::from_secs(60), "timed out");
-        for Process { ucx, seen, .. } in &mut processes {
-            ucx.poll(seen);
+        for Process { ucx, sink, .. } in &mut processes {
+            ucx.poll(sink);
         }
         thread::yield_now();
     }
@@ -92,7 +92,7 @@ fn first_packet_arrives_though_its_sender_never_polls_again() {
         let (mut a, mut b) = (Process::start(0, spans_hosts), Process::start(1, spans_hosts));
         let (link, _) = a.ucx.connect(1, 0, &b.ucx.address()).unwrap();
         poll_until([&mut a, &mut b], |[a, _]| a.send(link));
-        poll_until([&mut b], |[b]| b.seen.packets == 1);
+        poll_until([&mut b], |[b]| b.sink.packets == 1);
     }
 }
 
@@ -101,7 +101,7 @@ fn peer_that_died_before_the_connection_is_an_error_or_lost() {
     let mut a = Process::start(0, true);
     let address = Process::start(1, true).ucx.address();
     match a.ucx.connect(1, 0, &address) {
-        Ok((link, _)) => poll_until([&mut a], |[a]| a.send(link) && a.seen.lost == [1]),
+        Ok((link, _)) => poll_until([&mut a], |[a]| a.send(link) && a.sink.lost == [1]),
         Err(error) => assert!(matches!(error, Error::Unreachable(_)), "{error}"),
     }
     a.ucx.disconnect();
@@ -112,38 +112,38 @@ fn peer_that_died_before_the_connection_is_an_error_or_lost() {
 fn dead_peer_is_lost_once_and_holds_up_nothing() {
     let (mut theirs, mut ours) = (vec![1_u8; 1 << 20], vec![0_u8; 1 << 20]);
     let (mut a, mut b) = (Process::start(0, true), Process::start(1, true));
-    let link = a.greet(&mut b);
+    let link = a.connect_to(&mut b);
     // SAFETY: the memory outlives `b`.
     let region = unsafe { b.ucx.register(&raw mut theirs[..], Direction::Get) }.unwrap();
     a.get(link, &mut ours, &region.key);
     a.flood(link);
     drop(b);
 
-    poll_until([&mut a], |[a]| !a.seen.lost.is_empty() && a.ucx.flush());
+    poll_until([&mut a], |[a]| !a.sink.lost.is_empty() && a.ucx.flush());
     assert!(a.send(link), "packets to a lost peer are dropped");
     a.get(link, &mut ours, &region.key);
     a.ucx.disconnect();
     poll_until([&mut a], |[a]| a.ucx.flush());
-    assert_eq!(a.seen.lost, [1]);
-    let transfers = &a.seen.transfers[..];
+    assert_eq!(a.sink.lost, [1]);
+    let transfers = &a.sink.transfers[..];
     assert!(matches!(transfers, [Err(Error::Unreachable(_)), Err(Error::Unreachable(_))]));
 }
 
 #[test]
 fn peer_that_disconnects_first_still_receives_and_is_never_lost() {
     let (mut a, mut b) = (Process::start(0, true), Process::start(1, true));
-    let link = a.greet(&mut b);
-    b.greet(&mut a);
+    let link = a.connect_to(&mut b);
+    b.connect_to(&mut a);
     b.ucx.disconnect();
     poll_until([&mut a, &mut b], |[_, b]| b.ucx.flush());
 
     let sent = a.flood(link);
     a.ucx.disconnect();
-    poll_until([&mut a, &mut b], |[a, b]| a.ucx.flush() && b.seen.packets == 1 + sent);
+    poll_until([&mut a, &mut b], |[a, b]| a.ucx.flush() && b.sink.packets == 1 + sent);
     drop(b);
     let gone = Instant::now();
     poll_until([&mut a], |_| gone.elapsed() > Duration::from_millis(100));
-    assert_eq!(a.seen.lost, []);
+    assert_eq!(a.sink.lost, []);
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn dropping_with_work_in_flight_waits_for_no_peer() {
     for spans_hosts in [false, true] {
         let (mut theirs, mut ours) = (vec![1_u8; 1 << 20], vec![0_u8; 1 << 20]);
         let (mut a, mut b) = (Process::start(0, spans_hosts), Process::start(1, spans_hosts));
-        let link = a.greet(&mut b);
+        let link = a.connect_to(&mut b);
         // SAFETY: the memory outlives `b`.
         let region = unsafe { b.ucx.register(&raw mut theirs[..], Direction::Get) }.unwrap();
         a.get(link, &mut ours, &region.key);
@@ -172,20 +172,20 @@ fn dropping_with_work_in_flight_waits_for_no_peer() {
 fn slow_peer_does_not_hold_up_another() {
     let [mut a, mut slow, mut quick] = [0, 1, 2].map(|id| Process::start(id, false));
     // Enough links to pass the limit on all of them together.
-    let to_slow: Vec<_> = (0..20).map(|_| a.greet(&mut slow)).collect();
-    let to_quick = a.greet(&mut quick);
+    let to_slow: Vec<_> = (0..20).map(|_| a.connect_to(&mut slow)).collect();
+    let to_quick = a.connect_to(&mut quick);
     let sent: usize = to_slow.iter().map(|&link| a.flood(link)).sum();
 
     assert!(a.send(to_quick));
-    poll_until([&mut a, &mut quick], |[_, quick]| quick.seen.packets == 2);
-    poll_until([&mut a, &mut slow], |[_, slow]| slow.seen.packets == to_slow.len() + sent);
+    poll_until([&mut a, &mut quick], |[_, quick]| quick.sink.packets == 2);
+    poll_until([&mut a, &mut slow], |[_, slow]| slow.sink.packets == to_slow.len() + sent);
 }
 
 #[test]
 fn key_of_another_process_or_a_shorter_region_is_refused() {
     let (mut memory, mut local) = ([1_u8; 64], [0_u8; 65]);
     let (mut a, mut b) = (Process::start(0, false), Process::start(1, false));
-    let link = a.greet(&mut b);
+    let link = a.connect_to(&mut b);
     // SAFETY: the memory outlives both processes.
     let register = |process: &mut Process, memory| unsafe {
         process.ucx.register(memory, Direction::Get).unwrap()
@@ -195,7 +195,7 @@ fn key_of_another_process_or_a_shorter_region_is_refused() {
     a.get(link, &mut local[..64], &own.key);
     a.get(link, &mut local, &peers.key);
     poll_until([&mut a, &mut b], |[a, _]| a.ucx.flush());
-    assert!(matches!(a.seen.transfers[..], [Err(Error::Refused(_)), Err(Error::Refused(_))]));
+    assert!(matches!(a.sink.transfers[..], [Err(Error::Refused(_)), Err(Error::Refused(_))]));
     assert_eq!(local, [0; 65]);
 }
 
@@ -205,9 +205,9 @@ fn threads_start_and_use_their_own_workers_at_once() {
         for thread in 0..4 {
             scope.spawn(move || {
                 let [mut a, mut b] = [0, 1].map(|id| Process::start(id, thread % 2 == 0));
-                let link = a.greet(&mut b);
+                let link = a.connect_to(&mut b);
                 let sent = a.flood(link);
-                poll_until([&mut a, &mut b], |[_, b]| b.seen.packets == 1 + sent);
+                poll_until([&mut a, &mut b], |[_, b]| b.sink.packets == 1 + sent);
             });
         }
     });

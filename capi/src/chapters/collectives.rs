@@ -1,6 +1,6 @@
 //! Collective communication. One body serves all of an operation's functions.
 
-use weft_comm::{Blocks, Builtin, Call, Collective, Cuts, Data, Op, Outgoing, Result, Root};
+use weft_comm::{BlockBounds, Blocks, Builtin, Call, Collective, Data, Op, Outgoing, Result, Root};
 
 use crate::check::{
     Arg, Array, Number, Parted, PersistentOut, Reduction, Region, RequestOut, times,
@@ -139,7 +139,7 @@ pub fn reduce_scatter_block(
     form: impl Form,
 ) -> Result<()> {
     let size = comm.size() as usize;
-    scatter_reduction(&data, Cuts::even(times(data.count.count()?, size)?, size), comm, form)
+    scatter_reduction(&data, BlockBounds::even(times(data.count.count()?, size)?, size), comm, form)
 }
 
 pub fn reduce_scatter(
@@ -147,12 +147,17 @@ pub fn reduce_scatter(
     comm: &Communicator,
     form: impl Form,
 ) -> Result<()> {
-    scatter_reduction(&data, Cuts::of_lengths(data.count.counts(comm.size() as usize)?), comm, form)
+    scatter_reduction(
+        &data,
+        BlockBounds::of_lengths(data.count.counts(comm.size() as usize)?),
+        comm,
+        form,
+    )
 }
 
 fn scatter_reduction<Count>(
     data: &Reduction<Count>,
-    cuts: Cuts,
+    cuts: BlockBounds,
     comm: &Communicator,
     form: impl Form,
 ) -> Result<()> {

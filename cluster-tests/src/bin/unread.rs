@@ -55,7 +55,7 @@ fn main() -> Result<()> {
         sender.poll(&mut tally);
     }
 
-    let dialect = sender.dialect();
+    let protocol = sender.wire_protocol();
     match env::args().nth(1).as_deref() {
         // A loss may be noticed in two ways, and the link is still released afterwards.
         Some("abandon") => {
@@ -75,6 +75,6 @@ fn main() -> Result<()> {
         _ => {}
     }
     drop(receiver);
-    println!("closed {dialect}");
+    println!("closed {protocol}");
     Ok(())
 }

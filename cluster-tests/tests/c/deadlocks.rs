@@ -2,7 +2,7 @@
 
 use weft_cluster_tests::{Job, Launcher};
 
-use crate::{TRANSPORTS, mishap};
+use crate::{TRANSPORTS, fault_job};
 
 #[track_caller]
 fn assert_deadlock(job: Job, parts: &[&str]) {
@@ -25,9 +25,9 @@ fn report_gives_the_cycle_and_the_near_miss_on_each_transport_and_under_hydra() 
         "in MPI_Barrier",
     ];
     for transport in TRANSPORTS {
-        assert_deadlock(mishap(&[], "cycle").env("WEFT_TRANSPORT", transport), &parts);
+        assert_deadlock(fault_job(&[], "cycle").env("WEFT_TRANSPORT", transport), &parts);
     }
-    assert_deadlock(mishap(&[], "cycle").launcher(Launcher::Hydra), &parts);
+    assert_deadlock(fault_job(&[], "cycle").launcher(Launcher::Hydra), &parts);
 }
 
 #[test]
@@ -39,21 +39,21 @@ fn every_kind_of_wait_can_be_part_of_one() {
         ("locks", ["ranks 0-3", "in MPI_Win_lock"]),
         ("threads_all_wait", ["with tag 1", "with tag 2"]),
     ] {
-        assert_deadlock(mishap(&[], way), &parts);
+        assert_deadlock(fault_job(&[], way), &parts);
     }
-    let alone = mishap(&[], "long_sends").launcher(Launcher::Alone);
+    let alone = fault_job(&[], "long_sends").launcher(Launcher::Alone);
     assert_deadlock(alone, &["rank 0 -> rank 0"]);
 }
 
 #[test]
 fn synchronous_sends_expose_a_need_for_buffering() {
-    mishap(&[], "short_sends").run().assert_success();
-    assert_deadlock(mishap(&["--synchronous"], "short_sends"), &["in MPI_Send"]);
+    fault_job(&[], "short_sends").run().assert_success();
+    assert_deadlock(fault_job(&["--synchronous"], "short_sends"), &["in MPI_Send"]);
 }
 
 #[test]
 fn setting_makes_it_only_report() {
-    let outcome = mishap(&["--timeout", "6"], "cycle").env("WEFT_DEADLOCK", "report").run();
+    let outcome = fault_job(&["--timeout", "6"], "cycle").env("WEFT_DEADLOCK", "report").run();
     assert_eq!(
         (outcome.status.code(), outcome.stderr.matches("deadlock").count()),
         (Some(124), 1),
@@ -65,11 +65,11 @@ fn setting_makes_it_only_report() {
 fn job_that_could_go_on_is_never_accused() {
     std::thread::scope(|scope| {
         for way in ["slow", "threads_help", "suspended"] {
-            scope.spawn(move || assert_eq!(mishap(&[], way).run().assert_success().stderr, ""));
+            scope.spawn(move || assert_eq!(fault_job(&[], way).run().assert_success().stderr, ""));
         }
         for (way, call) in [("generalized", "in MPI_Wait"), ("accepts", "in MPI_Comm_accept")] {
             scope.spawn(move || {
-                let outcome = mishap(&["--timeout", "5"], way).run();
+                let outcome = fault_job(&["--timeout", "5"], way).run();
                 assert_eq!(
                     outcome.assert_stderr_has(&[call]).status.code(),
                     Some(124),
@@ -77,6 +77,6 @@ fn job_that_could_go_on_is_never_accused() {
                 );
             });
         }
-        assert_deadlock(mishap(&[], "debugged"), &["the debugger leaves\nweft: deadlock"]);
+        assert_deadlock(fault_job(&[], "debugged"), &["the debugger leaves\nweft: deadlock"]);
     });
 }

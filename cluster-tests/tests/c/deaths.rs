@@ -6,7 +6,7 @@ use std::process::Command;
 use weft_cluster_tests::{Abi, Job, compile, in_shell};
 use weft_transport::sim::seeds;
 
-use crate::{TRANSPORTS, mishap};
+use crate::{TRANSPORTS, fault_job};
 
 #[test]
 fn one_line_names_the_rank_and_the_cause() {
@@ -15,7 +15,7 @@ fn one_line_names_the_rank_and_the_cause() {
         ("crashes", 139, "was killed by signal 11 (SIGSEGV)"),
         ("leaves", 1, "left without calling MPI_Finalize"),
     ] {
-        let outcome = mishap(&[], way).env("WEFT_BACKTRACE", "off").run();
+        let outcome = fault_job(&[], way).env("WEFT_BACKTRACE", "off").run();
         outcome.assert_stderr_has(&["weft: rank 2 on ", cause]);
         assert_eq!(
             (outcome.status.code(), outcome.stderr.lines().count()),
@@ -28,7 +28,7 @@ fn one_line_names_the_rank_and_the_cause() {
 #[test]
 fn survivors_get_errors_talk_on_and_finalize() {
     for transport in TRANSPORTS {
-        let job = mishap(&[], "survives").env("WEFT_GRACE", "unlimited");
+        let job = fault_job(&[], "survives").env("WEFT_GRACE", "unlimited");
         let outcome = job.env("WEFT_TRANSPORT", transport).run();
         let counts = ["survived", "finalized"].map(|it| outcome.stdout.matches(it).count());
         assert_eq!((outcome.status.code(), counts), (Some(137), [3, 3]), "{outcome}");
@@ -37,7 +37,7 @@ fn survivors_get_errors_talk_on_and_finalize() {
 
 #[test]
 fn survivors_that_stay_are_ended_after_the_grace() {
-    let outcome = mishap(&[], "survives_and_stays").env("WEFT_GRACE", "3").run();
+    let outcome = fault_job(&[], "survives_and_stays").env("WEFT_GRACE", "3").run();
     assert_eq!(
         (outcome.status.code(), &*outcome.stdout),
         (Some(137), &*"survived\n".repeat(3)),
@@ -47,10 +47,10 @@ fn survivors_that_stay_are_ended_after_the_grace() {
 
 #[test]
 fn death_in_a_connected_job_on_this_host_is_an_error_and_no_deadlock() {
-    let script = r#"exec 3< <(mpiexec -n 1 "$MISHAPS" serves 2>&1)
+    let script = r#"exec 3< <(mpiexec -n 1 "$FAULTS" serves 2>&1)
         read -r PORT <&3; export PORT
-        mpiexec -n 1 "$MISHAPS" calls_and_dies || cat <&3"#;
-    let outcome = in_shell(script).env("MISHAPS", compile("mishaps", Abi::Standard)).run();
+        mpiexec -n 1 "$FAULTS" calls_and_dies || cat <&3"#;
+    let outcome = in_shell(script).env("FAULTS", compile("faults", Abi::Standard)).run();
     let said = ["of a connected job, has ended", "MPI_ERR_PROC_ABORTED"];
     assert!(said.iter().all(|it| outcome.stdout.contains(it)), "{outcome}");
 }
@@ -62,7 +62,7 @@ fn shared_files() -> Vec<String> {
 
 #[test]
 fn rank_that_is_killed_at_any_moment_leaves_no_hang_and_nothing_behind() {
-    let program = compile("doomed", Abi::Standard);
+    let program = compile("random_kill", Abi::Standard);
     for transport in TRANSPORTS {
         for seed in seeds(10) {
             let mut random = fastrand::Rng::with_seed(seed);

@@ -9,19 +9,19 @@ mod endings;
 mod failures;
 mod files;
 mod growth;
+mod inheritance;
 mod installation;
 mod losses;
 mod netpipe;
 mod processes;
 mod programs;
-mod seeing;
-mod surroundings;
+mod reports;
 
 use weft_cluster_tests::{Abi, Job, compile};
 
 const TRANSPORTS: [&str; 3] = ["shm", "ucx", "ofi"];
 
-/// A job of `mishaps.c` under `mpiexec` with `options`.
-fn mishap(options: &[&str], way: &str) -> Job {
-    Job::new(compile("mishaps", Abi::Standard)).args([way]).options(options).ranks(4)
+/// A job of `faults.c` under `mpiexec` with `options`.
+fn fault_job(options: &[&str], way: &str) -> Job {
+    Job::new(compile("faults", Abi::Standard)).args([way]).options(options).ranks(4)
 }

@@ -51,7 +51,8 @@ fn two_hundred_cycles_leak_nothing() {
 fn threads_connect_the_same_two_processes_at_once() {
     for transport in crate::TRANSPORTS {
         assert_passes(
-            Job::new(compile("meetings", Abi::Standard)).env("WEFT_TRANSPORT", transport),
+            Job::new(compile("concurrent_connects", Abi::Standard))
+                .env("WEFT_TRANSPORT", transport),
             1,
         );
     }
@@ -95,7 +96,7 @@ fn separate_jobs_meet_by_a_private_name_that_goes_with_its_publisher() {
     let folder = tempfile::tempdir().unwrap();
     let script = r#"
         cd "$2"
-        "$0" doomed_server >/dev/null
+        "$0" dying_server >/dev/null
         "$0" client && exit 1
         "$1" -n 2 "$0" server >out &
         until [ -s out ]; do sleep 0.05; done

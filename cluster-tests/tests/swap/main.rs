@@ -1,7 +1,7 @@
 //! Programs that are built for Debian's MPICH and Open MPI run on weft, or are told why not.
 
-mod bystanders;
 mod named;
+mod non_mpi;
 mod refusals;
 
 use std::fs;

@@ -1,6 +1,6 @@
 use weft_core::{Data, Result};
 
-use crate::blocks::round_ring;
+use crate::blocks::ring_ranges;
 use crate::{Blocks, Coll};
 
 /// A rank that holds k blocks, from its own on, gets the next k from the rank k after it.
@@ -24,7 +24,7 @@ async fn in_place(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
     while held < p {
         let (to, from, count) = (coll.before(held), coll.after(held), held.min(p - held));
         let messages = |peer, first| {
-            round_ring(first, count, p).map(|blocks| (peer, all.stretch(blocks).buffer()))
+            ring_ranges(first, count, p).map(|blocks| (peer, all.span(blocks).buffer()))
         };
         coll.exchange(messages(to, me), messages(from, from)).await?;
         held += count;

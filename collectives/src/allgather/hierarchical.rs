@@ -1,6 +1,6 @@
 use weft_core::Data;
 
-use crate::{Blocks, Coll, Composed, Cuts, bcast};
+use crate::{BlockBounds, Blocks, Coll, Composed, bcast};
 
 /// Each group pools its blocks, the leaders swap the pools, and each tells its group. That is done
 /// in scratch where a group's blocks lie together, so any placement will do.
@@ -8,23 +8,27 @@ use crate::{Blocks, Coll, Composed, Cuts, bcast};
 /// Cost: an allgather within a group, one among the leaders, a broadcast, and a copy.
 pub fn run<'a>(coll: &'a Coll<'_>, mine: &'a Data, all: &'a Blocks) -> Composed<'a> {
     Box::pin(async move {
-        let (tiers, inner, leaders) = coll.tiers();
-        let order: Vec<_> = tiers.order.iter().map(|&rank| rank as usize).collect();
+        let (hierarchy, inner, leaders) = coll.hierarchy();
+        let order: Vec<_> = hierarchy.order.iter().map(|&rank| rank as usize).collect();
         let groups: Vec<_> =
-            order.chunk_by(|&a, &b| tiers.group_of[a] == tiers.group_of[b]).collect();
+            order.chunk_by(|&a, &b| hierarchy.group_of[a] == hierarchy.group_of[b]).collect();
         let lengths = |ranks: &'_ [usize]| -> Vec<_> {
             ranks.iter().map(|&it| all.get(it).count()).collect()
         };
 
         let (scratch, staged) = all.stage(order.iter().copied())?;
-        let pools = Cuts::of_lengths(groups.iter().map(|ranks| lengths(ranks).iter().sum()));
-        let pools = Blocks::Adjacent(scratch.clone(), pools);
-        let ours = tiers.group_of[coll.rank()] as usize;
-        let pool = Blocks::Adjacent(pools.get(ours), Cuts::of_lengths(lengths(groups[ours])));
+        let group_blocks =
+            BlockBounds::of_lengths(groups.iter().map(|ranks| lengths(ranks).iter().sum()));
+        let group_blocks = Blocks::Adjacent(scratch.clone(), group_blocks);
+        let ours = hierarchy.group_of[coll.rank()] as usize;
+        let our_blocks = Blocks::Adjacent(
+            group_blocks.get(ours),
+            BlockBounds::of_lengths(lengths(groups[ours])),
+        );
 
-        super::run(&inner, mine, &pool).await?;
+        super::run(&inner, mine, &our_blocks).await?;
         if let Some(leaders) = leaders {
-            super::run(&leaders, &pools.get(ours), &pools).await?;
+            super::run(&leaders, &group_blocks.get(ours), &group_blocks).await?;
         }
         bcast::run(&inner, &scratch, 0).await?;
         all.unstage(order.iter().copied(), &staged);

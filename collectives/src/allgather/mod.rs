@@ -25,16 +25,16 @@ impl Collective for Allgather {
         self.mine.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         run(coll, &self.mine, &self.all).await
     }
 
     /// Each group's first rank collects the other's blocks, and tells its own.
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         let blocks = 0..self.all.count();
         let (scratch, staged) = self.all.stage(blocks.clone())?;
-        let receives = blocks.clone().filter(|_| coll.rank() == 0).map(|it| staged.numbered(it));
-        coll.across().exchange([(0, self.mine.buffer())], receives).await?;
+        let receives = blocks.clone().filter(|_| coll.rank() == 0).map(|it| staged.with_rank(it));
+        coll.remote_view().exchange([(0, self.mine.buffer())], receives).await?;
         bcast::run(coll, &scratch, 0).await?;
         self.all.unstage(blocks, &staged);
         Ok(())

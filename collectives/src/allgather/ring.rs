@@ -7,11 +7,11 @@ use crate::{Blocks, Coll};
 ///
 /// Cost: p - 1 rounds of one block. It needs no scratch, and talks only to two neighbours.
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
-    let (next, prev) = (coll.before_by_place(coll.size() - 1), coll.before_by_place(1));
+    let (next, prev) = (coll.before_in_hierarchy(coll.size() - 1), coll.before_in_hierarchy(1));
     let pass = |outgoing: &Data, round| {
         coll.exchange(
             [(next, outgoing.buffer())],
-            [(prev, all.get(coll.before_by_place(round)).buffer())],
+            [(prev, all.get(coll.before_in_hierarchy(round)).buffer())],
         )
     };
     // Our own block is put in place while the first is on its way.
@@ -21,7 +21,7 @@ pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
         first.await?;
     }
     for round in 2..coll.size() {
-        pass(&all.get(coll.before_by_place(round - 1)), round).await?;
+        pass(&all.get(coll.before_in_hierarchy(round - 1)), round).await?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use crate::{Coll, Composed, bcast};
 /// Cost: a reduction and a broadcast within a group, and a reduction to all among the leaders.
 pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction) -> Composed<'a> {
     Box::pin(async move {
-        let ((_, inner, leaders), result) = (coll.tiers(), &reduction.result);
+        let ((_, inner, leaders), result) = (coll.hierarchy(), &reduction.result);
         reduce::run(&inner, reduction, 0).await?;
         if let Some(leaders) = leaders {
             super::run(&leaders, &reduction.of(result, result)).await?;

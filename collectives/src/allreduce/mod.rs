@@ -23,11 +23,11 @@ impl Collective for Allreduce {
     }
 
     #[inline(always)]
-    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+    fn intra(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
         run(coll, &self.0)
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         reduce::swap(coll, &self.0, &self.0.result).await?;
         bcast::run(coll, &self.0.result, 0).await
     }
@@ -35,7 +35,7 @@ impl Collective for Allreduce {
 
 async fn run(coll: &Coll<'_>, reduction: &Reduction) -> Result<()> {
     match coll.choose_to_reduce(reduction.mine.canonical_bytes(), &reduction.reducer) {
-        _ if coll.leaves_out(reduction.mine.bytes()) => Ok(()),
+        _ if coll.skips(reduction.mine.bytes()) => Ok(()),
         Algorithm::RecursiveDoubling => recursive_doubling::run(coll, reduction).await,
         Algorithm::ReduceScatterAllgather => reduce_scatter_allgather::run(coll, reduction).await,
         Algorithm::Linear => Box::pin(linear::run(coll, reduction)).await,

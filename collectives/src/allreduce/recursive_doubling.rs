@@ -22,9 +22,9 @@ pub async fn run(coll: &Coll<'_>, Reduction { mine, result, reducer }: &Reductio
         merge.finish()?;
         partial = result;
     }
-    let player = if me < 2 * pairs { me / 2 } else { me - pairs };
+    let new_rank = if me < 2 * pairs { me / 2 } else { me - pairs };
     for round in 0..p.ilog2() {
-        let other = player ^ (1 << round);
+        let other = new_rank ^ (1 << round);
         let partner = if other < pairs { 2 * other } else { other + pairs };
         let side = if partner < me { Side::Left } else { Side::Right };
         let merge = Merge::staged(reducer, side, partial, result)?;

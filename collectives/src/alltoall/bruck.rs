@@ -14,7 +14,7 @@ pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Resul
     for hop in (0..p.next_power_of_two().ilog2()).map(|round| 1 << round) {
         let hopping = || (0..p).filter(move |distance| distance & hop != 0);
         hopping().enumerate().for_each(|(at, it)| leaving.get(at).copy_from(&held.get(it)));
-        let used = |blocks: &Blocks| blocks.stretch(0..hopping().count()).buffer();
+        let used = |blocks: &Blocks| blocks.span(0..hopping().count()).buffer();
         let (to, from) = (coll.after(hop), coll.before(hop));
         coll.exchange([(to, used(&leaving))], [(from, used(&arriving))]).await?;
         held.unstage(hopping(), &arriving);

@@ -12,8 +12,8 @@ pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Resul
     let (me, p) = (coll.rank(), coll.size());
     for first in (0..p).step_by(WINDOW) {
         let distances = || first.max(1)..p.min(first + WINDOW);
-        let sends = distances().map(|distance| outgoing.numbered(coll.after(distance)));
-        let receives = distances().map(|distance| incoming.numbered(coll.before(distance)));
+        let sends = distances().map(|distance| outgoing.with_rank(coll.after(distance)));
+        let receives = distances().map(|distance| incoming.with_rank(coll.before(distance)));
         let window = coll.exchange(sends, receives);
         if first == 0 {
             coll.copy_meanwhile(&outgoing.get(me), &incoming.get(me));
@@ -30,7 +30,7 @@ pub async fn in_place(coll: &Coll<'_>, blocks: &Blocks) -> Result<()> {
     let (me, p) = (coll.rank(), coll.size());
     for partner in (0..p).map(|round| (round + p - me) % p).filter(|&partner| partner != me) {
         let copy = Scratch::copy_of(&blocks.get(partner))?;
-        coll.exchange([(partner, copy.buffer())], [blocks.numbered(partner)]).await?;
+        coll.exchange([(partner, copy.buffer())], [blocks.with_rank(partner)]).await?;
     }
     Ok(())
 }

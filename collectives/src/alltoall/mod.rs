@@ -26,7 +26,7 @@ impl Collective for Alltoall {
         self.incoming.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
         let Self { outgoing, incoming, sizes } = self;
         match (coll.choose(incoming.canonical_bytes()), outgoing) {
@@ -38,15 +38,15 @@ impl Collective for Alltoall {
         }
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         let (incoming, far_size) = (&self.incoming, self.incoming.count());
         let outgoing = self.outgoing.as_ref().expect("nothing is in place between groups");
         // Ranks begin with different peers, so that no one is everyone's first.
         let peers = || (0..far_size).map(|peer| (peer + coll.rank()) % far_size);
-        let sends = peers().map(|peer| outgoing.numbered(peer));
+        let sends = peers().map(|peer| outgoing.with_rank(peer));
         coll.expecting(self.sizes)
-            .across()
-            .exchange(sends, peers().map(|peer| incoming.numbered(peer)))
+            .remote_view()
+            .exchange(sends, peers().map(|peer| incoming.with_rank(peer)))
             .await
     }
 }

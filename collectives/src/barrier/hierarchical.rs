@@ -8,10 +8,10 @@ use crate::{Coll, Composed};
 /// Cost: a barrier of the leaders, and 2 ceil(log2 g) rounds within a group of g.
 pub fn run<'a>(coll: &'a Coll<'_>) -> Composed<'a> {
     Box::pin(async move {
-        let (_, inner, leaders) = coll.tiers();
+        let (_, inner, leaders) = coll.hierarchy();
         let tree = Tree::new(&inner, 0);
-        for branch in tree.branches.iter().rev() {
-            inner.recv(branch.start, Buffer::EMPTY).await?;
+        for child in tree.children.iter().rev() {
+            inner.recv(child.start, Buffer::EMPTY).await?;
         }
         if let Some(parent) = tree.parent {
             inner.send_recv(parent, Buffer::EMPTY, parent, Buffer::EMPTY).await?;
@@ -19,8 +19,8 @@ pub fn run<'a>(coll: &'a Coll<'_>) -> Composed<'a> {
         if let Some(leaders) = leaders {
             super::run(&leaders).await?;
         }
-        for branch in &tree.branches {
-            inner.send(branch.start, Buffer::EMPTY).await?;
+        for child in &tree.children {
+            inner.send(child.start, Buffer::EMPTY).await?;
         }
         Ok(())
     })

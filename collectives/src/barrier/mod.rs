@@ -16,14 +16,14 @@ impl Collective for Barrier {
     const KIND: Kind = Kind::Barrier;
 
     #[inline(always)]
-    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+    fn intra(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
         run(coll)
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         run(coll).await?;
         if coll.rank() == 0 {
-            coll.across().send_recv(0, Buffer::EMPTY, 0, Buffer::EMPTY).await?;
+            coll.remote_view().send_recv(0, Buffer::EMPTY, 0, Buffer::EMPTY).await?;
         }
         run(coll).await
     }

@@ -11,8 +11,8 @@ pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     if let Some(parent) = tree.parent {
         coll.recv(parent, data.buffer()).await?;
     }
-    for branch in &tree.branches {
-        coll.send(branch.start, data.buffer()).await?;
+    for child in &tree.children {
+        coll.send(child.start, data.buffer()).await?;
     }
     Ok(())
 }

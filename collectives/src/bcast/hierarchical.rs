@@ -8,9 +8,10 @@ use crate::{Coll, Composed};
 /// lead its own.
 pub fn run<'a>(coll: &'a Coll<'_>, data: &'a Data, root: usize) -> Composed<'a> {
     Box::pin(async move {
-        let (tiers, inner, leaders) = coll.tiers();
-        let (roots_group, root_within) = tiers.locate(root);
-        let goes_first = root_within != 0 && tiers.group_of[coll.rank()] as usize == roots_group;
+        let (hierarchy, inner, leaders) = coll.hierarchy();
+        let (roots_group, root_within) = hierarchy.locate(root);
+        let goes_first =
+            root_within != 0 && hierarchy.group_of[coll.rank()] as usize == roots_group;
         if goes_first {
             super::run(&inner, data, root_within).await?;
         }

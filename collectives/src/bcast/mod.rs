@@ -27,17 +27,17 @@ impl Collective for Bcast {
     }
 
     #[inline(always)]
-    fn within(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+    fn intra(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
         run(coll, &self.data, self.root.rank())
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         match self.root {
             Root::Beside => Ok(()),
-            Root::Here => coll.across().exchange([(0, self.data.buffer())], []).await,
+            Root::Here => coll.remote_view().exchange([(0, self.data.buffer())], []).await,
             Root::Rank(root) => {
                 if coll.rank() == 0 {
-                    coll.across().exchange([], [(root, self.data.buffer())]).await?;
+                    coll.remote_view().exchange([], [(root, self.data.buffer())]).await?;
                 }
                 run(coll, &self.data, 0).await
             }
@@ -47,7 +47,7 @@ impl Collective for Bcast {
 
 pub(crate) async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     match coll.choose(data.canonical_bytes()) {
-        _ if coll.leaves_out(data.bytes()) => Ok(()),
+        _ if coll.skips(data.bytes()) => Ok(()),
         Algorithm::Binomial => binomial::run(coll, data, root).await,
         Algorithm::ScatterAllgather => Box::pin(scatter_allgather::run(coll, data, root)).await,
         Algorithm::Hierarchical => hierarchical::run(coll, data, root).await,

@@ -3,18 +3,18 @@ use std::ops::Range;
 use weft_core::{Buffer, Data, Datatype, Result, error};
 
 use crate::tree::Tree;
-use crate::{Coll, Cuts};
+use crate::{BlockBounds, Coll};
 
 /// The root deals the data down a tree, a piece to each rank, and the pieces go round a ring.
 ///
 /// Cost: 2 ceil(log2 p) + p - 1 rounds, and under 2n bytes sent by any rank.
 pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
-    let (cuts, whole) = (agree_on_cuts(coll, data, root).await?, data.buffer());
-    let pieces = |ranks: Range<usize>| whole.slice(cuts.of(ranks));
+    let (bounds, whole) = (agree_on_bounds(coll, data, root).await?, data.buffer());
+    let pieces = |ranks: Range<usize>| whole.slice(bounds.of(ranks));
     let tree = Tree::new(coll, root);
-    coll.exchange([], tree.parent.map(|parent| (parent, pieces(tree.stretch.clone())))).await?;
-    for branch in &tree.branches {
-        coll.exchange([(branch.start, pieces(branch.clone()))], []).await?;
+    coll.exchange([], tree.parent.map(|parent| (parent, pieces(tree.span.clone())))).await?;
+    for child in &tree.children {
+        coll.exchange([(child.start, pieces(child.clone()))], []).await?;
     }
     // The root has every piece, and its buffer may be read-only.
     let piece = |rank, holder| if holder == root { Buffer::EMPTY } else { pieces(rank..rank + 1) };
@@ -28,23 +28,24 @@ pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
 
 /// Only the root's type is sure to show where values end, since another rank's may be `MPI_PACKED`.
 /// A host that converts what it receives must get whole ones.
-async fn agree_on_cuts(coll: &Coll<'_>, data: &Data, root: usize) -> Result<Cuts> {
+async fn agree_on_bounds(coll: &Coll<'_>, data: &Data, root: usize) -> Result<BlockBounds> {
     let (p, bytes) = (coll.size(), data.canonical_bytes());
-    let even = Cuts::even(bytes, p);
+    let even = BlockBounds::even(bytes, p);
     let starts = (0..p).map(|rank| data.boundary_before(even.of(rank..p).start));
-    let mut cuts: Vec<_> = starts.chain([bytes]).map(|cut| cut as u64).collect();
-    cuts.iter_mut().for_each(|cut| *cut = cut.to_le());
+    let mut bounds: Vec<_> = starts.chain([bytes]).map(|cut| cut as u64).collect();
+    bounds.iter_mut().for_each(|cut| *cut = cut.to_le());
     // SAFETY: the vector outlives the broadcast.
-    let table =
-        unsafe { Data::from_raw(cuts.as_mut_ptr().cast(), size_of_val(&*cuts), Datatype::BYTE) }?;
+    let table = unsafe {
+        Data::from_raw(bounds.as_mut_ptr().cast(), size_of_val(&*bounds), Datatype::BYTE)
+    }?;
     super::binomial::run(coll, &table, root).await?;
-    let cuts = cuts.into_iter().map(|cut| u64::from_le(cut) as usize);
-    match cuts.clone().next_back() {
+    let bounds = bounds.into_iter().map(|cut| u64::from_le(cut) as usize);
+    match bounds.clone().next_back() {
         Some(sent) if sent != bytes => Err(error!(
             Truncate,
             "the root sent {sent} bytes where {bytes} were due: pass matching counts and types on \
              all ranks"
         )),
-        _ => Ok(Cuts::Listed(cuts.map(|cut| data.local_offset(cut)).collect())),
+        _ => Ok(BlockBounds::Listed(bounds.map(|cut| data.local_offset(cut)).collect())),
     }
 }

@@ -10,13 +10,13 @@ use crate::{Blocks, Coll};
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks, root: usize) -> Result<()> {
     let tree = Tree::new(coll, root);
     let Some(parent) = tree.parent else {
-        return coll.exchange([], tree.shares(all)).await;
+        return coll.exchange([], tree.child_blocks(all)).await;
     };
-    if tree.branches.is_empty() {
+    if tree.children.is_empty() {
         return coll.exchange([(parent, mine.buffer())], []).await;
     }
     let (scratch, subtree) = tree.stage(mine)?;
     subtree.get(0).copy_from(mine);
-    coll.exchange([], tree.shares(&subtree)).await?;
+    coll.exchange([], tree.child_blocks(&subtree)).await?;
     coll.exchange([(parent, scratch.buffer())], []).await
 }

@@ -9,5 +9,5 @@ pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks, root: usize) -> Res
     if coll.rank() != root {
         return coll.exchange([(root, mine.buffer())], []).await;
     }
-    coll.exchange([], (1..coll.size()).map(|distance| all.numbered(coll.after(distance)))).await
+    coll.exchange([], (1..coll.size()).map(|distance| all.with_rank(coll.after(distance)))).await
 }

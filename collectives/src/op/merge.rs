@@ -9,7 +9,7 @@ use super::{Action, Reducer};
 use crate::Scratch;
 
 /// Elements that fit here need no allocation.
-type Pocket = MaybeUninit<[u128; 4]>;
+type InlineBuffer = MaybeUninit<[u128; 4]>;
 
 /// Which operand the arriving elements are: the left if they come from lower ranks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,12 +24,12 @@ pub struct Merge<'a> {
     side: Side,
     ours: &'a Data,
     result: &'a Data,
-    landing: Landing,
+    destination: Destination,
 }
 
 /// Where the arriving elements go.
-enum Landing {
-    Pocket(UnsafeCell<Pocket>),
+enum Destination {
+    InlineBuffer(UnsafeCell<InlineBuffer>),
     Scratch(Scratch),
     /// They are combined as they arrive, which saves a pass over memory.
     Fold(Buffer),
@@ -45,11 +45,11 @@ impl<'a> Merge<'a> {
         // A fold has one order, and short data must give the same bits as long.
         let side = if reducer.commutes() { Side::Left } else { side };
         if let Action::Kernel(kernel, _) = reducer.action
-            && ours.bytes() > size_of::<Pocket>()
+            && ours.bytes() > size_of::<InlineBuffer>()
             // SAFETY: a reducer is used with data of the type that it was made for.
             && let Some(fold) = unsafe { Buffer::folding(kernel, ours, result) }
         {
-            return Ok(Self { reducer, side, ours, result, landing: Landing::Fold(fold) });
+            return Ok(Self { reducer, side, ours, result, destination: Destination::Fold(fold) });
         }
         Self::staged(reducer, side, ours, result)
     }
@@ -62,22 +62,23 @@ impl<'a> Merge<'a> {
         ours: &'a Data,
         result: &'a Data,
     ) -> Result<Self> {
-        let landing =
-            if ours.datatype().predefined().is_some() && ours.bytes() <= size_of::<Pocket>() {
-                Landing::Pocket(UnsafeCell::new(Pocket::uninit()))
-            } else {
-                Landing::Scratch(Scratch::like(ours)?)
-            };
-        Ok(Self { reducer, side, ours, result, landing })
+        let destination = if ours.datatype().predefined().is_some()
+            && ours.bytes() <= size_of::<InlineBuffer>()
+        {
+            Destination::InlineBuffer(UnsafeCell::new(InlineBuffer::uninit()))
+        } else {
+            Destination::Scratch(Scratch::like(ours)?)
+        };
+        Ok(Self { reducer, side, ours, result, destination })
     }
 
     /// The merge must not move from here on.
     #[inline(always)]
     pub fn buffer(&self) -> Buffer {
-        match &self.landing {
-            Landing::Pocket(pocket) => self.in_pocket(pocket).buffer(),
-            Landing::Scratch(scratch) => scratch.buffer(),
-            Landing::Fold(fold) => fold.clone(),
+        match &self.destination {
+            Destination::InlineBuffer(inline) => self.inline_data(inline).buffer(),
+            Destination::Scratch(scratch) => scratch.buffer(),
+            Destination::Fold(fold) => fold.clone(),
         }
     }
 
@@ -87,16 +88,16 @@ impl<'a> Merge<'a> {
             Side::Left => self.reducer.combine(theirs, self.ours, self.result),
             Side::Right => self.reducer.combine(self.ours, theirs, self.result),
         };
-        match &self.landing {
-            Landing::Pocket(pocket) => combine(&self.in_pocket(pocket)),
-            Landing::Scratch(scratch) => combine(scratch),
-            Landing::Fold(_) => Ok(()),
+        match &self.destination {
+            Destination::InlineBuffer(inline) => combine(&self.inline_data(inline)),
+            Destination::Scratch(scratch) => combine(scratch),
+            Destination::Fold(_) => Ok(()),
         }
     }
 
     #[inline(always)]
-    fn in_pocket(&self, pocket: &UnsafeCell<Pocket>) -> Data {
+    fn inline_data(&self, inline: &UnsafeCell<InlineBuffer>) -> Data {
         // SAFETY: the elements fit, and an algorithm keeps its merge until the receive has ended.
-        unsafe { self.ours.relocated(pocket.get().cast()) }
+        unsafe { self.ours.relocated(inline.get().cast()) }
     }
 }

@@ -10,13 +10,13 @@ use crate::{Coll, Scratch};
 /// Cost: ceil(log2 p) rounds of n bytes.
 pub async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> Result<()> {
     let (Reduction { mine, result, reducer }, tree) = (reduction, Tree::new(coll, root));
-    let is_inside = tree.parent.is_some() && !tree.branches.is_empty();
+    let is_inside = tree.parent.is_some() && !tree.children.is_empty();
     let scratch = is_inside.then(|| Scratch::like(mine)).transpose()?;
     let (mut partial, total) = (mine, scratch.as_deref().unwrap_or(result));
-    for branch in tree.branches.iter().rev() {
-        let side = if branch.start < coll.rank() { Side::Left } else { Side::Right };
+    for child in tree.children.iter().rev() {
+        let side = if child.start < coll.rank() { Side::Left } else { Side::Right };
         let merge = Merge::new(reducer, side, partial, total)?;
-        coll.recv(branch.start, merge.buffer()).await?;
+        coll.recv(child.start, merge.buffer()).await?;
         merge.finish()?;
         partial = total;
     }

@@ -7,9 +7,9 @@ use crate::{Coll, Composed};
 /// not lead its group.
 pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction, root: usize) -> Composed<'a> {
     Box::pin(async move {
-        let (tiers, inner, leaders) = coll.tiers();
-        let (roots_group, root_within) = tiers.locate(root);
-        let total = super::at_first(&inner, reduction).await?;
+        let (hierarchy, inner, leaders) = coll.hierarchy();
+        let (roots_group, root_within) = hierarchy.locate(root);
+        let total = super::to_rank_zero(&inner, reduction).await?;
         match leaders.zip(total) {
             Some((leaders, total)) if coll.rank() == root => {
                 super::run(&leaders, &reduction.of(&total, &reduction.result), roots_group).await

@@ -44,18 +44,18 @@ impl Collective for Reduce {
         self.reduction.mine.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         run(coll, &self.reduction, self.root.rank()).await
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
-        let across = coll.across();
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
+        let remote_view = coll.remote_view();
         match self.root {
             Root::Beside => Ok(()),
-            Root::Here => across.exchange([], [(0, self.reduction.result.buffer())]).await,
+            Root::Here => remote_view.exchange([], [(0, self.reduction.result.buffer())]).await,
             Root::Rank(root) => {
-                let total = at_first(coll, &self.reduction).await?;
-                across.exchange(total.as_ref().map(|total| (root, total.buffer())), []).await
+                let total = to_rank_zero(coll, &self.reduction).await?;
+                remote_view.exchange(total.as_ref().map(|total| (root, total.buffer())), []).await
             }
         }
     }
@@ -63,7 +63,7 @@ impl Collective for Reduce {
 
 pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> Result<()> {
     match coll.choose_to_reduce(reduction.mine.canonical_bytes(), &reduction.reducer) {
-        _ if coll.leaves_out(reduction.mine.bytes()) => Ok(()),
+        _ if coll.skips(reduction.mine.bytes()) => Ok(()),
         Algorithm::Binomial => binomial::run(coll, reduction, root).await,
         Algorithm::ScatterGather => reduce_scatter_gather::run(coll, reduction, root).await,
         Algorithm::Hierarchical => hierarchical::run(coll, reduction, root).await,
@@ -71,7 +71,10 @@ pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> 
 }
 
 /// Reduces into scratch at rank 0, which alone gets any.
-pub(crate) async fn at_first(coll: &Coll<'_>, reduction: &Reduction) -> Result<Option<Scratch>> {
+pub(crate) async fn to_rank_zero(
+    coll: &Coll<'_>,
+    reduction: &Reduction,
+) -> Result<Option<Scratch>> {
     let total = (coll.rank() == 0).then(|| Scratch::like(&reduction.mine)).transpose()?;
     let reduction = reduction.of(&reduction.mine, total.as_deref().unwrap_or(&reduction.mine));
     run(coll, &reduction, 0).await.map(|()| total)
@@ -79,8 +82,10 @@ pub(crate) async fn at_first(coll: &Coll<'_>, reduction: &Reduction) -> Result<O
 
 /// Between two groups, gives the first rank of each the reduction of the other, in `result`.
 pub(crate) async fn swap(coll: &Coll<'_>, reduction: &Reduction, result: &Data) -> Result<()> {
-    match at_first(coll, reduction).await? {
-        Some(total) => coll.across().exchange([(0, total.buffer())], [(0, result.buffer())]).await,
+    match to_rank_zero(coll, reduction).await? {
+        Some(total) => {
+            coll.remote_view().exchange([(0, total.buffer())], [(0, result.buffer())]).await
+        }
         None => Ok(()),
     }
 }

@@ -9,8 +9,8 @@ use crate::{Blocks, Coll};
 ///
 /// Cost: that of recursive doubling, with n bytes of scratch.
 pub async fn run(coll: &Coll<'_>, parts: &Blocks, result: &Data, reducer: &Reducer) -> Result<()> {
-    let (scratch, totals) = parts.twin()?;
-    let mine = parts.stretch(0..coll.size());
+    let (scratch, totals) = parts.scratch_like()?;
+    let mine = parts.span(0..coll.size());
     let reduction = Reduction { mine, result: scratch.clone(), reducer: reducer.clone() };
     recursive_doubling::run(coll, &reduction).await?;
     result.copy_from(&totals.get(coll.rank()));

@@ -9,14 +9,14 @@ use weft_core::{Data, Result, TypeHash};
 use crate::op::Reducer;
 use crate::reduce::{self, Reduction};
 use crate::select::table::ReduceScatter as Algorithm;
-use crate::{Blocks, Coll, Collective, Cuts, Kind, Scratch, scatter};
+use crate::{BlockBounds, Blocks, Coll, Collective, Kind, Scratch, scatter};
 
 /// A reduction that is then scattered.
 pub struct ReduceScatter {
     /// The data and the operation. The result is this rank's block, and may be the data's start.
     pub reduction: Reduction,
     /// How the data divides among the ranks of this group.
-    pub cuts: Cuts,
+    pub bounds: BlockBounds,
 }
 
 impl Collective for ReduceScatter {
@@ -27,9 +27,9 @@ impl Collective for ReduceScatter {
         self.reduction.mine.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let Reduction { mine, result, reducer } = &self.reduction;
-        let parts = Blocks::Adjacent(mine.clone(), self.cuts.clone());
+        let parts = Blocks::Adjacent(mine.clone(), self.bounds.clone());
         if mine.start() != result.start() {
             return run(coll, &parts, result, reducer).await;
         }
@@ -37,12 +37,12 @@ impl Collective for ReduceScatter {
         run(coll, &parts, &ours, reducer).await.map(|()| result.copy_from(&ours))
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         let Reduction { mine, result, .. } = &self.reduction;
         let theirs =
             Scratch::packed(mine.datatype(), if coll.rank() == 0 { mine.count() } else { 0 })?;
         reduce::swap(coll, &self.reduction, &theirs).await?;
-        let blocks = Blocks::Adjacent(theirs.clone(), self.cuts.clone());
+        let blocks = Blocks::Adjacent(theirs.clone(), self.bounds.clone());
         scatter::linear::run(coll, &blocks, result, 0).await
     }
 }

@@ -12,7 +12,7 @@ pub async fn run(coll: &Coll<'_>, parts: &Blocks, result: &Data, reducer: &Reduc
     let mut lower = &own;
     let mut higher: Option<Scratch> = None;
     for distance in 1..coll.size() {
-        let (outgoing, from) = ([parts.numbered(coll.after(distance))], coll.before(distance));
+        let (outgoing, from) = ([parts.with_rank(coll.after(distance))], coll.before(distance));
         let merge = if from < me || reducer.commutes() {
             Merge::new(reducer, Side::Left, std::mem::replace(&mut lower, result), result)?
         } else if let Some(higher) = &higher {

@@ -25,10 +25,10 @@ impl Collective for Scan {
         self.reduction.mine.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let Reduction { mine, reducer, .. } = &self.reduction;
         match coll.choose_to_reduce(mine.canonical_bytes(), reducer) {
-            _ if coll.leaves_out(mine.bytes()) => Ok(()),
+            _ if coll.skips(mine.bytes()) => Ok(()),
             Algorithm::Doubling => doubling::run(coll, self).await,
             Algorithm::Pipeline => pipeline::run(coll, self).await,
         }

@@ -2,7 +2,7 @@ use weft_core::{Data, Result};
 
 use super::Scan;
 use crate::reduce::Reduction;
-use crate::{Coll, Cuts, Scratch};
+use crate::{BlockBounds, Coll, Scratch};
 
 /// Long enough to pay for a message, and short enough to stay in a core's cache.
 const SEGMENT_BYTES: usize = 16 << 10;
@@ -13,12 +13,12 @@ const SEGMENT_BYTES: usize = 16 << 10;
 pub async fn run(coll: &Coll<'_>, Scan { reduction, is_inclusive }: &Scan) -> Result<()> {
     let (Reduction { mine, result, reducer }, me) = (reduction, coll.rank());
     let segments = mine.canonical_bytes().div_ceil(SEGMENT_BYTES).min(mine.count()).max(1);
-    let cuts = Cuts::even(mine.count(), segments);
-    let longest = mine.slice(cuts.of(0..1));
+    let bounds = BlockBounds::even(mine.count(), segments);
+    let longest = mine.slice(bounds.of(0..1));
     let (theirs, apart) = (Scratch::like(&longest)?, Scratch::like(&longest)?);
     let pass_on =
         |total: &Data| coll.exchange((me + 1 < coll.size()).then(|| (me + 1, total.buffer())), []);
-    for elements in (0..segments).map(|segment| cuts.of(segment..segment + 1)) {
+    for elements in (0..segments).map(|segment| bounds.of(segment..segment + 1)) {
         let mine = mine.slice(elements.clone());
         if me == 0 {
             if *is_inclusive {

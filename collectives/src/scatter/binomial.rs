@@ -10,13 +10,13 @@ pub async fn run(coll: &Coll<'_>, all: &Blocks, mine: &Data, root: usize) -> Res
     let tree = Tree::new(coll, root);
     let Some(parent) = tree.parent else {
         mine.copy_from(&all.get(root));
-        return coll.exchange(tree.shares(all), []).await;
+        return coll.exchange(tree.child_blocks(all), []).await;
     };
-    if tree.branches.is_empty() {
+    if tree.children.is_empty() {
         return coll.exchange([], [(parent, mine.buffer())]).await;
     }
     let (scratch, subtree) = tree.stage(mine)?;
     coll.exchange([], [(parent, scratch.buffer())]).await?;
     mine.copy_from(&subtree.get(0));
-    coll.exchange(tree.shares(&subtree), []).await
+    coll.exchange(tree.child_blocks(&subtree), []).await
 }

@@ -9,7 +9,7 @@ pub async fn run(coll: &Coll<'_>, all: &Blocks, mine: &Data, root: usize) -> Res
     if coll.rank() != root {
         return coll.exchange([], [(root, mine.buffer())]).await;
     }
-    let sending = coll.exchange((1..coll.size()).map(|it| all.numbered(coll.after(it))), []);
+    let sending = coll.exchange((1..coll.size()).map(|it| all.with_rank(coll.after(it))), []);
     mine.copy_from(&all.get(root));
     sending.await
 }

@@ -28,7 +28,7 @@ impl Collective for Scatter {
         self.mine.element()
     }
 
-    async fn within(&self, coll: &Coll<'_>) -> Result<()> {
+    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
         let (Self { mine, all, .. }, root) = (self, self.root.rank());
         match coll.choose(mine.canonical_bytes() * coll.size()) {
@@ -39,12 +39,14 @@ impl Collective for Scatter {
         }
     }
 
-    async fn between(&self, coll: &Coll<'_>) -> Result<()> {
-        let (across, all) = (coll.expecting(self.sizes).across(), &self.all);
+    async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
+        let (remote_view, all) = (coll.expecting(self.sizes).remote_view(), &self.all);
         match self.root {
             Root::Beside => Ok(()),
-            Root::Here => across.exchange((0..all.count()).map(|it| all.numbered(it)), []).await,
-            Root::Rank(root) => across.exchange([], [(root, self.mine.buffer())]).await,
+            Root::Here => {
+                remote_view.exchange((0..all.count()).map(|it| all.with_rank(it)), []).await
+            }
+            Root::Rank(root) => remote_view.exchange([], [(root, self.mine.buffer())]).await,
         }
     }
 }

@@ -44,12 +44,12 @@ impl Operation {
 
 /// What a user's settings change in the table.
 #[derive(Clone, Default)]
-pub struct Choices {
+pub struct AlgorithmSettings {
     forced: [Option<u8>; OPERATIONS.len()],
     is_reproducible: bool,
 }
 
-impl Choices {
+impl AlgorithmSettings {
     /// Fails if the settings name an operation or an algorithm that does not exist.
     pub fn new(settings: &Settings) -> Result<Self> {
         let mut choices = Self { is_reproducible: settings.reproducible, ..Self::default() };
@@ -86,7 +86,7 @@ impl Choices {
     #[inline(always)]
     pub(crate) fn choose_to_reduce<A: Algorithm>(&self, mut case: Case) -> A {
         if self.is_reproducible {
-            (case.placement, case.has_tiers) = (Placement::Flat, false);
+            (case.placement, case.has_hierarchy) = (Placement::Flat, false);
         }
         self.choose(case)
     }

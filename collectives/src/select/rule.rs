@@ -10,9 +10,9 @@ pub enum Placement {
     /// On several hosts, and some share one.
     Hosts,
     /// On several packages, NUMA nodes or caches of one host, and some share one.
-    Parts,
+    HostParts,
     /// On one host, whose ranks outnumber its CPUs.
-    Crowded,
+    Oversubscribed,
 }
 
 /// All that a choice may depend on.
@@ -21,23 +21,23 @@ pub struct Case {
     pub ranks: usize,
     pub bytes: usize,
     pub placement: Placement,
-    pub has_tiers: bool,
+    pub has_hierarchy: bool,
     pub commutes: bool,
 }
 
 /// What an algorithm cannot do without.
 #[derive(Clone, Copy)]
 pub struct Needs {
-    pub tiers: bool,
+    pub hierarchy: bool,
     pub commuting: bool,
 }
 
 impl Needs {
-    pub const NOTHING: Self = Self { tiers: false, commuting: false };
+    pub const NOTHING: Self = Self { hierarchy: false, commuting: false };
 
     #[inline(always)]
     pub fn are_met(self, case: Case) -> bool {
-        (case.has_tiers || !self.tiers) && (case.commutes || !self.commuting)
+        (case.has_hierarchy || !self.hierarchy) && (case.commutes || !self.commuting)
     }
 }
 
@@ -96,8 +96,8 @@ impl When {
             self.placement.map(|placement| match placement {
                 Placement::Flat => "with no hierarchy".into(),
                 Placement::Hosts => "across hosts".into(),
-                Placement::Parts => "across parts of a host".into(),
-                Placement::Crowded => "with more ranks than CPUs".into(),
+                Placement::HostParts => "across parts of a host".into(),
+                Placement::Oversubscribed => "with more ranks than CPUs".into(),
             }),
             (self.least_ranks > 0).then(|| format!("from {} ranks", self.least_ranks)),
             limit(self.most_ranks).map(|ranks| format!("to {ranks} ranks")),

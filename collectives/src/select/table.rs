@@ -3,7 +3,7 @@
 //! The bytes of a case are those of the whole operation on one rank: all the blocks, where there
 //! are blocks.
 
-use super::rule::Placement::{Crowded, Hosts, Parts};
+use super::rule::Placement::{HostParts, Hosts, Oversubscribed};
 use super::rule::{ANY, Needs, When};
 use super::{Algorithm, Operation};
 
@@ -15,7 +15,7 @@ macro_rules! table {
     } where {
         $($when:expr => $Choice:ident,)*
     })*) => {
-        enum Place { $($Operation,)* }
+        enum OperationIndex { $($Operation,)* }
 
         pub const OPERATIONS: &[Operation] = &[$(Operation {
             name: $name,
@@ -32,7 +32,7 @@ macro_rules! table {
 
             #[allow(clippy::needless_update, reason = "some algorithms need everything")]
             impl Algorithm for $Operation {
-                const OPERATION: usize = Place::$Operation as usize;
+                const OPERATION: usize = OperationIndex::$Operation as usize;
                 const ALL: &[(Self, Needs)] =
                     &[$((Self::$Algorithm, Needs { $($($need: true,)+)? ..Needs::NOTHING }),)*];
                 const RULES: &[(When, Self)] = &[$(($when, Self::$Choice),)*];
@@ -50,22 +50,22 @@ table! {
     Barrier "barrier" {
         Dissemination "dissemination";
         Linear "linear";
-        Hierarchical "hierarchical" needs tiers;
+        Hierarchical "hierarchical" needs hierarchy;
     } where {
         ANY.on(Hosts) => Hierarchical,
-        ANY.on(Parts).least_ranks(16) => Hierarchical,
-        ANY.on(Crowded) => Linear,
+        ANY.on(HostParts).least_ranks(16) => Hierarchical,
+        ANY.on(Oversubscribed) => Linear,
         ANY => Dissemination,
     }
 
     Bcast "bcast" {
         Binomial "binomial";
         ScatterAllgather "scatter_allgather";
-        Hierarchical "hierarchical" needs tiers;
+        Hierarchical "hierarchical" needs hierarchy;
     } where {
         ANY.on(Hosts) => Hierarchical,
-        ANY.on(Parts) => Hierarchical,
-        ANY.on(Crowded) => Binomial,
+        ANY.on(HostParts) => Hierarchical,
+        ANY.on(Oversubscribed) => Binomial,
         ANY.most_ranks(4) => Binomial,
         ANY.most_bytes_per_rank(16 * KIB) => Binomial,
         ANY => ScatterAllgather,
@@ -75,7 +75,7 @@ table! {
         Binomial "binomial";
         Linear "linear";
     } where {
-        ANY.on(Crowded) => Linear,
+        ANY.on(Oversubscribed) => Linear,
         ANY.least_ranks(8).most_bytes_per_rank(KIB) => Binomial,
         ANY => Linear,
     }
@@ -84,7 +84,7 @@ table! {
         Binomial "binomial";
         Linear "linear";
     } where {
-        ANY.on(Crowded) => Linear,
+        ANY.on(Oversubscribed) => Linear,
         ANY.least_ranks(8).most_bytes_per_rank(KIB) => Binomial,
         ANY => Linear,
     }
@@ -92,7 +92,7 @@ table! {
     Allgather "allgather" {
         Bruck "bruck";
         Ring "ring";
-        Hierarchical "hierarchical" needs tiers;
+        Hierarchical "hierarchical" needs hierarchy;
     } where {
         ANY.on(Hosts).most_bytes_per_rank(8 * KIB) => Hierarchical,
         ANY.least_ranks(4).most_bytes_per_rank(8 * KIB) => Bruck,
@@ -103,7 +103,7 @@ table! {
         Bruck "bruck";
         Direct "direct";
     } where {
-        ANY.on(Crowded) => Direct,
+        ANY.on(Oversubscribed) => Direct,
         ANY.least_ranks(16).most_bytes_per_rank(128) => Bruck,
         ANY => Direct,
     }
@@ -111,10 +111,10 @@ table! {
     Reduce "reduce" {
         Binomial "binomial";
         ScatterGather "reduce_scatter_gather";
-        Hierarchical "hierarchical" needs tiers, commuting;
+        Hierarchical "hierarchical" needs hierarchy, commuting;
     } where {
         ANY.on(Hosts) => Hierarchical,
-        ANY.on(Parts).most_bytes(64 * KIB) => Hierarchical,
+        ANY.on(HostParts).most_bytes(64 * KIB) => Hierarchical,
         ANY.most_ranks(2) => Binomial,
         ANY.most_bytes(64 * KIB) => Binomial,
         ANY => ScatterGather,
@@ -124,11 +124,11 @@ table! {
         RecursiveDoubling "recursive_doubling";
         ReduceScatterAllgather "reduce_scatter_allgather";
         Linear "linear";
-        Hierarchical "hierarchical" needs tiers, commuting;
+        Hierarchical "hierarchical" needs hierarchy, commuting;
     } where {
         ANY.on(Hosts) => Hierarchical,
-        ANY.on(Parts).least_ranks(16).most_bytes(8 * KIB) => Hierarchical,
-        ANY.on(Crowded).most_bytes(8 * KIB) => Linear,
+        ANY.on(HostParts).least_ranks(16).most_bytes(8 * KIB) => Hierarchical,
+        ANY.on(Oversubscribed).most_bytes(8 * KIB) => Linear,
         ANY.most_bytes(8 * KIB) => RecursiveDoubling,
         ANY => ReduceScatterAllgather,
     }

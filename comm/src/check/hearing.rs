@@ -74,7 +74,7 @@ impl Comm {
             self.contexts().checks(),
             (members, rank),
             None,
-            Arc::clone(&self.runtime().surroundings),
+            Arc::clone(&self.runtime().coll_config),
         )
     }
 }

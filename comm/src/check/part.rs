@@ -11,7 +11,7 @@ use weft_collectives::reduce::{Reduce, Reduction};
 use weft_collectives::reduce_scatter::ReduceScatter;
 use weft_collectives::scan::Scan;
 use weft_collectives::scatter::Scatter;
-use weft_collectives::{Blocks, Cuts, Root};
+use weft_collectives::{BlockBounds, Blocks, Root};
 use weft_core::Data;
 
 use crate::{Comm, Role};
@@ -30,7 +30,7 @@ pub struct Part<'a> {
     pub(super) gives: Share<'a>,
     pub(super) takes: Share<'a>,
     /// How the result is dealt out in this rank's group.
-    pub(super) cuts: Option<&'a Cuts>,
+    pub(super) bounds: Option<&'a BlockBounds>,
     /// What goes to neighbours, which is not compared.
     unmatched_bytes: usize,
 }
@@ -149,7 +149,7 @@ impl Collective for Allreduce {
 
 impl Collective for ReduceScatter {
     fn part(&self, _: &Comm) -> Part<'_> {
-        Part { cuts: Some(&self.cuts), ..among_all(&self.reduction) }
+        Part { bounds: Some(&self.bounds), ..among_all(&self.reduction) }
     }
 }
 

@@ -62,8 +62,8 @@ impl Terms {
             gives: Outlines::of(part.gives),
             takes: Outlines::of(part.takes),
             counts: part
-                .cuts
-                .map(|cuts| (0..cuts.blocks()).map(|it| cuts.of(it..it + 1).len()).collect()),
+                .bounds
+                .map(|bounds| (0..bounds.blocks()).map(|it| bounds.of(it..it + 1).len()).collect()),
         }
     }
 }

@@ -66,7 +66,7 @@ impl<C: Collective> Call<'_, C> {
             #[inline(always)]
             || match self.comm.is_inter() {
                 true => run_between(&self.collective, &coll),
-                false => poll_once(pin!(self.collective.within(&coll))),
+                false => poll_once(pin!(self.collective.intra(&coll))),
             },
         )
     }
@@ -99,7 +99,7 @@ impl<C: Collective> Call<'_, C> {
 
 #[inline(never)]
 fn run_between(collective: &impl Collective, coll: &Coll<'_>) -> Result<()> {
-    poll_once(pin!(collective.between(coll)))
+    poll_once(pin!(collective.inter(coll)))
 }
 
 #[inline(always)]
@@ -192,8 +192,8 @@ impl Comm {
             }
             let (collective, coll) = (collective.as_ref(), comm.coll_for(collective.as_ref(), tag));
             let outcome = match comm.is_inter() {
-                true => collective.between(&coll).await,
-                false => collective.within(&coll).await,
+                true => collective.inter(&coll).await,
+                false => collective.intra(&coll).await,
             };
             outcome.inspect_err(|error| coll.abort(error)).into()
         })

@@ -5,7 +5,7 @@ use weft_collectives::op::{Op, Reducer};
 use weft_collectives::reduce::{Reduce, Reduction};
 use weft_collectives::reduce_scatter::ReduceScatter;
 use weft_collectives::scan::Scan;
-use weft_collectives::{Cuts, Root};
+use weft_collectives::{BlockBounds, Root};
 use weft_core::{Data, Error, Result, error};
 
 use super::Call;
@@ -50,26 +50,26 @@ impl Comm {
         &self,
         mine: Option<Data>,
         result: Data,
-        cuts: Cuts,
+        bounds: BlockBounds,
         op: Op,
     ) -> Result<Call<'_, ReduceScatter>> {
         let (is_in_place, rank, size) =
             (mine.is_none(), self.rank() as usize, self.size() as usize);
-        if cuts.blocks() != size {
-            let given = cuts.blocks();
+        if bounds.blocks() != size {
+            let given = bounds.blocks();
             return Err(error!(
                 Count,
                 "there are {given} counts for {size} ranks: pass one for each"
             ));
         }
         let mut reduction = self.reduction(mine, result, op)?;
-        require_count(&reduction.mine, cuts.of(0..size).end)?;
-        let ours = cuts.of(rank..rank + 1).len();
+        require_count(&reduction.mine, bounds.of(0..size).end)?;
+        let ours = bounds.of(rank..rank + 1).len();
         if is_in_place {
             reduction.result = reduction.mine.slice(0..ours);
         }
         require_count(&reduction.result, ours)?;
-        Ok(self.call(ReduceScatter { reduction, cuts }))
+        Ok(self.call(ReduceScatter { reduction, bounds }))
     }
 
     /// Gives each rank the reduction of the data of those before it, and of its own if

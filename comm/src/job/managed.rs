@@ -10,7 +10,7 @@ use weft_launch::watch::{Secret, StepTasks};
 use weft_launch::{Binding, Machine, Manager, host_name, mark_new_threads};
 use weft_settings::{LogLevel, Settings};
 use weft_transport::Fabric;
-use weft_transport::nic::Advice;
+use weft_transport::nic::NicChoice;
 use weft_transport::shm::{self, Broker, Neighbours};
 
 use super::helpers::Threads;
@@ -77,7 +77,7 @@ pub struct Member {
     /// What the next transports start with.
     pub settings: Settings,
     /// Absent in a job on one host.
-    advice: Option<Advice>,
+    advice: Option<NicChoice>,
     /// Answers another host's probe until the ranks next meet.
     probed: Option<OwnedFd>,
     neighbours: Neighbours,

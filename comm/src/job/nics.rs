@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use weft_core::Result;
 use weft_launch::{Binding, Manager, Vicinity, host_name};
 use weft_settings::Settings;
-use weft_transport::nic::{Advice, Nic, Survey};
+use weft_transport::nic::{HostNics, Nic, NicChoice};
 
 use super::managed::await_all;
 use super::other;
@@ -18,36 +18,37 @@ const SURVEY_KEY: &str = "nics";
 const VICINITIES_KEY: &str = "nic-cpus";
 
 /// All ranks call it. The socket must be kept until they have all met again.
-pub fn advise(manager: &Manager, settings: &Settings) -> Result<(Advice, Option<OwnedFd>)> {
+pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Option<OwnedFd>)> {
     let hosts = manager.hosts();
     let host = hosts.host_of(manager.rank());
     let (here, count) = (hosts.first_on(host), hosts.host_count());
     let socket = if here == manager.rank() { publish(manager)? } else { None };
     await_all(manager)?;
     if settings.device.is_some() {
-        return Ok((Advice::default(), socket));
+        return Ok((NicChoice::default(), socket));
     }
 
     let get = |rank, key| manager.get(rank, key).map_err(other);
-    let survey = |rank| postcard::from_bytes::<Survey>(&get(rank, SURVEY_KEY)?).map_err(other);
+    let survey = |rank| postcard::from_bytes::<HostNics>(&get(rank, SURVEY_KEY)?).map_err(other);
     let neighbours = [host + 1, host + count - 1].map(|host| hosts.first_on(host % count));
     let theirs = neighbours.into_iter().take(count as usize - 1).map(survey);
     let (ours, theirs) = (survey(here)?, theirs.collect::<Result<Vec<_>>>()?);
     let (vicinities, binding) = (get(here, VICINITIES_KEY)?, Binding::current());
     let vicinities: &[Vicinity] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
     let distance = |nic: &Nic| {
-        let found = ours.rivals().zip(vicinities).find(|(rival, _)| *rival == nic);
+        let found = ours.tied_nics().zip(vicinities).find(|(tied, _)| *tied == nic);
         found.map_or(Vicinity::FAR, |(_, vicinity)| vicinity.distance(&binding))
     };
-    let advice = ours.advise(&theirs, distance);
+    let advice = ours.choose(&theirs, distance);
     tracing::debug!(?ours, ?advice, "chose among the NICs");
     Ok((advice, socket))
 }
 
 fn publish(manager: &Manager) -> Result<Option<OwnedFd>> {
-    let (survey, socket) = Survey::take(host_name());
-    let rivals: Vec<_> = survey.rivals().map(Nic::device).collect();
-    let vicinities = if rivals.is_empty() { Ok(Vec::new()) } else { Vicinity::of_each(&rivals) };
+    let (survey, socket) = HostNics::discover(host_name());
+    let tied_nics: Vec<_> = survey.tied_nics().map(Nic::device).collect();
+    let vicinities =
+        if tied_nics.is_empty() { Ok(Vec::new()) } else { Vicinity::of_each(&tied_nics) };
     let vicinities = vicinities.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
     manager.put(SURVEY_KEY, &postcard::to_stdvec(&survey).map_err(other)?).map_err(other)?;
     manager.put(VICINITIES_KEY, bytemuck::cast_slice(&vicinities)).map_err(other)?;

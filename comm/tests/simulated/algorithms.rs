@@ -5,7 +5,9 @@ use std::sync::Arc;
 use fastrand::Rng;
 use weft_comm::select::Operation;
 use weft_comm::sim::seeds;
-use weft_comm::{Blocks, Builtin, Comm, Cuts, Data, Datatype, Op, Predefined, Result, Root, Sizes};
+use weft_comm::{
+    BlockBounds, Blocks, Builtin, Comm, Data, Datatype, Op, Predefined, Result, Root, Sizes,
+};
 
 use crate::rig::{Cluster, lend, lend_as, perform};
 
@@ -37,8 +39,10 @@ impl Case {
     /// Blocks that hold `parts`, and their memory. If sizes vary, they lie apart on the odd ranks.
     fn blocks(&self, parts: &[Vec<u32>], me: usize) -> (Blocks, Vec<u32>) {
         let mut memory = parts.concat();
-        let adjacent =
-            Blocks::Adjacent(lend(&mut memory), Cuts::of_lengths(parts.iter().map(Vec::len)));
+        let adjacent = Blocks::Adjacent(
+            lend(&mut memory),
+            BlockBounds::of_lengths(parts.iter().map(Vec::len)),
+        );
         match self.sizes == Sizes::Varying && me % 2 == 1 {
             true => (Blocks::Apart((0..self.size).map(|at| adjacent.get(at)).collect()), memory),
             false => (adjacent, memory),
@@ -174,7 +178,8 @@ async fn check(operation: &str, comm: &Comm, case: &Case) -> Result<()> {
             assert!(memory == [case.terms(me, count), case.total(size, count)]);
         }
         "reduce_scatter" => {
-            let cuts = Cuts::of_lengths(case.each(|to| case.block(1, to)).iter().map(Vec::len));
+            let cuts =
+                BlockBounds::of_lengths(case.each(|to| case.block(1, to)).iter().map(Vec::len));
             let (all, ours) = (cuts.of(0..size).end, cuts.of(me..me + 1));
             let (mine, result, memory) = case.operands(me, all, case.is_in_place);
             let result = if case.is_in_place { result } else { result.slice(0..ours.len()) };

@@ -63,20 +63,20 @@ fn dealing() {
     assert_passes(env!("CARGO_BIN_EXE_dealing"), 4);
 }
 
-fn mishap(way: &str) -> Job {
-    Job::new(env!("CARGO_BIN_EXE_mishap")).args([way]).ranks(3)
+fn fault_job(way: &str) -> Job {
+    Job::new(env!("CARGO_BIN_EXE_faults")).args([way]).ranks(3)
 }
 
 #[test]
 fn panic_ends_the_job_with_its_message() {
-    let outcome = mishap("panic").run();
+    let outcome = fault_job("panic").run();
     outcome.assert_stderr_has(&["the mesh is inside out", "weft: rank 2 on "]);
     assert_eq!(outcome.status.code(), Some(101), "{outcome}");
 }
 
 #[test]
 fn wait_for_a_rank_that_has_returned_is_a_deadlock() {
-    mishap("return").run().assert_stderr_has(&[
+    fault_job("return").run().assert_stderr_has(&[
         "deadlock",
         "in recv",
         "from rank 2, word that it is finalizing",
@@ -86,7 +86,8 @@ fn wait_for_a_rank_that_has_returned_is_a_deadlock() {
 
 #[test]
 fn receive_from_any_rank_fails_at_a_death() {
-    let outcome = mishap("death").env("WEFT_GRACE", "unlimited").env("WEFT_BACKTRACE", "off").run();
+    let outcome =
+        fault_job("death").env("WEFT_GRACE", "unlimited").env("WEFT_BACKTRACE", "off").run();
     assert!(outcome.stdout.starts_with("rank 0: recv: rank 2 on "), "{outcome}");
     assert_eq!(
         (outcome.status.code(), outcome.stderr.lines().count()),

@@ -48,14 +48,14 @@ fn warn_once(remedy: &str) {
 /// The libraries register their own buffers at first need, and wait for ever if they cannot. So
 /// their share is kept free.
 #[derive(Default)]
-pub struct Allowance {
+pub struct LockedBudget {
     /// With the limit. Absent if there is none.
     left: Option<(usize, usize)>,
 }
 
-impl Allowance {
+impl LockedBudget {
     /// For a `transport` whose library needs `own_bytes`.
-    pub fn beside(transport: &'static str, own_bytes: usize) -> Result<Self> {
+    pub fn new(transport: &'static str, own_bytes: usize) -> Result<Self> {
         let Some(limit) = limit() else { return Ok(Self::default()) };
         let left = limit.checked_sub(own_bytes).ok_or_else(|| Error::Unavailable {
             transport,

@@ -5,13 +5,13 @@ use std::{mem, ptr};
 
 /// These come from outside, at any moment. libinfinipath's handler for them calls `exit`, which
 /// crashes in the destructors of libraries that are only half loaded.
-const HELD_BACK: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
+const BLOCKED: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 
 /// Undoes what `work` does to `signals`, and with `stack`, to the signal stack. Preventing it would
 /// take `setenv`, which is unsafe among threads and would reach the program's children.
 ///
 /// Meanwhile this thread holds back those that end a job. Another thread of the program's may still get one.
-pub fn keeping<T>(
+pub fn preserving<T>(
     signals: impl IntoIterator<Item = c_int>,
     stack: bool,
     work: impl FnOnce() -> T,
@@ -22,7 +22,7 @@ pub fn keeping<T>(
         let (mut old_stack, mut old_mask, mut held) = mem::zeroed();
         for (signal, handler) in &mut handlers {
             libc::sigaction(*signal, ptr::null(), handler);
-            if HELD_BACK.contains(signal) {
+            if BLOCKED.contains(signal) {
                 libc::sigaddset(&mut held, *signal);
             }
         }
@@ -60,7 +60,7 @@ mod tests {
         // SAFETY: the handlers only store to an atomic.
         unsafe {
             let before = libc::signal(libc::SIGHUP, handle::<PROGRAM> as *const () as usize);
-            keeping([libc::SIGHUP], false, || {
+            preserving([libc::SIGHUP], false, || {
                 libc::signal(libc::SIGHUP, handle::<LIBRARY> as *const () as usize);
                 libc::raise(libc::SIGHUP);
             });

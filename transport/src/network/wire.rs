@@ -13,7 +13,7 @@ pub type Token = [u8; 8];
 /// What comes before a packet's payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Envelope {
+pub struct PacketHeader {
     pub token: Token,
     /// A little-endian [`PeerId`].
     pub from: [u8; size_of::<PeerId>()],

@@ -1,6 +1,6 @@
 //! A host's network devices, and which of them a rank should use.
 
-mod advice;
+mod choice;
 pub mod probe;
 
 use std::fs;
@@ -10,7 +10,7 @@ use std::path::Path;
 use if_addrs::{IfAddr, Ifv4Addr};
 use serde::{Deserialize, Serialize};
 
-pub use self::advice::{Advice, Survey};
+pub use self::choice::{HostNics, NicChoice};
 
 /// A network interface, or a port of an RDMA device, that is up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl Nic {
     }
 
     /// Lower is better.
-    fn rank(&self) -> impl Ord + use<> {
+    fn preference(&self) -> impl Ord + use<> {
         (self.kind, std::cmp::Reverse(self.megabits))
     }
 }
@@ -107,7 +107,7 @@ fn list(classes: &Path, addresses: &[(&str, IfAddr)]) -> Vec<Nic> {
         let addresses = addresses_of(name).iter().map(|it| it.ip).collect();
         nics.push(Nic { name: name.into(), kind, megabits, addresses, subnet: String::new() });
     }
-    nics.sort_by_cached_key(|nic| (nic.rank(), nic.addresses.is_empty(), nic.name.clone()));
+    nics.sort_by_cached_key(|nic| (nic.preference(), nic.addresses.is_empty(), nic.name.clone()));
     nics.dedup();
     nics
 }

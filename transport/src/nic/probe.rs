@@ -32,7 +32,7 @@ pub struct Probe {
 
 impl Probe {
     /// Tries each of `theirs` from each of our addresses on its subnet or, with none, as it is routed.
-    pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16, patience: Duration) -> Self {
+    pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16, timeout: Duration) -> Self {
         let ours = if_addrs::get_if_addrs().unwrap_or_default();
         let mut handshakes = Vec::new();
         for to in theirs {
@@ -47,7 +47,7 @@ impl Probe {
             let to = SocketAddrV4::new(to, port);
             handshakes.extend(sources.into_iter().filter_map(|from| connect(from, to).ok()));
         }
-        Self { handshakes, deadline: Instant::now() + patience }
+        Self { handshakes, deadline: Instant::now() + timeout }
     }
 
     /// Waits to know whether a handshake from one of `sources` succeeds.

@@ -2,11 +2,11 @@
 
 use weft_libfabric_sys::Library;
 
+use super::info::{Info, Medium};
 use super::library::{self, Errno};
-use super::offer::{Medium, Offer};
 use crate::Result;
 use crate::network::locked;
-use crate::nic::{Advice, without_port};
+use crate::nic::{NicChoice, without_port};
 
 const REMEDY: &str = "check WEFT_DEVICE and the FI_* variables against what `weft info` lists";
 
@@ -23,11 +23,11 @@ pub struct Description {
 pub fn describe() -> Result<Description> {
     let library = library::get()?;
     let mut providers = Vec::<(String, Vec<String>)>::new();
-    for offer in library::keeping_signals(|| ranked(library, Some(&Advice::default())))? {
-        match providers.iter_mut().find(|(name, _)| *name == offer.provider()) {
-            Some((_, devices)) if devices.contains(&offer.device()) => {}
-            Some((_, devices)) => devices.push(offer.device()),
-            None => providers.push((offer.provider(), vec![offer.device()])),
+    for info in library::keeping_signals(|| ranked(library, Some(&NicChoice::default())))? {
+        match providers.iter_mut().find(|(name, _)| *name == info.provider()) {
+            Some((_, devices)) if devices.contains(&info.device()) => {}
+            Some((_, devices)) => devices.push(info.device()),
+            None => providers.push((info.provider(), vec![info.device()])),
         }
     }
     Ok(Description { version: library::version(library), providers })
@@ -38,20 +38,21 @@ pub fn describe() -> Result<Description> {
 pub fn first_that_opens<T>(
     library: &'static Library,
     device: Option<&str>,
-    between_hosts: Option<&Advice>,
-    open: impl Fn(Offer) -> Result<T, Errno>,
+    between_hosts: Option<&NicChoice>,
+    open: impl Fn(Info) -> Result<T, Errno>,
 ) -> Result<(T, Option<String>)> {
-    let mut offers = ranked(library, between_hosts)?;
+    let mut infos = ranked(library, between_hosts)?;
     if let Some(wanted) = device {
-        offers.retain(|offer| is_on(offer, wanted));
+        infos.retain(|info| is_on(info, wanted));
     }
     let mut first_failure = None;
-    for offer in offers {
-        let what = format!("{} on {}", offer.provider(), offer.device());
-        let failure = match open(offer) {
+    for info in infos {
+        let what = format!("{} on {}", info.provider(), info.device());
+        let failure = match open(info) {
             Ok(opened) => {
-                let against_rdma = between_hosts.and_then(|advice| advice.against_rdma.clone());
-                return Ok((opened, against_rdma.or(first_failure)));
+                let why_no_rdma =
+                    between_hosts.and_then(|nic_choice| nic_choice.why_no_rdma.clone());
+                return Ok((opened, why_no_rdma.or(first_failure)));
             }
             Err(cause) => format!("libfabric cannot open {what}: {cause}"),
         };
@@ -66,26 +67,27 @@ pub fn first_that_opens<T>(
     Err(library::unavailable(first_failure.unwrap_or_else(none), REMEDY))
 }
 
-fn ranked(library: &'static Library, between_hosts: Option<&Advice>) -> Result<Vec<Offer>> {
+fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Result<Vec<Info>> {
     let none = |cause| format!("libfabric has no provider of reliable messages and RMA: {cause}");
-    let mut offers = Offer::all(library).map_err(|it| library::unavailable(none(it), REMEDY))?;
-    let Some(advice) = between_hosts else {
+    let mut infos = Info::all(library).map_err(|it| library::unavailable(none(it), REMEDY))?;
+    let Some(nic_choice) = between_hosts else {
         // On one host nothing need be open to the network.
-        offers.sort_by_cached_key(|offer| (offer.medium(), !is_on(offer, "lo"), offer.is_ipv6()));
-        return Ok(offers);
+        infos.sort_by_cached_key(|info| (info.medium(), !is_on(info, "lo"), info.is_ipv6()));
+        return Ok(infos);
     };
-    offers.retain(|offer| !matches!(&*offer.provider(), "shm" | "sm2"));
-    offers.sort_by_cached_key(|offer| {
-        let is_futile = advice.against_rdma.is_some() && offer.medium() < Medium::Tcp;
-        let is_advised = advice.rdma.iter().chain(&advice.interface).any(|it| is_on(offer, it));
-        (is_futile, offer.medium(), !is_advised, is_on(offer, "lo"), offer.is_ipv6())
+    infos.retain(|info| !matches!(&*info.provider(), "shm" | "sm2"));
+    infos.sort_by_cached_key(|info| {
+        let is_unusable = nic_choice.why_no_rdma.is_some() && info.medium() < Medium::Tcp;
+        let is_chosen =
+            nic_choice.rdma.iter().chain(&nic_choice.interface).any(|it| is_on(info, it));
+        (is_unusable, info.medium(), !is_chosen, is_on(info, "lo"), info.is_ipv6())
     });
-    Ok(offers)
+    Ok(infos)
 }
 
 /// libfabric's name of an RDMA device has no port, and may have the kind of endpoint.
-fn is_on(offer: &Offer, nic: &str) -> bool {
-    let device = offer.device();
+fn is_on(info: &Info, nic: &str) -> bool {
+    let device = info.device();
     let kind = device.strip_prefix(without_port(nic));
     kind.is_some_and(|kind| matches!(kind, "" | "-rdm" | "-dgram"))
 }

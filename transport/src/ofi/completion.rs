@@ -4,29 +4,29 @@ use std::time::Instant;
 
 use weft_libfabric_sys as sys;
 
-use super::endpoint::{Failure, Registration};
+use super::endpoint::{CompletionError, MemoryRegion};
 use super::library::Errno;
-use super::{Connection, Ofi, RECEIVES};
+use super::{Ofi, OfiConnection, RECEIVES};
 use crate::network::locked;
-use crate::network::wire::Envelope;
+use crate::network::wire::PacketHeader;
 use crate::{Error, Link, PeerId, Sink};
 
 /// What is in flight in a slot that is not a receive's.
-pub enum Operation {
+pub enum OfiOperation {
     Send,
     /// A read of the peer's beacon.
     Probe,
     Transfer {
         cookie: u64,
         /// Of the local memory, if the provider needs one.
-        _registration: Option<Registration>,
+        _registration: Option<MemoryRegion>,
     },
     /// Its peer is lost, and the provider may or may not report on it.
     Abandoned,
 }
 
 /// What the next poll is to report.
-pub enum Report {
+pub enum PendingReport {
     Transfer(u64, Error),
     Loss(PeerId, Error),
 }
@@ -38,8 +38,10 @@ impl Ofi {
             Some(slot @ ..RECEIVES) => {
                 // SAFETY: the provider has finished with the slot, and gets it back only below.
                 let packet = unsafe { &*self.slots.packet(slot, entry.len) };
-                if let Some((envelope, payload)) = packet.split_at_checked(size_of::<Envelope>())
-                    && let Envelope { token, from, header } = bytemuck::from_bytes(envelope)
+                if let Some((packet_header, payload)) =
+                    packet.split_at_checked(size_of::<PacketHeader>())
+                    && let PacketHeader { token, from, header } =
+                        bytemuck::from_bytes(packet_header)
                     && *token == self.token
                 {
                     sink.packet(PeerId::from_le_bytes(*from), header, payload);
@@ -47,7 +49,7 @@ impl Ofi {
                 self.unposted.push(slot);
             }
             Some(slot) => {
-                if let (_, Operation::Transfer { cookie, .. }) = self.vacate(slot) {
+                if let (_, OfiOperation::Transfer { cookie, .. }) = self.release_slot(slot) {
                     sink.transferred(cookie, Ok(()));
                 }
             }
@@ -57,14 +59,14 @@ impl Ofi {
     }
 
     #[cold]
-    pub(super) fn fail(&mut self, Failure { context, cause }: Failure) {
+    pub(super) fn fail(&mut self, CompletionError { context, cause }: CompletionError) {
         match self.slots.index_of(context) {
             // A packet that is too long is a stranger's, and its sender hears of any other failure.
             Some(slot @ ..RECEIVES) => self.unposted.push(slot),
-            Some(slot) => match self.vacate(slot) {
-                (link, Operation::Send | Operation::Probe) => self.lose(link, cause),
-                (_, Operation::Abandoned) => {}
-                (link, Operation::Transfer { cookie, .. }) => {
+            Some(slot) => match self.release_slot(slot) {
+                (link, OfiOperation::Send | OfiOperation::Probe) => self.lose(link, cause),
+                (_, OfiOperation::Abandoned) => {}
+                (link, OfiOperation::Transfer { cookie, .. }) => {
                     self.fail_transfer(link, cookie, cause)
                 }
             },
@@ -80,7 +82,7 @@ impl Ofi {
             self.lose(link, cause);
             unreachable(cause)
         };
-        self.reports.push(Report::Transfer(cookie, error));
+        self.reports.push(PendingReport::Transfer(cookie, error));
     }
 
     #[cold]
@@ -95,26 +97,27 @@ impl Ofi {
     /// still ends only when the provider says so, since until then the device may touch its memory.
     #[cold]
     pub(super) fn lose(&mut self, link: Link, cause: Errno) {
-        let Some(connection @ Connection { loss: None, .. }) =
+        let Some(connection @ OfiConnection { loss: None, .. }) =
             self.connections.get_mut(link.0 as usize)
         else {
             return;
         };
         connection.loss = Some(cause);
         self.failed_injects.note_closed_link(Instant::now());
-        self.reports.push(Report::Loss(connection.peer, unreachable(cause)));
+        self.reports.push(PendingReport::Loss(connection.peer, unreachable(cause)));
         // The shm provider never ends what a dead peer has left, and copies nothing for one that it has forgotten.
-        let is_shm = self.endpoint.offer.provider() == "shm";
-        let is_forgotten = (is_shm || self.endpoint.offer.is_rxm()) && self.forget(link).is_ok();
+        let is_shm = self.endpoint.info.provider() == "shm";
+        let is_removed =
+            (is_shm || self.endpoint.info.is_rxm()) && self.remove_address(link).is_ok();
         for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
             match *operation {
-                Operation::Transfer { cookie, .. } if is_shm && is_forgotten => {
-                    self.reports.push(Report::Transfer(cookie, unreachable(cause)));
+                OfiOperation::Transfer { cookie, .. } if is_shm && is_removed => {
+                    self.reports.push(PendingReport::Transfer(cookie, unreachable(cause)));
                 }
-                Operation::Transfer { .. } => continue,
+                OfiOperation::Transfer { .. } => continue,
                 _ => {}
             }
-            *operation = Operation::Abandoned;
+            *operation = OfiOperation::Abandoned;
         }
     }
 
@@ -125,32 +128,32 @@ impl Ofi {
     }
 
     pub(super) fn remove_if_done(&mut self, link: Link) {
-        if let Connection { is_released: true, in_flight: 0, .. } =
+        if let OfiConnection { is_released: true, in_flight: 0, .. } =
             self.connections[link.0 as usize]
         {
-            _ = self.forget(link);
+            _ = self.remove_address(link);
             self.failed_injects.note_closed_link(Instant::now());
             self.connections.remove(link.0 as usize);
         }
     }
 
     #[cold]
-    fn forget(&mut self, link: Link) -> Result<(), Errno> {
+    fn remove_address(&mut self, link: Link) -> Result<(), Errno> {
         let connection = &mut self.connections[link.0 as usize];
         // rxm crashes on removing an address to which it has failed to connect. Nothing is open there.
-        if !connection.is_forgotten && (connection.has_connected || !self.endpoint.offer.is_rxm()) {
+        if !connection.is_removed && (connection.has_connected || !self.endpoint.info.is_rxm()) {
             self.endpoint.remove(connection.address)?;
-            connection.is_forgotten = true;
+            connection.is_removed = true;
         }
         Ok(())
     }
 
-    fn vacate(&mut self, slot: usize) -> (Link, Operation) {
+    fn release_slot(&mut self, slot: usize) -> (Link, OfiOperation) {
         let (link, operation) = self.operations.remove(slot - RECEIVES);
         let connection = &mut self.connections[link.0 as usize];
         connection.in_flight -= 1;
-        connection.health.is_probed &= !matches!(operation, Operation::Probe);
-        connection.health.revive();
+        connection.liveness.is_probed &= !matches!(operation, OfiOperation::Probe);
+        connection.liveness.reset();
         self.remove_if_done(link);
         (link, operation)
     }

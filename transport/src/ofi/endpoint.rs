@@ -7,9 +7,9 @@ use std::ptr;
 
 use weft_libfabric_sys::{self as sys, Library, fi_addr_t};
 
+use super::info::{Info, Medium};
 use super::library::Errno;
 use super::object::{Object, call};
-use super::offer::{Medium, Offer};
 use super::tuning::{self, SHARED_RECEIVES};
 use crate::Direction;
 
@@ -17,21 +17,21 @@ use crate::Direction;
 const MAX_NAME_BYTES: usize = 256;
 /// In one read the rxm provider takes 32 of the device's completions, or one failure, and a broken
 /// connection fails each of its 128 buffers. It gets this many reads.
-const ABSORBING_READS: usize = 256;
+const DRAIN_READS: usize = 256;
 
 /// What names an operation until it completes. It points to room that the provider may use.
-pub type Context = *mut sys::fi_context2;
+pub type OperationContext = *mut sys::fi_context2;
 
 /// The fields are in the order in which they must be closed.
-pub struct Endpoint {
+pub struct OfiEndpoint {
     endpoint: Object<sys::fid_ep>,
     queue: Object<sys::fid_cq>,
     addresses: Object<sys::fid_av>,
     /// Those that the endpoint uses for as long as it lives.
-    lasting: Vec<Registration>,
+    own_registrations: Vec<MemoryRegion>,
     domain: Object<sys::fid_domain>,
     fabric: Object<sys::fid_fabric>,
-    pub offer: Offer,
+    pub info: Info,
     /// What becomes readable after [`Self::arm`], if the provider has such a thing.
     pub descriptor: Option<RawFd>,
     /// Whether rxm gives each connection a queue of receives of its own. See [`SHARED_RECEIVES`].
@@ -39,27 +39,27 @@ pub struct Endpoint {
 }
 
 /// Memory that the provider knows.
-pub struct Registration(Object<sys::fid_mr>);
+pub struct MemoryRegion(Object<sys::fid_mr>);
 
 /// What to pass with memory: its registration's descriptor, or null if the provider needs none.
-pub type Descriptor = *mut c_void;
+pub type MemoryDescriptor = *mut c_void;
 
 /// Where a get or a put reaches.
 #[derive(Clone, Copy)]
-pub struct Remote {
+pub struct RemoteMemory {
     pub peer: fi_addr_t,
     pub address: u64,
     pub key: u64,
 }
 
 /// An operation that failed. An inject has no context.
-pub struct Failure {
-    pub context: Context,
+pub struct CompletionError {
+    pub context: OperationContext,
     pub cause: Errno,
 }
 
-impl Registration {
-    pub fn descriptor(&self) -> Descriptor {
+impl MemoryRegion {
+    pub fn descriptor(&self) -> MemoryDescriptor {
         // SAFETY: the object is live.
         unsafe { (*self.0.as_ptr()).mem_desc }
     }
@@ -70,36 +70,36 @@ impl Registration {
     }
 }
 
-impl Endpoint {
+impl OfiEndpoint {
     /// `completions` is how many operations may be in flight.
-    pub fn open(library: &Library, offer: Offer, completions: usize) -> Result<Self, Errno> {
-        let open = |offer| Self::open_as_tuned(library, offer, completions);
-        if !(offer.is_rxm() && offer.medium() == Medium::Rdma) {
-            return open(offer);
+    pub fn open(library: &Library, info: Info, completions: usize) -> Result<Self, Errno> {
+        let open = |info| Self::open_as_tuned(library, info, completions);
+        if !(info.is_rxm() && info.medium() == Medium::Rdma) {
+            return open(info);
         }
-        let copy = offer.try_clone()?;
+        let copy = info.try_clone()?;
         let (mut endpoint, has_private_queues) =
             match tuning::applying(&[SHARED_RECEIVES], || open(copy)) {
                 Ok(endpoint) => (endpoint, tuning::user_forbids(SHARED_RECEIVES)),
                 Err(cause) => {
                     weft_log::info!("libfabric cannot open a shared receive queue: {cause}");
-                    (open(offer)?, true)
+                    (open(info)?, true)
                 }
             };
         endpoint.has_private_queues = has_private_queues;
         Ok(endpoint)
     }
 
-    fn open_as_tuned(library: &Library, offer: Offer, completions: usize) -> Result<Self, Errno> {
-        let (info, none) = (offer.as_ptr(), ptr::null_mut());
+    fn open_as_tuned(library: &Library, info: Info, completions: usize) -> Result<Self, Errno> {
+        let (raw, none) = (info.as_ptr(), ptr::null_mut());
         // SAFETY: each call opens the object that it is asked for, on parents that outlive it.
         unsafe {
             let fabric = Object::open(|it| {
-                Errno::check((library.fi_fabric)(offer.info().fabric_attr, it, none))
+                Errno::check((library.fi_fabric)(info.raw().fabric_attr, it, none))
             })?;
             let domain: Object<sys::fid_domain> =
-                Object::open(|it| call!(fabric, ops.domain(info, it, none)))?;
-            let mut table = sys::fi_av_attr { type_: offer.domain().av_type, ..Default::default() };
+                Object::open(|it| call!(fabric, ops.domain(raw, it, none)))?;
+            let mut table = sys::fi_av_attr { type_: info.domain().av_type, ..Default::default() };
             let addresses = Object::open(|it| call!(domain, ops.av_open(&mut table, it, none)))?;
             let queue_with = |wait_obj| {
                 let format = sys::FI_CQ_FORMAT_MSG;
@@ -108,7 +108,7 @@ impl Endpoint {
                 Object::open(|it| call!(domain, ops.cq_open(&mut wanted, it, none)))
             };
             let queue = queue_with(sys::FI_WAIT_FD).or_else(|_| queue_with(sys::FI_WAIT_NONE))?;
-            let endpoint = Object::open(|it| call!(domain, ops.endpoint(info, it, none)))?;
+            let endpoint = Object::open(|it| call!(domain, ops.endpoint(raw, it, none)))?;
             endpoint.bind(&addresses, 0)?;
             endpoint.bind(&queue, sys::FI_TRANSMIT | sys::FI_RECV)?;
             endpoint.enable()?;
@@ -121,10 +121,10 @@ impl Endpoint {
                 endpoint,
                 queue,
                 addresses,
-                lasting: Vec::new(),
+                own_registrations: Vec::new(),
                 domain,
                 fabric,
-                offer,
+                info,
                 descriptor,
                 has_private_queues: false,
             })
@@ -159,7 +159,7 @@ impl Endpoint {
 
     /// Forgets a peer, once. On rxm that closes its connection, and fails its operations.
     pub fn remove(&self, mut peer: fi_addr_t) -> Result<(), Errno> {
-        self.absorb_arrivals();
+        self.drain_device();
         // SAFETY: it reads one number.
         unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }.map(drop)
     }
@@ -168,9 +168,9 @@ impl Endpoint {
     ///
     /// It makes the crash of a private queue less likely. rxm's credits are packets too and no poll shows
     /// them, so we cannot tell when none is left, and read a fixed number of times.
-    pub fn absorb_arrivals(&self) {
+    pub fn drain_device(&self) {
         if self.has_private_queues {
-            for _ in 0..ABSORBING_READS {
+            for _ in 0..DRAIN_READS {
                 // SAFETY: a read of no entries only advances the provider.
                 _ = unsafe { call!(self.queue, ops.read(ptr::null_mut(), 0)) };
             }
@@ -179,7 +179,7 @@ impl Endpoint {
 
     /// What a peer gives as the address of the start of `region`.
     pub fn remote_address(&self, region: *mut [u8]) -> u64 {
-        if self.offer.needs(sys::FI_MR_VIRT_ADDR) { region.expose_provenance() as u64 } else { 0 }
+        if self.info.needs(sys::FI_MR_VIRT_ADDR) { region.expose_provenance() as u64 } else { 0 }
     }
 
     /// `key` counts only if the provider does not choose its own.
@@ -191,7 +191,7 @@ impl Endpoint {
         memory: *mut [u8],
         access: u32,
         key: u64,
-    ) -> Result<Registration, Errno> {
+    ) -> Result<MemoryRegion, Errno> {
         let (start, len, none) = (memory.cast(), memory.len(), ptr::null_mut());
         // SAFETY: the caller keeps the memory mapped.
         let region = unsafe {
@@ -199,16 +199,16 @@ impl Endpoint {
                 call!(self.domain, mr.reg(start, len, access.into(), 0, key, 0, it, none))
             })
         }?;
-        if self.offer.needs(sys::FI_MR_ENDPOINT) {
+        if self.info.needs(sys::FI_MR_ENDPOINT) {
             region.bind(&self.endpoint, 0).and_then(|()| region.enable())?;
         }
-        Ok(Registration(region))
+        Ok(MemoryRegion(region))
     }
 
     /// Keeps `registration` until the endpoint has closed.
-    pub fn keep(&mut self, registration: Registration) -> Descriptor {
-        self.lasting.push(registration);
-        self.lasting[self.lasting.len() - 1].descriptor()
+    pub fn keep(&mut self, registration: MemoryRegion) -> MemoryDescriptor {
+        self.own_registrations.push(registration);
+        self.own_registrations[self.own_registrations.len() - 1].descriptor()
     }
 
     /// Sends `packet`, which is free again at once. There is no completion unless it fails.
@@ -225,9 +225,9 @@ impl Endpoint {
     pub unsafe fn send(
         &self,
         packet: *const [u8],
-        descriptor: Descriptor,
+        descriptor: MemoryDescriptor,
         to: fi_addr_t,
-        context: Context,
+        context: OperationContext,
     ) -> Result<(), Errno> {
         // SAFETY: the caller vouches for both.
         unsafe {
@@ -245,8 +245,8 @@ impl Endpoint {
     pub unsafe fn receive(
         &self,
         room: *mut [u8],
-        descriptor: Descriptor,
-        context: Context,
+        descriptor: MemoryDescriptor,
+        context: OperationContext,
     ) -> Result<(), Errno> {
         let (start, from) = (room.cast(), sys::ADDR_UNSPEC);
         // SAFETY: the caller vouches for both.
@@ -263,9 +263,9 @@ impl Endpoint {
     pub unsafe fn transfer(
         &self,
         direction: Direction,
-        (local, mut descriptor): (*mut [u8], Descriptor),
-        Remote { peer, address, key }: Remote,
-        context: Context,
+        (local, mut descriptor): (*mut [u8], MemoryDescriptor),
+        RemoteMemory { peer, address, key }: RemoteMemory,
+        context: OperationContext,
     ) -> Result<(), Errno> {
         let ours = sys::iovec { iov_base: local.cast(), iov_len: local.len() };
         let theirs = sys::fi_rma_iov { addr: address, len: local.len(), key };
@@ -296,7 +296,7 @@ impl Endpoint {
     pub fn completions<'a>(
         &self,
         room: &'a mut [MaybeUninit<sys::fi_cq_msg_entry>],
-    ) -> Result<&'a [sys::fi_cq_msg_entry], Failure> {
+    ) -> Result<&'a [sys::fi_cq_msg_entry], CompletionError> {
         // SAFETY: it fills as many entries as it says, of the format that the queue was opened with.
         unsafe {
             match call!(self.queue, ops.read(room.as_mut_ptr().cast(), room.len())) {
@@ -308,16 +308,16 @@ impl Endpoint {
     }
 
     #[cold]
-    fn failure(&self, cause: Errno) -> Failure {
+    fn failure(&self, cause: Errno) -> CompletionError {
         // A newer library appends to the entry, and reads its last fields as inputs.
         let mut entries = [sys::fi_cq_err_entry::default(); 2];
         // SAFETY: it writes one entry.
         match unsafe { call!(self.queue, ops.readerr(entries.as_mut_ptr(), 0)) } {
-            Ok(1..) => Failure {
+            Ok(1..) => CompletionError {
                 context: entries[0].op_context.cast(),
                 cause: Errno(entries[0].err.unsigned_abs()),
             },
-            _ => Failure { context: ptr::null_mut(), cause },
+            _ => CompletionError { context: ptr::null_mut(), cause },
         }
     }
 
@@ -328,8 +328,8 @@ impl Endpoint {
     }
 }
 
-impl Drop for Endpoint {
+impl Drop for OfiEndpoint {
     fn drop(&mut self) {
-        self.absorb_arrivals();
+        self.drain_device();
     }
 }

@@ -15,9 +15,9 @@ const ROUNDS_BEFORE_LOSS: u8 = 15;
 const ROUNDS_AFTER_LOSS: u8 = 3;
 
 #[derive(Default)]
-pub struct FailedInjects(Option<Wait>);
+pub struct FailedInjects(Option<Countdown>);
 
-struct Wait {
+struct Countdown {
     /// The failure that waits for a loss. With `None`, a loss waits for its failures.
     cause: Option<Errno>,
     rounds_left: u8,
@@ -27,11 +27,12 @@ struct Wait {
 impl FailedInjects {
     pub fn note_failure(&mut self, cause: Errno, now: Instant) {
         let rounds_left = ROUNDS_BEFORE_LOSS;
-        self.0.get_or_insert(Wait { cause: Some(cause), rounds_left, round_end: now + ROUND });
+        self.0.get_or_insert(Countdown { cause: Some(cause), rounds_left, round_end: now + ROUND });
     }
 
     pub fn note_closed_link(&mut self, now: Instant) {
-        self.0 = Some(Wait { cause: None, rounds_left: ROUNDS_AFTER_LOSS, round_end: now + ROUND });
+        self.0 =
+            Some(Countdown { cause: None, rounds_left: ROUNDS_AFTER_LOSS, round_end: now + ROUND });
     }
 
     /// Returns, once, the cause of a failure that no loss has accounted for in time.
@@ -51,7 +52,7 @@ mod tests {
     use weft_settings::Settings;
 
     use super::super::Ofi;
-    use super::super::endpoint::Failure;
+    use super::super::endpoint::CompletionError;
     use super::*;
     use crate::Transport;
 
@@ -85,7 +86,7 @@ mod tests {
         let [mut ofi, dead, sound] = [(); 3].map(|()| Ofi::start(&settings, None).unwrap());
         ofi.connect(1, 0, &dead.address()).unwrap();
         ofi.connect(2, 0, &sound.address()).unwrap();
-        let failure = || Failure { context: std::ptr::null_mut(), cause: CAUSE };
+        let failure = || CompletionError { context: std::ptr::null_mut(), cause: CAUSE };
         ofi.fail(failure());
         ofi.abandon(1);
         ofi.fail(failure());

@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 use rustix::net::{self, RecvFlags, SocketFlags};
 use weft_libfabric_sys as sys;
 
-use super::completion::Operation;
+use super::completion::OfiOperation;
 use super::library::Errno;
-use super::{BEACON_BYTES, Ofi};
+use super::{KEEPALIVE_BYTES, Ofi};
 use crate::nic::probe;
 use crate::{Direction, Link};
 
@@ -25,11 +25,11 @@ const PERIOD: Duration = Duration::from_secs(3);
 /// The clock is read once in this many polls.
 const POLLS: u32 = 1024;
 /// After this many rounds of "try again", the peer's port is tried.
-const REFUSALS: u8 = 3;
+const EAGAIN_ROUNDS_BEFORE_TCP_PROBE: u8 = 3;
 /// Soft-RoCE never gives up on a packet, so this many rounds in which nothing ends are a loss there.
-const SILENCES: u8 = 10;
+const SILENT_ROUNDS_BEFORE_LOSS: u8 = 10;
 /// After this many, the count waits for a peer that is computing: our packets may have filled its queue.
-const SILENCES_TO_KNOCK: u8 = 2;
+const SILENT_ROUNDS_BEFORE_TCP_PROBE: u8 = 2;
 
 pub struct Keepalive {
     due: Instant,
@@ -42,43 +42,46 @@ pub struct Keepalive {
 
 /// How a link has fared in the last rounds.
 #[derive(Default)]
-pub struct Health {
+pub struct Liveness {
     pub is_probed: bool,
-    refusals: u8,
-    silences: u8,
+    eagain_rounds: u8,
+    silent_rounds: u8,
     /// The handshake that the last round began.
-    knock: Option<OwnedFd>,
+    tcp_probe: Option<OwnedFd>,
 }
 
-impl Health {
+impl Liveness {
     /// An operation has ended.
     #[inline]
-    pub fn revive(&mut self) {
-        (self.refusals, self.silences) = (0, 0);
+    pub fn reset(&mut self) {
+        (self.eagain_rounds, self.silent_rounds) = (0, 0);
     }
 
     /// Counts a round in which nothing has ended. Returns whether the peer is lost by that.
     fn note_silence(&mut self, port: Option<SocketAddrV4>) -> bool {
-        let is_unanswered = |knock: &OwnedFd| {
-            matches!(net::getpeername(knock), Ok(Some(_)))
-                && net::recv(knock, &mut [0], RecvFlags::DONTWAIT) == Err(rustix::io::Errno::AGAIN)
+        let is_unanswered = |tcp_probe: &OwnedFd| {
+            matches!(net::getpeername(tcp_probe), Ok(Some(_)))
+                && net::recv(tcp_probe, &mut [0], RecvFlags::DONTWAIT)
+                    == Err(rustix::io::Errno::AGAIN)
         };
-        if self.silences != SILENCES_TO_KNOCK || !self.knock.as_ref().is_some_and(is_unanswered) {
-            self.silences += 1;
-            if self.silences == SILENCES_TO_KNOCK {
-                let knock = port.and_then(|it| probe::connect(Ipv4Addr::UNSPECIFIED, it).ok());
-                self.knock = knock.map(|(_, socket)| socket);
+        if self.silent_rounds != SILENT_ROUNDS_BEFORE_TCP_PROBE
+            || !self.tcp_probe.as_ref().is_some_and(is_unanswered)
+        {
+            self.silent_rounds += 1;
+            if self.silent_rounds == SILENT_ROUNDS_BEFORE_TCP_PROBE {
+                let tcp_probe = port.and_then(|it| probe::connect(Ipv4Addr::UNSPECIFIED, it).ok());
+                self.tcp_probe = tcp_probe.map(|(_, socket)| socket);
             }
         }
-        self.silences == SILENCES
+        self.silent_rounds == SILENT_ROUNDS_BEFORE_LOSS
     }
 
     /// Counts a refusal. Fails once the peer's `port` is known to be gone.
-    fn note_refusal(&mut self, port: SocketAddrV4) -> io::Result<()> {
-        self.knock.take().map_or(Ok(()), |it| net::sockopt::socket_error(it)?)?;
-        self.refusals = (self.refusals + 1) % REFUSALS;
-        if self.refusals == 0 {
-            self.knock = Some(probe::connect(Ipv4Addr::UNSPECIFIED, port)?.1);
+    fn note_eagain(&mut self, port: SocketAddrV4) -> io::Result<()> {
+        self.tcp_probe.take().map_or(Ok(()), |it| net::sockopt::socket_error(it)?)?;
+        self.eagain_rounds = (self.eagain_rounds + 1) % EAGAIN_ROUNDS_BEFORE_TCP_PROBE;
+        if self.eagain_rounds == 0 {
+            self.tcp_probe = Some(probe::connect(Ipv4Addr::UNSPECIFIED, port)?.1);
         }
         Ok(())
     }
@@ -96,7 +99,7 @@ impl Keepalive {
 
     /// Counts a poll that found nothing, and returns whether it is time to read the clock.
     #[inline]
-    pub fn counts_out(&mut self) -> bool {
+    pub fn is_time_to_check(&mut self) -> bool {
         self.polls = self.polls.wrapping_add(1);
         self.polls.is_multiple_of(POLLS)
     }
@@ -119,10 +122,10 @@ impl Ofi {
         for link in links {
             let connection = &mut self.connections[link.0 as usize];
             let is_silent = is_soft_roce && connection.in_flight > 0;
-            if is_silent && connection.health.note_silence(connection.port) {
+            if is_silent && connection.liveness.note_silence(connection.port) {
                 self.lose(link, Errno(sys::FI_ETIMEDOUT));
-            } else if !connection.health.is_probed
-                && connection.health.silences < SILENCES_TO_KNOCK
+            } else if !connection.liveness.is_probed
+                && connection.liveness.silent_rounds < SILENT_ROUNDS_BEFORE_TCP_PROBE
                 && self.operations.len() < super::SHARED_OPERATIONS
             {
                 self.probe(link);
@@ -132,16 +135,18 @@ impl Ofi {
 
     fn probe(&mut self, link: Link) {
         let (slot, connection) = (self.vacant_slot(), &mut self.connections[link.0 as usize]);
-        let room = (self.slots.packet(slot, BEACON_BYTES), self.slots_descriptor);
+        let room = (self.slots.packet(slot, KEEPALIVE_BYTES), self.slots_descriptor);
         let context = self.slots.context(slot);
         // SAFETY: the slot is taken until its completion, and a beacon lasts as long as its peer.
-        match unsafe { self.endpoint.transfer(Direction::Get, room, connection.beacon, context) } {
+        match unsafe {
+            self.endpoint.transfer(Direction::Get, room, connection.keepalive_target, context)
+        } {
             Ok(()) => {
-                connection.health = Health { is_probed: true, ..Health::default() };
-                self.track(link, Operation::Probe);
+                connection.liveness = Liveness { is_probed: true, ..Liveness::default() };
+                self.track(link, OfiOperation::Probe);
             }
             Err(Errno(sys::FI_EAGAIN)) => {
-                let verdict = connection.port.map(|port| connection.health.note_refusal(port));
+                let verdict = connection.port.map(|port| connection.liveness.note_eagain(port));
                 match verdict.and_then(Result::err).and_then(|error| error.raw_os_error()) {
                     Some(libc::ECONNREFUSED) => self.lose(link, Errno(sys::FI_ECONNREFUSED)),
                     Some(libc::EHOSTUNREACH | libc::ENETUNREACH) => {

@@ -24,7 +24,7 @@ pub fn get() -> Result<&'static Library> {
 
 /// Runs `work`, in which a provider may start, and leaves the program's signals as they were.
 pub fn keeping_signals<T>(work: impl FnOnce() -> T) -> T {
-    signals::keeping(SIGNALS, true, work)
+    signals::preserving(SIGNALS, true, work)
 }
 
 fn load() -> Result<Library> {

@@ -3,11 +3,11 @@
 mod choose;
 mod completion;
 mod endpoint;
+mod info;
 mod inject;
 mod keepalive;
 mod library;
 mod object;
-mod offer;
 mod slots;
 mod tuning;
 
@@ -22,17 +22,17 @@ use weft_libfabric_sys as sys;
 use weft_settings::Settings;
 
 pub use self::choose::{Description, describe};
-use self::completion::{Operation, Report};
-use self::endpoint::{Descriptor, Endpoint, Registration, Remote};
+use self::completion::{OfiOperation, PendingReport};
+use self::endpoint::{MemoryDescriptor, MemoryRegion, OfiEndpoint, RemoteMemory};
+use self::info::Medium;
 use self::inject::FailedInjects;
-use self::keepalive::{Health, Keepalive};
+use self::keepalive::{Keepalive, Liveness};
 use self::library::Errno;
-use self::offer::Medium;
 use self::slots::{Slots, USUAL_PAYLOAD_BYTES};
-use crate::network::locked::{self, Allowance};
-use crate::network::wire::{Address, Envelope, RegionKey, Token};
+use crate::network::locked::{self, LockedBudget};
+use crate::network::wire::{Address, PacketHeader, RegionKey, Token};
 use crate::network::{TCP_EAGER_BYTES, devices};
-use crate::nic::Advice;
+use crate::nic::NicChoice;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
     Transfer, Transport,
@@ -50,29 +50,29 @@ const LINK_OPERATIONS: usize = 32;
 /// send, which counts against its link until it has left.
 const INJECTS_IN_A_ROW: u8 = 31;
 /// What peers read to see that we are there.
-const BEACON_BYTES: usize = 8;
+const KEEPALIVE_BYTES: usize = 8;
 /// A connection with a queue of its own takes 128 buffers, so one more pool is registered after this many.
 const LINKS_IN_A_POOL: usize = 8;
 const COMPLETIONS_AT_ONCE: usize = 8;
 /// How often a provider that has no descriptor to sleep on is looked at.
-const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
 
 /// One libfabric endpoint. A process may have several.
 ///
 /// The fields are in the order in which they must be dropped.
 pub struct Ofi {
     /// By [`Region::id`], each with its length.
-    regions: Slab<(Registration, usize)>,
-    allowance: Allowance,
+    regions: Slab<(MemoryRegion, usize)>,
+    locked_budget: LockedBudget,
     pools: usize,
     /// By slot, after the receives.
-    operations: Slab<(Link, Operation)>,
-    endpoint: Endpoint,
+    operations: Slab<(Link, OfiOperation)>,
+    endpoint: OfiEndpoint,
     slots: Slots,
-    slots_descriptor: Descriptor,
+    slots_descriptor: MemoryDescriptor,
     unposted: Vec<usize>,
-    connections: Slab<Connection>,
-    reports: Vec<Report>,
+    connections: Slab<OfiConnection>,
+    reports: Vec<PendingReport>,
     failed_injects: FailedInjects,
     token: Token,
     address: Vec<u8>,
@@ -83,7 +83,7 @@ pub struct Ofi {
     keepalive: Option<Keepalive>,
     is_leaving: bool,
     /// Why a better device is not in use.
-    passed_over: Option<String>,
+    why_no_rdma: Option<String>,
 }
 
 // SAFETY: the domain's threading mode lets threads take turns, and its objects are ours alone.
@@ -93,7 +93,7 @@ unsafe impl Send for Ofi {}
 /// port that shows that we live.
 type Packed<'a> = (&'a str, &'a [u8], [u64; 2], Option<SocketAddrV4>);
 
-struct Connection {
+struct OfiConnection {
     address: sys::fi_addr_t,
     peer: PeerId,
     known_as: PeerId,
@@ -101,80 +101,80 @@ struct Connection {
     in_flight: usize,
     /// How many more packets may be injected before one is sent.
     injects_left: u8,
-    beacon: Remote,
+    keepalive_target: RemoteMemory,
     /// What the peer keeps open while it lives.
     port: Option<SocketAddrV4>,
-    health: Health,
+    liveness: Liveness,
     loss: Option<Errno>,
     /// It goes with its last operation.
     is_released: bool,
     /// The provider has taken an operation, and has not failed to start one since.
     has_connected: bool,
     /// The provider has forgotten `address`, and may have given it to another peer.
-    is_forgotten: bool,
+    is_removed: bool,
 }
 
 impl Ofi {
     /// Loads libfabric if need be, and opens the best device that works.
-    pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
+    pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
         let library = library::get()?;
-        let open = |offer| {
+        let open = |info| {
             Self::open(
-                Endpoint::open(library, offer, RECEIVES + OPERATIONS)?,
+                OfiEndpoint::open(library, info, RECEIVES + OPERATIONS)?,
                 between_hosts.is_some(),
             )
         };
         let choose =
             || choose::first_that_opens(library, settings.device.as_deref(), between_hosts, open);
-        let (ofi, passed_over) = library::keeping_signals(choose)?;
-        let allowance = match ofi.endpoint.offer.medium() < Medium::Tcp {
-            true => Allowance::beside("ofi", tuning::own_locked_bytes())?,
-            false => Allowance::default(),
+        let (ofi, why_no_rdma) = library::keeping_signals(choose)?;
+        let locked_budget = match ofi.endpoint.info.medium() < Medium::Tcp {
+            true => LockedBudget::new("ofi", tuning::own_locked_bytes())?,
+            false => LockedBudget::default(),
         };
-        Ok(Self { passed_over, allowance, ..ofi })
+        Ok(Self { why_no_rdma, locked_budget, ..ofi })
     }
 
     /// Whether it is on loopback or on shared memory.
     pub fn is_confined_to_its_host(&self) -> bool {
-        ["lo", "shm"].contains(&&*self.endpoint.offer.device())
+        ["lo", "shm"].contains(&&*self.endpoint.info.device())
     }
 
     /// What two endpoints must share in order to talk.
-    pub fn dialect(&self) -> String {
-        self.endpoint.offer.dialect()
+    pub fn wire_protocol(&self) -> String {
+        self.endpoint.info.wire_protocol()
     }
 
     /// A warning, if this host has an RDMA device and the provider is not one for it.
     pub fn unused_rdma(&self) -> Option<String> {
         let why = "libfabric offers nothing on it; check that its port is active, and that its \
                    interface has an IP address";
-        devices::unused_rdma(&["FI_PROVIDER"], self.passed_over.as_deref().unwrap_or(why))
-            .filter(|_| self.endpoint.offer.medium() >= Medium::Tcp && self.dialect() != "shm")
+        devices::unused_rdma(&["FI_PROVIDER"], self.why_no_rdma.as_deref().unwrap_or(why))
+            .filter(|_| self.endpoint.info.medium() >= Medium::Tcp && self.wire_protocol() != "shm")
     }
 
-    fn open(mut endpoint: Endpoint, spans_hosts: bool) -> Result<Self, Errno> {
+    fn open(mut endpoint: OfiEndpoint, spans_hosts: bool) -> Result<Self, Errno> {
         let payload_bytes =
-            if endpoint.offer.provider() == "tcp" { TCP_EAGER_BYTES } else { USUAL_PAYLOAD_BYTES };
+            if endpoint.info.provider() == "tcp" { TCP_EAGER_BYTES } else { USUAL_PAYLOAD_BYTES };
         let slots = Slots::new(RECEIVES + OPERATIONS + 1, payload_bytes)
             .map_err(|_| Errno(sys::FI_ENOMEM))?;
         let token = random()?.to_le_bytes();
         let mut slots_descriptor = ptr::null_mut();
-        let beacon = slots.packet(RECEIVES + OPERATIONS, BEACON_BYTES);
+        let keepalive_target = slots.packet(RECEIVES + OPERATIONS, KEEPALIVE_BYTES);
         // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
-        let registration = unsafe { register(&endpoint, beacon, sys::FI_REMOTE_READ) }?;
-        let beacon = [endpoint.remote_address(beacon), registration.key()];
+        let registration = unsafe { register(&endpoint, keepalive_target, sys::FI_REMOTE_READ) }?;
+        let keepalive_target = [endpoint.remote_address(keepalive_target), registration.key()];
         endpoint.keep(registration);
-        let (name, offer) = (endpoint.name()?, &endpoint.offer);
-        let watch = || Keepalive::new(&name, devices::is_soft_roce(&offer.device()));
-        let keepalive = (spans_hosts && offer.has_connections()).then(watch).flatten();
+        let (name, info) = (endpoint.name()?, &endpoint.info);
+        let start_keepalive = || Keepalive::new(&name, devices::is_soft_roce(&info.device()));
+        let keepalive = (spans_hosts && info.has_connections()).then(start_keepalive).flatten();
         let packed: Packed<'_> =
-            (&offer.dialect(), &name, beacon, keepalive.as_ref().map(|it| it.port));
+            (&info.wire_protocol(), &name, keepalive_target, keepalive.as_ref().map(|it| it.port));
         let packed = postcard::to_stdvec(&packed).expect("an address is plain bytes");
         let timer =
             || rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
         let timer = endpoint.descriptor.is_none().then(timer).transpose();
         let timer = timer.map_err(|error| Errno(error.raw_os_error().cast_unsigned()))?;
-        if endpoint.offer.needs(sys::FI_MR_LOCAL) {
+        if endpoint.info.needs(sys::FI_MR_LOCAL) {
             // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
             let registration = unsafe {
                 register(&endpoint, slots.memory(), sys::FI_SEND | sys::FI_RECV | sys::FI_READ)
@@ -183,10 +183,10 @@ impl Ofi {
         }
         let mut ofi = Self {
             regions: Slab::new(),
-            allowance: Allowance::default(),
+            locked_budget: LockedBudget::default(),
             pools: 1,
             operations: Slab::with_capacity(OPERATIONS),
-            inject_bytes: endpoint.offer.limits().0,
+            inject_bytes: endpoint.info.limits().0,
             endpoint,
             slots,
             slots_descriptor,
@@ -199,7 +199,7 @@ impl Ofi {
             timer,
             keepalive,
             is_leaving: false,
-            passed_over: None,
+            why_no_rdma: None,
         };
         ofi.post_receives().map(|()| ofi)
     }
@@ -233,7 +233,7 @@ impl Ofi {
         RECEIVES + self.operations.vacant_key()
     }
 
-    fn track(&mut self, link: Link, operation: Operation) {
+    fn track(&mut self, link: Link, operation: OfiOperation) {
         let connection = &mut self.connections[link.0 as usize];
         (connection.in_flight, connection.has_connected) = (connection.in_flight + 1, true);
         self.operations.insert((link, operation));
@@ -246,7 +246,7 @@ impl Ofi {
         // SAFETY: nothing else uses the slot while it is taken.
         unsafe { self.endpoint.send(packet, self.slots_descriptor, connection.address, context) }?;
         connection.injects_left = INJECTS_IN_A_ROW;
-        self.track(link, Operation::Send);
+        self.track(link, OfiOperation::Send);
         Ok(())
     }
 
@@ -259,27 +259,27 @@ impl Ofi {
         transfer: Transfer<'_>,
     ) -> Result<(), Errno> {
         let Transfer { direction, local, key, offset, cookie } = transfer;
-        let &Connection { address: peer, token, loss, .. } = &self.connections[link.0 as usize];
+        let &OfiConnection { address: peer, token, loss, .. } = &self.connections[link.0 as usize];
         loss.map_or(Ok(()), Err)?;
         let locate = |region: RegionKey<'_>| {
             let key = u64::from_le_bytes(region.packed.try_into().ok()?);
-            Some(Remote { peer, address: region.locate(offset, local.len())?, key })
+            Some(RemoteMemory { peer, address: region.locate(offset, local.len())?, key })
         };
         let remote = RegionKey::decode(key, token).and_then(locate).ok_or(Errno(sys::FI_EINVAL))?;
         let access = if direction == Direction::Get { sys::FI_READ } else { sys::FI_WRITE };
         // SAFETY: the caller keeps both sides valid, and the registration is kept to the end.
         unsafe {
-            let needs_one = self.endpoint.offer.needs(sys::FI_MR_LOCAL);
+            let needs_one = self.endpoint.info.needs(sys::FI_MR_LOCAL);
             let _registration =
                 needs_one.then(|| register(&self.endpoint, local, access)).transpose()?;
             let descriptor =
-                _registration.as_ref().map_or(ptr::null_mut(), Registration::descriptor);
+                _registration.as_ref().map_or(ptr::null_mut(), MemoryRegion::descriptor);
             let context = self.slots.context(slot);
             let started = self.endpoint.transfer(direction, (local, descriptor), remote, context);
             self.connections[link.0 as usize].has_connected &=
                 matches!(started, Ok(()) | Err(Errno(sys::FI_EAGAIN)));
             started?;
-            self.track(link, Operation::Transfer { cookie, _registration });
+            self.track(link, OfiOperation::Transfer { cookie, _registration });
         }
         Ok(())
     }
@@ -288,8 +288,8 @@ impl Ofi {
     fn report(&mut self, sink: &mut impl Sink) {
         for report in self.reports.drain(..) {
             match report {
-                Report::Transfer(cookie, error) => sink.transferred(cookie, Err(error)),
-                Report::Loss(peer, error) => sink.lost(peer, error),
+                PendingReport::Transfer(cookie, error) => sink.transferred(cookie, Err(error)),
+                PendingReport::Loss(peer, error) => sink.lost(peer, error),
             }
         }
     }
@@ -308,9 +308,9 @@ impl Transport for Ofi {
     ) -> Result<(Link, Capabilities)> {
         let failed =
             |cause: String| Error::Unreachable(format!("libfabric cannot connect: {cause}"));
-        let (token, (theirs, name, beacon, port)) =
+        let (token, (theirs, name, keepalive_target, port)) =
             unpack(address).ok_or_else(|| failed("the peer's address is malformed".into()))?;
-        let ours = self.dialect();
+        let ours = self.wire_protocol();
         if theirs != ours {
             let remedy = "give all ranks the same FI_PROVIDER, or a WEFT_DEVICE of one kind";
             return Err(failed(format!("the peer uses {theirs}, and this rank {ours}; {remedy}")));
@@ -318,33 +318,40 @@ impl Transport for Ofi {
         if self.endpoint.has_private_queues
             && self.connections.len() == self.pools * LINKS_IN_A_POOL
         {
-            self.allowance.reserve(tuning::POOL_BYTES).map_err(failed)?;
+            self.locked_budget.reserve(tuning::POOL_BYTES).map_err(failed)?;
             self.pools += 1;
         }
         let address = self.endpoint.insert(name).map_err(|cause| failed(cause.to_string()))?;
-        let index = self.connections.insert(Connection {
+        let index = self.connections.insert(OfiConnection {
             address,
             peer,
             known_as,
             token,
             in_flight: 0,
             injects_left: 0,
-            beacon: Remote { peer: address, address: beacon[0], key: beacon[1] },
+            keepalive_target: RemoteMemory {
+                peer: address,
+                address: keepalive_target[0],
+                key: keepalive_target[1],
+            },
             port,
-            health: Health::default(),
+            liveness: Liveness::default(),
             loss: None,
             is_released: false,
             has_connected: false,
-            is_forgotten: false,
+            is_removed: false,
         });
-        let (_, longest) = self.endpoint.offer.limits();
+        let (_, longest) = self.endpoint.info.limits();
         let packet_bytes =
-            self.slots.payload_bytes.min(longest.saturating_sub(size_of::<Envelope>()));
+            self.slots.payload_bytes.min(longest.saturating_sub(size_of::<PacketHeader>()));
         // This provider cannot be made to close a connection, so a transfer with a silent host would never end.
         let may_hang =
-            self.keepalive.is_some() && ours.starts_with("tcp") && !self.endpoint.offer.is_rxm();
+            self.keepalive.is_some() && ours.starts_with("tcp") && !self.endpoint.info.is_rxm();
         let capabilities = Capabilities {
-            inline_bytes: self.inject_bytes.saturating_sub(size_of::<Envelope>()).min(packet_bytes),
+            inline_bytes: self
+                .inject_bytes
+                .saturating_sub(size_of::<PacketHeader>())
+                .min(packet_bytes),
             eager_bytes: packet_bytes,
             packet_bytes,
             transfer_bytes: longest.min(1 << 30),
@@ -357,9 +364,9 @@ impl Transport for Ofi {
     }
 
     fn carrier(&self, _: Link) -> String {
-        let offer = &self.endpoint.offer;
+        let info = &self.endpoint.info;
         let version = library::get().map(library::version).unwrap_or_default();
-        format!("libfabric {version} ({} on {})", offer.provider(), offer.device())
+        format!("libfabric {version} ({} on {})", info.provider(), info.device())
     }
 
     #[inline]
@@ -370,17 +377,17 @@ impl Transport for Ofi {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        let &Connection { address, known_as, token, loss: None, .. } =
+        let &OfiConnection { address, known_as, token, loss: None, .. } =
             &self.connections[link.0 as usize]
         else {
             return Ok(());
         };
         let slot = self.free_slot(link)?;
         // SAFETY: the slot is free, so nothing else uses it.
-        let packet = unsafe { &mut *self.slots.packet(slot, size_of::<Envelope>() + len) };
-        let (envelope, payload) = packet.split_at_mut(size_of::<Envelope>());
-        *bytemuck::from_bytes_mut(envelope) =
-            Envelope { token, from: known_as.to_le_bytes(), header: *header };
+        let packet = unsafe { &mut *self.slots.packet(slot, size_of::<PacketHeader>() + len) };
+        let (packet_header, payload) = packet.split_at_mut(size_of::<PacketHeader>());
+        *bytemuck::from_bytes_mut(packet_header) =
+            PacketHeader { token, from: known_as.to_le_bytes(), header: *header };
         fill(payload);
         let (len, connection) = (packet.len(), &mut self.connections[link.0 as usize]);
         let sent = if len <= self.inject_bytes && connection.injects_left > 0 {
@@ -406,7 +413,7 @@ impl Transport for Ofi {
         // SAFETY: the caller keeps the memory mapped.
         let register = || unsafe { register(endpoint, memory, access) }.map_err(refused);
         let (registration, address) =
-            (self.allowance.spend(len, register)?, endpoint.remote_address(memory));
+            (self.locked_budget.spend(len, register)?, endpoint.remote_address(memory));
         let packed = &registration.key().to_le_bytes();
         let key = RegionKey { address, len: len as u64, packed }.encode(self.token);
         Ok(Region { id: self.regions.insert((registration, len)) as u64, key })
@@ -414,7 +421,7 @@ impl Transport for Ofi {
 
     fn deregister(&mut self, region: Region) {
         let (_, len) = self.regions.remove(region.id as usize);
-        self.allowance.refund(len);
+        self.locked_budget.refund(len);
     }
 
     unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
@@ -444,7 +451,7 @@ impl Transport for Ofi {
                 true
             }
         };
-        if !busy && self.keepalive.as_mut().is_some_and(Keepalive::counts_out) {
+        if !busy && self.keepalive.as_mut().is_some_and(Keepalive::is_time_to_check) {
             self.keep_alive();
         }
         if let Some(cause) = self.failed_injects.overdue(std::time::Instant::now) {
@@ -460,7 +467,7 @@ impl Transport for Ofi {
     fn flush(&mut self) -> bool {
         self.operations
             .iter()
-            .all(|(_, (_, it))| matches!(it, Operation::Abandoned | Operation::Probe))
+            .all(|(_, (_, it))| matches!(it, OfiOperation::Abandoned | OfiOperation::Probe))
             && self.reports.is_empty()
     }
 
@@ -472,7 +479,7 @@ impl Transport for Ofi {
         let Some(timer) = &self.timer else {
             return self.endpoint.descriptor.filter(|_| self.endpoint.arm());
         };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value: NAP };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: POLL_INTERVAL };
         rustix::time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).ok()?;
         Some(timer.as_raw_fd())
     }
@@ -485,7 +492,7 @@ impl Transport for Ofi {
 
     /// The peer closes its end. If ours stayed open, the first packets of their next meeting could vanish in it.
     fn release_sender(&mut self, address: &[u8]) {
-        if let Some((_, (_, name, ..))) = unpack(address).filter(|_| self.endpoint.offer.is_rxm()) {
+        if let Some((_, (_, name, ..))) = unpack(address).filter(|_| self.endpoint.info.is_rxm()) {
             _ = self.endpoint.insert(name).and_then(|peer| self.endpoint.remove(peer));
         }
     }
@@ -501,7 +508,7 @@ impl Transport for Ofi {
     fn disconnect(&mut self) {
         self.is_leaving = true;
         // To read a credit may send one. Sent now, it has the peers' last meeting in which to arrive.
-        self.endpoint.absorb_arrivals();
+        self.endpoint.drain_device();
     }
 }
 
@@ -513,15 +520,15 @@ fn unpack(address: &[u8]) -> Option<(Token, Packed<'_>)> {
 /// Where weft chooses a region's key, the key is all that keeps strangers out, so it is random.
 ///
 /// # Safety
-/// As for [`Endpoint::register`].
+/// As for [`OfiEndpoint::register`].
 unsafe fn register(
-    endpoint: &Endpoint,
+    endpoint: &OfiEndpoint,
     memory: *mut [u8],
     access: u32,
-) -> Result<Registration, Errno> {
-    let key_bits = 8 * endpoint.offer.domain().mr_key_size.clamp(1, 8) as u32;
+) -> Result<MemoryRegion, Errno> {
+    let key_bits = 8 * endpoint.info.domain().mr_key_size.clamp(1, 8) as u32;
     loop {
-        let key = if endpoint.offer.needs(sys::FI_MR_PROV_KEY) {
+        let key = if endpoint.info.needs(sys::FI_MR_PROV_KEY) {
             0
         } else {
             random()? >> (u64::BITS - key_bits)

@@ -3,8 +3,8 @@
 use memmap2::{MmapMut, MmapRaw};
 use weft_libfabric_sys as sys;
 
-use super::endpoint::Context;
-use crate::network::wire::Envelope;
+use super::endpoint::OperationContext;
+use crate::network::wire::PacketHeader;
 
 /// With its envelope this stays within one buffer of the rxm provider, whose longer messages take a
 /// slower protocol.
@@ -25,8 +25,8 @@ pub struct Slots {
 
 impl Slots {
     pub fn new(count: usize, payload_bytes: usize) -> std::io::Result<Self> {
-        let slot_bytes =
-            (PACKET_OFFSET + size_of::<Envelope>() + payload_bytes).next_multiple_of(ALIGN_BYTES);
+        let slot_bytes = (PACKET_OFFSET + size_of::<PacketHeader>() + payload_bytes)
+            .next_multiple_of(ALIGN_BYTES);
         Ok(Self {
             memory: MmapMut::map_anon(count * slot_bytes)?.into(),
             count,
@@ -41,7 +41,7 @@ impl Slots {
     }
 
     #[inline]
-    pub fn context(&self, index: usize) -> Context {
+    pub fn context(&self, index: usize) -> OperationContext {
         assert!(index < self.count);
         self.memory.as_mut_ptr().wrapping_add(index * self.slot_bytes).cast()
     }
@@ -52,13 +52,13 @@ impl Slots {
         let start = self.context(index).cast::<u8>().wrapping_add(PACKET_OFFSET);
         std::ptr::slice_from_raw_parts_mut(
             start,
-            len.min(size_of::<Envelope>() + self.payload_bytes),
+            len.min(size_of::<PacketHeader>() + self.payload_bytes),
         )
     }
 
     /// The slot whose context this is, if it is one's.
     #[inline]
-    pub fn index_of(&self, context: Context) -> Option<usize> {
+    pub fn index_of(&self, context: OperationContext) -> Option<usize> {
         let offset = context.addr().wrapping_sub(self.memory.as_ptr().addr());
         Some(offset / self.slot_bytes).filter(|&it| it < self.count)
     }

@@ -9,7 +9,7 @@ use weft_ucx_sys::{self as sys, Library};
 use super::library::{self, OLDEST, check};
 use super::tuning::{self, Tuning};
 use super::{log, worker};
-use crate::network::locked::{self, Allowance};
+use crate::network::locked::{self, LockedBudget};
 use crate::network::wire;
 use crate::{Region, Result};
 
@@ -17,22 +17,22 @@ pub const REMEDY: &str =
     "check the UCX_* variables against what `weft info` or `ucx_info -d` lists";
 
 /// Owns one `ucp_context_h`.
-pub struct Context {
+pub struct UcpContext {
     pub library: &'static Library,
     pub handle: sys::ucp_context_h,
     /// By [`Region::id`], each with its length.
     mappings: Slab<(sys::ucp_mem_h, usize)>,
-    pub allowance: Allowance,
+    pub locked_budget: LockedBudget,
 }
 
-impl Context {
+impl UcpContext {
     /// Opens the devices. Of two `tunings` of one setting, the later wins.
     pub fn open(library: &'static Library, tunings: &[Tuning<'_>]) -> Result<Self> {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let params = sys::ucp_params_t {
             field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_REQUEST_SIZE).into(),
             features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_WAKEUP).into(),
-            request_size: size_of::<worker::Ticket>(),
+            request_size: size_of::<worker::OperationId>(),
             ..Default::default()
         };
         let (mut config, mut handle) = (ptr::null_mut(), ptr::null_mut());
@@ -52,7 +52,7 @@ impl Context {
             library.ucp_config_release(config);
             opened.map_err(failed)?;
         }
-        Ok(Self { library, handle, mappings: Slab::new(), allowance: Allowance::default() })
+        Ok(Self { library, handle, mappings: Slab::new(), locked_budget: LockedBudget::default() })
     }
 
     /// Registers `memory` and packs its key. UCX caches registrations, and hears of `munmap`.
@@ -77,11 +77,11 @@ impl Context {
         // SAFETY: the caller keeps the memory mapped. UCX's key is copied before its release.
         unsafe {
             let map = || library.ucp_mem_map(self.handle, &params, &mut mapping);
-            self.allowance.spend(memory.len(), || check(library, map).map_err(refused))?;
+            self.locked_budget.spend(memory.len(), || check(library, map).map_err(refused))?;
             let packing = || library.ucp_rkey_pack(self.handle, mapping, &mut packed, &mut len);
             if let Err(cause) = check(library, packing) {
                 library.ucp_mem_unmap(self.handle, mapping);
-                self.allowance.refund(memory.len());
+                self.locked_budget.refund(memory.len());
                 return Err(refused(cause));
             }
             let key = wire::RegionKey {
@@ -98,7 +98,7 @@ impl Context {
     /// Ends a registration of this context.
     pub fn deregister(&mut self, region: Region) {
         let (mapping, len) = self.mappings.remove(region.id as usize);
-        self.allowance.refund(len);
+        self.locked_budget.refund(len);
         // SAFETY: the mapping is live, and has just been forgotten.
         unsafe { self.library.ucp_mem_unmap(self.handle, mapping) };
     }
@@ -119,7 +119,7 @@ unsafe fn apply(library: &Library, config: *mut sys::ucp_config_t, (name, value)
     }
 }
 
-impl Drop for Context {
+impl Drop for UcpContext {
     fn drop(&mut self) {
         // SAFETY: the worker, which owns this context, has been destroyed.
         log::mute(|| unsafe {

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 use std::{fmt, ptr};
 
-use super::context::{Context, REMEDY};
-use super::worker::{Endpoint, Worker};
+use super::context::{REMEDY, UcpContext};
+use super::worker::{UcpEndpoint, UcpWorker};
 use super::{library, tuning};
 use crate::Result;
 
@@ -19,12 +19,12 @@ pub struct Description {
 
 /// Loads UCX and looks for devices. It connects to nothing.
 pub fn describe() -> Result<Description> {
-    let context = Context::open(library::get()?, &[])?;
+    let context = UcpContext::open(library::get()?, &[])?;
     Ok(Description { version: version(&context), transports: transports(&context) })
 }
 
 /// Reads lines such as `# resource 1 : md 1 dev 1 flags -- tcp/eth0`.
-fn transports(context: &Context) -> Vec<(String, Vec<String>)> {
+fn transports(context: &UcpContext) -> Vec<(String, Vec<String>)> {
     // SAFETY: the context is live.
     let text = printed(|to| unsafe { context.library.ucp_context_print_info(context.handle, to) });
     let resources = text.lines().filter(|line| line.contains(" resource "));
@@ -39,16 +39,16 @@ fn transports(context: &Context) -> Vec<(String, Vec<String>)> {
 }
 
 /// Only the name of an RDMA device has a port.
-pub(super) fn has_rdma(context: &Context) -> bool {
+pub(super) fn has_rdma(context: &UcpContext) -> bool {
     transports(context).iter().flat_map(|(_, devices)| devices).any(|device| device.contains(':'))
 }
 
-pub(super) fn has_shm(context: &Context) -> bool {
+pub(super) fn has_shm(context: &UcpContext) -> bool {
     transports(context).iter().any(|(name, _)| matches!(&**name, "posix" | "sysv"))
 }
 
 /// UCX goes on without a device that it was told to use, if it has shared memory.
-pub(super) fn insist_on(context: &Context, device: &str) -> Result<()> {
+pub(super) fn require_device(context: &UcpContext, device: &str) -> Result<()> {
     let has_it =
         transports(context).iter().any(|(_, devices)| devices.iter().any(|it| it == device));
     if has_it || tuning::user_has_set("UCX_NET_DEVICES") {
@@ -58,7 +58,7 @@ pub(super) fn insist_on(context: &Context, device: &str) -> Result<()> {
 }
 
 /// Reads lines such as `# lane[0]: 2:rc_verbs/rxe0:1.0 md[3] -> md[3]/ib/sysdev[255] am rma_bw#0`.
-pub(super) fn carrier(worker: &Worker, endpoint: Endpoint) -> String {
+pub(super) fn carrier(worker: &UcpWorker, endpoint: UcpEndpoint) -> String {
     // SAFETY: an endpoint lasts as long as its worker.
     let text = printed(|to| unsafe { worker.context.library.ucp_ep_print_info(endpoint.0, to) });
     let mut lanes: Vec<String> = Vec::new();
@@ -72,7 +72,7 @@ pub(super) fn carrier(worker: &Worker, endpoint: Endpoint) -> String {
     format!("UCX {} ({})", version(&worker.context), lanes.join(", "))
 }
 
-fn version(context: &Context) -> String {
+fn version(context: &UcpContext) -> String {
     let [major, minor, patch] = library::version(context.library);
     format!("{major}.{minor}.{patch}")
 }

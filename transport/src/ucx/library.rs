@@ -51,7 +51,7 @@ fn load() -> Result<Library> {
 /// Undoes what `load` does to the signals that the user has not asked UCX to handle.
 fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
     let kept = SIGNALS.iter().filter(|(_, setting)| !tuning::user_has_set(setting));
-    signals::keeping(
+    signals::preserving(
         kept.map(|&(signal, _)| signal),
         !tuning::user_has_set("UCX_HANDLE_ERRORS"),
         load,

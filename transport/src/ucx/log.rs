@@ -9,7 +9,7 @@ use super::tuning;
 use crate::network::locked;
 
 /// What becomes of the lines that UCX logs on one thread.
-enum Mode {
+enum LogMode {
     Warn,
     /// The first error is kept, for the caller to report.
     Capture(Option<String>),
@@ -17,7 +17,7 @@ enum Mode {
 }
 
 thread_local! {
-    static MODE: RefCell<Mode> = const { RefCell::new(Mode::Warn) };
+    static MODE: RefCell<LogMode> = const { RefCell::new(LogMode::Warn) };
 }
 
 unsafe extern "C" {
@@ -34,25 +34,25 @@ pub fn divert(library: &Library) {
 
 /// Runs `call`, and returns the first error that it logged instead of showing it.
 pub fn capture<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
-    let outer = switch_to(Mode::Capture(None));
+    let outer = switch_to(LogMode::Capture(None));
     let value = call();
     match switch_to(outer) {
-        Mode::Capture(error) => (value, error),
-        Mode::Warn | Mode::Mute => (value, None),
+        LogMode::Capture(error) => (value, error),
+        LogMode::Warn | LogMode::Mute => (value, None),
     }
 }
 
 /// Runs `call`, whose complaints are expected and no use to a user.
 pub fn mute<T>(call: impl FnOnce() -> T) -> T {
-    let outer = switch_to(Mode::Mute);
+    let outer = switch_to(LogMode::Mute);
     let value = call();
     switch_to(outer);
     value
 }
 
 /// Returns the mode before. A rank may finalize in an exit handler, when `MODE` is already gone.
-fn switch_to(mode: Mode) -> Mode {
-    MODE.try_with(|current| current.replace(mode)).unwrap_or(Mode::Mute)
+fn switch_to(mode: LogMode) -> LogMode {
+    MODE.try_with(|current| current.replace(mode)).unwrap_or(LogMode::Mute)
 }
 
 unsafe extern "C" fn on_line(
@@ -75,8 +75,8 @@ unsafe extern "C" fn on_line(
 
     // UCX's destructors log after thread-local values are gone; those lines are dropped.
     let _ = MODE.try_with(|mode| match (&mut *mode.borrow_mut(), level) {
-        (Mode::Capture(first @ None), sys::UCS_LOG_LEVEL_ERROR) => *first = Some(line.into()),
-        (Mode::Capture(_), sys::UCS_LOG_LEVEL_ERROR) | (Mode::Mute, _) => {
+        (LogMode::Capture(first @ None), sys::UCS_LOG_LEVEL_ERROR) => *first = Some(line.into()),
+        (LogMode::Capture(_), sys::UCS_LOG_LEVEL_ERROR) | (LogMode::Mute, _) => {
             weft_log::debug!("UCX: {line}");
         }
         // This is about one of weft's own tunings, for a transport that is not in use.

@@ -1,8 +1,8 @@
 //! The transport over UCX: active messages for packets, and UCX's gets and puts.
 
+mod callbacks;
 mod context;
 mod describe;
-mod inbox;
 mod library;
 mod log;
 mod operation;
@@ -16,15 +16,15 @@ use slab::Slab;
 use weft_settings::Settings;
 use weft_ucx_sys::{self as sys, ucs_status_t};
 
-use self::context::{Context, REMEDY};
+use self::context::{REMEDY, UcpContext};
 pub use self::describe::{Description, describe};
 use self::library::Outcome;
-use self::operation::Operation;
-use self::worker::{Endpoint, Worker};
-use crate::network::locked::{self, Allowance};
-use crate::network::wire::{Address, Envelope, Token};
+use self::operation::UcxOperation;
+use self::worker::{UcpEndpoint, UcpWorker};
+use crate::network::locked::{self, LockedBudget};
+use crate::network::wire::{Address, PacketHeader, Token};
 use crate::network::{TCP_EAGER_BYTES, TCP_PACKET_BYTES, devices};
-use crate::nic::Advice;
+use crate::nic::NicChoice;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
     Transfer, Transport, shm,
@@ -57,30 +57,30 @@ pub struct Ucx {
     descriptor: RawFd,
     errors: sys::ucp_err_handling_mode_t,
     can: Capabilities,
-    against_rdma: Option<String>,
-    connections: Slab<Connection>,
+    why_no_rdma: Option<String>,
+    connections: Slab<UcxConnection>,
     /// Where the next packet is built. It is given up only if UCX cannot send it at once.
     buffer: Vec<u8>,
     spare_buffers: Vec<Vec<u8>>,
-    operations: Slab<(Link, Operation)>,
-    worker: ManuallyDrop<Worker>,
+    operations: Slab<(Link, UcxOperation)>,
+    worker: ManuallyDrop<UcpWorker>,
 }
 
 // SAFETY: the worker is in serialized mode, which lets threads take turns, and its callbacks run
 // only inside our calls. The `Rc` in it is never cloned.
 unsafe impl Send for Ucx {}
 
-struct Connection {
-    endpoint: Endpoint,
+struct UcxConnection {
+    endpoint: UcpEndpoint,
     peer: PeerId,
     known_as: PeerId,
     token: Token,
     in_flight: usize,
-    state: State,
+    state: LinkState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum LinkState {
     /// The link counts as full. UCX would queue a packet until a later poll, and a rank whose send
     /// has returned may not poll for hours.
     Connecting,
@@ -94,7 +94,7 @@ enum State {
     Released,
 }
 
-impl State {
+impl LinkState {
     #[inline]
     fn has_ended(self) -> bool {
         matches!(self, Self::Closed | Self::Lost(_) | Self::Abandoned | Self::Released)
@@ -106,47 +106,47 @@ impl Ucx {
     ///
     /// With advice for `between_hosts`, or if ranks are to outlive a loss for good, UCX reports peers that
     /// die. For that it gives up its own shared memory, whose queues a death can jam. Processes that connect must agree on it.
-    pub fn start(settings: &Settings, between_hosts: Option<&Advice>) -> Result<Self> {
+    pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let library = library::get()?;
         let devices = tuning::devices(settings, between_hosts);
         let mut tunings = tuning::wanted(settings, library::version(library));
         tunings.extend(devices.as_deref().map(|devices| ("NET_DEVICES", devices)));
         let token = getrandom::u64().map_err(|error| failed(error.to_string()))?.to_le_bytes();
-        let mut context = Context::open(library, &tunings)?;
+        let mut context = UcpContext::open(library, &tunings)?;
         if let Some(device) = devices.as_ref().filter(|_| settings.device.is_some()) {
-            describe::insist_on(&context, device)?;
+            describe::require_device(&context, device)?;
         }
         if locked::limit().is_some() && describe::has_rdma(&context) {
-            context.allowance = Allowance::beside("ucx", tuning::own_locked_bytes())?;
+            context.locked_budget = LockedBudget::new("ucx", tuning::own_locked_bytes())?;
         }
-        let minds_deaths = between_hosts.is_some() || settings.grace.0.is_none();
-        let can = match (describe::has_rdma(&context), describe::has_shm(&context) && !minds_deaths)
-        {
-            (true, _) => OVER_RDMA,
-            (false, true) => OVER_SHARED_MEMORY,
-            (false, false) => OVER_TCP,
-        };
+        let detects_deaths = between_hosts.is_some() || settings.grace.0.is_none();
+        let can =
+            match (describe::has_rdma(&context), describe::has_shm(&context) && !detects_deaths) {
+                (true, _) => OVER_RDMA,
+                (false, true) => OVER_SHARED_MEMORY,
+                (false, false) => OVER_TCP,
+            };
         let avoids_wireup = can == OVER_TCP && tuning::must_avoid_wireup(library::version(library));
         if avoids_wireup {
             drop(context);
             tunings.extend(tuning::WITHOUT_WIREUP);
-            context = Context::open(library, &tunings)?;
+            context = UcpContext::open(library, &tunings)?;
         }
-        let mut worker = Worker::new(context, token)?;
+        let mut worker = UcpWorker::new(context, token)?;
         if avoids_wireup {
             worker.never_queue_sends();
         }
         Ok(Self {
             address: Address { token, packed: &worker.address().map_err(failed)? }.encode(),
             descriptor: worker.descriptor().map_err(failed)?,
-            errors: if minds_deaths {
+            errors: if detects_deaths {
                 sys::UCP_ERR_HANDLING_MODE_PEER
             } else {
                 sys::UCP_ERR_HANDLING_MODE_NONE
             },
             can,
-            against_rdma: between_hosts.and_then(|advice| advice.against_rdma.clone()),
+            why_no_rdma: between_hosts.and_then(|nic_choice| nic_choice.why_no_rdma.clone()),
             connections: Slab::new(),
             buffer: Vec::new(),
             spare_buffers: Vec::new(),
@@ -158,7 +158,7 @@ impl Ucx {
     /// A warning, if UCX is left with TCP though this host has an RDMA device.
     pub fn unused_rdma(&self) -> Option<String> {
         let why = "UCX passes it over; check that its port is active and its driver installed";
-        let why = self.against_rdma.as_deref().unwrap_or(why);
+        let why = self.why_no_rdma.as_deref().unwrap_or(why);
         let warning = devices::unused_rdma(&["UCX_TLS", "UCX_NET_DEVICES"], why)?;
         let is_on_one_host = self.errors == sys::UCP_ERR_HANDLING_MODE_NONE;
         let context = &self.worker.context;
@@ -168,7 +168,7 @@ impl Ucx {
     }
 
     #[inline]
-    fn connection(&self, link: Link) -> &Connection {
+    fn connection(&self, link: Link) -> &UcxConnection {
         &self.connections[link.0 as usize]
     }
 }
@@ -204,8 +204,8 @@ impl Transport for Ucx {
         let endpoint = unsafe { self.worker.connect(packed, self.errors) };
         let endpoint = endpoint.map_err(|cause| failed(&cause))?;
         let link = Link(self.connections.vacant_key() as u32);
-        let state = State::Connecting;
-        self.connections.insert(Connection {
+        let state = LinkState::Connecting;
+        self.connections.insert(UcxConnection {
             endpoint,
             peer,
             known_as,
@@ -213,7 +213,7 @@ impl Transport for Ucx {
             in_flight: 0,
             state,
         });
-        self.flush_link(link, Operation::Connect);
+        self.flush_link(link, UcxOperation::Connect);
         Ok((link, self.can))
     }
 
@@ -230,7 +230,7 @@ impl Transport for Ucx {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
         debug_assert!(len <= self.can.packet_bytes);
-        let connection @ &Connection { endpoint, known_as, token, .. } = self.connection(link);
+        let connection @ &UcxConnection { endpoint, known_as, token, .. } = self.connection(link);
         if connection.state.has_ended() {
             return Ok(());
         }
@@ -238,14 +238,14 @@ impl Transport for Ucx {
             return Err(Full);
         }
 
-        let packet_len = size_of::<Envelope>() + len;
+        let packet_len = size_of::<PacketHeader>() + len;
         if self.buffer.len() < packet_len {
             self.buffer.resize(packet_len, 0);
         }
         let packet = &mut self.buffer[..packet_len];
-        let (envelope, payload) = packet.split_at_mut(size_of::<Envelope>());
-        *bytemuck::from_bytes_mut(envelope) =
-            Envelope { token, from: known_as.to_le_bytes(), header: *header };
+        let (packet_header, payload) = packet.split_at_mut(size_of::<PacketHeader>());
+        *bytemuck::from_bytes_mut(packet_header) =
+            PacketHeader { token, from: known_as.to_le_bytes(), header: *header };
         fill(payload);
 
         // SAFETY: unless the send has ended, its buffer is set aside until it does.
@@ -258,7 +258,7 @@ impl Transport for Ucx {
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], _peers_may: Direction) -> Result<Region> {
-        let token = self.worker.inbox.token;
+        let token = self.worker.callbacks.token;
         // SAFETY: the caller keeps the memory mapped.
         unsafe { self.worker.context.register(memory, token) }
     }
@@ -273,7 +273,7 @@ impl Transport for Ucx {
         }
         // SAFETY: the caller's promises are the same.
         if let Err(error) = unsafe { self.begin_transfer(link, transfer) } {
-            let failure = Operation::Fail { cookie: transfer.cookie, error };
+            let failure = UcxOperation::Fail { cookie: transfer.cookie, error };
             self.track(link, failure, Outcome::Ended(sys::UCS_OK));
         }
         Ok(())
@@ -281,8 +281,8 @@ impl Transport for Ucx {
 
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut busy = self.worker.inbox.delivering_to(sink, || self.worker.progress());
-        while let Some(event) = self.worker.inbox.pop() {
+        let mut busy = self.worker.callbacks.delivering_to(sink, || self.worker.progress());
+        while let Some(event) = self.worker.callbacks.pop() {
             self.handle(event, sink);
             busy = true;
         }
@@ -291,42 +291,42 @@ impl Transport for Ucx {
 
     /// The peer of a released link may have left, and never answer.
     fn flush(&mut self) -> bool {
-        self.operations.iter().all(|(_, (_, operation))| matches!(operation, Operation::Release))
+        self.operations.iter().all(|(_, (_, operation))| matches!(operation, UcxOperation::Release))
     }
 
     fn arm(&mut self) -> Option<RawFd> {
-        (self.worker.arm() && self.worker.inbox.is_empty()).then_some(self.descriptor)
+        (self.worker.arm() && self.worker.callbacks.is_empty()).then_some(self.descriptor)
     }
 
     fn release(&mut self, link: Link) {
         let connection = &mut self.connections[link.0 as usize];
-        let outcome = match mem::replace(&mut connection.state, State::Released) {
-            State::Abandoned => Outcome::Ended(sys::UCS_OK),
+        let outcome = match mem::replace(&mut connection.state, LinkState::Released) {
+            LinkState::Abandoned => Outcome::Ended(sys::UCS_OK),
             state => {
-                let is_broken = matches!(state, State::Lost(_))
+                let is_broken = matches!(state, LinkState::Lost(_))
                     && self.errors == sys::UCP_ERR_HANDLING_MODE_PEER;
                 // SAFETY: nothing uses the endpoint of a link in that state.
                 unsafe { self.worker.close(connection.endpoint, is_broken) }
             }
         };
-        self.track(link, Operation::Release, outcome);
+        self.track(link, UcxOperation::Release, outcome);
     }
 
     fn abandon(&mut self, peer: PeerId) {
-        let is_held = |it: &Connection| {
-            it.peer == peer && !matches!(it.state, State::Abandoned | State::Released)
+        let is_held = |it: &UcxConnection| {
+            it.peer == peer && !matches!(it.state, LinkState::Abandoned | LinkState::Released)
         };
         let Some((index, connection)) = self.connections.iter_mut().find(|(_, it)| is_held(it))
         else {
             return;
         };
-        connection.state = State::Abandoned;
+        connection.state = LinkState::Abandoned;
         if self.errors == sys::UCP_ERR_HANDLING_MODE_PEER {
             // SAFETY: nothing uses the endpoint of a link in that state.
             let outcome = unsafe { self.worker.close(connection.endpoint, true) };
-            self.track(Link(index as u32), Operation::Release, outcome);
+            self.track(Link(index as u32), UcxOperation::Release, outcome);
         } else {
-            self.write_off_transfers(Link(index as u32));
+            self.fail_transfers(Link(index as u32));
         }
     }
 
@@ -335,7 +335,7 @@ impl Transport for Ucx {
     fn disconnect(&mut self) {
         for link in Vec::from_iter(self.connections.iter().map(|(index, _)| Link(index as u32))) {
             if !self.connection(link).state.has_ended() {
-                self.flush_link(link, Operation::Close);
+                self.flush_link(link, UcxOperation::Close);
             }
         }
     }

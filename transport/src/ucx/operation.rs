@@ -2,10 +2,10 @@
 
 use weft_ucx_sys::{self as sys, ucs_status_t};
 
-use super::inbox::Event;
+use super::callbacks::CallbackEvent;
 use super::library::Outcome;
-use super::worker::{RemoteKey, Ticket};
-use super::{Connection, State, Ucx, log};
+use super::worker::{OperationId, RemoteKey};
+use super::{LinkState, Ucx, UcxConnection, log};
 use crate::network::locked;
 use crate::network::wire::RegionKey;
 use crate::{Direction, Error, Link, Result, Sink, Transfer};
@@ -16,7 +16,7 @@ const LINK_OPERATIONS: usize = 64;
 const ALL_OPERATIONS: usize = 1024;
 
 /// What is in flight, with what must live until it ends.
-pub enum Operation {
+pub enum UcxOperation {
     Connect,
     Send(Vec<u8>),
     Transfer {
@@ -25,7 +25,7 @@ pub enum Operation {
         key: RemoteKey,
     },
     /// Waits for the data of a put to be in place.
-    Settle {
+    FlushPut {
         cookie: u64,
     },
     /// A transfer that could not begin.
@@ -39,21 +39,21 @@ pub enum Operation {
 
 impl Ucx {
     #[inline]
-    pub(super) fn has_room(&self, connection: &Connection) -> bool {
+    pub(super) fn has_room(&self, connection: &UcxConnection) -> bool {
         connection.in_flight == 0
-            || (connection.state != State::Connecting
+            || (connection.state != LinkState::Connecting
                 && connection.in_flight < LINK_OPERATIONS
                 && self.operations.len() < ALL_OPERATIONS)
     }
 
     /// Keeps `operation` until a poll hands it to [`Self::finish`].
-    pub(super) fn track(&mut self, link: Link, operation: Operation, outcome: Outcome) {
+    pub(super) fn track(&mut self, link: Link, operation: UcxOperation, outcome: Outcome) {
         self.connections[link.0 as usize].in_flight += 1;
-        self.worker.watch(outcome, self.operations.insert((link, operation)));
+        self.worker.report_completion(outcome, self.operations.insert((link, operation)));
     }
 
     /// Starts an `operation` that ends when the peer has all that the link has carried so far.
-    pub(super) fn flush_link(&mut self, link: Link, operation: Operation) {
+    pub(super) fn flush_link(&mut self, link: Link, operation: UcxOperation) {
         let outcome = self.worker.flush(self.connection(link).endpoint);
         self.track(link, operation, outcome);
     }
@@ -62,7 +62,7 @@ impl Ucx {
     pub(super) fn track_send(&mut self, link: Link, outcome: Outcome) {
         let next = self.spare_buffers.pop().unwrap_or_default();
         let sent = std::mem::replace(&mut self.buffer, next);
-        self.track(link, Operation::Send(sent), outcome);
+        self.track(link, UcxOperation::Send(sent), outcome);
     }
 
     /// # Safety
@@ -73,8 +73,8 @@ impl Ucx {
         transfer: Transfer<'_>,
     ) -> Result<()> {
         let Transfer { direction, local, key, offset, cookie } = transfer;
-        let &Connection { endpoint, token, state, .. } = self.connection(link);
-        if let State::Lost(status) = state {
+        let &UcxConnection { endpoint, token, state, .. } = self.connection(link);
+        if let LinkState::Lost(status) = state {
             return Err(self.unreachable(status));
         }
         let key = RegionKey::decode(key, token).ok_or_else(|| refused("its key is malformed"))?;
@@ -88,7 +88,7 @@ impl Ucx {
         match log::capture(start) {
             (Outcome::Ended(status), Some(cause)) if is_refusal(status) => Err(refused(&cause)),
             (outcome, _) => {
-                self.track(link, Operation::Transfer { direction, cookie, key }, outcome);
+                self.track(link, UcxOperation::Transfer { direction, cookie, key }, outcome);
                 Ok(())
             }
         }
@@ -96,28 +96,31 @@ impl Ucx {
 
     /// For a peer on this host, whose endpoint UCX will neither fail nor close by force. It is dead, so
     /// nothing more can come of its transfers.
-    pub(super) fn write_off_transfers(&mut self, link: Link) {
+    pub(super) fn fail_transfers(&mut self, link: Link) {
         let mut cookies = Vec::new();
         for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
-            if let Operation::Transfer { cookie, .. } | Operation::Settle { cookie } = *operation {
+            if let UcxOperation::Transfer { cookie, .. } | UcxOperation::FlushPut { cookie } =
+                *operation
+            {
                 cookies.push(cookie);
                 // UCX may still look at the key.
-                std::mem::forget(std::mem::replace(operation, Operation::Release));
+                std::mem::forget(std::mem::replace(operation, UcxOperation::Release));
             }
         }
         for cookie in cookies {
             let error = self.unreachable(sys::UCS_ERR_CANCELED);
-            self.track(link, Operation::Fail { cookie, error }, Outcome::Ended(sys::UCS_OK));
+            self.track(link, UcxOperation::Fail { cookie, error }, Outcome::Ended(sys::UCS_OK));
         }
     }
 
-    pub(super) fn handle(&mut self, event: Event, sink: &mut impl Sink) {
+    pub(super) fn handle(&mut self, event: CallbackEvent, sink: &mut impl Sink) {
         match event {
-            Event::Packet { from, header, payload } => sink.packet(from, &header, &payload),
-            Event::Ended(ticket, status) => self.finish(ticket, status, sink),
-            Event::Broken(endpoint, status) => {
-                let is_broken =
-                    |(_, it): &(_, &Connection)| it.endpoint == endpoint && !it.state.has_ended();
+            CallbackEvent::Packet { from, header, payload } => sink.packet(from, &header, &payload),
+            CallbackEvent::Ended(id, status) => self.finish(id, status, sink),
+            CallbackEvent::Broken(endpoint, status) => {
+                let is_broken = |(_, it): &(_, &UcxConnection)| {
+                    it.endpoint == endpoint && !it.state.has_ended()
+                };
                 if let Some((index, _)) = self.connections.iter().find(is_broken) {
                     self.lose(Link(index as u32), status, sink);
                 }
@@ -125,35 +128,37 @@ impl Ucx {
         }
     }
 
-    fn finish(&mut self, ticket: Ticket, status: ucs_status_t, sink: &mut impl Sink) {
-        let (link, operation) = self.operations.remove(ticket);
+    fn finish(&mut self, id: OperationId, status: ucs_status_t, sink: &mut impl Sink) {
+        let (link, operation) = self.operations.remove(id);
         self.connections[link.0 as usize].in_flight -= 1;
         match operation {
-            Operation::Send(buffer) => {
+            UcxOperation::Send(buffer) => {
                 self.spare_buffers.push(buffer);
                 if status != sys::UCS_OK {
                     self.lose(link, status, sink);
                 }
             }
-            Operation::Transfer { direction, cookie, key } => {
+            UcxOperation::Transfer { direction, cookie, key } => {
                 drop(key);
-                let is_abandoned = self.connection(link).state == State::Abandoned;
+                let is_abandoned = self.connection(link).state == LinkState::Abandoned;
                 if direction == Direction::Put && status == sys::UCS_OK && !is_abandoned {
-                    self.flush_link(link, Operation::Settle { cookie });
+                    self.flush_link(link, UcxOperation::FlushPut { cookie });
                 } else {
                     self.report_transfer(link, cookie, status, sink);
                 }
             }
-            Operation::Settle { cookie } => self.report_transfer(link, cookie, status, sink),
-            Operation::Fail { cookie, error } => sink.transferred(cookie, Err(error)),
-            Operation::Connect | Operation::Close if status != sys::UCS_OK => {
+            UcxOperation::FlushPut { cookie } => self.report_transfer(link, cookie, status, sink),
+            UcxOperation::Fail { cookie, error } => sink.transferred(cookie, Err(error)),
+            UcxOperation::Connect | UcxOperation::Close if status != sys::UCS_OK => {
                 self.lose(link, status, sink)
             }
-            Operation::Connect => _ = self.advance(link, State::Open),
-            Operation::Close => _ = self.advance(link, State::Closed),
-            Operation::Release => {}
+            UcxOperation::Connect => _ = self.advance(link, LinkState::Open),
+            UcxOperation::Close => _ = self.advance(link, LinkState::Closed),
+            UcxOperation::Release => {}
         }
-        if let Connection { state: State::Released, in_flight: 0, .. } = self.connection(link) {
+        if let UcxConnection { state: LinkState::Released, in_flight: 0, .. } =
+            self.connection(link)
+        {
             self.connections.remove(link.0 as usize);
         }
     }
@@ -166,7 +171,7 @@ impl Ucx {
         sink: &mut impl Sink,
     ) {
         let result = match self.connection(link).state {
-            State::Lost(cause) if status != sys::UCS_OK => Err(self.unreachable(cause)),
+            LinkState::Lost(cause) if status != sys::UCS_OK => Err(self.unreachable(cause)),
             _ if status == sys::UCS_OK => Ok(()),
             _ if is_refusal(status) => Err(refused(&self.worker.explain(status))),
             _ => {
@@ -179,13 +184,13 @@ impl Ucx {
 
     /// Reports the peer lost, once, unless the link has closed.
     fn lose(&mut self, link: Link, status: ucs_status_t, sink: &mut impl Sink) {
-        if self.advance(link, State::Lost(status)) {
+        if self.advance(link, LinkState::Lost(status)) {
             sink.lost(self.connection(link).peer, self.unreachable(status));
         }
     }
 
     /// Puts a link in `state`, unless it has ended. Returns whether it did.
-    fn advance(&mut self, link: Link, state: State) -> bool {
+    fn advance(&mut self, link: Link, state: LinkState) -> bool {
         let connection = &mut self.connections[link.0 as usize];
         let is_live = !connection.state.has_ended();
         if is_live {

@@ -7,7 +7,7 @@ use weft_settings::Settings;
 
 use super::library::Version;
 use crate::network::{devices, locked};
-use crate::nic::{self, Advice};
+use crate::nic::{self, NicChoice};
 
 /// A setting's name, without `UCX_`, and its value.
 pub type Tuning<'a> = (&'a str, &'a str);
@@ -86,12 +86,13 @@ pub fn must_avoid_wireup(version: Version) -> bool {
 }
 
 /// The value for `UCX_NET_DEVICES`. The advised interface is there in case RDMA does not work.
-pub fn devices(settings: &Settings, advice: Option<&Advice>) -> Option<String> {
+pub fn devices(settings: &Settings, nic_choice: Option<&NicChoice>) -> Option<String> {
     match &settings.device {
         // UCX's name of an RDMA device ends in a port.
         Some(device) => nic::port_of(device).or_else(|| Some(device.clone())),
         None => {
-            let names: Vec<_> = advice?.rdma.iter().chain(&advice?.interface).cloned().collect();
+            let names: Vec<_> =
+                nic_choice?.rdma.iter().chain(&nic_choice?.interface).cloned().collect();
             (!names.is_empty()).then(|| names.join(","))
         }
     }

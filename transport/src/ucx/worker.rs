@@ -7,22 +7,22 @@ use std::{ptr, slice};
 
 use weft_ucx_sys::{self as sys, Library, ucs_status_t};
 
-use super::context::{Context, REMEDY};
-use super::inbox::{self, Event, Inbox};
+use super::callbacks::{self, CallbackEvent, CallbackState};
+use super::context::{REMEDY, UcpContext};
 use super::library::{self, Outcome, check};
 use super::log;
-use crate::network::wire::{Envelope, Token};
+use crate::network::wire::{PacketHeader, Token};
 use crate::{Direction, Result};
 
 /// weft has one kind of active message.
 const MESSAGE_ID: u32 = 0;
 
-/// Names an operation in flight. It is kept in UCX's request, and returns in [`Event::Ended`].
-pub type Ticket = usize;
+/// Names an operation in flight. It is kept in UCX's request, and returns in [`CallbackEvent::Ended`].
+pub type OperationId = usize;
 
 /// A connection. Broken or not, it lasts until it is closed or its worker goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Endpoint(pub sys::ucp_ep_h);
+pub struct UcpEndpoint(pub sys::ucp_ep_h);
 
 /// A peer's key, unpacked for one endpoint. It is dropped before the worker.
 pub struct RemoteKey {
@@ -38,20 +38,20 @@ impl Drop for RemoteKey {
 }
 
 /// Owns one `ucp_worker_h`, with a context of its own.
-pub struct Worker {
+pub struct UcpWorker {
     library: &'static Library,
     handle: sys::ucp_worker_h,
-    /// Asks for [`inbox::on_end`].
+    /// Asks for [`callbacks::on_end`].
     request: sys::ucp_request_param_t,
     /// The same, and forbids UCX its own rendezvous.
     eager_request: sys::ucp_request_param_t,
     /// An `Rc` because UCX holds pointers to it, which a `Box` would not allow.
-    pub inbox: Rc<Inbox>,
-    pub context: Context,
+    pub callbacks: Rc<CallbackState>,
+    pub context: UcpContext,
 }
 
-impl Worker {
-    pub fn new(context: Context, token: Token) -> Result<Self> {
+impl UcpWorker {
+    pub fn new(context: UcpContext, token: Token) -> Result<Self> {
         let library = context.library;
         let failed = |cause| library::unavailable(cause, REMEDY);
         let params = sys::ucp_worker_params_t {
@@ -64,22 +64,22 @@ impl Worker {
         let create = || unsafe { library.ucp_worker_create(context.handle, &params, &mut handle) };
         check(library, create).map_err(failed)?;
 
-        let inbox = Rc::new(Inbox::new(library, token));
+        let callbacks = Rc::new(CallbackState::new(library, token));
         let mut request = sys::ucp_request_param_t {
             op_attr_mask: sys::UCP_OP_ATTR_FIELD_CALLBACK
                 | sys::UCP_OP_ATTR_FIELD_USER_DATA
                 | sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-            user_data: Rc::as_ptr(&inbox).cast_mut().cast(),
+            user_data: Rc::as_ptr(&callbacks).cast_mut().cast(),
             memory_type: sys::UCS_MEMORY_TYPE_HOST,
             ..Default::default()
         };
-        request.cb.send = Some(inbox::on_end);
+        request.cb.send = Some(callbacks::on_end);
         let eager_request = sys::ucp_request_param_t {
             op_attr_mask: request.op_attr_mask | sys::UCP_OP_ATTR_FIELD_FLAGS,
             flags: sys::UCP_AM_SEND_FLAG_EAGER,
             ..request
         };
-        let worker = Self { library, handle, request, eager_request, inbox, context };
+        let worker = Self { library, handle, request, eager_request, callbacks, context };
         worker.listen().map_err(failed)?;
         Ok(worker)
     }
@@ -98,7 +98,7 @@ impl Worker {
                 .into(),
             id: MESSAGE_ID,
             flags: sys::UCP_AM_FLAG_WHOLE_MSG,
-            cb: Some(inbox::on_message),
+            cb: Some(callbacks::on_message),
             arg: self.callback_argument(),
         };
         // SAFETY: the inbox outlives the worker.
@@ -138,7 +138,7 @@ impl Worker {
         &self,
         address: &[u8],
         errors: sys::ucp_err_handling_mode_t,
-    ) -> Result<Endpoint, String> {
+    ) -> Result<UcpEndpoint, String> {
         let params = sys::ucp_ep_params_t {
             field_mask: (sys::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | sys::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
@@ -147,7 +147,7 @@ impl Worker {
             address: address.as_ptr().cast(),
             err_mode: errors,
             err_handler: sys::ucp_err_handler_t {
-                cb: Some(inbox::on_error),
+                cb: Some(callbacks::on_error),
                 arg: self.callback_argument(),
             },
             ..Default::default()
@@ -155,23 +155,23 @@ impl Worker {
         let mut handle = ptr::null_mut();
         // SAFETY: the caller vouches for the address, and the inbox outlives the worker.
         let create = || unsafe { self.library.ucp_ep_create(self.handle, &params, &mut handle) };
-        check(self.library, create).map(|()| Endpoint(handle))
+        check(self.library, create).map(|()| UcpEndpoint(handle))
     }
 
-    /// Sends an [`Envelope`] and the payload that follows it in `packet`.
+    /// Sends an [`PacketHeader`] and the payload that follows it in `packet`.
     ///
     /// # Safety
     /// `packet` holds an envelope at least, and stays as it is until the send has ended.
     #[inline]
-    pub unsafe fn send(&self, to: Endpoint, packet: &[u8]) -> Outcome {
-        let (envelope, payload) = packet.split_at(size_of::<Envelope>());
+    pub unsafe fn send(&self, to: UcpEndpoint, packet: &[u8]) -> Outcome {
+        let (packet_header, payload) = packet.split_at(size_of::<PacketHeader>());
         // SAFETY: the caller keeps both parts alive.
         Outcome::from(unsafe {
             self.library.ucp_am_send_nbx(
                 to.0,
                 MESSAGE_ID,
-                envelope.as_ptr().cast(),
-                envelope.len(),
+                packet_header.as_ptr().cast(),
+                packet_header.len(),
                 payload.as_ptr().cast(),
                 payload.len(),
                 &self.eager_request,
@@ -181,7 +181,7 @@ impl Worker {
 
     /// # Safety
     /// `packed` is a whole key that the endpoint's peer made.
-    pub unsafe fn unpack(&self, owner: Endpoint, packed: &[u8]) -> Result<RemoteKey, String> {
+    pub unsafe fn unpack(&self, owner: UcpEndpoint, packed: &[u8]) -> Result<RemoteKey, String> {
         let (library, mut handle) = (self.library, ptr::null_mut());
         // SAFETY: the caller vouches for the key.
         check(library, || unsafe {
@@ -196,7 +196,7 @@ impl Worker {
     /// `local`, `key` and the peer's memory at `remote` stay valid until the transfer has ended.
     pub unsafe fn transfer(
         &self,
-        peer: Endpoint,
+        peer: UcpEndpoint,
         direction: Direction,
         local: *mut [u8],
         remote: u64,
@@ -214,7 +214,7 @@ impl Worker {
     }
 
     /// Starts an operation that ends when all earlier ones have ended at the peer too.
-    pub fn flush(&self, peer: Endpoint) -> Outcome {
+    pub fn flush(&self, peer: UcpEndpoint) -> Outcome {
         // SAFETY: an endpoint lasts as long as its worker.
         Outcome::from(unsafe { self.library.ucp_ep_flush_nbx(peer.0, &self.request) })
     }
@@ -223,7 +223,7 @@ impl Worker {
     ///
     /// # Safety
     /// This is the endpoint's last use.
-    pub unsafe fn close(&self, peer: Endpoint, is_broken: bool) -> Outcome {
+    pub unsafe fn close(&self, peer: UcpEndpoint, is_broken: bool) -> Outcome {
         let flags = if is_broken { sys::UCP_EP_CLOSE_FLAG_FORCE } else { 0 };
         let op_attr_mask = self.request.op_attr_mask | sys::UCP_OP_ATTR_FIELD_FLAGS;
         let request = sys::ucp_request_param_t { op_attr_mask, flags, ..self.request };
@@ -231,14 +231,14 @@ impl Worker {
         Outcome::from(log::mute(|| unsafe { self.library.ucp_ep_close_nbx(peer.0, &request) }))
     }
 
-    /// Has the end of the call just made reported as an [`Event::Ended`] with `ticket`.
-    pub fn watch(&self, outcome: Outcome, ticket: Ticket) {
+    /// Has the end of the call just made reported as an [`CallbackEvent::Ended`] with `id`.
+    pub fn report_completion(&self, outcome: Outcome, id: OperationId) {
         match outcome {
-            Outcome::Ended(status) => self.inbox.push(Event::Ended(ticket, status)),
+            Outcome::Ended(status) => self.callbacks.push(CallbackEvent::Ended(id, status)),
             // SAFETY: the context reserves room for a ticket in every request, and this one is
             // live: UCX has not run since it was returned.
             Outcome::Pending(request) => unsafe {
-                request.cast::<Ticket>().write_unaligned(ticket)
+                request.cast::<OperationId>().write_unaligned(id)
             },
         }
     }
@@ -261,7 +261,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for UcpWorker {
     /// Destroys the endpoints too, and waits for no peer.
     fn drop(&mut self) {
         // SAFETY: the handle is ours alone. The inbox and the context are dropped after this.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fmt};
 
-use weft_comm::select::{Choices, Operation};
+use weft_comm::select::{AlgorithmSettings, Operation};
 use weft_settings::{Setting, Settings, TABLE};
 
 use crate::Failure;
@@ -87,7 +87,7 @@ fn topology() -> Section {
 
 fn algorithms(settings: &Settings) -> weft::Result<Section> {
     let mut section = Section::new("Collective algorithms, by the first rule that holds");
-    let choices = Choices::new(settings)?;
+    let choices = AlgorithmSettings::new(settings)?;
     for operation in Operation::ALL {
         let forced =
             choices.forced(operation).map(|it| (it, "wherever it applies (forced)".into()));

@@ -11,12 +11,12 @@ use std::{mem, slice};
 
 use weft_ucx_sys::{self as sys, Library, ucs_status_t};
 
-use super::worker::{Endpoint, Ticket};
-use crate::network::wire::{Envelope, Token};
+use super::worker::{OperationId, UcpEndpoint};
+use crate::network::wire::{PacketHeader, Token};
 use crate::{Header, PeerId, Sink};
 
 /// Something for the next poll to deal with.
-pub enum Event {
+pub enum CallbackEvent {
     /// A packet that came while no sink was waiting.
     Packet {
         from: PeerId,
@@ -24,29 +24,29 @@ pub enum Event {
         payload: Vec<u8>,
     },
     /// The operation with this ticket has ended.
-    Ended(Ticket, ucs_status_t),
-    Broken(Endpoint, ucs_status_t),
+    Ended(OperationId, ucs_status_t),
+    Broken(UcpEndpoint, ucs_status_t),
 }
 
 /// The argument of every callback of one worker.
-pub struct Inbox {
+pub struct CallbackState {
     library: &'static Library,
     pub token: Token,
     sink: Cell<Option<NonNull<dyn Sink>>>,
-    events: RefCell<VecDeque<Event>>,
+    events: RefCell<VecDeque<CallbackEvent>>,
 }
 
-impl Inbox {
+impl CallbackState {
     pub fn new(library: &'static Library, token: Token) -> Self {
         Self { library, token, sink: Cell::new(None), events: RefCell::default() }
     }
 
-    pub fn push(&self, event: Event) {
+    pub fn push(&self, event: CallbackEvent) {
         self.events.borrow_mut().push_back(event);
     }
 
     #[inline]
-    pub fn pop(&self) -> Option<Event> {
+    pub fn pop(&self) -> Option<CallbackEvent> {
         self.events.borrow_mut().pop_front()
     }
 
@@ -66,8 +66,8 @@ impl Inbox {
         busy
     }
 
-    fn deliver(&self, envelope: &Envelope, payload: &[u8]) {
-        let (from, header) = (PeerId::from_le_bytes(envelope.from), &envelope.header);
+    fn deliver(&self, packet_header: &PacketHeader, payload: &[u8]) {
+        let (from, header) = (PeerId::from_le_bytes(packet_header.from), &packet_header.header);
         match self.sink.get() {
             // SAFETY: `delivering_to` holds the sink's only borrow, and a sink cannot call UCX.
             Some(mut sink) => unsafe { sink.as_mut() }.packet(from, header, payload),
@@ -77,12 +77,12 @@ impl Inbox {
 
     #[cold]
     fn keep(&self, from: PeerId, header: &Header, payload: &[u8]) {
-        self.push(Event::Packet { from, header: *header, payload: payload.to_vec() });
+        self.push(CallbackEvent::Packet { from, header: *header, payload: payload.to_vec() });
     }
 }
 
 pub unsafe extern "C" fn on_message(
-    inbox: *mut c_void,
+    callbacks: *mut c_void,
     header: *const c_void,
     header_len: usize,
     payload: *mut c_void,
@@ -92,31 +92,41 @@ pub unsafe extern "C" fn on_message(
     // SAFETY: the inbox outlives its worker, and UCX lends the rest for this call. An envelope
     // needs no alignment, and any bytes are one.
     unsafe {
-        let inbox = &*inbox.cast::<Inbox>();
+        let callbacks = &*callbacks.cast::<CallbackState>();
         let has_bytes = (*details).recv_attr & u64::from(sys::UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
-        if has_bytes && header_len == size_of::<Envelope>() {
-            let envelope = &*header.cast::<Envelope>();
-            if envelope.token == inbox.token {
+        if has_bytes && header_len == size_of::<PacketHeader>() {
+            let packet_header = &*header.cast::<PacketHeader>();
+            if packet_header.token == callbacks.token {
                 let payload =
                     if len > 0 { slice::from_raw_parts(payload.cast(), len) } else { &[] };
-                inbox.deliver(envelope, payload);
+                callbacks.deliver(packet_header, payload);
             }
         }
     }
     sys::UCS_OK
 }
 
-pub unsafe extern "C" fn on_end(request: *mut c_void, status: ucs_status_t, inbox: *mut c_void) {
+pub unsafe extern "C" fn on_end(
+    request: *mut c_void,
+    status: ucs_status_t,
+    callbacks: *mut c_void,
+) {
     // SAFETY: the inbox outlives its worker, which wrote a ticket into each pending request.
     // This is the request's last use.
     unsafe {
-        let inbox = &*inbox.cast::<Inbox>();
-        inbox.push(Event::Ended(request.cast::<Ticket>().read_unaligned(), status));
-        inbox.library.ucp_request_free(request);
+        let callbacks = &*callbacks.cast::<CallbackState>();
+        callbacks
+            .push(CallbackEvent::Ended(request.cast::<OperationId>().read_unaligned(), status));
+        callbacks.library.ucp_request_free(request);
     }
 }
 
-pub unsafe extern "C" fn on_error(inbox: *mut c_void, handle: sys::ucp_ep_h, status: ucs_status_t) {
+pub unsafe extern "C" fn on_error(
+    callbacks: *mut c_void,
+    handle: sys::ucp_ep_h,
+    status: ucs_status_t,
+) {
     // SAFETY: the inbox outlives its worker.
-    unsafe { &*inbox.cast::<Inbox>() }.push(Event::Broken(Endpoint(handle), status));
+    unsafe { &*callbacks.cast::<CallbackState>() }
+        .push(CallbackEvent::Broken(UcpEndpoint(handle), status));
 }

@@ -11,11 +11,11 @@ use super::probe::{self, Probe};
 use super::{Kind, Nic};
 
 /// Long enough for a handshake whose first packet is lost.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// What one rank of a host finds out, for the others there and for the ranks of another host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct HostNics {
     host: String,
     /// From the best.
     nics: Vec<Nic>,
@@ -25,57 +25,57 @@ pub struct Survey {
 
 /// Which NICs lead to the other hosts of a job. By default the network library is left to choose.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Advice {
+pub struct NicChoice {
     /// The best RDMA ports, which are equally fast and near.
     pub rdma: Vec<String>,
     /// The best interface for TCP.
     pub interface: Option<String>,
     /// Why the host's RDMA ports are of no use, if they are not.
-    pub against_rdma: Option<String>,
+    pub why_no_rdma: Option<String>,
 }
 
-impl Survey {
+impl HostNics {
     /// Looks at this host. It answers other hosts' probes for as long as the socket lives.
-    pub fn take(host: String) -> (Self, Option<OwnedFd>) {
+    pub fn discover(host: String) -> (Self, Option<OwnedFd>) {
         let note = |error: &_| weft_log::info!("other hosts cannot probe this one: {error}");
         let (socket, port) = probe::listen(Ipv4Addr::UNSPECIFIED).inspect_err(note).ok().unzip();
         (Self { host, nics: super::of_this_host(), port: port.map(|it| it.port()) }, socket)
     }
 
     /// Looks at this host, and opens no port.
-    pub(crate) fn unheard() -> Self {
+    pub(crate) fn without_listener() -> Self {
         Self { host: String::new(), nics: super::of_this_host(), port: None }
     }
 
     /// The NICs that have an equal, so that the nearer is the better.
-    pub fn rivals(&self) -> impl Iterator<Item = &Nic> {
-        let equals = self.nics.chunk_by(|a, b| a.rank() == b.rank());
+    pub fn tied_nics(&self) -> impl Iterator<Item = &Nic> {
+        let equals = self.nics.chunk_by(|a, b| a.preference() == b.preference());
         equals.filter(|equals| equals.len() > 1).flatten()
     }
 
     /// The advice for a rank of this host, which is at `distance` from each NIC.
-    pub fn advise(&self, others: &[Self], distance: impl Fn(&Nic) -> usize) -> Advice {
+    pub fn choose(&self, others: &[Self], distance: impl Fn(&Nic) -> usize) -> NicChoice {
         let start = |other: &Self| {
             let interfaces = other.nics.iter().filter(|nic| !nic.is_rdma());
             let addresses = interfaces.flat_map(|nic| nic.addresses.iter().copied());
-            other.port.map(|port| Probe::start(addresses, port, PATIENCE))
+            other.port.map(|port| Probe::start(addresses, port, PROBE_TIMEOUT))
         };
         let probes = LazyCell::new(|| Vec::from_iter(others.iter().filter_map(start)));
         let has_choice = self.nics.iter().filter(|nic| nic.kind != Kind::Loopback).count() > 1;
-        self.advise_by(others, distance, |nic| {
+        self.choose_by(others, distance, |nic| {
             has_choice && probes.iter().all(|probe| probe.succeeds_from(&nic.addresses))
         })
     }
 
-    fn advise_by(
+    fn choose_by(
         &self,
         others: &[Self],
         distance: impl Fn(&Nic) -> usize,
         reaches: impl Fn(&Nic) -> bool,
-    ) -> Advice {
+    ) -> NicChoice {
         let (ports, mut interfaces): (Vec<_>, Vec<_>) =
             self.nics.iter().partition(|it| it.is_rdma());
-        interfaces.sort_by_key(|nic| (nic.rank(), distance(nic)));
+        interfaces.sort_by_key(|nic| (nic.preference(), distance(nic)));
         let reaching = interfaces.iter().find(|nic| reaches(nic));
 
         let lacking =
@@ -87,19 +87,19 @@ impl Survey {
         // Ranks whose nearest ports are on separate networks could not talk.
         let best = ports.iter().copied().find(is_useful);
         let is_as_good = |port: &&Nic| {
-            best.is_some_and(|it| it.rank() == port.rank() && it.subnet == port.subnet)
+            best.is_some_and(|it| it.preference() == port.preference() && it.subnet == port.subnet)
         };
         let equals: Vec<_> = ports.iter().copied().filter(is_as_good).filter(is_useful).collect();
         let least = equals.iter().map(|port| distance(port)).min();
         let nearest = equals.iter().filter(|port| Some(distance(port)) == least);
 
-        let against_rdma =
+        let why_no_rdma =
             ports.first().filter(|_| best.is_none()).map(|port| match lacking(port) {
                 Some(other) => format!("{} has no active port of its kind", other.host),
                 None => "its address does not lead to the other hosts".into(),
             });
         let interface = reaching.or(interfaces.first()).map(|nic| nic.name.clone());
-        Advice { rdma: nearest.map(|port| port.name.clone()).collect(), interface, against_rdma }
+        NicChoice { rdma: nearest.map(|port| port.name.clone()).collect(), interface, why_no_rdma }
     }
 }
 
@@ -108,7 +108,7 @@ mod tests {
     use super::*;
 
     /// The first letter of a name gives its kind, and a prime puts it on another subnet.
-    fn host(names: &[&str]) -> Survey {
+    fn host(names: &[&str]) -> HostNics {
         let nic = |name: &&str| {
             let kind = match &name[..1] {
                 "i" => Kind::InfiniBand,
@@ -121,13 +121,13 @@ mod tests {
             let (addresses, subnet) = (Vec::from_iter(addresses), name.contains("'").to_string());
             Nic { name: name.to_string(), kind, megabits: 1, addresses, subnet }
         };
-        Survey { host: "far".into(), nics: names.iter().map(nic).collect(), port: None }
+        HostNics { host: "far".into(), nics: names.iter().map(nic).collect(), port: None }
     }
 
-    fn advice(ours: &[&str], theirs: &[&str], near: &[&str], reaching: &[&str]) -> Advice {
+    fn nic_choice(ours: &[&str], theirs: &[&str], near: &[&str], reaching: &[&str]) -> NicChoice {
         let is_in = |names: &[&str], nic: &Nic| names.contains(&&*nic.name);
         let distance = |nic: &Nic| usize::from(!is_in(near, nic));
-        host(ours).advise_by(&[host(ours), host(theirs)], distance, |nic| is_in(reaching, nic))
+        host(ours).choose_by(&[host(ours), host(theirs)], distance, |nic| is_in(reaching, nic))
     }
 
     #[test]
@@ -141,23 +141,24 @@ mod tests {
             (&[], &["lo"], "lo"),
             (&[], &[], "e0"),
         ] {
-            assert_eq!(advice(&all, &all, near, reaching).interface.unwrap(), best);
+            assert_eq!(nic_choice(&all, &all, near, reaching).interface.unwrap(), best);
         }
     }
 
     #[test]
     fn rdma_ports_are_the_nearest_that_the_other_host_can_be_reached_by() {
         let all = ["i0", "i1", "i2", "r0", "r1", "e0"];
-        assert_eq!(advice(&all, &all, &["i1", "i2", "r0"], &["e0"]).rdma, ["i1", "i2"]);
-        assert_eq!(advice(&all, &["r0"], &["r0"], &["e0", "r1"]).rdma, ["r1"]);
-        assert_eq!(advice(&all, &["r0"], &["r0"], &[]).rdma, ["r0"]);
-        assert_eq!(advice(&["i0", "i1'"], &all, &["i1'"], &[]).rdma, ["i0"]);
-        assert_eq!(advice(&all, &all, &[], &[]).against_rdma, None);
+        assert_eq!(nic_choice(&all, &all, &["i1", "i2", "r0"], &["e0"]).rdma, ["i1", "i2"]);
+        assert_eq!(nic_choice(&all, &["r0"], &["r0"], &["e0", "r1"]).rdma, ["r1"]);
+        assert_eq!(nic_choice(&all, &["r0"], &["r0"], &[]).rdma, ["r0"]);
+        assert_eq!(nic_choice(&["i0", "i1'"], &all, &["i1'"], &[]).rdma, ["i0"]);
+        assert_eq!(nic_choice(&all, &all, &[], &[]).why_no_rdma, None);
     }
 
     #[test]
     fn rdma_that_is_of_no_use_comes_with_the_reason() {
-        let why = |ours: &[&str], theirs: &[&str]| advice(ours, theirs, &[], &["e0"]).against_rdma;
+        let why =
+            |ours: &[&str], theirs: &[&str]| nic_choice(ours, theirs, &[], &["e0"]).why_no_rdma;
         assert_eq!(why(&["i0", "e0"], &["r0"]).unwrap(), "far has no active port of its kind");
         assert_eq!(
             why(&["r0", "e0"], &["r0"]).unwrap(),

@@ -9,7 +9,7 @@ use weft_cluster_tests::{Abi, Job, compile, in_shell, repository};
 #[test]
 fn status_folds_like_ranks_and_shows_those_outside_or_suspended() {
     let folder = tempfile::tempdir().unwrap();
-    symlink(compile("mishaps", Abi::Standard), folder.path().join("seen")).unwrap();
+    symlink(compile("faults", Abi::Standard), folder.path().join("seen")).unwrap();
     let script = r#"cd "$FOLDER"; mpiexec -n 4 sh -c 'echo $$ >pid$PMI_RANK; exec ./seen stalls' >out &
         trap 'kill $!' EXIT
         until weft status 2>&1 | grep -A2 ': seen, ' >all && grep -q 'ranks 0-2' all; do sleep 0.1; done
@@ -93,7 +93,7 @@ fn host() -> String {
 #[test]
 fn troubleshooting_page_shows_what_is_really_printed() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["mishaps", "mistakes", "exchange"] {
+    for name in ["faults", "mistakes", "exchange"] {
         symlink(compile(name, Abi::Standard), folder.path().join(name)).unwrap();
     }
     let page = fs::read_to_string(repository().join("docs/troubleshooting.md")).unwrap();

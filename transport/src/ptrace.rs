@@ -7,20 +7,20 @@ use rustix::process::Pid;
 
 /// This process's exception to Yama's rule. Dropping it takes the exception back.
 #[derive(Default)]
-pub struct Tracers {
+pub struct PtraceException {
     ancestor: Option<Pid>,
     /// Until then, an exception that the program has made is left alone.
     has_been_set: bool,
 }
 
-impl Tracers {
+impl PtraceException {
     /// Admits the descendants of `ancestor`, if there is one.
     pub fn admit(ancestor: Option<Pid>) -> Self {
-        let mut tracers = Self { ancestor, has_been_set: false };
+        let mut exception = Self { ancestor, has_been_set: false };
         if ancestor.is_some() {
-            tracers.restore();
+            exception.restore();
         }
-        tracers
+        exception
     }
 
     /// For after a network library has started. UCX admits every process, without being asked.
@@ -30,7 +30,7 @@ impl Tracers {
     }
 }
 
-impl Drop for Tracers {
+impl Drop for PtraceException {
     fn drop(&mut self) {
         if self.has_been_set {
             set_exception(None);

@@ -15,47 +15,49 @@ use crate::select::Placement;
 const LEVELS: &[Level] = &[Level::Host, Level::Package, Level::Numa, Level::L3Cache];
 
 /// Some ranks of a team, this process's among them, numbered from 0.
-pub struct Circle {
+pub struct Subgroup {
     /// The rank in the team of each, unless they are the whole team.
     ranks: Option<Vec<Rank>>,
     pub rank: usize,
     pub size: usize,
     pub placement: Placement,
-    pub tiers: Option<Box<Tiers>>,
+    pub hierarchy: Option<Box<Hierarchy>>,
 }
 
 /// A circle's division into groups, at the first level that joins some of its ranks but not all.
 /// Groups are numbered in the order of their first ranks, which lead them.
-pub struct Tiers {
+pub struct Hierarchy {
     /// The group of each rank.
     pub group_of: Vec<u32>,
     /// The ranks, group by group, and this process's place among them.
     pub order: Vec<u32>,
-    pub place: usize,
+    pub position: usize,
     /// This process's group.
-    pub inner: Circle,
+    pub inner: Subgroup,
     /// The leaders, if this process is one.
-    pub leaders: Option<Circle>,
+    pub leaders: Option<Subgroup>,
 }
 
-impl Circle {
+impl Subgroup {
     pub fn whole(team: &Team) -> Self {
         let (rank, size) = (team.rank() as usize, team.members().len() as usize);
-        let circle = Self { ranks: None, rank, size, placement: Placement::Flat, tiers: None };
+        let subgroup =
+            Self { ranks: None, rank, size, placement: Placement::Flat, hierarchy: None };
         // Processes of several jobs would not agree on their places.
         let spans_jobs =
-            || !team.members().iter().all(|it| team.surroundings.locality.is_of_this_job(it));
-        if size <= 2 || spans_jobs() { circle } else { circle.divided(team, LEVELS) }
+            || !team.members().iter().all(|it| team.coll_config.locality.is_of_this_job(it));
+        if size <= 2 || spans_jobs() { subgroup } else { subgroup.divided(team, LEVELS) }
     }
 
     pub fn flat(ranks: Vec<Rank>, own: Rank) -> Self {
-        let rank = ranks.iter().position(|&rank| rank == own).expect("a circle holds its process");
+        let rank =
+            ranks.iter().position(|&rank| rank == own).expect("a subgroup holds this process");
         Self {
             rank,
             size: ranks.len(),
             ranks: Some(ranks),
             placement: Placement::Flat,
-            tiers: None,
+            hierarchy: None,
         }
     }
 
@@ -65,7 +67,7 @@ impl Circle {
     }
 
     fn divided(mut self, team: &Team, levels: &[Level]) -> Self {
-        let locality = &team.surroundings.locality;
+        let locality = &team.coll_config.locality;
         let mut is_on_one_host = levels.first() != Some(&Level::Host);
         for (depth, &level) in levels.iter().enumerate() {
             if is_on_one_host && !locality.knows_places() {
@@ -81,13 +83,15 @@ impl Circle {
                     Self::flat(ours.map(|rank| self.team_rank(rank)).collect(), team.rank());
                 let inner = inner.divided(team, &levels[depth + 1..]);
                 let leaders = (inner.rank == 0).then(|| Self::flat(leaders, team.rank()));
-                self.tiers = Some(Box::new(Tiers::new(self.rank, group_of, inner, leaders)));
-                self.placement = if is_on_one_host { Placement::Parts } else { Placement::Hosts };
+                self.hierarchy =
+                    Some(Box::new(Hierarchy::new(self.rank, group_of, inner, leaders)));
+                self.placement =
+                    if is_on_one_host { Placement::HostParts } else { Placement::Hosts };
             }
             break;
         }
         if is_on_one_host && locality.is_oversubscribed() {
-            self.placement = Placement::Crowded;
+            self.placement = Placement::Oversubscribed;
         }
         self
     }
@@ -110,13 +114,13 @@ impl Circle {
     }
 }
 
-impl Tiers {
-    fn new(rank: usize, group_of: Vec<u32>, inner: Circle, leaders: Option<Circle>) -> Self {
+impl Hierarchy {
+    fn new(rank: usize, group_of: Vec<u32>, inner: Subgroup, leaders: Option<Subgroup>) -> Self {
         let mut order: Vec<_> = (0..group_of.len() as u32).collect();
         order.sort_by_key(|&rank| group_of[rank as usize]);
-        let place =
+        let position =
             order.partition_point(|&it| group_of[it as usize] < group_of[rank]) + inner.rank;
-        Self { group_of, order, place, inner, leaders }
+        Self { group_of, order, position, inner, leaders }
     }
 
     /// The group of `rank`, and its rank within that.

@@ -17,7 +17,7 @@ const MR_MODES: u32 = sys::FI_MR_LOCAL
     | sys::FI_MR_ENDPOINT;
 
 /// Owns one `fi_info`: a provider on a device, with its modes and limits.
-pub struct Offer {
+pub struct Info {
     library: &'static Library,
     info: NonNull<sys::fi_info>,
 }
@@ -33,7 +33,7 @@ pub enum Medium {
     LastResort,
 }
 
-impl Offer {
+impl Info {
     /// All that can carry weft's packets, gets and puts, after the user's `FI_*` settings.
     pub fn all(library: &'static Library) -> Result<Vec<Self>, Errno> {
         let hints = Self::copy(library, ptr::null())?;
@@ -56,9 +56,9 @@ impl Offer {
                 &mut list,
             ))?;
             let each = std::iter::successors(list.as_ref(), |info| info.next.as_ref());
-            let offers = each.map(|info| Self::copy(library, info)).collect();
+            let infos = each.map(|info| Self::copy(library, info)).collect();
             (library.fi_freeinfo)(list);
-            offers
+            infos
         }
     }
 
@@ -72,7 +72,7 @@ impl Offer {
         Self::copy(self.library, self.as_ptr())
     }
 
-    pub fn info(&self) -> &sys::fi_info {
+    pub fn raw(&self) -> &sys::fi_info {
         // SAFETY: we own it, and never change it.
         unsafe { self.info.as_ref() }
     }
@@ -83,13 +83,13 @@ impl Offer {
 
     pub fn domain(&self) -> &sys::fi_domain_attr {
         // SAFETY: an answer of `fi_getinfo` has all its parts.
-        unsafe { &*self.info().domain_attr }
+        unsafe { &*self.raw().domain_attr }
     }
 
     /// Such as `verbs;ofi_rxm`.
     pub fn provider(&self) -> String {
         // SAFETY: as above.
-        text(unsafe { (*self.info().fabric_attr).prov_name })
+        text(unsafe { (*self.raw().fabric_attr).prov_name })
     }
 
     /// Such as `mlx5_0` or `eth0`.
@@ -100,7 +100,7 @@ impl Offer {
     /// The most that an inject and that any one operation may move.
     pub fn limits(&self) -> (usize, usize) {
         // SAFETY: as above.
-        unsafe { ((*self.info().tx_attr).inject_size, (*self.info().ep_attr).max_msg_size) }
+        unsafe { ((*self.raw().tx_attr).inject_size, (*self.raw().ep_attr).max_msg_size) }
     }
 
     /// Whether the provider needs the given duty of registration.
@@ -123,16 +123,16 @@ impl Offer {
     }
 
     pub fn is_ipv6(&self) -> bool {
-        self.info().addr_format == sys::FI_SOCKADDR_IN6
+        self.raw().addr_format == sys::FI_SOCKADDR_IN6
     }
 
     /// What two endpoints must share in order to talk.
-    pub fn dialect(&self) -> String {
+    pub fn wire_protocol(&self) -> String {
         self.provider() + if self.is_ipv6() { " over IPv6" } else { "" }
     }
 }
 
-impl Drop for Offer {
+impl Drop for Info {
     fn drop(&mut self) {
         // SAFETY: it is ours alone, and has no next.
         unsafe { (self.library.fi_freeinfo)(self.info.as_ptr()) }

@@ -6,7 +6,7 @@ use weft_cluster_tests::{Abi, Job, Launcher, compile, in_shell, on_cluster};
 use weft_transport::sim::seeds;
 
 fn job(way: &str) -> Job {
-    Job::new(compile("surroundings", Abi::Standard)).args([way])
+    Job::new(compile("inheritance", Abi::Standard)).args([way])
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn universe_is_the_same_in_every_generation() {
 fn universe_and_local_ranks_are_right_on_several_hosts() {
     let script =
         "mpiexec -H node1:8,node2:8 --map-by node -n 3 $PROGRAM generations node2,node1 node2:2";
-    let job = on_cluster(2, script).env("PROGRAM", compile("surroundings", Abi::Standard));
+    let job = on_cluster(2, script).env("PROGRAM", compile("inheritance", Abi::Standard));
     assert_eq!(job.run().assert_success().stdout, "16\n".repeat(7));
 }
 
@@ -44,7 +44,7 @@ fn lines_printed_before_a_crash_are_shown_unchanged() {
 /// Runs `line` after the `limit` is set, with `$PROGRAM` at its end.
 fn under(limit: &str, line: &str, files: u32) -> Job {
     in_shell(&format!("ulimit {limit}; {line} $PROGRAM open_files {files}"))
-        .env("PROGRAM", compile("surroundings", Abi::Standard))
+        .env("PROGRAM", compile("inheritance", Abi::Standard))
 }
 
 /// The second job is run only with more seeds than by default.
