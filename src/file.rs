@@ -5,8 +5,10 @@ use std::marker::PhantomData;
 use std::path::Path;
 
 use weft_comm::datatype::Representation;
-use weft_comm::file::{self, Access, Direction, Memory, Mode, Party, Position};
 use weft_comm::{Data, Datatype, error};
+use weft_io::{
+    self as file, AccessMode, Coordination, FileAccess, IoDirection, Position, UserBuffer,
+};
 
 use crate::element::{lend, message_bytes, whole_datatype};
 use crate::{Comm, Communicator, Element, Fillable, Holds, Layout, Request, Result, Sendable};
@@ -75,12 +77,22 @@ pub struct FileView<'a, T> {
 impl File {
     /// Opens a file to read. It is collective.
     pub fn open(comm: &Comm, path: impl AsRef<Path>) -> Result<Self> {
-        Self::with_mode(comm, "File::open", path.as_ref(), Mode { reads: true, ..Mode::default() })
+        Self::with_mode(
+            comm,
+            "File::open",
+            path.as_ref(),
+            AccessMode { reads: true, ..AccessMode::default() },
+        )
     }
 
     /// Makes a file to write and read, or empties the one that is there. It is collective.
     pub fn create(comm: &Comm, path: impl AsRef<Path>) -> Result<Self> {
-        Self::with_mode(comm, "File::create", path.as_ref(), Mode { truncates: true, ..writable() })
+        Self::with_mode(
+            comm,
+            "File::create",
+            path.as_ref(),
+            AccessMode { truncates: true, ..writable() },
+        )
     }
 
     /// As [`create`](Self::create), but keeps what the file holds.
@@ -88,7 +100,7 @@ impl File {
         Self::with_mode(comm, "File::edit", path.as_ref(), writable())
     }
 
-    fn with_mode(comm: &Comm, call: &'static str, path: &Path, mode: Mode) -> Result<Self> {
+    fn with_mode(comm: &Comm, call: &'static str, path: &Path, mode: AccessMode) -> Result<Self> {
         let inner = comm.wait_for(call, file::File::open(&comm.inner, path, mode))?;
         Ok(Self { comm: Communicator::new(inner.comm().clone()), inner })
     }
@@ -134,7 +146,7 @@ impl File {
     /// Writes `data` in one piece, after what the file held when it was opened and all that any rank
     /// has appended since.
     pub fn append(&self, data: &(impl Sendable + ?Sized)) -> Result<()> {
-        self.append_as("append", Party::Alone, data)
+        self.append_as("append", Coordination::Independent, data)
     }
 
     /// Appends the `data` of every rank, in the order of the ranks. It is collective.
@@ -151,19 +163,19 @@ impl File {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn append_all(&self, data: &(impl Sendable + ?Sized)) -> Result<()> {
-        self.append_as("append_all", Party::All, data)
+        self.append_as("append_all", Coordination::Collective, data)
     }
 
     fn append_as(
         &self,
         call: &'static str,
-        party: Party,
+        party: Coordination,
         data: &(impl Sendable + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access ends before the borrow does.
-        let memory = Ok(Memory::new(unsafe { data.lend() }, Representation::NATIVE));
+        let memory = Ok(UserBuffer::new(unsafe { data.lend() }, Representation::NATIVE));
         let position = Position::Shared;
-        self.perform(call, Access { direction: Direction::Write, party, position, memory })
+        self.perform(call, FileAccess { direction: IoDirection::Write, party, position, memory })
             .map(drop)
     }
 
@@ -198,7 +210,7 @@ impl File {
         self.comm.wait_for("close", self.inner.close())
     }
 
-    fn perform(&self, call: &'static str, access: Access) -> Result<usize> {
+    fn perform(&self, call: &'static str, access: FileAccess) -> Result<usize> {
         self.comm.wait_for(call, self.inner.perform(access))
     }
 }
@@ -229,7 +241,8 @@ impl<'a, T: Element> FileView<'a, T> {
         data: &(impl Sendable + Holds<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access ends before the borrow does.
-        let access = self.access(Direction::Write, Party::Alone, offset, unsafe { data.lend() });
+        let access = self
+            .access(IoDirection::Write, Coordination::Independent, offset, unsafe { data.lend() });
         self.file.perform("write_at", access).map(drop)
     }
 
@@ -241,7 +254,8 @@ impl<'a, T: Element> FileView<'a, T> {
         data: &(impl Sendable + Holds<T> + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access ends before the borrow does.
-        let access = self.access(Direction::Write, Party::All, offset, unsafe { data.lend() });
+        let access = self
+            .access(IoDirection::Write, Coordination::Collective, offset, unsafe { data.lend() });
         self.file.perform("write_at_all", access).map(drop)
     }
 
@@ -264,7 +278,8 @@ impl<'a, T: Element> FileView<'a, T> {
         const CALL: &str = "iwrite_at_all";
         let File { inner, comm } = self.file;
         // SAFETY: a vector's elements do not move with it, and the request keeps it to the end.
-        let access = self.access(Direction::Write, Party::All, offset, unsafe { lend(&*data) });
+        let access = self
+            .access(IoDirection::Write, Coordination::Collective, offset, unsafe { lend(&*data) });
         Ok(Request::owning(comm, CALL, comm.call(CALL, || inner.start(access))?, data, |_, _| {}))
     }
 
@@ -276,8 +291,9 @@ impl<'a, T: Element> FileView<'a, T> {
         buffer: &mut (impl Fillable + Holds<T> + ?Sized),
     ) -> Result<usize> {
         // SAFETY: the access ends before the borrow does.
-        let access =
-            self.access(Direction::Read, Party::Alone, offset, unsafe { buffer.lend_mut() });
+        let access = self.access(IoDirection::Read, Coordination::Independent, offset, unsafe {
+            buffer.lend_mut()
+        });
         Ok(self.file.perform("read_at", access)? / message_bytes::<T>())
     }
 
@@ -289,11 +305,19 @@ impl<'a, T: Element> FileView<'a, T> {
         buffer: &mut (impl Fillable + Holds<T> + ?Sized),
     ) -> Result<usize> {
         // SAFETY: the access ends before the borrow does.
-        let access = self.access(Direction::Read, Party::All, offset, unsafe { buffer.lend_mut() });
+        let access = self.access(IoDirection::Read, Coordination::Collective, offset, unsafe {
+            buffer.lend_mut()
+        });
         Ok(self.file.perform("read_at_all", access)? / message_bytes::<T>())
     }
 
-    fn access(&self, direction: Direction, party: Party, offset: usize, data: Data) -> Access {
+    fn access(
+        &self,
+        direction: IoDirection,
+        party: Coordination,
+        offset: usize,
+        data: Data,
+    ) -> FileAccess {
         let count = data.bytes() / message_bytes::<T>();
         let memory = match self.len {
             Some(len) if offset.saturating_add(count) > len => Err(error!(
@@ -301,15 +325,21 @@ impl<'a, T: Element> FileView<'a, T> {
                 "the view has {len} elements, but {count} are to move from offset {offset}: pass \
                  fewer, or a larger layout"
             )),
-            _ => Ok(Memory::new(data, self.format)),
+            _ => Ok(UserBuffer::new(data, self.format)),
         };
         let position = Position::Within(self.view.clone(), signed(offset as u64));
-        Access { direction, party, position, memory }
+        FileAccess { direction, party, position, memory }
     }
 }
 
-fn writable() -> Mode {
-    Mode { reads: true, writes: true, creates: true, starts_at_end: true, ..Mode::default() }
+fn writable() -> AccessMode {
+    AccessMode {
+        reads: true,
+        writes: true,
+        creates: true,
+        starts_at_end: true,
+        ..AccessMode::default()
+    }
 }
 
 /// What does not fit becomes a number that is just as much too large for a file.

@@ -21,10 +21,10 @@ mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
     use weft_comm::calls::begin_quickly;
-    use weft_comm::file::Party::{All, Alone};
-    use weft_comm::file::Position::{Own, Shared};
-    use weft_comm::window::Memory;
     use weft_comm::{Datatype, Group, Mode};
+    use weft_io::Coordination::{Collective, Independent};
+    use weft_io::Position::{Own, Shared};
+    use weft_rma::WindowMemory;
 
     use crate::abi::{Characters, Handle, StatusRef, StoredHandle, StoredStatus, abi};
     use crate::chapters::collectives::Blocking;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use weft_collectives::Team;
-use weft_core::{Members, Rank, Result, Worker, error};
+use weft_core::{Error, Members, Rank, Result, Worker, error};
 
 use crate::collective::STEPS_BETWEEN_EXPIRIES;
 use crate::context::Contexts;
@@ -14,7 +14,7 @@ use crate::dynamic::Bond;
 use crate::partitioned::Pairings;
 use crate::register::Entry;
 use crate::topology::Topology;
-use crate::{Group, Runtime, SendBuffer, Session, Similarity, calls};
+use crate::{Group, Level, Runtime, SendBuffer, Session, Similarity, calls};
 
 /// Two siblings count as neighbours with up to this many other collective calls between them.
 const MOST_CALLS_BETWEEN_SIBLINGS: u64 = 12;
@@ -29,7 +29,7 @@ struct Shared {
     worker: Arc<Worker>,
     contexts: Contexts,
     /// Whether a setting asks for more than the plain work of its calls.
-    is_examined: bool,
+    is_instrumented: bool,
     sends_empty_data: bool,
     /// Its place in the runtime's register.
     key: usize,
@@ -117,7 +117,7 @@ impl Comm {
         team.set_aborts_on_failure(true);
         Self(Arc::new(Shared {
             sends_empty_data: runtime.identity.sends_empty_data && bond.is_none(),
-            is_examined: runtime.needs_every_call() || runtime.settings().synchronous,
+            is_instrumented: runtime.needs_every_call() || runtime.settings().synchronous,
             key,
             jury: OnceLock::new(),
             worker: Arc::clone(&runtime.worker),
@@ -236,10 +236,27 @@ impl Comm {
         made
     }
 
+    /// Why the peer `rank` is lost, if it is. This does not enter the engine.
+    pub fn loss_of(&self, rank: Rank) -> Option<Error> {
+        self.runtime().register.loss_of(self.peers().get(rank)?)
+    }
+
+    /// The ranks of its peers that are lost. This does not enter the engine.
+    pub fn lost_ranks(&self) -> Vec<Rank> {
+        let register = &self.runtime().register;
+        let losses = if register.has_losses() { register.losses() } else { Vec::new() };
+        losses.iter().filter_map(|(peer, _)| self.peers().rank_of(*peer)).collect()
+    }
+
+    /// A number that is equal on just those of its processes that share this one's host.
+    pub fn host_id(&self) -> u64 {
+        self.runtime().place_at(Level::Host, self.spans_jobs()).expect("a process is on one host")
+    }
+
     /// Whether its calls leave the fast paths: to be checked, recorded or made synchronous.
     #[inline(always)]
-    pub(crate) fn is_examined(&self) -> bool {
-        self.0.is_examined
+    pub(crate) fn is_instrumented(&self) -> bool {
+        self.0.is_instrumented
     }
 
     /// Whether its collectives send data of no length. Other jobs may differ in that, so with them none do.
@@ -251,7 +268,7 @@ impl Comm {
     /// Whether its calls are checked against each other, and against those of other ranks.
     #[inline(always)]
     pub fn is_checked(&self) -> bool {
-        self.is_examined() && self.runtime().settings().check
+        self.is_instrumented() && self.runtime().settings().check
     }
 
     pub(crate) fn jury_room(&self) -> &OnceLock<Arc<Team>> {
@@ -266,23 +283,27 @@ impl Comm {
         &self.0.pairings
     }
 
+    /// The worker that carries its messages.
     #[inline]
-    pub(crate) fn worker(&self) -> &Worker {
+    pub fn worker(&self) -> &Worker {
         &self.0.worker
     }
 
+    /// The context ids that keep its messages apart from those of other communicators.
     #[inline]
-    pub(crate) fn contexts(&self) -> Contexts {
+    pub fn contexts(&self) -> Contexts {
         self.0.contexts
     }
 
+    /// The processes that the ranks of sends and receives name: the remote group, or else the only one.
     #[inline]
-    pub(crate) fn peers(&self) -> &Members {
+    pub fn peers(&self) -> &Members {
         &self.0.peers
     }
 
+    /// Its groups, as the collective algorithms see them.
     #[inline]
-    pub(crate) fn team(&self) -> &Team {
+    pub fn team(&self) -> &Team {
         &self.0.team
     }
 
@@ -324,7 +345,8 @@ impl Comm {
         }
     }
 
-    pub(crate) fn require_one_group(&self) -> Result<()> {
+    /// Fails on an intercommunicator.
+    pub fn require_one_group(&self) -> Result<()> {
         match self.is_inter() {
             true => Err(error!(Comm, "the communicator has two groups: merge them first")),
             false => Ok(()),

@@ -8,7 +8,7 @@ use weft_launch::Level;
 use crate::check::Terms;
 use crate::comm::Parts;
 use crate::context::Contexts;
-use crate::words::Words;
+use crate::metadata::Metadata;
 use crate::{Comm, Group};
 
 /// The colour of a rank that is to be in no communicator.
@@ -39,7 +39,7 @@ impl Sharing {
 
 /// The colour and the key of each rank, among `per_rank` words for each.
 struct Wishes<'a> {
-    words: &'a Words,
+    words: &'a Metadata,
     per_rank: usize,
     color_at: usize,
 }
@@ -58,7 +58,7 @@ impl Comm {
     }
 
     async fn split_widely(&self, color: u64, key: i64) -> Result<Option<Self>> {
-        let mut wish = Words::from_iter([key.cast_unsigned(), color]);
+        let mut wish = Metadata::from_iter([key.cast_unsigned(), color]);
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
         let sort = |words, members| Wishes { words, per_rank: 2, color_at: 1 }.sort(members, color);
         let ours = wish.allgather(&coll).await?;
@@ -95,7 +95,7 @@ impl Comm {
             let part = asked.as_ref().map_or(NO_COLOR, part_at);
             return Ok(self.split_widely(part, key).await?.zip(asked));
         }
-        let mut wish: Words =
+        let mut wish: Metadata =
             [key.cast_unsigned()].into_iter().chain(Level::ALL.iter().map(part_at)).collect();
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
         let words = wish.allgather(&coll).await?;
@@ -141,7 +141,7 @@ impl Comm {
             return Ok(None);
         }
         let team = self.team_on(self.contexts().subgroups()).only(ranks);
-        let proposal = Words::from_iter([self.fresh_contexts().to_word()]);
+        let proposal = Metadata::from_iter([self.fresh_contexts().to_word()]);
         let agreed = proposal.bcast(&Coll::new(self.worker(), &team, tag), 0).await?;
         let made =
             self.successor(Contexts::from_word(agreed.get(0)), group.members().clone(), None);
@@ -150,12 +150,12 @@ impl Comm {
 
     /// A communicator that all the ranks make now, from parts that they agree on.
     pub(crate) fn child(&self, parts: Parts) -> Self {
-        Self::new(self.runtime(), self.next_contexts(), self.bequeath(parts))
+        Self::new(self.runtime(), self.next_contexts(), self.inherit(parts))
             .descending_from(&[self.contexts()])
     }
 
     /// Gives the `parts` of a child this communicator's session, and its bond if they need that.
-    pub(crate) fn bequeath(&self, parts: Parts) -> Parts {
+    pub(crate) fn inherit(&self, parts: Parts) -> Parts {
         Parts {
             bond: self.bond().lock().clone().filter(|_| parts.spans_jobs(self.runtime())),
             session: self.session().cloned(),
@@ -198,10 +198,11 @@ impl Comm {
             session: None,
         };
         let is_whole = !parts.remote.as_ref().is_some_and(Members::is_empty);
-        is_whole.then(|| Self::new(self.runtime(), contexts, self.bequeath(parts)))
+        is_whole.then(|| Self::new(self.runtime(), contexts, self.inherit(parts)))
     }
 
-    pub(crate) fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+    /// The rank of each process of `group` in this communicator. Fails if one is not a member.
+    pub fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
         let rank_of = self.team().members().index();
         let stranger = |rank| {
             error!(Group, "rank {rank} of the group is not in the communicator: pass a subgroup")

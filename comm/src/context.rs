@@ -17,9 +17,13 @@ pub struct Contexts(Context);
 const BLOCK: Context = (2 + 3 * Team::CONTEXTS).next_power_of_two();
 
 impl Contexts {
+    /// Of `MPI_COMM_WORLD`.
     pub const WORLD: Self = Self(0);
+    /// Of `MPI_COMM_SELF`.
     pub const ALONE: Self = Self(BLOCK);
+    /// For the ranks of a host, which tell each other at the start where they are bound.
     pub const SURVEY: Self = Self(2 * BLOCK);
+    /// For the barriers that end a job.
     pub const FAREWELL: Self = Self(3 * BLOCK);
     /// Stands in for the parent of the communicators that are made from a group.
     pub const GROUPS: Self = Self(4 * BLOCK);
@@ -53,19 +57,23 @@ impl Contexts {
         self.child(u64::MAX / 4)
     }
 
+    /// The first context id of the block, which identifies the block to other processes.
     pub fn to_word(self) -> u64 {
         self.0
     }
 
+    /// The block that holds the context id `word`.
     pub fn from_word(word: u64) -> Self {
         Self(word / BLOCK * BLOCK)
     }
 
+    /// For sends and receives.
     #[inline(always)]
     pub fn point_to_point(self) -> Context {
         self.0
     }
 
+    /// For collective operations.
     pub fn collectives(self) -> Context {
         self.0 + 1
     }

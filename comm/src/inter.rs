@@ -7,7 +7,7 @@ use crate::Comm;
 use crate::comm::Parts;
 use crate::context::Contexts;
 use crate::dynamic::refusal;
-use crate::words::{Words, decode, encode};
+use crate::metadata::{Metadata, decode, encode};
 
 /// How a group's leader reaches the other's.
 pub struct Bridge<'a> {
@@ -34,7 +34,7 @@ impl<'a> Leaders<'a> {
         Ok(Self { bridge, team: comm.team_on(comm.contexts().leaders()) })
     }
 
-    async fn swap(&self, ours: Words) -> Result<Words> {
+    async fn swap(&self, ours: Metadata) -> Result<Metadata> {
         let Bridge { comm, remote_leader, tag } = self.bridge;
         let coll = Coll::new(comm.worker(), &self.team, tag);
         ours.swap(&if comm.is_inter() { coll.remote_view() } else { coll }, remote_leader as usize)
@@ -62,8 +62,8 @@ impl Comm {
             own_news =
                 Some(async { self.greet(leaders.insert(Leaders::new(bridge()?)?)).await }.await);
         }
-        let told = Words::of_bytes(&own_news.as_ref().map(encode).unwrap_or_default());
-        let told = told.bcast(&self.next_coll(), leader as usize).await.map(Words::into_bytes);
+        let told = Metadata::of_bytes(&own_news.as_ref().map(encode).unwrap_or_default());
+        let told = told.bcast(&self.next_coll(), leader as usize).await.map(Metadata::into_bytes);
         // The leader goes on if the broadcast has failed, since the other group must hear of that.
         let news: Vec<u64> = match own_news {
             Some(news) => news?,
@@ -90,12 +90,12 @@ impl Comm {
         let swap = async |bytes: Vec<u8>| {
             has_swapped = true;
             let leaders = leaders.as_ref().expect("only the leader swaps");
-            Ok(leaders.swap(Words::of_bytes(&bytes)).await?.into_bytes())
+            Ok(leaders.swap(Metadata::of_bytes(&bytes)).await?.into_bytes())
         };
         let outcome = self.meet(leader, swap).await;
         // The other leader has been greeted, and waits to hear who is in this group.
         if let (Err(error), Some(leaders), false) = (&outcome, &leaders, has_swapped) {
-            _ = leaders.swap(Words::of_bytes(&refusal(error))).await;
+            _ = leaders.swap(Metadata::of_bytes(&refusal(error))).await;
         }
         outcome
     }
@@ -118,10 +118,10 @@ impl Comm {
     pub async fn merge(&self, is_high: bool) -> Result<Self> {
         let remote = self.remote_group()?;
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
-        let mut wishes = Words::from_iter([u64::from(is_high)]);
+        let mut wishes = Metadata::from_iter([u64::from(is_high)]);
         if self.rank() == 0 {
             let theirs =
-                Words::from_iter([u64::from(is_high)]).swap(&coll.remote_view(), 0).await?;
+                Metadata::from_iter([u64::from(is_high)]).swap(&coll.remote_view(), 0).await?;
             wishes = wishes.iter().chain(theirs.iter()).collect();
         }
         let wishes = wishes.bcast(&coll, 0).await?;
@@ -129,7 +129,7 @@ impl Comm {
         let (first, last) = if are_first { (self.group(), remote) } else { (remote, self.group()) };
         let rank = self.rank() + if are_first { 0 } else { first.size() };
         let members = first.members().iter().chain(last.members().iter()).collect();
-        Ok(Self::new(self.runtime(), contexts, self.bequeath(Parts::of_one_group(members, rank))))
+        Ok(Self::new(self.runtime(), contexts, self.inherit(Parts::of_one_group(members, rank))))
     }
 }
 

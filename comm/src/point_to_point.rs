@@ -63,15 +63,15 @@ impl Comm {
         mode: Mode,
         caller: Caller,
     ) -> Result<Request> {
-        if self.is_examined() {
-            return self.start_send_examined(data.clone(), to, mode, caller);
+        if self.is_instrumented() {
+            return self.start_send_instrumented(data.clone(), to, mode, caller);
         }
         self.start_send_plainly(data, to, mode, caller)
     }
 
     #[cold]
     #[inline(never)]
-    fn start_send_examined(
+    fn start_send_instrumented(
         &self,
         data: Data,
         to: (Rank, Tag),
@@ -81,7 +81,7 @@ impl Comm {
         self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
         let mode = if must_wait { Mode::Synchronous } else { mode };
-        self.start_send_plainly(&self.marked(data), to, mode, caller)
+        self.start_send_plainly(&self.with_signature(data), to, mode, caller)
     }
 
     #[inline(always)]
@@ -121,17 +121,17 @@ impl Comm {
     /// Starts a receive.
     #[inline(always)]
     pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
-        if self.is_examined() {
-            return self.irecv_examined(data.clone(), from, tag);
+        if self.is_instrumented() {
+            return self.irecv_instrumented(data.clone(), from, tag);
         }
         self.irecv_plainly(data, from, tag)
     }
 
     #[cold]
     #[inline(never)]
-    fn irecv_examined(&self, data: Data, from: Rank, tag: Tag) -> Result<Request> {
+    fn irecv_instrumented(&self, data: Data, from: Rank, tag: Tag) -> Result<Request> {
         self.runtime().count_bytes(|| if from == PROC_NULL { 0 } else { data.bytes() });
-        let element = self.runtime().expectation_of(&data);
+        let element = self.runtime().expected_signature(&data);
         self.irecv_plainly(&data.typed(element), from, tag)
     }
 
@@ -147,7 +147,7 @@ impl Comm {
     #[inline(always)]
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
         match self.selector(from, tag, data.element()) {
-            Ok(Some(selector)) if !self.is_examined() => {
+            Ok(Some(selector)) if !self.is_instrumented() => {
                 self.worker().receive_now(selector, data.buffer())
             }
             Ok(_) => self.recv_by_request(data.clone(), from, tag),
@@ -374,7 +374,7 @@ impl Runtime {
     /// Starts to receive a message that one of this runtime's communicators gave out.
     pub fn imrecv(&self, message: Message, data: &Data) -> Request {
         self.count_bytes(|| data.bytes());
-        let wanted = self.expectation_of(data);
+        let wanted = self.expected_signature(data);
         self.worker.with(|engine| match message.0 {
             Some(claimed) => engine.receive_matched(claimed, wanted, data.buffer()),
             None => engine.completed(Status::FROM_NOBODY.into()),

@@ -80,6 +80,12 @@ impl Runtime {
         self.serial.fetch_add(1, Relaxed)
     }
 
+    /// The worker that carries this process's messages.
+    #[inline(always)]
+    pub fn worker(&self) -> &Arc<Worker> {
+        &self.worker
+    }
+
     /// This process's rank in its job.
     pub fn rank(&self) -> u32 {
         self.rank

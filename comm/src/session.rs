@@ -9,7 +9,7 @@ use weft_core::{Members, PeerId, Rank, Request, Result, error};
 
 use crate::comm::Parts;
 use crate::context::{Contexts, hash};
-use crate::words::Words;
+use crate::metadata::Metadata;
 use crate::{Bridge, Comm, Group, Runtime, SendBuffer};
 
 /// What the groups and communicators of one user of the runtime share. A clone is the same session.
@@ -121,7 +121,7 @@ impl Runtime {
             })?;
         let meeting = Comm::new(self, meeting, parts.clone());
         meeting.keep_contexts_open();
-        let proposal = Words::from_iter([meeting.fresh_contexts().to_word()]);
+        let proposal = Metadata::from_iter([meeting.fresh_contexts().to_word()]);
         let agreed = proposal.bcast(&Coll::new(&self.worker, meeting.team(), 0), 0).await?;
         Ok(Comm::new(self, Contexts::from_word(agreed.get(0)), parts))
     }

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::slice;
 
-use weft_comm::window::{self, Operation as Access, Races};
 use weft_comm::{Builtin, Data, Op, error};
+use weft_rma::{self as window, Races, RmaOperation, TargetBuffer};
 
 use crate::address::narrow_rank;
 use crate::element::{lend, lend_mut, zeroed_vec};
@@ -66,7 +66,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     ) -> Result<R> {
         let epoch = Self { window, comm, env: PhantomData };
         let value = body(&epoch)?;
-        comm.call("flush", || window.settle()).map(|()| value)
+        comm.call("flush", || window.complete_all()).map(|()| value)
     }
 
     /// Starts to store `data` at `place`.
@@ -77,7 +77,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     ) -> Result<()> {
         // SAFETY: the borrow outlasts the epoch, which outlasts the access.
         let data = &unsafe { data.lend() };
-        self.comm.call("put", || self.start(Access::Put(data), place.into(), data))
+        self.comm.call("put", || self.start(RmaOperation::Put(data), place.into(), data))
     }
 
     /// Starts to fill `buffer` from `place`.
@@ -88,7 +88,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     ) -> Result<()> {
         // SAFETY: as in `put`.
         let data = &unsafe { buffer.lend_mut() };
-        self.comm.call("get", || self.start(Access::Get(data), place.into(), data))
+        self.comm.call("get", || self.start(RmaOperation::Get(data), place.into(), data))
     }
 
     /// Starts to combine `data` into the elements at `place`, by a predefined operation.
@@ -101,7 +101,7 @@ impl<'env, T: Element> Epoch<'env, T> {
         // SAFETY: as in `put`.
         let data = &unsafe { data.lend() };
         self.comm.call("accumulate", || {
-            self.start(Access::Accumulate(data, builtin(op)?), place.into(), data)
+            self.start(RmaOperation::Accumulate(data, builtin(op)?), place.into(), data)
         })
     }
 
@@ -110,7 +110,7 @@ impl<'env, T: Element> Epoch<'env, T> {
         let mut elements = zeroed_vec(len)?;
         // SAFETY: the access has ended before they are touched again.
         let data = &unsafe { lend_mut(&mut elements) };
-        self.comm.call("read", || self.finish(Access::Get(data), place.into(), data))?;
+        self.comm.call("read", || self.finish(RmaOperation::Get(data), place.into(), data))?;
         Ok(elements)
     }
 
@@ -122,7 +122,7 @@ impl<'env, T: Element> Epoch<'env, T> {
     ) -> Result<()> {
         // SAFETY: the access has ended before it is touched again.
         let data = &unsafe { buffer.lend_mut() };
-        self.comm.call("read_into", || self.finish(Access::Get(data), place.into(), data))
+        self.comm.call("read_into", || self.finish(RmaOperation::Get(data), place.into(), data))
     }
 
     /// Combines `value` into the element at `place`, and returns what was there.
@@ -166,14 +166,14 @@ impl<'env, T: Element> Epoch<'env, T> {
                 lend_mut(slice::from_mut(&mut old)),
             ]
         };
-        let access = Access::CompareAndSwap { new, expected, found };
+        let access = RmaOperation::CompareAndSwap { new, expected, found };
         self.comm.call("compare_and_swap", || self.finish(access, place.into(), found))?;
         Ok(old)
     }
 
     /// Waits until every access that this rank has started is complete, at its target too.
     pub fn flush(&self) -> Result<()> {
-        self.comm.call("flush", || self.window.settle().and(self.window.require_no_failure()))
+        self.comm.call("flush", || self.window.complete_all().and(self.window.require_no_failure()))
     }
 
     fn fetch(&self, place: Place<'_, T>, value: T, op: Builtin) -> Result<T> {
@@ -181,16 +181,16 @@ impl<'env, T: Element> Epoch<'env, T> {
         // SAFETY: the access has ended before they are touched again.
         let [operand, found] =
             &unsafe { [lend(slice::from_ref(&value)), lend_mut(slice::from_mut(&mut old))] };
-        self.finish(Access::Fetch(operand, op, found), place, found)?;
+        self.finish(RmaOperation::Fetch(operand, op, found), place, found)?;
         Ok(old)
     }
 
     #[inline(always)]
-    fn start(&self, access: Access<'_>, place: Place<'_, T>, data: &Data) -> Result<()> {
+    fn start(&self, access: RmaOperation<'_>, place: Place<'_, T>, data: &Data) -> Result<()> {
         self.window.start_as(Races::Tolerated, access, &place.resolve(data)?)
     }
 
-    fn finish(&self, access: Access<'_>, place: Place<'_, T>, data: &Data) -> Result<()> {
+    fn finish(&self, access: RmaOperation<'_>, place: Place<'_, T>, data: &Data) -> Result<()> {
         // The caller may be polling for a value from a rank that has given up.
         self.window.require_no_failure()?;
         let started =
@@ -202,19 +202,19 @@ impl<'env, T: Element> Epoch<'env, T> {
 /// If the body ends early, its buffers must still outlast its accesses.
 impl<T> Drop for Epoch<'_, T> {
     fn drop(&mut self) {
-        _ = self.window.settle();
+        _ = self.window.complete_all();
     }
 }
 
 impl<T: Element> Place<'_, T> {
     /// With no layout, it has as many elements as `data`.
-    fn resolve(self, data: &Data) -> Result<window::Place> {
+    fn resolve(self, data: &Data) -> Result<TargetBuffer> {
         let (count, datatype) = match (self.layout, T::datatype()) {
             (Some(layout), _) => (1, layout.datatype.clone()),
             (None, unit) => (data.bytes().checked_div(unit.size()).unwrap_or(0), unit),
         };
         let displacement = self.index.try_into().unwrap_or(isize::MAX);
-        Ok(window::Place { rank: narrow_rank(self.rank)?, displacement, count, datatype })
+        Ok(TargetBuffer { rank: narrow_rank(self.rank)?, displacement, count, datatype })
     }
 }
 

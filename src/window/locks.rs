@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use weft_comm::window;
+use weft_rma as window;
 
 use super::{Epoch, Lock};
 use crate::address::narrow_rank;

@@ -14,8 +14,8 @@ use std::{fmt, ptr, slice};
 use parking_lot::Mutex;
 use weft_comm::datatype::Stripe;
 use weft_comm::error;
-pub use weft_comm::window::Lock;
-use weft_comm::window::{self, Memory, Party};
+pub use weft_rma::Lock;
+use weft_rma::{self as window, EpochKind, WindowMemory};
 
 pub use self::epoch::{Epoch, Place};
 pub use self::locks::Locks;
@@ -78,31 +78,41 @@ impl Comm {
     /// A window with `len` zeros on this rank. Between the ranks of a host, its accesses are loads and
     /// stores. Every rank calls it.
     pub fn window<T: Element>(&self, len: usize) -> Result<Window<T>> {
-        self.make_window("window", Memory::Allocated(bytes_of::<T>(len)), size_of::<T>(), None)
+        self.make_window(
+            "window",
+            WindowMemory::Allocated(bytes_of::<T>(len)),
+            size_of::<T>(),
+            None,
+        )
     }
 
     /// As [`window`](Self::window), for ranks that are all on one host. Each rank's elements follow
     /// those of the rank before, and [`memory_of`](Window::memory_of) finds them.
     pub fn shared_window<T: Element>(&self, len: usize) -> Result<Window<T>> {
-        self.make_window("shared_window", Memory::Shared(bytes_of::<T>(len)), size_of::<T>(), None)
+        self.make_window(
+            "shared_window",
+            WindowMemory::Shared(bytes_of::<T>(len)),
+            size_of::<T>(),
+            None,
+        )
     }
 
     /// A window over `elements`, where they lie. Every rank calls it.
     pub fn window_over<T: Element>(&self, mut elements: Vec<T>) -> Result<Window<T>> {
-        let memory = Memory::Given(memory_of(&mut elements));
+        let memory = WindowMemory::Given(memory_of(&mut elements));
         self.make_window("window_over", memory, size_of::<T>(), Some(elements))
     }
 
     /// A window with no elements, to which each rank may [`attach`](Window::attach) some. The index of a
     /// [`Place`] in it is an address, so its elements may have no padding. Every rank calls it.
     pub fn dynamic_window<T: Element>(&self) -> Result<Window<T>> {
-        self.make_window("dynamic_window", Memory::Dynamic, 1, None)
+        self.make_window("dynamic_window", WindowMemory::Dynamic, 1, None)
     }
 
     fn make_window<T: Element>(
         &self,
         call: &'static str,
-        memory: Memory,
+        memory: WindowMemory,
         unit_bytes: usize,
         given: Option<Vec<T>>,
     ) -> Result<Window<T>> {
@@ -118,13 +128,16 @@ impl Comm {
             Some(rank) => {
                 Err(error!(Type, "rank {rank} has other elements than rank 0: use one type"))
             }
-            None if matches!(memory, Memory::Dynamic) && message_bytes::<T>() != size_of::<T>() => {
+            None if matches!(memory, WindowMemory::Dynamic)
+                && message_bytes::<T>() != size_of::<T>() =>
+            {
                 Err(error!(Type, "the elements have padding: use a window that is not dynamic"))
             }
             None => Ok(()),
         })?;
         // SAFETY: the window owns what it is given, and lends it only between epochs.
-        let inner = self.wait_for(call, unsafe { self.inner.window(memory, unit_bytes) })?;
+        let inner =
+            self.wait_for(call, unsafe { window::Window::new(&self.inner, memory, unit_bytes) })?;
         let vectors = given.map(|it| (it.as_ptr().addr(), it)).into_iter().collect();
         let comm = Communicator::new(inner.comm().clone());
         let parts = ManuallyDrop::new(Parts { inner, vectors: Mutex::new(vectors) });
@@ -178,7 +191,7 @@ impl<T: Element> Window<T> {
         &'env mut self,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.epoch("fence", Party::Fence, |inner, comm| Epoch::run(inner, comm, body))
+        self.epoch("fence", EpochKind::Fence, |inner, comm| Epoch::run(inner, comm, body))
     }
 
     /// An epoch in which `origins` may access this rank, and it may access `targets`. Only those ranks
@@ -209,14 +222,14 @@ impl<T: Element> Window<T> {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn passive<R>(&mut self, body: impl FnOnce(&Locks<'_, T>) -> Result<R>) -> Result<R> {
-        self.epoch("passive", Party::Passive, |inner, comm| body(&Locks::new(inner, comm)))
+        self.epoch("passive", EpochKind::Passive, |inner, comm| body(&Locks::new(inner, comm)))
     }
 
     /// Every rank that reaches this one's elements has opened the epoch with it, and not yet closed it.
     fn epoch<'env, R>(
         &'env mut self,
         call: &'static str,
-        party: Party,
+        party: EpochKind,
         body: impl FnOnce(&'env window::Window, &'env Communicator) -> Result<R>,
     ) -> Result<R> {
         self.require_sole_use(call)?;
@@ -275,7 +288,7 @@ impl<T: Element> Window<T> {
 }
 
 impl<T> Owner<T> {
-    async fn close(&self, party: Party, failure: Option<Error>) -> Result<()> {
+    async fn close(&self, party: EpochKind, failure: Option<Error>) -> Result<()> {
         let outcome = self.parts.inner.close(&party, failure.map_or(Ok(()), Err)).await?;
         self.is_exposed.store(false, Release);
         outcome

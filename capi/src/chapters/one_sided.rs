@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use weft_comm::window::{Lock, Operation, Place};
 use weft_comm::{Builtin, Data, Group, Rank, Result};
+use weft_rma::{Lock, RmaOperation, TargetBuffer};
 
 use crate::abi::abi;
 use crate::check::{Accessed, Flag, Number, Operand, RequestOut, Swap};
@@ -11,7 +11,12 @@ use crate::objects::Window;
 
 /// How the end of an access is learnt.
 pub trait Ending {
-    fn start(self, window: &Window, operation: Operation<'_>, place: &Place) -> Result<()>;
+    fn start(
+        self,
+        window: &Window,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Result<()>;
 }
 
 /// By a flush, or the end of the epoch.
@@ -19,54 +24,68 @@ pub struct Unobserved;
 
 impl Ending for Unobserved {
     #[inline(always)]
-    fn start(self, window: &Window, operation: Operation<'_>, place: &Place) -> Result<()> {
+    fn start(
+        self,
+        window: &Window,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Result<()> {
         window.start(operation, place)
     }
 }
 
 impl Ending for RequestOut {
     #[inline(always)]
-    fn start(self, window: &Window, operation: Operation<'_>, place: &Place) -> Result<()> {
+    fn start(
+        self,
+        window: &Window,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Result<()> {
         self.set(window.start_with_request(operation, place)?, window.subject())
     }
 }
 
 #[inline(always)]
-pub fn put(data: &Data, place: &Place, window: Accessed, ending: impl Ending) -> Result<()> {
-    ending.start(&*window.check(place)?, Operation::Put(data), place)
+pub fn put(data: &Data, place: &TargetBuffer, window: Accessed, ending: impl Ending) -> Result<()> {
+    ending.start(&*window.check(place)?, RmaOperation::Put(data), place)
 }
 
 #[inline(always)]
-pub fn get(data: &Data, place: &Place, window: Accessed, ending: impl Ending) -> Result<()> {
-    ending.start(&*window.check(place)?, Operation::Get(data), place)
+pub fn get(data: &Data, place: &TargetBuffer, window: Accessed, ending: impl Ending) -> Result<()> {
+    ending.start(&*window.check(place)?, RmaOperation::Get(data), place)
 }
 
 #[inline(always)]
 pub fn accumulate(
     data: &Data,
-    place: &Place,
+    place: &TargetBuffer,
     op: Builtin,
     window: Accessed,
     ending: impl Ending,
 ) -> Result<()> {
-    ending.start(&*window.check(place)?, Operation::Accumulate(data, op), place)
+    ending.start(&*window.check(place)?, RmaOperation::Accumulate(data, op), place)
 }
 
 #[inline(always)]
 pub fn get_accumulate(
     operand: Operand<impl Number>,
     fetched: &Data,
-    place: &Place,
+    place: &TargetBuffer,
     op: Builtin,
     window: Accessed,
     ending: impl Ending,
 ) -> Result<()> {
-    ending.start(&*window.check(place)?, Operation::Fetch(&operand.check(op)?, op, fetched), place)
+    ending.start(
+        &*window.check(place)?,
+        RmaOperation::Fetch(&operand.check(op)?, op, fetched),
+        place,
+    )
 }
 
 #[inline(always)]
 pub fn fetch_and_op(
-    (operand, fetched, place): (Operand<c_int>, Data, Place),
+    (operand, fetched, place): (Operand<c_int>, Data, TargetBuffer),
     op: Builtin,
     window: Accessed,
 ) -> Result<()> {
@@ -76,7 +95,7 @@ pub fn fetch_and_op(
 #[inline(always)]
 pub fn compare_and_swap(swap: Swap, window: Accessed) -> Result<()> {
     let Swap { new, expected, found, place } = &swap;
-    window.check(place)?.start(Operation::CompareAndSwap { new, expected, found }, place)
+    window.check(place)?.start(RmaOperation::CompareAndSwap { new, expected, found }, place)
 }
 
 fn run(window: &Window, call: impl Future<Output = Result<()>>) -> Result<()> {

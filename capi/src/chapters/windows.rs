@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use weft_comm::window::{Flavor, Memory};
 use weft_comm::{Rank, Result, error};
+use weft_rma::{Flavor, WindowMemory};
 
 use super::groups;
 use crate::abi::abi;
@@ -27,13 +27,14 @@ const PROMISES: [(&str, &str); 7] = [
 
 fn make(
     comm: &Communicator,
-    (memory, unit_bytes): (Memory, usize),
+    (memory, unit_bytes): (WindowMemory, usize),
     hints: Hints,
     new: &HandleOut,
 ) -> Result<Arc<Window>> {
     // SAFETY: the standard has the program keep its memory until the window is freed.
-    let window =
-        Window::insert(comm.runtime().block_on(unsafe { comm.window(memory, unit_bytes) })?)?;
+    let window = Window::insert(
+        comm.runtime().block_on(unsafe { weft_rma::Window::new(comm, memory, unit_bytes) })?,
+    )?;
     *window.hints.lock() = Hints::of(PROMISES.into_iter().chain([MEMORY_KINDS]));
     new.set(window.handle);
     win_set_info(&window, hints).map(|()| window)
@@ -47,7 +48,7 @@ pub fn win_create(
     comm: &Communicator,
     new: HandleOut,
 ) -> Result<()> {
-    let memory = Memory::Given(ptr::slice_from_raw_parts_mut(base.cast(), bytes));
+    let memory = WindowMemory::Given(ptr::slice_from_raw_parts_mut(base.cast(), bytes));
     make(comm, (memory, unit_bytes), hints, &new).map(drop)
 }
 
@@ -58,7 +59,7 @@ pub fn allocate(
     comm: &Communicator,
     base: Out<*mut c_void>,
     new: HandleOut,
-    memory: fn(usize) -> Memory,
+    memory: fn(usize) -> WindowMemory,
 ) -> Result<()> {
     let window = make(comm, (memory(bytes), unit_bytes), hints, &new)?;
     base.set(ptr::with_exposed_provenance_mut(window.own.address));
@@ -66,7 +67,7 @@ pub fn allocate(
 }
 
 pub fn win_create_dynamic(hints: Hints, comm: &Communicator, new: HandleOut) -> Result<()> {
-    make(comm, (Memory::Dynamic, 1), hints, &new).map(drop)
+    make(comm, (WindowMemory::Dynamic, 1), hints, &new).map(drop)
 }
 
 /// A part that this process cannot load and store has no size, and one with no size has no address.

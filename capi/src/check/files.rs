@@ -7,8 +7,8 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use weft_comm::file::{Direction, Whence};
 use weft_comm::{Class, Data, Result};
+use weft_io::{IoDirection, Whence};
 
 use super::{Arg, Check, Number, Out};
 use crate::abi::{Handle, Language, abi};
@@ -34,7 +34,7 @@ fn without_prefix(path: &[u8]) -> &[u8] {
 
 /// What is read from a file or written to one.
 pub struct FileData {
-    pub direction: Direction,
+    pub direction: IoDirection,
     /// If it is wrong, a collective access still goes ahead, to tell the other ranks.
     pub data: Result<Data>,
     /// Its type's handle, which a program's conversion function is given.
@@ -81,7 +81,7 @@ impl Check {
         datatype: Arg<Handle>,
     ) -> Result<FileData> {
         let data = unsafe { Self::incoming(buf, count, datatype) };
-        Ok(FileData { direction: Direction::Read, data, datatype: datatype.value.word() })
+        Ok(FileData { direction: IoDirection::Read, data, datatype: datatype.value.word() })
     }
 
     pub unsafe fn to_file(
@@ -90,7 +90,7 @@ impl Check {
         datatype: Arg<Handle>,
     ) -> Result<FileData> {
         let data = unsafe { Self::outgoing(buf, count, datatype) };
-        Ok(FileData { direction: Direction::Write, data, datatype: datatype.value.word() })
+        Ok(FileData { direction: IoDirection::Write, data, datatype: datatype.value.word() })
     }
 
     pub unsafe fn datarep_fns(

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use weft_comm::window::{Lock, Place};
 use weft_comm::{Builtin, Class, Data, Error, Result, error};
+use weft_rma::{Lock, TargetBuffer};
 
 use super::{Arg, Check, HandleOut, Holder, Number};
 use crate::abi::{Handle, StoredHandle, abi};
@@ -23,19 +23,22 @@ pub struct Swap {
     pub new: Data,
     pub expected: Data,
     pub found: Data,
-    pub place: Place,
+    pub place: TargetBuffer,
 }
 
 impl Accessed {
     #[inline(always)]
-    pub fn check(self, place: &Place) -> Result<Held<Window>> {
+    pub fn check(self, place: &TargetBuffer) -> Result<Held<Window>> {
         Check::win(self.0).map_err(|error| within_access(error, place))
     }
 }
 
 #[cold]
 #[inline(never)]
-fn within_access(error: Error, Place { rank, displacement, count, datatype }: &Place) -> Error {
+fn within_access(
+    error: Error,
+    TargetBuffer { rank, displacement, count, datatype }: &TargetBuffer,
+) -> Error {
     let (bytes, rank) = (count.saturating_mul(datatype.size()), rank.cast_signed());
     error.within(format_args!(
         "in the access to {bytes} bytes at displacement {displacement} of rank {rank}"
@@ -99,9 +102,14 @@ impl Check {
         displacement: Arg<isize>,
         count: Arg<impl Number>,
         datatype: Arg<Handle>,
-    ) -> Result<Place> {
+    ) -> Result<TargetBuffer> {
         let (rank, displacement, count) = (Self::dest(rank)?, displacement.value, count.count()?);
-        Ok(Place { rank, displacement, count, datatype: Self::committed_for(count, datatype)? })
+        Ok(TargetBuffer {
+            rank,
+            displacement,
+            count,
+            datatype: Self::committed_for(count, datatype)?,
+        })
     }
 
     /// One element each: the operand, the room for what is fetched, and the target.
@@ -112,7 +120,7 @@ impl Check {
         datatype: Arg<Handle>,
         rank: Arg<c_int>,
         displacement: Arg<isize>,
-    ) -> Result<(Operand<c_int>, Data, Place)> {
+    ) -> Result<(Operand<c_int>, Data, TargetBuffer)> {
         let one = Arg::new("count", 1);
         let fetched = unsafe { Self::incoming(result, one, datatype) }?;
         Ok((

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_comm::datatype::Representation;
-use weft_comm::file::{Conversion, Direction};
 use weft_comm::{Buffer, Data, Predefined, Result, error};
+use weft_io::{Conversion, IoDirection};
 
 use super::datatypes::Pin;
 use super::{Kind, numbering};
@@ -114,8 +114,8 @@ fn standard(name: &CStr) -> Option<Representation> {
 }
 
 impl Callbacks {
-    pub fn converter(&self, direction: Direction) -> Option<&Converter> {
-        if direction == Direction::Read { self.read.as_ref() } else { self.write.as_ref() }
+    pub fn converter(&self, direction: IoDirection) -> Option<&Converter> {
+        if direction == IoDirection::Read { self.read.as_ref() } else { self.write.as_ref() }
     }
 
     pub fn size_of(&self, basic: Predefined) -> Result<usize> {
@@ -148,7 +148,7 @@ impl Callbacks {
 
 impl Converting {
     /// Converts the values that `stored` holds whole, and returns how many they are.
-    fn convert(&self, direction: Direction, stored: &Buffer) -> Result<usize> {
+    fn convert(&self, direction: IoDirection, stored: &Buffer) -> Result<usize> {
         let converter = self.callbacks.converter(direction).expect("it was made for this one");
         let start = stored.memory().expect("stored bytes have no gaps").cast::<c_void>();
         let (mut first, mut offset) = (0, 0);
@@ -231,11 +231,11 @@ impl Conversion for Converting {
     }
 
     fn encode(&self, stored: &Buffer) -> Result<()> {
-        self.convert(Direction::Write, stored).map(drop)
+        self.convert(IoDirection::Write, stored).map(drop)
     }
 
     fn decode(&self, stored: &Buffer) -> Result<usize> {
-        let values = self.convert(Direction::Read, stored)?;
+        let values = self.convert(IoDirection::Read, stored)?;
         Ok(self.data.datatype().length_of(values).expect("they are in the data").bytes())
     }
 }

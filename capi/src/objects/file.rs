@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_comm::{Completion, Request, Result, error, file};
+use weft_comm::{Completion, Request, Result, error};
+use weft_io as file;
 
 use super::datareps::Datarep;
 use super::datatypes::Definition;
@@ -103,7 +104,7 @@ impl File {
     }
 
     /// Starts `access`, for the function `call`.
-    pub fn begin_split(&self, access: file::Access, call: &'static str) -> Result<()> {
+    pub fn begin_split(&self, access: file::FileAccess, call: &'static str) -> Result<()> {
         self.require_no_split().inspect_err(|error| self.refuse(error))?;
         let request = self.start(access)?;
         *self.split.lock() = Some(Split { stem: stem_of(call), request });

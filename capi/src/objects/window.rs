@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_comm::Result;
-use weft_comm::window::{self, Flavor};
+use weft_rma::{self as window, Flavor};
 
 use super::Held;
 use super::attributes::{Attributes, Bearer};

@@ -76,7 +76,7 @@ impl Runtime {
 
     /// Counts `bytes` for the call that this thread is in.
     #[inline(always)]
-    pub(crate) fn count_bytes(&self, bytes: impl FnOnce() -> usize) {
+    pub fn count_bytes(&self, bytes: impl FnOnce() -> usize) {
         if let Some(recorder) = &self.recorder {
             recorder.count_bytes(bytes());
         }

@@ -13,7 +13,7 @@ use weft_settings::Settings;
 use super::profile::{Profile, Summary, Totals};
 use super::trace::{Span, TraceFile};
 use crate::Comm;
-use crate::words::{Words, decode, encode};
+use crate::metadata::{Metadata, decode, encode};
 
 /// Of 48 bytes each.
 const MAX_SPANS: usize = 1 << 20;
@@ -111,7 +111,7 @@ impl Recorder {
 
         let mut profile = Profile::default();
         let add = |rank, bytes: &[u8]| decode(bytes).map(|it| profile.add(rank, it));
-        Words::collect_bytes(&world.next_coll(), &encode(&summary), add).await?;
+        Metadata::gather_bytes(&world.next_coll(), &encode(&summary), add).await?;
         if self.wants_profile && world.rank() == 0 {
             say(&profile);
         }
@@ -124,7 +124,7 @@ impl Recorder {
             file.iter_mut().for_each(|it| it.add(rank, profile.origin_of(rank), &timeline));
             Ok(())
         };
-        Words::collect_bytes(&world.next_coll(), &encode(&timeline), add).await?;
+        Metadata::gather_bytes(&world.next_coll(), &encode(&timeline), add).await?;
         file.into_iter().for_each(TraceFile::close);
         Ok(())
     }

@@ -10,7 +10,7 @@ use weft_core::{Class, Error, Members, Result, Tag};
 
 use super::Terms;
 use super::verdict::{Testimony, judge};
-use crate::words::{Words, decode, encode};
+use crate::metadata::{Metadata, decode, encode};
 use crate::{Comm, Runtime, calls};
 
 /// It holds no communicator, whose end it must not delay.
@@ -85,7 +85,7 @@ impl Hearing {
         let tag = (self.serial % (1 << (Tag::BITS - 1))) as Tag;
         let coll = Coll::new(&self.runtime.worker, &self.jury, tag);
         let mut all = Vec::new();
-        Words::collect_bytes(&coll, &self.testimony, |_, bytes| {
+        Metadata::gather_bytes(&coll, &self.testimony, |_, bytes| {
             decode(bytes).map(|it| all.push(it))
         })
         .await?;
@@ -95,7 +95,8 @@ impl Hearing {
                 format_args!("the ranks disagree in a collective call on {comm}: {finding}");
             self.runtime.stop_for(Error::new(Class::NotSame, words)).to_string()
         });
-        let words = Words::of_bytes(finding.unwrap_or_default().as_bytes()).bcast(&coll, 0).await?;
+        let words =
+            Metadata::of_bytes(finding.unwrap_or_default().as_bytes()).bcast(&coll, 0).await?;
         match words.into_bytes() {
             words if words.is_empty() => Ok(()),
             words => Err(Error::new(Class::NotSame, String::from_utf8_lossy(&words))),

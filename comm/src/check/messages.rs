@@ -5,14 +5,14 @@ use std::fmt::Write;
 use weft_core::{Buffer, Data, DropReport, Result, TypeHash, UnexpectedMessage, error};
 
 use crate::job::is_point_to_point;
-use crate::words::Words;
+use crate::metadata::Metadata;
 use crate::{Comm, Runtime};
 
 const MOST_STRAYS_SHOWN: usize = DropReport::MOST_LISTED;
 
 impl Runtime {
     /// What a receive into `data` is to carry.
-    pub(crate) fn expectation_of(&self, data: &Data) -> TypeHash {
+    pub(crate) fn expected_signature(&self, data: &Data) -> TypeHash {
         match data.element() {
             TypeHash::UNTYPED if self.settings().check => {
                 self.worker.with(|it| it.expect(data.datatype()))
@@ -24,7 +24,7 @@ impl Runtime {
 
 impl Comm {
     /// `data` as it is to be sent.
-    pub(crate) fn marked(&self, data: Data) -> Data {
+    pub(crate) fn with_signature(&self, data: Data) -> Data {
         match data.element() {
             TypeHash::UNTYPED if self.is_checked() => {
                 let mark = TypeHash::mark(&data);
@@ -78,7 +78,7 @@ impl Comm {
             self.worker().with(|engine| engine.endpoints().map(|(it, _)| it as usize).collect());
         let peers = Vec::from_iter(peers.into_iter().filter(|&it| it < parcels.len()));
         peers.iter().for_each(|&peer| parcels[peer].push(self.rank().into()));
-        let senders = Words::deliver(&self.next_coll(), parcels).await?;
+        let senders = Metadata::alltoall(&self.next_coll(), parcels).await?;
         let coll = self.next_coll();
         let sends = Vec::from_iter(peers.into_iter().map(|to| coll.send(to, Buffer::EMPTY)));
         let mut outcome = Ok(());

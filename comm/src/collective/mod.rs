@@ -41,15 +41,15 @@ impl<C: Collective> Call<'_, C> {
     /// Runs it to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
-        if self.comm.is_examined() || self.comm.runtime().register.has_losses() {
-            return self.run_examined();
+        if self.comm.is_instrumented() || self.comm.runtime().register.has_losses() {
+            return self.run_instrumented();
         }
         self.run_as(self.comm.next_serial())
     }
 
     #[cold]
     #[inline(never)]
-    fn run_examined(&self) -> Result<()> {
+    fn run_instrumented(&self) -> Result<()> {
         let serial = self.comm.next_serial();
         self.comm.require_all_ranks()?;
         if let Some(hearing) = self.examine(Form::Blocking, serial) {
@@ -91,7 +91,7 @@ impl<C: Collective> Call<'_, C> {
 
     /// Counts its bytes, and returns its check if it is to have one.
     fn examine(&self, form: Form, serial: u64) -> Option<Box<Hearing>> {
-        let part = self.comm.is_examined().then(|| self.collective.part(self.comm))?;
+        let part = self.comm.is_instrumented().then(|| self.collective.part(self.comm))?;
         self.comm.runtime().count_bytes(|| part.bytes());
         self.comm.hearing(serial, || Terms::of_operation(form, C::KIND, &part))
     }
@@ -168,8 +168,9 @@ impl Comm {
         coll.typed(collective.element(), self.sends_empty_data())
     }
 
-    /// The view for the talk that makes a communicator.
-    pub(crate) fn next_coll(&self) -> Coll<'_> {
+    /// Takes the next serial number for an exchange of weft's own, such as one that makes a communicator,
+    /// a window or a file. All ranks call it, in the order of their collective calls.
+    pub fn next_coll(&self) -> Coll<'_> {
         let tag = tag(Form::Constructing, Kind::Allgather, self.next_serial_for(Terms::TALKING));
         Coll::new(self.worker(), self.team(), tag)
     }

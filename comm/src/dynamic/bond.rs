@@ -15,7 +15,7 @@ use weft_launch::watch::ProcessName;
 
 use crate::comm::Parts;
 use crate::context::Contexts;
-use crate::words::Words;
+use crate::metadata::Metadata;
 use crate::{Comm, Runtime};
 
 /// Whoever has the last word cannot know that it was heard, so that one is not waited for long.
@@ -285,12 +285,13 @@ impl Comm {
             Arc::strong_count(bond) == 2 && bond.processes().count() == processes as usize
         };
         let bond = self.bond().lock().take().filter(is_last);
-        let mut vote = Words::from_iter([u64::from(bond.is_some())]);
+        let mut vote = Metadata::from_iter([u64::from(bond.is_some())]);
         let mut votes = vec![runtime.block_on(vote.allgather(&coll))?];
         if self.is_inter() {
             votes.push(runtime.block_on(vote.allgather_across(&coll, self.peer_count() as usize))?);
         }
-        if let Some(bond) = bond.filter(|_| votes.iter().flat_map(Words::iter).all(|it| it == 1)) {
+        if let Some(bond) = bond.filter(|_| votes.iter().flat_map(Metadata::iter).all(|it| it == 1))
+        {
             let leaving: Vec<_> = {
                 let known = &runtime.relations.guests.lock().known;
                 bond.processes()

@@ -14,7 +14,7 @@ use super::bond::Bond;
 use crate::Comm;
 use crate::comm::Parts;
 use crate::context::{Contexts, hash};
-use crate::words::{Words, decode, encode, garbled};
+use crate::metadata::{Metadata, decode, encode, malformed};
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
@@ -132,15 +132,6 @@ impl Comm {
         self.trade(root, &mut swap, welcomed).await.map(drop)
     }
 
-    /// Returns what each process of this group has given. If any has an error, all get the first.
-    pub(crate) async fn share<T: Serialize + DeserializeOwned>(
-        &self,
-        mine: Result<T>,
-    ) -> Result<Vec<T>> {
-        let all = Words::allgather_bytes(&self.next_coll(), &encode(&mine)).await?;
-        all.iter().map(|bytes| decode(bytes)?).collect()
-    }
-
     /// Returns what each process of this group and of the other has given.
     async fn trade<T: Serialize + DeserializeOwned>(
         &self,
@@ -149,10 +140,10 @@ impl Comm {
         mine: Result<T>,
     ) -> Result<[Vec<T>; 2]> {
         let coll = self.next_coll();
-        let ours = encode(&Words::allgather_bytes(&coll, &encode(&mine)).await?);
+        let ours = encode(&Metadata::allgather_bytes(&coll, &encode(&mine)).await?);
         let theirs =
             if self.rank() == root { encode(&swap(ours.clone()).await) } else { Vec::new() };
-        let theirs = Words::of_bytes(&theirs).bcast(&coll, root as usize).await?.into_bytes();
+        let theirs = Metadata::of_bytes(&theirs).bcast(&coll, root as usize).await?.into_bytes();
         Ok([values_in(&ours)?, values_in(decode::<Result<_>>(&theirs)??)?])
     }
 }
@@ -165,7 +156,7 @@ pub(crate) fn refusal(error: &Error) -> Vec<u8> {
 /// What each process of a group has given. There is at least one.
 fn values_in<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>> {
     let each =
-        Some(decode::<Vec<&[u8]>>(bytes)?).filter(|each| !each.is_empty()).ok_or_else(garbled)?;
+        Some(decode::<Vec<&[u8]>>(bytes)?).filter(|each| !each.is_empty()).ok_or_else(malformed)?;
     each.into_iter().map(|it| decode(it)?).collect()
 }
 

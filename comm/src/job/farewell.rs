@@ -121,7 +121,7 @@ impl Job {
             let members: Members =
                 (0..self.world.size()).filter(|it| lost.binary_search(it).is_err()).collect();
             let rank = members.rank_of(runtime.rank()).expect("a rank does not lose itself");
-            let contexts = Contexts::FAREWELL.child(hash(&crate::words::encode(lost)));
+            let contexts = Contexts::FAREWELL.child(hash(&crate::metadata::encode(lost)));
             match Comm::new(runtime, contexts, Parts::of_one_group(members, rank)).barrier().run() {
                 Ok(()) => return Ok(()),
                 Err(error) => failure = error,

@@ -15,7 +15,7 @@ use weft_transport::nic::{self, probe};
 use super::helpers::{Threads, count_program_threads, has_main_thread_ended};
 use super::other;
 use crate::Runtime;
-use crate::words::{decode, encode};
+use crate::metadata::{decode, encode};
 
 const ADDRESS_KEY: &str = "watch";
 const MAX_ADDRESSES: usize = 16;

@@ -4,7 +4,7 @@ use weft_core::{PROC_NULL, Rank, Result, error};
 
 use super::{Neighbors, Shape, parts};
 use crate::Comm;
-use crate::words::Words;
+use crate::metadata::Metadata;
 
 /// The neighbours of each rank.
 #[derive(Debug)]
@@ -91,7 +91,7 @@ impl Comm {
             parcels[destination as usize].push(word(false, weight, source));
         }
         let (mut own, mut weights) = (Neighbors::default(), Weights::default());
-        for word in Words::deliver(&self.next_coll(), parcels).await?.iter() {
+        for word in Metadata::alltoall(&self.next_coll(), parcels).await?.iter() {
             let (ranks, weights) = match word >> 63 {
                 0 => (&mut own.sources, &mut weights.incoming),
                 _ => (&mut own.destinations, &mut weights.outgoing),

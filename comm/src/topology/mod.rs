@@ -86,7 +86,7 @@ impl Comm {
         let (place, contexts) = (self.place_among(nodes)?, self.next_contexts());
         Ok(place.map(|rank| {
             let members = self.team().members().iter().take(nodes).collect();
-            Self::new(self.runtime(), contexts, self.bequeath(parts(members, rank, arrange(rank))))
+            Self::new(self.runtime(), contexts, self.inherit(parts(members, rank, arrange(rank))))
                 .descending_from(&[self.contexts()])
         }))
     }

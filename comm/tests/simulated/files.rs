@@ -5,11 +5,12 @@ use std::path::Path;
 
 use fastrand::Rng;
 use weft_comm::datatype::{ByteOrder, LongDouble, Representation};
-use weft_comm::file::{
-    Access, Direction, File, Hints, Memory, Mode, Party, Position, View, Whence,
-};
 use weft_comm::sim::seeds;
 use weft_comm::{Class, Comm, Datatype, Predefined, Result};
+use weft_io::{
+    AccessMode, Coordination, File, FileAccess, Hints, IoDirection, Position, UserBuffer, View,
+    Whence,
+};
 
 use crate::rig::{Cluster, lend_as};
 
@@ -37,7 +38,7 @@ struct Part {
 struct Case {
     etype_bytes: usize,
     parts: Vec<Part>,
-    party: Party,
+    party: Coordination,
     hints: Hints,
     contents: Vec<u8>,
 }
@@ -118,7 +119,11 @@ impl Case {
         Self {
             etype_bytes,
             parts,
-            party: if random.u8(..4) == 0 { Party::Alone } else { Party::All },
+            party: if random.u8(..4) == 0 {
+                Coordination::Independent
+            } else {
+                Coordination::Collective
+            },
             hints: Hints { gathers: true, window_bytes, aggregators },
             contents: (0..random.usize(..1200)).map(|_| random.u8(..)).collect(),
         }
@@ -136,8 +141,12 @@ impl Case {
     ) -> Vec<Result<T>> {
         fs::write(path, &self.contents).unwrap();
         let on_rank = async |world: &Comm| {
-            let file =
-                File::open(world, path, Mode { reads: true, writes, ..Mode::default() }).await?;
+            let file = File::open(
+                world,
+                path,
+                AccessMode { reads: true, writes, ..AccessMode::default() },
+            )
+            .await?;
             let part = &self.parts[world.rank() as usize];
             let etype = Datatype::BYTE.contiguous(self.etype_bytes)?;
             let view = View::new(part.displacement as i64, &etype, part.shape.datatype.clone());
@@ -152,14 +161,14 @@ impl Case {
     async fn perform(
         &self,
         (file, part): (&File, &Part),
-        direction: Direction,
+        direction: IoDirection,
         memory: &mut [u8],
     ) -> Result<usize> {
         let spaced = Datatype::BYTE.resized(0, part.spacing as isize)?;
         let data = lend_as(memory, part.etypes * self.etype_bytes, &spaced);
-        let memory = Ok(Memory::new(data, Representation::NATIVE));
+        let memory = Ok(UserBuffer::new(data, Representation::NATIVE));
         let position = Position::At(part.position as i64);
-        file.perform(Access { direction, party: self.party, position, memory }).await
+        file.perform(FileAccess { direction, party: self.party, position, memory }).await
     }
 
     fn memory_of(&self, part: &Part, bytes: impl Iterator<Item = u8>) -> Vec<u8> {
@@ -178,7 +187,7 @@ fn write_changes_just_the_bytes_of_the_views() {
         let case = Case::random(seed, false);
         let counts = case.run((seed, scratch.path(), true), async |file, part| {
             let mut memory = case.memory_of(part, case.offsets_moved(part).map(byte_at));
-            case.perform((file, part), Direction::Write, &mut memory).await
+            case.perform((file, part), IoDirection::Write, &mut memory).await
         });
         let mut expected = case.contents.clone();
         for (part, count) in case.parts.iter().zip(counts) {
@@ -199,7 +208,7 @@ fn read_gives_the_bytes_of_the_view_up_to_the_end_of_the_file() {
         let case = Case::random(seed, seed % 4 == 0);
         let found = case.run((seed, scratch.path(), false), async |file, part| {
             let mut memory = case.memory_of(part, std::iter::empty());
-            Ok((case.perform((file, part), Direction::Read, &mut memory).await?, memory))
+            Ok((case.perform((file, part), IoDirection::Read, &mut memory).await?, memory))
         });
         for (part, found) in case.parts.iter().zip(found) {
             let bytes = || case.offsets_moved(part).map_while(|it| case.contents.get(it).copied());
@@ -247,16 +256,22 @@ fn aggregator_on_an_unlike_host_leaves_the_bytes_as_they_are() {
     let kinds = vec![big_endian, Representation::CANONICAL];
     let cluster = Cluster { kinds, ..Cluster::random(2, 0) };
     let found = cluster.run(async |world, _| {
-        let (rank, mode) = (world.rank(), Mode { reads: true, ..Mode::default() });
+        let (rank, mode) = (world.rank(), AccessMode { reads: true, ..AccessMode::default() });
         let file = File::open(world, scratch.path(), mode).await?;
         let (kind, mut found) = (cluster.kinds[rank as usize], Vec::new());
         let number = Datatype::stored_as(Predefined::Uint32, kind);
         let view = View::new(4 * i64::from(rank), &number, number.resized(0, 8)?)?;
         for format in [kind, Representation::EXTERNAL32] {
             let mut bytes = [0; 8];
-            let memory = Ok(Memory::new(lend_as(&mut bytes, 2, &number), format));
-            let (direction, position) = (Direction::Read, Position::Within(view.clone(), 0));
-            file.perform(Access { direction, party: Party::All, position, memory }).await?;
+            let memory = Ok(UserBuffer::new(lend_as(&mut bytes, 2, &number), format));
+            let (direction, position) = (IoDirection::Read, Position::Within(view.clone(), 0));
+            file.perform(FileAccess {
+                direction,
+                party: Coordination::Collective,
+                position,
+                memory,
+            })
+            .await?;
             found.push(bytes);
         }
         Ok(found)

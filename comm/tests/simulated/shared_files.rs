@@ -4,17 +4,20 @@ use std::cell::Cell;
 use std::io::Read;
 
 use weft_comm::datatype::Representation;
-use weft_comm::file::{Access, Direction, File, Memory, Mode, Party, Position};
 use weft_comm::sim::{Model, Process, seeds};
 use weft_comm::{Class, Datatype, Result, error};
+use weft_io::{AccessMode, Coordination, File, FileAccess, IoDirection, Position, UserBuffer};
 
 use crate::rig::{Cluster, lend_as};
 
 async fn append(file: &File, record: u8) -> Result<()> {
     let mut record = [record];
-    let memory = Ok(Memory::new(lend_as(&mut record, 1, &Datatype::BYTE), Representation::NATIVE));
-    let (direction, position) = (Direction::Write, Position::Shared);
-    file.perform(Access { direction, party: Party::Alone, position, memory }).await.map(drop)
+    let memory =
+        Ok(UserBuffer::new(lend_as(&mut record, 1, &Datatype::BYTE), Representation::NATIVE));
+    let (direction, position) = (IoDirection::Write, Position::Shared);
+    file.perform(FileAccess { direction, party: Coordination::Independent, position, memory })
+        .await
+        .map(drop)
 }
 
 /// Counts this rank in, and waits until `ranks` have been.
@@ -39,7 +42,7 @@ fn after_a_loss_close_ends_the_file_and_its_server_still_answers_the_survivors()
         std::fs::write(&path, []).unwrap();
         let mut reader = std::fs::File::open(&path).unwrap();
         Cluster::new(Model::hostile(seed), ranks as usize, seed).run(async |world, process| {
-            let mode = Mode { writes: true, deletes_on_close, ..Mode::default() };
+            let mode = AccessMode { writes: true, deletes_on_close, ..AccessMode::default() };
             let file = File::open(world, &path, mode).await?;
             file.set_atomic(true).await?;
             meet(process, &opened, ranks).await;
@@ -78,7 +81,7 @@ fn atomic_appends_all_arrive_though_the_serving_rank_has_dropped_the_file() {
     for seed in seeds(50) {
         let ranks = 2 + seed as u8 % 4;
         Cluster::new(Model::hostile(seed), ranks.into(), seed).run(async |world, _| {
-            let mode = Mode { writes: true, truncates: true, ..Mode::default() };
+            let mode = AccessMode { writes: true, truncates: true, ..AccessMode::default() };
             let file = File::open(world, scratch.path(), mode).await?;
             file.set_atomic(true).await?;
             for record in (0..EACH).map(|it| it + EACH * world.rank() as u8) {

@@ -1,18 +1,20 @@
 //! Windows under contention, where messages overtake one another and ranks run at any pace.
 
 use weft_comm::sim::seeds;
-use weft_comm::window::{Lock, Memory, Operation, Place, Window};
 use weft_comm::{Builtin, Comm, Datatype, Predefined, Result};
+use weft_rma::{Lock, RmaOperation, TargetBuffer, Window, WindowMemory};
 
 use crate::rig::{Cluster, lend};
 
 const ROUNDS: u32 = 6;
 
 /// Applies `operation` to the first word of rank 0, and waits for that.
-async fn access(window: &Window, operation: Operation<'_>) -> Result<()> {
+async fn access(window: &Window, operation: RmaOperation<'_>) -> Result<()> {
     let datatype = Datatype::new(Predefined::Uint32);
-    let request = window
-        .start_with_request(operation, &Place { rank: 0, displacement: 0, count: 1, datatype })?;
+    let request = window.start_with_request(
+        operation,
+        &TargetBuffer { rank: 0, displacement: 0, count: 1, datatype },
+    )?;
     window.comm().runtime().completion(request).await.result().map(drop)
 }
 
@@ -23,7 +25,8 @@ fn assert_numbers_are_drawn_once(draw: impl AsyncFn(&Window) -> Result<u32>) {
         let drawn = Cluster::random(ranks, seed).run(async |world: &Comm, _| {
             let (mut counter, mut drawn) = ([0; 4], Vec::new());
             // SAFETY: the counter outlives the window.
-            let window = unsafe { world.window(Memory::Given(&raw mut counter), 4) }.await?;
+            let window =
+                unsafe { Window::new(world, WindowMemory::Given(&raw mut counter), 4) }.await?;
             for _ in 0..ROUNDS {
                 drawn.push(draw(&window).await?);
             }
@@ -40,7 +43,7 @@ fn shared_counter_stays_exact() {
     assert_numbers_are_drawn_once(async |window| {
         let (mut one, mut old) = ([1], [0]);
         window.lock_all(false).await?;
-        access(window, Operation::Fetch(&lend(&mut one), Builtin::Sum, &lend(&mut old))).await?;
+        access(window, RmaOperation::Fetch(&lend(&mut one), Builtin::Sum, &lend(&mut old))).await?;
         window.unlock_all().await.map(|()| old[0])
     });
 }
@@ -50,15 +53,15 @@ fn exclusive_lock_admits_no_other_writer_and_no_reader() {
     assert_numbers_are_drawn_once(async |window| {
         let mut old = [0];
         window.lock(0, Lock::Exclusive, false).await?;
-        access(window, Operation::Get(&lend(&mut old))).await?;
+        access(window, RmaOperation::Get(&lend(&mut old))).await?;
         for mut value in [[u32::MAX], [old[0] + 1]] {
-            access(window, Operation::Put(&lend(&mut value))).await?;
+            access(window, RmaOperation::Put(&lend(&mut value))).await?;
         }
         window.unlock(0).await?;
 
         let mut seen = [0];
         window.lock(0, Lock::Shared, false).await?;
-        access(window, Operation::Get(&lend(&mut seen))).await?;
+        access(window, RmaOperation::Get(&lend(&mut seen))).await?;
         assert!((old[0] + 1..u32::MAX).contains(&seen[0]), "{seen:?} after {old:?}");
         window.unlock(0).await.map(|()| old[0])
     });

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use weft_comm::file::{Access, Memory, Party, Position};
 use weft_comm::{Data, Result, error};
+use weft_io::{Coordination, FileAccess, Position, UserBuffer};
 
 use super::stored::stored_type;
 use crate::check::{FileData, RequestOut, StatusOut};
@@ -17,7 +17,7 @@ pub fn run(
     data: FileData,
     status: StatusOut,
     position: Position,
-    party: Party,
+    party: Coordination,
 ) -> Result<()> {
     status.finish(file.run(access(file, data, position, party)))
 }
@@ -27,7 +27,7 @@ pub fn run_at(
     offset: i64,
     data: FileData,
     status: StatusOut,
-    party: Party,
+    party: Coordination,
 ) -> Result<()> {
     run(file, data, status, Position::At(offset), party)
 }
@@ -37,7 +37,7 @@ pub fn start(
     data: FileData,
     request: RequestOut,
     position: Position,
-    party: Party,
+    party: Coordination,
 ) -> Result<()> {
     request.set(file.start(access(file, data, position, party))?, file.subject())
 }
@@ -47,13 +47,13 @@ pub fn start_at(
     offset: i64,
     data: FileData,
     request: RequestOut,
-    party: Party,
+    party: Coordination,
 ) -> Result<()> {
     start(file, data, request, Position::At(offset), party)
 }
 
 pub fn begin(file: &File, data: FileData, position: Position, call: &'static str) -> Result<()> {
-    file.begin_split(access(file, data, position, Party::All), call)
+    file.begin_split(access(file, data, position, Coordination::Collective), call)
 }
 
 pub fn begin_at(file: &File, offset: i64, data: FileData, call: &'static str) -> Result<()> {
@@ -64,24 +64,24 @@ pub fn end<Address>(file: &File, _: Address, status: StatusOut, call: &'static s
     status.finish(file.end_split(call)?)
 }
 
-fn access(file: &File, data: FileData, position: Position, party: Party) -> Access {
+fn access(file: &File, data: FileData, position: Position, party: Coordination) -> FileAccess {
     if matches!(position, Position::Shared) {
         file.settle_shared_pointer();
     }
-    Access { direction: data.direction, party, position, memory: memory(file, data) }
+    FileAccess { direction: data.direction, party, position, memory: memory(file, data) }
 }
 
-fn memory(file: &File, FileData { direction, data, datatype }: FileData) -> Result<Memory> {
+fn memory(file: &File, FileData { direction, data, datatype }: FileData) -> Result<UserBuffer> {
     match file.datarep()? {
-        Datarep::Standard(format) => Ok(Memory::new(data?, format)),
+        Datarep::Standard(format) => Ok(UserBuffer::new(data?, format)),
         Datarep::Registered(callbacks) => match callbacks.converter(direction) {
             Some(_) => converted(data?, Pin::new(datatype), callbacks),
-            None => Ok(Memory::Plain(data?.buffer())),
+            None => Ok(UserBuffer::Plain(data?.buffer())),
         },
     }
 }
 
-fn converted(data: Data, datatype: Pin, callbacks: Arc<Callbacks>) -> Result<Memory> {
+fn converted(data: Data, datatype: Pin, callbacks: Arc<Callbacks>) -> Result<UserBuffer> {
     let definition = Definition::find(datatype.handle()).expect("it is pinned");
     if definition.contents().is_some_and(|it| it.is_section) {
         return Err(error!(
@@ -95,5 +95,11 @@ fn converted(data: Data, datatype: Pin, callbacks: Arc<Callbacks>) -> Result<Mem
         callbacks.size_of(basic).inspect(|&size| _ = sizes.insert(basic, size))
     })?;
     let stored_bytes = stored.size().saturating_mul(data.count());
-    Ok(Memory::Converted(Box::new(Converting { callbacks, data, datatype, sizes, stored_bytes })))
+    Ok(UserBuffer::Converted(Box::new(Converting {
+        callbacks,
+        data,
+        datatype,
+        sizes,
+        stored_bytes,
+    })))
 }

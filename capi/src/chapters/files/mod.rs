@@ -10,8 +10,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use weft_comm::file::{self, Mode};
 use weft_comm::{Class, Error, Result};
+use weft_io::{self as file, AccessMode};
 
 use super::groups;
 use crate::abi::abi;
@@ -55,22 +55,22 @@ pub fn refuse(file: &File, error: Error) -> Error {
 }
 
 /// A bad `amode` gives a mode that neither reads nor writes, which all ranks then refuse together.
-fn mode_of(amode: c_int) -> Mode {
+fn mode_of(amode: c_int) -> AccessMode {
     let mut rest = amode;
     let mut take = |flag: c_int| {
         rest &= !flag;
         amode & flag != 0
     };
-    let mode = Mode {
+    let mode = AccessMode {
         creates: take(abi().MODE_CREATE),
         is_exclusive: take(abi().MODE_EXCL),
         starts_at_end: take(abi().MODE_APPEND),
         is_sequential: take(abi().MODE_SEQUENTIAL),
         deletes_on_close: take(abi().MODE_DELETE_ON_CLOSE),
         is_unique: take(abi().MODE_UNIQUE_OPEN),
-        ..Mode::default()
+        ..AccessMode::default()
     };
-    Mode {
+    AccessMode {
         reads: [abi().MODE_RDONLY, abi().MODE_RDWR].contains(&rest),
         writes: [abi().MODE_WRONLY, abi().MODE_RDWR].contains(&rest),
         ..mode

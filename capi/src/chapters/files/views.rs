@@ -4,8 +4,8 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use weft_comm::datatype::Representation;
-use weft_comm::file::{View, Whence};
 use weft_comm::{Datatype, Result};
+use weft_io::{View, Whence};
 
 use super::stored::stored_type;
 use crate::abi::abi;

@@ -1,0 +1,189 @@
+//! Reads and writes, in all their forms.
+
+use weft_collectives::Coll;
+use weft_core::{Completion, Error, Length, Request, Result, Status};
+
+use crate::confer::{Call, begin};
+use crate::memory::Staged;
+use crate::pointers::moved;
+use crate::view::Region;
+use crate::{File, UserBuffer, View};
+
+/// Which way data goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoDirection {
+    /// From the file.
+    Read,
+    /// To the file.
+    Write,
+}
+
+/// Who takes part in an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coordination {
+    /// This rank.
+    Independent,
+    /// All the file's ranks.
+    Collective,
+}
+
+/// Where an access begins.
+#[derive(Clone, Debug)]
+pub enum Position {
+    /// So many etypes into this rank's view.
+    At(i64),
+    /// So many etypes into a view of its own.
+    Within(View, i64),
+    /// At this rank's own pointer, which moves past it.
+    Own,
+    /// At the shared pointer, which moves past it. If all take part, they go in the order of their ranks.
+    Shared,
+}
+
+/// A read or a write.
+pub struct FileAccess {
+    /// Which it is.
+    pub direction: IoDirection,
+    /// Who takes part.
+    pub party: Coordination,
+    /// Where it begins.
+    pub position: Position,
+    /// Its data, or why this rank has none, which all that take part are told.
+    pub memory: Result<UserBuffer>,
+}
+
+/// An access that has been checked, but for where it begins.
+struct Prepared {
+    direction: IoDirection,
+    view: View,
+    staged: Staged,
+    etypes: i64,
+}
+
+/// An access that is ready to move its bytes.
+pub(crate) struct Transfer {
+    pub direction: IoDirection,
+    pub region: Region,
+    pub staged: Staged,
+}
+
+impl File {
+    /// Returns how many bytes of the program's data it moved. They are all, unless a read meets the
+    /// end of the file.
+    pub async fn perform(&self, access: FileAccess) -> Result<usize> {
+        let FileAccess { direction, party, position, memory } = access;
+        let prepared = memory.and_then(|memory| self.prepare(direction, &position, memory));
+        self.0
+            .comm
+            .runtime()
+            .count_bytes(|| prepared.as_ref().map_or(0, |it| it.staged.bytes.len()));
+        if party == Coordination::Independent {
+            let transfer = self.place(prepared?, &position).await?;
+            return transfer.staged.finish(direction, self.transfer_alone(&transfer).await?);
+        }
+        let coll = self.0.comm.next_coll();
+        let transfer = match (&position, prepared) {
+            (Position::Shared, prepared) => {
+                let mine = prepared.as_ref().map_err(Error::clone);
+                let start = self.take_turn(&coll, direction, mine).await?;
+                prepared?.at(start)
+            }
+            (_, Ok(prepared)) => self.place(prepared, &position).await,
+            (_, Err(error)) => Err(error),
+        };
+        self.transfer_together(&coll, direction, transfer).await
+    }
+
+    /// Starts an access, and waits for no other rank. One that is not collective ends in this call,
+    /// and only that fails here.
+    pub fn start(&self, access: FileAccess) -> Result<Request> {
+        let worker = self.0.comm.worker();
+        if access.party == Coordination::Independent {
+            let status = self.run(access).result()?;
+            return Ok(worker.spawn(std::future::ready(status.into())));
+        }
+        let file = self.clone();
+        file.0.under_way.begin();
+        Ok(worker.spawn(async move {
+            let moved = file.perform(access).await;
+            file.0.under_way.end();
+            completion(moved)
+        }))
+    }
+
+    /// Does an access to its end.
+    pub fn run(&self, access: FileAccess) -> Completion {
+        // A file system can stall too. A collective access has its own waits written down.
+        let _waiting =
+            (access.party == Coordination::Independent).then(|| self.0.comm.worker().note_wait());
+        completion(self.0.comm.runtime().block_on(self.perform(access)))
+    }
+
+    fn prepare(
+        &self,
+        direction: IoDirection,
+        at: &Position,
+        memory: UserBuffer,
+    ) -> Result<Prepared> {
+        self.allow(direction)?;
+        if !matches!(at, Position::Shared) {
+            self.allow_seeking()?;
+        }
+        let view = if let Position::Within(view, _) = at { view.clone() } else { self.view() };
+        let staged = memory.stage(direction)?;
+        Ok(Prepared { etypes: view.etypes_in(staged.bytes.len())?, direction, view, staged })
+    }
+
+    /// Moves the pointer that `position` names, if any, past the access.
+    async fn place(&self, prepared: Prepared, position: &Position) -> Result<Transfer> {
+        let etypes = prepared.etypes;
+        match *position {
+            Position::At(start) | Position::Within(_, start) => prepared.at(start),
+            Position::Shared => {
+                prepared.at(self.0.shared_pointer.claim(&self.0.server, etypes).await?)
+            }
+            Position::Own => {
+                let mut cursor = self.0.cursor.lock();
+                let transfer = prepared.at(cursor.position)?;
+                cursor.position = moved(cursor.position, etypes)?;
+                Ok(transfer)
+            }
+        }
+    }
+
+    /// Moves the shared pointer over the data of all ranks, and returns where this one's begins.
+    async fn take_turn(
+        &self,
+        coll: &Coll<'_>,
+        direction: IoDirection,
+        mine: Result<&Prepared>,
+    ) -> Result<i64> {
+        let pointer = &self.0.shared_pointer;
+        let call =
+            if direction == IoDirection::Read { Call::ReadOrdered } else { Call::WriteOrdered };
+        let all = begin(coll, call, mine.map(|it| [it.etypes as u64, pointer.claimed()])).await?;
+        let past = |start, ranks: &[[u64; 2]]| {
+            ranks.iter().try_fold(start, |position, &[etypes, _]| moved(position, etypes as i64))
+        };
+        let start = pointer.relocate(all.iter().map(|&[_, it]| it), |start| past(start, &all))?;
+        past(start, &all[..coll.rank()])
+    }
+}
+
+impl Prepared {
+    fn at(self, start: i64) -> Result<Transfer> {
+        let Self { direction, view, staged, .. } = self;
+        let region = view.region(start, staged.bytes.len())?;
+        if direction == IoDirection::Write {
+            region.require_ascent()?;
+        }
+        Ok(Transfer { direction, region, staged })
+    }
+}
+
+/// An access that failed counts as having moved nothing.
+fn completion(moved: Result<usize>) -> Completion {
+    moved.map_or_else(Completion::from, |bytes| {
+        Status { length: Length::new(bytes), ..Status::EMPTY }.into()
+    })
+}

@@ -1,0 +1,66 @@
+//! Atomic mode: each access locks from its first byte to its last.
+
+use weft_core::Result;
+
+use crate::access::Transfer;
+use crate::confer::{Call, begin, differ, share};
+use crate::{File, IoDirection, direct};
+
+/// Who keeps the locks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Locker {
+    /// The kernel, if one mount of one host serves all ranks. Between hosts a mount may grant locks
+    /// that hold only on its own, and nothing tells such a mount reliably from others.
+    Kernel,
+    /// The file's server.
+    Server,
+}
+
+impl File {
+    /// Whether each access appears to the others to happen all at once.
+    pub fn is_atomic(&self) -> bool {
+        self.0.locker.lock().is_some()
+    }
+
+    /// Sets what [`is_atomic`](Self::is_atomic) says.
+    pub async fn set_atomic(&self, is_atomic: bool) -> Result<()> {
+        let coll = self.0.comm.next_coll();
+        let tries_kernel = is_atomic && self.0.is_on_one_host;
+        let device = tries_kernel.then(|| self.0.storage.device_with_locks()).flatten();
+        let mine = [is_atomic.into(), device.is_some().into(), device.unwrap_or_default()];
+        let all = begin(&coll, Call::SetAtomicity, Ok(mine)).await?;
+        if let Some(rank) = all.iter().position(|words| words[0] != all[0][0]) {
+            return Err(differ(rank, "the atomicity"));
+        }
+        let locker = if !is_atomic {
+            None
+        } else if device.is_some() && all.iter().all(|words| *words == mine) {
+            Some(Locker::Kernel)
+        } else {
+            share(&coll, self.0.server.start()).await?;
+            Some(Locker::Server)
+        };
+        *self.0.locker.lock() = locker;
+        Ok(())
+    }
+
+    /// Moves this rank's bytes by itself, under a lock in atomic mode.
+    pub(crate) async fn transfer_alone(&self, transfer: &Transfer) -> Result<usize> {
+        let Transfer { direction, region, staged } = transfer;
+        let (storage, server) = (&self.0.storage, &self.0.server);
+        let move_bytes = || direct::transfer(storage, *direction, region, &staged.bytes);
+        let locker = self.0.locker.lock().filter(|_| region.len() > 0);
+        match locker {
+            None => move_bytes(),
+            Some(Locker::Kernel) => {
+                let _lock = storage.lock(region.span(), *direction)?;
+                move_bytes()
+            }
+            Some(Locker::Server) => {
+                let held = server.lock(region.span(), *direction == IoDirection::Write).await?;
+                let moved = move_bytes();
+                server.unlock(held).await.and(moved)
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! How a rank ends its part in a file, or in one collective call that it cannot make.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use weft_core::{Completion, Error, Result};
+
+use crate::confer::{Call, Start, begin, confer, share};
+use crate::fault::fault;
+use crate::file_system::revalidate_path;
+use crate::{File, Shared};
+use weft_comm::Comm;
+
+impl File {
+    /// Puts all that was written on the disk, and tidies up. Even if it fails the file
+    /// [is closed](Self::is_closed), unless some rank has refused the call or made another.
+    pub async fn close(&self) -> Result<()> {
+        let Shared { comm, mode, storage, absolute_path, is_closed, .. } = &*self.0;
+        let (coll, start) = loop {
+            let coll = self.after_accesses().await;
+            match Start::gather(&coll, Call::Close, Ok([])).await {
+                // Those ranks have yet to come to their close.
+                Ok(start) if start.is_stray_refusal() => {}
+                start => break (coll, start.map(Start::outcome)),
+            }
+        };
+        // Once a rank is lost, no later close could succeed.
+        is_closed.store(!matches!(start, Ok(Err(_))), Relaxed);
+        // No handle will be left with which to sync or delete it.
+        if !mode.deletes_on_close && !matches!(start, Ok(Ok(_))) {
+            _ = storage.sync();
+        } else if mode.deletes_on_close && start.is_err() && comm.rank() == 0 {
+            _ = Self::delete(absolute_path);
+        }
+        start??;
+        if !mode.deletes_on_close {
+            return share(&coll, storage.sync()).await;
+        }
+        share(&coll, if comm.rank() == 0 { Self::delete(absolute_path) } else { Ok(()) }).await
+    }
+
+    /// Whether [`close`](Self::close) has ended it. No call may follow.
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed.load(Relaxed)
+    }
+
+    /// Removes the file at `path`.
+    pub fn delete(path: &Path) -> Result<()> {
+        revalidate_path(path);
+        std::fs::remove_file(path).map_err(|cause| fault(path, "cannot be deleted", &cause))
+    }
+
+    /// Stands in for a collective call, which then fails with `error` on the other ranks. It waits
+    /// for none of them, and advances inside this rank's later calls.
+    pub fn refuse(&self, error: &Error) {
+        self.refuse_as(Call::Refuse, error);
+    }
+
+    /// As [`refuse`](Self::refuse), for a [`close`](Self::close).
+    pub fn refuse_to_close(&self, error: &Error) {
+        self.refuse_as(Call::Close, error);
+    }
+
+    fn refuse_as(&self, call: Call, error: &Error) {
+        let (file, error) = (self.clone(), error.clone());
+        self.0.under_way.begin();
+        in_the_background(self.comm(), async move {
+            _ = begin::<0>(&file.0.comm.next_coll(), call, Err(error)).await;
+            file.0.under_way.end();
+        });
+    }
+
+    /// As [`refuse`](Self::refuse), for an [`open`](Self::open) on `comm`.
+    pub fn refuse_to_open(comm: &Comm, error: &Error) {
+        if !comm.is_inter() {
+            let (own, error) = (comm.dup(), error.clone());
+            in_the_background(comm, async move {
+                _ = confer::<1>(&own.next_coll(), Err(error)).await;
+            });
+        }
+    }
+
+    /// Leaves the file without waiting. Until all ranks have done so, this one fails their collective
+    /// calls from inside its own later calls, and keeps serving their independent ones.
+    pub fn abandon(&self) {
+        if self.is_closed() {
+            return;
+        }
+        let file = self.clone();
+        in_the_background(self.comm(), async move {
+            let comm = &file.0.comm;
+            while let Ok(start) = Start::gather(&comm.next_coll(), Call::Abandon, Ok([])).await
+                && start.outcome().is_err()
+            {}
+        });
+    }
+}
+
+fn in_the_background(comm: &Comm, work: impl Future<Output = ()> + Send + 'static) {
+    comm.runtime().detach(comm.worker().spawn(async {
+        work.await;
+        Completion::EMPTY
+    }));
+}

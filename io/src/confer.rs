@@ -1,0 +1,164 @@
+//! How the ranks of a collective call come to one outcome.
+
+use weft_collectives::Coll;
+use weft_core::{Error, Result, error};
+
+use weft_comm::metadata::{Metadata, decode, encode};
+
+/// The most words that a rank says as a call begins.
+const MOST_WORDS: usize = 6;
+
+/// The collective calls on an open file, as far as their steps differ.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    Read,
+    Write,
+    ReadOrdered,
+    WriteOrdered,
+    SetView,
+    SeekShared,
+    SetSize,
+    Preallocate,
+    SetAtomicity,
+    Sync,
+    Close,
+    /// Any call but a close, which this rank cannot make.
+    Refuse,
+    Abandon,
+}
+
+/// What a rank does in each [`Call`], in their order.
+const DOINGS: [&str; Call::Abandon as usize + 1] = [
+    "reads",
+    "writes",
+    "reads in order",
+    "writes in order",
+    "sets the view",
+    "moves the shared pointer",
+    "sets the size",
+    "preallocates",
+    "sets the atomicity",
+    "syncs",
+    "closes the file",
+    "refuses a call",
+    "has dropped the file",
+];
+
+/// As [`confer`], for the first step of a collective call on an open file. That step has one shape in
+/// all calls, so ranks that make different ones all fail, and a rank can fail a call without knowing it.
+pub async fn begin<const N: usize>(
+    coll: &Coll<'_>,
+    call: Call,
+    mine: Result<[u64; N]>,
+) -> Result<Vec<[u64; N]>> {
+    Ok(Start::gather(coll, call, mine).await?.outcome()?.words())
+}
+
+/// What all ranks have said as a call begins.
+pub struct Start(Reports<{ 1 + MOST_WORDS }>);
+
+impl Start {
+    /// It fails only if the ranks cannot reach each other.
+    pub async fn gather<const N: usize>(
+        coll: &Coll<'_>,
+        call: Call,
+        mine: Result<[u64; N]>,
+    ) -> Result<Self> {
+        const { assert!(N <= MOST_WORDS) };
+        let mut padded = [0; 1 + MOST_WORDS];
+        padded[0] = call as u64;
+        if let Ok(words) = &mine {
+            padded[1..=N].copy_from_slice(words);
+        }
+        Reports::gather(coll, padded, mine.err()).await.map(Self)
+    }
+
+    /// Whether some ranks have refused a call that the others, which close the file, never made.
+    pub fn is_stray_refusal(&self) -> bool {
+        let is_expected = |&(has_failed, [call, ..]): &(bool, [u64; 1 + MOST_WORDS])| {
+            call == if has_failed { Call::Refuse } else { Call::Close } as u64
+        };
+        self.0.error.is_some() && self.0.ranks.iter().all(is_expected)
+    }
+
+    /// Fails unless all ranks make the same call, with no error.
+    pub fn outcome(self) -> Result<Self> {
+        let calls = || self.0.ranks.iter().map(|(_, words)| words[0] as usize);
+        let first = self.0.ranks[0].1[0] as usize;
+        if let Some(error) = self.0.error {
+            return Err(error);
+        }
+        let Some((rank, call)) = calls().enumerate().find(|&(_, call)| call != first) else {
+            return Ok(self);
+        };
+        Err(match calls().position(|call| call == Call::Abandon as usize) {
+            Some(rank) => error!(
+                Other,
+                "rank {rank} has dropped the file, perhaps after an error: keep it until all ranks \
+                 close it"
+            ),
+            None => error!(
+                NotSame,
+                "rank 0 {} while rank {rank} {}: make the same collective calls on all",
+                DOINGS[first],
+                DOINGS[call]
+            ),
+        })
+    }
+
+    fn words<const N: usize>(&self) -> Vec<[u64; N]> {
+        self.0.ranks.iter().map(|(_, words)| std::array::from_fn(|at| words[1 + at])).collect()
+    }
+}
+
+struct Reports<const N: usize> {
+    /// Whether each has failed, and its words.
+    ranks: Vec<(bool, [u64; N])>,
+    /// This rank's own, or else that of the first rank that has one.
+    error: Option<Error>,
+}
+
+impl<const N: usize> Reports<N> {
+    async fn gather(coll: &Coll<'_>, words: [u64; N], own: Option<Error>) -> Result<Self> {
+        let mut said: Metadata = [own.is_some().into()].into_iter().chain(words).collect();
+        let all = said.allgather(coll).await?;
+        let word = |rank: usize, at: usize| all.get(rank * (1 + N) + at);
+        let report = |rank| (word(rank, 0) != 0, std::array::from_fn(|at| word(rank, 1 + at)));
+        let ranks = Vec::from_iter((0..coll.size()).map(report));
+        let Some(first) = ranks.iter().position(|&(has_failed, _)| has_failed) else {
+            return Ok(Self { ranks, error: None });
+        };
+        let told = Metadata::of_bytes(&own.as_ref().map(encode).unwrap_or_default());
+        let told: Error = decode(&told.bcast(coll, first).await?.into_bytes())?;
+        let told = || told.within(format!("on rank {first} of the file"));
+        Ok(Self { ranks, error: Some(own.unwrap_or_else(told)) })
+    }
+}
+
+/// The words of each rank in turn. If any rank has an error instead, all fail: each with its own, or
+/// else with that of the first.
+pub async fn confer<const N: usize>(
+    coll: &Coll<'_>,
+    mine: Result<[u64; N]>,
+) -> Result<Vec<[u64; N]>> {
+    let words = mine.as_ref().map_or([0; N], |words| *words);
+    let Reports { ranks, error } = Reports::gather(coll, words, mine.err()).await?;
+    error.map_or_else(|| Ok(ranks.into_iter().map(|(_, words)| words).collect()), Err)
+}
+
+/// This rank's outcome, unless another's is an error.
+pub async fn share<T>(coll: &Coll<'_>, mine: Result<T>) -> Result<T> {
+    confer(coll, mine.as_ref().map(|_| []).map_err(Error::clone)).await.and(mine)
+}
+
+/// The value of an argument that all ranks must pass alike, given that of each.
+pub fn require_same(all: &[[u64; 1]], argument: &str) -> Result<u64> {
+    match all.iter().position(|value| *value != all[0]) {
+        None => Ok(all[0][0]),
+        Some(rank) => Err(differ(rank, argument)),
+    }
+}
+
+pub fn differ(rank: usize, argument: &str) -> Error {
+    error!(NotSame, "ranks 0 and {rank} differ in {argument}: pass the same on all")
+}

@@ -1,0 +1,219 @@
+//! Files that the ranks of a communicator open together, over POSIX reads and writes.
+//!
+//! The calls that are `async` are collective, unless an [`FileAccess`] says otherwise. Each does all that
+//! concerns the order of calls in its first poll, and if it fails on one rank, fails on all.
+
+mod access;
+mod atomic;
+mod cache;
+mod closing;
+mod collective;
+mod confer;
+mod direct;
+mod fault;
+mod file_system;
+mod hints;
+mod memory;
+mod mode;
+mod pointers;
+mod range_locks;
+mod server;
+mod shared_pointer;
+mod storage;
+mod two_phase;
+mod under_way;
+mod view;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+use weft_collectives::Coll;
+use weft_core::{Result, error};
+
+pub use self::access::{Coordination, FileAccess, IoDirection, Position};
+use self::atomic::Locker;
+use self::confer::{Call, begin, confer, require_same, share};
+use self::hints::Aggregators;
+pub use self::hints::Hints;
+pub use self::memory::{Conversion, UserBuffer};
+pub use self::mode::AccessMode;
+pub use self::pointers::Whence;
+use self::server::Server;
+use self::shared_pointer::{MappedCounter, SharedPointer};
+use self::storage::Storage;
+use self::under_way::UnderWay;
+pub use self::view::View;
+use weft_comm::Comm;
+
+/// An open file. A clone is the same one.
+#[derive(Clone)]
+pub struct File(Arc<Shared>);
+
+struct Shared {
+    /// A duplicate that carries nothing else.
+    comm: Comm,
+    storage: Storage,
+    /// Still names the file after the program has changed its directory.
+    absolute_path: PathBuf,
+    mode: AccessMode,
+    aggregators: Aggregators,
+    hints: Mutex<Hints>,
+    /// Whether all ranks are on one host, and reach each other by shared memory.
+    is_on_one_host: bool,
+    /// Present in atomic mode.
+    locker: Mutex<Option<Locker>>,
+    server: Server,
+    is_closed: AtomicBool,
+    cursor: Mutex<Cursor>,
+    shared_pointer: SharedPointer,
+    under_way: UnderWay,
+}
+
+/// This rank's view, and its own pointer into that.
+struct Cursor {
+    view: View,
+    position: i64,
+}
+
+impl File {
+    /// Opens the file at `path` on all ranks of `comm`, which pass the same `mode`.
+    pub async fn open(comm: &Comm, path: &Path, mode: AccessMode) -> Result<Self> {
+        comm.require_one_group()?;
+        let comm = comm.dup();
+        let coll = comm.next_coll();
+        let checked = mode.check().map(|()| mode.to_word());
+        let all = confer(&coll, checked.map(|word| [word])).await?;
+        require_same(&all, "the mode of opening")?;
+
+        // The first rank goes ahead, so that the file is created and emptied just once.
+        let mode = AccessMode { is_unique: mode.is_unique && comm.size() == 1, ..mode };
+        let first = (comm.rank() == 0).then(|| Storage::open(path, mode)).transpose();
+        let first = share(&coll, first).await?;
+        let storage = first.map_or_else(|| Storage::open(path, mode.of_a_follower()), Ok);
+
+        let host = comm.host_id();
+        let shares_memory = comm.worker().with(|engine| engine.shares_memory()).into();
+        let size = storage
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|it| if mode.starts_at_end && comm.rank() == 0 { it.size() } else { Ok(0) });
+        let all = confer(&coll, size.map(|size| [size, host, shares_memory])).await?;
+        let position = all[0][0].cast_signed();
+        let aggregators = Aggregators::among(all.iter().map(|&[_, host, _]| host));
+
+        let is_alone = comm.size() == 1;
+        let is_on_one_host = is_alone || all.iter().all(|words| words[1..] == [host, 1]);
+        let counter =
+            if is_on_one_host && !is_alone { MappedCounter::new(&comm).await } else { None };
+        let server = Server::new(&comm);
+        if counter.is_none() {
+            share(&coll, server.start()).await?;
+        }
+        Ok(Self(Arc::new(Shared {
+            storage: storage?,
+            absolute_path: std::path::absolute(path).unwrap_or_else(|_| path.into()),
+            mode,
+            hints: Mutex::new(Hints::new(&aggregators)),
+            aggregators,
+            is_on_one_host,
+            locker: Mutex::new(None),
+            server,
+            is_closed: AtomicBool::new(false),
+            cursor: Mutex::new(Cursor { view: View::BYTES, position }),
+            shared_pointer: SharedPointer::new(counter, position),
+            under_way: UnderWay::default(),
+            comm,
+        })))
+    }
+
+    /// Puts all that was written on the disk, and lets this rank read what others have put there. No
+    /// rank leaves before all have done so.
+    pub async fn sync(&self) -> Result<()> {
+        let coll = self.after_accesses().await;
+        begin(&coll, Call::Sync, self.0.storage.sync().map(|()| [])).await.map(drop)
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> Result<u64> {
+        self.0.storage.size()
+    }
+
+    /// Cuts it, or extends it with zeros, to `bytes`.
+    pub async fn set_size(&self, bytes: i64) -> Result<()> {
+        self.resize(Call::SetSize, bytes, Storage::set_size).await
+    }
+
+    /// Reserves room on the disk for its first `bytes`, and extends it if it is shorter.
+    pub async fn preallocate(&self, bytes: i64) -> Result<()> {
+        self.resize(Call::Preallocate, bytes, Storage::preallocate).await
+    }
+
+    async fn resize(
+        &self,
+        call: Call,
+        bytes: i64,
+        change: fn(&Storage, u64) -> Result<()>,
+    ) -> Result<()> {
+        let coll = self.after_accesses().await;
+        let checked = self.allow(IoDirection::Write).and_then(|()| self.allow_seeking());
+        let checked = checked.and_then(|()| {
+            u64::try_from(bytes).map_err(|_| error!(Arg, "the size is {bytes}: use 0 or more"))
+        });
+        let bytes = require_same(&begin(&coll, call, checked.map(|it| [it])).await?, "the size")?;
+        self.0.storage.forget_size();
+        share(&coll, if coll.rank() == 0 { change(&self.0.storage, bytes) } else { Ok(()) }).await
+    }
+
+    /// The hints in force.
+    pub fn hints(&self) -> Hints {
+        *self.0.hints.lock()
+    }
+
+    /// Takes the nearest hints that it can follow. In a collective access, those of rank 0 hold.
+    pub fn set_hints(&self, hints: Hints) {
+        *self.0.hints.lock() = hints.feasible(&self.0.aggregators);
+    }
+
+    /// The ranks that opened it.
+    pub fn comm(&self) -> &Comm {
+        &self.0.comm
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        self.0.storage.path()
+    }
+
+    /// Begins a collective call that must follow all the accesses that have started.
+    async fn after_accesses(&self) -> Coll<'_> {
+        let coll = self.0.comm.next_coll();
+        self.0.under_way.until_none().await;
+        coll
+    }
+
+    fn allow(&self, direction: IoDirection) -> Result<()> {
+        let (mode, path) = (self.0.mode, self.path().display());
+        match direction {
+            IoDirection::Read if !mode.reads => {
+                Err(error!(Access, "{path} is open only for writing: open it for reading too"))
+            }
+            IoDirection::Write if !mode.writes => {
+                Err(error!(ReadOnly, "{path} is open only for reading: open it for writing too"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn allow_seeking(&self) -> Result<()> {
+        if self.0.mode.is_sequential {
+            return Err(error!(
+                UnsupportedOperation,
+                "{} is open with MPI_MODE_SEQUENTIAL: use only shared and ordered access",
+                self.path().display()
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! The program's side of an access.
+
+use weft_core::datatype::Representation;
+use weft_core::{Buffer, Data, Result, error};
+
+use crate::IoDirection;
+
+/// What is written from, or read into.
+pub enum UserBuffer {
+    /// Bytes that are the same in the file.
+    Plain(Buffer),
+    /// Values that the file stores in another way.
+    Converted(Box<dyn Conversion>),
+}
+
+/// Carries the values of one access between the program's memory and their form in a file.
+pub trait Conversion: Send + Sync {
+    /// How many bytes they all take in the file.
+    fn stored_bytes(&self) -> usize;
+
+    /// How many bytes they all take in memory.
+    fn memory_bytes(&self) -> usize;
+
+    /// Fills `stored`, which has no gaps, with all of them.
+    fn encode(&self, stored: &Buffer) -> Result<()>;
+
+    /// Takes as many as `stored` holds whole. Returns how many bytes they are in memory.
+    fn decode(&self, stored: &Buffer) -> Result<usize>;
+}
+
+/// The bytes of an access as the file has them.
+pub struct Staged {
+    pub bytes: Buffer,
+    /// What makes them, and the memory that they lie in, unless they are the program's own.
+    converted: Option<(Box<dyn Conversion>, Vec<u8>)>,
+}
+
+struct Standard {
+    data: Data,
+    format: Representation,
+}
+
+impl UserBuffer {
+    /// `data`, in a file that stores numbers as `format` does.
+    pub fn new(data: Data, format: Representation) -> Self {
+        match format == data.datatype().representation() {
+            true => Self::Plain(data.buffer()),
+            false => Self::Converted(Box::new(Standard { data, format })),
+        }
+    }
+
+    /// All is converted before any is written, so a value that does not fit leaves the file as it was.
+    pub(crate) fn stage(self, direction: IoDirection) -> Result<Staged> {
+        let conversion = match self {
+            Self::Plain(bytes) => return Ok(Staged { bytes: bytes.untyped(), converted: None }),
+            Self::Converted(conversion) => conversion,
+        };
+        let (len, mut copy) = (conversion.stored_bytes(), Vec::new());
+        copy.try_reserve_exact(len).map_err(|_| {
+            error!(NoMem, "no memory is left to convert {len} bytes: move them in several calls")
+        })?;
+        copy.resize(len, 0);
+        // SAFETY: the copy is kept beside the buffer, is touched only through it, and outlives the
+        // access, since no future is dropped with a transfer in flight.
+        let bytes = unsafe { Buffer::from_raw(copy.as_mut_ptr(), len) };
+        if direction == IoDirection::Write {
+            conversion.encode(&bytes)?;
+        }
+        Ok(Staged { bytes, converted: Some((conversion, copy)) })
+    }
+}
+
+impl Staged {
+    /// Ends an access that moved the first `len` bytes. Returns how many they are in the program.
+    pub fn finish(&self, direction: IoDirection, len: usize) -> Result<usize> {
+        match (&self.converted, direction) {
+            (None, _) => Ok(len),
+            (Some((conversion, _)), IoDirection::Read) => {
+                conversion.decode(&self.bytes.slice(0..len))
+            }
+            (Some((conversion, _)), IoDirection::Write) => Ok(conversion.memory_bytes()),
+        }
+    }
+}
+
+impl Conversion for Standard {
+    fn stored_bytes(&self) -> usize {
+        self.data.count() * self.data.datatype().size_in(self.format)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.data.bytes()
+    }
+
+    fn encode(&self, stored: &Buffer) -> Result<()> {
+        self.data.pack(self.format, stored).map(drop)
+    }
+
+    fn decode(&self, stored: &Buffer) -> Result<usize> {
+        self.data.unpack_some(self.format, stored)
+    }
+}

@@ -1,0 +1,107 @@
+//! Setting a file's view, and asking and moving its pointers.
+
+use weft_core::{Result, error};
+
+use crate::confer::{Call, begin};
+use crate::{Cursor, File, View};
+
+/// What a seek counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whence {
+    /// The start of the view.
+    Start,
+    /// Where the pointer is.
+    Current,
+    /// The end of the file.
+    End,
+}
+
+impl File {
+    /// This rank's view.
+    pub fn view(&self) -> View {
+        self.0.cursor.lock().view.clone()
+    }
+
+    /// Gives each rank its `view`, and puts all pointers at the start. If it `follows_shared_pointer`,
+    /// it is displaced to where that is.
+    pub async fn set_view(&self, view: Result<View>, follows_shared_pointer: bool) -> Result<()> {
+        let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
+        let view = view.and_then(|view| self.allow_view(view, follows_shared_pointer));
+        let mine = view.as_ref().map(|_| [pointer.claimed()]).map_err(Clone::clone);
+        let all = begin(&coll, Call::SetView, mine).await?;
+        let position = pointer.relocate(all.iter().map(|&[claimed]| claimed), |_| Ok(0))?;
+        let view = match follows_shared_pointer {
+            true => view?.displaced_to(self.view().offset_at(position)?),
+            false => view?,
+        };
+        *self.0.cursor.lock() = Cursor { view, position: 0 };
+        Ok(())
+    }
+
+    /// Where this rank's own pointer is.
+    pub fn position(&self) -> Result<i64> {
+        self.allow_seeking().map(|()| self.0.cursor.lock().position)
+    }
+
+    /// Moves this rank's own pointer.
+    pub fn seek(&self, etypes: i64, whence: Whence) -> Result<()> {
+        self.allow_seeking()?;
+        let fixed = self.fixed_point(whence)?;
+        let mut cursor = self.0.cursor.lock();
+        cursor.position = moved(fixed.unwrap_or(cursor.position), etypes)?;
+        Ok(())
+    }
+
+    /// Where the shared pointer is.
+    pub async fn shared_position(&self) -> Result<i64> {
+        self.0.shared_pointer.claim(&self.0.server, 0).await
+    }
+
+    /// Moves the shared pointer. All ranks pass the same.
+    pub async fn seek_shared(&self, etypes: i64, whence: Whence) -> Result<()> {
+        let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
+        let fixed = self.allow_seeking().and_then(|()| self.fixed_point(whence));
+        let words = |fixed: Option<i64>| {
+            [etypes as u64, whence as u64, fixed.unwrap_or(0) as u64, pointer.claimed()]
+        };
+        let all = begin(&coll, Call::SeekShared, fixed.map(words)).await?;
+        if let Some(rank) = all.iter().position(|words| words[..2] != all[0][..2]) {
+            return Err(error!(
+                NotSame,
+                "ranks 0 and {rank} seek differently: pass the same on all"
+            ));
+        }
+        // The last rank to come has seen the writes of all.
+        let fixed = all.iter().map(|&[_, _, fixed, _]| fixed as i64).max();
+        let fixed = fixed.filter(|_| whence != Whence::Current);
+        let claims = all.iter().map(|&[.., claimed]| claimed);
+        pointer.relocate(claims, |position| moved(fixed.unwrap_or(position), etypes)).map(drop)
+    }
+
+    /// The position that `whence` means, unless it is the pointer's.
+    fn fixed_point(&self, whence: Whence) -> Result<Option<i64>> {
+        Ok(match whence {
+            Whence::Start => Some(0),
+            Whence::Current => None,
+            Whence::End => Some(self.view().end(self.size()?)),
+        })
+    }
+
+    fn allow_view(&self, view: View, follows_shared_pointer: bool) -> Result<View> {
+        if follows_shared_pointer && !self.0.mode.is_sequential {
+            return Err(error!(
+                Arg,
+                "MPI_DISPLACEMENT_CURRENT is only for MPI_MODE_SEQUENTIAL: pass a number of bytes"
+            ));
+        } else if self.0.mode.writes {
+            view.require_ascent()?;
+        }
+        Ok(view)
+    }
+}
+
+pub(crate) fn moved(position: i64, etypes: i64) -> Result<i64> {
+    position.checked_add(etypes).filter(|&sum| sum >= 0).ok_or_else(|| {
+        error!(Arg, "a pointer at {position} cannot move by {etypes}: keep it inside the view")
+    })
+}

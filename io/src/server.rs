@@ -1,0 +1,230 @@
+//! The shared pointer's counter and atomic mode's locks, kept by rank 0 and reached by messages.
+//!
+//! They need nothing of the file system. Rank 0's progress thread answers while its program computes.
+
+use std::future::poll_fn;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU32};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weft_core::{
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Context, Envelope, ProgressThread, Rank, Request, Result,
+    Selector, SendDescriptor, Status, Tag, TypeHash,
+};
+
+use crate::range_locks::{Owner, RangeLocks};
+use weft_comm::metadata::{decode, encode};
+use weft_comm::{Comm, MAX_TAG};
+
+const SERVER: Rank = 0;
+const LONGEST_ORDER_BYTES: usize = 32;
+
+/// One rank's handle of a file's server. On rank 0, dropping it ends the server.
+pub struct Server {
+    state: Arc<State>,
+    /// Each order has a tag of its own, which its reply repeats.
+    orders_sent: AtomicU32,
+    /// Present on rank 0 once it serves, though a simulated rank has no thread.
+    progress_thread: Mutex<Option<Option<Arc<ProgressThread>>>>,
+}
+
+/// All but the communicator is used only on rank 0.
+struct State {
+    comm: Comm,
+    counter: AtomicI64,
+    locks: Mutex<RangeLocks>,
+    inbox: Mutex<Inbox>,
+}
+
+/// The receive for the next order, where the handle can cancel it.
+struct Inbox {
+    receive: Request,
+    is_closed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Order {
+    /// Is answered with what the counter held.
+    Add(i64),
+    /// Is answered once the lock is held.
+    Lock { bytes: Range<u64>, is_exclusive: bool },
+    /// Releases the lock of the order that had this tag.
+    Unlock(Tag),
+}
+
+/// Some bytes that are locked until [`Server::unlock`].
+pub struct Held(Tag);
+
+impl Server {
+    pub fn new(comm: &Comm) -> Self {
+        let (counter, locks) = (0.into(), Mutex::default());
+        let inbox = Mutex::new(Inbox { receive: Request::DONE, is_closed: false });
+        let state = Arc::new(State { comm: comm.clone(), counter, locks, inbox });
+        Self { state, orders_sent: 0.into(), progress_thread: None.into() }
+    }
+
+    /// Has rank 0 answer the others from now on.
+    pub fn start(&self) -> Result<()> {
+        let (comm, mut thread) = (&self.state.comm, self.progress_thread.lock());
+        if comm.rank() == SERVER && comm.size() > 1 && thread.is_none() {
+            *thread = Some(comm.runtime().worker().progress_thread()?);
+            comm.worker().serve(Arc::clone(&self.state).serve());
+        }
+        Ok(())
+    }
+
+    /// Adds to the counter, and returns what it held.
+    pub async fn add(&self, amount: i64) -> Result<i64> {
+        match self.state.comm.rank() {
+            SERVER => Ok(self.state.counter.fetch_add(amount, Relaxed)),
+            _ => self.ask(self.next_tag(), Order::Add(amount)).await,
+        }
+    }
+
+    /// Waits for `bytes`. The holder must not wait for any other rank.
+    pub async fn lock(&self, bytes: Range<u64>, is_exclusive: bool) -> Result<Held> {
+        let tag = self.next_tag();
+        self.ask(tag, Order::Lock { bytes, is_exclusive }).await.map(|_| Held(tag))
+    }
+
+    pub async fn unlock(&self, Held(tag): Held) -> Result<()> {
+        self.ask(self.next_tag(), Order::Unlock(tag)).await.map(drop)
+    }
+
+    fn next_tag(&self) -> Tag {
+        (self.orders_sent.fetch_add(1, Relaxed) % MAX_TAG as u32) as Tag
+    }
+
+    async fn ask(&self, tag: Tag, order: Order) -> Result<i64> {
+        let (state, mut reply) = (&*self.state, [0; size_of::<i64>()]);
+        // SAFETY: no future is dropped with a transfer in flight.
+        let receive = unsafe { state.receive(SERVER, state.replies(), tag, &mut reply) };
+        let mut sent = Ok(());
+        match state.comm.rank() {
+            SERVER => state.carry_out((SERVER, tag), order).await,
+            _ => sent = state.send(SERVER, state.orders(), tag, &encode(&order)).await,
+        }
+        if sent.is_err() {
+            state.comm.runtime().cancel(&receive);
+        }
+        sent.and(state.comm.worker().completion(receive).await.result())?;
+        Ok(i64::from_le_bytes(reply))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let comm = &self.state.comm;
+        let is_broken = |engine: &mut weft_core::Engine| {
+            !engine.is_isolated() && engine.revocation_of(comm.contexts().collectives()).is_some()
+        };
+        // After a loss a close waits for nobody, so survivors may still ask. The job's end stops the service.
+        if self.progress_thread.get_mut().is_some() && comm.worker().with(is_broken) {
+            return std::mem::forget(self.progress_thread.get_mut().take());
+        }
+        let mut inbox = self.state.inbox.lock();
+        inbox.is_closed = true;
+        self.state.comm.runtime().cancel(&inbox.receive);
+    }
+}
+
+impl State {
+    async fn serve(self: Arc<Self>) {
+        let mut room = [0; LONGEST_ORDER_BYTES];
+        while let Some(Status { source, tag, length, .. }) = self.next_order(&mut room).await {
+            let order = decode(&room[..length.bytes()]).expect("a rank sends orders");
+            self.carry_out((source, tag), order).await;
+        }
+    }
+
+    /// `None` once the file is closed, or no other rank is left.
+    async fn next_order(&self, room: &mut [u8]) -> Option<Status> {
+        let worker = self.comm.worker();
+        loop {
+            {
+                let mut inbox = self.inbox.lock();
+                if inbox.is_closed {
+                    return None;
+                }
+                // SAFETY: the receive has completed before this returns.
+                inbox.receive = unsafe { self.receive(ANY_SOURCE, self.orders(), ANY_TAG, room) };
+            }
+            // A rank that is lost after this fails the receive, so none is missed.
+            self.release_locks_of_lost_ranks().await;
+            let received = poll_fn(|it| worker.poll_completion(&mut self.inbox.lock().receive, it));
+            match received.await.result() {
+                Ok(status) => return (!status.is_cancelled()).then_some(status),
+                Err(_) if worker.with(|engine| engine.revocation_of(self.orders()).is_none()) => {}
+                Err(_) => break,
+            }
+        }
+        self.release_locks_of_lost_ranks().await;
+        None
+    }
+
+    async fn carry_out(&self, owner @ (rank, _): Owner, order: Order) {
+        match order {
+            Order::Add(amount) => self.reply(owner, self.counter.fetch_add(amount, Relaxed)).await,
+            Order::Lock { bytes, is_exclusive } => {
+                if self.locks.lock().request(owner, bytes, is_exclusive) {
+                    self.reply(owner, 0).await;
+                }
+            }
+            Order::Unlock(tag) => {
+                self.release(|it| it == (rank, tag)).await;
+                self.reply(owner, 0).await;
+            }
+        }
+    }
+
+    async fn release_locks_of_lost_ranks(&self) {
+        let lost = self.comm.lost_ranks();
+        if !lost.is_empty() {
+            self.release(|(rank, _)| lost.contains(&rank)).await;
+        }
+    }
+
+    async fn release(&self, is_released: impl Fn(Owner) -> bool) {
+        let granted = self.locks.lock().release(is_released);
+        for owner in granted {
+            self.reply(owner, 0).await;
+        }
+    }
+
+    async fn reply(&self, (rank, tag): Owner, value: i64) {
+        // If that rank is lost, the others must still be served.
+        _ = self.send(rank, self.replies(), tag, &value.to_le_bytes()).await;
+    }
+
+    async fn send(&self, to: Rank, context: Context, tag: Tag, bytes: &[u8]) -> Result<()> {
+        let (worker, envelope) =
+            (self.comm.worker(), Envelope { context, source: self.comm.rank(), tag });
+        let peer = self.comm.peers().get(to).expect("it is a rank of the file");
+        // SAFETY: the send only reads, and no future is dropped with a transfer in flight.
+        let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
+        let element = TypeHash::UNTYPED;
+        let send = SendDescriptor { peer, envelope, element, synchronous: false, data };
+        worker.completion(worker.send(send, Caller::GoesOn)).await.result().map(drop)
+    }
+
+    /// # Safety
+    /// `room` is left alone until the request has completed.
+    unsafe fn receive(&self, source: Rank, context: Context, tag: Tag, room: &mut [u8]) -> Request {
+        let peer = (source != ANY_SOURCE).then(|| self.comm.peers().get(source)).flatten();
+        let (envelope, element) = (Envelope { context, source, tag }, TypeHash::UNTYPED);
+        // SAFETY: the caller makes the same promise.
+        let room = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
+        self.comm.worker().receive(Selector { peer, envelope, element }, room)
+    }
+
+    fn orders(&self) -> Context {
+        self.comm.contexts().point_to_point()
+    }
+
+    fn replies(&self) -> Context {
+        self.comm.contexts().subgroups()
+    }
+}

@@ -1,0 +1,89 @@
+//! The pointer that all ranks of a file move.
+//!
+//! It is an *origin*, which only collective calls change, plus all the etypes that ranks have ever
+//! *claimed* on their own. That sum is a counter in memory that all ranks map, or else at the file's
+//! server. Collective calls add up the ranks' own counts instead, and never touch the counter.
+
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use weft_core::Result;
+
+use crate::server::Server;
+use weft_comm::Comm;
+use weft_transport::shm::Mapping;
+
+/// One rank's part of it. Its sums wrap, since only their differences matter.
+pub struct SharedPointer {
+    counter: Option<MappedCounter>,
+    state: Mutex<State>,
+}
+
+struct State {
+    origin: i64,
+    /// By this rank.
+    claimed: i64,
+}
+
+/// A counter in memory that rank 0 has allocated and all ranks map.
+pub struct MappedCounter(Mapping);
+
+impl MappedCounter {
+    /// All ranks of `comm` call it, and are on one host. It is `None` on all if any cannot map the memory.
+    pub async fn new(comm: &Comm) -> Option<Self> {
+        let broker = comm.worker().with(|engine| engine.broker());
+        let allocate = || Mapping::shared(&broker, size_of::<AtomicI64>()).ok();
+        let allocated = if comm.rank() == 0 { allocate() } else { None };
+        let invitation = allocated.as_ref().map(|(_, invitation, _)| *invitation);
+        let invitation = comm.allgather_results(Ok(invitation)).await.ok()?[0]?;
+        // The export must last until all ranks have attached.
+        let (mapping, _export) = match allocated {
+            Some((mapping, _, export)) => (Some(mapping), Some(export)),
+            None => (Mapping::attach(&broker, invitation, || comm.loss_of(0).is_some()).ok(), None),
+        };
+        let are_mapped = comm.allgather_results(Ok(mapping.is_some())).await.ok()?;
+        mapping.filter(|_| !are_mapped.contains(&false)).map(Self)
+    }
+
+    fn add(&self, amount: i64) -> i64 {
+        // SAFETY: the mapping begins a page, lasts as long as `self`, and is only used atomically.
+        unsafe { AtomicI64::from_ptr(self.0.start().cast()) }.fetch_add(amount, Relaxed)
+    }
+}
+
+impl SharedPointer {
+    pub fn new(counter: Option<MappedCounter>, position: i64) -> Self {
+        Self { counter, state: Mutex::new(State { origin: position, claimed: 0 }) }
+    }
+
+    /// Moves it over `etypes`, and returns where it was.
+    pub async fn claim(&self, server: &Server, etypes: i64) -> Result<i64> {
+        let before = match &self.counter {
+            Some(counter) => Ok(counter.add(etypes)),
+            None => server.add(etypes).await,
+        };
+        let before = before.map_err(|error| error.within("for the shared pointer"))?;
+        let mut state = self.state.lock();
+        state.claimed = state.claimed.wrapping_add(etypes);
+        Ok(state.origin.wrapping_add(before))
+    }
+
+    /// What this rank tells the others in a collective call.
+    pub fn claimed(&self) -> u64 {
+        self.state.lock().claimed.cast_unsigned()
+    }
+
+    /// Moves it to where `to` says, given where it is and what each rank has [`claimed`](Self::claimed).
+    /// All ranks do so alike. Returns where it was.
+    pub fn relocate(
+        &self,
+        claims: impl Iterator<Item = u64>,
+        to: impl FnOnce(i64) -> Result<i64>,
+    ) -> Result<i64> {
+        let (mut state, sum) = (self.state.lock(), claims.fold(0, i64::wrapping_add_unsigned));
+        let position = state.origin.wrapping_add(sum);
+        state.origin = to(position)?.wrapping_sub(sum);
+        Ok(position)
+    }
+}

@@ -1,0 +1,221 @@
+//! One rank's descriptor of a file.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::fs::{FallocateFlags, fallocate};
+use weft_core::Result;
+
+use crate::cache::Cache;
+use crate::fault::fault;
+use crate::file_system::{current_size, is_incoherent, revalidate_path};
+use crate::{AccessMode, IoDirection};
+
+/// Room that must be written to be reserved is written in pieces of this size.
+const FILL_BYTES: u64 = 4 << 20;
+
+/// Its calls move all that they are asked to, and its errors name the path.
+pub struct Storage {
+    file: File,
+    path: PathBuf,
+    cache: Cache,
+    is_regular: bool,
+    is_readable: bool,
+    /// Whether it was changed since the last sync.
+    is_dirty: AtomicBool,
+    /// A lock belongs to the descriptor, and so does not keep this rank's threads apart.
+    turn_to_lock: Mutex<()>,
+}
+
+/// Some bytes that no one else locks to write, until it is dropped.
+pub struct Lock<'a> {
+    storage: &'a Storage,
+    bytes: Range<u64>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Storage {
+    pub fn open(path: &Path, mode: AccessMode) -> Result<Self> {
+        let mut options = OpenOptions::new();
+        options.read(mode.reads).write(mode.writes).truncate(mode.truncates);
+        options.create(mode.creates).create_new(mode.creates && mode.is_exclusive);
+        revalidate_path(path);
+        let opened = options.open(path).and_then(|file| Self::new(file, path, mode));
+        opened.map_err(|cause| fault(path, "cannot be opened", &cause))
+    }
+
+    fn new(file: File, path: &Path, mode: AccessMode) -> io::Result<Self> {
+        let kind = file.metadata()?.file_type();
+        if kind.is_dir() {
+            return Err(io::Error::from_raw_os_error(libc::EISDIR));
+        }
+        let cache = match kind.is_file() && !mode.is_unique && is_incoherent(&file) {
+            true => Cache::distrusted(&file, mode.writes)?,
+            false => Cache::trusted(),
+        };
+        Ok(Self {
+            file,
+            path: path.into(),
+            cache,
+            is_regular: kind.is_file(),
+            is_readable: mode.reads,
+            is_dirty: AtomicBool::new(false),
+            turn_to_lock: Mutex::new(()),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Returns how many bytes it read, which are fewer only at the end of the file.
+    pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<usize> {
+        let mut done = 0;
+        while done < to.len() {
+            let at = offset + done as u64;
+            match retry(|| self.cache.read(&self.file, at, &mut to[done..])) {
+                Ok(0) => break,
+                Ok(more) => done += more,
+                Err(cause) => {
+                    return Err(fault(&self.path, format!("cannot be read at byte {at}"), &cause));
+                }
+            }
+        }
+        Ok(done)
+    }
+
+    pub fn write(&self, offset: u64, from: &[u8]) -> Result<()> {
+        let written = self.cache.write(&self.file, offset, from);
+        self.is_dirty.store(true, Relaxed);
+        written.map_err(|cause| {
+            let failed = format!("did not take all of {} bytes at byte {offset}", from.len());
+            fault(&self.path, failed, &cause)
+        })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.cache.sync(&self.file);
+        if !self.is_dirty.swap(false, Relaxed) {
+            return Ok(());
+        }
+        match self.file.sync_data() {
+            // A device such as /dev/null has nothing to put on a disk.
+            Err(cause) if cause.raw_os_error() != Some(libc::EINVAL) => {
+                Err(fault(&self.path, "cannot be put on the disk", &cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        current_size(&self.file).map_err(|cause| fault(&self.path, "cannot be measured", &cause))
+    }
+
+    /// Where reads end. A device does not say.
+    pub fn end(&self) -> Result<Option<u64>> {
+        self.is_regular.then(|| self.size()).transpose()
+    }
+
+    /// For when another rank changes the size.
+    pub fn forget_size(&self) {
+        self.cache.forget_size();
+    }
+
+    pub fn set_size(&self, bytes: u64) -> Result<()> {
+        self.is_dirty.store(true, Relaxed);
+        (self.file.set_len(bytes))
+            .map_err(|cause| fault(&self.path, format!("cannot be given {bytes} bytes"), &cause))
+    }
+
+    pub fn preallocate(&self, bytes: u64) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        self.is_dirty.store(true, Relaxed);
+        match retry(|| Ok(fallocate(&self.file, FallocateFlags::empty(), 0, bytes)?)) {
+            Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => self.fill(bytes),
+            reserved => reserved.map_err(|cause| {
+                fault(&self.path, format!("cannot reserve {bytes} bytes"), &cause)
+            }),
+        }
+    }
+
+    /// Reserves room by writing it. `posix_fallocate` would do so a byte for each block, and from a
+    /// cached size, past which it would overwrite the data of other hosts.
+    fn fill(&self, bytes: u64) -> Result<()> {
+        let (size, mut piece) = (self.size()?, Vec::new());
+        let has_holes = self.file.metadata().is_ok_and(|it| it.blocks() * 512 < size);
+        let first = if has_holes && self.is_readable { 0 } else { size };
+        for start in (first..bytes).step_by(FILL_BYTES as usize) {
+            piece.clear();
+            piece.resize(FILL_BYTES.min(bytes - start) as usize, 0);
+            if start < size {
+                self.read(start, &mut piece)?;
+            }
+            self.write(start, &piece)?;
+        }
+        Ok(())
+    }
+
+    /// The device of its mount, unless that has no locks.
+    pub fn device_with_locks(&self) -> Option<u64> {
+        self.lock_command(libc::F_OFD_GETLK, &(0..1), libc::F_RDLCK).ok()?;
+        self.file.metadata().ok().map(|it| it.dev())
+    }
+
+    /// Waits for `bytes`, which are not none. The holder must not wait for any other rank.
+    pub fn lock(&self, bytes: Range<u64>, direction: IoDirection) -> Result<Lock<'_>> {
+        let turn = self.turn_to_lock.lock();
+        let kind = if direction == IoDirection::Read { libc::F_RDLCK } else { libc::F_WRLCK };
+        self.lock_command(libc::F_OFD_SETLKW, &bytes, kind)
+            .map_err(|it| fault(&self.path, "cannot be locked", &it))?;
+        Ok(Lock { storage: self, bytes, _turn: turn })
+    }
+
+    /// The lock is that of the open file description, since a classic one belongs to the process,
+    /// which may hold several ranks.
+    fn lock_command(
+        &self,
+        command: libc::c_int,
+        bytes: &Range<u64>,
+        kind: libc::c_int,
+    ) -> io::Result<()> {
+        let mut lock = libc::flock {
+            l_type: kind as libc::c_short,
+            l_whence: libc::SEEK_SET as libc::c_short,
+            l_start: bytes.start.cast_signed(),
+            l_len: (bytes.end - bytes.start).cast_signed(),
+            l_pid: 0,
+        };
+        // SAFETY: the descriptor is open, and these commands take one `flock`.
+        let mut set = || unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) };
+        retry(|| if set() == 0 { Ok(()) } else { Err(io::Error::last_os_error()) })
+    }
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        if let Err(cause) =
+            self.storage.lock_command(libc::F_OFD_SETLKW, &self.bytes, libc::F_UNLCK)
+        {
+            weft_log::warn!("{}", fault(&self.storage.path, "cannot be unlocked", &cause));
+        }
+    }
+}
+
+/// Makes `call` again for as long as signals interrupt it.
+fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}

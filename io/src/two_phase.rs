@@ -1,0 +1,207 @@
+//! Two-phase access: small pieces travel between ranks, and a few aggregators move large ones to or
+//! from the file.
+//!
+//! The file is cut into windows, which are dealt round the aggregators. In a round each serves one,
+//! from the first window that still has a byte to move, so holes cost nothing.
+//!
+//! Cost of a round: an allgather of two words, an all-to-all of descriptions, and each byte sent once.
+//! An aggregator holds one window and the list of its pieces. Other ranks hold only descriptions.
+
+use std::ops::Range;
+
+use weft_collectives::Coll;
+use weft_core::datatype::Stripe;
+use weft_core::{Buffer, Data, Datatype, Result, error};
+
+use crate::IoDirection;
+use crate::confer::confer;
+use crate::storage::Storage;
+use crate::view::Region;
+use weft_comm::metadata::Metadata;
+
+/// To read across a gap of this size costs about as much as one more system call.
+const LONGEST_GAP_TO_READ: usize = 8 << 10;
+
+/// What a rank reports once it has no byte left to move.
+const FINISHED: u64 = u64::MAX;
+
+/// One collective access. All ranks have the same aggregators and size of window.
+pub struct TwoPhase<'a> {
+    pub coll: &'a Coll<'a>,
+    pub storage: &'a Storage,
+    pub direction: IoDirection,
+    pub aggregators: &'a [usize],
+    pub window_bytes: u64,
+}
+
+/// The bytes of a window that one rank moves.
+struct Claim {
+    rank: usize,
+    stripes: Vec<Stripe>,
+}
+
+/// An aggregator's part in one round.
+struct Service {
+    /// The offset of the window.
+    start: u64,
+    claims: Vec<Claim>,
+    /// All that is claimed, in order, with no gap inside a run.
+    runs: Vec<Range<usize>>,
+    has_overlaps: bool,
+}
+
+impl TwoPhase<'_> {
+    /// Moves all of `region`, which ascends, from or to the start of `bytes`.
+    pub async fn run(&self, region: &Region, bytes: &Buffer) -> Result<()> {
+        let (mut done, mut window, mut served) = (0, Vec::new(), Ok(()));
+        loop {
+            let next = if done < region.len() { region.offset_of(done) } else { FINISHED };
+            let all = confer(self.coll, served.map(|()| [next])).await?;
+            let first = match all.into_iter().min() {
+                Some([FINISHED]) | None => return Ok(()),
+                Some([offset]) => offset / self.window_bytes,
+            };
+
+            let (mut parcels, mut shares) = (vec![Vec::new(); self.coll.size()], Vec::new());
+            let mut own_start = 0;
+            for index in first..first + self.aggregators.len() as u64 {
+                let aggregator = self.aggregators[index as usize % self.aggregators.len()];
+                let start = index * self.window_bytes;
+                let rest = region.part(done..region.len().min(done + self.window_bytes as usize));
+                let len = rest.bytes_before(start + self.window_bytes);
+                if len > 0 {
+                    parcels[aggregator] =
+                        Claim::describe(self.coll.rank(), &rest.part(0..len), start);
+                    shares.push((aggregator, bytes.slice(done..done + len)));
+                    done += len;
+                }
+                if aggregator == self.coll.rank() {
+                    own_start = start;
+                }
+            }
+
+            let service = Service::new(own_start, &Metadata::alltoall(self.coll, parcels).await?);
+            window.resize(window.len().max(service.runs.last().map_or(0, |run| run.end)), 0);
+            served = match self.direction {
+                IoDirection::Read => self.read(&service, &mut window, shares).await,
+                IoDirection::Write => self.write(&service, &mut window, shares).await,
+            };
+        }
+    }
+
+    async fn read(
+        &self,
+        service: &Service,
+        window: &mut [u8],
+        shares: Vec<(usize, Buffer)>,
+    ) -> Result<()> {
+        let mut runs = service.runs.clone();
+        merge(&mut runs, LONGEST_GAP_TO_READ);
+        let read = runs.into_iter().try_for_each(|run| {
+            match self.storage.read(service.start + run.start as u64, &mut window[run.clone()])? {
+                len if len == run.len() => Ok(()),
+                _ => Err(error!(
+                    Io,
+                    "{} is shorter than it was as the read began: sync it after changing it",
+                    self.storage.path().display()
+                )),
+            }
+        });
+        // SAFETY: the sends only read the window, and end before it is touched again.
+        let claimed = unsafe { service.lend(window) };
+        // The ranks wait for their bytes even if the read failed.
+        read.and(self.coll.exchange(claimed, shares).await)
+    }
+
+    async fn write(
+        &self,
+        service: &Service,
+        window: &mut [u8],
+        shares: Vec<(usize, Buffer)>,
+    ) -> Result<()> {
+        // SAFETY: the receives end before the window is touched again, and take turns if they overlap.
+        let claimed = unsafe { service.lend(window) };
+        let sending = self.coll.exchange(shares, []);
+        let mut received = Ok(());
+        for some in claimed.chunks(if service.has_overlaps { 1 } else { usize::MAX }) {
+            received = received.and(self.coll.exchange([], some.to_vec()).await);
+        }
+        received.and(sending.await)?;
+        let write_run = |run: &Range<usize>| {
+            self.storage.write(service.start + run.start as u64, &window[run.clone()])
+        };
+        service.runs.iter().try_for_each(write_run)
+    }
+}
+
+impl Claim {
+    /// The words that tell an aggregator of `region`, which lies in its window at `start`.
+    fn describe(rank: usize, region: &Region, start: u64) -> Vec<u64> {
+        let mut words = vec![rank as u64, 0];
+        region.walk(start, |Stripe { offset, len, stride, count }| {
+            words[1] += 1;
+            words.extend([offset as u64, len as u64, stride as u64, count as u64]);
+        });
+        words
+    }
+
+    /// Takes the next description from `words`.
+    fn parse(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        let mut next = || words.next().map(|word| word as usize);
+        let (rank, count) = (next()?, next()?);
+        let stripe = |_| {
+            let (offset, len, stride, count) = (next()?, next()?, next()?, next()?);
+            Some(Stripe { offset: offset as isize, len, stride: stride as isize, count })
+        };
+        Some(Self { rank, stripes: (0..count).map(stripe).collect::<Option<_>>()? })
+    }
+
+    fn datatype(&self) -> Result<Datatype> {
+        let blocks = |it: &Stripe| Datatype::BYTE.strided(it.count, it.len, it.stride);
+        let blocks = self.stripes.iter().map(blocks).collect::<Result<Vec<_>>>()?;
+        Datatype::structure(self.stripes.iter().zip(&blocks).map(|(it, of)| (1, it.offset, of)))
+    }
+}
+
+impl Service {
+    fn new(start: u64, descriptions: &Metadata) -> Self {
+        let mut words = descriptions.iter();
+        let claims: Vec<_> = std::iter::from_fn(|| Claim::parse(&mut words)).collect();
+        let pieces = |it: &Stripe| {
+            let len = it.len;
+            it.offsets().map(move |offset| offset as usize..offset as usize + len)
+        };
+        let mut runs: Vec<_> = claims.iter().flat_map(|it| &it.stripes).flat_map(pieces).collect();
+        // Each claim is in order already, which this sort turns to account.
+        runs.sort_by_key(|run| run.start);
+        let has_overlaps = runs.windows(2).any(|pair| pair[1].start < pair[0].end);
+        merge(&mut runs, 0);
+        Self { start, claims, runs, has_overlaps }
+    }
+
+    /// Each rank, and its bytes of `window`.
+    ///
+    /// # Safety
+    /// As for [`Buffer::from_raw`].
+    unsafe fn lend(&self, window: &mut [u8]) -> Vec<(usize, Buffer)> {
+        assert!(self.runs.last().is_none_or(|run| run.end <= window.len()));
+        let start = window.as_mut_ptr();
+        let lend = |claim: &Claim| {
+            // SAFETY: the claims lie in the runs, and so in the window. The caller vouches for the rest.
+            let data = claim.datatype().and_then(|it| unsafe { Data::from_raw(start, 1, it) });
+            (claim.rank, data.expect("a window is small").buffer())
+        };
+        self.claims.iter().map(lend).collect()
+    }
+}
+
+/// Joins those of the sorted `runs` that are at most `gap` apart.
+fn merge(runs: &mut Vec<Range<usize>>, gap: usize) {
+    runs.dedup_by(|next, last| {
+        let joins = next.start <= last.end + gap;
+        if joins {
+            last.end = last.end.max(next.end);
+        }
+        joins
+    });
+}

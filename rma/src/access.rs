@@ -1,0 +1,293 @@
+//! Puts, gets and accumulates: their checks, and the choice of their way.
+
+use std::sync::Arc;
+
+use weft_collectives::op::Builtin;
+use weft_core::{Buffer, Data, Datatype, Error, PROC_NULL, Rank, Request, Result, error};
+
+use crate::line::Line;
+use crate::orders::Errand;
+use crate::update::{Change, Update};
+use crate::{Flavor, Near, Target, Window, racing};
+
+/// Some elements in a rank's part of a window.
+pub struct TargetBuffer {
+    /// The target, which may be [`PROC_NULL`].
+    pub rank: Rank,
+    /// In that rank's units, or in a dynamic window, an address.
+    pub displacement: isize,
+    /// How many elements there are.
+    pub count: usize,
+    /// Their type.
+    pub datatype: Datatype,
+}
+
+/// What an origin does to a [`TargetBuffer`]. All but the first two are atomic for each element.
+#[derive(Clone, Copy)]
+pub enum RmaOperation<'a> {
+    /// Stores the data there.
+    Put(&'a Data),
+    /// Fills the data from there.
+    Get(&'a Data),
+    /// Combines the data into it.
+    Accumulate(&'a Data, Builtin),
+    /// The same, and fills the second data with what was there.
+    Fetch(&'a Data, Builtin, &'a Data),
+    /// Stores one element there if it holds the one expected, and returns what it held.
+    #[expect(missing_docs, reason = "the sentence above says it all")]
+    CompareAndSwap { new: &'a Data, expected: &'a Data, found: &'a Data },
+}
+
+/// Whether accesses may meet on the same bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Races {
+    /// Only atomic ones do, as MPI demands.
+    Excluded,
+    /// Any may. That leaves some mix of their bytes.
+    Tolerated,
+}
+
+impl Window {
+    /// Starts an access, which the next flush or the end of the epoch completes.
+    #[inline(always)]
+    pub fn start(&self, operation: RmaOperation<'_>, place: &TargetBuffer) -> Result<()> {
+        self.start_as(Races::Excluded, operation, place)
+    }
+
+    /// As [`start`](Self::start), with a choice of what may race.
+    #[inline(always)]
+    pub fn start_as(
+        &self,
+        races: Races,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Result<()> {
+        let request = self.begin(races, operation, place, false)?;
+        if !request.is_done() {
+            self.comm().runtime().detach(request);
+        }
+        Ok(())
+    }
+
+    /// Starts an access, and returns a request that completes when it has, at the target too.
+    #[inline(always)]
+    pub fn start_with_request(
+        &self,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Result<Request> {
+        self.start_with_request_as(Races::Excluded, operation, place)
+    }
+
+    /// As [`start_with_request`](Self::start_with_request), with a choice of what may race.
+    #[inline(always)]
+    pub fn start_with_request_as(
+        &self,
+        races: Races,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Result<Request> {
+        self.progress_now_and_then();
+        self.begin(races, operation, place, true)
+    }
+
+    #[inline(always)]
+    fn begin(
+        &self,
+        races: Races,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+        is_observed: bool,
+    ) -> Result<Request> {
+        self.comm().runtime().count_bytes(|| place.count.saturating_mul(place.datatype.size()));
+        match self.access_plainly(races, operation, place) {
+            Some(()) => Ok(Request::DONE),
+            None => self.begin_any(races, operation, place, is_observed),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_any(
+        &self,
+        races: Races,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+        is_observed: bool,
+    ) -> Result<Request> {
+        if place.rank == PROC_NULL {
+            return Ok(Request::DONE);
+        }
+        let target = self.target(place.rank)?;
+        let room =
+            place.count.checked_mul(place.datatype.size()).ok_or_else(|| self.outside(place))?;
+        if !self.epochs.is_open(target) {
+            return Err(no_epoch(place, room));
+        }
+        let (operand, fetched) = operation.sides();
+        let bytes = moved_bytes(operand, room, fetched)?;
+        if bytes == 0 {
+            return Ok(Request::DONE);
+        }
+        let update = operation.update(&place.datatype)?;
+        let offset = self.offset_of(place, target).ok_or_else(|| self.outside(place))?;
+        match &target.near {
+            Some(near) => apply_near(
+                (near, &self.shared.line),
+                (update, races),
+                (offset, place, bytes),
+                operand,
+                fetched,
+            )
+            .map(|()| Request::DONE),
+            None => {
+                update.reducer()?;
+                let (operand, fetched) = (buffer_of(operand), buffer_of(fetched));
+                let (target, datatype) = (place.rank, place.datatype.clone());
+                let errand = Errand { update, operand, fetched, target, offset, datatype, bytes };
+                Ok(self.shared.launch(target, is_observed, Arc::clone(&self.shared).run(errand)))
+            }
+        }
+    }
+
+    /// The first element's, in bytes, if all lie in the window. Only the target knows that of a dynamic one.
+    #[inline(always)]
+    fn offset_of(&self, place: &TargetBuffer, target: &Target) -> Option<isize> {
+        let (offset, span) = span(place, target.unit_bytes)?;
+        let may_fit =
+            span.end.cast_unsigned() <= target.bytes || self.shared.flavor == Flavor::Dynamic;
+        (span.start >= 0 && may_fit).then_some(offset)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn outside(&self, place: &TargetBuffer) -> Error {
+        let TargetBuffer { rank, displacement, count, .. } = *place;
+        let Target { bytes, unit_bytes, .. } = self.shared.targets[rank as usize];
+        let what = match span(place, unit_bytes) {
+            Some((_, span)) => format!("{} bytes at offset {}", span.len(), span.start),
+            None => format!("{count} elements"),
+        };
+        error!(
+            RmaRange,
+            "the access to {what}, from displacement {displacement}, is outside the {bytes} bytes that \
+             rank {rank} has in the window: check the displacement and the count"
+        )
+    }
+}
+
+impl<'a> RmaOperation<'a> {
+    /// The data that goes to the target, and that which comes back.
+    #[inline(always)]
+    pub(crate) fn sides(self) -> (Option<&'a Data>, Option<&'a Data>) {
+        match self {
+            Self::Put(data) | Self::Accumulate(data, _) => (Some(data), None),
+            Self::Get(data) | Self::Fetch(_, Builtin::NoOp, data) => (None, Some(data)),
+            Self::Fetch(new, _, found) | Self::CompareAndSwap { new, found, .. } => {
+                (Some(new), Some(found))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn update(self, target: &Datatype) -> Result<Update> {
+        let (operand, fetched) = self.sides();
+        match self {
+            Self::Put(_) => Ok(Update::PUT),
+            Self::Get(_) => Ok(Update::GET),
+            Self::Accumulate(_, Builtin::NoOp) => {
+                Err(error!(Op, "the operation is MPI_NO_OP: use it only in a call that fetches"))
+            }
+            Self::Accumulate(_, op) | Self::Fetch(_, op, _) => {
+                Update::accumulate(op, fetched.is_some(), target, [operand, fetched])
+            }
+            Self::CompareAndSwap { expected, .. } => Update::compare_and_swap(expected),
+        }
+    }
+}
+
+/// As with a message, what takes the data may have room for more.
+#[inline(always)]
+fn moved_bytes(operand: Option<&Data>, target: usize, fetched: Option<&Data>) -> Result<usize> {
+    let (operand, fetched) = (operand.map(Data::bytes), fetched.map(Data::bytes));
+    match (operand, fetched) {
+        (Some(sent), None) if sent <= target => Ok(sent),
+        (_, Some(room)) if operand.is_none_or(|sent| sent == target) && target <= room => {
+            Ok(target)
+        }
+        _ => Err(mismatch(operand.filter(|&sent| sent != target).or(fetched).unwrap_or(0), target)),
+    }
+}
+
+/// The offset of the first element of `place`, which is not empty, and those that its data reaches.
+#[inline(always)]
+fn span(place: &TargetBuffer, unit_bytes: usize) -> Option<(isize, std::ops::Range<isize>)> {
+    let offset = place.displacement.checked_mul(unit_bytes.cast_signed())?;
+    let (lower, reach) = place.datatype.true_bounds();
+    let last = place.datatype.extent().checked_mul(isize::try_from(place.count).ok()? - 1)?;
+    let first_byte = offset.checked_add(lower)?;
+    let end = first_byte.checked_add(reach)?.checked_add(last.max(0))?;
+    Some((offset, first_byte.checked_add(last.min(0))?..end))
+}
+
+#[inline(always)]
+fn buffer_of(data: Option<&Data>) -> Buffer {
+    match data {
+        Some(data) => data.buffer(),
+        None => Buffer::EMPTY,
+    }
+}
+
+#[inline(always)]
+fn apply_near(
+    (near, line): (&Near, &Line),
+    (update, races): (Update, Races),
+    (offset, place, bytes): (isize, &TargetBuffer, usize),
+    operand: Option<&Data>,
+    fetched: Option<&Data>,
+) -> Result<()> {
+    // SAFETY: the elements were seen to lie in the window, and an epoch is open.
+    let target = unsafe {
+        Data::from_raw(near.start.wrapping_offset(offset), place.count, place.datatype.clone())
+    }?;
+    let apply_racing =
+        || racing::apply(update, &buffer_of(operand), (&target, bytes), &buffer_of(fetched));
+    match (update.element, update.change) {
+        (None, _) if races == Races::Tolerated => return apply_racing(),
+        (None, Change::Replace) => target.buffer().copy_message(&buffer_of(operand)),
+        (None, _) => buffer_of(fetched).copy_message(&target.buffer()),
+        (Some(_), _) => {
+            let target = target.buffer().slice(0..bytes);
+            return near.control().atomically(
+                line,
+                #[inline(always)]
+                || match races {
+                    Races::Excluded => {
+                        update.apply(&buffer_of(operand), &target, &buffer_of(fetched))
+                    }
+                    Races::Tolerated => apply_racing(),
+                },
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+#[inline(never)]
+fn no_epoch(place: &TargetBuffer, bytes: usize) -> Error {
+    let TargetBuffer { rank, displacement, .. } = place;
+    error!(
+        RmaSync,
+        "no epoch is open for the access to {bytes} bytes at displacement {displacement} of rank {rank}: \
+         begin one with a fence, a start or a lock"
+    )
+}
+
+#[cold]
+#[inline(never)]
+fn mismatch(origin: usize, target: usize) -> Error {
+    error!(
+        Truncate,
+        "the origin has {origin} bytes and the target {target}: give both the same signature"
+    )
+}

@@ -1,0 +1,100 @@
+//! The words by which the origins of one target keep out of each other's way. They lie beside the
+//! target's memory, where near origins change them, and its server does for the others.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use weft_core::{Rank, Result};
+
+use crate::Lock;
+use crate::line::Line;
+
+/// The holder of the atomics' lock may have lost its CPU.
+const SPINS_BEFORE_YIELDING: u32 = 200;
+
+/// All zeros is its first state.
+#[repr(C, align(128))]
+pub struct Control {
+    /// One more than the rank that is making an atomic access, or 0.
+    updater: AtomicU32,
+    /// How many locks of near targets this rank holds or waits for. If it is lost, others read that.
+    pub near_locks: AtomicU32,
+    /// Whether a ticket for this target's lock will never be released, so that waiting is of no use.
+    pub is_abandoned: AtomicBool,
+    /// Whether the server has origins that wait for their turn, and must hear of each release.
+    pub has_waiters: AtomicBool,
+    /// How many locks were ever asked for and released: shared ones in the high half, and exclusive
+    /// ones in the low. Both words wrap and carry alike.
+    asked: AtomicU64,
+    released: AtomicU64,
+}
+
+/// A place in the queue for a lock, which is served in order.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    lock: Lock,
+    asked_before: u64,
+}
+
+impl Control {
+    /// Runs `update`, which does not wait, while no other runs on this target. Fails if a rank was lost
+    /// in the middle of its own, which may have left an element half written.
+    #[inline(always)]
+    pub fn atomically<T>(&self, line: &Line, update: impl FnOnce() -> T) -> Result<T> {
+        if self.begin_update(line.comm.rank()).is_err() {
+            self.wait_to_update(line)?;
+        }
+        let outcome = update();
+        self.updater.store(0, Release);
+        Ok(outcome)
+    }
+
+    #[inline(always)]
+    fn begin_update(&self, rank: Rank) -> Result<u32, u32> {
+        self.updater.compare_exchange(0, rank + 1, Acquire, Relaxed)
+    }
+
+    #[cold]
+    fn wait_to_update(&self, line: &Line) -> Result<()> {
+        let mut spins = 0;
+        loop {
+            match self.updater.load(Relaxed) {
+                0 if self.begin_update(line.comm.rank()).is_ok() => return Ok(()),
+                updater @ 1.. if spins == SPINS_BEFORE_YIELDING => {
+                    // The updater may have finished just before it was lost.
+                    let is_stuck = |_: &_| self.updater.load(SeqCst) == updater;
+                    line.loss_of(updater - 1).filter(is_stuck).map_or(Ok(()), Err)?;
+                    std::thread::yield_now();
+                }
+                _ => {
+                    spins = SPINS_BEFORE_YIELDING.min(spins + 1);
+                    std::hint::spin_loop();
+                }
+            }
+        }
+    }
+
+    pub fn queue_for(&self, lock: Lock) -> Ticket {
+        Ticket { lock, asked_before: self.asked.fetch_add(step(lock), SeqCst) }
+    }
+
+    /// A shared lock waits only for the exclusive ones before it.
+    pub fn is_due(&self, Ticket { lock, asked_before }: Ticket) -> bool {
+        let released = self.released.load(SeqCst);
+        match lock {
+            Lock::Shared => released as u32 == asked_before as u32,
+            Lock::Exclusive => released == asked_before,
+        }
+    }
+
+    pub fn release(&self, lock: Lock) {
+        self.released.fetch_add(step(lock), SeqCst);
+    }
+}
+
+fn step(lock: Lock) -> u64 {
+    match lock {
+        Lock::Shared => 1 << u32::BITS,
+        Lock::Exclusive => 1,
+    }
+}

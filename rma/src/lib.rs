@@ -1,0 +1,173 @@
+//! Windows: memory that the other ranks of a communicator read and write by themselves.
+//!
+//! An access takes the first of three ways that can serve it:
+//!
+//! | Way | When |
+//! | --- | --- |
+//! | Loads and stores | The target's memory is mapped here: it is *near* |
+//! | The transport's get or put | Neither side has gaps, and nothing is combined |
+//! | An order to the target's `server` | Otherwise |
+//!
+//! Every atomic access is made by a CPU of the target's host, under one lock in the target's
+//! `control`. So all are atomic against each other, whichever way each has come.
+
+mod access;
+mod control;
+mod create;
+mod dynamic;
+mod epoch;
+mod flights;
+mod line;
+mod lock_queue;
+mod locks;
+mod orders;
+mod outcome;
+mod plain;
+mod racing;
+mod server;
+mod update;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+use parking_lot::Mutex;
+use weft_core::{Error, Keys, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
+use weft_transport::shm::Mapping;
+
+pub use self::access::{Races, RmaOperation, TargetBuffer};
+use self::control::Control;
+pub use self::create::WindowMemory;
+use self::dynamic::Attachments;
+use self::epoch::Epochs;
+use self::flights::Flights;
+use self::line::Line;
+pub use self::locks::Lock;
+pub use self::outcome::EpochKind;
+use self::server::Inbox;
+use weft_comm::Comm;
+
+/// How a window got its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Flavor {
+    /// The program gave it.
+    Created,
+    /// The library allocated it.
+    Allocated,
+    /// The library allocated it in one piece, which all ranks map.
+    Shared,
+    /// The program attaches it as it goes.
+    Dynamic,
+}
+
+/// One rank's handle of a window. Dropping it takes no message, so no other rank may then be able to
+/// reach it: see [`free`](Self::free).
+pub struct Window {
+    shared: Arc<Shared>,
+    epochs: Epochs,
+    registration: Option<Registration>,
+    _progress_thread: Option<Arc<ProgressThread>>,
+}
+
+/// What a window shares with its server, and with its accesses that are under way.
+struct Shared {
+    line: Line,
+    flavor: Flavor,
+    targets: Box<[Target]>,
+    own: Near,
+    attachments: Attachments,
+    flights: Flights,
+    inbox: Mutex<Inbox>,
+    /// Every [`Near`] lies in this, but for memory that the program gave.
+    _mapping: Mapping,
+}
+
+/// A rank's part of a window, as another sees it.
+struct Target {
+    bytes: usize,
+    unit_bytes: usize,
+    near: Option<Near>,
+    keys: Keys,
+    /// An [`epoch::Opening`].
+    opening: AtomicU8,
+}
+
+/// A rank's part of a window, as this process has it mapped.
+#[derive(Clone, Copy)]
+struct Near {
+    control: *const Control,
+    start: *mut u8,
+}
+
+// SAFETY: the control is atomics, and MPI's rules for epochs order the uses of the memory.
+unsafe impl Send for Near {}
+// SAFETY: as above.
+unsafe impl Sync for Near {}
+
+impl Near {
+    #[inline(always)]
+    fn control(&self) -> &Control {
+        // SAFETY: it lies in the mapping of the window that holds this, and zeros are a control.
+        unsafe { &*self.control }
+    }
+}
+
+/// A rank's part of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct WindowPart {
+    /// Null unless this process can load and store there.
+    pub start: *mut u8,
+    /// How long it is.
+    pub bytes: usize,
+    /// What its displacements count.
+    pub unit_bytes: usize,
+}
+
+impl Window {
+    /// The window's own duplicate of the communicator that it was made on.
+    #[inline]
+    pub fn comm(&self) -> &Comm {
+        &self.shared.line.comm
+    }
+
+    /// How it got its memory.
+    pub fn flavor(&self) -> Flavor {
+        self.shared.flavor
+    }
+
+    /// The part of `rank`, or for [`PROC_NULL`], of the first rank that has any memory.
+    pub fn part(&self, rank: Rank) -> Result<WindowPart> {
+        let target = match (rank, &self.shared.targets) {
+            (PROC_NULL, all) => all.iter().find(|it| it.bytes > 0).unwrap_or(&all[0]),
+            _ => self.target(rank)?,
+        };
+        let start = target.near.map_or(std::ptr::null_mut(), |near| near.start);
+        Ok(WindowPart { start, bytes: target.bytes, unit_bytes: target.unit_bytes })
+    }
+
+    /// Fails if an epoch is open. Otherwise it returns once all ranks have called it, and the window
+    /// may be dropped.
+    pub async fn free(&self) -> Result<()> {
+        self.fence(false).await
+    }
+
+    #[inline(always)]
+    fn target(&self, rank: Rank) -> Result<&Target> {
+        self.shared.targets.get(rank as usize).ok_or_else(|| self.no_rank(rank))
+    }
+
+    #[cold]
+    fn no_rank(&self, rank: Rank) -> Error {
+        let (rank, last) = (rank.cast_signed(), self.comm().size() - 1);
+        error!(Rank, "the window has no rank {rank}: use one from 0 to {last}")
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.shared.close_inbox();
+        let registrations =
+            self.shared.attachments.take_all().into_iter().chain(self.registration.take());
+        registrations
+            .for_each(|it| self.shared.line.worker().with(|engine| engine.deregister_memory(it)));
+    }
+}

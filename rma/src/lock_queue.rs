@@ -1,0 +1,74 @@
+//! A target's lock, as its server takes it for the origins that are not near.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::Ordering::SeqCst;
+
+use weft_core::{Buffer, Rank};
+
+use crate::control::Ticket;
+use crate::line::Topic;
+use crate::{Lock, Shared};
+
+/// What a [`Topic::Granted`] holds if it is a refusal.
+static REFUSAL: [u8; 1] = [0];
+
+pub struct LockQueue<'a> {
+    window: &'a Shared,
+    waiters: VecDeque<(Rank, Ticket)>,
+    /// How many tickets each origin holds or waits with.
+    tickets: HashMap<Rank, u32>,
+}
+
+impl<'a> LockQueue<'a> {
+    pub(crate) fn new(window: &'a Shared) -> Self {
+        Self { window, waiters: VecDeque::new(), tickets: HashMap::new() }
+    }
+
+    pub fn request(&mut self, origin: Rank, lock: Lock) {
+        *self.tickets.entry(origin).or_default() += 1;
+        self.waiters.push_back((origin, self.window.own.control().queue_for(lock)));
+        self.answer_waiters();
+    }
+
+    pub fn release(&mut self, origin: Rank, lock: Lock) {
+        self.tickets.entry(origin).and_modify(|count| *count -= 1);
+        self.window.own.control().release(lock);
+        self.answer_waiters();
+    }
+
+    /// Tells each origin whose turn has come.
+    pub fn answer_waiters(&mut self) {
+        let control = self.window.own.control();
+        // A near origin that releases the lock after the look below then sees this.
+        control.has_waiters.store(true, SeqCst);
+        while let Some((origin, _)) = self.waiters.pop_front_if(|(_, it)| control.is_due(*it)) {
+            self.window.line.signal(origin, Topic::Granted);
+        }
+        control.has_waiters.store(!self.waiters.is_empty(), SeqCst);
+    }
+
+    /// Refuses those that wait, if a lost rank may be ahead of them.
+    pub fn heed_losses(&mut self) {
+        let (line, control) = (&self.window.line, self.window.own.control());
+        let lost = line.lost_ranks();
+        if lost.iter().any(|it| self.tickets.get(it).is_some_and(|&count| count > 0))
+            || !self.waiters.is_empty() && lost.iter().any(|&it| self.window.may_hold_locks(it))
+        {
+            control.is_abandoned.store(true, SeqCst);
+        }
+        if !self.waiters.is_empty() && control.is_abandoned.load(SeqCst) {
+            for (origin, _) in self.waiters.drain(..) {
+                // SAFETY: a send only reads, and the bytes are static.
+                let refusal = unsafe { Buffer::from_raw(REFUSAL.as_ptr(), REFUSAL.len()) };
+                line.comm.runtime().detach(line.send(origin, Topic::Granted, refusal));
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Whether `rank` is near, and holds or waits for the lock of some near target.
+    pub(crate) fn may_hold_locks(&self, rank: Rank) -> bool {
+        self.targets[rank as usize].near.is_some_and(|it| it.control().near_locks.load(SeqCst) > 0)
+    }
+}

@@ -1,0 +1,289 @@
+//! The epochs in which a target takes no part: locks, and the flushes within them.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weft_core::{Buffer, Engine, Error, PROC_NULL, Rank, Result, error};
+
+use crate::epoch::{Access, Opening};
+use crate::line::Topic;
+use crate::orders::Order;
+use crate::{Near, Window};
+
+/// Nothing wakes a near origin that waits for a lock. It spins, then yields, and then naps.
+const SPINS: u32 = 200;
+const YIELDS: u32 = 2000;
+const NAP: Duration = Duration::from_micros(100);
+const COMPLETIONS_PER_PROGRESS: u8 = 64;
+
+/// Whom a lock keeps out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lock {
+    /// Those that want it exclusively.
+    Shared,
+    /// All others.
+    Exclusive,
+}
+
+impl Opening {
+    fn by(lock: Lock, is_unchecked: bool) -> Self {
+        match lock {
+            _ if is_unchecked => Self::UncheckedLock,
+            Lock::Shared => Self::SharedLock,
+            Lock::Exclusive => Self::ExclusiveLock,
+        }
+    }
+
+    #[inline(always)]
+    fn is_lock(self) -> bool {
+        !matches!(self, Self::Closed | Self::Active)
+    }
+
+    /// The lock that is really held.
+    fn held(self) -> Option<Lock> {
+        match self {
+            Self::SharedLock => Some(Lock::Shared),
+            Self::ExclusiveLock => Some(Lock::Exclusive),
+            _ => None,
+        }
+    }
+}
+
+impl Window {
+    /// Waits for the lock of `rank`, unless it `is_unchecked`, and opens that target.
+    pub async fn lock(&self, rank: Rank, lock: Lock, is_unchecked: bool) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        let opening = &self.target(rank)?.opening;
+        {
+            let state = &mut *self.epochs.state.lock();
+            match &mut state.access {
+                Access::Locked(_) if Opening::of(opening).is_lock() => {
+                    return Err(error!(RmaSync, "rank {rank} is already locked: unlock it first"));
+                }
+                Access::Locked(count) => *count += 1,
+                _ => state.require_no_access().map(|()| state.access = Access::Locked(1))?,
+            }
+            Opening::Closed.store(&self.epochs.all);
+            Opening::UncheckedLock.store(opening);
+        }
+        if !is_unchecked && let Err(error) = self.acquire(rank, lock).await {
+            return self.unlock(rank).await.and(Err(error));
+        }
+        Opening::by(lock, is_unchecked).store(opening);
+        Ok(())
+    }
+
+    /// Completes the accesses to `rank`, and releases its lock.
+    pub async fn unlock(&self, rank: Rank) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        let word = &self.target(rank)?.opening;
+        let opening = {
+            let (access, opening) = (&mut self.epochs.state.lock().access, Opening::of(word));
+            *access = match *access {
+                Access::Locked(1) if opening.is_lock() => Access::NoneOrFence,
+                Access::Locked(count) if opening.is_lock() => Access::Locked(count - 1),
+                _ => return Err(not_locked(rank)),
+            };
+            Opening::Closed.store(word);
+            opening
+        };
+        self.progress_now_and_then();
+        let completed = self.complete_at(rank).await;
+        completed.and(self.release(rank, opening).await)
+    }
+
+    /// Takes a shared lock of every rank in turn, unless it `is_unchecked`, and opens them all.
+    pub async fn lock_all(&self, is_unchecked: bool) -> Result<()> {
+        {
+            let mut state = self.epochs.state.lock();
+            state.require_no_access()?;
+            state.access = Access::LockedAll;
+        }
+        Opening::UncheckedLock.store(&self.epochs.all);
+        for (rank, target) in (0..).zip(&self.shared.targets).filter(|_| !is_unchecked) {
+            if let Err(error) = self.acquire(rank, Lock::Shared).await {
+                return self.unlock_all().await.and(Err(error));
+            }
+            Opening::SharedLock.store(&target.opening);
+        }
+        Ok(())
+    }
+
+    /// Completes all accesses, and releases the locks of [`lock_all`](Self::lock_all).
+    pub async fn unlock_all(&self) -> Result<()> {
+        match &mut self.epochs.state.lock().access {
+            access @ Access::LockedAll => *access = Access::NoneOrFence,
+            _ => {
+                return Err(error!(
+                    RmaSync,
+                    "the ranks are not all locked: call MPI_Win_lock_all first"
+                ));
+            }
+        }
+        Opening::Closed.store(&self.epochs.all);
+        self.progress_now_and_then();
+        let mut outcome = self.shared.await_flights(None).await;
+        for (rank, target) in (0..).zip(&self.shared.targets) {
+            let opening = Opening::of(&target.opening);
+            Opening::Closed.store(&target.opening);
+            outcome = outcome.and(self.release(rank, opening).await);
+        }
+        outcome
+    }
+
+    /// Completes the accesses to `rank`, which is locked, here and there.
+    #[inline(always)]
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        let target = self.target(rank)?;
+        if !Opening::of(&self.epochs.all).is_lock() && !Opening::of(&target.opening).is_lock() {
+            return Err(not_locked(rank));
+        }
+        if target.near.is_none() {
+            return self.flush_flights(Some(rank));
+        }
+        fence(SeqCst);
+        self.progress_now_and_then();
+        Ok(())
+    }
+
+    /// What completes a near access has nothing to wait for, but a program may spin on it.
+    #[inline(always)]
+    pub(crate) fn progress_now_and_then(&self) {
+        let completions = self.epochs.completions.load(Relaxed).wrapping_add(1);
+        self.epochs.completions.store(completions, Relaxed);
+        if completions.is_multiple_of(COMPLETIONS_PER_PROGRESS) {
+            self.sync();
+        }
+    }
+
+    /// As [`flush`](Self::flush), for all targets that are locked.
+    pub fn flush_all(&self) -> Result<()> {
+        if !matches!(self.epochs.state.lock().access, Access::Locked(_) | Access::LockedAll) {
+            return Err(error!(RmaSync, "no rank is locked: flush between a lock and its unlock"));
+        }
+        self.complete_all()
+    }
+
+    /// Completes all accesses that have been started, in any kind of epoch.
+    pub fn complete_all(&self) -> Result<()> {
+        self.sync();
+        self.flush_flights(None)
+    }
+
+    /// Orders this rank's own loads and stores against the accesses of others. It advances all work once.
+    #[inline(never)]
+    pub fn sync(&self) {
+        self.shared.line.worker().test(|_| None::<()>);
+        fence(SeqCst);
+    }
+
+    #[inline(never)]
+    fn flush_flights(&self, target: Option<Rank>) -> Result<()> {
+        self.comm().runtime().block_on(self.shared.await_flights(target))
+    }
+
+    async fn complete_at(&self, rank: Rank) -> Result<()> {
+        match self.target(rank)?.near {
+            Some(_) => Ok(()),
+            None => self.shared.await_flights(Some(rank)).await,
+        }
+    }
+
+    async fn acquire(&self, rank: Rank, lock: Lock) -> Result<()> {
+        let line = &self.shared.line;
+        if let Some(near) = &self.target(rank)?.near {
+            return self.acquire_near(rank, near, lock).await;
+        }
+        line.tell(rank, Topic::Order, Order::Lock(lock).encode()).await.result()?;
+        let mut refusal = [0_u8];
+        // SAFETY: no future is dropped with a transfer in flight.
+        let room = unsafe { Buffer::from_raw(refusal.as_mut_ptr(), refusal.len()) };
+        let answer = line.worker().completion(line.receive(rank, Topic::Granted, room)).await;
+        if answer.result()?.length.bytes() == 0 { Ok(()) } else { Err(abandoned(rank)) }
+    }
+
+    async fn acquire_near(&self, rank: Rank, near: &Near, lock: Lock) -> Result<()> {
+        let (line, control) = (&self.shared.line, near.control());
+        line.loss_of(rank).map_or(Ok(()), Err)?;
+        self.shared.own.control().near_locks.fetch_add(1, SeqCst);
+        let ticket = control.queue_for(lock);
+        let outcome = || match control.is_due(ticket) {
+            true => Some(Ok(())),
+            false => self.futility_of_waiting(rank, near).map(Err),
+        };
+        let mut looks = 0_u32;
+        loop {
+            looks = looks.saturating_add(1);
+            if let Some(outcome) = outcome() {
+                return outcome;
+            }
+            match looks {
+                ..SPINS => {
+                    std::hint::spin_loop();
+                    continue;
+                }
+                SPINS..YIELDS => std::thread::yield_now(),
+                _ => {
+                    let failure = |engine: &Engine| engine.isolation().map(Err);
+                    let look = |engine: &mut Engine| outcome().or_else(|| failure(engine));
+                    if let Some(outcome) = line.worker().wait_in_naps(NAP, look) {
+                        return outcome;
+                    }
+                }
+            }
+            // The holder may need this rank's progress.
+            line.signal(line.comm.rank(), Topic::Pause);
+            line.hear(line.comm.rank(), Topic::Pause).await.result()?;
+        }
+    }
+
+    /// Why the lock of `rank` may never come, if a loss is the cause. The caller's ticket then stays
+    /// in the queue for good, so later origins must not wait either.
+    fn futility_of_waiting(&self, rank: Rank, near: &Near) -> Option<Error> {
+        let is_ahead = |lost: Rank| lost == rank || self.shared.may_hold_locks(lost);
+        if self.shared.line.lost_ranks().into_iter().any(is_ahead) {
+            near.control().is_abandoned.store(true, SeqCst);
+        }
+        near.control().is_abandoned.load(SeqCst).then(|| abandoned(rank))
+    }
+
+    async fn release(&self, rank: Rank, opening: Opening) -> Result<()> {
+        let Some(lock) = opening.held() else {
+            fence(SeqCst);
+            return Ok(());
+        };
+        let Some(near) = &self.target(rank)?.near else {
+            return self.shared.ask(rank, Order::Unlock(lock), Buffer::EMPTY).await.map(drop);
+        };
+        near.control().release(lock);
+        self.shared.own.control().near_locks.fetch_sub(1, SeqCst);
+        if near.control().has_waiters.load(SeqCst) {
+            self.shared.line.tell(rank, Topic::Order, Order::Recheck.encode()).await.result()?;
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn abandoned(rank: Rank) -> Error {
+    error!(
+        ProcAborted,
+        "the lock of rank {rank} cannot be had: a process was lost while it held or awaited a lock of \
+         this window"
+    )
+}
+
+#[cold]
+#[inline(never)]
+fn not_locked(rank: Rank) -> Error {
+    error!(RmaSync, "rank {rank} is not locked: call MPI_Win_lock first")
+}

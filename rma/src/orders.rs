@@ -1,0 +1,234 @@
+//! An access to a target that is not near, as its origin carries it out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use weft_core::datatype::Stripe;
+use weft_core::{Buffer, Datatype, Direction, Keys, Rank, Request, Result, Status, Tag, error};
+
+use crate::line::Topic;
+use crate::update::{Change, Update};
+use crate::{Flavor, Lock, Shared};
+
+/// An access is cut into orders of no more data and stripes than these.
+const MOST_BYTES: usize = 32 << 10;
+const MOST_STRIPES: usize = 1024;
+/// A number takes up to 10 bytes in an order, and a stripe has four.
+pub const LONGEST_ORDER_BYTES: usize = MOST_BYTES + 40 * (MOST_STRIPES + 2);
+/// A server has room for only this much until an empty order warns it of a longer one, so that a window is small.
+pub const SHORT_ORDER_BYTES: usize = 256;
+const ORDERS_IN_FLIGHT: usize = 4;
+/// More than any transport's keys take.
+const LONGEST_LOCATION_BYTES: usize = 4 << 10;
+
+/// What a server is asked. Offsets are from the start of its memory, which in a dynamic window is null.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// The operand follows it.
+    Apply(Update, Vec<Stripe>),
+    /// Are these in your memory?
+    Check(Vec<Stripe>),
+    /// Which attached memory holds these bytes? The reply is a [`Location`].
+    Locate(Range<usize>),
+    Lock(Lock),
+    Unlock(Lock),
+    /// A near origin has released a lock. There is no reply.
+    Recheck,
+}
+
+/// The keys of an exposure, and an offset in it.
+pub type Location = (Keys, usize);
+
+/// An access that has been checked as far as its origin can.
+pub struct Errand {
+    pub update: Update,
+    pub operand: Buffer,
+    pub fetched: Buffer,
+    pub target: Rank,
+    pub offset: isize,
+    pub datatype: Datatype,
+    pub bytes: usize,
+}
+
+/// An order that has been sent, with the bytes that its send reads.
+struct Sent {
+    _bytes: Vec<u8>,
+    sending: Request,
+    reply: Request,
+}
+
+impl Order {
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a vector takes any bytes")
+    }
+}
+
+impl Errand {
+    /// Where some of its bytes lie at the target, unless that takes too many stripes to say.
+    fn stripes(&self, bytes: Range<usize>) -> Option<Vec<Stripe>> {
+        let mut stripes = Vec::new();
+        self.datatype.walk(bytes, |stripe| {
+            if stripes.len() <= MOST_STRIPES {
+                stripes.push(Stripe { offset: stripe.offset.wrapping_add(self.offset), ..stripe });
+            }
+        });
+        (stripes.len() <= MOST_STRIPES).then_some(stripes)
+    }
+
+    /// Its bytes, cut to fit in orders.
+    fn pieces(&self) -> impl Iterator<Item = (Range<usize>, Vec<Stripe>)> {
+        let (grain, mut start, mut most) = (self.update.grain_bytes(), 0, MOST_BYTES);
+        std::iter::from_fn(move || {
+            while start < self.bytes {
+                let piece = start..self.bytes.min(start + most / grain * grain);
+                match self.stripes(piece.clone()) {
+                    Some(stripes) => {
+                        start = piece.end;
+                        return Some((piece, stripes));
+                    }
+                    None => most /= 2,
+                }
+            }
+            None
+        })
+    }
+
+    /// Its local side and its offset, if a transport's get or put could make it.
+    fn as_transfer(&self) -> Option<(Direction, Buffer, usize)> {
+        let (direction, local) = match (self.update.element, self.update.change) {
+            (Some(_), _) => return None,
+            (None, Change::Replace) => (Direction::Put, self.operand.clone()),
+            (None, _) => (Direction::Get, self.fetched.slice(0..self.bytes)),
+        };
+        let offset = self.offset.wrapping_add(self.datatype.gapless(0..self.bytes)?);
+        local.memory().map(|_| (direction, local, offset.cast_unsigned()))
+    }
+}
+
+impl Shared {
+    pub(crate) async fn run(self: Arc<Self>, errand: Errand) -> Result<()> {
+        if let Some(transfer) = errand.as_transfer()
+            && self.transfer(errand.target, transfer).await
+        {
+            return Ok(());
+        }
+        let turn = self.take_turn(errand.target).await;
+        // Only its target knows a dynamic window, so it is asked before anything is touched.
+        let is_doubtful = self.flavor == Flavor::Dynamic && errand.pieces().nth(1).is_some();
+        let mut is_accepted = Ok(true);
+        if is_doubtful {
+            let checks =
+                errand.pieces().map(|(_, stripes)| (Order::Check(stripes).encode(), Buffer::EMPTY));
+            is_accepted = self.send_all(errand.target, checks, || {}).await;
+        }
+        let part = |whole: &Buffer, piece| {
+            if whole.is_empty() { Buffer::EMPTY } else { whole.slice(piece) }
+        };
+        let order = |(piece, stripes): (Range<usize>, _)| {
+            let (mut bytes, operand) = (
+                Order::Apply(errand.update, stripes).encode(),
+                part(&errand.operand, piece.clone()),
+            );
+            let head = bytes.len();
+            bytes.resize(head + operand.len(), 0);
+            operand.read(0, &mut bytes[head..]);
+            (bytes, part(&errand.fetched, piece))
+        };
+        let orders = errand.pieces().take_while(|_| is_accepted == Ok(true)).map(order);
+        let is_applied =
+            self.send_all(errand.target, orders, || self.line.worker().keep(turn)).await;
+        if is_accepted? && is_applied? {
+            return Ok(());
+        }
+        let Errand { bytes, offset, target, .. } = errand;
+        Err(error!(
+            RmaRange,
+            "the access to {bytes} bytes at address {offset:#x} is outside the memory that rank {target} \
+             has attached: check the address and the count"
+        ))
+    }
+
+    /// Returns whether the transport has made it.
+    async fn transfer(
+        &self,
+        target: Rank,
+        (direction, local, offset): (Direction, Buffer, usize),
+    ) -> bool {
+        let located;
+        let (keys, offset) = match self.flavor {
+            // One order takes no longer than to ask for the keys.
+            Flavor::Dynamic if local.len() <= MOST_BYTES => return false,
+            Flavor::Dynamic => {
+                located = self.locate(target, offset..offset.saturating_add(local.len())).await;
+                let Some((keys, offset)) = &located else { return false };
+                (keys, *offset)
+            }
+            _ => (&self.targets[target as usize].keys, offset),
+        };
+        let (worker, peer) = (self.line.worker(), self.line.peer(target));
+        // SAFETY: the range was checked, and no rank frees or detaches memory during an access.
+        let request =
+            worker.with(|it| unsafe { it.access(direction, local, (peer, keys), offset) });
+        worker.completion(request).await.error.is_none()
+    }
+
+    async fn locate(&self, target: Rank, bytes: Range<usize>) -> Option<Location> {
+        let mut reply = vec![0; LONGEST_LOCATION_BYTES];
+        // SAFETY: no future is dropped with a transfer in flight.
+        let room = unsafe { Buffer::from_raw(reply.as_mut_ptr(), reply.len()) };
+        let is_found = self.ask(target, Order::Locate(bytes), room).await.ok()?;
+        is_found.then(|| postcard::from_bytes(&reply).ok())?
+    }
+
+    /// Sends one order in its turn, and returns whether it was accepted.
+    pub(crate) async fn ask(&self, target: Rank, order: Order, reply: Buffer) -> Result<bool> {
+        let turn = self.take_turn(target).await;
+        let orders = std::iter::once((order.encode(), reply));
+        self.send_all(target, orders, || self.line.worker().keep(turn)).await
+    }
+
+    /// Sends orders, each with the room for its reply, and returns whether all were accepted.
+    async fn send_all(
+        &self,
+        target: Rank,
+        orders: impl Iterator<Item = (Vec<u8>, Buffer)>,
+        on_all_sent: impl FnOnce(),
+    ) -> Result<bool> {
+        let (mut unanswered, mut outcome) = (VecDeque::new(), Ok(true));
+        let worker = self.line.worker();
+        let settle = async |Sent { _bytes, sending, reply }, so_far: Result<bool>| {
+            let (sent, replied) =
+                (worker.completion(sending).await, worker.completion(reply).await);
+            let Status { tag, .. } = sent.result().and(replied.result())?;
+            if tag == Topic::Abandoned as Tag {
+                return Err(error!(
+                    ProcAborted,
+                    "a process was lost inside an atomic access to the memory of rank {target}"
+                ));
+            }
+            Ok(so_far? && tag == Topic::Done as Tag)
+        };
+        for (bytes, room) in orders {
+            if bytes.len() > SHORT_ORDER_BYTES && self.flights.is_first_long_order_to(target) {
+                self.line.signal(target, Topic::Order);
+            }
+            let reply = self.line.receive(target, Topic::Done, room);
+            // SAFETY: the bytes are kept until the send has completed.
+            let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
+            let sending = self.line.send(target, Topic::Order, data);
+            unanswered.push_back(Sent { _bytes: bytes, sending, reply });
+            if unanswered.len() == ORDERS_IN_FLIGHT
+                && let Some(oldest) = unanswered.pop_front()
+            {
+                outcome = settle(oldest, outcome).await;
+            }
+        }
+        on_all_sent();
+        for sent in unanswered {
+            outcome = settle(sent, outcome).await;
+        }
+        outcome
+    }
+}

@@ -1,0 +1,202 @@
+//! Epochs that end with an outcome, so that a rank which gives one up leaves no other waiting.
+//!
+//! An epoch of all ranks ends in a vote instead of a barrier. The cause of a failure goes ahead of the vote,
+//! once round the ring of ranks, and so reaches those that still poll the window. In an epoch of some
+//! ranks, a failing origin sends the cause to its targets.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+
+use parking_lot::Mutex;
+use weft_core::{Buffer, Completion, Data, Datatype, Error, Rank, Request, Result};
+
+use crate::epoch::Opening;
+use crate::line::{Line, Topic};
+use crate::{Shared, Window};
+use weft_comm::{Builtin, Group, Op, metadata};
+
+/// A longer cause is cut.
+const MAX_CAUSE_BYTES: usize = 512;
+
+/// Who takes part in an epoch.
+pub enum EpochKind {
+    /// All ranks, each of which may access any.
+    Fence,
+    /// All ranks, each of which may lock any.
+    Passive,
+    /// The ranks that may access this one, and those that it may access.
+    #[expect(missing_docs, reason = "the sentence above says it all")]
+    Neighbors { origins: Vec<Rank>, targets: Vec<Rank> },
+}
+
+/// This rank's link in the ring, during an epoch of all ranks.
+pub struct Relay {
+    /// Spares an access the lock of `cause`.
+    has_cause: AtomicBool,
+    /// What has been passed on.
+    cause: Mutex<Option<Error>>,
+    receive: Mutex<Request>,
+    task: Mutex<Request>,
+}
+
+impl Default for Relay {
+    fn default() -> Self {
+        let [receive, task] = [Request::DONE, Request::DONE].map(Mutex::new);
+        Self { has_cause: AtomicBool::new(false), cause: Mutex::new(None), receive, task }
+    }
+}
+
+impl Window {
+    /// The party of those processes of the groups that are in the window, and an error if any is not.
+    pub fn neighbors(&self, origins: &Group, targets: &Group) -> (EpochKind, Result<()>) {
+        let (comm, mut outcome) = (self.comm(), Ok(()));
+        let [origins, targets] = [origins, targets].map(|group| {
+            comm.ranks_of(group).unwrap_or_else(|error| {
+                outcome = Err(error);
+                comm.ranks_of(&group.intersection(&comm.group())).expect("they are members")
+            })
+        });
+        (EpochKind::Neighbors { origins, targets }, outcome)
+    }
+
+    /// Begins an epoch. If that succeeds, [`close`](Self::close) must follow.
+    pub async fn open(&self, party: &EpochKind) -> Result<()> {
+        let EpochKind::Neighbors { origins, targets } = party else {
+            self.fence(matches!(party, EpochKind::Fence)).await?;
+            let listening = Arc::clone(&self.epochs.relay).listen(Arc::clone(&self.shared));
+            let task = self.shared.line.worker().spawn(listening);
+            *self.epochs.relay.task.lock() = task;
+            return Ok(());
+        };
+        self.post_to(origins, false)?;
+        let started = self.start_epoch_at(targets.clone(), false).await;
+        if started.is_err() {
+            _ = self.complete_with(targets, started.clone()).await;
+        }
+        started
+    }
+
+    /// Ends an epoch, in which this rank's part has had `outcome`. The inner error is that of this rank or
+    /// another, and leaves the window usable. After the outer one, other ranks may still access this one.
+    pub async fn close(&self, party: &EpochKind, outcome: Result<()>) -> Result<Result<()>> {
+        let outcome = outcome.and(self.shared.await_flights(None).await);
+        let EpochKind::Neighbors { origins, targets } = party else {
+            return self.vote(outcome).await;
+        };
+        self.complete_with(targets, outcome.clone()).await.and(self.wait().await)?;
+        // A cause is sent before the end of its origin's epoch, so it has arrived.
+        let mut outcome = outcome;
+        for &origin in origins.iter().filter(|&&it| self.shared.line.has(it, Topic::Failed)) {
+            let mut room = [0; MAX_CAUSE_BYTES];
+            // SAFETY: the receive has completed before the room is read or dropped.
+            let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
+            let receive = self.shared.line.receive(origin, Topic::Failed, buffer);
+            let status = self.comm().runtime().completion(receive).await.result()?;
+            outcome = outcome.and(Err(decode(&room[..status.length.bytes()])));
+        }
+        Ok(outcome)
+    }
+
+    /// Fails if another rank is known to have given up the epoch of all ranks that is open.
+    #[inline]
+    pub fn require_no_failure(&self) -> Result<()> {
+        let relay = &self.epochs.relay;
+        relay
+            .has_cause
+            .load(Relaxed)
+            .then(|| relay.cause.lock().clone())
+            .flatten()
+            .map_or(Ok(()), Err)
+    }
+
+    /// Whether no other rank can reach this one any more, since the job has ended.
+    pub fn is_isolated(&self) -> bool {
+        self.shared.line.worker().with(|engine| engine.is_isolated())
+    }
+
+    async fn complete_with(&self, targets: &[Rank], outcome: Result<()>) -> Result<()> {
+        if let Err(error) = outcome {
+            let cause = encode(&self.as_cause(&error));
+            for &target in targets {
+                // The target receives it only after the end of this epoch, so it is not waited for.
+                let (shared, cause) = (Arc::clone(&self.shared), cause.clone());
+                let telling = async move { shared.line.tell(target, Topic::Failed, cause).await };
+                self.comm().runtime().detach(self.shared.line.worker().spawn(telling));
+            }
+        }
+        self.complete().await
+    }
+
+    async fn vote(&self, outcome: Result<()>) -> Result<Result<()>> {
+        let (relay, runtime) = (&self.epochs.relay, self.comm().runtime());
+        if let Err(error) = &outcome {
+            relay.pass_on(&self.shared.line, self.as_cause(error)).await;
+        }
+        fence(SeqCst);
+        let has_any_failed = self.is_so_on_any(outcome.is_err()).await;
+        Opening::Closed.store(&self.epochs.all);
+        if has_any_failed != Ok(true) {
+            runtime.cancel(&relay.receive.lock());
+        }
+        let task = std::mem::replace(&mut *relay.task.lock(), Request::DONE);
+        _ = runtime.completion(task).await;
+        relay.has_cause.store(false, Relaxed);
+        let cause = relay.cause.lock().take();
+        has_any_failed.map(|it| outcome.and(cause.filter(|_| it).map_or(Ok(()), Err)))
+    }
+
+    async fn is_so_on_any(&self, is_so: bool) -> Result<bool> {
+        let mut word = u8::from(is_so);
+        // SAFETY: the reduction ends before the word is read.
+        let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
+        let reduction = self.comm().allreduce(None, data, Op::Builtin(Builtin::BitOr))?.start();
+        self.comm().runtime().completion(reduction).await.result().map(|_| word != 0)
+    }
+
+    fn as_cause(&self, error: &Error) -> Error {
+        let rank = self.comm().rank();
+        Error::new(error.class(), format_args!("rank {rank} has left the epoch early: {error}"))
+    }
+}
+
+impl Relay {
+    /// Waits for a cause from the rank before this one, and passes it on.
+    async fn listen(self: Arc<Self>, window: Arc<Shared>) -> Completion {
+        let line = &window.line;
+        let (comm, mut room) = (&line.comm, [0; MAX_CAUSE_BYTES]);
+        let before = (comm.rank() + comm.size() - 1) % comm.size();
+        // SAFETY: the receive has completed before the room is read or dropped.
+        let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
+        *self.receive.lock() = line.receive(before, Topic::Failed, buffer);
+        let received = poll_fn(|it| line.worker().poll_completion(&mut self.receive.lock(), it));
+        match received.await.result() {
+            Ok(status) if status.is_cancelled() => {}
+            Ok(status) => self.pass_on(line, decode(&room[..status.length.bytes()])).await,
+            Err(loss) => self.pass_on(line, loss).await,
+        }
+        Completion::EMPTY
+    }
+
+    /// Sends the first cause of an epoch to the next rank.
+    async fn pass_on(&self, line: &Line, cause: Error) {
+        let bytes = match &mut *self.cause.lock() {
+            Some(_) => return,
+            none => encode(none.insert(cause)),
+        };
+        self.has_cause.store(true, Relaxed);
+        let next = (line.comm.rank() + 1) % line.comm.size();
+        // If that rank is lost, the one after it starts the cause again.
+        _ = line.tell(next, Topic::Failed, bytes).await;
+    }
+}
+
+fn encode(cause: &Error) -> Vec<u8> {
+    // The class and the length of the text take the rest.
+    metadata::encode(&cause.shortened(MAX_CAUSE_BYTES - 8))
+}
+
+fn decode(bytes: &[u8]) -> Error {
+    metadata::decode(bytes).unwrap_or_else(|malformed| malformed)
+}

@@ -1,0 +1,98 @@
+//! The commonest access: to a near target, with as many elements of one predefined type on every side.
+
+use weft_collectives::op::Builtin;
+use weft_core::datatype::Representation;
+use weft_core::{Buffer, Data};
+
+use crate::{Races, RmaOperation, TargetBuffer, Window, racing};
+
+/// A longer access would not notice the saving, and the general way knows how best to store it.
+const MAX_BYTES: usize = 64 << 10;
+
+impl Window {
+    /// Makes the access if it is plain and right. Any other is left untouched for the general way,
+    /// which also explains mistakes.
+    #[inline(always)]
+    pub(crate) fn access_plainly(
+        &self,
+        races: Races,
+        operation: RmaOperation<'_>,
+        place: &TargetBuffer,
+    ) -> Option<()> {
+        let target = self.shared.targets.get(place.rank as usize)?;
+        let near = target.near.as_ref().filter(|_| self.epochs.is_open(target))?;
+        let basic = place.datatype.predefined()?;
+        let offset = usize::try_from(place.displacement).ok()?.checked_mul(target.unit_bytes)?;
+        let bytes = place.count.checked_mul(place.datatype.size())?;
+        let (operand, fetched) = operation.sides();
+        let is_alike = |data: &Data| {
+            data.datatype().predefined() == Some(basic) && data.count() == place.count
+        };
+        let fits = bytes <= MAX_BYTES && bytes <= target.bytes.checked_sub(offset)?;
+        if !(fits && operand.is_none_or(is_alike) && fetched.is_none_or(is_alike)) {
+            return None;
+        }
+
+        let there = near.start.wrapping_add(offset);
+        let (operand, fetched) = (operand.map(Data::start), fetched.map(Data::start));
+        // SAFETY: the elements were seen to lie in the window, an epoch is open, the other sides are
+        // alike, and the kernel is that of their type.
+        unsafe {
+            match operation {
+                RmaOperation::Put(_) => copy(races, operand, Some(there), bytes),
+                RmaOperation::Get(_) => copy(races, Some(there), fetched, bytes),
+                RmaOperation::Accumulate(_, Builtin::Replace)
+                | RmaOperation::Fetch(_, Builtin::Replace | Builtin::NoOp, _) => {
+                    let replace = || {
+                        copy(races, Some(there), fetched, bytes);
+                        copy(races, operand, Some(there), bytes);
+                    };
+                    near.control().atomically(&self.shared.line, replace).ok()?;
+                }
+                RmaOperation::Accumulate(operand, op) | RmaOperation::Fetch(operand, op, _) => {
+                    let is_native = place.datatype.representation() == Representation::NATIVE;
+                    let kernel = op.kernel_for(basic).filter(|_| is_native)?;
+                    if races == Races::Tolerated && bytes > racing::MAX_COMBINED_BYTES {
+                        return None;
+                    }
+                    near.control()
+                        .atomically(
+                            &self.shared.line,
+                            #[inline(always)]
+                            || {
+                                copy(races, Some(there), fetched, bytes);
+                                match races {
+                                    Races::Excluded => kernel(operand.start(), there, there, bytes),
+                                    Races::Tolerated => {
+                                        racing::combine(kernel, operand.start(), there, bytes)
+                                    }
+                                }
+                            },
+                        )
+                        .ok()?;
+                }
+                RmaOperation::CompareAndSwap { .. } => return None,
+            }
+        }
+        Some(())
+    }
+}
+
+/// Copies `bytes` between two places, if there are both.
+///
+/// # Safety
+/// As for [`Buffer::from_raw`], at each.
+#[inline(always)]
+unsafe fn copy(races: Races, from: Option<*mut u8>, to: Option<*mut u8>, bytes: usize) {
+    if let (Some(from), Some(to)) = (from, to) {
+        // SAFETY: the caller makes the same promise.
+        unsafe {
+            match races {
+                Races::Excluded => {
+                    Buffer::from_raw(to, bytes).copy_from(&Buffer::from_raw(from, bytes))
+                }
+                Races::Tolerated => racing::copy(from, to, bytes),
+            }
+        }
+    }
+}

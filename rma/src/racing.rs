@@ -1,0 +1,100 @@
+//! Loads and stores in a window that other accesses may race with.
+//!
+//! MPI forbids such races, but safe Rust cannot be kept from them, and between plain loads and stores they
+//! are undefined behaviour. So Rust's code touches the window only through [`copy`], and computes in
+//! private memory. A race then leaves some mix of the bytes that were written.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use weft_core::{Buffer, Data, Kernel, Result};
+
+use crate::update::{Change, Update};
+
+/// It stays in the first cache.
+type Room = MaybeUninit<[u128; 256]>;
+
+/// [`combine`] takes no more.
+pub const MAX_COMBINED_BYTES: usize = size_of::<Room>();
+
+/// Copies `len` bytes, which others may read and write meanwhile. The compiler cannot tell what function
+/// is called, so it must allow for one that makes a relaxed atomic access to each byte, and the machine
+/// code of `memcpy` does nothing that such a one could not.
+///
+/// # Safety
+/// Both ranges are valid, and do not overlap.
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    static COPY: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
+        libc::memcpy;
+    // SAFETY: the static is never written, and the caller vouches for the ranges.
+    unsafe { (&raw const COPY).read_volatile()(to.cast(), from.cast(), len) };
+}
+
+/// Combines `bytes` of `operand` into `target`.
+///
+/// # Safety
+/// Both have so many, which are at most [`MAX_COMBINED_BYTES`], and `kernel` is one for their type.
+#[inline(always)]
+pub unsafe fn combine(kernel: Kernel, operand: *const u8, target: *mut u8, bytes: usize) {
+    let mut room = Room::uninit();
+    let room = room.as_mut_ptr().cast();
+    // SAFETY: the caller vouches for them, and the room is filled before it is read.
+    unsafe {
+        copy(target, room, bytes);
+        kernel(operand, room, room, bytes);
+        copy(room, target, bytes);
+    }
+}
+
+/// As [`Update::apply`], to the first `bytes` of `target`.
+#[inline(never)]
+pub fn apply(
+    update: Update,
+    operand: &Buffer,
+    (target, bytes): (&Data, usize),
+    fetched: &Buffer,
+) -> Result<()> {
+    let (loads, stores) =
+        (update.fetches || update.change != Change::Replace, update.change != Change::Keep);
+    let local = if stores { operand } else { fetched };
+    if let (None, Some(local)) = (update.element, local.slice(0..bytes).memory()) {
+        // SAFETY: it has so many bytes, which a get may write.
+        unsafe { transfer(target, 0..bytes, local.cast(), stores) };
+        return Ok(());
+    }
+    let mut room = Room::uninit();
+    let room = room.as_mut_ptr().cast::<u8>();
+    let step = size_of::<Room>() / update.grain_bytes() * update.grain_bytes();
+    for piece in (0..bytes).step_by(step).map(|start| start..bytes.min(start + step)) {
+        let part =
+            |all: &Buffer| if all.is_empty() { Buffer::EMPTY } else { all.slice(piece.clone()) };
+        // SAFETY: the piece fits in the room, and an update that reads it has loaded it.
+        unsafe {
+            if loads {
+                transfer(target, piece.clone(), room, false);
+            }
+            update.apply(&part(operand), &Buffer::from_raw(room, piece.len()), &part(fetched))?;
+            if stores {
+                transfer(target, piece, room, true);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Copies `piece` of the bytes of `target` to `packed`, or if it `stores`, from there.
+///
+/// # Safety
+/// `packed` has as many bytes.
+unsafe fn transfer(target: &Data, piece: Range<usize>, mut packed: *mut u8, stores: bool) {
+    target.datatype().walk(piece, |stripe| {
+        for block in stripe.offsets().map(|offset| target.start().wrapping_offset(offset)) {
+            let (from, to) = if stores { (packed, block) } else { (block, packed) };
+            // SAFETY: whoever made the data vouched for its blocks, which add up to the piece.
+            unsafe { copy(from, to, stripe.len) };
+            packed = packed.wrapping_add(stripe.len);
+        }
+    });
+}

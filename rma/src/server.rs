@@ -1,0 +1,169 @@
+//! The task that carries out the orders of the origins that are not near.
+
+use std::future::poll_fn;
+use std::ops::Range;
+use std::sync::Arc;
+
+use weft_core::datatype::Stripe;
+use weft_core::{ANY_SOURCE, Buffer, Request, Result, Status};
+
+use crate::line::Topic;
+use crate::lock_queue::LockQueue;
+use crate::orders::{LONGEST_ORDER_BYTES, Order, SHORT_ORDER_BYTES};
+use crate::update::{Change, Update};
+use crate::{Flavor, Shared, racing};
+
+/// The server's receive, where whoever ends the window can cancel it.
+pub struct Inbox {
+    receive: Request,
+    is_closed: bool,
+}
+
+impl Default for Inbox {
+    fn default() -> Self {
+        Self { receive: Request::DONE, is_closed: false }
+    }
+}
+
+impl Shared {
+    pub(crate) async fn serve(self: Arc<Self>) {
+        let (mut room, mut locks) = (vec![0; SHORT_ORDER_BYTES], LockQueue::new(&self));
+        while let Some(Status { source, length, .. }) = self.next_order(&mut room, &mut locks).await
+        {
+            if length.bytes() == 0 {
+                room.resize(LONGEST_ORDER_BYTES, 0);
+                continue;
+            }
+            let (order, operand) =
+                postcard::take_from_bytes(&room[..length.bytes()]).expect("an origin sends orders");
+            let reply = match order {
+                Order::Apply(update, stripes) => {
+                    self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand))
+                }
+                Order::Check(stripes) => self.holds_all(&stripes).then(Vec::new).map(Ok),
+                Order::Locate(bytes) => {
+                    let location = self.attachments.locate(bytes);
+                    location.and_then(|it| postcard::to_stdvec(&it).ok()).map(Ok)
+                }
+                Order::Unlock(lock) => {
+                    locks.release(source, lock);
+                    Some(Ok(Vec::new()))
+                }
+                Order::Lock(lock) => {
+                    locks.request(source, lock);
+                    continue;
+                }
+                Order::Recheck => {
+                    locks.answer_waiters();
+                    continue;
+                }
+            };
+            let (topic, reply) = match reply {
+                Some(Ok(reply)) => (Topic::Done, reply),
+                Some(Err(_)) => (Topic::Abandoned, Vec::new()),
+                None => (Topic::Refused, Vec::new()),
+            };
+            // If the origin is lost, the others must still be served.
+            _ = self.line.tell(source, topic, reply).await;
+        }
+    }
+
+    /// `None` once the window or the job has ended.
+    async fn next_order(&self, room: &mut [u8], locks: &mut LockQueue<'_>) -> Option<Status> {
+        loop {
+            {
+                let mut inbox = self.inbox.lock();
+                if inbox.is_closed {
+                    return None;
+                }
+                // SAFETY: the receive has completed before this returns.
+                let room = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
+                inbox.receive = self.line.receive(ANY_SOURCE, Topic::Order, room);
+            }
+            // A loss that comes after this look fails the receive, and so leads to another look.
+            locks.heed_losses();
+            let received = poll_fn(|it| {
+                self.line.worker().poll_completion(&mut self.inbox.lock().receive, it)
+            });
+            match received.await.result() {
+                Ok(status) if !status.is_cancelled() => return Some(status),
+                // An origin was lost, perhaps in the middle of its order.
+                Err(_) if self.line.may_get_orders() => {}
+                _ => {
+                    locks.heed_losses();
+                    return None;
+                }
+            }
+        }
+    }
+
+    pub(crate) fn close_inbox(&self) {
+        let mut inbox = self.inbox.lock();
+        inbox.is_closed = true;
+        self.line.comm.runtime().cancel(&inbox.receive);
+    }
+
+    /// An origin has checked that itself, unless the window is dynamic.
+    fn holds_all(&self, stripes: &[Stripe]) -> bool {
+        self.flavor != Flavor::Dynamic
+            || self.attachments.holds_all(
+                blocks(stripes).map(|(at, it)| {
+                    at.cast_unsigned()..at.cast_unsigned().saturating_add(it.len())
+                }),
+            )
+    }
+
+    /// Returns what it has fetched.
+    fn apply(&self, update: Update, stripes: &[Stripe], operand: &[u8]) -> Result<Vec<u8>> {
+        let start =
+            if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
+        // Its provenance is that of whatever the program has exposed there.
+        let address = |offset| {
+            std::ptr::with_exposed_provenance_mut::<u8>(
+                start.expose_provenance().wrapping_add_signed(offset),
+            )
+        };
+        // SAFETY: the stripes lie in the window, and the origin has an epoch open.
+        let load =
+            |at, to: &mut [u8]| unsafe { racing::copy(address(at), to.as_mut_ptr(), to.len()) };
+        // SAFETY: as above.
+        let store =
+            |at, from: &[u8]| unsafe { racing::copy(from.as_ptr(), address(at), from.len()) };
+        let bytes = stripes.iter().map(|stripe| stripe.len * stripe.count).sum();
+        let (mut packed, mut fetched) =
+            (vec![0; bytes], vec![0; if update.fetches { bytes } else { 0 }]);
+        let mut work = || {
+            if update.fetches || update.change != Change::Replace {
+                blocks(stripes).for_each(|(at, within)| load(at, &mut packed[within]));
+            }
+            // SAFETY: all three outlive the call, which only reads the operand.
+            let [operand, target, fetched] = unsafe {
+                [
+                    Buffer::from_raw(operand.as_ptr(), operand.len()),
+                    Buffer::from_raw(packed.as_mut_ptr(), bytes),
+                    Buffer::from_raw(fetched.as_mut_ptr(), fetched.len()),
+                ]
+            };
+            update.apply(&operand, &target, &fetched).expect("its origin has checked it");
+            if update.change != Change::Keep {
+                blocks(stripes).for_each(|(at, within)| store(at, &packed[within]));
+            }
+        };
+        if update.element.is_some() {
+            self.own.control().atomically(&self.line, work)?
+        } else {
+            work()
+        }
+        Ok(fetched)
+    }
+}
+
+/// The offset of each block, and its place among the packed bytes.
+fn blocks(stripes: &[Stripe]) -> impl Iterator<Item = (isize, Range<usize>)> {
+    let blocks =
+        stripes.iter().flat_map(|stripe| stripe.offsets().map(|offset| (offset, stripe.len)));
+    blocks.scan(0, |end, (offset, len)| {
+        *end += len;
+        Some((offset, *end - len..*end))
+    })
+}
