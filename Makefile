@@ -15,7 +15,7 @@ build: ## Build the command and the libraries, optimized
 	cargo build --release --workspace
 
 demo: deps ## Build, run a job of 4 ranks, and measure latency and bandwidth
-	cargo build --release --bin weft --example ring
+	cargo build --release --package weft-cli --package weft-mpi --bin weft --example ring
 	$(WEFT) run -n 4 "$(TARGET)/release/examples/ring"
 	$(WEFT) bench latency --sizes $(DEMO_SIZES)
 	$(WEFT) bench bandwidth --sizes $(DEMO_SIZES)

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use weft_core::Rank;
-use weft_launch::{Level, Locality};
+use weft_topology::{Level, Locality};
 
 use crate::Team;
 use crate::select::Placement;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use weft_core::{Aborted, Class, Context, Error, Members, Rank, Worker};
-use weft_launch::Locality;
+use weft_topology::Locality;
 
 use crate::select::AlgorithmSettings;
 use crate::subgroup::Subgroup;

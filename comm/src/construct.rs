@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use weft_collectives::{Coll, Team};
 use weft_core::{Context, Members, Rank, Result, Tag, error};
-use weft_launch::Level;
+use weft_topology::Level;
 
 use crate::check::Terms;
 use crate::comm::Parts;

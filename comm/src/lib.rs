@@ -49,4 +49,6 @@ pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,
     Promise, Rank, Request, Result, Status, Tag, TypeHash, error, sim,
 };
-pub use weft_launch::{Hosts, Level, Program, host_name, wait_until_output_is_read};
+pub use weft_launcher::{Hosts, Program};
+pub use weft_pmi::wait_until_output_is_read;
+pub use weft_topology::{Level, host_name};

@@ -5,7 +5,7 @@ use weft_collectives::bcast::Bcast;
 use weft_collectives::gather::Gather;
 use weft_collectives::{Blocks, Coll, Collective, Root, Sizes};
 use weft_core::{Data, Datatype, Result};
-use weft_launch::{Binding, Level, Machine, Place};
+use weft_topology::{Binding, Level, Machine, Place};
 
 use crate::context::Contexts;
 use crate::{Job, Runtime};
@@ -52,7 +52,7 @@ impl Job {
         &self,
         mut binding: Binding,
         is_oversubscribed: bool,
-        machine: impl FnOnce() -> weft_launch::Result<Machine>,
+        machine: impl FnOnce() -> weft_topology::Result<Machine>,
     ) -> Result<()> {
         let (runtime, locality) = (self.runtime(), &self.runtime().coll_config.locality);
         let ranks: Vec<_> =
@@ -100,7 +100,7 @@ unsafe fn lend(values: &mut [impl Pod]) -> Data {
 /// A job runs well enough without knowing, so hwloc's failure is only a warning.
 fn locate(
     bindings: &[Binding],
-    machine: impl FnOnce() -> weft_launch::Result<Machine>,
+    machine: impl FnOnce() -> weft_topology::Result<Machine>,
 ) -> Vec<Place> {
     let machine = machine().inspect_err(|error| weft_log::warn!("{error}"));
     let place_of = |binding| machine.as_ref().map_or(Place::UNKNOWN, |it| it.place_of(binding));

@@ -7,7 +7,7 @@
 //! two processes: they lose each other, and the communicators that have both fail everywhere.
 
 use weft_core::{Engine, Error, PeerId, error};
-use weft_launch::watch::{Cut, ProcessName};
+use weft_monitor::{Cut, ProcessName};
 
 use crate::Runtime;
 use crate::register::Entry;

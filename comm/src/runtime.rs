@@ -8,9 +8,10 @@ use std::time::Duration;
 use weft_collectives::CollConfig;
 use weft_collectives::select::AlgorithmSettings;
 use weft_core::{DropReport, Error, Guard, PeerId, Result, Worker};
-use weft_launch::watch::Watch;
-use weft_launch::{HostMap, Locality, Manager, Place};
+use weft_monitor::Monitor;
+use weft_pmi::Manager;
 use weft_settings::Settings;
+use weft_topology::{HostMap, Locality, Place};
 use weft_transport::EndpointInfo;
 
 use crate::buffered::SendBuffer;
@@ -36,7 +37,7 @@ pub struct Runtime {
     pub(crate) register: Register,
     pub(crate) recorder: Option<Box<Recorder>>,
     /// Absent unless the process joined a job as a program does.
-    pub(crate) watch: OnceLock<Watch>,
+    pub(crate) watch: OnceLock<Monitor>,
     pub(crate) helpers: Helpers,
     pub(crate) pauses: Pauses,
     serial: AtomicU64,

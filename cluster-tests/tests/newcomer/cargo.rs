@@ -55,7 +55,7 @@ impl Home {
     }
 
     fn install_the_command(&self) {
-        let install = r#"cargo install --debug --root root --locked --git "$URL" weft-mpi"#;
+        let install = r#"cargo install --debug --root root --locked --git "$URL" weft-cli"#;
         self.run(install).assert_success();
         assert_eq!(self.run("find root -type f -executable").stdout, "root/bin/weft\n");
 

@@ -71,7 +71,7 @@ impl<'a> Summary<'a> {
             .worker
             .with(|engine| (engine.ways(), engine.endpoints().map(|(_, it)| it.carrier).collect()));
         Self {
-            host: weft_launch::host_name(),
+            host: weft_topology::host_name(),
             began: began.1,
             time: began.0.elapsed(),
             totals,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weft_core::Result;
-use weft_launch::watch::say;
+use weft_process::say;
 use weft_settings::Settings;
 
 use super::profile::{Profile, Summary, Totals};

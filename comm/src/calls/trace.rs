@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weft_core::{Result, error};
-use weft_launch::watch::say;
+use weft_process::say;
 use weft_transport::limits;
 
 use super::record::Timeline;

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use weft_core::{Members, PeerAddress, PeerId, Rank, Request, Result, error};
-use weft_launch::watch::ProcessName;
+use weft_monitor::ProcessName;
 
 use crate::comm::Parts;
 use crate::context::Contexts;
@@ -91,7 +91,7 @@ impl Runtime {
             guests.known.get_mut(&id).into_iter().for_each(|guest| guest.bonds += 1)
         });
         guests.bonds.push(Arc::clone(&bond));
-        weft_launch::make_room_for_peers(self.job_size() as usize + guests.known.len());
+        weft_process::make_room_for_peers(self.job_size() as usize + guests.known.len());
         (bond, first_id)
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weft_core::{Error, PeerAddress, PeerId, Rank, Result, error};
-use weft_launch::watch::{Guest, ProcessName, WatchAddress};
+use weft_monitor::{Guest, MonitorAddress, ProcessName};
 
 use super::bond::Bond;
 use crate::Comm;
@@ -33,7 +33,7 @@ struct Card {
     /// The ranks of the other group that are not new to it, in order, each with its id.
     known: Vec<(Rank, PeerId)>,
     card: Vec<u8>,
-    watch: Option<WatchAddress>,
+    watch: Option<MonitorAddress>,
 }
 
 impl Card {
@@ -110,7 +110,7 @@ impl Comm {
         let ids = Vec::from_iter(bond.parts.remote.iter().flat_map(|remote| remote.iter()));
         let ours = || {
             let start = || self.worker().with(|it| it.address(spans_hosts, runtime.settings()));
-            let card = weft_launch::mark_new_threads(start)?;
+            let card = weft_process::mark_new_threads(start)?;
             let known = (0..).zip(ids.iter().copied()).filter(|&(_, id)| id < first_id).collect();
             Ok(Card { first_id, known, card, watch: runtime.watch_address(spans_hosts)? })
         };
@@ -166,7 +166,7 @@ pub fn host_identity() -> u64 {
     static IDENTITY: LazyLock<u64> = LazyLock::new(|| {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let processes = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-        let (host, user) = (weft_launch::host_name(), rustix::process::geteuid().as_raw());
+        let (host, user) = (weft_topology::host_name(), rustix::process::geteuid().as_raw());
         hash(format!("{host} {boot} {} {user}", processes.display()).as_bytes())
     });
     *IDENTITY

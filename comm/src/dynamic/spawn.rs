@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use weft_core::{Class, Rank, Result, error};
-use weft_launch::{Job, Miscarriage, Program};
+use weft_launcher::{Job, Program, SpawnError};
 
 use super::port::Listener;
 use crate::{Comm, Runtime};
@@ -33,7 +33,7 @@ enum Stage {
 impl Heritage {
     /// Takes it out of the environment, if this process was spawned.
     pub fn take() -> Option<Self> {
-        let text = weft_launch::take_variable(HERITAGE_VARIABLE)?;
+        let text = weft_pmi::take_variable(HERITAGE_VARIABLE)?;
         let (family, port) = text.split_once(' ')?;
         Some(Self { family: family.parse().ok()?, port: port.into() })
     }
@@ -63,7 +63,7 @@ impl Comm {
         match std::mem::replace(&mut *stage.lock(), reached) {
             // The children have failed just after the meeting.
             Stage::Failed(cause) if children.is_ok() => {
-                end_for(self.runtime(), &Miscarriage { status: 1, cause })
+                end_for(self.runtime(), &SpawnError { status: 1, cause })
             }
             _ => children,
         }
@@ -102,7 +102,7 @@ fn start(
 }
 
 /// Returns whether a failure is left to become the parent's exit code.
-fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), Miscarriage>) -> bool {
+fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), SpawnError>) -> bool {
     match (&*stage, outcome) {
         (Stage::Starting, outcome) => {
             let no_mpi =
@@ -123,11 +123,11 @@ fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), Misca
     false
 }
 
-fn end_for(runtime: &Runtime, failure: &Miscarriage) -> ! {
+fn end_for(runtime: &Runtime, failure: &SpawnError) -> ! {
     report(failure);
     runtime.abort(failure.status.into())
 }
 
-fn report(Miscarriage { cause, .. }: &Miscarriage) {
-    weft_launch::watch::say(format_args!("a spawned job has failed: {cause}"));
+fn report(SpawnError { cause, .. }: &SpawnError) {
+    weft_process::say(format_args!("a spawned job has failed: {cause}"));
 }

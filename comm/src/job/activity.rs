@@ -1,7 +1,7 @@
 //! A rank's waits, in words for a report.
 
 use weft_core::{ANY_TAG, Engine, Envelope, PeerId, Pending, SlowWait, UnexpectedMessage};
-use weft_launch::watch::{Clause, Wait};
+use weft_monitor::{Clause, Wait};
 
 use crate::Runtime;
 use crate::collective::in_words;

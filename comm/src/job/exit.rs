@@ -13,7 +13,7 @@ impl Job {
     /// If it has [left](Self::leave) that job, only its manager is told, however it exits.
     pub fn finalize_at_exit(due: fn() -> Option<&'static Self>) -> Result<()> {
         let handler = move |status| due().into_iter().for_each(|job| leave(job, status));
-        match weft_launch::add_exit_handler(handler) {
+        match weft_process::add_exit_handler(handler) {
             true => Ok(()),
             false => Err(error!(NoMem, "no memory is left to register an exit handler")),
         }

@@ -52,7 +52,7 @@ impl Job {
         runtime.helpers.is_leaving.store(true, Relaxed);
         runtime.count_departures_as_losses();
         runtime.end_relations();
-        weft_launch::set_offspring_free();
+        weft_launcher::release_children();
         match self.meet_all() {
             Err(error) if self.has_survived() => self.meet_survivors(error)?,
             outcome => outcome?,

@@ -62,7 +62,7 @@ impl Threads {
 pub fn count_program_threads(of_libraries: &Threads) -> usize {
     let is_ours = |thread: &&PathBuf| {
         fs::read_to_string(thread.join("comm")).is_ok_and(|it| OWN_THREADS.contains(&it.trim_end()))
-            || weft_launch::is_marked_thread(thread)
+            || weft_process::is_marked_thread(thread)
     };
     Threads::now().0.difference(&of_libraries.0).filter(|it| !is_ours(it)).count()
 }

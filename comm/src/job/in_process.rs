@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
 use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
-use weft_launch::HostMap;
 use weft_settings::{Settings, TransportChoice};
+use weft_topology::HostMap;
 use weft_transport::Fabric;
 
 use super::{Job, other};

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
 use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
-use weft_launch::watch::{Secret, StepTasks};
-use weft_launch::{Binding, Machine, Manager, host_name, mark_new_threads};
+use weft_monitor::{Secret, StepTasks};
+use weft_pmi::Manager;
+use weft_process::mark_new_threads;
 use weft_settings::{LogLevel, Settings};
+use weft_topology::{Binding, Machine, host_name};
 use weft_transport::Fabric;
 use weft_transport::nic::NicChoice;
 use weft_transport::shm::{self, Broker, Neighbours};
@@ -34,7 +36,7 @@ impl Job {
             let own = format!("{:08x}.json", member.identity.job as u32);
             member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension(&own));
         }
-        weft_launch::await_offspring_at_exit();
+        weft_launcher::await_children_at_exit();
         let with_parents = |job: Self| {
             Ok(Self { parents: heritage.map(|it| it.meet_parents(&job.world)).transpose()?, ..job })
         };
@@ -101,7 +103,7 @@ impl Member {
         let (settings, unknown_names) = Settings::from_env().map_err(other)?;
         log_to_stderr(settings.log);
         if settings.backtrace {
-            weft_launch::report_crashes(manager.rank(), !is_c);
+            weft_process::report_crashes(manager.rank(), &host_name(), !is_c);
         }
         if manager.rank() == 0 {
             unknown_names.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -14,8 +14,8 @@ mod ward;
 use std::sync::Arc;
 
 use weft_core::{Error, Members, Result, error, sim};
-use weft_launch::HostMap;
 use weft_settings::Settings;
+use weft_topology::HostMap;
 
 pub(crate) use self::activity::is_point_to_point;
 pub(crate) use self::helpers::Helpers;

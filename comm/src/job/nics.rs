@@ -6,8 +6,9 @@
 use std::os::fd::OwnedFd;
 
 use weft_core::Result;
-use weft_launch::{Binding, Manager, Vicinity, host_name};
+use weft_pmi::Manager;
 use weft_settings::Settings;
+use weft_topology::{Binding, Vicinity, host_name};
 use weft_transport::nic::{HostNics, Nic, NicChoice};
 
 use super::managed::await_all;

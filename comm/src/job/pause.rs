@@ -57,7 +57,7 @@ impl Job {
     pub(super) fn depart(&self) {
         let runtime = self.runtime();
         runtime.end_relations();
-        weft_launch::set_offspring_free();
+        weft_launcher::release_children();
         self.pause();
         // The libraries' own exit handlers must not find them in use. The progress thread goes first, since
         // it would never find a halted engine idle.

@@ -1,4 +1,4 @@
-//! A rank's side of the [watch](weft_launch::watch).
+//! A rank's side of the [watch](weft_monitor).
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -8,8 +8,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use weft_core::{Result, error};
-use weft_launch::watch::{Activity, Cut, Post, Secret, Stillness, Ward, Watch, WatchAddress};
-use weft_launch::{Manager, host_name};
+use weft_monitor::{
+    Activity, Cut, Monitor, MonitorAddress, MonitorSockets, MonitoredRank, Quiescence, Secret,
+};
+use weft_pmi::Manager;
+use weft_topology::host_name;
 use weft_transport::nic::{self, probe};
 
 use super::helpers::{Threads, count_program_threads, has_main_thread_ended};
@@ -25,7 +28,7 @@ const SAMPLE_TIME: Duration = Duration::from_millis(20);
 
 /// A watch that has yet to begin.
 pub struct Preparation {
-    post: Post,
+    post: MonitorSockets,
     threads: Threads,
 }
 
@@ -55,7 +58,7 @@ impl Preparation {
             manager.put(ADDRESS_KEY, &encode(&address)).map_err(other)?;
             remote = Some(socket);
         }
-        Ok(Self { post: Post::open(manager, remote).map_err(cannot_watch)?, threads })
+        Ok(Self { post: MonitorSockets::open(manager, remote).map_err(cannot_watch)?, threads })
     }
 
     pub fn begin(
@@ -70,7 +73,8 @@ impl Preparation {
             began: Instant::now(),
             threads_of_libraries: self.threads.started_since(),
         };
-        let watch = Watch::start(self.post, Arc::clone(manager), secret, runtime.settings(), ward);
+        let watch =
+            Monitor::start(self.post, Arc::clone(manager), secret, runtime.settings(), ward);
         _ = runtime.watch.set(watch.map_err(cannot_watch)?);
         Ok(())
     }
@@ -79,7 +83,7 @@ impl Preparation {
 impl Runtime {
     /// Where another job watches this rank, if it has a sentinel. Unless that is `for_other_hosts`, it opens
     /// nothing to the network.
-    pub(crate) fn watch_address(&self, for_other_hosts: bool) -> Result<Option<WatchAddress>> {
+    pub(crate) fn watch_address(&self, for_other_hosts: bool) -> Result<Option<MonitorAddress>> {
         let open = || Ok(probe::listen(Ipv4Addr::UNSPECIFIED)?.0);
         let remote =
             for_other_hosts.then(|| (open, nic::outward_addresses().take(MAX_ADDRESSES).collect()));
@@ -93,7 +97,7 @@ impl Rank {
     }
 }
 
-impl Ward for Rank {
+impl MonitoredRank for Rank {
     fn activity(&self) -> Activity {
         let worker = &self.runtime.worker;
         let polls = worker.polls();
@@ -119,7 +123,7 @@ impl Ward for Rank {
         has_main_thread_ended() && count_program_threads(&self.threads_of_libraries) == 1
     }
 
-    fn stillness(&self) -> Option<Stillness> {
+    fn stillness(&self) -> Option<Quiescence> {
         let waits = self.runtime.worker.slow_waits();
         let is_asleep = !waits.is_empty() && waits.iter().all(|it| it.naps > 0);
         if !is_asleep || self.runtime.may_be_helped(waits.len(), &self.threads_of_libraries) {
@@ -129,7 +133,7 @@ impl Ward for Rank {
         // Only the naps after that count as a look at it.
         let later = Some(self.runtime.worker.slow_waits()).filter(|it| it.len() == waits.len())?;
         let waits = later.iter().map(|it| (it.since - self.began, it.naps)).collect();
-        Some(Stillness { sent: traffic.sent, accepted: traffic.accepted, waits })
+        Some(Quiescence { sent: traffic.sent, accepted: traffic.accepted, waits })
     }
 
     fn lose(&self, peer: u32, words: &str) {

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use weft_comm::datatype::Representation;
 use weft_comm::sim::{self, Model, Process};
 use weft_comm::{Call, Collective, Comm, Data, Datatype, Job, Predefined, Result};
-use weft_launch::{Binding, Machine};
 use weft_settings::Settings;
+use weft_topology::{Binding, Machine};
 
 /// Every host is this, with CPUs 0 to 15.
 const HOST: &str = "package:2 [numa] l3:2 core:2 pu:2";

@@ -1,0 +1,78 @@
+//! Passes standard input to the hosts whose ranks read it.
+
+use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use weft_process::{detach, signals};
+
+use super::proxy_link::Orders;
+use crate::link::{CHUNK_BYTES, Order};
+
+/// How often a job in the background looks whether it has the terminal again.
+const FOREGROUND_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A host's word that it has room for another chunk, or that it wants none.
+pub(super) struct Taken {
+    pub host: usize,
+    pub wants_more: bool,
+}
+
+/// Sends one chunk, and one more each time that all of `hosts` have answered on the channel that it returns.
+pub(super) fn forward(orders: Orders, mut hosts: BTreeSet<usize>) -> io::Result<Sender<Taken>> {
+    let (taken, room) = mpsc::channel();
+    detach("input", move || {
+        // Reading the terminal from the background then fails, instead of stopping the launcher.
+        signals::block_only(&[libc::SIGTTIN]);
+        while !hosts.is_empty() {
+            let chunk = read_chunk();
+            let ended = chunk.is_empty();
+            hosts.iter().for_each(|&host| orders.send_to(host, Order::Input(chunk.clone())));
+            if ended {
+                return;
+            }
+            let mut awaited = hosts.clone();
+            while !awaited.is_empty() {
+                let Ok(Taken { host, wants_more }) = room.recv() else { return };
+                awaited.remove(&host);
+                if !wants_more {
+                    hosts.remove(&host);
+                }
+            }
+        }
+    })?;
+    Ok(taken)
+}
+
+/// Gives the ranks no input, and calls `on_end` when the launcher's own ends.
+pub(super) fn watch(
+    orders: &Orders,
+    on_end: impl FnOnce() + Send + 'static,
+) -> io::Result<Sender<Taken>> {
+    orders.send(Order::Input(Vec::new()));
+    detach("lifeline", move || {
+        while !read_chunk().is_empty() {}
+        on_end();
+    })?;
+    Ok(mpsc::channel().0)
+}
+
+/// Empty at the end of the input, or if it cannot be read, as under `nohup`.
+fn read_chunk() -> Vec<u8> {
+    let stdin = io::stdin();
+    let mut chunk = vec![0; CHUNK_BYTES];
+    loop {
+        match rustix::io::read(&stdin, &mut chunk) {
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None),
+            Err(Errno::IO) if stdin.is_terminal() => std::thread::sleep(FOREGROUND_INTERVAL),
+            result => {
+                chunk.truncate(result.unwrap_or(0));
+                return chunk;
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The process that the user starts: it faces the terminal, and leaves the ranks to a proxy on each
+//! host.
+
+mod console;
+mod display;
+mod files;
+mod input;
+mod lines;
+mod proxy_link;
+mod remote;
+mod supervisor;
+mod tags;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use weft_monitor::frame;
+use weft_process::make_room_for_peers;
+use weft_settings::Settings;
+use weft_topology::Level;
+
+use self::remote::Carrier;
+use crate::Job;
+use crate::failure::Failure;
+use crate::job::{Allocation, Placement};
+use crate::link::Plan;
+use crate::pmi_server::News;
+
+/// The one argument with which a rank starts `weft` to run a job that it spawns.
+pub const SPAWN_SUBCOMMAND: &str = "run-spawned";
+
+/// What the launcher's threads tell the supervisor.
+enum Notice {
+    Signal(i32),
+    Failed(Failure),
+    News(News),
+    Report(Option<String>),
+    ProxyGone,
+    /// A writer has written all that it was given before a flush.
+    Flushed,
+}
+
+/// What the launcher's standard input is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    ForRanks,
+    /// It ends only when the process that spawned the job has gone.
+    Lifeline,
+}
+
+impl Job {
+    /// Runs the job to its end and gives its exit code. A failure is explained on standard error.
+    ///
+    /// The job gets this process's standard streams and signals for good, so exit after this call.
+    /// The running executable is started again as each host's proxy: given
+    /// [`PROXY_SUBCOMMAND`](crate::PROXY_SUBCOMMAND), it must call
+    /// [`serve_as_proxy`](crate::serve_as_proxy).
+    pub fn run(self) -> ExitCode {
+        conclude(self.launch(Input::ForRanks))
+    }
+
+    /// As [`run`](Self::run), for the job that a rank has written to standard input.
+    pub fn run_spawned() -> ExitCode {
+        conclude(
+            frame::receive::<Self>(io::stdin())
+                .map_err(Into::into)
+                .and_then(|it| it.launch(Input::Lifeline)),
+        )
+    }
+
+    fn launch(mut self, input: Input) -> Result<u8, Box<dyn std::error::Error>> {
+        // Misspelt names are for rank 0 to mention, as it does under any launcher.
+        let given = self.programs.iter().take(1).flat_map(|it| it.variables.iter().cloned());
+        let (settings, _unknown) = Settings::from_vars(std::env::vars_os().chain(given))?;
+        if !settings.bind {
+            self.binding.to.get_or_insert(Level::Host);
+        }
+        // An allocation that cannot be read stops only a job that needs its hosts.
+        let needs_hosts = input == Input::ForRanks && self.hosts.is_none();
+        let allocation =
+            Allocation::from_env().or_else(|it| if needs_hosts { Err(it) } else { Ok(None) })?;
+        let default = allocation.as_ref().filter(|_| needs_hosts).map(|it| &it.hosts);
+        let placement = Arc::new(Placement::new(&self, default)?);
+        let size = placement.ranks.len();
+        for (ranks, role) in
+            [(&self.readers, "take the input"), (&self.output.writers, "give the output")]
+        {
+            if let Some(Err(rank)) = ranks.as_ref().map(|it| it.below(size)) {
+                return Err(
+                    format!("rank {rank} cannot {role}: the job's last is {}", size - 1).into()
+                );
+            }
+        }
+        if !self.listings.is_empty() {
+            display::print(&self, &placement).map_err(|it| Failure::Output(it.to_string()))?;
+        }
+        if self.is_dry_run {
+            return Ok(0);
+        }
+        make_room_for_peers(placement.hosts.len());
+        let plans = placement.hosts.iter().zip(Plan::for_each_host(&self, &placement)?);
+        let proxies = plans.map(|(host, plan)| {
+            let carrier = Carrier::to(host, allocation.as_ref(), &self.remote, &settings.ssh.0);
+            (Plan { environment: carrier.environment(), ..plan }, carrier)
+        });
+        Ok(supervisor::supervise(&self, &placement, proxies, input, settings.grace.0)?)
+    }
+}
+
+fn conclude(status: Result<u8, Box<dyn std::error::Error>>) -> ExitCode {
+    let explain = |error| {
+        _ = writeln!(io::stderr(), "weft: {error}");
+        1
+    };
+    status.unwrap_or_else(explain).into()
+}

@@ -1,0 +1,27 @@
+//! Starts the processes of a job.
+//!
+//! A [`Job`] is run by two kinds of process, which talk over the second's standard streams:
+//!
+//! - the *launcher* faces the user. It owns the terminal and the signals, and decides when the job
+//!   ends and with what exit code;
+//! - a *proxy* owns each host. It starts and binds the ranks, serves them PMI-1, and stays until
+//!   they and all that they started have gone, even if the launcher is killed.
+
+mod abi;
+mod failure;
+mod job;
+mod job_signals;
+mod launcher;
+mod link;
+mod pmi_server;
+mod proxy;
+mod spawn;
+
+pub use abi::Abi;
+pub use job::{
+    Agent, Field, Hosts, Job, Listing, Output, Pattern, Program, RankFile, Ranking, Remote,
+    TextFile,
+};
+pub use launcher::SPAWN_SUBCOMMAND;
+pub use proxy::{PROXY_SUBCOMMAND, serve_as_proxy};
+pub use spawn::{SpawnError, await_children_at_exit, release_children};

@@ -1,0 +1,204 @@
+//! What the launcher and a proxy say to each other, over the proxy's standard streams.
+//!
+//! Output and input move one chunk at a time, each asked for. So both ends can always read the
+//! link, and a slow reader never holds up a signal or the news of a failure.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, ErrorKind, Write};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use weft_pmi::JOB_NAME_PREFIX;
+use weft_topology::{BindingRule, HostMap, Ranges};
+
+use crate::failure::Failure;
+use crate::job::Placement;
+use crate::pmi_server::News;
+use crate::{Job, Program};
+
+/// The most output or input in one message.
+pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
+
+/// What a login's scripts may print before the proxy speaks.
+const MAX_CHATTER_BYTES: u64 = 1 << 20;
+/// The line with which a proxy starts. Its version follows.
+const GREETING: &str = "weft proxy, version ";
+
+/// What a proxy is to run. It is the first message that the launcher sends.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub job_id: u64,
+    pub size: u32,
+    pub universe: u32,
+    /// Which ranks share a host, as PMI has it.
+    pub mapping: String,
+    pub programs: Vec<Program>,
+    /// Those of this host, each with the index of its program.
+    pub ranks: Vec<(u32, u32)>,
+    /// The launcher's, where the proxy does not inherit them.
+    pub environment: Vec<(OsString, OsString)>,
+    pub directory: PathBuf,
+    pub binding: BindingRule,
+    /// The ranks that get standard input.
+    pub readers: Ranges,
+    /// The ranks whose output is kept.
+    pub writers: Ranges,
+    /// Whether each rank's standard error is its standard output.
+    pub merges_output: bool,
+    pub reports_exits: bool,
+    /// Which MPI the programs get. By default weft, in the ABI that each asks for.
+    pub abi: Option<crate::Abi>,
+}
+
+impl Plan {
+    pub fn job_name(&self) -> String {
+        format!("{JOB_NAME_PREFIX}{:016x}", self.job_id)
+    }
+
+    pub fn for_each_host(job: &Job, placement: &Placement) -> Result<Vec<Self>, Failure> {
+        let hosts: Vec<_> = placement.ranks.iter().map(|&(host, _)| host).collect();
+        let common = Self {
+            job_id: getrandom::u64().map_err(Failure::of_host)?,
+            size: hosts.len() as u32,
+            universe: placement.universe,
+            mapping: HostMap::mapping_of(&hosts),
+            programs: job.programs.iter().map(|it| Program { hosts: None, ..it.clone() }).collect(),
+            directory: std::env::current_dir().unwrap_or(".".into()),
+            binding: job.binding.clone(),
+            readers: job.readers(),
+            writers: job.output.writers.clone().unwrap_or(Ranges::all()),
+            merges_output: job.output.is_merged,
+            reports_exits: job.reports_exits,
+            abi: job.abi,
+            ..Self::default()
+        };
+        let mut plans = vec![common; placement.hosts.len()];
+        if let Some(file) = &job.rank_file {
+            plans.iter_mut().for_each(|plan| plan.binding.pins.clear());
+            for (&host, (_, cpus)) in hosts.iter().zip(&file.0) {
+                plans[host as usize].binding.pins.push(cpus.clone());
+            }
+        }
+        for (rank, &(host, program)) in (0..).zip(&placement.ranks) {
+            plans[host as usize].ranks.push((rank, program));
+        }
+        Ok(plans)
+    }
+}
+
+/// From the launcher.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Send the next chunk from this pipe. The first needs no order.
+    Resume(Pipe),
+    /// For the ranks that read it. Empty at the end of the input.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    News(News),
+    /// Pass this signal to the ranks.
+    Signal(i32),
+    /// Pass this signal to the ranks, and start no more of them.
+    End(i32),
+    /// Say what the job's ranks are doing. It goes to the host of rank 0.
+    Report,
+    /// The launcher is still there. It goes to the other hosts.
+    Beat,
+    /// Kill everything. Closing the link means the same.
+    Kill,
+}
+
+/// From a proxy.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Event {
+    /// What a rank wrote. Empty at the end of the pipe.
+    Output(Pipe, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// A line of the proxy's own, for the user.
+    Remark(String),
+    News(News),
+    /// A rank and its process id.
+    Started(u32, u32),
+    /// There is room for more input, or no rank of this host reads it any more.
+    InputTaken {
+        wants_more: bool,
+    },
+    Failed(Failure),
+    /// What the ranks are doing, unless they are not running MPI.
+    Report(Option<String>),
+    /// No process is left and all output has been sent.
+    Finished,
+}
+
+/// One of a rank's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Pipe {
+    pub rank: u32,
+    pub stream: Stream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Stream {
+    Out,
+    Err,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Out, Self::Err];
+}
+
+pub(crate) fn greet(mut link: impl Write) -> io::Result<()> {
+    link.write_all(format!("\n{GREETING}{}\n", env!("CARGO_PKG_VERSION")).as_bytes())
+}
+
+/// Reads past the greeting, and whatever comes before it.
+pub(crate) fn await_greeting(link: impl BufRead) -> io::Result<()> {
+    for line in link.take(MAX_CHATTER_BYTES).split(b'\n') {
+        match String::from_utf8_lossy(&line?).strip_prefix(GREETING) {
+            Some(env!("CARGO_PKG_VERSION")) => return Ok(()),
+            Some(version) => {
+                return Err(io::Error::other(format!("its weft is version {version}")));
+            }
+            None => {}
+        }
+    }
+    Err(ErrorKind::UnexpectedEof.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use weft_monitor::frame::{receive, send};
+    use weft_transport::sim::seeds;
+
+    use super::*;
+
+    #[test]
+    fn messages_arrive_whole_and_a_cut_one_is_an_error() {
+        for seed in seeds(200) {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let input = (0..random.usize(..1000)).map(|_| random.u8(..)).collect();
+            let orders = [Order::Input(input), Order::End(random.i32(..)), Order::Kill];
+            let mut bytes = Vec::new();
+            orders.iter().for_each(|order| send(&mut bytes, order).unwrap());
+
+            let mut link = &bytes[..];
+            assert_eq!([(); 3].map(|()| receive::<Order>(&mut link).unwrap()), orders);
+            let mut cut = &bytes[..random.usize(..bytes.len())];
+            let whole = std::iter::from_fn(|| receive::<Order>(&mut cut).ok()).collect::<Vec<_>>();
+            assert!(whole.len() < 3 && orders.starts_with(&whole), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn what_a_login_prints_before_the_greeting_is_passed_over() {
+        let mut bytes = b"Welcome\n\xff no newline".to_vec();
+        assert_eq!(await_greeting(&bytes[..]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        greet(&mut bytes).and_then(|()| send(&mut bytes, &Order::Kill)).unwrap();
+        let mut link = &bytes[..];
+        await_greeting(&mut link).unwrap();
+        assert_eq!(receive::<Order>(link).unwrap(), Order::Kill);
+    }
+
+    #[test]
+    fn text_on_the_link_is_refused_at_once() {
+        let error = receive::<Event>(&b"Welcome to the cluster\n"[..]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidData);
+    }
+}

@@ -1,0 +1,59 @@
+//! How many CPUs the ranks of this host have between them.
+//!
+//! A rank that may run on one CPU may have been bound there, or may share it with all the others.
+//! The CPUs that its manager had to hand out tell which, with no word between the ranks.
+
+use std::num::NonZero;
+use std::os::fd::BorrowedFd;
+
+use rustix::process::getppid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use weft_process::credentials_of;
+
+use super::environment::number;
+
+/// Whether the `ranks_here` on this host, of a job of `size`, outnumber their CPUs.
+pub(super) fn fewer_than(ranks_here: usize, link: Option<BorrowedFd<'_>>, size: u32) -> bool {
+    let enough = |cpus: usize| cpus >= ranks_here;
+    if enough(usable_cpus()) {
+        return false;
+    }
+    // SLURM's daemon may run anywhere on the node, but hands out only the step's CPUs.
+    !(of_slurm_step("SLURM_CPUS_ON_NODE", size).is_none_or(enough)
+        && usable_cpus_of(link).is_some_and(enough))
+}
+
+/// Whether this rank is unbound, on CPUs that are fewer than the `ranks_here`.
+pub(super) fn are_shared_by(ranks_here: usize, link: Option<BorrowedFd<'_>>) -> bool {
+    let own = sched_getaffinity(None).ok();
+    own == of_manager(link) && own.is_some_and(|cpus| (cpus.count() as usize) < ranks_here)
+}
+
+/// The lesser of this thread's affinity and its cgroup's quota.
+fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// What this thread could use with the manager's affinity. It borrows that affinity for a
+/// moment, so that the kernel applies this process's cpuset and `usable_cpus` its quota.
+fn usable_cpus_of(link: Option<BorrowedFd<'_>>) -> Option<usize> {
+    let own = sched_getaffinity(None).ok()?;
+    sched_setaffinity(None, &of_manager(link)?).ok()?;
+    let cpus = usable_cpus();
+    sched_setaffinity(None, &own).ok()?;
+    Some(cpus)
+}
+
+/// The CPUs that the manager at the far end of `link`, or else the parent, may run on.
+pub(super) fn of_manager(link: Option<BorrowedFd<'_>>) -> Option<CpuSet> {
+    // Unlike the parent, the maker of the link is never a wrapper script.
+    let maker = link.and_then(|link| credentials_of(link).ok()?.0);
+    sched_getaffinity(maker.or_else(getppid)).ok()
+}
+
+/// The number in one of SLURM's variables, if its step is this job of `size` ranks.
+pub(super) fn of_slurm_step(variable: &'static str, size: u32) -> Option<usize> {
+    // Otherwise the step is not this job, but surrounds its launcher.
+    number("SLURM_STEP_NUM_TASKS").ok().filter(|&tasks| tasks == size)?;
+    Some(number(variable).ok()? as usize)
+}

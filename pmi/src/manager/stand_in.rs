@@ -1,0 +1,79 @@
+//! A process that sends PMI-1's `finalize` for a rank that has gone without it.
+//!
+//! Hydra closes the link at `finalize`, and takes an end without one for a failure. A rank that may yet
+//! begin a session needs the link, and may as well call `_exit` or `exec`, which run none of our code.
+
+use std::ffi::{CStr, c_char};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::{fs, io, mem, ptr};
+
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use rustix::process::{Pid, WaitOptions};
+use weft_process::FileId;
+
+/// Its input is our orders, of which the last counts, and its output is the link. It goes into the
+/// background, so that it is no child for which the program could wait.
+const SCRIPT: &CStr = c"exec 3<&0; {
+    while read -r order; do last=$order; done <&3
+    [ \"$last\" = finalize ] && echo cmd=finalize && read -r reply <&1
+} &";
+
+/// It ends when this process does, or drops this.
+pub(super) struct StandIn {
+    orders: Option<UnixStream>,
+    file: FileId,
+}
+
+impl StandIn {
+    pub fn start(link: BorrowedFd<'_>) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let theirs = rustix::io::fcntl_dupfd_cloexec(theirs, 3)?;
+        let shell = spawn_shell(theirs.as_raw_fd(), link.as_raw_fd())?;
+        // It fails only if the program has reaped the shell first.
+        _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(shell, WaitOptions::empty()));
+        Ok(Self { file: FileId::of(&ours), orders: Some(ours) })
+    }
+
+    /// Says whether it is to finalize if this process now ends.
+    pub fn set(&self, finalizes: bool) -> io::Result<()> {
+        let order: &[u8] = if finalizes { b"finalize\n" } else { b"nothing\n" };
+        let socket = self.orders.as_ref().filter(|it| self.file.is_at(it)).ok_or(Errno::BADF)?;
+        let send = || rustix::net::send(socket, order, SendFlags::NOSIGNAL);
+        Ok(rustix::io::retry_on_intr(send).map(drop)?)
+    }
+}
+
+impl Drop for StandIn {
+    /// A number that the program has closed may be its own by now.
+    fn drop(&mut self) {
+        mem::forget(self.orders.take_if(|it| !self.file.is_at(it)));
+    }
+}
+
+/// The shell gets no other descriptor, or it would keep the program's pipes open. `Command` can arrange
+/// that only by `fork`, which a large process may not have the memory for.
+fn spawn_shell(input: RawFd, output: RawFd) -> io::Result<Option<Pid>> {
+    let names = fs::read_dir("/proc/thread-self/fd")?;
+    let open =
+        Vec::from_iter(names.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok()));
+    let words = [c"weft-pmi".as_ptr(), c"-c".as_ptr(), SCRIPT.as_ptr(), ptr::null()];
+    let (variables, mut pid) = ([ptr::null_mut::<c_char>()], 0);
+    // SAFETY: the actions are initialized before use, and both arrays end in null and are only read.
+    let status = unsafe {
+        let mut actions = mem::zeroed();
+        libc::posix_spawn_file_actions_init(&mut actions);
+        libc::posix_spawn_file_actions_adddup2(&mut actions, output, 1);
+        libc::posix_spawn_file_actions_adddup2(&mut actions, input, 0);
+        for fd in open.into_iter().filter(|&fd: &RawFd| fd > 1) {
+            libc::posix_spawn_file_actions_addclose(&mut actions, fd);
+        }
+        let (shell, words) = (c"/bin/sh".as_ptr(), words.as_ptr().cast());
+        let status =
+            libc::posix_spawn(&mut pid, shell, &actions, ptr::null(), words, variables.as_ptr());
+        libc::posix_spawn_file_actions_destroy(&mut actions);
+        status
+    };
+    if status == 0 { Ok(Pid::from_raw(pid)) } else { Err(io::Error::from_raw_os_error(status)) }
+}

@@ -1,0 +1,85 @@
+//! How near a network device is to a set of CPUs.
+
+use bytemuck::{Pod, Zeroable};
+use hwlocality::object::TopologyObject;
+use hwlocality::object::types::ObjectType;
+use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
+
+use super::Binding;
+use crate::Result;
+use crate::host::{this_host, unreadable};
+
+/// The CPUs of the part of a host that a device hangs on, and those of the package around it.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Vicinity([Binding; 2]);
+
+impl Vicinity {
+    /// That of each of `devices`, which have the kernel's names. This scans the PCI buses.
+    pub fn of_each(devices: &[&str]) -> Result<Vec<Self>> {
+        Self::find(this_host()?, devices)
+    }
+
+    fn find(builder: TopologyBuilder, devices: &[&str]) -> Result<Vec<Self>> {
+        let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).map_err(unreadable)?;
+        let builder = builder.with_io_type_filter(TypeFilter::KeepImportant).map_err(unreadable)?;
+        let hwloc = builder.build().map_err(unreadable)?;
+        let cpus_of = |part: Option<&TopologyObject>| match part.and_then(TopologyObject::cpuset) {
+            Some(cpus) => cpus.iter_set().map(usize::from).collect(),
+            None => Binding::zeroed(),
+        };
+        let vicinity = |name: &&str| {
+            let is_named =
+                |it: &&TopologyObject| it.name().is_some_and(|it| it.to_str() == Ok(name));
+            let device = hwloc.os_devices().find(is_named);
+            Self([
+                cpus_of(device.and_then(TopologyObject::first_non_io_ancestor)),
+                cpus_of(device.and_then(|it| it.first_ancestor_with_type(ObjectType::Package))),
+            ])
+        };
+        Ok(devices.iter().map(vicinity).collect())
+    }
+
+    /// The distance of a device that is in no known place.
+    pub const FAR: usize = 2;
+
+    /// Lower is nearer.
+    pub fn distance(&self, binding: &Binding) -> usize {
+        self.0.iter().position(|cpus| cpus.holds(binding)).unwrap_or(Self::FAR)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An object of hwloc's XML that has the CPUs in `mask`.
+    fn part(kind: &str, mask: u8, inside: &[String]) -> String {
+        let cpus = format!(r#"cpuset="{mask:#x}" complete_cpuset="{mask:#x}""#);
+        let index = mask.trailing_zeros();
+        let nodes = r#"nodeset="0x1" complete_nodeset="0x1""#;
+        format!(
+            r#"<object type="{kind}" os_index="{index}" {cpus} {nodes}>{}</object>"#,
+            inside.concat()
+        )
+    }
+
+    #[test]
+    fn device_is_nearest_to_its_own_part_and_then_to_its_package() {
+        let cpu = |mask| part("PU", mask, &[]);
+        let card = r#"<object type="OSDev" name="mlx5_0" osdev_type="3"/>"#.to_owned();
+        let cores = [part("Core", 1, &[cpu(1), card]), part("Core", 2, &[cpu(2)])];
+        let packages = [part("Package", 3, &cores), part("Package", 4, &[cpu(4)])];
+        let machine = part("Machine", 7, &[part("NUMANode", 7, &[]), packages.concat()]);
+        let xml = format!(r#"<?xml version="1.0"?><topology version="2.0">{machine}</topology>"#);
+
+        let builder = TopologyBuilder::new().from_xml(&xml).unwrap();
+        let found = Vicinity::find(builder, &["mlx5_0", "mlx5_1"]).unwrap();
+        let bindings = [&[0][..], &[1], &[0, 1], &[2], &[0, 2]];
+        let distances = |vicinity: Vicinity| {
+            bindings.map(|cpus| vicinity.distance(&cpus.iter().copied().collect()))
+        };
+        assert_eq!(distances(found[0]), [0, 1, 1, 2, 2]);
+        assert_eq!(distances(found[1]), [Vicinity::FAR; 5]);
+    }
+}
