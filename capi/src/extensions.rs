@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 
 use crate::abi::{Handle, SUCCESS};
-use crate::check::{Arg, Check};
-use crate::error::{Subject, call};
+use crate::arguments::{Arg, Check};
+use crate::error::{ErrorTarget, call};
 
 /// The copy callback that copies the value.
 #[unsafe(no_mangle)]
@@ -54,7 +54,7 @@ extern "C" fn weft_takes_device_memory() -> c_int {
 /// The same, as MPICH's `MPIX_GPU_query_support` asks.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_query_device_memory(_vendor: c_int, is_supported: *mut c_int) -> c_int {
-    call("MPIX_GPU_query_support", Subject::None, || {
+    call("MPIX_GPU_query_support", ErrorTarget::None, || {
         // SAFETY: the program passes its variable.
         unsafe { Check::flag(Arg::new("is_supported", is_supported)) }?
             .set(weft_takes_device_memory() != 0);

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use crate::abi::{Abi, FAMILIES};
-use crate::objects::{numbering, predefined};
+use crate::handles::{numbering, predefined};
 
 /// Chooses the ABI of `column`, whose library has `count` predefined objects at `addresses`. The first one holds.
 ///

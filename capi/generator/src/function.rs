@@ -24,7 +24,7 @@ pub struct Parameter {
     /// The method of `Check` that does it.
     pub method: String,
     /// Whether the body gets a reference to the value.
-    pub is_lent: bool,
+    pub is_borrowed: bool,
     pub declarations: Vec<Declaration>,
     /// What takes its place when the caller is Fortran, if anything.
     pub in_fortran: Option<Box<Parameter>>,
@@ -71,12 +71,12 @@ impl Kinds {
             }
             let (kind, declarations) = row.split_once(' ').ok_or("a kind has C parameters")?;
             let declarations = declarations.split(',').map(Declaration::parse);
-            let (is_lent, kind) = (kind.starts_with('&'), kind.trim_start_matches('&'));
+            let (is_borrowed, kind) = (kind.starts_with('&'), kind.trim_start_matches('&'));
             let (kind, method) = kind.split_once('=').unwrap_or((kind, kind));
             let declarations = declarations.collect::<Result<_>>()?;
             match kinds.insert(
                 kind.into(),
-                Parameter { method: method.into(), is_lent, declarations, in_fortran: None },
+                Parameter { method: method.into(), is_borrowed, declarations, in_fortran: None },
             ) {
                 None => Ok(()),
                 Some(_) => Err(format!("there is already a kind `{kind}`")),
@@ -91,7 +91,7 @@ impl Kinds {
             let declarations = vec![Declaration::parse(text)?];
             return Ok(Parameter {
                 method: "plain".into(),
-                is_lent: false,
+                is_borrowed: false,
                 declarations,
                 in_fortran: None,
             });

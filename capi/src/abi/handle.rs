@@ -43,13 +43,13 @@ pub fn is_narrow() -> bool {
 
 /// The program's variable that holds a handle.
 #[derive(Clone, Copy)]
-pub struct Variable {
+pub struct HandlePtr {
     address: NonNull<StoredHandle>,
     /// A copy of the ABI's, which a loop need not read again after each store.
     is_narrow: bool,
 }
 
-impl Variable {
+impl HandlePtr {
     /// # Safety
     /// `address` is that of a handle for as long as the result is used.
     #[inline(always)]
@@ -87,12 +87,12 @@ impl Variable {
 
 /// The program's array of handles.
 #[derive(Clone, Copy)]
-pub struct Variables {
+pub struct HandleSlice {
     first: NonNull<StoredHandle>,
     len: usize,
 }
 
-impl Variables {
+impl HandleSlice {
     pub const NONE: Self = Self { first: NonNull::dangling(), len: 0 };
 
     /// # Safety
@@ -108,19 +108,19 @@ impl Variables {
     }
 
     #[inline(always)]
-    pub fn get(self, index: usize) -> Option<Variable> {
+    pub fn get(self, index: usize) -> Option<HandlePtr> {
         // SAFETY: it is inside the array.
-        (index < self.len).then(|| unsafe { Variable::new(self.first).add(index) })
+        (index < self.len).then(|| unsafe { HandlePtr::new(self.first).add(index) })
     }
 
     /// Those from `first` on, with their indices.
     #[inline(always)]
-    pub fn starting_at(self, first: usize) -> impl Iterator<Item = (usize, Variable)> {
+    pub fn starting_at(self, first: usize) -> impl Iterator<Item = (usize, HandlePtr)> {
         self.of_width(first, is_narrow())
     }
 
     #[inline(always)]
-    pub fn iter(self) -> impl Iterator<Item = Variable> {
+    pub fn iter(self) -> impl Iterator<Item = HandlePtr> {
         self.starting_at(0).map(|(_, variable)| variable)
     }
 
@@ -129,12 +129,12 @@ impl Variables {
     pub fn position(
         self,
         first: usize,
-        is_it: impl FnMut(usize, Variable) -> bool,
+        is_it: impl FnMut(usize, HandlePtr) -> bool,
     ) -> Option<usize> {
         #[inline(always)]
         fn search(
-            all: impl Iterator<Item = (usize, Variable)>,
-            mut is_it: impl FnMut(usize, Variable) -> bool,
+            all: impl Iterator<Item = (usize, HandlePtr)>,
+            mut is_it: impl FnMut(usize, HandlePtr) -> bool,
         ) -> Option<usize> {
             for (index, variable) in all {
                 if is_it(index, variable) {
@@ -150,16 +150,16 @@ impl Variables {
     }
 
     #[inline(always)]
-    fn of_width(self, first: usize, is_narrow: bool) -> impl Iterator<Item = (usize, Variable)> {
-        let start = Variable { address: self.first, is_narrow };
+    fn of_width(self, first: usize, is_narrow: bool) -> impl Iterator<Item = (usize, HandlePtr)> {
+        let start = HandlePtr { address: self.first, is_narrow };
         // SAFETY: each is inside the array.
         (first..self.len).map(move |index| (index, unsafe { start.add(index) }))
     }
 }
 
-impl From<Variable> for Variables {
+impl From<HandlePtr> for HandleSlice {
     #[inline(always)]
-    fn from(variable: Variable) -> Self {
+    fn from(variable: HandlePtr) -> Self {
         Self { first: variable.address, len: 1 }
     }
 }

@@ -11,7 +11,7 @@ use std::ffi::c_int;
 use std::ops::Deref;
 
 pub use fortran::{Characters, Language};
-pub use handle::{Handle, StoredHandle, Variable, Variables, is_narrow};
+pub use handle::{Handle, HandlePtr, HandleSlice, StoredHandle, is_narrow};
 use status::StatusLayout;
 pub use status::{StatusRef, StoredStatus};
 
@@ -32,7 +32,7 @@ pub struct Family {
     /// The bits that count of a register which holds a handle.
     handle_mask: usize,
     /// Set in the handle of every object that a program makes, to tell it from predefined ones.
-    pub made_bits: usize,
+    pub user_handle_bits: usize,
     status: StatusLayout,
     /// The ABIs disagree on whether `MPI_MAX_INFO_KEY` counts the closing zero.
     pub longest_info_key: usize,
@@ -46,7 +46,7 @@ pub const FAMILIES: [Family; 3] = [
         name: "standard",
         version: (5, 0),
         handle_mask: usize::MAX,
-        made_bits: 0,
+        user_handle_bits: 0,
         status: StatusLayout { words: 8, source: 0, received: 3 },
         longest_info_key: 255,
         fortran_key_offset: 0,
@@ -55,7 +55,7 @@ pub const FAMILIES: [Family; 3] = [
         name: "MPICH",
         version: (5, 0),
         handle_mask: u32::MAX as usize,
-        made_bits: 0xc000_0000,
+        user_handle_bits: 0xc000_0000,
         status: StatusLayout { words: 5, source: 2, received: 0 },
         longest_info_key: 255,
         fortran_key_offset: 1,
@@ -65,7 +65,7 @@ pub const FAMILIES: [Family; 3] = [
         version: (4, 0),
         handle_mask: usize::MAX,
         // A program that is not position-independent has its copies of the predefined objects below this.
-        made_bits: 0x4000_0000,
+        user_handle_bits: 0x4000_0000,
         status: StatusLayout { words: 6, source: 0, received: 4 },
         longest_info_key: 35,
         fortran_key_offset: 0,

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use parking_lot::Mutex;
 use weft_comm::{Class, Error};
 
-use super::added;
+use super::user_codes;
 use crate::abi::abi;
 
 /// Enough for every class in every ABI.
@@ -66,7 +66,7 @@ pub fn error_for(code: c_int, words: impl std::fmt::Display) -> Error {
     let name = Code::find(code).and_then(|it| class_name(it.class));
     let class = Class::ALL.iter().find(|class| Some(class.name()) == name);
     let error = Error::new(*class.unwrap_or(&Class::Other), words);
-    if added::find(code).is_some() { error.with_code(code) } else { error }
+    if user_codes::find(code).is_some() { error.with_code(code) } else { error }
 }
 
 impl Code {
@@ -78,7 +78,7 @@ impl Code {
                 class: code,
                 text: latest.unwrap_or_else(|| describe(name)).into(),
             });
-        } else if let Some((class, text)) = added::find(code) {
+        } else if let Some((class, text)) = user_codes::find(code) {
             return Some(Self { class, text });
         } else if !has_bits_for_messages() && (0..abi().ERR_LASTCODE).contains(&code) {
             // Open MPI takes every number up to its last code, so its programs may list them all.

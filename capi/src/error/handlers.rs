@@ -7,16 +7,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::Subject;
+use super::ErrorTarget;
 use super::codes::Code;
 use crate::abi::{Language, SUCCESS, StoredHandle, abi};
-use crate::objects::{Kind, numbering, process};
+use crate::handles::{HandleKind, numbering};
+use crate::process;
 
 /// A program's handler, which takes the address of a handle and that of a code.
 pub type HandlerFn = unsafe extern "C" fn(*mut std::ffi::c_void, *mut c_int, ...);
 
 #[derive(Clone, Copy)]
-pub struct Callback {
+pub struct ErrhandlerCallback {
     pub function: HandlerFn,
     pub language: Language,
 }
@@ -25,7 +26,7 @@ pub struct Callback {
 ///
 /// Those of one function share an entry, which stays for good. So an object that uses a handler
 /// need not hold a reference, and the list is no longer than the program has functions.
-static MADE: Mutex<Vec<Made>> = Mutex::new(Vec::new());
+static USER_HANDLERS: Mutex<Vec<UserHandler>> = Mutex::new(Vec::new());
 
 /// A handle's number is its entry plus this times its generation, so that a freed copy names no later handler.
 const MOST_ENTRIES: usize = 1 << 20;
@@ -34,23 +35,23 @@ const GENERATIONS: usize = 64;
 /// Whether the program has set a handler on `MPI_COMM_SELF`.
 static SELF_HAS_A_HANDLER: AtomicBool = AtomicBool::new(false);
 
-struct Made {
-    callback: Callback,
+struct UserHandler {
+    callback: ErrhandlerCallback,
     /// The kind of object that it is for.
-    bearer: Kind,
+    object_kind: HandleKind,
     generation: usize,
     /// How many times the program holds each of its handles.
-    held: BTreeMap<usize, usize>,
+    references: BTreeMap<usize, usize>,
 }
 
 /// A handler, by its handle.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Handler(usize);
+pub struct Errhandler(usize);
 
 /// A handler, and the handle of the object that it is called for.
-pub type Handling = (Handler, usize);
+pub type BoundErrhandler = (Errhandler, usize);
 
-impl Handler {
+impl Errhandler {
     pub fn fatal() -> Self {
         Self(abi().ERRORS_ARE_FATAL)
     }
@@ -64,64 +65,70 @@ impl Handler {
         [abi().ERRORS_ARE_FATAL, abi().ERRORS_ABORT].contains(&self.0)
     }
 
-    pub fn create(callback: Callback, bearer: Kind) -> Self {
-        let mut made = MADE.lock();
-        let is_it = |it: &Made| {
+    pub fn create(callback: ErrhandlerCallback, object_kind: HandleKind) -> Self {
+        let mut made = USER_HANDLERS.lock();
+        let is_it = |it: &UserHandler| {
             std::ptr::fn_addr_eq(it.callback.function, callback.function)
-                && (it.callback.language, it.bearer) == (callback.language, bearer)
+                && (it.callback.language, it.object_kind) == (callback.language, object_kind)
         };
         let index = made.iter().position(is_it).unwrap_or_else(|| {
-            made.push(Made { callback, bearer, generation: 0, held: BTreeMap::new() });
+            made.push(UserHandler {
+                callback,
+                object_kind,
+                generation: 0,
+                references: BTreeMap::new(),
+            });
             made.len() - 1
         });
-        let Made { generation, held, .. } = &mut made[index];
-        *generation = (*generation + usize::from(held.is_empty())) % GENERATIONS;
-        Self(Kind::Errhandler.handle(*generation * MOST_ENTRIES + index))
+        let UserHandler { generation, references, .. } = &mut made[index];
+        *generation = (*generation + usize::from(references.is_empty())) % GENERATIONS;
+        Self(HandleKind::Errhandler.handle(*generation * MOST_ENTRIES + index))
     }
 
     /// The handler behind a handle that is predefined, or that the program still holds.
     pub fn find(handle: usize) -> Option<Self> {
         let predefined = [abi().ERRORS_ARE_FATAL, abi().ERRORS_ABORT, abi().ERRORS_RETURN];
-        let is_held = Self(handle).with_entry(|made| made.held.contains_key(&handle));
-        is_held.unwrap_or(predefined.contains(&handle)).then_some(Self(handle))
+        let is_referenced = Self(handle).with_entry(|made| made.references.contains_key(&handle));
+        is_referenced.unwrap_or(predefined.contains(&handle)).then_some(Self(handle))
     }
 
     /// How to call a handler that ever existed, with the null handle of its kind of object.
-    pub fn without_object(handle: usize) -> Option<Handling> {
-        match Self(handle).bearer() {
-            Some(Kind::Win) => Some((Self(handle), abi().WIN_NULL)),
-            Some(Kind::Session) => Some((Self(handle), abi().SESSION_NULL)),
-            Some(Kind::File) => Some((Self(handle), abi().FILE_NULL)),
+    pub fn without_object(handle: usize) -> Option<BoundErrhandler> {
+        match Self(handle).object_kind() {
+            Some(HandleKind::Win) => Some((Self(handle), abi().WIN_NULL)),
+            Some(HandleKind::Session) => Some((Self(handle), abi().SESSION_NULL)),
+            Some(HandleKind::File) => Some((Self(handle), abi().FILE_NULL)),
             Some(_) => Some((Self(handle), abi().COMM_NULL)),
             None => Self::find(handle).map(|predefined| (predefined, abi().COMM_NULL)),
         }
     }
 
     /// The one kind of object that it is for, unless it is predefined.
-    pub fn bearer(self) -> Option<Kind> {
-        self.with_entry(|made| made.bearer)
+    pub fn object_kind(self) -> Option<HandleKind> {
+        self.with_entry(|made| made.object_kind)
     }
 
-    pub fn subject(self) -> Subject {
-        Subject::Handler(self.0)
+    pub fn error_target(self) -> ErrorTarget {
+        ErrorTarget::Errhandler(self.0)
     }
 
     /// A handle for the program, which is to [`release`](Self::release) it.
-    pub fn lend(self) -> usize {
-        self.with_entry(|made| *made.held.entry(self.0).or_default() += 1);
+    pub fn new_handle(self) -> usize {
+        self.with_entry(|made| *made.references.entry(self.0).or_default() += 1);
         self.0
     }
 
     pub fn release(self) {
         self.with_entry(|made| {
-            made.held.entry(self.0).and_modify(|times| *times -= 1);
-            made.held.retain(|_, times| *times > 0);
+            made.references.entry(self.0).and_modify(|times| *times -= 1);
+            made.references.retain(|_, times| *times > 0);
         });
     }
 
-    fn with_entry<R>(self, work: impl FnOnce(&mut Made) -> R) -> Option<R> {
-        let number = Kind::Errhandler.index(self.0);
-        MADE.lock()
+    fn with_entry<R>(self, work: impl FnOnce(&mut UserHandler) -> R) -> Option<R> {
+        let number = HandleKind::Errhandler.index(self.0);
+        USER_HANDLERS
+            .lock()
             .get_mut(number % MOST_ENTRIES)
             .filter(|_| number < GENERATIONS * MOST_ENTRIES)
             .map(work)
@@ -141,18 +148,20 @@ pub fn default_comm() -> usize {
 
 /// Calls a handler with the handle of its object, which it may free, and returns the code as the handler
 /// leaves it. With no handler, as before `MPI_Init`, every error is fatal.
-pub fn invoke(handling: Option<Handling>, mut code: c_int, message: &str) -> c_int {
-    if let Some((handler, handle)) = handling {
+pub fn invoke(errhandler: Option<BoundErrhandler>, mut code: c_int, message: &str) -> c_int {
+    if let Some((handler, handle)) = errhandler {
         if handler.0 == abi().ERRORS_RETURN {
             return code;
         }
-        if let Some((callback, bearer)) = handler.with_entry(|made| (made.callback, made.bearer)) {
+        if let Some((callback, object_kind)) =
+            handler.with_entry(|made| (made.callback, made.object_kind))
+        {
             let (mut narrow, mut wide) = (StoredHandle::new(handle), handle);
-            let mut number = numbering::to_number(bearer, handle);
+            let mut number = numbering::to_number(object_kind, handle);
             let handle = match callback.language {
                 Language::Fortran => (&raw mut number).cast(),
                 // A file's handle is a pointer in every ABI.
-                Language::C if bearer == Kind::File => (&raw mut wide).cast(),
+                Language::C if object_kind == HandleKind::File => (&raw mut wide).cast(),
                 Language::C => (&raw mut narrow).cast(),
             };
             // SAFETY: the program gave this function as a handler for this kind of object.

@@ -1,9 +1,8 @@
 //! What becomes of an error: a code that remembers its message, and a call to a handler.
 
-pub mod added;
 pub mod codes;
-pub mod guards;
 pub mod handlers;
+pub mod user_codes;
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -11,9 +10,10 @@ use std::ffi::c_int;
 use weft_comm::{Error, error};
 
 use self::codes::Code;
-use self::handlers::Handler;
+use self::handlers::Errhandler;
 use crate::abi::{SUCCESS, abi};
-use crate::objects::{Communicator, File, Session, Window, process};
+use crate::objects::{Communicator, File, Session, Window};
+use crate::process;
 
 thread_local! {
     static REPLACEMENT: Cell<Option<Error>> = const { Cell::new(None) };
@@ -21,7 +21,7 @@ thread_local! {
 
 /// The object whose handler gets an error, by its handle.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
+pub enum ErrorTarget {
     None,
     Comm(usize),
     Win(usize),
@@ -29,11 +29,11 @@ pub enum Subject {
     /// That of `MPI_FILE_NULL` serves for any handle that names no file.
     File(usize),
     /// The handler itself, of an object that is not yet made or was freed with a request on it.
-    Handler(usize),
+    Errhandler(usize),
 }
 
 /// An error, which may belong to an object that is not among the call's arguments.
-pub struct Failure(Box<(Cause, Option<Subject>)>);
+pub struct Failure(Box<(Cause, Option<ErrorTarget>)>);
 
 enum Cause {
     Error(Error),
@@ -43,8 +43,8 @@ enum Cause {
 
 impl Failure {
     #[cold]
-    pub fn of(subject: Subject, error: Error) -> Self {
-        Self(Box::new((Cause::Error(error), Some(subject))))
+    pub fn of(error_target: ErrorTarget, error: Error) -> Self {
+        Self(Box::new((Cause::Error(error), Some(error_target))))
     }
 
     /// Passes on what a callback returned, unless that is success.
@@ -65,12 +65,12 @@ impl From<Error> for Failure {
 #[inline(always)]
 pub fn call(
     name: &'static str,
-    subject: Subject,
+    error_target: ErrorTarget,
     work: impl FnOnce() -> Result<(), Failure>,
 ) -> c_int {
     match work() {
         Ok(()) => SUCCESS,
-        Err(failure) => raise(name, subject, failure),
+        Err(failure) => raise(name, error_target, failure),
     }
 }
 
@@ -101,13 +101,13 @@ pub fn unsupported_extension(name: &'static str) -> c_int {
         "weft lacks this extension of the {} ABI: run the program without it, or on its own MPI",
         abi().family.name
     );
-    raise(name, Subject::None, error.into())
+    raise(name, ErrorTarget::None, error.into())
 }
 
 #[cold]
 #[inline(never)]
-fn raise(name: &'static str, subject: Subject, failure: Failure) -> c_int {
-    let (cause, own_subject) = *failure.0;
+fn raise(name: &'static str, error_target: ErrorTarget, failure: Failure) -> c_int {
+    let (cause, own_target) = *failure.0;
     // An exit handler may call MPI after the thread's variables are gone.
     let cause = REPLACEMENT.try_with(Cell::take).ok().flatten().map_or(cause, Cause::Error);
     let (code, message) = match cause {
@@ -117,16 +117,16 @@ fn raise(name: &'static str, subject: Subject, failure: Failure) -> c_int {
         }
         Cause::Code(code) => (code, message_of_code(code, name)),
     };
-    let of_comm = |handle| Communicator::find(handle).map(|comm| comm.handling());
-    let handling = match own_subject.unwrap_or(subject) {
-        Subject::Comm(handle) => of_comm(handle),
-        Subject::Win(handle) => Window::find(handle).map(|it| it.handling()),
-        Subject::Session(handle) => Session::find(handle).map(|it| it.handling()),
-        Subject::File(handle) => Some(File::handling_of(File::find(handle).as_deref())),
-        Subject::Handler(handle) => Handler::without_object(handle),
-        Subject::None => None,
+    let of_comm = |handle| Communicator::find(handle).map(|comm| comm.errhandler());
+    let errhandler = match own_target.unwrap_or(error_target) {
+        ErrorTarget::Comm(handle) => of_comm(handle),
+        ErrorTarget::Win(handle) => Window::find(handle).map(|it| it.errhandler()),
+        ErrorTarget::Session(handle) => Session::find(handle).map(|it| it.errhandler()),
+        ErrorTarget::File(handle) => Some(File::errhandler_of(File::find(handle).as_deref())),
+        ErrorTarget::Errhandler(handle) => Errhandler::without_object(handle),
+        ErrorTarget::None => None,
     };
-    handlers::invoke(handling.or_else(|| of_comm(handlers::default_comm())), code, &message)
+    handlers::invoke(errhandler.or_else(|| of_comm(handlers::default_comm())), code, &message)
 }
 
 /// As [`message`], for a code that the program gave.

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use crate::abi::{StoredHandle, abi, is_narrow};
-use crate::objects::Kind;
-use crate::objects::numbering::{to_handle, to_number};
+use crate::handles::HandleKind;
+use crate::handles::numbering::{to_handle, to_number};
 
 /// What a result holds until C's entry sets it. No handle has this value.
 const UNSET: usize = usize::MAX;
@@ -15,21 +15,21 @@ const ON_STACK: usize = 64;
 
 /// Whether C's handles of this kind are Fortran's integers, and so need no copy.
 #[inline(always)]
-fn is_shared(kind: Kind) -> bool {
-    kind != Kind::File && is_narrow()
+fn is_shared(kind: HandleKind) -> bool {
+    kind != HandleKind::File && is_narrow()
 }
 
 /// One variable, and C's copy of it.
-pub struct HandleVariable {
-    kind: Kind,
+pub struct FortranHandle {
+    kind: HandleKind,
     variable: *mut c_int,
     before: usize,
     copy: usize,
 }
 
-impl HandleVariable {
+impl FortranHandle {
     #[inline(always)]
-    pub unsafe fn new(kind: Kind, variable: *mut c_int, is_read: bool) -> Self {
+    pub unsafe fn new(kind: HandleKind, variable: *mut c_int, is_read: bool) -> Self {
         let before = if is_read { to_handle(kind, unsafe { *variable }) } else { UNSET };
         Self { kind, variable, before, copy: before }
     }
@@ -40,7 +40,7 @@ impl HandleVariable {
     }
 
     #[inline(always)]
-    pub unsafe fn give_back(self) {
+    pub unsafe fn write_back(self) {
         if self.copy != self.before {
             unsafe { store(self.kind, self.copy, self.variable) };
         }
@@ -48,13 +48,13 @@ impl HandleVariable {
 }
 
 #[inline(never)]
-unsafe fn store(kind: Kind, handle: usize, variable: *mut c_int) {
+unsafe fn store(kind: HandleKind, handle: usize, variable: *mut c_int) {
     unsafe { *variable = to_number(kind, handle) };
 }
 
 /// An array of requests, and C's copy of it. A call can only make a request null, so this is quicker than
-/// [`HandleArray`].
-pub struct RequestArray {
+/// [`FortranHandleArray`].
+pub struct FortranRequestArray {
     array: *mut c_int,
     /// It is 0 if the array needs no copy.
     len: usize,
@@ -63,17 +63,18 @@ pub struct RequestArray {
     _many: Option<Vec<usize>>,
 }
 
-/// Where a [`RequestArray`] keeps a short copy.
-pub type Room = MaybeUninit<[usize; ON_STACK]>;
+/// Where a [`FortranRequestArray`] keeps a short copy.
+pub type StackCopy = MaybeUninit<[usize; ON_STACK]>;
 
-impl RequestArray {
+impl FortranRequestArray {
     /// `room` outlives it.
     #[inline(always)]
-    pub unsafe fn new(array: *mut c_int, len: usize, room: *mut Room) -> Self {
-        let len = if is_shared(Kind::Request) { 0 } else { len };
+    pub unsafe fn new(array: *mut c_int, len: usize, room: *mut StackCopy) -> Self {
+        let len = if is_shared(HandleKind::Request) { 0 } else { len };
         let mut many = (len > ON_STACK).then(|| Vec::<usize>::with_capacity(len));
         let copy = many.as_mut().map_or(room.cast(), Vec::as_mut_ptr);
-        let (handle, null) = (abi().REQUEST_NULL, to_number(Kind::Request, abi().REQUEST_NULL));
+        let (handle, null) =
+            (abi().REQUEST_NULL, to_number(HandleKind::Request, abi().REQUEST_NULL));
         for at in 0..len {
             // A volatile read keeps the loop from being unrolled, which costs more than it saves on a few requests.
             let number = unsafe { array.add(at).read_volatile() };
@@ -94,7 +95,7 @@ impl RequestArray {
     }
 
     #[inline(always)]
-    pub unsafe fn give_back(self) {
+    pub unsafe fn write_back(self) {
         let handle = abi().REQUEST_NULL;
         for at in 0..self.len {
             if unsafe { self.copy.add(at).read_volatile() } == handle {
@@ -105,14 +106,14 @@ impl RequestArray {
 }
 
 /// Any other array, and C's copy of it.
-pub struct HandleArray {
-    kind: Kind,
+pub struct FortranHandleArray {
+    kind: HandleKind,
     array: *mut c_int,
     copy: Vec<usize>,
 }
 
-impl HandleArray {
-    pub unsafe fn new(kind: Kind, array: *mut c_int, len: usize, is_read: bool) -> Self {
+impl FortranHandleArray {
+    pub unsafe fn new(kind: HandleKind, array: *mut c_int, len: usize, is_read: bool) -> Self {
         let handle = |at| if is_read { to_handle(kind, unsafe { *array.add(at) }) } else { UNSET };
         Self { kind, array, copy: (0..if is_shared(kind) { 0 } else { len }).map(handle).collect() }
     }
@@ -122,7 +123,7 @@ impl HandleArray {
     }
 
     /// Stores the results that C's entry has set.
-    pub unsafe fn give_back(self) {
+    pub unsafe fn write_back(self) {
         for (at, &handle) in self.copy.iter().enumerate().filter(|(_, it)| **it != UNSET) {
             unsafe { store(self.kind, handle, self.array.add(at)) };
         }

@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 
 use super::sentinels;
 use crate::abi::abi;
-use crate::objects::{Communicator, Kind, numbering};
+use crate::handles::{HandleKind, numbering};
+use crate::objects::Communicator;
 
 pub fn peers(comm: c_int, buffer: *mut c_void) -> usize {
     let is_in_place = sentinels::buffer(buffer).addr() == abi().IN_PLACE;
@@ -20,7 +21,7 @@ pub fn destinations(comm: c_int, _buffer: *mut c_void) -> usize {
 }
 
 fn of(comm: c_int, length: impl FnOnce(&Communicator) -> Option<usize>) -> usize {
-    Communicator::find(numbering::to_handle(Kind::Comm, comm))
+    Communicator::find(numbering::to_handle(HandleKind::Comm, comm))
         .and_then(|it| length(&it))
         .unwrap_or(0)
 }

@@ -4,7 +4,7 @@
 //! `weft_f_MPI_Send` takes a buffer's address, as `mpif.h` passes it, and `weft_f08_MPI_Send` takes its descriptor.
 //!
 //! # Safety
-//! As in [`check`](crate::check), the unsafe functions trust that each argument is what the standard says.
+//! As in [`arguments`](crate::arguments), the unsafe functions trust that each argument is what the standard says.
 
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the comment above")]
 
@@ -21,15 +21,15 @@ mod texts;
 mod generated {
     use std::ffi::{c_int, c_void};
 
-    use super::handles::{HandleArray, HandleVariable, RequestArray, Room};
+    use super::handles::{FortranHandle, FortranHandleArray, FortranRequestArray, StackCopy};
     use super::numbers::{Widened, count_from_one, report};
     use super::sections::Sections;
-    use super::texts::{TextIn, TextLength, TextOut};
+    use super::texts::{FortranTextIn, FortranTextLength, FortranTextOut};
     use super::{descriptor, lengths, sentinels};
     use crate::abi::{Characters, Handle, StoredStatus, abi};
     use crate::entries;
-    use crate::objects::Kind;
-    use crate::objects::numbering::to_handle;
+    use crate::handles::HandleKind;
+    use crate::handles::numbering::to_handle;
 
     include!(concat!(env!("OUT_DIR"), "/fortran.rs"));
 }

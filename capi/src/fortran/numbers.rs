@@ -42,7 +42,7 @@ impl Widened {
     }
 
     /// An address keeps its low bits, so that the difference of two near ones is right.
-    pub unsafe fn give_back(self) {
+    pub unsafe fn write_back(self) {
         unsafe { *self.0 = self.1[0] as c_int };
     }
 }

@@ -7,7 +7,7 @@ use super::descriptor;
 use super::generated::{weft_f_MPI_Pcontrol, weft_f_MPI_Precv_init, weft_f_MPI_Psend_init};
 use super::numbers::report;
 use crate::abi::{SUCCESS, abi};
-use crate::objects::{Kind, numbering};
+use crate::handles::{HandleKind, numbering};
 
 type Unused = *const c_void;
 type Integer = *mut c_int;
@@ -89,7 +89,7 @@ macro_rules! without_info {
             request: Integer,
             ierror: Integer,
         ) {
-            let mut info = numbering::to_number(Kind::Info, abi().INFO_NULL);
+            let mut info = numbering::to_number(HandleKind::Info, abi().INFO_NULL);
             unsafe { $entry(buf, partitions, count, datatype, peer, tag, comm, &raw mut info, request, ierror) };
         }
     )*};

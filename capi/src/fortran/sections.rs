@@ -10,11 +10,12 @@ use weft_comm::{Datatype, Error, Result, error};
 
 use super::descriptor;
 use crate::abi::{SUCCESS, abi};
-use crate::check::Number;
+use crate::arguments::Number;
 use crate::error::replace_next;
-use crate::objects::datatypes::{self, Contents, Definition};
-use crate::objects::sections::{self, Section, Stage};
-use crate::objects::{Kind, numbering, requests};
+use crate::handles::{HandleKind, numbering};
+use crate::objects::datatypes::{self, Contents, TypeDefinition};
+use crate::objects::requests;
+use crate::objects::sections::{self, Section, SectionCopy};
 
 type Buffer = *mut c_void;
 
@@ -25,7 +26,7 @@ pub struct Sections(Option<Box<Substitutes>>);
 #[derive(Default)]
 struct Substitutes {
     datatypes: Vec<usize>,
-    stages: Vec<Stage>,
+    copies: Vec<SectionCopy>,
     /// A call has at most three buffers, each with a count and a datatype.
     numbers: [i64; 6],
     numbers_used: usize,
@@ -92,7 +93,7 @@ impl Sections {
                 name,
                 error!(Buffer, "and a gap would split its one element: use a contiguous copy"),
             );
-            datatype = self.number(numbering::to_number(Kind::Datatype, abi().DATATYPE_NULL));
+            datatype = self.number(numbering::to_number(HandleKind::Datatype, abi().DATATYPE_NULL));
         }
         (unsafe { descriptor::address(buffer) }, datatype)
     }
@@ -120,13 +121,13 @@ impl Sections {
 
     /// Any other buffer, which the call reads, and if it `is_result`, writes.
     #[inline(never)]
-    pub unsafe fn staged(&mut self, buffer: Buffer, is_result: bool) -> Buffer {
+    pub unsafe fn copied(&mut self, buffer: Buffer, is_result: bool) -> Buffer {
         let Some(section) = (unsafe { descriptor::section(buffer) }) else {
             return unsafe { descriptor::address(buffer) };
         };
-        let mut stage = Stage::new(section, is_result);
+        let mut stage = SectionCopy::new(section, is_result);
         let address = stage.address();
-        self.0.get_or_insert_default().stages.push(stage);
+        self.0.get_or_insert_default().copies.push(stage);
         address.cast()
     }
 
@@ -134,17 +135,17 @@ impl Sections {
     #[inline(never)]
     pub unsafe fn finish(self, code: c_int, request: *const c_int) -> c_int {
         let Some(substitutes) = self.0 else { return code };
-        let Substitutes { datatypes, mut stages, .. } = *substitutes;
+        let Substitutes { datatypes, mut copies, .. } = *substitutes;
         replace_next(None);
         sections::end_call();
         datatypes.into_iter().for_each(|handle| _ = datatypes::free(handle));
-        if code == SUCCESS && !request.is_null() && !stages.is_empty() {
-            stages = requests::give_stages(
-                numbering::to_handle(Kind::Request, unsafe { *request }),
-                stages,
+        if code == SUCCESS && !request.is_null() && !copies.is_empty() {
+            copies = requests::attach_copies(
+                numbering::to_handle(HandleKind::Request, unsafe { *request }),
+                copies,
             );
         }
-        stages.iter_mut().for_each(Stage::write_back);
+        copies.iter_mut().for_each(SectionCopy::write_back);
         code
     }
 
@@ -167,12 +168,13 @@ impl Sections {
             Ok(true) => return (count, datatype),
             fits => fits.and_then(|_| make(section, elements, &old)),
         };
-        match made.and_then(|it| Definition::made(it, Contents::of_section()).lend(true)) {
+        match made.and_then(|it| TypeDefinition::made(it, Contents::of_section()).new_handle(true))
+        {
             Ok(handle) => {
                 self.0.get_or_insert_default().datatypes.push(handle);
                 (
                     self.number(N::wrapping(1)),
-                    self.number(numbering::to_number(Kind::Datatype, handle)),
+                    self.number(numbering::to_number(HandleKind::Datatype, handle)),
                 )
             }
             Err(error) => {
@@ -193,7 +195,8 @@ impl Sections {
 }
 
 fn committed(number: c_int) -> Option<Datatype> {
-    let (datatype, is_committed) = datatypes::find(numbering::to_handle(Kind::Datatype, number))?;
+    let (datatype, is_committed) =
+        datatypes::find(numbering::to_handle(HandleKind::Datatype, number))?;
     is_committed.then_some(datatype)
 }
 

@@ -5,9 +5,9 @@ use std::ffi::{c_char, c_int};
 use crate::abi::{Characters, abi};
 
 /// C's copy of a string that the program gives.
-pub struct TextIn(Vec<u8>);
+pub struct FortranTextIn(Vec<u8>);
 
-impl TextIn {
+impl FortranTextIn {
     pub unsafe fn new(text: Characters, is_stripped: bool) -> Self {
         Self(unsafe { text.to_c(is_stripped) })
     }
@@ -18,9 +18,9 @@ impl TextIn {
 }
 
 /// Room for a string that C's entry gives. It has no zero until then.
-pub struct TextOut(Characters, Vec<u8>);
+pub struct FortranTextOut(Characters, Vec<u8>);
 
-impl TextOut {
+impl FortranTextOut {
     /// The program's variable may be shorter than the standard asks, so the room is enough for any limit.
     pub fn new(variable: Characters) -> Self {
         let longest = abi().MAX_LIBRARY_VERSION_STRING.max(abi().MAX_PORT_NAME) as usize;
@@ -31,7 +31,7 @@ impl TextOut {
         self.1.as_mut_ptr().cast()
     }
 
-    pub unsafe fn give_back(self) {
+    pub unsafe fn write_back(self) {
         let Self(variable, mut room) = self;
         if let Some(end) = room.iter().position(|&it| it == 0) {
             room[end..].fill(b' ');
@@ -41,9 +41,9 @@ impl TextOut {
 }
 
 /// The length of a variable and then of a string, which in C counts the closing zero. A length of 0 only asks.
-pub struct TextLength(*mut c_int, c_int);
+pub struct FortranTextLength(*mut c_int, c_int);
 
-impl TextLength {
+impl FortranTextLength {
     pub unsafe fn new(variable: *mut c_int) -> Self {
         let length = unsafe { *variable };
         Self(variable, length.saturating_add((length > 0).into()))
@@ -53,7 +53,7 @@ impl TextLength {
         &raw mut self.1
     }
 
-    pub unsafe fn give_back(self) {
+    pub unsafe fn write_back(self) {
         unsafe { *self.0 = self.1 - c_int::from(self.1 > 0) };
     }
 }

@@ -13,22 +13,21 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use weft_comm::{Result, error};
 
-use super::numbering;
-use super::table::{Kind, Object, Table};
 use crate::abi::{Handle, SUCCESS};
-use crate::check::Number;
+use crate::arguments::Number;
 use crate::error::codes;
+use crate::handles::{HandleKind, HandleTable, Object, numbering};
 
 /// A key keeps its number while the program holds it or any attribute has it.
-static KEYS: Mutex<Table<Slot>> = Mutex::new(Table::new());
+static KEYS: Mutex<HandleTable<Slot>> = Mutex::new(HandleTable::new());
 
 struct Slot {
-    key: Weak<Key>,
-    held_by_program: Option<Arc<Key>>,
+    key: Weak<Keyval>,
+    held_by_program: Option<Arc<Keyval>>,
 }
 
 impl Object for Slot {
-    const KIND: Kind = Kind::Keyval;
+    const KIND: HandleKind = HandleKind::Keyval;
 }
 
 /// A word of the program's, which this library only passes back.
@@ -43,14 +42,14 @@ type FortranDeleteFn<N> = unsafe extern "C" fn(&mut c_int, &mut c_int, &mut N, &
 /// An attribute's value. C sets an address, which Fortran sees as an integer. Fortran sets an integer, of which C
 /// sees the address.
 #[derive(Clone)]
-pub struct Value {
+pub struct AttributeValue {
     pub pointer: Word,
     pub number: isize,
     /// The integer that Fortran has set.
     _target: Option<Arc<dyn Send + Sync>>,
 }
 
-impl Value {
+impl AttributeValue {
     pub fn address(pointer: Word) -> Self {
         Self { pointer, number: pointer.expose_provenance().cast_signed(), _target: None }
     }
@@ -84,7 +83,7 @@ pub enum Convention {
 }
 
 /// What a key does when its object is duplicated and when its attribute is deleted.
-pub struct Callbacks {
+pub struct AttributeCallbacks {
     pub copy: Copying,
     pub delete: Option<NonNull<c_void>>,
     pub convention: Convention,
@@ -96,10 +95,10 @@ pub enum Copying {
     Ask(NonNull<c_void>),
 }
 
-pub struct Key {
+pub struct Keyval {
     number: c_int,
-    bearer: Kind,
-    callbacks: Callbacks,
+    object_kind: HandleKind,
+    callbacks: AttributeCallbacks,
     extra_state: Word,
 }
 
@@ -117,41 +116,45 @@ struct List {
 
 #[derive(Clone)]
 struct Attribute {
-    key: Arc<Key>,
-    value: Value,
+    key: Arc<Keyval>,
+    value: AttributeValue,
     /// Its delete callback is running, and must not be run again.
     is_leaving: bool,
 }
 
 // SAFETY: the pointers are the program's, which may call from any thread that its level allows.
-unsafe impl Send for Key {}
+unsafe impl Send for Keyval {}
 // SAFETY: as above.
-unsafe impl Sync for Key {}
+unsafe impl Sync for Keyval {}
 // SAFETY: as above.
 unsafe impl Send for Attribute {}
 
-impl Key {
+impl Keyval {
     /// Returns its number.
-    pub fn create(bearer: Kind, callbacks: Callbacks, extra_state: Word) -> Result<c_int> {
+    pub fn create(
+        object_kind: HandleKind,
+        callbacks: AttributeCallbacks,
+        extra_state: Word,
+    ) -> Result<c_int> {
         let mut keys = KEYS.lock();
         let handle = keys.insert(Slot { key: Weak::new(), held_by_program: None })?;
-        let key = Arc::new(Self { number: handle as c_int, bearer, callbacks, extra_state });
+        let key = Arc::new(Self { number: handle as c_int, object_kind, callbacks, extra_state });
         let slot = keys.get(handle).expect("it was just inserted");
         *slot = Slot { key: Arc::downgrade(&key), held_by_program: Some(key) };
         Ok(handle as c_int)
     }
 
-    pub fn free(bearer: Kind, number: c_int) -> Result<()> {
-        let _until_unlocked = Self::find(bearer, number)?;
+    pub fn free(object_kind: HandleKind, number: c_int) -> Result<()> {
+        let _until_unlocked = Self::find(object_kind, number)?;
         let held = KEYS.lock().get(handle_of(number)).and_then(|slot| slot.held_by_program.take());
         // Programs free a key from its delete callback, which runs for each object that has it.
         drop(held);
         Ok(())
     }
 
-    fn find(bearer: Kind, number: c_int) -> Result<Arc<Self>> {
+    fn find(object_kind: HandleKind, number: c_int) -> Result<Arc<Self>> {
         let key = KEYS.lock().get(handle_of(number)).and_then(|slot| slot.key.upgrade());
-        key.filter(|key| key.bearer == bearer).ok_or_else(|| {
+        key.filter(|key| key.object_kind == object_kind).ok_or_else(|| {
             error!(
                 Keyval,
                 "the key is {number:#x}: pass one that the program made for this kind of object"
@@ -160,7 +163,7 @@ impl Key {
     }
 
     /// Runs the delete callback for the object `handle`, and returns its code.
-    fn delete(&self, handle: usize, value: &Value) -> c_int {
+    fn delete(&self, handle: usize, value: &AttributeValue) -> c_int {
         let Some(function) = self.callbacks.delete else { return SUCCESS };
         // SAFETY: the program gave this function as the key's delete callback, with this convention.
         unsafe {
@@ -189,7 +192,7 @@ impl Key {
         &self,
         function: FortranDeleteFn<N>,
         handle: usize,
-        value: &Value,
+        value: &AttributeValue,
     ) -> c_int {
         let ((mut object, mut key, mut state, mut value), mut code) =
             (self.for_fortran(handle, value), SUCCESS);
@@ -200,7 +203,7 @@ impl Key {
 
     /// The value for a duplicate of the object `handle`, if it is to have one. A value that the callback leaves as
     /// it is keeps its meaning in both languages.
-    fn copy(&self, handle: usize, value: Value) -> Result<Option<Value>> {
+    fn copy(&self, handle: usize, value: AttributeValue) -> Result<Option<AttributeValue>> {
         let function = match self.callbacks.copy {
             Copying::Never => return Ok(None),
             Copying::Always => return Ok(Some(value)),
@@ -230,8 +233,8 @@ impl Key {
         &self,
         function: CopyFn,
         handle: usize,
-        value: Value,
-    ) -> Result<Option<Value>> {
+        value: AttributeValue,
+    ) -> Result<Option<AttributeValue>> {
         let (object, mut copy, mut is_wanted) = (Handle::from_word(handle), value.pointer, 0);
         // SAFETY: the caller vouches for the function.
         let code = unsafe {
@@ -246,15 +249,15 @@ impl Key {
         };
         self.check(code, "copy")?;
         Ok((is_wanted != 0)
-            .then(|| if copy == value.pointer { value } else { Value::address(copy) }))
+            .then(|| if copy == value.pointer { value } else { AttributeValue::address(copy) }))
     }
 
     unsafe fn copy_in_fortran<N: Number>(
         &self,
         function: FortranCopyFn<N>,
         handle: usize,
-        value: Value,
-    ) -> Result<Option<Value>> {
+        value: AttributeValue,
+    ) -> Result<Option<AttributeValue>> {
         let (mut object, mut key, mut state, old) = self.for_fortran::<N>(handle, &value);
         let (mut given, mut copy, mut is_wanted, mut code) = (old, old, 0, SUCCESS);
         // SAFETY: the caller vouches for the function.
@@ -271,13 +274,17 @@ impl Key {
         };
         self.check(code, "copy")?;
         Ok((is_wanted != 0)
-            .then(|| if copy.wide() == old.wide() { value } else { Value::integer(copy) }))
+            .then(|| if copy.wide() == old.wide() { value } else { AttributeValue::integer(copy) }))
     }
 
     /// The object, the key, its state and the value.
-    fn for_fortran<N: Number>(&self, handle: usize, value: &Value) -> (c_int, c_int, N, N) {
+    fn for_fortran<N: Number>(
+        &self,
+        handle: usize,
+        value: &AttributeValue,
+    ) -> (c_int, c_int, N, N) {
         let [state, value] = [self.extra_state.addr() as i64, value.number as i64].map(N::wrapping);
-        (numbering::to_number(self.bearer, handle), self.number, state, value)
+        (numbering::to_number(self.object_kind, handle), self.number, state, value)
     }
 
     fn check(&self, code: c_int, callback: &str) -> Result<()> {
@@ -294,28 +301,29 @@ fn handle_of(key: c_int) -> usize {
     key.cast_unsigned() as usize
 }
 
-impl Drop for Key {
+impl Drop for Keyval {
     fn drop(&mut self) {
         drop(KEYS.lock().remove(handle_of(self.number)));
     }
 }
 
 /// An object that has attributes.
-pub trait Bearer {
-    const KIND: Kind;
+pub trait HasAttributes {
+    const KIND: HandleKind;
 
     fn handle(&self) -> usize;
 
     fn attributes(&self) -> &Attributes;
 
-    fn attribute(&self, key: c_int) -> Result<Option<Value>> {
-        Key::find(Self::KIND, key)?;
+    fn attribute(&self, key: c_int) -> Result<Option<AttributeValue>> {
+        Keyval::find(Self::KIND, key)?;
         let attributes = self.attributes().0.lock();
         Ok(attributes.under(key).next_back().map(|(_, attribute)| attribute.value.clone()))
     }
 
-    fn set_attribute(&self, number: c_int, value: Value) -> Result<()> {
-        let attribute = Attribute { key: Key::find(Self::KIND, number)?, value, is_leaving: false };
+    fn set_attribute(&self, number: c_int, value: AttributeValue) -> Result<()> {
+        let attribute =
+            Attribute { key: Keyval::find(Self::KIND, number)?, value, is_leaving: false };
         // While the old value's callback runs, another thread may set a new one.
         loop {
             self.delete_attribute(number)?;
@@ -329,7 +337,7 @@ pub trait Bearer {
 
     /// If its callback fails, the attribute stays.
     fn delete_attribute(&self, number: c_int) -> Result<()> {
-        let key = Key::find(Self::KIND, number)?;
+        let key = Keyval::find(Self::KIND, number)?;
         let Some((serial, value)) = self.attributes().begin_leaving(number) else { return Ok(()) };
         let code = key.delete(self.handle(), &value);
         self.attributes().end_leaving(serial, code == SUCCESS);
@@ -376,7 +384,7 @@ impl List {
 
 impl Attributes {
     /// Returns its serial and its value.
-    fn begin_leaving(&self, key: c_int) -> Option<(u64, Value)> {
+    fn begin_leaving(&self, key: c_int) -> Option<(u64, AttributeValue)> {
         let mut attributes = self.0.lock();
         let serial = attributes.staying_under(key)?;
         let attribute = attributes.by_serial.get_mut(&serial)?;

@@ -7,38 +7,38 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weft_comm::{Comm, Result, Session};
 
-use super::attributes::{Attributes, Bearer};
-use super::held::{Shelf, Shelved};
+use super::attributes::{Attributes, HasAttributes};
 use super::info::Hints;
-use super::table::{Kind, Object};
-use super::{Held, process, requests};
+use super::requests;
 use crate::abi::abi;
-use crate::error::Subject;
-use crate::error::handlers::{Handler, Handling};
+use crate::error::ErrorTarget;
+use crate::error::handlers::{BoundErrhandler, Errhandler};
+use crate::handles::{Borrowed, GuardedTable, HandleKind, InGuardedTable, Object};
+use crate::process;
 
-pub(super) static COMMUNICATORS: Shelf<Communicator> = Shelf::new();
+pub static COMMUNICATORS: GuardedTable<Communicator> = GuardedTable::new();
 
 pub struct Communicator {
     comm: Comm,
     pub handle: usize,
-    pub handler: Mutex<Handler>,
+    pub handler: Mutex<Errhandler>,
     name: Mutex<CString>,
     pub hints: Mutex<Hints>,
     attributes: Attributes,
 }
 
 impl Object for Communicator {
-    const KIND: Kind = Kind::Comm;
+    const KIND: HandleKind = HandleKind::Comm;
 }
 
-impl Shelved for Communicator {
-    fn shelf() -> &'static Shelf<Self> {
+impl InGuardedTable for Communicator {
+    fn table() -> &'static GuardedTable<Self> {
         &COMMUNICATORS
     }
 }
 
 impl Communicator {
-    pub fn new(comm: Comm, handle: usize, handler: Handler, name: &CStr) -> Self {
+    pub fn new(comm: Comm, handle: usize, handler: Errhandler, name: &CStr) -> Self {
         comm.set_errors_are_fatal(handler.is_fatal());
         comm.set_name(&name.to_string_lossy());
         let (handler, name) = (Mutex::new(handler), Mutex::new(name.into()));
@@ -54,11 +54,11 @@ impl Communicator {
 
     /// Gives `comm`, which was made from this one, a handle and this one's error handler.
     pub fn adopt(&self, comm: Comm) -> Result<Arc<Self>> {
-        Self::insert(comm, self.handling().0)
+        Self::insert(comm, self.errhandler().0)
     }
 
     /// Gives `comm` a handle.
-    pub fn insert(comm: Comm, handler: Handler) -> Result<Arc<Self>> {
+    pub fn insert(comm: Comm, handler: Errhandler) -> Result<Arc<Self>> {
         let made = COMMUNICATORS.insert(|handle| Self::new(comm, handle, handler, c""))?;
         requests::disown(made.handle);
         Ok(made)
@@ -73,29 +73,29 @@ impl Communicator {
     }
 
     #[inline(always)]
-    pub fn find(handle: usize) -> Option<Held> {
+    pub fn find(handle: usize) -> Option<Borrowed<Communicator>> {
         if handle == abi().COMM_WORLD {
-            return Some(Held::forever(&process::with_world()?.world));
+            return Some(Borrowed::forever(&process::with_world()?.world));
         }
         Self::find_other(handle)
     }
 
     #[inline(never)]
-    fn find_other(handle: usize) -> Option<Held> {
+    fn find_other(handle: usize) -> Option<Borrowed<Communicator>> {
         if handle == abi().COMM_SELF {
-            return Some(Held::forever(&process::with_world()?.alone));
+            return Some(Borrowed::forever(&process::with_world()?.alone));
         }
         COMMUNICATORS.find(handle)
     }
 
     /// A communicator that the program made, to keep for longer than it has a handle.
-    pub fn share(handle: usize) -> Option<Arc<Self>> {
-        COMMUNICATORS.share(handle)
+    pub fn find_owned(handle: usize) -> Option<Arc<Self>> {
+        COMMUNICATORS.find_owned(handle)
     }
 
     /// Those that descend from `session`.
     pub fn all_of(session: &Session) -> Vec<Arc<Self>> {
-        COMMUNICATORS.share_all(|it| it.session() == Some(session))
+        COMMUNICATORS.find_all_owned(|it| it.session() == Some(session))
     }
 
     pub fn name(&self) -> CString {
@@ -107,18 +107,18 @@ impl Communicator {
         *self.name.lock() = name.into();
     }
 
-    pub fn handling(&self) -> Handling {
+    pub fn errhandler(&self) -> BoundErrhandler {
         (*self.handler.lock(), self.handle)
     }
 
     #[inline(always)]
-    pub fn subject(&self) -> Subject {
-        Subject::Comm(self.handle)
+    pub fn error_target(&self) -> ErrorTarget {
+        ErrorTarget::Comm(self.handle)
     }
 }
 
-impl Bearer for Communicator {
-    const KIND: Kind = Kind::Comm;
+impl HasAttributes for Communicator {
+    const KIND: HandleKind = HandleKind::Comm;
 
     fn handle(&self) -> usize {
         self.handle

@@ -10,11 +10,11 @@ use weft_comm::datatype::Representation;
 use weft_comm::{Buffer, Data, Predefined, Result, error};
 use weft_io::{Conversion, IoDirection};
 
-use super::datatypes::Pin;
-use super::{Kind, numbering};
+use super::datatypes::DatatypeRef;
 use crate::abi::{Handle, Language, SUCCESS, abi};
+use crate::handles::{HandleKind, numbering};
 
-static REGISTERED: Mutex<BTreeMap<CString, Arc<Callbacks>>> = Mutex::new(BTreeMap::new());
+static REGISTERED: Mutex<BTreeMap<CString, Arc<DatarepCallbacks>>> = Mutex::new(BTreeMap::new());
 
 /// Takes the program's buffer, its type, a count of values, their bytes in the file, the number of the
 /// first, and the program's state.
@@ -34,7 +34,7 @@ type FortranExtentFn = unsafe extern "C" fn(&mut c_int, &mut isize, &mut usize, 
 
 pub enum Datarep {
     Standard(Representation),
-    Registered(Arc<Callbacks>),
+    Registered(Arc<DatarepCallbacks>),
 }
 
 pub enum Converter {
@@ -43,7 +43,7 @@ pub enum Converter {
 }
 
 /// Where a converter is absent, the bytes move as they are.
-pub struct Callbacks {
+pub struct DatarepCallbacks {
     pub read: Option<Converter>,
     pub write: Option<Converter>,
     pub extent: ExtentFn,
@@ -53,15 +53,15 @@ pub struct Callbacks {
 }
 
 // SAFETY: the pointer is the program's, which may call from any thread that its level allows.
-unsafe impl Send for Callbacks {}
+unsafe impl Send for DatarepCallbacks {}
 // SAFETY: as above.
-unsafe impl Sync for Callbacks {}
+unsafe impl Sync for DatarepCallbacks {}
 
 /// One access through a program's converters.
 pub struct Converting {
-    pub callbacks: Arc<Callbacks>,
+    pub callbacks: Arc<DatarepCallbacks>,
     pub data: Data,
-    pub datatype: Pin,
+    pub datatype: DatatypeRef,
     /// What each kind of value in the data takes in the file.
     pub sizes: HashMap<Predefined, usize>,
     pub stored_bytes: usize,
@@ -81,7 +81,7 @@ impl Datarep {
         })
     }
 
-    pub fn register(name: &CStr, callbacks: Callbacks) -> Result<()> {
+    pub fn register(name: &CStr, callbacks: DatarepCallbacks) -> Result<()> {
         let (bytes, most) = (name.count_bytes(), abi().MAX_DATAREP_STRING as usize - 1);
         let mut registered = REGISTERED.lock();
         if !(1..=most).contains(&bytes) {
@@ -113,7 +113,7 @@ fn standard(name: &CStr) -> Option<Representation> {
     }
 }
 
-impl Callbacks {
+impl DatarepCallbacks {
     pub fn converter(&self, direction: IoDirection) -> Option<&Converter> {
         if direction == IoDirection::Read { self.read.as_ref() } else { self.write.as_ref() }
     }
@@ -128,7 +128,7 @@ impl Callbacks {
                     code = (self.extent)(Handle::from_word(handle), &raw mut extent, state)
                 }
                 Language::Fortran => transmute::<ExtentFn, FortranExtentFn>(self.extent)(
-                    &mut numbering::to_number(Kind::Datatype, handle),
+                    &mut numbering::to_number(HandleKind::Datatype, handle),
                     &mut extent,
                     &mut state.addr(),
                     &mut code,
@@ -193,7 +193,7 @@ impl Converting {
                 Language::Fortran => {
                     transmute::<ConversionFn<N>, FortranConversionFn<N>>(function)(
                         own,
-                        &mut numbering::to_number(Kind::Datatype, datatype),
+                        &mut numbering::to_number(HandleKind::Datatype, datatype),
                         &mut count,
                         file,
                         &mut position,

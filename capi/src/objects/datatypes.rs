@@ -8,37 +8,36 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weft_comm::{Datatype, Guard, Result, error};
 
-use super::attributes::{Attributes, Bearer};
-use super::predefined;
-use super::table::{Kind, Object, Table};
+use super::attributes::{Attributes, HasAttributes};
+use crate::handles::{HandleKind, HandleTable, Object, predefined};
 
-pub(super) static DATATYPES: Guard<Table<Entry>> = Guard::new(Table::new());
+pub static DATATYPES: Guard<HandleTable<Entry>> = Guard::new(HandleTable::new());
 
 /// By handle, for the few types that have a name or attributes. Predefined ones may too.
-static LABELS: Mutex<BTreeMap<usize, Arc<Label>>> = Mutex::new(BTreeMap::new());
+static METADATA: Mutex<BTreeMap<usize, Arc<TypeMetadata>>> = Mutex::new(BTreeMap::new());
 
 pub struct Entry {
-    definition: Arc<Definition>,
+    definition: Arc<TypeDefinition>,
     is_committed: bool,
-    /// The program, until it frees the type, and each [`Pin`].
+    /// The program, until it frees the type, and each [`DatatypeRef`].
     holders: usize,
     is_freed: bool,
 }
 
 /// Keeps a handle valid for a reduction's function, though the program may free it meanwhile.
-pub struct Pin(usize);
+pub struct DatatypeRef(usize);
 
 impl Object for Entry {
-    const KIND: Kind = Kind::Datatype;
+    const KIND: HandleKind = HandleKind::Datatype;
 }
 
 /// A type and where it came from. It outlives its handles for as long as others are made of it.
-pub struct Definition {
+pub struct TypeDefinition {
     datatype: Datatype,
-    pub origin: Origin,
+    pub origin: TypeOrigin,
 }
 
-pub enum Origin {
+pub enum TypeOrigin {
     Predefined {
         handle: usize,
     },
@@ -58,7 +57,7 @@ pub struct Contents {
     pub integers: Vec<c_int>,
     pub addresses: Vec<isize>,
     pub large_counts: Vec<i64>,
-    pub datatypes: Vec<Arc<Definition>>,
+    pub datatypes: Vec<Arc<TypeDefinition>>,
     /// No call made it: it has the gaps of a Fortran array section, and the program never sees it.
     pub is_section: bool,
 }
@@ -72,23 +71,25 @@ impl Contents {
 }
 
 /// A type's name and attributes.
-pub struct Label {
+pub struct TypeMetadata {
     handle: usize,
     pub name: Mutex<Option<CString>>,
     attributes: Attributes,
 }
 
-impl Definition {
+impl TypeDefinition {
     pub fn made(datatype: Datatype, contents: Contents) -> Arc<Self> {
-        Arc::new(Self { datatype, origin: Origin::Made(contents) })
+        Arc::new(Self { datatype, origin: TypeOrigin::Made(contents) })
     }
 
     pub fn find(handle: usize) -> Option<Arc<Self>> {
         /// A struct names one for each block, so they are shared.
-        static PREDEFINED: Mutex<BTreeMap<usize, Arc<Definition>>> = Mutex::new(BTreeMap::new());
+        static PREDEFINED: Mutex<BTreeMap<usize, Arc<TypeDefinition>>> =
+            Mutex::new(BTreeMap::new());
         match predefined::datatype(handle) {
             Some(datatype) => {
-                let define = || Arc::new(Self { datatype, origin: Origin::Predefined { handle } });
+                let define =
+                    || Arc::new(Self { datatype, origin: TypeOrigin::Predefined { handle } });
                 Some(Arc::clone(PREDEFINED.lock().entry(handle).or_insert_with(define)))
             }
             None => DATATYPES.with(|table| Some(Arc::clone(&table.get(handle)?.definition))),
@@ -96,24 +97,26 @@ impl Definition {
     }
 
     /// A handle for the program: a new one, unless the type is predefined.
-    pub fn lend(self: Arc<Self>, is_committed: bool) -> Result<usize> {
+    pub fn new_handle(self: Arc<Self>, is_committed: bool) -> Result<usize> {
         match self.origin {
-            Origin::Predefined { handle } | Origin::Unnamed { handle, .. } => Ok(handle),
-            Origin::Made(_) => DATATYPES.with(|table| table.insert(Entry::new(self, is_committed))),
+            TypeOrigin::Predefined { handle } | TypeOrigin::Unnamed { handle, .. } => Ok(handle),
+            TypeOrigin::Made(_) => {
+                DATATYPES.with(|table| table.insert(Entry::new(self, is_committed)))
+            }
         }
     }
 
     /// The call that made it, unless it has a name in the standard.
     pub fn contents(&self) -> Option<&Contents> {
         match &self.origin {
-            Origin::Made(contents) | Origin::Unnamed { contents, .. } => Some(contents),
-            Origin::Predefined { .. } => None,
+            TypeOrigin::Made(contents) | TypeOrigin::Unnamed { contents, .. } => Some(contents),
+            TypeOrigin::Predefined { .. } => None,
         }
     }
 }
 
 impl Entry {
-    fn new(definition: Arc<Definition>, is_committed: bool) -> Self {
+    fn new(definition: Arc<TypeDefinition>, is_committed: bool) -> Self {
         Self { definition, is_committed, holders: 1, is_freed: false }
     }
 }
@@ -128,8 +131,8 @@ pub fn unnamed(datatype: Datatype, combiner: c_int, integers: &[c_int]) -> Resul
     let mut contents = Contents::default();
     (contents.combiner, contents.integers) = call.clone();
     let handle = DATATYPES.with(|table| {
-        let origin = Origin::Unnamed { handle: table.next_handle()?, contents };
-        table.insert(Entry::new(Arc::new(Definition { datatype, origin }), true))
+        let origin = TypeOrigin::Unnamed { handle: table.next_handle()?, contents };
+        table.insert(Entry::new(Arc::new(TypeDefinition { datatype, origin }), true))
     })?;
     handles.insert(call, handle);
     Ok(handle)
@@ -149,8 +152,8 @@ pub fn commit(handle: usize) {
 
 /// Runs its attributes' callbacks and takes its handle back. Operations that use it go on.
 pub fn free(handle: usize) -> Result<()> {
-    Label::find(handle).iter().try_for_each(|label| label.delete_attributes())?;
-    let _label = LABELS.lock().remove(&handle);
+    TypeMetadata::find(handle).iter().try_for_each(|metadata| metadata.delete_attributes())?;
+    let _metadata = METADATA.lock().remove(&handle);
     let was_freed = |entry: &mut Entry| std::mem::replace(&mut entry.is_freed, true);
     if DATATYPES.with(|table| table.get(handle).is_some_and(was_freed)) {
         return Err(error!(Type, "datatype {handle:#x} is already freed: free it once"));
@@ -167,7 +170,7 @@ fn release(handle: usize) {
     });
 }
 
-impl Pin {
+impl DatatypeRef {
     pub fn new(handle: usize) -> Self {
         DATATYPES.with(|table| table.get(handle).map(|entry| entry.holders += 1));
         Self(handle)
@@ -178,13 +181,13 @@ impl Pin {
     }
 }
 
-impl Drop for Pin {
+impl Drop for DatatypeRef {
     fn drop(&mut self) {
         release(self.0);
     }
 }
 
-impl Deref for Definition {
+impl Deref for TypeDefinition {
     type Target = Datatype;
 
     fn deref(&self) -> &Datatype {
@@ -196,7 +199,7 @@ impl Deref for Definition {
 impl Drop for Contents {
     fn drop(&mut self) {
         while let Some(part) = self.datatypes.pop() {
-            if let Some(Definition { origin: Origin::Made(contents), .. }) =
+            if let Some(TypeDefinition { origin: TypeOrigin::Made(contents), .. }) =
                 &mut Arc::into_inner(part)
             {
                 self.datatypes.append(&mut contents.datatypes);
@@ -205,20 +208,20 @@ impl Drop for Contents {
     }
 }
 
-impl Label {
+impl TypeMetadata {
     pub fn find(handle: usize) -> Option<Arc<Self>> {
-        LABELS.lock().get(&handle).cloned()
+        METADATA.lock().get(&handle).cloned()
     }
 
     /// That of a type that exists, made if it has none.
     pub fn of(handle: usize) -> Arc<Self> {
         let blank = || Self { handle, name: Mutex::default(), attributes: Attributes::default() };
-        Arc::clone(LABELS.lock().entry(handle).or_insert_with(|| Arc::new(blank())))
+        Arc::clone(METADATA.lock().entry(handle).or_insert_with(|| Arc::new(blank())))
     }
 }
 
-impl Bearer for Label {
-    const KIND: Kind = Kind::Datatype;
+impl HasAttributes for TypeMetadata {
+    const KIND: HandleKind = HandleKind::Datatype;
 
     fn handle(&self) -> usize {
         self.handle

@@ -9,33 +9,32 @@ use weft_comm::{Completion, Request, Result, error};
 use weft_io as file;
 
 use super::datareps::Datarep;
-use super::datatypes::Definition;
-use super::registry::Registry;
+use super::datatypes::TypeDefinition;
 use super::requests;
-use super::table::{Kind, Object};
 use crate::abi::abi;
-use crate::error::Subject;
-use crate::error::handlers::{Handler, Handling};
+use crate::error::ErrorTarget;
+use crate::error::handlers::{BoundErrhandler, Errhandler};
+use crate::handles::{HandleKind, LockedTable, Object};
 
-static FILES: Registry<Arc<File>> = Registry::new();
+static FILES: LockedTable<Arc<File>> = LockedTable::new();
 
 /// That of `MPI_FILE_NULL`, once the program has set it.
-static DEFAULT_HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
+static DEFAULT_HANDLER: Mutex<Option<Errhandler>> = Mutex::new(None);
 
 pub struct File {
     shared: file::File,
     pub handle: usize,
     pub amode: c_int,
     pub view_arguments: Mutex<ViewArguments>,
-    handler: Mutex<Handler>,
+    handler: Mutex<Errhandler>,
     split: Mutex<Option<Split>>,
 }
 
 /// What the program made its view of.
 #[derive(Clone)]
 pub struct ViewArguments {
-    pub etype: Arc<Definition>,
-    pub filetype: Arc<Definition>,
+    pub etype: Arc<TypeDefinition>,
+    pub filetype: Arc<TypeDefinition>,
     pub datarep: CString,
 }
 
@@ -47,15 +46,15 @@ struct Split {
 }
 
 impl Object for Arc<File> {
-    const KIND: Kind = Kind::File;
+    const KIND: HandleKind = HandleKind::File;
 }
 
 impl File {
     /// Gives `shared` a handle, and the error handler of `MPI_FILE_NULL`.
     pub fn insert(shared: file::File, amode: c_int) -> Result<Arc<Self>> {
-        let byte = Definition::find(abi().BYTE).expect("it is predefined");
+        let byte = TypeDefinition::find(abi().BYTE).expect("it is predefined");
         let view = ViewArguments { etype: byte.clone(), filetype: byte, datarep: c"native".into() };
-        let (handler, view_arguments) = (Self::handling_of(None).0.into(), view.into());
+        let (handler, view_arguments) = (Self::errhandler_of(None).0.into(), view.into());
         FILES.insert_with(|handle| {
             Arc::new(Self { shared, handle, amode, view_arguments, handler, split: None.into() })
         })
@@ -66,27 +65,27 @@ impl File {
     }
 
     /// Takes its handle back. Returns who gets its errors from now on.
-    pub fn retire(&self) -> Subject {
-        let heir = self.handler.lock().subject();
-        requests::reassign(self.subject(), heir);
+    pub fn release_handle(&self) -> ErrorTarget {
+        let new_target = self.handler.lock().error_target();
+        requests::reassign(self.error_target(), new_target);
         FILES.remove(self.handle);
-        heir
+        new_target
     }
 
-    pub fn subject(&self) -> Subject {
-        Subject::File(self.handle)
+    pub fn error_target(&self) -> ErrorTarget {
+        ErrorTarget::File(self.handle)
     }
 
     /// That of a file, or of `MPI_FILE_NULL`.
-    pub fn handling_of(file: Option<&Self>) -> Handling {
+    pub fn errhandler_of(file: Option<&Self>) -> BoundErrhandler {
         match file {
             Some(file) => (*file.handler.lock(), file.handle),
-            None => (DEFAULT_HANDLER.lock().unwrap_or(Handler::returning()), abi().FILE_NULL),
+            None => (DEFAULT_HANDLER.lock().unwrap_or(Errhandler::returning()), abi().FILE_NULL),
         }
     }
 
     /// Sets that of a file, or of `MPI_FILE_NULL`.
-    pub fn set_handler_of(file: Option<&Self>, handler: Handler) {
+    pub fn set_handler_of(file: Option<&Self>, handler: Errhandler) {
         match file {
             Some(file) => *file.handler.lock() = handler,
             None => *DEFAULT_HANDLER.lock() = Some(handler),

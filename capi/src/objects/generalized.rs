@@ -16,7 +16,7 @@ type FortranFreeFn = unsafe extern "C" fn(*mut c_void, *mut c_int);
 
 /// Each method returns its callback's code. One that is absent succeeds.
 #[derive(Clone, Copy)]
-pub struct Callbacks {
+pub struct GrequestCallbacks {
     pub query: Option<QueryFn>,
     pub free: Option<FreeFn>,
     pub cancel: Option<CancelFn>,
@@ -26,16 +26,16 @@ pub struct Callbacks {
 }
 
 // SAFETY: the pointer is the program's, which may call from any thread that its level allows.
-unsafe impl Send for Callbacks {}
+unsafe impl Send for GrequestCallbacks {}
 
 /// What is left to do for a generalized request that has been found complete.
-pub struct Ending {
-    pub callbacks: Callbacks,
+pub struct CompletedGrequest {
+    pub callbacks: GrequestCallbacks,
     /// Whether the request is gone, and was not only looked at.
     pub is_collected: bool,
 }
 
-impl Callbacks {
+impl GrequestCallbacks {
     pub fn free(self) -> c_int {
         let mut code = SUCCESS;
         // SAFETY: the program gave this function and its state together, in this language.
@@ -84,7 +84,7 @@ impl Callbacks {
     }
 }
 
-impl Ending {
+impl CompletedGrequest {
     /// Hands the request's status to `give`, and returns the code of the last callback that failed.
     pub fn run(self, give: impl FnOnce(StatusRef)) -> c_int {
         let Self { callbacks, is_collected } = self;

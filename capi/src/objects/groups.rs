@@ -2,14 +2,13 @@
 
 use weft_comm::{Group, Result};
 
-use super::registry::Registry;
-use super::table::{Kind, Object};
 use crate::abi::abi;
+use crate::handles::{HandleKind, LockedTable, Object};
 
-pub static GROUPS: Registry<Group> = Registry::new();
+pub static GROUPS: LockedTable<Group> = LockedTable::new();
 
 impl Object for Group {
-    const KIND: Kind = Kind::Group;
+    const KIND: HandleKind = HandleKind::Group;
 }
 
 /// Returns its handle.

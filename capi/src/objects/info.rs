@@ -8,12 +8,11 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use weft_comm::{Result, host_name};
 
-use super::process;
-use super::registry::Registry;
-use super::table::{Kind, Object};
 use crate::abi::abi;
+use crate::handles::{HandleKind, LockedTable, Object};
+use crate::process;
 
-pub static INFOS: Registry<Info> = Registry::new();
+pub static INFOS: LockedTable<Info> = LockedTable::new();
 
 /// `MPI_INFO_ENV`.
 static ENVIRONMENT: LazyLock<Info> = LazyLock::new(|| {
@@ -27,7 +26,7 @@ pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
 pub type Info = Arc<Mutex<Hints>>;
 
 impl Object for Info {
-    const KIND: Kind = Kind::Info;
+    const KIND: HandleKind = HandleKind::Info;
 }
 
 /// Keys and their values, in the order in which they were first set.
@@ -67,7 +66,7 @@ impl Hints {
     }
 
     /// Gives the program an info object of these, and returns its handle.
-    pub fn lend(self) -> Result<usize> {
+    pub fn new_handle(self) -> Result<usize> {
         INFOS.insert(Info::new(self.into()))
     }
 

@@ -2,32 +2,35 @@
 
 use weft_comm::{Guard, Message, PROC_NULL, Result};
 
-use super::table::{Kind, Object, Table};
 use crate::abi::abi;
-use crate::error::Subject;
+use crate::error::ErrorTarget;
+use crate::handles::{HandleKind, HandleTable, Object};
 
-pub(super) static MESSAGES: Guard<Table<Taken>> = Guard::new(Table::new());
+pub static MESSAGES: Guard<HandleTable<ProbedMessage>> = Guard::new(HandleTable::new());
 
-pub struct Taken {
+pub struct ProbedMessage {
     pub message: Message,
-    pub subject: Subject,
+    pub error_target: ErrorTarget,
 }
 
-impl Object for Taken {
-    const KIND: Kind = Kind::Message;
+impl Object for ProbedMessage {
+    const KIND: HandleKind = HandleKind::Message;
 }
 
 /// Returns its handle.
-pub fn insert(taken: Taken) -> Result<usize> {
+pub fn insert(taken: ProbedMessage) -> Result<usize> {
     if taken.message.status().source == PROC_NULL {
         return Ok(abi().MESSAGE_NO_PROC);
     }
     MESSAGES.with(|table| table.insert(taken))
 }
 
-pub fn remove(handle: usize) -> Option<Taken> {
+pub fn remove(handle: usize) -> Option<ProbedMessage> {
     if handle == abi().MESSAGE_NO_PROC {
-        return Some(Taken { message: Message::FROM_NOBODY, subject: Subject::None });
+        return Some(ProbedMessage {
+            message: Message::FROM_NOBODY,
+            error_target: ErrorTarget::None,
+        });
     }
     MESSAGES.with(|table| table.remove(handle))
 }

@@ -5,37 +5,35 @@ use std::sync::Arc;
 
 use weft_comm::{Builtin, Data, Op};
 
-use super::datatypes::Pin;
-use super::registry::Registry;
-use super::table::{Kind, Object};
-use super::{numbering, predefined};
+use super::datatypes::DatatypeRef;
 use crate::abi::{Language, StoredHandle};
+use crate::handles::{HandleKind, LockedTable, Object, numbering, predefined};
 
-pub static OPERATIONS: Registry<Operation> = Registry::new();
+pub static OPERATIONS: LockedTable<Operation> = LockedTable::new();
 
 /// A program's function, which takes two buffers, and the addresses of a count and of a datatype.
-pub type Callback<Count> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut Count, *mut c_void);
+pub type UserFn<Count> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut Count, *mut c_void);
 
 #[derive(Clone, Copy)]
-pub struct Function {
-    pub callback: Width,
+pub struct UserFunction {
+    pub callback: CountWidth,
     pub language: Language,
 }
 
 #[derive(Clone, Copy)]
-pub enum Width {
-    Narrow(Callback<c_int>),
-    Wide(Callback<i64>),
+pub enum CountWidth {
+    Narrow(UserFn<c_int>),
+    Wide(UserFn<i64>),
 }
 
 #[derive(Clone, Copy)]
 pub enum Operation {
     Builtin(Builtin),
-    User { function: Function, commutes: bool },
+    User { function: UserFunction, commutes: bool },
 }
 
 impl Object for Operation {
-    const KIND: Kind = Kind::Op;
+    const KIND: HandleKind = HandleKind::Op;
 }
 
 impl Operation {
@@ -54,11 +52,11 @@ impl Operation {
     }
 }
 
-impl Function {
+impl UserFunction {
     #[inline(never)]
     fn on(self, datatype: usize, commutes: bool) -> Op {
         const MOST_AT_ONCE: usize = c_int::MAX as usize;
-        let datatype = Pin::new(datatype);
+        let datatype = DatatypeRef::new(datatype);
         let function = Arc::new(move |left: &Data, right: &Data| {
             for first in (0..left.count()).step_by(MOST_AT_ONCE) {
                 let elements = first..left.count().min(first + MOST_AT_ONCE);
@@ -71,7 +69,7 @@ impl Function {
 
     fn call(self, left: &Data, right: &Data, datatype: usize) {
         let (mut in_c, mut in_fortran) =
-            (StoredHandle::new(datatype), numbering::to_number(Kind::Datatype, datatype));
+            (StoredHandle::new(datatype), numbering::to_number(HandleKind::Datatype, datatype));
         let datatype = match self.language {
             Language::C => (&raw mut in_c).cast(),
             Language::Fortran => (&raw mut in_fortran).cast(),
@@ -80,8 +78,10 @@ impl Function {
         // SAFETY: the program gave this function for elements of this type, which the data has.
         unsafe {
             match self.callback {
-                Width::Narrow(function) => function(left, right, &mut (count as c_int), datatype),
-                Width::Wide(function) => function(left, right, &mut (count as i64), datatype),
+                CountWidth::Narrow(function) => {
+                    function(left, right, &mut (count as c_int), datatype)
+                }
+                CountWidth::Wide(function) => function(left, right, &mut (count as i64), datatype),
             }
         }
     }

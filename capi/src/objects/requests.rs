@@ -11,30 +11,30 @@ use weft_comm::{
 };
 
 use super::Communicator;
-use super::generalized::{Callbacks, Ending};
+use super::generalized::{CompletedGrequest, GrequestCallbacks};
 use super::loans::Loan;
-use super::sections::Stage;
-use super::table::{Kind, Object, SPARE_INDEX, Table};
-use crate::abi::{Variable, Variables, abi};
-use crate::check::Arg;
-use crate::error::Subject;
+use super::sections::SectionCopy;
+use crate::abi::{HandlePtr, HandleSlice, abi};
+use crate::arguments::Arg;
+use crate::error::ErrorTarget;
+use crate::handles::{HandleKind, HandleTable, Object, SPARE_INDEX};
 
 const MOST_SHOWN: usize = 8;
 /// How many slots of the table each freed communicator pays to search.
 const SLOTS_PER_FREE: usize = 64;
 
-pub(super) static REQUESTS: Guard<Table<Entry>> = Guard::new(Table::new());
+pub static REQUESTS: Guard<HandleTable<Entry>> = Guard::new(HandleTable::new());
 
 /// The handler and the session of each freed communicator that requests may still name. They are handed to
 /// those in batches, since that searches the table. It is locked inside the table's guard.
-static FREED: Mutex<BTreeMap<usize, (Subject, Option<Session>)>> = Mutex::new(BTreeMap::new());
+static FREED: Mutex<BTreeMap<usize, (ErrorTarget, Option<Session>)>> = Mutex::new(BTreeMap::new());
 
 pub struct Entry {
     /// `None` while a persistent request is inactive.
     active: Option<Request>,
     /// `None` for an ordinary request, which is all that the fast path asks.
     nature: Option<Box<Nature>>,
-    subject: Subject,
+    error_target: ErrorTarget,
     /// That of its communicator, once the subject can no longer say.
     session: Option<Session>,
 }
@@ -45,21 +45,21 @@ enum Nature {
     /// An ordinary send or receive that is checked.
     Checked(Loan),
     /// An ordinary collective operation on copies of array sections.
-    Staged(Vec<Stage>),
+    Staged(Vec<SectionCopy>),
 }
 
 /// What some persistent requests have besides.
 pub enum Detail {
     Partitions(Partitions),
     Loan(Loan),
-    Stages(Vec<Stage>),
+    Stages(Vec<SectionCopy>),
 }
 
 impl Nature {
-    fn stages(&mut self) -> Option<&mut Vec<Stage>> {
+    fn copies(&mut self) -> Option<&mut Vec<SectionCopy>> {
         match self {
-            Self::Staged(stages) | Self::Persistent(_, Some(Detail::Stages(stages))) => {
-                Some(stages)
+            Self::Staged(copies) | Self::Persistent(_, Some(Detail::Stages(copies))) => {
+                Some(copies)
             }
             _ => None,
         }
@@ -74,7 +74,7 @@ impl Nature {
 }
 
 struct Generalized {
-    callbacks: Callbacks,
+    callbacks: GrequestCallbacks,
     /// Until the program says that it is complete.
     promise: Option<Promise>,
     /// The program has freed it, and has yet to say so.
@@ -82,8 +82,8 @@ struct Generalized {
 }
 
 impl Entry {
-    fn stages(&mut self) -> Option<&mut Vec<Stage>> {
-        self.nature.as_deref_mut()?.stages()
+    fn copies(&mut self) -> Option<&mut Vec<SectionCopy>> {
+        self.nature.as_deref_mut()?.copies()
     }
 
     fn generalized(&mut self) -> Option<&mut Generalized> {
@@ -95,8 +95,8 @@ impl Entry {
 
     /// Takes over what it needs of its communicator, if that has been freed.
     fn settle(&mut self) -> &mut Self {
-        if let Some(heritage) = left_by(self.subject) {
-            (self.subject, self.session) = heritage;
+        if let Some(heritage) = left_by(self.error_target) {
+            (self.error_target, self.session) = heritage;
         }
         self
     }
@@ -105,29 +105,32 @@ impl Entry {
     #[cold]
     fn conclude(&mut self, mut completion: Completion, is_collected: bool) -> State {
         if let Some(it) = self.generalized() {
-            return State::Generalized(Box::new(Ending { callbacks: it.callbacks, is_collected }));
+            return State::Generalized(Box::new(CompletedGrequest {
+                callbacks: it.callbacks,
+                is_collected,
+            }));
         }
-        self.stages().into_iter().flatten().for_each(Stage::write_back);
+        self.copies().into_iter().flatten().for_each(SectionCopy::write_back);
         let loan = self.nature.as_deref_mut().and_then(Nature::loan);
         completion.error = completion.error.or(loan.and_then(|it| it.end().err()));
-        State::complete(completion, self.subject)
+        State::complete(completion, self.error_target)
     }
 }
 
 impl Object for Entry {
-    const KIND: Kind = Kind::Request;
+    const KIND: HandleKind = HandleKind::Request;
 }
 
 /// The handle of every request that succeeded as it started, as most short sends do. It spares
 /// them the table.
 #[inline(always)]
 fn done_handle() -> usize {
-    Kind::Request.handle(SPARE_INDEX)
+    HandleKind::Request.handle(SPARE_INDEX)
 }
 
 /// Returns its handle.
 #[inline(always)]
-pub fn insert(request: Request, subject: Subject) -> Result<usize> {
+pub fn insert(request: Request, error_target: ErrorTarget) -> Result<usize> {
     if request.is_done() {
         return Ok(done_handle());
     }
@@ -137,7 +140,7 @@ pub fn insert(request: Request, subject: Subject) -> Result<usize> {
             table.insert_with(|| Entry {
                 active: Some(request),
                 nature: None,
-                subject,
+                error_target,
                 session: None,
             })
         },
@@ -145,46 +148,51 @@ pub fn insert(request: Request, subject: Subject) -> Result<usize> {
 }
 
 /// Returns its handle. The `loan` has begun.
-pub fn insert_checked(request: Request, loan: Loan, subject: Subject) -> Result<usize> {
+pub fn insert_checked(request: Request, loan: Loan, error_target: ErrorTarget) -> Result<usize> {
     let (active, nature) = (Some(request), Some(Box::new(Nature::Checked(loan))));
-    REQUESTS.with(|table| table.insert(Entry { active, nature, subject, session: None }))
+    REQUESTS.with(|table| table.insert(Entry { active, nature, error_target, session: None }))
 }
 
 /// Returns its handle.
 pub fn insert_persistent(
     persistent: Persistent,
     detail: Option<Detail>,
-    subject: Subject,
+    error_target: ErrorTarget,
 ) -> Result<usize> {
     let nature = Some(Box::new(Nature::Persistent(persistent, detail)));
-    REQUESTS.with(|table| table.insert(Entry { active: None, nature, subject, session: None }))
+    REQUESTS.with(|table| table.insert(Entry { active: None, nature, error_target, session: None }))
 }
 
 /// Returns its handle.
-pub fn insert_generalized(runtime: &Runtime, callbacks: Callbacks) -> Result<usize> {
+pub fn insert_generalized(runtime: &Runtime, callbacks: GrequestCallbacks) -> Result<usize> {
     let (request, promise) = runtime.promise();
     let generalized = Generalized { callbacks, promise: Some(promise), is_freed: false };
     let nature = Some(Box::new(Nature::Generalized(generalized)));
     REQUESTS.with(|table| {
-        table.insert(Entry { active: Some(request), nature, subject: Subject::None, session: None })
+        table.insert(Entry {
+            active: Some(request),
+            nature,
+            error_target: ErrorTarget::None,
+            session: None,
+        })
     })
 }
 
-/// Has a new collective request fill `stages` at each start, and write them back at each completion. If it is
+/// Has a new collective request fill `copies` at each start, and write them back at each completion. If it is
 /// complete already, returns them.
-pub fn give_stages(handle: usize, stages: Vec<Stage>) -> Vec<Stage> {
+pub fn attach_copies(handle: usize, copies: Vec<SectionCopy>) -> Vec<SectionCopy> {
     REQUESTS.with(|table| {
-        let Some(entry) = table.get(handle) else { return stages };
+        let Some(entry) = table.get(handle) else { return copies };
         match entry.nature.as_deref_mut() {
-            Some(Nature::Persistent(_, detail)) => *detail = Some(Detail::Stages(stages)),
-            _ => entry.nature = Some(Box::new(Nature::Staged(stages))),
+            Some(Nature::Persistent(_, detail)) => *detail = Some(Detail::Stages(copies)),
+            _ => entry.nature = Some(Box::new(Nature::Staged(copies))),
         }
         Vec::new()
     })
 }
 
 /// Completes a generalized request. If it was freed before, returns the callbacks that end it.
-pub fn complete(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks>> {
+pub fn complete(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallbacks>> {
     let (promise, is_freed) = REQUESTS.with(|table| {
         let pending = table.get(handle).and_then(Entry::generalized);
         let found = pending.and_then(|it| Some((it.promise.take()?, std::mem::take(&mut it.is_freed))));
@@ -209,7 +217,7 @@ pub fn partitions(handle: usize) -> Result<Partitions> {
 
 /// Fails unless each handle is null or names a request.
 #[inline(always)]
-pub fn check_all(variables: Variables) -> Result<()> {
+pub fn check_all(variables: HandleSlice) -> Result<()> {
     REQUESTS.with(|table| {
         let bad = variables.position(
             0,
@@ -234,7 +242,12 @@ pub fn check_startable(handle: usize) -> Result<()> {
 pub fn start(handle: usize) -> Result<()> {
     // It leaves the table while it starts, since starting enters the engine.
     let mut nature = REQUESTS.with(|table| startable(table, handle).map(Option::take))?;
-    nature.as_deref_mut().and_then(Nature::stages).into_iter().flatten().for_each(Stage::fill);
+    nature
+        .as_deref_mut()
+        .and_then(Nature::copies)
+        .into_iter()
+        .flatten()
+        .for_each(SectionCopy::fill);
     let started = match nature.as_deref_mut() {
         Some(Nature::Persistent(persistent, Some(Detail::Loan(loan)))) => {
             loan.begin().and_then(|()| persistent.start()).inspect_err(|_| loan.give_back())
@@ -254,13 +267,16 @@ pub fn start(handle: usize) -> Result<()> {
 pub fn require_all_complete() -> Result<()> {
     let describe = |entry: &mut Entry| {
         let loan = entry.nature.as_deref_mut().and_then(Nature::loan);
-        (entry.subject, loan.map_or("another kind of request".into(), |it| it.borrower.to_string()))
+        (
+            entry.error_target,
+            loan.map_or("another kind of request".into(), |it| it.borrower.to_string()),
+        )
     };
     let is_open = |it: &&mut Entry| it.active.is_some() && it.session.is_none();
     let mut open: Vec<_> = REQUESTS
         .with(|table| table.objects().map(Entry::settle).filter(is_open).map(describe).collect());
-    open.retain(|(subject, _)| match *subject {
-        Subject::Comm(comm) => Communicator::find(comm).is_none_or(|it| it.session().is_none()),
+    open.retain(|(error_target, _)| match *error_target {
+        ErrorTarget::Comm(comm) => Communicator::find(comm).is_none_or(|it| it.session().is_none()),
         _ => true,
     });
     let mut lines = Vec::from_iter(open.iter().take(MOST_SHOWN).map(|(_, words)| words.clone()));
@@ -277,20 +293,21 @@ pub fn require_all_complete() -> Result<()> {
 }
 
 /// The object whose handler gets this request's errors.
-pub fn subject(handle: usize) -> Subject {
-    REQUESTS.with(|table| table.get(handle).map_or(Subject::None, |it| it.settle().subject))
+pub fn error_target(handle: usize) -> ErrorTarget {
+    REQUESTS
+        .with(|table| table.get(handle).map_or(ErrorTarget::None, |it| it.settle().error_target))
 }
 
 /// Sends the errors of the requests on `old` to `new`.
-pub fn reassign(old: Subject, new: Subject) {
+pub fn reassign(old: ErrorTarget, new: ErrorTarget) {
     REQUESTS.with(|table| {
-        table.objects().filter(|it| it.subject == old).for_each(|it| it.subject = new)
+        table.objects().filter(|it| it.error_target == old).for_each(|it| it.error_target = new)
     });
 }
 
 /// Lets the requests on `comm` outlive its handle.
 pub fn orphan(comm: &Communicator) {
-    let handler = comm.handling().0.subject();
+    let handler = comm.errhandler().0.error_target();
     REQUESTS.with(|table| {
         let mut freed = FREED.lock();
         if table.len() == 0 {
@@ -307,24 +324,24 @@ pub fn orphan(comm: &Communicator) {
 
 /// Makes sure that no request takes the new communicator `handle` for an earlier one of that number.
 pub fn disown(handle: usize) {
-    if left_by(Subject::Comm(handle)).is_some() {
+    if left_by(ErrorTarget::Comm(handle)).is_some() {
         REQUESTS.with(settle_all);
     }
 }
 
-fn settle_all(table: &mut Table<Entry>) {
+fn settle_all(table: &mut HandleTable<Entry>) {
     table.objects().for_each(|entry| _ = entry.settle());
     FREED.lock().clear();
 }
 
-fn left_by(subject: Subject) -> Option<(Subject, Option<Session>)> {
-    let Subject::Comm(handle) = subject else { return None };
+fn left_by(error_target: ErrorTarget) -> Option<(ErrorTarget, Option<Session>)> {
+    let ErrorTarget::Comm(handle) = error_target else { return None };
     FREED.lock().get(&handle).cloned()
 }
 
 /// Forgets a request, which goes on to its end if it is active. If it is generalized and complete,
 /// returns the callbacks that end it.
-pub fn free(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks>> {
+pub fn free(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallbacks>> {
     if handle == done_handle() {
         return Ok(None);
     }
@@ -337,13 +354,13 @@ pub fn free(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks>> {
         _ => Ok(table.remove(handle)),
     })?;
     let Some(mut entry) = removed else { return Ok(None) };
-    let session = match entry.subject {
-        Subject::Comm(comm) => Communicator::find(comm).and_then(|it| it.session().cloned()),
+    let session = match entry.error_target {
+        ErrorTarget::Comm(comm) => Communicator::find(comm).and_then(|it| it.session().cloned()),
         _ => entry.session.take(),
     };
     if entry.active.is_some() {
         // The standard forbids freeing an active collective request, whose operation still uses these.
-        std::mem::forget(entry.stages().map(std::mem::take));
+        std::mem::forget(entry.copies().map(std::mem::take));
     }
     match (entry.active.take(), session) {
         (Some(request), Some(session)) => session.detach(runtime, request),
@@ -353,7 +370,7 @@ pub fn free(runtime: &Runtime, handle: usize) -> Result<Option<Callbacks>> {
     Ok(entry.generalized().map(|it| it.callbacks))
 }
 
-fn startable(table: &mut Table<Entry>, handle: usize) -> Result<&mut Option<Box<Nature>>> {
+fn startable(table: &mut HandleTable<Entry>, handle: usize) -> Result<&mut Option<Box<Nature>>> {
     let not_persistent = || {
         error!(
             Request,
@@ -376,7 +393,7 @@ fn startable(table: &mut Table<Entry>, handle: usize) -> Result<&mut Option<Box<
 }
 
 #[inline(always)]
-fn find(table: &mut Table<Entry>, handle: usize) -> Result<&mut Entry> {
+fn find(table: &mut HandleTable<Entry>, handle: usize) -> Result<&mut Entry> {
     table.get(handle).ok_or_else(|| unknown(handle))
 }
 
@@ -392,31 +409,31 @@ pub enum State {
     Inactive,
     Pending,
     Succeeded(Status),
-    Failed(Box<Fault>),
+    Failed(Box<FailedRequest>),
     /// It is complete, and only its callbacks know how it went.
-    Generalized(Box<Ending>),
+    Generalized(Box<CompletedGrequest>),
 }
 
 /// How a request failed. A truncated receive has a status too.
-pub struct Fault {
+pub struct FailedRequest {
     pub status: Status,
     pub error: Error,
-    pub subject: Subject,
+    pub error_target: ErrorTarget,
 }
 
 impl State {
     #[inline(always)]
-    fn complete(Completion { status, error }: Completion, subject: Subject) -> Self {
+    fn complete(Completion { status, error }: Completion, error_target: ErrorTarget) -> Self {
         let Some(error) = error else { return Self::Succeeded(status) };
         std::hint::cold_path();
-        let subject = left_by(subject).map_or(subject, |(handler, _)| handler);
-        Self::Failed(Box::new(Fault { status, error, subject }))
+        let error_target = left_by(error_target).map_or(error_target, |(handler, _)| handler);
+        Self::Failed(Box::new(FailedRequest { status, error, error_target }))
     }
 }
 
 /// The table and the engine, held still together.
 pub struct View<'a, 'b> {
-    table: &'a mut Table<Entry>,
+    table: &'a mut HandleTable<Entry>,
     engine: Requests<'b>,
 }
 
@@ -453,7 +470,7 @@ impl View<'_, '_> {
 
     /// The fast path: collects the request if it is an ordinary one that has succeeded.
     #[inline(always)]
-    pub fn collect_success(&mut self, variable: Variable) -> Option<Status> {
+    pub fn collect_success(&mut self, variable: HandlePtr) -> Option<Status> {
         let (handle, mut status) = (variable.get(), Status::EMPTY);
         if handle != done_handle() {
             let is_ordinary = |it: &&mut Entry| it.nature.is_none() && it.session.is_none();
@@ -467,7 +484,7 @@ impl View<'_, '_> {
 
     /// How the request stood. If it was complete it is now null, or if persistent, inactive.
     #[inline(always)]
-    pub fn collect(&mut self, variable: Variable) -> Result<State> {
+    pub fn collect(&mut self, variable: HandlePtr) -> Result<State> {
         let handle = variable.get();
         if let Some(status) = self.collect_success(variable) {
             return Ok(State::Succeeded(status));
@@ -478,10 +495,10 @@ impl View<'_, '_> {
         let Some(request) = &mut entry.active else { return Ok(State::Inactive) };
         let Some(completion) = self.engine.take(request) else { return Ok(State::Pending) };
         let state = match entry.nature.as_deref() {
-            None => State::complete(completion, entry.subject),
+            None => State::complete(completion, entry.error_target),
             Some(Nature::Persistent(_, None)) => {
                 entry.active = None;
-                return Ok(State::complete(completion, entry.subject));
+                return Ok(State::complete(completion, entry.error_target));
             }
             Some(Nature::Persistent(..)) => {
                 entry.active = None;
@@ -495,7 +512,7 @@ impl View<'_, '_> {
     }
 
     /// For a generalized request, returns its callbacks and whether it is complete.
-    pub fn cancel(&mut self, handle: usize) -> Result<Option<(Callbacks, bool)>> {
+    pub fn cancel(&mut self, handle: usize) -> Result<Option<(GrequestCallbacks, bool)>> {
         if handle == done_handle() {
             return Ok(None);
         }

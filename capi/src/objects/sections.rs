@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weft_comm::{Data, Datatype, Error, Result, error};
 
-/// Whether the process has ever made a [`Stage`]. It spares other programs the list below.
-static HAS_STAGES: AtomicBool = AtomicBool::new(false);
+/// Whether the process has ever made a [`SectionCopy`]. It spares other programs the list below.
+static HAS_COPIES: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The addresses of the copies that were made for this thread's current call.
@@ -30,7 +30,7 @@ pub struct Dimension {
 }
 
 /// A section's contiguous copy.
-pub struct Stage {
+pub struct SectionCopy {
     section: Section,
     /// Its elements make it aligned for any type.
     copy: Vec<u128>,
@@ -40,7 +40,7 @@ pub struct Stage {
 }
 
 // SAFETY: the memory is the program's, which may call from any thread that its level allows.
-unsafe impl Send for Stage {}
+unsafe impl Send for SectionCopy {}
 
 impl Section {
     /// `None` if the array has no gaps.
@@ -206,7 +206,7 @@ pub fn require_inside(name: &'static str, buffer: usize, data: &Data) -> Result<
             .map(drop)
             .map_err(|it| of_argument(name, it))
     }
-    if HAS_STAGES.load(Relaxed) { look_up(name, buffer, data.clone()) } else { Ok(()) }
+    if HAS_COPIES.load(Relaxed) { look_up(name, buffer, data.clone()) } else { Ok(()) }
 }
 
 /// Says that the call for which this thread has made copies has returned.
@@ -219,14 +219,14 @@ pub fn of_argument(name: &str, error: Error) -> Error {
     error.within(format_args!("{name} is an array section with gaps"))
 }
 
-impl Stage {
+impl SectionCopy {
     /// It is filled. That of a result is to be written back.
     pub fn new(section: Section, is_result: bool) -> Self {
         let copy = vec![0; section.bytes().div_ceil(size_of::<u128>())];
         let mut stage = Self { section, copy, before: None, is_result };
         stage.fill();
         let start = stage.address().addr();
-        HAS_STAGES.store(true, Relaxed);
+        HAS_COPIES.store(true, Relaxed);
         CURRENT.with_borrow_mut(|all| all.push(start..start + stage.section.bytes()));
         stage
     }

@@ -6,28 +6,28 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weft_comm::Result;
 
-use super::registry::Registry;
-use super::table::{Kind, Object};
-use super::{Communicator, life, process};
-use crate::error::handlers::{Handler, Handling};
+use super::Communicator;
+use crate::error::handlers::{BoundErrhandler, Errhandler};
+use crate::handles::{HandleKind, LockedTable, Object};
+use crate::process::{self, init};
 
-static SESSIONS: Registry<Arc<Session>> = Registry::new();
+static SESSIONS: LockedTable<Arc<Session>> = LockedTable::new();
 
 pub struct Session {
     pub shared: weft_comm::Session,
     pub handle: usize,
-    pub handler: Mutex<Handler>,
+    pub handler: Mutex<Errhandler>,
     pub thread_level: c_int,
 }
 
 impl Object for Arc<Session> {
-    const KIND: Kind = Kind::Session;
+    const KIND: HandleKind = HandleKind::Session;
 }
 
 impl Session {
     /// Joins the job if this process has not yet, for the function `call`.
-    pub fn open(handler: Handler, thread_level: c_int, call: &'static str) -> Result<Arc<Self>> {
-        life::begin_session(thread_level, call)?;
+    pub fn open(handler: Errhandler, thread_level: c_int, call: &'static str) -> Result<Arc<Self>> {
+        init::begin_session(thread_level, call)?;
         let (shared, handler) = (weft_comm::Session::default(), Mutex::new(handler));
         SESSIONS.insert_with(|handle| Arc::new(Self { shared, handle, handler, thread_level }))
     }
@@ -41,7 +41,7 @@ impl Session {
         if !process::get()?.is_forked() {
             self.finish()?;
         }
-        SESSIONS.remove(self.handle).map_or(Ok(()), |_| life::end_session())
+        SESSIONS.remove(self.handle).map_or(Ok(()), |_| init::end_session())
     }
 
     fn finish(&self) -> Result<()> {
@@ -49,12 +49,12 @@ impl Session {
         let comms = Communicator::all_of(&self.shared);
         // The callbacks of one may free another.
         let has_handle = |comm: &&Arc<Communicator>| {
-            Communicator::share(comm.handle).is_some_and(|it| Arc::ptr_eq(&it, comm))
+            Communicator::find_owned(comm.handle).is_some_and(|it| Arc::ptr_eq(&it, comm))
         };
         comms.iter().filter(has_handle).try_for_each(|comm| comm.free())
     }
 
-    pub fn handling(&self) -> Handling {
+    pub fn errhandler(&self) -> BoundErrhandler {
         (*self.handler.lock(), self.handle)
     }
 }

@@ -8,29 +8,27 @@ use parking_lot::Mutex;
 use weft_comm::Result;
 use weft_rma::{self as window, Flavor};
 
-use super::Held;
-use super::attributes::{Attributes, Bearer};
-use super::held::{Shelf, Shelved};
+use super::attributes::{Attributes, HasAttributes};
 use super::info::Hints;
-use super::table::{Kind, Object};
 use crate::abi::abi;
-use crate::error::Subject;
-use crate::error::handlers::{Handler, Handling};
+use crate::error::ErrorTarget;
+use crate::error::handlers::{BoundErrhandler, Errhandler};
+use crate::handles::{Borrowed, GuardedTable, HandleKind, InGuardedTable, Object};
 
-pub(super) static WINDOWS: Shelf<Window> = Shelf::new();
+pub static WINDOWS: GuardedTable<Window> = GuardedTable::new();
 
 pub struct Window {
     window: window::Window,
     pub handle: usize,
-    pub handler: Mutex<Handler>,
+    pub handler: Mutex<Errhandler>,
     pub name: Mutex<CString>,
     pub hints: Mutex<Hints>,
-    pub own: OwnPart,
+    pub own: PredefinedAttributes,
     attributes: Attributes,
 }
 
 /// The predefined attributes, at addresses that the program may keep.
-pub struct OwnPart {
+pub struct PredefinedAttributes {
     pub address: usize,
     pub bytes: isize,
     pub unit_bytes: c_int,
@@ -38,11 +36,11 @@ pub struct OwnPart {
 }
 
 impl Object for Window {
-    const KIND: Kind = Kind::Win;
+    const KIND: HandleKind = HandleKind::Win;
 }
 
-impl Shelved for Window {
-    fn shelf() -> &'static Shelf<Self> {
+impl InGuardedTable for Window {
+    fn table() -> &'static GuardedTable<Self> {
         &WINDOWS
     }
 }
@@ -52,7 +50,7 @@ impl Window {
     pub fn insert(window: window::Window) -> Result<Arc<Self>> {
         window.comm().set_errors_are_fatal(true);
         let part = window.part(window.comm().rank())?;
-        let own = OwnPart {
+        let own = PredefinedAttributes {
             address: part.start.expose_provenance(),
             bytes: part.bytes.cast_signed(),
             unit_bytes: part.unit_bytes.try_into().unwrap_or(abi().UNDEFINED),
@@ -64,18 +62,18 @@ impl Window {
             },
         };
         let (handler, (name, hints, attributes)) =
-            (Mutex::new(Handler::fatal()), Default::default());
+            (Mutex::new(Errhandler::fatal()), Default::default());
         WINDOWS.insert(|handle| Self { window, handle, handler, name, hints, own, attributes })
     }
 
     #[inline(always)]
-    pub fn find(handle: usize) -> Option<Held<Self>> {
+    pub fn find(handle: usize) -> Option<Borrowed<Self>> {
         WINDOWS.find(handle)
     }
 
     /// One to keep for longer than it has a handle.
-    pub fn share(handle: usize) -> Option<Arc<Self>> {
-        WINDOWS.share(handle)
+    pub fn find_owned(handle: usize) -> Option<Arc<Self>> {
+        WINDOWS.find_owned(handle)
     }
 
     /// Waits for all its ranks, runs its attributes' callbacks and takes its handle back.
@@ -86,18 +84,18 @@ impl Window {
         Ok(())
     }
 
-    pub fn handling(&self) -> Handling {
+    pub fn errhandler(&self) -> BoundErrhandler {
         (*self.handler.lock(), self.handle)
     }
 
     #[inline(always)]
-    pub fn subject(&self) -> Subject {
-        Subject::Win(self.handle)
+    pub fn error_target(&self) -> ErrorTarget {
+        ErrorTarget::Win(self.handle)
     }
 }
 
-impl Bearer for Window {
-    const KIND: Kind = Kind::Win;
+impl HasAttributes for Window {
+    const KIND: HandleKind = HandleKind::Win;
 
     fn handle(&self) -> usize {
         self.handle

@@ -61,7 +61,7 @@ fn with_descriptors(procedure: &Procedure) -> String {
             () if buffer.is("whole") => with("whole", &next(1)),
             () if buffer.is("element") => with("element", "datatype"),
             () if buffer.is("first") => format!("let {name} = descriptor::address({name});\n"),
-            () => format!("let {name} = sections.staged({name}, {});\n", !buffer.constant),
+            () => format!("let {name} = sections.copied({name}, {});\n", !buffer.constant),
         };
     }
     let names = Vec::from_iter(parameters(procedure).into_iter().map(|(name, _)| name)).join(", ");
@@ -121,40 +121,40 @@ fn conversion(procedure: &Procedure, it: &Declaration, is_modern: bool) -> Conve
     let held = |value: String| Conversion {
         before: format!("let mut {name} = {value};\n"),
         argument: format!("{name}.as_ptr()"),
-        after: if intent == "in" { String::new() } else { format!("{name}.give_back();\n") },
+        after: if intent == "in" { String::new() } else { format!("{name}.write_back();\n") },
     };
     let text = format!("Characters::new({name}, len_of_{})", it.name);
     match it.handle() {
         _ if it.is("numbers") => as_is(format!("{name} as _")),
-        Some("File") if it.depth() == 0 => as_is(format!("to_handle(Kind::File, *{name})")),
+        Some("File") if it.depth() == 0 => as_is(format!("to_handle(HandleKind::File, *{name})")),
         Some(kind) if it.depth() == 0 => {
-            as_is(format!("Handle::from_word(to_handle(Kind::{kind}, *{name}))"))
+            as_is(format!("Handle::from_word(to_handle(HandleKind::{kind}, *{name}))"))
         }
         Some("Request") if is_array => {
             let conversion = held(format!(
-                "RequestArray::new({name}, {}, &raw mut room)",
+                "FortranRequestArray::new({name}, {}, &raw mut room)",
                 length(procedure, it)
             ));
             Conversion {
-                before: format!("let mut room = Room::uninit();\n{}", conversion.before),
+                before: format!("let mut room = StackCopy::uninit();\n{}", conversion.before),
                 ..conversion
             }
         }
         Some(kind) if is_array => held(format!(
-            "HandleArray::new(Kind::{kind}, {name}, {}, {})",
+            "FortranHandleArray::new(HandleKind::{kind}, {name}, {}, {})",
             length(procedure, it),
             intent != "out"
         )),
         Some(kind) => {
-            held(format!("HandleVariable::new(Kind::{kind}, {name}, {})", intent != "out"))
+            held(format!("FortranHandle::new(HandleKind::{kind}, {name}, {})", intent != "out"))
         }
         _ if it.base == "Characters" && is_array => as_is(format!("sentinels::words({text})")),
         _ if it.base == "Characters" => as_is(text),
         _ if it.is_text() && intent == "in" => {
-            held(format!("TextIn::new({text}, {})", it.is("stripped")))
+            held(format!("FortranTextIn::new({text}, {})", it.is("stripped")))
         }
-        _ if it.is_text() => held(format!("TextOut::new({text})")),
-        _ if it.is("length") => held(format!("TextLength::new({name})")),
+        _ if it.is_text() => held(format!("FortranTextOut::new({text})")),
+        _ if it.is("length") => held(format!("FortranTextLength::new({name})")),
         _ if it.is("whole") => through("sentinels::memory"),
         _ if it.is_buffer() => through("sentinels::buffer"),
         _ if it.is_status() => through("sentinels::status"),

@@ -7,12 +7,12 @@ use crate::declaration::{Declaration, rust_type};
 use crate::function::{Chapter, Function, OnFailure, Parameter};
 
 /// The C types that say which handler gets an error, from the first choice, each with its variant
-/// of `Subject`.
-const SUBJECTS: &[(&str, &str)] = &[
+/// of `ErrorTarget`.
+const ERROR_TARGETS: &[(&str, &str)] = &[
     ("MPI_Comm", "Comm"),
     ("MPI_Win", "Win"),
     ("MPI_Session", "Session"),
-    ("MPI_Errhandler", "Handler"),
+    ("MPI_Errhandler", "Errhandler"),
 ];
 
 /// The chapter whose errors all go to a file, and to `MPI_FILE_NULL` if the function has none.
@@ -65,15 +65,17 @@ fn refusal(chapter: &Chapter, function: &Function) -> String {
 
 fn checked_call(module: &str, function: &Function) -> String {
     let Function { name, parameters, body, fixed_arguments, value, on_failure, .. } = function;
-    let passed = |(i, p): (usize, &Parameter)| format!("{}p{i}", if p.is_lent { "&" } else { "" });
+    let passed =
+        |(i, p): (usize, &Parameter)| format!("{}p{i}", if p.is_borrowed { "&" } else { "" });
     let mut arguments: Vec<String> = parameters.iter().enumerate().map(passed).collect();
     arguments.extend(fixed_arguments.clone());
-    let work = format!("chapters::{module}::{body}({})", arguments.join(", "));
+    let work = format!("functions::{module}::{body}({})", arguments.join(", "));
 
     // The subject is checked first: the other arguments mean nothing without it.
-    let subject = if module == FILES { Some(file_subject(function)) } else { subject(function) };
+    let error_target =
+        if module == FILES { Some(file_error_target(function)) } else { error_target(function) };
     let mut numbered: Vec<_> = parameters.iter().enumerate().collect();
-    numbered.sort_by_key(|(index, _)| subject.as_ref().is_none_or(|(at, _)| at != index));
+    numbered.sort_by_key(|(index, _)| error_target.as_ref().is_none_or(|(at, _)| at != index));
     let fallible = if value.is_none() { "?" } else { ".expect(\"it cannot be wrong\")" };
     let checks =
         numbered.iter().map(|(i, p)| format!("        let p{i} = {}{fallible};\n", check(p)));
@@ -89,7 +91,7 @@ fn checked_call(module: &str, function: &Function) -> String {
             let others = String::from_iter(others.iter().map(|(i, _)| format!("p{i}, ")));
             format!(
                 "        let checked = (|| {{\n{other_checks}        Ok(({others})) }})();\n        \
-                 let ({others}) = checked.map_err(|error| chapters::{module}::{hook}(&p{first}, error))?;\n        \
+                 let ({others}) = checked.map_err(|error| functions::{module}::{hook}(&p{first}, error))?;\n        \
                  {work}"
             )
         }
@@ -99,25 +101,30 @@ fn checked_call(module: &str, function: &Function) -> String {
     if value.is_some() {
         return block;
     }
-    let subject = subject.map_or("Subject::None".into(), |(_, subject)| subject);
-    format!("const NAME: &str = {name:?};\n    call(NAME, {subject}, #[inline(always)] || {block})")
+    let error_target =
+        error_target.map_or("ErrorTarget::None".into(), |(_, error_target)| error_target);
+    format!(
+        "const NAME: &str = {name:?};\n    call(NAME, {error_target}, #[inline(always)] || {block})"
+    )
 }
 
-/// Which parameter's error handler gets the function's errors, and that object as a `Subject`.
-fn subject(function: &Function) -> Option<(usize, String)> {
-    SUBJECTS.iter().find_map(|(c_type, variant)| {
+/// Which parameter's error handler gets the function's errors, and that object as a `ErrorTarget`.
+fn error_target(function: &Function) -> Option<(usize, String)> {
+    ERROR_TARGETS.iter().find_map(|(c_type, variant)| {
         function.parameters.iter().enumerate().find_map(|(index, parameter)| {
             let [declaration] = &parameter.declarations[..] else { return None };
-            let subject = format!("Subject::{variant}({}.word())", declaration.rust_name());
-            (declaration.base == *c_type && declaration.depth() == 0).then_some((index, subject))
+            let error_target =
+                format!("ErrorTarget::{variant}({}.word())", declaration.rust_name());
+            (declaration.base == *c_type && declaration.depth() == 0)
+                .then_some((index, error_target))
         })
     })
 }
 
-/// As [`subject`], for a function of [`FILES`]. A file is always the first parameter.
-fn file_subject(function: &Function) -> (usize, String) {
+/// As [`error_target`], for a function of [`FILES`]. A file is always the first parameter.
+fn file_error_target(function: &Function) -> (usize, String) {
     let file = function.declarations().next().filter(|it| it.base == "MPI_File" && it.depth() == 0);
-    (0, format!("Subject::File({})", file.map_or("abi().FILE_NULL", Declaration::rust_name)))
+    (0, format!("ErrorTarget::File({})", file.map_or("abi().FILE_NULL", Declaration::rust_name)))
 }
 
 fn check(Parameter { method, declarations, .. }: &Parameter) -> String {

@@ -1,0 +1,144 @@
+//! Arrays whose length is another argument, or follows from one. A body says what it is.
+
+use std::ffi::c_int;
+
+use weft_comm::{Class, Rank, Result};
+
+use super::{Arg, Check, Number};
+use crate::abi::{Handle, HandleSlice, StoredHandle, abi};
+
+/// An array that the program has filled.
+#[derive(Clone, Copy)]
+pub struct Array<T>(Arg<*const T>);
+
+/// An array for results.
+pub struct ArrayOut<T>(Arg<*mut T>);
+
+impl<T: Copy> Array<T> {
+    /// Its `len` values. With none it may have any address.
+    pub fn values(&self, len: usize) -> Result<&[T]> {
+        if len == 0 {
+            return Ok(&[]);
+        }
+        let start = self.0.map(<*const T>::cast_mut).non_null()?;
+        // SAFETY: see the module's comment.
+        Ok(unsafe { std::slice::from_raw_parts(start.as_ptr(), len) })
+    }
+
+    /// Its `len` values, each through `check`. An error says which was at fault.
+    pub fn each<U>(&self, len: usize, check: impl Fn(Arg<T>) -> Result<U>) -> Result<Vec<U>> {
+        check_each(self.0.name, self.values(len)?.iter().copied(), check)
+    }
+}
+
+impl Array<StoredHandle> {
+    /// As [`each`](Self::each).
+    pub fn handles<U>(
+        &self,
+        len: usize,
+        check: impl Fn(Arg<Handle>) -> Result<U>,
+    ) -> Result<Vec<U>> {
+        let handles = variables(self.0.map(<*const _>::cast_mut), len)?;
+        check_each(self.0.name, handles.iter().map(|it| Handle::from_word(it.get())), check)
+    }
+}
+
+fn check_each<T, U>(
+    name: &'static str,
+    values: impl Iterator<Item = T>,
+    check: impl Fn(Arg<T>) -> Result<U>,
+) -> Result<Vec<U>> {
+    let checked = values.enumerate().map(|(at, value)| {
+        check(Arg::new(name, value)).map_err(|error| error.within(format_args!("at index {at}")))
+    });
+    checked.collect()
+}
+
+fn variables(array: Arg<*mut StoredHandle>, len: usize) -> Result<HandleSlice> {
+    // SAFETY: see the module's comment.
+    Ok(if len == 0 {
+        HandleSlice::NONE
+    } else {
+        unsafe { HandleSlice::new(array.non_null()?, len) }
+    })
+}
+
+impl ArrayOut<StoredHandle> {
+    /// It has [room](Self::require) for them.
+    pub fn fill_handles(&self, handles: &[usize]) -> Result<()> {
+        variables(self.0, handles.len())?
+            .iter()
+            .zip(handles)
+            .for_each(|(it, &handle)| it.set(handle));
+        Ok(())
+    }
+}
+
+impl<N: Number> Array<N> {
+    pub fn counts(&self, len: usize) -> Result<Vec<usize>> {
+        self.each(len, Arg::count)
+    }
+
+    pub fn ranks(&self, len: usize) -> Result<Vec<Rank>> {
+        self.each(len, |rank| rank.non_negative(Class::Rank).map(|rank| rank as Rank))
+    }
+}
+
+impl<T> ArrayOut<T> {
+    /// What it holds before the call.
+    pub fn before(&self) -> Array<T> {
+        Array(self.0.map(<*mut T>::cast_const))
+    }
+
+    /// Fails unless it can take `len` values, given that its length is the argument `room`.
+    pub fn require(&self, len: usize, room: Arg<impl Number>) -> Result<()> {
+        if room.non_negative(Class::Arg)? < len {
+            return Err(room.refuse(Class::Arg, &format!("make room for {len}")));
+        }
+        if len == 0 { Ok(()) } else { self.0.non_null().map(drop) }
+    }
+
+    /// Stores as many of `values` as its length, `room`, allows.
+    pub fn fill(&self, room: usize, values: impl IntoIterator<Item = T>) -> Result<()> {
+        values.into_iter().take(room).enumerate().try_for_each(|(at, value)| {
+            // SAFETY: see the module's comment.
+            self.0.non_null().map(|start| unsafe { start.add(at).write(value) })
+        })
+    }
+}
+
+impl Check {
+    pub unsafe fn array<T>(array: Arg<*const T>) -> Result<Array<T>> {
+        Ok(Array(array))
+    }
+
+    /// MPI-1 had no `const`.
+    pub unsafe fn writable_array<T>(array: Arg<*mut T>) -> Result<Array<T>> {
+        Ok(Array(array.map(<*mut T>::cast_const)))
+    }
+
+    pub unsafe fn array_out<T>(array: Arg<*mut T>) -> Result<ArrayOut<T>> {
+        Ok(ArrayOut(array))
+    }
+
+    pub unsafe fn ranges(ranges: Arg<*mut c_int>) -> Result<Array<[c_int; 3]>> {
+        Ok(Array(ranges.map(|first| first.cast_const().cast())))
+    }
+
+    /// `None` for `MPI_UNWEIGHTED`.
+    pub unsafe fn weights(weights: Arg<*const c_int>) -> Result<Option<Array<c_int>>> {
+        Ok(match weights.value.addr() {
+            address if address == abi().UNWEIGHTED => None,
+            address if address == abi().WEIGHTS_EMPTY => {
+                Some(Array(weights.map(|_| std::ptr::null())))
+            }
+            _ => Some(Array(weights)),
+        })
+    }
+
+    /// `None` if the program wants none.
+    pub unsafe fn weights_out(weights: Arg<*mut c_int>) -> Result<Option<ArrayOut<c_int>>> {
+        let is_wanted = ![abi().UNWEIGHTED, abi().WEIGHTS_EMPTY].contains(&weights.value.addr());
+        Ok(is_wanted.then_some(ArrayOut(weights)))
+    }
+}

@@ -1,0 +1,117 @@
+//! Variables and arrays that hold requests.
+
+use std::ffi::c_int;
+
+use weft_comm::{Partitions, Persistent, Request, Result};
+
+use super::{Arg, Check, HandleOut};
+use crate::abi::{Handle, HandlePtr, HandleSlice, StoredHandle};
+use crate::error::ErrorTarget;
+use crate::objects::generalized::GrequestCallbacks;
+use crate::objects::loans::Loan;
+use crate::objects::requests::{self, Detail};
+use crate::process;
+
+/// Where a new request goes.
+pub struct RequestOut(HandleOut);
+
+/// Where a new persistent request goes, whose call takes hints.
+pub struct PersistentOut(pub RequestOut);
+
+impl RequestOut {
+    /// Errors that come with its completion will go to `error_target`.
+    #[inline(always)]
+    pub fn set(self, request: Request, error_target: ErrorTarget) -> Result<()> {
+        requests::insert(request, error_target).map(|handle| self.0.set(handle))
+    }
+
+    /// As [`set`](Self::set), for an operation that is checked, and that `start` starts.
+    #[cold]
+    pub fn set_checked(
+        self,
+        mut loan: Loan,
+        start: &dyn Fn() -> Result<Request>,
+        error_target: ErrorTarget,
+    ) -> Result<()> {
+        loan.begin()?;
+        requests::insert_checked(start()?, loan, error_target).map(|handle| self.0.set(handle))
+    }
+
+    /// There is a `loan` if it is a send or a receive that is checked.
+    pub fn set_persistent(
+        self,
+        persistent: Persistent,
+        loan: Option<Loan>,
+        error_target: ErrorTarget,
+    ) -> Result<()> {
+        requests::insert_persistent(persistent, loan.map(Detail::Loan), error_target)
+            .map(|handle| self.0.set(handle))
+    }
+
+    pub fn set_partitioned(
+        self,
+        (persistent, partitions): (Persistent, Partitions),
+        error_target: ErrorTarget,
+    ) -> Result<()> {
+        requests::insert_persistent(persistent, Some(Detail::Partitions(partitions)), error_target)
+            .map(|handle| self.0.set(handle))
+    }
+
+    pub fn set_generalized(self, callbacks: GrequestCallbacks) -> Result<()> {
+        requests::insert_generalized(process::runtime()?, callbacks)
+            .map(|handle| self.0.set(handle))
+    }
+}
+
+impl Check {
+    #[inline(always)]
+    pub unsafe fn request_out(request: Arg<*mut StoredHandle>) -> Result<RequestOut> {
+        // SAFETY: see the module's comment.
+        unsafe { Self::handle_out(request) }.map(RequestOut)
+    }
+
+    /// weft has no use for the hints.
+    pub unsafe fn persistent_out(
+        info: Arg<Handle>,
+        request: Arg<*mut StoredHandle>,
+    ) -> Result<PersistentOut> {
+        Self::hints(info)?;
+        // SAFETY: see the module's comment.
+        unsafe { Self::request_out(request) }.map(PersistentOut)
+    }
+
+    /// Its handle is checked as it is used, which costs nothing more.
+    #[inline(always)]
+    pub unsafe fn request(request: Arg<*mut StoredHandle>) -> Result<HandlePtr> {
+        // SAFETY: see the module's comment.
+        Ok(unsafe { HandlePtr::new(request.non_null()?) })
+    }
+
+    pub fn request_in(request: Arg<Handle>) -> Result<usize> {
+        Ok(request.value.word())
+    }
+
+    /// All its handles are checked now, so that a bad one leaves the others as they were.
+    #[inline(always)]
+    pub unsafe fn requests(
+        count: Arg<c_int>,
+        array: Arg<*mut StoredHandle>,
+    ) -> Result<HandleSlice> {
+        process::get()?;
+        let variables = match count.count()? {
+            0 => HandleSlice::NONE,
+            // SAFETY: see the module's comment.
+            len => unsafe { HandleSlice::new(array.non_null()?, len) },
+        };
+        requests::check_all(variables).map(|()| variables)
+    }
+
+    /// The body must not change them.
+    pub unsafe fn requests_in(
+        count: Arg<c_int>,
+        array: Arg<*const StoredHandle>,
+    ) -> Result<HandleSlice> {
+        // SAFETY: see the module's comment.
+        unsafe { Self::requests(count, array.map(<*const _>::cast_mut)) }
+    }
+}

@@ -1,0 +1,3 @@
+//! What every entry runs in.
+
+pub mod collective;

@@ -1,0 +1,246 @@
+//! Communicators.
+
+use std::cell::OnceCell;
+use std::ffi::{CStr, CString, c_int};
+
+use weft_comm::{
+    Bridge, Class, Comm, Group, Level, ProcessSet, Rank, Request, Result, Sharing, Tag,
+};
+
+use super::groups::{self, c_similarity};
+use crate::abi::abi;
+use crate::arguments::{Arg, BridgeIn, Flag, HandleInOut, HandleOut, Out, RequestOut, TextOut};
+use crate::error::{ErrorTarget, Failure};
+use crate::handles::Borrowed;
+use crate::objects::Communicator;
+use crate::objects::attributes::HasAttributes;
+use crate::objects::info::{Hints, Info, MEMORY_KINDS};
+
+const RESOURCE_KEY: &CStr = c"mpi_hw_resource_type";
+
+/// The hints that a communicator keeps. They change nothing, since weft is as fast without.
+const ASSERTIONS: [&CStr; 5] = [
+    c"mpi_assert_no_any_tag",
+    c"mpi_assert_no_any_source",
+    c"mpi_assert_exact_length",
+    c"mpi_assert_allow_overtaking",
+    c"mpi_assert_strict_persistent_collective_ordering",
+];
+
+pub fn comm_rank(comm: &Communicator, rank: Out<c_int>) -> Result<()> {
+    rank.set(comm.rank().cast_signed());
+    Ok(())
+}
+
+pub fn comm_size(comm: &Communicator, size: Out<c_int>) -> Result<()> {
+    size.set(comm.size().cast_signed());
+    Ok(())
+}
+
+pub fn comm_group(comm: &Communicator, group: HandleOut) -> Result<()> {
+    groups::give(comm.group(), &group)
+}
+
+pub fn comm_compare(ours: &Communicator, theirs: &Communicator, result: Out<c_int>) -> Result<()> {
+    result.set(c_similarity(ours.compare(theirs)));
+    Ok(())
+}
+
+/// Gives the program `child`, which was made from `parent`, or a null handle.
+pub fn give(parent: &Communicator, child: Option<Comm>, new: &HandleOut) -> Result<()> {
+    let child = child.map(|child| parent.adopt(child)).transpose()?;
+    new.set(child.map_or(abi().COMM_NULL, |child| child.handle));
+    Ok(())
+}
+
+/// Where `made` is to go. If that is nowhere, it fails on its other ranks, who would wait on it for this one.
+pub fn require_output(made: &mut Option<Comm>, new: Result<HandleOut>) -> Result<HandleOut> {
+    new.map_err(|error| made.take().into_iter().fold(error, |error, comm| comm.abandon(error)))
+}
+
+pub fn comm_dup(comm: &Communicator, new: HandleOut) -> Result<()> {
+    comm_dup_with_info(comm, Hints::default(), new)
+}
+
+pub fn comm_dup_with_info(comm: &Communicator, hints: Hints, new: HandleOut) -> Result<()> {
+    // A copy callback might free it.
+    let _kept_alive = Communicator::find_owned(comm.handle);
+    let child = comm.adopt(comm.dup())?;
+    if let Err(error) = comm.copy_attributes(&child) {
+        new.set(abi().COMM_NULL);
+        return child.free().and(Err(error));
+    }
+    new.set(child.handle);
+    comm_set_info(&child, hints)
+}
+
+/// A duplicate takes no message, so the request is complete at once.
+pub fn comm_idup(comm: &Communicator, new: HandleOut, request: RequestOut) -> Result<()> {
+    comm_idup_with_info(comm, Hints::default(), new, request)
+}
+
+pub fn comm_idup_with_info(
+    comm: &Communicator,
+    hints: Hints,
+    new: HandleOut,
+    request: RequestOut,
+) -> Result<()> {
+    comm_dup_with_info(comm, hints, new)?;
+    request.set(Request::DONE, comm.error_target())
+}
+
+pub fn comm_create(comm: &Communicator, group: Group, new: HandleOut) -> Result<()> {
+    give(comm, comm.runtime().block_on(comm.create(&group))?, &new)
+}
+
+pub fn comm_create_group(
+    comm: &Communicator,
+    group: Group,
+    tag: Tag,
+    new: Result<HandleOut>,
+) -> Result<()> {
+    let mut made = comm.runtime().block_on(comm.create_group(&group, tag))?;
+    let new = require_output(&mut made, new)?;
+    give(comm, made, &new)
+}
+
+pub fn comm_split(
+    comm: &Communicator,
+    color: Option<u32>,
+    key: c_int,
+    new: HandleOut,
+) -> Result<()> {
+    give(comm, comm.runtime().block_on(comm.split(color, key.into()))?, &new)
+}
+
+pub fn comm_split_type(
+    comm: &Communicator,
+    kind: Arg<c_int>,
+    key: c_int,
+    info: Option<Info>,
+    new: HandleOut,
+) -> Result<()> {
+    let hints = info.as_ref().map(|info| info.lock().clone()).unwrap_or_default();
+    if kind.get() == abi().COMM_TYPE_RESOURCE_GUIDED
+        && let Some(name) = hints.get(c"mpi_pset_name")
+    {
+        // Only a session has process sets.
+        let set = comm.session().and(ProcessSet::from_name(name.to_bytes()));
+        let set = set.map(|it| it.group(comm.runtime(), None));
+        return give(comm, comm.runtime().block_on(comm.split_into(set, key.into()))?, &new);
+    }
+    let sharing = match kind.get() {
+        it if it == abi().UNDEFINED => None,
+        it if it == abi().COMM_TYPE_SHARED => Some(Sharing::At(Level::Host)),
+        it if it == abi().COMM_TYPE_HW_UNGUIDED => Some(Sharing::Unguided),
+        it if it == abi().COMM_TYPE_HW_GUIDED || it == abi().COMM_TYPE_RESOURCE_GUIDED => {
+            let name = hints.get(RESOURCE_KEY).map(CStr::to_string_lossy);
+            name.and_then(|name| Level::from_name(name.trim())).map(Sharing::At)
+        }
+        it if it == abi().OMPI_COMM_TYPE_CLUSTER => Some(Sharing::Cluster),
+        it => {
+            let advice = "use an MPI_COMM_TYPE_ constant, or MPI_UNDEFINED";
+            let level = open_mpis_level(it).ok_or_else(|| kind.refuse(Class::Arg, advice))?;
+            Some(Sharing::AtOrAlone(level))
+        }
+    };
+    let Some((child, level)) = comm.runtime().block_on(comm.split_by(sharing, key.into()))? else {
+        return give(comm, None, &new);
+    };
+    let child = comm.adopt(child)?;
+    let level = CString::new(level.name()).unwrap_or_default();
+    if sharing != Some(Sharing::Cluster) {
+        child.hints.lock().set(RESOURCE_KEY, &level);
+    }
+    if let (Some(Sharing::Unguided), Some(info)) = (sharing, info) {
+        info.lock().set(RESOURCE_KEY, &level);
+    }
+    new.set(child.handle);
+    Ok(())
+}
+
+/// The level that one of Open MPI's own kinds of split stands for.
+fn open_mpis_level(kind: c_int) -> Option<Level> {
+    let levels = [
+        (abi().OMPI_COMM_TYPE_HWTHREAD, Level::HwThread),
+        (abi().OMPI_COMM_TYPE_CORE, Level::Core),
+        (abi().OMPI_COMM_TYPE_L1CACHE, Level::L1Cache),
+        (abi().OMPI_COMM_TYPE_L2CACHE, Level::L2Cache),
+        (abi().OMPI_COMM_TYPE_L3CACHE, Level::L3Cache),
+        (abi().OMPI_COMM_TYPE_NUMA, Level::Numa),
+        (abi().OMPI_COMM_TYPE_SOCKET, Level::Package),
+        (abi().OMPI_COMM_TYPE_BOARD, Level::Host),
+        (abi().OMPI_COMM_TYPE_HOST, Level::Host),
+        (abi().OMPI_COMM_TYPE_CU, Level::Host),
+    ];
+    levels.into_iter().find(|&(it, _)| it == kind).map(|(_, level)| level)
+}
+
+pub fn comm_free(comm: HandleInOut) -> Result<(), Failure> {
+    let handle = comm.handle.get();
+    let made = Communicator::find_owned(handle)
+        .ok_or_else(|| comm.refuse_predefined(Class::Comm, "MPI_Comm"));
+    made.and_then(|made| made.free()).map_err(|it| Failure::of(ErrorTarget::Comm(handle), it))?;
+    comm.variable.set(abi().COMM_NULL);
+    Ok(())
+}
+
+pub fn comm_set_name(comm: &Communicator, name: &CStr) -> Result<()> {
+    comm.rename(name);
+    Ok(())
+}
+
+pub fn comm_get_name(comm: Option<Borrowed<Communicator>>, name: TextOut) -> Result<()> {
+    match comm {
+        Some(comm) => name.set(comm.name().to_bytes().trim_ascii_end()),
+        None => name.set("MPI_COMM_NULL"),
+    }
+    Ok(())
+}
+
+pub fn comm_set_info(comm: &Communicator, hints: Hints) -> Result<()> {
+    let known = hints.entries().iter().filter(|(key, _)| ASSERTIONS.contains(&&**key));
+    known.for_each(|(key, value)| comm.hints.lock().set(key, value));
+    Ok(())
+}
+
+pub fn comm_get_info(comm: &Communicator, info: HandleOut) -> Result<()> {
+    let mut hints = Hints::of([MEMORY_KINDS]);
+    ASSERTIONS.iter().for_each(|key| hints.set(key, c"false"));
+    comm.hints.lock().entries().iter().for_each(|(key, value)| hints.set(key, value));
+    hints.new_handle().map(|handle| info.set(handle))
+}
+
+pub fn comm_test_inter(comm: &Communicator, flag: Flag) -> Result<()> {
+    flag.set(comm.is_inter());
+    Ok(())
+}
+
+pub fn comm_remote_size(comm: &Communicator, size: Out<c_int>) -> Result<()> {
+    groups::group_size(comm.remote_group()?, size)
+}
+
+pub fn comm_remote_group(comm: &Communicator, group: HandleOut) -> Result<()> {
+    groups::give(comm.remote_group()?, &group)
+}
+
+pub fn intercomm_create(
+    comm: &Communicator,
+    leader: Rank,
+    bridge: BridgeIn,
+    new: Result<HandleOut>,
+) -> Result<()> {
+    let held = OnceCell::new();
+    let joining = comm.join(leader, || {
+        let (comm, remote_leader, tag) = bridge.check()?;
+        Ok(Bridge { comm: held.get_or_init(|| comm), remote_leader, tag })
+    });
+    let own_mistake_first = |error| new.as_ref().err().cloned().unwrap_or(error);
+    let mut made = Some(comm.runtime().block_on(joining).map_err(own_mistake_first)?);
+    let new = require_output(&mut made, new)?;
+    give(comm, made, &new)
+}
+
+pub fn intercomm_merge(comm: &Communicator, is_high: bool, new: HandleOut) -> Result<()> {
+    give(comm, Some(comm.runtime().block_on(comm.merge(is_high))?), &new)
+}

@@ -1,0 +1,115 @@
+//! Error codes and handlers.
+
+use std::ffi::{CStr, c_int};
+
+use weft_comm::{Result, error};
+
+use crate::abi::abi;
+use crate::arguments::{HandleOut, Out, TextOut};
+use crate::error::codes::Code;
+use crate::error::handlers::{self, Errhandler, ErrhandlerCallback};
+use crate::error::{message_of_code, user_codes};
+use crate::handles::HandleKind;
+use crate::objects::{Communicator, Session, Window};
+
+pub fn error_class(code: Code, class: Out<c_int>) -> Result<()> {
+    class.set(code.class);
+    Ok(())
+}
+
+pub fn error_string(code: Code, text: TextOut) -> Result<()> {
+    text.set(code.text());
+    Ok(())
+}
+
+pub fn add_error_class(class: Out<c_int>) -> Result<()> {
+    user_codes::add(None).map(|added| class.set(added))
+}
+
+pub fn add_error_code(class: c_int, code: Out<c_int>) -> Result<()> {
+    user_codes::add(Some(class)).map(|added| code.set(added))
+}
+
+pub fn add_error_string(code: c_int, text: &CStr) -> Result<()> {
+    let (bytes, most) = (text.count_bytes(), abi().MAX_ERROR_STRING as usize - 1);
+    if bytes > most {
+        return Err(error!(Arg, "string is {bytes} bytes long: use at most {most}"));
+    }
+    user_codes::set_text(code, Some(text.to_bytes().into())).map(drop)
+}
+
+pub fn remove_error_class(class: c_int) -> Result<()> {
+    user_codes::remove(class, true)
+}
+
+pub fn remove_error_code(code: c_int) -> Result<()> {
+    user_codes::remove(code, false)
+}
+
+pub fn remove_error_string(code: c_int) -> Result<()> {
+    let had_one = user_codes::set_text(code, None)?;
+    had_one.then_some(()).ok_or_else(|| error!(Arg, "error {code} has no string: add one first"))
+}
+
+pub fn create_errhandler(
+    callback: ErrhandlerCallback,
+    new: HandleOut,
+    object_kind: HandleKind,
+) -> Result<()> {
+    new.set(Errhandler::create(callback, object_kind).new_handle());
+    Ok(())
+}
+
+pub fn comm_set_errhandler(comm: &Communicator, handler: Errhandler) -> Result<()> {
+    *comm.handler.lock() = handler;
+    comm.set_errors_are_fatal(handler.is_fatal());
+    handlers::note_set_on(comm.handle);
+    Ok(())
+}
+
+pub fn comm_get_errhandler(comm: &Communicator, handler: HandleOut) -> Result<()> {
+    handler.set(comm.handler.lock().new_handle());
+    Ok(())
+}
+
+pub fn comm_call_errhandler(comm: &Communicator, code: c_int, call: &str) -> Result<()> {
+    handlers::invoke(Some(comm.errhandler()), code, &message_of_code(code, call));
+    Ok(())
+}
+
+pub fn win_set_errhandler(window: &Window, handler: Errhandler) -> Result<()> {
+    window.comm().set_errors_are_fatal(handler.is_fatal());
+    *window.handler.lock() = handler;
+    Ok(())
+}
+
+pub fn win_get_errhandler(window: &Window, handler: HandleOut) -> Result<()> {
+    handler.set(window.handler.lock().new_handle());
+    Ok(())
+}
+
+pub fn win_call_errhandler(window: &Window, code: c_int, call: &str) -> Result<()> {
+    handlers::invoke(Some(window.errhandler()), code, &message_of_code(code, call));
+    Ok(())
+}
+
+pub fn session_set_errhandler(session: &Session, handler: Errhandler) -> Result<()> {
+    *session.handler.lock() = handler;
+    Ok(())
+}
+
+pub fn session_get_errhandler(session: &Session, handler: HandleOut) -> Result<()> {
+    handler.set(session.handler.lock().new_handle());
+    Ok(())
+}
+
+pub fn session_call_errhandler(session: &Session, code: c_int, call: &str) -> Result<()> {
+    handlers::invoke(Some(session.errhandler()), code, &message_of_code(code, call));
+    Ok(())
+}
+
+pub fn errhandler_free((handler, variable): (Errhandler, HandleOut)) -> Result<()> {
+    handler.release();
+    variable.set(abi().ERRHANDLER_NULL);
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Opening files, and what concerns one as a whole.
+
+pub mod access;
+mod stored;
+pub mod views;
+
+use std::ffi::{CStr, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use weft_comm::{Class, Error, Result};
+use weft_io::{self as file, AccessMode};
+
+use super::groups;
+use crate::abi::abi;
+use crate::arguments::{Flag, HandleOut, Out};
+use crate::error::handlers::{self, Errhandler};
+use crate::error::{Failure, message_of_code};
+use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::objects::{Communicator, File};
+
+const GATHERS: &CStr = c"collective_buffering";
+const WINDOW_BYTES: &CStr = c"cb_buffer_size";
+const AGGREGATORS: &CStr = c"cb_nodes";
+
+pub fn file_open(
+    comm: &Communicator,
+    path: &Path,
+    amode: c_int,
+    hints: Hints,
+    new: Out<usize>,
+) -> Result<()> {
+    let with_value = |error: Error| match error.class() {
+        Class::Amode => error.within(format!("amode is {amode}")),
+        _ => error,
+    };
+    let opened = comm.runtime().block_on(file::File::open(comm, path, mode_of(amode)));
+    let file = File::insert(opened.map_err(with_value)?, amode)?;
+    new.set(file.handle);
+    file_set_info(&file, hints)
+}
+
+/// Fails `MPI_File_open` on the other ranks too.
+pub fn refuse_to_open(comm: &Communicator, error: Error) -> Error {
+    file::File::refuse_to_open(comm, &error);
+    error
+}
+
+/// Fails a collective call on the file's other ranks too.
+pub fn refuse(file: &File, error: Error) -> Error {
+    file.refuse(&error);
+    error
+}
+
+/// A bad `amode` gives a mode that neither reads nor writes, which all ranks then refuse together.
+fn mode_of(amode: c_int) -> AccessMode {
+    let mut rest = amode;
+    let mut take = |flag: c_int| {
+        rest &= !flag;
+        amode & flag != 0
+    };
+    let mode = AccessMode {
+        creates: take(abi().MODE_CREATE),
+        is_exclusive: take(abi().MODE_EXCL),
+        starts_at_end: take(abi().MODE_APPEND),
+        is_sequential: take(abi().MODE_SEQUENTIAL),
+        deletes_on_close: take(abi().MODE_DELETE_ON_CLOSE),
+        is_unique: take(abi().MODE_UNIQUE_OPEN),
+        ..AccessMode::default()
+    };
+    AccessMode {
+        reads: [abi().MODE_RDONLY, abi().MODE_RDWR].contains(&rest),
+        writes: [abi().MODE_WRONLY, abi().MODE_RDWR].contains(&rest),
+        ..mode
+    }
+}
+
+pub fn file_close((file, variable): (Arc<File>, Out<usize>)) -> Result<(), Failure> {
+    let allowed = file.require_no_split().inspect_err(|error| file.refuse_to_close(error));
+    let closed = allowed.and_then(|()| file.wait_for(file.close()));
+    if !file.is_closed() {
+        return closed.map_err(|error| Failure::of(file.error_target(), error));
+    }
+    let new_target = file.release_handle();
+    variable.set(abi().FILE_NULL);
+    closed.map_err(|error| Failure::of(new_target, error))
+}
+
+pub fn file_delete(path: &Path, _: Hints) -> Result<()> {
+    file::File::delete(path)
+}
+
+pub fn file_set_size(file: &File, bytes: i64) -> Result<()> {
+    file.wait_for(file.set_size(bytes))
+}
+
+pub fn file_get_size(file: &File, size: Out<i64>) -> Result<()> {
+    file.size().map(|bytes| size.set(bytes.cast_signed()))
+}
+
+pub fn file_preallocate(file: &File, bytes: i64) -> Result<()> {
+    file.wait_for(file.preallocate(bytes))
+}
+
+pub fn file_get_group(file: &File, group: HandleOut) -> Result<()> {
+    groups::give(file.comm().group(), &group)
+}
+
+pub fn file_get_amode(file: &File, amode: Out<c_int>) -> Result<()> {
+    amode.set(file.amode);
+    Ok(())
+}
+
+/// A hint that cannot be read is ignored, as the standard allows.
+pub fn file_set_info(file: &File, hints: Hints) -> Result<()> {
+    fn read<T: FromStr>(hints: &Hints, key: &CStr) -> Option<T> {
+        hints.get(key)?.to_str().ok()?.trim().parse().ok()
+    }
+    let old = file.hints();
+    file.set_hints(file::Hints {
+        gathers: read(&hints, GATHERS).unwrap_or(old.gathers),
+        window_bytes: read(&hints, WINDOW_BYTES).unwrap_or(old.window_bytes),
+        aggregators: read(&hints, AGGREGATORS).unwrap_or(old.aggregators),
+    });
+    Ok(())
+}
+
+pub fn file_get_info(file: &File, info: HandleOut) -> Result<()> {
+    let file::Hints { gathers, window_bytes, aggregators } = file.hints();
+    let entries: [(&[u8], Vec<u8>); _] = [
+        (GATHERS.to_bytes(), gathers.to_string().into()),
+        (WINDOW_BYTES.to_bytes(), window_bytes.to_string().into()),
+        (AGGREGATORS.to_bytes(), aggregators.to_string().into()),
+        (b"filename", file.path().as_os_str().as_bytes().into()),
+        (MEMORY_KINDS.0.as_bytes(), MEMORY_KINDS.1.into()),
+    ];
+    let fitting =
+        entries.into_iter().filter(|(_, value)| value.len() < abi().MAX_INFO_VAL as usize);
+    Hints::of(fitting).new_handle().map(|handle| info.set(handle))
+}
+
+pub fn file_set_atomicity(file: &File, is_atomic: bool) -> Result<()> {
+    file.wait_for(file.set_atomic(is_atomic))
+}
+
+pub fn file_get_atomicity(file: &File, is_atomic: Flag) -> Result<()> {
+    is_atomic.set(file.is_atomic());
+    Ok(())
+}
+
+pub fn file_sync(file: &File) -> Result<()> {
+    file.wait_for(file.sync())
+}
+
+pub fn file_set_errhandler(file: Option<Arc<File>>, handler: Errhandler) -> Result<()> {
+    File::set_handler_of(file.as_deref(), handler);
+    Ok(())
+}
+
+pub fn file_get_errhandler(file: Option<Arc<File>>, handler: HandleOut) -> Result<()> {
+    handler.set(File::errhandler_of(file.as_deref()).0.new_handle());
+    Ok(())
+}
+
+pub fn file_call_errhandler(file: Option<Arc<File>>, code: c_int, call: &str) -> Result<()> {
+    let errhandler = File::errhandler_of(file.as_deref());
+    handlers::invoke(Some(errhandler), code, &message_of_code(code, call));
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Info objects.
+
+use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
+
+use weft_comm::{Class, Result, error};
+
+use crate::abi::abi;
+use crate::arguments::{Arg, Flag, HandleInOut, HandleOut, Out, StringBuffer};
+use crate::objects::info::{Hints, INFOS, Info, command_line};
+use crate::process;
+
+pub fn info_create(new: HandleOut) -> Result<()> {
+    Hints::default().new_handle().map(|handle| new.set(handle))
+}
+
+pub fn info_create_env(words: Option<Vec<Vec<u8>>>, new: HandleOut) -> Result<()> {
+    let words = words.unwrap_or_else(command_line);
+    // Every call must give the same, and before the process has joined its job only some launchers tell the size.
+    static SIZE: OnceLock<Option<u32>> = OnceLock::new();
+    let told = || std::env::var("PMI_SIZE").ok()?.parse().ok();
+    let size = *SIZE.get_or_init(|| process::joined().map(|it| it.world.size()).or_else(told));
+    Hints::of_environment(&words, size).new_handle().map(|handle| new.set(handle))
+}
+
+pub fn info_dup(info: Info, new: HandleOut) -> Result<()> {
+    let hints = info.lock().clone();
+    hints.new_handle().map(|handle| new.set(handle))
+}
+
+pub fn info_free(info: HandleInOut) -> Result<()> {
+    INFOS
+        .remove(info.handle.get())
+        .ok_or_else(|| info.refuse_predefined(Class::Info, "MPI_Info"))?;
+    info.variable.set(abi().INFO_NULL);
+    Ok(())
+}
+
+pub fn info_set(info: Info, key: &CStr, value: &CStr) -> Result<()> {
+    let (bytes, most) = (value.count_bytes(), abi().MAX_INFO_VAL as usize);
+    if bytes > most {
+        return Err(error!(InfoValue, "value is {bytes} bytes long: use at most {most}"));
+    }
+    info.lock().set(key, value);
+    Ok(())
+}
+
+pub fn info_delete(info: Info, key: &CStr) -> Result<()> {
+    let was_there = info.lock().remove(key);
+    was_there
+        .then_some(())
+        .ok_or_else(|| error!(InfoNokey, "there is no key {key:?}: set it first"))
+}
+
+pub fn info_get_string(
+    info: Info,
+    key: &CStr,
+    (capacity, needed): (Arg<c_int>, Out<c_int>),
+    value: StringBuffer,
+    flag: Flag,
+) -> Result<()> {
+    let capacity = capacity.non_negative(Class::Arg)?;
+    look_up(&info, key, &flag, |text| {
+        value.set(text, capacity).map(|()| needed.set(text.len() as c_int + 1))
+    })
+}
+
+pub fn info_get(
+    info: Info,
+    key: &CStr,
+    length: Arg<c_int>,
+    value: StringBuffer,
+    flag: Flag,
+) -> Result<()> {
+    let capacity = length.non_negative(Class::Arg)? + 1;
+    look_up(&info, key, &flag, |text| value.set(text, capacity))
+}
+
+pub fn info_get_valuelen(info: Info, key: &CStr, length: Out<c_int>, flag: Flag) -> Result<()> {
+    look_up(&info, key, &flag, |text| {
+        length.set(text.len() as c_int);
+        Ok(())
+    })
+}
+
+fn look_up(
+    info: &Info,
+    key: &CStr,
+    flag: &Flag,
+    give: impl FnOnce(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let given = info.lock().get(key).map(CStr::to_bytes).map(give).transpose()?;
+    flag.set(given.is_some());
+    Ok(())
+}
+
+pub fn info_get_nkeys(info: Info, count: Out<c_int>) -> Result<()> {
+    count.set(info.lock().entries().len() as c_int);
+    Ok(())
+}
+
+pub fn info_get_nthkey(info: Info, index: Arg<c_int>, key: StringBuffer) -> Result<()> {
+    let hints = info.lock();
+    let too_large =
+        || index.refuse(Class::Arg, &format!("use less than {}", hints.entries().len()));
+    let (found, _) = hints.entries().get(index.non_negative(Class::Arg)?).ok_or_else(too_large)?;
+    key.set(found.to_bytes(), abi().family.longest_info_key + 1)
+}

@@ -1,0 +1,173 @@
+//! Accesses to a window, and their epochs.
+
+use std::ffi::c_int;
+
+use weft_comm::{Builtin, Data, Group, Rank, Result};
+use weft_rma::{Lock, RmaOperation, TargetBuffer};
+
+use crate::abi::abi;
+use crate::arguments::{Flag, Number, Operand, RequestOut, RmaWindow, Swap};
+use crate::objects::Window;
+
+/// How the end of an access is learnt.
+pub trait CompletionMethod {
+    fn start(
+        self,
+        window: &Window,
+        operation: RmaOperation<'_>,
+        target: &TargetBuffer,
+    ) -> Result<()>;
+}
+
+/// By a flush, or the end of the epoch.
+pub struct NoRequest;
+
+impl CompletionMethod for NoRequest {
+    #[inline(always)]
+    fn start(
+        self,
+        window: &Window,
+        operation: RmaOperation<'_>,
+        target: &TargetBuffer,
+    ) -> Result<()> {
+        window.start(operation, target)
+    }
+}
+
+impl CompletionMethod for RequestOut {
+    #[inline(always)]
+    fn start(
+        self,
+        window: &Window,
+        operation: RmaOperation<'_>,
+        target: &TargetBuffer,
+    ) -> Result<()> {
+        self.set(window.start_with_request(operation, target)?, window.error_target())
+    }
+}
+
+#[inline(always)]
+pub fn put(
+    data: &Data,
+    target: &TargetBuffer,
+    window: RmaWindow,
+    completion: impl CompletionMethod,
+) -> Result<()> {
+    completion.start(&*window.check(target)?, RmaOperation::Put(data), target)
+}
+
+#[inline(always)]
+pub fn get(
+    data: &Data,
+    target: &TargetBuffer,
+    window: RmaWindow,
+    completion: impl CompletionMethod,
+) -> Result<()> {
+    completion.start(&*window.check(target)?, RmaOperation::Get(data), target)
+}
+
+#[inline(always)]
+pub fn accumulate(
+    data: &Data,
+    target: &TargetBuffer,
+    op: Builtin,
+    window: RmaWindow,
+    completion: impl CompletionMethod,
+) -> Result<()> {
+    completion.start(&*window.check(target)?, RmaOperation::Accumulate(data, op), target)
+}
+
+#[inline(always)]
+pub fn get_accumulate(
+    operand: Operand<impl Number>,
+    fetched: &Data,
+    target: &TargetBuffer,
+    op: Builtin,
+    window: RmaWindow,
+    completion: impl CompletionMethod,
+) -> Result<()> {
+    completion.start(
+        &*window.check(target)?,
+        RmaOperation::Fetch(&operand.check(op)?, op, fetched),
+        target,
+    )
+}
+
+#[inline(always)]
+pub fn fetch_and_op(
+    (operand, fetched, target): (Operand<c_int>, Data, TargetBuffer),
+    op: Builtin,
+    window: RmaWindow,
+) -> Result<()> {
+    get_accumulate(operand, &fetched, &target, op, window, NoRequest)
+}
+
+#[inline(always)]
+pub fn compare_and_swap(swap: Swap, window: RmaWindow) -> Result<()> {
+    let Swap { new, expected, found, target } = &swap;
+    window.check(target)?.start(RmaOperation::CompareAndSwap { new, expected, found }, target)
+}
+
+fn run(window: &Window, call: impl Future<Output = Result<()>>) -> Result<()> {
+    window.comm().runtime().block_on(call)
+}
+
+pub fn win_fence(assertions: c_int, window: &Window) -> Result<()> {
+    run(window, window.fence(assertions & abi().MODE_NOSUCCEED == 0))
+}
+
+pub fn refuse_fence(window: &Window, error: weft_comm::Error) -> weft_comm::Error {
+    window.comm().refuse_operation(error)
+}
+
+pub fn win_post(origins: Group, assertions: c_int, window: &Window) -> Result<()> {
+    window.post(&origins, assertions & abi().MODE_NOCHECK != 0)
+}
+
+pub fn win_start(targets: Group, assertions: c_int, window: &Window) -> Result<()> {
+    run(window, window.start_epoch(&targets, assertions & abi().MODE_NOCHECK != 0))
+}
+
+pub fn win_complete(window: &Window) -> Result<()> {
+    run(window, window.complete())
+}
+
+pub fn win_wait(window: &Window) -> Result<()> {
+    run(window, window.wait())
+}
+
+pub fn win_test(window: &Window, flag: Flag) -> Result<()> {
+    let has_ended = window.may_stop_waiting()?;
+    flag.set(has_ended);
+    if has_ended { win_wait(window) } else { Ok(()) }
+}
+
+pub fn win_lock(lock: Lock, rank: Rank, assertions: c_int, window: &Window) -> Result<()> {
+    run(window, window.lock(rank, lock, assertions & abi().MODE_NOCHECK != 0))
+}
+
+pub fn win_unlock(rank: Rank, window: &Window) -> Result<()> {
+    run(window, window.unlock(rank))
+}
+
+pub fn win_lock_all(assertions: c_int, window: &Window) -> Result<()> {
+    run(window, window.lock_all(assertions & abi().MODE_NOCHECK != 0))
+}
+
+pub fn win_unlock_all(window: &Window) -> Result<()> {
+    run(window, window.unlock_all())
+}
+
+#[inline(always)]
+pub fn win_flush(rank: Rank, window: &Window) -> Result<()> {
+    window.flush(rank)
+}
+
+pub fn win_flush_all(window: &Window) -> Result<()> {
+    window.flush_all()
+}
+
+pub fn win_sync(window: &Window) -> Result<()> {
+    window.sync();
+    Ok(())
+}

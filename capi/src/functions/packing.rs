@@ -1,0 +1,49 @@
+//! Packing and unpacking.
+
+use weft_comm::datatype::Representation;
+use weft_comm::{Data, Datatype, Result};
+
+use crate::arguments::{Arg, CountOut, Number, Packed};
+use crate::objects::Communicator;
+
+pub fn pack(data: Data, packed: Packed<impl Number>, _: &Communicator) -> Result<()> {
+    pack_external(Representation::NATIVE, data, packed)
+}
+
+pub fn unpack(packed: Packed<impl Number>, data: Data, _: &Communicator) -> Result<()> {
+    unpack_external(Representation::NATIVE, packed, data)
+}
+
+pub fn pack_size(
+    count: Arg<impl Number>,
+    datatype: &Datatype,
+    _: &Communicator,
+    size: CountOut<impl Number>,
+) -> Result<()> {
+    pack_external_size(Representation::NATIVE, count, datatype, size)
+}
+
+pub fn pack_external(
+    format: Representation,
+    data: Data,
+    packed: Packed<impl Number>,
+) -> Result<()> {
+    data.pack(format, &packed.rest).map(|bytes| packed.advance(bytes))
+}
+
+pub fn unpack_external(
+    format: Representation,
+    packed: Packed<impl Number>,
+    data: Data,
+) -> Result<()> {
+    data.unpack(format, &packed.rest).map(|bytes| packed.advance(bytes))
+}
+
+pub fn pack_external_size(
+    format: Representation,
+    count: Arg<impl Number>,
+    datatype: &Datatype,
+    size: CountOut<impl Number>,
+) -> Result<()> {
+    size.set_size(count.count()?.checked_mul(datatype.size_in(format)))
+}

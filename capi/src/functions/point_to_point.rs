@@ -1,0 +1,233 @@
+//! Sends, receives and probes.
+
+#![expect(clippy::too_many_arguments, reason = "a body has its C function's parameters")]
+
+use weft_comm::{Data, Mode, Rank, Result, Tag, TypeHash};
+
+use crate::arguments::{Flag, MessageIn, MessageOut, RequestOut, StatusOut};
+use crate::error::Failure;
+use crate::objects::Communicator;
+use crate::objects::loans::Loan;
+use crate::process;
+
+#[inline(always)]
+pub fn send(data: Data, to: Rank, tag: Tag, comm: &Communicator, mode: Mode) -> Result<()> {
+    comm.send(&data, to, tag, mode)
+}
+
+#[inline(always)]
+pub fn isend(
+    data: Data,
+    to: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+    mode: Mode,
+) -> Result<()> {
+    if comm.is_checked() {
+        return isend_checked(data, to, tag, comm, request, mode);
+    }
+    request.set(comm.isend(&data, to, tag, mode)?, comm.error_target())
+}
+
+#[cold]
+#[inline(never)]
+fn isend_checked(
+    data: Data,
+    to: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+    mode: Mode,
+) -> Result<()> {
+    request.set_checked(
+        Loan::to_send(&data, to, tag),
+        &|| comm.isend(&data, to, tag, mode),
+        comm.error_target(),
+    )
+}
+
+pub fn send_init(
+    data: Data,
+    to: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+    mode: Mode,
+) -> Result<()> {
+    let loan = comm.is_checked().then(|| Loan::to_send(&data, to, tag));
+    request.set_persistent(comm.send_init(data, to, tag, mode)?, loan, comm.error_target())
+}
+
+#[inline(always)]
+pub fn recv(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    status: StatusOut,
+) -> Result<()> {
+    require_unlent(&data, from, tag, comm)?;
+    status.finish(comm.recv(&data, from, tag))
+}
+
+/// If receives are checked, fails if one that is not complete has some of `data`.
+#[inline(always)]
+fn require_unlent(data: &Data, from: Rank, tag: Tag, comm: &Communicator) -> Result<()> {
+    #[cold]
+    #[inline(never)]
+    fn try_to_lend(data: Data, from: Rank, tag: Tag) -> Result<()> {
+        Loan::to_receive(&data, from, tag).begin()
+    }
+    if comm.is_checked() { try_to_lend(data.clone(), from, tag) } else { Ok(()) }
+}
+
+#[inline(always)]
+pub fn irecv(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+) -> Result<()> {
+    if comm.is_checked() {
+        return irecv_checked(data, from, tag, comm, request);
+    }
+    request.set(comm.irecv(&data, from, tag)?, comm.error_target())
+}
+
+#[cold]
+#[inline(never)]
+fn irecv_checked(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+) -> Result<()> {
+    request.set_checked(
+        Loan::to_receive(&data, from, tag),
+        &|| comm.irecv(&data, from, tag),
+        comm.error_target(),
+    )
+}
+
+pub fn recv_init(
+    data: Data,
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+) -> Result<()> {
+    let loan = comm.is_checked().then(|| Loan::to_receive(&data, from, tag));
+    request.set_persistent(comm.recv_init(data, from, tag)?, loan, comm.error_target())
+}
+
+pub fn sendrecv(
+    outgoing: Data,
+    to: Rank,
+    send_tag: Tag,
+    incoming: Data,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    status: StatusOut,
+) -> Result<()> {
+    require_unlent(&incoming, from, receive_tag, comm)?;
+    status.finish(comm.sendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag)))
+}
+
+pub fn isendrecv(
+    outgoing: Data,
+    to: Rank,
+    send_tag: Tag,
+    incoming: Data,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+) -> Result<()> {
+    let started = comm.isendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag))?;
+    request.set(started, comm.error_target())
+}
+
+pub fn sendrecv_replace(
+    data: Data,
+    to: Rank,
+    send_tag: Tag,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    status: StatusOut,
+) -> Result<()> {
+    require_unlent(&data, from, receive_tag, comm)?;
+    status.finish(comm.sendrecv_replace(&data, (to, send_tag), (from, receive_tag)))
+}
+
+pub fn isendrecv_replace(
+    data: Data,
+    to: Rank,
+    send_tag: Tag,
+    from: Rank,
+    receive_tag: Tag,
+    comm: &Communicator,
+    request: RequestOut,
+) -> Result<()> {
+    request.set(
+        comm.isendrecv_replace(&data, (to, send_tag), (from, receive_tag))?,
+        comm.error_target(),
+    )
+}
+
+pub fn probe(from: Rank, tag: Tag, comm: &Communicator, status: StatusOut) -> Result<()> {
+    comm.probe(from, tag).map(|found| status.set(found))
+}
+
+pub fn iprobe(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    flag: Flag,
+    status: StatusOut,
+) -> Result<()> {
+    let found = comm.iprobe(from, tag)?;
+    flag.set(found.inspect(|&found| status.set(found)).is_some());
+    Ok(())
+}
+
+pub fn mprobe(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    message: MessageOut,
+    status: StatusOut,
+) -> Result<()> {
+    let found = comm.mprobe(from, tag, TypeHash::UNTYPED)?;
+    status.set(found.status());
+    message.set(Some(found), comm)
+}
+
+pub fn improbe(
+    from: Rank,
+    tag: Tag,
+    comm: &Communicator,
+    flag: Flag,
+    message: MessageOut,
+    status: StatusOut,
+) -> Result<()> {
+    let found = comm.improbe(from, tag, TypeHash::UNTYPED)?;
+    let found = found.inspect(|found| status.set(found.status()));
+    flag.set(found.is_some());
+    message.set(found, comm)
+}
+
+pub fn mrecv(data: Data, message: MessageIn, status: StatusOut) -> Result<(), Failure> {
+    let (runtime, taken) = (process::runtime()?, message.take()?);
+    let completion = runtime.wait(runtime.imrecv(taken.message, &data));
+    status.finish(completion).map_err(|error| Failure::of(taken.error_target, error))
+}
+
+pub fn imrecv(data: Data, message: MessageIn, request: RequestOut) -> Result<()> {
+    let (runtime, taken) = (process::runtime()?, message.take()?);
+    request.set(runtime.imrecv(taken.message, &data), taken.error_target)
+}

@@ -1,0 +1,118 @@
+//! Processes that spawn, connect and find each other.
+
+use std::ffi::{CStr, CString, c_int};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use weft_comm::{Program, Rank, Result, error};
+
+use super::communicators::{comm_free, give};
+use crate::abi::{SUCCESS, abi};
+use crate::arguments::{ArrayOut, AtRoot, HandleInOut, HandleOut, StringBuffer};
+use crate::error::{ErrorTarget, Failure};
+use crate::objects::Communicator;
+use crate::objects::attributes::HasAttributes;
+use crate::objects::info::Hints;
+use crate::process;
+
+/// The variable by which MPICH's users set how many seconds a caller waits to be accepted.
+const MPICH_CONNECT_LIMIT: &str = "MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT";
+
+pub fn comm_spawn(
+    programs: AtRoot<'_, Vec<Program>>,
+    root: Rank,
+    comm: &Communicator,
+    new: HandleOut,
+    codes: Option<ArrayOut<c_int>>,
+) -> Result<()> {
+    let mut asked_for = 0;
+    let count = |programs: &Vec<Program>| {
+        asked_for = programs.iter().flat_map(|it| it.ranks).map(|it| it.get() as usize).sum()
+    };
+    let children = comm.spawn_programs(root, || programs().inspect(count));
+    // After a failure, only the root knows how long the array is.
+    let (count, code) = children
+        .as_ref()
+        .map_or((asked_for, abi().ERR_SPAWN), |it| (it.peer_count() as usize, SUCCESS));
+    codes.map_or(Ok(()), |codes| codes.fill(count, std::iter::repeat(code)))?;
+    new.set(abi().COMM_NULL);
+    give(comm, Some(children?), &new)
+}
+
+pub fn comm_get_parent(parent: HandleOut) -> Result<()> {
+    process::get().map(|it| parent.set(it.parent.upgrade().map_or(abi().COMM_NULL, |it| it.handle)))
+}
+
+pub fn open_port(_: Hints, name: StringBuffer) -> Result<()> {
+    let runtime = process::runtime()?;
+    let port = runtime.open_port()?;
+    name.set(port.as_bytes(), abi().MAX_PORT_NAME as usize)
+        .inspect_err(|_| _ = runtime.close_port(&port))
+}
+
+pub fn close_port(name: &CStr) -> Result<()> {
+    process::runtime()?.close_port(&name.to_string_lossy())
+}
+
+pub fn comm_accept(
+    port: AtRoot<'_, (String, Hints)>,
+    root: Rank,
+    comm: &Communicator,
+    new: HandleOut,
+) -> Result<()> {
+    give(comm, Some(comm.accept(root, || Ok(port()?.0))?), &new)
+}
+
+pub fn comm_connect(
+    port: AtRoot<'_, (String, Hints)>,
+    root: Rank,
+    comm: &Communicator,
+    new: HandleOut,
+) -> Result<()> {
+    let seconds = |text: &CStr| {
+        let limit = text
+            .to_string_lossy()
+            .trim()
+            .parse()
+            .ok()
+            .and_then(|it| Duration::try_from_secs_f64(it).ok());
+        limit.ok_or_else(|| error!(InfoValue, "the timeout is {text:?}: use a number of seconds"))
+    };
+    let with_limit = |(name, hints): (String, Hints)| {
+        let default = || CString::new(std::env::var_os(MPICH_CONNECT_LIMIT)?.into_vec()).ok();
+        let limit = hints.get(c"timeout").map(CString::from).or_else(default);
+        Ok((name, limit.as_deref().map(seconds).transpose()?))
+    };
+    give(comm, Some(comm.connect(root, || port().and_then(with_limit))?), &new)
+}
+
+pub fn comm_join(socket: BorrowedFd<'_>, new: HandleOut) -> Result<()> {
+    let alone = &process::get()?.alone;
+    give(alone, Some(alone.join_by_socket(socket)?), &new)
+}
+
+pub fn comm_disconnect(comm: HandleInOut) -> Result<(), Failure> {
+    let handle = comm.handle.get();
+    if let Some(made) = Communicator::find_owned(handle) {
+        // Their callbacks may still use it.
+        let ended = made.delete_attributes().and_then(|()| made.disconnect());
+        ended.map_err(|error| Failure::of(ErrorTarget::Comm(handle), error))?;
+    }
+    comm_free(comm)
+}
+
+pub fn publish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
+    process::runtime()?.publish(service.to_bytes(), &port.to_string_lossy())
+}
+
+pub fn unpublish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
+    process::runtime()?.unpublish(service.to_bytes(), &port.to_string_lossy())
+}
+
+pub fn lookup_name(service: &CStr, _: Hints, port: StringBuffer) -> Result<()> {
+    port.set(
+        process::runtime()?.lookup(service.to_bytes())?.as_bytes(),
+        abi().MAX_PORT_NAME as usize,
+    )
+}

@@ -1,0 +1,112 @@
+//! Sessions, and communicators from groups.
+
+use std::ffi::{CStr, c_int};
+use std::sync::Arc;
+
+use weft_comm::{Class, Comm, Group, ProcessSet, Rank, Result, error};
+
+use super::{communicators, groups};
+use crate::abi::abi;
+use crate::arguments::{Arg, HandleOut, Out, RemoteGroup, StringBuffer, thread_levels};
+use crate::error::handlers::Errhandler;
+use crate::error::{ErrorTarget, Failure};
+use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::objects::{Communicator, Session};
+use crate::process;
+
+pub fn session_init(
+    hints: Hints,
+    handler: Errhandler,
+    new: HandleOut,
+    call: &'static str,
+) -> Result<()> {
+    let level = |name: &CStr| {
+        let found = thread_levels().into_iter().find(|(_, it)| it.as_bytes() == name.to_bytes());
+        let remedy = "use a name such as MPI_THREAD_FUNNELED";
+        found
+            .map(|(level, _)| level)
+            .ok_or_else(|| error!(InfoValue, "thread_level is {name:?}: {remedy}"))
+    };
+    let level = hints.get(c"thread_level").map_or(Ok(abi().THREAD_MULTIPLE), level)?;
+    Session::open(handler, level, call).map(|session| new.set(session.handle))
+}
+
+pub fn session_finalize((session, variable): (Arc<Session>, HandleOut)) -> Result<(), Failure> {
+    session.close().map_err(|error| Failure::of(ErrorTarget::Session(session.handle), error))?;
+    variable.set(abi().SESSION_NULL);
+    Ok(())
+}
+
+pub fn session_get_info(session: &Session, info: HandleOut) -> Result<()> {
+    let levels = thread_levels().into_iter().filter(|&(level, _)| level == session.thread_level);
+    let level = levels.map(|(_, name)| ("thread_level", name));
+    Hints::of(level.chain([MEMORY_KINDS])).new_handle().map(|handle| info.set(handle))
+}
+
+pub fn session_get_num_psets(_: &Session, _: Hints, count: Out<c_int>) -> Result<()> {
+    count.set(ProcessSet::ALL.len() as c_int);
+    Ok(())
+}
+
+pub fn session_get_nth_pset(
+    _: &Session,
+    _: Hints,
+    index: Arg<c_int>,
+    (capacity, needed): (Arg<c_int>, Out<c_int>),
+    name: StringBuffer,
+) -> Result<()> {
+    let too_large =
+        || index.refuse(Class::Arg, &format!("use less than {}", ProcessSet::ALL.len()));
+    let found = ProcessSet::ALL.get(index.non_negative(Class::Arg)?).ok_or_else(too_large)?.name();
+    name.set(found.as_bytes(), capacity.non_negative(Class::Arg)?)?;
+    needed.set(found.len() as c_int + 1);
+    Ok(())
+}
+
+pub fn session_get_pset_info(_: &Session, set: ProcessSet, info: HandleOut) -> Result<()> {
+    let size = set.group(process::runtime()?, None).size();
+    Hints::of([("mpi_size", size.to_string())]).new_handle().map(|handle| info.set(handle))
+}
+
+pub fn group_from_session_pset(session: &Session, set: ProcessSet, new: HandleOut) -> Result<()> {
+    groups::give(set.group(process::runtime()?, Some(session.shared.clone())), &new)
+}
+
+pub fn comm_create_from_group(
+    group: Group,
+    tag: &[u8],
+    hints: Hints,
+    handler: Errhandler,
+    new: Result<HandleOut>,
+) -> Result<()> {
+    let runtime = process::runtime()?;
+    let comm = (group.size() > 0).then(|| runtime.block_on(runtime.comm_of(&group, tag)));
+    give(comm.transpose()?, hints, handler, new)
+}
+
+pub fn intercomm_create_from_groups(
+    group: Group,
+    leader: Rank,
+    remote: RemoteGroup,
+    tag: &[u8],
+    hints: Hints,
+    handler: Errhandler,
+    new: Result<HandleOut>,
+) -> Result<()> {
+    let runtime = process::runtime()?;
+    let comm = (group.size() > 0 && !remote.is_empty())
+        .then(|| runtime.block_on(runtime.intercomm_of((&group, leader), || remote.check(), tag)));
+    give(comm.transpose()?, hints, handler, new)
+}
+
+fn give(
+    mut comm: Option<Comm>,
+    hints: Hints,
+    handler: Errhandler,
+    new: Result<HandleOut>,
+) -> Result<()> {
+    let new = communicators::require_output(&mut comm, new)?;
+    let comm = comm.map(|comm| Communicator::insert(comm, handler)).transpose()?;
+    new.set(comm.as_ref().map_or(abi().COMM_NULL, |comm| comm.handle));
+    comm.map_or(Ok(()), |comm| communicators::comm_set_info(&comm, hints))
+}

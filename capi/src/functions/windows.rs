@@ -1,0 +1,136 @@
+//! Windows, and what they carry.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use weft_comm::{Rank, Result, error};
+use weft_rma::{Flavor, WindowMemory};
+
+use super::groups;
+use crate::abi::abi;
+use crate::arguments::{CountOut, HandleOut, Number, Out, TextOut};
+use crate::error::Failure;
+use crate::handles::Borrowed;
+use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::objects::{Communicator, Window};
+
+/// The promises that a window keeps, with their defaults. They change nothing.
+const HINTS: [(&str, &str); 7] = [
+    ("no_locks", "false"),
+    ("accumulate_ordering", "rar,raw,war,waw"),
+    ("accumulate_ops", "same_op_no_op"),
+    ("mpi_accumulate_granularity", "0"),
+    ("same_size", "false"),
+    ("same_disp_unit", "false"),
+    ("alloc_shared_noncontig", "false"),
+];
+
+fn make(
+    comm: &Communicator,
+    (memory, unit_bytes): (WindowMemory, usize),
+    hints: Hints,
+    new: &HandleOut,
+) -> Result<Arc<Window>> {
+    // SAFETY: the standard has the program keep its memory until the window is freed.
+    let window = Window::insert(
+        comm.runtime().block_on(unsafe { weft_rma::Window::new(comm, memory, unit_bytes) })?,
+    )?;
+    *window.hints.lock() = Hints::of(HINTS.into_iter().chain([MEMORY_KINDS]));
+    new.set(window.handle);
+    win_set_info(&window, hints).map(|()| window)
+}
+
+pub fn win_create(
+    base: *mut c_void,
+    bytes: usize,
+    unit_bytes: usize,
+    hints: Hints,
+    comm: &Communicator,
+    new: HandleOut,
+) -> Result<()> {
+    let memory = WindowMemory::Given(ptr::slice_from_raw_parts_mut(base.cast(), bytes));
+    make(comm, (memory, unit_bytes), hints, &new).map(drop)
+}
+
+pub fn allocate(
+    bytes: usize,
+    unit_bytes: usize,
+    hints: Hints,
+    comm: &Communicator,
+    base: Out<*mut c_void>,
+    new: HandleOut,
+    memory: fn(usize) -> WindowMemory,
+) -> Result<()> {
+    let window = make(comm, (memory(bytes), unit_bytes), hints, &new)?;
+    base.set(ptr::with_exposed_provenance_mut(window.own.address));
+    Ok(())
+}
+
+pub fn win_create_dynamic(hints: Hints, comm: &Communicator, new: HandleOut) -> Result<()> {
+    make(comm, (WindowMemory::Dynamic, 1), hints, &new).map(drop)
+}
+
+/// A part that this process cannot load and store has no size, and one with no size has no address.
+pub fn win_shared_query(
+    window: &Window,
+    rank: Rank,
+    bytes: Out<isize>,
+    unit_bytes: CountOut<impl Number>,
+    base: Out<*mut c_void>,
+) -> Result<()> {
+    if window.flavor() == Flavor::Dynamic {
+        return Err(error!(
+            RmaFlavor,
+            "the window is dynamic: make it with MPI_Win_allocate_shared"
+        ));
+    }
+    let part = window.part(rank)?;
+    unit_bytes.set_size(Some(part.unit_bytes))?;
+    bytes.set(if part.start.is_null() { 0 } else { part.bytes.cast_signed() });
+    base.set(if part.bytes == 0 { ptr::null_mut() } else { part.start.cast() });
+    Ok(())
+}
+
+pub fn win_attach(window: &Window, base: *mut c_void, bytes: usize) -> Result<()> {
+    // SAFETY: the standard has the program keep the memory until it is detached.
+    unsafe { window.attach(ptr::slice_from_raw_parts_mut(base.cast(), bytes)) }
+}
+
+pub fn win_detach(window: &Window, base: *const c_void) -> Result<()> {
+    window.detach(base.cast())
+}
+
+pub fn win_free((window, variable): (Arc<Window>, HandleOut)) -> Result<(), Failure> {
+    window.free().map_err(|error| Failure::of(window.error_target(), error))?;
+    variable.set(abi().WIN_NULL);
+    Ok(())
+}
+
+pub fn win_get_group(window: &Window, group: HandleOut) -> Result<()> {
+    groups::give(window.comm().group(), &group)
+}
+
+pub fn win_set_info(window: &Window, hints: Hints) -> Result<()> {
+    let is_promise = |key: &CStr| HINTS.iter().any(|(known, _)| known.as_bytes() == key.to_bytes());
+    let known = hints.entries().iter().filter(|(key, _)| is_promise(key));
+    known.for_each(|(key, value)| window.hints.lock().set(key, value));
+    Ok(())
+}
+
+pub fn win_get_info(window: &Window, info: HandleOut) -> Result<()> {
+    window.hints.lock().clone().new_handle().map(|handle| info.set(handle))
+}
+
+pub fn win_set_name(window: &Window, name: &CStr) -> Result<()> {
+    *window.name.lock() = name.into();
+    Ok(())
+}
+
+pub fn win_get_name(window: Option<Borrowed<Window>>, name: TextOut) -> Result<()> {
+    match window {
+        Some(window) => name.set(window.name.lock().to_bytes().trim_ascii_end()),
+        None => name.set("MPI_WIN_NULL"),
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! An object for the length of one call, with no atomic count of references.
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use weft_comm::{Guard, Result};
+
+use super::{HandleKind, HandleTable, Object};
+use crate::process;
+
+/// The objects of a kind that fast paths look up.
+pub struct GuardedTable<T>(Guard<HandleTable<Counted<T>>>);
+
+/// Counts the calls that use an object. An atomic count would cost more than a send's checks, since it
+/// waits for the stores of the last message.
+#[expect(clippy::redundant_allocation, reason = "the outer count is the one that is not atomic")]
+pub struct Counted<T>(Rc<Arc<T>>);
+
+// SAFETY: the `Rc` is cloned and dropped only inside its shelf's guard.
+unsafe impl<T: Send + Sync> Send for Counted<T> {}
+
+/// A kind of object that is kept on a [`GuardedTable`].
+pub trait InGuardedTable: Object + Sized + 'static {
+    fn table() -> &'static GuardedTable<Self>;
+}
+
+impl<T: InGuardedTable> Object for Counted<T> {
+    const KIND: HandleKind = T::KIND;
+}
+
+impl<T: InGuardedTable> GuardedTable<T> {
+    pub const fn new() -> Self {
+        Self(Guard::new(HandleTable::new()))
+    }
+
+    pub fn guard(&self) -> &Guard<impl Sized> {
+        &self.0
+    }
+
+    /// Inserts the object that `make` makes of its handle.
+    pub fn insert(&self, make: impl FnOnce(usize) -> T) -> Result<Arc<T>> {
+        self.0.with(|table| {
+            let made = Arc::new(make(table.next_handle()?));
+            table.insert(Counted(Rc::new(Arc::clone(&made)))).map(|_| made)
+        })
+    }
+
+    #[inline(always)]
+    pub fn find(&self, handle: usize) -> Option<Borrowed<T>> {
+        let process = process::running()?;
+        self.0.with(|table| {
+            let Counted(found) = table.get(handle)?;
+            let count = process.has_threads().then(|| Counted(Rc::clone(found)));
+            Some(Borrowed { object: NonNull::from(&***found), count })
+        })
+    }
+
+    /// One to keep for longer than it has a handle.
+    pub fn find_owned(&self, handle: usize) -> Option<Arc<T>> {
+        self.0.with(|table| table.get(handle).map(|it| Arc::clone(&it.0)))
+    }
+
+    /// Those that are `wanted`.
+    pub fn find_all_owned(&self, wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        self.0.with(|table| {
+            table.objects().filter(|it| wanted(&it.0)).map(|it| Arc::clone(&it.0)).collect()
+        })
+    }
+
+    /// Takes a handle back. Its object lasts until the calls that use it end.
+    pub fn remove(&self, handle: usize) {
+        drop(self.0.with(|table| Rc::into_inner(table.remove(handle)?.0)));
+    }
+
+    #[inline(never)]
+    fn release(&self, Counted(count): Counted<T>) {
+        drop(self.0.with(|_| Rc::into_inner(count)));
+    }
+}
+
+pub struct Borrowed<T: InGuardedTable> {
+    object: NonNull<T>,
+    /// Only if another thread might free it meanwhile.
+    count: Option<Counted<T>>,
+}
+
+impl<T: InGuardedTable> Borrowed<T> {
+    #[inline(always)]
+    pub fn forever(object: &'static T) -> Self {
+        Self { object: NonNull::from(object), count: None }
+    }
+}
+
+impl<T: InGuardedTable> Deref for Borrowed<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: it is static, or counted, or else only this thread calls MPI until the call
+        // ends, and so nothing takes it from the shelf.
+        unsafe { self.object.as_ref() }
+    }
+}
+
+impl<T: InGuardedTable> Drop for Borrowed<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(count) = self.count.take() {
+            T::table().release(count);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The objects of a kind that no fast path looks up.
+
+use parking_lot::Mutex;
+use weft_comm::Result;
+
+use super::{HandleTable, Object};
+
+/// Hands out clones, so no object is used or dropped under its lock.
+pub struct LockedTable<T>(Mutex<HandleTable<T>>);
+
+impl<T: Object + Clone> LockedTable<T> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(HandleTable::new()))
+    }
+
+    /// Returns its handle.
+    pub fn insert(&self, object: T) -> Result<usize> {
+        self.0.lock().insert(object)
+    }
+
+    /// Inserts the object that `make` makes of its handle, and returns that object.
+    pub fn insert_with(&self, make: impl FnOnce(usize) -> T) -> Result<T> {
+        let mut table = self.0.lock();
+        let object = make(table.next_handle()?);
+        table.insert(object.clone()).map(|_| object)
+    }
+
+    pub fn get(&self, handle: usize) -> Option<T> {
+        self.0.lock().get(handle).cloned()
+    }
+
+    pub fn remove(&self, handle: usize) -> Option<T> {
+        self.0.lock().remove(handle)
+    }
+}

@@ -1,0 +1,207 @@
+//! Handles of the objects that a program makes: a number, under bits that name its kind.
+//!
+//! A table has a power of two of slots, and the low bits of a number are its slot. The bits above those count how
+//! often the slot has been used, so a copy of a freed handle does not name the slot's next object. All of it fits
+//! in an `int`, as MPICH's ABI, attribute keys and `MPI_Comm_toint` need.
+
+use weft_comm::{Result, error};
+
+use crate::abi::abi;
+
+const INDEX_BITS: u32 = 26;
+const FIRST_SLOTS: usize = 8;
+
+/// The number that no table gives out, which is therefore free for a special handle.
+pub const SPARE_INDEX: usize = (1 << INDEX_BITS) - 1;
+
+/// What a handle names. Four bits hold it, and where MPICH has a number for a kind, it is that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HandleKind {
+    Comm = 0x1,
+    Group = 0x2,
+    Datatype = 0x3,
+    File = 0x4,
+    Errhandler = 0x5,
+    Op = 0x6,
+    Info = 0x7,
+    Win = 0x8,
+    Keyval = 0x9,
+    Request = 0xb,
+    Message = 0xc,
+    Session = 0xe,
+}
+
+impl HandleKind {
+    /// The kind whose handles have this C type.
+    pub fn of_c_type(c_type: &str) -> Option<Self> {
+        Some(match c_type {
+            "MPI_Comm" => Self::Comm,
+            "MPI_Group" => Self::Group,
+            "MPI_Datatype" => Self::Datatype,
+            "MPI_File" => Self::File,
+            "MPI_Errhandler" => Self::Errhandler,
+            "MPI_Op" => Self::Op,
+            "MPI_Info" => Self::Info,
+            "MPI_Win" => Self::Win,
+            "MPI_Request" => Self::Request,
+            "MPI_Message" => Self::Message,
+            "MPI_Session" => Self::Session,
+            _ => return None,
+        })
+    }
+
+    /// Whether `handle` is one that a table of this kind could give.
+    #[inline(always)]
+    pub fn is_user_handle(self, handle: usize) -> bool {
+        self.index(handle) <= SPARE_INDEX
+    }
+
+    #[inline(always)]
+    pub fn handle(self, index: usize) -> usize {
+        (abi().family.user_handle_bits | (self as usize) << INDEX_BITS) + index
+    }
+
+    /// For a handle of another kind, this is past the end of any table.
+    #[inline(always)]
+    pub fn index(self, handle: usize) -> usize {
+        handle.wrapping_sub(self.handle(0))
+    }
+}
+
+/// An object that a table can hold.
+pub trait Object {
+    const KIND: HandleKind;
+}
+
+/// The live objects of one kind. Unlike a `Slab`, it inserts and removes without a call.
+pub struct HandleTable<T> {
+    /// The last is never used, since one of its numbers is [`SPARE_INDEX`].
+    slots: Vec<Slot<T>>,
+    /// The next number of each vacant slot. Bits above [`INDEX_BITS`] do not count.
+    vacant: Vec<u32>,
+}
+
+struct Slot<T> {
+    /// Meaningless while there is no object.
+    handle: usize,
+    object: Option<T>,
+}
+
+impl<T: Object> HandleTable<T> {
+    pub const fn new() -> Self {
+        Self { slots: Vec::new(), vacant: Vec::new() }
+    }
+
+    /// The handle that the next object will get, if there is room for one.
+    pub fn next_handle(&mut self) -> Result<usize> {
+        let number = self.take_vacant()?;
+        self.vacant.push(number);
+        Ok(Self::handle_of(number))
+    }
+
+    /// Returns the object's handle.
+    #[inline(always)]
+    pub fn insert(&mut self, object: T) -> Result<usize> {
+        self.insert_with(|| object)
+    }
+
+    /// Has the object made in its slot. One that is made first passes through the stack.
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Result<usize> {
+        let handle = Self::handle_of(self.take_vacant()?);
+        let slot = self.slot(handle).expect("a slot is vacant");
+        slot.handle = handle;
+        // A vacant slot has nothing to drop.
+        std::mem::forget(slot.object.replace(make()));
+        Ok(handle)
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, handle: usize) -> Option<&mut T> {
+        self.holder_of(handle)?.as_mut()
+    }
+
+    /// How many objects it has.
+    pub fn len(&self) -> usize {
+        self.slots.len().saturating_sub(1) - self.vacant.len()
+    }
+
+    /// The most steps that it takes to visit all its [`objects`](Self::objects).
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn objects(&mut self) -> impl Iterator<Item = &mut T> {
+        let live = self.len();
+        self.slots.iter_mut().filter_map(|slot| slot.object.as_mut()).take(live)
+    }
+
+    /// Frees the slot of an object that exists and has nothing to drop, which is quicker than to take it out.
+    #[inline(always)]
+    pub fn forget(&mut self, handle: usize) {
+        debug_assert!(self.get(handle).is_some());
+        std::mem::forget(self.slot(handle).and_then(|slot| slot.object.take()));
+        self.vacate(handle);
+    }
+
+    pub fn remove(&mut self, handle: usize) -> Option<T> {
+        let object = self.holder_of(handle)?.take()?;
+        self.vacate(handle);
+        Some(object)
+    }
+
+    #[inline(always)]
+    fn handle_of(number: u32) -> usize {
+        T::KIND.handle(number as usize & SPARE_INDEX)
+    }
+
+    /// The place of the object that has `handle`, or that had it last.
+    #[inline(always)]
+    fn holder_of(&mut self, handle: usize) -> Option<&mut Option<T>> {
+        let Slot { object, .. } = self.slot(handle).filter(|slot| slot.handle == handle)?;
+        debug_assert!(object.is_none() || T::KIND.index(handle) < SPARE_INDEX);
+        Some(object)
+    }
+
+    /// `None` only while there are no slots.
+    #[inline(always)]
+    fn slot(&mut self, handle: usize) -> Option<&mut Slot<T>> {
+        let last = self.slots.len().checked_sub(1)?;
+        // SAFETY: a mask gives no more than itself, and this one is the last index.
+        Some(unsafe { self.slots.get_unchecked_mut(handle & last) })
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, handle: usize) {
+        self.vacant.push((handle + self.slots.len()) as u32);
+    }
+
+    #[inline(always)]
+    fn take_vacant(&mut self) -> Result<u32> {
+        self.vacant.pop().map_or_else(|| self.grow(), Ok)
+    }
+
+    /// Doubles a full table, and takes one of the new vacant numbers.
+    #[cold]
+    fn grow(&mut self) -> Result<u32> {
+        let old = self.slots.len();
+        if old > SPARE_INDEX {
+            return Err(error!(
+                NoMem,
+                "{SPARE_INDEX} handles of one kind are the limit: free some"
+            ));
+        }
+        self.slots.resize_with(FIRST_SLOTS.max(2 * old), || Slot { handle: 0, object: None });
+        let Some(last) = old.checked_sub(1) else {
+            self.vacant.extend((1..FIRST_SLOTS as u32 - 1).rev());
+            return Ok(0);
+        };
+        // Each slot becomes two. Its object goes where its handle now leads, and its next number to the other.
+        for index in (0..last).rev() {
+            let handle = self.slots[index].handle;
+            self.slots.swap(index, handle & (2 * old - 1));
+            self.vacant.push((handle + old) as u32);
+        }
+        Ok(last as u32)
+    }
+}
