@@ -1,21 +1,30 @@
 /* The rows of the race, in plain MPI. This one source is built against every library.
  *
  *   race --list               the library's name, then each row with its ranks and thread level
- *   race ROW SECONDS          microseconds for one operation of ROW, timed for about SECONDS
+ *   race ROW SECONDS          times ROW for about SECONDS, and prints its batches
  *   race ROW SECONDS SOCKET   a job fit for ROW, which times the rows that the driver asks for
+ *
+ * A row's batches are printed on one line, as three numbers each: the cost, and a cache line's trip in nanoseconds
+ * before and after the batch. A trip is 0 if the row has no probe, or if the probe was disturbed.
  */
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <math.h>
 #include <mpi.h>
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { KIB = 1024, MIB = 1024 * KIB, PAGE = 4096, BUFFER_BYTES = 4 * MIB };
-enum { WINDOW = 64, DEPTH = 4096, STRIDE = 4, CROWD = 8, THREADS = 4 };
+enum { WINDOW = 64, DEPTH = 4096, STRIDE = 4, OVERSUBSCRIBED = 8, THREADS = 4 };
 
 /* One way to exercise MPI. Only `run` is timed; it returns how many operations it did. */
 struct pattern {
@@ -26,9 +35,9 @@ struct pattern {
 
 struct row {
     const char *name;
-    const struct pattern *pattern;
-    int bytes; /* in one message */
-    int ranks;
+    const struct pattern *pattern; /* NULL for the rows that `measure` tells by name */
+    int bytes;                     /* in one message */
+    int ranks;                     /* 0 if the name ends in N, which the user replaces with the number */
     int thread_level;
 };
 
@@ -37,6 +46,7 @@ static int rank, size, peer;
 static int count; /* doubles in one message */
 static double *outgoing, *incoming;
 static MPI_Request requests[DEPTH];
+static FILE *from_driver, *results;
 
 static double now(void) {
     struct timespec time;
@@ -50,19 +60,19 @@ static void require(int holds, const char *complaint) {
     exit(1);
 }
 
-/* ---- Data. It is whole numbers, so sums are exact, and differs at each filling. ---- */
+/* ---- Test data: whole numbers, so that sums are exact, and new ones after each `fill`. ---- */
 
 static const double UNTOUCHED = -1;
-static int filling;
+static int generation;
 
 static double datum(int owner, long index) {
-    return (index * CROWD + owner) * 1024.0 + filling;
+    return (index * 8 + owner) * 1024.0 + generation;
 }
 
 /* Gives both buffers `length` doubles: new data to send, and nothing received. */
 static void fill(long length) {
     require(length * sizeof(double) <= BUFFER_BYTES, "the buffers are too small");
-    filling++;
+    generation++;
     for (long i = 0; i < length; i++) {
         outgoing[i] = datum(rank, i);
         incoming[i] = UNTOUCHED;
@@ -108,7 +118,7 @@ static long run_relay(long iterations) {
 
 static void check_relay(void) {
     expect_data_of(0, outgoing, count);
-    /* Rank 0 held that data all along, so prove the way back apart. */
+    /* Rank 0 held that data from the start, so the way back needs a check of its own. */
     run_latency(1);
     expect_data_of(0, incoming, count);
 }
@@ -118,7 +128,7 @@ static const struct pattern relay = {fill_message, run_relay, check_relay};
 /* A ping-pong of any number of bytes, between buffers that start at odd addresses. */
 static unsigned char *odd_outgoing, *odd_incoming;
 
-static unsigned char byte_of(int owner, long index) { return (index + (index >> 9)) * 7 + owner + filling; }
+static unsigned char byte_of(int owner, long index) { return (index + (index >> 9)) * 7 + owner + generation; }
 
 static void fill_odd_bytes(void) {
     static unsigned char *memory[2];
@@ -128,7 +138,7 @@ static void fill_odd_bytes(void) {
         require(memory[i] != NULL, "out of memory");
     }
     odd_outgoing = memory[0] + 3, odd_incoming = memory[1] + 21;
-    filling++;
+    generation++;
     for (long i = 0; i < row->bytes; i++) odd_outgoing[i] = odd_incoming[i] = byte_of(rank, i);
 }
 
@@ -170,40 +180,40 @@ static void check_stream(void) {
 static const struct pattern stream = {fill_window, run_stream, check_stream};
 
 /* Each of several threads has a stream, on a communicator of its own. */
-static struct strand {
+static struct stream_thread {
     pthread_t thread;
     MPI_Comm comm;
     long iterations;
-} strands[THREADS];
+} threads[THREADS];
 
-static void prepare_strands(void) {
+static void prepare_threads(void) {
     static int have_comms;
-    for (int t = 0; t < THREADS && !have_comms; t++) MPI_Comm_dup(MPI_COMM_WORLD, &strands[t].comm);
+    for (int t = 0; t < THREADS && !have_comms; t++) MPI_Comm_dup(MPI_COMM_WORLD, &threads[t].comm);
     have_comms = 1;
     fill(THREADS * WINDOW * count);
 }
 
-static void *run_strand(void *argument) {
-    struct strand *strand = argument;
-    long first = (strand - strands) * WINDOW;
-    stream_on(strand->comm, requests + first, incoming + first * count, strand->iterations);
+static void *run_thread(void *argument) {
+    struct stream_thread *self = argument;
+    long first = (self - threads) * WINDOW;
+    stream_on(self->comm, requests + first, incoming + first * count, self->iterations);
     return NULL;
 }
 
-static long run_strands(long iterations) {
+static long run_threads(long iterations) {
     for (int t = 0; t < THREADS; t++) {
-        strands[t].iterations = iterations;
-        require(pthread_create(&strands[t].thread, NULL, run_strand, &strands[t]) == 0, "no thread");
+        threads[t].iterations = iterations;
+        require(pthread_create(&threads[t].thread, NULL, run_thread, &threads[t]) == 0, "no thread");
     }
-    for (int t = 0; t < THREADS; t++) pthread_join(strands[t].thread, NULL);
+    for (int t = 0; t < THREADS; t++) pthread_join(threads[t].thread, NULL);
     return THREADS * WINDOW * iterations;
 }
 
-static void check_strands(void) {
+static void check_threads(void) {
     for (int t = 0; t < THREADS && rank == 1; t++) expect_data_of(0, incoming + t * WINDOW * count, WINDOW * count);
 }
 
-static const struct pattern threaded_stream = {prepare_strands, run_strands, check_strands};
+static const struct pattern threaded_stream = {prepare_threads, run_threads, check_threads};
 
 static void fill_queue(void) { fill(DEPTH * count); }
 
@@ -258,7 +268,7 @@ static long run_barrier(long iterations) {
     return iterations;
 }
 
-/* Nobody may leave before a late rank has come. One host's ranks share the clock. */
+/* No rank may leave the barrier before a late rank has entered. The ranks of one host share a clock. */
 static void check_barrier(void) {
     if (rank == size - 1) nanosleep(&(struct timespec){.tv_nsec = 10 * 1000 * 1000}, NULL);
     double came = now(), last_came;
@@ -295,7 +305,7 @@ static long run_bcast(long iterations) {
 
 static void check_bcast(void) {
     expect_data_of(0, outgoing, count);
-    /* The later roots only passed that data on, so prove them apart. */
+    /* The later roots only passed rank 0's data on, so each needs a check of its own. */
     for (int root = 1; root < size; root++) {
         fill_message();
         MPI_Bcast(outgoing, count, MPI_DOUBLE, root, MPI_COMM_WORLD);
@@ -434,8 +444,8 @@ static const struct row rows[] = {
     {"put-4M", &put, 4 * MIB, 2, MPI_THREAD_SINGLE},
     {"multiple-latency-8B", &latency, 8, 2, MPI_THREAD_MULTIPLE},
     {"multiple-stream-8B", &stream, 8, 2, MPI_THREAD_MULTIPLE},
-    {"crowd-allreduce-8B", &allreduce, 8, CROWD, MPI_THREAD_SINGLE},
-    {"crowd-alltoall-1K", &alltoall, KIB, CROWD, MPI_THREAD_SINGLE},
+    {"crowd-allreduce-8B", &allreduce, 8, OVERSUBSCRIBED, MPI_THREAD_SINGLE},
+    {"crowd-alltoall-1K", &alltoall, KIB, OVERSUBSCRIBED, MPI_THREAD_SINGLE},
     {"threads-stream-8B", &threaded_stream, 8, 2, MPI_THREAD_MULTIPLE},
     {"size-0", &odd_bytes, 0, 2, MPI_THREAD_SINGLE},
     {"size-1", &odd_bytes, 1, 2, MPI_THREAD_SINGLE},
@@ -460,7 +470,10 @@ static const struct row rows[] = {
     {"size-10000000", &odd_bytes, 10000000, 2, MPI_THREAD_SINGLE},
     {"size-67108864", &odd_bytes, 67108864, 2, MPI_THREAD_SINGLE},
     {"memory-128", NULL, 0, 128, MPI_THREAD_SINGLE},
-    /* Only starts, meets and ends. Whoever starts the job times it. */
+    {"memory-alltoall-N", NULL, 0, 0, MPI_THREAD_SINGLE},
+    {"idle-poll-1", NULL, 0, 128, MPI_THREAD_SINGLE},
+    {"idle-poll-127", NULL, 0, 128, MPI_THREAD_SINGLE},
+    /* These jobs only initialize, pass a barrier and finalize. The driver times the whole job. */
     {"start", NULL, 0, 2, MPI_THREAD_SINGLE},
     {"start-16", NULL, 0, 16, MPI_THREAD_SINGLE},
     {"start-128", NULL, 0, 128, MPI_THREAD_SINGLE},
@@ -468,14 +481,108 @@ static const struct row rows[] = {
 
 enum { ROWS = sizeof rows / sizeof *rows };
 
+/* ---- The probe: the time that a cache line takes from one rank's core to the other's, with no MPI. ---- */
+
+/* The trip depends on a line's address, so the probe takes the median of lines in several pages. */
+enum { PROBE_LINES = 15, LINE_SPACING = PAGE + 256, ROUND_TRIPS = 16, SPINS_BEFORE_YIELD = 50000 };
+enum { PONG, PING, LAST_PING };
+
+static char *probe_memory;
+
+static void map_probe_memory(void) {
+    char name[64];
+    int file = -1;
+    snprintf(name, sizeof name, "/weft-race-%d-%.0f", (int)getpid(), now() * 1e6);
+    if (rank == 0) {
+        file = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+        require(file >= 0 && ftruncate(file, PROBE_LINES * LINE_SPACING) == 0, "no shared memory for the probe");
+    }
+    MPI_Bcast(name, sizeof name, MPI_CHAR, 0, MPI_COMM_WORLD);
+    if (rank == 1) {
+        file = shm_open(name, O_RDWR, 0);
+        shm_unlink(name);
+    }
+    probe_memory = mmap(NULL, PROBE_LINES * LINE_SPACING, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    require(probe_memory != MAP_FAILED, "no shared memory for the probe");
+    close(file);
+}
+
+static int iprobe(void) {
+    int found;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    return found;
+}
+
+/* Waits until `line` no longer holds `old`, and returns whether the other rank was prompt. A late rank may need this
+ * CPU, or may still be in an MPI call that needs this rank's progress. */
+static int await_change(atomic_int *line, int old) {
+    for (int spins = 0; spins < SPINS_BEFORE_YIELD; spins++)
+        if (atomic_load_explicit(line, memory_order_acquire) != old) return 1;
+    while (atomic_load_explicit(line, memory_order_acquire) == old) {
+        iprobe();
+        sched_yield();
+    }
+    return 0;
+}
+
+static int ping(atomic_int *line, int value) {
+    atomic_store_explicit(line, value, memory_order_release);
+    return await_change(line, value);
+}
+
+/* Rank 0's part: nanoseconds for one trip of `line`, or infinity if rank 1 was not running all the while. */
+static double time_trips(atomic_int *line) {
+    ping(line, PING);
+    int done = 0;
+    double began = now();
+    while (done < ROUND_TRIPS && ping(line, PING)) done++;
+    double seconds = now() - began;
+    ping(line, LAST_PING);
+    return done == ROUND_TRIPS ? seconds * 1e9 / (2 * ROUND_TRIPS) : INFINITY;
+}
+
+/* Rank 1's part. */
+static void answer_pings(atomic_int *line) {
+    for (int value = PING; value != LAST_PING;) {
+        await_change(line, PONG);
+        value = atomic_load_explicit(line, memory_order_relaxed);
+        atomic_store_explicit(line, PONG, memory_order_release);
+    }
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* The trip in nanoseconds, on rank 0. It is 0 if the probe was disturbed, or if the job has more than two ranks. */
+static double probe(void) {
+    if (size != 2) return 0;
+    if (!probe_memory) map_probe_memory();
+    double trips[PROBE_LINES] = {0};
+    for (int i = 0; i < PROBE_LINES; i++) {
+        atomic_int *line = (atomic_int *)(probe_memory + i * LINE_SPACING);
+        if (rank == 0)
+            trips[i] = time_trips(line);
+        else
+            answer_pings(line);
+    }
+    qsort(trips, PROBE_LINES, sizeof *trips, ascending);
+    return isinf(trips[PROBE_LINES / 2]) ? 0 : trips[PROBE_LINES / 2];
+}
+
 /* ---- Timing. Work is sized by time, since libraries differ a thousandfold on some rows. ---- */
 
-enum { BATCHES = 9, FEWEST_BATCHES = 3 };
+enum { SHORT_BATCHES = 25, LONG_BATCHES = 7, FEWEST_BATCHES = 5 };
 
 struct batch {
     double seconds; /* of the slowest rank, so that all ranks decide alike */
     long operations;
 };
+
+static void print_batch(double cost, double trip_before, double trip_after) {
+    if (rank == 0) fprintf(results, "%g %g %g ", cost, trip_before, trip_after);
+}
 
 static struct batch time_batch(long iterations) {
     struct batch batch;
@@ -487,66 +594,165 @@ static struct batch time_batch(long iterations) {
     return batch;
 }
 
-/* Runs for half of `seconds`, and returns the iterations that fill one batch of it. */
-static long warm_up(double seconds) {
+/* Runs the row for `seconds`, and returns how many iterations take `batch_seconds`. */
+static long warm_up(double seconds, double batch_seconds) {
     long iterations = 1;
-    for (double spent = 0; spent < seconds / 2;) {
+    for (double spent = 0; spent < seconds;) {
         double took = time_batch(iterations).seconds;
-        double growth = seconds / BATCHES / took;
+        double growth = batch_seconds / took;
         iterations = 1 + (long)(iterations * (growth < 4 ? growth : 4));
         spent += took;
     }
     return iterations;
 }
 
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-/* MiB for each rank, after an exchange round a ring and a reduction. A page counts in equal parts for the
- * processes that share it. */
-static double weigh(void) {
-    double kib = 0, sum;
-    MPI_Sendrecv_replace(&kib, 1, MPI_DOUBLE, (rank + 1) % size, 0, (rank + size - 1) % size, 0, MPI_COMM_WORLD,
-                         MPI_STATUS_IGNORE);
-    MPI_Allreduce(&kib, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    FILE *maps = fopen("/proc/self/smaps_rollup", "r");
-    require(maps != NULL, "the memory cannot be read");
-    for (char line[256]; fgets(line, sizeof line, maps) && sscanf(line, "Pss: %lf", &kib) != 1;) continue;
-    fclose(maps);
-    MPI_Allreduce(&kib, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    return sum / size / KIB;
-}
-
-/* Microseconds for one operation: the median batch's, which a stolen time slice does not move. */
-static double measure(double seconds) {
+/* Prints the microseconds for one operation in each batch, with the probes on either side. */
+static void time_pattern(double seconds) {
+    /* Where ranks or threads share a core, a batch must be long enough to include the waits for the scheduler. */
+    int batches = size > 2 || row->pattern == &threaded_stream ? LONG_BATCHES : SHORT_BATCHES;
     count = row->bytes / sizeof(double);
     row->pattern->prepare();
     row->pattern->run(1);
     row->pattern->check();
-    long iterations = warm_up(seconds);
+    long iterations = warm_up(seconds / 2, seconds / batches);
 
     row->pattern->prepare();
-    double costs[BATCHES], spent = 0;
-    int done = 0;
-    while (done < FEWEST_BATCHES || (done < BATCHES && spent < 2 * seconds)) {
+    double spent = 0, trip_before = probe();
+    for (int done = 0; done < FEWEST_BATCHES || (done < 2 * batches && spent < seconds); done++) {
         struct batch batch = time_batch(iterations);
-        costs[done++] = batch.seconds / batch.operations;
+        double trip_after = probe();
+        print_batch(batch.seconds / batch.operations * 1e6, trip_before, trip_after);
+        trip_before = trip_after;
         spent += batch.seconds;
     }
     row->pattern->check();
     MPI_Barrier(MPI_COMM_WORLD);
+}
 
-    qsort(costs, done, sizeof *costs, ascending);
-    return costs[done / 2] * 1e6;
+/* ---- Memory and idle polls. Each of these rows has a new job, since earlier traffic would change it. ---- */
+
+/* Some libraries set up their queue for a peer only after 16 messages. */
+enum { MESSAGES_PER_PEER = 20 };
+
+/* The KiB on the line of a file in /proc that matches `format`. */
+static double read_kib(const char *path, const char *format) {
+    double kib = -1;
+    FILE *file = fopen(path, "r");
+    require(file != NULL, "the memory cannot be read");
+    for (char line[256]; fgets(line, sizeof line, file) && sscanf(line, format, &kib) != 1;) continue;
+    fclose(file);
+    require(kib >= 0, "the memory cannot be read");
+    return kib;
+}
+
+/* The proportional set size: a page counts in equal parts for the processes that share it. */
+static double pss_kib(void) { return read_kib("/proc/self/smaps_rollup", "Pss: %lf"); }
+
+static void print_mean_mib(double kib) {
+    double sum;
+    MPI_Allreduce(&kib, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    print_batch(sum / size / KIB, 0, 0);
+}
+
+static void measure_memory_after_ring(void) {
+    double value = 0, sum;
+    MPI_Sendrecv_replace(&value, 1, MPI_DOUBLE, (rank + 1) % size, 0, (rank + size - 1) % size, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+    MPI_Allreduce(&value, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    print_mean_mib(pss_kib());
+}
+
+/* Every rank exchanges blocks with every other. MPI_Alltoall would not do, since it may route short blocks through a
+ * few peers. The buffers are unmapped afterwards, so that only the library's memory remains. */
+static void exchange_with_all(size_t block) {
+    size_t bytes = 2 * size * (sizeof(MPI_Request) + block);
+    MPI_Request *pending = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(pending != MAP_FAILED, "out of memory");
+    unsigned char *sent = (unsigned char *)(pending + 2 * size), *received = sent + size * block;
+    for (int pass = 0; pass < MESSAGES_PER_PEER; pass++) {
+        for (int step = 1; step < size; step++)
+            MPI_Irecv(received + step * block, block, MPI_BYTE, (rank + size - step) % size, 0, MPI_COMM_WORLD,
+                      &pending[step - 1]);
+        for (int step = 1; step < size; step++) {
+            memset(sent + step * block, 1 + (rank + pass) % 255, block);
+            MPI_Isend(sent + step * block, block, MPI_BYTE, (rank + step) % size, 0, MPI_COMM_WORLD,
+                      &pending[size - 2 + step]);
+        }
+        MPI_Waitall(2 * (size - 1), pending, MPI_STATUSES_IGNORE);
+        for (int step = 1; step < size; step++) {
+            int right = 1 + ((rank + size - step) % size + pass) % 255;
+            require(received[step * block] == right && received[(step + 1) * block - 1] == right, "wrong result");
+        }
+    }
+    munmap(pending, bytes);
+}
+
+static void measure_memory_after_alltoall(void) {
+    exchange_with_all(400);
+    exchange_with_all(4 * KIB);
+    MPI_Barrier(MPI_COMM_WORLD);
+    print_mean_mib(pss_kib() + read_kib("/proc/self/status", "VmPTE: %lf"));
+}
+
+/* A barrier through the driver, in which the ranks sleep and send no MPI message. */
+static void barrier_outside_mpi(void) {
+    char word[8];
+    require(from_driver != NULL, "this row needs the driver");
+    fputs("barrier\n", results);
+    fflush(results);
+    require(fscanf(from_driver, "%7s", word) == 1, "the driver has gone");
+}
+
+/* Prints the nanoseconds for an MPI_Iprobe that finds nothing, after `senders` ranks have sent to rank 0. The other
+ * ranks return at once, and sleep until the driver's next request. */
+static void time_idle_poll(int senders, double seconds) {
+    for (int m = 0; m < MESSAGES_PER_PEER; m++) {
+        int value = rank;
+        if (rank >= 1 && rank <= senders)
+            (m == MESSAGES_PER_PEER - 1 ? MPI_Ssend : MPI_Send)(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+        for (int source = 1; rank == 0 && source <= senders; source++) {
+            MPI_Recv(&value, 1, MPI_INT, source, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            require(value == source, "wrong result");
+        }
+    }
+    barrier_outside_mpi();
+    /* The batches before 0 are the warm-up. */
+    for (int batch = -SHORT_BATCHES / 2; rank == 0 && batch < SHORT_BATCHES; batch++) {
+        long polls = 0;
+        double began = now(), took;
+        do {
+            for (int i = 0; i < 256; i++, polls++) require(!iprobe(), "wrong result: a message that nobody sent");
+        } while ((took = now() - began) < seconds / SHORT_BATCHES);
+        if (batch >= 0) print_batch(took / polls * 1e9, 0, 0);
+    }
 }
 
 /* ---- The job ---- */
 
+/* What follows `prefix` in the row's name, or NULL if the name starts otherwise. */
+static const char *name_after(const char *prefix) {
+    return strncmp(row->name, prefix, strlen(prefix)) == 0 ? row->name + strlen(prefix) : NULL;
+}
+
+/* Every rank ends a line, and rank 0's line has the batches. */
+static void measure(double seconds) {
+    if (row->pattern)
+        time_pattern(seconds);
+    else if (name_after("idle-poll-"))
+        time_idle_poll(atoi(name_after("idle-poll-")), seconds);
+    else if (name_after("memory-alltoall-"))
+        measure_memory_after_alltoall();
+    else
+        measure_memory_after_ring();
+    fputc('\n', results);
+    fflush(results);
+}
+
 static const struct row *row_named(const char *name) {
-    for (int i = 0; i < ROWS; i++)
-        if (strcmp(name, rows[i].name) == 0) return &rows[i];
+    for (int i = 0; i < ROWS; i++) {
+        size_t compared = rows[i].ranks == 0 ? strlen(rows[i].name) - 1 : strlen(rows[i].name) + 1;
+        if (strncmp(name, rows[i].name, compared) == 0) return &rows[i];
+    }
     fprintf(stderr, "race: there is no row named %s\n", name);
     exit(2);
 }
@@ -560,19 +766,21 @@ static void list(void) {
         printf("%s %d %d\n", rows[i].name, rows[i].ranks, rows[i].thread_level);
 }
 
-/* Every rank reads a row's name and answers with its figure, until the driver hangs up.
+/* Every rank reads a row's name and answers with a line, until the driver hangs up.
  * Between rows the ranks sleep here, outside MPI, and leave the CPUs to the other libraries. */
 static void serve(const char *path, double seconds) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
     int driver = socket(AF_UNIX, SOCK_STREAM, 0);
     require(connect(driver, (struct sockaddr *)&address, sizeof address) == 0, "no driver");
-    FILE *orders = fdopen(driver, "r");
-    for (char name[64]; fscanf(orders, "%63s", name) == 1;) {
+    from_driver = fdopen(driver, "r");
+    results = fdopen(dup(driver), "w");
+    for (char name[64]; fscanf(from_driver, "%63s", name) == 1;) {
         row = row_named(name);
-        dprintf(driver, "%g\n", row->pattern ? measure(seconds) : weigh());
+        measure(seconds);
     }
-    fclose(orders);
+    fclose(results);
+    fclose(from_driver);
 }
 
 int main(int argc, char **argv) {
@@ -592,18 +800,19 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     require(provided >= row->thread_level, "the thread level was refused");
-    require(size == row->ranks, "the job has the wrong number of ranks");
+    require(size == row->ranks || row->ranks == 0, "the job has the wrong number of ranks");
     peer = rank ^ 1;
     outgoing = aligned_alloc(PAGE, BUFFER_BYTES);
     incoming = aligned_alloc(PAGE, BUFFER_BYTES);
     require(outgoing && incoming, "out of memory");
-    MPI_Barrier(MPI_COMM_WORLD);
 
     if (argc == 4) {
         serve(argv[3], seconds);
-    } else if (row->pattern) {
-        double microseconds = measure(seconds);
-        if (rank == 0) printf("%g\n", microseconds);
+    } else if (name_after("start")) {
+        MPI_Barrier(MPI_COMM_WORLD);
+    } else {
+        results = stdout;
+        measure(seconds);
     }
     if (window != MPI_WIN_NULL) MPI_Win_free(&window);
     MPI_Finalize();

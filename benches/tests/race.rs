@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::Value;
 use weft_cluster_tests::{Job, Launcher, Outcome, run};
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -31,23 +32,60 @@ fn race(directory: &Path, arguments: &[&str]) -> Outcome {
     run(race.current_dir(directory), LIMIT)
 }
 
+fn read_report(directory: &Path) -> Value {
+    let json = fs::read(directory.join("out.json")).unwrap();
+    serde_json::from_slice::<Value>(&json).unwrap()[0].take()
+}
+
+fn elements(array: &Value) -> &[Value] {
+    array.as_array().unwrap()
+}
+
 #[test]
 fn race_reports_the_rows_that_ran() {
     let directory = tempfile::tempdir().unwrap();
     install_mpich(&directory.path().join("mpich"), "");
-    let arguments = ["--weft=mpich", "--rows=start,barrier,multiple-stream-8B", "--json=out.json"];
-    let outcome = race(directory.path(), &arguments);
+    let rows = "--rows=start,barrier,multiple-stream-8B,memory-alltoall-2";
+    let outcome =
+        race(directory.path(), &["--weft=mpich", rows, "--json=out.json", "--plot=out.svg"]);
     outcome.assert_success();
 
-    let json = fs::read(directory.path().join("out.json")).unwrap();
-    let report: serde_json::Value = serde_json::from_slice(&json).unwrap();
-    let rows = report[0]["rows"].as_array().unwrap();
-    let names: Vec<_> = rows.iter().map(|row| row["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["barrier", "multiple-stream-8B", "start"]);
-    for (row, name) in rows.iter().zip(names) {
-        let ratio = row["ratio"].as_f64().unwrap();
+    // On a loaded machine every probe may be disturbed, and then no placement has a table.
+    let report = read_report(directory.path());
+    assert!(report["probed_batches"].as_u64().unwrap() >= 2 * 2 * 5, "{report}");
+    let names = |table: &Value| {
+        Vec::from_iter(elements(&table["rows"]).iter().map(|row| row["name"].clone()))
+    };
+    let (unprobed, placements) = elements(&report["tables"]).split_last().unwrap();
+    for table in placements {
+        assert_eq!(names(table), ["barrier", "multiple-stream-8B"]);
+    }
+    assert_eq!(placements.is_empty(), outcome.stdout.contains("No placement was seen"));
+    assert_eq!(names(unprobed), ["memory-alltoall-2", "start"]);
+    for row in elements(&unprobed["rows"]) {
+        let (name, ratio) = (row["name"].as_str().unwrap(), row["ratio"].as_f64().unwrap());
         let line = outcome.stdout.lines().find(|line| line.contains(&format!("`{name}`"))).unwrap();
         assert!(ratio > 0.0 && line.ends_with(&format!(" {ratio:.2} |")), "{outcome}");
+    }
+}
+
+#[test]
+fn each_baseline_runs_with_its_own_variables() {
+    let directory = tempfile::tempdir().unwrap();
+    let prefix = directory.path().join("mpich");
+    install_mpich(&prefix, "");
+    let logging = "#!/bin/sh\necho \"${BUILD-none}\" >>log\nexec mpiexec.hydra \"$@\"\n";
+    fs::write(prefix.join("bin/mpiexec"), logging).unwrap();
+    let arguments = "--weft mpich --baseline mpich BUILD=a --baseline mpich BUILD=b --rows start \
+                     --json out.json";
+    race(directory.path(), &Vec::from_iter(arguments.split(' '))).assert_success();
+
+    assert_eq!(fs::read_to_string(directory.path().join("log")).unwrap(), "none\na\nb\nnone\n");
+    let row = &read_report(directory.path())["tables"][0]["rows"][0];
+    let cost = |contender: usize| row["figures"][contender]["median"].as_f64().unwrap();
+    for baseline in 0..2 {
+        let ratio = row["over_baselines"][baseline]["ratio"].as_f64().unwrap();
+        assert!((ratio * cost(1 + baseline) / cost(0) - 1.0).abs() < 1e-9, "{row}");
     }
 }
 
@@ -78,11 +116,13 @@ fn every_row_passes_right_data_and_notices_wrong_data() {
 
     // The other rows repeat these patterns with another size, thread level or number of ranks.
     let patterns = "latency-1K relay-64K stream-8B strided-512K deep-queue barrier allreduce-8B \
-                    bcast-1M alltoall-64K comm-split size-333";
+                    bcast-1M alltoall-64K comm-split size-333 memory-alltoall-2";
     for row in patterns.split(' ') {
         let run_row =
             |program| Job::new(program).args([row, "1e-4"]).launcher(Launcher::Hydra).run();
-        assert!(run_row(&sound).assert_success().stdout.trim().parse::<f64>().unwrap() > 0.0);
-        run_row(&spoilt).assert_stderr_has(&[row, "wrong result"]);
+        let outcome = run_row(&sound);
+        let first_cost = outcome.assert_success().stdout.split_whitespace().next().unwrap();
+        assert!(first_cost.parse::<f64>().unwrap() > 0.0);
+        run_row(&spoilt).assert_stderr_has(&[row.trim_end_matches('2'), "wrong result"]);
     }
 }

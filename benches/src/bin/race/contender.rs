@@ -5,13 +5,67 @@ use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use serde::Serialize;
 
-/// The name of the contender that the others are compared with.
-pub const WEFT: &str = "weft";
+use crate::row::Row;
 
 const SOURCE: &str = include_str!("../../../race.c");
+
+/// What a contender is in the race for.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// The build that is measured: every ratio has its time on top.
+    Weft,
+    /// Another installation of weft.
+    Baseline,
+    /// Another MPI library.
+    Peer,
+}
+
+/// Another installation of weft, with variables for its jobs.
+pub struct Baseline {
+    name: String,
+    prefix: PathBuf,
+    variables: Vec<(String, OsString)>,
+}
+
+impl Baseline {
+    /// Reads the values of `--baseline`, in which each prefix is followed by its `NAME=VALUE`s.
+    pub fn parse_all(words: &[String]) -> Result<Vec<Self>> {
+        let mut baselines: Vec<Self> = Vec::new();
+        for word in words {
+            if let Some((name, value)) = word.split_once('=').filter(|it| !it.0.contains('/')) {
+                let last = baselines.last_mut();
+                let last =
+                    last.with_context(|| format!("--baseline needs a prefix before {word}"))?;
+                last.variables.push((name.into(), value.into()));
+            } else {
+                let name = match baselines.len() {
+                    0 => "baseline".into(),
+                    earlier => format!("baseline-{}", earlier + 1),
+                };
+                baselines.push(Self { name, prefix: word.into(), variables: Vec::new() });
+            }
+        }
+        Ok(baselines)
+    }
+
+    /// Builds the benchmark in `scratch`, against this installation.
+    pub fn build(&self, scratch: &Path) -> Result<Contender> {
+        let Self { name, prefix, variables } = self;
+        let mut built =
+            Contender::build(name.clone(), Role::Baseline, prefix, Setup::default(), scratch)?;
+        built.library += &format!(", in {}", prefix.display());
+        for (name, value) in variables {
+            built.library += &format!(", {name}={}", value.display());
+        }
+        built.variables.clone_from(variables);
+        Ok(built)
+    }
+}
 
 /// Another library, with its settings.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -34,7 +88,7 @@ impl Peer {
         all.filter(move |&peer| wanted.contains(&peer) || (wanted.is_empty() && exists(peer)))
     }
 
-    /// Whether it runs the programs that were built for MPICH.
+    /// Whether the peer runs the programs that were built for MPICH.
     pub fn has_mpichs_abi(&self) -> bool {
         matches!(self, Self::Mpich | Self::Intel)
     }
@@ -69,11 +123,11 @@ impl Peer {
         let setup = self.setup();
         let prefix = peers_dir.join(setup.directory);
         ensure!(prefix.is_dir(), "{name} is not in {}: run scripts/peers", prefix.display());
-        Contender::build(name, &prefix, setup, scratch)
+        Contender::build(name, Role::Peer, &prefix, setup, scratch)
     }
 }
 
-/// Where `scripts/peers` installs them unless told otherwise.
+/// Where `scripts/peers` installs the peers unless told otherwise.
 pub fn default_peers_dir() -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -85,7 +139,7 @@ struct Setup {
     directory: &'static str,
     launcher_flags: &'static str,
     /// More launcher flags, for a job with more ranks than cores.
-    crowd_flags: &'static str,
+    oversubscribe_flags: &'static str,
     variables: &'static [(&'static str, &'static str)],
     prefix_variable: Option<&'static str>,
 }
@@ -95,8 +149,8 @@ impl Setup {
         Self {
             directory: "openmpi",
             launcher_flags,
-            // Open MPI yields unasked only when the whole machine is crowded, not just our two cores.
-            crowd_flags: "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1",
+            // By itself, Open MPI yields only when the whole machine is oversubscribed.
+            oversubscribe_flags: "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1",
             variables: &[
                 ("OMPI_CC", "cc"),
                 ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
@@ -107,59 +161,36 @@ impl Setup {
     }
 }
 
-/// A row of `race.c`, or a program.
-#[derive(Clone)]
-pub struct Row {
-    pub name: String,
-    pub shape: Shape,
-}
-
-impl Row {
-    pub fn new(name: String, ranks: usize) -> Self {
-        Self { name, shape: Shape { ranks, thread_level: 0 } }
-    }
-
-    /// Whether the row takes the peers so long that it is run only by name.
-    pub fn is_slow(&self) -> bool {
-        self.shape.ranks > 16 || ["openfoam-4", "threads-stream-8B"].contains(&&*self.name)
-    }
-
-    /// Whether the row is the time of a whole job.
-    pub fn is_whole_job(&self) -> bool {
-        self.name.starts_with("start") || self.name.starts_with("openfoam")
-    }
-}
-
-/// What a row needs of its job. Rows of one shape can share a job.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Shape {
-    pub ranks: usize,
-    thread_level: u32,
-}
-
 /// A library, with the benchmark built against it.
 pub struct Contender {
     pub name: String,
+    pub role: Role,
     /// What the loaded library calls itself.
     pub library: String,
     pub rows: Vec<Row>,
     pub prefix: PathBuf,
     setup: Setup,
     program: PathBuf,
-    /// More for its jobs, on a network course.
-    pub variables: Vec<(&'static str, OsString)>,
+    /// More variables for its jobs. Of two with one name, the later counts.
+    pub variables: Vec<(String, OsString)>,
 }
 
 impl Contender {
     /// Builds the benchmark in `scratch`, against the weft installed in `prefix`.
     pub fn weft(prefix: &Path, scratch: &Path) -> Result<Self> {
-        Self::build(WEFT.into(), prefix, Setup::default(), scratch)
+        Self::build("weft".into(), Role::Weft, prefix, Setup::default(), scratch)
     }
 
-    fn build(name: String, prefix: &Path, setup: Setup, scratch: &Path) -> Result<Self> {
+    fn build(
+        name: String,
+        role: Role,
+        prefix: &Path,
+        setup: Setup,
+        scratch: &Path,
+    ) -> Result<Self> {
         let (prefix, program) = (path::absolute(prefix)?, scratch.join(&name));
         let (library, rows, variables) = Default::default();
-        let mut built = Self { name, library, rows, prefix, setup, program, variables };
+        let mut built = Self { name, role, library, rows, prefix, setup, program, variables };
 
         let source = scratch.join("race.c");
         fs::write(&source, SOURCE)?;
@@ -170,12 +201,8 @@ impl Contender {
         let listing = output_of(built.command(&built.program).arg("--list"))?;
         let (library, rows) = listing.split_once('\n').context("the benchmark lists no rows")?;
         built.library = library.split_whitespace().collect::<Vec<_>>().join(" ");
-        built.rows = rows.lines().map(parse_row).collect::<Result<_>>()?;
+        built.rows = rows.lines().map(Row::parse).collect::<Result<_>>()?;
         Ok(built)
-    }
-
-    pub fn has_row(&self, name: &str) -> bool {
-        self.rows.iter().any(|row| row.name == name)
     }
 
     /// The command that starts a job fit for `row`, on `cores` cores.
@@ -184,7 +211,7 @@ impl Contender {
         mpiexec.envs(self.variables.iter().cloned());
         mpiexec.args(self.setup.launcher_flags.split_whitespace());
         if row.shape.ranks > cores {
-            mpiexec.args(self.setup.crowd_flags.split_whitespace());
+            mpiexec.args(self.setup.oversubscribe_flags.split_whitespace());
         }
         mpiexec.arg("-n").arg(row.shape.ranks.to_string()).arg(&self.program);
         mpiexec.arg(&row.name).arg(seconds.to_string());
@@ -192,11 +219,12 @@ impl Contender {
     }
 
     /// The start of a command that runs a program for MPICH's ABI on this library, with `preload` too.
-    pub fn launch_swapped(&self, ranks: usize, preload: Option<PathBuf>) -> Command {
+    pub fn launch_for_mpich_abi(&self, ranks: usize, preload: Option<PathBuf>) -> Command {
         let mut mpiexec = self.command(&self.prefix.join("bin/mpiexec"));
         mpiexec.args(self.setup.launcher_flags.split_whitespace());
+        mpiexec.envs(self.variables.iter().cloned());
         let mut preloads = Vec::from_iter(preload);
-        if self.name == WEFT {
+        if self.role != Role::Peer {
             mpiexec.args(["--abi", "mpich"]);
         } else {
             preloads.push(self.prefix.join("lib/libmpi.so.12"));
@@ -214,14 +242,6 @@ impl Contender {
         command.envs(self.setup.prefix_variable.map(|name| (name, &self.prefix)));
         command
     }
-}
-
-fn parse_row(line: &str) -> Result<Row> {
-    let [name, ranks, thread_level] = line.split(' ').collect::<Vec<_>>()[..] else {
-        bail!("the benchmark listed {line:?}, which is not a row");
-    };
-    let shape = Shape { ranks: ranks.parse()?, thread_level: thread_level.parse()? };
-    Ok(Row { name: name.into(), shape })
 }
 
 fn output_of(command: &mut Command) -> Result<String> {

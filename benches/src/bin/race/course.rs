@@ -1,5 +1,5 @@
-//! The courses of the race: one host as each library serves it best, and the network libraries with
-//! their shared memory or TCP in place of a NIC.
+//! The sets of rows that `--courses` names: on one host with each library's best transport, and
+//! through the network libraries, with their shared memory or TCP in place of a NIC.
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -53,8 +53,8 @@ impl Course {
         self.network().is_none() || NETWORK_ROWS.contains(&name)
     }
 
-    /// Whether it runs that row unless others are named.
-    pub fn is_for(self, name: &str) -> bool {
+    /// Whether the course runs the row `name` when `--rows` is not given.
+    pub fn runs_by_default(self, name: &str) -> bool {
         let home = match name.split('-').next() {
             Some("put" | "get" | "fetch") => Self::Windows,
             Some("size") => Self::Sizes,

@@ -14,6 +14,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use tempfile::TempDir;
 
 use crate::machine::Machine;
+use crate::placement::Batch;
 
 const LIMIT: Duration = Duration::from_secs(300);
 const GRACE: Duration = Duration::from_secs(3);
@@ -50,7 +51,7 @@ impl Job {
                     job.ranks.push(BufReader::new(rank));
                 }
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
-                Err(_) if job.launcher.is_hopeless()? => {
+                Err(_) if job.launcher.has_ended_or_timed_out()? => {
                     return Err(job.launcher.failure("did not start its ranks"));
                 }
                 Err(_) => thread::sleep(Duration::from_millis(5)),
@@ -59,23 +60,36 @@ impl Job {
         Ok(job)
     }
 
-    /// Microseconds for one operation of the row.
-    pub fn time(&mut self, row: &str) -> Result<f64> {
+    /// Has the ranks run `row`, and returns its batches.
+    pub fn measure(&mut self, row: &str) -> Result<Vec<Batch>> {
         self.ask(row).map_err(|error| self.launcher.failure(&format!("gave no figure: {error}")))
     }
 
-    fn ask(&mut self, row: &str) -> Result<f64> {
-        for rank in &mut self.ranks {
-            writeln!(rank.get_mut(), "{row}")?;
+    fn ask(&mut self, row: &str) -> Result<Vec<Batch>> {
+        let mut answer = self.exchange(row)?;
+        while answer.starts_with("barrier") {
+            answer = self.exchange("go")?;
         }
-        // All ranks give the same figure, each once it has checked its data.
-        let mut figure = String::new();
+        let numbers: Vec<f64> =
+            answer.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+        ensure!(
+            !numbers.is_empty() && numbers.len().is_multiple_of(3),
+            "{answer:?} is no list of batches"
+        );
+        Ok(numbers.chunks(3).map(|it| Batch { cost: it[0], trips_ns: [it[1], it[2]] }).collect())
+    }
+
+    /// Sends `request` to every rank, and returns the lines that they all answer with.
+    fn exchange(&mut self, request: &str) -> Result<String> {
         for rank in &mut self.ranks {
-            figure.clear();
-            let length = rank.read_line(&mut figure).context("a rank does not answer")?;
+            rank.get_mut().write_all(format!("{request}\n").as_bytes())?;
+        }
+        let mut answers = String::new();
+        for rank in &mut self.ranks {
+            let length = rank.read_line(&mut answers).context("a rank does not answer")?;
             ensure!(length > 0, "a rank has ended");
         }
-        Ok(figure.trim().parse()?)
+        Ok(answers)
     }
 
     /// Lets the ranks finalize, and checks that the job ends well.
@@ -109,7 +123,7 @@ impl Launcher {
         launcher.finish().map(|()| launcher.output())
     }
 
-    pub fn is_hopeless(&mut self) -> io::Result<bool> {
+    pub fn has_ended_or_timed_out(&mut self) -> io::Result<bool> {
         Ok(self.child.try_wait()?.is_some() || self.started.elapsed() > LIMIT)
     }
 
@@ -131,7 +145,7 @@ impl Launcher {
     }
 
     fn failure(&mut self, what: &str) -> anyhow::Error {
-        // A launcher needs a moment to pass on the last words of a rank.
+        // A launcher needs a moment to forward the last output of a rank.
         let _ = self.ends_within(GRACE);
         anyhow!("the job {what}\n{:?}\n{}", self.command, self.output())
     }

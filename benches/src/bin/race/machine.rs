@@ -1,8 +1,4 @@
-//! The two cores that the race runs on, and how far apart they are at the moment.
-
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread;
-use std::time::Instant;
+//! The two cores that the race runs on, and the description of their hardware.
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
@@ -12,8 +8,6 @@ use hwlocality::object::types::ObjectType;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Serialize;
-
-use crate::method::median;
 
 /// The hardware, as the report describes it.
 #[derive(Serialize)]
@@ -59,45 +53,9 @@ impl Machine {
         let cpus = if within.count() > 0 { within } else { set_of(self.cpus) };
         Ok(sched_setaffinity(Some(rank), &cpus)?)
     }
-
-    /// Nanoseconds for a cache line to go from one core to the other.
-    pub fn trip_ns(&self) -> f64 {
-        // The trip depends on where a line's home is, so take the median of several.
-        let lines: [Line; 15] = Default::default();
-        let times = thread::scope(|scope| {
-            let sides = [0, 1].map(|side| {
-                let lines = &lines;
-                scope.spawn(move || {
-                    sched_setaffinity(None, &set_of([self.cpus[side]])).expect("the CPU is ours");
-                    lines.iter().map(|line| line.bounce(side as u32)).collect::<Vec<_>>()
-                })
-            });
-            sides.map(|side| side.join().expect("bouncing a line cannot fail"))
-        });
-        median(&times[0])
-    }
 }
 
-/// Two lines wide, since processors fetch them in pairs.
-#[derive(Default)]
-#[repr(align(128))]
-struct Line(AtomicU32);
-
-impl Line {
-    /// Takes every other turn at counting, and returns the nanoseconds of one turn.
-    fn bounce(&self, first_turn: u32) -> f64 {
-        const TURNS: u32 = 1000;
-        let began = Instant::now();
-        for turn in (first_turn..TURNS).step_by(2) {
-            // No `spin_loop`: its pause would be timed as part of the trip.
-            while self.0.load(Ordering::Acquire) != turn {}
-            self.0.store(turn + 1, Ordering::Release);
-        }
-        began.elapsed().as_secs_f64() * 1e9 / f64::from(TURNS)
-    }
-}
-
-/// Virtual machines blur the name, so it comes with the numbers that tell the generation.
+/// The processor's name, with its family and model: a virtual machine's name hides the generation.
 fn processor(package: &TopologyObject) -> Option<String> {
     let info = |key| package.info(key).map(|text| text.to_string_lossy().trim().to_owned());
     let name = info("CPUModel")?;

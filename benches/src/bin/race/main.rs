@@ -1,18 +1,22 @@
-//! Races weft against other MPI libraries on one host.
+//! Races weft against other MPI libraries, and against other builds of itself, on one host.
 //!
-//! `race.c` holds the rows, [`contender`] the libraries and their settings, and [`method`] the
-//! rules that make the figures comparable.
+//! `race.c` holds the rows, and [`contender`] the libraries and their settings. [`runner`] has them
+//! take turns, [`placement`] sorts their batches by how far apart the cores were, and [`comparison`]
+//! compares the batches of each placement.
 
+mod comparison;
 mod contender;
 mod course;
-mod host;
 mod job;
 mod machine;
-mod method;
 mod native;
+mod placement;
 mod plot;
 mod programs;
 mod report;
+mod row;
+mod runner;
+mod statistics;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -22,13 +26,14 @@ use std::{env, fs, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use contender::{Contender, Peer, Row, WEFT};
+use contender::{Baseline, Contender, Peer, Role};
 use course::{Course, Network};
-use host::Host;
 use machine::Machine;
 use native::Reference;
 use programs::Programs;
 use report::Report;
+use row::Row;
+use runner::Runner;
 
 /// Builds one C benchmark against weft and its peers, runs them in turn and prints a Markdown table.
 #[derive(Parser)]
@@ -38,24 +43,28 @@ struct Options {
     #[arg(long, value_name = "PREFIX")]
     weft: Option<PathBuf>,
 
-    /// The courses to run [default: all but `programs`, or with --rows or --peers, `host`]
+    /// Another weft installation to compare with, and variables for its jobs. May be repeated
+    #[arg(long, value_name = "PREFIX [NAME=VALUE]", num_args = 1.., requires = "weft")]
+    baseline: Vec<String>,
+
+    /// The courses to run [default: all but `programs`, or with --rows, --peers or --baseline, `host`]
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
-    /// The rows to run [default: those of the course, but those of 128 ranks and threads-stream-8B]
+    /// The rows to run [default: those of the course, but those of over 16 ranks and threads-stream-8B]
     #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
     rows: Vec<String>,
 
-    /// The peers to run on `host` [default: all]
+    /// The peers to run on `host` [default: all, or with --baseline, none]
     #[arg(long, value_name = "PEER,...", value_delimiter = ',')]
     peers: Vec<Peer>,
 
-    /// How many rounds each figure is the median of
-    #[arg(long, default_value = "5")]
-    rounds: NonZeroUsize,
+    /// How many rounds to run, each with new jobs [default: 8, or 16 if no peer runs]
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
 
     /// For how many milliseconds a row is timed in each round, after half as long a warm-up
-    #[arg(long, value_name = "MS", default_value_t = 100)]
+    #[arg(long, value_name = "MS", default_value_t = 50)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
     time: u32,
 
@@ -83,8 +92,9 @@ fn main() -> ExitCode {
 }
 
 fn race(options: Options) -> Result<()> {
+    let baselines = Baseline::parse_all(&options.baseline)?;
     let courses = match &options.courses[..] {
-        [] if options.rows.is_empty() && options.peers.is_empty() => {
+        [] if options.rows.is_empty() && options.peers.is_empty() && baselines.is_empty() => {
             Course::value_variants().iter().copied().filter(|&it| it != Course::Programs).collect()
         }
         [] => vec![Course::Host],
@@ -94,33 +104,29 @@ fn race(options: Options) -> Result<()> {
     let (machine, mut reports) = (Machine::claim_two_cores()?, Vec::new());
     for course in courses {
         let scratch = tempfile::tempdir()?;
-        let (contenders, reference) = line_up(course, &options, &peers_dir, scratch.path())?;
+        let (contenders, reference) =
+            build_contenders(course, &options, &baselines, &peers_dir, scratch.path())?;
         ensure!(
-            contenders.iter().any(|it| it.name != WEFT),
+            contenders.iter().any(|it| it.role != Role::Weft),
             "none of those peers can run this course"
         );
         let rows = choose_rows(course, &options.rows, &contenders)?;
 
-        let (seconds, reference) = (f64::from(options.time) / 1e3, reference.as_ref());
-        let runners = contenders.len() + usize::from(reference.is_some());
-        let results = if course == Course::Programs {
-            let mut programs = Programs {
-                machine: &machine,
-                contenders: &contenders,
-                rows: &rows,
-                peers_dir: &peers_dir,
-            };
-            method::race(&mut programs, options.rounds.get(), rows.len(), runners)?
-        } else {
-            let mut host = Host::new(&machine, &contenders, reference, &rows, seconds);
-            let results = method::race(&mut host, options.rounds.get(), rows.len(), runners)?;
-            host.end_jobs().map(|()| results)?
+        let has_peers = contenders.iter().any(|it| it.role == Role::Peer);
+        let runner = Runner {
+            machine: &machine,
+            contenders: &contenders,
+            programs: (course == Course::Programs).then_some(Programs { peers_dir: &peers_dir }),
+            reference: reference.as_ref(),
+            rounds: options.rounds.map_or(if has_peers { 8 } else { 16 }, NonZeroUsize::get),
+            seconds: f64::from(options.time) / 1e3,
         };
+        let measurements = runner.run(&rows)?;
 
-        let report = Report::new(course, &machine, &contenders, reference, &rows, &results);
+        let report = Report::new(course, &runner, &rows, &measurements);
         writeln!(io::stdout(), "{report}")?;
         if let Some(path) = options.plot.as_ref().filter(|_| reports.is_empty()) {
-            plot::draw(&report.ratios(), path)
+            plot::draw(&report.charts(), path)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         reports.push(serde_json::to_value(report)?);
@@ -133,51 +139,56 @@ fn race(options: Options) -> Result<()> {
 }
 
 /// Builds the benchmark for each library of a course.
-fn line_up(
+fn build_contenders(
     course: Course,
     options: &Options,
+    baselines: &[Baseline],
     peers_dir: &Path,
     scratch: &Path,
 ) -> Result<(Vec<Contender>, Option<Reference>)> {
-    let mut weft = options.weft.as_ref().map(|it| Contender::weft(it, scratch)).transpose()?;
+    let weft = options.weft.iter().map(|prefix| Contender::weft(prefix, scratch));
+    let builds = weft.chain(baselines.iter().map(|it| it.build(scratch)));
+    let mut contenders = builds.collect::<Result<Vec<_>>>()?;
     let Some(Network { peer, native, variables, for_weft, for_peer }) = course.network() else {
-        let peers = Peer::chosen(&options.peers)
-            .filter(|it| course != Course::Programs || it.has_mpichs_abi());
-        let peers = peers.map(|peer| peer.build(peers_dir, scratch));
-        return Ok((weft.map(Ok).into_iter().chain(peers).collect::<Result<_>>()?, None));
+        if baselines.is_empty() || !options.peers.is_empty() {
+            let peers = Peer::chosen(&options.peers);
+            for peer in peers.filter(|it| course != Course::Programs || it.has_mpichs_abi()) {
+                contenders.push(peer.build(peers_dir, scratch)?);
+            }
+        }
+        return Ok((contenders, None));
     };
-    let with =
-        |own: course::Variables| variables.iter().chain(own).map(|&(name, it)| (name, it.into()));
+    let with = |own: course::Variables| {
+        variables.iter().chain(own).map(|&(name, value)| (name.into(), value.into()))
+    };
     let mut peer = peer.build(peers_dir, scratch)?;
     peer.variables.extend(with(for_peer));
-    if let Some(weft) = &mut weft {
-        // The peer's folder has an MPI library too.
+    for weft in &mut contenders {
+        // weft's folder comes first, because the peer's has an MPI library too.
         let libraries = env::join_paths([&weft.prefix, &peer.prefix].map(|it| it.join("lib")))?;
-        weft.variables.extend(with(for_weft).chain([("LD_LIBRARY_PATH", libraries)]));
+        weft.variables.splice(..0, with(for_weft).chain([("LD_LIBRARY_PATH".into(), libraries)]));
     }
     let reference = Reference { native, prefix: peer.prefix.clone(), variables };
-    Ok((weft.into_iter().chain([peer]).collect(), Some(reference)))
+    contenders.push(peer);
+    Ok((contenders, Some(reference)))
 }
 
-/// The rows in `wanted`, or else all that every contender has, in the order of `race.c`.
+/// The rows in `wanted`, or else the course's own, in the order of `race.c`.
 fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> Result<Vec<Row>> {
-    let mut rows = contenders[0].rows.clone();
-    rows.retain(|row| contenders.iter().all(|contender| contender.has_row(&row.name)));
+    let mut rows =
+        if course == Course::Programs { programs::rows() } else { contenders[0].rows.clone() };
     rows.retain(|row| course.has_row(&row.name));
-    if course == Course::Programs {
-        rows = programs::rows();
+    if wanted.is_empty() {
+        rows.retain(|row| !row.runs_only_by_name() && course.runs_by_default(&row.name));
+        return Ok(rows);
     }
     let names: Vec<&str> = rows.iter().map(|row| row.name.as_str()).collect();
     for name in wanted {
         ensure!(
-            names.contains(&name.as_str()),
-            "{name:?} is not a row that all these libraries can run: use {}",
+            rows.iter().any(|row| row.named(name).is_some()),
+            "{name:?} is not a row of this course: use {}, where N is 2 or more",
             names.join(", ")
         );
     }
-    rows.retain(|row| {
-        (wanted.is_empty() && !row.is_slow() && course.is_for(&row.name))
-            || wanted.contains(&row.name)
-    });
-    Ok(rows)
+    Ok(rows.iter().flat_map(|row| wanted.iter().filter_map(|name| row.named(name))).collect())
 }

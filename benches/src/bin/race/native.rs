@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 use crate::course::Variables;
 use crate::job::Launcher;
 
-/// The only row that they run: with long messages they use protocols of their own.
+/// The only row that these benchmarks run: with long messages they use protocols of their own.
 pub const ROW: &str = "latency-8B";
 /// Roughly what one round trip takes, through shared memory and through TCP.
-const TRIP_SECONDS: [f64; 2] = [1e-6, 2e-5];
+const ROUND_TRIP_SECONDS: [f64; 2] = [1e-6, 2e-5];
 
 #[derive(Clone, Copy)]
 pub enum Native {
@@ -41,7 +41,7 @@ impl Reference {
     pub fn time(&self, cpus: [usize; 2], seconds: f64) -> Result<f64> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let is_tcp = self.variables.iter().any(|(_, value)| value.contains("tcp"));
-        let trips = (seconds / TRIP_SECONDS[usize::from(is_tcp)]).ceil();
+        let trips = (seconds / ROUND_TRIP_SECONDS[usize::from(is_tcp)]).ceil();
         let (common, to_serve, to_connect) = match self.native {
             Native::UcxPerftest => {
                 (format!("-t ucp_am_lat -s 8 -n {trips} -w {trips} -f"), "-p", "-p")
@@ -53,14 +53,13 @@ impl Reference {
             Launcher::start(command, tempfile::tempdir()?)
         };
         let mut server = start(cpus[0], format!("{to_serve} {port}"))?;
-        while !is_listening(port) && !server.is_hopeless()? {
+        while !is_listening(port) && !server.has_ended_or_timed_out()? {
             thread::sleep(Duration::from_millis(5));
         }
         let mut client = start(cpus[1], format!("{to_connect} {port} 127.0.0.1"))?;
         client.finish().and_then(|()| server.finish())?;
 
-        // The overall latency is the fourth figure of one, and the time of a transfer the other's
-        // last but one.
+        // The latency is ucx_perftest's fourth figure, and fi_pingpong's last but one.
         let output = client.output();
         let figures: Vec<_> =
             output.lines().last().unwrap_or_default().split_whitespace().collect();
@@ -71,7 +70,7 @@ impl Reference {
         figure.and_then(|it| it.parse().ok()).with_context(|| format!("no figure is in:\n{output}"))
     }
 
-    /// conda-forge has no `fi_pingpong`, so the system's runs on its library.
+    /// conda-forge has no `fi_pingpong`, so the system's program runs on conda-forge's library.
     fn command(&self, cpu: usize, arguments: &str) -> Command {
         let program = match self.native {
             Native::UcxPerftest => &self.prefix.join("bin").join(self.name()),
@@ -86,7 +85,7 @@ impl Reference {
     }
 }
 
-/// To connect and see would use up the server's one client.
+/// Looks in `/proc`, because the server accepts only one connection.
 fn is_listening(port: u16) -> bool {
     let sockets = fs::read_to_string("/proc/net/tcp").unwrap_or_default();
     sockets.contains(&format!(":{port:04X} 00000000:0000 0A"))

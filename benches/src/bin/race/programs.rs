@@ -2,30 +2,26 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::contender::{Contender, Row};
+use crate::contender::Contender;
 use crate::job::Launcher;
-use crate::machine::Machine;
-use crate::method::{Track, Turn};
+use crate::row::Row;
 
 const BENCHMARKS: &str = "PingPong PingPing Sendrecv Exchange Allreduce Reduce Reduce_scatter \
                           Allgather Gather Scatter Alltoall Bcast Barrier";
 
-/// Runs the rows for [`crate::method`], each as a job of its own.
+/// Runs the rows, each as a job of its own.
 pub struct Programs<'a> {
-    pub machine: &'a Machine,
-    pub contenders: &'a [Contender],
-    pub rows: &'a [Row],
     pub peers_dir: &'a Path,
 }
 
 pub fn rows() -> Vec<Row> {
-    let benchmarks = BENCHMARKS.split_whitespace().map(|name| Row::new(format!("imb-{name}"), 2));
-    benchmarks.chain([2, 4].map(|ranks| Row::new(format!("openfoam-{ranks}"), ranks))).collect()
+    let benchmarks =
+        BENCHMARKS.split_whitespace().map(|name| Row::program(format!("imb-{name}"), 2));
+    benchmarks.chain([2, 4].map(|ranks| Row::program(format!("openfoam-{ranks}"), ranks))).collect()
 }
 
 impl Programs<'_> {
@@ -37,7 +33,7 @@ impl Programs<'_> {
 
     /// Microseconds for one operation of an `IMB-MPI1` benchmark.
     fn benchmark(&self, contender: &Contender, name: &str) -> Result<f64> {
-        let mut job = contender.launch_swapped(2, None);
+        let mut job = contender.launch_for_mpich_abi(2, None);
         job.arg(self.installed("intel/bin/IMB-MPI1")?).arg(name);
         let output = Launcher::run(job)?;
         mean_time(&output).with_context(|| format!("no figure is in:\n{output}"))
@@ -51,7 +47,7 @@ impl Programs<'_> {
         Launcher::run(copy)?;
 
         let mut job =
-            contender.launch_swapped(ranks, Some(foam.join("lib/mpich-3.3/libPstream.so")));
+            contender.launch_for_mpich_abi(ranks, Some(foam.join("lib/mpich-3.3/libPstream.so")));
         job.arg(foam.join("bin/icoFoam")).args(["-parallel", "-case"]).arg(case.path());
         job.env("FOAM_ETC", foam.join("etc")).env("WM_PROJECT_DIR", foam);
         let started = Instant::now();
@@ -59,28 +55,13 @@ impl Programs<'_> {
         ensure!(output.contains(&format!("nProcs : {ranks}")), "it was not one job:\n{output}");
         Ok(started.elapsed().as_secs_f64() * 1e3)
     }
-}
 
-impl Track for Programs<'_> {
-    fn trip_ns(&mut self) -> f64 {
-        self.machine.trip_ns()
-    }
-
-    fn pause(&mut self) {
-        thread::sleep(Duration::from_millis(100));
-    }
-
-    fn prepare(&mut self, _: Turn) -> Result<()> {
-        Ok(())
-    }
-
-    fn run(&mut self, turn: Turn) -> Result<f64> {
-        let (row, contender) = (&self.rows[turn.row], &self.contenders[turn.contender]);
-        let figure = match row.name.strip_prefix("imb-") {
+    /// Runs `row` once, and returns its cost.
+    pub fn run(&self, row: &Row, contender: &Contender) -> Result<f64> {
+        match row.name.strip_prefix("imb-") {
             Some(name) => self.benchmark(contender, name),
             None => self.cavity(contender, row.shape.ranks),
-        };
-        figure.with_context(|| format!("{} on {}", row.name, contender.name))
+        }
     }
 }
 

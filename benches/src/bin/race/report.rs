@@ -1,187 +1,238 @@
-//! A race's figures and ratios, as Markdown (`Display`) and as JSON (`Serialize`).
+//! A race's results, with a table for each placement, as Markdown (`Display`) and JSON (`Serialize`).
 
 use std::{env, fmt};
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, presets};
 use serde::Serialize;
 
-use crate::contender::{Contender, Row, WEFT};
+use crate::comparison::{Comparison, FEWEST_BATCHES, FEWEST_ROUNDS, Figure};
+use crate::contender::Role;
 use crate::course::Course;
 use crate::machine::Machine;
-use crate::method::{Results, Rounds, TOLERANCE, median};
-use crate::native::{self, Reference};
+use crate::native;
+use crate::placement::{Batch, Placement};
+use crate::plot::Chart;
+use crate::row::{Row, Unit};
+use crate::runner::{Measurements, Runner};
+use crate::statistics::{Estimate, geometric_mean, median};
+
+const TOO_FEW: &str = "too few";
 
 #[derive(Serialize)]
 pub struct Report<'a> {
     course: Course,
     machine: &'a Machine,
-    usual_trip_ns: f64,
-    repeated_runs: usize,
+    rounds: usize,
     libraries: Vec<Library<'a>>,
-    /// The `WEFT_*` variables that were set. A race that counts has none.
+    /// The `WEFT_*` variables that were set. A race with weft's defaults has none.
     weft_settings: Vec<String>,
-    /// The network library's own benchmark, and its figure for its one row.
-    reference: Option<Figure<'a>>,
-    rows: Vec<Line<'a>>,
-    /// Of the rows' ratios, whole jobs left out.
-    geometric_mean: Option<f64>,
+    reference: Option<ReferenceFigure<'a>>,
+    probed_batches: usize,
+    /// How many of the probed batches count for no placement.
+    dropped_batches: usize,
+    /// One for each placement, nearest first, and then one for the rows with no probe.
+    tables: Vec<Table<'a>>,
 }
 
 #[derive(Serialize)]
 struct Library<'a> {
     name: &'a str,
+    role: Role,
     version: &'a str,
 }
 
+/// The network library's own benchmark, and its figure for its one row.
 #[derive(Serialize)]
-struct Line<'a> {
-    name: &'a str,
-    unit: Unit,
-    figures: Vec<Figure<'a>>,
-    best_peer: &'a str,
-    /// weft's time over the best peer's.
-    ratio: Option<f64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-enum Unit {
-    #[serde(rename = "us")]
-    MicrosecondsEach,
-    #[serde(rename = "ms")]
-    MillisecondsForTheJob,
-    #[serde(rename = "MiB")]
-    MebibytesEach,
-}
-
-#[derive(Serialize)]
-struct Figure<'a> {
+struct ReferenceFigure<'a> {
     library: &'a str,
     median: f64,
-    rounds: Vec<f64>,
-    steady: bool,
+    rounds: &'a [f64],
 }
 
-impl<'a> Figure<'a> {
-    fn new(library: &'a str, Rounds { costs, steady }: Rounds) -> Self {
-        Self { library, median: median(&costs), rounds: costs, steady }
-    }
+#[derive(Serialize)]
+struct Table<'a> {
+    placement: &'static str,
+    trip_ns: Option<f64>,
+    /// How many batches count for the placement.
+    batches: Option<usize>,
+    rows: Vec<Comparison<'a>>,
+    geometric_means: Vec<Mean<'a>>,
 }
 
-impl<'a> Line<'a> {
-    fn new(name: &'a str, unit: Unit, figures: Vec<Figure<'a>>) -> Self {
-        let peers = figures.iter().filter(|figure| figure.library != WEFT);
-        let best = peers.min_by(|a, b| a.median.total_cmp(&b.median)).expect("a race has a peer");
-        let weft = figures.iter().find(|figure| figure.library == WEFT);
-        let (best_peer, ratio) = (best.library, weft.map(|weft| weft.median / best.median));
-        Self { name, unit, figures, best_peer, ratio }
-    }
-
-    fn cells(&self) -> Vec<String> {
-        let unit = match self.unit {
-            Unit::MicrosecondsEach => "",
-            Unit::MillisecondsForTheJob => " (ms)",
-            Unit::MebibytesEach => " (MiB)",
-        };
-        let mut cells = vec![format!("`{}`{unit}", self.name)];
-        cells.extend(self.figures.iter().map(|figure| {
-            let strong = if figure.library == self.best_peer { "**" } else { "" };
-            let mark = if figure.steady { "" } else { " †" };
-            format!("{strong}{}{strong}{mark}", three_digits(figure.median))
-        }));
-        cells.extend(self.ratio.map(|ratio| format!("{ratio:.2}")));
-        cells
-    }
+/// The geometric mean of weft's ratios, on the rows that time one operation.
+#[derive(Serialize)]
+struct Mean<'a> {
+    over: &'a str,
+    ratio: f64,
+    rows: usize,
+    rows_left_out: usize,
 }
 
 impl<'a> Report<'a> {
     pub fn new(
         course: Course,
-        machine: &'a Machine,
-        contenders: &'a [Contender],
-        reference: Option<&Reference>,
+        runner: &Runner<'a>,
         rows: &'a [Row],
-        results: &Results,
+        measured: &'a Measurements,
     ) -> Self {
-        let line = |(row_index, row): (usize, &'a Row)| {
-            let figures = contenders.iter().enumerate().map(|(index, contender)| {
-                Figure::new(&contender.name, results.rounds(row_index, index))
-            });
-            let unit = if row.is_whole_job() {
-                Unit::MillisecondsForTheJob
-            } else if row.name.starts_with("memory") {
-                Unit::MebibytesEach
-            } else {
-                Unit::MicrosecondsEach
-            };
-            Line::new(&row.name, unit, figures.collect())
+        let rows_with = |is_probed| {
+            rows.iter().zip(&measured.rows).filter(move |(row, _)| row.is_probed == is_probed)
         };
-        let reference = (reference.zip(rows.iter().position(|row| row.name == native::ROW)))
-            .map(|(it, row)| Figure::new(it.name(), results.rounds(row, contenders.len())));
-        let rows: Vec<Line> = rows.iter().enumerate().map(line).collect();
+        let compare = |placement: Option<Placement>| -> Vec<Comparison> {
+            let comparisons = rows_with(placement.is_some()).map(|(row, by_contender)| {
+                let figures = (runner.contenders.iter().zip(by_contender))
+                    .map(|(it, rounds)| Figure::new(&it.name, it.role, rounds, placement));
+                Comparison::new(row, figures.collect())
+            });
+            comparisons.collect()
+        };
+        let libraries: Vec<Library> = (runner.contenders.iter())
+            .map(|it| Library { name: &it.name, role: it.role, version: &it.library })
+            .collect();
+        let probed: Vec<Batch> =
+            rows_with(true).flat_map(|(_, it)| it).flatten().flatten().copied().collect();
+        let (placements, unprobed) = (Placement::find_all(&probed), compare(None));
+
+        let mut tables = Vec::new();
+        for (index, &placement) in placements.iter().enumerate() {
+            let rows = compare(Some(placement));
+            tables.push(Table {
+                placement: placement_name(index, placements.len()),
+                trip_ns: Some(placement.trip_ns),
+                batches: Some(probed.iter().filter(|it| placement.has(it)).count()),
+                geometric_means: means(&libraries, rows.iter().chain(&unprobed)),
+                rows,
+            });
+        }
+        if !unprobed.is_empty() {
+            let counted = unprobed.iter().filter(|_| probed.is_empty());
+            let geometric_means = means(&libraries, counted);
+            let (trip_ns, batches) = (None, None);
+            tables.push(Table {
+                placement: "unknown",
+                trip_ns,
+                batches,
+                rows: unprobed,
+                geometric_means,
+            });
+        }
         let variables =
             env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
         Self {
             course,
-            reference,
-            machine,
-            usual_trip_ns: results.usual_trip_ns(),
-            repeated_runs: results.repeats(),
-            libraries: contenders
-                .iter()
-                .map(|contender| Library { name: &contender.name, version: &contender.library })
-                .collect(),
+            machine: runner.machine,
+            rounds: runner.rounds,
+            libraries,
             weft_settings: variables.filter(|variable| variable.starts_with("WEFT_")).collect(),
-            geometric_mean: geometric_mean(&rows),
-            rows,
+            reference: runner.reference.zip(median(&measured.reference)).map(|(it, median)| {
+                ReferenceFigure { library: it.name(), median, rounds: &measured.reference }
+            }),
+            probed_batches: probed.len(),
+            dropped_batches: probed.len()
+                - tables.iter().filter_map(|it| it.batches).sum::<usize>(),
+            tables,
         }
     }
 
-    /// Each row that counts for the mean, with its ratio.
-    pub fn ratios(&self) -> Vec<(&'a str, f64)> {
-        counted_ratios(&self.rows).collect()
+    /// A chart of each table's ratios to the best peer, and one for each baseline.
+    pub fn charts(&self) -> Vec<Chart<'a>> {
+        let mut charts = Vec::new();
+        for table in &self.tables {
+            for (column, over) in ratio_columns(&self.libraries) {
+                let rows = table.rows.iter().filter(|it| it.unit == Unit::MicrosecondsPerOperation);
+                let ratios = rows.filter_map(|row| Some((row.name, column.ratio(row)?))).collect();
+                let title = format!("{}: weft's time over {over}'s", table.title());
+                charts.push(Chart { title, ratios });
+            }
+        }
+        charts.retain(|chart| !chart.ratios.is_empty());
+        charts
     }
 
-    fn table(&self) -> Table {
-        let mut header = vec!["Row"];
-        header.extend(self.libraries.iter().map(|library| library.name));
-        header.extend(self.rows[0].ratio.map(|_| "Ratio"));
-        let mut table = Table::new();
-        table.load_style(presets::ASCII_MARKDOWN).set_header(header);
-        table.add_rows(self.rows.iter().map(Line::cells));
-        for column in table.column_iter_mut().skip(1) {
+    fn markdown(&self, table: &Table) -> comfy_table::Table {
+        let columns = ratio_columns(&self.libraries);
+        let mut header = vec!["Row".to_owned()];
+        header.extend(self.libraries.iter().map(|library| library.name.into()));
+        header.extend(columns.iter().map(|(column, name)| match column {
+            RatioColumn::Baseline(_) => format!("Over {name} (95% interval)"),
+            RatioColumn::BestPeer => "Ratio".into(),
+        }));
+        let mut markdown = comfy_table::Table::new();
+        markdown.load_style(presets::ASCII_MARKDOWN).set_header(header);
+        for row in &table.rows {
+            let ratios = columns.iter().map(|(column, _)| column.cell(row));
+            markdown.add_row(cost_cells(row).chain(ratios).collect::<Vec<_>>());
+        }
+        for column in markdown.column_iter_mut().skip(1) {
             column.set_cell_alignment(CellAlignment::Right);
         }
-        table
+        markdown
+    }
+}
+
+impl Table<'_> {
+    fn title(&self) -> String {
+        match self.trip_ns {
+            Some(trip) => format!("Placement `{}`, a trip of {trip:.0} ns", self.placement),
+            None => "Rows with no probe".into(),
+        }
     }
 }
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rounds = self.rows[0].figures[0].rounds.len();
-        write!(f, "Course `{}`. ", self.course.name())?;
-        writeln!(f, "Microseconds, the median of {rounds} round(s). The best peer is in bold.\n")?;
-        writeln!(f, "{}\n", self.table())?;
-        if let Some(Figure { library, median, .. }) = self.reference {
-            writeln!(
+        let (course, rounds) = (self.course.name(), self.rounds);
+        write!(f, "Course `{course}`. Microseconds, the median of {rounds} round(s).")?;
+        let has = |role| self.libraries.iter().any(|it| it.role == role);
+        if has(Role::Peer) {
+            write!(f, " The best peer is in bold.")?;
+        }
+        if has(Role::Baseline) {
+            write!(f, " A * marks an interval that excludes 1.")?;
+        }
+        writeln!(f, "\n")?;
+        let mut has_gaps = false;
+        for table in &self.tables {
+            let markdown = self.markdown(table).to_string();
+            has_gaps |= markdown.contains(TOO_FEW);
+            match table.batches {
+                Some(batches) => writeln!(f, "{}, {batches} batches:", table.title())?,
+                None => writeln!(f, "{}, whose figures may mix placements:", table.title())?,
+            }
+            writeln!(f, "\n{markdown}\n")?;
+            for Mean { over, ratio, rows, rows_left_out } in &table.geometric_means {
+                write!(f, "Geometric mean of weft's time over {over}'s: **{ratio:.3}**, ")?;
+                writeln!(f, "on {rows} of {} rows\n", rows + rows_left_out)?;
+            }
+        }
+        if has_gaps {
+            let fewest = rounds.min(FEWEST_ROUNDS);
+            write!(f, "\"{TOO_FEW}\": fewer than {fewest} round(s) had {FEWEST_BATCHES} batches ")?;
+            writeln!(f, "in that placement. More `--rounds` may help.\n")?;
+        }
+        match self.tables.iter().filter(|it| it.trip_ns.is_some()).count() {
+            0 if self.probed_batches > 0 => writeln!(
                 f,
-                "`{}` by `{library}`, with no MPI: {}\n",
-                native::ROW,
-                three_digits(median)
-            )?;
+                "No placement was seen, so the rows of two ranks have no figures. Are the cores busy?\n"
+            )?,
+            1 => writeln!(
+                f,
+                "Only one placement was seen. Nearer or farther cores were not measured.\n"
+            )?,
+            _ => {}
         }
-        if let Some(mean) = self.geometric_mean {
-            writeln!(f, "Geometric mean of weft's time over the best peer's: **{mean:.2}**\n")?;
-        }
-        if self.rows.iter().flat_map(|line| &line.figures).any(|figure| !figure.steady) {
-            writeln!(f, "† In some round the trip never came within {TOLERANCE}× of the usual.\n")?;
+        if let Some(ReferenceFigure { library, median, .. }) = self.reference {
+            let (row, cost) = (native::ROW, three_digits(median));
+            writeln!(f, "`{row}` by `{library}`, with no MPI and no probe: {cost}\n")?;
         }
         let Machine { processor, caches, kernel, cpus: [first, second] } = self.machine;
         writeln!(f, "- Processor: {processor}, CPUs {first} and {second}")?;
         writeln!(f, "- Data caches: {}", caches.join(", "))?;
-        let (trip, repeats) = (self.usual_trip_ns, self.repeated_runs);
-        writeln!(f, "- A cache line's usual trip: {trip:.0} ns; runs repeated for it: {repeats}")?;
+        if let (dropped, probed @ 1..) = (self.dropped_batches, self.probed_batches) {
+            writeln!(f, "- Batches dropped for their probes: {dropped} of {probed}")?;
+        }
         writeln!(f, "- Linux: {kernel}")?;
-        for Library { name, version } in &self.libraries {
+        for Library { name, version, .. } in &self.libraries {
             writeln!(f, "- {name}: {version}")?;
         }
         if !self.weft_settings.is_empty() {
@@ -191,15 +242,83 @@ impl fmt::Display for Report<'_> {
     }
 }
 
-fn geometric_mean(lines: &[Line]) -> Option<f64> {
-    let logarithms: Vec<f64> = counted_ratios(lines).map(|(_, ratio)| ratio.ln()).collect();
-    let count = logarithms.len() as f64;
-    (count > 0.0).then(|| (logarithms.iter().sum::<f64>() / count).exp())
+/// What weft's cost is divided by, in one column of ratios.
+#[derive(Clone, Copy)]
+enum RatioColumn {
+    Baseline(usize),
+    BestPeer,
 }
 
-fn counted_ratios<'a>(lines: &[Line<'a>]) -> impl Iterator<Item = (&'a str, f64)> {
-    let counted = lines.iter().filter(|line| line.unit == Unit::MicrosecondsEach);
-    counted.filter_map(|line| Some((line.name, line.ratio?)))
+impl RatioColumn {
+    fn ratio(self, row: &Comparison) -> Option<f64> {
+        match self {
+            Self::Baseline(index) => row.over_baselines[index].as_ref().map(|it| it.ratio),
+            Self::BestPeer => row.ratio,
+        }
+    }
+
+    fn cell(self, row: &Comparison) -> String {
+        let cell = match self {
+            Self::Baseline(index) => row.over_baselines[index].as_ref().map(estimate_cell),
+            Self::BestPeer => row.ratio.map(|ratio| format!("{ratio:.2}")),
+        };
+        cell.unwrap_or_else(|| TOO_FEW.into())
+    }
+}
+
+/// The columns of ratios, each with the name of what weft is compared with.
+fn ratio_columns<'a>(libraries: &[Library<'a>]) -> Vec<(RatioColumn, &'a str)> {
+    let with_role = |role| libraries.iter().filter(move |it| it.role == role);
+    let baselines = with_role(Role::Baseline).enumerate();
+    let best_peer = with_role(Role::Weft).zip(with_role(Role::Peer));
+    (baselines.map(|(index, it)| (RatioColumn::Baseline(index), it.name)))
+        .chain(best_peer.map(|_| (RatioColumn::BestPeer, "the best peer")))
+        .collect()
+}
+
+fn means<'a: 'b, 'b>(
+    libraries: &[Library<'a>],
+    rows: impl Iterator<Item = &'b Comparison<'a>>,
+) -> Vec<Mean<'a>> {
+    let counted: Vec<_> = rows.filter(|it| it.unit == Unit::MicrosecondsPerOperation).collect();
+    let mean = |(column, over): (RatioColumn, &'a str)| {
+        let ratios: Vec<f64> = counted.iter().filter_map(|row| column.ratio(row)).collect();
+        let (ratio, rows) = (geometric_mean(&ratios)?, ratios.len());
+        Some(Mean { over, ratio, rows, rows_left_out: counted.len() - rows })
+    };
+    ratio_columns(libraries).into_iter().filter_map(mean).collect()
+}
+
+fn placement_name(index: usize, count: usize) -> &'static str {
+    match index {
+        _ if count == 1 => "only",
+        0 => "near",
+        _ if index + 1 == count => "far",
+        _ => "middle",
+    }
+}
+
+/// The row's name, and each contender's cost.
+fn cost_cells(row: &Comparison) -> impl Iterator<Item = String> {
+    let unit = match row.unit {
+        Unit::MicrosecondsPerOperation => "",
+        Unit::NanosecondsPerPoll => " (ns)",
+        Unit::MillisecondsPerJob => " (ms)",
+        Unit::MebibytesPerRank => " (MiB)",
+    };
+    let costs = row.figures.iter().map(|figure| match figure.median.map(three_digits) {
+        Some(cost) if Some(figure.library) == row.best_peer => format!("**{cost}**"),
+        cost => cost.unwrap_or_else(|| TOO_FEW.into()),
+    });
+    [format!("`{}`{unit}", row.name)].into_iter().chain(costs)
+}
+
+fn estimate_cell(&Estimate { ratio, interval, rounds }: &Estimate) -> String {
+    let Some([low, high]) = interval else {
+        return format!("{ratio:.3} (none from {rounds} round(s))");
+    };
+    let mark = if (low..=high).contains(&1.0) { "" } else { "* " };
+    format!("{mark}{ratio:.3} ({low:.3} to {high:.3})")
 }
 
 fn three_digits(value: f64) -> String {
@@ -211,30 +330,33 @@ fn three_digits(value: f64) -> String {
 mod tests {
     use super::*;
 
-    fn line(unit: Unit, figures: &[(&'static str, &[f64])]) -> Line<'static> {
-        let figure = |&(library, costs): &(_, &[f64])| {
-            Figure::new(library, Rounds { costs: costs.to_vec(), steady: library != "shaky" })
-        };
-        Line::new("row", unit, figures.iter().map(figure).collect())
+    fn comparison<'a>(row: &'a Row, weft: f64, peer: f64) -> Comparison<'a> {
+        let figure =
+            |name, role, cost| Figure::new(name, role, &vec![vec![Batch::unprobed(cost)]], None);
+        Comparison::new(
+            row,
+            vec![figure("weft", Role::Weft, weft), figure("peer", Role::Peer, peer)],
+        )
     }
 
     #[test]
-    fn ratio_is_weft_over_the_peer_with_the_best_median() {
-        let line = line(
-            Unit::MicrosecondsEach,
-            &[(WEFT, &[9.0, 0.5, 0.4]), ("shaky", &[0.1, 1234.0, 5000.0]), ("b", &[2.0, 1.0, 3.0])],
-        );
-        assert_eq!(line.cells(), ["`row`", "0.500", "1234 †", "**2.00**", "0.25"]);
+    fn costs_have_three_digits_and_the_best_peer_is_bold() {
+        let row = Row::program("row".into(), 2);
+        let cells: Vec<_> = cost_cells(&comparison(&row, 0.5, 1234.0)).collect();
+        assert_eq!(cells, ["`row`", "0.500", "**1234**"]);
     }
 
     #[test]
     fn geometric_mean_leaves_out_start() {
-        let lines = [
-            line(Unit::MicrosecondsEach, &[(WEFT, &[1.0]), ("peer", &[8.0])]),
-            line(Unit::MicrosecondsEach, &[(WEFT, &[6.0]), ("peer", &[3.0])]),
-            line(Unit::MillisecondsForTheJob, &[(WEFT, &[3.0]), ("peer", &[300.0])]),
+        let [row, start] = ["row", "start"].map(|name| Row::program(name.into(), 2));
+        let rows = [
+            comparison(&row, 1.0, 8.0),
+            comparison(&row, 6.0, 3.0),
+            comparison(&start, 3.0, 300.0),
         ];
-        assert!((geometric_mean(&lines).unwrap() - 0.5).abs() < 1e-12);
-        assert_eq!(geometric_mean(&lines[2..]), None);
+        let libraries =
+            [Role::Weft, Role::Peer].map(|role| Library { name: "", role, version: "" });
+        assert!((means(&libraries, rows.iter())[0].ratio - 0.5).abs() < 1e-12);
+        assert!(means(&libraries, rows[2..].iter()).is_empty());
     }
 }
