@@ -15,7 +15,7 @@ use crate::{Comm, Communicator, Intercomm, Result};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Program {
-    inner: weft_comm::Program,
+    inner: weft_dynamic::Program,
     ranks: usize,
     hosts: Option<String>,
 }
@@ -23,7 +23,7 @@ pub struct Program {
 impl Program {
     /// `name` is sought on `PATH`, and then in the working directory.
     pub fn new(name: impl Into<OsString>) -> Self {
-        Self { inner: weft_comm::Program::new(name, [""; 0]), ranks: 1, hosts: None }
+        Self { inner: weft_dynamic::Program::new(name, [""; 0]), ranks: 1, hosts: None }
     }
 
     /// The program that is running, with no arguments.
@@ -67,7 +67,7 @@ impl Program {
         self
     }
 
-    fn checked(&self) -> Result<weft_comm::Program> {
+    fn checked(&self) -> Result<weft_dynamic::Program> {
         let ranks = u32::try_from(self.ranks).ok().and_then(NonZero::new);
         let ranks = ranks.ok_or_else(|| {
             error!(Arg, "{} processes cannot be spawned: ask for one or more", self.ranks)
@@ -78,7 +78,7 @@ impl Program {
             .map(str::parse)
             .transpose()
             .map_err(|why| error!(Spawn, "{why}"))?;
-        Ok(weft_comm::Program { ranks: Some(ranks), hosts, ..self.inner.clone() })
+        Ok(weft_dynamic::Program { ranks: Some(ranks), hosts, ..self.inner.clone() })
     }
 }
 
@@ -98,8 +98,9 @@ impl Port {
 
     /// Lets this user's jobs find it as `service`, by [`lookup`](Communicator::lookup).
     pub fn publish(&mut self, service: &str) -> Result<()> {
-        self.comm
-            .call("publish", || self.comm.runtime().publish(service.as_bytes(), &self.name))?;
+        self.comm.call("publish", || {
+            weft_dynamic::publish(self.comm.runtime(), service.as_bytes(), &self.name)
+        })?;
         self.services.push(service.into());
         Ok(())
     }
@@ -107,18 +108,19 @@ impl Port {
     /// Takes back a name before the port is dropped.
     pub fn unpublish(&mut self, service: &str) -> Result<()> {
         self.services.retain(|other| other != service);
-        self.comm
-            .call("unpublish", || self.comm.runtime().unpublish(service.as_bytes(), &self.name))
+        self.comm.call("unpublish", || {
+            weft_dynamic::unpublish(self.comm.runtime(), service.as_bytes(), &self.name)
+        })
     }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
         let runtime = self.comm.runtime();
-        self.services
-            .iter()
-            .for_each(|service| _ = runtime.unpublish(service.as_bytes(), &self.name));
-        _ = runtime.close_port(&self.name);
+        self.services.iter().for_each(|service| {
+            _ = weft_dynamic::unpublish(runtime, service.as_bytes(), &self.name)
+        });
+        _ = weft_dynamic::close_port(runtime, &self.name);
     }
 }
 
@@ -131,20 +133,22 @@ impl fmt::Debug for Port {
 impl Communicator {
     /// Opens a port of this process.
     pub fn open_port(&self) -> Result<Port> {
-        let name = self.call("open_port", || self.runtime().open_port())?;
+        let name = self.call("open_port", || weft_dynamic::open_port(self.runtime()))?;
         Ok(Port { comm: Self::new(self.inner.alone()), name, services: Vec::new() })
     }
 
     /// The name of the port that is published as `service`. The names of this job, and of those that
     /// it spawned or was spawned by, hide those of the user's other jobs.
     pub fn lookup(&self, service: &str) -> Result<String> {
-        self.call("lookup", || self.runtime().lookup(service.as_bytes()))
+        self.call("lookup", || weft_dynamic::lookup(self.runtime(), service.as_bytes()))
     }
 
     /// Joins this process alone to the one that does the same at the far end of `socket`.
     pub fn join_by_socket(&self, socket: impl AsFd) -> Result<Intercomm> {
-        self.call("join_by_socket", || self.inner.alone().join_by_socket(socket.as_fd()))
-            .map(Intercomm::new)
+        self.call("join_by_socket", || {
+            weft_dynamic::join_by_socket(&self.inner.alone(), socket.as_fd())
+        })
+        .map(Intercomm::new)
     }
 
     /// How many processes there is room for, this job's among them.
@@ -160,7 +164,7 @@ impl Communicator {
     /// Waits for all its processes, and if no other communicator joins them, parts their jobs: each can
     /// then end without waiting for the other. It must not be used afterwards.
     pub fn disconnect(&self) -> Result<()> {
-        self.call("disconnect", || self.inner.disconnect())
+        self.call("disconnect", || weft_dynamic::disconnect(&self.inner))
     }
 }
 
@@ -183,16 +187,20 @@ impl Comm {
     /// As [`spawn`](Self::spawn), for one job of several programs.
     pub fn spawn_all(&self, programs: &[Program]) -> Result<Intercomm> {
         let programs = || programs.iter().map(Program::checked).collect();
-        self.collective(CallKind::Construction, "spawn", || self.inner.spawn_programs(0, programs))
-            .map(Intercomm::new)
+        self.collective(CallKind::Construction, "spawn", || {
+            weft_dynamic::spawn(&self.inner, 0, programs)
+        })
+        .map(Intercomm::new)
     }
 
     /// Waits for a group to connect to `port`, and joins it. The other ranks may pass `None`.
     pub fn accept<'a>(&self, port: impl Into<Option<&'a Port>>) -> Result<Intercomm> {
         let missing = || error!(Port, "rank 0 has passed no port: open one there");
         let name = || port.into().map(|port| port.name.clone()).ok_or_else(missing);
-        self.collective(CallKind::Construction, "accept", || self.inner.accept(0, name))
-            .map(Intercomm::new)
+        self.collective(CallKind::Construction, "accept", || {
+            weft_dynamic::accept(&self.inner, 0, name)
+        })
+        .map(Intercomm::new)
     }
 
     /// Joins the group that accepts at the port with this name, however long that takes.
@@ -203,7 +211,7 @@ impl Comm {
     /// As [`connect`](Self::connect), but it fails if nobody has accepted after `limit`.
     pub fn connect_within(&self, port: &str, limit: Duration) -> Result<Intercomm> {
         self.collective(CallKind::Construction, "connect", || {
-            self.inner.connect(0, || Ok((port.into(), Some(limit))))
+            weft_dynamic::connect(&self.inner, 0, || Ok((port.into(), Some(limit))))
         })
         .map(Intercomm::new)
     }

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
-use weft_comm::{Capacity, Job, error};
+use weft_comm::{Capacity, error};
+use weft_job::Job;
 use weft_settings::Settings;
 
 use crate::{Comm, Error, Intercomm, Result};

@@ -10,7 +10,7 @@ use std::{env, io, panic};
 
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use weft::{Comm, with_ranks};
-use weft_comm::Job;
+use weft_job::Job;
 use weft_settings::Settings;
 
 thread_local! {

@@ -9,8 +9,8 @@ use weft_collectives::Team;
 use weft_core::{Error, Members, Rank, Result, Worker, error};
 
 use crate::collective::STEPS_BETWEEN_EXPIRIES;
+use crate::connections::Connection;
 use crate::context::Contexts;
-use crate::dynamic::Bond;
 use crate::partitioned::Pairings;
 use crate::register::Entry;
 use crate::topology::Topology;
@@ -44,11 +44,11 @@ struct Shared {
     goes_first: bool,
     topology: Option<Arc<Topology>>,
     /// Until it is disconnected.
-    bond: Mutex<Option<Arc<Bond>>>,
+    connection: Mutex<Option<Arc<Connection>>>,
     session: Option<Session>,
     send_buffer: OnceLock<Arc<SendBuffer>>,
     pairings: Pairings,
-    jury: OnceLock<Arc<Team>>,
+    both_groups: OnceLock<Arc<Team>>,
 }
 
 impl Drop for Shared {
@@ -70,7 +70,7 @@ pub(crate) struct Parts {
     pub goes_first: bool,
     pub topology: Option<Arc<Topology>>,
     /// That of the meeting in which its processes of other jobs were last introduced.
-    pub bond: Option<Arc<Bond>>,
+    pub connection: Option<Arc<Connection>>,
     pub session: Option<Session>,
 }
 
@@ -82,7 +82,7 @@ impl Parts {
             remote: None,
             goes_first: true,
             topology: None,
-            bond: None,
+            connection: None,
             session: None,
         }
     }
@@ -97,7 +97,7 @@ impl Parts {
 
 impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
-        let Parts { members, rank, remote, goes_first, topology, bond, session } = parts;
+        let Parts { members, rank, remote, goes_first, topology, connection, session } = parts;
         let coll_config = Arc::clone(&runtime.coll_config);
         let (key, has_losses) = runtime.register.insert(Entry {
             contexts,
@@ -116,10 +116,10 @@ impl Comm {
         let team = Team::new(contexts.collectives(), (members, rank), remote, coll_config);
         team.set_aborts_on_failure(true);
         Self(Arc::new(Shared {
-            sends_empty_data: runtime.identity.sends_empty_data && bond.is_none(),
+            sends_empty_data: runtime.identity.sends_empty_data && connection.is_none(),
             is_instrumented: runtime.needs_every_call() || runtime.settings().synchronous,
             key,
-            jury: OnceLock::new(),
+            both_groups: OnceLock::new(),
             worker: Arc::clone(&runtime.worker),
             runtime: Arc::clone(runtime),
             contexts,
@@ -130,11 +130,18 @@ impl Comm {
             frees_contexts: AtomicBool::new(!contexts.are_predefined()),
             goes_first,
             topology,
-            bond: Mutex::new(bond),
+            connection: Mutex::new(connection),
             session,
             send_buffer: OnceLock::new(),
             pairings: Pairings::default(),
         }))
+    }
+
+    /// An intracommunicator of `members`, among whom is this process. It takes no message, so all must
+    /// pass the same `contexts`.
+    pub fn with_members(runtime: &Arc<Runtime>, contexts: Contexts, members: Members) -> Self {
+        let rank = members.rank_of(runtime.rank()).expect("this process is a member");
+        Self::new(runtime, contexts, Parts::of_one_group(members, rank))
     }
 
     /// This process's rank in its group.
@@ -210,17 +217,18 @@ impl Comm {
         self.runtime().register.with_entry(self.0.key, |entry| entry.name = Some(name.into()));
     }
 
-    pub(crate) fn is_held_by_the_program(&self) -> bool {
+    /// Whether the program has a handle of it, as opposed to a communicator of weft's own.
+    pub fn is_held_by_the_program(&self) -> bool {
         self.runtime().register.with_entry(self.0.key, |entry| entry.name.is_some())
     }
 
     /// From now on, the loss of one of its processes fails only what is addressed to that one.
-    pub(crate) fn outlast_losses(&self) {
+    pub fn outlast_losses(&self) {
         self.runtime().register.with_entry(self.0.key, |entry| entry.outlasts_losses = true);
     }
 
     /// Leaves its contexts open when it ends, as it must if a later communicator may have the same ones.
-    pub(crate) fn keep_contexts_open(&self) {
+    pub fn keep_contexts_open(&self) {
         self.0.frees_contexts.store(false, Relaxed);
     }
 
@@ -271,8 +279,19 @@ impl Comm {
         self.is_instrumented() && self.runtime().settings().check
     }
 
-    pub(crate) fn jury_room(&self) -> &OnceLock<Arc<Team>> {
-        &self.0.jury
+    /// The ranks of both groups as one team, on the context for checks.
+    pub fn team_for_checks(&self) -> &Arc<Team> {
+        self.0.both_groups.get_or_init(|| {
+            let mut groups =
+                Vec::from_iter([self.team().members()].into_iter().chain(self.team().remote()));
+            if !self.goes_first() {
+                groups.reverse();
+            }
+            let members: Members = groups.into_iter().flat_map(Members::iter).collect();
+            let rank = members.rank_of(self.runtime().rank()).expect("a process is in its group");
+            let coll_config = Arc::clone(&self.runtime().coll_config);
+            Arc::new(Team::new(self.contexts().checks(), (members, rank), None, coll_config))
+        })
     }
 
     pub(crate) fn own_buffer(&self) -> &OnceLock<Arc<SendBuffer>> {
@@ -314,13 +333,18 @@ impl Comm {
         Self::new(self.runtime(), self.fresh_contexts(), Parts::of_one_group(own, 0))
     }
 
-    pub(crate) fn bond(&self) -> &Mutex<Option<Arc<Bond>>> {
-        &self.0.bond
+    pub(crate) fn connection(&self) -> &Mutex<Option<Arc<Connection>>> {
+        &self.0.connection
+    }
+
+    /// Gives up its share of the connection that it descends from, and returns that share.
+    pub fn take_connection(&self) -> Option<Arc<Connection>> {
+        self.connection().lock().take()
     }
 
     /// Whether it came from a meeting of groups, and has not been disconnected.
     pub fn is_connected(&self) -> bool {
-        self.bond().lock().is_some()
+        self.connection().lock().is_some()
     }
 
     /// Whether any of its processes is of another job.
@@ -328,19 +352,20 @@ impl Comm {
         self.is_connected() && self.parts().spans_jobs(self.runtime())
     }
 
-    pub(crate) fn goes_first(&self) -> bool {
+    /// Orders the two groups of an intercommunicator: it is true in just one of them.
+    pub fn goes_first(&self) -> bool {
         self.0.goes_first
     }
 
     pub(crate) fn parts(&self) -> Parts {
-        let Shared { team, goes_first, topology, bond, session, .. } = &*self.0;
+        let Shared { team, goes_first, topology, connection, session, .. } = &*self.0;
         Parts {
             members: team.members().clone(),
             rank: team.rank(),
             remote: team.remote().cloned(),
             goes_first: *goes_first,
             topology: topology.clone(),
-            bond: bond.lock().clone(),
+            connection: connection.lock().clone(),
             session: session.clone(),
         }
     }

@@ -5,9 +5,9 @@ use weft_collectives::{Coll, Team};
 use weft_core::{Context, Members, Rank, Result, Tag, error};
 use weft_topology::Level;
 
-use crate::check::Terms;
 use crate::comm::Parts;
 use crate::context::Contexts;
+use crate::hooks::CollectiveStep;
 use crate::metadata::Metadata;
 use crate::{Comm, Group};
 
@@ -157,18 +157,22 @@ impl Comm {
     /// Gives the `parts` of a child this communicator's session, and its bond if they need that.
     pub(crate) fn inherit(&self, parts: Parts) -> Parts {
         Parts {
-            bond: self.bond().lock().clone().filter(|_| parts.spans_jobs(self.runtime())),
+            connection: self
+                .connection()
+                .lock()
+                .clone()
+                .filter(|_| parts.spans_jobs(self.runtime())),
             session: self.session().cloned(),
             ..parts
         }
     }
 
     pub(crate) fn next_contexts(&self) -> Contexts {
-        self.contexts_made_by(self.next_serial_for(Terms::MAKING))
+        self.contexts_made_by(self.next_serial_for(CollectiveStep::Construction))
     }
 
     /// Contexts that no other call, on any process of any job, comes up with.
-    pub(crate) fn fresh_contexts(&self) -> Contexts {
+    pub fn fresh_contexts(&self) -> Contexts {
         let job = self.contexts().child(self.runtime().identity.job);
         let process = job.child(!u64::from(self.runtime().rank()));
         process.child(self.runtime().next_serial())
@@ -194,7 +198,7 @@ impl Comm {
             remote,
             goes_first: self.goes_first(),
             topology: None,
-            bond: None,
+            connection: None,
             session: None,
         };
         let is_whole = !parts.remote.as_ref().is_some_and(Members::is_empty);

@@ -24,7 +24,7 @@ impl Contexts {
     /// For the ranks of a host, which tell each other at the start where they are bound.
     pub const SURVEY: Self = Self(2 * BLOCK);
     /// For the barriers that end a job.
-    pub const FAREWELL: Self = Self(3 * BLOCK);
+    pub const FINALIZE: Self = Self(3 * BLOCK);
     /// Stands in for the parent of the communicators that are made from a group.
     pub const GROUPS: Self = Self(4 * BLOCK);
 

@@ -6,7 +6,6 @@ use weft_core::{Error, Members, PeerId, Rank, Result, Tag, error};
 use crate::Comm;
 use crate::comm::Parts;
 use crate::context::Contexts;
-use crate::dynamic::refusal;
 use crate::metadata::{Metadata, decode, encode};
 
 /// How a group's leader reaches the other's.
@@ -19,8 +18,8 @@ pub struct Bridge<'a> {
     pub tag: Tag,
 }
 
-/// A bridge that has been checked.
-struct Leaders<'a> {
+/// The link between the leaders of two groups: a [`Bridge`] that has been checked.
+pub struct Leaders<'a> {
     bridge: Bridge<'a>,
     team: Team,
 }
@@ -32,6 +31,11 @@ impl<'a> Leaders<'a> {
             return Err(error!(Rank, "the remote leader is {leader}: use a rank from 0 to {last}"));
         }
         Ok(Self { bridge, team: comm.team_on(comm.contexts().leaders()) })
+    }
+
+    /// Sends `ours` to the other leader, and returns the bytes that it sends.
+    pub async fn swap_bytes(&self, ours: &[u8]) -> Result<Vec<u8>> {
+        self.swap(Metadata::of_bytes(ours)).await.map(Metadata::into_bytes)
     }
 
     async fn swap(&self, ours: Metadata) -> Result<Metadata> {
@@ -72,32 +76,17 @@ impl Comm {
             })?,
         };
         let [ours, theirs, remote @ ..] = &news[..] else {
-            return self.join_across_jobs(leader, leaders).await;
+            return self.runtime().connector().connect_groups(self, leader, leaders).await;
         };
         let [ours, theirs] = [*ours, *theirs].map(Contexts::from_word);
         let remote: Members = remote.iter().map(|&peer| peer as PeerId).collect();
         if let Some(rank) = remote.iter().find_map(self.team().members().index()) {
-            return Err(overlap(rank));
+            return Err(overlapping_groups(rank));
         }
         let (remote, goes_first) = (Some(remote), ours < theirs);
-        let parts = Parts { remote, goes_first, topology: None, bond: None, ..self.parts() };
+        let parts = Parts { remote, goes_first, topology: None, connection: None, ..self.parts() };
         let both = Self::new(self.runtime(), ours.min(theirs), parts);
         told.and(Ok(both.descending_from(&[of_this_call, self.contexts()])))
-    }
-
-    async fn join_across_jobs(&self, leader: Rank, leaders: Option<Leaders<'_>>) -> Result<Self> {
-        let mut has_swapped = false;
-        let swap = async |bytes: Vec<u8>| {
-            has_swapped = true;
-            let leaders = leaders.as_ref().expect("only the leader swaps");
-            Ok(leaders.swap(Metadata::of_bytes(&bytes)).await?.into_bytes())
-        };
-        let outcome = self.meet(leader, swap).await;
-        // The other leader has been greeted, and waits to hear who is in this group.
-        if let (Err(error), Some(leaders), false) = (&outcome, &leaders, has_swapped) {
-            _ = leaders.swap(Metadata::of_bytes(&refusal(error))).await;
-        }
-        outcome
     }
 
     /// Returns the contexts that each leader proposes, ours first, and the other's processes. If not
@@ -133,7 +122,8 @@ impl Comm {
     }
 }
 
-pub(crate) fn overlap(rank: Rank) -> Error {
+/// The error for two groups that are being joined, and both have the local `rank`.
+pub fn overlapping_groups(rank: Rank) -> Error {
     let remedy = "join groups that have no process in common";
     error!(Comm, "rank {rank} of the local group is in the remote one too: {remedy}")
 }

@@ -3,18 +3,23 @@
 //! Calls here check their arguments, and leave it to the face to name itself with [`Error::at`].
 //! A [`Request`] is waited for, tested and cancelled through its [`Runtime`], which also runs the
 //! calls that are `async`.
+//!
+//! Windows, files, connections between jobs and the tools are crates above this one, which it calls
+//! only through its [`hooks`].
 
+mod activity;
 mod buffered;
 pub mod calls;
-mod check;
 mod collective;
 mod comm;
+mod connections;
 mod construct;
 mod context;
-mod dynamic;
+mod departures;
 mod group;
+pub mod hooks;
+mod identity;
 mod inter;
-mod job;
 mod locality;
 mod losses;
 pub mod metadata;
@@ -24,18 +29,20 @@ mod register;
 mod requests;
 mod runtime;
 mod session;
+mod signatures;
 pub mod topology;
 mod unreceive;
 
+pub use activity::is_point_to_point;
 pub use buffered::{Capacity, SendBuffer};
-pub use check::Collective;
-pub use collective::{Call, CallKind, Role};
+pub use collective::{Call, CallKind, Collective, Role};
 pub use comm::Comm;
+pub use connections::Connection;
 pub use construct::Sharing;
-pub use context::Contexts;
+pub use context::{Contexts, hash};
 pub use group::{Group, Similarity};
-pub use inter::Bridge;
-pub use job::{Job, Member};
+pub use identity::{JobIdentity, host_identity, random};
+pub use inter::{Bridge, Leaders, overlapping_groups};
 pub use partitioned::Partitions;
 pub use point_to_point::{MAX_TAG, Message, Mode};
 pub use requests::{Persistent, Requests};
@@ -49,6 +56,4 @@ pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,
     Promise, Rank, Request, Result, Status, Tag, TypeHash, error, sim,
 };
-pub use weft_launcher::{Hosts, Program};
-pub use weft_pmi::wait_until_output_is_read;
 pub use weft_topology::{Level, host_name};

@@ -8,7 +8,7 @@ use weft_core::{Data, Datatype, Result};
 use weft_topology::{Binding, Level, Machine, Place};
 
 use crate::context::Contexts;
-use crate::{Job, Runtime};
+use crate::{Comm, Runtime};
 
 /// Fewer ranks on a host have only one way to be arranged.
 const FEWEST_TO_SURVEY: usize = 3;
@@ -38,14 +38,14 @@ impl Runtime {
                 .at(level)?,
         };
         let host = match among_jobs {
-            true => crate::dynamic::host_identity(),
+            true => crate::host_identity(),
             false => self.coll_config.locality.hosts().host_of(self.rank).into(),
         };
         Some(host << u16::BITS | u64::from(part))
     }
 }
 
-impl Job {
+impl Comm {
     /// Tells the ranks of each host where they all are. Only the first loads the `machine`, and its
     /// word on whether the host `is_oversubscribed` holds for all, since they must choose algorithms alike.
     pub async fn survey(
@@ -60,7 +60,7 @@ impl Job {
         if ranks.len() < FEWEST_TO_SURVEY {
             return Ok(());
         }
-        let team = self.world.team_on(Contexts::SURVEY.collectives()).only(ranks.clone());
+        let team = self.team_on(Contexts::SURVEY.collectives()).only(ranks.clone());
         let (coll, root) = (Coll::new(&runtime.worker, &team, 0), Root::Rank(0));
 
         let mut bindings = vec![binding; ranks.len()];

@@ -32,7 +32,7 @@ impl Runtime {
     }
 
     /// What this rank's transports have found since the last call, and the watch does not know.
-    pub(crate) fn take_cuts(&self) -> Vec<Cut> {
+    pub fn take_cuts(&self) -> Vec<Cut> {
         let finder = ProcessName { job: self.identity.job, rank: self.rank };
         let cut_to = |(peer_id, cause): (PeerId, Error)| {
             let mut is_news = false;
@@ -47,7 +47,7 @@ impl Runtime {
     }
 
     /// Fails all that needs both ends of `cut`, now and later.
-    pub(crate) fn cut(&self, Cut { finder, peer, cause, .. }: &Cut) {
+    pub fn cut(&self, Cut { finder, peer, cause, .. }: &Cut) {
         let [Some(from), Some(to)] = [finder, peer].map(|name| self.id_of(*name)) else { return };
         let job = if finder.job == self.identity.job { "the job" } else { "a connected job" };
         let error = match from == self.rank {

@@ -49,7 +49,7 @@ impl Entry {
         match (self.name.as_deref().map(str::trim), self.contexts) {
             (Some(name), _) if name.starts_with("MPI_COMM_") => name.escape_debug().to_string(),
             (Some(name), _) if !name.is_empty() => format!("{name:?}"),
-            (_, Contexts::WORLD | Contexts::FAREWELL | Contexts::SURVEY) => "the world".into(),
+            (_, Contexts::WORLD | Contexts::FINALIZE | Contexts::SURVEY) => "the world".into(),
             _ => format!("a communicator made by {}", self.maker),
         }
     }

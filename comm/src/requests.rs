@@ -89,14 +89,14 @@ impl Runtime {
 
     /// A request that completes when the program has its promise [kept](Self::keep).
     pub fn promise(&self) -> (Request, Promise) {
-        self.helpers.promises.fetch_add(1, Relaxed);
+        self.open_promises.fetch_add(1, Relaxed);
         self.worker.promise()
     }
 
     /// Completes the request of one of this runtime's promises.
     pub fn keep(&self, promise: Promise) {
         self.worker.keep(promise);
-        self.helpers.promises.fetch_sub(1, Relaxed);
+        self.open_promises.fetch_sub(1, Relaxed);
     }
 
     /// Tries to end `request` without effect. Its status says whether that succeeded.

@@ -1,13 +1,14 @@
 //! What all of a process's communicators share.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use weft_collectives::CollConfig;
 use weft_collectives::select::AlgorithmSettings;
-use weft_core::{DropReport, Error, Guard, PeerId, Result, Worker};
+use weft_core::{Context, DropReport, Error, Guard, PeerId, Result, Worker};
 use weft_monitor::Monitor;
 use weft_pmi::Manager;
 use weft_settings::Settings;
@@ -15,10 +16,11 @@ use weft_topology::{HostMap, Locality, Place};
 use weft_transport::EndpointInfo;
 
 use crate::buffered::SendBuffer;
-use crate::calls::{self, Recorder};
-use crate::dynamic::{Identity, Relations};
-use crate::job::{Helpers, Pauses, is_point_to_point};
+use crate::connections::RemoteProcesses;
+use crate::departures::Departures;
+use crate::hooks::{Connector, Hooks};
 use crate::register::Register;
+use crate::{JobIdentity, calls, is_point_to_point};
 
 const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 
@@ -26,8 +28,8 @@ const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 pub struct Runtime {
     pub(crate) worker: Arc<Worker>,
     pub(crate) rank: PeerId,
-    pub(crate) identity: Identity,
-    pub(crate) relations: Relations,
+    pub(crate) identity: JobIdentity,
+    pub(crate) remote_processes: Mutex<RemoteProcesses>,
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: Arc<SendBuffer>,
@@ -35,22 +37,27 @@ pub struct Runtime {
     /// Read from hwloc when first asked for.
     pub(crate) place: OnceLock<Place>,
     pub(crate) register: Register,
-    pub(crate) recorder: Option<Box<Recorder>>,
+    pub(crate) hooks: Hooks,
     /// Absent unless the process joined a job as a program does.
-    pub(crate) watch: OnceLock<Monitor>,
-    pub(crate) helpers: Helpers,
-    pub(crate) pauses: Pauses,
+    monitor: OnceLock<Monitor>,
+    pub(crate) departures: Departures,
+    /// How many generalized requests the program has yet to complete.
+    pub(crate) open_promises: AtomicUsize,
+    expects_threads: AtomicBool,
+    is_finalizing: AtomicBool,
     serial: AtomicU64,
     settings: Settings,
 }
 
 impl Runtime {
-    pub(crate) fn new(
+    /// The runtime of the process `rank` of a job. It has no communicator yet.
+    pub fn new(
         worker: Arc<Worker>,
-        (identity, rank): (Identity, PeerId),
+        (identity, rank): (JobIdentity, PeerId),
         manager: Option<Arc<Manager>>,
         hosts: HostMap,
         settings: Settings,
+        hooks: Hooks,
     ) -> Result<Self> {
         let (locality, algorithms) = (Locality::new(hosts), AlgorithmSettings::new(&settings)?);
         worker.name_calls_by(calls::current);
@@ -59,14 +66,16 @@ impl Runtime {
         }
         Ok(Self {
             register: Register::default(),
-            recorder: Recorder::new(&settings, rank)?,
-            watch: OnceLock::new(),
-            helpers: Helpers::default(),
-            pauses: Pauses::default(),
+            hooks,
+            monitor: OnceLock::new(),
+            departures: Departures::default(),
+            open_promises: AtomicUsize::new(0),
+            expects_threads: AtomicBool::new(false),
+            is_finalizing: AtomicBool::new(false),
             worker,
             rank,
             identity,
-            relations: Relations::default(),
+            remote_processes: Mutex::default(),
             manager,
             send_buffer: Arc::default(),
             coll_config: Arc::new(CollConfig { locality, algorithms }),
@@ -76,7 +85,7 @@ impl Runtime {
         })
     }
 
-    /// A number that it has not given before.
+    /// A number that this runtime has not given out before.
     pub(crate) fn next_serial(&self) -> u64 {
         self.serial.fetch_add(1, Relaxed)
     }
@@ -92,8 +101,74 @@ impl Runtime {
         self.rank
     }
 
-    pub(crate) fn job_size(&self) -> u32 {
+    /// How many ranks its job has.
+    pub fn job_size(&self) -> u32 {
         self.coll_config.locality.hosts().ranks()
+    }
+
+    /// What tells its job from others.
+    pub fn identity(&self) -> JobIdentity {
+        self.identity
+    }
+
+    /// The link to the process manager. A rank that shares its process with the others has none.
+    pub fn manager(&self) -> Option<&Arc<Manager>> {
+        self.manager.as_ref()
+    }
+
+    /// The monitor, which reports deaths and deadlocks. Only a program that has joined a job has one.
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.monitor.get()
+    }
+
+    /// Installs the monitor, once.
+    pub fn set_monitor(&self, monitor: Monitor) {
+        assert!(self.monitor.set(monitor).is_ok(), "a runtime has one monitor");
+    }
+
+    /// The [`Hooks::connector`] that it was made with.
+    pub fn connector(&self) -> &dyn Connector {
+        &*self.hooks.connector
+    }
+
+    /// Says that several threads may make calls at once.
+    pub fn expect_threads(&self) {
+        self.expects_threads.store(true, Relaxed);
+    }
+
+    /// Whether a thread that is outside MPI may make a call while another waits.
+    pub fn may_threads_call(&self) -> bool {
+        (self.expects_threads.load(Relaxed) || self.guard().is_shared()) && !self.is_finalizing()
+    }
+
+    /// Says that this process has begun to leave its job.
+    pub fn begin_finalizing(&self) {
+        self.is_finalizing.store(true, Relaxed);
+    }
+
+    /// Whether this process has begun to leave its job.
+    pub fn is_finalizing(&self) -> bool {
+        self.is_finalizing.load(Relaxed)
+    }
+
+    /// Whether the program has a generalized request that it has yet to complete.
+    pub fn has_open_promises(&self) -> bool {
+        self.open_promises.load(Relaxed) > 0
+    }
+
+    /// Whether any process has been lost, or any two cannot reach each other.
+    pub fn has_losses(&self) -> bool {
+        self.register.has_losses()
+    }
+
+    /// The job's dead ranks in order, and whether two of the others cannot reach each other.
+    pub fn damage(&self) -> (Vec<PeerId>, bool) {
+        self.register.damage(self.job_size())
+    }
+
+    /// What a report calls the communicator that has `context`.
+    pub fn label_of(&self, context: Context) -> String {
+        self.register.label_of(context)
     }
 
     /// Which of its job's programs this process runs, from 0.
@@ -131,8 +206,8 @@ impl Runtime {
 
     /// Ends the whole job with `code`.
     pub fn abort(&self, code: i32) -> ! {
-        match (self.watch.get(), &self.manager) {
-            (Some(watch), _) => watch.abort(code),
+        match (self.monitor(), &self.manager) {
+            (Some(monitor), _) => monitor.abort(code),
             (None, Some(manager)) => manager.abort(code),
             (None, None) => std::process::exit(code),
         }
@@ -141,8 +216,8 @@ impl Runtime {
     /// Ends the whole job for what a check has found. Ranks that share a process get it back instead.
     #[must_use]
     pub fn stop_for(&self, finding: Error) -> Error {
-        match self.watch.get() {
-            Some(watch) => watch.stop_for(finding),
+        match self.monitor() {
+            Some(monitor) => monitor.stop_for(finding),
             None => finding,
         }
     }

@@ -111,7 +111,7 @@ impl Runtime {
         if parts.spans_jobs(self) {
             let remedy = "merge them in one communicator first";
             let apart = || error!(Group, "the group's processes have not all met: {remedy}");
-            parts.bond = Some(self.bond_among(&parts.members).ok_or_else(apart)?);
+            parts.connection = Some(self.connection_among(&parts.members).ok_or_else(apart)?);
         }
 
         // All calls with this tag and group meet on the same contexts, so those cannot be the result's.

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use weft_comm::{Class, Program, Result};
+use weft_comm::{Class, Result};
+use weft_dynamic::Program;
 
 use super::{Arg, AtRoot, AttributeOut, Check, Number};
 use crate::abi::Language::Fortran;

@@ -6,7 +6,8 @@ use std::num::NonZero;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 
-use weft_comm::{Class, Hosts, Program, Result, error};
+use weft_comm::{Class, Result, error};
+use weft_dynamic::{Hosts, Program};
 
 use super::{Arg, ArrayOut, Check};
 use crate::abi::{Handle, StoredHandle};

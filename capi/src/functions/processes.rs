@@ -5,7 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use weft_comm::{Program, Rank, Result, error};
+use weft_comm::{Rank, Result, error};
+use weft_dynamic::Program;
 
 use super::communicators::{comm_free, give};
 use crate::abi::{SUCCESS, abi};
@@ -30,7 +31,7 @@ pub fn comm_spawn(
     let count = |programs: &Vec<Program>| {
         asked_for = programs.iter().flat_map(|it| it.ranks).map(|it| it.get() as usize).sum()
     };
-    let children = comm.spawn_programs(root, || programs().inspect(count));
+    let children = weft_dynamic::spawn(comm, root, || programs().inspect(count));
     // After a failure, only the root knows how long the array is.
     let (count, code) = children
         .as_ref()
@@ -46,13 +47,13 @@ pub fn comm_get_parent(parent: HandleOut) -> Result<()> {
 
 pub fn open_port(_: Hints, name: StringBuffer) -> Result<()> {
     let runtime = process::runtime()?;
-    let port = runtime.open_port()?;
+    let port = weft_dynamic::open_port(runtime)?;
     name.set(port.as_bytes(), abi().MAX_PORT_NAME as usize)
-        .inspect_err(|_| _ = runtime.close_port(&port))
+        .inspect_err(|_| _ = weft_dynamic::close_port(runtime, &port))
 }
 
 pub fn close_port(name: &CStr) -> Result<()> {
-    process::runtime()?.close_port(&name.to_string_lossy())
+    weft_dynamic::close_port(process::runtime()?, &name.to_string_lossy())
 }
 
 pub fn comm_accept(
@@ -61,7 +62,7 @@ pub fn comm_accept(
     comm: &Communicator,
     new: HandleOut,
 ) -> Result<()> {
-    give(comm, Some(comm.accept(root, || Ok(port()?.0))?), &new)
+    give(comm, Some(weft_dynamic::accept(comm, root, || Ok(port()?.0))?), &new)
 }
 
 pub fn comm_connect(
@@ -84,35 +85,35 @@ pub fn comm_connect(
         let limit = hints.get(c"timeout").map(CString::from).or_else(default);
         Ok((name, limit.as_deref().map(seconds).transpose()?))
     };
-    give(comm, Some(comm.connect(root, || port().and_then(with_limit))?), &new)
+    give(comm, Some(weft_dynamic::connect(comm, root, || port().and_then(with_limit))?), &new)
 }
 
 pub fn comm_join(socket: BorrowedFd<'_>, new: HandleOut) -> Result<()> {
     let alone = &process::get()?.alone;
-    give(alone, Some(alone.join_by_socket(socket)?), &new)
+    give(alone, Some(weft_dynamic::join_by_socket(alone, socket)?), &new)
 }
 
 pub fn comm_disconnect(comm: HandleInOut) -> Result<(), Failure> {
     let handle = comm.handle.get();
     if let Some(made) = Communicator::find_owned(handle) {
         // Their callbacks may still use it.
-        let ended = made.delete_attributes().and_then(|()| made.disconnect());
+        let ended = made.delete_attributes().and_then(|()| weft_dynamic::disconnect(&made));
         ended.map_err(|error| Failure::of(ErrorTarget::Comm(handle), error))?;
     }
     comm_free(comm)
 }
 
 pub fn publish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
-    process::runtime()?.publish(service.to_bytes(), &port.to_string_lossy())
+    weft_dynamic::publish(process::runtime()?, service.to_bytes(), &port.to_string_lossy())
 }
 
 pub fn unpublish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
-    process::runtime()?.unpublish(service.to_bytes(), &port.to_string_lossy())
+    weft_dynamic::unpublish(process::runtime()?, service.to_bytes(), &port.to_string_lossy())
 }
 
 pub fn lookup_name(service: &CStr, _: Hints, port: StringBuffer) -> Result<()> {
     port.set(
-        process::runtime()?.lookup(service.to_bytes())?.as_bytes(),
+        weft_dynamic::lookup(process::runtime()?, service.to_bytes())?.as_bytes(),
         abi().MAX_PORT_NAME as usize,
     )
 }

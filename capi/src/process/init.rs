@@ -9,7 +9,8 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use weft_comm::{Guard, Job, Result, error};
+use weft_comm::{Guard, Result, error};
+use weft_job::Job;
 
 use crate::abi::abi;
 use crate::objects::attributes::HasAttributes;

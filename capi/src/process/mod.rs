@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, ThreadId};
 
-use weft_comm::{Error, Job, Result, Runtime, calls, error};
+use weft_comm::{Error, Result, Runtime, calls, error};
+use weft_job::Job;
 
 use crate::abi::abi;
 use crate::error::handlers::Errhandler;
@@ -158,7 +159,7 @@ pub fn abort(code: c_int, message: &str) -> ! {
     match running().or_else(init::lingering) {
         Some(process) => process.job.runtime().abort(code),
         None => {
-            weft_comm::wait_until_output_is_read();
+            weft_job::wait_until_output_is_read();
             // An exit status has eight bits, and a failure must not read as success.
             std::process::exit(if code != 0 && code % 256 == 0 { 1 } else { code })
         }

@@ -2,7 +2,7 @@
 
 use indicatif::ProgressBar;
 use weft::{Comm, Level, Result};
-use weft_comm::Member;
+use weft_job::Member;
 
 use super::Args;
 use super::channel::Mpi;

@@ -22,7 +22,7 @@ use std::{env, time::Duration};
 
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use weft_comm::Member;
+use weft_job::Member;
 use weft_settings::TransportChoice;
 
 use self::benchmark::{Benchmark, Subject};

@@ -4,7 +4,8 @@
 
 use indicatif::ProgressBar;
 use weft::Result;
-use weft_comm::{Member, error};
+use weft_comm::error;
+use weft_job::Member;
 use weft_pmi::Manager;
 use weft_settings::TransportChoice;
 use weft_transport::{EndpointInfo, PeerId};

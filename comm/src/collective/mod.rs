@@ -1,6 +1,7 @@
 //! Collective calls. Each method checks its arguments and returns a [`Call`], which can then be
 //! run, started or made persistent. Where a method takes an `Option`, `None` is `MPI_IN_PLACE`.
 
+mod arguments;
 mod failure;
 mod moving;
 mod neighbor;
@@ -14,12 +15,14 @@ use std::task::{Context, Poll, Waker};
 use weft_collectives::{Coll, Kind, Root};
 use weft_core::{Error, Request, Result, Tag, error};
 
+pub use self::arguments::{Collective, CollectiveArguments, PeerData};
 pub use self::failure::CallKind;
 pub(crate) use self::failure::STEPS_BETWEEN_EXPIRIES;
+pub use self::tag::Form;
+pub(crate) use self::tag::in_words;
 use self::tag::tag;
-pub(crate) use self::tag::{Form, in_words};
-use crate::check::{Hearing, Terms};
-use crate::{Collective, Comm, Persistent};
+use crate::hooks::{CollectiveCheck, CollectiveStep};
+use crate::{Comm, Persistent};
 
 /// A collective operation that has not begun.
 #[must_use = "run it, start it or make it persistent"]
@@ -52,8 +55,8 @@ impl<C: Collective> Call<'_, C> {
     fn run_instrumented(&self) -> Result<()> {
         let serial = self.comm.next_serial();
         self.comm.require_all_ranks()?;
-        if let Some(hearing) = self.examine(Form::Blocking, serial) {
-            self.comm.runtime().block_on(hearing.hold())?;
+        if let Some(check) = self.instrument(Form::Blocking, serial) {
+            self.comm.runtime().block_on(check)?;
         }
         self.run_as(serial)
     }
@@ -74,26 +77,27 @@ impl<C: Collective> Call<'_, C> {
     /// Starts it.
     pub fn start(self) -> Request {
         let serial = self.comm.next_serial();
-        let hearing = self.examine(Form::Nonblocking, serial);
-        self.comm.spawn(tag(Form::Nonblocking, C::KIND, serial), hearing, Box::new(self.collective))
+        let check = self.instrument(Form::Nonblocking, serial);
+        self.comm.spawn(tag(Form::Nonblocking, C::KIND, serial), check, Box::new(self.collective))
     }
 
     /// Makes it persistent.
     pub fn persist(self) -> Persistent {
         let serial = self.comm.next_serial();
-        self.examine(Form::Persistent, serial)
-            .into_iter()
-            .for_each(|it| it.hold_in_the_background());
+        if let Some(check) = self.instrument(Form::Persistent, serial) {
+            self.comm.check_in_background(check);
+        }
         let tag = tag(Form::Persistent, C::KIND, serial);
         let (comm, collective) = (self.comm.clone(), Arc::new(self.collective));
         Persistent::new(move || Ok(comm.spawn(tag, None, Arc::clone(&collective))))
     }
 
-    /// Counts its bytes, and returns its check if it is to have one.
-    fn examine(&self, form: Form, serial: u64) -> Option<Box<Hearing>> {
-        let part = self.comm.is_instrumented().then(|| self.collective.part(self.comm))?;
-        self.comm.runtime().count_bytes(|| part.bytes());
-        self.comm.hearing(serial, || Terms::of_operation(form, C::KIND, &part))
+    /// Counts its bytes for the profile, and returns its check if calls are checked.
+    fn instrument(&self, form: Form, serial: u64) -> Option<CollectiveCheck> {
+        let arguments =
+            self.comm.is_instrumented().then(|| self.collective.arguments(self.comm))?;
+        self.comm.runtime().count_bytes(|| arguments.bytes());
+        self.comm.check_of(serial, CollectiveStep::Operation(form, C::KIND, &arguments))
     }
 }
 
@@ -171,14 +175,39 @@ impl Comm {
     /// Takes the next serial number for an exchange of weft's own, such as one that makes a communicator,
     /// a window or a file. All ranks call it, in the order of their collective calls.
     pub fn next_coll(&self) -> Coll<'_> {
-        let tag = tag(Form::Constructing, Kind::Allgather, self.next_serial_for(Terms::TALKING));
+        let tag = tag(
+            Form::Constructing,
+            Kind::Allgather,
+            self.next_serial_for(CollectiveStep::Exchange),
+        );
         Coll::new(self.worker(), self.team(), tag)
+    }
+
+    /// As [`next_serial`](Self::next_serial), for a step that does not wait for its check.
+    #[inline]
+    pub(crate) fn next_serial_for(&self, step: CollectiveStep<'_>) -> u64 {
+        let serial = self.next_serial();
+        if let Some(check) = self.check_of(serial, step) {
+            self.check_in_background(check);
+        }
+        serial
+    }
+
+    /// The check of the step `serial`, if calls are checked.
+    #[inline]
+    fn check_of(&self, serial: u64, step: CollectiveStep<'_>) -> Option<CollectiveCheck> {
+        self.is_checked().then(|| (self.runtime().hooks.check_collective)(self, serial, step))
+    }
+
+    #[cold]
+    fn check_in_background(&self, check: CollectiveCheck) {
+        self.runtime().detach(self.worker().spawn(async { check.await.into() }));
     }
 
     fn spawn<C: Collective>(
         &self,
         tag: Tag,
-        hearing: Option<Box<Hearing>>,
+        check: Option<CollectiveCheck>,
         collective: impl AsRef<C> + Send + 'static,
     ) -> Request {
         let comm = self.clone();
@@ -186,8 +215,8 @@ impl Comm {
             if let Err(error) = comm.require_all_ranks() {
                 return error.into();
             }
-            if let Some(hearing) = hearing
-                && let Err(error) = Box::pin(hearing.hold()).await
+            if let Some(check) = check
+                && let Err(error) = check.await
             {
                 return error.into();
             }

@@ -9,12 +9,16 @@ use weft_core::{SERIAL_BITS, Tag};
 
 const KIND_BITS: u32 = 4;
 
+/// How a collective operation is called.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Form {
+    /// As `MPI_Bcast`.
     Blocking,
+    /// As `MPI_Ibcast`.
     Nonblocking,
+    /// As `MPI_Bcast_init`.
     Persistent,
-    /// A step in making a communicator.
+    /// By weft itself, as a step in making a communicator.
     Constructing,
 }
 

@@ -1,0 +1,241 @@
+//! Ports: where a leader listens, and the secret that a caller must know.
+
+use std::collections::VecDeque;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::{self, RecvFlags, SendFlags, SocketFlags};
+use serde::{Deserialize, Serialize};
+use weft_core::{Error, Result, error};
+use weft_transport::nic::{self, probe};
+
+use crate::socket::{Line, unless_blocked};
+use weft_comm::Runtime;
+use weft_comm::random;
+
+const PREFIX: &str = "weft:";
+/// It fits `MPI_MAX_PORT_NAME` in both ABIs.
+const MAX_NAME_BYTES: usize = 255;
+pub const MAX_ADDRESSES: usize = 16;
+/// With more callers that have not yet said the word, the oldest is dropped.
+const MAX_STRANGERS: usize = 64;
+const DIAL_PATIENCE: Duration = Duration::from_secs(4);
+
+type Word = [u8; 16];
+
+/// What a port's name holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// Names the socket on the port's own host. It is no secret.
+    id: [u8; 9],
+    /// What a caller says first, and what it then hears.
+    password: Word,
+    answer: Word,
+    tcp: Option<(u16, Vec<Ipv4Addr>)>,
+}
+
+pub struct Listener {
+    pub address: Address,
+    sockets: Vec<OwnedFd>,
+    /// In the order in which they called, each with what it has said.
+    strangers: VecDeque<(OwnedFd, Vec<u8>)>,
+}
+
+impl Listener {
+    /// Unless it is `for_other_hosts`, it opens nothing to the network.
+    pub fn open(for_other_hosts: bool) -> Result<Self> {
+        let mut address =
+            Address { id: random()?, password: random()?, answer: random()?, tcp: None };
+        let local = address
+            .local()
+            .and_then(|name| UnixListener::bind_addr(&name))
+            .map_err(cannot_listen)?;
+        local.set_nonblocking(true).map_err(cannot_listen)?;
+        let mut sockets = vec![local.into()];
+        if for_other_hosts {
+            let (socket, at) = probe::listen(Ipv4Addr::UNSPECIFIED).map_err(cannot_listen)?;
+            address.tcp = Some((at.port(), nic::outward_addresses().take(MAX_ADDRESSES).collect()));
+            sockets.push(socket);
+        }
+        Ok(Self { address, sockets, strangers: VecDeque::new() })
+    }
+
+    /// Waits up to `patience` for a caller who says the password, and answers it.
+    pub fn admit(&mut self, patience: Timespec) -> Result<Option<OwnedFd>> {
+        let watched = self.sockets.iter().chain(self.strangers.iter().map(|(socket, _)| socket));
+        _ = rustix::event::poll(
+            &mut Vec::from_iter(watched.map(|it| PollFd::new(it, PollFlags::IN))),
+            Some(&patience),
+        );
+        for socket in &self.sockets {
+            let caller = match net::accept_with(socket, SocketFlags::CLOEXEC) {
+                Err(rustix::io::Errno::CONNABORTED) => None,
+                other => unless_blocked(other).map_err(cannot_listen)?,
+            };
+            self.strangers.extend(caller.map(|caller| (caller, Vec::new())));
+        }
+        self.strangers.drain(..self.strangers.len().saturating_sub(MAX_STRANGERS));
+        for _ in 0..self.strangers.len() {
+            let Some((caller, mut said)) = self.strangers.pop_front() else { break };
+            // One byte more is asked for, so that a caller who has since hung up is seen to have.
+            let mut bytes = [0; size_of::<Word>() + 1];
+            let mut hear = || {
+                unless_blocked(net::recv(&caller, &mut bytes, RecvFlags::DONTWAIT))
+                    .map(|it| it.map(|(count, _)| bytes[..count].to_vec()))
+            };
+            let is_there = loop {
+                match hear() {
+                    Ok(Some(more))
+                        if !more.is_empty() && said.len() + more.len() <= size_of::<Word>() =>
+                    {
+                        said.extend(more)
+                    }
+                    heard => break matches!(heard, Ok(None)),
+                }
+            };
+            if is_there && said.len() < size_of::<Word>() {
+                self.strangers.push_back((caller, said));
+            } else if is_there && same(&said, &self.address.password) {
+                _ = net::sockopt::set_tcp_nodelay(&caller, true);
+                if net::send(&caller, &self.address.answer, SendFlags::NOSIGNAL).is_ok() {
+                    return Ok(Some(caller));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Address {
+    /// Calls the port, and waits until it is accepted there.
+    pub fn call(&self, runtime: &Runtime, limit: Option<Duration>) -> Result<OwnedFd> {
+        let name = shown(&self.to_string());
+        let closed =
+            |cause| error!(Port, "the port {name} is closed or cannot be reached: {cause}");
+        let socket = self.dial().map_err(closed)?;
+        let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+        let mut line = Line { runtime, socket: socket.as_fd(), unsent: &self.password, deadline };
+        match line.receive(size_of::<Word>()) {
+            Ok(answer) if same(&answer, &self.answer) => Ok(socket),
+            Ok(_) => Err(closed(io::Error::other("something else answers there"))),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Err(error!(
+                Port,
+                "nobody accepted at the port {name} in time: give a longer timeout"
+            )),
+            Err(cause) => Err(closed(cause)),
+        }
+    }
+
+    pub fn dial(&self) -> io::Result<OwnedFd> {
+        let nearby = self.local().and_then(|name| UnixStream::connect_addr(&name));
+        let (Err(_), Some((port, addresses))) = (&nearby, &self.tcp) else {
+            return nearby.map(Into::into);
+        };
+        let socket =
+            probe::Probe::start(addresses.iter().copied(), *port, DIAL_PATIENCE).into_first();
+        let socket = socket.ok_or_else(|| io::Error::other("none of its addresses answers"))?;
+        _ = net::sockopt::set_tcp_nodelay(&socket, true);
+        Ok(socket)
+    }
+
+    fn local(&self) -> io::Result<SocketAddr> {
+        SocketAddr::from_abstract_name(format!("{PREFIX}{}", BASE64.encode(self.id)))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}{}", BASE64.encode(postcard::to_stdvec(self).map_err(|_| fmt::Error)?))
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let read = || {
+            let text =
+                Some(name.trim()).filter(|it| it.len() <= MAX_NAME_BYTES)?.strip_prefix(PREFIX)?;
+            let bytes = BASE64.decode(text).ok()?;
+            let (address, rest) = postcard::take_from_bytes(&bytes).ok()?;
+            rest.is_empty().then_some(address)
+        };
+        read().ok_or_else(|| {
+            error!(
+                Port,
+                "{} is not the name of a port: pass the whole name, as it was opened",
+                shown(name)
+            )
+        })
+    }
+}
+
+/// The start of a port's name, which leaves out its secret.
+pub fn shown(name: &str) -> String {
+    let start: String = name.trim().chars().take(PREFIX.len() + 12).collect();
+    format!("{:?}", if start.len() < name.trim().len() { start + "..." } else { start })
+}
+
+/// It takes as long wherever they differ.
+fn same(said: &[u8], word: &Word) -> bool {
+    said.iter().zip(word).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+}
+
+fn cannot_listen(cause: io::Error) -> Error {
+    error!(Other, "a port cannot listen: {cause}; check the limit on open files")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    const MOMENT: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+
+    #[test]
+    fn the_longest_name_fits_and_a_damaged_one_never_passes_for_it() {
+        let tcp = Some((u16::MAX, vec![Ipv4Addr::BROADCAST; MAX_ADDRESSES]));
+        let address = Address { id: [1; 9], password: [2; 16], answer: [3; 16], tcp };
+        let name = address.to_string();
+        assert!(name.len() <= MAX_NAME_BYTES);
+        assert_eq!(format!(" {name}\r\n").parse(), Ok(address.clone()));
+        for seed in 0..5000 {
+            let (mut random, mut damaged) = (fastrand::Rng::with_seed(seed), name.clone());
+            let start = random.usize(..name.len());
+            let garbage: String = (0..random.usize(..4)).map(|_| random.char('!'..='ÿ')).collect();
+            damaged.replace_range(start..random.usize(start..=name.len()), &garbage);
+            match damaged.parse::<Address>() {
+                Ok(read) => assert_eq!(read == address, damaged.trim() == name, "seed {seed}"),
+                Err(error) => assert!(!error.to_string().contains(&name[17..40]), "seed {seed}"),
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_caller_with_the_password_is_admitted_and_none_holds_it_up() {
+        let mut listener = Listener::open(false).unwrap();
+        let address = listener.address.clone();
+        let call = |words: &[u8]| {
+            let mut socket = UnixStream::from(address.dial().unwrap());
+            socket.write_all(words).map(|()| socket).unwrap()
+        };
+        let mut strangers = [&b""[..], &address.password[..15], &[0; 16], &[7; 100]].map(call);
+        drop(call(&address.password));
+        assert!((0..20).all(|_| listener.admit(MOMENT).unwrap().is_none()));
+        assert_eq!(strangers[2].read(&mut [0; 16]).unwrap(), 0);
+
+        let (mut friend, mut answer) = (call(&address.password), [0; 16]);
+        assert!(listener.admit(MOMENT).unwrap().is_some());
+        friend.read_exact(&mut answer).unwrap();
+        assert_eq!(answer, address.answer);
+    }
+}

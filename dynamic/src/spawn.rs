@@ -1,0 +1,134 @@
+//! Starting a job, which then connects to the group that started it.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use weft_core::{Class, Rank, Result, error};
+use weft_launcher::{Job, Program, SpawnError};
+
+use crate::port::Listener;
+use crate::socket::socket_patience;
+use crate::{connect, connect_over_socket};
+use weft_comm::{Comm, Runtime};
+
+/// It has no `WEFT_` in front, since it is no setting.
+const PARENT_VARIABLE: &str = "_WEFT_PARENT";
+
+/// What a spawned process finds in its environment.
+pub struct ParentInfo {
+    /// The id of the job that the user started.
+    pub family: u64,
+    port: String,
+}
+
+/// How a spawn stands, as the thread that manages the children must know it.
+enum Stage {
+    Starting,
+    /// The children ended before they had connected.
+    Failed(String),
+    /// With the id of their job.
+    Connected(u64),
+    /// The parents have had an error, which says enough.
+    GivenUp,
+}
+
+impl ParentInfo {
+    /// Takes it out of the environment, if this process was spawned.
+    pub fn take() -> Option<Self> {
+        let text = weft_pmi::take_variable(PARENT_VARIABLE)?;
+        let (family, port) = text.split_once(' ')?;
+        Some(Self { family: family.parse().ok()?, port: port.into() })
+    }
+
+    /// All the ranks of the spawned job call it.
+    pub fn connect_to_parents(self, world: &Comm) -> Result<Comm> {
+        connect(world, 0, || Ok((self.port, None)))
+            .map_err(|error| error.within("on the way to the parents"))
+    }
+}
+
+/// Starts `programs` as a new job, and joins it. Only `root` evaluates them.
+///
+/// If a child fails while it is connected, the root's job ends too.
+pub fn spawn(
+    comm: &Comm,
+    root: Rank,
+    programs: impl FnOnce() -> Result<Vec<Program>>,
+) -> Result<Comm> {
+    let stage = Arc::new(Mutex::new(Stage::Starting));
+    let children = connect_over_socket(comm, root, Class::Spawn, || {
+        start(comm.runtime(), programs()?, &stage)
+    });
+    let job = children.as_ref().ok().and_then(|it| comm.runtime().job_of(it.peers().get(0)?));
+    let reached = job.map_or(Stage::GivenUp, Stage::Connected);
+    match std::mem::replace(&mut *stage.lock(), reached) {
+        // The children have failed just after the meeting.
+        Stage::Failed(cause) if children.is_ok() => {
+            end_for(comm.runtime(), &SpawnError { status: 1, cause })
+        }
+        _ => children,
+    }
+}
+
+/// Returns the socket to the children's leader.
+fn start(
+    runtime: &Arc<Runtime>,
+    mut programs: Vec<Program>,
+    stage: &Arc<Mutex<Stage>>,
+) -> Result<OwnedFd> {
+    if programs.is_empty() {
+        return Err(error!(Arg, "there is no program to spawn: give at least one"));
+    }
+    let mut listener = Listener::open(programs.iter().any(|program| program.hosts.is_some()))?;
+    let parent_info = format!("{} {}", runtime.identity().family, listener.address);
+    programs
+        .iter_mut()
+        .for_each(|it| it.variables.push((PARENT_VARIABLE.into(), parent_info.clone().into())));
+
+    let (parent, shared_stage) = (Arc::downgrade(runtime), Arc::clone(stage));
+    let on_end = move |outcome| note_end(&parent, &mut shared_stage.lock(), outcome);
+    let cpus = runtime.manager().and_then(|manager| manager.cpus());
+    let universe = std::num::NonZero::new(runtime.universe_size());
+    let started = Job { programs, universe, ..Job::default() }.spawn(cpus, on_end);
+    started.map_err(|cause| error!(Spawn, "no thread can be started for the children: {cause}"))?;
+    loop {
+        if let Some(socket) = listener.admit(socket_patience(runtime))? {
+            return Ok(socket);
+        }
+        if let Stage::Failed(cause) = &*stage.lock() {
+            return Err(error!(Spawn, "{cause}"));
+        }
+    }
+}
+
+/// Returns whether a failure is left to become the parent's exit code.
+fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), SpawnError>) -> bool {
+    match (&*stage, outcome) {
+        (Stage::Starting, outcome) => {
+            let no_mpi =
+                "the spawned programs have ended without MPI_Init: spawn only MPI programs";
+            *stage = Stage::Failed(outcome.map_or_else(|it| it.cause, |()| no_mpi.into()));
+        }
+        (&Stage::Connected(job), Err(failure)) => {
+            match parent.upgrade().filter(|it| it.is_connected_to(job)) {
+                Some(runtime) => end_for(&runtime, &failure),
+                None => {
+                    report(&failure);
+                    return true;
+                }
+            }
+        }
+        _ => {}
+    }
+    false
+}
+
+fn end_for(runtime: &Runtime, failure: &SpawnError) -> ! {
+    report(failure);
+    runtime.abort(failure.status.into())
+}
+
+fn report(SpawnError { cause, .. }: &SpawnError) {
+    weft_process::say(format_args!("a spawned job has failed: {cause}"));
+}

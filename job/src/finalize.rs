@@ -1,0 +1,127 @@
+//! Leaving a job, with all its ranks or with those that are left.
+
+use std::time::{Duration, Instant};
+
+use weft_core::{Data, Datatype, Error, Members, Result};
+
+use crate::{Job, other};
+use weft_comm::{Builtin, Comm, Op};
+use weft_comm::{Contexts, hash};
+
+/// A transport may miss a peer this long before the watch does.
+const NEWS_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Job {
+    /// Whether any process of the job, all of which call, passes `true`. After a loss it cannot be
+    /// known, and the answer is this process's own.
+    pub fn any(&self, is_so: bool) -> Result<bool> {
+        let mut word = u8::from(is_so);
+        // SAFETY: the reduction ends before the word is read.
+        let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
+        match self.world.allreduce(None, data, Op::Builtin(Builtin::BitOr))?.run() {
+            Err(_) if self.has_survived() => Ok(is_so),
+            outcome => outcome.map(|()| word != 0),
+        }
+    }
+
+    /// Leaves the job, once all its processes are ready to. Nothing completes afterwards.
+    pub fn finalize(&self) -> Result<()> {
+        self.resume()?;
+        self.close()?;
+        self.runtime().monitor().inspect(|watch| watch.forgo_restart());
+        self.runtime().manager().map_or(Ok(()), |it| it.finalize().map_err(other))
+    }
+
+    /// As [`finalize`](Self::finalize), but the processes may [`rejoin`](Self::rejoin).
+    pub fn leave(&self) -> Result<()> {
+        self.close()?;
+        let Some(manager) = self.runtime().manager() else { return Ok(()) };
+        manager.release().or_else(|_| manager.finalize()).map_err(other)
+    }
+
+    /// Whether it has begun to close its transports.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.runtime().is_finalizing()
+    }
+
+    /// Closes the transports, once all processes are ready to. Nothing completes afterwards.
+    pub fn close(&self) -> Result<()> {
+        let runtime = self.runtime();
+        runtime.begin_finalizing();
+        runtime.count_departures_as_losses();
+        weft_dynamic::disconnect_all(runtime);
+        weft_launcher::release_children();
+        match self.meet_all() {
+            Err(error) if self.has_survived() => self.meet_survivors(error)?,
+            outcome => outcome?,
+        }
+        let Some(manager) = runtime.manager() else { return Ok(()) };
+        let (watch, _waiting) = (runtime.monitor(), runtime.worker().note_wait());
+        let fabric = runtime.worker().with(|engine| engine.close());
+        // The manager's fence would wait for the lost too.
+        if watch.is_none_or(|it| it.waive_grace()) {
+            fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
+        }
+        watch.inspect(|it| it.stand_down());
+        runtime.worker().stop_progress_thread();
+        Ok(())
+    }
+
+    fn meet_all(&self) -> Result<()> {
+        let runtime = self.runtime();
+        let all = Comm::with_members(runtime, Contexts::FINALIZE, self.world.peers().clone());
+        // Past this barrier every receive that anyone waited for is complete, and with it the
+        // sends that were buffered or detached.
+        all.barrier().run()?;
+        if !runtime.needs_every_call() {
+            return Ok(());
+        }
+        if let Some(recorder) = &self.recorder {
+            runtime.block_on(recorder.write_results(&all))?;
+        }
+        if all.is_checked() {
+            runtime.block_on(weft_tools::check_for_unreceived_messages(&all))?;
+        }
+        all.barrier().run()
+    }
+
+    fn has_survived(&self) -> bool {
+        let runtime = self.runtime();
+        // A new communicator fails by the register, which hears of a loss before the engine does.
+        let has_lost = runtime.has_losses() || runtime.worker().with(|it| it.misses_a_peer());
+        runtime.monitor().is_some() && has_lost
+    }
+
+    /// Ranks that know of the same losses meet in the same barrier. The first to pass one releases all.
+    /// If some of them cannot reach each other, they meet through the watch.
+    fn meet_survivors(&self, mut failure: Error) -> Result<()> {
+        let (runtime, mut known) = (self.runtime(), (Vec::new(), false));
+        let damage = || runtime.damage();
+        let watch_reaches_all = self.may_depart();
+        loop {
+            let deadline = Instant::now() + NEWS_PATIENCE;
+            let is_released = runtime.worker().wait_until(|engine| {
+                let has_news = engine.is_isolated() || damage() != known;
+                let meets_through_the_watch = known.1 && watch_reaches_all;
+                (has_news || !meets_through_the_watch && Instant::now() > deadline)
+                    .then(|| engine.is_isolated())
+            });
+            if is_released {
+                return Ok(());
+            } else if std::mem::replace(&mut known, damage()) == known {
+                return Err(failure);
+            }
+            let (lost, false) = &known else {
+                runtime.monitor().inspect(|watch| watch.announce_finalize());
+                continue;
+            };
+            let members: Members =
+                (0..self.world.size()).filter(|it| lost.binary_search(it).is_err()).collect();
+            let contexts = Contexts::FINALIZE.child(hash(&weft_comm::metadata::encode(lost)));
+            match Comm::with_members(runtime, contexts, members).barrier().run() {
+                Ok(()) => return Ok(()),
+                Err(error) => failure = error,
+            }
+        }
+    }
+}

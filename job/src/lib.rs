@@ -1,0 +1,89 @@
+//! A process's entry into its job, and its exit.
+
+mod exit;
+mod finalize;
+mod in_process;
+mod managed;
+mod nics;
+mod pause;
+mod standard_streams;
+mod threads;
+mod ward;
+
+use std::sync::Arc;
+
+use weft_core::{Error, Members, Rank, Result, Worker, error, sim};
+use weft_settings::Settings;
+use weft_topology::HostMap;
+
+pub use self::managed::Member;
+use weft_comm::hooks::Hooks;
+use weft_comm::{Comm, Contexts, JobIdentity, Runtime};
+use weft_dynamic::JobConnector;
+use weft_pmi::Manager;
+pub use weft_pmi::wait_until_output_is_read;
+use weft_tools::{Recorder, check_collective};
+
+/// One process's part in a job.
+pub struct Job {
+    /// Every process of the job.
+    pub world: Comm,
+    /// This process alone.
+    pub alone: Comm,
+    /// Joins the job to those that spawned it, if any did. It is for a face to take.
+    pub parents: Option<Comm>,
+    recorder: Option<Arc<Recorder>>,
+}
+
+impl Job {
+    /// Makes the runtime, with the hooks of the crates above `weft-comm`, and its two communicators.
+    fn new(
+        worker: Arc<Worker>,
+        (identity, rank): (JobIdentity, Rank),
+        manager: Option<Arc<Manager>>,
+        hosts: HostMap,
+        settings: Settings,
+    ) -> Result<Self> {
+        let (recorder, size) = (Recorder::new(&settings, rank)?, hosts.ranks());
+        let hooks = Hooks {
+            check_collective,
+            recorder: recorder.clone().map(|it| it as _),
+            connector: Box::new(JobConnector::default()),
+        };
+        let runtime =
+            Arc::new(Runtime::new(worker, (identity, rank), manager, hosts, settings, hooks)?);
+        Ok(Self {
+            world: Comm::with_members(&runtime, Contexts::WORLD, Members::range(0..size)),
+            alone: Comm::with_members(&runtime, Contexts::ALONE, Members::range(rank..rank + 1)),
+            parents: None,
+            recorder,
+        })
+    }
+
+    /// The part of one rank of a simulated job of `size` ranks. Only calls that do not block may
+    /// be made on it. With `sends_empty_data`, its collectives are those of a Rust program.
+    pub fn simulated(
+        process: &sim::Process,
+        size: u32,
+        settings: &Settings,
+        sends_empty_data: bool,
+    ) -> Result<Self> {
+        let worker = Arc::clone(&process.worker);
+        let hosts = process.network.with_model(|model| match &model.hosts[..] {
+            [] => HostMap::blocks(size, 1),
+            hosts => HostMap::from_hosts(hosts),
+        });
+        let identity = JobIdentity { sends_empty_data, ..JobIdentity::default() };
+        Self::new(worker, (identity, process.rank), None, hosts, settings.clone())
+    }
+
+    /// This process.
+    #[inline]
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        self.world.runtime()
+    }
+}
+
+fn other(cause: impl std::fmt::Display) -> Error {
+    error!(Other, "{cause}")
+}

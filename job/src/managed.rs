@@ -1,0 +1,308 @@
+//! Joining the job that a process manager started.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::level_filters::LevelFilter;
+use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
+use weft_monitor::{Secret, StepTasks};
+use weft_pmi::Manager;
+use weft_process::mark_new_threads;
+use weft_settings::{LogLevel, Settings};
+use weft_topology::{Binding, Machine, host_name};
+use weft_transport::Fabric;
+use weft_transport::nic::NicChoice;
+use weft_transport::shm::{self, Broker, Neighbours};
+
+use crate::threads::Threads;
+use crate::ward::Preparation;
+use crate::{Job, nics, other};
+use weft_comm::{JobIdentity, random};
+use weft_dynamic::ParentInfo;
+
+const START_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Job {
+    /// Joins the job that this process was started in; with none, it is a job of one.
+    /// An error is reported as that of `call`.
+    pub fn join(call: &'static str) -> Result<Self> {
+        let threads = Threads::now();
+        let mut member = mark_new_threads(|| Member::join(call))?;
+        let parent_info = ParentInfo::take();
+        if let Some(parent_info) = &parent_info {
+            member.identity.family = parent_info.family;
+            // The parents are writing the file of that name.
+            let own = format!("{:08x}.json", member.identity.job as u32);
+            member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension(&own));
+        }
+        weft_launcher::await_children_at_exit();
+        let with_parents = |job: Self| {
+            Ok(Self {
+                parents: parent_info.map(|it| it.connect_to_parents(&job.world)).transpose()?,
+                ..job
+            })
+        };
+        let job = member.open_watched(threads);
+        job.and_then(with_parents).map_err(|error| error.at(member.manager.rank(), call))
+    }
+
+    /// Starts anew the job that this process has [left](Self::leave), together with all its ranks.
+    pub fn rejoin(&self, call: &'static str) -> Result<Self> {
+        let (before, threads) = (self.runtime(), Threads::now());
+        let rejoin = || {
+            if before.damage() != (Vec::new(), false) {
+                return Err(error!(
+                    ProcAborted,
+                    "the job has lost a rank, so it cannot start again"
+                ));
+            }
+            let manager =
+                before.manager().cloned().ok_or_else(|| other("the job has no manager"))?;
+            let met = before.monitor().map_or(Ok(()), |watch| watch.await_restart());
+            met.map_err(|cause| error!(ProcAborted, "{cause}"))?;
+            let _sign = manager.restart().map_err(other)?;
+            let mut member = Member::join_through(manager, !before.identity().sends_empty_data)?;
+            member.identity.family = before.identity().family;
+            // The first run's timeline stays.
+            member.settings.trace = before.settings().trace.clone();
+            member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension("2.json"));
+            member.open_watched(threads)
+        };
+        // A process that is refused may still end in any way.
+        let release = |_: &_| before.manager().iter().for_each(|manager| _ = manager.release());
+        rejoin().inspect_err(release).map_err(|error| error.at(before.rank(), call))
+    }
+}
+
+/// A process that has its place in a job, and can start transports there, more than once.
+/// All ranks make the same calls.
+pub struct Member {
+    /// Its link to whatever started it.
+    pub manager: Arc<Manager>,
+    /// What the next transports start with.
+    pub settings: Settings,
+    /// Absent in a job on one host.
+    advice: Option<NicChoice>,
+    /// Answers another host's probe until the ranks next meet.
+    probed: Option<OwnedFd>,
+    neighbours: Neighbours,
+    fabrics: u32,
+    /// Rank 0's holds for all, once they have met.
+    identity: JobIdentity,
+    /// Likewise.
+    secret: Secret,
+}
+
+impl Member {
+    /// As [`Job::join`], but it starts no transport.
+    pub fn join(call: &'static str) -> Result<Self> {
+        crate::standard_streams::reserve();
+        let manager = Arc::new(Manager::from_env().map_err(other)?);
+        let rank = manager.rank();
+        Self::join_through(manager, call.starts_with("MPI_")).map_err(|error| error.at(rank, call))
+    }
+
+    fn join_through(manager: Arc<Manager>, is_c: bool) -> Result<Self> {
+        let (settings, unknown_names) = Settings::from_env().map_err(other)?;
+        log_to_stderr(settings.log);
+        if settings.backtrace {
+            weft_process::report_crashes(manager.rank(), &host_name(), !is_c);
+        }
+        if manager.rank() == 0 {
+            unknown_names.iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        let spans_hosts = manager.hosts().host_count() > 1;
+        let advised = spans_hosts.then(|| nics::advise(&manager, &settings)).transpose()?;
+        let (advice, probed) = advised.unzip();
+        Ok(Self {
+            neighbours: neighbours(&manager)?,
+            manager,
+            settings,
+            advice,
+            probed: probed.flatten(),
+            fabrics: 0,
+            identity: JobIdentity { sends_empty_data: !is_c, ..JobIdentity::new()? },
+            secret: random()?,
+        })
+    }
+
+    /// Starts the transports, and MPI on them.
+    pub fn open(&mut self) -> Result<Job> {
+        self.open_under(None)
+    }
+
+    /// `threads` are those from before any library started.
+    fn open_watched(&mut self, threads: Threads) -> Result<Job> {
+        let watch = Preparation::new(&self.manager, threads)?;
+        mark_new_threads(|| self.open_under(Some(watch)))
+    }
+
+    fn open_under(&mut self, watch: Option<Preparation>) -> Result<Job> {
+        let (fabric, addresses) = self.start_fabric()?;
+        let platform = Platform::native(self.cpu_sharing());
+        let Self { manager, settings, identity, secret, .. } = self;
+        let worker = Arc::new(Worker::new(fabric, Box::new(addresses), platform, settings));
+        let (rank, hosts) = (manager.rank(), manager.hosts().clone());
+        let job = Job::new(
+            worker,
+            (*identity, rank),
+            Some(Arc::clone(manager)),
+            hosts,
+            settings.clone(),
+        )?;
+        watch.map_or(Ok(()), |it| it.begin(job.runtime(), manager, *secret))?;
+        job.runtime().block_on(job.world.survey(
+            Binding::current(),
+            manager.crowded(),
+            Machine::load,
+        ))?;
+        Ok(job)
+    }
+
+    /// How this rank shares its host's CPUs.
+    pub fn cpu_sharing(&self) -> CpuSharing {
+        CpuSharing { is_oversubscribed: self.manager.crowded(), slot: self.manager.seat() }
+    }
+
+    /// Starts the transports alone. The address book has the addresses of the peers' transports.
+    pub fn start_fabric(&mut self) -> Result<(Fabric, impl AddressBook + use<>)> {
+        let fabric = Fabric::start_among(&self.settings, self.advice.as_ref(), &self.neighbours)
+            .map_err(other)?;
+        self.fabrics += 1;
+        let [address_key, terms_key, warned_key] =
+            ["address", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));
+        let (manager, hosts) = (&self.manager, self.manager.hosts());
+        let (rank, host) = (manager.rank(), hosts.host_of(manager.rank()));
+        let put = |key, value: &[u8]| manager.put(key, value).map_err(other);
+
+        let terms = Terms::of(&fabric, &self.settings);
+        let leads_host = manager.leads_host();
+        let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
+        put(&address_key, &fabric.address())?;
+        if rank == 0 {
+            put(
+                &terms_key,
+                &postcard::to_stdvec(&(self.identity, self.secret, &terms)).map_err(other)?,
+            )?;
+        }
+        if leads_host && host + 1 < hosts.host_count() {
+            put(&warned_key, &[warning.is_some().into()])?;
+        }
+        await_all(manager)?;
+        self.probed = None;
+
+        if rank > 0 {
+            let first = manager.get(0, &terms_key).map_err(other)?;
+            let (identity, secret, first) = postcard::from_bytes(&first).map_err(other)?;
+            terms.agree_with(&first)?;
+            (self.identity, self.secret) = (identity, secret);
+        }
+        // A run of hosts that are set up alike gets one warning.
+        if let Some(warning) = warning
+            && (host == 0
+                || manager.get(hosts.first_on(host - 1), &warned_key).map_err(other)? == [0])
+        {
+            tracing::warn!("{warning}");
+        }
+        let manager = Arc::clone(manager);
+        Ok((fabric, Published { manager, address_key }))
+    }
+}
+
+fn neighbours(manager: &Manager) -> Result<Neighbours> {
+    let (hosts, broker) = (manager.hosts(), Broker::bind(manager.datagram_socket()));
+    Ok(Neighbours {
+        count: hosts.ranks_on(hosts.host_of(manager.rank())).count(),
+        broker: broker.map_err(|cause| other(shm::unavailable(&cause)))?,
+        ancestor: manager.local_process(),
+    })
+}
+
+/// A fence at the start, before anything watches the ranks. `srun` lets it wait for one that has died.
+pub(crate) fn await_all(manager: &Manager) -> Result<()> {
+    let rank = manager.rank();
+    let mut warning = (manager.leads_host() || rank == 1).then(|| Instant::now() + START_PATIENCE);
+    let mut tasks = StepTasks::new(manager);
+    let warn = || {
+        tasks.check();
+        if warning.take_if(|due| *due <= Instant::now()).is_some() {
+            let seconds = START_PATIENCE.as_secs();
+            tracing::warn!(
+                "rank {rank} on {} has waited {seconds} s for the others to start MPI; check that none \
+                 has ended without doing so",
+                host_name()
+            );
+        }
+    };
+    manager.fence(warn).map_err(other)
+}
+
+/// What all the ranks of a job must have alike, as one of them has it.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Terms {
+    host: String,
+    /// Each in words, with what sets it.
+    choices: Vec<(String, String)>,
+}
+
+impl Terms {
+    fn of(fabric: &Fabric, settings: &Settings) -> Self {
+        let switch =
+            |name, is_on| (format!("WEFT_{name}={}", if is_on { "on" } else { "off" }), "value");
+        let forced = settings.algorithm.iter().flatten();
+        let forced: Vec<_> = forced.map(|(of, algorithm)| format!("{of}={algorithm}")).collect();
+        let choices = [
+            (fabric.summary(), "WEFT_TRANSPORT, WEFT_NETWORK, FI_PROVIDER and kind of device"),
+            (format!("WEFT_ALGORITHM={}", forced.join(",")), "value"),
+            switch("REPRODUCIBLE", settings.reproducible),
+            switch("CHECK", settings.check),
+            switch("PROFILE", settings.profile),
+            switch("TRACE", settings.trace.0.is_some()),
+        ];
+        Self { host: host_name(), choices: choices.map(|(it, cause)| (it, cause.into())).into() }
+    }
+
+    fn agree_with(&self, first: &Self) -> Result<()> {
+        let mut pairs = self.choices.iter().zip(&first.choices);
+        let Some(((ours, cause), (theirs, _))) = pairs.find(|(ours, theirs)| ours != theirs) else {
+            return Ok(());
+        };
+        Err(error!(
+            Other,
+            "this rank, on {}, uses {ours}, but rank 0, on {}, uses {theirs}; give all ranks the \
+             same {cause}",
+            self.host,
+            first.host
+        ))
+    }
+}
+
+/// A program that has installed a subscriber of its own gets our events there instead.
+fn log_to_stderr(level: LogLevel) {
+    let level = match level {
+        LogLevel::Off => return,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+    };
+    let subscriber = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time();
+    _ = subscriber.with_max_level(level).try_init();
+}
+
+/// Asks the process manager for a peer's address when it is first needed.
+struct Published {
+    manager: Arc<Manager>,
+    address_key: String,
+}
+
+impl AddressBook for Published {
+    fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
+        let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
+        Ok(PeerAddress {
+            address: self.manager.get(peer, &self.address_key).map_err(other)?,
+            known_as: rank,
+            same_host: hosts.host_of(peer) == hosts.host_of(rank),
+        })
+    }
+}

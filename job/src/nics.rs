@@ -1,0 +1,57 @@
+//! Choosing a rank's NICs, in a job that spans hosts.
+//!
+//! The first rank of each host surveys it. Every rank then tries the way to the hosts before and
+//! after its own, so the work does not grow with the job.
+
+use std::os::fd::OwnedFd;
+
+use weft_core::Result;
+use weft_pmi::Manager;
+use weft_settings::Settings;
+use weft_topology::{Binding, Vicinity, host_name};
+use weft_transport::nic::{HostNics, Nic, NicChoice};
+
+use crate::managed::await_all;
+use crate::other;
+
+const SURVEY_KEY: &str = "nics";
+/// The vicinity of each of the survey's rivals, or nothing if hwloc cannot tell.
+const VICINITIES_KEY: &str = "nic-cpus";
+
+/// All ranks call it. The socket must be kept until they have all met again.
+pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Option<OwnedFd>)> {
+    let hosts = manager.hosts();
+    let host = hosts.host_of(manager.rank());
+    let (here, count) = (hosts.first_on(host), hosts.host_count());
+    let socket = if here == manager.rank() { publish(manager)? } else { None };
+    await_all(manager)?;
+    if settings.device.is_some() {
+        return Ok((NicChoice::default(), socket));
+    }
+
+    let get = |rank, key| manager.get(rank, key).map_err(other);
+    let survey = |rank| postcard::from_bytes::<HostNics>(&get(rank, SURVEY_KEY)?).map_err(other);
+    let neighbours = [host + 1, host + count - 1].map(|host| hosts.first_on(host % count));
+    let theirs = neighbours.into_iter().take(count as usize - 1).map(survey);
+    let (ours, theirs) = (survey(here)?, theirs.collect::<Result<Vec<_>>>()?);
+    let (vicinities, binding) = (get(here, VICINITIES_KEY)?, Binding::current());
+    let vicinities: &[Vicinity] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
+    let distance = |nic: &Nic| {
+        let found = ours.tied_nics().zip(vicinities).find(|(tied, _)| *tied == nic);
+        found.map_or(Vicinity::FAR, |(_, vicinity)| vicinity.distance(&binding))
+    };
+    let advice = ours.choose(&theirs, distance);
+    tracing::debug!(?ours, ?advice, "chose among the NICs");
+    Ok((advice, socket))
+}
+
+fn publish(manager: &Manager) -> Result<Option<OwnedFd>> {
+    let (survey, socket) = HostNics::discover(host_name());
+    let tied_nics: Vec<_> = survey.tied_nics().map(Nic::device).collect();
+    let vicinities =
+        if tied_nics.is_empty() { Ok(Vec::new()) } else { Vicinity::of_each(&tied_nics) };
+    let vicinities = vicinities.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+    manager.put(SURVEY_KEY, &postcard::to_stdvec(&survey).map_err(other)?).map_err(other)?;
+    manager.put(VICINITIES_KEY, bytemuck::cast_slice(&vicinities)).map_err(other)?;
+    Ok(socket)
+}

@@ -1,0 +1,89 @@
+//! A rank between sessions, which may begin another or end at any moment, even by `_exit` or `exec`.
+//!
+//! It cannot wait for the other ranks to get as far, since they may be waiting for its next session. So it
+//! keeps its transports, and only sees to it that nobody needs it any more.
+
+use std::time::{Duration, Instant};
+
+use weft_core::{Buffer, Caller, Envelope, Result, SendDescriptor, TypeHash};
+
+use crate::{Job, other};
+use weft_comm::Contexts;
+use weft_comm::Runtime;
+
+/// A peer that is suspended answers nothing, and must not hold this rank up for good.
+const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
+
+impl Job {
+    /// Follows the end of this process's last use of MPI, when another may follow.
+    pub fn pause(&self) {
+        let runtime = self.runtime();
+        runtime.monitor().inspect(|watch| watch.set_paused(true));
+        if self.may_depart() {
+            await_delivery(runtime);
+        }
+        let manager = runtime.manager().filter(|_| self.may_depart());
+        manager.inspect(|manager| manager.keep_values());
+        if let Some(Err(cause)) = manager.map(|manager| manager.release()) {
+            weft_log::info!("this process must end by `exit`: {cause}");
+        }
+    }
+
+    /// A rank that did not hear of a departure would wait for good, so the manager must then end the job.
+    pub(crate) fn may_depart(&self) -> bool {
+        self.runtime().monitor().is_some_and(|watch| watch.reaches_all())
+    }
+
+    /// Leaves the job without waiting for the other ranks. The process must exit next.
+    pub(crate) fn depart(&self) {
+        let runtime = self.runtime();
+        weft_dynamic::disconnect_all(runtime);
+        weft_launcher::release_children();
+        self.pause();
+        // The libraries' own exit handlers must not find them in use. The progress thread goes first, since
+        // it would never find a halted engine idle.
+        runtime.worker().stop_progress_thread();
+        runtime.worker().with(|engine| engine.halt());
+    }
+
+    /// Takes a [`pause`](Self::pause) back, if there is one.
+    pub fn resume(&self) -> Result<()> {
+        let runtime = self.runtime();
+        runtime.manager().map_or(Ok(()), |manager| manager.resume().map_err(other))?;
+        runtime.monitor().inspect(|watch| watch.set_paused(false));
+        Ok(())
+    }
+}
+
+/// Waits until every rank has taken in what this one has sent it. Each gets a message that nobody
+/// receives, which is then cancelled: the answer to that needs no call of the peer's program.
+fn await_delivery(runtime: &Runtime) {
+    let context = Contexts::FINALIZE.child(u64::MAX).point_to_point();
+    let envelope = Envelope { context, source: runtime.rank(), tag: 0 };
+    let send = |peer| {
+        let (element, data) = (TypeHash::UNTYPED, Buffer::EMPTY);
+        let send = SendDescriptor { peer, envelope, element, synchronous: true, data };
+        (runtime.worker().send(send, Caller::GoesOn), false)
+    };
+    let peers = runtime.worker().with(|engine| Vec::from_iter(engine.connected_peers()));
+    let peers =
+        peers.into_iter().filter(|&peer| peer < runtime.job_size() && peer != runtime.rank());
+    let (mut sends, deadline) =
+        (Vec::from_iter(peers.map(send)), Instant::now() + DELIVERY_PATIENCE);
+    runtime.worker().wait_until(|engine| {
+        sends.retain_mut(|(send, is_cancelled)| {
+            if !engine.is_queued(send) && !std::mem::replace(is_cancelled, true) {
+                engine.cancel(send);
+            }
+            // One that has failed was to a peer that needs nothing more.
+            engine.take(send).is_none()
+        });
+        (sends.is_empty() || Instant::now() > deadline).then_some(())
+    });
+    for (send, is_cancelled) in sends {
+        if !is_cancelled {
+            runtime.cancel(&send);
+        }
+        runtime.detach(send);
+    }
+}
