@@ -102,43 +102,43 @@ macro_rules! settings {
 
 settings! {
     "WEFT_TRANSPORT" => transport: TransportChoice = "auto",
-        "What carries messages. `auto` is shared memory on a host and the network between hosts.";
+        "The transport for all messages. `auto` uses shared memory within a host and the network between hosts.";
     "WEFT_NETWORK" => network: NetworkChoice = "auto",
-        "What carries messages between hosts if the transport is `auto`. `auto` tries UCX first.";
+        "The library that is used between hosts if the transport is `auto`. `auto` tries UCX first.";
     "WEFT_DEVICE" => device: Option<String> = "auto",
         "The RDMA device or network interface that UCX or libfabric is to use.";
     "WEFT_EAGER_LIMIT" => eager_limit: Option<bytesize::ByteSize> = "auto",
-        "The longest message sent without waiting for its receive, up to the route's packet size.";
+        "The longest message that is sent without waiting for its receive. It is capped at the transport's packet size.";
     "WEFT_RENDEZVOUS" => rendezvous: Rendezvous = "auto",
-        "How longer messages move. A route that cannot get or put always uses fragments.";
+        "The protocol for messages above the eager limit. A transport that cannot get or put always uses fragments.";
     "WEFT_UNEXPECTED_LIMIT" => unexpected_limit: bytesize::ByteSize = "64MiB",
         "Memory for messages that arrive before their receives, beyond 256 KiB for each sender.";
     "WEFT_CROSS_MEMORY" => cross_memory: bool = "on",
         "Whether ranks on one host may read and write each other's buffers directly.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
-        "Forces the algorithms of collectives, which `weft info` lists. Set it alike on all ranks.";
+        "Forces the algorithms of collectives, which `weft info` lists. It must be the same on all ranks.";
     "WEFT_REPRODUCIBLE" => reproducible: bool = "off",
-        "Whether reductions ignore the placement, so that they give the same bits under any.";
+        "Whether reductions ignore where the ranks run, so that they give the same bits under any placement.";
     "WEFT_BIND" => bind: bool = "on",
-        "Whether the launcher binds each rank to its share of the CPUs, and too many ranks spread themselves.";
+        "Whether the launcher binds each rank to its share of the CPUs, and oversubscribed ranks spread themselves over the CPUs.";
     "WEFT_SSH" => ssh: Command = "ssh",
-        "How the launcher logs in to another host. It is given the options of `ssh`.";
+        "The command by which the launcher logs in to another host. It must accept the options of `ssh`.";
     "WEFT_TASK_FARM" => task_farm: bool = "off",
-        "Whether tasks that `srun` or another launcher starts with no PMI may run as separate jobs of one.";
+        "Whether tasks that `srun` or another launcher starts with no PMI may run as separate jobs of one rank.";
     "WEFT_NAMES" => names: Option<std::path::PathBuf> = "auto",
         "The directory of published names, which the hosts must share. `auto` is `~/.weft/names`.";
     "WEFT_GRACE" => grace: Period = "0.5",
-        "How many seconds the other ranks may go on after one is lost.";
+        "How many seconds the other ranks may go on after a rank is lost.";
     "WEFT_DEADLOCK" => deadlock: OnDeadlock = "end",
         "Whether a deadlock ends the job, or is only reported.";
     "WEFT_BACKTRACE" => backtrace: bool = "on",
         "Whether a rank that crashes prints a backtrace, if the program has no handler for the signal.";
     "WEFT_CHECK" => check: bool = "off",
-        "Whether calls are checked against those of other ranks. Set it alike on all ranks.";
+        "Whether calls are checked against those of other ranks. It must be the same on all ranks.";
     "WEFT_SYNCHRONOUS" => synchronous: bool = "off",
-        "Whether every standard send waits for its receive, to expose a need for buffering.";
+        "Whether every standard send waits for its receive, which exposes a program that depends on buffering.";
     "WEFT_PROFILE" => profile: bool = "off",
-        "Whether the job ends with the time, calls and bytes of each function.";
+        "Whether rank 0 prints the time, calls and bytes of each MPI function at the end.";
     "WEFT_TRACE" => trace: Output = "off",
         "The file to which rank 0 writes a timeline of all calls, for Perfetto.";
     "WEFT_LOG" => log: LogLevel = "warn",
