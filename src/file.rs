@@ -169,14 +169,17 @@ impl File {
     fn append_as(
         &self,
         call: &'static str,
-        party: Coordination,
+        coordination: Coordination,
         data: &(impl Sendable + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access ends before the borrow does.
         let memory = Ok(UserBuffer::new(unsafe { data.lend() }, Representation::NATIVE));
         let position = Position::Shared;
-        self.perform(call, FileAccess { direction: IoDirection::Write, party, position, memory })
-            .map(drop)
+        self.perform(
+            call,
+            FileAccess { direction: IoDirection::Write, coordination, position, memory },
+        )
+        .map(drop)
     }
 
     /// Its length in bytes.
@@ -314,7 +317,7 @@ impl<'a, T: Element> FileView<'a, T> {
     fn access(
         &self,
         direction: IoDirection,
-        party: Coordination,
+        coordination: Coordination,
         offset: usize,
         data: Data,
     ) -> FileAccess {
@@ -328,7 +331,7 @@ impl<'a, T: Element> FileView<'a, T> {
             _ => Ok(UserBuffer::new(data, self.format)),
         };
         let position = Position::Within(self.view.clone(), signed(offset as u64));
-        FileAccess { direction, party, position, memory }
+        FileAccess { direction, coordination, position, memory }
     }
 }
 

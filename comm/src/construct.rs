@@ -38,7 +38,7 @@ impl Sharing {
 }
 
 /// The colour and the key of each rank, among `per_rank` words for each.
-struct Wishes<'a> {
+struct SplitKeys<'a> {
     words: &'a Metadata,
     per_rank: usize,
     color_at: usize,
@@ -58,13 +58,14 @@ impl Comm {
     }
 
     async fn split_widely(&self, color: u64, key: i64) -> Result<Option<Self>> {
-        let mut wish = Metadata::from_iter([key.cast_unsigned(), color]);
+        let mut own_keys = Metadata::from_iter([key.cast_unsigned(), color]);
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
-        let sort = |words, members| Wishes { words, per_rank: 2, color_at: 1 }.sort(members, color);
-        let ours = wish.allgather(&coll).await?;
+        let sort =
+            |words, members| SplitKeys { words, per_rank: 2, color_at: 1 }.sort(members, color);
+        let ours = own_keys.allgather(&coll).await?;
         let remote = match self.team().remote() {
             Some(remote) => {
-                Some((wish.allgather_across(&coll, remote.len() as usize).await?, remote))
+                Some((own_keys.allgather_across(&coll, remote.len() as usize).await?, remote))
             }
             None => None,
         };
@@ -95,13 +96,13 @@ impl Comm {
             let part = asked.as_ref().map_or(NO_COLOR, part_at);
             return Ok(self.split_widely(part, key).await?.zip(asked));
         }
-        let mut wish: Metadata =
+        let mut own_keys: Metadata =
             [key.cast_unsigned()].into_iter().chain(Level::ALL.iter().map(part_at)).collect();
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
-        let words = wish.allgather(&coll).await?;
+        let words = own_keys.allgather(&coll).await?;
         let group_at = |(color_at, &level)| {
-            let wishes = Wishes { words: &words, per_rank: wish.len(), color_at };
-            (wishes.sort(self.team().members(), wish.get(color_at)), level)
+            let all_keys = SplitKeys { words: &words, per_rank: own_keys.len(), color_at };
+            (all_keys.sort(self.team().members(), own_keys.get(color_at)), level)
         };
         let mut groups = (1..).zip(Level::ALL).map(group_at).filter(|(it, _)| !it.is_empty());
         let found = match sharing {
@@ -216,7 +217,7 @@ impl Comm {
     }
 }
 
-impl Wishes<'_> {
+impl SplitKeys<'_> {
     /// Those of `members` that have `color`, by key and then by rank.
     fn sort(&self, members: &Members, color: u64) -> Members {
         let word = |rank: Rank, at| self.words.get(rank as usize * self.per_rank + at);

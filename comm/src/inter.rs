@@ -61,21 +61,24 @@ impl Comm {
         }
         // A rank that fails this call aborts these contexts, since it cannot know those that the leaders choose.
         let of_this_call = self.contexts().made_by_call(self.coming_serial());
-        let (mut own_news, mut leaders) = (None, None);
+        let (mut own_reply, mut leaders) = (None, None);
         if self.rank() == leader {
-            own_news =
-                Some(async { self.greet(leaders.insert(Leaders::new(bridge()?)?)).await }.await);
+            own_reply = Some(
+                async { self.exchange_groups(leaders.insert(Leaders::new(bridge()?)?)).await }
+                    .await,
+            );
         }
-        let told = Metadata::of_bytes(&own_news.as_ref().map(encode).unwrap_or_default());
-        let told = told.bcast(&self.next_coll(), leader as usize).await.map(Metadata::into_bytes);
+        let broadcast = Metadata::of_bytes(&own_reply.as_ref().map(encode).unwrap_or_default());
+        let broadcast =
+            broadcast.bcast(&self.next_coll(), leader as usize).await.map(Metadata::into_bytes);
         // The leader goes on if the broadcast has failed, since the other group must hear of that.
-        let news: Vec<u64> = match own_news {
-            Some(news) => news?,
-            None => decode::<Result<_>>(&told.clone()?)?.map_err(|error| {
+        let reply: Vec<u64> = match own_reply {
+            Some(reply) => reply?,
+            None => decode::<Result<_>>(&broadcast.clone()?)?.map_err(|error| {
                 error.within(format_args!("on the local leader, rank {leader}"))
             })?,
         };
-        let [ours, theirs, remote @ ..] = &news[..] else {
+        let [ours, theirs, remote @ ..] = &reply[..] else {
             return self.runtime().connector().connect_groups(self, leader, leaders).await;
         };
         let [ours, theirs] = [*ours, *theirs].map(Contexts::from_word);
@@ -86,12 +89,12 @@ impl Comm {
         let (remote, goes_first) = (Some(remote), ours < theirs);
         let parts = Parts { remote, goes_first, topology: None, connection: None, ..self.parts() };
         let both = Self::new(self.runtime(), ours.min(theirs), parts);
-        told.and(Ok(both.descending_from(&[of_this_call, self.contexts()])))
+        broadcast.and(Ok(both.descending_from(&[of_this_call, self.contexts()])))
     }
 
     /// Returns the contexts that each leader proposes, ours first, and the other's processes. If not
     /// all are of one job, it returns nothing, since they must be introduced.
-    async fn greet(&self, leaders: &Leaders<'_>) -> Result<Vec<u64>> {
+    async fn exchange_groups(&self, leaders: &Leaders<'_>) -> Result<Vec<u64>> {
         let head = [self.runtime().identity.job, self.spans_jobs().into()];
         let proposal = self.fresh_contexts().to_word();
         let members = self.team().members().iter().map(u64::from);
@@ -107,14 +110,14 @@ impl Comm {
     pub async fn merge(&self, is_high: bool) -> Result<Self> {
         let remote = self.remote_group()?;
         let (contexts, coll) = (self.next_contexts(), self.next_coll());
-        let mut wishes = Metadata::from_iter([u64::from(is_high)]);
+        let mut highs = Metadata::from_iter([u64::from(is_high)]);
         if self.rank() == 0 {
             let theirs =
                 Metadata::from_iter([u64::from(is_high)]).swap(&coll.remote_view(), 0).await?;
-            wishes = wishes.iter().chain(theirs.iter()).collect();
+            highs = highs.iter().chain(theirs.iter()).collect();
         }
-        let wishes = wishes.bcast(&coll, 0).await?;
-        let are_first = (wishes.get(0), !self.goes_first()) < (wishes.get(1), self.goes_first());
+        let highs = highs.bcast(&coll, 0).await?;
+        let are_first = (highs.get(0), !self.goes_first()) < (highs.get(1), self.goes_first());
         let (first, last) = if are_first { (self.group(), remote) } else { (remote, self.group()) };
         let rank = self.rank() + if are_first { 0 } else { first.size() };
         let members = first.members().iter().chain(last.members().iter()).collect();

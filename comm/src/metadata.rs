@@ -112,11 +112,11 @@ impl Metadata {
     }
 
     /// Gives each rank its parcel, and returns all that are for this one, in rank order.
-    pub async fn alltoall(coll: &Coll<'_>, parcels: Vec<Vec<u64>>) -> Result<Self> {
-        let mut lens: Self = parcels.iter().map(|parcel| parcel.len() as u64).collect();
+    pub async fn alltoall(coll: &Coll<'_>, lists: Vec<Vec<u64>>) -> Result<Self> {
+        let mut lens: Self = lists.iter().map(|list| list.len() as u64).collect();
         let cuts =
             |lens: &Self| BlockBounds::of_lengths(lens.iter().map(|len| len as usize * WORD_BYTES));
-        let mut sent: Self = parcels.into_iter().flatten().collect();
+        let mut sent: Self = lists.into_iter().flatten().collect();
         let outgoing = Some(Blocks::Adjacent(sent.lend(), cuts(&lens)));
         let incoming = Blocks::equal(lens.lend(), coll.size(), WORD_BYTES);
         Alltoall { outgoing: None, incoming, sizes: Sizes::Equal }.intra(coll).await?;

@@ -24,21 +24,21 @@ struct Hello {
     host: u64,
     pid: i32,
     /// Of the settings that all must have alike.
-    terms: u64,
+    settings_hash: u64,
     proposal: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct ProcessAddress {
     /// The id that its owner has for rank 0 of the other group, if that is new to it. The others follow.
     first_id: PeerId,
     /// The ranks of the other group that are not new to it, in order, each with its id.
     known: Vec<(Rank, PeerId)>,
-    card: Vec<u8>,
-    watch: Option<MonitorAddress>,
+    address: Vec<u8>,
+    monitor: Option<MonitorAddress>,
 }
 
-impl Card {
+impl ProcessAddress {
     /// The id that its owner has for `rank` of the other group.
     fn id_of(&self, rank: Rank) -> PeerId {
         let at = self.known.binary_search_by_key(&rank, |(rank, _)| *rank);
@@ -58,18 +58,18 @@ pub(crate) async fn handshake(
         name: ProcessName { job: runtime.identity().job, rank: runtime.rank() },
         host: host_identity(),
         pid: std::process::id().cast_signed(),
-        terms: hash(
+        settings_hash: hash(
             format!("{:?}", (&settings.algorithm, settings.reproducible, settings.check))
                 .as_bytes(),
         ),
         proposal: comm.fresh_contexts().to_word(),
     };
-    let [ours, theirs] = trade(comm, root, &mut swap, Ok(hello)).await?;
+    let [ours, theirs] = exchange(comm, root, &mut swap, Ok(hello)).await?;
     let names: std::collections::HashSet<_> = theirs.iter().map(|it| it.name).collect();
     if let Some(rank) = ours.iter().position(|it| names.contains(&it.name)) {
         return Err(overlapping_groups(rank as Rank));
     }
-    if ours.iter().chain(&theirs).any(|it| it.terms != ours[0].terms) {
+    if ours.iter().chain(&theirs).any(|it| it.settings_hash != ours[0].settings_hash) {
         return Err(error!(
             Other,
             "the jobs differ in WEFT_ALGORITHM, WEFT_REPRODUCIBLE or WEFT_CHECK: set them alike"
@@ -80,49 +80,55 @@ pub(crate) async fn handshake(
     let (connection, first_id) =
         runtime.add_connection(comm, proposals, theirs.iter().map(|it| it.name));
     weft_process::make_room_for_peers(runtime.job_size() as usize + runtime.remote_process_count());
-    let exchanged = introduce(comm, root, swap, (&connection, first_id), &theirs).await;
+    let exchanged = exchange_addresses(comm, root, swap, (&connection, first_id), &theirs).await;
     exchanged.inspect_err(|_| runtime.remove_connection(&connection))?;
     Ok(connection.intercomm(runtime))
 }
 
-async fn introduce(
+async fn exchange_addresses(
     comm: &Comm,
     root: Rank,
     mut swap: impl AsyncFnMut(Vec<u8>) -> Result<Vec<u8>>,
     (connection, first_id): (&Connection, PeerId),
     theirs: &[Hello],
 ) -> Result<()> {
-    let is_near = |hello: &Hello| hello.host == host_identity();
-    let (runtime, spans_hosts) = (comm.runtime(), !theirs.iter().all(is_near));
+    let is_on_this_host = |hello: &Hello| hello.host == host_identity();
+    let (runtime, spans_hosts) = (comm.runtime(), !theirs.iter().all(is_on_this_host));
     let ids = Vec::from_iter(connection.remote_group());
     let ours = || {
         let start = || comm.worker().with(|it| it.address(spans_hosts, runtime.settings()));
-        let card = weft_process::mark_new_threads(start)?;
+        let address = weft_process::mark_new_threads(start)?;
         let known = (0..).zip(ids.iter().copied()).filter(|&(_, id)| id < first_id).collect();
-        Ok(Card { first_id, known, card, watch: monitor_address(runtime, spans_hosts)? })
+        Ok(ProcessAddress {
+            first_id,
+            known,
+            address,
+            monitor: monitor_address(runtime, spans_hosts)?,
+        })
     };
-    let [_, cards] = trade(comm, root, &mut swap, ours()).await?;
-    let mut guests = Vec::new();
-    let welcome = |((peer, hello), card): ((PeerId, &Hello), Card)| {
-        let (known_as, same_host) = (card.id_of(comm.rank()), is_near(hello));
-        if runtime
-            .set_remote_address(peer, PeerAddress { address: card.card, known_as, same_host })?
-        {
+    let [_, addresses] = exchange(comm, root, &mut swap, ours()).await?;
+    let mut remote_processes = Vec::new();
+    let add_peer = |((peer, hello), address): ((PeerId, &Hello), ProcessAddress)| {
+        let (known_as, same_host) = (address.id_of(comm.rank()), is_on_this_host(hello));
+        if runtime.set_remote_address(
+            peer,
+            PeerAddress { address: address.address, known_as, same_host },
+        )? {
             let pid = same_host.then_some(hello.pid);
-            guests.push(Guest { peer, name: hello.name, pid, address: card.watch });
+            remote_processes.push(Guest { peer, name: hello.name, pid, address: address.monitor });
         }
         Ok(())
     };
-    let welcomed = ids.into_iter().zip(theirs).zip(cards).try_for_each(welcome);
-    if let Some(watch) = runtime.monitor() {
-        watch.follow(guests);
+    let added = ids.into_iter().zip(theirs).zip(addresses).try_for_each(add_peer);
+    if let Some(monitor) = runtime.monitor() {
+        monitor.follow(remote_processes);
     }
     // No process sends before the others know who it is.
-    trade(comm, root, &mut swap, welcomed).await.map(drop)
+    exchange(comm, root, &mut swap, added).await.map(drop)
 }
 
 /// Returns what each process of this group and of the other has given.
-async fn trade<T: Serialize + DeserializeOwned>(
+async fn exchange<T: Serialize + DeserializeOwned>(
     comm: &Comm,
     root: Rank,
     swap: &mut impl AsyncFnMut(Vec<u8>) -> Result<Vec<u8>>,
@@ -182,18 +188,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_damaged_greeting_is_an_error_or_no_longer_than_its_bytes() {
-        let card = |first_id| {
-            encode(&Result::<_>::Ok(Card {
+    fn a_damaged_handshake_message_is_an_error_or_no_longer_than_its_bytes() {
+        let address = |first_id| {
+            encode(&Result::<_>::Ok(ProcessAddress {
                 first_id,
                 known: vec![(1, 5), (2, 6)],
-                card: vec![9; 20],
-                watch: None,
+                address: vec![9; 20],
+                monitor: None,
             }))
         };
-        let whole = encode(&vec![card(7), card(300)]);
+        let whole = encode(&vec![address(7), address(300)]);
         assert_eq!(
-            Vec::from_iter(values_in::<Card>(&whole).unwrap().iter().map(|it| it.first_id)),
+            Vec::from_iter(
+                values_in::<ProcessAddress>(&whole).unwrap().iter().map(|it| it.first_id)
+            ),
             [7, 300]
         );
         for seed in 0..5000 {
@@ -201,9 +209,10 @@ mod tests {
             (0..random.usize(1..6))
                 .for_each(|_| bytes[random.usize(..whole.len())] = random.u8(..));
             bytes.truncate(random.usize(..2 * whole.len()));
-            let cards = values_in::<Card>(&bytes).unwrap_or_default();
+            let addresses = values_in::<ProcessAddress>(&bytes).unwrap_or_default();
             assert!(
-                cards.iter().map(|it| it.card.len() + it.known.len()).sum::<usize>() <= bytes.len(),
+                addresses.iter().map(|it| it.address.len() + it.known.len()).sum::<usize>()
+                    <= bytes.len(),
                 "seed {seed}"
             );
         }

@@ -30,8 +30,8 @@ pub use self::disconnect::disconnect;
 use self::handshake::handshake;
 use self::names::Publication;
 pub use self::names::{lookup, publish, unpublish};
-use self::port::{Address, Listener};
-use self::socket::socket_patience;
+use self::port::{Listener, PortAddress};
+use self::socket::progress_before_poll;
 pub use self::spawn::{ParentInfo, spawn};
 
 /// The ports that a process has open and the names that it has published. Every runtime that this crate
@@ -93,7 +93,7 @@ pub fn accept(comm: &Comm, root: Rank, port: impl FnOnce() -> Result<String>) ->
         loop {
             let mut ports = JobConnector::of(runtime).ports.lock();
             let listener = ports.get_mut(name.trim()).ok_or_else(|| not_ours(&name))?;
-            if let Some(caller) = listener.admit(socket_patience(runtime))? {
+            if let Some(caller) = listener.accept_verified(progress_before_poll(runtime))? {
                 return Ok(caller);
             }
             parking_lot::MutexGuard::unlock_fair(ports);
@@ -109,7 +109,7 @@ pub fn connect(
 ) -> Result<Comm> {
     connect_over_socket(comm, root, Class::Port, || {
         let (name, limit) = port()?;
-        name.parse::<Address>()?.call(comm.runtime(), limit)
+        name.parse::<PortAddress>()?.connect(comm.runtime(), limit)
     })
 }
 

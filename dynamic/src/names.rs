@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use weft_core::{Result, error};
 
 use crate::JobConnector;
-use crate::port::Address;
+use crate::port::PortAddress;
 use weft_comm::Runtime;
 use weft_comm::hash;
 
@@ -131,7 +131,8 @@ fn live_port(path: &Path, service: &[u8]) -> Option<String> {
     (&file).take(2 * MAX_SERVICE_BYTES as u64).read_to_end(&mut contents).ok()?;
     let port = port_in(&contents, service)?;
     // On some file systems a lock holds on one host only, so a port that answers counts too.
-    if file.try_lock_shared().is_err() || port.parse::<Address>().is_ok_and(|it| it.dial().is_ok())
+    if file.try_lock_shared().is_err()
+        || port.parse::<PortAddress>().is_ok_and(|it| it.dial().is_ok())
     {
         return Some(port.into());
     }

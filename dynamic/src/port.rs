@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use weft_core::{Error, Result, error};
 use weft_transport::nic::{self, probe};
 
-use crate::socket::{Line, unless_blocked};
+use crate::socket::{SocketExchange, unless_blocked};
 use weft_comm::Runtime;
 use weft_comm::random;
 
@@ -26,34 +26,34 @@ const PREFIX: &str = "weft:";
 const MAX_NAME_BYTES: usize = 255;
 pub const MAX_ADDRESSES: usize = 16;
 /// With more callers that have not yet said the word, the oldest is dropped.
-const MAX_STRANGERS: usize = 64;
-const DIAL_PATIENCE: Duration = Duration::from_secs(4);
+const MAX_UNVERIFIED: usize = 64;
+const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
-type Word = [u8; 16];
+type Token = [u8; 16];
 
 /// What a port's name holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Address {
+pub struct PortAddress {
     /// Names the socket on the port's own host. It is no secret.
     id: [u8; 9],
     /// What a caller says first, and what it then hears.
-    password: Word,
-    answer: Word,
+    password: Token,
+    answer: Token,
     tcp: Option<(u16, Vec<Ipv4Addr>)>,
 }
 
 pub struct Listener {
-    pub address: Address,
+    pub address: PortAddress,
     sockets: Vec<OwnedFd>,
     /// In the order in which they called, each with what it has said.
-    strangers: VecDeque<(OwnedFd, Vec<u8>)>,
+    unverified: VecDeque<(OwnedFd, Vec<u8>)>,
 }
 
 impl Listener {
     /// Unless it is `for_other_hosts`, it opens nothing to the network.
     pub fn open(for_other_hosts: bool) -> Result<Self> {
         let mut address =
-            Address { id: random()?, password: random()?, answer: random()?, tcp: None };
+            PortAddress { id: random()?, password: random()?, answer: random()?, tcp: None };
         let local = address
             .local()
             .and_then(|name| UnixListener::bind_addr(&name))
@@ -65,45 +65,46 @@ impl Listener {
             address.tcp = Some((at.port(), nic::outward_addresses().take(MAX_ADDRESSES).collect()));
             sockets.push(socket);
         }
-        Ok(Self { address, sockets, strangers: VecDeque::new() })
+        Ok(Self { address, sockets, unverified: VecDeque::new() })
     }
 
-    /// Waits up to `patience` for a caller who says the password, and answers it.
-    pub fn admit(&mut self, patience: Timespec) -> Result<Option<OwnedFd>> {
-        let watched = self.sockets.iter().chain(self.strangers.iter().map(|(socket, _)| socket));
+    /// Waits up to `timeout` for a caller who says the password, and answers it.
+    pub fn accept_verified(&mut self, timeout: Timespec) -> Result<Option<OwnedFd>> {
+        let watched = self.sockets.iter().chain(self.unverified.iter().map(|(socket, _)| socket));
         _ = rustix::event::poll(
             &mut Vec::from_iter(watched.map(|it| PollFd::new(it, PollFlags::IN))),
-            Some(&patience),
+            Some(&timeout),
         );
         for socket in &self.sockets {
             let caller = match net::accept_with(socket, SocketFlags::CLOEXEC) {
                 Err(rustix::io::Errno::CONNABORTED) => None,
                 other => unless_blocked(other).map_err(cannot_listen)?,
             };
-            self.strangers.extend(caller.map(|caller| (caller, Vec::new())));
+            self.unverified.extend(caller.map(|caller| (caller, Vec::new())));
         }
-        self.strangers.drain(..self.strangers.len().saturating_sub(MAX_STRANGERS));
-        for _ in 0..self.strangers.len() {
-            let Some((caller, mut said)) = self.strangers.pop_front() else { break };
+        self.unverified.drain(..self.unverified.len().saturating_sub(MAX_UNVERIFIED));
+        for _ in 0..self.unverified.len() {
+            let Some((caller, mut received)) = self.unverified.pop_front() else { break };
             // One byte more is asked for, so that a caller who has since hung up is seen to have.
-            let mut bytes = [0; size_of::<Word>() + 1];
-            let mut hear = || {
+            let mut bytes = [0; size_of::<Token>() + 1];
+            let mut receive = || {
                 unless_blocked(net::recv(&caller, &mut bytes, RecvFlags::DONTWAIT))
                     .map(|it| it.map(|(count, _)| bytes[..count].to_vec()))
             };
             let is_there = loop {
-                match hear() {
+                match receive() {
                     Ok(Some(more))
-                        if !more.is_empty() && said.len() + more.len() <= size_of::<Word>() =>
+                        if !more.is_empty()
+                            && received.len() + more.len() <= size_of::<Token>() =>
                     {
-                        said.extend(more)
+                        received.extend(more)
                     }
-                    heard => break matches!(heard, Ok(None)),
+                    outcome => break matches!(outcome, Ok(None)),
                 }
             };
-            if is_there && said.len() < size_of::<Word>() {
-                self.strangers.push_back((caller, said));
-            } else if is_there && same(&said, &self.address.password) {
+            if is_there && received.len() < size_of::<Token>() {
+                self.unverified.push_back((caller, received));
+            } else if is_there && tokens_match(&received, &self.address.password) {
                 _ = net::sockopt::set_tcp_nodelay(&caller, true);
                 if net::send(&caller, &self.address.answer, SendFlags::NOSIGNAL).is_ok() {
                     return Ok(Some(caller));
@@ -114,17 +115,18 @@ impl Listener {
     }
 }
 
-impl Address {
+impl PortAddress {
     /// Calls the port, and waits until it is accepted there.
-    pub fn call(&self, runtime: &Runtime, limit: Option<Duration>) -> Result<OwnedFd> {
+    pub fn connect(&self, runtime: &Runtime, limit: Option<Duration>) -> Result<OwnedFd> {
         let name = shown(&self.to_string());
         let closed =
             |cause| error!(Port, "the port {name} is closed or cannot be reached: {cause}");
         let socket = self.dial().map_err(closed)?;
         let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
-        let mut line = Line { runtime, socket: socket.as_fd(), unsent: &self.password, deadline };
-        match line.receive(size_of::<Word>()) {
-            Ok(answer) if same(&answer, &self.answer) => Ok(socket),
+        let mut exchange =
+            SocketExchange { runtime, socket: socket.as_fd(), unsent: &self.password, deadline };
+        match exchange.receive(size_of::<Token>()) {
+            Ok(answer) if tokens_match(&answer, &self.answer) => Ok(socket),
             Ok(_) => Err(closed(io::Error::other("something else answers there"))),
             Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Err(error!(
                 Port,
@@ -140,7 +142,7 @@ impl Address {
             return nearby.map(Into::into);
         };
         let socket =
-            probe::Probe::start(addresses.iter().copied(), *port, DIAL_PATIENCE).into_first();
+            probe::Probe::start(addresses.iter().copied(), *port, DIAL_TIMEOUT).into_first();
         let socket = socket.ok_or_else(|| io::Error::other("none of its addresses answers"))?;
         _ = net::sockopt::set_tcp_nodelay(&socket, true);
         Ok(socket)
@@ -151,13 +153,13 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for PortAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{PREFIX}{}", BASE64.encode(postcard::to_stdvec(self).map_err(|_| fmt::Error)?))
     }
 }
 
-impl FromStr for Address {
+impl FromStr for PortAddress {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
@@ -185,8 +187,8 @@ pub fn shown(name: &str) -> String {
 }
 
 /// It takes as long wherever they differ.
-fn same(said: &[u8], word: &Word) -> bool {
-    said.iter().zip(word).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+fn tokens_match(received: &[u8], token: &Token) -> bool {
+    received.iter().zip(token).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }
 
 fn cannot_listen(cause: io::Error) -> Error {
@@ -204,7 +206,7 @@ mod tests {
     #[test]
     fn the_longest_name_fits_and_a_damaged_one_never_passes_for_it() {
         let tcp = Some((u16::MAX, vec![Ipv4Addr::BROADCAST; MAX_ADDRESSES]));
-        let address = Address { id: [1; 9], password: [2; 16], answer: [3; 16], tcp };
+        let address = PortAddress { id: [1; 9], password: [2; 16], answer: [3; 16], tcp };
         let name = address.to_string();
         assert!(name.len() <= MAX_NAME_BYTES);
         assert_eq!(format!(" {name}\r\n").parse(), Ok(address.clone()));
@@ -213,7 +215,7 @@ mod tests {
             let start = random.usize(..name.len());
             let garbage: String = (0..random.usize(..4)).map(|_| random.char('!'..='ÿ')).collect();
             damaged.replace_range(start..random.usize(start..=name.len()), &garbage);
-            match damaged.parse::<Address>() {
+            match damaged.parse::<PortAddress>() {
                 Ok(read) => assert_eq!(read == address, damaged.trim() == name, "seed {seed}"),
                 Err(error) => assert!(!error.to_string().contains(&name[17..40]), "seed {seed}"),
             }
@@ -224,18 +226,18 @@ mod tests {
     fn only_a_caller_with_the_password_is_admitted_and_none_holds_it_up() {
         let mut listener = Listener::open(false).unwrap();
         let address = listener.address.clone();
-        let call = |words: &[u8]| {
+        let connect = |words: &[u8]| {
             let mut socket = UnixStream::from(address.dial().unwrap());
             socket.write_all(words).map(|()| socket).unwrap()
         };
-        let mut strangers = [&b""[..], &address.password[..15], &[0; 16], &[7; 100]].map(call);
-        drop(call(&address.password));
-        assert!((0..20).all(|_| listener.admit(MOMENT).unwrap().is_none()));
-        assert_eq!(strangers[2].read(&mut [0; 16]).unwrap(), 0);
+        let mut unverified = [&b""[..], &address.password[..15], &[0; 16], &[7; 100]].map(connect);
+        drop(connect(&address.password));
+        assert!((0..20).all(|_| listener.accept_verified(MOMENT).unwrap().is_none()));
+        assert_eq!(unverified[2].read(&mut [0; 16]).unwrap(), 0);
 
-        let (mut friend, mut answer) = (call(&address.password), [0; 16]);
-        assert!(listener.admit(MOMENT).unwrap().is_some());
-        friend.read_exact(&mut answer).unwrap();
+        let (mut caller, mut answer) = (connect(&address.password), [0; 16]);
+        assert!(listener.accept_verified(MOMENT).unwrap().is_some());
+        caller.read_exact(&mut answer).unwrap();
         assert_eq!(answer, address.answer);
     }
 }

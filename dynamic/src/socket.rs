@@ -17,20 +17,20 @@ const MAGIC: [u8; 4] = *b"wef3";
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// Advances all work, and returns how long a socket may then be waited for.
-pub(crate) fn socket_patience(runtime: &Runtime) -> Timespec {
+pub(crate) fn progress_before_poll(runtime: &Runtime) -> Timespec {
     Timespec { tv_sec: 0, tv_nsec: if runtime.worker().progress() { 0 } else { 2_000_000 } }
 }
 
 /// Sends `ours` while it receives the other side's message.
 pub fn swap(runtime: &Runtime, socket: BorrowedFd<'_>, ours: &[u8]) -> io::Result<Vec<u8>> {
     let framed = [&MAGIC[..], &(ours.len() as u32).to_le_bytes(), ours].concat();
-    let mut line = Line { runtime, socket, unsent: &framed, deadline: None };
-    let head = line.receive(8)?;
-    let theirs = line.receive(
+    let mut exchange = SocketExchange { runtime, socket, unsent: &framed, deadline: None };
+    let head = exchange.receive(8)?;
+    let theirs = exchange.receive(
         length_in(&head).ok_or_else(|| io::Error::other("it is not this version of weft"))?,
     )?;
-    while !line.unsent.is_empty() {
-        line.step(&mut [])?;
+    while !exchange.unsent.is_empty() {
+        exchange.step(&mut [])?;
     }
     Ok(theirs)
 }
@@ -40,7 +40,7 @@ fn length_in(head: &[u8]) -> Option<usize> {
     (length <= MAX_MESSAGE_BYTES).then_some(length)
 }
 
-pub struct Line<'a> {
+pub struct SocketExchange<'a> {
     pub runtime: &'a Runtime,
     pub socket: BorrowedFd<'a>,
     /// It goes out while anything is received.
@@ -48,7 +48,7 @@ pub struct Line<'a> {
     pub deadline: Option<Instant>,
 }
 
-impl Line<'_> {
+impl SocketExchange<'_> {
     /// Reads exactly `len` bytes.
     pub fn receive(&mut self, len: usize) -> io::Result<Vec<u8>> {
         let (mut bytes, mut filled) = (vec![0; len], 0);
@@ -68,7 +68,7 @@ impl Line<'_> {
         wanted.set(PollFlags::OUT, !self.unsent.is_empty());
         _ = rustix::event::poll(
             &mut [PollFd::new(&self.socket, wanted)],
-            Some(&socket_patience(self.runtime)),
+            Some(&progress_before_poll(self.runtime)),
         );
         if !self.unsent.is_empty() {
             let sent =

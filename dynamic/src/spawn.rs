@@ -8,7 +8,7 @@ use weft_core::{Class, Rank, Result, error};
 use weft_launcher::{Job, Program, SpawnError};
 
 use crate::port::Listener;
-use crate::socket::socket_patience;
+use crate::socket::progress_before_poll;
 use crate::{connect, connect_over_socket};
 use weft_comm::{Comm, Runtime};
 
@@ -23,7 +23,7 @@ pub struct ParentInfo {
 }
 
 /// How a spawn stands, as the thread that manages the children must know it.
-enum Stage {
+enum SpawnState {
     Starting,
     /// The children ended before they had connected.
     Failed(String),
@@ -56,16 +56,16 @@ pub fn spawn(
     root: Rank,
     programs: impl FnOnce() -> Result<Vec<Program>>,
 ) -> Result<Comm> {
-    let stage = Arc::new(Mutex::new(Stage::Starting));
+    let state = Arc::new(Mutex::new(SpawnState::Starting));
     let children = connect_over_socket(comm, root, Class::Spawn, || {
-        start(comm.runtime(), programs()?, &stage)
+        start(comm.runtime(), programs()?, &state)
     });
     let job = children.as_ref().ok().and_then(|it| comm.runtime().job_of(it.peers().get(0)?));
-    let reached = job.map_or(Stage::GivenUp, Stage::Connected);
-    match std::mem::replace(&mut *stage.lock(), reached) {
+    let reached = job.map_or(SpawnState::GivenUp, SpawnState::Connected);
+    match std::mem::replace(&mut *state.lock(), reached) {
         // The children have failed just after the meeting.
-        Stage::Failed(cause) if children.is_ok() => {
-            end_for(comm.runtime(), &SpawnError { status: 1, cause })
+        SpawnState::Failed(cause) if children.is_ok() => {
+            abort_for(comm.runtime(), &SpawnError { status: 1, cause })
         }
         _ => children,
     }
@@ -75,7 +75,7 @@ pub fn spawn(
 fn start(
     runtime: &Arc<Runtime>,
     mut programs: Vec<Program>,
-    stage: &Arc<Mutex<Stage>>,
+    state: &Arc<Mutex<SpawnState>>,
 ) -> Result<OwnedFd> {
     if programs.is_empty() {
         return Err(error!(Arg, "there is no program to spawn: give at least one"));
@@ -86,33 +86,37 @@ fn start(
         .iter_mut()
         .for_each(|it| it.variables.push((PARENT_VARIABLE.into(), parent_info.clone().into())));
 
-    let (parent, shared_stage) = (Arc::downgrade(runtime), Arc::clone(stage));
-    let on_end = move |outcome| note_end(&parent, &mut shared_stage.lock(), outcome);
+    let (parent, shared_state) = (Arc::downgrade(runtime), Arc::clone(state));
+    let on_end = move |outcome| on_children_ended(&parent, &mut shared_state.lock(), outcome);
     let cpus = runtime.manager().and_then(|manager| manager.cpus());
     let universe = std::num::NonZero::new(runtime.universe_size());
     let started = Job { programs, universe, ..Job::default() }.spawn(cpus, on_end);
     started.map_err(|cause| error!(Spawn, "no thread can be started for the children: {cause}"))?;
     loop {
-        if let Some(socket) = listener.admit(socket_patience(runtime))? {
+        if let Some(socket) = listener.accept_verified(progress_before_poll(runtime))? {
             return Ok(socket);
         }
-        if let Stage::Failed(cause) = &*stage.lock() {
+        if let SpawnState::Failed(cause) = &*state.lock() {
             return Err(error!(Spawn, "{cause}"));
         }
     }
 }
 
 /// Returns whether a failure is left to become the parent's exit code.
-fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), SpawnError>) -> bool {
-    match (&*stage, outcome) {
-        (Stage::Starting, outcome) => {
+fn on_children_ended(
+    parent: &Weak<Runtime>,
+    state: &mut SpawnState,
+    outcome: Result<(), SpawnError>,
+) -> bool {
+    match (&*state, outcome) {
+        (SpawnState::Starting, outcome) => {
             let no_mpi =
                 "the spawned programs have ended without MPI_Init: spawn only MPI programs";
-            *stage = Stage::Failed(outcome.map_or_else(|it| it.cause, |()| no_mpi.into()));
+            *state = SpawnState::Failed(outcome.map_or_else(|it| it.cause, |()| no_mpi.into()));
         }
-        (&Stage::Connected(job), Err(failure)) => {
+        (&SpawnState::Connected(job), Err(failure)) => {
             match parent.upgrade().filter(|it| it.is_connected_to(job)) {
-                Some(runtime) => end_for(&runtime, &failure),
+                Some(runtime) => abort_for(&runtime, &failure),
                 None => {
                     report(&failure);
                     return true;
@@ -124,7 +128,7 @@ fn note_end(parent: &Weak<Runtime>, stage: &mut Stage, outcome: Result<(), Spawn
     false
 }
 
-fn end_for(runtime: &Runtime, failure: &SpawnError) -> ! {
+fn abort_for(runtime: &Runtime, failure: &SpawnError) -> ! {
     report(failure);
     runtime.abort(failure.status.into())
 }

@@ -3,7 +3,7 @@
 use weft_collectives::Coll;
 use weft_core::{Completion, Error, Length, Request, Result, Status};
 
-use crate::confer::{Call, begin};
+use crate::agreement::{FileCall, begin_call};
 use crate::memory::Staged;
 use crate::pointers::moved;
 use crate::view::Region;
@@ -45,7 +45,7 @@ pub struct FileAccess {
     /// Which it is.
     pub direction: IoDirection,
     /// Who takes part.
-    pub party: Coordination,
+    pub coordination: Coordination,
     /// Where it begins.
     pub position: Position,
     /// Its data, or why this rank has none, which all that take part are told.
@@ -71,24 +71,24 @@ impl File {
     /// Returns how many bytes of the program's data it moved. They are all, unless a read meets the
     /// end of the file.
     pub async fn perform(&self, access: FileAccess) -> Result<usize> {
-        let FileAccess { direction, party, position, memory } = access;
+        let FileAccess { direction, coordination, position, memory } = access;
         let prepared = memory.and_then(|memory| self.prepare(direction, &position, memory));
         self.0
             .comm
             .runtime()
             .count_bytes(|| prepared.as_ref().map_or(0, |it| it.staged.bytes.len()));
-        if party == Coordination::Independent {
-            let transfer = self.place(prepared?, &position).await?;
+        if coordination == Coordination::Independent {
+            let transfer = self.locate(prepared?, &position).await?;
             return transfer.staged.finish(direction, self.transfer_alone(&transfer).await?);
         }
         let coll = self.0.comm.next_coll();
         let transfer = match (&position, prepared) {
             (Position::Shared, prepared) => {
                 let mine = prepared.as_ref().map_err(Error::clone);
-                let start = self.take_turn(&coll, direction, mine).await?;
+                let start = self.claim_in_rank_order(&coll, direction, mine).await?;
                 prepared?.at(start)
             }
-            (_, Ok(prepared)) => self.place(prepared, &position).await,
+            (_, Ok(prepared)) => self.locate(prepared, &position).await,
             (_, Err(error)) => Err(error),
         };
         self.transfer_together(&coll, direction, transfer).await
@@ -98,15 +98,15 @@ impl File {
     /// and only that fails here.
     pub fn start(&self, access: FileAccess) -> Result<Request> {
         let worker = self.0.comm.worker();
-        if access.party == Coordination::Independent {
+        if access.coordination == Coordination::Independent {
             let status = self.run(access).result()?;
             return Ok(worker.spawn(std::future::ready(status.into())));
         }
         let file = self.clone();
-        file.0.under_way.begin();
+        file.0.pending.begin();
         Ok(worker.spawn(async move {
             let moved = file.perform(access).await;
-            file.0.under_way.end();
+            file.0.pending.end();
             completion(moved)
         }))
     }
@@ -114,8 +114,8 @@ impl File {
     /// Does an access to its end.
     pub fn run(&self, access: FileAccess) -> Completion {
         // A file system can stall too. A collective access has its own waits written down.
-        let _waiting =
-            (access.party == Coordination::Independent).then(|| self.0.comm.worker().note_wait());
+        let _waiting = (access.coordination == Coordination::Independent)
+            .then(|| self.0.comm.worker().note_wait());
         completion(self.0.comm.runtime().block_on(self.perform(access)))
     }
 
@@ -135,7 +135,7 @@ impl File {
     }
 
     /// Moves the pointer that `position` names, if any, past the access.
-    async fn place(&self, prepared: Prepared, position: &Position) -> Result<Transfer> {
+    async fn locate(&self, prepared: Prepared, position: &Position) -> Result<Transfer> {
         let etypes = prepared.etypes;
         match *position {
             Position::At(start) | Position::Within(_, start) => prepared.at(start),
@@ -152,16 +152,20 @@ impl File {
     }
 
     /// Moves the shared pointer over the data of all ranks, and returns where this one's begins.
-    async fn take_turn(
+    async fn claim_in_rank_order(
         &self,
         coll: &Coll<'_>,
         direction: IoDirection,
         mine: Result<&Prepared>,
     ) -> Result<i64> {
         let pointer = &self.0.shared_pointer;
-        let call =
-            if direction == IoDirection::Read { Call::ReadOrdered } else { Call::WriteOrdered };
-        let all = begin(coll, call, mine.map(|it| [it.etypes as u64, pointer.claimed()])).await?;
+        let call = if direction == IoDirection::Read {
+            FileCall::ReadOrdered
+        } else {
+            FileCall::WriteOrdered
+        };
+        let all =
+            begin_call(coll, call, mine.map(|it| [it.etypes as u64, pointer.claimed()])).await?;
         let past = |start, ranks: &[[u64; 2]]| {
             ranks.iter().try_fold(start, |position, &[etypes, _]| moved(position, etypes as i64))
         };
@@ -175,7 +179,7 @@ impl Prepared {
         let Self { direction, view, staged, .. } = self;
         let region = view.region(start, staged.bytes.len())?;
         if direction == IoDirection::Write {
-            region.require_ascent()?;
+            region.require_ascending()?;
         }
         Ok(Transfer { direction, region, staged })
     }

@@ -3,23 +3,23 @@
 use weft_core::Result;
 
 use crate::access::Transfer;
-use crate::confer::{Call, begin, differ, share};
-use crate::{File, IoDirection, direct};
+use crate::agreement::{FileCall, agree_on, begin_call, not_same};
+use crate::{File, IoDirection, independent};
 
 /// Who keeps the locks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Locker {
+pub enum LockProvider {
     /// The kernel, if one mount of one host serves all ranks. Between hosts a mount may grant locks
     /// that hold only on its own, and nothing tells such a mount reliably from others.
     Kernel,
     /// The file's server.
-    Server,
+    FileServer,
 }
 
 impl File {
     /// Whether each access appears to the others to happen all at once.
     pub fn is_atomic(&self) -> bool {
-        self.0.locker.lock().is_some()
+        self.0.lock_provider.lock().is_some()
     }
 
     /// Sets what [`is_atomic`](Self::is_atomic) says.
@@ -28,19 +28,19 @@ impl File {
         let tries_kernel = is_atomic && self.0.is_on_one_host;
         let device = tries_kernel.then(|| self.0.storage.device_with_locks()).flatten();
         let mine = [is_atomic.into(), device.is_some().into(), device.unwrap_or_default()];
-        let all = begin(&coll, Call::SetAtomicity, Ok(mine)).await?;
+        let all = begin_call(&coll, FileCall::SetAtomicity, Ok(mine)).await?;
         if let Some(rank) = all.iter().position(|words| words[0] != all[0][0]) {
-            return Err(differ(rank, "the atomicity"));
+            return Err(not_same(rank, "the atomicity"));
         }
-        let locker = if !is_atomic {
+        let lock_provider = if !is_atomic {
             None
         } else if device.is_some() && all.iter().all(|words| *words == mine) {
-            Some(Locker::Kernel)
+            Some(LockProvider::Kernel)
         } else {
-            share(&coll, self.0.server.start()).await?;
-            Some(Locker::Server)
+            agree_on(&coll, self.0.server.start()).await?;
+            Some(LockProvider::FileServer)
         };
-        *self.0.locker.lock() = locker;
+        *self.0.lock_provider.lock() = lock_provider;
         Ok(())
     }
 
@@ -48,15 +48,15 @@ impl File {
     pub(crate) async fn transfer_alone(&self, transfer: &Transfer) -> Result<usize> {
         let Transfer { direction, region, staged } = transfer;
         let (storage, server) = (&self.0.storage, &self.0.server);
-        let move_bytes = || direct::transfer(storage, *direction, region, &staged.bytes);
-        let locker = self.0.locker.lock().filter(|_| region.len() > 0);
-        match locker {
+        let move_bytes = || independent::transfer(storage, *direction, region, &staged.bytes);
+        let lock_provider = self.0.lock_provider.lock().filter(|_| region.len() > 0);
+        match lock_provider {
             None => move_bytes(),
-            Some(Locker::Kernel) => {
+            Some(LockProvider::Kernel) => {
                 let _lock = storage.lock(region.span(), *direction)?;
                 move_bytes()
             }
-            Some(Locker::Server) => {
+            Some(LockProvider::FileServer) => {
                 let held = server.lock(region.span(), *direction == IoDirection::Write).await?;
                 let moved = move_bytes();
                 server.unlock(held).await.and(moved)

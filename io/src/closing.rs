@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weft_core::{Completion, Error, Result};
 
-use crate::confer::{Call, Start, begin, confer, share};
-use crate::fault::fault;
+use crate::agreement::{CallStart, FileCall, agree_on, allgather_or_fail, begin_call};
+use crate::errors::file_error;
 use crate::file_system::revalidate_path;
 use crate::{File, Shared};
 use weft_comm::Comm;
@@ -18,10 +18,10 @@ impl File {
         let Shared { comm, mode, storage, absolute_path, is_closed, .. } = &*self.0;
         let (coll, start) = loop {
             let coll = self.after_accesses().await;
-            match Start::gather(&coll, Call::Close, Ok([])).await {
+            match CallStart::gather(&coll, FileCall::Close, Ok([])).await {
                 // Those ranks have yet to come to their close.
                 Ok(start) if start.is_stray_refusal() => {}
-                start => break (coll, start.map(Start::outcome)),
+                start => break (coll, start.map(CallStart::outcome)),
             }
         };
         // Once a rank is lost, no later close could succeed.
@@ -34,9 +34,9 @@ impl File {
         }
         start??;
         if !mode.deletes_on_close {
-            return share(&coll, storage.sync()).await;
+            return agree_on(&coll, storage.sync()).await;
         }
-        share(&coll, if comm.rank() == 0 { Self::delete(absolute_path) } else { Ok(()) }).await
+        agree_on(&coll, if comm.rank() == 0 { Self::delete(absolute_path) } else { Ok(()) }).await
     }
 
     /// Whether [`close`](Self::close) has ended it. No call may follow.
@@ -47,26 +47,26 @@ impl File {
     /// Removes the file at `path`.
     pub fn delete(path: &Path) -> Result<()> {
         revalidate_path(path);
-        std::fs::remove_file(path).map_err(|cause| fault(path, "cannot be deleted", &cause))
+        std::fs::remove_file(path).map_err(|cause| file_error(path, "cannot be deleted", &cause))
     }
 
     /// Stands in for a collective call, which then fails with `error` on the other ranks. It waits
     /// for none of them, and advances inside this rank's later calls.
     pub fn refuse(&self, error: &Error) {
-        self.refuse_as(Call::Refuse, error);
+        self.refuse_as(FileCall::Refuse, error);
     }
 
     /// As [`refuse`](Self::refuse), for a [`close`](Self::close).
     pub fn refuse_to_close(&self, error: &Error) {
-        self.refuse_as(Call::Close, error);
+        self.refuse_as(FileCall::Close, error);
     }
 
-    fn refuse_as(&self, call: Call, error: &Error) {
+    fn refuse_as(&self, call: FileCall, error: &Error) {
         let (file, error) = (self.clone(), error.clone());
-        self.0.under_way.begin();
+        self.0.pending.begin();
         in_the_background(self.comm(), async move {
-            _ = begin::<0>(&file.0.comm.next_coll(), call, Err(error)).await;
-            file.0.under_way.end();
+            _ = begin_call::<0>(&file.0.comm.next_coll(), call, Err(error)).await;
+            file.0.pending.end();
         });
     }
 
@@ -75,7 +75,7 @@ impl File {
         if !comm.is_inter() {
             let (own, error) = (comm.dup(), error.clone());
             in_the_background(comm, async move {
-                _ = confer::<1>(&own.next_coll(), Err(error)).await;
+                _ = allgather_or_fail::<1>(&own.next_coll(), Err(error)).await;
             });
         }
     }
@@ -89,7 +89,8 @@ impl File {
         let file = self.clone();
         in_the_background(self.comm(), async move {
             let comm = &file.0.comm;
-            while let Ok(start) = Start::gather(&comm.next_coll(), Call::Abandon, Ok([])).await
+            while let Ok(start) =
+                CallStart::gather(&comm.next_coll(), FileCall::Abandon, Ok([])).await
                 && start.outcome().is_err()
             {}
         });

@@ -9,9 +9,9 @@ const RANKS_PER_AGGREGATOR: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub struct Hints {
     /// Whether interleaved pieces are gathered at all.
-    pub gathers: bool,
+    pub collective_buffering: bool,
     /// How much of the file an aggregator serves in one round.
-    pub window_bytes: usize,
+    pub buffer_bytes: usize,
     /// How many ranks are aggregators.
     pub aggregators: usize,
 }
@@ -24,12 +24,16 @@ pub struct Aggregators {
 
 impl Hints {
     pub(crate) fn new(aggregators: &Aggregators) -> Self {
-        Self { gathers: true, window_bytes: 4 << 20, aggregators: aggregators.usual_count }
+        Self {
+            collective_buffering: true,
+            buffer_bytes: 4 << 20,
+            aggregators: aggregators.usual_count,
+        }
     }
 
     pub(crate) fn feasible(self, aggregators: &Aggregators) -> Self {
         Self {
-            window_bytes: self.window_bytes.clamp(1, 256 << 20),
+            buffer_bytes: self.buffer_bytes.clamp(1, 256 << 20),
             aggregators: self.aggregators.clamp(1, aggregators.ranks.len()),
             ..self
         }

@@ -4,24 +4,24 @@
 //! concerns the order of calls in its first poll, and if it fails on one rank, fails on all.
 
 mod access;
+mod agreement;
 mod atomic;
 mod cache;
 mod closing;
 mod collective;
-mod confer;
-mod direct;
-mod fault;
+mod errors;
 mod file_system;
 mod hints;
+mod independent;
 mod memory;
 mod mode;
+mod pending;
 mod pointers;
 mod range_locks;
 mod server;
 mod shared_pointer;
 mod storage;
 mod two_phase;
-mod under_way;
 mod view;
 
 use std::path::{Path, PathBuf};
@@ -33,17 +33,17 @@ use weft_collectives::Coll;
 use weft_core::{Result, error};
 
 pub use self::access::{Coordination, FileAccess, IoDirection, Position};
-use self::atomic::Locker;
-use self::confer::{Call, begin, confer, require_same, share};
+use self::agreement::{FileCall, agree_on, allgather_or_fail, begin_call, require_same};
+use self::atomic::LockProvider;
 use self::hints::Aggregators;
 pub use self::hints::Hints;
 pub use self::memory::{Conversion, UserBuffer};
 pub use self::mode::AccessMode;
+use self::pending::PendingAccesses;
 pub use self::pointers::Whence;
-use self::server::Server;
+use self::server::FileServer;
 use self::shared_pointer::{MappedCounter, SharedPointer};
 use self::storage::Storage;
-use self::under_way::UnderWay;
 pub use self::view::View;
 use weft_comm::Comm;
 
@@ -63,12 +63,12 @@ struct Shared {
     /// Whether all ranks are on one host, and reach each other by shared memory.
     is_on_one_host: bool,
     /// Present in atomic mode.
-    locker: Mutex<Option<Locker>>,
-    server: Server,
+    lock_provider: Mutex<Option<LockProvider>>,
+    server: FileServer,
     is_closed: AtomicBool,
     cursor: Mutex<Cursor>,
     shared_pointer: SharedPointer,
-    under_way: UnderWay,
+    pending: PendingAccesses,
 }
 
 /// This rank's view, and its own pointer into that.
@@ -84,14 +84,14 @@ impl File {
         let comm = comm.dup();
         let coll = comm.next_coll();
         let checked = mode.check().map(|()| mode.to_word());
-        let all = confer(&coll, checked.map(|word| [word])).await?;
+        let all = allgather_or_fail(&coll, checked.map(|word| [word])).await?;
         require_same(&all, "the mode of opening")?;
 
         // The first rank goes ahead, so that the file is created and emptied just once.
         let mode = AccessMode { is_unique: mode.is_unique && comm.size() == 1, ..mode };
         let first = (comm.rank() == 0).then(|| Storage::open(path, mode)).transpose();
-        let first = share(&coll, first).await?;
-        let storage = first.map_or_else(|| Storage::open(path, mode.of_a_follower()), Ok);
+        let first = agree_on(&coll, first).await?;
+        let storage = first.map_or_else(|| Storage::open(path, mode.for_other_ranks()), Ok);
 
         let host = comm.host_id();
         let shares_memory = comm.worker().with(|engine| engine.shares_memory()).into();
@@ -99,7 +99,7 @@ impl File {
             .as_ref()
             .map_err(Clone::clone)
             .and_then(|it| if mode.starts_at_end && comm.rank() == 0 { it.size() } else { Ok(0) });
-        let all = confer(&coll, size.map(|size| [size, host, shares_memory])).await?;
+        let all = allgather_or_fail(&coll, size.map(|size| [size, host, shares_memory])).await?;
         let position = all[0][0].cast_signed();
         let aggregators = Aggregators::among(all.iter().map(|&[_, host, _]| host));
 
@@ -107,9 +107,9 @@ impl File {
         let is_on_one_host = is_alone || all.iter().all(|words| words[1..] == [host, 1]);
         let counter =
             if is_on_one_host && !is_alone { MappedCounter::new(&comm).await } else { None };
-        let server = Server::new(&comm);
+        let server = FileServer::new(&comm);
         if counter.is_none() {
-            share(&coll, server.start()).await?;
+            agree_on(&coll, server.start()).await?;
         }
         Ok(Self(Arc::new(Shared {
             storage: storage?,
@@ -118,12 +118,12 @@ impl File {
             hints: Mutex::new(Hints::new(&aggregators)),
             aggregators,
             is_on_one_host,
-            locker: Mutex::new(None),
+            lock_provider: Mutex::new(None),
             server,
             is_closed: AtomicBool::new(false),
             cursor: Mutex::new(Cursor { view: View::BYTES, position }),
             shared_pointer: SharedPointer::new(counter, position),
-            under_way: UnderWay::default(),
+            pending: PendingAccesses::default(),
             comm,
         })))
     }
@@ -132,7 +132,7 @@ impl File {
     /// rank leaves before all have done so.
     pub async fn sync(&self) -> Result<()> {
         let coll = self.after_accesses().await;
-        begin(&coll, Call::Sync, self.0.storage.sync().map(|()| [])).await.map(drop)
+        begin_call(&coll, FileCall::Sync, self.0.storage.sync().map(|()| [])).await.map(drop)
     }
 
     /// Its length in bytes.
@@ -142,17 +142,17 @@ impl File {
 
     /// Cuts it, or extends it with zeros, to `bytes`.
     pub async fn set_size(&self, bytes: i64) -> Result<()> {
-        self.resize(Call::SetSize, bytes, Storage::set_size).await
+        self.resize(FileCall::SetSize, bytes, Storage::set_size).await
     }
 
     /// Reserves room on the disk for its first `bytes`, and extends it if it is shorter.
     pub async fn preallocate(&self, bytes: i64) -> Result<()> {
-        self.resize(Call::Preallocate, bytes, Storage::preallocate).await
+        self.resize(FileCall::Preallocate, bytes, Storage::preallocate).await
     }
 
     async fn resize(
         &self,
-        call: Call,
+        call: FileCall,
         bytes: i64,
         change: fn(&Storage, u64) -> Result<()>,
     ) -> Result<()> {
@@ -161,9 +161,11 @@ impl File {
         let checked = checked.and_then(|()| {
             u64::try_from(bytes).map_err(|_| error!(Arg, "the size is {bytes}: use 0 or more"))
         });
-        let bytes = require_same(&begin(&coll, call, checked.map(|it| [it])).await?, "the size")?;
+        let bytes =
+            require_same(&begin_call(&coll, call, checked.map(|it| [it])).await?, "the size")?;
         self.0.storage.forget_size();
-        share(&coll, if coll.rank() == 0 { change(&self.0.storage, bytes) } else { Ok(()) }).await
+        agree_on(&coll, if coll.rank() == 0 { change(&self.0.storage, bytes) } else { Ok(()) })
+            .await
     }
 
     /// The hints in force.
@@ -189,7 +191,7 @@ impl File {
     /// Begins a collective call that must follow all the accesses that have started.
     async fn after_accesses(&self) -> Coll<'_> {
         let coll = self.0.comm.next_coll();
-        self.0.under_way.until_none().await;
+        self.0.pending.until_none().await;
         coll
     }
 

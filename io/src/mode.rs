@@ -40,7 +40,7 @@ impl AccessMode {
     }
 
     /// That of a rank which opens the file after another has.
-    pub(crate) fn of_a_follower(self) -> Self {
+    pub(crate) fn for_other_ranks(self) -> Self {
         Self { creates: false, truncates: false, ..self }
     }
 

@@ -2,7 +2,7 @@
 
 use weft_core::{Result, error};
 
-use crate::confer::{Call, begin};
+use crate::agreement::{FileCall, begin_call};
 use crate::{Cursor, File, View};
 
 /// What a seek counts from.
@@ -28,7 +28,7 @@ impl File {
         let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
         let view = view.and_then(|view| self.allow_view(view, follows_shared_pointer));
         let mine = view.as_ref().map(|_| [pointer.claimed()]).map_err(Clone::clone);
-        let all = begin(&coll, Call::SetView, mine).await?;
+        let all = begin_call(&coll, FileCall::SetView, mine).await?;
         let position = pointer.relocate(all.iter().map(|&[claimed]| claimed), |_| Ok(0))?;
         let view = match follows_shared_pointer {
             true => view?.displaced_to(self.view().offset_at(position)?),
@@ -64,7 +64,7 @@ impl File {
         let words = |fixed: Option<i64>| {
             [etypes as u64, whence as u64, fixed.unwrap_or(0) as u64, pointer.claimed()]
         };
-        let all = begin(&coll, Call::SeekShared, fixed.map(words)).await?;
+        let all = begin_call(&coll, FileCall::SeekShared, fixed.map(words)).await?;
         if let Some(rank) = all.iter().position(|words| words[..2] != all[0][..2]) {
             return Err(error!(
                 NotSame,
@@ -94,7 +94,7 @@ impl File {
                 "MPI_DISPLACEMENT_CURRENT is only for MPI_MODE_SEQUENTIAL: pass a number of bytes"
             ));
         } else if self.0.mode.writes {
-            view.require_ascent()?;
+            view.require_ascending()?;
         }
         Ok(view)
     }

@@ -20,13 +20,13 @@ use weft_comm::metadata::{decode, encode};
 use weft_comm::{Comm, MAX_TAG};
 
 const SERVER: Rank = 0;
-const LONGEST_ORDER_BYTES: usize = 32;
+const LONGEST_REQUEST_BYTES: usize = 32;
 
 /// One rank's handle of a file's server. On rank 0, dropping it ends the server.
-pub struct Server {
+pub struct FileServer {
     state: Arc<State>,
     /// Each order has a tag of its own, which its reply repeats.
-    orders_sent: AtomicU32,
+    requests_sent: AtomicU32,
     /// Present on rank 0 once it serves, though a simulated rank has no thread.
     progress_thread: Mutex<Option<Option<Arc<ProgressThread>>>>,
 }
@@ -46,7 +46,7 @@ struct Inbox {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum ServerRequest {
     /// Is answered with what the counter held.
     Add(i64),
     /// Is answered once the lock is held.
@@ -55,15 +55,15 @@ enum Order {
     Unlock(Tag),
 }
 
-/// Some bytes that are locked until [`Server::unlock`].
-pub struct Held(Tag);
+/// Some bytes that are locked until [`FileServer::unlock`].
+pub struct HeldLock(Tag);
 
-impl Server {
+impl FileServer {
     pub fn new(comm: &Comm) -> Self {
         let (counter, locks) = (0.into(), Mutex::default());
         let inbox = Mutex::new(Inbox { receive: Request::DONE, is_closed: false });
         let state = Arc::new(State { comm: comm.clone(), counter, locks, inbox });
-        Self { state, orders_sent: 0.into(), progress_thread: None.into() }
+        Self { state, requests_sent: 0.into(), progress_thread: None.into() }
     }
 
     /// Has rank 0 answer the others from now on.
@@ -80,32 +80,32 @@ impl Server {
     pub async fn add(&self, amount: i64) -> Result<i64> {
         match self.state.comm.rank() {
             SERVER => Ok(self.state.counter.fetch_add(amount, Relaxed)),
-            _ => self.ask(self.next_tag(), Order::Add(amount)).await,
+            _ => self.call(self.next_tag(), ServerRequest::Add(amount)).await,
         }
     }
 
     /// Waits for `bytes`. The holder must not wait for any other rank.
-    pub async fn lock(&self, bytes: Range<u64>, is_exclusive: bool) -> Result<Held> {
+    pub async fn lock(&self, bytes: Range<u64>, is_exclusive: bool) -> Result<HeldLock> {
         let tag = self.next_tag();
-        self.ask(tag, Order::Lock { bytes, is_exclusive }).await.map(|_| Held(tag))
+        self.call(tag, ServerRequest::Lock { bytes, is_exclusive }).await.map(|_| HeldLock(tag))
     }
 
-    pub async fn unlock(&self, Held(tag): Held) -> Result<()> {
-        self.ask(self.next_tag(), Order::Unlock(tag)).await.map(drop)
+    pub async fn unlock(&self, HeldLock(tag): HeldLock) -> Result<()> {
+        self.call(self.next_tag(), ServerRequest::Unlock(tag)).await.map(drop)
     }
 
     fn next_tag(&self) -> Tag {
-        (self.orders_sent.fetch_add(1, Relaxed) % MAX_TAG as u32) as Tag
+        (self.requests_sent.fetch_add(1, Relaxed) % MAX_TAG as u32) as Tag
     }
 
-    async fn ask(&self, tag: Tag, order: Order) -> Result<i64> {
+    async fn call(&self, tag: Tag, request: ServerRequest) -> Result<i64> {
         let (state, mut reply) = (&*self.state, [0; size_of::<i64>()]);
         // SAFETY: no future is dropped with a transfer in flight.
         let receive = unsafe { state.receive(SERVER, state.replies(), tag, &mut reply) };
         let mut sent = Ok(());
         match state.comm.rank() {
-            SERVER => state.carry_out((SERVER, tag), order).await,
-            _ => sent = state.send(SERVER, state.orders(), tag, &encode(&order)).await,
+            SERVER => state.handle((SERVER, tag), request).await,
+            _ => sent = state.send(SERVER, state.requests(), tag, &encode(&request)).await,
         }
         if sent.is_err() {
             state.comm.runtime().cancel(&receive);
@@ -115,7 +115,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for FileServer {
     fn drop(&mut self) {
         let comm = &self.state.comm;
         let is_broken = |engine: &mut weft_core::Engine| {
@@ -133,15 +133,15 @@ impl Drop for Server {
 
 impl State {
     async fn serve(self: Arc<Self>) {
-        let mut room = [0; LONGEST_ORDER_BYTES];
-        while let Some(Status { source, tag, length, .. }) = self.next_order(&mut room).await {
-            let order = decode(&room[..length.bytes()]).expect("a rank sends orders");
-            self.carry_out((source, tag), order).await;
+        let mut room = [0; LONGEST_REQUEST_BYTES];
+        while let Some(Status { source, tag, length, .. }) = self.next_request(&mut room).await {
+            let request = decode(&room[..length.bytes()]).expect("a rank sends orders");
+            self.handle((source, tag), request).await;
         }
     }
 
     /// `None` once the file is closed, or no other rank is left.
-    async fn next_order(&self, room: &mut [u8]) -> Option<Status> {
+    async fn next_request(&self, room: &mut [u8]) -> Option<Status> {
         let worker = self.comm.worker();
         loop {
             {
@@ -150,14 +150,15 @@ impl State {
                     return None;
                 }
                 // SAFETY: the receive has completed before this returns.
-                inbox.receive = unsafe { self.receive(ANY_SOURCE, self.orders(), ANY_TAG, room) };
+                inbox.receive = unsafe { self.receive(ANY_SOURCE, self.requests(), ANY_TAG, room) };
             }
             // A rank that is lost after this fails the receive, so none is missed.
             self.release_locks_of_lost_ranks().await;
             let received = poll_fn(|it| worker.poll_completion(&mut self.inbox.lock().receive, it));
             match received.await.result() {
                 Ok(status) => return (!status.is_cancelled()).then_some(status),
-                Err(_) if worker.with(|engine| engine.revocation_of(self.orders()).is_none()) => {}
+                Err(_) if worker.with(|engine| engine.revocation_of(self.requests()).is_none()) => {
+                }
                 Err(_) => break,
             }
         }
@@ -165,15 +166,17 @@ impl State {
         None
     }
 
-    async fn carry_out(&self, owner @ (rank, _): Owner, order: Order) {
-        match order {
-            Order::Add(amount) => self.reply(owner, self.counter.fetch_add(amount, Relaxed)).await,
-            Order::Lock { bytes, is_exclusive } => {
+    async fn handle(&self, owner @ (rank, _): Owner, request: ServerRequest) {
+        match request {
+            ServerRequest::Add(amount) => {
+                self.reply(owner, self.counter.fetch_add(amount, Relaxed)).await
+            }
+            ServerRequest::Lock { bytes, is_exclusive } => {
                 if self.locks.lock().request(owner, bytes, is_exclusive) {
                     self.reply(owner, 0).await;
                 }
             }
-            Order::Unlock(tag) => {
+            ServerRequest::Unlock(tag) => {
                 self.release(|it| it == (rank, tag)).await;
                 self.reply(owner, 0).await;
             }
@@ -220,7 +223,7 @@ impl State {
         self.comm.worker().receive(Selector { peer, envelope, element }, room)
     }
 
-    fn orders(&self) -> Context {
+    fn requests(&self) -> Context {
         self.comm.contexts().point_to_point()
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use weft_core::Result;
 
-use crate::server::Server;
+use crate::server::FileServer;
 use weft_comm::Comm;
 use weft_transport::shm::Mapping;
 
@@ -58,7 +58,7 @@ impl SharedPointer {
     }
 
     /// Moves it over `etypes`, and returns where it was.
-    pub async fn claim(&self, server: &Server, etypes: i64) -> Result<i64> {
+    pub async fn claim(&self, server: &FileServer, etypes: i64) -> Result<i64> {
         let before = match &self.counter {
             Some(counter) => Ok(counter.add(etypes)),
             None => server.add(etypes).await,

@@ -14,7 +14,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use weft_core::Result;
 
 use crate::cache::Cache;
-use crate::fault::fault;
+use crate::errors::file_error;
 use crate::file_system::{current_size, is_incoherent, revalidate_path};
 use crate::{AccessMode, IoDirection};
 
@@ -35,7 +35,7 @@ pub struct Storage {
 }
 
 /// Some bytes that no one else locks to write, until it is dropped.
-pub struct Lock<'a> {
+pub struct KernelLock<'a> {
     storage: &'a Storage,
     bytes: Range<u64>,
     _turn: MutexGuard<'a, ()>,
@@ -48,7 +48,7 @@ impl Storage {
         options.create(mode.creates).create_new(mode.creates && mode.is_exclusive);
         revalidate_path(path);
         let opened = options.open(path).and_then(|file| Self::new(file, path, mode));
-        opened.map_err(|cause| fault(path, "cannot be opened", &cause))
+        opened.map_err(|cause| file_error(path, "cannot be opened", &cause))
     }
 
     fn new(file: File, path: &Path, mode: AccessMode) -> io::Result<Self> {
@@ -84,7 +84,11 @@ impl Storage {
                 Ok(0) => break,
                 Ok(more) => done += more,
                 Err(cause) => {
-                    return Err(fault(&self.path, format!("cannot be read at byte {at}"), &cause));
+                    return Err(file_error(
+                        &self.path,
+                        format!("cannot be read at byte {at}"),
+                        &cause,
+                    ));
                 }
             }
         }
@@ -96,7 +100,7 @@ impl Storage {
         self.is_dirty.store(true, Relaxed);
         written.map_err(|cause| {
             let failed = format!("did not take all of {} bytes at byte {offset}", from.len());
-            fault(&self.path, failed, &cause)
+            file_error(&self.path, failed, &cause)
         })
     }
 
@@ -108,14 +112,15 @@ impl Storage {
         match self.file.sync_data() {
             // A device such as /dev/null has nothing to put on a disk.
             Err(cause) if cause.raw_os_error() != Some(libc::EINVAL) => {
-                Err(fault(&self.path, "cannot be put on the disk", &cause))
+                Err(file_error(&self.path, "cannot be put on the disk", &cause))
             }
             _ => Ok(()),
         }
     }
 
     pub fn size(&self) -> Result<u64> {
-        current_size(&self.file).map_err(|cause| fault(&self.path, "cannot be measured", &cause))
+        current_size(&self.file)
+            .map_err(|cause| file_error(&self.path, "cannot be measured", &cause))
     }
 
     /// Where reads end. A device does not say.
@@ -130,8 +135,9 @@ impl Storage {
 
     pub fn set_size(&self, bytes: u64) -> Result<()> {
         self.is_dirty.store(true, Relaxed);
-        (self.file.set_len(bytes))
-            .map_err(|cause| fault(&self.path, format!("cannot be given {bytes} bytes"), &cause))
+        (self.file.set_len(bytes)).map_err(|cause| {
+            file_error(&self.path, format!("cannot be given {bytes} bytes"), &cause)
+        })
     }
 
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
@@ -142,7 +148,7 @@ impl Storage {
         match retry(|| Ok(fallocate(&self.file, FallocateFlags::empty(), 0, bytes)?)) {
             Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => self.fill(bytes),
             reserved => reserved.map_err(|cause| {
-                fault(&self.path, format!("cannot reserve {bytes} bytes"), &cause)
+                file_error(&self.path, format!("cannot reserve {bytes} bytes"), &cause)
             }),
         }
     }
@@ -171,12 +177,12 @@ impl Storage {
     }
 
     /// Waits for `bytes`, which are not none. The holder must not wait for any other rank.
-    pub fn lock(&self, bytes: Range<u64>, direction: IoDirection) -> Result<Lock<'_>> {
+    pub fn lock(&self, bytes: Range<u64>, direction: IoDirection) -> Result<KernelLock<'_>> {
         let turn = self.turn_to_lock.lock();
         let kind = if direction == IoDirection::Read { libc::F_RDLCK } else { libc::F_WRLCK };
         self.lock_command(libc::F_OFD_SETLKW, &bytes, kind)
-            .map_err(|it| fault(&self.path, "cannot be locked", &it))?;
-        Ok(Lock { storage: self, bytes, _turn: turn })
+            .map_err(|it| file_error(&self.path, "cannot be locked", &it))?;
+        Ok(KernelLock { storage: self, bytes, _turn: turn })
     }
 
     /// The lock is that of the open file description, since a classic one belongs to the process,
@@ -200,12 +206,12 @@ impl Storage {
     }
 }
 
-impl Drop for Lock<'_> {
+impl Drop for KernelLock<'_> {
     fn drop(&mut self) {
         if let Err(cause) =
             self.storage.lock_command(libc::F_OFD_SETLKW, &self.bytes, libc::F_UNLCK)
         {
-            weft_log::warn!("{}", fault(&self.storage.path, "cannot be unlocked", &cause));
+            weft_log::warn!("{}", file_error(&self.storage.path, "cannot be unlocked", &cause));
         }
     }
 }

@@ -14,7 +14,7 @@ use weft_core::datatype::Stripe;
 use weft_core::{Buffer, Data, Datatype, Result, error};
 
 use crate::IoDirection;
-use crate::confer::confer;
+use crate::agreement::allgather_or_fail;
 use crate::storage::Storage;
 use crate::view::Region;
 use weft_comm::metadata::Metadata;
@@ -31,20 +31,20 @@ pub struct TwoPhase<'a> {
     pub storage: &'a Storage,
     pub direction: IoDirection,
     pub aggregators: &'a [usize],
-    pub window_bytes: u64,
+    pub buffer_bytes: u64,
 }
 
 /// The bytes of a window that one rank moves.
-struct Claim {
+struct RankPieces {
     rank: usize,
     stripes: Vec<Stripe>,
 }
 
 /// An aggregator's part in one round.
-struct Service {
+struct AggregatorRound {
     /// The offset of the window.
     start: u64,
-    claims: Vec<Claim>,
+    pieces: Vec<RankPieces>,
     /// All that is claimed, in order, with no gap inside a run.
     runs: Vec<Range<usize>>,
     has_overlaps: bool,
@@ -53,25 +53,25 @@ struct Service {
 impl TwoPhase<'_> {
     /// Moves all of `region`, which ascends, from or to the start of `bytes`.
     pub async fn run(&self, region: &Region, bytes: &Buffer) -> Result<()> {
-        let (mut done, mut window, mut served) = (0, Vec::new(), Ok(()));
+        let (mut done, mut buffer, mut served) = (0, Vec::new(), Ok(()));
         loop {
             let next = if done < region.len() { region.offset_of(done) } else { FINISHED };
-            let all = confer(self.coll, served.map(|()| [next])).await?;
+            let all = allgather_or_fail(self.coll, served.map(|()| [next])).await?;
             let first = match all.into_iter().min() {
                 Some([FINISHED]) | None => return Ok(()),
-                Some([offset]) => offset / self.window_bytes,
+                Some([offset]) => offset / self.buffer_bytes,
             };
 
-            let (mut parcels, mut shares) = (vec![Vec::new(); self.coll.size()], Vec::new());
+            let (mut descriptions, mut shares) = (vec![Vec::new(); self.coll.size()], Vec::new());
             let mut own_start = 0;
             for index in first..first + self.aggregators.len() as u64 {
                 let aggregator = self.aggregators[index as usize % self.aggregators.len()];
-                let start = index * self.window_bytes;
-                let rest = region.part(done..region.len().min(done + self.window_bytes as usize));
-                let len = rest.bytes_before(start + self.window_bytes);
+                let start = index * self.buffer_bytes;
+                let rest = region.part(done..region.len().min(done + self.buffer_bytes as usize));
+                let len = rest.bytes_before(start + self.buffer_bytes);
                 if len > 0 {
-                    parcels[aggregator] =
-                        Claim::describe(self.coll.rank(), &rest.part(0..len), start);
+                    descriptions[aggregator] =
+                        RankPieces::describe(self.coll.rank(), &rest.part(0..len), start);
                     shares.push((aggregator, bytes.slice(done..done + len)));
                     done += len;
                 }
@@ -80,25 +80,28 @@ impl TwoPhase<'_> {
                 }
             }
 
-            let service = Service::new(own_start, &Metadata::alltoall(self.coll, parcels).await?);
-            window.resize(window.len().max(service.runs.last().map_or(0, |run| run.end)), 0);
+            let round = AggregatorRound::new(
+                own_start,
+                &Metadata::alltoall(self.coll, descriptions).await?,
+            );
+            buffer.resize(buffer.len().max(round.runs.last().map_or(0, |run| run.end)), 0);
             served = match self.direction {
-                IoDirection::Read => self.read(&service, &mut window, shares).await,
-                IoDirection::Write => self.write(&service, &mut window, shares).await,
+                IoDirection::Read => self.read(&round, &mut buffer, shares).await,
+                IoDirection::Write => self.write(&round, &mut buffer, shares).await,
             };
         }
     }
 
     async fn read(
         &self,
-        service: &Service,
-        window: &mut [u8],
+        round: &AggregatorRound,
+        buffer: &mut [u8],
         shares: Vec<(usize, Buffer)>,
     ) -> Result<()> {
-        let mut runs = service.runs.clone();
+        let mut runs = round.runs.clone();
         merge(&mut runs, LONGEST_GAP_TO_READ);
         let read = runs.into_iter().try_for_each(|run| {
-            match self.storage.read(service.start + run.start as u64, &mut window[run.clone()])? {
+            match self.storage.read(round.start + run.start as u64, &mut buffer[run.clone()])? {
                 len if len == run.len() => Ok(()),
                 _ => Err(error!(
                     Io,
@@ -108,33 +111,33 @@ impl TwoPhase<'_> {
             }
         });
         // SAFETY: the sends only read the window, and end before it is touched again.
-        let claimed = unsafe { service.lend(window) };
+        let buffers_of_ranks = unsafe { round.lend(buffer) };
         // The ranks wait for their bytes even if the read failed.
-        read.and(self.coll.exchange(claimed, shares).await)
+        read.and(self.coll.exchange(buffers_of_ranks, shares).await)
     }
 
     async fn write(
         &self,
-        service: &Service,
-        window: &mut [u8],
+        round: &AggregatorRound,
+        buffer: &mut [u8],
         shares: Vec<(usize, Buffer)>,
     ) -> Result<()> {
         // SAFETY: the receives end before the window is touched again, and take turns if they overlap.
-        let claimed = unsafe { service.lend(window) };
+        let buffers_of_ranks = unsafe { round.lend(buffer) };
         let sending = self.coll.exchange(shares, []);
         let mut received = Ok(());
-        for some in claimed.chunks(if service.has_overlaps { 1 } else { usize::MAX }) {
+        for some in buffers_of_ranks.chunks(if round.has_overlaps { 1 } else { usize::MAX }) {
             received = received.and(self.coll.exchange([], some.to_vec()).await);
         }
         received.and(sending.await)?;
         let write_run = |run: &Range<usize>| {
-            self.storage.write(service.start + run.start as u64, &window[run.clone()])
+            self.storage.write(round.start + run.start as u64, &buffer[run.clone()])
         };
-        service.runs.iter().try_for_each(write_run)
+        round.runs.iter().try_for_each(write_run)
     }
 }
 
-impl Claim {
+impl RankPieces {
     /// The words that tell an aggregator of `region`, which lies in its window at `start`.
     fn describe(rank: usize, region: &Region, start: u64) -> Vec<u64> {
         let mut words = vec![rank as u64, 0];
@@ -163,35 +166,35 @@ impl Claim {
     }
 }
 
-impl Service {
+impl AggregatorRound {
     fn new(start: u64, descriptions: &Metadata) -> Self {
         let mut words = descriptions.iter();
-        let claims: Vec<_> = std::iter::from_fn(|| Claim::parse(&mut words)).collect();
-        let pieces = |it: &Stripe| {
+        let pieces: Vec<_> = std::iter::from_fn(|| RankPieces::parse(&mut words)).collect();
+        let blocks = |it: &Stripe| {
             let len = it.len;
             it.offsets().map(move |offset| offset as usize..offset as usize + len)
         };
-        let mut runs: Vec<_> = claims.iter().flat_map(|it| &it.stripes).flat_map(pieces).collect();
+        let mut runs: Vec<_> = pieces.iter().flat_map(|it| &it.stripes).flat_map(blocks).collect();
         // Each claim is in order already, which this sort turns to account.
         runs.sort_by_key(|run| run.start);
         let has_overlaps = runs.windows(2).any(|pair| pair[1].start < pair[0].end);
         merge(&mut runs, 0);
-        Self { start, claims, runs, has_overlaps }
+        Self { start, pieces, runs, has_overlaps }
     }
 
-    /// Each rank, and its bytes of `window`.
+    /// Each rank, and its bytes of `buffer`.
     ///
     /// # Safety
     /// As for [`Buffer::from_raw`].
-    unsafe fn lend(&self, window: &mut [u8]) -> Vec<(usize, Buffer)> {
-        assert!(self.runs.last().is_none_or(|run| run.end <= window.len()));
-        let start = window.as_mut_ptr();
-        let lend = |claim: &Claim| {
+    unsafe fn lend(&self, buffer: &mut [u8]) -> Vec<(usize, Buffer)> {
+        assert!(self.runs.last().is_none_or(|run| run.end <= buffer.len()));
+        let start = buffer.as_mut_ptr();
+        let lend = |of_rank: &RankPieces| {
             // SAFETY: the claims lie in the runs, and so in the window. The caller vouches for the rest.
-            let data = claim.datatype().and_then(|it| unsafe { Data::from_raw(start, 1, it) });
-            (claim.rank, data.expect("a window is small").buffer())
+            let data = of_rank.datatype().and_then(|it| unsafe { Data::from_raw(start, 1, it) });
+            (of_rank.rank, data.expect("a window is small").buffer())
         };
-        self.claims.iter().map(lend).collect()
+        self.pieces.iter().map(lend).collect()
     }
 }
 

@@ -69,8 +69,8 @@ impl View {
         Self { displacement: offset.cast_unsigned(), ..self }
     }
 
-    pub(crate) fn require_ascent(&self) -> Result<()> {
-        if self.tile_ascends { Ok(()) } else { Err(disorder()) }
+    pub(crate) fn require_ascending(&self) -> Result<()> {
+        if self.tile_ascends { Ok(()) } else { Err(not_ascending()) }
     }
 
     /// How far an access of `bytes` moves a pointer.
@@ -143,8 +143,8 @@ impl Region {
         self.bytes.is_empty() || (*tile_ascends && !(tiles_overlap && self.tiles().len() > 1))
     }
 
-    pub fn require_ascent(&self) -> Result<()> {
-        if self.ascends() { Ok(()) } else { Err(disorder()) }
+    pub fn require_ascending(&self) -> Result<()> {
+        if self.ascends() { Ok(()) } else { Err(not_ascending()) }
     }
 
     /// Offsets that enclose it, and do so closely if it ascends.
@@ -216,7 +216,7 @@ impl Region {
     }
 }
 
-fn disorder() -> weft_core::Error {
+fn not_ascending() -> weft_core::Error {
     error!(
         Type,
         "the view goes back or overlaps itself, so it cannot be written: put the filetype's blocks \

@@ -9,17 +9,17 @@ use weft_comm::{Builtin, Comm, Op};
 use weft_comm::{Contexts, hash};
 
 /// A transport may miss a peer this long before the watch does.
-const NEWS_PATIENCE: Duration = Duration::from_secs(30);
+const LOSS_REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Job {
     /// Whether any process of the job, all of which call, passes `true`. After a loss it cannot be
     /// known, and the answer is this process's own.
-    pub fn any(&self, is_so: bool) -> Result<bool> {
-        let mut word = u8::from(is_so);
+    pub fn any(&self, value: bool) -> Result<bool> {
+        let mut word = u8::from(value);
         // SAFETY: the reduction ends before the word is read.
         let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
         match self.world.allreduce(None, data, Op::Builtin(Builtin::BitOr))?.run() {
-            Err(_) if self.has_survived() => Ok(is_so),
+            Err(_) if self.has_survived() => Ok(value),
             outcome => outcome.map(|()| word != 0),
         }
     }
@@ -28,7 +28,7 @@ impl Job {
     pub fn finalize(&self) -> Result<()> {
         self.resume()?;
         self.close()?;
-        self.runtime().monitor().inspect(|watch| watch.forgo_restart());
+        self.runtime().monitor().inspect(|monitor| monitor.forgo_restart());
         self.runtime().manager().map_or(Ok(()), |it| it.finalize().map_err(other))
     }
 
@@ -51,23 +51,23 @@ impl Job {
         runtime.count_departures_as_losses();
         weft_dynamic::disconnect_all(runtime);
         weft_launcher::release_children();
-        match self.meet_all() {
-            Err(error) if self.has_survived() => self.meet_survivors(error)?,
+        match self.final_barrier() {
+            Err(error) if self.has_survived() => self.survivors_barrier(error)?,
             outcome => outcome?,
         }
         let Some(manager) = runtime.manager() else { return Ok(()) };
-        let (watch, _waiting) = (runtime.monitor(), runtime.worker().note_wait());
+        let (monitor, _waiting) = (runtime.monitor(), runtime.worker().note_wait());
         let fabric = runtime.worker().with(|engine| engine.close());
         // The manager's fence would wait for the lost too.
-        if watch.is_none_or(|it| it.waive_grace()) {
+        if monitor.is_none_or(|it| it.waive_grace()) {
             fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
         }
-        watch.inspect(|it| it.stand_down());
+        monitor.inspect(|it| it.stand_down());
         runtime.worker().stop_progress_thread();
         Ok(())
     }
 
-    fn meet_all(&self) -> Result<()> {
+    fn final_barrier(&self) -> Result<()> {
         let runtime = self.runtime();
         let all = Comm::with_members(runtime, Contexts::FINALIZE, self.world.peers().clone());
         // Past this barrier every receive that anyone waited for is complete, and with it the
@@ -94,16 +94,16 @@ impl Job {
 
     /// Ranks that know of the same losses meet in the same barrier. The first to pass one releases all.
     /// If some of them cannot reach each other, they meet through the watch.
-    fn meet_survivors(&self, mut failure: Error) -> Result<()> {
+    fn survivors_barrier(&self, mut failure: Error) -> Result<()> {
         let (runtime, mut known) = (self.runtime(), (Vec::new(), false));
         let damage = || runtime.damage();
-        let watch_reaches_all = self.may_depart();
+        let monitor_reaches_all = self.may_depart();
         loop {
-            let deadline = Instant::now() + NEWS_PATIENCE;
+            let deadline = Instant::now() + LOSS_REPORT_TIMEOUT;
             let is_released = runtime.worker().wait_until(|engine| {
                 let has_news = engine.is_isolated() || damage() != known;
-                let meets_through_the_watch = known.1 && watch_reaches_all;
-                (has_news || !meets_through_the_watch && Instant::now() > deadline)
+                let meets_through_the_monitor = known.1 && monitor_reaches_all;
+                (has_news || !meets_through_the_monitor && Instant::now() > deadline)
                     .then(|| engine.is_isolated())
             });
             if is_released {
@@ -112,7 +112,7 @@ impl Job {
                 return Err(failure);
             }
             let (lost, false) = &known else {
-                runtime.monitor().inspect(|watch| watch.announce_finalize());
+                runtime.monitor().inspect(|monitor| monitor.announce_finalize());
                 continue;
             };
             let members: Members =

@@ -73,8 +73,14 @@ impl Job {
             2 * size > std::thread::available_parallelism().map_or(1, NonZero::get);
         let cpus = CpuSharing { is_oversubscribed, slot: None };
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
-            let siblings = Box::new(Siblings { rank, addresses: Arc::clone(&addresses) });
-            let worker = Arc::new(Worker::new(fabric, siblings, Platform::native(cpus), &settings));
+            let addresses_of_ranks =
+                Box::new(ThreadAddresses { rank, addresses: Arc::clone(&addresses) });
+            let worker = Arc::new(Worker::new(
+                fabric,
+                addresses_of_ranks,
+                Platform::native(cpus),
+                &settings,
+            ));
             let hosts = HostMap::blocks(size as u32, size as u32);
             Self::new(worker, (identity, rank), None, hosts, settings.clone())
         });
@@ -82,12 +88,12 @@ impl Job {
     }
 }
 
-struct Siblings {
+struct ThreadAddresses {
     rank: PeerId,
     addresses: Arc<[Vec<u8>]>,
 }
 
-impl AddressBook for Siblings {
+impl AddressBook for ThreadAddresses {
     fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
         let address = self.addresses[peer as usize].clone();
         Ok(PeerAddress { address, known_as: self.rank, same_host: true })

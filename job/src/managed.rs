@@ -21,7 +21,7 @@ use crate::{Job, nics, other};
 use weft_comm::{JobIdentity, random};
 use weft_dynamic::ParentInfo;
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_WARNING_DELAY: Duration = Duration::from_secs(30);
 
 impl Job {
     /// Joins the job that this process was started in; with none, it is a job of one.
@@ -43,7 +43,7 @@ impl Job {
                 ..job
             })
         };
-        let job = member.open_watched(threads);
+        let job = member.open_monitored(threads);
         job.and_then(with_parents).map_err(|error| error.at(member.manager.rank(), call))
     }
 
@@ -59,7 +59,7 @@ impl Job {
             }
             let manager =
                 before.manager().cloned().ok_or_else(|| other("the job has no manager"))?;
-            let met = before.monitor().map_or(Ok(()), |watch| watch.await_restart());
+            let met = before.monitor().map_or(Ok(()), |monitor| monitor.await_restart());
             met.map_err(|cause| error!(ProcAborted, "{cause}"))?;
             let _sign = manager.restart().map_err(other)?;
             let mut member = Member::join_through(manager, !before.identity().sends_empty_data)?;
@@ -67,7 +67,7 @@ impl Job {
             // The first run's timeline stays.
             member.settings.trace = before.settings().trace.clone();
             member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension("2.json"));
-            member.open_watched(threads)
+            member.open_monitored(threads)
         };
         // A process that is refused may still end in any way.
         let release = |_: &_| before.manager().iter().for_each(|manager| _ = manager.release());
@@ -133,12 +133,12 @@ impl Member {
     }
 
     /// `threads` are those from before any library started.
-    fn open_watched(&mut self, threads: Threads) -> Result<Job> {
-        let watch = Preparation::new(&self.manager, threads)?;
-        mark_new_threads(|| self.open_under(Some(watch)))
+    fn open_monitored(&mut self, threads: Threads) -> Result<Job> {
+        let monitor = Preparation::new(&self.manager, threads)?;
+        mark_new_threads(|| self.open_under(Some(monitor)))
     }
 
-    fn open_under(&mut self, watch: Option<Preparation>) -> Result<Job> {
+    fn open_under(&mut self, monitor: Option<Preparation>) -> Result<Job> {
         let (fabric, addresses) = self.start_fabric()?;
         let platform = Platform::native(self.cpu_sharing());
         let Self { manager, settings, identity, secret, .. } = self;
@@ -151,7 +151,7 @@ impl Member {
             hosts,
             settings.clone(),
         )?;
-        watch.map_or(Ok(()), |it| it.begin(job.runtime(), manager, *secret))?;
+        monitor.map_or(Ok(()), |it| it.begin(job.runtime(), manager, *secret))?;
         job.runtime().block_on(job.world.survey(
             Binding::current(),
             manager.crowded(),
@@ -170,32 +170,32 @@ impl Member {
         let fabric = Fabric::start_among(&self.settings, self.advice.as_ref(), &self.neighbours)
             .map_err(other)?;
         self.fabrics += 1;
-        let [address_key, terms_key, warned_key] =
+        let [address_key, shared_key, warned_key] =
             ["address", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));
         let (manager, hosts) = (&self.manager, self.manager.hosts());
         let (rank, host) = (manager.rank(), hosts.host_of(manager.rank()));
         let put = |key, value: &[u8]| manager.put(key, value).map_err(other);
 
-        let terms = Terms::of(&fabric, &self.settings);
+        let shared = SharedSettings::of(&fabric, &self.settings);
         let leads_host = manager.leads_host();
         let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
         put(&address_key, &fabric.address())?;
         if rank == 0 {
             put(
-                &terms_key,
-                &postcard::to_stdvec(&(self.identity, self.secret, &terms)).map_err(other)?,
+                &shared_key,
+                &postcard::to_stdvec(&(self.identity, self.secret, &shared)).map_err(other)?,
             )?;
         }
         if leads_host && host + 1 < hosts.host_count() {
             put(&warned_key, &[warning.is_some().into()])?;
         }
-        await_all(manager)?;
+        startup_fence(manager)?;
         self.probed = None;
 
         if rank > 0 {
-            let first = manager.get(0, &terms_key).map_err(other)?;
+            let first = manager.get(0, &shared_key).map_err(other)?;
             let (identity, secret, first) = postcard::from_bytes(&first).map_err(other)?;
-            terms.agree_with(&first)?;
+            shared.agree_with(&first)?;
             (self.identity, self.secret) = (identity, secret);
         }
         // A run of hosts that are set up alike gets one warning.
@@ -206,7 +206,7 @@ impl Member {
             tracing::warn!("{warning}");
         }
         let manager = Arc::clone(manager);
-        Ok((fabric, Published { manager, address_key }))
+        Ok((fabric, PublishedAddresses { manager, address_key }))
     }
 }
 
@@ -220,14 +220,15 @@ fn neighbours(manager: &Manager) -> Result<Neighbours> {
 }
 
 /// A fence at the start, before anything watches the ranks. `srun` lets it wait for one that has died.
-pub(crate) fn await_all(manager: &Manager) -> Result<()> {
+pub(crate) fn startup_fence(manager: &Manager) -> Result<()> {
     let rank = manager.rank();
-    let mut warning = (manager.leads_host() || rank == 1).then(|| Instant::now() + START_PATIENCE);
+    let mut warning =
+        (manager.leads_host() || rank == 1).then(|| Instant::now() + START_WARNING_DELAY);
     let mut tasks = StepTasks::new(manager);
     let warn = || {
         tasks.check();
         if warning.take_if(|due| *due <= Instant::now()).is_some() {
-            let seconds = START_PATIENCE.as_secs();
+            let seconds = START_WARNING_DELAY.as_secs();
             tracing::warn!(
                 "rank {rank} on {} has waited {seconds} s for the others to start MPI; check that none \
                  has ended without doing so",
@@ -240,13 +241,13 @@ pub(crate) fn await_all(manager: &Manager) -> Result<()> {
 
 /// What all the ranks of a job must have alike, as one of them has it.
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Terms {
+struct SharedSettings {
     host: String,
     /// Each in words, with what sets it.
     choices: Vec<(String, String)>,
 }
 
-impl Terms {
+impl SharedSettings {
     fn of(fabric: &Fabric, settings: &Settings) -> Self {
         let switch =
             |name, is_on| (format!("WEFT_{name}={}", if is_on { "on" } else { "off" }), "value");
@@ -291,12 +292,12 @@ fn log_to_stderr(level: LogLevel) {
 }
 
 /// Asks the process manager for a peer's address when it is first needed.
-struct Published {
+struct PublishedAddresses {
     manager: Arc<Manager>,
     address_key: String,
 }
 
-impl AddressBook for Published {
+impl AddressBook for PublishedAddresses {
     fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
         let (hosts, rank) = (self.manager.hosts(), self.manager.rank());
         Ok(PeerAddress {

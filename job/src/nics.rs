@@ -11,7 +11,7 @@ use weft_settings::Settings;
 use weft_topology::{Binding, Vicinity, host_name};
 use weft_transport::nic::{HostNics, Nic, NicChoice};
 
-use crate::managed::await_all;
+use crate::managed::startup_fence;
 use crate::other;
 
 const SURVEY_KEY: &str = "nics";
@@ -24,7 +24,7 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
     let host = hosts.host_of(manager.rank());
     let (here, count) = (hosts.first_on(host), hosts.host_count());
     let socket = if here == manager.rank() { publish(manager)? } else { None };
-    await_all(manager)?;
+    startup_fence(manager)?;
     if settings.device.is_some() {
         return Ok((NicChoice::default(), socket));
     }

@@ -12,13 +12,13 @@ use weft_comm::Contexts;
 use weft_comm::Runtime;
 
 /// A peer that is suspended answers nothing, and must not hold this rank up for good.
-const DELIVERY_PATIENCE: Duration = Duration::from_secs(10);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Job {
     /// Follows the end of this process's last use of MPI, when another may follow.
     pub fn pause(&self) {
         let runtime = self.runtime();
-        runtime.monitor().inspect(|watch| watch.set_paused(true));
+        runtime.monitor().inspect(|monitor| monitor.set_paused(true));
         if self.may_depart() {
             await_delivery(runtime);
         }
@@ -31,7 +31,7 @@ impl Job {
 
     /// A rank that did not hear of a departure would wait for good, so the manager must then end the job.
     pub(crate) fn may_depart(&self) -> bool {
-        self.runtime().monitor().is_some_and(|watch| watch.reaches_all())
+        self.runtime().monitor().is_some_and(|monitor| monitor.reaches_all())
     }
 
     /// Leaves the job without waiting for the other ranks. The process must exit next.
@@ -50,7 +50,7 @@ impl Job {
     pub fn resume(&self) -> Result<()> {
         let runtime = self.runtime();
         runtime.manager().map_or(Ok(()), |manager| manager.resume().map_err(other))?;
-        runtime.monitor().inspect(|watch| watch.set_paused(false));
+        runtime.monitor().inspect(|monitor| monitor.set_paused(false));
         Ok(())
     }
 }
@@ -69,7 +69,7 @@ fn await_delivery(runtime: &Runtime) {
     let peers =
         peers.into_iter().filter(|&peer| peer < runtime.job_size() && peer != runtime.rank());
     let (mut sends, deadline) =
-        (Vec::from_iter(peers.map(send)), Instant::now() + DELIVERY_PATIENCE);
+        (Vec::from_iter(peers.map(send)), Instant::now() + DELIVERY_TIMEOUT);
     runtime.worker().wait_until(|engine| {
         sends.retain_mut(|(send, is_cancelled)| {
             if !engine.is_queued(send) && !std::mem::replace(is_cancelled, true) {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use weft_collectives::op::Builtin;
 use weft_core::{Buffer, Data, Datatype, Error, PROC_NULL, Rank, Request, Result, error};
 
-use crate::line::Line;
-use crate::orders::Errand;
-use crate::update::{Change, Update};
-use crate::{Flavor, Near, Target, Window, racing};
+use crate::channel::WindowChannel;
+use crate::remote::RemoteOperation;
+use crate::update::{Change, TargetUpdate};
+use crate::{Flavor, MappedPart, Target, Window, racing};
 
 /// Some elements in a rank's part of a window.
 pub struct TargetBuffer {
@@ -50,8 +50,8 @@ pub enum Races {
 impl Window {
     /// Starts an access, which the next flush or the end of the epoch completes.
     #[inline(always)]
-    pub fn start(&self, operation: RmaOperation<'_>, place: &TargetBuffer) -> Result<()> {
-        self.start_as(Races::Excluded, operation, place)
+    pub fn start(&self, operation: RmaOperation<'_>, target_buffer: &TargetBuffer) -> Result<()> {
+        self.start_as(Races::Excluded, operation, target_buffer)
     }
 
     /// As [`start`](Self::start), with a choice of what may race.
@@ -60,9 +60,9 @@ impl Window {
         &self,
         races: Races,
         operation: RmaOperation<'_>,
-        place: &TargetBuffer,
+        target_buffer: &TargetBuffer,
     ) -> Result<()> {
-        let request = self.begin(races, operation, place, false)?;
+        let request = self.begin(races, operation, target_buffer, false)?;
         if !request.is_done() {
             self.comm().runtime().detach(request);
         }
@@ -74,9 +74,9 @@ impl Window {
     pub fn start_with_request(
         &self,
         operation: RmaOperation<'_>,
-        place: &TargetBuffer,
+        target_buffer: &TargetBuffer,
     ) -> Result<Request> {
-        self.start_with_request_as(Races::Excluded, operation, place)
+        self.start_with_request_as(Races::Excluded, operation, target_buffer)
     }
 
     /// As [`start_with_request`](Self::start_with_request), with a choice of what may race.
@@ -85,10 +85,10 @@ impl Window {
         &self,
         races: Races,
         operation: RmaOperation<'_>,
-        place: &TargetBuffer,
+        target_buffer: &TargetBuffer,
     ) -> Result<Request> {
         self.progress_now_and_then();
-        self.begin(races, operation, place, true)
+        self.begin(races, operation, target_buffer, true)
     }
 
     #[inline(always)]
@@ -96,13 +96,15 @@ impl Window {
         &self,
         races: Races,
         operation: RmaOperation<'_>,
-        place: &TargetBuffer,
+        target_buffer: &TargetBuffer,
         is_observed: bool,
     ) -> Result<Request> {
-        self.comm().runtime().count_bytes(|| place.count.saturating_mul(place.datatype.size()));
-        match self.access_plainly(races, operation, place) {
+        self.comm()
+            .runtime()
+            .count_bytes(|| target_buffer.count.saturating_mul(target_buffer.datatype.size()));
+        match self.try_fast_path(races, operation, target_buffer) {
             Some(()) => Ok(Request::DONE),
-            None => self.begin_any(races, operation, place, is_observed),
+            None => self.begin_any(races, operation, target_buffer, is_observed),
         }
     }
 
@@ -111,30 +113,33 @@ impl Window {
         &self,
         races: Races,
         operation: RmaOperation<'_>,
-        place: &TargetBuffer,
+        target_buffer: &TargetBuffer,
         is_observed: bool,
     ) -> Result<Request> {
-        if place.rank == PROC_NULL {
+        if target_buffer.rank == PROC_NULL {
             return Ok(Request::DONE);
         }
-        let target = self.target(place.rank)?;
-        let room =
-            place.count.checked_mul(place.datatype.size()).ok_or_else(|| self.outside(place))?;
+        let target = self.target(target_buffer.rank)?;
+        let room = target_buffer
+            .count
+            .checked_mul(target_buffer.datatype.size())
+            .ok_or_else(|| self.outside(target_buffer))?;
         if !self.epochs.is_open(target) {
-            return Err(no_epoch(place, room));
+            return Err(no_epoch(target_buffer, room));
         }
         let (operand, fetched) = operation.sides();
         let bytes = moved_bytes(operand, room, fetched)?;
         if bytes == 0 {
             return Ok(Request::DONE);
         }
-        let update = operation.update(&place.datatype)?;
-        let offset = self.offset_of(place, target).ok_or_else(|| self.outside(place))?;
-        match &target.near {
-            Some(near) => apply_near(
-                (near, &self.shared.line),
+        let update = operation.update(&target_buffer.datatype)?;
+        let offset =
+            self.offset_of(target_buffer, target).ok_or_else(|| self.outside(target_buffer))?;
+        match &target.mapped {
+            Some(mapped) => apply_mapped(
+                (mapped, &self.shared.channel),
                 (update, races),
-                (offset, place, bytes),
+                (offset, target_buffer, bytes),
                 operand,
                 fetched,
             )
@@ -142,17 +147,22 @@ impl Window {
             None => {
                 update.reducer()?;
                 let (operand, fetched) = (buffer_of(operand), buffer_of(fetched));
-                let (target, datatype) = (place.rank, place.datatype.clone());
-                let errand = Errand { update, operand, fetched, target, offset, datatype, bytes };
-                Ok(self.shared.launch(target, is_observed, Arc::clone(&self.shared).run(errand)))
+                let (target, datatype) = (target_buffer.rank, target_buffer.datatype.clone());
+                let operation =
+                    RemoteOperation { update, operand, fetched, target, offset, datatype, bytes };
+                Ok(self.shared.spawn_operation(
+                    target,
+                    is_observed,
+                    Arc::clone(&self.shared).run(operation),
+                ))
             }
         }
     }
 
     /// The first element's, in bytes, if all lie in the window. Only the target knows that of a dynamic one.
     #[inline(always)]
-    fn offset_of(&self, place: &TargetBuffer, target: &Target) -> Option<isize> {
-        let (offset, span) = span(place, target.unit_bytes)?;
+    fn offset_of(&self, target_buffer: &TargetBuffer, target: &Target) -> Option<isize> {
+        let (offset, span) = span(target_buffer, target.unit_bytes)?;
         let may_fit =
             span.end.cast_unsigned() <= target.bytes || self.shared.flavor == Flavor::Dynamic;
         (span.start >= 0 && may_fit).then_some(offset)
@@ -160,10 +170,10 @@ impl Window {
 
     #[cold]
     #[inline(never)]
-    fn outside(&self, place: &TargetBuffer) -> Error {
-        let TargetBuffer { rank, displacement, count, .. } = *place;
+    fn outside(&self, target_buffer: &TargetBuffer) -> Error {
+        let TargetBuffer { rank, displacement, count, .. } = *target_buffer;
         let Target { bytes, unit_bytes, .. } = self.shared.targets[rank as usize];
-        let what = match span(place, unit_bytes) {
+        let what = match span(target_buffer, unit_bytes) {
             Some((_, span)) => format!("{} bytes at offset {}", span.len(), span.start),
             None => format!("{count} elements"),
         };
@@ -189,18 +199,18 @@ impl<'a> RmaOperation<'a> {
     }
 
     #[inline(always)]
-    fn update(self, target: &Datatype) -> Result<Update> {
+    fn update(self, target: &Datatype) -> Result<TargetUpdate> {
         let (operand, fetched) = self.sides();
         match self {
-            Self::Put(_) => Ok(Update::PUT),
-            Self::Get(_) => Ok(Update::GET),
+            Self::Put(_) => Ok(TargetUpdate::PUT),
+            Self::Get(_) => Ok(TargetUpdate::GET),
             Self::Accumulate(_, Builtin::NoOp) => {
                 Err(error!(Op, "the operation is MPI_NO_OP: use it only in a call that fetches"))
             }
             Self::Accumulate(_, op) | Self::Fetch(_, op, _) => {
-                Update::accumulate(op, fetched.is_some(), target, [operand, fetched])
+                TargetUpdate::accumulate(op, fetched.is_some(), target, [operand, fetched])
             }
-            Self::CompareAndSwap { expected, .. } => Update::compare_and_swap(expected),
+            Self::CompareAndSwap { expected, .. } => TargetUpdate::compare_and_swap(expected),
         }
     }
 }
@@ -218,12 +228,18 @@ fn moved_bytes(operand: Option<&Data>, target: usize, fetched: Option<&Data>) ->
     }
 }
 
-/// The offset of the first element of `place`, which is not empty, and those that its data reaches.
+/// The offset of the first element of `target_buffer`, which is not empty, and those that its data reaches.
 #[inline(always)]
-fn span(place: &TargetBuffer, unit_bytes: usize) -> Option<(isize, std::ops::Range<isize>)> {
-    let offset = place.displacement.checked_mul(unit_bytes.cast_signed())?;
-    let (lower, reach) = place.datatype.true_bounds();
-    let last = place.datatype.extent().checked_mul(isize::try_from(place.count).ok()? - 1)?;
+fn span(
+    target_buffer: &TargetBuffer,
+    unit_bytes: usize,
+) -> Option<(isize, std::ops::Range<isize>)> {
+    let offset = target_buffer.displacement.checked_mul(unit_bytes.cast_signed())?;
+    let (lower, reach) = target_buffer.datatype.true_bounds();
+    let last = target_buffer
+        .datatype
+        .extent()
+        .checked_mul(isize::try_from(target_buffer.count).ok()? - 1)?;
     let first_byte = offset.checked_add(lower)?;
     let end = first_byte.checked_add(reach)?.checked_add(last.max(0))?;
     Some((offset, first_byte.checked_add(last.min(0))?..end))
@@ -238,16 +254,20 @@ fn buffer_of(data: Option<&Data>) -> Buffer {
 }
 
 #[inline(always)]
-fn apply_near(
-    (near, line): (&Near, &Line),
-    (update, races): (Update, Races),
-    (offset, place, bytes): (isize, &TargetBuffer, usize),
+fn apply_mapped(
+    (mapped, channel): (&MappedPart, &WindowChannel),
+    (update, races): (TargetUpdate, Races),
+    (offset, target_buffer, bytes): (isize, &TargetBuffer, usize),
     operand: Option<&Data>,
     fetched: Option<&Data>,
 ) -> Result<()> {
     // SAFETY: the elements were seen to lie in the window, and an epoch is open.
     let target = unsafe {
-        Data::from_raw(near.start.wrapping_offset(offset), place.count, place.datatype.clone())
+        Data::from_raw(
+            mapped.start.wrapping_offset(offset),
+            target_buffer.count,
+            target_buffer.datatype.clone(),
+        )
     }?;
     let apply_racing =
         || racing::apply(update, &buffer_of(operand), (&target, bytes), &buffer_of(fetched));
@@ -257,8 +277,8 @@ fn apply_near(
         (None, _) => buffer_of(fetched).copy_message(&target.buffer()),
         (Some(_), _) => {
             let target = target.buffer().slice(0..bytes);
-            return near.control().atomically(
-                line,
+            return mapped.control().atomically(
+                channel,
                 #[inline(always)]
                 || match races {
                     Races::Excluded => {
@@ -274,8 +294,8 @@ fn apply_near(
 
 #[cold]
 #[inline(never)]
-fn no_epoch(place: &TargetBuffer, bytes: usize) -> Error {
-    let TargetBuffer { rank, displacement, .. } = place;
+fn no_epoch(target_buffer: &TargetBuffer, bytes: usize) -> Error {
+    let TargetBuffer { rank, displacement, .. } = target_buffer;
     error!(
         RmaSync,
         "no epoch is open for the access to {bytes} bytes at displacement {displacement} of rank {rank}: \

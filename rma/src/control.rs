@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use weft_core::{Rank, Result};
 
 use crate::Lock;
-use crate::line::Line;
+use crate::channel::WindowChannel;
 
 /// The holder of the atomics' lock may have lost its CPU.
 const SPINS_BEFORE_YIELDING: u32 = 200;
 
 /// All zeros is its first state.
 #[repr(C, align(128))]
-pub struct Control {
+pub struct ControlBlock {
     /// One more than the rank that is making an atomic access, or 0.
-    updater: AtomicU32,
+    atomic_owner: AtomicU32,
     /// How many locks of near targets this rank holds or waits for. If it is lost, others read that.
-    pub near_locks: AtomicU32,
+    pub mapped_locks: AtomicU32,
     /// Whether a ticket for this target's lock will never be released, so that waiting is of no use.
     pub is_abandoned: AtomicBool,
     /// Whether the server has origins that wait for their turn, and must hear of each release.
@@ -36,34 +36,34 @@ pub struct Ticket {
     asked_before: u64,
 }
 
-impl Control {
+impl ControlBlock {
     /// Runs `update`, which does not wait, while no other runs on this target. Fails if a rank was lost
     /// in the middle of its own, which may have left an element half written.
     #[inline(always)]
-    pub fn atomically<T>(&self, line: &Line, update: impl FnOnce() -> T) -> Result<T> {
-        if self.begin_update(line.comm.rank()).is_err() {
-            self.wait_to_update(line)?;
+    pub fn atomically<T>(&self, channel: &WindowChannel, update: impl FnOnce() -> T) -> Result<T> {
+        if self.begin_update(channel.comm.rank()).is_err() {
+            self.wait_to_update(channel)?;
         }
         let outcome = update();
-        self.updater.store(0, Release);
+        self.atomic_owner.store(0, Release);
         Ok(outcome)
     }
 
     #[inline(always)]
     fn begin_update(&self, rank: Rank) -> Result<u32, u32> {
-        self.updater.compare_exchange(0, rank + 1, Acquire, Relaxed)
+        self.atomic_owner.compare_exchange(0, rank + 1, Acquire, Relaxed)
     }
 
     #[cold]
-    fn wait_to_update(&self, line: &Line) -> Result<()> {
+    fn wait_to_update(&self, channel: &WindowChannel) -> Result<()> {
         let mut spins = 0;
         loop {
-            match self.updater.load(Relaxed) {
-                0 if self.begin_update(line.comm.rank()).is_ok() => return Ok(()),
-                updater @ 1.. if spins == SPINS_BEFORE_YIELDING => {
+            match self.atomic_owner.load(Relaxed) {
+                0 if self.begin_update(channel.comm.rank()).is_ok() => return Ok(()),
+                atomic_owner @ 1.. if spins == SPINS_BEFORE_YIELDING => {
                     // The updater may have finished just before it was lost.
-                    let is_stuck = |_: &_| self.updater.load(SeqCst) == updater;
-                    line.loss_of(updater - 1).filter(is_stuck).map_or(Ok(()), Err)?;
+                    let is_stuck = |_: &_| self.atomic_owner.load(SeqCst) == atomic_owner;
+                    channel.loss_of(atomic_owner - 1).filter(is_stuck).map_or(Ok(()), Err)?;
                     std::thread::yield_now();
                 }
                 _ => {
@@ -79,7 +79,7 @@ impl Control {
     }
 
     /// A shared lock waits only for the exclusive ones before it.
-    pub fn is_due(&self, Ticket { lock, asked_before }: Ticket) -> bool {
+    pub fn is_granted(&self, Ticket { lock, asked_before }: Ticket) -> bool {
         let released = self.released.load(SeqCst);
         match lock {
             Lock::Shared => released as u32 == asked_before as u32,

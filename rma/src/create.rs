@@ -11,9 +11,9 @@ use weft_core::{Error, Keys, Registration, Result, error};
 use weft_transport::limits;
 use weft_transport::shm::{Export, Mapping};
 
-use crate::control::Control;
-use crate::line::Line;
-use crate::{Flavor, Near, Shared, Target, Window};
+use crate::channel::WindowChannel;
+use crate::control::ControlBlock;
+use crate::{Flavor, MappedPart, Shared, Target, Window};
 use weft_comm::Comm;
 
 /// Each rank's allocation begins a page, so that its own first touch decides where that lies.
@@ -33,7 +33,7 @@ pub enum WindowMemory {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Offer {
+struct PartInfo {
     flavor: Flavor,
     bytes: usize,
     unit_bytes: usize,
@@ -43,7 +43,7 @@ struct Offer {
 }
 
 /// Where the parts of some ranks lie in one mapping: all their controls, and then their memory.
-struct Plan {
+struct MappingLayout {
     ranks: Vec<usize>,
     starts: Vec<usize>,
     bytes: usize,
@@ -77,27 +77,27 @@ impl Window {
     pub async unsafe fn new(comm: &Comm, memory: WindowMemory, unit_bytes: usize) -> Result<Self> {
         comm.require_one_group()?;
         let (comm, flavor, rank) = (comm.dup(), memory.flavor(), comm.rank() as usize);
-        let offers = Self::share_offers(&comm, memory, unit_bytes).await?;
-        let (placed, _export) = Self::place(&comm, &offers, flavor).await?;
+        let parts = Self::exchange_part_info(&comm, memory, unit_bytes).await?;
+        let (mapped_here, _export) = Self::map_memory(&comm, &parts, flavor).await?;
         let are_mapped = comm
             .allgather_results(
-                placed.as_ref().map(|(it, _)| it.ranks.len() > 1).map_err(Clone::clone),
+                mapped_here.as_ref().map(|(it, _)| it.ranks.len() > 1).map_err(Clone::clone),
             )
             .await?;
-        let (plan, mapping) = placed?;
+        let (layout, mapping) = mapped_here?;
 
-        let mut own = plan.near(rank, &mapping).expect("its own plan has this rank");
+        let mut own = layout.mapped(rank, &mapping).expect("its own plan has this rank");
         if let WindowMemory::Given(given) = memory {
             own.start = given.cast();
         }
-        let near = |other: usize| match flavor {
+        let mapped = |other: usize| match flavor {
             Flavor::Dynamic => None,
             _ if other == rank => Some(own),
-            _ => plan.near(other, &mapping).filter(|_| are_mapped[other]),
+            _ => layout.mapped(other, &mapping).filter(|_| are_mapped[other]),
         };
-        let nears = Vec::from_iter((0..offers.len()).map(near));
+        let mapped_parts = Vec::from_iter((0..parts.len()).map(mapped));
         // Nearness is mutual and transitive, so all ranks agree on this.
-        let is_served = nears.iter().any(Option::is_none);
+        let is_served = mapped_parts.iter().any(Option::is_none);
 
         let worker = comm.runtime().worker();
         let progress_thread = if is_served { worker.progress_thread() } else { Ok(None) };
@@ -109,25 +109,25 @@ impl Window {
         let own_keys = registration.as_ref().map(Registration::keys).unwrap_or_default();
         let keys = match is_served {
             true => comm.allgather_results(progress_thread.clone().map(|_| own_keys)).await,
-            false => Ok(vec![own_keys; offers.len()]),
+            false => Ok(vec![own_keys; parts.len()]),
         };
-        let target = |((offer, near), keys): ((Offer, _), Keys)| {
-            let Offer { bytes, unit_bytes, .. } = offer;
-            Target { bytes, unit_bytes, near, keys, opening: AtomicU8::new(0) }
+        let target = |((part, mapped), keys): ((PartInfo, _), Keys)| {
+            let PartInfo { bytes, unit_bytes, .. } = part;
+            Target { bytes, unit_bytes, mapped, keys, target_access: AtomicU8::new(0) }
         };
         let failure = keys.as_ref().err().cloned();
         let shared = Arc::new(Shared {
-            targets: offers
+            targets: parts
                 .into_iter()
-                .zip(nears)
+                .zip(mapped_parts)
                 .zip(keys.unwrap_or_default())
                 .map(target)
                 .collect(),
-            line: Line { comm },
+            channel: WindowChannel { comm },
             flavor,
             own,
             attachments: Default::default(),
-            flights: Default::default(),
+            outstanding: Default::default(),
             inbox: Default::default(),
             _mapping: mapping,
         });
@@ -140,16 +140,16 @@ impl Window {
         };
         failure.map_or(Ok(()), Err)?;
         if is_served {
-            window.shared.line.worker().serve(Arc::clone(&window.shared).serve());
+            window.shared.channel.worker().serve(Arc::clone(&window.shared).serve());
         }
         Ok(window)
     }
 
-    async fn share_offers(
+    async fn exchange_part_info(
         comm: &Comm,
         memory: WindowMemory,
         unit_bytes: usize,
-    ) -> Result<Vec<Offer>> {
+    ) -> Result<Vec<PartInfo>> {
         let (maps, representation) =
             comm.worker().with(|it| (it.shares_memory(), it.representation().to_bits()));
         let wants_mapping = match memory {
@@ -159,17 +159,16 @@ impl Window {
         };
         let host = wants_mapping.then(|| comm.host_id());
         let (flavor, bytes) = (memory.flavor(), memory.bytes());
-        let offers = comm
-            .allgather_results(Ok(Offer { flavor, bytes, unit_bytes, host, representation }))
+        let parts = comm
+            .allgather_results(Ok(PartInfo { flavor, bytes, unit_bytes, host, representation }))
             .await?;
-        if let Some(rank) = offers.iter().position(|it| it.flavor != offers[0].flavor) {
+        if let Some(rank) = parts.iter().position(|it| it.flavor != parts[0].flavor) {
             return Err(error!(
                 RmaFlavor,
                 "rank {rank} makes another kind of window than rank 0: make the same call on all ranks"
             ));
         }
-        if let Some(rank) =
-            offers.iter().position(|it| it.representation != offers[0].representation)
+        if let Some(rank) = parts.iter().position(|it| it.representation != parts[0].representation)
         {
             let remedy = "make the window among hosts of one kind";
             return Err(error!(
@@ -177,88 +176,89 @@ impl Window {
                 "rank {rank} stores numbers otherwise than rank 0: {remedy}"
             ));
         }
-        match offers.iter().position(|it| it.host != offers[0].host) {
+        match parts.iter().position(|it| it.host != parts[0].host) {
             Some(rank) if flavor == Flavor::Shared => Err(error!(
                 RmaShared,
                 "rank {rank} is not on the host of rank 0: split the communicator by MPI_COMM_TYPE_SHARED first"
             )),
-            _ => Ok(offers),
+            _ => Ok(parts),
         }
     }
 
     /// Maps the memory of this host's ranks, or failing that, of this one. The inner error is only this
     /// rank's. The export must be kept until all ranks have met again.
-    async fn place(
+    async fn map_memory(
         comm: &Comm,
-        offers: &[Offer],
+        parts: &[PartInfo],
         flavor: Flavor,
-    ) -> Result<(Result<(Plan, Mapping)>, Option<Export>)> {
+    ) -> Result<(Result<(MappingLayout, Mapping)>, Option<Export>)> {
         let rank = comm.rank() as usize;
         let alone = || {
-            let plan = Plan::new(vec![rank], offers, flavor)?;
-            Mapping::private(plan.bytes)
-                .map(|it| (plan, it))
-                .map_err(|it| no_memory(offers[rank].bytes, it))
+            let layout = MappingLayout::new(vec![rank], parts, flavor)?;
+            Mapping::private(layout.bytes)
+                .map(|it| (layout, it))
+                .map_err(|it| no_memory(parts[rank].bytes, it))
         };
-        if offers.iter().all(|offer| offer.host.is_none()) {
+        if parts.iter().all(|part| part.host.is_none()) {
             return Ok((alone(), None));
         }
         let is_neighbour = |&it: &usize| {
-            it == rank || offers[it].host.is_some() && offers[it].host == offers[rank].host
+            it == rank || parts[it].host.is_some() && parts[it].host == parts[rank].host
         };
-        let plan = Plan::new((0..offers.len()).filter(is_neighbour).collect(), offers, flavor);
+        let layout =
+            MappingLayout::new((0..parts.len()).filter(is_neighbour).collect(), parts, flavor);
         let broker = comm.worker().with(|engine| engine.broker());
-        let made = match &plan {
-            Ok(plan) if plan.ranks.len() > 1 && plan.ranks[0] == rank => {
-                match Mapping::shared(&broker, plan.bytes) {
+        let made = match &layout {
+            Ok(layout) if layout.ranks.len() > 1 && layout.ranks[0] == rank => {
+                match Mapping::shared(&broker, layout.bytes) {
                     Ok(made) => Ok(Some(made)),
-                    Err(cause) if flavor == Flavor::Shared => Err(no_memory(plan.bytes, cause)),
+                    Err(cause) if flavor == Flavor::Shared => Err(no_memory(layout.bytes, cause)),
                     // A limit that refuses the memory of all may still allow each rank its own.
                     Err(_) => Ok(None),
                 }
             }
-            plan => plan.as_ref().map(|_| None).map_err(Clone::clone),
+            layout => layout.as_ref().map(|_| None).map_err(Clone::clone),
         };
         let invitation = made.as_ref().map(|it| it.as_ref().map(|it| it.1)).map_err(Clone::clone);
-        let (invitations, plan) = (comm.allgather_results(invitation).await?, plan?);
+        let (invitations, layout) = (comm.allgather_results(invitation).await?, layout?);
         if let Some((mapping, _, export)) = made? {
-            return Ok((Ok((plan, mapping)), Some(export)));
+            return Ok((Ok((layout, mapping)), Some(export)));
         }
-        let is_lost = || comm.loss_of(plan.ranks[0] as u32).is_some();
+        let is_lost = || comm.loss_of(layout.ranks[0] as u32).is_some();
         let attach = |invitation| Mapping::attach(&broker, invitation, is_lost);
-        let placed = match invitations[plan.ranks[0]].map(attach) {
-            Some(Ok(mapping)) => Ok((plan, mapping)),
+        let mapped_here = match invitations[layout.ranks[0]].map(attach) {
+            Some(Ok(mapping)) => Ok((layout, mapping)),
             Some(Err(cause)) if flavor == Flavor::Shared => {
                 Err(error!(RmaShared, "rank {rank} cannot map the memory of rank 0: {cause}"))
             }
             _ => alone(),
         };
-        Ok((placed, None))
+        Ok((mapped_here, None))
     }
 }
 
-impl Plan {
-    fn new(ranks: Vec<usize>, offers: &[Offer], flavor: Flavor) -> Result<Self> {
-        let mut end = (ranks.len() * size_of::<Control>()).next_multiple_of(PAGE_BYTES);
+impl MappingLayout {
+    fn new(ranks: Vec<usize>, parts: &[PartInfo], flavor: Flavor) -> Result<Self> {
+        let mut end = (ranks.len() * size_of::<ControlBlock>()).next_multiple_of(PAGE_BYTES);
         let mut starts = Vec::with_capacity(ranks.len());
         for &rank in &ranks {
             starts.push(end);
             let bytes = match flavor {
                 Flavor::Created | Flavor::Dynamic => Some(0),
-                Flavor::Allocated => offers[rank].bytes.checked_next_multiple_of(PAGE_BYTES),
-                Flavor::Shared => Some(offers[rank].bytes),
+                Flavor::Allocated => parts[rank].bytes.checked_next_multiple_of(PAGE_BYTES),
+                Flavor::Shared => Some(parts[rank].bytes),
             };
             let next = bytes.and_then(|bytes| end.checked_add(bytes));
             end = next
-                .ok_or_else(|| no_memory(offers[rank].bytes, io::ErrorKind::OutOfMemory.into()))?;
+                .ok_or_else(|| no_memory(parts[rank].bytes, io::ErrorKind::OutOfMemory.into()))?;
         }
         Ok(Self { ranks, starts, bytes: end })
     }
 
-    fn near(&self, rank: usize, mapping: &Mapping) -> Option<Near> {
+    fn mapped(&self, rank: usize, mapping: &Mapping) -> Option<MappedPart> {
         let at = self.ranks.binary_search(&rank).ok()?;
-        let control = mapping.start().cast::<Control>().wrapping_add(at);
-        Some(Near { control, start: mapping.start().wrapping_add(self.starts[at]) })
+        let control = mapping.start().cast::<ControlBlock>().wrapping_add(at);
+        Some(MappedPart { control, start: mapping.start().wrapping_add(self.starts[at]) })
     }
 }
 

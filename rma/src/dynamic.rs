@@ -6,7 +6,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use weft_core::{Registration, Result, error};
 
-use crate::orders::Location;
+use crate::remote::RemoteAddress;
 use crate::{Flavor, Window};
 
 /// By address.
@@ -30,7 +30,7 @@ impl Attachments {
         })
     }
 
-    pub fn locate(&self, bytes: Range<usize>) -> Option<Location> {
+    pub fn locate(&self, bytes: Range<usize>) -> Option<RemoteAddress> {
         let attachments = self.0.lock();
         let (start, attachment) = attachments.range(..=bytes.start).next_back()?;
         let registration =
@@ -62,8 +62,9 @@ impl Window {
             ));
         }
         // SAFETY: the caller makes the same promise.
-        let register_memory =
-            || self.shared.line.worker().with(|engine| unsafe { engine.register_memory(memory) });
+        let register_memory = || {
+            self.shared.channel.worker().with(|engine| unsafe { engine.register_memory(memory) })
+        };
         attachments
             .insert(start, Attachment { end, registration: (bytes > 0).then(register_memory) });
         Ok(())
@@ -77,7 +78,7 @@ impl Window {
             error!(RmaAttach, "nothing is attached at {start:p}: pass an address that was, once")
         };
         if let Some(registration) = attachment.ok_or_else(absent)?.registration {
-            self.shared.line.worker().with(|engine| engine.deregister_memory(registration));
+            self.shared.channel.worker().with(|engine| engine.deregister_memory(registration));
         }
         Ok(())
     }

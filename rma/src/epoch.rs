@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicU8, fence};
 use parking_lot::Mutex;
 use weft_core::{Buffer, Engine, Rank, Request, Result, error};
 
-use crate::line::Topic;
-use crate::outcome::Relay;
+use crate::channel::WindowTag;
+use crate::scoped_epoch::FailureRing;
 use crate::{Target, Window};
 use weft_comm::Group;
 
 /// Why one target, or all, may be accessed. An access reads it without a lock.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Opening {
+pub enum TargetAccess {
     Closed,
     /// By a fence or a start.
     Active,
@@ -27,23 +27,23 @@ pub enum Opening {
 
 #[derive(Default)]
 pub struct Epochs {
-    /// An [`Opening`].
+    /// An [`TargetAccess`].
     pub all: AtomicU8,
     /// Counts flushes, unlocks and requests, of which only some make progress.
     pub completions: AtomicU8,
     pub state: Mutex<State>,
-    pub relay: Arc<Relay>,
+    pub failure_ring: Arc<FailureRing>,
 }
 
 #[derive(Default)]
 pub struct State {
-    pub access: Access,
+    pub access: AccessEpoch,
     /// From a post to its wait: a receive for the end of each origin's epoch.
     exposure: Option<Vec<Request>>,
 }
 
 #[derive(Default)]
-pub enum Access {
+pub enum AccessEpoch {
     /// A fence's epoch gives way to any other, since only what follows shows whether it is one.
     #[default]
     NoneOrFence,
@@ -53,10 +53,10 @@ pub enum Access {
     LockedAll,
 }
 
-impl Opening {
+impl TargetAccess {
     #[inline(always)]
     pub fn of(word: &AtomicU8) -> Self {
-        use Opening::*;
+        use TargetAccess::*;
         [Closed, Active, SharedLock, ExclusiveLock, UncheckedLock][usize::from(word.load(Relaxed))]
     }
 
@@ -68,7 +68,7 @@ impl Opening {
 impl Epochs {
     #[inline(always)]
     pub(crate) fn is_open(&self, target: &Target) -> bool {
-        self.all.load(Relaxed) | target.opening.load(Relaxed) != Opening::Closed as u8
+        self.all.load(Relaxed) | target.target_access.load(Relaxed) != TargetAccess::Closed as u8
     }
 }
 
@@ -76,10 +76,10 @@ impl State {
     /// Fails if an access epoch is open, other than a fence's.
     pub fn require_no_access(&self) -> Result<()> {
         let (epoch, end) = match self.access {
-            Access::NoneOrFence => return Ok(()),
-            Access::Started(_) => ("a start", "MPI_Win_complete"),
-            Access::Locked(_) => ("a lock", "MPI_Win_unlock"),
-            Access::LockedAll => ("a lock of all ranks", "MPI_Win_unlock_all"),
+            AccessEpoch::NoneOrFence => return Ok(()),
+            AccessEpoch::Started(_) => ("a start", "MPI_Win_complete"),
+            AccessEpoch::Locked(_) => ("a lock", "MPI_Win_unlock"),
+            AccessEpoch::LockedAll => ("a lock of all ranks", "MPI_Win_unlock_all"),
         };
         Err(error!(RmaSync, "the epoch of {epoch} is still open: end it with {end} first"))
     }
@@ -99,10 +99,10 @@ impl Window {
     /// Completes all ranks' accesses, and if it `opens` an epoch, lets them make more.
     pub async fn fence(&self, opens: bool) -> Result<()> {
         self.require_no_epoch().map_err(|error| self.comm().refuse_operation(error))?;
-        let completed = self.shared.await_flights(None).await;
+        let completed = self.shared.await_outstanding(None).await;
         fence(SeqCst);
         let met = self.comm().runtime().completion(self.comm().barrier().start()).await.result();
-        if opens && met.is_ok() { Opening::Active } else { Opening::Closed }
+        if opens && met.is_ok() { TargetAccess::Active } else { TargetAccess::Closed }
             .store(&self.epochs.all);
         met.and(completed)
     }
@@ -119,13 +119,16 @@ impl Window {
     }
 
     pub(crate) fn post_to(&self, origins: &[Rank], is_unchecked: bool) -> Result<()> {
-        let line = &self.shared.line;
+        let channel = &self.shared.channel;
         let mut state = self.epochs.state.lock();
         state.require_no_exposure()?;
-        let end_of = |&origin: &Rank| line.receive(origin, Topic::Completed, Buffer::EMPTY);
+        let end_of = |&origin: &Rank| channel.receive(origin, WindowTag::Completed, Buffer::EMPTY);
         state.exposure = Some(origins.iter().map(end_of).collect());
         fence(SeqCst);
-        origins.iter().filter(|_| !is_unchecked).for_each(|&it| line.signal(it, Topic::Posted));
+        origins
+            .iter()
+            .filter(|_| !is_unchecked)
+            .for_each(|&it| channel.signal(it, WindowTag::Posted));
         Ok(())
     }
 
@@ -142,14 +145,14 @@ impl Window {
         {
             let mut state = self.epochs.state.lock();
             state.require_no_access()?;
-            state.access = Access::Started(targets.clone());
+            state.access = AccessEpoch::Started(targets.clone());
         }
-        Opening::Closed.store(&self.epochs.all);
+        TargetAccess::Closed.store(&self.epochs.all);
         for target in targets {
             if !is_unchecked {
-                self.shared.line.hear(target, Topic::Posted).await.result()?;
+                self.shared.channel.await_signal(target, WindowTag::Posted).await.result()?;
             }
-            Opening::Active.store(&self.target(target)?.opening);
+            TargetAccess::Active.store(&self.target(target)?.target_access);
         }
         Ok(())
     }
@@ -158,21 +161,21 @@ impl Window {
     pub async fn complete(&self) -> Result<()> {
         let targets = {
             let access = &mut self.epochs.state.lock().access;
-            let Access::Started(targets) = access else {
+            let AccessEpoch::Started(targets) = access else {
                 return Err(error!(RmaSync, "no epoch has been started: call MPI_Win_start first"));
             };
             let targets = std::mem::take(targets);
-            *access = Access::NoneOrFence;
+            *access = AccessEpoch::NoneOrFence;
             targets
         };
-        let mut outcome = self.shared.await_flights(None).await;
+        let mut outcome = self.shared.await_outstanding(None).await;
         fence(SeqCst);
         for target in targets {
-            Opening::Closed.store(&self.target(target)?.opening);
+            TargetAccess::Closed.store(&self.target(target)?.target_access);
             outcome = outcome.and(
                 self.shared
-                    .line
-                    .tell(target, Topic::Completed, Vec::new())
+                    .channel
+                    .send_bytes(target, WindowTag::Completed, Vec::new())
                     .await
                     .result()
                     .map(drop),
@@ -194,7 +197,7 @@ impl Window {
 
     /// Whether [`wait`](Self::wait) would return at once. It advances all work once.
     pub fn may_stop_waiting(&self) -> Result<bool> {
-        let worker = self.shared.line.worker();
+        let worker = self.shared.channel.worker();
         // Only for its progress. The state's lock is never taken inside the engine's guard.
         worker.test(|_| None::<()>);
         let state = self.epochs.state.lock();

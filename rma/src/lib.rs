@@ -12,18 +12,18 @@
 //! `control`. So all are atomic against each other, whichever way each has come.
 
 mod access;
+mod channel;
 mod control;
 mod create;
 mod dynamic;
 mod epoch;
-mod flights;
-mod line;
+mod fast_path;
 mod lock_queue;
 mod locks;
-mod orders;
-mod outcome;
-mod plain;
+mod outstanding;
 mod racing;
+mod remote;
+mod scoped_epoch;
 mod server;
 mod update;
 
@@ -35,14 +35,14 @@ use weft_core::{Error, Keys, PROC_NULL, ProgressThread, Rank, Registration, Resu
 use weft_transport::shm::Mapping;
 
 pub use self::access::{Races, RmaOperation, TargetBuffer};
-use self::control::Control;
+use self::channel::WindowChannel;
+use self::control::ControlBlock;
 pub use self::create::WindowMemory;
 use self::dynamic::Attachments;
 use self::epoch::Epochs;
-use self::flights::Flights;
-use self::line::Line;
 pub use self::locks::Lock;
-pub use self::outcome::EpochKind;
+use self::outstanding::Outstanding;
+pub use self::scoped_epoch::EpochKind;
 use self::server::Inbox;
 use weft_comm::Comm;
 
@@ -70,14 +70,14 @@ pub struct Window {
 
 /// What a window shares with its server, and with its accesses that are under way.
 struct Shared {
-    line: Line,
+    channel: WindowChannel,
     flavor: Flavor,
     targets: Box<[Target]>,
-    own: Near,
+    own: MappedPart,
     attachments: Attachments,
-    flights: Flights,
+    outstanding: Outstanding,
     inbox: Mutex<Inbox>,
-    /// Every [`Near`] lies in this, but for memory that the program gave.
+    /// Every [`MappedPart`] lies in this, but for memory that the program gave.
     _mapping: Mapping,
 }
 
@@ -85,27 +85,27 @@ struct Shared {
 struct Target {
     bytes: usize,
     unit_bytes: usize,
-    near: Option<Near>,
+    mapped: Option<MappedPart>,
     keys: Keys,
-    /// An [`epoch::Opening`].
-    opening: AtomicU8,
+    /// An [`epoch::TargetAccess`].
+    target_access: AtomicU8,
 }
 
 /// A rank's part of a window, as this process has it mapped.
 #[derive(Clone, Copy)]
-struct Near {
-    control: *const Control,
+struct MappedPart {
+    control: *const ControlBlock,
     start: *mut u8,
 }
 
 // SAFETY: the control is atomics, and MPI's rules for epochs order the uses of the memory.
-unsafe impl Send for Near {}
+unsafe impl Send for MappedPart {}
 // SAFETY: as above.
-unsafe impl Sync for Near {}
+unsafe impl Sync for MappedPart {}
 
-impl Near {
+impl MappedPart {
     #[inline(always)]
-    fn control(&self) -> &Control {
+    fn control(&self) -> &ControlBlock {
         // SAFETY: it lies in the mapping of the window that holds this, and zeros are a control.
         unsafe { &*self.control }
     }
@@ -126,7 +126,7 @@ impl Window {
     /// The window's own duplicate of the communicator that it was made on.
     #[inline]
     pub fn comm(&self) -> &Comm {
-        &self.shared.line.comm
+        &self.shared.channel.comm
     }
 
     /// How it got its memory.
@@ -140,7 +140,7 @@ impl Window {
             (PROC_NULL, all) => all.iter().find(|it| it.bytes > 0).unwrap_or(&all[0]),
             _ => self.target(rank)?,
         };
-        let start = target.near.map_or(std::ptr::null_mut(), |near| near.start);
+        let start = target.mapped.map_or(std::ptr::null_mut(), |mapped| mapped.start);
         Ok(WindowPart { start, bytes: target.bytes, unit_bytes: target.unit_bytes })
     }
 
@@ -167,7 +167,8 @@ impl Drop for Window {
         self.shared.close_inbox();
         let registrations =
             self.shared.attachments.take_all().into_iter().chain(self.registration.take());
-        registrations
-            .for_each(|it| self.shared.line.worker().with(|engine| engine.deregister_memory(it)));
+        registrations.for_each(|it| {
+            self.shared.channel.worker().with(|engine| engine.deregister_memory(it))
+        });
     }
 }

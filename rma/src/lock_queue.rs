@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use weft_core::{Buffer, Rank};
 
+use crate::channel::WindowTag;
 use crate::control::Ticket;
-use crate::line::Topic;
 use crate::{Lock, Shared};
 
-/// What a [`Topic::Granted`] holds if it is a refusal.
+/// What a [`WindowTag::Granted`] holds if it is a refusal.
 static REFUSAL: [u8; 1] = [0];
 
 pub struct LockQueue<'a> {
@@ -41,16 +41,16 @@ impl<'a> LockQueue<'a> {
         let control = self.window.own.control();
         // A near origin that releases the lock after the look below then sees this.
         control.has_waiters.store(true, SeqCst);
-        while let Some((origin, _)) = self.waiters.pop_front_if(|(_, it)| control.is_due(*it)) {
-            self.window.line.signal(origin, Topic::Granted);
+        while let Some((origin, _)) = self.waiters.pop_front_if(|(_, it)| control.is_granted(*it)) {
+            self.window.channel.signal(origin, WindowTag::Granted);
         }
         control.has_waiters.store(!self.waiters.is_empty(), SeqCst);
     }
 
     /// Refuses those that wait, if a lost rank may be ahead of them.
-    pub fn heed_losses(&mut self) {
-        let (line, control) = (&self.window.line, self.window.own.control());
-        let lost = line.lost_ranks();
+    pub fn handle_losses(&mut self) {
+        let (channel, control) = (&self.window.channel, self.window.own.control());
+        let lost = channel.lost_ranks();
         if lost.iter().any(|it| self.tickets.get(it).is_some_and(|&count| count > 0))
             || !self.waiters.is_empty() && lost.iter().any(|&it| self.window.may_hold_locks(it))
         {
@@ -60,7 +60,7 @@ impl<'a> LockQueue<'a> {
             for (origin, _) in self.waiters.drain(..) {
                 // SAFETY: a send only reads, and the bytes are static.
                 let refusal = unsafe { Buffer::from_raw(REFUSAL.as_ptr(), REFUSAL.len()) };
-                line.comm.runtime().detach(line.send(origin, Topic::Granted, refusal));
+                channel.comm.runtime().detach(channel.send(origin, WindowTag::Granted, refusal));
             }
         }
     }
@@ -69,6 +69,8 @@ impl<'a> LockQueue<'a> {
 impl Shared {
     /// Whether `rank` is near, and holds or waits for the lock of some near target.
     pub(crate) fn may_hold_locks(&self, rank: Rank) -> bool {
-        self.targets[rank as usize].near.is_some_and(|it| it.control().near_locks.load(SeqCst) > 0)
+        self.targets[rank as usize]
+            .mapped
+            .is_some_and(|it| it.control().mapped_locks.load(SeqCst) > 0)
     }
 }

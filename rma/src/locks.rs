@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weft_core::{Buffer, Engine, Error, PROC_NULL, Rank, Result, error};
 
-use crate::epoch::{Access, Opening};
-use crate::line::Topic;
-use crate::orders::Order;
-use crate::{Near, Window};
+use crate::channel::WindowTag;
+use crate::epoch::{AccessEpoch, TargetAccess};
+use crate::remote::RmaPacket;
+use crate::{MappedPart, Window};
 
 /// Nothing wakes a near origin that waits for a lock. It spins, then yields, and then naps.
 const SPINS: u32 = 200;
@@ -27,7 +27,7 @@ pub enum Lock {
     Exclusive,
 }
 
-impl Opening {
+impl TargetAccess {
     fn by(lock: Lock, is_unchecked: bool) -> Self {
         match lock {
             _ if is_unchecked => Self::UncheckedLock,
@@ -57,23 +57,23 @@ impl Window {
         if rank == PROC_NULL {
             return Ok(());
         }
-        let opening = &self.target(rank)?.opening;
+        let target_access = &self.target(rank)?.target_access;
         {
             let state = &mut *self.epochs.state.lock();
             match &mut state.access {
-                Access::Locked(_) if Opening::of(opening).is_lock() => {
+                AccessEpoch::Locked(_) if TargetAccess::of(target_access).is_lock() => {
                     return Err(error!(RmaSync, "rank {rank} is already locked: unlock it first"));
                 }
-                Access::Locked(count) => *count += 1,
-                _ => state.require_no_access().map(|()| state.access = Access::Locked(1))?,
+                AccessEpoch::Locked(count) => *count += 1,
+                _ => state.require_no_access().map(|()| state.access = AccessEpoch::Locked(1))?,
             }
-            Opening::Closed.store(&self.epochs.all);
-            Opening::UncheckedLock.store(opening);
+            TargetAccess::Closed.store(&self.epochs.all);
+            TargetAccess::UncheckedLock.store(target_access);
         }
         if !is_unchecked && let Err(error) = self.acquire(rank, lock).await {
             return self.unlock(rank).await.and(Err(error));
         }
-        Opening::by(lock, is_unchecked).store(opening);
+        TargetAccess::by(lock, is_unchecked).store(target_access);
         Ok(())
     }
 
@@ -82,20 +82,23 @@ impl Window {
         if rank == PROC_NULL {
             return Ok(());
         }
-        let word = &self.target(rank)?.opening;
-        let opening = {
-            let (access, opening) = (&mut self.epochs.state.lock().access, Opening::of(word));
+        let word = &self.target(rank)?.target_access;
+        let target_access = {
+            let (access, target_access) =
+                (&mut self.epochs.state.lock().access, TargetAccess::of(word));
             *access = match *access {
-                Access::Locked(1) if opening.is_lock() => Access::NoneOrFence,
-                Access::Locked(count) if opening.is_lock() => Access::Locked(count - 1),
+                AccessEpoch::Locked(1) if target_access.is_lock() => AccessEpoch::NoneOrFence,
+                AccessEpoch::Locked(count) if target_access.is_lock() => {
+                    AccessEpoch::Locked(count - 1)
+                }
                 _ => return Err(not_locked(rank)),
             };
-            Opening::Closed.store(word);
-            opening
+            TargetAccess::Closed.store(word);
+            target_access
         };
         self.progress_now_and_then();
         let completed = self.complete_at(rank).await;
-        completed.and(self.release(rank, opening).await)
+        completed.and(self.release(rank, target_access).await)
     }
 
     /// Takes a shared lock of every rank in turn, unless it `is_unchecked`, and opens them all.
@@ -103,14 +106,14 @@ impl Window {
         {
             let mut state = self.epochs.state.lock();
             state.require_no_access()?;
-            state.access = Access::LockedAll;
+            state.access = AccessEpoch::LockedAll;
         }
-        Opening::UncheckedLock.store(&self.epochs.all);
+        TargetAccess::UncheckedLock.store(&self.epochs.all);
         for (rank, target) in (0..).zip(&self.shared.targets).filter(|_| !is_unchecked) {
             if let Err(error) = self.acquire(rank, Lock::Shared).await {
                 return self.unlock_all().await.and(Err(error));
             }
-            Opening::SharedLock.store(&target.opening);
+            TargetAccess::SharedLock.store(&target.target_access);
         }
         Ok(())
     }
@@ -118,7 +121,7 @@ impl Window {
     /// Completes all accesses, and releases the locks of [`lock_all`](Self::lock_all).
     pub async fn unlock_all(&self) -> Result<()> {
         match &mut self.epochs.state.lock().access {
-            access @ Access::LockedAll => *access = Access::NoneOrFence,
+            access @ AccessEpoch::LockedAll => *access = AccessEpoch::NoneOrFence,
             _ => {
                 return Err(error!(
                     RmaSync,
@@ -126,13 +129,13 @@ impl Window {
                 ));
             }
         }
-        Opening::Closed.store(&self.epochs.all);
+        TargetAccess::Closed.store(&self.epochs.all);
         self.progress_now_and_then();
-        let mut outcome = self.shared.await_flights(None).await;
+        let mut outcome = self.shared.await_outstanding(None).await;
         for (rank, target) in (0..).zip(&self.shared.targets) {
-            let opening = Opening::of(&target.opening);
-            Opening::Closed.store(&target.opening);
-            outcome = outcome.and(self.release(rank, opening).await);
+            let target_access = TargetAccess::of(&target.target_access);
+            TargetAccess::Closed.store(&target.target_access);
+            outcome = outcome.and(self.release(rank, target_access).await);
         }
         outcome
     }
@@ -144,11 +147,13 @@ impl Window {
             return Ok(());
         }
         let target = self.target(rank)?;
-        if !Opening::of(&self.epochs.all).is_lock() && !Opening::of(&target.opening).is_lock() {
+        if !TargetAccess::of(&self.epochs.all).is_lock()
+            && !TargetAccess::of(&target.target_access).is_lock()
+        {
             return Err(not_locked(rank));
         }
-        if target.near.is_none() {
-            return self.flush_flights(Some(rank));
+        if target.mapped.is_none() {
+            return self.flush_outstanding(Some(rank));
         }
         fence(SeqCst);
         self.progress_now_and_then();
@@ -167,7 +172,10 @@ impl Window {
 
     /// As [`flush`](Self::flush), for all targets that are locked.
     pub fn flush_all(&self) -> Result<()> {
-        if !matches!(self.epochs.state.lock().access, Access::Locked(_) | Access::LockedAll) {
+        if !matches!(
+            self.epochs.state.lock().access,
+            AccessEpoch::Locked(_) | AccessEpoch::LockedAll
+        ) {
             return Err(error!(RmaSync, "no rank is locked: flush between a lock and its unlock"));
         }
         self.complete_all()
@@ -176,57 +184,61 @@ impl Window {
     /// Completes all accesses that have been started, in any kind of epoch.
     pub fn complete_all(&self) -> Result<()> {
         self.sync();
-        self.flush_flights(None)
+        self.flush_outstanding(None)
     }
 
     /// Orders this rank's own loads and stores against the accesses of others. It advances all work once.
     #[inline(never)]
     pub fn sync(&self) {
-        self.shared.line.worker().test(|_| None::<()>);
+        self.shared.channel.worker().test(|_| None::<()>);
         fence(SeqCst);
     }
 
     #[inline(never)]
-    fn flush_flights(&self, target: Option<Rank>) -> Result<()> {
-        self.comm().runtime().block_on(self.shared.await_flights(target))
+    fn flush_outstanding(&self, target: Option<Rank>) -> Result<()> {
+        self.comm().runtime().block_on(self.shared.await_outstanding(target))
     }
 
     async fn complete_at(&self, rank: Rank) -> Result<()> {
-        match self.target(rank)?.near {
+        match self.target(rank)?.mapped {
             Some(_) => Ok(()),
-            None => self.shared.await_flights(Some(rank)).await,
+            None => self.shared.await_outstanding(Some(rank)).await,
         }
     }
 
     async fn acquire(&self, rank: Rank, lock: Lock) -> Result<()> {
-        let line = &self.shared.line;
-        if let Some(near) = &self.target(rank)?.near {
-            return self.acquire_near(rank, near, lock).await;
+        let channel = &self.shared.channel;
+        if let Some(mapped) = &self.target(rank)?.mapped {
+            return self.acquire_mapped(rank, mapped, lock).await;
         }
-        line.tell(rank, Topic::Order, Order::Lock(lock).encode()).await.result()?;
+        channel
+            .send_bytes(rank, WindowTag::Packet, RmaPacket::Lock(lock).encode())
+            .await
+            .result()?;
         let mut refusal = [0_u8];
         // SAFETY: no future is dropped with a transfer in flight.
         let room = unsafe { Buffer::from_raw(refusal.as_mut_ptr(), refusal.len()) };
-        let answer = line.worker().completion(line.receive(rank, Topic::Granted, room)).await;
+        let answer =
+            channel.worker().completion(channel.receive(rank, WindowTag::Granted, room)).await;
         if answer.result()?.length.bytes() == 0 { Ok(()) } else { Err(abandoned(rank)) }
     }
 
-    async fn acquire_near(&self, rank: Rank, near: &Near, lock: Lock) -> Result<()> {
-        let (line, control) = (&self.shared.line, near.control());
-        line.loss_of(rank).map_or(Ok(()), Err)?;
-        self.shared.own.control().near_locks.fetch_add(1, SeqCst);
+    async fn acquire_mapped(&self, rank: Rank, mapped: &MappedPart, lock: Lock) -> Result<()> {
+        let (channel, control) = (&self.shared.channel, mapped.control());
+        channel.loss_of(rank).map_or(Ok(()), Err)?;
+        self.shared.own.control().mapped_locks.fetch_add(1, SeqCst);
         let ticket = control.queue_for(lock);
-        let outcome = || match control.is_due(ticket) {
+        let outcome = || match control.is_granted(ticket) {
             true => Some(Ok(())),
-            false => self.futility_of_waiting(rank, near).map(Err),
+            false => self.lock_failure(rank, mapped).map(Err),
         };
-        let mut looks = 0_u32;
+        let mut polls = 0_u32;
         loop {
-            looks = looks.saturating_add(1);
+            polls = polls.saturating_add(1);
             if let Some(outcome) = outcome() {
                 return outcome;
             }
-            match looks {
+            match polls {
                 ..SPINS => {
                     std::hint::spin_loop();
                     continue;
@@ -235,39 +247,47 @@ impl Window {
                 _ => {
                     let failure = |engine: &Engine| engine.isolation().map(Err);
                     let look = |engine: &mut Engine| outcome().or_else(|| failure(engine));
-                    if let Some(outcome) = line.worker().wait_in_naps(NAP, look) {
+                    if let Some(outcome) = channel.worker().wait_in_naps(NAP, look) {
                         return outcome;
                     }
                 }
             }
             // The holder may need this rank's progress.
-            line.signal(line.comm.rank(), Topic::Pause);
-            line.hear(line.comm.rank(), Topic::Pause).await.result()?;
+            channel.signal(channel.comm.rank(), WindowTag::Yield);
+            channel.await_signal(channel.comm.rank(), WindowTag::Yield).await.result()?;
         }
     }
 
     /// Why the lock of `rank` may never come, if a loss is the cause. The caller's ticket then stays
     /// in the queue for good, so later origins must not wait either.
-    fn futility_of_waiting(&self, rank: Rank, near: &Near) -> Option<Error> {
+    fn lock_failure(&self, rank: Rank, mapped: &MappedPart) -> Option<Error> {
         let is_ahead = |lost: Rank| lost == rank || self.shared.may_hold_locks(lost);
-        if self.shared.line.lost_ranks().into_iter().any(is_ahead) {
-            near.control().is_abandoned.store(true, SeqCst);
+        if self.shared.channel.lost_ranks().into_iter().any(is_ahead) {
+            mapped.control().is_abandoned.store(true, SeqCst);
         }
-        near.control().is_abandoned.load(SeqCst).then(|| abandoned(rank))
+        mapped.control().is_abandoned.load(SeqCst).then(|| abandoned(rank))
     }
 
-    async fn release(&self, rank: Rank, opening: Opening) -> Result<()> {
-        let Some(lock) = opening.held() else {
+    async fn release(&self, rank: Rank, target_access: TargetAccess) -> Result<()> {
+        let Some(lock) = target_access.held() else {
             fence(SeqCst);
             return Ok(());
         };
-        let Some(near) = &self.target(rank)?.near else {
-            return self.shared.ask(rank, Order::Unlock(lock), Buffer::EMPTY).await.map(drop);
+        let Some(mapped) = &self.target(rank)?.mapped else {
+            return self
+                .shared
+                .request(rank, RmaPacket::Unlock(lock), Buffer::EMPTY)
+                .await
+                .map(drop);
         };
-        near.control().release(lock);
-        self.shared.own.control().near_locks.fetch_sub(1, SeqCst);
-        if near.control().has_waiters.load(SeqCst) {
-            self.shared.line.tell(rank, Topic::Order, Order::Recheck.encode()).await.result()?;
+        mapped.control().release(lock);
+        self.shared.own.control().mapped_locks.fetch_sub(1, SeqCst);
+        if mapped.control().has_waiters.load(SeqCst) {
+            self.shared
+                .channel
+                .send_bytes(rank, WindowTag::Packet, RmaPacket::Recheck.encode())
+                .await
+                .result()?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use weft_core::{Buffer, Data, Kernel, Result};
 
-use crate::update::{Change, Update};
+use crate::update::{Change, TargetUpdate};
 
 /// It stays in the first cache.
 type Room = MaybeUninit<[u128; 256]>;
@@ -48,10 +48,10 @@ pub unsafe fn combine(kernel: Kernel, operand: *const u8, target: *mut u8, bytes
     }
 }
 
-/// As [`Update::apply`], to the first `bytes` of `target`.
+/// As [`TargetUpdate::apply`], to the first `bytes` of `target`.
 #[inline(never)]
 pub fn apply(
-    update: Update,
+    update: TargetUpdate,
     operand: &Buffer,
     (target, bytes): (&Data, usize),
     fetched: &Buffer,

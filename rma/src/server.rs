@@ -7,10 +7,10 @@ use std::sync::Arc;
 use weft_core::datatype::Stripe;
 use weft_core::{ANY_SOURCE, Buffer, Request, Result, Status};
 
-use crate::line::Topic;
+use crate::channel::WindowTag;
 use crate::lock_queue::LockQueue;
-use crate::orders::{LONGEST_ORDER_BYTES, Order, SHORT_ORDER_BYTES};
-use crate::update::{Change, Update};
+use crate::remote::{LONGEST_PACKET_BYTES, RmaPacket, SHORT_PACKET_BYTES};
+use crate::update::{Change, TargetUpdate};
 use crate::{Flavor, Shared, racing};
 
 /// The server's receive, where whoever ends the window can cancel it.
@@ -27,49 +27,50 @@ impl Default for Inbox {
 
 impl Shared {
     pub(crate) async fn serve(self: Arc<Self>) {
-        let (mut room, mut locks) = (vec![0; SHORT_ORDER_BYTES], LockQueue::new(&self));
-        while let Some(Status { source, length, .. }) = self.next_order(&mut room, &mut locks).await
+        let (mut room, mut locks) = (vec![0; SHORT_PACKET_BYTES], LockQueue::new(&self));
+        while let Some(Status { source, length, .. }) =
+            self.next_packet(&mut room, &mut locks).await
         {
             if length.bytes() == 0 {
-                room.resize(LONGEST_ORDER_BYTES, 0);
+                room.resize(LONGEST_PACKET_BYTES, 0);
                 continue;
             }
-            let (order, operand) =
+            let (packet, operand) =
                 postcard::take_from_bytes(&room[..length.bytes()]).expect("an origin sends orders");
-            let reply = match order {
-                Order::Apply(update, stripes) => {
+            let reply = match packet {
+                RmaPacket::Apply(update, stripes) => {
                     self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand))
                 }
-                Order::Check(stripes) => self.holds_all(&stripes).then(Vec::new).map(Ok),
-                Order::Locate(bytes) => {
+                RmaPacket::Check(stripes) => self.holds_all(&stripes).then(Vec::new).map(Ok),
+                RmaPacket::Locate(bytes) => {
                     let location = self.attachments.locate(bytes);
                     location.and_then(|it| postcard::to_stdvec(&it).ok()).map(Ok)
                 }
-                Order::Unlock(lock) => {
+                RmaPacket::Unlock(lock) => {
                     locks.release(source, lock);
                     Some(Ok(Vec::new()))
                 }
-                Order::Lock(lock) => {
+                RmaPacket::Lock(lock) => {
                     locks.request(source, lock);
                     continue;
                 }
-                Order::Recheck => {
+                RmaPacket::Recheck => {
                     locks.answer_waiters();
                     continue;
                 }
             };
-            let (topic, reply) = match reply {
-                Some(Ok(reply)) => (Topic::Done, reply),
-                Some(Err(_)) => (Topic::Abandoned, Vec::new()),
-                None => (Topic::Refused, Vec::new()),
+            let (kind, reply) = match reply {
+                Some(Ok(reply)) => (WindowTag::Done, reply),
+                Some(Err(_)) => (WindowTag::Abandoned, Vec::new()),
+                None => (WindowTag::OutOfRange, Vec::new()),
             };
             // If the origin is lost, the others must still be served.
-            _ = self.line.tell(source, topic, reply).await;
+            _ = self.channel.send_bytes(source, kind, reply).await;
         }
     }
 
     /// `None` once the window or the job has ended.
-    async fn next_order(&self, room: &mut [u8], locks: &mut LockQueue<'_>) -> Option<Status> {
+    async fn next_packet(&self, room: &mut [u8], locks: &mut LockQueue<'_>) -> Option<Status> {
         loop {
             {
                 let mut inbox = self.inbox.lock();
@@ -78,19 +79,19 @@ impl Shared {
                 }
                 // SAFETY: the receive has completed before this returns.
                 let room = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
-                inbox.receive = self.line.receive(ANY_SOURCE, Topic::Order, room);
+                inbox.receive = self.channel.receive(ANY_SOURCE, WindowTag::Packet, room);
             }
             // A loss that comes after this look fails the receive, and so leads to another look.
-            locks.heed_losses();
+            locks.handle_losses();
             let received = poll_fn(|it| {
-                self.line.worker().poll_completion(&mut self.inbox.lock().receive, it)
+                self.channel.worker().poll_completion(&mut self.inbox.lock().receive, it)
             });
             match received.await.result() {
                 Ok(status) if !status.is_cancelled() => return Some(status),
                 // An origin was lost, perhaps in the middle of its order.
-                Err(_) if self.line.may_get_orders() => {}
+                Err(_) if self.channel.has_origins_left() => {}
                 _ => {
-                    locks.heed_losses();
+                    locks.handle_losses();
                     return None;
                 }
             }
@@ -100,7 +101,7 @@ impl Shared {
     pub(crate) fn close_inbox(&self) {
         let mut inbox = self.inbox.lock();
         inbox.is_closed = true;
-        self.line.comm.runtime().cancel(&inbox.receive);
+        self.channel.comm.runtime().cancel(&inbox.receive);
     }
 
     /// An origin has checked that itself, unless the window is dynamic.
@@ -114,7 +115,7 @@ impl Shared {
     }
 
     /// Returns what it has fetched.
-    fn apply(&self, update: Update, stripes: &[Stripe], operand: &[u8]) -> Result<Vec<u8>> {
+    fn apply(&self, update: TargetUpdate, stripes: &[Stripe], operand: &[u8]) -> Result<Vec<u8>> {
         let start =
             if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
         // Its provenance is that of whatever the program has exposed there.
@@ -150,7 +151,7 @@ impl Shared {
             }
         };
         if update.element.is_some() {
-            self.own.control().atomically(&self.line, work)?
+            self.own.control().atomically(&self.channel, work)?
         } else {
             work()
         }

@@ -13,7 +13,7 @@ const BATCH: usize = 64;
 type Slot = [u128; 2];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Update {
+pub struct TargetUpdate {
     pub change: Change,
     /// Whether the origin gets the bytes as they were before.
     pub fetches: bool,
@@ -37,7 +37,7 @@ pub enum Element {
     Pair(u8),
 }
 
-impl Update {
+impl TargetUpdate {
     pub const PUT: Self = Self { change: Change::Replace, fetches: false, element: None };
     pub const GET: Self = Self { change: Change::Keep, fetches: true, element: None };
 

@@ -24,7 +24,7 @@ const MERGING_GAP: Duration = Duration::from_micros(20);
 
 /// A thread's outermost call. Those that it makes in turn count as part of it.
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenCall {
     name: &'static str,
     began: Instant,
     bytes: u64,
@@ -32,7 +32,7 @@ struct Open {
 }
 
 thread_local! {
-    static OPEN: Cell<Option<Open>> = const { Cell::new(None) };
+    static OPEN: Cell<Option<OpenCall>> = const { Cell::new(None) };
     static THREAD: u32 = rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned();
 }
 
@@ -76,7 +76,7 @@ impl Recorder {
         }))
     }
 
-    fn note(&self, Open { name, began, bytes, .. }: Open) {
+    fn note(&self, OpenCall { name, began, bytes, .. }: OpenCall) {
         let (time, records) = (began.elapsed(), &mut *self.records.lock());
         records.totals.entry(name).or_default().add(Totals { calls: 1, bytes, time });
         if self.wants_trace {
@@ -89,7 +89,7 @@ impl Recorder {
 
     /// All ranks of `world` call it, in their last call. Rank 0 prints the profile and writes the trace.
     pub async fn write_results(&self, world: &Comm) -> Result<()> {
-        OPEN.take().into_iter().for_each(|open| self.note(Open { bytes: 0, ..open }));
+        OPEN.take().into_iter().for_each(|open| self.note(OpenCall { bytes: 0, ..open }));
         let Records { totals, timeline } = std::mem::take(&mut *self.records.lock());
         let summary = Summary::new(world.runtime(), self.began, totals);
 
@@ -116,18 +116,20 @@ impl Recorder {
 
 impl CallRecorder for Recorder {
     fn begin(&self, name: &'static str) {
-        let outermost = || Open { name, began: Instant::now(), bytes: 0, depth: 0 };
-        OPEN.set(Some(OPEN.get().map_or_else(outermost, |it| Open { depth: it.depth + 1, ..it })));
+        let outermost = || OpenCall { name, began: Instant::now(), bytes: 0, depth: 0 };
+        OPEN.set(Some(
+            OPEN.get().map_or_else(outermost, |it| OpenCall { depth: it.depth + 1, ..it }),
+        ));
     }
 
     fn count_bytes(&self, bytes: usize) {
-        OPEN.set(OPEN.get().map(|it| Open { bytes: it.bytes + bytes as u64, ..it }));
+        OPEN.set(OPEN.get().map(|it| OpenCall { bytes: it.bytes + bytes as u64, ..it }));
     }
 
     fn end(&self) {
         match OPEN.take() {
-            Some(open @ Open { depth: 0, .. }) => self.note(open),
-            inner => OPEN.set(inner.map(|it| Open { depth: it.depth - 1, ..it })),
+            Some(open @ OpenCall { depth: 0, .. }) => self.note(open),
+            inner => OPEN.set(inner.map(|it| OpenCall { depth: it.depth - 1, ..it })),
         }
     }
 }

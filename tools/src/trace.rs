@@ -26,24 +26,24 @@ pub struct Span<'a> {
 pub struct TraceFile {
     path: PathBuf,
     /// Until it fails.
-    file: io::Result<BufWriter<Limited>>,
+    file: io::Result<BufWriter<LimitedFile>>,
     left_out: u64,
 }
 
 /// A file that fails at the limit of `ulimit -f`, where a plain write would kill the process.
-struct Limited {
+struct LimitedFile {
     file: File,
     room_bytes: u64,
 }
 
-impl Limited {
+impl LimitedFile {
     fn new(file: File) -> Self {
         let limit = limits::file_bytes().filter(|_| file.metadata().is_ok_and(|it| it.is_file()));
         Self { file, room_bytes: limit.unwrap_or(u64::MAX) }
     }
 }
 
-impl Write for Limited {
+impl Write for LimitedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.room_bytes == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -67,7 +67,11 @@ impl TraceFile {
                 "the trace cannot be written to {path:?}: {cause}; give WEFT_TRACE another path"
             )
         })?;
-        Ok(Self { path: path.into(), file: Ok(BufWriter::new(Limited::new(file))), left_out: 0 })
+        Ok(Self {
+            path: path.into(),
+            file: Ok(BufWriter::new(LimitedFile::new(file))),
+            left_out: 0,
+        })
     }
 
     /// The ranks come in order, each with its host and how long after the first it began.
@@ -105,7 +109,7 @@ impl TraceFile {
         }
     }
 
-    fn write(&mut self, work: impl FnOnce(&mut BufWriter<Limited>) -> io::Result<()>) {
+    fn write(&mut self, work: impl FnOnce(&mut BufWriter<LimitedFile>) -> io::Result<()>) {
         if let Ok(Err(cause)) = self.file.as_mut().map(work) {
             self.file = Err(cause);
         }

@@ -62,7 +62,7 @@ impl Case {
         (0..self.size).map(part).collect()
     }
 
-    fn terms(&self, rank: usize, count: usize) -> Vec<u32> {
+    fn operand_values(&self, rank: usize, count: usize) -> Vec<u32> {
         (0..count)
             .map(|index| ((index * 77 + rank * 1009) as u32).wrapping_mul(0x9e37_79b1) | 1 << 16)
             .collect()
@@ -74,7 +74,7 @@ impl Case {
         let add = |all: Vec<u32>, next: Vec<u32>| {
             all.into_iter().zip(next).map(|(a, b)| combine(a, b)).collect()
         };
-        (0..ranks).map(|rank| self.terms(rank, count)).reduce(add).unwrap_or_default()
+        (0..ranks).map(|rank| self.operand_values(rank, count)).reduce(add).unwrap_or_default()
     }
 
     fn op(&self) -> Op {
@@ -99,7 +99,7 @@ impl Case {
         count: usize,
         is_in_place: bool,
     ) -> (Option<Data>, Data, [Vec<u32>; 2]) {
-        let mut mine = self.terms(me, count);
+        let mut mine = self.operand_values(me, count);
         let mut result = if is_in_place { mine.clone() } else { vec![0; count] };
         ((!is_in_place).then(|| lend(&mut mine)), lend(&mut result), [mine, result])
     }
@@ -117,7 +117,7 @@ async fn check(operation: &str, comm: &Comm, case: &Case) -> Result<()> {
     let in_place_at_root = case.is_in_place && is_root;
     match operation {
         "bcast" => {
-            let due = case.terms(case.root, 30 * count);
+            let due = case.operand_values(case.root, 30 * count);
             let mut memory = if is_root { due.clone() } else { vec![0; due.len()] };
             // The ranks describe one signature in different ways.
             let run = [1, 10, 3][me % 3];
@@ -168,14 +168,14 @@ async fn check(operation: &str, comm: &Comm, case: &Case) -> Result<()> {
             let result = if is_root { result } else { Data::EMPTY };
             perform(comm, comm.reduce(mine, result, case.op(), root)?).await?;
             assert!(
-                memory[0] == case.terms(me, count)
+                memory[0] == case.operand_values(me, count)
                     && (!is_root || memory[1] == case.total(size, count))
             );
         }
         "allreduce" => {
             let (mine, result, memory) = case.operands(me, count, case.is_in_place);
             perform(comm, comm.allreduce(mine, result, case.op())?).await?;
-            assert!(memory == [case.terms(me, count), case.total(size, count)]);
+            assert!(memory == [case.operand_values(me, count), case.total(size, count)]);
         }
         "reduce_scatter" => {
             let cuts =

@@ -14,22 +14,22 @@ async fn peers_of(comm: &Comm) -> Result<Vec<u32>> {
 }
 
 /// The colour and the key of each rank.
-fn wishes(seed: u64, size: usize) -> Vec<(Option<u32>, i64)> {
+fn keys(seed: u64, size: usize) -> Vec<(Option<u32>, i64)> {
     let mut random = Rng::with_seed(seed);
     (0..size)
         .map(|_| (Some(random.u32(..4)).filter(|&color| color > 0), random.i64(-2..2)))
         .collect()
 }
 
-/// Those of `ranks` that a split with `wishes` puts with `color`, in order.
+/// Those of `ranks` that a split with `keys` puts with `color`, in order.
 fn split(
     ranks: impl Iterator<Item = u32>,
-    wishes: &[(Option<u32>, i64)],
+    keys: &[(Option<u32>, i64)],
     color: Option<u32>,
 ) -> Vec<u32> {
     let mut alike: Vec<_> =
-        ranks.filter(|&it| color.is_some() && wishes[it as usize].0 == color).collect();
-    alike.sort_by_key(|&rank| (wishes[rank as usize].1, rank));
+        ranks.filter(|&it| color.is_some() && keys[it as usize].0 == color).collect();
+    alike.sort_by_key(|&rank| (keys[rank as usize].1, rank));
     alike
 }
 
@@ -44,12 +44,12 @@ async fn peers_if_any(comm: Option<Comm>) -> Result<Vec<u32>> {
 fn groups_are_split_joined_split_again_and_merged() {
     for seed in seeds(150) {
         let size = 2 + seed as u32 % 11;
-        let wishes = wishes(seed, size as usize);
+        let keys = keys(seed, size as usize);
         Cluster::random(size as usize, seed).run(async |world, process| {
-            let (me, (color, key)) = (world.rank(), wishes[world.rank() as usize]);
+            let (me, (color, key)) = (world.rank(), keys[world.rank() as usize]);
             assert_eq!(
                 peers_if_any(world.split(color, key).await?).await?,
-                split(0..size, &wishes, color)
+                split(0..size, &keys, color)
             );
 
             let (side, on) = (me % 2, |side| (side..size).step_by(2));
@@ -61,7 +61,7 @@ fn groups_are_split_joined_split_again_and_merged() {
             assert!(peers_of(&both.dup()).await?.into_iter().eq(on(1 - side)));
             assert_eq!(
                 peers_if_any(both.split(color, key).await?).await?,
-                split(on(1 - side), &wishes, color)
+                split(on(1 - side), &keys, color)
             );
             assert!(
                 peers_of(&both.merge(side == 0).await?).await?.into_iter().eq(on(1).chain(on(0)))

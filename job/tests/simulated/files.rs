@@ -26,7 +26,7 @@ struct Shape {
 }
 
 /// One rank's view, and what it moves through that.
-struct Part {
+struct RankAccess {
     displacement: usize,
     shape: Shape,
     position: usize,
@@ -37,8 +37,8 @@ struct Part {
 
 struct Case {
     etype_bytes: usize,
-    parts: Vec<Part>,
-    party: Coordination,
+    parts: Vec<RankAccess>,
+    coordination: Coordination,
     hints: Hints,
     contents: Vec<u8>,
 }
@@ -87,7 +87,7 @@ impl Shape {
     }
 }
 
-impl Part {
+impl RankAccess {
     /// That of each byte of the view, without end.
     fn offsets(&self) -> impl Iterator<Item = usize> {
         (0..).flat_map(|tile| self.shape.offsets_from(self.displacement + tile * self.shape.extent))
@@ -112,24 +112,24 @@ impl Case {
                 }
             };
             let (position, etypes) = (random.usize(..20), random.usize(..90).saturating_sub(10));
-            Part { displacement, shape, position, etypes, spacing: random.usize(1..3) }
+            RankAccess { displacement, shape, position, etypes, spacing: random.usize(1..3) }
         };
         let parts = (0..ranks).map(part).collect();
-        let (window_bytes, aggregators) = (random.usize(5..400), random.usize(1..5));
+        let (buffer_bytes, aggregators) = (random.usize(5..400), random.usize(1..5));
         Self {
             etype_bytes,
             parts,
-            party: if random.u8(..4) == 0 {
+            coordination: if random.u8(..4) == 0 {
                 Coordination::Independent
             } else {
                 Coordination::Collective
             },
-            hints: Hints { gathers: true, window_bytes, aggregators },
+            hints: Hints { collective_buffering: true, buffer_bytes, aggregators },
             contents: (0..random.usize(..1200)).map(|_| random.u8(..)).collect(),
         }
     }
 
-    fn offsets_moved(&self, part: &Part) -> impl Iterator<Item = usize> {
+    fn offsets_moved(&self, part: &RankAccess) -> impl Iterator<Item = usize> {
         part.offsets().skip(part.position * self.etype_bytes).take(part.etypes * self.etype_bytes)
     }
 
@@ -137,7 +137,7 @@ impl Case {
     fn run<T>(
         &self,
         (seed, path, writes): (u64, &Path, bool),
-        program: impl AsyncFn(&File, &Part) -> Result<T>,
+        program: impl AsyncFn(&File, &RankAccess) -> Result<T>,
     ) -> Vec<Result<T>> {
         fs::write(path, &self.contents).unwrap();
         let on_rank = async |world: &Comm| {
@@ -160,7 +160,7 @@ impl Case {
     /// Moves the part's bytes, which are spaced out in `memory`.
     async fn perform(
         &self,
-        (file, part): (&File, &Part),
+        (file, part): (&File, &RankAccess),
         direction: IoDirection,
         memory: &mut [u8],
     ) -> Result<usize> {
@@ -168,10 +168,11 @@ impl Case {
         let data = lend_as(memory, part.etypes * self.etype_bytes, &spaced);
         let memory = Ok(UserBuffer::new(data, Representation::NATIVE));
         let position = Position::At(part.position as i64);
-        file.perform(FileAccess { direction, party: self.party, position, memory }).await
+        file.perform(FileAccess { direction, coordination: self.coordination, position, memory })
+            .await
     }
 
-    fn memory_of(&self, part: &Part, bytes: impl Iterator<Item = u8>) -> Vec<u8> {
+    fn memory_of(&self, part: &RankAccess, bytes: impl Iterator<Item = u8>) -> Vec<u8> {
         let mut memory = vec![UNTOUCHED; part.etypes * self.etype_bytes * part.spacing];
         memory.iter_mut().step_by(part.spacing).zip(bytes).for_each(|(slot, byte)| *slot = byte);
         memory
@@ -267,7 +268,7 @@ fn aggregator_on_an_unlike_host_leaves_the_bytes_as_they_are() {
             let (direction, position) = (IoDirection::Read, Position::Within(view.clone(), 0));
             file.perform(FileAccess {
                 direction,
-                party: Coordination::Collective,
+                coordination: Coordination::Collective,
                 position,
                 memory,
             })

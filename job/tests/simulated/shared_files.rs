@@ -15,13 +15,18 @@ async fn append(file: &File, record: u8) -> Result<()> {
     let memory =
         Ok(UserBuffer::new(lend_as(&mut record, 1, &Datatype::BYTE), Representation::NATIVE));
     let (direction, position) = (IoDirection::Write, Position::Shared);
-    file.perform(FileAccess { direction, party: Coordination::Independent, position, memory })
-        .await
-        .map(drop)
+    file.perform(FileAccess {
+        direction,
+        coordination: Coordination::Independent,
+        position,
+        memory,
+    })
+    .await
+    .map(drop)
 }
 
 /// Counts this rank in, and waits until `ranks` have been.
-async fn meet(process: &Process, arrived: &Cell<u32>, ranks: u32) {
+async fn wait_for_ranks(process: &Process, arrived: &Cell<u32>, ranks: u32) {
     arrived.update(|it| it + 1);
     for _ in 0..100_000 {
         if arrived.get() >= ranks {
@@ -45,22 +50,22 @@ fn after_a_loss_close_ends_the_file_and_its_server_still_answers_the_survivors()
             let mode = AccessMode { writes: true, deletes_on_close, ..AccessMode::default() };
             let file = File::open(world, &path, mode).await?;
             file.set_atomic(true).await?;
-            meet(process, &opened, ranks).await;
+            wait_for_ranks(process, &opened, ranks).await;
             if world.rank() == victim {
                 process.die().await;
             }
             world.runtime().lose(victim, &error!(ProcAborted, "rank {victim} has died"));
             if world.rank() > 0 {
-                meet(process, &served, victim).await;
+                wait_for_ranks(process, &served, victim).await;
                 append(&file, world.rank() as u8).await?;
             }
             assert_eq!(file.close().await.map_err(|it| it.class()), Err(Class::ProcAborted));
             assert!(file.is_closed());
             drop(file);
             if world.rank() == 0 {
-                meet(process, &served, victim).await;
+                wait_for_ranks(process, &served, victim).await;
             }
-            meet(process, &closed, victim).await;
+            wait_for_ranks(process, &closed, victim).await;
             // The server holds its rank until the job ends.
             process.worker.with(|engine| engine.isolate(&error!(Other, "the job has ended")));
             process.worker.run_tasks();

@@ -7,16 +7,16 @@ use weft_core::{Buffer, DropReport, Result, UnexpectedMessage, error};
 use weft_comm::metadata::Metadata;
 use weft_comm::{Comm, is_point_to_point};
 
-const MOST_STRAYS_SHOWN: usize = DropReport::MOST_LISTED;
+const MOST_SHOWN: usize = DropReport::MOST_LISTED;
 
 /// Stops the job if a message waits for a receive. All the job's ranks call it, after their last.
 pub async fn check_for_unreceived_messages(comm: &Comm) -> Result<()> {
     await_all_messages(comm).await?;
     let runtime = comm.runtime();
-    let is_the_programs = |it: &UnexpectedMessage| is_point_to_point(it.envelope);
+    let is_from_the_program = |it: &UnexpectedMessage| is_point_to_point(it.envelope);
     let (unexpected_messages, count) = comm.worker().with(|engine| {
         let mut unexpected_messages =
-            Vec::from_iter(engine.unexpected_messages().filter(is_the_programs));
+            Vec::from_iter(engine.unexpected_messages().filter(is_from_the_program));
         let mut count = unexpected_messages.len();
         if let Some(dropped) = engine.drop_report() {
             unexpected_messages.extend(&dropped.listed);
@@ -28,28 +28,26 @@ pub async fn check_for_unreceived_messages(comm: &Comm) -> Result<()> {
         return Ok(());
     }
     let mut list = String::new();
-    for UnexpectedMessage { peer, envelope, bytes } in
-        unexpected_messages.iter().take(MOST_STRAYS_SHOWN)
-    {
+    for UnexpectedMessage { peer, envelope, bytes } in unexpected_messages.iter().take(MOST_SHOWN) {
         let sender =
             if *peer < comm.size() { format!("rank {peer}") } else { "another job".into() };
         _ = write!(list, "\n  from {sender}, {}, of {bytes} bytes", runtime.describe(*envelope));
     }
-    if count > MOST_STRAYS_SHOWN {
-        _ = write!(list, "\n  and {} more", count - MOST_STRAYS_SHOWN);
+    if count > MOST_SHOWN {
+        _ = write!(list, "\n  and {} more", count - MOST_SHOWN);
     }
-    let finding = error!(Pending, "messages were sent to this rank and never received:{list}");
-    Err(runtime.stop_for(finding.at(runtime.rank(), weft_comm::calls::current())))
+    let error = error!(Pending, "messages were sent to this rank and never received:{list}");
+    Err(runtime.stop_for(error.at(runtime.rank(), weft_comm::calls::current())))
 }
 
 /// A sender's messages keep their order, so one more from each shows that all have come.
 async fn await_all_messages(comm: &Comm) -> Result<()> {
-    let mut parcels = vec![Vec::new(); comm.size() as usize];
+    let mut notices = vec![Vec::new(); comm.size() as usize];
     let peers: Vec<_> =
         comm.worker().with(|engine| engine.endpoints().map(|(it, _)| it as usize).collect());
-    let peers = Vec::from_iter(peers.into_iter().filter(|&it| it < parcels.len()));
-    peers.iter().for_each(|&peer| parcels[peer].push(comm.rank().into()));
-    let senders = Metadata::alltoall(&comm.next_coll(), parcels).await?;
+    let peers = Vec::from_iter(peers.into_iter().filter(|&it| it < notices.len()));
+    peers.iter().for_each(|&peer| notices[peer].push(comm.rank().into()));
+    let senders = Metadata::alltoall(&comm.next_coll(), notices).await?;
     let coll = comm.next_coll();
     let sends = Vec::from_iter(peers.into_iter().map(|to| coll.send(to, Buffer::EMPTY)));
     let mut outcome = Ok(());

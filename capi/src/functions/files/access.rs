@@ -17,9 +17,9 @@ pub fn run(
     data: FileData,
     status: StatusOut,
     position: Position,
-    party: Coordination,
+    coordination: Coordination,
 ) -> Result<()> {
-    status.finish(file.run(access(file, data, position, party)))
+    status.finish(file.run(access(file, data, position, coordination)))
 }
 
 pub fn run_at(
@@ -27,9 +27,9 @@ pub fn run_at(
     offset: i64,
     data: FileData,
     status: StatusOut,
-    party: Coordination,
+    coordination: Coordination,
 ) -> Result<()> {
-    run(file, data, status, Position::At(offset), party)
+    run(file, data, status, Position::At(offset), coordination)
 }
 
 pub fn start(
@@ -37,9 +37,9 @@ pub fn start(
     data: FileData,
     request: RequestOut,
     position: Position,
-    party: Coordination,
+    coordination: Coordination,
 ) -> Result<()> {
-    request.set(file.start(access(file, data, position, party))?, file.error_target())
+    request.set(file.start(access(file, data, position, coordination))?, file.error_target())
 }
 
 pub fn start_at(
@@ -47,9 +47,9 @@ pub fn start_at(
     offset: i64,
     data: FileData,
     request: RequestOut,
-    party: Coordination,
+    coordination: Coordination,
 ) -> Result<()> {
-    start(file, data, request, Position::At(offset), party)
+    start(file, data, request, Position::At(offset), coordination)
 }
 
 pub fn begin(file: &File, data: FileData, position: Position, call: &'static str) -> Result<()> {
@@ -64,11 +64,16 @@ pub fn end<Address>(file: &File, _: Address, status: StatusOut, call: &'static s
     status.finish(file.end_split(call)?)
 }
 
-fn access(file: &File, data: FileData, position: Position, party: Coordination) -> FileAccess {
+fn access(
+    file: &File,
+    data: FileData,
+    position: Position,
+    coordination: Coordination,
+) -> FileAccess {
     if matches!(position, Position::Shared) {
         file.settle_shared_pointer();
     }
-    FileAccess { direction: data.direction, party, position, memory: memory(file, data) }
+    FileAccess { direction: data.direction, coordination, position, memory: memory(file, data) }
 }
 
 fn memory(file: &File, FileData { direction, data, datatype }: FileData) -> Result<UserBuffer> {

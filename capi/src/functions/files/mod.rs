@@ -21,8 +21,8 @@ use crate::error::{Failure, message_of_code};
 use crate::objects::info::{Hints, MEMORY_KINDS};
 use crate::objects::{Communicator, File};
 
-const GATHERS: &CStr = c"collective_buffering";
-const WINDOW_BYTES: &CStr = c"cb_buffer_size";
+const COLLECTIVE_BUFFERING: &CStr = c"collective_buffering";
+const BUFFER_BYTES: &CStr = c"cb_buffer_size";
 const AGGREGATORS: &CStr = c"cb_nodes";
 
 pub fn file_open(
@@ -120,18 +120,19 @@ pub fn file_set_info(file: &File, hints: Hints) -> Result<()> {
     }
     let old = file.hints();
     file.set_hints(file::Hints {
-        gathers: read(&hints, GATHERS).unwrap_or(old.gathers),
-        window_bytes: read(&hints, WINDOW_BYTES).unwrap_or(old.window_bytes),
+        collective_buffering: read(&hints, COLLECTIVE_BUFFERING)
+            .unwrap_or(old.collective_buffering),
+        buffer_bytes: read(&hints, BUFFER_BYTES).unwrap_or(old.buffer_bytes),
         aggregators: read(&hints, AGGREGATORS).unwrap_or(old.aggregators),
     });
     Ok(())
 }
 
 pub fn file_get_info(file: &File, info: HandleOut) -> Result<()> {
-    let file::Hints { gathers, window_bytes, aggregators } = file.hints();
+    let file::Hints { collective_buffering, buffer_bytes, aggregators } = file.hints();
     let entries: [(&[u8], Vec<u8>); _] = [
-        (GATHERS.to_bytes(), gathers.to_string().into()),
-        (WINDOW_BYTES.to_bytes(), window_bytes.to_string().into()),
+        (COLLECTIVE_BUFFERING.to_bytes(), collective_buffering.to_string().into()),
+        (BUFFER_BYTES.to_bytes(), buffer_bytes.to_string().into()),
         (AGGREGATORS.to_bytes(), aggregators.to_string().into()),
         (b"filename", file.path().as_os_str().as_bytes().into()),
         (MEMORY_KINDS.0.as_bytes(), MEMORY_KINDS.1.into()),

@@ -1,7 +1,7 @@
 //! Random programs on a hostile network: correct ones end with the right results, survivors of a death
 //! end, and wrong ones are reported.
 
-mod actor;
+mod runner;
 mod script;
 
 use std::cell::{Cell, RefCell};
@@ -16,8 +16,8 @@ use weft_core::Traffic;
 use weft_job::Job;
 use weft_settings::Settings;
 
-use self::actor::{Actor, Slip, Stage};
-use self::script::{Collective, Deed, Kind, Script};
+use self::runner::{Mistake, RankRunner, RunState};
+use self::script::{Action, Collective, Kind, Script};
 use crate::rig::Cluster;
 
 struct Run {
@@ -27,27 +27,28 @@ struct Run {
     was_proved: bool,
 }
 
-fn run(script: &Script, seed: u64, check: bool, slip: Option<(usize, u32, Slip)>) -> Run {
+fn run(script: &Script, seed: u64, check: bool, mistake: Option<(usize, u32, Mistake)>) -> Run {
     let (ranks, settings) = (script.ranks(), Settings { check, ..Settings::default() });
     let job = sim::Job::new(Cluster::random(ranks as usize, seed).model, ranks, seed, &settings);
-    let stage = Stage { script, seed, slip, busy: Cell::new(ranks), memory: RefCell::default() };
+    let run =
+        RunState { script, seed, mistake, busy: Cell::new(ranks), memory: RefCell::default() };
     let (running, mut was_proved) = (Cell::new(ranks), false);
     let program = async |process: Process| {
         let job = Job::simulated(&process, ranks, &settings, false)?;
         job.runtime().attach_buffer(Capacity::Automatic)?;
-        let acting = async {
-            let outcome = Actor::new(&stage, &process, job.world.clone()).perform().await;
+        let program_of_rank = async {
+            let outcome = RankRunner::new(&run, &process, job.world.clone()).perform().await;
             running.update(|it| it - 1);
             outcome
         };
-        watched(&job, &process, script, acting).await
+        monitored(&job, &process, script, program_of_rank).await
     };
     let outcomes = job.run_until_still(program, || {
         let add = |sum: (u64, u64), it: Option<Traffic>| {
             it.map(|it| (sum.0 + it.sent, sum.1 + it.accepted))
         };
         let mut traffic = job.workers().iter().map(|it| it.with(|engine| engine.traffic_at_rest()));
-        let all_wait = stage.busy.get() == 0 && running.get() > 0;
+        let all_wait = run.busy.get() == 0 && running.get() > 0;
         was_proved |=
             all_wait && traffic.try_fold((0, 0), add).is_some_and(|(sent, taken)| sent == taken);
     });
@@ -59,23 +60,24 @@ fn run(script: &Script, seed: u64, check: bool, slip: Option<(usize, u32, Slip)>
     Run { outcomes, was_proved }
 }
 
-/// Runs `acting`, and tells the rank of the script's death as its sentinel would.
-async fn watched<T>(
+/// Runs `program_of_rank`, and tells the rank of the script's death as its sentinel would.
+async fn monitored<T>(
     job: &Job,
     process: &Process,
     script: &Script,
-    acting: impl Future<Output = T>,
+    program_of_rank: impl Future<Output = T>,
 ) -> T {
-    let dies = |it: &script::Step| if let Deed::Die(rank) = it.deed { Some(rank) } else { None };
-    let (mut victim, mut acting, mut outcome) =
-        (script.steps.iter().find_map(dies), pin!(acting), None);
+    let dies =
+        |it: &script::Step| if let Action::Die(rank) = it.action { Some(rank) } else { None };
+    let (mut victim, mut program_of_rank, mut outcome) =
+        (script.steps.iter().find_map(dies), pin!(program_of_rank), None);
     poll_fn(|context| {
         if let Some(rank) = victim.take_if(|_| process.worker.with(|it| it.misses_a_peer())) {
             job.runtime().lose(rank, &error!(ProcAborted, "rank {rank} has died"));
             process.worker.run_tasks();
         }
         if outcome.is_none()
-            && let Poll::Ready(ended) = acting.as_mut().poll(context)
+            && let Poll::Ready(ended) = program_of_rank.as_mut().poll(context)
         {
             outcome = Some(ended);
         }
@@ -85,7 +87,7 @@ async fn watched<T>(
 }
 
 #[test]
-fn correct_programs_end_with_the_right_results_and_are_never_accused() {
+fn correct_programs_end_with_the_right_results_and_are_never_reported() {
     for seed in seeds(2000) {
         let script = Script::correct(&mut Rng::with_seed(seed));
         let Run { outcomes, was_proved } = run(&script, seed, seed % 3 == 0, None);
@@ -107,54 +109,54 @@ fn survivors_of_a_death_all_end_and_fail_only_where_the_victim_had_a_part() {
 }
 
 /// A slip that makes a difference in some step of `script`.
-fn slip_in(script: &Script, random: &mut Rng) -> Option<(usize, u32, Slip)> {
+fn mistake_in(script: &Script, random: &mut Rng) -> Option<(usize, u32, Mistake)> {
     let step = random.usize(..script.steps.len());
     let members = &script.comms[script.steps[step].comm];
-    let (rank, slips) = match script.steps[step].deed {
-        Deed::Messages(ref messages, _) if messages[0].words > 0 => {
-            (messages[0].from as usize, vec![Slip::SendOmitted, Slip::SendType])
+    let (rank, mistakes) = match script.steps[step].action {
+        Action::Messages(ref messages, _) if messages[0].words > 0 => {
+            (messages[0].from as usize, vec![Mistake::SendOmitted, Mistake::SendType])
         }
-        Deed::Collective(Collective { kind, words, .. }) if members.len() > 1 => {
-            let slips = [
-                (Slip::Kind, true),
-                (Slip::Root, [Kind::Bcast, Kind::Gather, Kind::Reduce].contains(&kind)),
-                (Slip::Op, [Kind::Reduce, Kind::Allreduce, Kind::Scan].contains(&kind)),
-                (Slip::Type, kind != Kind::Barrier && words > 0),
-                (Slip::Count, kind != Kind::Barrier),
+        Action::Collective(Collective { kind, words, .. }) if members.len() > 1 => {
+            let mistakes = [
+                (Mistake::Kind, true),
+                (Mistake::Root, [Kind::Bcast, Kind::Gather, Kind::Reduce].contains(&kind)),
+                (Mistake::Op, [Kind::Reduce, Kind::Allreduce, Kind::Scan].contains(&kind)),
+                (Mistake::Type, kind != Kind::Barrier && words > 0),
+                (Mistake::Count, kind != Kind::Barrier),
             ];
             (
                 random.usize(..members.len()),
-                slips.into_iter().filter(|it| it.1).map(|it| it.0).collect(),
+                mistakes.into_iter().filter(|it| it.1).map(|it| it.0).collect(),
             )
         }
         _ => return None,
     };
-    Some((step, members[rank], slips[random.usize(..slips.len())]))
+    Some((step, members[rank], mistakes[random.usize(..mistakes.len())]))
 }
 
 #[test]
 fn every_wrong_program_is_reported() {
     for seed in seeds(2000) {
         let mut random = Rng::with_seed(seed);
-        let (script, slip) = loop {
+        let (script, mistake) = loop {
             let script = Script::correct(&mut random);
-            if let Some(slip) = slip_in(&script, &mut random) {
-                break (script, slip);
+            if let Some(mistake) = mistake_in(&script, &mut random) {
+                break (script, mistake);
             }
         };
-        let Run { outcomes, was_proved } = run(&script, seed, true, Some(slip));
+        let Run { outcomes, was_proved } = run(&script, seed, true, Some(mistake));
         let is_found = |class, words| {
             let mut errors = outcomes.iter().flatten().filter_map(|it| it.as_ref().err());
             errors.any(|error| error.class() == class && error.to_string().contains(words))
         };
-        let is_reported = match slip.2 {
-            Slip::SendOmitted => was_proved,
-            Slip::SendType => is_found(Class::Type, "sent as MPI_FLOAT"),
-            Slip::Kind => is_found(Class::NotSame, "calls differ"),
-            Slip::Root => is_found(Class::NotSame, "roots differ"),
-            Slip::Op => is_found(Class::NotSame, "MPI_MIN"),
-            Slip::Type | Slip::Count => is_found(Class::NotSame, "signatures differ"),
+        let is_reported = match mistake.2 {
+            Mistake::SendOmitted => was_proved,
+            Mistake::SendType => is_found(Class::Type, "sent as MPI_FLOAT"),
+            Mistake::Kind => is_found(Class::NotSame, "calls differ"),
+            Mistake::Root => is_found(Class::NotSame, "roots differ"),
+            Mistake::Op => is_found(Class::NotSame, "MPI_MIN"),
+            Mistake::Type | Mistake::Count => is_found(Class::NotSame, "signatures differ"),
         };
-        assert!(is_reported, "seed {seed}: {slip:?}: {outcomes:?}");
+        assert!(is_reported, "seed {seed}: {mistake:?}: {outcomes:?}");
     }
 }

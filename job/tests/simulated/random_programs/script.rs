@@ -15,24 +15,24 @@ pub struct Script {
 
 pub struct Step {
     pub comm: usize,
-    pub deed: Deed,
+    pub action: Action,
 }
 
-pub enum Deed {
-    Messages(Vec<Message>, Wildcard),
+pub enum Action {
+    Messages(Vec<ScriptMessage>, Wildcard),
     Collective(Collective),
     /// With the colour and key of each rank, and the communicator of colour 0. The others follow it.
     Split(Vec<(u32, i64)>, Option<usize>),
     Duplicate(usize),
     /// Every rank waits for all that it has started.
-    Settle,
+    WaitAll,
     /// This rank of the job.
     Die(u32),
 }
 
 /// Its ranks are those of its step's communicator.
 #[derive(Clone, Copy)]
-pub struct Message {
+pub struct ScriptMessage {
     pub from: u32,
     pub to: u32,
     pub words: usize,
@@ -86,13 +86,13 @@ impl Script {
         let mut script = Self::empty(random);
         (0..random.usize(..5)).for_each(|_| script.add(random, false));
         let barrier = Collective { kind: Kind::Barrier, root: 0, op: Builtin::Sum, words: 0 };
-        for deed in [Deed::Settle, Deed::Collective(barrier), Deed::Settle] {
-            script.steps.push(Step { comm: 0, deed });
+        for action in [Action::WaitAll, Action::Collective(barrier), Action::WaitAll] {
+            script.steps.push(Step { comm: 0, action });
         }
         let calm = script.steps.len();
         (0..random.usize(1..9)).for_each(|_| script.add(random, true));
-        let deed = Deed::Die(random.u32(..script.ranks()));
-        script.steps.insert(random.usize(calm..=script.steps.len()), Step { comm: 0, deed });
+        let action = Action::Die(random.u32(..script.ranks()));
+        script.steps.insert(random.usize(calm..=script.steps.len()), Step { comm: 0, action });
         script
     }
 
@@ -104,48 +104,50 @@ impl Script {
         self.comms[0].len() as u32
     }
 
-    fn add(&mut self, random: &mut Rng, is_mortal: bool) {
+    fn add(&mut self, random: &mut Rng, may_have_died: bool) {
         let comm = random.usize(..self.comms.len());
         let size = self.comms[comm].len() as u32;
-        let deed = match random.u8(..10) {
+        let action = match random.u8(..10) {
             0..4 => {
                 let wildcards = [Wildcard::None, Wildcard::Tag, Wildcard::Source];
-                let wildcard = wildcards[random.usize(..if is_mortal { 2 } else { 3 })];
-                let message = |random: &mut Rng| Message {
+                let wildcard = wildcards[random.usize(..if may_have_died { 2 } else { 3 })];
+                let message = |random: &mut Rng| ScriptMessage {
                     from: random.u32(..size),
                     to: random.u32(..size),
                     words: length(random),
                     mode: [Mode::Standard, Mode::Standard, Mode::Synchronous, Mode::Buffered]
                         [random.usize(..4)],
                 };
-                Deed::Messages((0..random.usize(1..9)).map(|_| message(random)).collect(), wildcard)
+                Action::Messages(
+                    (0..random.usize(1..9)).map(|_| message(random)).collect(),
+                    wildcard,
+                )
             }
-            4..7 => Deed::Collective(Collective {
+            4..7 => Action::Collective(Collective {
                 kind: Kind::ALL[random.usize(..Kind::ALL.len())],
                 root: random.usize(..size as usize),
                 op: [Builtin::Sum, Builtin::Max][random.usize(..2)],
                 words: length(random) / 4,
             }),
             7 => {
-                let wishes =
-                    Vec::from_iter((0..size).map(|_| (random.u32(..2), random.i64(-1..2))));
-                let first = (!is_mortal).then(|| self.split(comm, &wishes));
-                Deed::Split(wishes, first)
+                let keys = Vec::from_iter((0..size).map(|_| (random.u32(..2), random.i64(-1..2))));
+                let first = (!may_have_died).then(|| self.split(comm, &keys));
+                Action::Split(keys, first)
             }
             8 => {
                 self.comms.push(self.comms[comm].clone());
-                Deed::Duplicate(self.comms.len() - 1)
+                Action::Duplicate(self.comms.len() - 1)
             }
-            _ => Deed::Settle,
+            _ => Action::WaitAll,
         };
-        self.steps.push(Step { comm, deed });
+        self.steps.push(Step { comm, action });
     }
 
     /// A colour that no rank has is left out.
-    fn split(&mut self, comm: usize, wishes: &[(u32, i64)]) -> usize {
-        let (first, mut ranks) = (self.comms.len(), Vec::from_iter(0..wishes.len()));
-        ranks.sort_by_key(|&rank| wishes[rank]);
-        for part in ranks.chunk_by(|&a, &b| wishes[a].0 == wishes[b].0) {
+    fn split(&mut self, comm: usize, keys: &[(u32, i64)]) -> usize {
+        let (first, mut ranks) = (self.comms.len(), Vec::from_iter(0..keys.len()));
+        ranks.sort_by_key(|&rank| keys[rank]);
+        for part in ranks.chunk_by(|&a, &b| keys[a].0 == keys[b].0) {
             self.comms.push(part.iter().map(|&rank| self.comms[comm][rank]).collect());
         }
         first

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, fence};
 use parking_lot::Mutex;
 use weft_core::{Buffer, Completion, Data, Datatype, Error, Rank, Request, Result};
 
-use crate::epoch::Opening;
-use crate::line::{Line, Topic};
+use crate::channel::{WindowChannel, WindowTag};
+use crate::epoch::TargetAccess;
 use crate::{Shared, Window};
 use weft_comm::{Builtin, Group, Op, metadata};
 
@@ -32,7 +32,7 @@ pub enum EpochKind {
 }
 
 /// This rank's link in the ring, during an epoch of all ranks.
-pub struct Relay {
+pub struct FailureRing {
     /// Spares an access the lock of `cause`.
     has_cause: AtomicBool,
     /// What has been passed on.
@@ -41,7 +41,7 @@ pub struct Relay {
     task: Mutex<Request>,
 }
 
-impl Default for Relay {
+impl Default for FailureRing {
     fn default() -> Self {
         let [receive, task] = [Request::DONE, Request::DONE].map(Mutex::new);
         Self { has_cause: AtomicBool::new(false), cause: Mutex::new(None), receive, task }
@@ -62,12 +62,12 @@ impl Window {
     }
 
     /// Begins an epoch. If that succeeds, [`close`](Self::close) must follow.
-    pub async fn open(&self, party: &EpochKind) -> Result<()> {
-        let EpochKind::Neighbors { origins, targets } = party else {
-            self.fence(matches!(party, EpochKind::Fence)).await?;
-            let listening = Arc::clone(&self.epochs.relay).listen(Arc::clone(&self.shared));
-            let task = self.shared.line.worker().spawn(listening);
-            *self.epochs.relay.task.lock() = task;
+    pub async fn open(&self, kind: &EpochKind) -> Result<()> {
+        let EpochKind::Neighbors { origins, targets } = kind else {
+            self.fence(matches!(kind, EpochKind::Fence)).await?;
+            let listening = Arc::clone(&self.epochs.failure_ring).listen(Arc::clone(&self.shared));
+            let task = self.shared.channel.worker().spawn(listening);
+            *self.epochs.failure_ring.task.lock() = task;
             return Ok(());
         };
         self.post_to(origins, false)?;
@@ -80,19 +80,20 @@ impl Window {
 
     /// Ends an epoch, in which this rank's part has had `outcome`. The inner error is that of this rank or
     /// another, and leaves the window usable. After the outer one, other ranks may still access this one.
-    pub async fn close(&self, party: &EpochKind, outcome: Result<()>) -> Result<Result<()>> {
-        let outcome = outcome.and(self.shared.await_flights(None).await);
-        let EpochKind::Neighbors { origins, targets } = party else {
+    pub async fn close(&self, kind: &EpochKind, outcome: Result<()>) -> Result<Result<()>> {
+        let outcome = outcome.and(self.shared.await_outstanding(None).await);
+        let EpochKind::Neighbors { origins, targets } = kind else {
             return self.vote(outcome).await;
         };
         self.complete_with(targets, outcome.clone()).await.and(self.wait().await)?;
         // A cause is sent before the end of its origin's epoch, so it has arrived.
         let mut outcome = outcome;
-        for &origin in origins.iter().filter(|&&it| self.shared.line.has(it, Topic::Failed)) {
+        for &origin in origins.iter().filter(|&&it| self.shared.channel.has(it, WindowTag::Failed))
+        {
             let mut room = [0; MAX_CAUSE_BYTES];
             // SAFETY: the receive has completed before the room is read or dropped.
             let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
-            let receive = self.shared.line.receive(origin, Topic::Failed, buffer);
+            let receive = self.shared.channel.receive(origin, WindowTag::Failed, buffer);
             let status = self.comm().runtime().completion(receive).await.result()?;
             outcome = outcome.and(Err(decode(&room[..status.length.bytes()])));
         }
@@ -102,18 +103,18 @@ impl Window {
     /// Fails if another rank is known to have given up the epoch of all ranks that is open.
     #[inline]
     pub fn require_no_failure(&self) -> Result<()> {
-        let relay = &self.epochs.relay;
-        relay
+        let failure_ring = &self.epochs.failure_ring;
+        failure_ring
             .has_cause
             .load(Relaxed)
-            .then(|| relay.cause.lock().clone())
+            .then(|| failure_ring.cause.lock().clone())
             .flatten()
             .map_or(Ok(()), Err)
     }
 
     /// Whether no other rank can reach this one any more, since the job has ended.
     pub fn is_isolated(&self) -> bool {
-        self.shared.line.worker().with(|engine| engine.is_isolated())
+        self.shared.channel.worker().with(|engine| engine.is_isolated())
     }
 
     async fn complete_with(&self, targets: &[Rank], outcome: Result<()>) -> Result<()> {
@@ -122,33 +123,35 @@ impl Window {
             for &target in targets {
                 // The target receives it only after the end of this epoch, so it is not waited for.
                 let (shared, cause) = (Arc::clone(&self.shared), cause.clone());
-                let telling = async move { shared.line.tell(target, Topic::Failed, cause).await };
-                self.comm().runtime().detach(self.shared.line.worker().spawn(telling));
+                let telling = async move {
+                    shared.channel.send_bytes(target, WindowTag::Failed, cause).await
+                };
+                self.comm().runtime().detach(self.shared.channel.worker().spawn(telling));
             }
         }
         self.complete().await
     }
 
     async fn vote(&self, outcome: Result<()>) -> Result<Result<()>> {
-        let (relay, runtime) = (&self.epochs.relay, self.comm().runtime());
+        let (failure_ring, runtime) = (&self.epochs.failure_ring, self.comm().runtime());
         if let Err(error) = &outcome {
-            relay.pass_on(&self.shared.line, self.as_cause(error)).await;
+            failure_ring.pass_on(&self.shared.channel, self.as_cause(error)).await;
         }
         fence(SeqCst);
-        let has_any_failed = self.is_so_on_any(outcome.is_err()).await;
-        Opening::Closed.store(&self.epochs.all);
+        let has_any_failed = self.is_true_on_any(outcome.is_err()).await;
+        TargetAccess::Closed.store(&self.epochs.all);
         if has_any_failed != Ok(true) {
-            runtime.cancel(&relay.receive.lock());
+            runtime.cancel(&failure_ring.receive.lock());
         }
-        let task = std::mem::replace(&mut *relay.task.lock(), Request::DONE);
+        let task = std::mem::replace(&mut *failure_ring.task.lock(), Request::DONE);
         _ = runtime.completion(task).await;
-        relay.has_cause.store(false, Relaxed);
-        let cause = relay.cause.lock().take();
+        failure_ring.has_cause.store(false, Relaxed);
+        let cause = failure_ring.cause.lock().take();
         has_any_failed.map(|it| outcome.and(cause.filter(|_| it).map_or(Ok(()), Err)))
     }
 
-    async fn is_so_on_any(&self, is_so: bool) -> Result<bool> {
-        let mut word = u8::from(is_so);
+    async fn is_true_on_any(&self, value: bool) -> Result<bool> {
+        let mut word = u8::from(value);
         // SAFETY: the reduction ends before the word is read.
         let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
         let reduction = self.comm().allreduce(None, data, Op::Builtin(Builtin::BitOr))?.start();
@@ -161,34 +164,34 @@ impl Window {
     }
 }
 
-impl Relay {
+impl FailureRing {
     /// Waits for a cause from the rank before this one, and passes it on.
     async fn listen(self: Arc<Self>, window: Arc<Shared>) -> Completion {
-        let line = &window.line;
-        let (comm, mut room) = (&line.comm, [0; MAX_CAUSE_BYTES]);
+        let channel = &window.channel;
+        let (comm, mut room) = (&channel.comm, [0; MAX_CAUSE_BYTES]);
         let before = (comm.rank() + comm.size() - 1) % comm.size();
         // SAFETY: the receive has completed before the room is read or dropped.
         let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
-        *self.receive.lock() = line.receive(before, Topic::Failed, buffer);
-        let received = poll_fn(|it| line.worker().poll_completion(&mut self.receive.lock(), it));
+        *self.receive.lock() = channel.receive(before, WindowTag::Failed, buffer);
+        let received = poll_fn(|it| channel.worker().poll_completion(&mut self.receive.lock(), it));
         match received.await.result() {
             Ok(status) if status.is_cancelled() => {}
-            Ok(status) => self.pass_on(line, decode(&room[..status.length.bytes()])).await,
-            Err(loss) => self.pass_on(line, loss).await,
+            Ok(status) => self.pass_on(channel, decode(&room[..status.length.bytes()])).await,
+            Err(loss) => self.pass_on(channel, loss).await,
         }
         Completion::EMPTY
     }
 
     /// Sends the first cause of an epoch to the next rank.
-    async fn pass_on(&self, line: &Line, cause: Error) {
+    async fn pass_on(&self, channel: &WindowChannel, cause: Error) {
         let bytes = match &mut *self.cause.lock() {
             Some(_) => return,
             none => encode(none.insert(cause)),
         };
         self.has_cause.store(true, Relaxed);
-        let next = (line.comm.rank() + 1) % line.comm.size();
+        let next = (channel.comm.rank() + 1) % channel.comm.size();
         // If that rank is lost, the one after it starts the cause again.
-        _ = line.tell(next, Topic::Failed, bytes).await;
+        _ = channel.send_bytes(next, WindowTag::Failed, bytes).await;
     }
 }
 

@@ -13,27 +13,28 @@ impl Window {
     /// Makes the access if it is plain and right. Any other is left untouched for the general way,
     /// which also explains mistakes.
     #[inline(always)]
-    pub(crate) fn access_plainly(
+    pub(crate) fn try_fast_path(
         &self,
         races: Races,
         operation: RmaOperation<'_>,
-        place: &TargetBuffer,
+        target_buffer: &TargetBuffer,
     ) -> Option<()> {
-        let target = self.shared.targets.get(place.rank as usize)?;
-        let near = target.near.as_ref().filter(|_| self.epochs.is_open(target))?;
-        let basic = place.datatype.predefined()?;
-        let offset = usize::try_from(place.displacement).ok()?.checked_mul(target.unit_bytes)?;
-        let bytes = place.count.checked_mul(place.datatype.size())?;
+        let target = self.shared.targets.get(target_buffer.rank as usize)?;
+        let mapped = target.mapped.as_ref().filter(|_| self.epochs.is_open(target))?;
+        let basic = target_buffer.datatype.predefined()?;
+        let offset =
+            usize::try_from(target_buffer.displacement).ok()?.checked_mul(target.unit_bytes)?;
+        let bytes = target_buffer.count.checked_mul(target_buffer.datatype.size())?;
         let (operand, fetched) = operation.sides();
         let is_alike = |data: &Data| {
-            data.datatype().predefined() == Some(basic) && data.count() == place.count
+            data.datatype().predefined() == Some(basic) && data.count() == target_buffer.count
         };
         let fits = bytes <= MAX_BYTES && bytes <= target.bytes.checked_sub(offset)?;
         if !(fits && operand.is_none_or(is_alike) && fetched.is_none_or(is_alike)) {
             return None;
         }
 
-        let there = near.start.wrapping_add(offset);
+        let there = mapped.start.wrapping_add(offset);
         let (operand, fetched) = (operand.map(Data::start), fetched.map(Data::start));
         // SAFETY: the elements were seen to lie in the window, an epoch is open, the other sides are
         // alike, and the kernel is that of their type.
@@ -47,17 +48,19 @@ impl Window {
                         copy(races, Some(there), fetched, bytes);
                         copy(races, operand, Some(there), bytes);
                     };
-                    near.control().atomically(&self.shared.line, replace).ok()?;
+                    mapped.control().atomically(&self.shared.channel, replace).ok()?;
                 }
                 RmaOperation::Accumulate(operand, op) | RmaOperation::Fetch(operand, op, _) => {
-                    let is_native = place.datatype.representation() == Representation::NATIVE;
+                    let is_native =
+                        target_buffer.datatype.representation() == Representation::NATIVE;
                     let kernel = op.kernel_for(basic).filter(|_| is_native)?;
                     if races == Races::Tolerated && bytes > racing::MAX_COMBINED_BYTES {
                         return None;
                     }
-                    near.control()
+                    mapped
+                        .control()
                         .atomically(
-                            &self.shared.line,
+                            &self.shared.channel,
                             #[inline(always)]
                             || {
                                 copy(races, Some(there), fetched, bytes);

@@ -8,7 +8,7 @@ use weft_core::{Class, Error};
 
 /// The error for a file that `failed` in some way, such as "cannot be opened".
 #[cold]
-pub fn fault(path: &Path, failed: impl Display, cause: &io::Error) -> Error {
+pub fn file_error(path: &Path, failed: impl Display, cause: &io::Error) -> Error {
     const BAD_NAME: (Class, &str) = (Class::BadFile, "pass the path of an ordinary file");
     let (class, remedy) = match cause.raw_os_error() {
         Some(libc::ENOENT) => (Class::NoSuchFile, "check the path, and that every host sees it"),
@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn quota_and_read_only_mount_have_their_own_classes() {
         for (code, class) in [(libc::EDQUOT, Class::Quota), (libc::EROFS, Class::ReadOnly)] {
-            let error = fault("/a/b".as_ref(), "failed", &io::Error::from_raw_os_error(code));
+            let error = file_error("/a/b".as_ref(), "failed", &io::Error::from_raw_os_error(code));
             assert_eq!(error.class(), class);
             assert!(error.to_string().starts_with("/a/b failed: "), "{error}");
         }

@@ -11,10 +11,10 @@ use weft_core::{Completion, Error, Promise, Rank, Request, Result};
 use crate::Shared;
 
 /// An origin that has started so many waits for half of them, which bounds its memory.
-const MOST_IN_FLIGHT: usize = 1024;
+const MOST_OUTSTANDING: usize = 1024;
 
 #[derive(Default)]
-pub struct Flights {
+pub struct Outstanding {
     /// It can be read inside the engine's guard, where the lock must not be taken.
     count: AtomicUsize,
     state: Mutex<State>,
@@ -24,31 +24,31 @@ pub struct Flights {
 struct State {
     next_serial: u64,
     in_flight: BTreeSet<(Rank, u64)>,
-    flushes: Vec<(Scope, Promise)>,
+    flushes: Vec<(FlushScope, Promise)>,
     /// For each target, the first that no flush has reported yet.
     failures: BTreeMap<Rank, Error>,
     /// For each target, what completes once the latest access has sent all its orders.
     turns: HashMap<Rank, Request>,
     /// The targets that have been told to make room for long orders.
-    warned: BTreeSet<Rank>,
+    announced: BTreeSet<Rank>,
 }
 
 /// The accesses that a flush waits for.
 #[derive(Clone, Copy)]
-struct Scope {
+struct FlushScope {
     target: Option<Rank>,
     before_serial: u64,
 }
 
-impl Flights {
+impl Outstanding {
     /// True once for each target. The caller has that target's turn.
-    pub fn is_first_long_order_to(&self, target: Rank) -> bool {
-        self.state.lock().warned.insert(target)
+    pub fn is_first_long_packet_to(&self, target: Rank) -> bool {
+        self.state.lock().announced.insert(target)
     }
 }
 
 impl State {
-    fn has_any(&self, Scope { target, before_serial }: Scope) -> bool {
+    fn has_any(&self, FlushScope { target, before_serial }: FlushScope) -> bool {
         match target {
             Some(rank) => self.in_flight.range((rank, 0)..(rank, before_serial)).next().is_some(),
             None => self.in_flight.iter().any(|&(_, serial)| serial < before_serial),
@@ -59,55 +59,55 @@ impl State {
 impl Shared {
     /// Runs `access` in the background. Its error is its request's if that `is_observed`, and
     /// otherwise the next flush's.
-    pub(crate) fn launch(
+    pub(crate) fn spawn_operation(
         self: &Arc<Self>,
         target: Rank,
         is_observed: bool,
         access: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Request {
-        let (worker, count) = (self.line.worker(), &self.flights.count);
-        if count.load(Relaxed) >= MOST_IN_FLIGHT {
-            worker.wait_until(|_| (count.load(Relaxed) <= MOST_IN_FLIGHT / 2).then_some(()));
+        let (worker, count) = (self.channel.worker(), &self.outstanding.count);
+        if count.load(Relaxed) >= MOST_OUTSTANDING {
+            worker.wait_until(|_| (count.load(Relaxed) <= MOST_OUTSTANDING / 2).then_some(()));
         }
         count.fetch_add(1, Relaxed);
-        let mut state = self.flights.state.lock();
-        let flight = (target, state.next_serial);
+        let mut state = self.outstanding.state.lock();
+        let id = (target, state.next_serial);
         state.next_serial += 1;
-        state.in_flight.insert(flight);
+        state.in_flight.insert(id);
         drop(state);
 
         let shared = Arc::clone(self);
         worker.spawn(async move {
             let outcome = access.await;
-            shared.land(flight, outcome.clone().err().filter(|_| !is_observed));
+            shared.finish_operation(id, outcome.clone().err().filter(|_| !is_observed));
             Completion::from(outcome)
         })
     }
 
-    fn land(&self, flight: (Rank, u64), failure: Option<Error>) {
-        let state = &mut *self.flights.state.lock();
-        state.in_flight.remove(&flight);
-        self.flights.count.fetch_sub(1, Relaxed);
+    fn finish_operation(&self, id: (Rank, u64), failure: Option<Error>) {
+        let state = &mut *self.outstanding.state.lock();
+        state.in_flight.remove(&id);
+        self.outstanding.count.fetch_sub(1, Relaxed);
         if let Some(error) = failure {
-            state.failures.entry(flight.0).or_insert(error);
+            state.failures.entry(id.0).or_insert(error);
         }
         while let Some(at) = state.flushes.iter().position(|&(scope, _)| !state.has_any(scope)) {
-            self.line.worker().keep(state.flushes.swap_remove(at).1);
+            self.channel.worker().keep(state.flushes.swap_remove(at).1);
         }
     }
 
     /// Waits for the accesses that have been started to `target`, or to any.
-    pub(crate) async fn await_flights(&self, target: Option<Rank>) -> Result<()> {
-        let landed = {
-            let mut state = self.flights.state.lock();
-            let scope = Scope { target, before_serial: state.next_serial };
+    pub(crate) async fn await_outstanding(&self, target: Option<Rank>) -> Result<()> {
+        let completed = {
+            let mut state = self.outstanding.state.lock();
+            let scope = FlushScope { target, before_serial: state.next_serial };
             let (request, promise) =
-                state.has_any(scope).then(|| self.line.worker().promise()).unzip();
+                state.has_any(scope).then(|| self.channel.worker().promise()).unzip();
             state.flushes.extend(promise.map(|promise| (scope, promise)));
             request.unwrap_or(Request::DONE)
         };
-        _ = self.line.worker().completion(landed).await;
-        let failures = &mut self.flights.state.lock().failures;
+        _ = self.channel.worker().completion(completed).await;
+        let failures = &mut self.outstanding.state.lock().failures;
         let failure = match target {
             Some(rank) => failures.remove(&rank),
             None => std::mem::take(failures).into_values().next(),
@@ -118,16 +118,16 @@ impl Shared {
     /// Waits until all earlier callers for `target` have kept their promises. So orders reach it in
     /// the order of their accesses, and its replies come in the order of our receives.
     pub(crate) async fn take_turn(&self, target: Rank) -> Promise {
-        let (ended, promise) = self.line.worker().promise();
-        let earlier = self.flights.state.lock().turns.insert(target, ended);
-        _ = self.line.worker().completion(earlier.unwrap_or(Request::DONE)).await;
+        let (ended, promise) = self.channel.worker().promise();
+        let earlier = self.outstanding.state.lock().turns.insert(target, ended);
+        _ = self.channel.worker().completion(earlier.unwrap_or(Request::DONE)).await;
         promise
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let turns = std::mem::take(&mut self.flights.state.get_mut().turns);
-        turns.into_values().for_each(|turn| self.line.comm.runtime().detach(turn));
+        let turns = std::mem::take(&mut self.outstanding.state.get_mut().turns);
+        turns.into_values().for_each(|turn| self.channel.comm.runtime().detach(turn));
     }
 }

@@ -9,9 +9,9 @@ use weft_comm::Comm;
 
 /// What a message is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Topic {
+pub enum WindowTag {
     /// To a server.
-    Order,
+    Packet,
     /// From a server: the lock is yours, or if the message is not empty, it never will be.
     Granted,
     /// From a target: my exposure epoch has begun.
@@ -19,22 +19,22 @@ pub enum Topic {
     /// From an origin: my access epoch has ended.
     Completed,
     /// To oneself, so as to be polled again.
-    Pause,
+    Yield,
     /// From a server, with what was fetched.
     Done,
     /// From a server: the order reaches outside my memory.
-    Refused,
+    OutOfRange,
     /// From a server: a rank was lost inside an atomic access to my memory.
     Abandoned,
     /// Why a rank has given up its epoch.
     Failed,
 }
 
-pub struct Line {
+pub struct WindowChannel {
     pub comm: Comm,
 }
 
-impl Line {
+impl WindowChannel {
     #[inline]
     pub fn worker(&self) -> &Worker {
         self.comm.worker()
@@ -44,9 +44,9 @@ impl Line {
         self.comm.peers().get(rank).expect("the rank was checked")
     }
 
-    pub fn send(&self, to: Rank, topic: Topic, data: Buffer) -> Request {
+    pub fn send(&self, to: Rank, kind: WindowTag, data: Buffer) -> Request {
         let envelope =
-            Envelope { context: self.context(topic), source: self.comm.rank(), tag: topic as Tag };
+            Envelope { context: self.context(kind), source: self.comm.rank(), tag: kind as Tag };
         let (peer, element) = (self.peer(to), TypeHash::UNTYPED);
         self.worker().send(
             SendDescriptor { peer, envelope, element, synchronous: false, data },
@@ -54,37 +54,37 @@ impl Line {
         )
     }
 
-    /// A receive for [`Topic::Done`] takes the other replies too.
-    pub fn receive(&self, from: Rank, topic: Topic, data: Buffer) -> Request {
-        let tag = if topic == Topic::Done { weft_core::ANY_TAG } else { topic as Tag };
-        let envelope = Envelope { context: self.context(topic), source: from, tag };
+    /// A receive for [`WindowTag::Done`] takes the other replies too.
+    pub fn receive(&self, from: Rank, kind: WindowTag, data: Buffer) -> Request {
+        let tag = if kind == WindowTag::Done { weft_core::ANY_TAG } else { kind as Tag };
+        let envelope = Envelope { context: self.context(kind), source: from, tag };
         let peer = (from != ANY_SOURCE).then(|| self.peer(from));
         self.worker().receive(Selector { peer, envelope, element: TypeHash::UNTYPED }, data)
     }
 
     /// Whether a message has arrived.
-    pub fn has(&self, from: Rank, topic: Topic) -> bool {
-        let envelope = Envelope { context: self.context(topic), source: from, tag: topic as Tag };
+    pub fn has(&self, from: Rank, kind: WindowTag) -> bool {
+        let envelope = Envelope { context: self.context(kind), source: from, tag: kind as Tag };
         let selector =
             Selector { peer: Some(self.peer(from)), envelope, element: TypeHash::UNTYPED };
         matches!(self.worker().with(|engine| engine.probe(selector)), Ok(Some(_)))
     }
 
     /// Sends an empty message, and does not wait.
-    pub fn signal(&self, to: Rank, topic: Topic) {
-        self.comm.runtime().detach(self.send(to, topic, Buffer::EMPTY));
+    pub fn signal(&self, to: Rank, kind: WindowTag) {
+        self.comm.runtime().detach(self.send(to, kind, Buffer::EMPTY));
     }
 
     /// Waits for an empty message.
-    pub async fn hear(&self, from: Rank, topic: Topic) -> Completion {
-        self.worker().completion(self.receive(from, topic, Buffer::EMPTY)).await
+    pub async fn await_signal(&self, from: Rank, kind: WindowTag) -> Completion {
+        self.worker().completion(self.receive(from, kind, Buffer::EMPTY)).await
     }
 
     /// Sends `bytes`, and waits until they have left.
-    pub async fn tell(&self, to: Rank, topic: Topic, bytes: Vec<u8>) -> Completion {
+    pub async fn send_bytes(&self, to: Rank, kind: WindowTag, bytes: Vec<u8>) -> Completion {
         // SAFETY: no future is dropped with a transfer in flight.
         let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
-        self.worker().completion(self.send(to, topic, data)).await
+        self.worker().completion(self.send(to, kind, data)).await
     }
 
     /// Why `rank` is lost, if it is. It does not enter the engine.
@@ -98,14 +98,16 @@ impl Line {
     }
 
     /// Whether any origin is left.
-    pub fn may_get_orders(&self) -> bool {
-        self.worker().with(|engine| engine.revocation_of(self.context(Topic::Order)).is_none())
+    pub fn has_origins_left(&self) -> bool {
+        self.worker().with(|engine| engine.revocation_of(self.context(WindowTag::Packet)).is_none())
     }
 
     /// Replies have a context to themselves, so that their tag can say how it went.
-    fn context(&self, topic: Topic) -> Context {
-        match topic {
-            Topic::Done | Topic::Refused | Topic::Abandoned => self.comm.contexts().subgroups(),
+    fn context(&self, kind: WindowTag) -> Context {
+        match kind {
+            WindowTag::Done | WindowTag::OutOfRange | WindowTag::Abandoned => {
+                self.comm.contexts().subgroups()
+            }
             _ => self.comm.contexts().point_to_point(),
         }
     }

@@ -10,7 +10,7 @@ const MOST_WORDS: usize = 6;
 
 /// The collective calls on an open file, as far as their steps differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Call {
+pub enum FileCall {
     Read,
     Write,
     ReadOrdered,
@@ -27,8 +27,8 @@ pub enum Call {
     Abandon,
 }
 
-/// What a rank does in each [`Call`], in their order.
-const DOINGS: [&str; Call::Abandon as usize + 1] = [
+/// What a rank does in each [`FileCall`], in their order.
+const CALL_DESCRIPTIONS: [&str; FileCall::Abandon as usize + 1] = [
     "reads",
     "writes",
     "reads in order",
@@ -44,24 +44,24 @@ const DOINGS: [&str; Call::Abandon as usize + 1] = [
     "has dropped the file",
 ];
 
-/// As [`confer`], for the first step of a collective call on an open file. That step has one shape in
+/// As [`allgather_or_fail`], for the first step of a collective call on an open file. That step has one shape in
 /// all calls, so ranks that make different ones all fail, and a rank can fail a call without knowing it.
-pub async fn begin<const N: usize>(
+pub async fn begin_call<const N: usize>(
     coll: &Coll<'_>,
-    call: Call,
+    call: FileCall,
     mine: Result<[u64; N]>,
 ) -> Result<Vec<[u64; N]>> {
-    Ok(Start::gather(coll, call, mine).await?.outcome()?.words())
+    Ok(CallStart::gather(coll, call, mine).await?.outcome()?.words())
 }
 
 /// What all ranks have said as a call begins.
-pub struct Start(Reports<{ 1 + MOST_WORDS }>);
+pub struct CallStart(Gathered<{ 1 + MOST_WORDS }>);
 
-impl Start {
+impl CallStart {
     /// It fails only if the ranks cannot reach each other.
     pub async fn gather<const N: usize>(
         coll: &Coll<'_>,
-        call: Call,
+        call: FileCall,
         mine: Result<[u64; N]>,
     ) -> Result<Self> {
         const { assert!(N <= MOST_WORDS) };
@@ -70,13 +70,13 @@ impl Start {
         if let Ok(words) = &mine {
             padded[1..=N].copy_from_slice(words);
         }
-        Reports::gather(coll, padded, mine.err()).await.map(Self)
+        Gathered::gather(coll, padded, mine.err()).await.map(Self)
     }
 
     /// Whether some ranks have refused a call that the others, which close the file, never made.
     pub fn is_stray_refusal(&self) -> bool {
         let is_expected = |&(has_failed, [call, ..]): &(bool, [u64; 1 + MOST_WORDS])| {
-            call == if has_failed { Call::Refuse } else { Call::Close } as u64
+            call == if has_failed { FileCall::Refuse } else { FileCall::Close } as u64
         };
         self.0.error.is_some() && self.0.ranks.iter().all(is_expected)
     }
@@ -91,7 +91,7 @@ impl Start {
         let Some((rank, call)) = calls().enumerate().find(|&(_, call)| call != first) else {
             return Ok(self);
         };
-        Err(match calls().position(|call| call == Call::Abandon as usize) {
+        Err(match calls().position(|call| call == FileCall::Abandon as usize) {
             Some(rank) => error!(
                 Other,
                 "rank {rank} has dropped the file, perhaps after an error: keep it until all ranks \
@@ -100,8 +100,8 @@ impl Start {
             None => error!(
                 NotSame,
                 "rank 0 {} while rank {rank} {}: make the same collective calls on all",
-                DOINGS[first],
-                DOINGS[call]
+                CALL_DESCRIPTIONS[first],
+                CALL_DESCRIPTIONS[call]
             ),
         })
     }
@@ -111,54 +111,54 @@ impl Start {
     }
 }
 
-struct Reports<const N: usize> {
+struct Gathered<const N: usize> {
     /// Whether each has failed, and its words.
     ranks: Vec<(bool, [u64; N])>,
     /// This rank's own, or else that of the first rank that has one.
     error: Option<Error>,
 }
 
-impl<const N: usize> Reports<N> {
+impl<const N: usize> Gathered<N> {
     async fn gather(coll: &Coll<'_>, words: [u64; N], own: Option<Error>) -> Result<Self> {
-        let mut said: Metadata = [own.is_some().into()].into_iter().chain(words).collect();
-        let all = said.allgather(coll).await?;
+        let mut sent: Metadata = [own.is_some().into()].into_iter().chain(words).collect();
+        let all = sent.allgather(coll).await?;
         let word = |rank: usize, at: usize| all.get(rank * (1 + N) + at);
         let report = |rank| (word(rank, 0) != 0, std::array::from_fn(|at| word(rank, 1 + at)));
         let ranks = Vec::from_iter((0..coll.size()).map(report));
         let Some(first) = ranks.iter().position(|&(has_failed, _)| has_failed) else {
             return Ok(Self { ranks, error: None });
         };
-        let told = Metadata::of_bytes(&own.as_ref().map(encode).unwrap_or_default());
-        let told: Error = decode(&told.bcast(coll, first).await?.into_bytes())?;
-        let told = || told.within(format!("on rank {first} of the file"));
-        Ok(Self { ranks, error: Some(own.unwrap_or_else(told)) })
+        let received = Metadata::of_bytes(&own.as_ref().map(encode).unwrap_or_default());
+        let received: Error = decode(&received.bcast(coll, first).await?.into_bytes())?;
+        let received = || received.within(format!("on rank {first} of the file"));
+        Ok(Self { ranks, error: Some(own.unwrap_or_else(received)) })
     }
 }
 
 /// The words of each rank in turn. If any rank has an error instead, all fail: each with its own, or
 /// else with that of the first.
-pub async fn confer<const N: usize>(
+pub async fn allgather_or_fail<const N: usize>(
     coll: &Coll<'_>,
     mine: Result<[u64; N]>,
 ) -> Result<Vec<[u64; N]>> {
     let words = mine.as_ref().map_or([0; N], |words| *words);
-    let Reports { ranks, error } = Reports::gather(coll, words, mine.err()).await?;
+    let Gathered { ranks, error } = Gathered::gather(coll, words, mine.err()).await?;
     error.map_or_else(|| Ok(ranks.into_iter().map(|(_, words)| words).collect()), Err)
 }
 
 /// This rank's outcome, unless another's is an error.
-pub async fn share<T>(coll: &Coll<'_>, mine: Result<T>) -> Result<T> {
-    confer(coll, mine.as_ref().map(|_| []).map_err(Error::clone)).await.and(mine)
+pub async fn agree_on<T>(coll: &Coll<'_>, mine: Result<T>) -> Result<T> {
+    allgather_or_fail(coll, mine.as_ref().map(|_| []).map_err(Error::clone)).await.and(mine)
 }
 
 /// The value of an argument that all ranks must pass alike, given that of each.
 pub fn require_same(all: &[[u64; 1]], argument: &str) -> Result<u64> {
     match all.iter().position(|value| *value != all[0]) {
         None => Ok(all[0][0]),
-        Some(rank) => Err(differ(rank, argument)),
+        Some(rank) => Err(not_same(rank, argument)),
     }
 }
 
-pub fn differ(rank: usize, argument: &str) -> Error {
+pub fn not_same(rank: usize, argument: &str) -> Error {
     error!(NotSame, "ranks 0 and {rank} differ in {argument}: pass the same on all")
 }

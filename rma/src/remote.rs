@@ -8,29 +8,29 @@ use serde::{Deserialize, Serialize};
 use weft_core::datatype::Stripe;
 use weft_core::{Buffer, Datatype, Direction, Keys, Rank, Request, Result, Status, Tag, error};
 
-use crate::line::Topic;
-use crate::update::{Change, Update};
+use crate::channel::WindowTag;
+use crate::update::{Change, TargetUpdate};
 use crate::{Flavor, Lock, Shared};
 
 /// An access is cut into orders of no more data and stripes than these.
 const MOST_BYTES: usize = 32 << 10;
 const MOST_STRIPES: usize = 1024;
 /// A number takes up to 10 bytes in an order, and a stripe has four.
-pub const LONGEST_ORDER_BYTES: usize = MOST_BYTES + 40 * (MOST_STRIPES + 2);
+pub const LONGEST_PACKET_BYTES: usize = MOST_BYTES + 40 * (MOST_STRIPES + 2);
 /// A server has room for only this much until an empty order warns it of a longer one, so that a window is small.
-pub const SHORT_ORDER_BYTES: usize = 256;
-const ORDERS_IN_FLIGHT: usize = 4;
+pub const SHORT_PACKET_BYTES: usize = 256;
+const PACKETS_IN_FLIGHT: usize = 4;
 /// More than any transport's keys take.
 const LONGEST_LOCATION_BYTES: usize = 4 << 10;
 
 /// What a server is asked. Offsets are from the start of its memory, which in a dynamic window is null.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum RmaPacket {
     /// The operand follows it.
-    Apply(Update, Vec<Stripe>),
+    Apply(TargetUpdate, Vec<Stripe>),
     /// Are these in your memory?
     Check(Vec<Stripe>),
-    /// Which attached memory holds these bytes? The reply is a [`Location`].
+    /// Which attached memory holds these bytes? The reply is a [`RemoteAddress`].
     Locate(Range<usize>),
     Lock(Lock),
     Unlock(Lock),
@@ -39,11 +39,11 @@ pub enum Order {
 }
 
 /// The keys of an exposure, and an offset in it.
-pub type Location = (Keys, usize);
+pub type RemoteAddress = (Keys, usize);
 
 /// An access that has been checked as far as its origin can.
-pub struct Errand {
-    pub update: Update,
+pub struct RemoteOperation {
+    pub update: TargetUpdate,
     pub operand: Buffer,
     pub fetched: Buffer,
     pub target: Rank,
@@ -53,19 +53,19 @@ pub struct Errand {
 }
 
 /// An order that has been sent, with the bytes that its send reads.
-struct Sent {
+struct SentPacket {
     _bytes: Vec<u8>,
     sending: Request,
     reply: Request,
 }
 
-impl Order {
+impl RmaPacket {
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("a vector takes any bytes")
     }
 }
 
-impl Errand {
+impl RemoteOperation {
     /// Where some of its bytes lie at the target, unless that takes too many stripes to say.
     fn stripes(&self, bytes: Range<usize>) -> Option<Vec<Stripe>> {
         let mut stripes = Vec::new();
@@ -108,41 +108,43 @@ impl Errand {
 }
 
 impl Shared {
-    pub(crate) async fn run(self: Arc<Self>, errand: Errand) -> Result<()> {
-        if let Some(transfer) = errand.as_transfer()
-            && self.transfer(errand.target, transfer).await
+    pub(crate) async fn run(self: Arc<Self>, operation: RemoteOperation) -> Result<()> {
+        if let Some(transfer) = operation.as_transfer()
+            && self.transfer(operation.target, transfer).await
         {
             return Ok(());
         }
-        let turn = self.take_turn(errand.target).await;
+        let turn = self.take_turn(operation.target).await;
         // Only its target knows a dynamic window, so it is asked before anything is touched.
-        let is_doubtful = self.flavor == Flavor::Dynamic && errand.pieces().nth(1).is_some();
+        let needs_range_check =
+            self.flavor == Flavor::Dynamic && operation.pieces().nth(1).is_some();
         let mut is_accepted = Ok(true);
-        if is_doubtful {
-            let checks =
-                errand.pieces().map(|(_, stripes)| (Order::Check(stripes).encode(), Buffer::EMPTY));
-            is_accepted = self.send_all(errand.target, checks, || {}).await;
+        if needs_range_check {
+            let checks = operation
+                .pieces()
+                .map(|(_, stripes)| (RmaPacket::Check(stripes).encode(), Buffer::EMPTY));
+            is_accepted = self.send_all(operation.target, checks, || {}).await;
         }
         let part = |whole: &Buffer, piece| {
             if whole.is_empty() { Buffer::EMPTY } else { whole.slice(piece) }
         };
-        let order = |(piece, stripes): (Range<usize>, _)| {
+        let packet = |(piece, stripes): (Range<usize>, _)| {
             let (mut bytes, operand) = (
-                Order::Apply(errand.update, stripes).encode(),
-                part(&errand.operand, piece.clone()),
+                RmaPacket::Apply(operation.update, stripes).encode(),
+                part(&operation.operand, piece.clone()),
             );
             let head = bytes.len();
             bytes.resize(head + operand.len(), 0);
             operand.read(0, &mut bytes[head..]);
-            (bytes, part(&errand.fetched, piece))
+            (bytes, part(&operation.fetched, piece))
         };
-        let orders = errand.pieces().take_while(|_| is_accepted == Ok(true)).map(order);
+        let packets = operation.pieces().take_while(|_| is_accepted == Ok(true)).map(packet);
         let is_applied =
-            self.send_all(errand.target, orders, || self.line.worker().keep(turn)).await;
+            self.send_all(operation.target, packets, || self.channel.worker().keep(turn)).await;
         if is_accepted? && is_applied? {
             return Ok(());
         }
-        let Errand { bytes, offset, target, .. } = errand;
+        let RemoteOperation { bytes, offset, target, .. } = operation;
         Err(error!(
             RmaRange,
             "the access to {bytes} bytes at address {offset:#x} is outside the memory that rank {target} \
@@ -167,67 +169,73 @@ impl Shared {
             }
             _ => (&self.targets[target as usize].keys, offset),
         };
-        let (worker, peer) = (self.line.worker(), self.line.peer(target));
+        let (worker, peer) = (self.channel.worker(), self.channel.peer(target));
         // SAFETY: the range was checked, and no rank frees or detaches memory during an access.
         let request =
             worker.with(|it| unsafe { it.access(direction, local, (peer, keys), offset) });
         worker.completion(request).await.error.is_none()
     }
 
-    async fn locate(&self, target: Rank, bytes: Range<usize>) -> Option<Location> {
+    async fn locate(&self, target: Rank, bytes: Range<usize>) -> Option<RemoteAddress> {
         let mut reply = vec![0; LONGEST_LOCATION_BYTES];
         // SAFETY: no future is dropped with a transfer in flight.
         let room = unsafe { Buffer::from_raw(reply.as_mut_ptr(), reply.len()) };
-        let is_found = self.ask(target, Order::Locate(bytes), room).await.ok()?;
+        let is_found = self.request(target, RmaPacket::Locate(bytes), room).await.ok()?;
         is_found.then(|| postcard::from_bytes(&reply).ok())?
     }
 
     /// Sends one order in its turn, and returns whether it was accepted.
-    pub(crate) async fn ask(&self, target: Rank, order: Order, reply: Buffer) -> Result<bool> {
+    pub(crate) async fn request(
+        &self,
+        target: Rank,
+        packet: RmaPacket,
+        reply: Buffer,
+    ) -> Result<bool> {
         let turn = self.take_turn(target).await;
-        let orders = std::iter::once((order.encode(), reply));
-        self.send_all(target, orders, || self.line.worker().keep(turn)).await
+        let packets = std::iter::once((packet.encode(), reply));
+        self.send_all(target, packets, || self.channel.worker().keep(turn)).await
     }
 
     /// Sends orders, each with the room for its reply, and returns whether all were accepted.
     async fn send_all(
         &self,
         target: Rank,
-        orders: impl Iterator<Item = (Vec<u8>, Buffer)>,
+        packets: impl Iterator<Item = (Vec<u8>, Buffer)>,
         on_all_sent: impl FnOnce(),
     ) -> Result<bool> {
         let (mut unanswered, mut outcome) = (VecDeque::new(), Ok(true));
-        let worker = self.line.worker();
-        let settle = async |Sent { _bytes, sending, reply }, so_far: Result<bool>| {
+        let worker = self.channel.worker();
+        let await_reply = async |SentPacket { _bytes, sending, reply }, so_far: Result<bool>| {
             let (sent, replied) =
                 (worker.completion(sending).await, worker.completion(reply).await);
             let Status { tag, .. } = sent.result().and(replied.result())?;
-            if tag == Topic::Abandoned as Tag {
+            if tag == WindowTag::Abandoned as Tag {
                 return Err(error!(
                     ProcAborted,
                     "a process was lost inside an atomic access to the memory of rank {target}"
                 ));
             }
-            Ok(so_far? && tag == Topic::Done as Tag)
+            Ok(so_far? && tag == WindowTag::Done as Tag)
         };
-        for (bytes, room) in orders {
-            if bytes.len() > SHORT_ORDER_BYTES && self.flights.is_first_long_order_to(target) {
-                self.line.signal(target, Topic::Order);
+        for (bytes, room) in packets {
+            if bytes.len() > SHORT_PACKET_BYTES && self.outstanding.is_first_long_packet_to(target)
+            {
+                self.channel.signal(target, WindowTag::Packet);
             }
-            let reply = self.line.receive(target, Topic::Done, room);
+            let reply = self.channel.receive(target, WindowTag::Done, room);
             // SAFETY: the bytes are kept until the send has completed.
             let data = unsafe { Buffer::from_raw(bytes.as_ptr(), bytes.len()) };
-            let sending = self.line.send(target, Topic::Order, data);
-            unanswered.push_back(Sent { _bytes: bytes, sending, reply });
-            if unanswered.len() == ORDERS_IN_FLIGHT
+            let sending = self.channel.send(target, WindowTag::Packet, data);
+            unanswered.push_back(SentPacket { _bytes: bytes, sending, reply });
+            if unanswered.len() == PACKETS_IN_FLIGHT
                 && let Some(oldest) = unanswered.pop_front()
             {
-                outcome = settle(oldest, outcome).await;
+                outcome = await_reply(oldest, outcome).await;
             }
         }
         on_all_sent();
         for sent in unanswered {
-            outcome = settle(sent, outcome).await;
+            outcome = await_reply(sent, outcome).await;
         }
         outcome
     }

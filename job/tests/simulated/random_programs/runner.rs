@@ -10,11 +10,13 @@ use weft_comm::{
     Result, Root, Sizes, Tag,
 };
 
-use super::script::{Collective, Deed, Kind, MAX_WORDS, Message, Script, Wildcard, words_of};
+use super::script::{
+    Action, Collective, Kind, MAX_WORDS, Script, ScriptMessage, Wildcard, words_of,
+};
 
 /// What one rank does wrong in one step.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slip {
+pub enum Mistake {
     Kind,
     Root,
     Op,
@@ -25,19 +27,19 @@ pub enum Slip {
 }
 
 /// What the ranks of a run share.
-pub struct Stage<'a> {
+pub struct RunState<'a> {
     pub script: &'a Script,
     pub seed: u64,
     /// With its step and its rank of the job.
-    pub slip: Option<(usize, u32, Slip)>,
+    pub mistake: Option<(usize, u32, Mistake)>,
     /// How many ranks are computing, or have not begun.
     pub busy: Cell<u32>,
     /// It outlives the operations of ranks that die or give up.
     pub memory: RefCell<Vec<Vec<u32>>>,
 }
 
-pub struct Actor<'a> {
-    stage: &'a Stage<'a>,
+pub struct RankRunner<'a> {
+    run: &'a RunState<'a>,
     process: &'a Process,
     random: Rng,
     comms: HashMap<usize, Comm>,
@@ -49,21 +51,21 @@ pub struct Actor<'a> {
 struct Started {
     step: usize,
     request: Request,
-    due: Due,
+    expected: Expected,
 }
 
 /// What an operation must leave in the stage's memory.
-enum Due {
+enum Expected {
     Nothing,
     Words(usize, Vec<u32>),
     Message(usize),
 }
 
-impl<'a> Actor<'a> {
-    pub fn new(stage: &'a Stage<'a>, process: &'a Process, world: Comm) -> Self {
-        let random = Rng::with_seed(stage.seed << 8 | u64::from(process.rank));
+impl<'a> RankRunner<'a> {
+    pub fn new(run: &'a RunState<'a>, process: &'a Process, world: Comm) -> Self {
+        let random = Rng::with_seed(run.seed << 8 | u64::from(process.rank));
         Self {
-            stage,
+            run,
             process,
             random,
             comms: [(0, world)].into(),
@@ -74,45 +76,48 @@ impl<'a> Actor<'a> {
 
     /// It goes on after an error only if the victim of the script is to blame.
     pub async fn perform(mut self) -> Result<()> {
-        self.stage.busy.update(|it| it - 1);
-        for (step, it) in self.stage.script.steps.iter().enumerate() {
+        self.run.busy.update(|it| it - 1);
+        for (step, it) in self.run.script.steps.iter().enumerate() {
             if self.random.u8(..4) == 0 {
-                self.stage.busy.update(|it| it + 1);
+                self.run.busy.update(|it| it + 1);
                 self.process.pause(self.random.u64(..100_000)).await;
-                self.stage.busy.update(|it| it - 1);
+                self.run.busy.update(|it| it - 1);
             }
-            if self.random.u8(..4) == 0 || matches!(it.deed, Deed::Settle) {
-                self.settle().await?;
+            if self.random.u8(..4) == 0 || matches!(it.action, Action::WaitAll) {
+                self.wait_all().await?;
             }
             let Some(comm) = self.comms.get(&it.comm).cloned() else { continue };
-            let slip = self
-                .stage
-                .slip
+            let mistake = self
+                .run
+                .mistake
                 .filter(|it| (it.0, it.1) == (step, self.process.rank))
                 .map(|it| it.2);
-            match &it.deed {
-                Deed::Messages(messages, wildcard) => {
-                    self.exchange(step, &comm, messages, *wildcard, slip)?
+            match &it.action {
+                Action::Messages(messages, wildcard) => {
+                    self.exchange(step, &comm, messages, *wildcard, mistake)?
                 }
-                Deed::Collective(collective) => self.take_part(step, &comm, *collective, slip)?,
-                Deed::Split(wishes, first) => {
-                    let (color, key) = wishes[comm.rank() as usize];
-                    let made = self.excuse(step, comm.split(Some(color), key).await)?.flatten();
-                    let lowest = wishes.iter().map(|it| it.0).min().unwrap();
+                Action::Collective(collective) => {
+                    self.take_part(step, &comm, *collective, mistake)?
+                }
+                Action::Split(keys, first) => {
+                    let (color, key) = keys[comm.rank() as usize];
+                    let made =
+                        self.allow_failure(step, comm.split(Some(color), key).await)?.flatten();
+                    let lowest = keys.iter().map(|it| it.0).min().unwrap();
                     self.comms
                         .extend(first.map(|it| (it + (color - lowest) as usize, made.unwrap())));
                 }
-                Deed::Duplicate(index) => _ = self.comms.insert(*index, comm.dup()),
-                Deed::Die(rank) if *rank == self.process.rank => self.process.die().await,
-                Deed::Die(_) | Deed::Settle => {}
+                Action::Duplicate(index) => _ = self.comms.insert(*index, comm.dup()),
+                Action::Die(rank) if *rank == self.process.rank => self.process.die().await,
+                Action::Die(_) | Action::WaitAll => {}
             }
         }
-        self.settle().await
+        self.wait_all().await
     }
 
     /// `None` for the failure of a step on a communicator that has the victim.
-    fn excuse<T>(&self, step: usize, outcome: Result<T>) -> Result<Option<T>> {
-        let Script { comms, steps } = self.stage.script;
+    fn allow_failure<T>(&self, step: usize, outcome: Result<T>) -> Result<Option<T>> {
+        let Script { comms, steps } = self.run.script;
         let has_the_victim =
             || comms[steps[step].comm].iter().any(|&it| self.process.network.is_dead(it));
         match outcome {
@@ -123,14 +128,14 @@ impl<'a> Actor<'a> {
 
     /// Some of the victim's messages may be missing.
     fn has_died(&self, comm: usize, rank: u32) -> bool {
-        self.process.network.is_dead(self.stage.script.comms[comm][rank as usize])
+        self.process.network.is_dead(self.run.script.comms[comm][rank as usize])
     }
 
     fn keep(&self, mut words: Vec<u32>, basic: Predefined) -> (usize, Data) {
         // SAFETY: the stage keeps the words, untouched, until the job has ended.
         let data =
             unsafe { Data::from_raw(words.as_mut_ptr().cast(), words.len(), Datatype::new(basic)) };
-        let mut memory = self.stage.memory.borrow_mut();
+        let mut memory = self.run.memory.borrow_mut();
         memory.push(words);
         (memory.len() - 1, data.unwrap())
     }
@@ -139,29 +144,30 @@ impl<'a> Actor<'a> {
         &mut self,
         step: usize,
         comm: &Comm,
-        messages: &[Message],
+        messages: &[ScriptMessage],
         wildcard: Wildcard,
-        slip: Option<Slip>,
+        mistake: Option<Mistake>,
     ) -> Result<()> {
         let mut sends =
             messages.iter().enumerate().filter(|(_, it)| it.from == comm.rank()).peekable();
         let mut receives = messages.iter().filter(|it| it.to == comm.rank()).peekable();
         let basic =
-            if slip == Some(Slip::SendType) { Predefined::Float } else { Predefined::Uint32 };
-        sends.next_if(|_| slip == Some(Slip::SendOmitted));
+            if mistake == Some(Mistake::SendType) { Predefined::Float } else { Predefined::Uint32 };
+        sends.next_if(|_| mistake == Some(Mistake::SendOmitted));
         while sends.peek().is_some() || receives.peek().is_some() {
-            let (request, due) = if let Some((index, it)) = sends.next_if(|_| self.random.bool()) {
-                let (_, data) = self.keep(words_of(step, index, it.words), basic);
-                (comm.isend(&data, it.to, step as Tag, it.mode)?, Due::Nothing)
-            } else if let Some(it) = receives.next() {
-                let (place, room) = self.keep(vec![0; MAX_WORDS], Predefined::Uint32);
-                let from = if wildcard == Wildcard::Source { ANY_SOURCE } else { it.from };
-                let tag = if wildcard == Wildcard::Tag { ANY_TAG } else { step as Tag };
-                (comm.irecv(&room, from, tag)?, Due::Message(place))
-            } else {
-                continue;
-            };
-            self.started.push(Started { step, request, due });
+            let (request, expected) =
+                if let Some((index, it)) = sends.next_if(|_| self.random.bool()) {
+                    let (_, data) = self.keep(words_of(step, index, it.words), basic);
+                    (comm.isend(&data, it.to, step as Tag, it.mode)?, Expected::Nothing)
+                } else if let Some(it) = receives.next() {
+                    let (place, room) = self.keep(vec![0; MAX_WORDS], Predefined::Uint32);
+                    let from = if wildcard == Wildcard::Source { ANY_SOURCE } else { it.from };
+                    let tag = if wildcard == Wildcard::Tag { ANY_TAG } else { step as Tag };
+                    (comm.irecv(&room, from, tag)?, Expected::Message(place))
+                } else {
+                    continue;
+                };
+            self.started.push(Started { step, request, expected });
         }
         Ok(())
     }
@@ -171,18 +177,18 @@ impl<'a> Actor<'a> {
         step: usize,
         comm: &Comm,
         mut it: Collective,
-        slip: Option<Slip>,
+        mistake: Option<Mistake>,
     ) -> Result<()> {
         let (rank, size, mut basic) =
             (comm.rank() as usize, comm.size() as usize, Predefined::Uint32);
-        match slip {
-            Some(Slip::Kind) => {
+        match mistake {
+            Some(Mistake::Kind) => {
                 it.kind = Kind::ALL[(it.kind as usize + self.random.usize(1..8)) % 8]
             }
-            Some(Slip::Root) => it.root = (it.root + 1) % size,
-            Some(Slip::Op) => it.op = Builtin::Min,
-            Some(Slip::Type) => basic = Predefined::Int32,
-            Some(Slip::Count) => it.words += 1,
+            Some(Mistake::Root) => it.root = (it.root + 1) % size,
+            Some(Mistake::Op) => it.op = Builtin::Min,
+            Some(Mistake::Type) => basic = Predefined::Int32,
+            Some(Mistake::Count) => it.words += 1,
             _ => {}
         }
         let Collective { kind, root, op, words } = it;
@@ -221,25 +227,25 @@ impl<'a> Actor<'a> {
             Kind::Allreduce => comm.allreduce(Some(mine), result, op)?.start(),
             Kind::Scan => comm.scan(Some(mine), result, op, true)?.start(),
         };
-        self.started.push(Started { step, request, due: Due::Words(place, expected) });
+        self.started.push(Started { step, request, expected: Expected::Words(place, expected) });
         Ok(())
     }
 
     /// Receives are looked at in the order of their posting, in which a sender's messages must fill them.
-    async fn settle(&mut self) -> Result<()> {
-        for Started { step, request, due } in std::mem::take(&mut self.started) {
+    async fn wait_all(&mut self) -> Result<()> {
+        for Started { step, request, expected } in std::mem::take(&mut self.started) {
             let outcome = self.process.worker.completion(request).await.result();
-            let Some(status) = self.excuse(step, outcome)? else { continue };
-            let memory = self.stage.memory.borrow();
-            match (due, &self.stage.script.steps[step]) {
-                (Due::Words(place, expected), _) => {
+            let Some(status) = self.allow_failure(step, outcome)? else { continue };
+            let memory = self.run.memory.borrow();
+            match (expected, &self.run.script.steps[step]) {
+                (Expected::Words(place, expected), _) => {
                     assert_eq!(memory[place], expected, "step {step}")
                 }
-                (Due::Message(place), it)
-                    if self.stage.slip.is_none() && !self.has_died(it.comm, status.source) =>
+                (Expected::Message(place), it)
+                    if self.run.mistake.is_none() && !self.has_died(it.comm, status.source) =>
                 {
-                    let Deed::Messages(messages, _) = &it.deed else { unreachable!() };
-                    let is_alike = |(_, message): &(usize, &Message)| {
+                    let Action::Messages(messages, _) = &it.action else { unreachable!() };
+                    let is_alike = |(_, message): &(usize, &ScriptMessage)| {
                         (message.from, message.to) == (status.source, self.comms[&it.comm].rank())
                     };
                     let earlier = self.received.entry((step, status.source)).or_default();

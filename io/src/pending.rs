@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 /// Counts them, so that a sync covers even those whose requests the program has let go.
 #[derive(Default)]
-pub struct UnderWay(Mutex<State>);
+pub struct PendingAccesses(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -16,7 +16,7 @@ struct State {
     waiter: Option<Waker>,
 }
 
-impl UnderWay {
+impl PendingAccesses {
     pub fn begin(&self) {
         self.0.lock().count += 1;
     }
