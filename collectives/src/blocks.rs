@@ -6,30 +6,30 @@ use weft_core::{Buffer, Data, Result, TypeHash};
 
 use crate::Scratch;
 
-/// Where a run of elements is cut into blocks.
+/// Where each block begins and ends in an array of elements.
 #[derive(Clone, Debug)]
 pub enum BlockBounds {
-    /// Into `blocks` of `each`. The first `remainder` have one more.
+    /// `blocks` blocks of `each` elements. The first `remainder` blocks have one element more.
     Even {
         /// How many blocks there are.
         blocks: usize,
-        /// How many elements the shortest has.
+        /// How many elements the shortest block has.
         each: usize,
-        /// How many elements are left over.
+        /// How many blocks have one element more.
         remainder: usize,
     },
-    /// At these elements, from 0 to the total.
+    /// The first element of each block, followed by the total number of elements.
     Listed(Vec<usize>),
 }
 
 impl BlockBounds {
-    /// As evenly as can be.
+    /// Divides `total` elements into `blocks` blocks, as evenly as possible.
     #[inline]
     pub fn even(total: usize, blocks: usize) -> Self {
         Self::Even { blocks, each: total / blocks, remainder: total % blocks }
     }
 
-    /// Into blocks of the given lengths, whose sum saturates.
+    /// Blocks of the given lengths. Their sum saturates instead of overflowing.
     pub fn of_lengths(lengths: impl IntoIterator<Item = usize>) -> Self {
         let ends = lengths.into_iter().scan(0_usize, |end, length| {
             *end = end.saturating_add(length);
@@ -61,9 +61,9 @@ impl BlockBounds {
 /// A block of data for each rank, or for each neighbour.
 #[derive(Clone, Debug)]
 pub enum Blocks {
-    /// One after another.
+    /// The blocks follow each other in one buffer.
     Adjacent(Data, BlockBounds),
-    /// Each anywhere.
+    /// Each block has its own address and datatype.
     Apart(Vec<Data>),
 }
 
@@ -71,14 +71,14 @@ impl Blocks {
     /// What a rank passes where only the root's blocks count.
     pub const NONE: Self = Self::Apart(Vec::new());
 
-    /// `blocks` of `each` elements, which are all that `all` has.
+    /// Divides `all` into `blocks` blocks of `each` elements. Panics unless they cover it exactly.
     #[inline]
     pub fn equal(all: Data, blocks: usize, each: usize) -> Self {
         assert_eq!(Some(all.count()), blocks.checked_mul(each));
         Self::Adjacent(all, BlockBounds::Even { blocks, each, remainder: 0 })
     }
 
-    /// How many there are.
+    /// How many blocks there are.
     #[inline]
     pub fn count(&self) -> usize {
         match self {
@@ -87,7 +87,7 @@ impl Blocks {
         }
     }
 
-    /// One of them.
+    /// The block with this index.
     #[inline]
     pub fn get(&self, block: usize) -> Data {
         match self {
@@ -96,13 +96,14 @@ impl Blocks {
         }
     }
 
-    /// The bytes of one, beside its number.
+    /// A block's index and buffer, as the rank and buffer that [`Coll::exchange`](crate::Coll::exchange)
+    /// takes.
     #[inline]
     pub(crate) fn with_rank(&self, block: usize) -> (usize, Buffer) {
         (block, self.get(block).buffer())
     }
 
-    /// Some consecutive ones, of blocks that are adjacent.
+    /// A range of consecutive blocks as one buffer. Panics unless the blocks are `Adjacent`.
     #[inline]
     pub(crate) fn span(&self, blocks: Range<usize>) -> Data {
         match self {
@@ -127,7 +128,7 @@ impl Blocks {
         }
     }
 
-    /// Room for the given blocks, which are of one type, adjacent and in the given order.
+    /// Allocates scratch for the blocks in `order`, adjacent and in that order. They must have one datatype.
     pub(crate) fn stage(&self, order: impl Iterator<Item = usize>) -> Result<(Scratch, Self)> {
         let bounds = BlockBounds::of_lengths(order.map(|block| self.get(block).count()));
         let scratch = Scratch::packed(self.get(0).datatype(), bounds.of(0..bounds.blocks()).end)?;
@@ -135,7 +136,7 @@ impl Blocks {
         Ok((scratch, staged))
     }
 
-    /// Room for blocks like these, which are adjacent, in the same layout.
+    /// Allocates scratch with the layout of these blocks, which must be `Adjacent`.
     pub(crate) fn scratch_like(&self) -> Result<(Scratch, Self)> {
         let Self::Adjacent(all, bounds) = self else { unreachable!("reductions have one buffer") };
         let scratch = Scratch::like(all)?;
@@ -143,13 +144,14 @@ impl Blocks {
         Ok((scratch, scratch_like))
     }
 
-    /// Copies into the given blocks those of `staged`, in turn.
+    /// Copies the blocks of `staged`, from the first on, into the blocks in `order`.
     pub(crate) fn unstage(&self, order: impl Iterator<Item = usize>, staged: &Self) {
         order.enumerate().for_each(|(at, block)| self.get(block).copy_from(&staged.get(at)));
     }
 }
 
-/// The `count` blocks from `first` on, round a ring of `blocks`. The second stretch may be empty.
+/// The `count` blocks from `first` on, in a ring of `blocks` blocks. The second range holds those that wrap
+/// round, and may be empty.
 #[inline]
 pub(crate) fn ring_ranges(first: usize, count: usize, blocks: usize) -> [Range<usize>; 2] {
     [first..blocks.min(first + count), 0..(first + count).saturating_sub(blocks)]

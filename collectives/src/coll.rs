@@ -1,8 +1,8 @@
-//! The primitives that algorithms are written with.
+//! The sends and receives that collective algorithms are written with.
 //!
-//! A step starts when it is made, and ends only once all its transfers have. So an algorithm that has awaited
-//! each step may leave by `?` with none in flight. A receive that succeeds has filled its whole buffer, unless
-//! the sizes are [`Sizes::AtMost`].
+//! A [`Step`] starts when it is created, and ends only when all its transfers have ended. So an algorithm
+//! that has awaited each step may return early with `?` and leave no transfer in flight. A receive that
+//! succeeds has filled its whole buffer, unless the sizes are [`Sizes::AtMost`].
 
 use std::mem;
 use std::ops::Range;
@@ -21,19 +21,19 @@ use crate::select::{Algorithm, Case};
 use crate::subgroup::{Hierarchy, Subgroup};
 use crate::{Sizes, Team};
 
-/// A shorter copy is over before a packet could have come and gone.
+/// A shorter copy is over before a packet could make a round trip, so polling during it gains nothing.
 const LEAST_BYTES_TO_POLL_IN: usize = 16 << 10;
 
 /// One rank's view of one collective operation.
 ///
-/// The steps of a composed operation share a context and a tag. They cannot be confused, because
-/// any two ranks take the steps that they have in common in the same order.
+/// An algorithm that is composed of other collectives uses one context and one tag for all of them. Their
+/// messages cannot be confused, because any two ranks take their common steps in the same order.
 #[derive(Clone, Copy)]
 pub struct Coll<'a> {
     worker: &'a Worker,
     team: &'a Team,
     subgroup: &'a Subgroup,
-    /// Whom the ranks of sends and receives refer to: the team's own group, or its remote one.
+    /// The group that the ranks in sends and receives refer to: the team's local group, or its remote group.
     peers: &'a Members,
     context: Context,
     tag: Tag,
@@ -43,9 +43,9 @@ pub struct Coll<'a> {
     sends_empty: bool,
 }
 
-/// Sends and receives that have started. It is no `async fn`, since each of those that is nested in another
-/// costs as much as a short send.
-#[must_use = "await it before its buffers go"]
+/// Sends and receives that have started. This is a hand-written future, because each level of nested
+/// `async fn` costs as much as a short send.
+#[must_use = "await the step before its buffers are dropped"]
 pub struct Step<'a, S = [PendingTransfer; 2]> {
     coll: &'a Coll<'a>,
     failure: Option<Error>,
@@ -55,9 +55,9 @@ pub struct Step<'a, S = [PendingTransfer; 2]> {
 /// A send or a receive that has started.
 pub struct PendingTransfer {
     request: Request,
-    /// How many bytes it must receive.
+    /// How many bytes a receive must get. It is 0 for a send.
     expected_bytes: usize,
-    /// The rank at its other end.
+    /// The peer's rank.
     rank: u32,
 }
 
@@ -66,7 +66,8 @@ impl PendingTransfer {
 }
 
 impl<'a> Coll<'a> {
-    /// `tag` is the same on all ranks, and no other running collective of the team has it.
+    /// `tag` must be the same on all ranks, and differ from that of every other running collective of the
+    /// team.
     #[inline(always)]
     pub fn new(worker: &'a Worker, team: &'a Team, tag: Tag) -> Self {
         let (subgroup, peers) = (team.subgroup(), team.members());
@@ -84,21 +85,22 @@ impl<'a> Coll<'a> {
         }
     }
 
-    /// Makes a message of another `element` type an error. With `sends_empty`, which all ranks must pass alike,
-    /// data of no length travels too, so that a rank which has none by mistake is found out.
+    /// Makes receiving a message of another `element` type an error. With `sends_empty`, zero-length data is
+    /// sent too, which detects a rank that passes no data by mistake. All ranks must pass the same
+    /// `sends_empty`.
     #[inline(always)]
     #[must_use]
     pub fn typed(self, element: TypeHash, sends_empty: bool) -> Self {
         Self { element, sends_empty, ..self }
     }
 
-    /// Whether data of this many `bytes` takes no message.
+    /// Whether no message is sent for data of this many `bytes`.
     #[inline(always)]
     pub(crate) fn skips(&self, bytes: usize) -> bool {
         bytes == 0 && !self.sends_empty
     }
 
-    /// Makes each step wait where it stands, so that the algorithm ends in its first poll.
+    /// Makes each step block instead of returning `Pending`, so that the algorithm ends in its first poll.
     #[inline(always)]
     #[must_use]
     pub fn blocking(self) -> Self {
@@ -110,7 +112,7 @@ impl<'a> Coll<'a> {
         Self { accepts_less: sizes == Sizes::AtMost, ..*self }
     }
 
-    /// The view in which the ranks of sends and receives are those of the remote group.
+    /// For an intercommunicator, a view whose sends and receives address the remote group.
     #[must_use]
     pub fn remote_view(&self) -> Self {
         let peers = self.team.remote().expect("the team has two groups");
@@ -123,7 +125,7 @@ impl<'a> Coll<'a> {
         self.subgroup.rank
     }
 
-    /// How many ranks take part on this side.
+    /// How many ranks of the local group take part.
     #[inline]
     pub fn size(&self) -> usize {
         self.subgroup.size
@@ -142,7 +144,8 @@ impl<'a> Coll<'a> {
         self.after(self.size() - distance)
     }
 
-    /// As [`before`](Self::before), round a ring that leaves each group only once.
+    /// As [`before`](Self::before), in a ring that is sorted by group, so that it leaves each group only
+    /// once.
     #[inline]
     pub(crate) fn before_in_hierarchy(&self, distance: usize) -> usize {
         match &self.subgroup.hierarchy {
@@ -154,7 +157,8 @@ impl<'a> Coll<'a> {
         }
     }
 
-    /// The division, the view of this process's group, and that of the leaders if it is one.
+    /// Returns the hierarchy, a view of this process's group, and a view of the leaders if this process is
+    /// one.
     pub(crate) fn hierarchy(&self) -> (&'a Hierarchy, Self, Option<Self>) {
         let hierarchy = self
             .subgroup
@@ -165,13 +169,13 @@ impl<'a> Coll<'a> {
         (hierarchy, view(&hierarchy.inner), hierarchy.leaders.as_ref().map(view))
     }
 
-    /// The algorithm for moving `bytes`, which are canonical.
+    /// Selects the algorithm for moving data. `bytes` is the canonical size, which is the same on all hosts.
     #[inline(always)]
     pub(crate) fn choose<A: Algorithm>(&self, bytes: usize) -> A {
         self.team.coll_config.algorithms.choose(self.case(bytes))
     }
 
-    /// The algorithm for reducing `bytes`, which are canonical.
+    /// Selects the algorithm for a reduction. `bytes` is the canonical size, which is the same on all hosts.
     #[inline(always)]
     pub(crate) fn choose_to_reduce<A: Algorithm>(&self, bytes: usize, reducer: &Reducer) -> A {
         let case = Case { commutes: reducer.commutes(), ..self.case(bytes) };
@@ -220,8 +224,8 @@ impl<'a> Coll<'a> {
         step
     }
 
-    /// Runs many sends and receives at the same time. Each is a rank and a buffer. Empty ones are
-    /// [left out](Self::typed), as they are at their other ends.
+    /// Runs many sends and receives at the same time. Each is a rank and a buffer. Both ends skip an empty
+    /// buffer, unless [`typed`](Self::typed) has asked for empty messages.
     pub fn exchange<S, R>(
         &self,
         sends: S,
@@ -240,12 +244,14 @@ impl<'a> Coll<'a> {
         let receives = receives.into_iter().filter(has_bytes);
         let send_count = started.len();
         started.extend(receives.map(|(from, data)| self.start_recv(from, &data)));
-        // A receive that fails must be seen first: only then is a send released that its peer will not take.
+        // Wait for the receives first. A failed receive aborts the collective, and only that abort completes
+        // a send that the peer will never receive.
         started.rotate_left(send_count);
         Step { coll: self, failure: None, left: started }
     }
 
-    /// Copies `from` to `to` while a step is under way. A poll halfway lets its handshakes travel meanwhile.
+    /// Copies `from` to `to` while a step is in flight. It polls halfway, so that the step's rendezvous
+    /// handshakes overlap with the copy.
     pub(crate) fn copy_meanwhile(&self, from: &Data, to: &Data) {
         let (len, half) = (from.bytes(), from.bytes() / 2);
         if !self.is_blocking || len < LEAST_BYTES_TO_POLL_IN || to.is(from) {
@@ -259,8 +265,9 @@ impl<'a> Coll<'a> {
         copy(half..len);
     }
 
-    // The engine's fast paths are long, so the algorithms share one copy of each. A buffer that was moved
-    // in would be copied by wide loads, which wait for all earlier stores, the last message's included.
+    // The next three functions are not inlined, so that all algorithms share one copy of the engine's long
+    // fast paths. They borrow the buffer: moving it in would copy it with wide loads, which wait for all
+    // earlier stores, including those of the last message.
 
     #[inline(never)]
     fn recv_now(&self, from: usize, data: &Buffer) -> Result<()> {
@@ -293,7 +300,7 @@ impl<'a> Coll<'a> {
         Selector { peer: Some(peer), envelope: self.envelope(source), element: self.element }
     }
 
-    /// Collects the `started` in order, and keeps the first `failure`.
+    /// Completes the `started` transfers in order, and keeps the first `failure`.
     #[inline(never)]
     fn finish(
         &self,
@@ -329,7 +336,8 @@ impl<'a> Coll<'a> {
         Ok(())
     }
 
-    /// Aborts the operation at once, since the rest of the step may wait for a rank that waits for this one.
+    /// Aborts the collective at once. Waiting for the rest of the step first could deadlock, since it may
+    /// depend on a rank that is waiting for this rank.
     #[cold]
     #[inline(never)]
     fn fail(&self, completion: Completion, rank: usize, expected_bytes: usize) -> Error {
@@ -340,14 +348,14 @@ impl<'a> Coll<'a> {
         error
     }
 
-    /// Fails the operation on every rank, since it has failed on this one with `error`.
+    /// Fails the collective on every rank, because it has failed on this rank with `error`.
     #[cold]
     pub fn abort(&self, error: &Error) {
         let serial = self.tag as u64 % (1 << SERIAL_BITS);
         self.team.abort(self.worker, serial..serial + 1, Vec::new(), error);
     }
 
-    /// The process that `rank` names, and its rank on the wire.
+    /// The process that has `rank` in this view, and its team rank, which is what packets carry.
     #[inline(always)]
     fn peer(&self, rank: usize) -> (PeerId, Rank) {
         let rank = self.subgroup.team_rank(rank);

@@ -1,7 +1,7 @@
 //! Collective algorithms. Each is written once, as an `async fn` over [`Coll`].
 //!
-//! An operation's module holds its arguments, a file for each algorithm, and its form between two
-//! groups. Which algorithm runs is for [`select`] to say.
+//! Each collective has a module with its arguments, its form for intercommunicators, and a file for each
+//! algorithm. [`select`] chooses the algorithm.
 //!
 //! In the costs that the algorithms state, p is the number of ranks and n the bytes of data.
 
@@ -34,28 +34,29 @@ pub use scratch::Scratch;
 pub use team::{CollConfig, Team};
 use weft_core::{Result, TypeHash, error};
 
-/// A collective operation with its arguments, which have been checked. It may be run again once it
-/// has ended.
+/// A collective operation with its arguments, which the caller has checked. It may be run again after it has
+/// ended, as a persistent collective is.
 pub trait Collective: Send + Sync + 'static {
-    /// Which it is.
+    /// Which collective this is.
     const KIND: Kind;
 
-    /// The element type of its data, which all its messages carry.
+    /// The element type of the data. Every message of the collective carries it, so that receivers can check
+    /// it.
     #[inline(always)]
     fn element(&self) -> TypeHash {
         TypeHash::UNTYPED
     }
 
-    /// Does this rank's part, within one group.
+    /// Does this rank's part on an intracommunicator.
     fn intra(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> + Send;
 
-    /// Does this rank's part, between two groups.
+    /// Does this rank's part on an intercommunicator.
     fn inter(&self, _: &Coll<'_>) -> impl Future<Output = Result<()>> + Send {
         async { Err(error!(Comm, "the operation is not defined between two groups")) }
     }
 }
 
-/// The collective operations. Four bits hold them.
+/// The collective operations. A `Kind` must fit in four bits.
 #[derive(Clone, Copy)]
 #[expect(missing_docs, reason = "they are MPI's names")]
 pub enum Kind {
@@ -73,7 +74,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// What each is called, in their order.
+    /// The name of each kind in messages to users, in the order of the variants.
     pub const NAMES: [&str; 11] = [
         "barrier",
         "broadcast",
@@ -92,22 +93,23 @@ impl Kind {
 /// What the ranks of an operation know of the sizes of its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sizes {
-    /// All are equal, so a rank can pass on another's.
+    /// All blocks have the same size, so a rank can forward the blocks of other ranks.
     Equal,
-    /// The two ends of each know its size.
+    /// Only the sender and the receiver of a block know its size.
     Varying,
-    /// Its receiver may have room to spare. The standard forbids that, but C programs rely on it.
+    /// As `Varying`, but a receive buffer may be larger than its block. The standard forbids that, but C
+    /// programs rely on it.
     AtMost,
 }
 
-/// Who the root of an operation is.
+/// The root of a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
-    /// This rank of the one group, or of the remote one.
+    /// The root's rank. On an intercommunicator it is a rank of the remote group.
     Rank(usize),
-    /// Between two groups: this process. It is `MPI_ROOT`.
+    /// `MPI_ROOT`: on an intercommunicator, this process is the root.
     Here,
-    /// Between two groups: another process of this group. It is `MPI_PROC_NULL`.
+    /// `MPI_PROC_NULL`: on an intercommunicator, another process of the local group is the root.
     Beside,
 }
 
@@ -121,6 +123,6 @@ impl Root {
     }
 }
 
-/// An algorithm that is made of whole collectives, and so may come round to itself. Its state is on
-/// the heap, which also keeps that of the short algorithms small.
+/// The future of an algorithm that calls whole collectives, and so may be recursive. Boxing it allows the
+/// recursion, and keeps the futures of the algorithms for short data small.
 type Composed<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;

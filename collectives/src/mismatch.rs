@@ -4,8 +4,8 @@ use weft_core::{Class, Completion, Error, Result, Status, error};
 
 const REMEDY: &str = "pass matching counts and types on all ranks";
 
-/// Why a step that was to receive `expected_bytes` has failed. A message of another element type is not received,
-/// so `refused` looks for one.
+/// The error for a failed receive that expected `expected_bytes`. A message of another element type stays in
+/// the queue unreceived, so `refused` probes for it to learn its sender and length.
 pub fn mismatch(
     Completion { status, error }: Completion,
     expected_bytes: usize,

@@ -1,4 +1,4 @@
-//! Every rank gives a block to each of its neighbours in a topology.
+//! Neighbourhood collectives: every rank sends a block to each of its neighbours in a topology.
 
 use std::sync::Arc;
 
@@ -6,35 +6,35 @@ use weft_core::{Data, PROC_NULL, Rank, Result, TypeHash};
 
 use crate::{Blocks, Coll, Collective, Kind, Sizes};
 
-/// The edges at one rank. Two that join the same ranks match in order.
+/// The edges at one rank. Several edges between the same two ranks match in order.
 #[derive(Debug, Default)]
 pub struct Neighbors {
-    /// Whom it receives from. [`PROC_NULL`] leaves a block as it is.
+    /// The ranks that this rank receives from. [`PROC_NULL`] leaves its block unchanged.
     pub sources: Vec<Rank>,
-    /// Whom it sends to.
+    /// The ranks that this rank sends to.
     pub destinations: Vec<Rank>,
-    /// Whether they are a grid's: down and then up each dimension. What is sent down arrives from
-    /// above, which matters where both are one rank.
+    /// Whether the edges are a Cartesian grid's: the lower and then the upper neighbour in each dimension. A
+    /// block that is sent down arrives from above, which matters when both neighbours are the same rank.
     pub are_paired: bool,
 }
 
 /// What a rank sends to its neighbours.
 pub enum Outgoing {
-    /// One block, to each.
+    /// The same block for every neighbour, as in an allgather.
     Same(Data),
-    /// A block for each.
+    /// A different block for each neighbour, as in an all-to-all.
     Each(Blocks),
 }
 
-/// An exchange with the neighbours.
+/// The arguments of a neighbourhood collective.
 pub struct Exchange {
-    /// Who they are.
+    /// This rank's edges.
     pub neighbors: Arc<Neighbors>,
-    /// What they are sent.
+    /// What this rank sends.
     pub outgoing: Outgoing,
-    /// Where what they send goes.
+    /// Where the received blocks go.
     pub incoming: Blocks,
-    /// What is known of those blocks.
+    /// What the ranks know of the blocks' sizes.
     pub sizes: Sizes,
 }
 

@@ -6,7 +6,7 @@ use weft_core::{Data, Datatype, Result, error};
 
 type Chunk = MaybeUninit<u128>;
 
-/// Room for elements that are written before they are read.
+/// An uninitialized buffer of elements, which must be written before they are read.
 pub struct Scratch {
     data: Data,
     _memory: Vec<Chunk>,
@@ -34,7 +34,7 @@ impl Scratch {
     fn new(datatype: Datatype, count: usize) -> Result<Self> {
         let ((first, reach), extent) = (datatype.true_bounds(), datatype.extent() as i128);
         let last = (count.max(1) as i128 - 1) * extent;
-        // A user's function may copy an element whole, padding and all.
+        // A user's function may copy an element whole, so allocate its padding too.
         let (start, end) = (first as i128, first as i128 + reach as i128);
         let (lower, upper) =
             (datatype.lower_bound() as i128, datatype.lower_bound() as i128 + extent);
@@ -48,8 +48,8 @@ impl Scratch {
         (memory.try_reserve_exact(chunks))
             .map_err(|_| error!(NoMem, "no memory is left for {bytes} bytes of scratch space"))?;
         let start = memory.as_mut_ptr().cast::<u8>().wrapping_offset(-lowest as isize);
-        // SAFETY: the memory covers the elements and never moves. Its users end before this owner
-        // does, since no future is dropped with a transfer in flight.
+        // SAFETY: the memory covers the elements and never moves. Every transfer on it ends before the
+        // `Scratch` is dropped, since no future is dropped with a transfer in flight.
         let data = unsafe { Data::from_raw(start, count, datatype) }?;
         Ok(Self { data, _memory: memory })
     }

@@ -1,7 +1,7 @@
-//! The hierarchy: a team's ranks, divided by the parts of the machine that they share.
+//! Subgroups of a team, and the hierarchy that divides them by host, package, NUMA node and L3 cache.
 //!
-//! Every rank works its own branch out alone, from what it knows of the placement. All know the
-//! hosts, and the ranks of a host know the same about its inside, so they agree.
+//! Each rank computes its own branch of the hierarchy, with no messages. The results agree, because every
+//! rank knows the host of every rank, and the ranks of a host know how all of them are bound.
 
 use std::collections::HashMap;
 
@@ -11,12 +11,12 @@ use weft_topology::{Level, Locality};
 use crate::Team;
 use crate::select::Placement;
 
-/// The levels that are worth a step of their own.
+/// The levels of the machine at which a team is divided, from the outermost.
 const LEVELS: &[Level] = &[Level::Host, Level::Package, Level::Numa, Level::L3Cache];
 
-/// Some ranks of a team, this process's among them, numbered from 0.
+/// Some ranks of a team, including this process, renumbered from 0.
 pub struct Subgroup {
-    /// The rank in the team of each, unless they are the whole team.
+    /// The team rank of each member. `None` if the subgroup is the whole team.
     ranks: Option<Vec<Rank>>,
     pub rank: usize,
     pub size: usize,
@@ -24,17 +24,17 @@ pub struct Subgroup {
     pub hierarchy: Option<Box<Hierarchy>>,
 }
 
-/// A circle's division into groups, at the first level that joins some of its ranks but not all.
-/// Groups are numbered in the order of their first ranks, which lead them.
+/// A subgroup's division into groups, at the first level that some of its ranks share but not all. A group's
+/// first rank is its leader, and groups are numbered in the order of their leaders.
 pub struct Hierarchy {
     /// The group of each rank.
     pub group_of: Vec<u32>,
-    /// The ranks, group by group, and this process's place among them.
+    /// The ranks sorted by group. `position` is this process's index in that order.
     pub order: Vec<u32>,
     pub position: usize,
     /// This process's group.
     pub inner: Subgroup,
-    /// The leaders, if this process is one.
+    /// The subgroup of the leaders, if this process is a leader.
     pub leaders: Option<Subgroup>,
 }
 
@@ -43,7 +43,7 @@ impl Subgroup {
         let (rank, size) = (team.rank() as usize, team.members().len() as usize);
         let subgroup =
             Self { ranks: None, rank, size, placement: Placement::Flat, hierarchy: None };
-        // Processes of several jobs would not agree on their places.
+        // Processes of different jobs would not agree on where each is bound.
         let spans_jobs =
             || !team.members().iter().all(|it| team.coll_config.locality.is_of_this_job(it));
         if size <= 2 || spans_jobs() { subgroup } else { subgroup.divided(team, LEVELS) }
@@ -96,8 +96,8 @@ impl Subgroup {
         self
     }
 
-    /// The group of each rank, and the team rank of each group's first. A rank that is not bound
-    /// inside one part is a group by itself.
+    /// Returns the group of each rank at `level`, and the team rank of each group's leader. A rank that is
+    /// not bound within a single object of that level is a group by itself.
     fn group(&self, team: &Team, locality: &Locality, level: Level) -> (Vec<u32>, Vec<Rank>) {
         let (mut groups, mut leaders) = (HashMap::new(), Vec::new());
         let group_of = |rank| {
@@ -123,7 +123,7 @@ impl Hierarchy {
         Self { group_of, order, position, inner, leaders }
     }
 
-    /// The group of `rank`, and its rank within that.
+    /// The group of `rank`, and its rank within that group.
     pub fn locate(&self, rank: usize) -> (usize, usize) {
         let group = self.group_of[rank];
         (group as usize, self.group_of[..rank].iter().filter(|&&other| other == group).count())

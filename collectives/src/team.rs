@@ -1,4 +1,4 @@
-//! The ranks that run collectives together.
+//! A team: the ranks that run collectives together. The word has the same meaning as in UCC and OpenSHMEM.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -11,11 +11,11 @@ use weft_topology::Locality;
 use crate::select::AlgorithmSettings;
 use crate::subgroup::Subgroup;
 
-/// What all the teams of a process share.
+/// What the choice of algorithms depends on, besides a call's arguments. All teams of a process share it.
 pub struct CollConfig {
-    /// Where the processes are.
+    /// The host of each process, and where it is bound.
     pub locality: Locality,
-    /// What the user has said about algorithms.
+    /// The user's overrides of the selection table.
     pub algorithms: AlgorithmSettings,
 }
 
@@ -26,16 +26,16 @@ pub struct Team {
     remote: Option<Members>,
     rank: Rank,
     pub(crate) coll_config: Arc<CollConfig>,
-    /// Worked out at the first collective, which many communicators never see.
+    /// Computed at the first collective, since many communicators never run one.
     subgroup: OnceLock<Subgroup>,
     aborts_on_failure: AtomicBool,
 }
 
 impl Team {
-    /// How many contexts it takes: one within its group, and one across to the other.
+    /// How many contexts a team uses: one within its local group, and one for messages to the remote group.
     pub const CONTEXTS: Context = 2;
 
-    /// The [`CONTEXTS`](Self::CONTEXTS) from `context` on carry nothing but the team's collectives.
+    /// The [`CONTEXTS`](Self::CONTEXTS) contexts from `context` on must carry only this team's collectives.
     pub fn new(
         context: Context,
         (members, rank): (Members, Rank),
@@ -46,17 +46,17 @@ impl Team {
         Self { context, members, remote, rank, coll_config, subgroup, aborts_on_failure }
     }
 
-    /// Says whether [`abort`](Self::abort) does anything, which at first it does not. It suits only a team whose
-    /// tags hold serial numbers.
+    /// Enables [`abort`](Self::abort), which does nothing in a new team. Enable it only if the team's tags
+    /// hold serial numbers, since an abort identifies collectives by those.
     pub fn set_aborts_on_failure(&self, aborts: bool) {
         self.aborts_on_failure.store(aborts, Relaxed);
     }
 
-    /// Fails the operations that have `serials` on every rank, since they have failed on this one with `error`.
-    /// Any `others` of the call's messages go with them.
+    /// Fails the collectives with these `serials` on every rank, because they have failed on this rank with
+    /// `error`. `others` names any further messages of the same call, which are aborted too.
     #[cold]
     pub fn abort(&self, worker: &Worker, serials: Range<u64>, others: Vec<Aborted>, error: &Error) {
-        // Every survivor learns of a lost process anyway.
+        // A lost process needs no abort, since every survivor learns of the loss anyway.
         if !self.aborts_on_failure.load(Relaxed) || error.class() == Class::ProcAborted {
             return;
         }
@@ -70,20 +70,20 @@ impl Team {
         worker.with(|engine| engine.abort(messages.collect(), peers, error));
     }
 
-    /// A team in which only `ranks`, this process's among them, take part. They keep their numbers
-    /// on the wire, so that teams of different ranks can share a context.
+    /// A team in which only `ranks` take part. They must include this process. Packets carry the original
+    /// ranks, so that teams of different members can share a context.
     #[must_use]
     pub fn only(self, ranks: Vec<Rank>) -> Self {
         Self { subgroup: Subgroup::flat(ranks, self.rank).into(), ..self }
     }
 
-    /// This process's group.
+    /// The local group.
     #[inline]
     pub fn members(&self) -> &Members {
         &self.members
     }
 
-    /// The other group, if there are two.
+    /// The remote group of an intercommunicator.
     #[inline]
     pub fn remote(&self) -> Option<&Members> {
         self.remote.as_ref()

@@ -7,17 +7,17 @@ use weft_core::{Buffer, Data, Result};
 
 use crate::{Blocks, Coll, Scratch};
 
-/// One rank's place in a tree that halves the ranks again and again. Whoever holds a stretch of
-/// ranks keeps its own half, and hands the other to that half's first rank.
+/// One rank's position in a tree that is built by halving the ranks repeatedly. The rank that is responsible
+/// for a range of ranks keeps the half that it is in, and hands the other half to that half's first rank.
 ///
-/// So whatever the root, a subtree is a stretch of consecutive ranks: its blocks lie together, and
-/// its reduction is in rank order. The depth is ceil(log2 p).
+/// So whatever the root, a subtree is a range of consecutive ranks: its blocks are adjacent, and its
+/// reduction is in rank order. The depth is ceil(log2 p).
 pub struct Tree {
     /// `None` at the root.
     pub parent: Option<usize>,
-    /// The ranks of this one's subtree.
+    /// The ranks of this rank's subtree.
     pub span: Range<usize>,
-    /// The subtree of each child, which is its first rank, from the largest.
+    /// The subtree of each child, largest first. The child is the first rank of its range.
     pub children: SmallVec<[Range<usize>; 6]>,
 }
 
@@ -43,7 +43,7 @@ impl Tree {
         tree
     }
 
-    /// Room for a block like `model` for each rank of the subtree.
+    /// Allocates scratch with one block like `model` for each rank of the subtree.
     pub fn stage(&self, model: &Data) -> Result<(Scratch, Blocks)> {
         let (blocks, each) = (self.span.len(), model.count());
         let scratch = Scratch::packed(model.datatype(), blocks.saturating_mul(each))?;
@@ -51,7 +51,7 @@ impl Tree {
         Ok((scratch, subtree))
     }
 
-    /// Each child, with its share of the blocks of the `subtree`.
+    /// Each child's rank, with the blocks of `subtree` that belong to that child's subtree.
     pub fn child_blocks(&self, subtree: &Blocks) -> impl Iterator<Item = (usize, Buffer)> {
         let first = self.span.start;
         let share = move |it: &Range<usize>| subtree.span(it.start - first..it.end - first);

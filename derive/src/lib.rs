@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Data, DeriveInput, Error, parse_macro_input, parse_quote};
 
-/// Makes a struct whose fields are all elements an element too.
+/// Implements `weft::Element` for a struct whose fields all implement it.
 #[proc_macro_derive(Element)]
 pub fn element(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
@@ -25,7 +25,8 @@ fn expand(DeriveInput { ident, mut generics, data, .. }: DeriveInput) -> syn::Re
             #(::weft::derived::field::<#types>(::core::mem::offset_of!(Self, #members)),)*
         ])
     };
-    // All the instances of a generic struct would share a static.
+    // Only a struct with no generics can cache its datatype: all instances of a generic struct would share
+    // the static.
     if generics.params.is_empty() {
         datatype = quote! {
             static BUILT: ::std::sync::OnceLock<::weft::derived::Datatype> = ::std::sync::OnceLock::new();
@@ -34,7 +35,8 @@ fn expand(DeriveInput { ident, mut generics, data, .. }: DeriveInput) -> syn::Re
     }
     generics.type_params_mut().for_each(|it| it.bounds.push(parse_quote!(::weft::Element)));
     let (parameters, arguments, conditions) = generics.split_for_impl();
-    // Any bytes are a value of each field, and the datatype has every field at its real offset.
+    // The impl is sound because any bytes are a valid value of each field, and the datatype has every field
+    // at its real offset.
     Ok(quote! {
         #[automatically_derived]
         unsafe impl #parameters ::weft::Element for #ident #arguments #conditions {

@@ -1,7 +1,8 @@
 //! Log events for code that may run inside the engine.
 //!
-//! A `tracing` subscriber may be a user's code, which can panic or call weft. So once [`defer`] has been
-//! called, the macros here only queue their events, and [`deliver`] hands them over later.
+//! A `tracing` subscriber may be a user's code, which can panic or call weft, and so must not run inside the
+//! engine. Once [`defer`] has been called, the macros here only queue their events, and [`deliver`] passes
+//! them to the subscriber later.
 
 use std::collections::VecDeque;
 use std::panic::catch_unwind;
@@ -14,23 +15,25 @@ pub use tracing;
 pub use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
-/// A message, and the function that makes a `tracing` event of it.
+/// A message, and the function that emits it as a `tracing` event.
 type Event = (String, fn(&str));
 
-// The subscriber belongs to the process, and so does the queue for it.
+// The subscriber is global to the process, so the queue of its events is global too.
 static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
 static QUEUE: Mutex<VecDeque<Event>> = Mutex::new(VecDeque::new());
-/// Spares [`deliver`] the lock.
+/// Lets [`deliver`] skip the lock when the queue is empty.
 static HAS_EVENTS: AtomicBool = AtomicBool::new(false);
-/// Keeps the events in order, and keeps a subscriber that calls weft from being entered again.
+/// Held during delivery. It keeps the events in order, and keeps a subscriber that calls weft from being
+/// re-entered.
 static DELIVERY: Mutex<()> = Mutex::new(());
 
-/// Says that the subscriber may be a user's. Until then, events reach it at once.
+/// Starts queueing events, because the subscriber may be a user's. Until this call, events are emitted at
+/// once.
 pub fn defer() {
     IS_DEFERRED.store(true, Relaxed);
 }
 
-/// Hands the queued events to the subscriber. The caller is outside the engine, and holds no lock.
+/// Passes the queued events to the subscriber. The caller must be outside the engine, and hold no lock.
 #[inline(always)]
 pub fn deliver() {
     if HAS_EVENTS.load(Relaxed) {
@@ -47,8 +50,8 @@ fn deliver_queue() {
     }
 }
 
-/// The caller may have buffers in flight, or be a thread that the job needs. Even weft's own subscriber
-/// panics if standard error is broken.
+/// Catches a subscriber's panic, because the caller may have buffers in flight or be a thread that the job
+/// needs. Even weft's own subscriber panics if standard error is broken.
 fn emit_without_unwinding(message: &str, emit: fn(&str)) {
     // Dropping a panic's payload could panic again.
     _ = catch_unwind(|| emit(message)).map_err(std::mem::forget);
@@ -60,7 +63,7 @@ fn pop() -> Option<Event> {
     queue.pop_front()
 }
 
-/// Whether any subscriber may want events of `level`. It calls none.
+/// Whether any subscriber may want events of `level`. This calls no subscriber.
 #[inline]
 pub fn is_enabled(level: Level) -> bool {
     level <= LevelFilter::current()
@@ -89,13 +92,13 @@ macro_rules! event {
     };
 }
 
-/// Logs what a user should put right. Its arguments are those of `format!`.
+/// Logs a problem that the user should fix. The arguments are those of `format!`.
 #[macro_export]
 macro_rules! warn {
     ($($format:tt)+) => { $crate::event!(WARN, $($format)+) };
 }
 
-/// Logs a choice that a user may want to know of.
+/// Logs a choice of weft's that a user may want to know about.
 #[macro_export]
 macro_rules! info {
     ($($format:tt)+) => { $crate::event!(INFO, $($format)+) };

@@ -38,15 +38,15 @@ choice! {
 }
 
 choice! {
-    /// How a long message moves once it is matched.
+    /// The protocol that moves a long message once it is matched.
     Rendezvous {
-        /// A get over a network; on one host, whichever way is measured to be fastest.
+        /// A get over a network. On one host, whichever protocol is measured to be fastest.
         Auto = "auto",
-        /// The receiver reads it all.
+        /// The receiver reads the whole message from the sender's buffer.
         Get = "get",
         /// The receiver reads one half while the sender writes the other.
         Split = "split",
-        /// The receiver answers clear-to-send and the data follows in fragments.
+        /// The receiver answers ready-to-receive (RTR), and the sender then sends the data in fragments.
         Fragments = "fragments",
     }
 }
@@ -56,7 +56,7 @@ choice! {
     LogLevel {
         /// Nothing.
         Off = "off",
-        /// What a user should put right.
+        /// Problems that the user should fix.
         Warn = "warn",
         /// Transports as they start, and the routes that they take.
         Info = "info",
@@ -66,11 +66,11 @@ choice! {
 }
 
 choice! {
-    /// What follows when a deadlock is proved.
+    /// What happens when a deadlock is proved.
     OnDeadlock {
-        /// It is reported, and the job ends.
+        /// The deadlock is reported, and the job ends.
         End = "end",
-        /// It is reported, and the job is left as it is, for a debugger.
+        /// The deadlock is reported, and the job is left running, for a debugger.
         Report = "report",
     }
 }
@@ -83,7 +83,7 @@ macro_rules! settings {
             $(#[doc = $help] pub $field: $ty,)*
         }
 
-        /// What there is to set.
+        /// Every setting, with its default and help text.
         pub const TABLE: &[Setting] = &[$(Setting {
             name: $name,
             default: $default,
@@ -151,22 +151,22 @@ settings! {
 pub struct Setting {
     /// The environment variable.
     pub name: &'static str,
-    /// Its value when unset or empty.
+    /// The value that is used when the variable is unset or empty.
     pub default: &'static str,
-    /// What it does.
+    /// What the setting does.
     pub help: &'static str,
     accepted: fn() -> String,
     assign: fn(&mut Settings, &str) -> Option<()>,
 }
 
 impl Setting {
-    /// The good values, in words.
+    /// The accepted values, in words.
     pub fn accepted(&self) -> String {
         (self.accepted)()
     }
 }
 
-/// A setting holds something that it does not accept.
+/// The error for a setting whose value is not accepted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name}={value:?} is not a good value: use {accepted}")]
 pub struct BadValue {
@@ -189,7 +189,7 @@ impl Settings {
         Self::from_vars(std::env::vars_os())
     }
 
-    /// Reads settings from `variables`, passing over those that are not weft's.
+    /// Reads settings from `variables`, and ignores names that do not start with `WEFT_`.
     pub fn from_vars<S: AsRef<OsStr>>(
         variables: impl IntoIterator<Item = (S, S)>,
     ) -> Result<(Self, Vec<UnknownName>), BadValue> {

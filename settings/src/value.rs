@@ -9,12 +9,12 @@ pub(crate) trait Value: Sized {
     /// Reads trimmed, lower-case text.
     fn parse(text: &str) -> Option<Self>;
 
-    /// Reads trimmed text.
+    /// Reads trimmed text in any case. A type for which case matters overrides this.
     fn read(text: &str) -> Option<Self> {
         Self::parse(&text.to_ascii_lowercase())
     }
 
-    /// Finishes the sentence "use ...".
+    /// Describes the accepted values, in words that finish the sentence "use ...".
     fn accepted() -> String;
 }
 
@@ -44,7 +44,7 @@ impl Value for u64 {
 
 impl Value for ByteSize {
     fn parse(text: &str) -> Option<Self> {
-        // In this field 4K and 4KB mean 4096 bytes.
+        // In HPC, 4K and 4KB mean 4096 bytes.
         let bare = text.trim_end_matches('b');
         let binary = if bare.ends_with(['k', 'm', 'g']) { &format!("{bare}ib") } else { text };
         binary.parse().ok()
@@ -84,7 +84,7 @@ impl Value for PathBuf {
     }
 }
 
-/// A time, unless it is unlimited.
+/// A duration. `None` means unlimited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period(pub Option<Duration>);
 
@@ -140,7 +140,7 @@ impl Value for Command {
     }
 }
 
-/// Names, each with the word that is assigned to it.
+/// A list of `name=value` pairs.
 pub type Assignments = Vec<(String, String)>;
 
 impl Value for Assignments {

@@ -4,7 +4,8 @@ use std::{env, panic, path::PathBuf, process::ExitCode};
 
 const HEADERS: &[&str] = &["fabric", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma"];
 
-/// The objects bring in their tables of operations, and those the types of their arguments.
+/// The types to generate. bindgen adds their tables of operations, and the types of those operations'
+/// arguments.
 const TYPES: &str = "fid_(fabric|domain|av|cq|ep|mr)|fi_(info|context2|cq_msg_entry)";
 
 fn main() -> ExitCode {
@@ -18,7 +19,7 @@ fn main() -> ExitCode {
             format!("cannot read libfabric's headers ({})", error.to_string().trim()),
             "libfabric-dev (Debian, Ubuntu) or libfabric-devel (Fedora, RHEL), or put their folder in CPATH",
         ),
-        // This is how bindgen reports that it has no libclang.
+        // bindgen panics if it cannot load libclang.
         Err(_) => (
             "cannot load libclang".to_owned(),
             "libclang-dev (Debian, Ubuntu) or clang-devel (Fedora, RHEL)",

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-/// The size of the first CPU's cache at `level`, from 2 up, if Linux says.
+/// The size of the first CPU's cache at `level`, which must be 2 or more. `None` if Linux does not report it.
 pub fn bytes(level: u8) -> Option<usize> {
     // `sysconf` gives the sum over a whole AMD package, of which a core can use only its own part.
     let size =

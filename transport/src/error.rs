@@ -9,7 +9,7 @@ pub enum Error {
     /// The transport cannot start in this process.
     #[error("the {transport} transport cannot start: {cause}; {remedy}")]
     Unavailable {
-        /// Its name, as `WEFT_TRANSPORT` spells it.
+        /// The transport's name, as `WEFT_TRANSPORT` spells it.
         transport: &'static str,
         /// What failed.
         cause: String,

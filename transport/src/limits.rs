@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::process::{Resource, getrlimit};
 
-/// The longest file that this process may write. To go past it is SIGXFSZ, in a memory file too.
+/// The longest file that this process may write. Exceeding it raises SIGXFSZ, even in a memfd.
 pub fn file_bytes() -> Option<u64> {
     getrlimit(Resource::Fsize).current
 }
@@ -25,14 +25,14 @@ pub fn check_file_size(bytes: u64) -> io::Result<()> {
     }
 }
 
-/// What to raise, if `error` can have come from a limit that is set.
+/// Advice on which limit to raise, if a limit that is set can have caused `error`.
 pub fn remedy(error: &io::Error) -> Option<String> {
     const ADDRESS_SPACE: (Resource, char) = (Resource::As, 'v');
     const DATA: (Resource, char) = (Resource::Data, 'd');
     let suspects: &[_] = match error.kind() {
         io::ErrorKind::FileTooLarge => &[(Resource::Fsize, 'f')],
         io::ErrorKind::OutOfMemory => &[ADDRESS_SPACE, DATA],
-        // That is how a thread fails to start, also for want of a stack.
+        // Starting a thread fails with EAGAIN, also when there is no memory for its stack.
         io::ErrorKind::WouldBlock => &[(Resource::Nproc, 'u'), ADDRESS_SPACE, DATA],
         _ if error.raw_os_error() == Some(libc::EMFILE) => &[(Resource::Nofile, 'n')],
         _ => &[],

@@ -1,4 +1,5 @@
-//! A map from peers to values that costs two loads and grows only with the peers in it.
+//! A map from peers to values. A lookup costs two loads, and pages are allocated only for the peers in the
+//! map.
 
 use crate::PeerId;
 

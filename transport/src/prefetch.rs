@@ -1,4 +1,4 @@
-//! Hints that start a cache line on its way. Where the CPU has none they do nothing.
+//! Prefetch instructions. On a CPU that has none, these functions do nothing.
 
 macro_rules! hint {
     ($(#[$doc:meta])* $name:ident, $x86_64:literal, $aarch64:literal) => {

@@ -1,7 +1,8 @@
 //! Which processes may read and write this one's memory under the Yama security module.
 //!
-//! Yama admits only a process's ancestors, unless the process names another, whose descendants are
-//! then admitted too. Cross-memory attach between the ranks of a host needs that.
+//! Yama lets only a process's ancestors trace it. The process may name one exception with `PR_SET_PTRACER`,
+//! and the descendants of that process may then trace it too. Cross-memory attach between the ranks of a host
+//! needs such an exception.
 
 use rustix::process::Pid;
 
@@ -9,12 +10,12 @@ use rustix::process::Pid;
 #[derive(Default)]
 pub struct PtraceException {
     ancestor: Option<Pid>,
-    /// Until then, an exception that the program has made is left alone.
+    /// Until weft sets an exception, one that the program has set itself is left alone.
     has_been_set: bool,
 }
 
 impl PtraceException {
-    /// Admits the descendants of `ancestor`, if there is one.
+    /// Lets the descendants of `ancestor` trace this process. With `None`, nothing changes.
     pub fn admit(ancestor: Option<Pid>) -> Self {
         let mut exception = Self { ancestor, has_been_set: false };
         if ancestor.is_some() {
@@ -23,7 +24,8 @@ impl PtraceException {
         exception
     }
 
-    /// For after a network library has started. UCX admits every process, without being asked.
+    /// Sets the exception again. Call this after a network library has started, since UCX lets every process
+    /// trace this one.
     pub fn restore(&mut self) {
         self.has_been_set = true;
         set_exception(self.ancestor);

@@ -1,4 +1,4 @@
-//! The promises of [`Transport`], held against every transport.
+//! Checks the contract of [`Transport`] on every transport.
 
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
@@ -20,14 +20,14 @@ use weft_transport::{
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-struct Seen {
+struct RecordingSink {
     /// Payloads by sender and by the number in the header.
     packets: HashMap<(PeerId, u32), Vec<u8>>,
     transfers: HashMap<u64, Result<()>>,
     may_lose_peers: bool,
 }
 
-impl Sink for Seen {
+impl Sink for RecordingSink {
     fn packet(&mut self, from: PeerId, header: &Header, payload: &[u8]) {
         let number = u32::from_le_bytes(header[..4].try_into().unwrap());
         assert_eq!(*header, header_for(number));
@@ -44,27 +44,27 @@ impl Sink for Seen {
 }
 
 fn header_for(number: u32) -> Header {
-    let mut header: Header = noise(number.into(), HEADER_BYTES).try_into().unwrap();
+    let mut header: Header = random_bytes(number.into(), HEADER_BYTES).try_into().unwrap();
     header[..4].copy_from_slice(&number.to_le_bytes());
     header
 }
 
-fn noise(seed: u64, len: usize) -> Vec<u8> {
+fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
 /// Several transports of one kind, all driven by the test's thread.
-struct Rig<T: Transport> {
-    ends: Vec<(T, Seen)>,
+struct Fixture<T: Transport> {
+    ends: Vec<(T, RecordingSink)>,
     network: Option<Network>,
     started: Instant,
 }
 
-impl<T: Transport> Rig<T> {
+impl<T: Transport> Fixture<T> {
     fn new(ends: impl Iterator<Item = T>) -> Self {
-        let ends = ends.map(|end| (end, Seen::default())).collect();
+        let ends = ends.map(|end| (end, RecordingSink::default())).collect();
         Self { ends, network: None, started: Instant::now() }
     }
 
@@ -76,12 +76,12 @@ impl<T: Transport> Rig<T> {
     fn poll(&mut self) {
         assert!(self.started.elapsed() < TIME_LIMIT, "the test ran out of time");
         self.network.as_ref().map(Network::next_turn);
-        for (end, seen) in &mut self.ends {
-            end.poll(seen);
+        for (end, sink) in &mut self.ends {
+            end.poll(sink);
         }
     }
 
-    fn poll_until(&mut self, end: usize, done: impl Fn(&Seen) -> bool) {
+    fn poll_until(&mut self, end: usize, done: impl Fn(&RecordingSink) -> bool) {
         while !done(&self.ends[end].1) {
             self.poll();
         }
@@ -100,12 +100,12 @@ impl<T: Transport> Rig<T> {
         while unsafe { self.ends[0].0.transfer(link, transfer) }.is_err() {
             self.poll();
         }
-        self.poll_until(0, |seen| seen.transfers.contains_key(&transfer.cookie));
+        self.poll_until(0, |sink| sink.transfers.contains_key(&transfer.cookie));
         self.ends[0].1.transfers[&transfer.cookie].clone()
     }
 }
 
-impl<T: Transport> Drop for Rig<T> {
+impl<T: Transport> Drop for Fixture<T> {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             self.ends.iter_mut().for_each(|(end, _)| end.disconnect());
@@ -116,145 +116,145 @@ impl<T: Transport> Drop for Rig<T> {
     }
 }
 
-fn packets_of_every_size_arrive_whole<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(2);
-    let (link, can) = rig.connect(0, 1);
+fn packets_of_every_size_arrive_whole<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(2);
+    let (link, can) = fixture.connect(0, 1);
     assert!(can.inline_bytes <= can.packet_bytes && can.eager_bytes <= can.packet_bytes);
     let sizes = (0..600).chain([can.inline_bytes, can.eager_bytes, can.packet_bytes]);
-    let payloads: Vec<_> = sizes.map(|len| noise(len as u64, len)).collect();
+    let payloads: Vec<_> = sizes.map(|len| random_bytes(len as u64, len)).collect();
     for (number, payload) in (0..).zip(&payloads) {
-        rig.send(0, link, number, payload);
+        fixture.send(0, link, number, payload);
     }
-    rig.poll_until(1, |seen| seen.packets.len() == payloads.len());
+    fixture.poll_until(1, |sink| sink.packets.len() == payloads.len());
     for (number, payload) in (0..).zip(&payloads) {
-        assert!(rig.ends[1].1.packets[&(0, number)] == *payload, "{} bytes", payload.len());
+        assert!(fixture.ends[1].1.packets[&(0, number)] == *payload, "{} bytes", payload.len());
     }
 }
 
-fn many_senders_lose_and_double_nothing<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(12);
-    let links: Vec<_> = (0..12).map(|from| rig.connect(from, 0)).collect();
+fn many_senders_lose_and_duplicate_nothing<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(12);
+    let links: Vec<_> = (0..12).map(|from| fixture.connect(from, 0)).collect();
     let mut random = fastrand::Rng::with_seed(1);
     let mut sent = HashMap::new();
     for number in 0..20_000 {
         let from = random.usize(..12);
         let (link, can) = links[from];
         let longest = [32, 32, 32, 700, 700, can.packet_bytes][random.usize(..6)];
-        let payload = noise(number.into(), random.usize(..=longest));
-        rig.send(from, link, number, &payload);
+        let payload = random_bytes(number.into(), random.usize(..=longest));
+        fixture.send(from, link, number, &payload);
         sent.insert((from as PeerId, number), payload);
     }
-    rig.poll_until(0, |seen| seen.packets.len() == sent.len());
-    assert!(rig.ends[0].1.packets == sent);
+    fixture.poll_until(0, |sink| sink.packets.len() == sent.len());
+    assert!(fixture.ends[0].1.packets == sent);
 }
 
-fn senders_are_heard_after_a_long_silence<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(12);
-    let links: Vec<_> = (0..12).map(|from| rig.connect(from, 0).0).collect();
+fn senders_are_heard_after_a_long_silence<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(12);
+    let links: Vec<_> = (0..12).map(|from| fixture.connect(from, 0).0).collect();
     for round in 0..3 {
         for (from, &link) in links.iter().enumerate() {
-            rig.send(from, link, round, b"still here");
+            fixture.send(from, link, round, b"still here");
         }
-        rig.poll_until(0, |seen| seen.packets.len() == 12 * (round as usize + 1));
-        let (end, seen) = &mut rig.ends[0];
-        (0..20_000).for_each(|_| _ = end.poll(seen));
+        fixture.poll_until(0, |sink| sink.packets.len() == 12 * (round as usize + 1));
+        let (end, sink) = &mut fixture.ends[0];
+        (0..20_000).for_each(|_| _ = end.poll(sink));
     }
 }
 
-fn a_full_queue_refuses_and_then_drains<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(2);
-    let (link, _) = rig.connect(0, 1);
+fn a_full_queue_refuses_and_then_drains<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(2);
+    let (link, _) = fixture.connect(0, 1);
     // A link may refuse everything while it connects.
-    rig.send(0, link, 0, b"hello");
+    fixture.send(0, link, 0, b"hello");
     let mut accepted = 1;
-    while rig.ends[0].0.send(link, &header_for(accepted), 8, |to| to.fill(0)).is_ok() {
+    while fixture.ends[0].0.send(link, &header_for(accepted), 8, |to| to.fill(0)).is_ok() {
         accepted += 1;
         assert!(accepted < 1_000_000, "the queue has no bound");
     }
-    rig.send(0, link, accepted, b"one more");
-    rig.poll_until(1, |seen| seen.packets.len() == accepted as usize + 1);
+    fixture.send(0, link, accepted, b"one more");
+    fixture.poll_until(1, |sink| sink.packets.len() == accepted as usize + 1);
 }
 
-fn gets_and_puts_move_just_their_range<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(2);
-    let (link, can) = rig.connect(0, 1);
+fn gets_and_puts_move_just_their_range<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(2);
+    let (link, can) = fixture.connect(0, 1);
     if can.transfer_bytes == 0 {
         return;
     }
     for (cookie, direction) in (0..).zip([Direction::Get, Direction::Put]) {
         let (offset, len) = (1001, can.transfer_bytes.min(1_000_003));
-        let (mut local, mut remote) = (noise(1, len + 9), noise(2, offset + len + 9));
+        let (mut local, mut remote) = (random_bytes(1, len + 9), random_bytes(2, offset + len + 9));
         let (mut expected_local, mut expected_remote) = (local.clone(), remote.clone());
         match direction {
             Direction::Get => expected_local[..len].copy_from_slice(&remote[offset..][..len]),
             Direction::Put => expected_remote[offset..][..len].copy_from_slice(&local[..len]),
         }
         // SAFETY: `remote` outlives the region.
-        let region = unsafe { rig.ends[1].0.register(&mut remote[..], direction) }.unwrap();
+        let region = unsafe { fixture.ends[1].0.register(&mut remote[..], direction) }.unwrap();
         let transfer =
             Transfer { direction, local: &mut local[..len], key: &region.key, offset, cookie };
-        rig.transfer(link, transfer).unwrap();
+        fixture.transfer(link, transfer).unwrap();
         assert!(local == expected_local && remote == expected_remote, "{direction:?}");
-        rig.ends[1].0.deregister(region);
+        fixture.ends[1].0.deregister(region);
     }
 }
 
-/// The peer is given up before it has answered a get, and then comes back to life.
+/// The peer is abandoned before it has answered a get, and then starts polling again.
 #[cfg(any(feature = "ofi", feature = "ucx"))]
-fn a_failed_get_leaves_its_buffer_alone<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(2);
-    let (link, _) = rig.connect(0, 1);
-    let (mut local, mut remote) = (vec![0; 1000], noise(1, 1000));
+fn a_failed_get_leaves_its_buffer_alone<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(2);
+    let (link, _) = fixture.connect(0, 1);
+    let (mut local, mut remote) = (vec![0; 1000], random_bytes(1, 1000));
     // SAFETY: `remote` outlives the region.
-    let region = unsafe { rig.ends[1].0.register(&mut remote[..], Direction::Get) }.unwrap();
+    let region = unsafe { fixture.ends[1].0.register(&mut remote[..], Direction::Get) }.unwrap();
     let (direction, key, room) = (Direction::Get, &region.key, &raw mut local[..]);
     let get = |cookie| Transfer { direction, local: room, key, offset: 0, cookie };
-    rig.transfer(link, get(0)).unwrap();
+    fixture.transfer(link, get(0)).unwrap();
 
-    rig.ends.iter_mut().for_each(|(_, seen)| seen.may_lose_peers = true);
+    fixture.ends.iter_mut().for_each(|(_, sink)| sink.may_lose_peers = true);
     // SAFETY: `local` outlives the transports' last poll.
-    unsafe { rig.ends[0].0.transfer(link, get(1)) }.unwrap();
-    rig.ends[0].0.abandon(1);
-    rig.poll_until(0, |seen| seen.transfers.contains_key(&1));
+    unsafe { fixture.ends[0].0.transfer(link, get(1)) }.unwrap();
+    fixture.ends[0].0.abandon(1);
+    fixture.poll_until(0, |sink| sink.transfers.contains_key(&1));
     local.fill(7);
-    (0..10_000).for_each(|_| rig.poll());
+    (0..10_000).for_each(|_| fixture.poll());
     assert_eq!(local, [7; 1000]);
-    rig.ends[1].0.deregister(region);
+    fixture.ends[1].0.deregister(region);
 }
 
-fn a_malformed_key_or_address_is_an_error<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(2);
-    assert!(rig.ends[0].0.connect(1, 0, &[7]).is_err());
-    let (link, can) = rig.connect(0, 1);
+fn a_malformed_key_or_address_is_an_error<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(2);
+    assert!(fixture.ends[0].0.connect(1, 0, &[7]).is_err());
+    let (link, can) = fixture.connect(0, 1);
     if can.transfer_bytes > 0 {
         let (direction, local) = (Direction::Get, &mut [0; 8]);
         let transfer = Transfer { direction, local, key: &[1, 2, 3], offset: 0, cookie: 0 };
-        assert!(matches!(rig.transfer(link, transfer), Err(Error::Refused(_))));
+        assert!(matches!(fixture.transfer(link, transfer), Err(Error::Refused(_))));
     }
-    rig.send(0, link, 0, b"the link still works");
-    rig.poll_until(1, |seen| seen.packets.len() == 1);
+    fixture.send(0, link, 0, b"the link still works");
+    fixture.poll_until(1, |sink| sink.packets.len() == 1);
 }
 
-fn a_sleeper_is_woken_by_a_packet<T: Transport>(make: fn(usize) -> Rig<T>) {
-    let mut rig = make(2);
-    let (link, _) = rig.connect(0, 1);
-    rig.send(0, link, 0, b"hello");
-    rig.poll_until(1, |seen| seen.packets.len() == 1);
+fn a_sleeper_is_woken_by_a_packet<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    let mut fixture = make(2);
+    let (link, _) = fixture.connect(0, 1);
+    fixture.send(0, link, 0, b"hello");
+    fixture.poll_until(1, |sink| sink.packets.len() == 1);
     for number in 1..20 {
         let descriptor = loop {
-            rig.poll();
-            if let Some(descriptor) = rig.ends[1].0.arm() {
+            fixture.poll();
+            if let Some(descriptor) = fixture.ends[1].0.arm() {
                 break descriptor;
             }
         };
-        rig.send(0, link, number, b"wake up");
+        fixture.send(0, link, number, b"wake up");
         // SAFETY: the transport that owns the descriptor outlives this use.
         let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
         let limit = Timespec::try_from(TIME_LIMIT).unwrap();
         let ready =
             rustix::event::poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&limit));
         assert_eq!(ready, Ok(1));
-        rig.poll_until(1, |seen| seen.packets.contains_key(&(0, number)));
+        fixture.poll_until(1, |sink| sink.packets.contains_key(&(0, number)));
     }
 }
 
@@ -264,7 +264,7 @@ macro_rules! conformance {
             use super::*;
             conformance!(@tests $make,
                 packets_of_every_size_arrive_whole,
-                many_senders_lose_and_double_nothing,
+                many_senders_lose_and_duplicate_nothing,
                 senders_are_heard_after_a_long_silence,
                 a_full_queue_refuses_and_then_drains,
                 gets_and_puts_move_just_their_range,
@@ -277,50 +277,50 @@ macro_rules! conformance {
     };
 }
 
-fn shm_rig(ends: usize) -> Rig<Shm> {
-    Rig::new((0..ends).map(|_| Shm::start(&Settings::default()).unwrap()))
+fn shm_fixture(ends: usize) -> Fixture<Shm> {
+    Fixture::new((0..ends).map(|_| Shm::start(&Settings::default()).unwrap()))
 }
 
-fn sim_rig(ends: usize) -> Rig<weft_transport::sim::Sim> {
+fn sim_fixture(ends: usize) -> Fixture<weft_transport::sim::Sim> {
     let model = Model { jitter_ns: 5000, queue_depth: 16, full_percent: 10, ..Model::calm() };
     let network = Network::new(model, ends as u32, 1);
-    let mut rig = Rig::new((0..ends as u32).map(|rank| network.transport(rank)));
-    rig.network = Some(network);
-    rig
+    let mut fixture = Fixture::new((0..ends as u32).map(|rank| network.transport(rank)));
+    fixture.network = Some(network);
+    fixture
 }
 
 /// UCX uses its own shared memory on a host, and TCP if told that the job spans hosts.
 #[cfg(feature = "ucx")]
-fn ucx_rig<const SPANS_HOSTS: bool>(ends: usize) -> Rig<Ucx> {
+fn ucx_fixture<const SPANS_HOSTS: bool>(ends: usize) -> Fixture<Ucx> {
     let settings = Settings { device: Some("lo".into()), ..Settings::default() };
     let start = || Ucx::start(&settings, SPANS_HOSTS.then(Default::default).as_ref());
-    Rig::new((0..ends).map(|_| start().unwrap()))
+    Fixture::new((0..ends).map(|_| start().unwrap()))
 }
 
 #[cfg(feature = "ofi")]
-fn ofi_rig<const OVER_TCP: bool>(ends: usize) -> Rig<Ofi> {
+fn ofi_fixture<const OVER_TCP: bool>(ends: usize) -> Fixture<Ofi> {
     let device = Some(if OVER_TCP { "lo" } else { "shm" }.into());
     let settings = Settings { device, ..Settings::default() };
-    Rig::new((0..ends).map(|_| Ofi::start(&settings, None).unwrap()))
+    Fixture::new((0..ends).map(|_| Ofi::start(&settings, None).unwrap()))
 }
 
 #[cfg(feature = "ofi")]
 conformance!(
     ofi_over_tcp,
-    ofi_rig::<true>,
+    ofi_fixture::<true>,
     a_sleeper_is_woken_by_a_packet,
     a_failed_get_leaves_its_buffer_alone
 );
 #[cfg(feature = "ofi")]
-conformance!(ofi_over_shared_memory, ofi_rig::<false>, a_sleeper_is_woken_by_a_packet);
-conformance!(shm, shm_rig, a_sleeper_is_woken_by_a_packet);
-conformance!(sim, sim_rig);
+conformance!(ofi_over_shared_memory, ofi_fixture::<false>, a_sleeper_is_woken_by_a_packet);
+conformance!(shm, shm_fixture, a_sleeper_is_woken_by_a_packet);
+conformance!(sim, sim_fixture);
 #[cfg(feature = "ucx")]
-conformance!(ucx_on_a_host, ucx_rig::<false>, a_sleeper_is_woken_by_a_packet);
+conformance!(ucx_on_a_host, ucx_fixture::<false>, a_sleeper_is_woken_by_a_packet);
 #[cfg(feature = "ucx")]
 conformance!(
     ucx_over_tcp,
-    ucx_rig::<true>,
+    ucx_fixture::<true>,
     a_sleeper_is_woken_by_a_packet,
     a_failed_get_leaves_its_buffer_alone
 );
@@ -328,8 +328,9 @@ conformance!(
 #[test]
 fn shm_offers_transfers_only_where_both_ends_allow_them() {
     let start = |cross_memory| Shm::start(&Settings { cross_memory, ..Settings::default() });
-    let mut rig = Rig::new([true, true, false].into_iter().map(|allow| start(allow).unwrap()));
-    assert!(rig.connect(0, 1).1.transfer_bytes > 0);
-    assert_eq!(rig.connect(0, 2).1.transfer_bytes, 0);
-    assert_eq!(rig.connect(2, 0).1.transfer_bytes, 0);
+    let mut fixture =
+        Fixture::new([true, true, false].into_iter().map(|allow| start(allow).unwrap()));
+    assert!(fixture.connect(0, 1).1.transfer_bytes > 0);
+    assert_eq!(fixture.connect(0, 2).1.transfer_bytes, 0);
+    assert_eq!(fixture.connect(2, 0).1.transfer_bytes, 0);
 }

@@ -43,7 +43,7 @@ impl Process {
         Self { id, ucx: ucx.unwrap(), sink: RecordingSink::default() }
     }
 
-    /// Connects, and sends a packet to see the connection made.
+    /// Connects to `peer`, and sends a packet to make sure that the connection is up.
     fn connect_to(&mut self, peer: &mut Self) -> Link {
         let (link, _) = self.ucx.connect(peer.id, self.id, &peer.ucx.address()).unwrap();
         let before = peer.sink.packets;

@@ -4,7 +4,7 @@ use std::{env, panic, path::PathBuf, process::ExitCode};
 
 const HEADERS: &str = "#include <ucp/api/ucp.h>\n#include <ucs/debug/log_def.h>\n";
 
-/// Each is looked up at load time, so each must exist in the oldest UCX that weft supports.
+/// Each function is looked up at load time, so each must exist in the oldest UCX that weft supports.
 const FUNCTIONS: &[&str] = &[
     "ucp_am_send_nbx",
     "ucp_cleanup",
@@ -23,7 +23,7 @@ const FUNCTIONS: &[&str] = &[
     "ucs_status_string",
 ];
 
-/// Flags, which no function's signature mentions.
+/// Enumerations of flags. No function's signature mentions them, so bindgen must be told to generate them.
 const FLAGS: &[&str] = &[
     "ucp_am_cb_flags",
     "ucp_am_handler_param_field",
@@ -50,7 +50,7 @@ fn main() -> ExitCode {
             format!("cannot read UCX's headers ({})", error.to_string().trim()),
             "libucx-dev (Debian, Ubuntu) or ucx-devel (Fedora, RHEL), or put their folder in CPATH",
         ),
-        // This is how bindgen reports that it has no libclang.
+        // bindgen panics if it cannot load libclang.
         Err(_) => (
             "cannot load libclang".to_owned(),
             "libclang-dev (Debian, Ubuntu) or clang-devel (Fedora, RHEL)",

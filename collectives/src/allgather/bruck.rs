@@ -1,12 +1,14 @@
+//! Bruck's allgather.
+
 use weft_core::{Data, Result};
 
 use crate::blocks::ring_ranges;
 use crate::{Blocks, Coll};
 
-/// A rank that holds k blocks, from its own on, gets the next k from the rank k after it.
+/// A rank that holds k blocks, starting with its own, gets the next k from the rank that is k after it.
 ///
-/// Cost: ceil(log2 p) rounds, in which each byte arrives once. A stretch that wraps round goes as
-/// two messages, so adjacent blocks need no scratch.
+/// Cost: ceil(log2 p) rounds, in which each byte arrives once. A range of blocks that wraps past the last
+/// rank goes as two messages, so adjacent blocks need no scratch.
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
     if let Blocks::Adjacent(..) = all {
         return in_place(coll, mine, all).await;

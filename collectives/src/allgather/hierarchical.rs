@@ -1,9 +1,11 @@
+//! Hierarchical allgather.
+
 use weft_core::Data;
 
 use crate::{BlockBounds, Blocks, Coll, Composed, bcast};
 
-/// Each group pools its blocks, the leaders swap the pools, and each tells its group. That is done
-/// in scratch where a group's blocks lie together, so any placement will do.
+/// Each group gathers its blocks, the leaders exchange their groups' blocks, and each leader broadcasts the
+/// result to its group. The blocks are staged in scratch, sorted by group, so any placement of ranks works.
 ///
 /// Cost: an allgather within a group, one among the leaders, a broadcast, and a copy.
 pub fn run<'a>(coll: &'a Coll<'_>, mine: &'a Data, all: &'a Blocks) -> Composed<'a> {

@@ -1,4 +1,4 @@
-//! Every rank's block reaches all.
+//! Allgather: every rank gets every rank's block.
 
 mod bruck;
 mod hierarchical;
@@ -9,11 +9,11 @@ use weft_core::{Data, Result, TypeHash};
 use crate::select::table::Allgather as Algorithm;
 use crate::{Blocks, Coll, Collective, Kind, bcast};
 
-/// A gather to all.
+/// The arguments of an allgather.
 pub struct Allgather {
-    /// This rank's block. It may be its own among `all`.
+    /// This rank's block. For `MPI_IN_PLACE` it is this rank's block of `all`.
     pub mine: Data,
-    /// Where they go. They are of one type.
+    /// Where the blocks of all ranks go. They have one datatype.
     pub all: Blocks,
 }
 
@@ -29,7 +29,7 @@ impl Collective for Allgather {
         run(coll, &self.mine, &self.all).await
     }
 
-    /// Each group's first rank collects the other's blocks, and tells its own.
+    /// Rank 0 of each group gathers the remote group's blocks, and broadcasts them to its own group.
     async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         let blocks = 0..self.all.count();
         let (scratch, staged) = self.all.stage(blocks.clone())?;

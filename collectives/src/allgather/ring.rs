@@ -1,9 +1,11 @@
+//! Ring allgather.
+
 use weft_core::{Data, Result};
 
 use crate::{Blocks, Coll};
 
-/// Each rank passes on the newest block that it holds, while the one before does the same. The
-/// ring follows the placement, so a block enters each host once.
+/// In each round, a rank sends the next rank the block that it received last. The ring follows the hierarchy,
+/// so a block enters each host once.
 ///
 /// Cost: p - 1 rounds of one block. It needs no scratch, and talks only to two neighbours.
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
@@ -14,7 +16,7 @@ pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
             [(prev, all.get(coll.before_in_hierarchy(round)).buffer())],
         )
     };
-    // Our own block is put in place while the first is on its way.
+    // Copy this rank's block into place while the first message is in flight.
     let first = (coll.size() > 1).then(|| pass(mine, 1));
     coll.copy_meanwhile(mine, &all.get(coll.rank()));
     if let Some(first) = first {

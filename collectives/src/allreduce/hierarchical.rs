@@ -1,9 +1,11 @@
+//! Hierarchical allreduce.
+
 use crate::reduce::{self, Reduction};
 use crate::{Coll, Composed, bcast};
 
-/// Each group reduces to its leader, the leaders reduce to all, and each tells its group.
+/// Each group reduces to its leader, the leaders run an allreduce, and each leader broadcasts to its group.
 ///
-/// Cost: a reduction and a broadcast within a group, and a reduction to all among the leaders.
+/// Cost: a reduce and a broadcast within a group, and an allreduce among the leaders.
 pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction) -> Composed<'a> {
     Box::pin(async move {
         let ((_, inner, leaders), result) = (coll.hierarchy(), &reduction.result);

@@ -1,10 +1,13 @@
+//! Linear allreduce, for oversubscribed hosts.
+
 use weft_core::Result;
 
 use crate::Coll;
 use crate::op::{Merge, Side};
 use crate::reduce::Reduction;
 
-/// Rank 0 reduces all the data, in rank order, and tells each. Each needs only one turn on a CPU.
+/// Rank 0 reduces all the data, in rank order, and sends the result to each rank. The other ranks need to be
+/// scheduled on a CPU only once, and not once for each round.
 ///
 /// Cost: 2 (p - 1) messages of n bytes through rank 0.
 pub async fn run(coll: &Coll<'_>, Reduction { mine, result, reducer }: &Reduction) -> Result<()> {

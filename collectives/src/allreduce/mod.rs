@@ -1,4 +1,4 @@
-//! Every rank gets the reduction of all ranks' data, and all get the same bits.
+//! Allreduce: every rank gets the reduction of all ranks' data, and all get the same bits.
 
 mod hierarchical;
 mod linear;
@@ -11,7 +11,7 @@ use crate::reduce::{self, Reduction};
 use crate::select::table::Allreduce as Algorithm;
 use crate::{Coll, Collective, Kind, bcast};
 
-/// A reduction to all.
+/// The arguments of an allreduce.
 pub struct Allreduce(pub Reduction);
 
 impl Collective for Allreduce {

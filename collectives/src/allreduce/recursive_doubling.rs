@@ -1,11 +1,14 @@
+//! Allreduce by recursive doubling.
+
 use weft_core::Result;
 
 use crate::Coll;
 use crate::op::{Merge, Side};
 use crate::reduce::Reduction;
 
-/// Pairs of ranks swap what they have and both reduce it, in rank order, so all get the same bits.
-/// If p is not a power of two, the first few pairs first become one rank each.
+/// Pairs of ranks exchange their partial results and both reduce them in rank order, so all get the same
+/// bits. If p is not a power of two, the first few odd ranks hand their data to the rank before them and sit
+/// out.
 ///
 /// Cost: floor(log2 p) rounds of n bytes, and two more if p is not a power of two.
 pub async fn run(coll: &Coll<'_>, Reduction { mine, result, reducer }: &Reduction) -> Result<()> {

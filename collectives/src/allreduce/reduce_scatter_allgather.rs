@@ -1,9 +1,11 @@
+//! Rabenseifner's allreduce: a reduce-scatter, and then an allgather.
+
 use crate::reduce::Reduction;
 use crate::{BlockBounds, Blocks, Coll, Composed, allgather, reduce_scatter};
 
-/// Each rank reduces one part of the data, and tells all the others.
+/// Each rank reduces one part of the data, and sends that part to all the others.
 ///
-/// Cost: under 2n bytes sent by each rank, which reduces n / p of them p - 1 times.
+/// Cost: each rank sends under 2n bytes, and reduces n / p bytes p - 1 times.
 pub fn run<'a>(coll: &'a Coll<'_>, reduction: &'a Reduction) -> Composed<'a> {
     Box::pin(async move {
         let Reduction { mine, result, reducer } = reduction;

@@ -1,10 +1,14 @@
+//! Bruck's all-to-all.
+
 use weft_core::Result;
 
 use crate::{Blocks, Coll};
 
-/// A block that has distance d to go hops 2^k in round k, if that bit of d is set.
+/// A block whose destination is d ranks away moves 2^k ranks in round k, if bit k of d is set. All blocks
+/// must have the same size.
 ///
-/// Cost: ceil(log2 p) rounds of half of all the blocks, which are equal, with twice all in scratch.
+/// Cost: ceil(log2 p) rounds, each of which sends half of the blocks. Scratch is twice the size of all
+/// blocks.
 pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Result<()> {
     let p = coll.size();
     let (_held, held) = incoming.stage(0..p)?;

@@ -1,8 +1,10 @@
+//! All-to-all by direct sends.
+
 use weft_core::Result;
 
 use crate::{Blocks, Coll, Scratch};
 
-/// More peers at once than this would only queue.
+/// How many peers a rank exchanges with at once. Messages to more peers would only wait in queues.
 const WINDOW: usize = 32;
 
 /// Each block goes straight to its rank, in an order that gives each rank a different first peer.
@@ -23,7 +25,7 @@ pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Resul
     Ok(())
 }
 
-/// In round k, the two ranks whose sum is k swap blocks.
+/// For `MPI_IN_PLACE`. In round k, the two ranks whose sum is k modulo p swap blocks.
 ///
 /// Cost: p rounds, with one block in scratch.
 pub async fn in_place(coll: &Coll<'_>, blocks: &Blocks) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Every rank gives every rank a block.
+//! All-to-all: every rank sends every rank a block.
 
 mod bruck;
 mod direct;
@@ -8,13 +8,13 @@ use weft_core::{Result, TypeHash};
 use crate::select::table::Alltoall as Algorithm;
 use crate::{Blocks, Coll, Collective, Kind, Sizes};
 
-/// An exchange of all with all.
+/// The arguments of an all-to-all.
 pub struct Alltoall {
-    /// What this rank gives, or with `None`, what `incoming` holds at first.
+    /// The blocks that this rank sends. `None` is `MPI_IN_PLACE`: they are taken from `incoming`.
     pub outgoing: Option<Blocks>,
-    /// Where what it is given goes.
+    /// Where the received blocks go.
     pub incoming: Blocks,
-    /// What is known of the blocks.
+    /// What the ranks know of the blocks' sizes.
     pub sizes: Sizes,
 }
 
@@ -41,7 +41,7 @@ impl Collective for Alltoall {
     async fn inter(&self, coll: &Coll<'_>) -> Result<()> {
         let (incoming, far_size) = (&self.incoming, self.incoming.count());
         let outgoing = self.outgoing.as_ref().expect("nothing is in place between groups");
-        // Ranks begin with different peers, so that no one is everyone's first.
+        // Ranks begin with different peers, so that they do not all send to one peer first.
         let peers = || (0..far_size).map(|peer| (peer + coll.rank()) % far_size);
         let sends = peers().map(|peer| outgoing.with_rank(peer));
         coll.expecting(self.sizes)

@@ -1,8 +1,10 @@
+//! Dissemination barrier.
+
 use weft_core::{Buffer, Result};
 
 use crate::Coll;
 
-/// After round k, each rank has heard, at first or second hand, from the 2^k before it.
+/// After round k, each rank has heard, directly or through others, from the 2^k ranks before it.
 ///
 /// Cost: ceil(log2 p) rounds of one empty message.
 pub async fn run(coll: &Coll<'_>) -> Result<()> {

@@ -1,9 +1,11 @@
+//! Hierarchical barrier.
+
 use weft_core::Buffer;
 
 use crate::tree::Tree;
 use crate::{Coll, Composed};
 
-/// Each group reports to its leader up a tree, the leaders meet, and they release their groups.
+/// Each group reports to its leader up a tree. The leaders run a barrier, and then release their groups.
 ///
 /// Cost: a barrier of the leaders, and 2 ceil(log2 g) rounds within a group of g.
 pub fn run<'a>(coll: &'a Coll<'_>) -> Composed<'a> {

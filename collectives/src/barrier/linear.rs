@@ -1,8 +1,11 @@
+//! Linear barrier, for oversubscribed hosts.
+
 use weft_core::{Buffer, Result};
 
 use crate::Coll;
 
-/// All report to rank 0, which then releases them. Each needs only one turn on a CPU.
+/// All ranks report to rank 0, which then releases them. The other ranks need to be scheduled on a CPU only
+/// once, and not once for each round.
 ///
 /// Cost: 2 (p - 1) empty messages through rank 0.
 pub async fn run(coll: &Coll<'_>) -> Result<()> {

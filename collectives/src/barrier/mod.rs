@@ -1,4 +1,4 @@
-//! No rank leaves before all have come.
+//! Barrier: no rank leaves before all have entered.
 
 mod dissemination;
 mod hierarchical;

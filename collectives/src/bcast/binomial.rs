@@ -1,9 +1,11 @@
+//! Broadcast down a binomial tree.
+
 use weft_core::{Data, Result};
 
 use crate::Coll;
 use crate::tree::Tree;
 
-/// The ranks that have the data double in each round.
+/// The number of ranks that have the data doubles in each round.
 ///
 /// Cost: ceil(log2 p) rounds of n bytes.
 pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {

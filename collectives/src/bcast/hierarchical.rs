@@ -1,11 +1,13 @@
+//! Hierarchical broadcast.
+
 use weft_core::Data;
 
 use crate::{Coll, Composed};
 
-/// The data goes to the leaders, and from each to its group, so it enters each group once.
+/// The data goes to the leaders, and from each leader to its group, so it enters each group once.
 ///
-/// Cost: a broadcast among the leaders and one within a group, and one more if the root does not
-/// lead its own.
+/// Cost: a broadcast among the leaders and one within a group. If the root is not a leader, a broadcast
+/// within its group comes first.
 pub fn run<'a>(coll: &'a Coll<'_>, data: &'a Data, root: usize) -> Composed<'a> {
     Box::pin(async move {
         let (hierarchy, inner, leaders) = coll.hierarchy();

@@ -1,4 +1,4 @@
-//! One rank's data reaches all.
+//! Broadcast: every rank gets the root's data.
 
 mod binomial;
 mod hierarchical;
@@ -9,18 +9,18 @@ use weft_core::{Data, Result, TypeHash};
 use crate::select::table::Bcast as Algorithm;
 use crate::{Coll, Collective, Kind, Root};
 
-/// A broadcast.
+/// The arguments of a broadcast.
 pub struct Bcast {
     /// Read at the root and written elsewhere.
     pub data: Data,
-    /// Who has it.
+    /// The rank that has the data.
     pub root: Root,
 }
 
 impl Collective for Bcast {
     const KIND: Kind = Kind::Bcast;
 
-    /// The length is part of it, since ranks that differ in that may run different algorithms.
+    /// The hash includes the length, since ranks that pass different lengths may run different algorithms.
     #[inline(always)]
     fn element(&self) -> TypeHash {
         self.data.element().with_length(|| self.data.canonical_bytes())

@@ -1,3 +1,5 @@
+//! Broadcast by a scatter and a ring allgather (van de Geijn's algorithm).
+
 use std::ops::Range;
 
 use weft_core::{Buffer, Data, Datatype, Result, error};
@@ -5,7 +7,7 @@ use weft_core::{Buffer, Data, Datatype, Result, error};
 use crate::tree::Tree;
 use crate::{BlockBounds, Coll};
 
-/// The root deals the data down a tree, a piece to each rank, and the pieces go round a ring.
+/// The root scatters the data down a tree, one piece to each rank, and the pieces then go round a ring.
 ///
 /// Cost: 2 ceil(log2 p) + p - 1 rounds, and under 2n bytes sent by any rank.
 pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
@@ -26,8 +28,8 @@ pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     Ok(())
 }
 
-/// Only the root's type is sure to show where values end, since another rank's may be `MPI_PACKED`.
-/// A host that converts what it receives must get whole ones.
+/// The root chooses where the pieces begin, and broadcasts that. A heterogeneous host can convert only whole
+/// values, and only the root's datatype is sure to show where values end: another rank may pass `MPI_PACKED`.
 async fn agree_on_bounds(coll: &Coll<'_>, data: &Data, root: usize) -> Result<BlockBounds> {
     let (p, bytes) = (coll.size(), data.canonical_bytes());
     let even = BlockBounds::even(bytes, p);

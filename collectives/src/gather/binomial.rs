@@ -1,10 +1,12 @@
+//! Gather up a binomial tree.
+
 use weft_core::{Data, Result};
 
 use crate::tree::Tree;
 use crate::{Blocks, Coll};
 
-/// Each rank collects its subtree's blocks, which are equal, and passes them up in one message.
-/// The root's own is in place.
+/// Each rank collects its subtree's blocks, and passes them up in one message. All blocks must have the same
+/// size. The caller has already copied the root's own block.
 ///
 /// Cost: ceil(log2 p) rounds, with up to half of all the blocks in scratch.
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks, root: usize) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Every rank's block reaches the root.
+//! Gather: the root gets every rank's block.
 
 mod binomial;
 pub(crate) mod linear;
@@ -8,15 +8,15 @@ use weft_core::{Data, Result, TypeHash};
 use crate::select::table::Gather as Algorithm;
 use crate::{Blocks, Coll, Collective, Kind, Root, Sizes};
 
-/// A gather.
+/// The arguments of a gather.
 pub struct Gather {
-    /// This rank's block. At the root it may be its own among `all`.
+    /// This rank's block. For `MPI_IN_PLACE` it is the root's block of `all`.
     pub mine: Data,
-    /// Where the root puts them.
+    /// Where the root puts the blocks.
     pub all: Blocks,
-    /// Who gets them.
+    /// The rank that gets the blocks.
     pub root: Root,
-    /// What is known of the blocks.
+    /// What the ranks know of the blocks' sizes.
     pub sizes: Sizes,
 }
 

@@ -1,4 +1,4 @@
-//! The loops of the predefined operations, compiled for each instruction set worth having.
+//! The loops of the predefined reduction operations. On x86-64 they are also compiled for AVX2.
 
 use std::ffi::{c_long, c_ulong};
 
@@ -8,8 +8,8 @@ use weft_core::datatype::{Family, Pair, Predefined, Scalar};
 use super::Builtin;
 use super::number::{Arithmetic, Complex, F16, F128, Integer, LongDouble, Real};
 
-/// Elements are taken this many at a time, all read before any is written. That is what lets the
-/// compiler use vectors though the buffers may be the same.
+/// How many elements are processed at a time. A batch is read whole before it is written, which lets the
+/// compiler vectorize the loop even though the buffers may alias.
 const BATCH: usize = 16;
 
 #[inline(always)]
@@ -59,7 +59,7 @@ macro_rules! kernel {
     }};
 }
 
-/// `None` if `op` is not defined for `element`.
+/// The kernel for `op` on `element`, or `None` if the operation is not defined for that type.
 pub fn find(op: Builtin, element: Predefined) -> Option<Kernel> {
     use Builtin::{BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor};
     let family = element.family();
@@ -89,7 +89,7 @@ pub fn find(op: Builtin, element: Predefined) -> Option<Kernel> {
     }
 }
 
-/// `None` unless `op` is one of the two that pairs have.
+/// The kernel for `op` on a pair type, or `None` unless `op` is `MPI_MINLOC` or `MPI_MAXLOC`.
 pub fn find_for_pair(op: Builtin, pair: Pair) -> Option<Kernel> {
     match pair {
         Pair::FloatInt => located::<f32, i32>(op),
@@ -111,7 +111,8 @@ fn located<Value: Real, Index: Real>(op: Builtin) -> Option<Kernel> {
     }
 }
 
-/// Keeps the better value, and of equal ones the lower index. Padding is left alone.
+/// Keeps the pair with the least or the greatest value. Of equal values, the lower index wins. Padding is not
+/// written.
 unsafe fn best<Value: Real, Index: Real, const IS_LEAST: bool>(
     left: *const u8,
     right: *const u8,

@@ -8,17 +8,18 @@ use weft_core::{Buffer, Data, Result};
 use super::{Action, Reducer};
 use crate::Scratch;
 
-/// Elements that fit here need no allocation.
+/// Room inside a [`Merge`] for a few elements, so that a short reduction allocates nothing.
 type InlineBuffer = MaybeUninit<[u128; 4]>;
 
-/// Which operand the arriving elements are: the left if they come from lower ranks.
+/// Which operand the arriving elements are. They are the left operand if they come from lower ranks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Left,
     Right,
 }
 
-/// Receive into [`buffer`](Self::buffer), and then [`finish`](Self::finish).
+/// Combines one incoming message with this rank's data. Receive into [`buffer`](Self::buffer), and then call
+/// [`finish`](Self::finish).
 pub struct Merge<'a> {
     reducer: &'a Reducer,
     side: Side,
@@ -31,18 +32,19 @@ pub struct Merge<'a> {
 enum Destination {
     InlineBuffer(UnsafeCell<InlineBuffer>),
     Scratch(Scratch),
-    /// They are combined as they arrive, which saves a pass over memory.
+    /// The elements are combined as they arrive, which saves a pass over memory.
     Fold(Buffer),
 }
 
-// SAFETY: the pocket is written by one receive, and read only once that has completed.
+// SAFETY: the inline buffer is written by one receive, and read only once that receive has completed.
 unsafe impl Sync for Merge<'_> {}
 
 impl<'a> Merge<'a> {
-    /// Sets `result`, which may be `ours`, at any time from the start of the receive.
+    /// A merge that may write `result` at any time after the receive has started. `result` may be `ours`.
     #[inline]
     pub fn new(reducer: &'a Reducer, side: Side, ours: &'a Data, result: &'a Data) -> Result<Self> {
-        // A fold has one order, and short data must give the same bits as long.
+        // `Destination::Fold` always takes the arriving elements as the left operand. Short data is not
+        // folded, but must use the same order to give the same bits.
         let side = if reducer.commutes() { Side::Left } else { side };
         if let Action::Kernel(kernel, _) = reducer.action
             && ours.bytes() > size_of::<InlineBuffer>()
@@ -54,7 +56,7 @@ impl<'a> Merge<'a> {
         Self::staged(reducer, side, ours, result)
     }
 
-    /// Sets `result` only in `finish`, and keeps to `side` even if the operation commutes.
+    /// A merge that writes `result` only in `finish`, and keeps to `side` even if the operation commutes.
     #[inline(always)]
     pub fn staged(
         reducer: &'a Reducer,
@@ -72,7 +74,7 @@ impl<'a> Merge<'a> {
         Ok(Self { reducer, side, ours, result, destination })
     }
 
-    /// The merge must not move from here on.
+    /// The buffer to receive into. It may point into the merge, so the merge must not move after this call.
     #[inline(always)]
     pub fn buffer(&self) -> Buffer {
         match &self.destination {

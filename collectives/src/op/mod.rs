@@ -20,10 +20,10 @@ macro_rules! operations {
         }
 
         impl Builtin {
-            /// Every one.
+            /// All predefined operations.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// Its name in C.
+            /// The operation's name in C.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => concat!("MPI_", $name),)* }
             }
@@ -49,7 +49,8 @@ operations! {
 }
 
 impl Builtin {
-    /// What applies it to elements of a predefined type, if it is defined for them.
+    /// The kernel that applies this operation to a predefined type, if the operation is defined for that
+    /// type.
     #[inline]
     pub fn kernel_for(self, element: Predefined) -> Option<Kernel> {
         type Kernels = [Option<Kernel>; Builtin::ALL.len()];
@@ -59,24 +60,24 @@ impl Builtin {
     }
 }
 
-/// Sets each element of its second argument to that of its first, combined with itself.
+/// A user's function, as in `MPI_User_function`: for each element, `second = first op second`.
 pub type Function = dyn Fn(&Data, &Data) -> Result<()> + Send + Sync;
 
 /// An operation that reductions apply.
 #[derive(Clone)]
 pub enum Op {
-    /// One of MPI's own.
+    /// A predefined operation.
     Builtin(Builtin),
-    /// A user's, which is associative.
+    /// A user-defined operation, which must be associative.
     User {
-        /// What it does.
+        /// The user's function.
         function: Arc<Function>,
-        /// Whether its operands may change places.
+        /// Whether the operation is commutative.
         commutes: bool,
     },
 }
 
-/// An operation, for elements of one type.
+/// An operation, bound to the datatype of its elements.
 #[derive(Clone)]
 pub struct Reducer {
     action: Action,
@@ -106,7 +107,7 @@ impl Reducer {
         Ok(Self { action })
     }
 
-    /// The operation, in words that are the same on every rank that passes it.
+    /// The operation's name for checks and messages. It is the same on every rank that passes this operation.
     pub fn name(&self) -> &'static str {
         match self.action {
             Action::Kernel(_, op) => op.name(),
@@ -122,9 +123,9 @@ impl Reducer {
         !matches!(self.action, Action::User { commutes: false, .. })
     }
 
-    /// Sets each element of `result` from those of `left` and `right`. All are of the reducer's
-    /// type, and `result` either is one of the others or overlaps neither. If it is `left`, then
-    /// `right` may be spoilt.
+    /// Computes `result = left op right` for each element. All three have the reducer's datatype. `result`
+    /// must either be one of the operands or overlap neither. If `result` is `left`, then `right` may be
+    /// overwritten.
     #[inline(always)]
     pub fn combine(&self, left: &Data, right: &Data, result: &Data) -> Result<()> {
         assert!(left.count() == result.count() && right.count() == result.count());

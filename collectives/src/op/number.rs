@@ -6,9 +6,9 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Sub};
 
 use rustc_apfloat::{Float, ieee};
 
-/// Any bits are a value.
+/// A type that can be added and multiplied. Every bit pattern must be a valid value.
 pub trait Arithmetic: Copy {
-    /// Whether the CPU has vectors of it.
+    /// Whether the CPU has vector instructions for this type.
     const IS_NATIVE: bool = true;
 
     fn plus(self, other: Self) -> Self;
@@ -97,7 +97,7 @@ impl Storage for u128 {}
 
 impl<F: Float, Bits: Storage> Soft<F, Bits> {
     fn load(self) -> F {
-        // The padding of a long double holds anything.
+        // The padding bits of a long double may hold anything, so mask them off.
         F::from_bits(self.0.into() & (u128::MAX >> (128 - F::BITS)))
     }
 

@@ -1,3 +1,5 @@
+//! Reduce up a binomial tree.
+
 use weft_core::Result;
 
 use super::Reduction;
@@ -5,7 +7,7 @@ use crate::op::{Merge, Side};
 use crate::tree::Tree;
 use crate::{Coll, Scratch};
 
-/// Each rank reduces its subtree, in rank order, and passes that up.
+/// Each rank reduces its subtree's data, in rank order, and sends the result to its parent.
 ///
 /// Cost: ceil(log2 p) rounds of n bytes.
 pub async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> Result<()> {

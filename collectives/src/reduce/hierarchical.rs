@@ -1,7 +1,9 @@
+//! Hierarchical reduce.
+
 use super::Reduction;
 use crate::{Coll, Composed};
 
-/// Each group reduces to its leader, and the leaders to that of the root's group.
+/// Each group reduces to its leader, and the leaders reduce to the leader of the root's group.
 ///
 /// Cost: a reduction within a group, one among the leaders, and one message more if the root does
 /// not lead its group.

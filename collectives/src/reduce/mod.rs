@@ -1,4 +1,4 @@
-//! The root gets the reduction of all ranks' data.
+//! Reduce: the root gets the reduction of all ranks' data.
 
 mod binomial;
 mod hierarchical;
@@ -10,18 +10,18 @@ use crate::op::Reducer;
 use crate::select::table::Reduce as Algorithm;
 use crate::{Coll, Collective, Kind, Root, Scratch};
 
-/// A reduction to one rank.
+/// The arguments of a reduce.
 pub struct Reduce {
     /// The data and the operation. Only the root has a result.
     pub reduction: Reduction,
-    /// Who gets it.
+    /// The rank that gets the result.
     pub root: Root,
 }
 
-/// What every kind of reduction has.
+/// The arguments that all reducing collectives have in common.
 #[derive(Clone)]
 pub struct Reduction {
-    /// This rank's part. It may be `result` itself.
+    /// This rank's data. For `MPI_IN_PLACE` it is `result`.
     pub mine: Data,
     /// Where the reduction goes.
     pub result: Data,
@@ -70,7 +70,7 @@ pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> 
     }
 }
 
-/// Reduces into scratch at rank 0, which alone gets any.
+/// Reduces to rank 0, and returns the result there in scratch. The other ranks get `None`.
 pub(crate) async fn to_rank_zero(
     coll: &Coll<'_>,
     reduction: &Reduction,
@@ -80,7 +80,7 @@ pub(crate) async fn to_rank_zero(
     run(coll, &reduction, 0).await.map(|()| total)
 }
 
-/// Between two groups, gives the first rank of each the reduction of the other, in `result`.
+/// On an intercommunicator, gives rank 0 of each group the reduction of the remote group's data, in `result`.
 pub(crate) async fn swap(coll: &Coll<'_>, reduction: &Reduction, result: &Data) -> Result<()> {
     match to_rank_zero(coll, reduction).await? {
         Some(total) => {

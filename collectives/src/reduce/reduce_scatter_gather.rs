@@ -1,3 +1,5 @@
+//! Rabenseifner's reduce: a reduce-scatter, and then a gather.
+
 use super::Reduction;
 use crate::{BlockBounds, Blocks, Coll, Composed, Scratch, gather, reduce_scatter};
 

@@ -1,3 +1,5 @@
+//! Reduce-scatter by an allreduce with recursive doubling.
+
 use weft_core::{Data, Result};
 
 use crate::allreduce::recursive_doubling;
@@ -5,7 +7,8 @@ use crate::op::Reducer;
 use crate::reduce::Reduction;
 use crate::{Blocks, Coll};
 
-/// All reduce everything, and each keeps its block. It takes few steps even in rank order.
+/// Every rank reduces all the data, and keeps its own block. Unlike recursive halving, this also works for an
+/// operation that does not commute.
 ///
 /// Cost: that of recursive doubling, with n bytes of scratch.
 pub async fn run(coll: &Coll<'_>, parts: &Blocks, result: &Data, reducer: &Reducer) -> Result<()> {

@@ -1,11 +1,14 @@
+//! Reduce-scatter by recursive halving.
+
 use weft_core::{Data, Result};
 
 use crate::blocks::ring_ranges;
 use crate::op::{Merge, Reducer, Side};
 use crate::{Blocks, Coll};
 
-/// A rank answers for some blocks from its own on, at first all. In each round it hands the farther
-/// half of them to the rank at which that half begins. The operation must commute.
+/// A rank is responsible for a range of blocks that starts with its own, and at first holds all blocks. In
+/// each round it sends the farther half of that range to the rank at which that half begins. The operation
+/// must commute.
 ///
 /// Cost: ceil(log2 p) rounds, in which under n bytes leave each rank, with n bytes of scratch.
 pub async fn run(coll: &Coll<'_>, parts: &Blocks, result: &Data, reducer: &Reducer) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Every rank gets one block of the reduction of all ranks' data.
+//! Reduce-scatter: every rank gets one block of the reduction of all ranks' data.
 
 mod doubling;
 mod halving;
@@ -11,9 +11,10 @@ use crate::reduce::{self, Reduction};
 use crate::select::table::ReduceScatter as Algorithm;
 use crate::{BlockBounds, Blocks, Coll, Collective, Kind, Scratch, scatter};
 
-/// A reduction that is then scattered.
+/// The arguments of a reduce-scatter.
 pub struct ReduceScatter {
-    /// The data and the operation. The result is this rank's block, and may be the data's start.
+    /// The data and the operation. The result is this rank's block. For `MPI_IN_PLACE` it is the start of the
+    /// data.
     pub reduction: Reduction,
     /// How the data divides among the ranks of this group.
     pub bounds: BlockBounds,
@@ -47,7 +48,7 @@ impl Collective for ReduceScatter {
     }
 }
 
-/// `parts` are adjacent. `result` either is this rank's among them or overlaps none.
+/// `parts` must be adjacent. `result` must either be this rank's block of `parts` or overlap none of them.
 pub(crate) async fn run(
     coll: &Coll<'_>,
     parts: &Blocks,

@@ -1,10 +1,13 @@
+//! Reduce-scatter by pairwise exchange.
+
 use weft_core::{Data, Result};
 
 use crate::op::{Merge, Reducer, Side};
 use crate::{Blocks, Coll, Scratch};
 
-/// Each block goes straight to its rank, which hears from the ranks before it, backwards round the
-/// ring. If order matters, those that it reaches after wrapping round are reduced apart.
+/// Each block goes straight to its rank. A rank receives from the ranks before it, going backwards round the
+/// ring. If the operation does not commute, the blocks from higher ranks are reduced separately, and combined
+/// last.
 ///
 /// Cost: p - 1 rounds of one block, in which each byte travels once.
 pub async fn run(coll: &Coll<'_>, parts: &Blocks, result: &Data, reducer: &Reducer) -> Result<()> {

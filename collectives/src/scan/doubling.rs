@@ -1,10 +1,12 @@
+//! Scan by recursive doubling.
+
 use weft_core::Result;
 
 use super::Scan;
 use crate::reduce::Reduction;
 use crate::{Coll, Scratch};
 
-/// After round k, each rank has the reduction of the 2^k ranks that end with it.
+/// After round k, each rank has the reduction of the 2^k ranks up to and including itself.
 ///
 /// Cost: ceil(log2 p) rounds of n bytes.
 pub async fn run(coll: &Coll<'_>, Scan { reduction, is_inclusive }: &Scan) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Every rank gets the reduction of the data of the ranks up to it.
+//! Scan: every rank gets the reduction of the data of the ranks up to itself.
 
 mod doubling;
 mod pipeline;
@@ -9,11 +9,11 @@ use crate::reduce::Reduction;
 use crate::select::table::Scan as Algorithm;
 use crate::{Coll, Collective, Kind};
 
-/// A prefix reduction.
+/// The arguments of a scan or an exscan.
 pub struct Scan {
     /// The data and the operation.
     pub reduction: Reduction,
-    /// Whether a rank's own data counts. If not, the result of rank 0 is left as it is.
+    /// Whether a rank's own data is included. If not, the result buffer of rank 0 is left unchanged.
     pub is_inclusive: bool,
 }
 

@@ -1,15 +1,17 @@
+//! Pipelined scan.
+
 use weft_core::{Data, Result};
 
 use super::Scan;
 use crate::reduce::Reduction;
 use crate::{BlockBounds, Coll, Scratch};
 
-/// Long enough to pay for a message, and short enough to stay in a core's cache.
+/// A segment is long enough to be worth a message, and short enough to stay in a core's cache.
 const SEGMENT_BYTES: usize = 16 << 10;
 
 /// The running total passes from each rank to the next, a segment at a time.
 ///
-/// Cost: n bytes sent by each rank, in p - 2 rounds more than there are segments.
+/// Cost: each rank sends n bytes. With s segments there are s + p - 2 rounds.
 pub async fn run(coll: &Coll<'_>, Scan { reduction, is_inclusive }: &Scan) -> Result<()> {
     let (Reduction { mine, result, reducer }, me) = (reduction, coll.rank());
     let segments = mine.canonical_bytes().div_ceil(SEGMENT_BYTES).min(mine.count()).max(1);

@@ -1,9 +1,12 @@
+//! Scatter down a binomial tree.
+
 use weft_core::{Data, Result};
 
 use crate::tree::Tree;
 use crate::{Blocks, Coll};
 
-/// Each rank gets its subtree's blocks, which are equal, in one message, and passes them down.
+/// Each rank gets its subtree's blocks in one message, and passes them down. All blocks must have the same
+/// size.
 ///
 /// Cost: ceil(log2 p) rounds, with up to half of all the blocks in scratch.
 pub async fn run(coll: &Coll<'_>, all: &Blocks, mine: &Data, root: usize) -> Result<()> {

@@ -1,3 +1,5 @@
+//! Linear scatter.
+
 use weft_core::{Data, Result};
 
 use crate::{Blocks, Coll};

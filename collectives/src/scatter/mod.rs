@@ -1,4 +1,4 @@
-//! The root gives every rank a block.
+//! Scatter: the root sends every rank a block.
 
 mod binomial;
 pub(crate) mod linear;
@@ -8,15 +8,15 @@ use weft_core::{Data, Result, TypeHash};
 use crate::select::table::Scatter as Algorithm;
 use crate::{Blocks, Coll, Collective, Kind, Root, Sizes};
 
-/// A scatter.
+/// The arguments of a scatter.
 pub struct Scatter {
     /// The root's blocks.
     pub all: Blocks,
-    /// Where this rank's goes. At the root it may be its own among `all`.
+    /// Where this rank's block goes. For `MPI_IN_PLACE` it is the root's block of `all`.
     pub mine: Data,
-    /// Who has them.
+    /// The rank that has the blocks.
     pub root: Root,
-    /// What is known of the blocks.
+    /// What the ranks know of the blocks' sizes.
     pub sizes: Sizes,
 }
 

@@ -13,36 +13,36 @@ use self::table::OPERATIONS;
 
 /// The algorithms of one operation.
 pub(crate) trait Algorithm: Copy + 'static {
-    /// The operation's place in [`OPERATIONS`].
+    /// The operation's index in [`OPERATIONS`].
     const OPERATION: usize;
-    /// Each, with what it cannot do without.
+    /// Each algorithm, with its requirements.
     const ALL: &[(Self, Needs)];
-    /// The first rule that holds, and whose algorithm has what it needs, decides.
+    /// The selection rules. The first rule that holds, and whose algorithm's requirements are met, decides.
     const RULES: &[(When, Self)];
 
     fn needs(self) -> Needs;
 }
 
-/// One operation's part of the table, for people.
+/// One operation's part of the table, as `weft info` shows it.
 pub struct Operation {
-    /// What `WEFT_ALGORITHM` calls it.
+    /// The operation's name in `WEFT_ALGORITHM`.
     pub name: &'static str,
-    /// The names of its algorithms.
+    /// The names of the operation's algorithms.
     pub algorithms: &'static [&'static str],
     rules: fn() -> Vec<(usize, String)>,
 }
 
 impl Operation {
-    /// Every operation that has a choice.
+    /// Every operation that has several algorithms.
     pub const ALL: &[Self] = OPERATIONS;
 
-    /// In order, the name of each rule's algorithm, and when the rule holds.
+    /// For each rule in order, the name of its algorithm and its condition in words.
     pub fn rules(&self) -> impl Iterator<Item = (&'static str, String)> {
         (self.rules)().into_iter().map(|(algorithm, when)| (self.algorithms[algorithm], when))
     }
 }
 
-/// What a user's settings change in the table.
+/// The settings that override the table: `WEFT_ALGORITHM` and `WEFT_REPRODUCIBLE`.
 #[derive(Clone, Default)]
 pub struct AlgorithmSettings {
     forced: [Option<u8>; OPERATIONS.len()],
@@ -63,13 +63,13 @@ impl AlgorithmSettings {
         Ok(choices)
     }
 
-    /// The name of the algorithm that is forced on `operation`, if one is.
+    /// The name of the algorithm that `WEFT_ALGORITHM` forces for `operation`, if any.
     pub fn forced(&self, operation: &Operation) -> Option<&'static str> {
         let at = OPERATIONS.iter().position(|known| known.name == operation.name)?;
         self.forced[at].map(|algorithm| operation.algorithms[usize::from(algorithm)])
     }
 
-    /// A forced algorithm gives way to the rules where it lacks what it needs.
+    /// Returns the forced algorithm if there is one and its requirements are met. Otherwise the rules decide.
     #[inline(always)]
     pub(crate) fn choose<A: Algorithm>(&self, case: Case) -> A {
         if let Some(forced) = self.forced[A::OPERATION]

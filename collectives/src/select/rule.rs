@@ -1,21 +1,21 @@
-//! What the rules of the table are made of.
+//! The conditions and requirements that the selection table is written with.
 
 use bytesize::ByteSize;
 
-/// How some ranks lie on the machine.
+/// How the ranks of a subgroup are placed on the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// None is known to be nearer to some than to others.
+    /// No hierarchy is known among the ranks.
     Flat,
-    /// On several hosts, and some share one.
+    /// The ranks are on several hosts, and some share a host.
     Hosts,
-    /// On several packages, NUMA nodes or caches of one host, and some share one.
+    /// The ranks are on several packages, NUMA nodes or caches of one host, and some share one of those.
     HostParts,
-    /// On one host, whose ranks outnumber its CPUs.
+    /// The ranks are on one host, which has more ranks than CPUs.
     Oversubscribed,
 }
 
-/// All that a choice may depend on.
+/// Everything that the choice of an algorithm may depend on.
 #[derive(Clone, Copy)]
 pub struct Case {
     pub ranks: usize,
@@ -25,7 +25,7 @@ pub struct Case {
     pub commutes: bool,
 }
 
-/// What an algorithm cannot do without.
+/// What an algorithm requires: a hierarchy, a commutative operation, or both.
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub hierarchy: bool,
@@ -41,7 +41,7 @@ impl Needs {
     }
 }
 
-/// When a rule holds.
+/// The condition of a rule.
 #[derive(Clone, Copy)]
 pub struct When {
     placement: Option<Placement>,
@@ -88,7 +88,7 @@ impl When {
             && case.bytes <= self.most_bytes_per_rank.saturating_mul(case.ranks)
     }
 
-    /// In words, for an algorithm with the given needs.
+    /// The condition in words, including the `needs` of the rule's algorithm.
     pub fn describe(&self, needs: Needs) -> String {
         let limit = |most: usize| (most < usize::MAX).then_some(most);
         let size = |most: usize| limit(most).map(|bytes| ByteSize::b(bytes as u64));

@@ -1,7 +1,7 @@
 //! The algorithms of each operation, and when each is used.
 //!
-//! The bytes of a case are those of the whole operation on one rank: all the blocks, where there
-//! are blocks.
+//! A limit in bytes applies to the whole operation on one rank. Where there is a block for each rank, that is
+//! the sum of all the blocks.
 
 use super::rule::Placement::{HostParts, Hosts, Oversubscribed};
 use super::rule::{ANY, Needs, When};

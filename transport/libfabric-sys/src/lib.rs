@@ -16,10 +16,10 @@ const SONAME: &CStr = c"libfabric.so.1";
 /// The version of the API that weft asks for: 1.17.
 pub const API_VERSION: u32 = 1 << 16 | 17;
 
-/// In a receive, any sender. The header has it as a cast, which bindgen passes over.
+/// `FI_ADDR_UNSPEC`: receive from any sender. The header defines it with a cast, so bindgen skips it.
 pub const ADDR_UNSPEC: fi_addr_t = fi_addr_t::MAX;
 
-/// The exported functions, in the versions whose structures are those of 1.17.
+/// libfabric's exported functions, in the symbol versions whose structures are those of 1.17.
 #[expect(missing_docs, reason = "each has a manual page")]
 pub struct Library {
     pub fi_version: unsafe extern "C" fn() -> u32,
@@ -39,10 +39,10 @@ pub struct Library {
 }
 
 impl Library {
-    /// Loads libfabric for good. A failure is in the loader's words.
+    /// Loads libfabric, which is never unloaded. The error is the dynamic loader's message.
     ///
     /// # Safety
-    /// Its constructors run, and those of the libraries that it needs.
+    /// The constructors of libfabric, and of the libraries that it needs, run on this thread.
     pub unsafe fn load() -> Result<Self, String> {
         // SAFETY: the caller accepts the constructors, and each type is that of the header.
         unsafe {

@@ -1,4 +1,4 @@
-//! What the kernel says of this host's network devices, and what a user should hear of them.
+//! This host's RDMA devices as sysfs lists them, and the warnings and errors about them.
 
 use std::env;
 use std::path::Path;
@@ -13,7 +13,7 @@ pub fn rdma() -> Vec<String> {
     nic::names_in(Path::new(RDMA))
 }
 
-/// Only a software RDMA device names the network interface that it runs on.
+/// Soft-RoCE is recognized by its `parent` attribute, which names the network interface that it runs on.
 pub fn is_soft_roce(device: &str) -> bool {
     Path::new(RDMA).join(device).join("parent").exists()
 }
@@ -22,8 +22,8 @@ pub fn has_soft_roce() -> bool {
     rdma().iter().any(|device| is_soft_roce(device))
 }
 
-/// The warning for a job that uses TCP, if this host has an RDMA device. `settings` are those that
-/// could have ruled the device out, and `otherwise` is why it is not used if none is set.
+/// The warning for a job that uses TCP although this host has an RDMA device. `settings` are the variables
+/// that could have ruled the device out. If none of them is set, `otherwise` is given as the reason.
 pub fn unused_rdma(settings: &[&str], otherwise: &str) -> Option<String> {
     let device = rdma().into_iter().next()?;
     let given =
@@ -38,7 +38,8 @@ pub fn unused_rdma(settings: &[&str], otherwise: &str) -> Option<String> {
     Some(format!("{host} has the RDMA device {device}, but the job uses TCP there: {why}"))
 }
 
-/// The error for a transport that cannot start. `remedy` gives way to that for the limit.
+/// The error for a transport that cannot start. If the limit on locked memory may be the cause, the advice to
+/// raise it replaces `remedy`.
 pub fn unavailable(transport: &'static str, cause: String, remedy: &str) -> Error {
     let remedy = locked::remedy(&cause).unwrap_or_else(|| remedy.into());
     Error::Unavailable { transport, cause, remedy }

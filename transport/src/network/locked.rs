@@ -1,4 +1,5 @@
-//! The limit on locked memory, from which an RDMA device takes all that is registered with it.
+//! The limit on locked memory (`ulimit -l`). All memory that is registered with an RDMA device counts against
+//! it.
 
 use std::sync::Once;
 
@@ -8,7 +9,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::devices;
 use crate::{Error, Result};
 
-/// In bytes, if one holds for this process and the host has an RDMA device.
+/// The limit in bytes. `None` if this process has no limit, or the host has no RDMA device.
 pub fn limit() -> Option<usize> {
     let is_exempt =
         capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
@@ -16,8 +17,8 @@ pub fn limit() -> Option<usize> {
     (!devices::rdma().is_empty()).then_some(limit as usize)
 }
 
-/// What to do about `cause`, a library's words for a failure, if it may be the limit. The kernel
-/// reports that as a lack of memory.
+/// Advice to raise the limit, if a library's error message `cause` may be due to it. The kernel reports an
+/// exceeded limit as a lack of memory.
 pub fn remedy(cause: &str) -> Option<String> {
     cause.contains("Cannot allocate memory").then(limit).flatten().map(how_to_raise)
 }
@@ -45,16 +46,16 @@ fn warn_once(remedy: &str) {
 
 /// How much of the limit is left for the program's buffers.
 ///
-/// The libraries register their own buffers at first need, and wait for ever if they cannot. So
-/// their share is kept free.
+/// The libraries register their own buffers when they first need them, and hang if that fails. So their part
+/// of the limit is kept free.
 #[derive(Default)]
 pub struct LockedBudget {
-    /// With the limit. Absent if there is none.
+    /// The bytes that are left, and the limit. `None` if there is no limit.
     left: Option<(usize, usize)>,
 }
 
 impl LockedBudget {
-    /// For a `transport` whose library needs `own_bytes`.
+    /// The budget of a `transport` whose library needs `own_bytes` for itself.
     pub fn new(transport: &'static str, own_bytes: usize) -> Result<Self> {
         let Some(limit) = limit() else { return Ok(Self::default()) };
         let left = limit.checked_sub(own_bytes).ok_or_else(|| Error::Unavailable {
@@ -78,7 +79,7 @@ impl LockedBudget {
         register().inspect(|_| *left = rest)
     }
 
-    /// Takes `bytes` for good, for the library itself. Fails with the remedy.
+    /// Permanently sets `bytes` aside for the library itself. The error is the advice to raise the limit.
     #[cfg(feature = "ofi")]
     pub fn reserve(&mut self, bytes: usize) -> Result<(), String> {
         let Some((left, limit)) = &mut self.left else { return Ok(()) };

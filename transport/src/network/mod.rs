@@ -5,9 +5,9 @@ pub mod locked;
 pub mod signals;
 pub mod wire;
 
-/// Over TCP a handshake costs a trip through two kernels, so to copy a message is cheaper. A send returns
-/// once it is eager, so this is no more than a new socket takes at once.
+/// The eager limit over TCP. A rendezvous handshake there costs a trip through two kernels, so copying is
+/// cheaper. But an eager send returns at once, so the limit is no more than a new socket can buffer.
 pub const TCP_EAGER_BYTES: usize = 64 << 10;
-/// Each packet costs a system call.
+/// The packet size over TCP. It is large because each packet costs a system call.
 #[cfg(feature = "ucx")]
 pub const TCP_PACKET_BYTES: usize = 128 << 10;

@@ -3,14 +3,16 @@
 use std::ffi::c_int;
 use std::{mem, ptr};
 
-/// These come from outside, at any moment. libinfinipath's handler for them calls `exit`, which
-/// crashes in the destructors of libraries that are only half loaded.
+/// The signals that are blocked while a library loads, since they can come from outside at any moment.
+/// libinfinipath's handler for them calls `exit`, which crashes in the destructors of half-loaded libraries.
 const BLOCKED: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 
-/// Undoes what `work` does to `signals`, and with `stack`, to the signal stack. Preventing it would
-/// take `setenv`, which is unsafe among threads and would reach the program's children.
+/// Runs `work`, and then restores the handlers of `signals` and, if `stack` is set, the signal stack. Telling
+/// the libraries to leave them alone would need `setenv`, which is not thread-safe and would affect the
+/// program's children.
 ///
-/// Meanwhile this thread holds back those that end a job. Another thread of the program's may still get one.
+/// While `work` runs, this thread blocks those of `signals` that are in [`BLOCKED`]. Another thread of the
+/// program may still receive them.
 pub fn preserving<T>(
     signals: impl IntoIterator<Item = c_int>,
     stack: bool,

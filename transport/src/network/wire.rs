@@ -1,13 +1,13 @@
-//! The bytes that weft adds to a network library's: in a packet, an address and a key.
+//! The wire formats that weft wraps around a network library's packets, addresses and memory keys.
 //!
-//! The libraries take addresses and keys without a length and trust every byte, so ours end in a
-//! checksum, and a damaged one is refused before a library sees it.
+//! The libraries take addresses and keys without a length, and trust every byte. So weft appends a checksum,
+//! and refuses a damaged address or key before a library sees it.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{Header, Key, PeerId};
 
-/// An endpoint's secret. A packet must carry it to be delivered.
+/// An endpoint's random secret. A packet is delivered only if it carries its receiver's token.
 pub type Token = [u8; 8];
 
 /// What comes before a packet's payload.
@@ -15,7 +15,7 @@ pub type Token = [u8; 8];
 #[repr(C)]
 pub struct PacketHeader {
     pub token: Token,
-    /// A little-endian [`PeerId`].
+    /// The sender, as a little-endian [`PeerId`].
     pub from: [u8; size_of::<PeerId>()],
     pub header: Header,
 }
@@ -40,7 +40,7 @@ impl<'a> Address<'a> {
     }
 }
 
-/// How to reach a region. It decodes only with the token of the region's owner.
+/// How to reach a registered memory region. It decodes only with the token of the region's owner.
 #[derive(Debug, PartialEq, Eq)]
 pub struct RegionKey<'a> {
     pub address: u64,
@@ -65,7 +65,7 @@ impl<'a> RegionKey<'a> {
         Some(Self { address: u64::from_le_bytes(address), len: u64::from_le_bytes(len), packed })
     }
 
-    /// The owner's address of `len` bytes at `offset`, if they lie within the region.
+    /// The address, in the owner's memory, of `len` bytes at `offset`. `None` if they exceed the region.
     pub fn locate(&self, offset: usize, len: usize) -> Option<u64> {
         (offset.checked_add(len)? as u64 <= self.len).then(|| self.address + offset as u64)
     }

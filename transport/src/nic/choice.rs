@@ -1,4 +1,4 @@
-//! Picks a rank's NICs, from what its own host and its neighbours have.
+//! Chooses a rank's NICs, by comparing those of its own host with those of neighbouring hosts.
 
 use std::cell::LazyCell;
 use std::net::Ipv4Addr;
@@ -10,50 +10,52 @@ use serde::{Deserialize, Serialize};
 use super::probe::{self, Probe};
 use super::{Kind, Nic};
 
-/// Long enough for a handshake whose first packet is lost.
+/// Long enough for a TCP handshake whose first packet is lost.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// What one rank of a host finds out, for the others there and for the ranks of another host.
+/// The NICs of one host. One rank of the host lists them, for its other ranks and for the ranks of other
+/// hosts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostNics {
     host: String,
-    /// From the best.
+    /// Sorted with the preferred NIC first.
     nics: Vec<Nic>,
-    /// Where the host answers handshakes.
+    /// The TCP port on which the host answers probes.
     port: Option<u16>,
 }
 
-/// Which NICs lead to the other hosts of a job. By default the network library is left to choose.
+/// The NICs that a rank should use to reach other hosts. The default value lets the network library choose.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NicChoice {
     /// The best RDMA ports, which are equally fast and near.
     pub rdma: Vec<String>,
     /// The best interface for TCP.
     pub interface: Option<String>,
-    /// Why the host's RDMA ports are of no use, if they are not.
+    /// Why the host's RDMA ports cannot be used, if it has some and none can.
     pub why_no_rdma: Option<String>,
 }
 
 impl HostNics {
-    /// Looks at this host. It answers other hosts' probes for as long as the socket lives.
+    /// Lists this host's NICs. The host answers other hosts' probes for as long as the returned socket is
+    /// open.
     pub fn discover(host: String) -> (Self, Option<OwnedFd>) {
         let note = |error: &_| weft_log::info!("other hosts cannot probe this one: {error}");
         let (socket, port) = probe::listen(Ipv4Addr::UNSPECIFIED).inspect_err(note).ok().unzip();
         (Self { host, nics: super::of_this_host(), port: port.map(|it| it.port()) }, socket)
     }
 
-    /// Looks at this host, and opens no port.
+    /// Lists this host's NICs, and opens no port for probes.
     pub(crate) fn without_listener() -> Self {
         Self { host: String::new(), nics: super::of_this_host(), port: None }
     }
 
-    /// The NICs that have an equal, so that the nearer is the better.
+    /// The NICs whose kind and speed equal another's, so that distance decides between them.
     pub fn tied_nics(&self) -> impl Iterator<Item = &Nic> {
         let equals = self.nics.chunk_by(|a, b| a.preference() == b.preference());
         equals.filter(|equals| equals.len() > 1).flatten()
     }
 
-    /// The advice for a rank of this host, which is at `distance` from each NIC.
+    /// Chooses NICs for a rank of this host. `distance` says how far each NIC is from that rank's CPUs.
     pub fn choose(&self, others: &[Self], distance: impl Fn(&Nic) -> usize) -> NicChoice {
         let start = |other: &Self| {
             let interfaces = other.nics.iter().filter(|nic| !nic.is_rdma());
@@ -80,11 +82,12 @@ impl HostNics {
 
         let lacking =
             |port: &Nic| others.iter().find(|it| it.nics.iter().all(|it| it.kind != port.kind));
-        // If no handshake gets through, a firewall is in the way and the probe says nothing.
+        // If no probe succeeds at all, a firewall is in the way, so a failed probe rules nothing out.
         let may_reach =
             |port: &Nic| reaching.is_none() || port.addresses.is_empty() || reaches(port);
         let is_useful = |port: &&Nic| lacking(port).is_none() && may_reach(port);
-        // Ranks whose nearest ports are on separate networks could not talk.
+        // Keep to the subnet of the best port. Ranks whose nearest ports are on separate networks could not
+        // talk.
         let best = ports.iter().copied().find(is_useful);
         let is_as_good = |port: &&Nic| {
             best.is_some_and(|it| it.preference() == port.preference() && it.subnet == port.subnet)

@@ -18,15 +18,15 @@ pub struct Nic {
     /// Such as `eth0` or `mlx5_0:1`.
     name: String,
     kind: Kind,
-    /// 0 if the driver does not say.
+    /// The speed, or 0 if the driver does not report it.
     megabits: u32,
-    /// Those of a RoCE port are the ones of the interfaces that it runs on.
+    /// For a RoCE port, these are the addresses of the interfaces that it runs on.
     addresses: Vec<Ipv4Addr>,
-    /// The same for two RDMA ports that are known to be on one network.
+    /// Identifies an RDMA port's network. It is equal for two ports that are known to be on the same network.
     subnet: String,
 }
 
-/// From the most promising.
+/// The kinds of NIC, in order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Kind {
     InfiniBand,
@@ -41,7 +41,7 @@ enum Kind {
 }
 
 impl Nic {
-    /// The kernel's name of its device, which has no port.
+    /// The kernel's name of the device, without a port number.
     pub fn device(&self) -> &str {
         without_port(&self.name)
     }
@@ -50,7 +50,7 @@ impl Nic {
         self.kind <= Kind::Roce
     }
 
-    /// Lower is better.
+    /// A key for sorting NICs, in which the preferred one is lowest.
     fn preference(&self) -> impl Ord + use<> {
         (self.kind, std::cmp::Reverse(self.megabits))
     }
@@ -66,14 +66,14 @@ pub(crate) fn port_of(device: &str) -> Option<String> {
     of_this_host().into_iter().find(|nic| nic.is_rdma() && nic.device() == device).map(|it| it.name)
 }
 
-/// The addresses at which other hosts may reach this one, from the best.
+/// The addresses at which other hosts may reach this one, best first.
 pub fn outward_addresses() -> impl Iterator<Item = Ipv4Addr> {
     let interfaces =
         of_this_host().into_iter().filter(|it| !it.is_rdma() && it.kind != Kind::Loopback);
     interfaces.flat_map(|nic| nic.addresses)
 }
 
-/// The NICs of this host, from the best.
+/// The NICs of this host, best first.
 fn of_this_host() -> Vec<Nic> {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let running = interfaces.iter().filter(|it| it.is_oper_up() || it.is_loopback());
@@ -83,7 +83,8 @@ fn of_this_host() -> Vec<Nic> {
     )
 }
 
-/// `classes` is where sysfs lists devices by kind. `addresses` has those of each running interface.
+/// Lists the NICs, best first. `classes` is `/sys/class`, and `addresses` has each running interface's
+/// addresses.
 fn list(classes: &Path, addresses: &[(&str, IfAddr)]) -> Vec<Nic> {
     let addresses_of = |interface: &str| -> Vec<Ifv4Addr> {
         let ipv4 = |(name, address): &(&str, IfAddr)| match address {
@@ -117,7 +118,7 @@ fn rdma_port(
     port: &Path,
     addresses_of: impl Fn(&str) -> Vec<Ifv4Addr>,
 ) -> Option<Nic> {
-    // These read like `4: ACTIVE` and `2.5 Gb/sec (1X SDR)`.
+    // The attributes look like `4: ACTIVE` and `2.5 Gb/sec (1X SDR)`.
     attribute(port, "state").ends_with(" ACTIVE").then_some(())?;
     let gigabits: f32 = attribute(port, "rate").split(' ').next()?.parse().unwrap_or(0.0);
     let is_infiniband = attribute(port, "link_layer") == "InfiniBand";
@@ -126,7 +127,8 @@ fn rdma_port(
     interfaces.sort();
     interfaces.dedup();
     let addresses: Vec<_> = interfaces.iter().flat_map(|it| addresses_of(it)).collect();
-    // Two fabrics may both have kept the default prefix, so the manager's place counts too.
+    // Two InfiniBand fabrics may both have the default subnet prefix, so the subnet manager's LID is compared
+    // too.
     let subnet = match addresses.first() {
         Some(address) if !is_infiniband => (address.ip & address.netmask).to_string(),
         _ => format!("{:.19} {}", attribute(port, "gids/0"), attribute(port, "sm_lid")),
@@ -153,7 +155,7 @@ fn kind_of_interface(folder: &Path) -> Kind {
     }
 }
 
-/// What a folder of sysfs holds, sorted. One that is missing holds nothing.
+/// The sorted names in a folder of sysfs. The list is empty if the folder is missing.
 pub fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.map(|entry| entry.file_name().display().to_string()).collect();

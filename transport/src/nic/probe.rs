@@ -1,7 +1,7 @@
-//! Finds out which of this host's addresses lead to another host, by trying.
+//! Finds out which of this host's addresses reach another host, by trying TCP connections.
 //!
-//! Addresses prove nothing: every host with Docker has the same bridge. So the other host listens
-//! on a port, and its kernel answers each handshake. No byte is ever sent or read.
+//! Comparing subnets is not enough: every host with Docker has a bridge with the same address. So the other
+//! host listens on a port, and its kernel completes each handshake. No data is ever sent or read.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
-/// Opens a port at `address`, for as long as the socket lives.
+/// Listens on a free port at `address`, for as long as the returned socket is open.
 pub fn listen(address: Ipv4Addr) -> io::Result<(OwnedFd, SocketAddrV4)> {
     let socket = socket()?;
     net::bind(&socket, &SocketAddrV4::new(address, 0))?;
@@ -23,15 +23,16 @@ pub fn listen(address: Ipv4Addr) -> io::Result<(OwnedFd, SocketAddrV4)> {
     Ok((socket, port))
 }
 
-/// Handshakes that have all been started at once.
+/// TCP handshakes with one host, all started at once.
 pub struct Probe {
-    /// Each with our address that it comes from.
+    /// The local address and the socket of each handshake.
     handshakes: Vec<(Ipv4Addr, OwnedFd)>,
     deadline: Instant,
 }
 
 impl Probe {
-    /// Tries each of `theirs` from each of our addresses on its subnet or, with none, as it is routed.
+    /// Connects to each address in `theirs` from each local address on the same subnet. If there is none, the
+    /// kernel's routing picks the local address.
     pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16, timeout: Duration) -> Self {
         let ours = if_addrs::get_if_addrs().unwrap_or_default();
         let mut handshakes = Vec::new();
@@ -50,7 +51,7 @@ impl Probe {
         Self { handshakes, deadline: Instant::now() + timeout }
     }
 
-    /// Waits to know whether a handshake from one of `sources` succeeds.
+    /// Waits until it is known whether a handshake from one of `sources` succeeds.
     pub fn succeeds_from(&self, sources: &[Ipv4Addr]) -> bool {
         self.await_success(|source| sources.contains(source)).is_some()
     }
@@ -80,7 +81,7 @@ impl Probe {
     }
 }
 
-/// Begins a handshake, and returns the address that it really comes from.
+/// Starts a nonblocking connect. Returns the local address that the kernel really uses, and the socket.
 pub fn connect(from: Ipv4Addr, to: SocketAddrV4) -> io::Result<(Ipv4Addr, OwnedFd)> {
     let socket = socket()?;
     net::bind(&socket, &SocketAddrV4::new(from, 0))?;

@@ -1,4 +1,4 @@
-//! Choosing a provider and a device, and telling of what there is.
+//! Chooses a libfabric provider and device, and lists them for `weft info`.
 
 use weft_libfabric_sys::Library;
 
@@ -15,7 +15,7 @@ const REMEDY: &str = "check WEFT_DEVICE and the FI_* variables against what `wef
 pub struct Description {
     /// The library's version, such as `1.17`.
     pub version: String,
-    /// Each provider with its devices, from the one that a job between hosts tries first.
+    /// Each provider with its devices, in the order in which a job that spans hosts tries them.
     pub providers: Vec<(String, Vec<String>)>,
 }
 
@@ -33,8 +33,8 @@ pub fn describe() -> Result<Description> {
     Ok(Description { version: library::version(library), providers })
 }
 
-/// Tries `open` on each offer, from the best, until one works. `device` rules the others out.
-/// Also returns why the best did not, if it did not.
+/// Tries `open` on each provider and device, best first, until one works. If `device` is given, only that
+/// device is tried. Also returns why a better choice was not used, if there was one.
 pub fn first_that_opens<T>(
     library: &'static Library,
     device: Option<&str>,
@@ -56,7 +56,7 @@ pub fn first_that_opens<T>(
             }
             Err(cause) => format!("libfabric cannot open {what}: {cause}"),
         };
-        // To go on would turn a limit that is easily raised into a slow job.
+        // Falling back to a slower provider would hide a limit that the user can easily raise.
         if locked::remedy(&failure).is_some() {
             return Err(library::unavailable(failure, REMEDY));
         }
@@ -71,7 +71,7 @@ fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Resul
     let none = |cause| format!("libfabric has no provider of reliable messages and RMA: {cause}");
     let mut infos = Info::all(library).map_err(|it| library::unavailable(none(it), REMEDY))?;
     let Some(nic_choice) = between_hosts else {
-        // On one host nothing need be open to the network.
+        // On one host, prefer loopback, so that no port is open to the network.
         infos.sort_by_cached_key(|info| (info.medium(), !is_on(info, "lo"), info.is_ipv6()));
         return Ok(infos);
     };
@@ -85,7 +85,8 @@ fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Resul
     Ok(infos)
 }
 
-/// libfabric's name of an RDMA device has no port, and may have the kind of endpoint.
+/// Whether `info` is for `nic`. libfabric names an RDMA device without its port, and may append the endpoint
+/// type.
 fn is_on(info: &Info, nic: &str) -> bool {
     let device = info.device();
     let kind = device.strip_prefix(without_port(nic));

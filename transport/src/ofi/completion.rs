@@ -1,4 +1,4 @@
-//! What becomes of each operation that the provider reports on.
+//! Handles libfabric's completions and failures, and the loss of a peer.
 
 use std::time::Instant;
 
@@ -11,21 +11,21 @@ use crate::network::locked;
 use crate::network::wire::PacketHeader;
 use crate::{Error, Link, PeerId, Sink};
 
-/// What is in flight in a slot that is not a receive's.
+/// The operation in flight in a slot. Receives have slots of their own, and are not listed here.
 pub enum OfiOperation {
     Send,
-    /// A read of the peer's beacon.
+    /// A keepalive read from the peer.
     Probe,
     Transfer {
         cookie: u64,
-        /// Of the local memory, if the provider needs one.
+        /// The registration of the local buffer, if the provider needs one.
         _registration: Option<MemoryRegion>,
     },
-    /// Its peer is lost, and the provider may or may not report on it.
+    /// An operation whose peer is lost. The provider may or may not still complete it.
     Abandoned,
 }
 
-/// What the next poll is to report.
+/// A failure that the next poll passes to the sink.
 pub enum PendingReport {
     Transfer(u64, Error),
     Loss(PeerId, Error),
@@ -53,7 +53,7 @@ impl Ofi {
                     sink.transferred(cookie, Ok(()));
                 }
             }
-            // Some providers report an inject too.
+            // Some providers also report a completion for an inject, which has no slot.
             None => {}
         }
     }
@@ -61,7 +61,8 @@ impl Ofi {
     #[cold]
     pub(super) fn fail(&mut self, CompletionError { context, cause }: CompletionError) {
         match self.slots.index_of(context) {
-            // A packet that is too long is a stranger's, and its sender hears of any other failure.
+            // A failed receive is just posted again. A packet that is too long did not come from a peer, and
+            // any other failure is reported to the packet's sender.
             Some(slot @ ..RECEIVES) => self.unposted.push(slot),
             Some(slot) => match self.release_slot(slot) {
                 (link, OfiOperation::Send | OfiOperation::Probe) => self.lose(link, cause),
@@ -93,8 +94,9 @@ impl Ofi {
 
     /// Reports the peer lost, once.
     ///
-    /// The report frees the buffers that the peer was to read, so its connection is closed first. A transfer
-    /// still ends only when the provider says so, since until then the device may touch its memory.
+    /// Reporting the loss frees the buffers that the peer was to read, so the connection is closed first. A
+    /// transfer still ends only when the provider completes it, since until then the device may touch its
+    /// memory.
     #[cold]
     pub(super) fn lose(&mut self, link: Link, cause: Errno) {
         let Some(connection @ OfiConnection { loss: None, .. }) =
@@ -105,7 +107,8 @@ impl Ofi {
         connection.loss = Some(cause);
         self.failed_injects.note_closed_link(Instant::now());
         self.reports.push(PendingReport::Loss(connection.peer, unreachable(cause)));
-        // The shm provider never ends what a dead peer has left, and copies nothing for one that it has forgotten.
+        // The shm provider never completes the transfers of a dead peer. But it copies nothing for a peer
+        // whose address has been removed, so those transfers can be failed here.
         let is_shm = self.endpoint.info.provider() == "shm";
         let is_removed =
             (is_shm || self.endpoint.info.is_rxm()) && self.remove_address(link).is_ok();
@@ -140,7 +143,8 @@ impl Ofi {
     #[cold]
     fn remove_address(&mut self, link: Link) -> Result<(), Errno> {
         let connection = &mut self.connections[link.0 as usize];
-        // rxm crashes on removing an address to which it has failed to connect. Nothing is open there.
+        // rxm crashes on removing an address to which it has failed to connect. Such an address has no
+        // connection to close.
         if !connection.is_removed && (connection.has_connected || !self.endpoint.info.is_rxm()) {
             self.endpoint.remove(connection.address)?;
             connection.is_removed = true;
@@ -159,7 +163,7 @@ impl Ofi {
     }
 }
 
-/// Whether `cause` speaks of one transfer, and not of the connection under it.
+/// Whether `cause` concerns one transfer only, and leaves the connection usable.
 fn is_refusal(Errno(cause): Errno) -> bool {
     matches!(
         cause,

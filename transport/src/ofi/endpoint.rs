@@ -1,4 +1,4 @@
-//! A reliable-datagram endpoint, with all that it stands on.
+//! A reliable-datagram (`FI_EP_RDM`) endpoint, with its fabric, domain, address vector and completion queue.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -15,11 +15,11 @@ use crate::Direction;
 
 /// No provider's address is longer.
 const MAX_NAME_BYTES: usize = 256;
-/// In one read the rxm provider takes 32 of the device's completions, or one failure, and a broken
-/// connection fails each of its 128 buffers. It gets this many reads.
+/// How often [`OfiEndpoint::drain_device`] reads. In one read, rxm takes 32 of the device's completions or
+/// one failure, and a broken connection fails each of its 128 buffers.
 const DRAIN_READS: usize = 256;
 
-/// What names an operation until it completes. It points to room that the provider may use.
+/// Identifies an operation until it completes. It points to scratch space that the provider may use.
 pub type OperationContext = *mut sys::fi_context2;
 
 /// The fields are in the order in which they must be closed.
@@ -27,24 +27,24 @@ pub struct OfiEndpoint {
     endpoint: Object<sys::fid_ep>,
     queue: Object<sys::fid_cq>,
     addresses: Object<sys::fid_av>,
-    /// Those that the endpoint uses for as long as it lives.
+    /// The registrations that last as long as the endpoint.
     own_registrations: Vec<MemoryRegion>,
     domain: Object<sys::fid_domain>,
     fabric: Object<sys::fid_fabric>,
     pub info: Info,
-    /// What becomes readable after [`Self::arm`], if the provider has such a thing.
+    /// The file descriptor that becomes readable after [`Self::arm`], if the provider has one.
     pub descriptor: Option<RawFd>,
-    /// Whether rxm gives each connection a queue of receives of its own. See [`SHARED_RECEIVES`].
+    /// Whether rxm gives each connection its own receive queue. See [`SHARED_RECEIVES`].
     pub has_private_queues: bool,
 }
 
-/// Memory that the provider knows.
+/// Memory that is registered with the provider.
 pub struct MemoryRegion(Object<sys::fid_mr>);
 
-/// What to pass with memory: its registration's descriptor, or null if the provider needs none.
+/// The `desc` argument for a local buffer: its registration's descriptor, or null if the provider needs none.
 pub type MemoryDescriptor = *mut c_void;
 
-/// Where a get or a put reaches.
+/// The remote memory of a get or a put.
 #[derive(Clone, Copy)]
 pub struct RemoteMemory {
     pub peer: fi_addr_t,
@@ -139,7 +139,7 @@ impl OfiEndpoint {
         Ok(name[..len].into())
     }
 
-    /// Learns a peer's address. It sends nothing.
+    /// Inserts a peer's address into the address vector. This sends nothing.
     pub fn insert(&self, name: &[u8]) -> Result<fi_addr_t, Errno> {
         // The provider reads as many bytes as its own addresses have, or up to a NUL.
         let (mut padded, mut peer) = ([0; MAX_NAME_BYTES + 1], 0);
@@ -157,17 +157,20 @@ impl OfiEndpoint {
         Ok(peer)
     }
 
-    /// Forgets a peer, once. On rxm that closes its connection, and fails its operations.
+    /// Removes a peer's address, which must be done only once. On rxm this closes the connection, and fails
+    /// its operations.
     pub fn remove(&self, mut peer: fi_addr_t) -> Result<(), Errno> {
         self.drain_device();
         // SAFETY: it reads one number.
         unsafe { call!(self.addresses, ops.remove(&mut peer, 1, 0)) }.map(drop)
     }
 
-    /// Has the provider take what the device has received. Our own completions stay in the queue.
+    /// Makes the provider process the packets that the device has received. weft's own completions stay in
+    /// the queue.
     ///
-    /// It makes the crash of a private queue less likely. rxm's credits are packets too and no poll shows
-    /// them, so we cannot tell when none is left, and read a fixed number of times.
+    /// This makes the crash described at [`SHARED_RECEIVES`] less likely. rxm's credits are packets too, and
+    /// no poll shows them. So there is no way to tell when the device is drained, and this reads a fixed
+    /// number of times.
     pub fn drain_device(&self) {
         if self.has_private_queues {
             for _ in 0..DRAIN_READS {
@@ -177,12 +180,12 @@ impl OfiEndpoint {
         }
     }
 
-    /// What a peer gives as the address of the start of `region`.
+    /// The address by which a peer refers to the start of `region`.
     pub fn remote_address(&self, region: *mut [u8]) -> u64 {
         if self.info.needs(sys::FI_MR_VIRT_ADDR) { region.expose_provenance() as u64 } else { 0 }
     }
 
-    /// `key` counts only if the provider does not choose its own.
+    /// Registers `memory`. `key` is used only if the provider does not choose keys itself.
     ///
     /// # Safety
     /// `memory` stays mapped until the registration is dropped, which is before this endpoint is.
@@ -211,7 +214,7 @@ impl OfiEndpoint {
         self.own_registrations[self.own_registrations.len() - 1].descriptor()
     }
 
-    /// Sends `packet`, which is free again at once. There is no completion unless it fails.
+    /// Sends `packet`, whose memory may be reused at once. There is no completion unless the send fails.
     #[inline]
     pub fn inject(&self, packet: &[u8], to: fi_addr_t) -> Result<(), Errno> {
         // SAFETY: it reads the packet only during the call.
@@ -309,7 +312,8 @@ impl OfiEndpoint {
 
     #[cold]
     fn failure(&self, cause: Errno) -> CompletionError {
-        // A newer library appends to the entry, and reads its last fields as inputs.
+        // A newer libfabric has a longer entry, and reads its added fields as inputs. The second entry is
+        // zeroed room for those.
         let mut entries = [sys::fi_cq_err_entry::default(); 2];
         // SAFETY: it writes one entry.
         match unsafe { call!(self.queue, ops.readerr(entries.as_mut_ptr(), 0)) } {

@@ -1,4 +1,4 @@
-//! The providers and devices that libfabric offers, and which of them is best.
+//! The results of `fi_getinfo`: the providers and devices that libfabric offers, and how they rank.
 
 use std::ffi::{CStr, c_char};
 use std::path::Path;
@@ -8,7 +8,7 @@ use weft_libfabric_sys::{self as sys, API_VERSION, Library};
 
 use super::library::Errno;
 
-/// The duties that weft accepts. A provider that needs others is not offered.
+/// The mode bits that weft can satisfy. `fi_getinfo` leaves out a provider that needs others.
 const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2;
 const MR_MODES: u32 = sys::FI_MR_LOCAL
     | sys::FI_MR_VIRT_ADDR
@@ -22,19 +22,20 @@ pub struct Info {
     info: NonNull<sys::fi_info>,
 }
 
-/// What carries a provider's bytes, from the fastest.
+/// What carries a provider's bytes, in order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Medium {
     Rdma,
     /// An RDMA device's datagrams, made reliable in software.
     RdmaDatagrams,
     Tcp,
-    /// Slower than TCP, or in the case of `shm`, apt to leave files behind.
+    /// Providers that are slower than TCP, and `shm`, which can leave files behind.
     LastResort,
 }
 
 impl Info {
-    /// All that can carry weft's packets, gets and puts, after the user's `FI_*` settings.
+    /// Every provider and device that can carry weft's packets, gets and puts, under the user's `FI_*`
+    /// settings.
     pub fn all(library: &'static Library) -> Result<Vec<Self>, Errno> {
         let hints = Self::copy(library, ptr::null())?;
         // SAFETY: a new `fi_info` has all its parts. The list is read only before it is freed.
@@ -86,24 +87,24 @@ impl Info {
         unsafe { &*self.raw().domain_attr }
     }
 
-    /// Such as `verbs;ofi_rxm`.
+    /// The provider's name, such as `verbs;ofi_rxm`.
     pub fn provider(&self) -> String {
         // SAFETY: as above.
         text(unsafe { (*self.raw().fabric_attr).prov_name })
     }
 
-    /// Such as `mlx5_0` or `eth0`.
+    /// The device's name, such as `mlx5_0` or `eth0`.
     pub fn device(&self) -> String {
         text(self.domain().name)
     }
 
-    /// The most that an inject and that any one operation may move.
+    /// The most bytes that an inject may carry, and the most that any one operation may.
     pub fn limits(&self) -> (usize, usize) {
         // SAFETY: as above.
         unsafe { ((*self.raw().tx_attr).inject_size, (*self.raw().ep_attr).max_msg_size) }
     }
 
-    /// Whether the provider needs the given duty of registration.
+    /// Whether the provider requires the given `FI_MR_*` mode.
     pub fn needs(&self, mr_mode: u32) -> bool {
         self.domain().mr_mode.cast_unsigned() & mr_mode != 0
     }
@@ -112,12 +113,12 @@ impl Info {
         medium_of(&self.provider(), Path::new("/sys/class/net").join(self.device()).exists())
     }
 
-    /// Whether it is layered on rxm, which closes a peer's connection when its address is removed.
+    /// Whether the provider is layered on rxm, which closes a peer's connection when its address is removed.
     pub fn is_rxm(&self) -> bool {
         self.provider().ends_with("ofi_rxm")
     }
 
-    /// Whether each peer has a connection, whose queue is its own.
+    /// Whether the provider keeps a connection, with its own queue, for each peer.
     pub fn has_connections(&self) -> bool {
         self.is_rxm() || self.medium() == Medium::Tcp
     }
@@ -126,7 +127,7 @@ impl Info {
         self.raw().addr_format == sys::FI_SOCKADDR_IN6
     }
 
-    /// What two endpoints must share in order to talk.
+    /// The provider and address family, which two endpoints must share in order to talk.
     pub fn wire_protocol(&self) -> String {
         self.provider() + if self.is_ipv6() { " over IPv6" } else { "" }
     }
@@ -134,7 +135,7 @@ impl Info {
 
 impl Drop for Info {
     fn drop(&mut self) {
-        // SAFETY: it is ours alone, and has no next.
+        // SAFETY: this is the entry's only owner, and its `next` is null, so nothing else is freed.
         unsafe { (self.library.fi_freeinfo)(self.info.as_ptr()) }
     }
 }
@@ -149,7 +150,7 @@ fn medium_of(provider: &str, is_on_an_interface: bool) -> Medium {
     match provider.split_once(';').unwrap_or((provider, "")) {
         ("tcp", _) => Medium::Tcp,
         ("net" | "sockets" | "udp" | "shm" | "sm2", _) => Medium::LastResort,
-        // A provider for a fabric may have a fall-back on sockets.
+        // An RDMA provider that is on a network interface is using its fallback over sockets.
         _ if is_on_an_interface => Medium::LastResort,
         (_, "ofi_rxd") => Medium::RdmaDatagrams,
         _ => Medium::Rdma,

@@ -1,24 +1,29 @@
-//! Finding the peer of an inject that has failed.
+//! Decides which peer a failed `fi_inject` was for, since libfabric does not say.
 //!
-//! The failure names none. Nearly always a peer has died, which shows by other means a little earlier or later,
-//! and the other peers are sound. If no loss shows, a packet is missing on a link that lives, and any may be it.
+//! Nearly always a peer has died, and that loss is noticed by other means a little earlier or later. The
+//! other peers are then unaffected. If no loss is noticed, a packet is missing on a live link, and it could
+//! be any link.
 
 use std::time::{Duration, Instant};
 
 use super::library::Errno;
 
-/// Time is counted in rounds of at least this, so that a long computation is only one.
+/// Time is counted in rounds of at least this length, so that a long computation outside MPI counts as one
+/// round.
 const ROUND: Duration = Duration::from_secs(3);
-/// How long a failure waits for its loss. A silent host shows after 20 to 30 seconds.
+/// How many rounds a failure waits for a loss that explains it. A silent host is noticed after 20 to 30
+/// seconds.
 const ROUNDS_BEFORE_LOSS: u8 = 15;
-/// How long a closed link accounts for failures. The provider fails its packets as it closes it.
+/// For how many rounds a closed link explains later failures. The provider fails a link's packets as it
+/// closes it.
 const ROUNDS_AFTER_LOSS: u8 = 3;
 
 #[derive(Default)]
 pub struct FailedInjects(Option<Countdown>);
 
 struct Countdown {
-    /// The failure that waits for a loss. With `None`, a loss waits for its failures.
+    /// The failure that is waiting for a loss to explain it. `None` after a loss, which explains the failures
+    /// that follow.
     cause: Option<Errno>,
     rounds_left: u8,
     round_end: Instant,
@@ -35,7 +40,7 @@ impl FailedInjects {
             Some(Countdown { cause: None, rounds_left: ROUNDS_AFTER_LOSS, round_end: now + ROUND });
     }
 
-    /// Returns, once, the cause of a failure that no loss has accounted for in time.
+    /// Returns, once, the cause of a failure that no loss has explained in time.
     #[inline]
     pub fn overdue(&mut self, now: impl FnOnce() -> Instant) -> Option<Errno> {
         let (wait, now) = (self.0.as_mut()?, now());
@@ -58,7 +63,7 @@ mod tests {
 
     const CAUSE: Errno = Errno(sys::FI_EHOSTUNREACH);
 
-    /// How many failures become overdue in `rounds` looks at the clock, which are an hour apart.
+    /// Advances the clock by an hour `rounds` times, and counts the failures that become overdue.
     fn count_overdue(injects: &mut FailedInjects, now: &mut Instant, rounds: u8) -> usize {
         let look = |_| {
             *now += Duration::from_secs(3600);

@@ -1,11 +1,12 @@
-//! Notices a peer that has gone.
+//! Keepalive for libfabric: detects a peer that has died or become unreachable.
 //!
-//! A provider tells of a broken connection only by failing an operation. So a rank that is waiting
-//! reads a few bytes from each peer from time to time, which uses up none of the peer's buffers.
+//! A provider reports a broken connection only by failing an operation. So a waiting rank regularly reads a
+//! few bytes from each peer. A read uses up none of the peer's receive buffers.
 //!
-//! A provider that has no connection says "try again" for ever, and so does one whose peer is only
-//! computing. To tell these apart, each endpoint keeps a TCP port open, which goes when it does. It hangs
-//! up on its callers only while it polls, which shows them that it is reading its packets.
+//! A provider that cannot connect returns `FI_EAGAIN` for ever, and it does the same while the peer is only
+//! computing. To tell the two apart, each endpoint listens on a TCP port, which closes when its process dies.
+//! The endpoint accepts and closes connections on that port only while it polls. So a closed connection tells
+//! the caller that the peer is reading its packets.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -24,11 +25,12 @@ use crate::{Direction, Link};
 const PERIOD: Duration = Duration::from_secs(3);
 /// The clock is read once in this many polls.
 const POLLS: u32 = 1024;
-/// After this many rounds of "try again", the peer's port is tried.
+/// After this many rounds of `FI_EAGAIN`, the peer's TCP port is probed.
 const EAGAIN_ROUNDS_BEFORE_TCP_PROBE: u8 = 3;
-/// Soft-RoCE never gives up on a packet, so this many rounds in which nothing ends are a loss there.
+/// Soft-RoCE retransmits for ever, so on it a peer counts as lost after this many rounds with no completion.
 const SILENT_ROUNDS_BEFORE_LOSS: u8 = 10;
-/// After this many, the count waits for a peer that is computing: our packets may have filled its queue.
+/// After this many silent rounds, the peer's TCP port is probed, and counting pauses while the probe shows
+/// that the peer is computing. The silence may only mean that its receive queue is full.
 const SILENT_ROUNDS_BEFORE_TCP_PROBE: u8 = 2;
 
 pub struct Keepalive {
@@ -40,24 +42,24 @@ pub struct Keepalive {
     pub port: SocketAddrV4,
 }
 
-/// How a link has fared in the last rounds.
+/// The keepalive state of one link.
 #[derive(Default)]
 pub struct Liveness {
     pub is_probed: bool,
     eagain_rounds: u8,
     silent_rounds: u8,
-    /// The handshake that the last round began.
+    /// The TCP connection to the peer's port that an earlier round started.
     tcp_probe: Option<OwnedFd>,
 }
 
 impl Liveness {
-    /// An operation has ended.
+    /// Restarts the counts, because an operation has ended.
     #[inline]
     pub fn reset(&mut self) {
         (self.eagain_rounds, self.silent_rounds) = (0, 0);
     }
 
-    /// Counts a round in which nothing has ended. Returns whether the peer is lost by that.
+    /// Counts a round in which no operation has ended. Returns whether the peer now counts as lost.
     fn note_silence(&mut self, port: Option<SocketAddrV4>) -> bool {
         let is_unanswered = |tcp_probe: &OwnedFd| {
             matches!(net::getpeername(tcp_probe), Ok(Some(_)))
@@ -76,7 +78,7 @@ impl Liveness {
         self.silent_rounds == SILENT_ROUNDS_BEFORE_LOSS
     }
 
-    /// Counts a refusal. Fails once the peer's `port` is known to be gone.
+    /// Counts a round of `FI_EAGAIN`. Fails once the peer's `port` is known to be closed or unreachable.
     fn note_eagain(&mut self, port: SocketAddrV4) -> io::Result<()> {
         self.tcp_probe.take().map_or(Ok(()), |it| net::sockopt::socket_error(it)?)?;
         self.eagain_rounds = (self.eagain_rounds + 1) % EAGAIN_ROUNDS_BEFORE_TCP_PROBE;
@@ -88,7 +90,7 @@ impl Liveness {
 }
 
 impl Keepalive {
-    /// `name` is the endpoint's. Absent unless that is an IPv4 address.
+    /// `name` is the endpoint's libfabric address. Returns `None` unless that is an IPv4 address.
     pub fn new(name: &[u8], is_soft_roce: bool) -> Option<Self> {
         let &[family0, family1, _, _, a, b, c, d] = name.first_chunk()?;
         (i32::from(u16::from_ne_bytes([family0, family1])) == libc::AF_INET).then_some(())?;
@@ -116,7 +118,7 @@ impl Ofi {
         let (is_soft_roce, rounds) = (keepalive.is_soft_roce, keepalive.rounds);
         let live = self.connections.iter().filter(|(_, it)| it.loss.is_none());
         let mut links: Vec<_> = live.map(|(index, _)| Link(index as u32)).collect();
-        // There may be slots for only some, so each round starts further on.
+        // There may be free slots for only some links, so each round starts at a different link.
         let first = (rounds * super::OPERATIONS / 2).checked_rem(links.len()).unwrap_or(0);
         links.rotate_left(first);
         for link in links {
@@ -137,7 +139,8 @@ impl Ofi {
         let (slot, connection) = (self.vacant_slot(), &mut self.connections[link.0 as usize]);
         let room = (self.slots.packet(slot, KEEPALIVE_BYTES), self.slots_descriptor);
         let context = self.slots.context(slot);
-        // SAFETY: the slot is taken until its completion, and a beacon lasts as long as its peer.
+        // SAFETY: the slot is taken until its completion, and the memory that is read lasts as long as the
+        // peer.
         match unsafe {
             self.endpoint.transfer(Direction::Get, room, connection.keepalive_target, context)
         } {

@@ -1,4 +1,4 @@
-//! Loads libfabric into the process, once and for good, and reads its error numbers.
+//! Loads libfabric into the process, where it stays, and interprets its error numbers.
 
 use std::ffi::{CStr, c_int};
 use std::ptr;
@@ -10,7 +10,7 @@ use super::tuning;
 use crate::network::{devices, signals};
 use crate::{Error, Result};
 
-/// Those that libfabric's providers, and libraries that they load, are known to take over.
+/// The signals that libfabric's providers, and libraries that they load, are known to take over.
 const SIGNALS: [c_int; 6] =
     [libc::SIGABRT, libc::SIGBUS, libc::SIGILL, libc::SIGINT, libc::SIGSEGV, libc::SIGTERM];
 
@@ -37,7 +37,8 @@ fn load() -> Result<Library> {
         return Err(unavailable(format!("libfabric {} is too old", version(&library)), remedy));
     }
     let (no_name, no_hints) = (ptr::null(), ptr::null());
-    // SAFETY: it refuses this version, once it has read its settings.
+    // SAFETY: `fi_getinfo` reads the settings, and then refuses this version without using the other
+    // arguments.
     tuning::applying(&tuning::at_load(), || unsafe {
         (library.fi_getinfo)(u32::MAX, no_name, no_name, 0, no_hints, &mut ptr::null_mut())
     });

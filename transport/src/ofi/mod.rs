@@ -1,4 +1,5 @@
-//! The transport over libfabric: injects and sends for packets, and its reads and writes.
+//! The transport over libfabric. Packets go by `fi_inject` or `fi_send`, and gets and puts by its RMA
+//! operations.
 
 mod choose;
 mod completion;
@@ -38,34 +39,36 @@ use crate::{
     Transfer, Transport,
 };
 
-/// The first slots are always posted to receive. The provider keeps what comes while none is.
+/// The number of slots, from the first, that are posted as receives. The provider buffers packets while none
+/// is posted.
 const RECEIVES: usize = 32;
-/// The others serve sends and transfers, of which one link may have only some, so that a slow peer
-/// does not hold up the rest.
+/// The number of slots for sends and transfers. One link may use only `LINK_OPERATIONS` of them, so that a
+/// slow peer does not hold up the rest.
 const OPERATIONS: usize = 96;
-/// The rest are for links that have none in flight.
+/// Once this many slots are taken, only a link with nothing in flight may take another.
 const SHARED_OPERATIONS: usize = 64;
 const LINK_OPERATIONS: usize = 32;
-/// A provider may queue injects without bound, and tells nothing of them. So after this many comes a
-/// send, which counts against its link until it has left.
+/// A provider may queue injects without bound, and reports no completions for them. So after this many
+/// injects comes one ordinary send, which counts against its link's limit until it has left.
 const INJECTS_IN_A_ROW: u8 = 31;
-/// What peers read to see that we are there.
+/// The size of the registered memory that peers read as their keepalive.
 const KEEPALIVE_BYTES: usize = 8;
-/// A connection with a queue of its own takes 128 buffers, so one more pool is registered after this many.
+/// A connection with its own receive queue takes 128 buffers, so rxm registers one more pool after this many
+/// links.
 const LINKS_IN_A_POOL: usize = 8;
 const COMPLETIONS_AT_ONCE: usize = 8;
-/// How often a provider that has no descriptor to sleep on is looked at.
+/// How often a sleeping rank polls a provider that has no file descriptor to wait on.
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
 
 /// One libfabric endpoint. A process may have several.
 ///
 /// The fields are in the order in which they must be dropped.
 pub struct Ofi {
-    /// By [`Region::id`], each with its length.
+    /// The registered regions and their lengths, indexed by [`Region::id`].
     regions: Slab<(MemoryRegion, usize)>,
     locked_budget: LockedBudget,
     pools: usize,
-    /// By slot, after the receives.
+    /// The operations in flight. An operation's slot is its index plus `RECEIVES`.
     operations: Slab<(Link, OfiOperation)>,
     endpoint: OfiEndpoint,
     slots: Slots,
@@ -76,10 +79,10 @@ pub struct Ofi {
     failed_injects: FailedInjects,
     token: Token,
     address: Vec<u8>,
-    /// The longest packet, envelope included, that is injected.
+    /// The longest packet that is injected, including its header.
     inject_bytes: usize,
     timer: Option<OwnedFd>,
-    /// Only between hosts, and for a provider that has connections.
+    /// Present only in a job that spans hosts, and with a provider that has connections.
     keepalive: Option<Keepalive>,
     is_leaving: bool,
     /// Why a better device is not in use.
@@ -89,8 +92,8 @@ pub struct Ofi {
 // SAFETY: the domain's threading mode lets threads take turns, and its objects are ours alone.
 unsafe impl Send for Ofi {}
 
-/// Our part of an address: the dialect, the provider's name, the beacon's address and key, and the
-/// port that shows that we live.
+/// The libfabric part of an address: the wire protocol, the endpoint's name, the address and key of the
+/// memory for keepalive reads, and the keepalive's TCP port.
 type Packed<'a> = (&'a str, &'a [u8], [u64; 2], Option<SocketAddrV4>);
 
 struct OfiConnection {
@@ -99,18 +102,18 @@ struct OfiConnection {
     known_as: PeerId,
     token: Token,
     in_flight: usize,
-    /// How many more packets may be injected before one is sent.
+    /// How many more packets may be injected before an ordinary send is needed.
     injects_left: u8,
     keepalive_target: RemoteMemory,
-    /// What the peer keeps open while it lives.
+    /// The TCP port that the peer keeps open while it lives.
     port: Option<SocketAddrV4>,
     liveness: Liveness,
     loss: Option<Errno>,
-    /// It goes with its last operation.
+    /// The link has been released, and is removed when its last operation ends.
     is_released: bool,
-    /// The provider has taken an operation, and has not failed to start one since.
+    /// The provider has accepted an operation on this link, and has not failed to start one since.
     has_connected: bool,
-    /// The provider has forgotten `address`, and may have given it to another peer.
+    /// `address` has been removed from the address vector, so the provider may have given it to another peer.
     is_removed: bool,
 }
 
@@ -134,17 +137,17 @@ impl Ofi {
         Ok(Self { why_no_rdma, locked_budget, ..ofi })
     }
 
-    /// Whether it is on loopback or on shared memory.
+    /// Whether the device is loopback or shared memory, and so cannot reach other hosts.
     pub fn is_confined_to_its_host(&self) -> bool {
         ["lo", "shm"].contains(&&*self.endpoint.info.device())
     }
 
-    /// What two endpoints must share in order to talk.
+    /// The provider and address family, which two endpoints must share in order to talk.
     pub fn wire_protocol(&self) -> String {
         self.endpoint.info.wire_protocol()
     }
 
-    /// A warning, if this host has an RDMA device and the provider is not one for it.
+    /// A warning, if this host has an RDMA device but the provider in use is not an RDMA provider.
     pub fn unused_rdma(&self) -> Option<String> {
         let why = "libfabric offers nothing on it; check that its port is active, and that its \
                    interface has an IP address";
@@ -344,7 +347,8 @@ impl Transport for Ofi {
         let (_, longest) = self.endpoint.info.limits();
         let packet_bytes =
             self.slots.payload_bytes.min(longest.saturating_sub(size_of::<PacketHeader>()));
-        // This provider cannot be made to close a connection, so a transfer with a silent host would never end.
+        // The plain tcp provider cannot be made to close a connection, so a transfer with a silent host would
+        // never end.
         let may_hang =
             self.keepalive.is_some() && ours.starts_with("tcp") && !self.endpoint.info.is_rxm();
         let capabilities = Capabilities {
@@ -356,7 +360,7 @@ impl Transport for Ofi {
             packet_bytes,
             transfer_bytes: longest.min(1 << 30),
             prefix_bytes: 0,
-            // Even over the shm provider a plain get was measured to be the fastest way.
+            // Even over the shm provider, a plain get is the fastest protocol.
             mover: if may_hang { Mover::Peer } else { Mover::Device },
             rails: 1,
         };
@@ -397,7 +401,7 @@ impl Transport for Ofi {
         };
         match sent {
             Ok(()) => {}
-            // A provider also says this while it connects.
+            // A provider also returns `FI_EAGAIN` while it connects.
             Err(Errno(sys::FI_EAGAIN)) => return Err(Full),
             Err(cause) => self.fail_to_start(link, cause),
         }
@@ -436,7 +440,8 @@ impl Transport for Ofi {
 
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        // The last poll's receives are posted again only now, which is after any reply to them.
+        // The receives that the last poll completed are posted again only now, so that this does not delay a
+        // reply.
         if let Err(cause) = self.post_receives() {
             self.lose_all(cause);
         }
@@ -490,7 +495,8 @@ impl Transport for Ofi {
         self.remove_if_done(link);
     }
 
-    /// The peer closes its end. If ours stayed open, the first packets of their next meeting could vanish in it.
+    /// Closes the connection that a departing peer has made to this endpoint. If this end stayed open, the
+    /// peer's first packets after it connects again could be lost in it.
     fn release_sender(&mut self, address: &[u8]) {
         if let Some((_, (_, name, ..))) = unpack(address).filter(|_| self.endpoint.info.is_rxm()) {
             _ = self.endpoint.insert(name).and_then(|peer| self.endpoint.remove(peer));
@@ -504,10 +510,11 @@ impl Transport for Ofi {
         }
     }
 
-    /// The connections go with the endpoint, when all peers are done.
+    /// Closes no connection. They close with the endpoint, when all peers are done.
     fn disconnect(&mut self) {
         self.is_leaving = true;
-        // To read a credit may send one. Sent now, it has the peers' last meeting in which to arrive.
+        // Reading an rxm credit may send one back. Sent now, it can still arrive during the job's last
+        // synchronization.
         self.endpoint.drain_device();
     }
 }
@@ -517,7 +524,7 @@ fn unpack(address: &[u8]) -> Option<(Token, Packed<'_>)> {
     Some((token, postcard::from_bytes(packed).ok()?))
 }
 
-/// Where weft chooses a region's key, the key is all that keeps strangers out, so it is random.
+/// Registers `memory`. If weft chooses the key, it is random, since the key is all that protects the region.
 ///
 /// # Safety
 /// As for [`OfiEndpoint::register`].

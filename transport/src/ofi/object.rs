@@ -7,7 +7,8 @@ use weft_libfabric_sys as sys;
 
 use super::library::Errno;
 
-/// Calls an operation as the header's inline function would, and checks what it returns.
+/// Calls through an object's table of operations, as the inline functions in libfabric's headers do, and
+/// checks the result.
 macro_rules! call {
     ($object:expr, $table:ident.$operation:ident($($argument:expr),* $(,)?)) => {{
         let operation = (*(*$object.as_ptr()).$table).$operation.expect("a provider fills its tables");
@@ -59,7 +60,8 @@ impl<T> Object<T> {
 
 impl<T> Drop for Object<T> {
     fn drop(&mut self) {
-        // SAFETY: it is ours alone. If it is still in use, it refuses and stays.
+        // SAFETY: this is the object's only owner. If the object is still in use, libfabric refuses and
+        // leaves it open.
         if let Err(cause) = unsafe { call!(self.fid(), ops.close()) } {
             weft_log::debug!("libfabric did not close an object cause={cause}");
         }

@@ -1,4 +1,4 @@
-//! A fixed number of slots, each a context for an operation and room for a packet.
+//! A fixed number of slots. Each holds the context of one operation, and room for one packet.
 
 use memmap2::{MmapMut, MmapRaw};
 use weft_libfabric_sys as sys;
@@ -6,15 +6,15 @@ use weft_libfabric_sys as sys;
 use super::endpoint::OperationContext;
 use crate::network::wire::PacketHeader;
 
-/// With its envelope this stays within one buffer of the rxm provider, whose longer messages take a
-/// slower protocol.
+/// With its header, a packet of this size fits in one buffer of the rxm provider. Longer messages take a
+/// slower protocol there.
 pub const USUAL_PAYLOAD_BYTES: usize = 8 << 10;
 
 const PACKET_OFFSET: usize = size_of::<sys::fi_context2>();
 const ALIGN_BYTES: usize = 64;
 
-/// Owns the memory, which never moves and costs nothing until it is touched. The provider writes it, so
-/// it is reached only by pointers.
+/// Owns the slots' memory, which never moves and costs nothing until it is touched. The provider writes to
+/// it, so it is accessed only through raw pointers.
 pub struct Slots {
     memory: MmapRaw,
     count: usize,
@@ -35,7 +35,7 @@ impl Slots {
         })
     }
 
-    /// All of them, to register.
+    /// The memory of all slots, for registration.
     pub fn memory(&self) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut(self.memory.as_mut_ptr(), self.memory.len())
     }
@@ -56,7 +56,7 @@ impl Slots {
         )
     }
 
-    /// The slot whose context this is, if it is one's.
+    /// The slot that has this context, if any does.
     #[inline]
     pub fn index_of(&self, context: OperationContext) -> Option<usize> {
         let offset = context.addr().wrapping_sub(self.memory.as_ptr().addr());

@@ -1,4 +1,4 @@
-//! The libfabric settings that weft applies by itself. Each yields to the user's own.
+//! The libfabric settings that weft applies by itself, unless the user has set the same variable.
 
 use std::env;
 use std::ffi::{CString, c_char};
@@ -11,19 +11,20 @@ use crate::network::{devices, locked};
 /// A variable's name and its value.
 pub type Tuning = (&'static str, &'static str);
 
-/// When rxm closes a connection that holds an unread packet, it posts that buffer again on the queue that it has
-/// just freed, and crashes. A queue that all connections share outlives each of them.
+/// Makes all rxm connections share one receive queue. Otherwise, when rxm closes a connection that holds an
+/// unread packet, it posts that buffer again on the queue that it has just freed, and crashes.
 pub const SHARED_RECEIVES: Tuning = ("FI_OFI_RXM_USE_SRX", "1");
 
 /// rxm registers its buffers of 16 KiB in pools of 1,024.
 pub const POOL_BYTES: usize = 17 << 20;
-/// One pool for sends and one for receives, and our slots.
+/// One pool for sends, one for receives, and weft's slots.
 const LEAST_LOCKED_BYTES: usize = 40 << 20;
-/// With its usual length, the shared queue fills four pools more.
+/// With its default length, the shared receive queue fills four more pools.
 const USUAL_LOCKED_BYTES: usize = LEAST_LOCKED_BYTES + 4 * POOL_BYTES;
 const SHORT_QUEUE: Tuning = ("FI_OFI_RXM_MSG_RX_SIZE", "512");
 
-/// Soft-RoCE is slow to register memory.
+/// The queue is shortened under a low limit on locked memory, and on soft-RoCE, which is slow to register
+/// memory.
 fn has_short_queue() -> bool {
     devices::has_soft_roce() || locked::limit().is_some_and(|limit| limit < 2 * USUAL_LOCKED_BYTES)
 }
@@ -33,9 +34,10 @@ pub fn own_locked_bytes() -> usize {
     if has_short_queue() { LEAST_LOCKED_BYTES } else { USUAL_LOCKED_BYTES }
 }
 
-/// Those that libfabric reads in its first call.
+/// The settings that libfabric reads in its first call.
 pub fn at_load() -> Vec<Tuning> {
-    // Only a closed connection is sure not to touch the buffers of a lost peer's transfers.
+    // Close a connection when its address is removed. Only then is it sure not to touch a lost peer's
+    // buffers.
     let mut wanted = vec![("FI_AV_REMOVE_CLEANUP", "1")];
     if devices::has_soft_roce() {
         // The verbs provider sizes its queue for 256 peers or more, which this device refuses.
@@ -54,10 +56,10 @@ unsafe extern "C" {
     static environ: AtomicPtr<*const c_char>;
 }
 
-/// Runs `work` with `tunings` in the environment, which is the only way to give them.
+/// Runs `work` with `tunings` in the environment, which is the only way to pass them to libfabric.
 ///
-/// `setenv` may free the list that another thread of the program is reading. So a longer copy stands in for
-/// the list, and is never freed.
+/// `setenv` may free the list that another thread of the program is reading. So `environ` is pointed at a
+/// longer copy of the list instead, and that copy is never freed.
 pub fn applying<T>(tunings: &[Tuning], work: impl FnOnce() -> T) -> T {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,7 +1,7 @@
-//! Where UCX's callbacks leave what they are told.
+//! UCX's callbacks, and the state in which they queue their events.
 //!
-//! A callback can run inside any call to UCX: a packet to oneself, for one, arrives during its
-//! send. So callbacks touch only the inbox, and never the transport that is making the call.
+//! A callback can run inside any call to UCX. For example, a packet to oneself arrives during its send. So
+//! callbacks touch only [`CallbackState`], and never the transport that is making the call.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -15,15 +15,15 @@ use super::worker::{OperationId, UcpEndpoint};
 use crate::network::wire::{PacketHeader, Token};
 use crate::{Header, PeerId, Sink};
 
-/// Something for the next poll to deal with.
+/// An event for the next poll to handle.
 pub enum CallbackEvent {
-    /// A packet that came while no sink was waiting.
+    /// A packet that arrived outside a poll, when there was no sink to take it.
     Packet {
         from: PeerId,
         header: Header,
         payload: Vec<u8>,
     },
-    /// The operation with this ticket has ended.
+    /// The operation with this id has ended.
     Ended(OperationId, ucs_status_t),
     Broken(UcpEndpoint, ucs_status_t),
 }
@@ -89,8 +89,8 @@ pub unsafe extern "C" fn on_message(
     len: usize,
     details: *const sys::ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the inbox outlives its worker, and UCX lends the rest for this call. An envelope
-    // needs no alignment, and any bytes are one.
+    // SAFETY: the callback state outlives its worker, and UCX lends the rest for this call. A packet header
+    // needs no alignment, and any bytes are a valid one.
     unsafe {
         let callbacks = &*callbacks.cast::<CallbackState>();
         let has_bytes = (*details).recv_attr & u64::from(sys::UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn on_end(
     status: ucs_status_t,
     callbacks: *mut c_void,
 ) {
-    // SAFETY: the inbox outlives its worker, which wrote a ticket into each pending request.
+    // SAFETY: the callback state outlives its worker, which wrote an operation id into each pending request.
     // This is the request's last use.
     unsafe {
         let callbacks = &*callbacks.cast::<CallbackState>();
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn on_error(
     handle: sys::ucp_ep_h,
     status: ucs_status_t,
 ) {
-    // SAFETY: the inbox outlives its worker.
+    // SAFETY: the callback state outlives its worker.
     unsafe { &*callbacks.cast::<CallbackState>() }
         .push(CallbackEvent::Broken(UcpEndpoint(handle), status));
 }

@@ -20,7 +20,7 @@ pub const REMEDY: &str =
 pub struct UcpContext {
     pub library: &'static Library,
     pub handle: sys::ucp_context_h,
-    /// By [`Region::id`], each with its length.
+    /// The registered regions and their lengths, indexed by [`Region::id`].
     mappings: Slab<(sys::ucp_mem_h, usize)>,
     pub locked_budget: LockedBudget,
 }
@@ -55,7 +55,8 @@ impl UcpContext {
         Ok(Self { library, handle, mappings: Slab::new(), locked_budget: LockedBudget::default() })
     }
 
-    /// Registers `memory` and packs its key. UCX caches registrations, and hears of `munmap`.
+    /// Registers `memory` and packs its key. UCX caches registrations, and intercepts `munmap` to invalidate
+    /// them.
     ///
     /// # Safety
     /// `memory` stays mapped until the region is given to [`Self::deregister`].

@@ -1,4 +1,4 @@
-//! What UCX has and what it uses. It tells only by printing.
+//! Finds out which transports and devices UCX has and uses, by parsing what its `print_info` functions print.
 
 use std::ffi::CStr;
 use std::{fmt, ptr};
@@ -38,7 +38,7 @@ fn transports(context: &UcpContext) -> Vec<(String, Vec<String>)> {
     transports
 }
 
-/// Only the name of an RDMA device has a port.
+/// Whether UCX has an RDMA device. Only the names of those have a port, as in `mlx5_0:1`.
 pub(super) fn has_rdma(context: &UcpContext) -> bool {
     transports(context).iter().flat_map(|(_, devices)| devices).any(|device| device.contains(':'))
 }
@@ -47,7 +47,7 @@ pub(super) fn has_shm(context: &UcpContext) -> bool {
     transports(context).iter().any(|(name, _)| matches!(&**name, "posix" | "sysv"))
 }
 
-/// UCX goes on without a device that it was told to use, if it has shared memory.
+/// Fails unless UCX has opened `device`. UCX itself goes on without a named device if it has shared memory.
 pub(super) fn require_device(context: &UcpContext, device: &str) -> Result<()> {
     let has_it =
         transports(context).iter().any(|(_, devices)| devices.iter().any(|it| it == device));

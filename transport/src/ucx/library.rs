@@ -1,4 +1,4 @@
-//! Loads UCX into the process, once and for good, and reads its statuses.
+//! Loads UCX into the process, where it stays, and interprets its status codes.
 
 use std::ffi::{CStr, c_int};
 use std::mem;
@@ -70,13 +70,14 @@ pub fn unavailable(cause: String, remedy: &str) -> Error {
     devices::unavailable("ucx", cause, remedy)
 }
 
-/// UCX's words for `status`.
+/// UCX's message for `status`.
 pub fn explain(library: &Library, status: ucs_status_t) -> String {
     // SAFETY: any value gives a static string.
     unsafe { CStr::from_ptr(library.ucs_status_string(status)) }.to_string_lossy().into_owned()
 }
 
-/// Makes a call that returns a status. A failure is put in the words that UCX logged for it.
+/// Makes a call that returns a status. The error is the message that UCX logged during the call, if it logged
+/// one.
 pub fn check(library: &Library, call: impl FnOnce() -> ucs_status_t) -> Result<(), String> {
     match log::capture(call) {
         (sys::UCS_OK, _) => Ok(()),
@@ -86,9 +87,9 @@ pub fn check(library: &Library, call: impl FnOnce() -> ucs_status_t) -> Result<(
 
 /// What a nonblocking call returned.
 pub enum Outcome {
-    /// It has ended, and its callback will not run.
+    /// The operation has ended, and its callback will not run.
     Ended(ucs_status_t),
-    /// Its callback will be given this request.
+    /// The operation is in flight, and its callback will be given this request.
     Pending(ucs_status_ptr_t),
 }
 

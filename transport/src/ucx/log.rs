@@ -42,7 +42,7 @@ pub fn capture<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
     }
 }
 
-/// Runs `call`, whose complaints are expected and no use to a user.
+/// Runs `call`, and logs its warnings and errors only at debug level, since they are expected.
 pub fn mute<T>(call: impl FnOnce() -> T) -> T {
     let outer = switch_to(LogMode::Mute);
     let value = call();
@@ -50,7 +50,7 @@ pub fn mute<T>(call: impl FnOnce() -> T) -> T {
     value
 }
 
-/// Returns the mode before. A rank may finalize in an exit handler, when `MODE` is already gone.
+/// Returns the previous mode. A rank may finalize in an exit handler, when `MODE` has already been destroyed.
 fn switch_to(mode: LogMode) -> LogMode {
     MODE.try_with(|current| current.replace(mode)).unwrap_or(LogMode::Mute)
 }
@@ -64,7 +64,7 @@ unsafe extern "C" fn on_line(
     format: *const c_char,
     arguments: VaList,
 ) -> ucs_log_func_rc_t {
-    // UCX's own handler must see a fatal error, because it is what aborts.
+    // A fatal error must reach UCX's own handler, because that handler aborts the process.
     if !matches!(level, sys::UCS_LOG_LEVEL_ERROR | sys::UCS_LOG_LEVEL_WARN) {
         return sys::UCS_LOG_FUNC_RC_CONTINUE;
     }
@@ -79,9 +79,9 @@ unsafe extern "C" fn on_line(
         (LogMode::Capture(_), sys::UCS_LOG_LEVEL_ERROR) | (LogMode::Mute, _) => {
             weft_log::debug!("UCX: {line}");
         }
-        // This is about one of weft's own tunings, for a transport that is not in use.
+        // This warning is about one of weft's own tunings, for a transport that is not in use.
         _ if line.starts_with("invalid configuration") => weft_log::debug!("UCX: {line}"),
-        // weft says itself what comes of a device that it has named and UCX lacks.
+        // If UCX lacks a device that weft has named, weft reports the consequence itself.
         _ if line.starts_with("network device") && !tuning::user_has_set("UCX_NET_DEVICES") => {
             weft_log::info!("UCX: {line}")
         }

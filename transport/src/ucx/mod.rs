@@ -30,9 +30,9 @@ use crate::{
     Transfer, Transport, shm,
 };
 
-/// UCX states none of these for an endpoint, so they follow its default sizes.
+/// UCX reports none of these limits for an endpoint, so they are derived from its default sizes.
 const OVER_RDMA: Capabilities = Capabilities {
-    // With the envelope and UCX's own header, this fits the 79 inline bytes of a verbs device.
+    // With weft's packet header and UCX's own, this fits the 79 inline bytes of a verbs device.
     inline_bytes: 24,
     // One of UCX's segments.
     eager_bytes: 8 << 10,
@@ -59,7 +59,8 @@ pub struct Ucx {
     can: Capabilities,
     why_no_rdma: Option<String>,
     connections: Slab<UcxConnection>,
-    /// Where the next packet is built. It is given up only if UCX cannot send it at once.
+    /// The buffer in which the next packet is built. It is replaced only if UCX cannot send the packet at
+    /// once.
     buffer: Vec<u8>,
     spare_buffers: Vec<Vec<u8>>,
     operations: Slab<(Link, UcxOperation)>,
@@ -81,16 +82,16 @@ struct UcxConnection {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LinkState {
-    /// The link counts as full. UCX would queue a packet until a later poll, and a rank whose send
-    /// has returned may not poll for hours.
+    /// The link refuses packets as if it were full. UCX would queue a packet until a later poll, and a rank
+    /// whose send has returned may not poll for hours.
     Connecting,
     Open,
-    /// The peer has all that we sent, and is free to go.
+    /// The peer has received all that was sent to it, and may exit.
     Closed,
     Lost(ucs_status_t),
-    /// Its peer has gone, and its endpoint is not to be used.
+    /// The peer has gone, and its endpoint must not be used.
     Abandoned,
-    /// Its endpoint has gone, and the link goes with its last operation.
+    /// The endpoint is closed, and the link is removed when its last operation ends.
     Released,
 }
 
@@ -104,8 +105,9 @@ impl LinkState {
 impl Ucx {
     /// Loads UCX if need be and opens its devices.
     ///
-    /// With advice for `between_hosts`, or if ranks are to outlive a loss for good, UCX reports peers that
-    /// die. For that it gives up its own shared memory, whose queues a death can jam. Processes that connect must agree on it.
+    /// If the job spans hosts (`between_hosts`), or `WEFT_GRACE` is unlimited, UCX is asked to report peers
+    /// that die. In that mode it does not use its own shared memory, whose queues a death can jam. Processes
+    /// that connect must use the same mode.
     pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let library = library::get()?;
@@ -179,8 +181,8 @@ impl Drop for Ucx {
             // SAFETY: this is the worker's last use.
             unsafe { ManuallyDrop::drop(&mut self.worker) };
         } else {
-            // UCX aborts the process if a worker is destroyed in mid-transfer, and to wait could
-            // be to hang. So the worker, and all that it may still read, is left for the exit.
+            // UCX aborts the process if a worker is destroyed in mid-transfer, and waiting for the transfer
+            // could hang. So leak the worker, and all that it may still read.
             mem::forget(mem::take(&mut self.operations));
         }
     }
@@ -289,7 +291,7 @@ impl Transport for Ucx {
         busy
     }
 
-    /// The peer of a released link may have left, and never answer.
+    /// Does not wait for a released link to close, since its peer may have exited and never answer.
     fn flush(&mut self) -> bool {
         self.operations.iter().all(|(_, (_, operation))| matches!(operation, UcxOperation::Release))
     }
@@ -330,8 +332,8 @@ impl Transport for Ucx {
         }
     }
 
-    /// Only waits for each peer to have what we sent. Closing an endpoint would break the peer's
-    /// end while it may still be in use, so the endpoints go with the worker, when all are done.
+    /// Only waits for each peer to receive what was sent. Closing an endpoint would break the peer's end
+    /// while it may still be in use, so the endpoints are destroyed with the worker, when all peers are done.
     fn disconnect(&mut self) {
         for link in Vec::from_iter(self.connections.iter().map(|(index, _)| Link(index as u32))) {
             if !self.connection(link).state.has_ended() {

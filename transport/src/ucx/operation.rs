@@ -1,4 +1,4 @@
-//! Follows each operation that UCX does not end at once, and reports how it ends.
+//! Tracks each operation that UCX does not complete at once, and reports its result.
 
 use weft_ucx_sys::{self as sys, ucs_status_t};
 
@@ -15,7 +15,7 @@ use crate::{Direction, Error, Link, Result, Sink, Transfer};
 const LINK_OPERATIONS: usize = 64;
 const ALL_OPERATIONS: usize = 1024;
 
-/// What is in flight, with what must live until it ends.
+/// An operation in flight, with whatever must stay alive until it ends.
 pub enum UcxOperation {
     Connect,
     Send(Vec<u8>),
@@ -24,7 +24,7 @@ pub enum UcxOperation {
         cookie: u64,
         key: RemoteKey,
     },
-    /// Waits for the data of a put to be in place.
+    /// The flush after a put, which ends when the put's data is in place.
     FlushPut {
         cookie: u64,
     },
@@ -94,8 +94,8 @@ impl Ucx {
         }
     }
 
-    /// For a peer on this host, whose endpoint UCX will neither fail nor close by force. It is dead, so
-    /// nothing more can come of its transfers.
+    /// Fails the transfers with a dead peer on this host. UCX will neither fail that peer's endpoint nor
+    /// close it by force, so the transfers would never end.
     pub(super) fn fail_transfers(&mut self, link: Link) {
         let mut cookies = Vec::new();
         for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
@@ -204,7 +204,7 @@ impl Ucx {
     }
 }
 
-/// Whether `status` speaks of one transfer, and not of the connection under it.
+/// Whether `status` concerns one transfer only, and leaves the connection usable.
 fn is_refusal(status: ucs_status_t) -> bool {
     matches!(
         status,

@@ -1,4 +1,4 @@
-//! The UCX settings that weft applies by itself. Each yields to the user's own.
+//! The UCX settings that weft applies by itself, unless the user has made the same setting.
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -12,18 +12,20 @@ use crate::nic::{self, NicChoice};
 /// A setting's name, without `UCX_`, and its value.
 pub type Tuning<'a> = (&'a str, &'a str);
 
-/// UCX's own buffers take about 77 MiB of locked memory, or with short queues, about 5.
+/// The locked memory that is kept free for UCX. Its buffers take about 77 MiB, or about 5 MiB with short
+/// queues.
 const USUAL_BUFFER_BYTES: usize = 128 << 20;
 const SHORT_BUFFER_BYTES: usize = 7 << 20;
 const SHORT_QUEUES: [Tuning<'static>; 3] =
     [("IB_RX_QUEUE_LEN", "128"), ("IB_RX_BUFS_GROW", "160"), ("IB_TX_BUFS_GROW", "80")];
 
-/// Each holds the longest packet with all its headers.
+/// A TCP segment of this size holds the longest packet with all its headers.
 const TCP_SEGMENTS: [Tuning<'static>; 2] =
     [("TCP_TX_SEG_SIZE", "132k"), ("TCP_RX_SEG_SIZE", "132k")];
 
-/// UCX 1.13 aborts if a TCP connection breaks while it holds a message of its wireup handshake. It begins one
-/// for any send but a short one, so with these every packet is short.
+/// UCX 1.13 aborts if a TCP connection breaks while it holds a message of its wireup handshake. It starts
+/// that handshake for any send that does not use its `short` protocol, so these settings make every packet
+/// use that one.
 pub const WITHOUT_WIREUP: [Tuning<'static>; 4] = [
     ("TLS", "tcp"),
     ("RESOLVE_REMOTE_EP_ID", "off"),
@@ -42,7 +44,7 @@ pub fn own_locked_bytes() -> usize {
 
 /// What this host and weft's own settings call for.
 pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
-    // Otherwise the first packet that is not short waits for a handshake of its own.
+    // Otherwise the first packet that does not use UCX's `short` protocol waits for a handshake of its own.
     let mut wanted = vec![("RESOLVE_REMOTE_EP_ID", "on")];
     if devices::has_soft_roce() {
         // Otherwise UCX discards every datagram from this device, and connecting hangs.
@@ -61,20 +63,22 @@ pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
     }
     // Otherwise UCX keeps reading `/proc/net`, and aborts once that has gone with the program's main thread.
     wanted.push((if version >= [1, 15, 0] { "TCP_PREFER_DEFAULT" } else { "PREFER_DEFAULT" }, "n"));
-    // Otherwise a long packet takes a system call for each 8 KiB. A peer's room must hold what we send.
+    // Otherwise a long packet takes a system call for each 8 KiB. A peer's receive segment must hold what
+    // this rank sends, so set both sizes or neither.
     if !TCP_SEGMENTS.iter().any(|(name, _)| user_has_set(&format!("UCX_{name}"))) {
-        // Older versions know a transport's settings only without its name.
+        // Older versions accept a transport's settings only without the transport's prefix.
         let prefix = if version >= [1, 15, 0] { "" } else { "TCP_" };
         wanted.extend(TCP_SEGMENTS.map(|(name, value)| (&name[prefix.len()..], value)));
     }
-    // UCX aborts when the kernel refuses it a peer's memory, which `cma` and `posix` ask for by pid. Its
-    // `sysv` works between containers and under `ulimit -f`, and leaves nothing behind.
+    // `cma` and `posix` reach a peer's memory by its pid, and UCX aborts if the kernel refuses that. `sysv`
+    // works between containers and under `ulimit -f`, and leaves nothing behind.
     let refused = if settings.cross_memory { "^cma,posix" } else { "^cma,posix,knem,xpmem" };
     wanted.push(("TLS", refused));
     wanted
 }
 
-/// Whether a worker that has only TCP is to take [`WITHOUT_WIREUP`]. That needs all its settings.
+/// Whether a worker that has only TCP should use [`WITHOUT_WIREUP`]. That works only if the user has changed
+/// none of the settings involved.
 pub fn must_avoid_wireup(version: Version) -> bool {
     let others = ["BCOPY_THRESH", "PROTO_ENABLE"];
     let mut names = WITHOUT_WIREUP.iter().chain(&TCP_SEGMENTS).map(|(name, _)| name).chain(&others);
@@ -85,7 +89,7 @@ pub fn must_avoid_wireup(version: Version) -> bool {
     version < [1, 14, 0] && !names.any(is_changed)
 }
 
-/// The value for `UCX_NET_DEVICES`. The advised interface is there in case RDMA does not work.
+/// The value for `UCX_NET_DEVICES`. It includes the chosen TCP interface, in case RDMA does not work.
 pub fn devices(settings: &Settings, nic_choice: Option<&NicChoice>) -> Option<String> {
     match &settings.device {
         // UCX's name of an RDMA device ends in a port.
@@ -113,7 +117,8 @@ fn file_sets(file: &str, variable: &str) -> bool {
     names.any(|name| same_setting(name, variable))
 }
 
-/// A setting of the transports can also be made for some of them alone, as in `UCX_RC_RX_QUEUE_LEN`.
+/// Whether `name` sets `variable`. A setting can also be made for some transports only, as in
+/// `UCX_RC_RX_QUEUE_LEN`.
 fn same_setting(name: &str, variable: &str) -> bool {
     let field =
         variable.trim_start_matches("UCX").trim_start_matches("_UD").trim_start_matches("_IB");

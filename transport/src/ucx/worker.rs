@@ -17,10 +17,11 @@ use crate::{Direction, Result};
 /// weft has one kind of active message.
 const MESSAGE_ID: u32 = 0;
 
-/// Names an operation in flight. It is kept in UCX's request, and returns in [`CallbackEvent::Ended`].
+/// Identifies an operation in flight. It is stored in UCX's request, and comes back in
+/// [`CallbackEvent::Ended`].
 pub type OperationId = usize;
 
-/// A connection. Broken or not, it lasts until it is closed or its worker goes.
+/// A connection. Even if it breaks, it stays valid until it is closed or its worker is destroyed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct UcpEndpoint(pub sys::ucp_ep_h);
 
@@ -41,9 +42,9 @@ impl Drop for RemoteKey {
 pub struct UcpWorker {
     library: &'static Library,
     handle: sys::ucp_worker_h,
-    /// Asks for [`callbacks::on_end`].
+    /// The parameters of every request. They name [`callbacks::on_end`] as the callback.
     request: sys::ucp_request_param_t,
-    /// The same, and forbids UCX its own rendezvous.
+    /// As `request`, and also forbids UCX to use its own rendezvous protocol.
     eager_request: sys::ucp_request_param_t,
     /// An `Rc` because UCX holds pointers to it, which a `Box` would not allow.
     pub callbacks: Rc<CallbackState>,
@@ -84,7 +85,7 @@ impl UcpWorker {
         Ok(worker)
     }
 
-    /// From now on a send ends at once, if need be with `UCS_ERR_NO_RESOURCE`.
+    /// Makes every later send end at once, with `UCS_ERR_NO_RESOURCE` if UCX would have queued it.
     pub fn never_queue_sends(&mut self) {
         self.eager_request.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
     }
@@ -101,7 +102,7 @@ impl UcpWorker {
             cb: Some(callbacks::on_message),
             arg: self.callback_argument(),
         };
-        // SAFETY: the inbox outlives the worker.
+        // SAFETY: the callback state outlives the worker.
         check(self.library, || unsafe {
             self.library.ucp_worker_set_am_recv_handler(self.handle, &handler)
         })
@@ -124,7 +125,7 @@ impl UcpWorker {
         }
     }
 
-    /// What becomes readable after [`Self::arm`]. The worker owns it.
+    /// The file descriptor that becomes readable after [`Self::arm`]. The worker owns it.
     pub fn descriptor(&self) -> Result<RawFd, String> {
         let mut fd = -1;
         // SAFETY: it only writes the descriptor.
@@ -153,7 +154,7 @@ impl UcpWorker {
             ..Default::default()
         };
         let mut handle = ptr::null_mut();
-        // SAFETY: the caller vouches for the address, and the inbox outlives the worker.
+        // SAFETY: the caller vouches for the address, and the callback state outlives the worker.
         let create = || unsafe { self.library.ucp_ep_create(self.handle, &params, &mut handle) };
         check(self.library, create).map(|()| UcpEndpoint(handle))
     }
@@ -161,7 +162,7 @@ impl UcpWorker {
     /// Sends an [`PacketHeader`] and the payload that follows it in `packet`.
     ///
     /// # Safety
-    /// `packet` holds an envelope at least, and stays as it is until the send has ended.
+    /// `packet` holds at least a packet header, and stays as it is until the send has ended.
     #[inline]
     pub unsafe fn send(&self, to: UcpEndpoint, packet: &[u8]) -> Outcome {
         let (packet_header, payload) = packet.split_at(size_of::<PacketHeader>());
@@ -219,7 +220,7 @@ impl UcpWorker {
         Outcome::from(unsafe { self.library.ucp_ep_flush_nbx(peer.0, &self.request) })
     }
 
-    /// Starts to close an endpoint: after what it carries has left, unless it `is_broken`.
+    /// Starts to close an endpoint. Its pending operations are flushed first, unless it `is_broken`.
     ///
     /// # Safety
     /// This is the endpoint's last use.
@@ -231,11 +232,12 @@ impl UcpWorker {
         Outcome::from(log::mute(|| unsafe { self.library.ucp_ep_close_nbx(peer.0, &request) }))
     }
 
-    /// Has the end of the call just made reported as an [`CallbackEvent::Ended`] with `id`.
+    /// Arranges for the end of the call that has just returned `outcome` to be reported as a
+    /// [`CallbackEvent::Ended`] with `id`.
     pub fn report_completion(&self, outcome: Outcome, id: OperationId) {
         match outcome {
             Outcome::Ended(status) => self.callbacks.push(CallbackEvent::Ended(id, status)),
-            // SAFETY: the context reserves room for a ticket in every request, and this one is
+            // SAFETY: the context reserves room for an operation id in every request, and this request is
             // live: UCX has not run since it was returned.
             Outcome::Pending(request) => unsafe {
                 request.cast::<OperationId>().write_unaligned(id)
@@ -264,7 +266,7 @@ impl UcpWorker {
 impl Drop for UcpWorker {
     /// Destroys the endpoints too, and waits for no peer.
     fn drop(&mut self) {
-        // SAFETY: the handle is ours alone. The inbox and the context are dropped after this.
+        // SAFETY: this is the handle's only owner. The callback state and the context are dropped after this.
         log::mute(|| unsafe { self.library.ucp_worker_destroy(self.handle) });
     }
 }
