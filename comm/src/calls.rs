@@ -1,4 +1,5 @@
-//! Which of the program's calls a thread is in, and on request, a record of them all.
+//! The name of the call that a thread is in, which error messages and the monitor's reports give.
+//! The profile's hook is called from here too.
 
 use std::cell::Cell;
 use std::ptr;
@@ -13,17 +14,18 @@ thread_local! {
     static OWN_CALL: Cell<Option<&'static str>> = const { Cell::new(None) };
 }
 
-/// One thread may keep the name of its call here. In a shared library that is one store, where any other
-/// thread has to look for its own variable.
+/// One thread, the *favourite*, keeps the name of its call in a plain static. In a shared library
+/// that takes one store, whereas a thread-local variable must first be looked up.
 static FAVOURITE: AtomicUsize = AtomicUsize::new(0);
 static FAVOURITES_CALL: AtomicPtr<&'static str> = AtomicPtr::new(ptr::null_mut());
 
-/// Lets this thread [`begin_quickly`].
+/// Makes this thread the favourite, so that it can [`begin_quickly`].
 pub fn favour_this_thread() {
     FAVOURITE.store(current_thread(), Relaxed);
 }
 
-/// Says that this thread begins the call `name`. If it returns false, the call must be [`named`] instead.
+/// Says that this thread begins the call `name`. If the thread is not the favourite this returns
+/// false, and the caller must use [`named`] instead.
 #[inline(always)]
 pub fn begin_quickly(name: &'static &'static str) -> bool {
     let is_favourite = FAVOURITE.load(Relaxed) == current_thread();
@@ -44,13 +46,14 @@ pub fn named<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
 
 /// The call that this thread is in.
 pub fn current() -> &'static str {
-    // SAFETY: it is null, or was a reference that lasts for ever.
+    // SAFETY: the pointer is null, or was made from a `'static` reference.
     let favourites = || unsafe { FAVOURITES_CALL.load(Relaxed).as_ref() }.copied();
     OWN_CALL.get().or_else(favourites).unwrap_or("a call")
 }
 
 impl Runtime {
-    /// Runs `body` as the program's call `name`.
+    /// Runs `body` as the program's call `name`: names it, records it if a setting asks, and
+    /// delivers its log events.
     #[inline(always)]
     pub fn call<T>(&self, name: &'static str, body: impl FnOnce() -> T) -> T {
         if self.hooks.recorder.is_some() {

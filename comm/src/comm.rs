@@ -16,7 +16,8 @@ use crate::register::Entry;
 use crate::topology::Topology;
 use crate::{Group, Level, Runtime, SendBuffer, Session, Similarity, calls};
 
-/// Two siblings count as neighbours with up to this many other collective calls between them.
+/// The contexts of two children are merged into one freed range if at most this many collective
+/// calls lie between them.
 const MOST_CALLS_BETWEEN_SIBLINGS: u64 = 12;
 
 /// A group of processes, or two, with contexts of their own. A clone is the same communicator.
@@ -25,25 +26,25 @@ pub struct Comm(Arc<Shared>);
 
 struct Shared {
     runtime: Arc<Runtime>,
-    /// The runtime's, one load nearer.
+    /// The runtime's worker, which takes one load less to reach from here.
     worker: Arc<Worker>,
     contexts: Contexts,
-    /// Whether a setting asks for more than the plain work of its calls.
+    /// Whether a setting asks that calls be checked, recorded or made synchronous.
     is_instrumented: bool,
     sends_empty_data: bool,
-    /// Its place in the runtime's register.
+    /// The communicator's key in the runtime's table of communicators.
     key: usize,
     /// Whom the ranks of sends and receives name: the remote group, or else the only one.
     peers: Members,
     team: Team,
     collectives_started: AtomicU64,
-    /// The serial after that of the latest call that made a communicator from it, or 0.
+    /// One more than the serial number of the latest call that made a child, or 0.
     after_last_child: AtomicU64,
-    /// Whether its contexts end with it.
+    /// Whether dropping the communicator frees its contexts.
     frees_contexts: AtomicBool,
     goes_first: bool,
     topology: Option<Arc<Topology>>,
-    /// Until it is disconnected.
+    /// The connection that the communicator descends from, until it is disconnected.
     connection: Mutex<Option<Arc<Connection>>>,
     session: Option<Session>,
     send_buffer: OnceLock<Arc<SendBuffer>>,
@@ -66,10 +67,10 @@ pub(crate) struct Parts {
     pub members: Members,
     pub rank: Rank,
     pub remote: Option<Members>,
-    /// Breaks ties between two groups: it is true in just one.
+    /// Orders the two groups of an intercommunicator: it is true in just one of them.
     pub goes_first: bool,
     pub topology: Option<Arc<Topology>>,
-    /// That of the meeting in which its processes of other jobs were last introduced.
+    /// The connection through which the processes of other jobs are reached.
     pub connection: Option<Arc<Connection>>,
     pub session: Option<Session>,
 }
@@ -150,7 +151,7 @@ impl Comm {
         self.0.team.rank()
     }
 
-    /// How many processes its group has.
+    /// How many processes the local group has.
     #[inline]
     pub fn size(&self) -> u32 {
         self.0.team.members().len()
@@ -162,7 +163,7 @@ impl Comm {
         self.0.peers.len()
     }
 
-    /// Whether it joins two groups.
+    /// Whether this is an intercommunicator.
     #[inline]
     pub fn is_inter(&self) -> bool {
         self.0.team.remote().is_some()
@@ -185,7 +186,7 @@ impl Comm {
         })
     }
 
-    /// How alike its groups and those of `other` are.
+    /// How alike the groups of this communicator and of `other` are.
     pub fn compare(&self, other: &Self) -> Similarity {
         let remote = match (self.remote_group(), other.remote_group()) {
             _ if Arc::ptr_eq(&self.0, &other.0) => return Similarity::Identical,
@@ -196,44 +197,47 @@ impl Comm {
         self.group().compare(&other.group()).max(remote).max(Similarity::Congruent)
     }
 
-    /// How its ranks are arranged, if they are.
+    /// The communicator's topology, if it has one.
     pub fn topology(&self) -> Option<&Topology> {
         self.0.topology.as_deref()
     }
 
-    /// The process that it belongs to.
+    /// The runtime of this process.
     #[inline]
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.0.runtime
     }
 
-    /// The session that it descends from, unless it descends from the world.
+    /// The session that the communicator descends from. `None` if it descends from the world.
     pub fn session(&self) -> Option<&Session> {
         self.0.session.as_ref()
     }
 
-    /// Says that the program holds it, and what reports are to call it unless `name` is empty.
+    /// Says that the program holds the communicator. Reports call it `name`, unless that is empty.
     pub fn set_name(&self, name: &str) {
         self.runtime().register.with_entry(self.0.key, |entry| entry.name = Some(name.into()));
     }
 
-    /// Whether the program has a handle of it, as opposed to a communicator of weft's own.
+    /// Whether the program has a handle of the communicator. If not, it is one of weft's own.
     pub fn is_held_by_the_program(&self) -> bool {
         self.runtime().register.with_entry(self.0.key, |entry| entry.name.is_some())
     }
 
-    /// From now on, the loss of one of its processes fails only what is addressed to that one.
+    /// From now on, the loss of a member fails only what is addressed to that member, and no
+    /// collective.
     pub fn outlast_losses(&self) {
         self.runtime().register.with_entry(self.0.key, |entry| entry.outlasts_losses = true);
     }
 
-    /// Leaves its contexts open when it ends, as it must if a later communicator may have the same ones.
+    /// Keeps the contexts open when the communicator ends. That is needed if a later communicator
+    /// may get the same ones.
     pub fn keep_contexts_open(&self) {
         self.0.frees_contexts.store(false, Relaxed);
     }
 
-    /// Those of the communicator that its call `serial` makes. The few calls since the last such made none, and
-    /// their contexts are freed, which joins the ranges of the two siblings.
+    /// The contexts of the child that the call `serial` makes. If few calls have passed since the
+    /// last child, their unused contexts are freed, so that the two children become one range once
+    /// they are freed too.
     pub(crate) fn contexts_made_by(&self, serial: u64) -> Contexts {
         let first_unused = self.0.after_last_child.swap(serial + 1, Relaxed);
         let [first, made] = [first_unused, serial].map(|it| self.contexts().made_by_call(it));
@@ -249,31 +253,33 @@ impl Comm {
         self.runtime().register.loss_of(self.peers().get(rank)?)
     }
 
-    /// The ranks of its peers that are lost. This does not enter the engine.
+    /// The ranks of the peers that are lost. This does not enter the engine.
     pub fn lost_ranks(&self) -> Vec<Rank> {
         let register = &self.runtime().register;
         let losses = if register.has_losses() { register.losses() } else { Vec::new() };
         losses.iter().filter_map(|(peer, _)| self.peers().rank_of(*peer)).collect()
     }
 
-    /// A number that is equal on just those of its processes that share this one's host.
+    /// A number that is equal on just those members that share this process's host.
     pub fn host_id(&self) -> u64 {
         self.runtime().place_at(Level::Host, self.spans_jobs()).expect("a process is on one host")
     }
 
-    /// Whether its calls leave the fast paths: to be checked, recorded or made synchronous.
+    /// The one flag that takes calls off the fast paths, to be checked, recorded or made
+    /// synchronous.
     #[inline(always)]
     pub(crate) fn is_instrumented(&self) -> bool {
         self.0.is_instrumented
     }
 
-    /// Whether its collectives send data of no length. Other jobs may differ in that, so with them none do.
+    /// Whether collectives send messages for empty data. Jobs may differ in that, so across jobs
+    /// they never do.
     #[inline(always)]
     pub(crate) fn sends_empty_data(&self) -> bool {
         self.0.sends_empty_data
     }
 
-    /// Whether its calls are checked against each other, and against those of other ranks.
+    /// Whether `WEFT_CHECK` is on.
     #[inline(always)]
     pub fn is_checked(&self) -> bool {
         self.is_instrumented() && self.runtime().settings().check
@@ -302,13 +308,13 @@ impl Comm {
         &self.0.pairings
     }
 
-    /// The worker that carries its messages.
+    /// The worker that carries the communicator's messages.
     #[inline]
     pub fn worker(&self) -> &Worker {
         &self.0.worker
     }
 
-    /// The context ids that keep its messages apart from those of other communicators.
+    /// The context ids that keep this communicator's messages apart from those of others.
     #[inline]
     pub fn contexts(&self) -> Contexts {
         self.0.contexts
@@ -320,13 +326,13 @@ impl Comm {
         &self.0.peers
     }
 
-    /// Its groups, as the collective algorithms see them.
+    /// The communicator's groups, as the collective algorithms see them.
     #[inline]
     pub fn team(&self) -> &Team {
         &self.0.team
     }
 
-    /// This process by itself, with contexts that no other communicator has.
+    /// A new communicator of this process alone.
     #[must_use]
     pub fn alone(&self) -> Self {
         let own = Members::new(&[self.runtime().rank()]);
@@ -337,17 +343,18 @@ impl Comm {
         &self.0.connection
     }
 
-    /// Gives up its share of the connection that it descends from, and returns that share.
+    /// Takes the communicator's share of the connection that it descends from.
     pub fn take_connection(&self) -> Option<Arc<Connection>> {
         self.connection().lock().take()
     }
 
-    /// Whether it came from a meeting of groups, and has not been disconnected.
+    /// Whether the communicator descends from a connection between jobs, and has not been
+    /// disconnected.
     pub fn is_connected(&self) -> bool {
         self.connection().lock().is_some()
     }
 
-    /// Whether any of its processes is of another job.
+    /// Whether any member is of another job.
     pub(crate) fn spans_jobs(&self) -> bool {
         self.is_connected() && self.parts().spans_jobs(self.runtime())
     }
@@ -378,8 +385,8 @@ impl Comm {
         }
     }
 
-    /// All ranks start a communicator's collectives in one order, so they agree on the numbers, and
-    /// no two threads are here at once.
+    /// Numbers the next collective step. All ranks start a communicator's collectives in one order,
+    /// so they agree on the numbers, and no two threads are here at once.
     #[inline]
     pub(crate) fn next_serial(&self) -> u64 {
         let serial = self.coming_serial();

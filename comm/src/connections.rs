@@ -230,8 +230,9 @@ impl Runtime {
             .collect()
     }
 
-    /// Runs `work` unless one of `peers` has been disconnected, which none can be meanwhile. It is told
-    /// whether all are still needed: one that has begun to disconnect may close its links, and exit.
+    /// Runs `work` unless one of `peers` has been disconnected, and keeps them connected meanwhile.
+    /// `work` is told whether all are still needed: a process that has begun to disconnect may
+    /// close its links, and exit.
     pub(crate) fn while_connected<const N: usize>(
         &self,
         peers: [PeerId; N],

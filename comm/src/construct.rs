@@ -1,4 +1,5 @@
-//! Making communicators from one. All its ranks call together, unless a call says otherwise.
+//! Making communicators from an existing one. All its ranks call together, unless a call says
+//! otherwise.
 
 use smallvec::SmallVec;
 use weft_collectives::{Coll, Team};
@@ -19,11 +20,12 @@ const NO_COLOR: u64 = u64::MAX;
 pub enum Sharing {
     /// A part of the machine at this level.
     At(Level),
-    /// One at the highest level that they do not all share already.
+    /// A part at the highest level that the processes do not all share already.
     Unguided,
     /// As [`At`](Self::At), but a process that is not bound inside one part is alone in its communicator.
     AtOrAlone(Level),
-    /// Nothing, so all that ask for this are together. Its level is given as the host.
+    /// Nothing, so all that ask for this are in one communicator. Its level is reported as the
+    /// host.
     Cluster,
 }
 
@@ -37,7 +39,8 @@ impl Sharing {
     }
 }
 
-/// The colour and the key of each rank, among `per_rank` words for each.
+/// The gathered arguments of a split: `per_rank` words for each rank, the key first and a colour at
+/// `color_at`.
 struct SplitKeys<'a> {
     words: &'a Metadata,
     per_rank: usize,
@@ -73,16 +76,16 @@ impl Comm {
         Ok(self.successor(contexts, sort(&ours, self.team().members()), remote))
     }
 
-    /// A communicator for each part of the machine, and the level of those parts. A rank that is not
-    /// bound inside one, or that asks for `None`, gets none. Nor does an unguided one between
-    /// two groups.
+    /// `MPI_Comm_split_type`: a communicator for each part of the machine, with the level of those
+    /// parts. A rank gets none if it is not bound inside one part or asks for `None`. An unguided
+    /// split of an intercommunicator gives none either.
     pub async fn split_by(
         &self,
         sharing: Option<Sharing>,
         key: i64,
     ) -> Result<Option<(Self, Level)>> {
         let (asked, spans_jobs) = (sharing.and_then(Sharing::level), self.spans_jobs());
-        // No part of a machine has the highest number.
+        // A colour for this rank alone. No part of a machine has the number `u16::MAX`.
         let own_color = u64::from(self.rank()) << u16::BITS | u64::from(u16::MAX);
         let place_at = |level| self.runtime().place_at(level, spans_jobs);
         let part_at = |&level: &Level| match sharing {
@@ -113,7 +116,8 @@ impl Comm {
             .and_then(|(members, level)| Some((self.successor(contexts, members, None)?, level))))
     }
 
-    /// A communicator for each set of processes of which this one's is `own_set`, if it names one.
+    /// Splits by process set: ranks that pass the same `own_set` get one communicator, and `None`
+    /// gets none.
     pub async fn split_into(&self, own_set: Option<Group>, key: i64) -> Result<Option<Self>> {
         let first_member = |set: Group| {
             let rank_in_set = set.members().index();
@@ -122,8 +126,8 @@ impl Comm {
         self.split(own_set.and_then(first_member).map(|rank| rank as Rank), key).await
     }
 
-    /// A communicator of `group`, for its members. Within one group, ranks may pass groups that have
-    /// no process in common.
+    /// A communicator of `group`, for its members. On an intracommunicator, ranks may pass
+    /// different groups if those have no process in common.
     pub async fn create(&self, group: &Group) -> Result<Option<Self>> {
         self.ranks_of(group)?;
         if self.is_inter() {
@@ -149,13 +153,14 @@ impl Comm {
         Ok(made.map(|it| it.descending_from(&[self.contexts()])))
     }
 
-    /// A communicator that all the ranks make now, from parts that they agree on.
+    /// A child that all ranks make now, with no message, from `parts` that they agree on.
     pub(crate) fn child(&self, parts: Parts) -> Self {
         Self::new(self.runtime(), self.next_contexts(), self.inherit(parts))
             .descending_from(&[self.contexts()])
     }
 
-    /// Gives the `parts` of a child this communicator's session, and its bond if they need that.
+    /// Gives the `parts` of a child this communicator's session, and its connection if the child
+    /// spans jobs.
     pub(crate) fn inherit(&self, parts: Parts) -> Parts {
         Parts {
             connection: self
@@ -179,13 +184,15 @@ impl Comm {
         process.child(self.runtime().next_serial())
     }
 
-    /// Its ranks, for talk outside the order of its collectives.
+    /// The communicator's ranks as a team on another `context`, for exchanges outside the order of
+    /// its collectives.
     pub(crate) fn team_on(&self, context: Context) -> Team {
         let Parts { members, rank, remote, .. } = self.parts();
         Team::new(context, (members, rank), remote, self.runtime().coll_config.clone())
     }
 
-    /// `None` if this process is not among `members`, or `remote` is empty.
+    /// The child with these groups. `None` if this process is not among `members`, or `remote` is
+    /// empty.
     fn successor(
         &self,
         contexts: Contexts,

@@ -1,8 +1,8 @@
 //! Context ids, which keep the messages of communicators apart.
 //!
-//! A new id comes from a hash of its parent's and from something that is never the same twice for that
-//! parent. So making one takes no agreement and no lock, and none is used again. Two of a process's n
-//! communicators share one with a probability of about n² / 2⁶², which is 2 in a billion for 100,000.
+//! A new id is a hash of its parent's id and of a number that the parent never uses twice. So
+//! making one takes no agreement and no lock, and no id is reused. Two of a process's n
+//! communicators collide with a probability of about n² / 2⁶², which is 2 in a billion for 100,000.
 
 use std::ops::Range;
 
@@ -13,7 +13,8 @@ use weft_core::Context;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Contexts(Context);
 
-/// One for point-to-point, those of three teams, and one for checks.
+/// How many contexts a communicator has: one for point-to-point, those of three teams, and one for
+/// checks.
 const BLOCK: Context = (2 + 3 * Team::CONTEXTS).next_power_of_two();
 
 impl Contexts {
@@ -28,24 +29,24 @@ impl Contexts {
     /// Stands in for the parent of the communicators that are made from a group.
     pub const GROUPS: Self = Self(4 * BLOCK);
 
-    /// Those of the communicator that this one's collective call `serial` makes. Siblings are neighbours, so
-    /// that any number of freed ones is one range to remember.
+    /// The contexts of the child that the collective call `serial` makes. Those of consecutive
+    /// calls are adjacent, so that any number of freed children is one range to remember.
     #[must_use]
     pub fn made_by_call(self, serial: u64) -> Self {
         Self(self.child(u64::MAX / 8).0.wrapping_add(serial.wrapping_mul(BLOCK)))
     }
 
-    /// All of them.
+    /// All context ids of the block.
     pub fn range(self) -> Range<Context> {
         self.0..self.0.saturating_add(BLOCK)
     }
 
-    /// Whether they are one of the constants above.
+    /// Whether this block is one of the constants above.
     pub fn are_predefined(self) -> bool {
         self <= Self::GROUPS
     }
 
-    /// Others, which differ for each `serial`.
+    /// Another block, which is different for each `serial`.
     #[must_use]
     pub fn child(self, serial: u64) -> Self {
         Self::from_word(mix(mix(self.0).wrapping_add(serial) ^ self.0.rotate_left(32)))
@@ -78,12 +79,14 @@ impl Contexts {
         self.0 + 1
     }
 
-    /// For some of the ranks, which make a communicator of their own.
+    /// For a subgroup that makes a communicator of its own. Windows and files use it for their
+    /// servers' replies.
     pub fn subgroups(self) -> Context {
         self.collectives() + Team::CONTEXTS
     }
 
-    /// For the pairing of partitioned operations. Subgroups have no talk across two groups, so this is free.
+    /// For the pairing of partitioned operations. It is the subgroup team's context for a remote
+    /// group, which no subgroup has.
     pub fn pairings(self) -> Context {
         self.subgroups() + 1
     }
@@ -98,13 +101,14 @@ impl Contexts {
         self.leaders() + Team::CONTEXTS
     }
 
-    /// Those on which no talk can end without every rank.
+    /// The contexts whose operations need every rank, and which a loss therefore revokes.
     pub fn of_all_ranks(self) -> [Context; 3] {
         [self.collectives(), self.collectives() + 1, self.checks()]
     }
 }
 
-/// The same in every version and on every host. It is not meant to resist an attacker.
+/// A hash that is the same in every version and on every host. It is not meant to resist an
+/// attacker.
 pub fn hash(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |hash, &byte| mix(hash ^ u64::from(byte)))
 }

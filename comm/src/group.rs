@@ -37,7 +37,7 @@ impl Group {
         Self::new(Members::range(0..0), None, None)
     }
 
-    /// How many processes it has.
+    /// How many processes the group has.
     pub fn size(&self) -> u32 {
         self.members.len()
     }
@@ -91,20 +91,20 @@ impl Group {
         Ok(ranks)
     }
 
-    /// Its processes, and then those of `other` that it lacks.
+    /// This group's processes, and then the others of `other`.
     #[must_use]
     pub fn union(&self, other: &Self) -> Self {
         self.of(other, self.members.iter().chain(other.difference(self).members.iter()))
     }
 
-    /// Those of its processes that are in `other`.
+    /// This group's processes that are in `other`.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         let rank_in_other = other.members.index();
         self.of(other, self.members.iter().filter(|&peer| rank_in_other(peer).is_some()))
     }
 
-    /// Those of its processes that are not in `other`.
+    /// This group's processes that are not in `other`.
     #[must_use]
     pub fn difference(&self, other: &Self) -> Self {
         let rank_in_other = other.members.index();
@@ -121,7 +121,7 @@ impl Group {
         ranks.iter().map(translate).collect()
     }
 
-    /// How alike it and `other` are.
+    /// How alike this group and `other` are.
     pub fn compare(&self, other: &Self) -> Similarity {
         if self.members == other.members {
             Similarity::Identical
@@ -132,7 +132,7 @@ impl Group {
         }
     }
 
-    /// The group of `peers`, which come from this one and `other`.
+    /// The group of `peers`, which come from this group and from `other`.
     fn of(&self, other: &Self, peers: impl Iterator<Item = PeerId>) -> Self {
         let own = [self, other].into_iter().find_map(|group| group.members.get(group.rank?));
         let members: Members = peers.collect();

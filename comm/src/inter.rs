@@ -8,11 +8,11 @@ use crate::comm::Parts;
 use crate::context::Contexts;
 use crate::metadata::{Metadata, decode, encode};
 
-/// How a group's leader reaches the other's.
+/// How one group's leader reaches the other group's.
 pub struct Bridge<'a> {
-    /// A communicator that has both.
+    /// A communicator that has both leaders.
     pub comm: &'a Comm,
-    /// The other's rank in it.
+    /// The other leader's rank in `comm`.
     pub remote_leader: Rank,
     /// Tells apart calls that run at the same time.
     pub tag: Tag,
@@ -47,8 +47,8 @@ impl<'a> Leaders<'a> {
 }
 
 impl Comm {
-    /// Joins this group to another, which does the same. `bridge` is asked for only at `leader`, and
-    /// if it fails there, the call fails on every rank of the group.
+    /// `MPI_Intercomm_create`: joins this group to another, which does the same. Only `leader`
+    /// evaluates `bridge`. If that fails, the call fails on every rank of the group.
     pub async fn join<'a>(
         &self,
         leader: Rank,
@@ -92,8 +92,9 @@ impl Comm {
         broadcast.and(Ok(both.descending_from(&[of_this_call, self.contexts()])))
     }
 
-    /// Returns the contexts that each leader proposes, ours first, and the other's processes. If not
-    /// all are of one job, it returns nothing, since they must be introduced.
+    /// The leaders' exchange. Returns the contexts that each leader proposes, ours first, and then
+    /// the other group's processes. The result is empty if the processes are not all of one job,
+    /// and need a handshake.
     async fn exchange_groups(&self, leaders: &Leaders<'_>) -> Result<Vec<u64>> {
         let head = [self.runtime().identity.job, self.spans_jobs().into()];
         let proposal = self.fresh_contexts().to_word();
@@ -106,7 +107,8 @@ impl Comm {
         Ok([proposal].into_iter().chain(theirs.iter().skip(2)).collect())
     }
 
-    /// One group of the two. The one that passes `is_high` comes last, if only one does.
+    /// `MPI_Intercomm_merge`: one group of the two. If only one group passes `is_high`, that group
+    /// comes last.
     pub async fn merge(&self, is_high: bool) -> Result<Self> {
         let remote = self.remote_group()?;
         let (contexts, coll) = (self.next_contexts(), self.next_coll());

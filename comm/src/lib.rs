@@ -1,8 +1,9 @@
-//! MPI's objects, for the Rust and C faces to present.
+//! MPI's objects: groups, communicators, topologies, sessions and requests, which the Rust and C
+//! faces present.
 //!
-//! Calls here check their arguments, and leave it to the face to name itself with [`Error::at`].
-//! A [`Request`] is waited for, tested and cancelled through its [`Runtime`], which also runs the
-//! calls that are `async`.
+//! Calls here check their arguments, and the face adds the call's name to an error with
+//! [`Error::at`]. A [`Request`] is waited for, tested and cancelled through its [`Runtime`], which
+//! also runs the `async` calls.
 //!
 //! Windows, files, connections between jobs and the tools are crates above this one, which it calls
 //! only through its [`hooks`].

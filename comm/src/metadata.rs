@@ -22,7 +22,7 @@ impl Metadata {
         Self(SmallVec::from_elem([0; WORD_BYTES], len))
     }
 
-    /// The length of `bytes`, and then they themselves.
+    /// The length of `bytes`, followed by the bytes.
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let mut words = Self::zeros(1 + bytes.len().div_ceil(WORD_BYTES));
         words.0[0] = (bytes.len() as u64).to_le_bytes();
@@ -35,7 +35,7 @@ impl Metadata {
         bytes_in(&self.0)
     }
 
-    /// The bytes of each rank of this group in turn, which may be of any length.
+    /// Returns the bytes of each rank of the local group. Their lengths may differ.
     pub async fn allgather_bytes(coll: &Coll<'_>, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         let mut mine = Self::of_bytes(bytes);
         let lens = Self::from_iter([mine.len() as u64]).allgather(coll).await?;
@@ -43,7 +43,8 @@ impl Metadata {
         Ok(mine.allgather(coll).await?.0.chunks(mine.len()).map(bytes_in).collect())
     }
 
-    /// Has rank 0 `take` the bytes of each rank in turn, so that it holds only one's at a time.
+    /// Makes rank 0 `take` the bytes of each rank in turn, so that it holds those of only one rank
+    /// at a time.
     pub async fn gather_bytes(
         coll: &Coll<'_>,
         bytes: &[u8],
@@ -86,7 +87,7 @@ impl Metadata {
         self.0.iter().copied().map(u64::from_le_bytes)
     }
 
-    /// Gives all the words of `root`, of which the others need not know the number.
+    /// Gives all ranks the words of `root`. The others need not know how many there are.
     pub async fn bcast(mut self, coll: &Coll<'_>, root: usize) -> Result<Self> {
         let mut len = Self::from_iter([self.len() as u64]);
         Bcast { data: len.lend(), root: Root::Rank(root) }.intra(coll).await?;
@@ -94,13 +95,13 @@ impl Metadata {
         Bcast { data: self.lend(), root: Root::Rank(root) }.intra(coll).await.map(|()| self)
     }
 
-    /// The words of each rank of this group in turn. All have as many.
+    /// Returns the words of all ranks of the local group, in rank order. All ranks pass as many.
     pub async fn allgather(&mut self, coll: &Coll<'_>) -> Result<Self> {
         let mut all = Self::zeros(self.len() * coll.size());
         self.allgather_into(&mut all, coll.size()).intra(coll).await.map(|()| all)
     }
 
-    /// The words of each of the `ranks` of the remote group in turn. All have as many.
+    /// Returns the words of all `ranks` of the remote group, in rank order. All ranks pass as many.
     pub async fn allgather_across(&mut self, coll: &Coll<'_>, ranks: usize) -> Result<Self> {
         let mut all = Self::zeros(self.len() * ranks);
         self.allgather_into(&mut all, ranks).inter(coll).await.map(|()| all)
@@ -111,7 +112,8 @@ impl Metadata {
         Allgather { all: Blocks::equal(all.lend(), ranks, mine.count()), mine }
     }
 
-    /// Gives each rank its parcel, and returns all that are for this one, in rank order.
+    /// Sends each rank its list, and returns the words that all ranks have sent here, in rank
+    /// order.
     pub async fn alltoall(coll: &Coll<'_>, lists: Vec<Vec<u64>>) -> Result<Self> {
         let mut lens: Self = lists.iter().map(|list| list.len() as u64).collect();
         let cuts =
@@ -125,7 +127,7 @@ impl Metadata {
         Alltoall { outgoing, incoming, sizes: Sizes::Varying }.intra(coll).await.map(|()| received)
     }
 
-    /// Trades with `peer`, whose words may be of another number.
+    /// Exchanges words with `peer`, which may pass a different number.
     pub async fn swap(mut self, coll: &Coll<'_>, peer: usize) -> Result<Self> {
         let (mut our_len, mut their_len) = (Self::from_iter([self.len() as u64]), Self::zeros(1));
         coll.send_recv(peer, our_len.lend().buffer(), peer, their_len.lend().buffer()).await?;

@@ -24,7 +24,8 @@ use crate::{JobIdentity, calls, is_point_to_point};
 
 const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 
-/// One process of a job.
+/// The state of one process of a job: its worker, its settings, and what it knows of other
+/// processes.
 pub struct Runtime {
     pub(crate) worker: Arc<Worker>,
     pub(crate) rank: PeerId,
@@ -34,7 +35,7 @@ pub struct Runtime {
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: Arc<SendBuffer>,
     pub(crate) coll_config: Arc<CollConfig>,
-    /// Read from hwloc when first asked for.
+    /// Where on its host the process is bound. It is read from hwloc when first needed.
     pub(crate) place: OnceLock<Place>,
     pub(crate) register: Register,
     pub(crate) hooks: Hooks,
@@ -101,12 +102,12 @@ impl Runtime {
         self.rank
     }
 
-    /// How many ranks its job has.
+    /// How many ranks this process's job has.
     pub fn job_size(&self) -> u32 {
         self.coll_config.locality.hosts().ranks()
     }
 
-    /// What tells its job from others.
+    /// What tells this process's job from others.
     pub fn identity(&self) -> JobIdentity {
         self.identity
     }
@@ -126,7 +127,7 @@ impl Runtime {
         assert!(self.monitor.set(monitor).is_ok(), "a runtime has one monitor");
     }
 
-    /// The [`Hooks::connector`] that it was made with.
+    /// The [`Hooks::connector`] that this runtime was made with.
     pub fn connector(&self) -> &dyn Connector {
         &*self.hooks.connector
     }
@@ -176,7 +177,7 @@ impl Runtime {
         self.manager.as_ref().map_or(0, |manager| manager.program_number())
     }
 
-    /// How many processes there is room for, this job's among them.
+    /// `MPI_UNIVERSE_SIZE`: how many processes there is room for, this job's among them.
     pub fn universe_size(&self) -> u32 {
         self.manager.as_ref().map_or(self.job_size(), |manager| manager.universe_size())
     }
@@ -186,18 +187,18 @@ impl Runtime {
         &self.settings
     }
 
-    /// How messages travel to the job's rank `peer`. It connects if need be.
+    /// How messages travel to the job's rank `peer`. This connects to the peer if need be.
     pub fn endpoint_info(&self, peer: PeerId) -> Result<EndpointInfo> {
         self.worker.with(|engine| engine.endpoint_info(peer))
     }
 
-    /// What lets one thread at a time into the engine.
+    /// The lock that lets one thread at a time into the engine.
     pub fn guard(&self) -> &Guard<impl Sized> {
         self.worker.guard()
     }
 
-    /// For a process that is about to fail. If that may be because a peer has died, it first gives
-    /// whoever watches that peer the time to end the job with the real cause.
+    /// Called by a process that is about to fail. If the cause may be a peer's death, this waits a
+    /// moment, so that whoever monitors that peer can end the job with the real cause.
     pub fn yield_to_a_death(&self) {
         if self.worker.with(|engine| engine.misses_a_peer()) {
             std::thread::sleep(TIME_TO_REPORT_A_DEATH);
@@ -213,7 +214,8 @@ impl Runtime {
         }
     }
 
-    /// Ends the whole job for what a check has found. Ranks that share a process get it back instead.
+    /// Ends the whole job for an error that a check has found. With no monitor, as when ranks share
+    /// a process, this returns the error instead.
     #[must_use]
     pub fn stop_for(&self, finding: Error) -> Error {
         match self.monitor() {

@@ -1,7 +1,8 @@
-//! Introduces the processes of two groups, which may be of any jobs, to each other.
+//! The handshake that connects two groups, which may be of any jobs.
 //!
-//! It takes three rounds, in each of which every process hears from all: who they are, how to reach
-//! them, and that they are ready. A failure anywhere is heard in place of that, so all fail alike.
+//! It takes three rounds, in each of which every process hears from all: their names, their
+//! addresses, and that they are ready. A process that fails sends its error in place of its value,
+//! so all fail alike.
 
 use std::net::Ipv4Addr;
 
@@ -18,35 +19,39 @@ use weft_comm::{Contexts, hash};
 use weft_transport::limits;
 use weft_transport::nic::{self, probe};
 
+/// What a process sends in the first round.
 #[derive(Serialize, Deserialize)]
 struct Hello {
     name: ProcessName,
     host: u64,
     pid: i32,
-    /// Of the settings that all must have alike.
+    /// A hash of the settings that all processes must have alike.
     settings_hash: u64,
     proposal: u64,
 }
 
+/// What a process sends in the second round.
 #[derive(Serialize, Deserialize)]
 struct ProcessAddress {
-    /// The id that its owner has for rank 0 of the other group, if that is new to it. The others follow.
+    /// The id that the sender has for rank 0 of the other group, if that process is new to it. New
+    /// processes of higher ranks follow.
     first_id: PeerId,
-    /// The ranks of the other group that are not new to it, in order, each with its id.
+    /// The ranks of the other group that the sender knew already, in order, each with its id.
     known: Vec<(Rank, PeerId)>,
     address: Vec<u8>,
     monitor: Option<MonitorAddress>,
 }
 
 impl ProcessAddress {
-    /// The id that its owner has for `rank` of the other group.
+    /// The id that the sender has for `rank` of the other group.
     fn id_of(&self, rank: Rank) -> PeerId {
         let at = self.known.binary_search_by_key(&rank, |(rank, _)| *rank);
         at.map_or(self.first_id.wrapping_add(rank), |at| self.known[at].1)
     }
 }
 
-/// Joins this group to another. At `root`, `swap` trades bytes with the other's leader.
+/// Connects the group of `comm` to another, and returns their intercommunicator. Only `root` calls
+/// `swap`, which exchanges bytes with the other group's leader.
 pub(crate) async fn handshake(
     comm: &Comm,
     root: Rank,
@@ -123,11 +128,11 @@ async fn exchange_addresses(
     if let Some(monitor) = runtime.monitor() {
         monitor.follow(remote_processes);
     }
-    // No process sends before the others know who it is.
+    // The last round keeps a process from sending before all others have its address.
     exchange(comm, root, &mut swap, added).await.map(drop)
 }
 
-/// Returns what each process of this group and of the other has given.
+/// One round: returns the values of this group's processes, and those of the other group's.
 async fn exchange<T: Serialize + DeserializeOwned>(
     comm: &Comm,
     root: Rank,
@@ -171,12 +176,13 @@ fn monitor_address(runtime: &Runtime, for_other_hosts: bool) -> Result<Option<Mo
         .map_err(|cause| error!(Other, "the rank cannot be watched: {}", limits::explain(&cause)))
 }
 
-/// What a leader swaps if its group has failed with `error`. The other group then fails with it too.
+/// What a leader sends in place of a round if its group has failed with `error`. The other group
+/// then fails with that error too.
 fn refusal(error: &Error) -> Vec<u8> {
     encode(&vec![encode(&Err::<(), _>(error))])
 }
 
-/// What each process of a group has given. There is at least one.
+/// Decodes one group's values in a round. There is at least one.
 fn values_in<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>> {
     let each =
         Some(decode::<Vec<&[u8]>>(bytes)?).filter(|each| !each.is_empty()).ok_or_else(malformed)?;

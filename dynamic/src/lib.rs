@@ -60,7 +60,7 @@ impl Connector for JobConnector {
     }
 }
 
-/// Opens a port at which other jobs can connect, and returns its name. Whoever has that may.
+/// Opens a port, and returns its name. Any job that has the name can connect there.
 pub fn open_port(runtime: &Runtime) -> Result<String> {
     let listener = Listener::open(true)?;
     let name = listener.address.to_string();
@@ -68,7 +68,7 @@ pub fn open_port(runtime: &Runtime) -> Result<String> {
     Ok(name)
 }
 
-/// Closes a port of this process. Those that are waiting at it get an error.
+/// Closes a port of this process. Groups that are waiting to connect there get an error.
 pub fn close_port(runtime: &Runtime, name: &str) -> Result<()> {
     JobConnector::of(runtime)
         .ports
@@ -78,14 +78,14 @@ pub fn close_port(runtime: &Runtime, name: &str) -> Result<()> {
         .ok_or_else(|| not_ours(name))
 }
 
-/// Takes leave of every job that is still connected, and closes all that was open to others.
+/// Closes this process's ports, withdraws its names, and disconnects from every other job.
 pub fn disconnect_all(runtime: &Arc<Runtime>) {
     JobConnector::of(runtime).publications.lock().clear();
     JobConnector::of(runtime).ports.lock().clear();
     disconnect::close(runtime, &runtime.connections());
 }
 
-/// Waits for a group to [`connect`] to a port of `root`, and joins it.
+/// Waits for a group to [`connect`] to a port of `root`, and returns their intercommunicator.
 pub fn accept(comm: &Comm, root: Rank, port: impl FnOnce() -> Result<String>) -> Result<Comm> {
     let runtime = comm.runtime();
     connect_over_socket(comm, root, Class::Port, || {
@@ -101,7 +101,8 @@ pub fn accept(comm: &Comm, root: Rank, port: impl FnOnce() -> Result<String>) ->
     })
 }
 
-/// Joins the group that accepts at a port. It waits for that without limit, unless one is given.
+/// Connects to the group that accepts at a port, and returns their intercommunicator. `port` gives
+/// the port's name, and how long to wait for the accept. With `None` there is no limit.
 pub fn connect(
     comm: &Comm,
     root: Rank,
@@ -113,8 +114,8 @@ pub fn connect(
     })
 }
 
-/// Joins this communicator of one process to the one that does the same at the far end of
-/// `socket`. Nothing is left unread on it.
+/// `MPI_Comm_join`: connects `comm`, which has one process, to the process that does the same at
+/// the far end of `socket`. Nothing is left unread on the socket.
 pub fn join_by_socket(comm: &Comm, socket: BorrowedFd<'_>) -> Result<Comm> {
     connect_over_socket(comm, 0, Class::Other, || Ok(socket))
 }

@@ -1,7 +1,8 @@
-//! Published names: files in a directory of the user's, which a cluster's hosts share.
+//! Published names, which are files in a directory of the user's that a cluster's hosts share.
 //!
-//! A file is named for a hash of its service and for its publisher's family of jobs, and is locked for
-//! as long as the publisher lives. It holds a version line, the port's name and the service's.
+//! A file is named after a hash of its service and its publisher's family of jobs, and is locked
+//! for as long as the publisher lives. It holds a version line, the port's name and the service's
+//! name.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder, File};
@@ -28,7 +29,8 @@ pub struct Publication {
 
 impl Drop for Publication {
     fn drop(&mut self) {
-        // Another process of the family may have unpublished it, and then published its own.
+        // Another process of the family may have unpublished the name, and then published it with
+        // its own file.
         if self.file.metadata().is_ok_and(|it| it.nlink() > 0) {
             _ = fs::remove_file(&self.path);
         }
@@ -86,7 +88,8 @@ pub fn unpublish(runtime: &Runtime, service: &[u8], port: &str) -> Result<()> {
     Ok(())
 }
 
-/// The port that is published as `service`: by this job's family, or else most lately by any other.
+/// The port that is published as `service`. A name of this job's family comes first, and then the
+/// latest of any other job.
 pub fn lookup(runtime: &Runtime, service: &[u8]) -> Result<String> {
     let (own, prefix) = (own_file(runtime, service)?, format!("{:016x}-", hash(service)));
     let directory = own.parent().expect("it is in a directory");
@@ -118,7 +121,7 @@ fn write_locked(path: &Path, contents: &[u8]) -> io::Result<File> {
         .mode(0o700)
         .create(path.parent().expect("it is in a directory"))?;
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    // Where there are no locks, no name is ever taken for stale.
+    // On a file system without locks this fails, and no name is then ever taken for stale.
     _ = file.try_lock();
     file.write_all(contents).and_then(|()| file.sync_data()).map(|()| file)
 }

@@ -1,4 +1,4 @@
-//! Ports: where a leader listens, and the secret that a caller must know.
+//! Ports: where a leader listens, and the password that a caller must know.
 
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
@@ -22,21 +22,21 @@ use weft_comm::Runtime;
 use weft_comm::random;
 
 const PREFIX: &str = "weft:";
-/// It fits `MPI_MAX_PORT_NAME` in both ABIs.
+/// A name of this length fits `MPI_MAX_PORT_NAME` in every ABI.
 const MAX_NAME_BYTES: usize = 255;
 pub const MAX_ADDRESSES: usize = 16;
-/// With more callers that have not yet said the word, the oldest is dropped.
+/// How many callers may be waiting to send their password. With more, the oldest is dropped.
 const MAX_UNVERIFIED: usize = 64;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 type Token = [u8; 16];
 
-/// What a port's name holds.
+/// What a port's name encodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortAddress {
-    /// Names the socket on the port's own host. It is no secret.
+    /// Names the Unix socket on the port's own host. The id is no secret.
     id: [u8; 9],
-    /// What a caller says first, and what it then hears.
+    /// A caller sends `password` first, and the port replies with `answer`.
     password: Token,
     answer: Token,
     tcp: Option<(u16, Vec<Ipv4Addr>)>,
@@ -45,12 +45,12 @@ pub struct PortAddress {
 pub struct Listener {
     pub address: PortAddress,
     sockets: Vec<OwnedFd>,
-    /// In the order in which they called, each with what it has said.
+    /// The callers whose password is not complete, oldest first, each with what it has sent so far.
     unverified: VecDeque<(OwnedFd, Vec<u8>)>,
 }
 
 impl Listener {
-    /// Unless it is `for_other_hosts`, it opens nothing to the network.
+    /// Opens a port. Nothing is opened to the network unless the port is `for_other_hosts`.
     pub fn open(for_other_hosts: bool) -> Result<Self> {
         let mut address =
             PortAddress { id: random()?, password: random()?, answer: random()?, tcp: None };
@@ -68,7 +68,7 @@ impl Listener {
         Ok(Self { address, sockets, unverified: VecDeque::new() })
     }
 
-    /// Waits up to `timeout` for a caller who says the password, and answers it.
+    /// Waits up to `timeout` for a caller that sends the password, and answers that caller.
     pub fn accept_verified(&mut self, timeout: Timespec) -> Result<Option<OwnedFd>> {
         let watched = self.sockets.iter().chain(self.unverified.iter().map(|(socket, _)| socket));
         _ = rustix::event::poll(
@@ -85,7 +85,8 @@ impl Listener {
         self.unverified.drain(..self.unverified.len().saturating_sub(MAX_UNVERIFIED));
         for _ in 0..self.unverified.len() {
             let Some((caller, mut received)) = self.unverified.pop_front() else { break };
-            // One byte more is asked for, so that a caller who has since hung up is seen to have.
+            // One byte more than a password is asked for, which shows whether the caller has since
+            // hung up.
             let mut bytes = [0; size_of::<Token>() + 1];
             let mut receive = || {
                 unless_blocked(net::recv(&caller, &mut bytes, RecvFlags::DONTWAIT))
@@ -116,7 +117,7 @@ impl Listener {
 }
 
 impl PortAddress {
-    /// Calls the port, and waits until it is accepted there.
+    /// Connects to the port, and waits until its owner accepts, or for `limit`.
     pub fn connect(&self, runtime: &Runtime, limit: Option<Duration>) -> Result<OwnedFd> {
         let name = shown(&self.to_string());
         let closed =
@@ -180,13 +181,13 @@ impl FromStr for PortAddress {
     }
 }
 
-/// The start of a port's name, which leaves out its secret.
+/// The start of a port's name, for messages. It leaves out the password.
 pub fn shown(name: &str) -> String {
     let start: String = name.trim().chars().take(PREFIX.len() + 12).collect();
     format!("{:?}", if start.len() < name.trim().len() { start + "..." } else { start })
 }
 
-/// It takes as long wherever they differ.
+/// Compares in constant time, so that timing does not give a password away.
 fn tokens_match(received: &[u8], token: &Token) -> bool {
     received.iter().zip(token).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }

@@ -1,4 +1,4 @@
-//! Talk over a socket between two leaders, while their messages keep moving.
+//! Exchanging messages over the socket between two leaders, while MPI makes progress.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
@@ -10,13 +10,13 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 use weft_comm::Runtime;
 
-/// Each message starts with this and its length. The digit is the version of the handshake and of
-/// the packets that the two jobs then exchange.
+/// Each message starts with these bytes and its length. The digit is the version of the handshake,
+/// and of the packets that the two jobs then exchange.
 const MAGIC: [u8; 4] = *b"wef3";
 /// Room for the addresses of a few hundred thousand processes.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
-/// Advances all work, and returns how long a socket may then be waited for.
+/// Makes progress once, and returns how long the caller may then block on a socket.
 pub(crate) fn progress_before_poll(runtime: &Runtime) -> Timespec {
     Timespec { tv_sec: 0, tv_nsec: if runtime.worker().progress() { 0 } else { 2_000_000 } }
 }
@@ -43,7 +43,7 @@ fn length_in(head: &[u8]) -> Option<usize> {
 pub struct SocketExchange<'a> {
     pub runtime: &'a Runtime,
     pub socket: BorrowedFd<'a>,
-    /// It goes out while anything is received.
+    /// What remains to be sent. It goes out during any receive.
     pub unsent: &'a [u8],
     pub deadline: Option<Instant>,
 }
@@ -58,7 +58,8 @@ impl SocketExchange<'_> {
         Ok(bytes)
     }
 
-    /// Waits a moment, moves what it can each way, and returns how much it has put in `room`.
+    /// Waits briefly, sends and receives what it can, and returns how many bytes it has put in
+    /// `room`.
     fn step(&mut self, room: &mut [u8]) -> io::Result<usize> {
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(ErrorKind::TimedOut.into());

@@ -12,43 +12,44 @@ use crate::socket::progress_before_poll;
 use crate::{connect, connect_over_socket};
 use weft_comm::{Comm, Runtime};
 
-/// It has no `WEFT_` in front, since it is no setting.
+/// The variable that holds a [`ParentInfo`]. It does not begin with `WEFT_`, since it is no
+/// setting.
 const PARENT_VARIABLE: &str = "_WEFT_PARENT";
 
-/// What a spawned process finds in its environment.
+/// What a spawned process finds in its environment about its parents.
 pub struct ParentInfo {
     /// The id of the job that the user started.
     pub family: u64,
     port: String,
 }
 
-/// How a spawn stands, as the thread that manages the children must know it.
+/// How far a spawn has come, which tells the thread that manages the children what their end means.
 enum SpawnState {
     Starting,
     /// The children ended before they had connected.
     Failed(String),
-    /// With the id of their job.
+    /// The children have connected. This is the id of their job.
     Connected(u64),
-    /// The parents have had an error, which says enough.
+    /// The spawn has failed in the parents, so the children's end needs no report.
     GivenUp,
 }
 
 impl ParentInfo {
-    /// Takes it out of the environment, if this process was spawned.
+    /// Removes the information from the environment. `None` if this process was not spawned.
     pub fn take() -> Option<Self> {
         let text = weft_pmi::take_variable(PARENT_VARIABLE)?;
         let (family, port) = text.split_once(' ')?;
         Some(Self { family: family.parse().ok()?, port: port.into() })
     }
 
-    /// All the ranks of the spawned job call it.
+    /// Returns the intercommunicator to the parents. All ranks of the spawned job call it.
     pub fn connect_to_parents(self, world: &Comm) -> Result<Comm> {
         connect(world, 0, || Ok((self.port, None)))
             .map_err(|error| error.within("on the way to the parents"))
     }
 }
 
-/// Starts `programs` as a new job, and joins it. Only `root` evaluates them.
+/// Starts `programs` as a new job, and returns the intercommunicator to that job.
 ///
 /// If a child fails while it is connected, the root's job ends too.
 pub fn spawn(
@@ -63,7 +64,7 @@ pub fn spawn(
     let job = children.as_ref().ok().and_then(|it| comm.runtime().job_of(it.peers().get(0)?));
     let reached = job.map_or(SpawnState::GivenUp, SpawnState::Connected);
     match std::mem::replace(&mut *state.lock(), reached) {
-        // The children have failed just after the meeting.
+        // The children have failed just after the handshake.
         SpawnState::Failed(cause) if children.is_ok() => {
             abort_for(comm.runtime(), &SpawnError { status: 1, cause })
         }
@@ -71,7 +72,7 @@ pub fn spawn(
     }
 }
 
-/// Returns the socket to the children's leader.
+/// Starts the children, and returns the socket to their leader once that has connected.
 fn start(
     runtime: &Arc<Runtime>,
     mut programs: Vec<Program>,
@@ -102,7 +103,8 @@ fn start(
     }
 }
 
-/// Returns whether a failure is left to become the parent's exit code.
+/// Handles the end of the children's job. Returns whether its failure must still become the
+/// parent's exit code.
 fn on_children_ended(
     parent: &Weak<Runtime>,
     state: &mut SpawnState,

@@ -1,4 +1,5 @@
-//! Reads and writes, in all their forms.
+//! Reads and writes in all their forms: independent or collective, blocking or not, and at any
+//! position.
 
 use weft_collectives::Coll;
 use weft_core::{Completion, Error, Length, Request, Result, Status};
@@ -30,29 +31,31 @@ pub enum Coordination {
 /// Where an access begins.
 #[derive(Clone, Debug)]
 pub enum Position {
-    /// So many etypes into this rank's view.
+    /// This many etypes into this rank's view.
     At(i64),
-    /// So many etypes into a view of its own.
+    /// This many etypes into the given view, which holds for this access alone.
     Within(View, i64),
-    /// At this rank's own pointer, which moves past it.
+    /// At this rank's individual file pointer, which moves past the data.
     Own,
-    /// At the shared pointer, which moves past it. If all take part, they go in the order of their ranks.
+    /// At the shared file pointer, which moves past the data. In a collective access the ranks go
+    /// in order.
     Shared,
 }
 
 /// A read or a write.
 pub struct FileAccess {
-    /// Which it is.
+    /// Whether it reads or writes.
     pub direction: IoDirection,
     /// Who takes part.
     pub coordination: Coordination,
-    /// Where it begins.
+    /// Where in the file the data begins.
     pub position: Position,
-    /// Its data, or why this rank has none, which all that take part are told.
+    /// The program's data, or the error that its arguments gave. A collective access tells all
+    /// ranks of that error.
     pub memory: Result<UserBuffer>,
 }
 
-/// An access that has been checked, but for where it begins.
+/// An access whose arguments have been checked, except for its position.
 struct Prepared {
     direction: IoDirection,
     view: View,
@@ -68,8 +71,8 @@ pub(crate) struct Transfer {
 }
 
 impl File {
-    /// Returns how many bytes of the program's data it moved. They are all, unless a read meets the
-    /// end of the file.
+    /// Makes an access, and returns how many bytes of the program's data it moved. That is all of
+    /// them, unless a read meets the end of the file.
     pub async fn perform(&self, access: FileAccess) -> Result<usize> {
         let FileAccess { direction, coordination, position, memory } = access;
         let prepared = memory.and_then(|memory| self.prepare(direction, &position, memory));
@@ -94,8 +97,8 @@ impl File {
         self.transfer_together(&coll, direction, transfer).await
     }
 
-    /// Starts an access, and waits for no other rank. One that is not collective ends in this call,
-    /// and only that fails here.
+    /// Starts an access, and waits for no other rank. An independent access ends, or fails, within
+    /// this call. The error of a collective one goes to its request.
     pub fn start(&self, access: FileAccess) -> Result<Request> {
         let worker = self.0.comm.worker();
         if access.coordination == Coordination::Independent {
@@ -111,9 +114,10 @@ impl File {
         }))
     }
 
-    /// Does an access to its end.
+    /// Makes an access, and blocks until it has ended.
     pub fn run(&self, access: FileAccess) -> Completion {
-        // A file system can stall too. A collective access has its own waits written down.
+        // A file system can stall, so the monitor is told of the wait. A collective access reports
+        // its own waits.
         let _waiting = (access.coordination == Coordination::Independent)
             .then(|| self.0.comm.worker().note_wait());
         completion(self.0.comm.runtime().block_on(self.perform(access)))
@@ -134,7 +138,8 @@ impl File {
         Ok(Prepared { etypes: view.etypes_in(staged.bytes.len())?, direction, view, staged })
     }
 
-    /// Moves the pointer that `position` names, if any, past the access.
+    /// Finds where the access begins. If `position` names a file pointer, that pointer moves past
+    /// the access.
     async fn locate(&self, prepared: Prepared, position: &Position) -> Result<Transfer> {
         let etypes = prepared.etypes;
         match *position {
@@ -151,7 +156,8 @@ impl File {
         }
     }
 
-    /// Moves the shared pointer over the data of all ranks, and returns where this one's begins.
+    /// Moves the shared pointer over the data of all ranks, and returns where this rank's data
+    /// begins.
     async fn claim_in_rank_order(
         &self,
         coll: &Coll<'_>,

@@ -1,14 +1,19 @@
-//! How the ranks of a collective call come to one outcome.
+//! How the ranks of a collective file call agree on its outcome: each step is an allgather that
+//! carries errors as well as values.
+//!
+//! The abort notices of communicators cannot take its place. A notice fails only the ranks that
+//! still need a message of the call, so others could succeed while the file's state, such as its
+//! view, must change on all ranks or none. Nor do notices find ranks that make different calls.
 
 use weft_collectives::Coll;
 use weft_core::{Error, Result, error};
 
 use weft_comm::metadata::{Metadata, decode, encode};
 
-/// The most words that a rank says as a call begins.
+/// The most words that a rank contributes to the first step of a call.
 const MOST_WORDS: usize = 6;
 
-/// The collective calls on an open file, as far as their steps differ.
+/// The collective calls on an open file. Calls that take the same steps share a variant.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FileCall {
     Read,
@@ -22,12 +27,12 @@ pub enum FileCall {
     SetAtomicity,
     Sync,
     Close,
-    /// Any call but a close, which this rank cannot make.
+    /// Stands in for a call, other than a close, whose arguments this rank has refused.
     Refuse,
     Abandon,
 }
 
-/// What a rank does in each [`FileCall`], in their order.
+/// How an error message describes each [`FileCall`], in the order of the variants.
 const CALL_DESCRIPTIONS: [&str; FileCall::Abandon as usize + 1] = [
     "reads",
     "writes",
@@ -44,8 +49,10 @@ const CALL_DESCRIPTIONS: [&str; FileCall::Abandon as usize + 1] = [
     "has dropped the file",
 ];
 
-/// As [`allgather_or_fail`], for the first step of a collective call on an open file. That step has one shape in
-/// all calls, so ranks that make different ones all fail, and a rank can fail a call without knowing it.
+/// As [`allgather_or_fail`], for the first step of a collective call on an open file.
+///
+/// That step has one shape in all calls. So ranks that make different calls all fail, and a rank
+/// can fail a call without knowing which call the others make.
 pub async fn begin_call<const N: usize>(
     coll: &Coll<'_>,
     call: FileCall,
@@ -54,11 +61,12 @@ pub async fn begin_call<const N: usize>(
     Ok(CallStart::gather(coll, call, mine).await?.outcome()?.words())
 }
 
-/// What all ranks have said as a call begins.
+/// What all ranks have contributed to the first step of a call.
 pub struct CallStart(Gathered<{ 1 + MOST_WORDS }>);
 
 impl CallStart {
-    /// It fails only if the ranks cannot reach each other.
+    /// Makes the allgather. It fails only if the ranks cannot reach each other: see
+    /// [`outcome`](Self::outcome).
     pub async fn gather<const N: usize>(
         coll: &Coll<'_>,
         call: FileCall,
@@ -112,9 +120,9 @@ impl CallStart {
 }
 
 struct Gathered<const N: usize> {
-    /// Whether each has failed, and its words.
+    /// For each rank, whether it has failed, and its words.
     ranks: Vec<(bool, [u64; N])>,
-    /// This rank's own, or else that of the first rank that has one.
+    /// This rank's own error, or else that of the first rank that has one.
     error: Option<Error>,
 }
 
@@ -135,8 +143,8 @@ impl<const N: usize> Gathered<N> {
     }
 }
 
-/// The words of each rank in turn. If any rank has an error instead, all fail: each with its own, or
-/// else with that of the first.
+/// Returns the words of each rank. If any rank has an error instead, all fail: each with its own
+/// error, or else with that of the first rank that has one.
 pub async fn allgather_or_fail<const N: usize>(
     coll: &Coll<'_>,
     mine: Result<[u64; N]>,
@@ -146,12 +154,13 @@ pub async fn allgather_or_fail<const N: usize>(
     error.map_or_else(|| Ok(ranks.into_iter().map(|(_, words)| words).collect()), Err)
 }
 
-/// This rank's outcome, unless another's is an error.
+/// Returns `mine`, unless another rank has an error.
 pub async fn agree_on<T>(coll: &Coll<'_>, mine: Result<T>) -> Result<T> {
     allgather_or_fail(coll, mine.as_ref().map(|_| []).map_err(Error::clone)).await.and(mine)
 }
 
-/// The value of an argument that all ranks must pass alike, given that of each.
+/// Returns an argument that all ranks must pass alike, given each rank's value. Fails if they
+/// differ.
 pub fn require_same(all: &[[u64; 1]], argument: &str) -> Result<u64> {
     match all.iter().position(|value| *value != all[0]) {
         None => Ok(all[0][0]),

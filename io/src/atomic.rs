@@ -6,13 +6,13 @@ use crate::access::Transfer;
 use crate::agreement::{FileCall, agree_on, begin_call, not_same};
 use crate::{File, IoDirection, independent};
 
-/// Who keeps the locks.
+/// Who keeps the locks of atomic mode.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LockProvider {
-    /// The kernel, if one mount of one host serves all ranks. Between hosts a mount may grant locks
-    /// that hold only on its own, and nothing tells such a mount reliably from others.
+    /// The kernel, if all ranks use one mount on one host. Between hosts a mount may grant locks
+    /// that hold only on its own host, and such a mount cannot be recognized reliably.
     Kernel,
-    /// The file's server.
+    /// The file's server, on rank 0.
     FileServer,
 }
 
@@ -22,7 +22,7 @@ impl File {
         self.0.lock_provider.lock().is_some()
     }
 
-    /// Sets what [`is_atomic`](Self::is_atomic) says.
+    /// `MPI_File_set_atomicity`. All ranks pass the same value.
     pub async fn set_atomic(&self, is_atomic: bool) -> Result<()> {
         let coll = self.0.comm.next_coll();
         let tries_kernel = is_atomic && self.0.is_on_one_host;

@@ -14,16 +14,16 @@ use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl, fcntl_setfl};
 
 use crate::file_system::current_size;
 
-/// The use that one descriptor makes of the cache.
+/// How one descriptor uses the kernel's page cache.
 pub struct Cache {
     policy: Mutex<Policy>,
-    /// The file has at least so many bytes.
+    /// A lower bound on the file's size.
     known_size: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Policy {
-    /// The file system keeps it coherent, or nobody else has the file open.
+    /// The file system keeps the cache coherent, or nobody else has the file open.
     Trusted,
     /// The file is only read, and MPI promises no newer bytes before a sync.
     TrustedUntilSync,
@@ -62,13 +62,13 @@ impl Cache {
         }
     }
 
-    /// For when the file may have become shorter.
+    /// Called when the file may have become shorter.
     pub fn forget_size(&self) {
         self.known_size.store(0, Relaxed);
     }
 
-    /// One `pread`. A direct one stops at the end of the file, since NFS would put the padding of its
-    /// reply in the rest of `to`.
+    /// One `pread`. With direct I/O it stops at the end of the file, since NFS would fill the rest
+    /// of `to` with the padding of its reply.
     pub fn read(&self, file: &File, offset: u64, to: &mut [u8]) -> io::Result<usize> {
         let mut end = offset + to.len() as u64;
         if *self.policy.lock() == Policy::Bypassed && end > self.known_size.load(Relaxed) {
@@ -83,7 +83,7 @@ impl Cache {
         self.access(file, || file.write_all_at(from, offset))
     }
 
-    /// Runs one read or write of `file`, which may be repeated.
+    /// Runs `call`, a read or write of `file`, as the policy demands. The call may be repeated.
     fn access<T>(&self, file: &File, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let policy = *self.policy.lock();
         if policy != Policy::Emptied {

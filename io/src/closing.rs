@@ -1,4 +1,4 @@
-//! How a rank ends its part in a file, or in one collective call that it cannot make.
+//! Closing and deleting a file, and standing in for the collective calls that a rank cannot make.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,21 +12,23 @@ use crate::{File, Shared};
 use weft_comm::Comm;
 
 impl File {
-    /// Puts all that was written on the disk, and tidies up. Even if it fails the file
-    /// [is closed](Self::is_closed), unless some rank has refused the call or made another.
+    /// `MPI_File_close`: syncs the file, or deletes it if its mode says so. Even after an error the
+    /// file [is closed](Self::is_closed), unless some rank has refused the close or made another
+    /// call.
     pub async fn close(&self) -> Result<()> {
         let Shared { comm, mode, storage, absolute_path, is_closed, .. } = &*self.0;
         let (coll, start) = loop {
             let coll = self.after_accesses().await;
             match CallStart::gather(&coll, FileCall::Close, Ok([])).await {
-                // Those ranks have yet to come to their close.
+                // The ranks that refused an extra call have yet to come to their close.
                 Ok(start) if start.is_stray_refusal() => {}
                 start => break (coll, start.map(CallStart::outcome)),
             }
         };
-        // Once a rank is lost, no later close could succeed.
+        // A loss closes the file too, since no later close could succeed.
         is_closed.store(!matches!(start, Ok(Err(_))), Relaxed);
-        // No handle will be left with which to sync or delete it.
+        // The close has failed, but no handle may be left with which to sync or delete the file
+        // later.
         if !mode.deletes_on_close && !matches!(start, Ok(Ok(_))) {
             _ = storage.sync();
         } else if mode.deletes_on_close && start.is_err() && comm.rank() == 0 {
@@ -39,7 +41,7 @@ impl File {
         agree_on(&coll, if comm.rank() == 0 { Self::delete(absolute_path) } else { Ok(()) }).await
     }
 
-    /// Whether [`close`](Self::close) has ended it. No call may follow.
+    /// Whether [`close`](Self::close) has ended the file. No call may follow.
     pub fn is_closed(&self) -> bool {
         self.0.is_closed.load(Relaxed)
     }
@@ -50,8 +52,8 @@ impl File {
         std::fs::remove_file(path).map_err(|cause| file_error(path, "cannot be deleted", &cause))
     }
 
-    /// Stands in for a collective call, which then fails with `error` on the other ranks. It waits
-    /// for none of them, and advances inside this rank's later calls.
+    /// Stands in for a collective call, which then fails with `error` on the other ranks. This
+    /// returns at once, and the message goes out inside this rank's later calls.
     pub fn refuse(&self, error: &Error) {
         self.refuse_as(FileCall::Refuse, error);
     }
@@ -80,8 +82,9 @@ impl File {
         }
     }
 
-    /// Leaves the file without waiting. Until all ranks have done so, this one fails their collective
-    /// calls from inside its own later calls, and keeps serving their independent ones.
+    /// Leaves the file without waiting for the other ranks. Until they have all done so too, this
+    /// rank fails their collective calls and keeps serving their independent ones, in the
+    /// background.
     pub fn abandon(&self) {
         if self.is_closed() {
             return;

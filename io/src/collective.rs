@@ -1,4 +1,4 @@
-//! Whether the ranks of a collective access gather their pieces, or each go straight to the file.
+//! A collective access, and its choice between two-phase I/O and each rank moving its own bytes.
 
 use weft_collectives::Coll;
 use weft_core::{Error, Result};
@@ -12,21 +12,22 @@ use crate::{File, IoDirection};
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct AccessExtent {
-    /// The offsets that enclose its bytes.
+    /// The range of file offsets that encloses the rank's bytes.
     start: u64,
     end: u64,
     bytes: u64,
-    /// Where it finds the file to end, if it reads.
+    /// In a read, the size of the file as this rank sees it.
     file_end: u64,
     buffer_bytes: u64,
-    /// Zero if it must go straight to the file.
+    /// How many aggregators the rank asks for. Zero says that it cannot use two-phase I/O.
     aggregators: u64,
 }
 
 type Words = [u64; size_of::<AccessExtent>() / size_of::<u64>()];
 
 impl File {
-    /// Returns how many bytes of the program's data it moved.
+    /// Moves the data of all ranks, and returns how many bytes of the program's data this rank
+    /// moved.
     pub(crate) async fn transfer_together(
         &self,
         coll: &Coll<'_>,
@@ -63,7 +64,8 @@ impl File {
             IoDirection::Read => self.0.storage.end()?,
             IoDirection::Write => Some(u64::MAX),
         };
-        // An atomic access must hold all its bytes at once, which rounds do not.
+        // An atomic access must lock all its bytes at once, which the rounds of two-phase I/O do
+        // not.
         let collective_buffering = hints.collective_buffering
             && !self.is_atomic()
             && region.ascends()
@@ -79,7 +81,8 @@ impl File {
     }
 }
 
-/// Whether the span of a rank that has gaps overlaps that of another.
+/// Whether the range of a rank that has gaps overlaps the range of another. Only then does
+/// two-phase I/O pay.
 fn interleave(all: &[AccessExtent]) -> bool {
     let mut sorted: Vec<_> = all.iter().filter(|it| it.bytes > 0).collect();
     sorted.sort_by_key(|it| it.start);

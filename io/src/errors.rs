@@ -1,4 +1,4 @@
-//! The system's errors, as MPI's.
+//! Turns the system's errors into MPI's error classes, each with a remedy.
 
 use std::fmt::Display;
 use std::io;
@@ -37,7 +37,7 @@ pub fn file_error(path: &Path, failed: impl Display, cause: &io::Error) -> Error
 mod tests {
     use super::*;
 
-    /// A test cannot count on a file system that has these to give.
+    /// The errors are made by hand, since a test cannot count on a quota or a read-only mount.
     #[test]
     fn quota_and_read_only_mount_have_their_own_classes() {
         for (code, class) in [(libc::EDQUOT, Class::Quota), (libc::EROFS, Class::ReadOnly)] {

@@ -14,8 +14,8 @@ const NFS: u32 = 0x6969;
 const FUSE: u32 = 0x6573_5546;
 const PLAN_9: u32 = 0x0102_1997;
 
-/// Whether the cache of a file system of this `statfs` type may hold bytes that another host has
-/// since changed, and write them back. Local ones cannot, and parallel ones keep their caches coherent.
+/// Whether a file system of this `statfs` type may cache bytes that another host has since changed,
+/// and write them back. A local file system cannot, and a parallel one keeps its caches coherent.
 fn is_incoherent_type(magic: u32) -> bool {
     [NFS, FUSE, PLAN_9].contains(&magic)
 }
@@ -29,8 +29,9 @@ pub fn is_incoherent(file: impl AsFd) -> bool {
     fstatfs(file).is_ok_and(is_incoherent_mount)
 }
 
-/// Has the kernel forget what it knew of the names in `path`, if their directories have changed.
-/// Otherwise an NFS client misses a file that another host has just made, or opens the one it replaced.
+/// Makes the kernel look the names in `path` up again, if their directories have changed. Otherwise
+/// an NFS client misses a file that another host has just made, or opens the file that was
+/// replaced.
 pub fn revalidate_path(path: &Path) {
     let Ok(path) = std::path::absolute(path) else { return };
     let directories = Vec::from_iter(path.ancestors().skip(1));
@@ -42,7 +43,7 @@ pub fn revalidate_path(path: &Path) {
     }
 }
 
-/// The size that the file's server knows, where `fstat` may answer from the cache.
+/// The size as the file system's server knows it. `fstat` may answer from the cache.
 pub fn current_size(file: &std::fs::File) -> io::Result<u64> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
     match statx(file, c"", flags, StatxFlags::SIZE | StatxFlags::MTIME) {

@@ -1,22 +1,23 @@
-//! How collective accesses are gathered, and by whom.
+//! The hints for two-phase I/O, and the choice of aggregators.
 
 use std::collections::HashMap;
 
-/// A host has an aggregator for each so many of its ranks, or part of that.
+/// By default a host has one aggregator for this many of its ranks, rounded up.
 const RANKS_PER_AGGREGATOR: usize = 16;
 
 /// What a program may say about its collective accesses.
 #[derive(Clone, Copy, Debug)]
 pub struct Hints {
-    /// Whether interleaved pieces are gathered at all.
+    /// Whether two-phase I/O may be used.
     pub collective_buffering: bool,
-    /// How much of the file an aggregator serves in one round.
+    /// How many bytes of the file an aggregator serves in one round: `cb_buffer_size`.
     pub buffer_bytes: usize,
-    /// How many ranks are aggregators.
+    /// How many ranks are aggregators: `cb_nodes`.
     pub aggregators: usize,
 }
 
-/// All ranks, in the order in which they become aggregators: one of each host, then another.
+/// All ranks, in the order in which they become aggregators: the first of each host, then the
+/// second of each, and so on.
 pub struct Aggregators {
     ranks: Vec<usize>,
     usual_count: usize,

@@ -11,8 +11,8 @@ use crate::view::Region;
 /// Memory that has gaps passes through a copy of this size.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// Moves `bytes`, which are as many as `region` has. Returns how many it moved, which are fewer only
-/// if a read meets the end of the file.
+/// Moves `bytes` from or to `region`, which is as long. Returns how many it moved, which is fewer
+/// only if a read meets the end of the file.
 pub fn transfer(
     storage: &Storage,
     direction: IoDirection,

@@ -1,7 +1,8 @@
-//! Files that the ranks of a communicator open together, over POSIX reads and writes.
+//! MPI-IO: files that the ranks of a communicator open together, over POSIX reads and writes.
 //!
-//! The calls that are `async` are collective, unless an [`FileAccess`] says otherwise. Each does all that
-//! concerns the order of calls in its first poll, and if it fails on one rank, fails on all.
+//! The `async` calls are collective, unless a [`FileAccess`] says otherwise. If one fails on any
+//! rank, it fails on all. Each takes its place in the order of calls in its first poll, so later
+//! calls may start before it has ended.
 
 mod access;
 mod agreement;
@@ -47,12 +48,12 @@ use self::storage::Storage;
 pub use self::view::View;
 use weft_comm::Comm;
 
-/// An open file. A clone is the same one.
+/// An open file. A clone is another handle of the same file.
 #[derive(Clone)]
 pub struct File(Arc<Shared>);
 
 struct Shared {
-    /// A duplicate that carries nothing else.
+    /// A duplicate of the program's communicator, which carries only this file's messages.
     comm: Comm,
     storage: Storage,
     /// Still names the file after the program has changed its directory.
@@ -71,7 +72,7 @@ struct Shared {
     pending: PendingAccesses,
 }
 
-/// This rank's view, and its own pointer into that.
+/// This rank's view, and its individual file pointer into that view.
 struct Cursor {
     view: View,
     position: i64,
@@ -87,7 +88,7 @@ impl File {
         let all = allgather_or_fail(&coll, checked.map(|word| [word])).await?;
         require_same(&all, "the mode of opening")?;
 
-        // The first rank goes ahead, so that the file is created and emptied just once.
+        // Rank 0 opens the file first, so that the file is created and emptied just once.
         let mode = AccessMode { is_unique: mode.is_unique && comm.size() == 1, ..mode };
         let first = (comm.rank() == 0).then(|| Storage::open(path, mode)).transpose();
         let first = agree_on(&coll, first).await?;
@@ -128,24 +129,25 @@ impl File {
         })))
     }
 
-    /// Puts all that was written on the disk, and lets this rank read what others have put there. No
-    /// rank leaves before all have done so.
+    /// `MPI_File_sync`: puts this rank's writes on the disk, and lets it read what others have put
+    /// there. No rank returns before all have done so.
     pub async fn sync(&self) -> Result<()> {
         let coll = self.after_accesses().await;
         begin_call(&coll, FileCall::Sync, self.0.storage.sync().map(|()| [])).await.map(drop)
     }
 
-    /// Its length in bytes.
+    /// The file's length in bytes.
     pub fn size(&self) -> Result<u64> {
         self.0.storage.size()
     }
 
-    /// Cuts it, or extends it with zeros, to `bytes`.
+    /// Cuts the file to `bytes`, or extends it with zeros.
     pub async fn set_size(&self, bytes: i64) -> Result<()> {
         self.resize(FileCall::SetSize, bytes, Storage::set_size).await
     }
 
-    /// Reserves room on the disk for its first `bytes`, and extends it if it is shorter.
+    /// Reserves disk space for the first `bytes` of the file, and extends the file if it is
+    /// shorter.
     pub async fn preallocate(&self, bytes: i64) -> Result<()> {
         self.resize(FileCall::Preallocate, bytes, Storage::preallocate).await
     }
@@ -173,17 +175,18 @@ impl File {
         *self.0.hints.lock()
     }
 
-    /// Takes the nearest hints that it can follow. In a collective access, those of rank 0 hold.
+    /// Sets the hints, clamped to what can be followed. In a collective access, those of rank 0
+    /// hold.
     pub fn set_hints(&self, hints: Hints) {
         *self.0.hints.lock() = hints.feasible(&self.0.aggregators);
     }
 
-    /// The ranks that opened it.
+    /// The file's own duplicate of the communicator that opened it.
     pub fn comm(&self) -> &Comm {
         &self.0.comm
     }
 
-    /// The path that it was opened by.
+    /// The path that the file was opened by.
     pub fn path(&self) -> &Path {
         self.0.storage.path()
     }

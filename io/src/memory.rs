@@ -1,37 +1,39 @@
-//! The program's side of an access.
+//! The program's side of an access: its buffer, and the conversion to the file's data
+//! representation.
 
 use weft_core::datatype::Representation;
 use weft_core::{Buffer, Data, Result, error};
 
 use crate::IoDirection;
 
-/// What is written from, or read into.
+/// The memory that an access writes from or reads into.
 pub enum UserBuffer {
-    /// Bytes that are the same in the file.
+    /// Bytes that are stored in the file as they are.
     Plain(Buffer),
-    /// Values that the file stores in another way.
+    /// Values that the file stores in another representation.
     Converted(Box<dyn Conversion>),
 }
 
-/// Carries the values of one access between the program's memory and their form in a file.
+/// Converts the values of one access between the program's memory and their form in a file.
 pub trait Conversion: Send + Sync {
-    /// How many bytes they all take in the file.
+    /// How many bytes all the values take in the file.
     fn stored_bytes(&self) -> usize;
 
-    /// How many bytes they all take in memory.
+    /// How many bytes all the values take in memory.
     fn memory_bytes(&self) -> usize;
 
-    /// Fills `stored`, which has no gaps, with all of them.
+    /// Fills `stored`, which has no gaps, with all the values.
     fn encode(&self, stored: &Buffer) -> Result<()>;
 
-    /// Takes as many as `stored` holds whole. Returns how many bytes they are in memory.
+    /// Converts as many whole values as `stored` holds. Returns how many bytes they take in memory.
     fn decode(&self, stored: &Buffer) -> Result<usize>;
 }
 
 /// The bytes of an access as the file has them.
 pub struct Staged {
     pub bytes: Buffer,
-    /// What makes them, and the memory that they lie in, unless they are the program's own.
+    /// The conversion, and the copy that `bytes` points into. `None` if `bytes` is the program's
+    /// own buffer.
     converted: Option<(Box<dyn Conversion>, Vec<u8>)>,
 }
 
@@ -49,7 +51,8 @@ impl UserBuffer {
         }
     }
 
-    /// All is converted before any is written, so a value that does not fit leaves the file as it was.
+    /// Gives the bytes their form in the file. A write is converted whole beforehand, so a value
+    /// that does not fit leaves the file as it was.
     pub(crate) fn stage(self, direction: IoDirection) -> Result<Staged> {
         let conversion = match self {
             Self::Plain(bytes) => return Ok(Staged { bytes: bytes.untyped(), converted: None }),
@@ -71,7 +74,8 @@ impl UserBuffer {
 }
 
 impl Staged {
-    /// Ends an access that moved the first `len` bytes. Returns how many they are in the program.
+    /// Ends an access that moved the first `len` bytes, and returns how many those are in the
+    /// program's memory.
     pub fn finish(&self, direction: IoDirection, len: usize) -> Result<usize> {
         match (&self.converted, direction) {
             (None, _) => Ok(len),

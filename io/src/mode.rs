@@ -2,26 +2,26 @@
 
 use weft_core::{Result, error};
 
-/// What may be done with a file, and what happens as it is opened and closed.
+/// MPI's `amode`: what may be done with a file, and what happens as it is opened and closed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AccessMode {
-    /// It may be read.
+    /// The file may be read.
     pub reads: bool,
-    /// It may be written.
+    /// The file may be written.
     pub writes: bool,
-    /// It is made if it does not exist.
+    /// The file is created if it does not exist.
     pub creates: bool,
-    /// If it is to be made, it must not exist.
+    /// With `creates`, the file must not exist.
     pub is_exclusive: bool,
-    /// It is emptied.
+    /// The file is emptied as it is opened.
     pub truncates: bool,
-    /// All pointers start at its end.
+    /// All file pointers start at the end of the file.
     pub starts_at_end: bool,
     /// Only the shared pointer is used.
     pub is_sequential: bool,
-    /// It is removed as it is closed.
+    /// The file is removed as it is closed.
     pub deletes_on_close: bool,
-    /// The program promises that nothing else has it open meanwhile.
+    /// The program promises that nothing else has the file open meanwhile.
     pub is_unique: bool,
 }
 
@@ -39,7 +39,7 @@ impl AccessMode {
         Err(error!(Amode, "no file can be opened in this mode: {advice}"))
     }
 
-    /// That of a rank which opens the file after another has.
+    /// The mode for the ranks that open the file after rank 0 has created or emptied it.
     pub(crate) fn for_other_ranks(self) -> Self {
         Self { creates: false, truncates: false, ..self }
     }

@@ -5,14 +5,15 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-/// Counts them, so that a sync covers even those whose requests the program has let go.
+/// Counts the pending accesses, so that a sync covers even those whose requests the program has
+/// freed.
 #[derive(Default)]
 pub struct PendingAccesses(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     count: usize,
-    /// Only collective calls wait, and so one at a time.
+    /// Only a collective call waits here, so there is at most one waiter.
     waiter: Option<Waker>,
 }
 

@@ -1,4 +1,4 @@
-//! Setting a file's view, and asking and moving its pointers.
+//! Setting a file's view, and reading and moving its file pointers.
 
 use weft_core::{Result, error};
 
@@ -22,8 +22,9 @@ impl File {
         self.0.cursor.lock().view.clone()
     }
 
-    /// Gives each rank its `view`, and puts all pointers at the start. If it `follows_shared_pointer`,
-    /// it is displaced to where that is.
+    /// Gives each rank its `view`, and puts all file pointers at the start. With
+    /// `follows_shared_pointer` (`MPI_DISPLACEMENT_CURRENT`) the view begins where the shared
+    /// pointer is.
     pub async fn set_view(&self, view: Result<View>, follows_shared_pointer: bool) -> Result<()> {
         let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
         let view = view.and_then(|view| self.allow_view(view, follows_shared_pointer));
@@ -38,12 +39,12 @@ impl File {
         Ok(())
     }
 
-    /// Where this rank's own pointer is.
+    /// Where this rank's individual file pointer is.
     pub fn position(&self) -> Result<i64> {
         self.allow_seeking().map(|()| self.0.cursor.lock().position)
     }
 
-    /// Moves this rank's own pointer.
+    /// Moves this rank's individual file pointer.
     pub fn seek(&self, etypes: i64, whence: Whence) -> Result<()> {
         self.allow_seeking()?;
         let fixed = self.fixed_point(whence)?;
@@ -57,7 +58,7 @@ impl File {
         self.0.shared_pointer.claim(&self.0.server, 0).await
     }
 
-    /// Moves the shared pointer. All ranks pass the same.
+    /// Moves the shared pointer. All ranks pass the same arguments.
     pub async fn seek_shared(&self, etypes: i64, whence: Whence) -> Result<()> {
         let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
         let fixed = self.allow_seeking().and_then(|()| self.fixed_point(whence));
@@ -71,14 +72,14 @@ impl File {
                 "ranks 0 and {rank} seek differently: pass the same on all"
             ));
         }
-        // The last rank to come has seen the writes of all.
+        // The largest size counts, since the last rank to come has seen the writes of all.
         let fixed = all.iter().map(|&[_, _, fixed, _]| fixed as i64).max();
         let fixed = fixed.filter(|_| whence != Whence::Current);
         let claims = all.iter().map(|&[.., claimed]| claimed);
         pointer.relocate(claims, |position| moved(fixed.unwrap_or(position), etypes)).map(drop)
     }
 
-    /// The position that `whence` means, unless it is the pointer's.
+    /// The position that `whence` stands for, or `None` for the pointer's current position.
     fn fixed_point(&self, whence: Whence) -> Result<Option<i64>> {
         Ok(match whence {
             Whence::Start => Some(0),

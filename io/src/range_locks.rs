@@ -1,10 +1,11 @@
-//! The byte ranges that atomic accesses hold or wait for, granted in the order of asking.
+//! The byte ranges that atomic accesses hold or wait for. Locks are granted in the order of their
+//! requests.
 
 use std::ops::Range;
 
 use weft_core::{Rank, Tag};
 
-/// One access of one rank.
+/// Identifies one access: its rank, and the tag of its lock request.
 pub type Owner = (Rank, Tag);
 
 #[derive(Default)]
@@ -18,13 +19,14 @@ struct Entry {
 }
 
 impl RangeLocks {
-    /// Queues a request. Returns whether it holds its lock at once.
+    /// Queues a request, and returns whether the lock is granted at once.
     pub fn request(&mut self, owner: Owner, bytes: Range<u64>, is_exclusive: bool) -> bool {
         self.0.push(Entry { owner, bytes, is_exclusive, is_held: false });
         self.try_to_grant(self.0.len() - 1)
     }
 
-    /// Removes the locks and requests of some owners. Returns those who hold theirs as a result.
+    /// Removes the locks and requests of some owners. Returns the owners whose locks are granted as
+    /// a result.
     pub fn release(&mut self, is_released: impl Fn(Owner) -> bool) -> Vec<Owner> {
         self.0.retain(|entry| !is_released(entry.owner));
         let granted = Vec::from_iter((0..self.0.len()).filter(|&at| self.try_to_grant(at)));

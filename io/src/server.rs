@@ -1,6 +1,8 @@
-//! The shared pointer's counter and atomic mode's locks, kept by rank 0 and reached by messages.
+//! A file's server: a task of rank 0 that keeps the shared pointer's counter and atomic mode's
+//! locks.
 //!
-//! They need nothing of the file system. Rank 0's progress thread answers while its program computes.
+//! The other ranks reach it by messages, so neither needs anything of the file system. Rank 0's
+//! progress thread answers while its program computes.
 
 use std::future::poll_fn;
 use std::ops::Range;
@@ -25,13 +27,14 @@ const LONGEST_REQUEST_BYTES: usize = 32;
 /// One rank's handle of a file's server. On rank 0, dropping it ends the server.
 pub struct FileServer {
     state: Arc<State>,
-    /// Each order has a tag of its own, which its reply repeats.
+    /// Gives each request a tag of its own, which the reply repeats.
     requests_sent: AtomicU32,
-    /// Present on rank 0 once it serves, though a simulated rank has no thread.
+    /// `Some` on rank 0 once it serves. The inner value is `None` in the simulator, which has no
+    /// threads.
     progress_thread: Mutex<Option<Option<Arc<ProgressThread>>>>,
 }
 
-/// All but the communicator is used only on rank 0.
+/// Only `comm` is used on ranks other than 0.
 struct State {
     comm: Comm,
     counter: AtomicI64,
@@ -39,7 +42,7 @@ struct State {
     inbox: Mutex<Inbox>,
 }
 
-/// The receive for the next order, where the handle can cancel it.
+/// The receive for the next request, kept where dropping the handle can cancel it.
 struct Inbox {
     receive: Request,
     is_closed: bool,
@@ -47,11 +50,11 @@ struct Inbox {
 
 #[derive(Serialize, Deserialize)]
 enum ServerRequest {
-    /// Is answered with what the counter held.
+    /// Adds to the counter. The reply is what the counter held before.
     Add(i64),
-    /// Is answered once the lock is held.
+    /// The reply comes once the lock is granted.
     Lock { bytes: Range<u64>, is_exclusive: bool },
-    /// Releases the lock of the order that had this tag.
+    /// Releases the lock whose request had this tag.
     Unlock(Tag),
 }
 
@@ -66,7 +69,7 @@ impl FileServer {
         Self { state, requests_sent: 0.into(), progress_thread: None.into() }
     }
 
-    /// Has rank 0 answer the others from now on.
+    /// Makes rank 0 answer the other ranks from now on.
     pub fn start(&self) -> Result<()> {
         let (comm, mut thread) = (&self.state.comm, self.progress_thread.lock());
         if comm.rank() == SERVER && comm.size() > 1 && thread.is_none() {
@@ -84,7 +87,7 @@ impl FileServer {
         }
     }
 
-    /// Waits for `bytes`. The holder must not wait for any other rank.
+    /// Waits for a lock of `bytes`. The holder must not wait for any other rank.
     pub async fn lock(&self, bytes: Range<u64>, is_exclusive: bool) -> Result<HeldLock> {
         let tag = self.next_tag();
         self.call(tag, ServerRequest::Lock { bytes, is_exclusive }).await.map(|_| HeldLock(tag))
@@ -121,7 +124,8 @@ impl Drop for FileServer {
         let is_broken = |engine: &mut weft_core::Engine| {
             !engine.is_isolated() && engine.revocation_of(comm.contexts().collectives()).is_some()
         };
-        // After a loss a close waits for nobody, so survivors may still ask. The job's end stops the service.
+        // After a loss a close waits for nobody, so survivors may still send requests. The server
+        // then runs until the job ends.
         if self.progress_thread.get_mut().is_some() && comm.worker().with(is_broken) {
             return std::mem::forget(self.progress_thread.get_mut().take());
         }
@@ -135,12 +139,12 @@ impl State {
     async fn serve(self: Arc<Self>) {
         let mut room = [0; LONGEST_REQUEST_BYTES];
         while let Some(Status { source, tag, length, .. }) = self.next_request(&mut room).await {
-            let request = decode(&room[..length.bytes()]).expect("a rank sends orders");
+            let request = decode(&room[..length.bytes()]).expect("a rank sends requests");
             self.handle((source, tag), request).await;
         }
     }
 
-    /// `None` once the file is closed, or no other rank is left.
+    /// Receives the next request. `None` once the file is closed, or no other rank is left.
     async fn next_request(&self, room: &mut [u8]) -> Option<Status> {
         let worker = self.comm.worker();
         loop {
@@ -152,7 +156,7 @@ impl State {
                 // SAFETY: the receive has completed before this returns.
                 inbox.receive = unsafe { self.receive(ANY_SOURCE, self.requests(), ANY_TAG, room) };
             }
-            // A rank that is lost after this fails the receive, so none is missed.
+            // A later loss fails the receive, which was posted first, so no loss is missed.
             self.release_locks_of_lost_ranks().await;
             let received = poll_fn(|it| worker.poll_completion(&mut self.inbox.lock().receive, it));
             match received.await.result() {

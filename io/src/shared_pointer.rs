@@ -1,8 +1,9 @@
-//! The pointer that all ranks of a file move.
+//! The shared file pointer.
 //!
-//! It is an *origin*, which only collective calls change, plus all the etypes that ranks have ever
-//! *claimed* on their own. That sum is a counter in memory that all ranks map, or else at the file's
-//! server. Collective calls add up the ranks' own counts instead, and never touch the counter.
+//! Its position is an *origin*, which only collective calls change, plus all the etypes that ranks
+//! have ever *claimed* in independent accesses. That sum is a counter, in memory that all ranks map
+//! or else at the file's server. A collective call adds up the ranks' own counts instead, and never
+//! touches the counter.
 
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,7 @@ use crate::server::FileServer;
 use weft_comm::Comm;
 use weft_transport::shm::Mapping;
 
-/// One rank's part of it. Its sums wrap, since only their differences matter.
+/// One rank's state of the shared pointer. Its sums wrap, since only their differences matter.
 pub struct SharedPointer {
     counter: Option<MappedCounter>,
     state: Mutex<State>,
@@ -22,7 +23,7 @@ pub struct SharedPointer {
 
 struct State {
     origin: i64,
-    /// By this rank.
+    /// The etypes that this rank has claimed.
     claimed: i64,
 }
 
@@ -57,7 +58,7 @@ impl SharedPointer {
         Self { counter, state: Mutex::new(State { origin: position, claimed: 0 }) }
     }
 
-    /// Moves it over `etypes`, and returns where it was.
+    /// Moves the pointer over `etypes`, and returns where it was.
     pub async fn claim(&self, server: &FileServer, etypes: i64) -> Result<i64> {
         let before = match &self.counter {
             Some(counter) => Ok(counter.add(etypes)),
@@ -69,13 +70,14 @@ impl SharedPointer {
         Ok(state.origin.wrapping_add(before))
     }
 
-    /// What this rank tells the others in a collective call.
+    /// The etypes that this rank has claimed, which it tells the others in a collective call.
     pub fn claimed(&self) -> u64 {
         self.state.lock().claimed.cast_unsigned()
     }
 
-    /// Moves it to where `to` says, given where it is and what each rank has [`claimed`](Self::claimed).
-    /// All ranks do so alike. Returns where it was.
+    /// Moves the pointer in a collective call, and returns where it was. `claims` is what each rank
+    /// has [`claimed`](Self::claimed), and `to` gives the new position from the old. All ranks pass
+    /// the same.
     pub fn relocate(
         &self,
         claims: impl Iterator<Item = u64>,

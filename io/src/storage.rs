@@ -18,23 +18,24 @@ use crate::errors::file_error;
 use crate::file_system::{current_size, is_incoherent, revalidate_path};
 use crate::{AccessMode, IoDirection};
 
-/// Room that must be written to be reserved is written in pieces of this size.
+/// Where space can be reserved only by writing it, the writes have this size.
 const FILL_BYTES: u64 = 4 << 20;
 
-/// Its calls move all that they are asked to, and its errors name the path.
+/// An open descriptor. Its reads and writes are never partial, and its errors name the path.
 pub struct Storage {
     file: File,
     path: PathBuf,
     cache: Cache,
     is_regular: bool,
     is_readable: bool,
-    /// Whether it was changed since the last sync.
+    /// Whether this rank has changed the file since the last sync.
     is_dirty: AtomicBool,
-    /// A lock belongs to the descriptor, and so does not keep this rank's threads apart.
+    /// Keeps this rank's threads apart, which the kernel's lock does not, since it belongs to the
+    /// descriptor.
     turn_to_lock: Mutex<()>,
 }
 
-/// Some bytes that no one else locks to write, until it is dropped.
+/// The kernel's lock of a byte range, which is released on drop.
 pub struct KernelLock<'a> {
     storage: &'a Storage,
     bytes: Range<u64>,
@@ -123,12 +124,12 @@ impl Storage {
             .map_err(|cause| file_error(&self.path, "cannot be measured", &cause))
     }
 
-    /// Where reads end. A device does not say.
+    /// The file's size, or `None` for a device, which has none.
     pub fn end(&self) -> Result<Option<u64>> {
         self.is_regular.then(|| self.size()).transpose()
     }
 
-    /// For when another rank changes the size.
+    /// Called when another rank changes the size.
     pub fn forget_size(&self) {
         self.cache.forget_size();
     }
@@ -153,8 +154,8 @@ impl Storage {
         }
     }
 
-    /// Reserves room by writing it. `posix_fallocate` would do so a byte for each block, and from a
-    /// cached size, past which it would overwrite the data of other hosts.
+    /// Reserves space by writing it. `posix_fallocate` would write one byte for each block, and
+    /// would trust a cached size, past which it would overwrite the data of other hosts.
     fn fill(&self, bytes: u64) -> Result<()> {
         let (size, mut piece) = (self.size()?, Vec::new());
         let has_holes = self.file.metadata().is_ok_and(|it| it.blocks() * 512 < size);
@@ -170,13 +171,14 @@ impl Storage {
         Ok(())
     }
 
-    /// The device of its mount, unless that has no locks.
+    /// The device number of the file's mount, or `None` if the mount has no locks.
     pub fn device_with_locks(&self) -> Option<u64> {
         self.lock_command(libc::F_OFD_GETLK, &(0..1), libc::F_RDLCK).ok()?;
         self.file.metadata().ok().map(|it| it.dev())
     }
 
-    /// Waits for `bytes`, which are not none. The holder must not wait for any other rank.
+    /// Waits for a lock of `bytes`, which is not empty. The holder must not wait for any other
+    /// rank.
     pub fn lock(&self, bytes: Range<u64>, direction: IoDirection) -> Result<KernelLock<'_>> {
         let turn = self.turn_to_lock.lock();
         let kind = if direction == IoDirection::Read { libc::F_RDLCK } else { libc::F_WRLCK };
@@ -185,8 +187,8 @@ impl Storage {
         Ok(KernelLock { storage: self, bytes, _turn: turn })
     }
 
-    /// The lock is that of the open file description, since a classic one belongs to the process,
-    /// which may hold several ranks.
+    /// Uses open file description locks. A classic POSIX lock belongs to the process, which may
+    /// hold several ranks.
     fn lock_command(
         &self,
         command: libc::c_int,

@@ -1,11 +1,13 @@
-//! Two-phase access: small pieces travel between ranks, and a few aggregators move large ones to or
+//! Two-phase I/O: small pieces travel between ranks, and a few aggregators move large ones to or
 //! from the file.
 //!
-//! The file is cut into windows, which are dealt round the aggregators. In a round each serves one,
-//! from the first window that still has a byte to move, so holes cost nothing.
+//! The file is cut into *domains* of the size of an aggregator's buffer, which are dealt to the
+//! aggregators in turn. In a round each aggregator serves one domain. A round begins at the first
+//! domain that still has a byte to move, so holes cost nothing.
 //!
-//! Cost of a round: an allgather of two words, an all-to-all of descriptions, and each byte sent once.
-//! An aggregator holds one window and the list of its pieces. Other ranks hold only descriptions.
+//! Cost of a round: an allgather of two words, an all-to-all of descriptions, and each byte sent
+//! once. An aggregator holds one domain and the list of its pieces. Other ranks hold only
+//! descriptions.
 
 use std::ops::Range;
 
@@ -19,13 +21,13 @@ use crate::storage::Storage;
 use crate::view::Region;
 use weft_comm::metadata::Metadata;
 
-/// To read across a gap of this size costs about as much as one more system call.
+/// Reading across a gap of this size costs about as much as one more system call.
 const LONGEST_GAP_TO_READ: usize = 8 << 10;
 
 /// What a rank reports once it has no byte left to move.
 const FINISHED: u64 = u64::MAX;
 
-/// One collective access. All ranks have the same aggregators and size of window.
+/// One collective access. All ranks have the same aggregators and the same size of buffer.
 pub struct TwoPhase<'a> {
     pub coll: &'a Coll<'a>,
     pub storage: &'a Storage,
@@ -34,7 +36,7 @@ pub struct TwoPhase<'a> {
     pub buffer_bytes: u64,
 }
 
-/// The bytes of a window that one rank moves.
+/// The bytes of a domain that one rank moves.
 struct RankPieces {
     rank: usize,
     stripes: Vec<Stripe>,
@@ -42,16 +44,16 @@ struct RankPieces {
 
 /// An aggregator's part in one round.
 struct AggregatorRound {
-    /// The offset of the window.
+    /// The file offset of the domain.
     start: u64,
     pieces: Vec<RankPieces>,
-    /// All that is claimed, in order, with no gap inside a run.
+    /// The bytes of the domain that any rank moves, in order, with no gap inside a run.
     runs: Vec<Range<usize>>,
     has_overlaps: bool,
 }
 
 impl TwoPhase<'_> {
-    /// Moves all of `region`, which ascends, from or to the start of `bytes`.
+    /// Moves all of `region`, whose offsets ascend, from or to the start of `bytes`.
     pub async fn run(&self, region: &Region, bytes: &Buffer) -> Result<()> {
         let (mut done, mut buffer, mut served) = (0, Vec::new(), Ok(()));
         loop {
@@ -110,7 +112,7 @@ impl TwoPhase<'_> {
                 )),
             }
         });
-        // SAFETY: the sends only read the window, and end before it is touched again.
+        // SAFETY: the sends only read the buffer, and end before it is touched again.
         let buffers_of_ranks = unsafe { round.lend(buffer) };
         // The ranks wait for their bytes even if the read failed.
         read.and(self.coll.exchange(buffers_of_ranks, shares).await)
@@ -122,7 +124,8 @@ impl TwoPhase<'_> {
         buffer: &mut [u8],
         shares: Vec<(usize, Buffer)>,
     ) -> Result<()> {
-        // SAFETY: the receives end before the window is touched again, and take turns if they overlap.
+        // SAFETY: the receives end before the buffer is touched again, and take turns if they
+        // overlap.
         let buffers_of_ranks = unsafe { round.lend(buffer) };
         let sending = self.coll.exchange(shares, []);
         let mut received = Ok(());
@@ -138,7 +141,7 @@ impl TwoPhase<'_> {
 }
 
 impl RankPieces {
-    /// The words that tell an aggregator of `region`, which lies in its window at `start`.
+    /// The words that describe `region` to the aggregator of the domain that begins at `start`.
     fn describe(rank: usize, region: &Region, start: u64) -> Vec<u64> {
         let mut words = vec![rank as u64, 0];
         region.walk(start, |Stripe { offset, len, stride, count }| {
@@ -175,14 +178,14 @@ impl AggregatorRound {
             it.offsets().map(move |offset| offset as usize..offset as usize + len)
         };
         let mut runs: Vec<_> = pieces.iter().flat_map(|it| &it.stripes).flat_map(blocks).collect();
-        // Each claim is in order already, which this sort turns to account.
+        // Each rank's pieces are in order already, which makes this stable sort cheap.
         runs.sort_by_key(|run| run.start);
         let has_overlaps = runs.windows(2).any(|pair| pair[1].start < pair[0].end);
         merge(&mut runs, 0);
         Self { start, pieces, runs, has_overlaps }
     }
 
-    /// Each rank, and its bytes of `buffer`.
+    /// Each rank, with its bytes of `buffer`.
     ///
     /// # Safety
     /// As for [`Buffer::from_raw`].
@@ -190,9 +193,10 @@ impl AggregatorRound {
         assert!(self.runs.last().is_none_or(|run| run.end <= buffer.len()));
         let start = buffer.as_mut_ptr();
         let lend = |of_rank: &RankPieces| {
-            // SAFETY: the claims lie in the runs, and so in the window. The caller vouches for the rest.
+            // SAFETY: the pieces lie in the runs, and so in the buffer. The caller vouches for the
+            // rest.
             let data = of_rank.datatype().and_then(|it| unsafe { Data::from_raw(start, 1, it) });
-            (of_rank.rank, data.expect("a window is small").buffer())
+            (of_rank.rank, data.expect("a domain is small").buffer())
         };
         self.pieces.iter().map(lend).collect()
     }

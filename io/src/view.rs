@@ -1,14 +1,15 @@
-//! Which bytes of a file a rank sees.
+//! File views: which bytes of a file a rank sees.
 //!
-//! Nothing here lists them: every question is put to the filetype, which answers by division.
+//! The bytes are never listed. The filetype answers each question by division, so a view's cost
+//! does not grow with its length.
 
 use std::ops::{ControlFlow, Range};
 
 use weft_core::datatype::Stripe;
 use weft_core::{Datatype, Result, error};
 
-/// The bytes of the copies of a filetype, called tiles, that follow each other from a displacement.
-/// A *position* counts etypes in those bytes, and an *offset* counts all bytes of the file.
+/// The bytes of a filetype, repeated from a displacement on. Each repetition is a *tile*. A
+/// *position* counts etypes in the view, and an *offset* counts bytes in the file.
 #[derive(Clone, Debug)]
 pub struct View {
     displacement: u64,
@@ -30,7 +31,8 @@ impl View {
     pub const BYTES: Self =
         Self { displacement: 0, etype_bytes: 1, filetype: Datatype::BYTE, tile_ascends: true };
 
-    /// The sizes and displacements of the types are those in the file.
+    /// Checks and makes a view. The types have the sizes and displacements of the file's data
+    /// representation.
     pub fn new(displacement: i64, etype: &Datatype, filetype: Datatype) -> Result<Self> {
         let displacement = u64::try_from(displacement)
             .map_err(|_| error!(Arg, "the displacement is {displacement}: use 0 or more"))?;
@@ -73,7 +75,7 @@ impl View {
         if self.tile_ascends { Ok(()) } else { Err(not_ascending()) }
     }
 
-    /// How far an access of `bytes` moves a pointer.
+    /// How many etypes an access of `bytes` covers. Fails unless they are whole.
     pub(crate) fn etypes_in(&self, bytes: usize) -> Result<i64> {
         let each = self.etype_bytes;
         if !bytes.is_multiple_of(each) {
@@ -90,7 +92,7 @@ impl View {
         Ok((bytes / each) as i64)
     }
 
-    /// The `len` bytes from `position` on. If there are any, the view has some.
+    /// The `len` bytes from `position` on. Unless `len` is 0, the view must not be empty.
     pub(crate) fn region(&self, position: i64, len: usize) -> Result<Region> {
         let etypes = usize::try_from(position)
             .map_err(|_| error!(Arg, "the offset is {position}: use 0 or more"))?;
@@ -114,7 +116,7 @@ impl View {
         whole.bytes_before(size).div_ceil(self.etype_bytes) as i64
     }
 
-    /// How many bytes are in the tiles that end before the largest offset.
+    /// How many bytes the view has in the tiles that end before the largest file offset.
     fn capacity(&self) -> usize {
         const MOST: u64 = i64::MAX as u64;
         let (tile, (first, reach)) = (self.filetype.size() as u64, self.filetype.true_bounds());
@@ -147,7 +149,7 @@ impl Region {
         if self.ascends() { Ok(()) } else { Err(not_ascending()) }
     }
 
-    /// Offsets that enclose it, and do so closely if it ascends.
+    /// A range of offsets that encloses the region. The range is tight if the region ascends.
     pub fn span(&self) -> Range<u64> {
         if self.bytes.is_empty() {
             return 0..0;
@@ -161,14 +163,14 @@ impl Region {
         start_of(tiles.start)..start_of(tiles.end - 1) + reach as u64
     }
 
-    /// The offset of one of its bytes.
+    /// The file offset of the region's byte with index `byte`.
     pub fn offset_of(&self, byte: usize) -> u64 {
         let (byte, mut offset) = (self.bytes.start + byte, 0);
         self.view.filetype.walk(byte..byte + 1, |stripe| offset = stripe.offset);
         self.view.displacement + offset as u64
     }
 
-    /// How many of its bytes lie before `offset`, given that it ascends.
+    /// How many of the region's bytes lie before `offset`. The region must ascend.
     pub fn bytes_before(&self, offset: u64) -> usize {
         let (mut low, mut high) = (0, self.len());
         while low < high {
@@ -178,7 +180,7 @@ impl Region {
         low
     }
 
-    /// Visits its stripes in order, with offsets from `origin`.
+    /// Visits the region's stripes in order, with offsets from `origin`.
     pub fn walk(&self, origin: u64, mut visit: impl FnMut(Stripe)) {
         let shift = self.view.displacement as isize - origin as isize;
         self.view.filetype.walk(self.bytes.clone(), |stripe| {
@@ -186,7 +188,8 @@ impl Region {
         });
     }
 
-    /// Visits in order its longest runs with no gap. Each is an offset, and which of its bytes lie there.
+    /// Visits in order the longest runs that have no gap. `visit` gets a run's file offset, and the
+    /// range of the region's bytes that lie there.
     pub fn try_for_each_run<B>(
         &self,
         mut visit: impl FnMut(u64, Range<usize>) -> ControlFlow<B>,
@@ -209,7 +212,7 @@ impl Region {
         if run.is_empty() { ControlFlow::Continue(()) } else { visit(start, run) }
     }
 
-    /// The tiles that it touches, given that it is not empty.
+    /// The tiles that the region touches. The region must not be empty.
     fn tiles(&self) -> Range<usize> {
         let tile = self.view.filetype.size();
         self.bytes.start / tile..self.bytes.end.div_ceil(tile)

@@ -8,9 +8,12 @@ use crate::Job;
 use crate::threads::has_main_thread_ended;
 
 impl Job {
-    /// If this process exits with success, finalizes the job that `due` then gives. Only there is
-    /// that known, and one that fails must not wait for the others, who may be waiting for it.
-    /// If it has [left](Self::leave) that job, only its manager is told, however it exits.
+    /// Registers an exit handler, which finalizes the job that `due` then gives if the process
+    /// exits with success. Only an exit handler knows that. A process that fails must not wait for
+    /// the others, who may be waiting for it.
+    ///
+    /// If the process has [left](Self::leave) the job, the handler only tells the process manager,
+    /// whatever the exit code.
     pub fn finalize_at_exit(due: fn() -> Option<&'static Self>) -> Result<()> {
         let handler = move |status| due().into_iter().for_each(|job| leave(job, status));
         match weft_process::add_exit_handler(handler) {
@@ -31,11 +34,12 @@ fn leave(job: &'static Job, status: c_int) {
     }
 }
 
-/// The exiting thread has lost its thread-local values, without which a `tracing` subscriber may
-/// panic, so it does the work only if no other can be had.
+/// Finalizes on a new thread if one can be started. The exiting thread has lost its thread-local
+/// values, without which a `tracing` subscriber may panic.
 fn finalize_on_a_new_thread(job: &'static Job) -> Result<()> {
     let finalize = || {
-        // Much of `/proc/self` goes with the main thread, and peers may need that to connect.
+        // Much of `/proc/self` ends with the main thread, and peers may need it to connect for a
+        // last barrier.
         if has_main_thread_ended() && job.may_depart() {
             job.depart();
             return Ok(());

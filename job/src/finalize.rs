@@ -8,12 +8,12 @@ use crate::{Job, other};
 use weft_comm::{Builtin, Comm, Op};
 use weft_comm::{Contexts, hash};
 
-/// A transport may miss a peer this long before the watch does.
+/// How long the survivors wait for the monitor to report a loss that a transport has seen.
 const LOSS_REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Job {
-    /// Whether any process of the job, all of which call, passes `true`. After a loss it cannot be
-    /// known, and the answer is this process's own.
+    /// Whether any process of the job passes `true`. All call it. After a loss that cannot be
+    /// known, and the answer is this process's own `value`.
     pub fn any(&self, value: bool) -> Result<bool> {
         let mut word = u8::from(value);
         // SAFETY: the reduction ends before the word is read.
@@ -39,7 +39,7 @@ impl Job {
         manager.release().or_else(|_| manager.finalize()).map_err(other)
     }
 
-    /// Whether it has begun to close its transports.
+    /// Whether this process has begun to close its transports.
     pub(crate) fn is_closed(&self) -> bool {
         self.runtime().is_finalizing()
     }
@@ -58,7 +58,7 @@ impl Job {
         let Some(manager) = runtime.manager() else { return Ok(()) };
         let (monitor, _waiting) = (runtime.monitor(), runtime.worker().note_wait());
         let fabric = runtime.worker().with(|engine| engine.close());
-        // The manager's fence would wait for the lost too.
+        // After a loss the manager's fence is skipped, since it would wait for the lost ranks too.
         if monitor.is_none_or(|it| it.waive_grace()) {
             fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
         }
@@ -87,13 +87,15 @@ impl Job {
 
     fn has_survived(&self) -> bool {
         let runtime = self.runtime();
-        // A new communicator fails by the register, which hears of a loss before the engine does.
+        // Both are asked, since the runtime hears of a loss before the engine does, and fails new
+        // communicators from then on.
         let has_lost = runtime.has_losses() || runtime.worker().with(|it| it.misses_a_peer());
         runtime.monitor().is_some() && has_lost
     }
 
-    /// Ranks that know of the same losses meet in the same barrier. The first to pass one releases all.
-    /// If some of them cannot reach each other, they meet through the watch.
+    /// The last barrier after a loss. Ranks that know of the same losses meet in the same barrier,
+    /// and the first to pass one releases all. Survivors that cannot reach each other meet through
+    /// the monitor.
     fn survivors_barrier(&self, mut failure: Error) -> Result<()> {
         let (runtime, mut known) = (self.runtime(), (Vec::new(), false));
         let damage = || runtime.damage();

@@ -12,13 +12,13 @@ use weft_transport::Fabric;
 use crate::{Job, other};
 use weft_comm::JobIdentity;
 
-/// Each takes a thread and three descriptors.
+/// Each rank takes a thread and three descriptors.
 const MAX_RANKS: usize = 256;
 
 impl Job {
     /// Runs `program` on `size` ranks, and returns their results in rank order.
     ///
-    /// The first rank to fail or panic makes every call of the others fail, and the whole then
+    /// The first rank to fail or panic makes every call of the others fail. This function then
     /// fails or panics as that rank did.
     pub fn in_process<T: Send, E: From<weft_core::Error> + Send>(
         size: usize,
@@ -34,7 +34,7 @@ impl Job {
             }));
             let rank = job.world.rank();
             if !matches!(outcome, Ok(Ok(_))) && first_to_fail.set(rank as usize).is_ok() {
-                // All stop copying before any gets its buffers back.
+                // All ranks stop copying before any gets its buffers back.
                 let workers = || jobs.iter().map(|job| job.world.worker());
                 workers().for_each(|it| it.with(|engine| engine.halt()));
                 let error = error!(ProcAborted, "rank {rank} has failed");

@@ -1,4 +1,7 @@
-//! A process's entry into its job, and its exit.
+//! Joining and leaving a job. The faces start here.
+//!
+//! This crate starts the transports, makes the runtime and its first communicators, and installs
+//! the [hooks](weft_comm::hooks) through which communicators reach the tools and other jobs.
 
 mod exit;
 mod finalize;
@@ -30,7 +33,8 @@ pub struct Job {
     pub world: Comm,
     /// This process alone.
     pub alone: Comm,
-    /// Joins the job to those that spawned it, if any did. It is for a face to take.
+    /// The intercommunicator to the processes that spawned this job, if any did. A face takes it
+    /// from here.
     pub parents: Option<Comm>,
     recorder: Option<Arc<Recorder>>,
 }
@@ -60,8 +64,8 @@ impl Job {
         })
     }
 
-    /// The part of one rank of a simulated job of `size` ranks. Only calls that do not block may
-    /// be made on it. With `sends_empty_data`, its collectives are those of a Rust program.
+    /// One rank of a simulated job of `size` ranks. Only calls that do not block may be made on it.
+    /// With `sends_empty_data`, its collectives behave as those of a Rust program.
     pub fn simulated(
         process: &sim::Process,
         size: u32,
@@ -77,7 +81,7 @@ impl Job {
         Self::new(worker, (identity, process.rank), None, hosts, settings.clone())
     }
 
-    /// This process.
+    /// This process's runtime.
     #[inline]
     pub fn runtime(&self) -> &Arc<Runtime> {
         self.world.runtime()

@@ -24,15 +24,16 @@ use weft_dynamic::ParentInfo;
 const START_WARNING_DELAY: Duration = Duration::from_secs(30);
 
 impl Job {
-    /// Joins the job that this process was started in; with none, it is a job of one.
-    /// An error is reported as that of `call`.
+    /// Joins the job that this process was started in. With no process manager, that is a job of
+    /// one. An error is reported as that of `call`.
     pub fn join(call: &'static str) -> Result<Self> {
         let threads = Threads::now();
         let mut member = mark_new_threads(|| Member::join(call))?;
         let parent_info = ParentInfo::take();
         if let Some(parent_info) = &parent_info {
             member.identity.family = parent_info.family;
-            // The parents are writing the file of that name.
+            // The children trace to a file of their own, since the parents write the one that the
+            // setting names.
             let own = format!("{:08x}.json", member.identity.job as u32);
             member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension(&own));
         }
@@ -64,33 +65,33 @@ impl Job {
             let _sign = manager.restart().map_err(other)?;
             let mut member = Member::join_through(manager, !before.identity().sends_empty_data)?;
             member.identity.family = before.identity().family;
-            // The first run's timeline stays.
+            // The second run traces to another file, so that the first run's trace is kept.
             member.settings.trace = before.settings().trace.clone();
             member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension("2.json"));
             member.open_monitored(threads)
         };
-        // A process that is refused may still end in any way.
+        // Release the manager again, since a process that cannot rejoin may still end in any way.
         let release = |_: &_| before.manager().iter().for_each(|manager| _ = manager.release());
         rejoin().inspect_err(release).map_err(|error| error.at(before.rank(), call))
     }
 }
 
-/// A process that has its place in a job, and can start transports there, more than once.
-/// All ranks make the same calls.
+/// A process that has its rank in a job, and can start transports there, more than once. All ranks
+/// make the same calls.
 pub struct Member {
-    /// Its link to whatever started it.
+    /// The link to the process manager.
     pub manager: Arc<Manager>,
-    /// What the next transports start with.
+    /// The settings that the next transports start with.
     pub settings: Settings,
-    /// Absent in a job on one host.
+    /// Which NICs to use. `None` in a job on one host.
     advice: Option<NicChoice>,
-    /// Answers another host's probe until the ranks next meet.
+    /// A socket that answers another host's probe until the next fence.
     probed: Option<OwnedFd>,
     neighbours: Neighbours,
     fabrics: u32,
-    /// Rank 0's holds for all, once they have met.
+    /// Replaced by that of rank 0 when the transports start.
     identity: JobIdentity,
-    /// Likewise.
+    /// The monitor's password, which is replaced likewise.
     secret: Secret,
 }
 
@@ -132,7 +133,8 @@ impl Member {
         self.open_under(None)
     }
 
-    /// `threads` are those from before any library started.
+    /// As [`open`](Self::open), and starts the monitor. `threads` are those from before any library
+    /// started.
     fn open_monitored(&mut self, threads: Threads) -> Result<Job> {
         let monitor = Preparation::new(&self.manager, threads)?;
         mark_new_threads(|| self.open_under(Some(monitor)))
@@ -198,7 +200,7 @@ impl Member {
             shared.agree_with(&first)?;
             (self.identity, self.secret) = (identity, secret);
         }
-        // A run of hosts that are set up alike gets one warning.
+        // Of consecutive hosts that have the same problem, only the first warns.
         if let Some(warning) = warning
             && (host == 0
                 || manager.get(hosts.first_on(host - 1), &warned_key).map_err(other)? == [0])
@@ -219,7 +221,8 @@ fn neighbours(manager: &Manager) -> Result<Neighbours> {
     })
 }
 
-/// A fence at the start, before anything watches the ranks. `srun` lets it wait for one that has died.
+/// A fence before the monitor runs. It warns if it takes long, since under `srun` it would wait for
+/// good for a rank that has died.
 pub(crate) fn startup_fence(manager: &Manager) -> Result<()> {
     let rank = manager.rank();
     let mut warning =
@@ -239,11 +242,11 @@ pub(crate) fn startup_fence(manager: &Manager) -> Result<()> {
     manager.fence(warn).map_err(other)
 }
 
-/// What all the ranks of a job must have alike, as one of them has it.
+/// The choices that all ranks of a job must have made alike, as one rank has made them.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct SharedSettings {
     host: String,
-    /// Each in words, with what sets it.
+    /// Each choice as text, with what the user must set to change it.
     choices: Vec<(String, String)>,
 }
 
@@ -279,7 +282,7 @@ impl SharedSettings {
     }
 }
 
-/// A program that has installed a subscriber of its own gets our events there instead.
+/// Sends weft's log to stderr, unless the program has installed a subscriber of its own.
 fn log_to_stderr(level: LogLevel) {
     let level = match level {
         LogLevel::Off => return,

@@ -1,7 +1,7 @@
 //! Choosing a rank's NICs, in a job that spans hosts.
 //!
-//! The first rank of each host surveys it. Every rank then tries the way to the hosts before and
-//! after its own, so the work does not grow with the job.
+//! The first rank of each host lists the host's NICs. Every rank then probes the routes to the
+//! hosts before and after its own, so the work does not grow with the job.
 
 use std::os::fd::OwnedFd;
 
@@ -15,10 +15,11 @@ use crate::managed::startup_fence;
 use crate::other;
 
 const SURVEY_KEY: &str = "nics";
-/// The vicinity of each of the survey's rivals, or nothing if hwloc cannot tell.
+/// The key for the CPUs near each candidate NIC. Its value is empty if hwloc cannot tell.
 const VICINITIES_KEY: &str = "nic-cpus";
 
-/// All ranks call it. The socket must be kept until they have all met again.
+/// Chooses this rank's NICs. All ranks call it, and keep the returned socket until their next
+/// fence.
 pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Option<OwnedFd>)> {
     let hosts = manager.hosts();
     let host = hosts.host_of(manager.rank());

@@ -1,7 +1,9 @@
-//! A rank between sessions, which may begin another or end at any moment, even by `_exit` or `exec`.
+//! A rank between sessions, which may begin another or end at any moment, even by `_exit` or
+//! `exec`.
 //!
-//! It cannot wait for the other ranks to get as far, since they may be waiting for its next session. So it
-//! keeps its transports, and only sees to it that nobody needs it any more.
+//! Such a rank cannot wait for the others to end their sessions, since they may be waiting for its
+//! next. So it *pauses*: it keeps its transports, and only makes sure that no other rank needs it
+//! any more.
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +13,12 @@ use crate::{Job, other};
 use weft_comm::Contexts;
 use weft_comm::Runtime;
 
-/// A peer that is suspended answers nothing, and must not hold this rank up for good.
+/// How long a pause waits for its peers. A suspended peer answers nothing, and must not block this
+/// rank for good.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Job {
-    /// Follows the end of this process's last use of MPI, when another may follow.
+    /// Pauses this rank. It is called when the last session ends and another may follow.
     pub fn pause(&self) {
         let runtime = self.runtime();
         runtime.monitor().inspect(|monitor| monitor.set_paused(true));
@@ -29,7 +32,8 @@ impl Job {
         }
     }
 
-    /// A rank that did not hear of a departure would wait for good, so the manager must then end the job.
+    /// Whether the monitor can tell all ranks of a departure. If not, a rank could wait for good,
+    /// so the process manager must end the job instead.
     pub(crate) fn may_depart(&self) -> bool {
         self.runtime().monitor().is_some_and(|monitor| monitor.reaches_all())
     }
@@ -40,8 +44,8 @@ impl Job {
         weft_dynamic::disconnect_all(runtime);
         weft_launcher::release_children();
         self.pause();
-        // The libraries' own exit handlers must not find them in use. The progress thread goes first, since
-        // it would never find a halted engine idle.
+        // Stop using the network libraries before their own exit handlers run. The progress thread
+        // stops first, since it would never find a halted engine idle.
         runtime.worker().stop_progress_thread();
         runtime.worker().with(|engine| engine.halt());
     }
@@ -55,8 +59,11 @@ impl Job {
     }
 }
 
-/// Waits until every rank has taken in what this one has sent it. Each gets a message that nobody
-/// receives, which is then cancelled: the answer to that needs no call of the peer's program.
+/// Waits until every peer has taken in what this rank has sent it.
+///
+/// Each peer gets a message that nobody receives, which is then cancelled. The answer to a
+/// cancellation shows that all earlier messages have arrived, and needs no call of the peer's
+/// program.
 fn await_delivery(runtime: &Runtime) {
     let context = Contexts::FINALIZE.child(u64::MAX).point_to_point();
     let envelope = Envelope { context, source: runtime.rank(), tag: 0 };
@@ -75,7 +82,7 @@ fn await_delivery(runtime: &Runtime) {
             if !engine.is_queued(send) && !std::mem::replace(is_cancelled, true) {
                 engine.cancel(send);
             }
-            // One that has failed was to a peer that needs nothing more.
+            // A send that has failed counts as ended, since its peer needs nothing more.
             engine.take(send).is_none()
         });
         (sends.is_empty() || Instant::now() > deadline).then_some(())

@@ -7,7 +7,8 @@ use rustix::fs::{Mode, OFlags, open};
 /// Opens `/dev/null` on each of descriptors 0 to 2 that is closed. Otherwise the next file would get
 /// that number, and with it whatever the program prints.
 pub fn reserve() {
-    // A container may have no devices. Reads and writes of a path fail as those of a closed number do.
+    // A container may have no `/dev/null`. Reads and writes on an `O_PATH` descriptor fail as those
+    // on a closed one do.
     let placeholder = || {
         open("/dev/null", OFlags::RDWR, Mode::empty())
             .or_else(|_| open("/", OFlags::PATH, Mode::empty()))

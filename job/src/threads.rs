@@ -1,4 +1,5 @@
-//! What besides a message may still wake a rank that waits. While any could, no deadlock is proved.
+//! The threads of this process, and what besides a message could wake a rank that waits. While
+//! anything could, the monitor proves no deadlock.
 
 use std::collections::HashSet;
 use std::fs;
@@ -28,8 +29,8 @@ impl Threads {
         Self(entries.map(|entry| entry.path()).collect())
     }
 
-    /// Those that the one thread of `self` has started since. If there were more, it cannot be told whose
-    /// the new ones are.
+    /// The threads that have started since `self` was taken. It is empty unless `self` has just one
+    /// thread, since otherwise the new threads could be the program's.
     pub fn started_since(&self) -> Self {
         let started =
             Self::now().0.into_iter().filter(|it| self.0.len() == 1 && !self.0.contains(it));
@@ -37,7 +38,8 @@ impl Threads {
     }
 }
 
-/// A main thread that has ended is still among them.
+/// Counts the threads that are neither weft's nor a library's. A main thread that has ended still
+/// counts.
 pub fn count_program_threads(of_libraries: &Threads) -> usize {
     let is_ours = |thread: &&PathBuf| {
         fs::read_to_string(thread.join("comm")).is_ok_and(|it| OWN_THREADS.contains(&it.trim_end()))
@@ -46,7 +48,7 @@ pub fn count_program_threads(of_libraries: &Threads) -> usize {
     Threads::now().0.difference(&of_libraries.0).filter(|it| !is_ours(it)).count()
 }
 
-/// Whether it has called `pthread_exit`.
+/// Whether the main thread has called `pthread_exit`.
 pub fn has_main_thread_ended() -> bool {
     let stat = fs::read("/proc/self/stat").unwrap_or_default();
     String::from_utf8_lossy(&stat).rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z'))

@@ -1,4 +1,4 @@
-//! Puts, gets and accumulates: their checks, and the choice of their way.
+//! Puts, gets and accumulates: checking their arguments, and choosing how they reach the target.
 
 use std::sync::Arc;
 
@@ -10,40 +10,42 @@ use crate::remote::RemoteOperation;
 use crate::update::{Change, TargetUpdate};
 use crate::{Flavor, MappedPart, Target, Window, racing};
 
-/// Some elements in a rank's part of a window.
+/// The elements that an operation addresses in a target's part of a window.
 pub struct TargetBuffer {
     /// The target, which may be [`PROC_NULL`].
     pub rank: Rank,
-    /// In that rank's units, or in a dynamic window, an address.
+    /// Where the elements begin: in the target's displacement units, or in a dynamic window, an
+    /// address.
     pub displacement: isize,
     /// How many elements there are.
     pub count: usize,
-    /// Their type.
+    /// The type of each element.
     pub datatype: Datatype,
 }
 
-/// What an origin does to a [`TargetBuffer`]. All but the first two are atomic for each element.
+/// What an origin does to a [`TargetBuffer`]. All but `Put` and `Get` are atomic for each element.
 #[derive(Clone, Copy)]
 pub enum RmaOperation<'a> {
-    /// Stores the data there.
+    /// Stores the data in the target buffer.
     Put(&'a Data),
-    /// Fills the data from there.
+    /// Fills the data from the target buffer.
     Get(&'a Data),
-    /// Combines the data into it.
+    /// Combines the data into the target buffer.
     Accumulate(&'a Data, Builtin),
-    /// The same, and fills the second data with what was there.
+    /// As `Accumulate`, and fills the second data with what the target buffer held before.
     Fetch(&'a Data, Builtin, &'a Data),
-    /// Stores one element there if it holds the one expected, and returns what it held.
+    /// Stores `new` if the target's one element equals `expected`, and fills `found` with what it
+    /// held before.
     #[expect(missing_docs, reason = "the sentence above says it all")]
     CompareAndSwap { new: &'a Data, expected: &'a Data, found: &'a Data },
 }
 
-/// Whether accesses may meet on the same bytes.
+/// Whether concurrent accesses may touch the same bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Races {
-    /// Only atomic ones do, as MPI demands.
+    /// Only atomic accesses do, as MPI demands of a program.
     Excluded,
-    /// Any may. That leaves some mix of their bytes.
+    /// Any accesses may, as safe Rust must allow. A race leaves some mix of their bytes.
     Tolerated,
 }
 
@@ -69,7 +71,8 @@ impl Window {
         Ok(())
     }
 
-    /// Starts an access, and returns a request that completes when it has, at the target too.
+    /// Starts an access, and returns a request that completes once the access has, at the target
+    /// too.
     #[inline(always)]
     pub fn start_with_request(
         &self,
@@ -159,7 +162,8 @@ impl Window {
         }
     }
 
-    /// The first element's, in bytes, if all lie in the window. Only the target knows that of a dynamic one.
+    /// The byte offset of the first element, if all elements lie in the window. In a dynamic window
+    /// only the target can tell, so the upper bound is not checked here.
     #[inline(always)]
     fn offset_of(&self, target_buffer: &TargetBuffer, target: &Target) -> Option<isize> {
         let (offset, span) = span(target_buffer, target.unit_bytes)?;
@@ -186,7 +190,8 @@ impl Window {
 }
 
 impl<'a> RmaOperation<'a> {
-    /// The data that goes to the target, and that which comes back.
+    /// The origin's two buffers: the operand that goes to the target, and the result that comes
+    /// back.
     #[inline(always)]
     pub(crate) fn sides(self) -> (Option<&'a Data>, Option<&'a Data>) {
         match self {
@@ -215,7 +220,7 @@ impl<'a> RmaOperation<'a> {
     }
 }
 
-/// As with a message, what takes the data may have room for more.
+/// How many bytes an access moves. As with a message, the receiving side may have room for more.
 #[inline(always)]
 fn moved_bytes(operand: Option<&Data>, target: usize, fetched: Option<&Data>) -> Result<usize> {
     let (operand, fetched) = (operand.map(Data::bytes), fetched.map(Data::bytes));
@@ -228,7 +233,8 @@ fn moved_bytes(operand: Option<&Data>, target: usize, fetched: Option<&Data>) ->
     }
 }
 
-/// The offset of the first element of `target_buffer`, which is not empty, and those that its data reaches.
+/// The byte offset of the first element of `target_buffer`, which is not empty, and the range of
+/// offsets that its data covers.
 #[inline(always)]
 fn span(
     target_buffer: &TargetBuffer,

@@ -1,4 +1,4 @@
-//! The messages of one window, on contexts of its own.
+//! Sending and receiving a window's own messages, on the window's duplicate of the communicator.
 
 use weft_core::{
     ANY_SOURCE, Buffer, Caller, Completion, Context, Envelope, Error, PeerId, Rank, Request,
@@ -7,29 +7,30 @@ use weft_core::{
 
 use weft_comm::Comm;
 
-/// What a message is for.
+/// The tag of a window's message, which says what the message is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WindowTag {
-    /// To a server.
+    /// From an origin to a server: an `RmaPacket`.
     Packet,
-    /// From a server: the lock is yours, or if the message is not empty, it never will be.
+    /// From a server: the origin has the lock. A message that is not empty says that it never will.
     Granted,
-    /// From a target: my exposure epoch has begun.
+    /// From a target: its exposure epoch has begun.
     Posted,
-    /// From an origin: my access epoch has ended.
+    /// From an origin: its access epoch has ended.
     Completed,
-    /// To oneself, so as to be polled again.
+    /// From a rank to itself: a task that waits for this lets the rank's other work advance.
     Yield,
-    /// From a server, with what was fetched.
+    /// A server's reply: the packet was carried out. The message holds what was fetched.
     Done,
-    /// From a server: the order reaches outside my memory.
+    /// A server's reply: the packet addresses memory that is not attached.
     OutOfRange,
-    /// From a server: a rank was lost inside an atomic access to my memory.
+    /// A server's reply: a rank was lost inside an atomic access to the server's memory.
     Abandoned,
-    /// Why a rank has given up its epoch.
+    /// From a rank that has given up a scoped epoch: the error that made it do so.
     Failed,
 }
 
+/// Sends and receives by rank, without the argument checks of the program's calls.
 pub struct WindowChannel {
     pub comm: Comm,
 }
@@ -54,7 +55,7 @@ impl WindowChannel {
         )
     }
 
-    /// A receive for [`WindowTag::Done`] takes the other replies too.
+    /// Starts a receive. One for [`WindowTag::Done`] matches a server's other replies too.
     pub fn receive(&self, from: Rank, kind: WindowTag, data: Buffer) -> Request {
         let tag = if kind == WindowTag::Done { weft_core::ANY_TAG } else { kind as Tag };
         let envelope = Envelope { context: self.context(kind), source: from, tag };
@@ -87,22 +88,23 @@ impl WindowChannel {
         self.worker().completion(self.send(to, kind, data)).await
     }
 
-    /// Why `rank` is lost, if it is. It does not enter the engine.
+    /// Why `rank` is lost, if it is. This does not enter the engine.
     pub fn loss_of(&self, rank: Rank) -> Option<Error> {
         self.comm.loss_of(rank)
     }
 
-    /// The ranks that are lost. It does not enter the engine.
+    /// The ranks that are lost. This does not enter the engine.
     pub fn lost_ranks(&self) -> Vec<Rank> {
         self.comm.lost_ranks()
     }
 
-    /// Whether any origin is left.
+    /// Whether any origin that could send a packet is still alive.
     pub fn has_origins_left(&self) -> bool {
         self.worker().with(|engine| engine.revocation_of(self.context(WindowTag::Packet)).is_none())
     }
 
-    /// Replies have a context to themselves, so that their tag can say how it went.
+    /// A server's replies have a context to themselves, so that they can be received with any tag
+    /// and the tag can give the outcome.
     fn context(&self, kind: WindowTag) -> Context {
         match kind {
             WindowTag::Done | WindowTag::OutOfRange | WindowTag::Abandoned => {

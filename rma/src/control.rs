@@ -1,5 +1,7 @@
-//! The words by which the origins of one target keep out of each other's way. They lie beside the
-//! target's memory, where near origins change them, and its server does for the others.
+//! A target's locks: the one of `MPI_Win_lock`, and the one that makes accumulates atomic.
+//!
+//! They lie in a control block beside the target's memory. An origin that has the target mapped
+//! changes the block itself, and the target's server does so for the other origins.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -9,27 +11,30 @@ use weft_core::{Rank, Result};
 use crate::Lock;
 use crate::channel::WindowChannel;
 
-/// The holder of the atomics' lock may have lost its CPU.
+/// A wait for the atomics' lock yields after this many spins, since the holder may have lost its
+/// CPU.
 const SPINS_BEFORE_YIELDING: u32 = 200;
 
-/// All zeros is its first state.
+/// The locks of one target. All zeros is the initial state.
 #[repr(C, align(128))]
 pub struct ControlBlock {
-    /// One more than the rank that is making an atomic access, or 0.
+    /// The lock for atomic accesses: one more than the rank that holds it, or 0.
     atomic_owner: AtomicU32,
-    /// How many locks of near targets this rank holds or waits for. If it is lost, others read that.
+    /// How many locks of mapped targets this block's rank holds or waits for. Other ranks read it
+    /// if that rank is lost.
     pub mapped_locks: AtomicU32,
-    /// Whether a ticket for this target's lock will never be released, so that waiting is of no use.
+    /// Whether a ticket for this target's lock will never be released, so that waiting is useless.
     pub is_abandoned: AtomicBool,
-    /// Whether the server has origins that wait for their turn, and must hear of each release.
+    /// Whether the server has origins that wait for the lock, and so must be told of each release.
     pub has_waiters: AtomicBool,
-    /// How many locks were ever asked for and released: shared ones in the high half, and exclusive
-    /// ones in the low. Both words wrap and carry alike.
+    /// The ticket lock: how many locks were ever asked for, and below, how many were released. Each
+    /// counts shared locks in its high half and exclusive ones in its low half. Both words wrap and
+    /// carry alike.
     asked: AtomicU64,
     released: AtomicU64,
 }
 
-/// A place in the queue for a lock, which is served in order.
+/// A position in the queue for a target's lock, which is granted in order.
 #[derive(Clone, Copy)]
 pub struct Ticket {
     lock: Lock,
@@ -37,8 +42,8 @@ pub struct Ticket {
 }
 
 impl ControlBlock {
-    /// Runs `update`, which does not wait, while no other runs on this target. Fails if a rank was lost
-    /// in the middle of its own, which may have left an element half written.
+    /// Runs `update`, which must not wait, while no other atomic access to this target runs. Fails
+    /// if a rank was lost inside an atomic access, which may have left an element half written.
     #[inline(always)]
     pub fn atomically<T>(&self, channel: &WindowChannel, update: impl FnOnce() -> T) -> Result<T> {
         if self.begin_update(channel.comm.rank()).is_err() {
@@ -61,7 +66,7 @@ impl ControlBlock {
             match self.atomic_owner.load(Relaxed) {
                 0 if self.begin_update(channel.comm.rank()).is_ok() => return Ok(()),
                 atomic_owner @ 1.. if spins == SPINS_BEFORE_YIELDING => {
-                    // The updater may have finished just before it was lost.
+                    // The owner may have released the lock just before it was lost.
                     let is_stuck = |_: &_| self.atomic_owner.load(SeqCst) == atomic_owner;
                     channel.loss_of(atomic_owner - 1).filter(is_stuck).map_or(Ok(()), Err)?;
                     std::thread::yield_now();
@@ -78,7 +83,8 @@ impl ControlBlock {
         Ticket { lock, asked_before: self.asked.fetch_add(step(lock), SeqCst) }
     }
 
-    /// A shared lock waits only for the exclusive ones before it.
+    /// Whether the ticket holds the lock. A shared lock waits only for the exclusive ones before
+    /// it.
     pub fn is_granted(&self, Ticket { lock, asked_before }: Ticket) -> bool {
         let released = self.released.load(SeqCst);
         match lock {

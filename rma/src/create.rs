@@ -1,5 +1,8 @@
-//! Making a window. The ranks tell each other their sizes, then where their hosts' memory is,
-//! then who has mapped it, and last, unless all have, their keys.
+//! Making a window.
+//!
+//! The ranks exchange four things in turn: the sizes of their parts, an invitation to each host's
+//! shared mapping, who has mapped it, and their remote keys. The last is skipped if all parts are
+//! mapped.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -16,33 +19,36 @@ use crate::control::ControlBlock;
 use crate::{Flavor, MappedPart, Shared, Target, Window};
 use weft_comm::Comm;
 
-/// Each rank's allocation begins a page, so that its own first touch decides where that lies.
+/// Each rank's allocation begins on a new page, so that the rank's own first touch decides the NUMA
+/// node.
 const PAGE_BYTES: usize = 4 << 10;
 
 /// What one rank brings to a window.
 #[derive(Clone, Copy)]
 pub enum WindowMemory {
-    /// The program's own.
+    /// Memory that the program owns, as in `MPI_Win_create`.
     Given(*mut [u8]),
-    /// So many bytes, which begin as zeros.
+    /// This many bytes, which begin as zeros, as in `MPI_Win_allocate`.
     Allocated(usize),
-    /// The same, right after those of the rank before. All ranks are on one host.
+    /// As `Allocated`, right after the bytes of the rank before. All ranks are on one host.
     Shared(usize),
-    /// None yet.
+    /// None until the program attaches some.
     Dynamic,
 }
 
+/// What each rank tells the others about its part.
 #[derive(Serialize, Deserialize)]
 struct PartInfo {
     flavor: Flavor,
     bytes: usize,
     unit_bytes: usize,
-    /// Present if it would map its memory with the others on that host.
+    /// The rank's host, if the rank wants its part in one mapping with the others on that host.
     host: Option<u64>,
     representation: u8,
 }
 
-/// Where the parts of some ranks lie in one mapping: all their controls, and then their memory.
+/// Where the parts of some ranks lie in one mapping: all their control blocks first, and then their
+/// memory.
 struct MappingLayout {
     ranks: Vec<usize>,
     starts: Vec<usize>,
@@ -69,11 +75,12 @@ impl WindowMemory {
 }
 
 impl Window {
-    /// Makes a window of all ranks' `memory`, in which this rank's displacements count `unit_bytes`.
-    /// A failure on any rank is that of all.
+    /// Makes a window of the `memory` of all ranks of `comm`. Displacements into this rank's part
+    /// count `unit_bytes`. If the call fails on any rank, it fails on all.
     ///
     /// # Safety
-    /// Memory that is given stays valid until the window is dropped, and others may write it meanwhile.
+    /// Memory that is given stays valid until the window is dropped, and others may write it
+    /// meanwhile.
     pub async unsafe fn new(comm: &Comm, memory: WindowMemory, unit_bytes: usize) -> Result<Self> {
         comm.require_one_group()?;
         let (comm, flavor, rank) = (comm.dup(), memory.flavor(), comm.rank() as usize);
@@ -86,7 +93,7 @@ impl Window {
             .await?;
         let (layout, mapping) = mapped_here?;
 
-        let mut own = layout.mapped(rank, &mapping).expect("its own plan has this rank");
+        let mut own = layout.mapped(rank, &mapping).expect("its own layout has this rank");
         if let WindowMemory::Given(given) = memory {
             own.start = given.cast();
         }
@@ -96,14 +103,16 @@ impl Window {
             _ => layout.mapped(other, &mapping).filter(|_| are_mapped[other]),
         };
         let mapped_parts = Vec::from_iter((0..parts.len()).map(mapped));
-        // Nearness is mutual and transitive, so all ranks agree on this.
+        // Having each other mapped is mutual and transitive, so all ranks agree on whether servers
+        // are needed.
         let is_served = mapped_parts.iter().any(Option::is_none);
 
         let worker = comm.runtime().worker();
         let progress_thread = if is_served { worker.progress_thread() } else { Ok(None) };
         let registration = (is_served && memory.bytes() > 0).then(|| {
             let memory = ptr::slice_from_raw_parts_mut(own.start, memory.bytes());
-            // SAFETY: the window conceals it before the mapping goes, or the caller's promise ends.
+            // SAFETY: the window deregisters the memory before it is unmapped or the caller's
+            // promise ends.
             worker.with(|engine| unsafe { engine.register_memory(memory) })
         });
         let own_keys = registration.as_ref().map(Registration::keys).unwrap_or_default();
@@ -131,7 +140,7 @@ impl Window {
             inbox: Default::default(),
             _mapping: mapping,
         });
-        // After a failure, its drop conceals the memory.
+        // The window is made even after a failure, since dropping it deregisters the memory.
         let window = Window {
             shared,
             epochs: Default::default(),
@@ -185,8 +194,9 @@ impl Window {
         }
     }
 
-    /// Maps the memory of this host's ranks, or failing that, of this one. The inner error is only this
-    /// rank's. The export must be kept until all ranks have met again.
+    /// Maps the memory of all this host's ranks, or if that fails, of this rank alone. The outer
+    /// error is on all ranks, and the inner one only here. The export must be kept until the next
+    /// exchange has ended.
     async fn map_memory(
         comm: &Comm,
         parts: &[PartInfo],
@@ -213,7 +223,8 @@ impl Window {
                 match Mapping::shared(&broker, layout.bytes) {
                     Ok(made) => Ok(Some(made)),
                     Err(cause) if flavor == Flavor::Shared => Err(no_memory(layout.bytes, cause)),
-                    // A limit that refuses the memory of all may still allow each rank its own.
+                    // A resource limit that refuses one mapping for all ranks may still allow each
+                    // rank its own.
                     Err(_) => Ok(None),
                 }
             }

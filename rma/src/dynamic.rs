@@ -9,18 +9,18 @@ use weft_core::{Registration, Result, error};
 use crate::remote::RemoteAddress;
 use crate::{Flavor, Window};
 
-/// By address.
+/// The attached ranges, by their first address.
 #[derive(Default)]
 pub struct Attachments(Mutex<BTreeMap<usize, Attachment>>);
 
 struct Attachment {
     end: usize,
-    /// Empty memory has none.
+    /// `None` for an attachment of no bytes.
     registration: Option<Registration>,
 }
 
 impl Attachments {
-    /// A block may run on from one attachment into the next.
+    /// Whether all `blocks` are attached. A block may run on from one attachment into the next.
     pub fn holds_all(&self, mut blocks: impl Iterator<Item = Range<usize>>) -> bool {
         let attachments = self.0.lock();
         let end_of_that_with =
@@ -44,10 +44,11 @@ impl Attachments {
 }
 
 impl Window {
-    /// Opens `memory` to the other ranks, who name it by its address.
+    /// Lets the other ranks access `memory`, which they name by its address.
     ///
     /// # Safety
-    /// It stays valid until it is detached or the window is dropped, and others may write it meanwhile.
+    /// The memory stays valid until it is detached or the window is dropped, and others may write
+    /// it meanwhile.
     pub unsafe fn attach(&self, memory: *mut [u8]) -> Result<()> {
         self.require_dynamic()?;
         let (start, bytes) = (memory.cast::<u8>().expose_provenance(), memory.len());
@@ -70,7 +71,7 @@ impl Window {
         Ok(())
     }
 
-    /// Closes the memory that was attached at `start`.
+    /// Ends the other ranks' access to the memory that was attached at `start`.
     pub fn detach(&self, start: *const u8) -> Result<()> {
         self.require_dynamic()?;
         let attachment = self.shared.attachments.0.lock().remove(&start.addr());

@@ -1,4 +1,5 @@
-//! Which targets an origin may access, and the epochs in which the targets take part.
+//! Which targets an origin may access, and active target synchronization: fence, and post, start,
+//! complete and wait.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -12,24 +13,25 @@ use crate::scoped_epoch::FailureRing;
 use crate::{Target, Window};
 use weft_comm::Group;
 
-/// Why one target, or all, may be accessed. An access reads it without a lock.
+/// The kind of epoch in which a target may be accessed. It is kept in an atomic byte, so that an
+/// access needs no lock to check it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum TargetAccess {
     Closed,
-    /// By a fence or a start.
+    /// An epoch of a fence or a start.
     Active,
     SharedLock,
     ExclusiveLock,
-    /// A lock that was promised to meet no other, and so was not taken.
+    /// A lock with `MPI_MODE_NOCHECK`, which conflicts with no other and so was not taken.
     UncheckedLock,
 }
 
 #[derive(Default)]
 pub struct Epochs {
-    /// An [`TargetAccess`].
+    /// The [`TargetAccess`] that holds for all targets, after a fence or a `lock_all`.
     pub all: AtomicU8,
-    /// Counts flushes, unlocks and requests, of which only some make progress.
+    /// Counts flushes, unlocks and requests, so that one in every few makes progress.
     pub completions: AtomicU8,
     pub state: Mutex<State>,
     pub failure_ring: Arc<FailureRing>,
@@ -38,17 +40,19 @@ pub struct Epochs {
 #[derive(Default)]
 pub struct State {
     pub access: AccessEpoch,
-    /// From a post to its wait: a receive for the end of each origin's epoch.
+    /// The exposure epoch, from a post to its wait: a receive for the end of each origin's access
+    /// epoch.
     exposure: Option<Vec<Request>>,
 }
 
 #[derive(Default)]
 pub enum AccessEpoch {
-    /// A fence's epoch gives way to any other, since only what follows shows whether it is one.
+    /// No epoch, or a fence's. Any other may follow a fence, since only later calls show whether
+    /// the fence began an epoch.
     #[default]
     NoneOrFence,
     Started(Vec<Rank>),
-    /// So many targets.
+    /// With the number of targets that are locked.
     Locked(usize),
     LockedAll,
 }
@@ -96,7 +100,8 @@ impl State {
 }
 
 impl Window {
-    /// Completes all ranks' accesses, and if it `opens` an epoch, lets them make more.
+    /// `MPI_Win_fence`: completes all ranks' accesses. If it `opens` an epoch, the ranks may then
+    /// make more.
     pub async fn fence(&self, opens: bool) -> Result<()> {
         self.require_no_epoch().map_err(|error| self.comm().refuse_operation(error))?;
         let completed = self.shared.await_outstanding(None).await;
@@ -112,8 +117,8 @@ impl Window {
         state.require_no_access().and(state.require_no_exposure())
     }
 
-    /// Lets `origins` access this rank. If it `is_unchecked`, they are known not to have started yet
-    /// and will not ask.
+    /// `MPI_Win_post`: lets `origins` access this rank. With `is_unchecked` (`MPI_MODE_NOCHECK`)
+    /// they do not wait to be told, and no message is sent.
     pub fn post(&self, origins: &Group, is_unchecked: bool) -> Result<()> {
         self.post_to(&self.comm().ranks_of(origins)?, is_unchecked)
     }
@@ -132,7 +137,8 @@ impl Window {
         Ok(())
     }
 
-    /// Waits until each of `targets` has posted, unless that `is_unchecked`, and opens it.
+    /// `MPI_Win_start`: begins an access epoch at `targets`. Unless it `is_unchecked`, it waits for
+    /// each to post.
     pub async fn start_epoch(&self, targets: &Group, is_unchecked: bool) -> Result<()> {
         self.start_epoch_at(self.comm().ranks_of(targets)?, is_unchecked).await
     }
@@ -157,7 +163,7 @@ impl Window {
         Ok(())
     }
 
-    /// Completes the accesses since the start, and tells their targets.
+    /// `MPI_Win_complete`: completes the accesses since the start, and tells their targets.
     pub async fn complete(&self) -> Result<()> {
         let targets = {
             let access = &mut self.epochs.state.lock().access;
@@ -184,7 +190,7 @@ impl Window {
         outcome
     }
 
-    /// Waits until the origins of the post have all completed.
+    /// `MPI_Win_wait`: waits until all origins of the post have completed.
     pub async fn wait(&self) -> Result<()> {
         let ends = self.epochs.state.lock().exposure.take().ok_or_else(not_posted)?;
         let mut outcome = Ok(());
@@ -195,10 +201,11 @@ impl Window {
         outcome
     }
 
-    /// Whether [`wait`](Self::wait) would return at once. It advances all work once.
+    /// Whether [`wait`](Self::wait) would return at once. This makes progress once.
     pub fn may_stop_waiting(&self) -> Result<bool> {
         let worker = self.shared.channel.worker();
-        // Only for its progress. The state's lock is never taken inside the engine's guard.
+        // This only makes progress. The test is below, since the state's lock is never taken inside
+        // the engine.
         worker.test(|_| None::<()>);
         let state = self.epochs.state.lock();
         let ends = state.exposure.as_ref().ok_or_else(not_posted)?;

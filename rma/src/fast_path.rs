@@ -1,4 +1,5 @@
-//! The commonest access: to a near target, with as many elements of one predefined type on every side.
+//! The fast path: an access to a mapped target, with the same count of one predefined type in every
+//! buffer.
 
 use weft_collectives::op::Builtin;
 use weft_core::datatype::Representation;
@@ -6,12 +7,12 @@ use weft_core::{Buffer, Data};
 
 use crate::{Races, RmaOperation, TargetBuffer, Window, racing};
 
-/// A longer access would not notice the saving, and the general way knows how best to store it.
+/// A longer access gains nothing here, and the general path can store it past the caches.
 const MAX_BYTES: usize = 64 << 10;
 
 impl Window {
-    /// Makes the access if it is plain and right. Any other is left untouched for the general way,
-    /// which also explains mistakes.
+    /// Makes the access if it is correct and suits the fast path. Otherwise this touches nothing
+    /// and returns `None`, and the general path makes the access or reports the mistake.
     #[inline(always)]
     pub(crate) fn try_fast_path(
         &self,
@@ -36,8 +37,8 @@ impl Window {
 
         let there = mapped.start.wrapping_add(offset);
         let (operand, fetched) = (operand.map(Data::start), fetched.map(Data::start));
-        // SAFETY: the elements were seen to lie in the window, an epoch is open, the other sides are
-        // alike, and the kernel is that of their type.
+        // SAFETY: the elements were seen to lie in the window, an epoch is open, the origin's
+        // buffers have the same count and type, and the kernel is the one for that type.
         unsafe {
             match operation {
                 RmaOperation::Put(_) => copy(races, operand, Some(there), bytes),
@@ -81,10 +82,10 @@ impl Window {
     }
 }
 
-/// Copies `bytes` between two places, if there are both.
+/// Copies `bytes` from `from` to `to`, unless either is `None`.
 ///
 /// # Safety
-/// As for [`Buffer::from_raw`], at each.
+/// As for [`Buffer::from_raw`], for both.
 #[inline(always)]
 unsafe fn copy(races: Races, from: Option<*mut u8>, to: Option<*mut u8>, bytes: usize) {
     if let (Some(from), Some(to)) = (from, to) {

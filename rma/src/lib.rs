@@ -1,15 +1,16 @@
-//! Windows: memory that the other ranks of a communicator read and write by themselves.
+//! One-sided communication. A window is memory that the other ranks of a communicator read and
+//! write by themselves.
 //!
-//! An access takes the first of three ways that can serve it:
+//! An access takes the first of three paths that can serve it:
 //!
-//! | Way | When |
+//! | Path | When |
 //! | --- | --- |
-//! | Loads and stores | The target's memory is mapped here: it is *near* |
-//! | The transport's get or put | Neither side has gaps, and nothing is combined |
-//! | An order to the target's `server` | Otherwise |
+//! | Loads and stores (`access.rs`, `fast_path.rs`) | The target's memory is *mapped* in this process |
+//! | The transport's get or put (`remote.rs`) | Neither buffer has gaps, and nothing is combined |
+//! | A packet to the target's *server*, a task of that rank (`server.rs`) | Otherwise |
 //!
 //! Every atomic access is made by a CPU of the target's host, under one lock in the target's
-//! `control`. So all are atomic against each other, whichever way each has come.
+//! control block. So all are atomic against each other, whichever path each has taken.
 
 mod access;
 mod channel;
@@ -49,18 +50,18 @@ use weft_comm::Comm;
 /// How a window got its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Flavor {
-    /// The program gave it.
+    /// The program gave the memory.
     Created,
-    /// The library allocated it.
+    /// The library allocated each rank's part.
     Allocated,
-    /// The library allocated it in one piece, which all ranks map.
+    /// The library allocated all parts in one piece, which all ranks map.
     Shared,
-    /// The program attaches it as it goes.
+    /// The program attaches and detaches memory while the window exists.
     Dynamic,
 }
 
-/// One rank's handle of a window. Dropping it takes no message, so no other rank may then be able to
-/// reach it: see [`free`](Self::free).
+/// One rank's handle of a window. Dropping it sends no message, so call [`free`](Self::free) first,
+/// after which no other rank accesses this one.
 pub struct Window {
     shared: Arc<Shared>,
     epochs: Epochs,
@@ -68,7 +69,7 @@ pub struct Window {
     _progress_thread: Option<Arc<ProgressThread>>,
 }
 
-/// What a window shares with its server, and with its accesses that are under way.
+/// The state that a window shares with its server and its outstanding operations.
 struct Shared {
     channel: WindowChannel,
     flavor: Flavor,
@@ -77,28 +78,29 @@ struct Shared {
     attachments: Attachments,
     outstanding: Outstanding,
     inbox: Mutex<Inbox>,
-    /// Every [`MappedPart`] lies in this, but for memory that the program gave.
+    /// Holds every [`MappedPart`], except memory that the program gave.
     _mapping: Mapping,
 }
 
-/// A rank's part of a window, as another sees it.
+/// What an origin knows of one rank's part of a window.
 struct Target {
     bytes: usize,
     unit_bytes: usize,
     mapped: Option<MappedPart>,
     keys: Keys,
-    /// An [`epoch::TargetAccess`].
+    /// An [`epoch::TargetAccess`], for this target alone.
     target_access: AtomicU8,
 }
 
-/// A rank's part of a window, as this process has it mapped.
+/// Where a rank's part and its control block lie in this process.
 #[derive(Clone, Copy)]
 struct MappedPart {
     control: *const ControlBlock,
     start: *mut u8,
 }
 
-// SAFETY: the control is atomics, and MPI's rules for epochs order the uses of the memory.
+// SAFETY: the control block consists of atomics, and MPI's rules for epochs order the uses of the
+// memory.
 unsafe impl Send for MappedPart {}
 // SAFETY: as above.
 unsafe impl Sync for MappedPart {}
@@ -106,7 +108,8 @@ unsafe impl Sync for MappedPart {}
 impl MappedPart {
     #[inline(always)]
     fn control(&self) -> &ControlBlock {
-        // SAFETY: it lies in the mapping of the window that holds this, and zeros are a control.
+        // SAFETY: the block lies in the mapping of the window that holds `self`, and zeros are a
+        // valid block.
         unsafe { &*self.control }
     }
 }
@@ -114,11 +117,11 @@ impl MappedPart {
 /// A rank's part of a window.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowPart {
-    /// Null unless this process can load and store there.
+    /// The part's first byte, or null if this process has not mapped the part.
     pub start: *mut u8,
-    /// How long it is.
+    /// The part's length.
     pub bytes: usize,
-    /// What its displacements count.
+    /// The unit of displacements into the part.
     pub unit_bytes: usize,
 }
 
@@ -129,7 +132,7 @@ impl Window {
         &self.shared.channel.comm
     }
 
-    /// How it got its memory.
+    /// How the window got its memory.
     pub fn flavor(&self) -> Flavor {
         self.shared.flavor
     }
@@ -144,8 +147,8 @@ impl Window {
         Ok(WindowPart { start, bytes: target.bytes, unit_bytes: target.unit_bytes })
     }
 
-    /// Fails if an epoch is open. Otherwise it returns once all ranks have called it, and the window
-    /// may be dropped.
+    /// Returns once all ranks have called it, and the window may then be dropped. Fails if an epoch
+    /// is open.
     pub async fn free(&self) -> Result<()> {
         self.fence(false).await
     }

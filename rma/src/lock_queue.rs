@@ -1,4 +1,4 @@
-//! A target's lock, as its server takes it for the origins that are not near.
+//! A server's queue of the origins that wait for its lock and have not mapped its memory.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,7 +9,7 @@ use crate::channel::WindowTag;
 use crate::control::Ticket;
 use crate::{Lock, Shared};
 
-/// What a [`WindowTag::Granted`] holds if it is a refusal.
+/// The payload of a [`WindowTag::Granted`] that refuses the lock.
 static REFUSAL: [u8; 1] = [0];
 
 pub struct LockQueue<'a> {
@@ -36,10 +36,11 @@ impl<'a> LockQueue<'a> {
         self.answer_waiters();
     }
 
-    /// Tells each origin whose turn has come.
+    /// Grants the lock to each waiting origin whose turn has come.
     pub fn answer_waiters(&mut self) {
         let control = self.window.own.control();
-        // A near origin that releases the lock after the look below then sees this.
+        // Set first, so that an origin which releases through its mapping after the test below
+        // sends a recheck.
         control.has_waiters.store(true, SeqCst);
         while let Some((origin, _)) = self.waiters.pop_front_if(|(_, it)| control.is_granted(*it)) {
             self.window.channel.signal(origin, WindowTag::Granted);
@@ -47,7 +48,7 @@ impl<'a> LockQueue<'a> {
         control.has_waiters.store(!self.waiters.is_empty(), SeqCst);
     }
 
-    /// Refuses those that wait, if a lost rank may be ahead of them.
+    /// Refuses the lock to all waiting origins, if a lost rank may be ahead of them.
     pub fn handle_losses(&mut self) {
         let (channel, control) = (&self.window.channel, self.window.own.control());
         let lost = channel.lost_ranks();
@@ -67,7 +68,8 @@ impl<'a> LockQueue<'a> {
 }
 
 impl Shared {
-    /// Whether `rank` is near, and holds or waits for the lock of some near target.
+    /// Whether `rank` shares this rank's mapping, and holds or waits for the lock of some target in
+    /// it.
     pub(crate) fn may_hold_locks(&self, rank: Rank) -> bool {
         self.targets[rank as usize]
             .mapped

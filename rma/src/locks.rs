@@ -1,4 +1,4 @@
-//! The epochs in which a target takes no part: locks, and the flushes within them.
+//! Passive target synchronization: locks, and the flushes within them.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -12,7 +12,8 @@ use crate::epoch::{AccessEpoch, TargetAccess};
 use crate::remote::RmaPacket;
 use crate::{MappedPart, Window};
 
-/// Nothing wakes a near origin that waits for a lock. It spins, then yields, and then naps.
+/// Nothing wakes an origin that waits for a mapped target's lock. So the origin spins, then yields,
+/// and then sleeps briefly.
 const SPINS: u32 = 200;
 const YIELDS: u32 = 2000;
 const NAP: Duration = Duration::from_micros(100);
@@ -21,7 +22,7 @@ const COMPLETIONS_PER_PROGRESS: u8 = 64;
 /// Whom a lock keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lock {
-    /// Those that want it exclusively.
+    /// Only those that want the lock exclusively.
     Shared,
     /// All others.
     Exclusive,
@@ -41,7 +42,7 @@ impl TargetAccess {
         !matches!(self, Self::Closed | Self::Active)
     }
 
-    /// The lock that is really held.
+    /// The lock that was really taken, and so must be released.
     fn held(self) -> Option<Lock> {
         match self {
             Self::SharedLock => Some(Lock::Shared),
@@ -52,7 +53,8 @@ impl TargetAccess {
 }
 
 impl Window {
-    /// Waits for the lock of `rank`, unless it `is_unchecked`, and opens that target.
+    /// `MPI_Win_lock`: begins an epoch at `rank`. Unless it `is_unchecked`, it waits for that
+    /// rank's lock.
     pub async fn lock(&self, rank: Rank, lock: Lock, is_unchecked: bool) -> Result<()> {
         if rank == PROC_NULL {
             return Ok(());
@@ -101,7 +103,8 @@ impl Window {
         completed.and(self.release(rank, target_access).await)
     }
 
-    /// Takes a shared lock of every rank in turn, unless it `is_unchecked`, and opens them all.
+    /// `MPI_Win_lock_all`: begins an epoch at all ranks. Unless it `is_unchecked`, it takes a
+    /// shared lock of each in turn.
     pub async fn lock_all(&self, is_unchecked: bool) -> Result<()> {
         {
             let mut state = self.epochs.state.lock();
@@ -140,7 +143,8 @@ impl Window {
         outcome
     }
 
-    /// Completes the accesses to `rank`, which is locked, here and there.
+    /// `MPI_Win_flush`: completes the accesses to the locked `rank`, at the origin and at the
+    /// target.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
         if rank == PROC_NULL {
@@ -160,7 +164,8 @@ impl Window {
         Ok(())
     }
 
-    /// What completes a near access has nothing to wait for, but a program may spin on it.
+    /// Makes progress on one call in every few. A flush of a mapped target has nothing to wait for,
+    /// but a program may spin on it while other ranks need this one's progress.
     #[inline(always)]
     pub(crate) fn progress_now_and_then(&self) {
         let completions = self.epochs.completions.load(Relaxed).wrapping_add(1);
@@ -187,7 +192,8 @@ impl Window {
         self.flush_outstanding(None)
     }
 
-    /// Orders this rank's own loads and stores against the accesses of others. It advances all work once.
+    /// `MPI_Win_sync`: orders this rank's own loads and stores against the accesses of others. This
+    /// makes progress once.
     #[inline(never)]
     pub fn sync(&self) {
         self.shared.channel.worker().test(|_| None::<()>);
@@ -252,14 +258,14 @@ impl Window {
                     }
                 }
             }
-            // The holder may need this rank's progress.
+            // Let this rank's other work advance, since the lock's holder may be waiting for it.
             channel.signal(channel.comm.rank(), WindowTag::Yield);
             channel.await_signal(channel.comm.rank(), WindowTag::Yield).await.result()?;
         }
     }
 
-    /// Why the lock of `rank` may never come, if a loss is the cause. The caller's ticket then stays
-    /// in the queue for good, so later origins must not wait either.
+    /// An error if a loss means that the lock of `rank` may never be granted. The caller's ticket
+    /// then stays in the queue for good, so the lock is marked as abandoned for later origins too.
     fn lock_failure(&self, rank: Rank, mapped: &MappedPart) -> Option<Error> {
         let is_ahead = |lost: Rank| lost == rank || self.shared.may_hold_locks(lost);
         if self.shared.channel.lost_ranks().into_iter().any(is_ahead) {

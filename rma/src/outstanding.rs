@@ -1,4 +1,4 @@
-//! The accesses that are under way, and waiting for them.
+//! An origin's outstanding operations, and waiting for them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use weft_core::{Completion, Error, Promise, Rank, Request, Result};
 
 use crate::Shared;
 
-/// An origin that has started so many waits for half of them, which bounds its memory.
+/// An origin that has this many outstanding operations waits for half of them, which bounds its
+/// memory.
 const MOST_OUTSTANDING: usize = 1024;
 
 #[derive(Default)]
 pub struct Outstanding {
-    /// It can be read inside the engine's guard, where the lock must not be taken.
+    /// How many operations are outstanding. Unlike `state`, it may be read inside the engine.
     count: AtomicUsize,
     state: Mutex<State>,
 }
@@ -25,15 +26,16 @@ struct State {
     next_serial: u64,
     in_flight: BTreeSet<(Rank, u64)>,
     flushes: Vec<(FlushScope, Promise)>,
-    /// For each target, the first that no flush has reported yet.
+    /// For each target, the first error that no flush has reported yet.
     failures: BTreeMap<Rank, Error>,
-    /// For each target, what completes once the latest access has sent all its orders.
+    /// For each target, a request that completes once the latest operation has sent all its
+    /// packets.
     turns: HashMap<Rank, Request>,
-    /// The targets that have been told to make room for long orders.
+    /// The targets that have been told to make room for long packets.
     announced: BTreeSet<Rank>,
 }
 
-/// The accesses that a flush waits for.
+/// The operations that a flush waits for.
 #[derive(Clone, Copy)]
 struct FlushScope {
     target: Option<Rank>,
@@ -41,7 +43,7 @@ struct FlushScope {
 }
 
 impl Outstanding {
-    /// True once for each target. The caller has that target's turn.
+    /// Returns true once for each target. The caller holds the turn to send to `target`.
     pub fn is_first_long_packet_to(&self, target: Rank) -> bool {
         self.state.lock().announced.insert(target)
     }
@@ -57,8 +59,8 @@ impl State {
 }
 
 impl Shared {
-    /// Runs `access` in the background. Its error is its request's if that `is_observed`, and
-    /// otherwise the next flush's.
+    /// Runs `access` in the background. Its error goes to the returned request if that
+    /// `is_observed`, and otherwise to the next flush.
     pub(crate) fn spawn_operation(
         self: &Arc<Self>,
         target: Rank,
@@ -96,7 +98,7 @@ impl Shared {
         }
     }
 
-    /// Waits for the accesses that have been started to `target`, or to any.
+    /// Waits for the operations started so far: to `target`, or with `None`, to all targets.
     pub(crate) async fn await_outstanding(&self, target: Option<Rank>) -> Result<()> {
         let completed = {
             let mut state = self.outstanding.state.lock();
@@ -115,8 +117,9 @@ impl Shared {
         failure.map_or(Ok(()), Err)
     }
 
-    /// Waits until all earlier callers for `target` have kept their promises. So orders reach it in
-    /// the order of their accesses, and its replies come in the order of our receives.
+    /// Waits for the turn to send packets to `target`, which lasts until the returned promise is
+    /// kept. Turns make packets arrive in the order of their operations, and replies in the order
+    /// of their receives.
     pub(crate) async fn take_turn(&self, target: Rank) -> Promise {
         let (ended, promise) = self.channel.worker().promise();
         let earlier = self.outstanding.state.lock().turns.insert(target, ended);

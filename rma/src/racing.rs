@@ -1,8 +1,9 @@
 //! Loads and stores in a window that other accesses may race with.
 //!
-//! MPI forbids such races, but safe Rust cannot be kept from them, and between plain loads and stores they
-//! are undefined behaviour. So Rust's code touches the window only through [`copy`], and computes in
-//! private memory. A race then leaves some mix of the bytes that were written.
+//! MPI forbids such races, but safe Rust cannot be kept from them, and a race between plain loads
+//! and stores is undefined behaviour. So for a Rust program the window is touched only through
+//! [`copy`], and reductions run in private memory. A race then leaves some mix of the bytes that
+//! were written.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -12,15 +13,17 @@ use weft_core::{Buffer, Data, Kernel, Result};
 
 use crate::update::{Change, TargetUpdate};
 
-/// It stays in the first cache.
+/// Private memory on the stack, small enough to stay in the first-level cache.
 type Room = MaybeUninit<[u128; 256]>;
 
-/// [`combine`] takes no more.
+/// The most bytes that [`combine`] takes.
 pub const MAX_COMBINED_BYTES: usize = size_of::<Room>();
 
-/// Copies `len` bytes, which others may read and write meanwhile. The compiler cannot tell what function
-/// is called, so it must allow for one that makes a relaxed atomic access to each byte, and the machine
-/// code of `memcpy` does nothing that such a one could not.
+/// Copies `len` bytes, which others may read and write meanwhile.
+///
+/// The call goes through a volatile pointer. The compiler must therefore allow for a function that
+/// makes a relaxed atomic access to each byte, and the machine code of `memcpy` does nothing that
+/// such a function could not.
 ///
 /// # Safety
 /// Both ranges are valid, and do not overlap.
@@ -35,12 +38,12 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// Combines `bytes` of `operand` into `target`.
 ///
 /// # Safety
-/// Both have so many, which are at most [`MAX_COMBINED_BYTES`], and `kernel` is one for their type.
+/// Both have that many bytes, at most [`MAX_COMBINED_BYTES`], and `kernel` is one for their type.
 #[inline(always)]
 pub unsafe fn combine(kernel: Kernel, operand: *const u8, target: *mut u8, bytes: usize) {
     let mut room = Room::uninit();
     let room = room.as_mut_ptr().cast();
-    // SAFETY: the caller vouches for them, and the room is filled before it is read.
+    // SAFETY: the caller vouches for both ranges, and `room` is filled before it is read.
     unsafe {
         copy(target, room, bytes);
         kernel(operand, room, room, bytes);
@@ -60,7 +63,7 @@ pub fn apply(
         (update.fetches || update.change != Change::Replace, update.change != Change::Keep);
     let local = if stores { operand } else { fetched };
     if let (None, Some(local)) = (update.element, local.slice(0..bytes).memory()) {
-        // SAFETY: it has so many bytes, which a get may write.
+        // SAFETY: `local` has that many bytes, and is writable in a get.
         unsafe { transfer(target, 0..bytes, local.cast(), stores) };
         return Ok(());
     }
@@ -70,7 +73,7 @@ pub fn apply(
     for piece in (0..bytes).step_by(step).map(|start| start..bytes.min(start + step)) {
         let part =
             |all: &Buffer| if all.is_empty() { Buffer::EMPTY } else { all.slice(piece.clone()) };
-        // SAFETY: the piece fits in the room, and an update that reads it has loaded it.
+        // SAFETY: the piece fits in `room`, and is loaded there if the update reads it.
         unsafe {
             if loads {
                 transfer(target, piece.clone(), room, false);
@@ -84,10 +87,10 @@ pub fn apply(
     Ok(())
 }
 
-/// Copies `piece` of the bytes of `target` to `packed`, or if it `stores`, from there.
+/// Copies `piece` of the bytes of `target` to `packed`, or with `stores`, the other way.
 ///
 /// # Safety
-/// `packed` has as many bytes.
+/// `packed` has as many bytes as `piece`.
 unsafe fn transfer(target: &Data, piece: Range<usize>, mut packed: *mut u8, stores: bool) {
     target.datatype().walk(piece, |stripe| {
         for block in stripe.offsets().map(|offset| target.start().wrapping_offset(offset)) {

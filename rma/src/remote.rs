@@ -1,4 +1,4 @@
-//! An access to a target that is not near, as its origin carries it out.
+//! The origin's side of an operation whose target is not mapped, and the packets that it sends.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,36 +12,40 @@ use crate::channel::WindowTag;
 use crate::update::{Change, TargetUpdate};
 use crate::{Flavor, Lock, Shared};
 
-/// An access is cut into orders of no more data and stripes than these.
+/// An operation is cut into packets, each with no more bytes of data and no more stripes than
+/// these.
 const MOST_BYTES: usize = 32 << 10;
 const MOST_STRIPES: usize = 1024;
-/// A number takes up to 10 bytes in an order, and a stripe has four.
+/// A stripe is four numbers, each of which takes up to 10 bytes in a packet.
 pub const LONGEST_PACKET_BYTES: usize = MOST_BYTES + 40 * (MOST_STRIPES + 2);
-/// A server has room for only this much until an empty order warns it of a longer one, so that a window is small.
+/// A server starts with a receive buffer of this size, which keeps a window small. An origin sends
+/// an empty packet before its first longer one, and the server then enlarges the buffer.
 pub const SHORT_PACKET_BYTES: usize = 256;
 const PACKETS_IN_FLIGHT: usize = 4;
-/// More than any transport's keys take.
+/// Room for the reply to a `Locate`. No transport's keys take as much.
 const LONGEST_LOCATION_BYTES: usize = 4 << 10;
 
-/// What a server is asked. Offsets are from the start of its memory, which in a dynamic window is null.
+/// What an origin asks of a server. Offsets count from the start of the target's part, or in a
+/// dynamic window, are addresses.
 #[derive(Serialize, Deserialize)]
 pub enum RmaPacket {
-    /// The operand follows it.
+    /// Applies the update to the stripes. The operand follows in the same message.
     Apply(TargetUpdate, Vec<Stripe>),
-    /// Are these in your memory?
+    /// Asks whether the stripes are attached.
     Check(Vec<Stripe>),
-    /// Which attached memory holds these bytes? The reply is a [`RemoteAddress`].
+    /// Asks which attachment holds these bytes. The reply is a [`RemoteAddress`].
     Locate(Range<usize>),
     Lock(Lock),
     Unlock(Lock),
-    /// A near origin has released a lock. There is no reply.
+    /// Says that an origin has released the lock through its mapping. There is no reply.
     Recheck,
 }
 
-/// The keys of an exposure, and an offset in it.
+/// The remote keys of registered memory, and an offset in that memory.
 pub type RemoteAddress = (Keys, usize);
 
-/// An access that has been checked as far as its origin can.
+/// A put, get or accumulate for a target that is not mapped. The origin has checked all that it
+/// can.
 pub struct RemoteOperation {
     pub update: TargetUpdate,
     pub operand: Buffer,
@@ -52,7 +56,7 @@ pub struct RemoteOperation {
     pub bytes: usize,
 }
 
-/// An order that has been sent, with the bytes that its send reads.
+/// A packet that awaits its reply, with the bytes that its send reads.
 struct SentPacket {
     _bytes: Vec<u8>,
     sending: Request,
@@ -66,7 +70,8 @@ impl RmaPacket {
 }
 
 impl RemoteOperation {
-    /// Where some of its bytes lie at the target, unless that takes too many stripes to say.
+    /// Where `bytes` of the operation lie at the target. `None` if that takes too many stripes for
+    /// one packet.
     fn stripes(&self, bytes: Range<usize>) -> Option<Vec<Stripe>> {
         let mut stripes = Vec::new();
         self.datatype.walk(bytes, |stripe| {
@@ -77,7 +82,7 @@ impl RemoteOperation {
         (stripes.len() <= MOST_STRIPES).then_some(stripes)
     }
 
-    /// Its bytes, cut to fit in orders.
+    /// The operation's bytes, cut into pieces that fit in one packet each.
     fn pieces(&self) -> impl Iterator<Item = (Range<usize>, Vec<Stripe>)> {
         let (grain, mut start, mut most) = (self.update.grain_bytes(), 0, MOST_BYTES);
         std::iter::from_fn(move || {
@@ -95,7 +100,8 @@ impl RemoteOperation {
         })
     }
 
-    /// Its local side and its offset, if a transport's get or put could make it.
+    /// The origin's buffer and the target's offset, if a transport's get or put could make the
+    /// operation.
     fn as_transfer(&self) -> Option<(Direction, Buffer, usize)> {
         let (direction, local) = match (self.update.element, self.update.change) {
             (Some(_), _) => return None,
@@ -115,7 +121,8 @@ impl Shared {
             return Ok(());
         }
         let turn = self.take_turn(operation.target).await;
-        // Only its target knows a dynamic window, so it is asked before anything is touched.
+        // Only the target knows what a dynamic window holds. An operation of several packets asks
+        // it first, so that a mistake changes nothing.
         let needs_range_check =
             self.flavor == Flavor::Dynamic && operation.pieces().nth(1).is_some();
         let mut is_accepted = Ok(true);
@@ -152,7 +159,7 @@ impl Shared {
         ))
     }
 
-    /// Returns whether the transport has made it.
+    /// Tries the transport's get or put, and returns whether that succeeded.
     async fn transfer(
         &self,
         target: Rank,
@@ -160,7 +167,7 @@ impl Shared {
     ) -> bool {
         let located;
         let (keys, offset) = match self.flavor {
-            // One order takes no longer than to ask for the keys.
+            // Sending the data in one packet takes no longer than asking for the keys.
             Flavor::Dynamic if local.len() <= MOST_BYTES => return false,
             Flavor::Dynamic => {
                 located = self.locate(target, offset..offset.saturating_add(local.len())).await;
@@ -184,7 +191,7 @@ impl Shared {
         is_found.then(|| postcard::from_bytes(&reply).ok())?
     }
 
-    /// Sends one order in its turn, and returns whether it was accepted.
+    /// Sends one packet in its turn, and returns whether the server accepted it.
     pub(crate) async fn request(
         &self,
         target: Rank,
@@ -196,7 +203,8 @@ impl Shared {
         self.send_all(target, packets, || self.channel.worker().keep(turn)).await
     }
 
-    /// Sends orders, each with the room for its reply, and returns whether all were accepted.
+    /// Sends `packets`, each with a buffer for its reply, and returns whether the server accepted
+    /// all.
     async fn send_all(
         &self,
         target: Rank,

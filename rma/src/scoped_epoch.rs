@@ -1,8 +1,13 @@
-//! Epochs that end with an outcome, so that a rank which gives one up leaves no other waiting.
+//! Rust's epochs, which are scopes. An error may leave a scope early, so an epoch ends with an
+//! outcome, and a rank that gives one up leaves no other waiting.
 //!
-//! An epoch of all ranks ends in a vote instead of a barrier. The cause of a failure goes ahead of the vote,
-//! once round the ring of ranks, and so reaches those that still poll the window. In an epoch of some
-//! ranks, a failing origin sends the cause to its targets.
+//! An epoch of all ranks ends in a vote instead of a barrier. The error of a failing rank goes
+//! ahead of the vote, once round the ring of ranks, and so reaches those that still poll the
+//! window. In an epoch of some ranks, a failing origin sends its error to its targets.
+//!
+//! The abort notices of collectives cannot take the ring's place. A notice ends a collective at
+//! once on the other ranks, but no rank may leave the vote while another can still access its
+//! memory. Nor would a notice reach a rank that polls the window and is in no collective.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -17,10 +22,10 @@ use crate::epoch::TargetAccess;
 use crate::{Shared, Window};
 use weft_comm::{Builtin, Group, Op, metadata};
 
-/// A longer cause is cut.
+/// A longer error message is cut to this length.
 const MAX_CAUSE_BYTES: usize = 512;
 
-/// Who takes part in an epoch.
+/// Who takes part in a scoped epoch.
 pub enum EpochKind {
     /// All ranks, each of which may access any.
     Fence,
@@ -31,11 +36,11 @@ pub enum EpochKind {
     Neighbors { origins: Vec<Rank>, targets: Vec<Rank> },
 }
 
-/// This rank's link in the ring, during an epoch of all ranks.
+/// This rank's link in the ring that carries an error during an epoch of all ranks.
 pub struct FailureRing {
-    /// Spares an access the lock of `cause`.
+    /// Whether `cause` is set, so that an access need not take its lock to find out.
     has_cause: AtomicBool,
-    /// What has been passed on.
+    /// The first error of the epoch, which this rank has passed on.
     cause: Mutex<Option<Error>>,
     receive: Mutex<Request>,
     task: Mutex<Request>,
@@ -49,7 +54,8 @@ impl Default for FailureRing {
 }
 
 impl Window {
-    /// The party of those processes of the groups that are in the window, and an error if any is not.
+    /// An epoch with those processes of the two groups that are in the window, and an error if any
+    /// is not.
     pub fn neighbors(&self, origins: &Group, targets: &Group) -> (EpochKind, Result<()>) {
         let (comm, mut outcome) = (self.comm(), Ok(()));
         let [origins, targets] = [origins, targets].map(|group| {
@@ -78,20 +84,22 @@ impl Window {
         started
     }
 
-    /// Ends an epoch, in which this rank's part has had `outcome`. The inner error is that of this rank or
-    /// another, and leaves the window usable. After the outer one, other ranks may still access this one.
+    /// Ends an epoch, in which this rank's work has had `outcome`.
+    ///
+    /// The inner error is that of this rank or of another, and leaves the window usable. After an
+    /// outer error the epoch has not ended properly, and other ranks may still access this one.
     pub async fn close(&self, kind: &EpochKind, outcome: Result<()>) -> Result<Result<()>> {
         let outcome = outcome.and(self.shared.await_outstanding(None).await);
         let EpochKind::Neighbors { origins, targets } = kind else {
             return self.vote(outcome).await;
         };
         self.complete_with(targets, outcome.clone()).await.and(self.wait().await)?;
-        // A cause is sent before the end of its origin's epoch, so it has arrived.
+        // An origin sends its error before it ends its epoch, so any error has arrived by now.
         let mut outcome = outcome;
         for &origin in origins.iter().filter(|&&it| self.shared.channel.has(it, WindowTag::Failed))
         {
             let mut room = [0; MAX_CAUSE_BYTES];
-            // SAFETY: the receive has completed before the room is read or dropped.
+            // SAFETY: the receive has completed before `room` is read or dropped.
             let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
             let receive = self.shared.channel.receive(origin, WindowTag::Failed, buffer);
             let status = self.comm().runtime().completion(receive).await.result()?;
@@ -121,7 +129,8 @@ impl Window {
         if let Err(error) = outcome {
             let cause = encode(&self.as_cause(&error));
             for &target in targets {
-                // The target receives it only after the end of this epoch, so it is not waited for.
+                // The target receives the error only after this epoch has ended, so the send is not
+                // waited for.
                 let (shared, cause) = (Arc::clone(&self.shared), cause.clone());
                 let telling = async move {
                     shared.channel.send_bytes(target, WindowTag::Failed, cause).await
@@ -165,12 +174,12 @@ impl Window {
 }
 
 impl FailureRing {
-    /// Waits for a cause from the rank before this one, and passes it on.
+    /// Waits for an error from the previous rank in the ring, and passes it on.
     async fn listen(self: Arc<Self>, window: Arc<Shared>) -> Completion {
         let channel = &window.channel;
         let (comm, mut room) = (&channel.comm, [0; MAX_CAUSE_BYTES]);
         let before = (comm.rank() + comm.size() - 1) % comm.size();
-        // SAFETY: the receive has completed before the room is read or dropped.
+        // SAFETY: the receive has completed before `room` is read or dropped.
         let buffer = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
         *self.receive.lock() = channel.receive(before, WindowTag::Failed, buffer);
         let received = poll_fn(|it| channel.worker().poll_completion(&mut self.receive.lock(), it));
@@ -182,7 +191,8 @@ impl FailureRing {
         Completion::EMPTY
     }
 
-    /// Sends the first cause of an epoch to the next rank.
+    /// Sends `cause` to the next rank in the ring, unless an error of this epoch has been sent
+    /// already.
     async fn pass_on(&self, channel: &WindowChannel, cause: Error) {
         let bytes = match &mut *self.cause.lock() {
             Some(_) => return,
@@ -190,13 +200,14 @@ impl FailureRing {
         };
         self.has_cause.store(true, Relaxed);
         let next = (channel.comm.rank() + 1) % channel.comm.size();
-        // If that rank is lost, the one after it starts the cause again.
+        // If the next rank is lost, the receive of the one after it fails, and that rank passes the
+        // loss on.
         _ = channel.send_bytes(next, WindowTag::Failed, bytes).await;
     }
 }
 
 fn encode(cause: &Error) -> Vec<u8> {
-    // The class and the length of the text take the rest.
+    // Eight bytes are left for the error's class and the length of its text.
     metadata::encode(&cause.shortened(MAX_CAUSE_BYTES - 8))
 }
 

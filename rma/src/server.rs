@@ -1,4 +1,5 @@
-//! The task that carries out the orders of the origins that are not near.
+//! The target's side: a task that carries out the packets of the origins that have not mapped its
+//! memory.
 
 use std::future::poll_fn;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use crate::remote::{LONGEST_PACKET_BYTES, RmaPacket, SHORT_PACKET_BYTES};
 use crate::update::{Change, TargetUpdate};
 use crate::{Flavor, Shared, racing};
 
-/// The server's receive, where whoever ends the window can cancel it.
+/// The server's receive for the next packet, kept where dropping the window can cancel it.
 pub struct Inbox {
     receive: Request,
     is_closed: bool,
@@ -35,8 +36,8 @@ impl Shared {
                 room.resize(LONGEST_PACKET_BYTES, 0);
                 continue;
             }
-            let (packet, operand) =
-                postcard::take_from_bytes(&room[..length.bytes()]).expect("an origin sends orders");
+            let (packet, operand) = postcard::take_from_bytes(&room[..length.bytes()])
+                .expect("an origin sends packets");
             let reply = match packet {
                 RmaPacket::Apply(update, stripes) => {
                     self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand))
@@ -69,7 +70,7 @@ impl Shared {
         }
     }
 
-    /// `None` once the window or the job has ended.
+    /// Receives the next packet. `None` once the window or the job has ended.
     async fn next_packet(&self, room: &mut [u8], locks: &mut LockQueue<'_>) -> Option<Status> {
         loop {
             {
@@ -81,14 +82,15 @@ impl Shared {
                 let room = unsafe { Buffer::from_raw(room.as_mut_ptr(), room.len()) };
                 inbox.receive = self.channel.receive(ANY_SOURCE, WindowTag::Packet, room);
             }
-            // A loss that comes after this look fails the receive, and so leads to another look.
+            // A later loss fails the receive, which was posted first, and so brings the loop here
+            // again.
             locks.handle_losses();
             let received = poll_fn(|it| {
                 self.channel.worker().poll_completion(&mut self.inbox.lock().receive, it)
             });
             match received.await.result() {
                 Ok(status) if !status.is_cancelled() => return Some(status),
-                // An origin was lost, perhaps in the middle of its order.
+                // An origin was lost, perhaps in the middle of its packet.
                 Err(_) if self.channel.has_origins_left() => {}
                 _ => {
                     locks.handle_losses();
@@ -104,7 +106,8 @@ impl Shared {
         self.channel.comm.runtime().cancel(&inbox.receive);
     }
 
-    /// An origin has checked that itself, unless the window is dynamic.
+    /// Whether the stripes lie in the window. The origin has checked that, unless the window is
+    /// dynamic.
     fn holds_all(&self, stripes: &[Stripe]) -> bool {
         self.flavor != Flavor::Dynamic
             || self.attachments.holds_all(
@@ -114,11 +117,11 @@ impl Shared {
             )
     }
 
-    /// Returns what it has fetched.
+    /// Applies `update` to the stripes, and returns the bytes that it has fetched.
     fn apply(&self, update: TargetUpdate, stripes: &[Stripe], operand: &[u8]) -> Result<Vec<u8>> {
         let start =
             if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
-        // Its provenance is that of whatever the program has exposed there.
+        // A pointer takes the provenance of whatever memory the program has exposed at its address.
         let address = |offset| {
             std::ptr::with_exposed_provenance_mut::<u8>(
                 start.expose_provenance().wrapping_add_signed(offset),
@@ -159,7 +162,7 @@ impl Shared {
     }
 }
 
-/// The offset of each block, and its place among the packed bytes.
+/// The offset of each block in the window, and the block's range among the packed bytes.
 fn blocks(stripes: &[Stripe]) -> impl Iterator<Item = (isize, Range<usize>)> {
     let blocks =
         stripes.iter().flat_map(|stripe| stripe.offsets().map(|offset| (offset, stripe.len)));

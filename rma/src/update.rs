@@ -1,4 +1,4 @@
-//! What an access does to the target's bytes.
+//! What an operation does to the target's bytes, in a form that can travel in a packet.
 
 use serde::{Deserialize, Serialize};
 use weft_collectives::op::{Builtin, Op, Reducer};
@@ -9,7 +9,7 @@ use weft_core::{Buffer, Data, Datatype, Result, error};
 pub const MAX_SWAP_BYTES: usize = 16;
 /// Elements that have gaps are combined this many at a time, on the stack.
 const BATCH: usize = 64;
-/// No element's extent is more.
+/// Room for one element of any predefined type or pair.
 type Slot = [u128; 2];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct TargetUpdate {
     pub change: Change,
     /// Whether the origin gets the bytes as they were before.
     pub fetches: bool,
-    /// Present if each one is to be updated as a whole.
+    /// The type of the elements in an atomic update, each of which changes as a whole.
     pub element: Option<Element>,
 }
 
@@ -26,11 +26,11 @@ pub enum Change {
     Keep,
     Replace,
     ReplaceIfEqual([u8; MAX_SWAP_BYTES]),
-    /// By an index into [`Builtin::ALL`].
+    /// Reduces with the operation that has this index in [`Builtin::ALL`].
     Combine(u8),
 }
 
-/// By an index into the list of all.
+/// An index into [`Predefined::ALL`] or [`Pair::ALL`].
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Element {
     Basic(u8),
@@ -41,7 +41,8 @@ impl TargetUpdate {
     pub const PUT: Self = Self { change: Change::Replace, fetches: false, element: None };
     pub const GET: Self = Self { change: Change::Keep, fetches: true, element: None };
 
-    /// Fails unless the target's type, and those of the origin, are all made of one element.
+    /// The update of an accumulate. Fails unless the target's type and the origin's are all made of
+    /// one predefined type.
     #[inline(always)]
     pub fn accumulate(
         op: Builtin,
@@ -79,12 +80,13 @@ impl TargetUpdate {
         })
     }
 
-    /// An access is cut only at multiples of this.
+    /// An operation may be cut into pieces only at multiples of this.
     pub fn grain_bytes(&self) -> usize {
         self.element.map_or(1, |element| element.datatype().size())
     }
 
-    /// Fails if the operation is not defined for the elements.
+    /// The reducer and its element type, if the update combines. Fails if the operation is not
+    /// defined for that type.
     #[inline(always)]
     pub fn reducer(&self) -> Result<Option<(Reducer, Datatype)>> {
         let (Change::Combine(op), Some(element)) = (self.change, self.element) else {
@@ -94,7 +96,8 @@ impl TargetUpdate {
         Ok(Some((Reducer::new(Op::Builtin(Builtin::ALL[usize::from(op)]), &datatype)?, datatype)))
     }
 
-    /// Changes `target`, or on failure, nothing. What it does not use of the others may be empty.
+    /// Changes `target`, or on failure, nothing. `operand` and `fetched` may be empty if the update
+    /// does not use them.
     #[inline(always)]
     pub fn apply(&self, operand: &Buffer, target: &Buffer, fetched: &Buffer) -> Result<()> {
         let reducer = self.reducer()?;
@@ -153,7 +156,8 @@ impl Element {
         }
     }
 
-    /// Programs mix the names of one kind of number, such as `MPI_LONG` and `MPI_INT64_T`.
+    /// Fails unless both elements are the same kind of number. Their names may differ, since
+    /// programs mix such names as `MPI_LONG` and `MPI_INT64_T`.
     #[inline(always)]
     fn require_alike(self, origin: Self) -> Result<()> {
         let kind =
@@ -181,7 +185,7 @@ fn combine(reducer: &Reducer, element: Datatype, operand: &Buffer, target: &Buff
     else {
         return combine_in_batches(reducer, &element, operand, target);
     };
-    // SAFETY: each is the memory of a buffer of so many elements.
+    // SAFETY: each is the memory of a buffer with that many elements.
     let lend = |memory: *mut [u8]| unsafe {
         Data::from_raw(memory.cast(), to.len() / element.size(), element.clone_basic())
     };
@@ -189,7 +193,8 @@ fn combine(reducer: &Reducer, element: Datatype, operand: &Buffer, target: &Buff
     reducer.combine(&from, &to, &to)
 }
 
-/// A kernel writes a pair's padding too, which in a window may be another's data.
+/// Combines in private memory. A kernel writes a pair's padding too, which in a window may be other
+/// data.
 #[inline(never)]
 fn combine_in_batches(
     reducer: &Reducer,
@@ -201,7 +206,7 @@ fn combine_in_batches(
     let rooms = rooms.each_mut().map(|room| room.as_mut_ptr().cast::<u8>());
     for start in (0..target.len()).step_by(BATCH * element.size()) {
         let bytes = start..target.len().min(start + BATCH * element.size());
-        // SAFETY: each room holds a batch, and outlives this turn.
+        // SAFETY: each room holds a batch, and outlives this pass of the loop.
         let lend =
             |room| unsafe { Data::from_raw(room, bytes.len() / element.size(), element.clone()) };
         let (from, to) = (lend(rooms[0])?, lend(rooms[1])?);

@@ -1,4 +1,4 @@
-//! The table of where the ranks' time went.
+//! The profile: a table of where the ranks' time went.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Formatter};
@@ -18,7 +18,7 @@ pub struct Totals {
     pub time: Duration,
 }
 
-/// What one rank has done in all.
+/// What one rank has done in the whole run.
 #[derive(Serialize, Deserialize)]
 pub struct Summary<'a> {
     host: String,
@@ -32,7 +32,7 @@ pub struct Summary<'a> {
 
 #[derive(Default)]
 pub struct Profile {
-    /// The host of each rank, and when it began.
+    /// The host of each rank, and when the rank began.
     origins: Vec<(String, SystemTime)>,
     first_began: Option<SystemTime>,
     functions: BTreeMap<String, Row>,
@@ -49,7 +49,7 @@ struct Row {
     sum: Totals,
     ranks: usize,
     least: Option<Duration>,
-    /// With the rank that took it.
+    /// The longest time of any rank, and that rank.
     most: (Duration, usize),
 }
 
@@ -82,7 +82,7 @@ impl<'a> Summary<'a> {
 }
 
 impl Profile {
-    /// The ranks come in order.
+    /// Adds one rank's summary. The ranks must be added in order.
     pub fn add(&mut self, rank: usize, summary: Summary<'_>) {
         let mut inside = Totals::default();
         for (name, totals) in summary.totals {

@@ -1,4 +1,4 @@
-//! What one rank keeps of its calls, and how rank 0 collects that.
+//! What one rank records of its calls, and how rank 0 collects the records.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -17,12 +17,13 @@ use weft_comm::Comm;
 use weft_comm::hooks::CallRecorder;
 use weft_comm::metadata::{Metadata, decode, encode};
 
-/// Of 48 bytes each.
+/// The most spans that a rank keeps. Each takes 48 bytes.
 const MAX_SPANS: usize = 1 << 20;
-/// Calls of one function that move nothing and follow as closely as this, as in a loop of tests, are one span.
+/// Calls of one function that move no bytes and follow each other this closely, as in a loop of
+/// `MPI_Test`, become one span.
 const MERGING_GAP: Duration = Duration::from_micros(20);
 
-/// A thread's outermost call. Those that it makes in turn count as part of it.
+/// The outermost call that a thread is in. Calls nested in it count as part of it.
 #[derive(Clone, Copy)]
 struct OpenCall {
     name: &'static str,
@@ -42,7 +43,7 @@ pub struct Recorder {
     wants_profile: bool,
     wants_trace: bool,
     records: Mutex<Records>,
-    /// At rank 0.
+    /// Only rank 0 has the file.
     file: Mutex<Option<TraceFile>>,
 }
 
@@ -56,7 +57,7 @@ struct Records {
 pub struct Timeline<'a> {
     #[serde(borrow)]
     pub spans: Vec<Span<'a>>,
-    /// How many calls came after it was full.
+    /// How many calls came after the timeline was full.
     pub left_out: u64,
 }
 
@@ -87,7 +88,8 @@ impl Recorder {
         }
     }
 
-    /// All ranks of `world` call it, in their last call. Rank 0 prints the profile and writes the trace.
+    /// Collects all records at rank 0, which prints the profile and writes the trace. All ranks of
+    /// `world` call it, inside their last call.
     pub async fn write_results(&self, world: &Comm) -> Result<()> {
         OPEN.take().into_iter().for_each(|open| self.note(OpenCall { bytes: 0, ..open }));
         let Records { totals, timeline } = std::mem::take(&mut *self.records.lock());

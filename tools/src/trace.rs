@@ -25,7 +25,7 @@ pub struct Span<'a> {
 
 pub struct TraceFile {
     path: PathBuf,
-    /// Until it fails.
+    /// After the first failure, this is the error.
     file: io::Result<BufWriter<LimitedFile>>,
     left_out: u64,
 }
@@ -74,9 +74,11 @@ impl TraceFile {
         })
     }
 
-    /// The ranks come in order, each with its host and how long after the first it began.
+    /// Writes one rank's timeline. The ranks come in order, each with its host and how long after
+    /// the first rank it began.
     ///
-    /// `serde_json` would spoil type inference in every program that links weft, by its `PartialEq`s.
+    /// The JSON is written by hand, since the `PartialEq` impls of `serde_json` would spoil type
+    /// inference in every program that links weft.
     pub fn add(&mut self, rank: usize, (host, delay): (&str, Duration), timeline: &Timeline<'_>) {
         self.left_out += timeline.left_out;
         let host = host.replace(|it: char| it.is_control() || it == '"' || it == '\\', "?");
@@ -94,7 +96,8 @@ impl TraceFile {
         });
     }
 
-    /// The job's results are worth more than its trace, so a failure is only told.
+    /// Ends the file. A failure is only printed, since the job's results are worth more than its
+    /// trace.
     pub fn close(mut self) {
         self.write(|file| file.write_all(b"\n]}\n").and_then(|()| file.flush()));
         let Self { path, left_out, .. } = &self;

@@ -78,7 +78,7 @@ fn role(comm: &Comm, root: Root) -> Role {
     comm.role(root).expect("the root was checked")
 }
 
-/// From the root to the leaves.
+/// The arguments of an operation whose data goes from the root to the other ranks.
 fn outward<'a>(
     comm: &Comm,
     root: Root,
@@ -91,7 +91,7 @@ fn outward<'a>(
     CollectiveArguments { root: Some(root), sends, receives, ..CollectiveArguments::default() }
 }
 
-/// From the leaves to the root.
+/// The arguments of an operation whose data goes from the other ranks to the root.
 fn inward<'a>(
     comm: &Comm,
     root: Root,

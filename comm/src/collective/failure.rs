@@ -1,27 +1,28 @@
 //! What follows when a collective call fails on one rank.
 //!
-//! A call counts as made on every rank, however early it fails, so the ranks stay in step. The rank on which it
-//! fails aborts it on the others: those that still need a message of the call get that rank's error.
+//! A call counts as made on every rank, however early it fails, so the ranks stay in step. The
+//! failing rank sends the others an *abort notice*, and those that still need a message of the call
+//! get that rank's error.
 
 use weft_core::{Aborted, Descendant, Error, Result, SERIAL_BITS};
 
 use crate::Comm;
 use crate::context::Contexts;
 
-/// Each time that this many steps have passed, the aborted ones before them are forgotten.
+/// Each time this many steps have passed, the engine forgets the aborted steps that are older.
 pub(crate) const STEPS_BETWEEN_EXPIRIES: u64 = 1 << 20;
 
-/// The kinds of collective call, by the steps that they take on their communicator. A step is whatever takes
-/// one of its serial numbers.
+/// The kinds of collective call, by how many steps they take on their communicator. A step is
+/// whatever takes one of the communicator's serial numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallKind {
     /// One collective operation.
     Operation,
-    /// Two, as when counts go before the data.
+    /// Two operations, as when counts go before the data.
     TwoOperations,
-    /// It duplicates the communicator, and does any other work on the duplicate.
+    /// A call that duplicates the communicator, and does any other work on the duplicate.
     Duplication,
-    /// It makes a communicator in any other way.
+    /// A call that makes a communicator in any other way.
     Construction,
 }
 
@@ -37,7 +38,8 @@ impl CallKind {
 }
 
 impl Comm {
-    /// Runs `body`, which is all of one of the program's collective calls, the checks of its arguments included.
+    /// Runs `body`, which is the whole of one of the program's collective calls, argument checks
+    /// included. If `body` fails, the call is aborted on the other ranks.
     #[inline(always)]
     pub fn collective_call<T>(
         &self,
@@ -54,14 +56,16 @@ impl Comm {
         outcome
     }
 
-    /// Takes the place of an operation that this rank refuses with `error`, and returns that.
+    /// Aborts the next operation, which this rank refuses to make because of `error`. Returns
+    /// `error`.
     #[cold]
     pub fn refuse_operation(&self, error: Error) -> Error {
         self.abort_call(CallKind::Operation, self.coming_serial(), &error);
         error
     }
 
-    /// Says whether the job ends when one of its calls fails. No rank then needs to be told.
+    /// Says whether the job ends when a call on this communicator fails. If so, no abort notices
+    /// are sent.
     pub fn set_errors_are_fatal(&self, are_fatal: bool) {
         self.team().set_aborts_on_failure(!are_fatal);
     }
@@ -73,7 +77,8 @@ impl Comm {
         self.skip_to(serials.end);
         let mut others =
             vec![Aborted { contexts: checks..checks + 1, serials: Some(serials.clone()) }];
-        // The other ranks may make the new communicator with no message, and would then wait on it for this one.
+        // The other ranks may make the new communicator with no message, and would then wait on it
+        // for this rank. So its contexts are aborted too.
         let makes_one = matches!(kind, CallKind::Duplication | CallKind::Construction);
         let child = makes_one.then(|| self.contexts().made_by_call(first).range());
         others.extend(child.clone().map(|contexts| Aborted { contexts, serials: None }));
@@ -81,8 +86,8 @@ impl Comm {
         child.into_iter().for_each(|it| self.worker().with(|engine| engine.free_contexts(it)));
     }
 
-    /// Gives up a new communicator that the program cannot be given because of `error`, and returns that.
-    /// It then fails on all its other ranks.
+    /// Gives up a new communicator that cannot be handed to the program because of `error`, and
+    /// returns `error`. The communicator then fails on all its other ranks.
     #[cold]
     pub fn abandon(self, error: Error) -> Error {
         let all = Aborted { contexts: self.contexts().range(), serials: None };
@@ -90,7 +95,8 @@ impl Comm {
         error
     }
 
-    /// Has a new communicator, made without hearing from every rank, fail if a rank lacks one of `parents`.
+    /// For a new communicator that was made without hearing from every rank: makes it fail if some
+    /// rank has failed to make one of `parents`.
     #[must_use]
     pub(crate) fn descending_from(self, parents: &[Contexts]) -> Self {
         let may_be_lacked = parents.iter().filter(|it| !it.are_predefined());
@@ -114,7 +120,8 @@ impl Comm {
         }
     }
 
-    /// No rank is half the range of serials ahead of another, so those are all in the past.
+    /// Forgets old aborted steps. No rank is ahead of another by half the range of serial numbers,
+    /// so steps up to that age are all in the past.
     #[cold]
     #[inline(never)]
     pub(crate) fn expire_aborts(&self, serial: u64) {

@@ -31,17 +31,18 @@ pub struct Call<'a, C> {
     collective: C,
 }
 
-/// Which of a rooted operation's arguments count on this rank.
+/// Which of a rooted operation's arguments are significant on this rank.
 #[derive(Clone, Copy, Debug)]
 pub struct Role {
-    /// Those of the root.
+    /// The root's arguments are.
     pub is_root: bool,
-    /// Those of the ranks that the root deals with. Within one group, the root is one of them.
+    /// The arguments of a rank that exchanges data with the root are. On an intracommunicator that
+    /// includes the root.
     pub is_leaf: bool,
 }
 
 impl<C: Collective> Call<'_, C> {
-    /// Runs it to its end.
+    /// Runs the operation to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
         if self.comm.is_instrumented() || self.comm.runtime().register.has_losses() {
@@ -74,14 +75,14 @@ impl<C: Collective> Call<'_, C> {
         )
     }
 
-    /// Starts it.
+    /// Starts the operation, and returns its request.
     pub fn start(self) -> Request {
         let serial = self.comm.next_serial();
         let check = self.instrument(Form::Nonblocking, serial);
         self.comm.spawn(tag(Form::Nonblocking, C::KIND, serial), check, Box::new(self.collective))
     }
 
-    /// Makes it persistent.
+    /// Makes the operation persistent.
     pub fn persist(self) -> Persistent {
         let serial = self.comm.next_serial();
         if let Some(check) = self.instrument(Form::Persistent, serial) {
@@ -92,7 +93,7 @@ impl<C: Collective> Call<'_, C> {
         Persistent::new(move || Ok(comm.spawn(tag, None, Arc::clone(&collective))))
     }
 
-    /// Counts its bytes for the profile, and returns its check if calls are checked.
+    /// Counts the operation's bytes for the profile, and returns its check if calls are checked.
     fn instrument(&self, form: Form, serial: u64) -> Option<CollectiveCheck> {
         let arguments =
             self.comm.is_instrumented().then(|| self.collective.arguments(self.comm))?;
@@ -144,7 +145,8 @@ impl Comm {
         }
     }
 
-    /// A rank that only sends would not notice a loss by itself.
+    /// Fails if a rank of the communicator is lost. A rank that only sends would not notice that by
+    /// itself.
     fn require_all_ranks(&self) -> Result<()> {
         let revoke =
             || self.worker().with(|engine| engine.revocation_of(self.contexts().collectives()));

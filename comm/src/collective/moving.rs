@@ -25,7 +25,7 @@ impl Comm {
         self.role(root).map(|_| self.call(Bcast { data, root }))
     }
 
-    /// Puts what each rank has in its block of the root's.
+    /// Puts each rank's data in that rank's block at the root.
     pub fn gather(
         &self,
         mine: Option<Data>,
@@ -37,7 +37,7 @@ impl Comm {
         Ok(self.call(Gather { mine, all, root, sizes }))
     }
 
-    /// Gives each rank its block of the root's.
+    /// Gives each rank its block of the root's data.
     pub fn scatter(
         &self,
         all: Blocks,
@@ -49,13 +49,13 @@ impl Comm {
         Ok(self.call(Scatter { all, mine, root, sizes }))
     }
 
-    /// Puts what each rank has in its block on all. The blocks are of one type.
+    /// Puts each rank's data in that rank's block on all ranks. The blocks are of one type.
     pub fn allgather(&self, mine: Option<Data>, all: Blocks) -> Result<Call<'_, Allgather>> {
         let mine = self.own_block(mine, &all, Sizes::Varying, Flow::ToBlocks)?;
         Ok(self.call(Allgather { mine, all }))
     }
 
-    /// Gives each rank its block of every rank's.
+    /// Gives each rank its block of every rank's data.
     pub fn alltoall(
         &self,
         outgoing: Option<Blocks>,
@@ -88,7 +88,8 @@ impl Comm {
         })
     }
 
-    /// This rank's data, which in place is its block. Fails if the two do not match.
+    /// This rank's data: `mine`, or with `MPI_IN_PLACE`, its block of `all`. Fails if `mine` does
+    /// not match the block.
     fn own_block(
         &self,
         mine: Option<Data>,

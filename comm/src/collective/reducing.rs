@@ -12,7 +12,8 @@ use super::Call;
 use crate::Comm;
 
 impl Comm {
-    /// Gives the root the reduction of all ranks' data. What does not count on this rank is empty.
+    /// Gives the root the reduction of all ranks' data. An argument that is not significant on this
+    /// rank is empty.
     pub fn reduce(
         &self,
         mine: Option<Data>,
@@ -44,8 +45,8 @@ impl Comm {
         Ok(self.call(Allreduce(self.reduction(mine, result, op)?)))
     }
 
-    /// Gives each rank its block of that reduction. In place, `result` holds all this rank's data,
-    /// and the block goes at its start.
+    /// Gives each rank its block of the reduction of all ranks' data. In place, `result` holds all
+    /// this rank's data, and the block goes at its start.
     pub fn reduce_scatter(
         &self,
         mine: Option<Data>,
@@ -72,8 +73,8 @@ impl Comm {
         Ok(self.call(ReduceScatter { reduction, bounds }))
     }
 
-    /// Gives each rank the reduction of the data of those before it, and of its own if
-    /// `is_inclusive`. If not, the result of rank 0 does not count.
+    /// Gives each rank the reduction of the data of the ranks before it, and with `is_inclusive`,
+    /// of its own. Without that, rank 0 gets no result.
     pub fn scan(
         &self,
         mine: Option<Data>,

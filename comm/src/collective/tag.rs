@@ -1,8 +1,9 @@
 //! The tags that keep a communicator's collectives apart.
 //!
-//! A tag is the low bits of a call's number, under its form and its operation. So a persistent call,
-//! which keeps its tag for good, never meets a later one of another form when the numbers wrap; and
-//! ranks that call different operations by mistake do not take each other's data.
+//! A tag has three fields: the call's form, its operation, and the low bits of its serial number.
+//! So a persistent call, which keeps its tag for good, never matches a later call of another form
+//! when the numbers wrap. And ranks that call different operations by mistake do not take each
+//! other's data.
 
 use weft_collectives::Kind;
 use weft_core::{SERIAL_BITS, Tag};

@@ -26,7 +26,8 @@ pub fn balance(ranks: u32, lengths: &mut [usize]) -> Result<()> {
     Ok(())
 }
 
-/// The `count` factors of `number` that lie closest together, perhaps less some that are 1. The largest is last.
+/// The `count` factors of `number` that lie closest together, with the largest last. Factors of 1
+/// may be left out.
 fn closest_factors(number: usize, count: usize, divisors: &[usize]) -> Vec<usize> {
     let ends = |factors: &[usize]| match factors {
         [] => (1, 1),
@@ -54,8 +55,8 @@ fn closest_factors(number: usize, count: usize, divisors: &[usize]) -> Vec<usize
     best
 }
 
-/// `count` of `candidates`, which ascend, whose product is `number`, less any that are 1. The largest is last,
-/// and each is as small as the larger ones allow.
+/// Picks `count` of the ascending `candidates` whose product is `number`, and leaves out factors of
+/// 1. The largest is last, and each is as small as the larger ones allow.
 fn factor(number: usize, count: usize, candidates: &[usize]) -> Option<Vec<usize>> {
     if candidates.first()?.saturating_pow(count as u32) > number {
         return None;

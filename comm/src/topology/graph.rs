@@ -13,20 +13,20 @@ pub struct Graph(Vec<Vec<Rank>>);
 /// The weights of one rank's edges, in the order of its [`Neighbors`].
 #[derive(Debug, Default)]
 pub struct Weights {
-    /// Of those from its sources.
+    /// The weights of the edges from the rank's sources.
     pub incoming: Vec<u32>,
-    /// Of those to its destinations.
+    /// The weights of the edges to the rank's destinations.
     pub outgoing: Vec<u32>,
 }
 
 /// An edge of a distributed graph.
 #[derive(Clone, Copy, Debug)]
 pub struct Edge {
-    /// Who sends along it.
+    /// The rank that sends along the edge.
     pub source: Rank,
-    /// Who receives.
+    /// The rank that receives.
     pub destination: Rank,
-    /// Its weight, if the graph has weights.
+    /// The edge's weight, if the graph has weights.
     pub weight: u32,
 }
 
@@ -81,7 +81,8 @@ impl Comm {
         self.require_one_group()?;
         let ends = edges.iter().flat_map(|edge| [edge.source, edge.destination]);
         require_ranks(ends, self.size() as usize)?;
-        // An end learns of an edge as a word: whether it leaves there, its weight and its other end.
+        // Each end of an edge is told of it in one word: whether the edge leaves that end, its
+        // weight, and its other end.
         let word = |leaves: bool, weight: u32, other: Rank| {
             u64::from(leaves) << 63 | u64::from(weight) << 31 | u64::from(other)
         };

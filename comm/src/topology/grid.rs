@@ -8,13 +8,13 @@ use crate::Comm;
 /// One dimension of a grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dimension {
-    /// How many ranks lie along it.
+    /// How many ranks lie along the dimension.
     pub length: usize,
-    /// Whether its ends are neighbours.
+    /// Whether the dimension's two ends are neighbours.
     pub is_periodic: bool,
 }
 
-/// Ranks in row-major order.
+/// A Cartesian grid, whose ranks are in row-major order.
 #[derive(Debug)]
 pub struct Grid {
     dimensions: Vec<Dimension>,
@@ -31,17 +31,17 @@ impl Grid {
         Ok(Self { dimensions, size })
     }
 
-    /// Its dimensions.
+    /// The grid's dimensions.
     pub fn dimensions(&self) -> &[Dimension] {
         &self.dimensions
     }
 
-    /// How many places it has.
+    /// How many ranks the grid has.
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Where `rank` is.
+    /// The coordinates of `rank`.
     pub fn coordinates(&self, rank: Rank) -> Result<Vec<usize>> {
         if rank as usize >= self.size {
             let (rank, last) = (rank.cast_signed(), self.size - 1);
@@ -50,7 +50,7 @@ impl Grid {
         Ok((0..self.dimensions.len()).map(|at| self.coordinate(rank, at)).collect())
     }
 
-    /// Who is at `coordinates`, which wrap in the dimensions that are periodic.
+    /// The rank at `coordinates`, which wrap in the dimensions that are periodic.
     pub fn rank_at(&self, coordinates: &[i64]) -> Result<Rank> {
         self.require_one_each(coordinates.len(), "coordinates")?;
         (0..).zip(&self.dimensions).zip(coordinates).try_fold(
@@ -65,8 +65,8 @@ impl Grid {
         )
     }
 
-    /// Whom `rank` receives from and sends to, when data moves `by` along a dimension. Past an edge
-    /// that is [`PROC_NULL`].
+    /// The source and the destination of `rank` when data moves `by` along a dimension. Past an
+    /// edge of the grid they are [`PROC_NULL`].
     pub fn shift(&self, rank: Rank, dimension: usize, by: i64) -> Result<[Rank; 2]> {
         if dimension >= self.dimensions.len() {
             let count = self.dimensions.len();
@@ -123,7 +123,8 @@ impl Comm {
         self.arranged(grid.size, |rank| grid.around(rank))
     }
 
-    /// Cuts its grid into those that have only the dimensions to `keep`. It takes no message.
+    /// Cuts the communicator's grid into grids that have only the dimensions to `keep`. It takes no
+    /// message.
     pub fn sub_grid(&self, keep: &[bool]) -> Result<Self> {
         let (grid, own) = (self.grid()?, self.rank());
         grid.require_one_each(keep.len(), "flags")?;

@@ -18,7 +18,7 @@ use crate::comm::Parts;
 /// How a communicator's ranks are arranged.
 #[derive(Debug)]
 pub struct Topology {
-    /// What is known of the whole.
+    /// The kind of topology, with what this rank knows of the whole.
     pub shape: Shape,
     neighbors: Arc<Neighbors>,
 }
@@ -26,7 +26,7 @@ pub struct Topology {
 /// The kinds of topology.
 #[derive(Debug)]
 pub enum Shape {
-    /// A Cartesian one.
+    /// A Cartesian grid.
     Grid(Grid),
     /// A graph that every rank knows whole.
     Graph(Graph),
@@ -40,7 +40,7 @@ impl Comm {
         self.topology().map(|topology| &topology.neighbors).ok_or_else(|| lacks("topology"))
     }
 
-    /// Its grid. Fails if it has none.
+    /// The communicator's grid. Fails if it has none.
     pub fn grid(&self) -> Result<&Grid> {
         match self.topology().map(|topology| &topology.shape) {
             Some(Shape::Grid(grid)) => Ok(grid),
@@ -48,7 +48,7 @@ impl Comm {
         }
     }
 
-    /// Its graph. Fails unless it has one that is not distributed.
+    /// The communicator's graph. Fails if it has none, or a distributed one.
     pub fn graph(&self) -> Result<&Graph> {
         match self.topology().map(|topology| &topology.shape) {
             Some(Shape::Graph(graph)) => Ok(graph),
@@ -56,7 +56,8 @@ impl Comm {
         }
     }
 
-    /// The weights of this rank's edges, if they have any. Fails unless it is a distributed graph.
+    /// The weights of this rank's edges, if they have any. Fails unless the topology is a
+    /// distributed graph.
     pub fn weights(&self) -> Result<Option<&Weights>> {
         match self.topology().map(|topology| &topology.shape) {
             Some(Shape::Distributed(weights)) => Ok(weights.as_ref()),
@@ -64,7 +65,8 @@ impl Comm {
         }
     }
 
-    /// This rank's place in a topology of `nodes`, if it has one. Fails if ranks are too few.
+    /// This process's rank in a topology of `nodes` ranks, if it is among them. Fails if the
+    /// communicator is too small.
     pub fn place_among(&self, nodes: usize) -> Result<Option<Rank>> {
         self.require_one_group()?;
         if nodes > self.size() as usize {
@@ -77,7 +79,7 @@ impl Comm {
         Ok(Some(self.rank()).filter(|&rank| (rank as usize) < nodes))
     }
 
-    /// A communicator of the first `nodes` ranks, with the topology that `arrange` gives for one.
+    /// A communicator of the first `nodes` ranks. `arrange` gives the topology as one rank sees it.
     fn arranged(
         &self,
         nodes: usize,

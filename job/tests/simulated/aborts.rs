@@ -64,7 +64,7 @@ fn refuse_calls(is_checked: bool) {
                     }
                 }
             }
-            // Each rank's block follows its notices and its messages, so all of those are then in.
+            // A rank's block follows its abort notices and its messages, so all have then arrived.
             let (mut outgoing, mut incoming) = (vec![0; size], vec![0; size]);
             let [outgoing, incoming] =
                 [&mut outgoing, &mut incoming].map(|it| Blocks::equal(lend(it), size, 1));
@@ -136,7 +136,7 @@ fn join_that_a_follower_refuses_fails_in_both_groups() {
             } else {
                 let bridge = || Ok(Bridge { comm: world, remote_leader: 1 - side, tag: 0 });
                 match half.join(0, bridge).await {
-                    // The culprit's own group needs nothing of it, and may succeed.
+                    // The refusing rank's own group needs nothing from it, and may succeed.
                     Ok(both) if side == culprit % 2 => {
                         return perform(world, world.barrier()).await.map(|()| drop(both));
                     }

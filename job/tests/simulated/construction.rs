@@ -95,7 +95,7 @@ fn message_that_comes_before_its_communicator_is_kept_for_it_alone() {
     }
 }
 
-/// The groups have different first ranks but one tag, so their talk could be confused.
+/// The groups have different first ranks but one tag, so their messages could be confused.
 #[test]
 fn overlapping_groups_make_their_communicators_one_after_another() {
     for seed in seeds(100) {

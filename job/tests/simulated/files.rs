@@ -17,7 +17,7 @@ use crate::rig::{Cluster, lend_as};
 /// What memory holds where nothing is to be read.
 const UNTOUCHED: u8 = 0xee;
 
-/// A filetype, and the same as a list.
+/// A filetype, and a list of the offsets of its bytes.
 #[derive(Clone)]
 struct Shape {
     datatype: Datatype,
@@ -88,7 +88,7 @@ impl Shape {
 }
 
 impl RankAccess {
-    /// That of each byte of the view, without end.
+    /// The file offset of each byte of the view, without end.
     fn offsets(&self) -> impl Iterator<Item = usize> {
         (0..).flat_map(|tile| self.shape.offsets_from(self.displacement + tile * self.shape.extent))
     }

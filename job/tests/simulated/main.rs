@@ -1,4 +1,4 @@
-//! Communicators and collectives on simulated jobs.
+//! Communicators, collectives, windows and files on simulated jobs.
 
 mod aborts;
 mod algorithms;

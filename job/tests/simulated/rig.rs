@@ -8,7 +8,7 @@ use weft_job::Job;
 use weft_settings::Settings;
 use weft_topology::{Binding, Machine};
 
-/// Every host is this, with CPUs 0 to 15.
+/// The topology of every host, which has CPUs 0 to 15.
 const HOST: &str = "package:2 [numa] l3:2 core:2 pu:2";
 
 pub struct Cluster {

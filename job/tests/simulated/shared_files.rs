@@ -25,7 +25,7 @@ async fn append(file: &File, record: u8) -> Result<()> {
     .map(drop)
 }
 
-/// Counts this rank in, and waits until `ranks` have been.
+/// A barrier outside MPI: counts this rank in `arrived`, and waits until that reaches `ranks`.
 async fn wait_for_ranks(process: &Process, arrived: &Cell<u32>, ranks: u32) {
     arrived.update(|it| it + 1);
     for _ in 0..100_000 {

@@ -7,17 +7,18 @@ use weft_collectives::Kind;
 
 use super::description::{RootArgument, StepDescription, StepKind};
 
-/// One rank's account of its call.
+/// What one rank reports about its collective call.
 #[derive(Serialize, Deserialize)]
 pub struct CallDescription {
     pub job_rank: u32,
-    /// Which of two groups it is in.
+    /// On an intercommunicator, which of the two groups the rank is in.
     pub side: Option<bool>,
-    /// In that group.
+    /// The rank within its group.
     pub rank: usize,
     pub call: String,
-    /// Whether every rank must have called a function of this name. weft makes calls of its own, and
-    /// several of Rust's methods are one operation.
+    /// Whether every rank must have called a function of this name. That holds only for the C
+    /// functions on the program's own communicators: weft makes calls of its own, and several Rust
+    /// methods are one operation.
     pub is_user_call: bool,
     pub step: StepDescription,
 }
@@ -25,7 +26,7 @@ pub struct CallDescription {
 /// How two ranks differ.
 pub struct Mismatch<'a> {
     subject: &'static str,
-    /// Each with what it has passed.
+    /// The two ranks, each with a phrase for what it has passed.
     sides: [(&'a CallDescription, String); 2],
 }
 
@@ -35,7 +36,8 @@ pub fn find_mismatch(all: &[CallDescription]) -> Option<Mismatch<'_>> {
     checks.into_iter().find_map(|check| check(&all))
 }
 
-/// Compares each rank that has a `value` with the first that has.
+/// Compares the ranks that have a `value` with the first of them, and returns the first pair that
+/// does not agree.
 fn first_unlike<'a, T>(
     ranks: impl IntoIterator<Item = &'a CallDescription>,
     value: impl Fn(&'a CallDescription) -> Option<T>,
@@ -68,7 +70,8 @@ fn calls_differ<'a>(all: &[&'a CallDescription]) -> Option<Mismatch<'a>> {
 }
 
 fn roots_differ<'a>(all: &[&'a CallDescription]) -> Option<Mismatch<'a>> {
-    // The root's group, and its rank there as far as this one knows.
+    // The root's group, and `Ok` with the root's rank. A rank that passed `MPI_PROC_NULL` knows
+    // only that it is not the root, which is `Err` with its own rank.
     let root = |it: &CallDescription| {
         it.step.root.map(|claim| match claim {
             RootArgument::Rank(rank) => (it.side.map(|side| !side), Ok(rank)),
@@ -115,7 +118,7 @@ fn counts_differ<'a>(all: &[&'a CallDescription]) -> Option<Mismatch<'a>> {
 fn signatures_differ<'a>(all: &[&'a CallDescription]) -> Option<Mismatch<'a>> {
     let mut senders = Vec::from_iter(all.iter().copied().filter(|it| !it.step.sends.0.is_empty()));
     let receivers = Vec::from_iter(all.iter().copied().filter(|it| !it.step.receives.0.is_empty()));
-    // Mostly all ranks pass the same, and then one stands for all.
+    // Senders mostly pass the same signature, and then one of them stands for all.
     if receivers.iter().all(|it| it.step.receives.0.len() == 1) {
         senders.dedup_by(|a, b| a.side == b.side && a.step.sends == b.step.sends);
     }

@@ -1,4 +1,5 @@
-//! What a rank tells the judge about one collective call.
+//! The arguments of one step of a collective call, in a form that can travel to the rank that
+//! compares them.
 
 use serde::{Deserialize, Serialize};
 use weft_collectives::{Kind, Root};
@@ -19,13 +20,13 @@ pub struct StepDescription {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum StepKind {
-    /// With its [`Kind`].
+    /// A collective operation, with the index of its [`Kind`].
     Operation(Form, u8),
     Exchange,
     Construction,
 }
 
-/// A [`Root`] that can travel.
+/// A [`Root`] that can be serialized.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum RootArgument {
     Rank(usize),
@@ -33,7 +34,7 @@ pub(crate) enum RootArgument {
     Beside,
 }
 
-/// The signature for each peer: none, one for all, or one each.
+/// The type signatures of a rank's data: none, one for all peers, or one for each.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Signatures(pub Vec<Outline>);
 

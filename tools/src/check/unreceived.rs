@@ -9,7 +9,8 @@ use weft_comm::{Comm, is_point_to_point};
 
 const MOST_SHOWN: usize = DropReport::MOST_LISTED;
 
-/// Stops the job if a message waits for a receive. All the job's ranks call it, after their last.
+/// Stops the job if any message still waits for a receive. All ranks of the job call it, after
+/// their last receive.
 pub async fn check_for_unreceived_messages(comm: &Comm) -> Result<()> {
     await_all_messages(comm).await?;
     let runtime = comm.runtime();
@@ -40,7 +41,8 @@ pub async fn check_for_unreceived_messages(comm: &Comm) -> Result<()> {
     Err(runtime.stop_for(error.at(runtime.rank(), weft_comm::calls::current())))
 }
 
-/// A sender's messages keep their order, so one more from each shows that all have come.
+/// Waits for all messages that are on their way here. A sender's messages keep their order, so one
+/// more from each sender shows that all have come.
 async fn await_all_messages(comm: &Comm) -> Result<()> {
     let mut notices = vec![Vec::new(); comm.size() as usize];
     let peers: Vec<_> =

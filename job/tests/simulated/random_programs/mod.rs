@@ -23,7 +23,7 @@ use crate::rig::Cluster;
 struct Run {
     /// `None` for a rank that has died, or waits for ever.
     outcomes: Vec<Option<Result<()>>>,
-    /// Whether a deadlock could have been proved at any time, as the watch proves one.
+    /// Whether a deadlock could have been proved at any time, as the monitor proves one.
     was_proved: bool,
 }
 
@@ -52,7 +52,7 @@ fn run(script: &Script, seed: u64, check: bool, mistake: Option<(usize, u32, Mis
         was_proved |=
             all_wait && traffic.try_fold((0, 0), add).is_some_and(|(sent, taken)| sent == taken);
     });
-    // What still waits holds its rank, which would never be freed.
+    // End the tasks that still wait, since they would keep their rank from being freed.
     for worker in job.workers() {
         worker.with(|engine| engine.isolate(&error!(Other, "the job has ended")));
         worker.run_tasks();
@@ -60,7 +60,7 @@ fn run(script: &Script, seed: u64, check: bool, mistake: Option<(usize, u32, Mis
     Run { outcomes, was_proved }
 }
 
-/// Runs `program_of_rank`, and tells the rank of the script's death as its sentinel would.
+/// Runs `program_of_rank`, and reports the script's death to the rank as its monitor would.
 async fn monitored<T>(
     job: &Job,
     process: &Process,
@@ -108,7 +108,8 @@ fn survivors_of_a_death_all_end_and_fail_only_where_the_victim_had_a_part() {
     }
 }
 
-/// A slip that makes a difference in some step of `script`.
+/// Picks a step and a rank, and a mistake that makes a difference there. `None` if the step allows
+/// none.
 fn mistake_in(script: &Script, random: &mut Rng) -> Option<(usize, u32, Mistake)> {
     let step = random.usize(..script.steps.len());
     let members = &script.comms[script.steps[step].comm];

@@ -1,4 +1,4 @@
-//! One rank's way through a script. It checks each result against what the script says.
+//! Runs a script on one rank, and checks each result against what the script says.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -30,11 +30,11 @@ pub enum Mistake {
 pub struct RunState<'a> {
     pub script: &'a Script,
     pub seed: u64,
-    /// With its step and its rank of the job.
+    /// The mistake, with its step and the job's rank that makes it.
     pub mistake: Option<(usize, u32, Mistake)>,
     /// How many ranks are computing, or have not begun.
     pub busy: Cell<u32>,
-    /// It outlives the operations of ranks that die or give up.
+    /// The buffers of all operations. They outlive the operations of ranks that die or give up.
     pub memory: RefCell<Vec<Vec<u32>>>,
 }
 
@@ -54,7 +54,7 @@ struct Started {
     expected: Expected,
 }
 
-/// What an operation must leave in the stage's memory.
+/// What an operation must leave in the run's memory.
 enum Expected {
     Nothing,
     Words(usize, Vec<u32>),
@@ -74,7 +74,7 @@ impl<'a> RankRunner<'a> {
         }
     }
 
-    /// It goes on after an error only if the victim of the script is to blame.
+    /// Runs all steps. After an error it goes on only if the script's death explains the error.
     pub async fn perform(mut self) -> Result<()> {
         self.run.busy.update(|it| it - 1);
         for (step, it) in self.run.script.steps.iter().enumerate() {
@@ -115,7 +115,7 @@ impl<'a> RankRunner<'a> {
         self.wait_all().await
     }
 
-    /// `None` for the failure of a step on a communicator that has the victim.
+    /// Turns an error into `None` if the step's communicator has the rank that has died.
     fn allow_failure<T>(&self, step: usize, outcome: Result<T>) -> Result<Option<T>> {
         let Script { comms, steps } = self.run.script;
         let has_the_victim =
@@ -126,13 +126,13 @@ impl<'a> RankRunner<'a> {
         }
     }
 
-    /// Some of the victim's messages may be missing.
+    /// Whether `rank` of `comm` has died, so that some of its messages may be missing.
     fn has_died(&self, comm: usize, rank: u32) -> bool {
         self.process.network.is_dead(self.run.script.comms[comm][rank as usize])
     }
 
     fn keep(&self, mut words: Vec<u32>, basic: Predefined) -> (usize, Data) {
-        // SAFETY: the stage keeps the words, untouched, until the job has ended.
+        // SAFETY: the run's state keeps the words, untouched, until the job has ended.
         let data =
             unsafe { Data::from_raw(words.as_mut_ptr().cast(), words.len(), Datatype::new(basic)) };
         let mut memory = self.run.memory.borrow_mut();
@@ -231,7 +231,8 @@ impl<'a> RankRunner<'a> {
         Ok(())
     }
 
-    /// Receives are looked at in the order of their posting, in which a sender's messages must fill them.
+    /// Checks receives in the order of their posting, which is the order in which a sender's
+    /// messages must fill them.
     async fn wait_all(&mut self) -> Result<()> {
         for Started { step, request, expected } in std::mem::take(&mut self.started) {
             let outcome = self.process.worker.completion(request).await.result();

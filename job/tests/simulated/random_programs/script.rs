@@ -21,16 +21,17 @@ pub struct Step {
 pub enum Action {
     Messages(Vec<ScriptMessage>, Wildcard),
     Collective(Collective),
-    /// With the colour and key of each rank, and the communicator of colour 0. The others follow it.
+    /// With each rank's colour and key, and the index of the communicator of the lowest colour.
+    /// Those of the other colours follow it.
     Split(Vec<(u32, i64)>, Option<usize>),
     Duplicate(usize),
     /// Every rank waits for all that it has started.
     WaitAll,
-    /// This rank of the job.
+    /// This rank of the job dies.
     Die(u32),
 }
 
-/// Its ranks are those of its step's communicator.
+/// One message. Its ranks are those of its step's communicator.
 #[derive(Clone, Copy)]
 pub struct ScriptMessage {
     pub from: u32,
@@ -80,8 +81,8 @@ impl Script {
         script
     }
 
-    /// The victim dies among calls that survivors can always end: none takes any source, and no
-    /// communicator is used whose making may have failed on some.
+    /// A script in which one rank dies among calls that the survivors can always end: none receives
+    /// from any source, and none uses a communicator whose making may have failed on some ranks.
     pub fn with_a_death(random: &mut Rng) -> Self {
         let mut script = Self::empty(random);
         (0..random.usize(..5)).for_each(|_| script.add(random, false));
@@ -143,7 +144,8 @@ impl Script {
         self.steps.push(Step { comm, action });
     }
 
-    /// A colour that no rank has is left out.
+    /// Adds the communicators of a split, and returns the index of the first. A colour that no rank
+    /// has gets none.
     fn split(&mut self, comm: usize, keys: &[(u32, i64)]) -> usize {
         let (first, mut ranks) = (self.comms.len(), Vec::from_iter(0..keys.len()));
         ranks.sort_by_key(|&rank| keys[rank]);
@@ -159,7 +161,7 @@ fn length(random: &mut Rng) -> usize {
     random.usize(..=most)
 }
 
-/// What the rank or message `source` has in `step`.
+/// The data of the rank or message `source` in `step`.
 pub fn words_of(step: usize, source: usize, len: usize) -> Vec<u32> {
     let mut random = Rng::with_seed((step << 16 | source) as u64);
     (0..len).map(|_| random.u32(..1 << 20)).collect()
