@@ -17,7 +17,7 @@ const COLUMNS: usize = 32;
 type Row = [f64; COLUMNS];
 type Failure = Box<dyn Error + Send + Sync>;
 
-/// What lies beyond the first row. All other sides are cold.
+/// The temperature beyond the first row. All other sides are cold.
 const HEATER: Row = [100.0; COLUMNS];
 
 fn main() -> Result<(), Failure> {
@@ -33,7 +33,7 @@ fn main() -> Result<(), Failure> {
     Ok(())
 }
 
-/// Takes `steps` from what is at `path`, or from a cold plate, and returns this rank's rows.
+/// Runs `steps` steps from the plate at `path`, or from a cold plate, and returns this rank's rows.
 fn go_on(world: &Comm, path: &Path, steps: u32) -> Result<Vec<Row>, Failure> {
     let (rank, size) = (world.rank(), world.size());
     if size > ROWS {

@@ -44,7 +44,7 @@ static void callbacks_run_on_dup_replace_delete_and_free(void) {
     CHECK(attribute(second, asked) == 3 && attribute(second, always) == 5 && attribute(second, never) == -1);
     MPI_Comm_delete_attr(first, never);
     CHECK(deleted == 17 && attribute(first, never) == -1);
-    /* A freed key still serves the attributes that have it. */
+    /* A key that has been freed still works for the attributes that use it. */
     MPI_Comm_free_keyval(&asked), MPI_Comm_free_keyval(&always), MPI_Comm_free_keyval(&never);
     CHECK_EQ(asked, MPI_KEYVAL_INVALID);
     MPI_Comm_free(&first), MPI_Comm_free(&second);

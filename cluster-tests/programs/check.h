@@ -1,5 +1,5 @@
-/* What the self-checking programs share. Each can be built against any MPI; with -DOTHER_MPI it
- * leaves out what weft promises beyond the standard. */
+/* Helpers for the self-checking programs. Each program can be built against any MPI. With -DOTHER_MPI it leaves out
+ * the checks of what weft promises beyond the standard. */
 #ifndef CHECK_H
 #define CHECK_H
 
@@ -81,7 +81,7 @@ static inline int class_of(int code) {
     return class;
 }
 
-/* The value of a key, or "" if there is none. It lasts until the next call. */
+/* The value of an info key, or "" if there is none. The next call overwrites the returned string. */
 static inline const char *value_of(MPI_Info info, const char *key) {
     static char value[MPI_MAX_INFO_VAL];
     int room = sizeof value, found = 0;
@@ -89,7 +89,7 @@ static inline const char *value_of(MPI_Info info, const char *key) {
     return found ? value : "";
 }
 
-/* A pattern in which bytes that are moved, lost or from another seed show. */
+/* A byte pattern that reveals bytes that were moved, lost, or made from another seed. */
 static inline unsigned char pattern(size_t at, int seed) {
     return (unsigned char)(((uint32_t)at + (uint32_t)seed * 40503u) * 2654435761u >> 24);
 }
@@ -104,7 +104,7 @@ static inline int holds(const void *buffer, size_t bytes, int seed) {
     return 1;
 }
 
-/* Zeros, with one to spare that shows a write past the end. */
+/* A zeroed buffer, with one extra byte that reveals a write past the end. */
 static inline char *blank(size_t bytes) {
     char *buffer = calloc(bytes + 1, 1);
     CHECK(buffer);

@@ -38,7 +38,8 @@ static int completed(int code) {
     return code == MPI_SUCCESS ? MPI_Wait(&request, MPI_STATUS_IGNORE) : code;
 }
 
-/* Each returns its code, and sets what the first element that it receives must be, or -1. */
+/* Each function below runs one collective and returns its error code. It sets `due` to the first element that this
+ * rank must receive, or to -1. */
 static int bcast(int count, int *due) {
     *due = rank == 0 ? -1 : out[0] - rank;
     return MPI_Bcast(rank == 0 ? out : in, count, MPI_INT, 0, comm);
@@ -148,7 +149,7 @@ static void constructor_that_talks_fails_on_all(void) {
     end();
 }
 
-/* The other ranks make it with no message, so they learn of the failure when they use it. */
+/* The other ranks create the communicator with no message, so they learn of the failure only when they use it. */
 static void communicator_that_one_rank_lacks_fails_on_the_others(void) {
     MPI_Comm made;
     begin();
@@ -200,7 +201,7 @@ static void bad_local_leader_on_a_follower_reaches_the_other_group(void) {
     end();
 }
 
-/* `code` is that of a call to which the rank `culprit` has passed no place for `made`. */
+/* `code` is the result of a call in which rank `culprit` passed NULL for the new communicator. */
 static void fails_now_or_at_first_use(int culprit, int code, MPI_Comm *made) {
     CHECK(rank != culprit || code != MPI_SUCCESS);
     if (code == MPI_SUCCESS) code = MPI_Barrier(*made), MPI_Comm_free(made);

@@ -126,7 +126,7 @@ static void scatter_ignores_the_send_count_of_all_but_the_root(void) {
     free(all);
 }
 
-/* The standard forbids it, but other libraries allow it. */
+/* The standard forbids a receive count larger than what is sent, but other libraries allow it. */
 static void scatterv_into_more_room_than_is_sent(void) {
     int counts[MOST_BLOCKS], starts[MOST_BLOCKS], all[MOST_BLOCKS], mine[3] = {-1, -1, -1};
     if (getenv("WEFT_CHECK")) return;

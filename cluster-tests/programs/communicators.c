@@ -27,7 +27,7 @@ static void check_group(MPI_Group group, int first, int step, int count) {
     CHECK(group == MPI_GROUP_NULL);
 }
 
-/* The same for whom the ranks of `comm` really reach. It frees the communicator. */
+/* As `check_group`, for the processes that the ranks of `comm` really reach. Frees the communicator. */
 static void check_peers(MPI_Comm comm, int first, int step, int count) {
     int is_inter, peers[MOST];
     MPI_Group group;

@@ -1,4 +1,4 @@
-/* Two processes of different jobs, whose threads all connect them at once, again and again. */
+/* Two processes of different jobs connect and disconnect repeatedly, from several threads at once. */
 #include <pthread.h>
 
 #include "check.h"

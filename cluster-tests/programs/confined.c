@@ -11,7 +11,8 @@
 
 #include "check.h"
 
-/* Whom the process admits as a tracer: -1 is anyone, and 0 nobody. Yama has no call that tells. */
+/* The pid that this process has last passed to PR_SET_PTRACER: -1 is anyone, and 0 nobody. Yama has no call that
+ * reads it back. */
 static long tracer;
 
 int prctl(int option, ...) {
@@ -31,9 +32,10 @@ static void init(void) {
 
 static void undumpable(void) { CHECK_EQ(prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L), 0); }
 
-/* Often enough for every way of moving a long message to be tried. */
+/* Sends enough long messages for every rendezvous protocol to be tried. */
 static void messages(void) {
-    /* Without address randomization it lies alike in all ranks, so a copy from the wrong one succeeds. */
+    /* Without address randomization these buffers have the same address in all ranks, so a copy from the wrong
+     * process would not fault. */
     static char out[LONG_BYTES], in[LONG_BYTES];
     const int lengths[] = {8, 5000, LONG_BYTES};
     for (int round = 0; round < 24; round++) {
@@ -105,7 +107,7 @@ static void all_kinds(void) {
     created_window();
 }
 
-/* Two calls in turn, since a trace merges a run of one. */
+/* Alternates two functions, since a trace merges consecutive calls of one function. */
 static void many_calls(void) {
     for (int i = 0; i < 20000; i++) {
         MPI_Send(&i, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD);
@@ -175,7 +177,7 @@ static int count_entries(const char *path) {
     return count;
 }
 
-/* The thread that answers a peer may hold one descriptor more for a moment. */
+/* The thread that answers a peer may hold one extra descriptor for a moment. */
 static void descriptors_do_not_grow(void) {
     int before = count_entries("/proc/self/fd"), word;
     for (int step = 1; step < size; step++) {
@@ -195,7 +197,7 @@ static void close_outputs(void) {
     close(2);
 }
 
-/* Enough to overwrite a segment's control block, or to fill a pipe. */
+/* Prints enough to overwrite a segment's control block, or to fill a pipe. */
 static void print_much(void) {
     for (int line = 0; line < 20000; line++) printf("%-10d\n", line);
     fflush(stdout);

@@ -25,7 +25,7 @@ KEPT void raises_fpe(void) { depth = raise(SIGFPE); }
 KEPT void raises_ill(void) { depth = raise(SIGILL); }
 
 /* glibc aborts from inside `free`. */
-KEPT void spoils_the_heap(void) {
+KEPT void corrupts_the_heap(void) {
     char *volatile block = malloc(5000);
     ((volatile size_t *)block)[-1] = 1;
     free(block);
@@ -45,7 +45,7 @@ KEPT void calls_nowhere(void) {
 }
 
 /* The unwinder faults too, when it looks at the code to which this would return. */
-KEPT void spoils_the_stack(void) {
+KEPT void corrupts_the_stack(void) {
     ((void *volatile *)__builtin_frame_address(0))[1] = nowhere;
     raises_fpe();
     depth++;
@@ -102,10 +102,10 @@ int main(int argc, char **argv) {
     CASE(reads_past_a_file);
     CASE(raises_fpe);
     CASE(raises_ill);
-    CASE(spoils_the_heap);
+    CASE(corrupts_the_heap);
     CASE(overflows);
     CASE(calls_nowhere);
-    CASE(spoils_the_stack);
+    CASE(corrupts_the_stack);
     CASE(crashes_in_threads);
     CASE(has_a_handler);
     CASE(sets_a_handler);

@@ -32,7 +32,8 @@ static void check_bounds(MPI_Datatype type, int bytes, int lb, int extent, int t
     }
 }
 
-/* Checks that `made` is the ints at `places`, by sending it as plain ints and back, and frees it. */
+/* Checks that the type `made` selects the ints at `places`, by exchanging it with plain ints in both directions.
+ * Frees the type. */
 static void check_places(const int *places, int n) {
     int spread[INTS], packed[INTS], back[INTS] = {0}, count;
     MPI_Status status;
@@ -48,7 +49,7 @@ static void check_places(const int *places, int n) {
     MPI_Type_free(&made);
 }
 
-/* Checks what `made` says of the call that made it, from one MPI_INT. */
+/* Checks the envelope and contents of the type `made`, which was built from MPI_INT. */
 static void check_contents(int combiner, const int *ints, int n_ints, const int *addresses,
                            int n_addresses, const int *counts, int n_counts) {
     MPI_Count n[4], got_counts[INTS];

@@ -1,4 +1,4 @@
-/* Uses MPI in the way of the first argument, and then ends in the way of the second. */
+/* Uses MPI in the way that the first argument names, and then ends the process in the way that the second names. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -75,7 +75,7 @@ static void sessions_after_the_world(void) {
     MPI_Comm_free(&comm), MPI_Session_finalize(&last);
 }
 
-/* The first rank is through before the others have asked for what it has sent. They then go on together. */
+/* Rank 0 finishes before the other ranks have received what it has sent. The others then go on without it. */
 static void first_rank_is_early(void) {
     MPI_Session session = begin();
     MPI_Comm comm = everyone(session), rest;
@@ -90,7 +90,7 @@ static void first_rank_is_early(void) {
     MPI_Comm_free(&rest), MPI_Comm_free(&comm), MPI_Session_finalize(&session);
 }
 
-/* The first rank closes its only session, on which the others wait outside MPI, and talks to them in a second. */
+/* Rank 0 finalizes its only session while the others wait outside MPI, and then talks to them in a second session. */
 static void sessions_differ(void) {
     MPI_Session session = begin();
     MPI_Comm comm = everyone(session);
@@ -137,7 +137,7 @@ static void children_exit(void) {
     session();
 }
 
-/* A rank that has begun another session is missed again. */
+/* Once a rank has begun another session, its exit counts as a failure again. */
 static void last_rank_vanishes_in_a_second_session(void) {
     session();
     MPI_Comm comm = everyone(begin());
@@ -173,7 +173,7 @@ static void child_outlives_the_world(void) {
 enum { REUSED = 256 };
 static int far_end;
 
-/* It runs after the library's handler. */
+/* An exit handler, which runs after the library's own. */
 static void check_reused_descriptors(void) {
     char byte;
     int is_intact = recv(far_end, &byte, 1, MSG_DONTWAIT) == -1;
@@ -181,7 +181,7 @@ static void check_reused_descriptors(void) {
     if (!is_intact) fprintf(stderr, "a descriptor was written to or closed\n"), _exit(1);
 }
 
-/* Every number that the library had becomes a socket of the program's, which has a reply waiting. */
+/* Reuses every descriptor number that the library had for a socket of the program's, which has a reply waiting. */
 static void descriptors_are_reused(void) {
     static const char reply[] = "cmd=finalize_ack\n";
     int ends[2];

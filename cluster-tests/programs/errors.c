@@ -33,7 +33,7 @@ static void wrong_rank_tag_or_count(void) {
 #endif
 }
 
-/* A half that went ahead would leave a stray message, or take the one sent afterwards. */
+/* If the send half ran it would leave a stray message. If the receive half ran it would take the later message. */
 static void refused_sendrecv_does_neither_half(void) {
     int *in = data + 1;
     errors_return();

@@ -85,7 +85,7 @@ static void long_sends(void) {
     MPI_Send(block, LONG_BYTES, MPI_BYTE, next, 5, ring);
 }
 
-/* It ends only if sends are buffered. */
+/* Finishes only if sends are buffered. */
 static void short_sends(void) {
     give(next, 5);
     take(prev, 5);
@@ -122,7 +122,7 @@ static void threads_all_wait(void) {
     take(prev, 1);
 }
 
-/* Jobs that are not to be accused. */
+/* Jobs that are slow, and must not be reported as deadlocked. */
 
 static void *give_late(void *unused) {
     sleep(LONG_SECONDS);
@@ -167,7 +167,7 @@ static void suspended(void) {
     }
 }
 
-/* It is a deadlock once the debugger has gone. */
+/* No deadlock may be reported while a debugger is attached, but one must be after the debugger has detached. */
 static void debugged(void) {
     int attached[2];
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -183,7 +183,7 @@ static void debugged(void) {
     take(next, 0);
 }
 
-/* These three never end, though something could end them. */
+/* The next three jobs never end, but something could still end their waits, so they are not deadlocks. */
 
 static void generalized(void) {
     MPI_Request request = MPI_REQUEST_NULL;

@@ -1,5 +1,5 @@
-/* MPI's rules for what ranks see of each other in a file, in the ways that a host's cache would break
- * them. The files are in $TMPDIR. */
+/* MPI's consistency rules for files, tested in the ways that a host's page cache would break them. The files are in
+ * $TMPDIR. */
 #include "files.h"
 
 /* Runs a statement on each rank in turn. */

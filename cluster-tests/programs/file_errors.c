@@ -3,7 +3,7 @@
 
 static int culprit;
 
-/* The `bad` value on one rank. */
+/* Gives `bad` on the rank `culprit`, and `good` on all others. */
 #define ONE(bad, good) (rank == culprit ? (bad) : (good))
 #define FOR_EACH_CULPRIT for (culprit = 0; culprit < size; culprit++, MPI_Barrier(WORLD))
 

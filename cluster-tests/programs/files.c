@@ -177,7 +177,7 @@ static void sequential_file_takes_a_view_where_it_has_got_to(void) {
     conclude(&file, "abcde", 5);
 }
 
-/* Each rank starts only once the one before has come back from starting. */
+/* Each rank starts its call only after the previous rank's call has returned. */
 static void nonblocking_collectives_wait_for_nobody(void) {
     prepare(NULL, 0);
     MPI_File file = open_as(NEW);

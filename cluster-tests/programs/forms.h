@@ -9,7 +9,8 @@ enum { BLOCKING, NONBLOCKING, PERSISTENT, LARGE_COUNT, FORMS = 2 * LARGE_COUNT }
 /* Which form COLLECTIVE calls. */
 static int form;
 
-/* Calls MPI_Name, MPI_Iname or MPI_Name_init, or the _c twin of one, and waits for its end. */
+/* Calls MPI_Name, MPI_Iname or MPI_Name_init, or the large-count form of one of them, and waits for it to
+ * complete. */
 #define COLLECTIVE(Name, name, ...)                                                         \
     do {                                                                                    \
         MPI_Request request_ = MPI_REQUEST_NULL;                                            \
@@ -67,7 +68,7 @@ static inline void use_comm(MPI_Comm comm, int side) {
 /* The elements that each side gives in a round: few and many, and none in one direction. */
 static const int AMOUNTS[][2] = {{0, 6}, {2, 0}, {14, 2}, {1002, 20002}, {20002, 1002}};
 
-/* One call. Over the rounds, each form meets each amount, in place and not, and the root moves. */
+/* One call of a collective. The rounds cover each form with each amount, in place and not, with a changing root. */
 struct round {
     int number;
     int near_amount, far_amount;

@@ -1,4 +1,4 @@
-/* One element of more bytes than an int counts or one kernel copy moves. Needs two ranks. */
+/* Sends one element that has more bytes than an int can count or one kernel copy can move. Needs two ranks. */
 #include <sys/mman.h>
 
 #include "check.h"

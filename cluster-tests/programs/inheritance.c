@@ -1,4 +1,4 @@
-/* What a rank gets from its launcher. The first argument is the way to look at it. */
+/* What a rank inherits from its launcher. The first argument names the case to run. */
 #include <signal.h>
 #include <sys/select.h>
 #include <unistd.h>
@@ -47,7 +47,7 @@ static void generations(void) {
     MPI_Finalize();
 }
 
-/* No rank flushes after it has joined. With an argument, stdout has been used before. */
+/* No rank flushes stdout after MPI_Init. With an argument, stdout has already been used before MPI_Init. */
 static void crash_after_printing(void) {
     if (arguments[2]) puts("before"), fflush(stdout);
     MPI_Init(NULL, NULL), find_place();

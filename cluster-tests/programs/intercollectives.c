@@ -1,4 +1,4 @@
-/* Every collective on an intercommunicator, in every form. A job of one has none. */
+/* Every collective on an intercommunicator, in every form. A job of one rank skips them. */
 #include "moving.h"
 #include "reducing.h"
 

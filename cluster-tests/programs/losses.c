@@ -1,5 +1,5 @@
-/* Losses that a job outlives, each in the way that the argument names. Errors are returned. A survivor prints
- * "survived" once it has had the errors that it is due, and "finalized" at its end. */
+/* Losses that a job survives. The argument names the case, and errors are returned. A survivor prints "survived" once
+ * it has had the errors that it expects, and "finalized" at its end. */
 #define _GNU_SOURCE
 #include <ctype.h>
 #include <signal.h>
@@ -29,7 +29,7 @@ static void hear_from_all(void) {
     for (int other = 1; other < size; other++) MPI_Recv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
-/* Windows. With the second argument "create", origins reach a target through its server. */
+/* Windows. With the second argument "create", the window is private memory, so the target serves each access. */
 
 static MPI_Win new_window(void) {
     static long memory[2];
@@ -41,7 +41,7 @@ static MPI_Win new_window(void) {
     return window;
 }
 
-/* The others are told that the victim holds the lock. It dies once they have all heard. */
+/* The victim takes the lock, tells the other ranks, and dies once they have all heard. */
 static MPI_Win window_locked_by_the_victim(int target) {
     MPI_Win window = new_window();
     if (rank == VICTIM) CHECK_EQ(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window), MPI_SUCCESS);
@@ -60,7 +60,7 @@ static void dies_holding_a_lock(void) {
     expect_loss(MPI_Win_lock_all(0, window));
 }
 
-/* The survivors' own contention is no error. */
+/* Contention for a lock among the survivors must not be an error. */
 static void dies_holding_no_lock(void) {
     MPI_Win window = new_window();
     if (rank == VICTIM) {
@@ -168,7 +168,7 @@ static void cannot_connect(void) {
     MPI_Comm_group(WORLD, &all);
     MPI_Group_excl(all, 1, (int[]){VICTIM}, &others);
     if (rank == VICTIM) run_out_of_descriptors();
-    /* One of these is its first message to that rank. */
+    /* One of these sends is the victim's first message to its destination, and so needs a new connection. */
     for (int other = 0; rank == VICTIM && other < size; other++)
         if (other != VICTIM && MPI_Send(&word, 1, MPI_INT, other, 5, WORLD)) break;
     fail_in_collectives(WORLD);
@@ -178,7 +178,7 @@ static void cannot_connect(void) {
     CHECK_EQ(word, size - 1);
 }
 
-/* Two jobs, which meet by a port's name in the file that the second argument names. */
+/* Two jobs, which connect through a port. The second argument names the file that holds the port's name. */
 
 static MPI_Comm accept_a_job(void) {
     char port[MPI_MAX_PORT_NAME] = "";
@@ -199,7 +199,7 @@ static MPI_Comm connect_to_a_job(void) {
     return server;
 }
 
-/* It never sends to the client, so no transport of its own would notice. */
+/* The server never sends to the client, so none of its transports would notice the client's death. */
 static void only_receives(void) {
     MPI_Comm client = accept_a_job();
     int clients;

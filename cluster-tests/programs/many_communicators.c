@@ -26,7 +26,7 @@ static void cycle(int times) {
     }
 }
 
-/* One block lost in each barrier would be megabytes. */
+/* Leaking even one allocation in each cycle would add up to megabytes. */
 static void million_cycles_leak_nothing(void) {
     cycle(10000);
     long long before = heap_bytes();

@@ -151,8 +151,8 @@ static void matched_probe_takes_its_message_out_of_the_queue(void) {
     free(in);
 }
 
-/* Rank 0 has no receive posted while everyone writes to it, and is told nothing of the mail. */
-static void mail_is_found_later_by_probing(void) {
+/* All ranks send to rank 0 while it has no receive posted, and it must find their messages by probing. */
+static void unexpected_messages_are_found_by_probing(void) {
     enum { N = 300 };
     char *out[N];
     int *seen = calloc(size, sizeof *seen);
@@ -186,4 +186,4 @@ MAIN(CASE(short_message_does_not_overtake_a_long_one),
      CASE(communicators_and_collectives_do_not_mix),
      CASE(probe_reports_a_message_and_leaves_it),
      CASE(matched_probe_takes_its_message_out_of_the_queue),
-     CASE(mail_is_found_later_by_probing))
+     CASE(unexpected_messages_are_found_by_probing))

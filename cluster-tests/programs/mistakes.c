@@ -122,7 +122,7 @@ static void never_completed(void) {
     if (rank == 1) MPI_Recv(ints, 4, MPI_INT, 0, 7, WORLD, MPI_STATUS_IGNORE);
 }
 
-/* All of this only looks wrong. */
+/* A correct program that only looks wrong, and must raise no alarm. */
 static void none(void) {
     MPI_Datatype four, evens;
     MPI_Request requests[4];

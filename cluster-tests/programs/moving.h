@@ -14,7 +14,7 @@ enum { ALL = 0 };
 
 static int seed_of(int side, int from, int to) { return (from * MOST_BLOCKS + to) * 2 + side; }
 
-/* Varying blocks include empty ones, and are as long in both directions, as in place they must. */
+/* Blocks of varying size include empty ones. They have the same size in both directions, as MPI_IN_PLACE requires. */
 static int ints_between(int amount, int a, int b) {
     return shape == EQUAL ? amount : amount * ((a + b) % 3);
 }

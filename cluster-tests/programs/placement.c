@@ -1,5 +1,5 @@
-/* Each rank prints its number, the job's size, its host, how many ranks share that, and its program's
- * number. With `abort`, the last rank then ends the job, and with `abort` or `wait` the others wait. */
+/* Each rank prints its rank, the job's size, its host, the number of ranks on that host, and its MPI_APPNUM. With
+ * `abort`, the last rank then ends the job. With `abort` or `wait`, the other ranks wait. */
 #define _GNU_SOURCE
 #include <sched.h>
 

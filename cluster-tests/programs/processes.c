@@ -90,7 +90,8 @@ static void join_fails_in_both_groups(MPI_Comm local, int leader, MPI_Comm peer)
     MPI_Comm_set_errhandler(local, MPI_ERRORS_ARE_FATAL);
 }
 
-/* The second brood has never met the first, until a group that holds the first is joined to it. */
+/* The children of the second spawn are not connected to those of the first, until MPI_Intercomm_create joins them to
+ * a group that contains the first. */
 static void children_of_two_spawns_are_joined_through_their_parents(void) {
     MPI_Comm elder = spawn(ARGS("elder"), 2, MPI_INFO_NULL, WORLD), family, all;
     MPI_Comm younger = spawn(ARGS("younger"), 2, MPI_INFO_NULL, WORLD);
@@ -136,7 +137,7 @@ static void halves_of_one_job_connect(void) {
     if (rank == 0) MPI_Close_port(port);
 }
 
-/* The socket is the program's again afterwards. */
+/* After MPI_Comm_join, the program must be able to use the socket again. */
 static void join_over(int socket, int is_high) {
     MPI_Comm both;
     char byte = 0;
@@ -234,7 +235,8 @@ static void every_rank_spawns_a_hundred_times(void) { cycle(100, MPI_COMM_SELF),
 
 static void child_fails_while_connected(void) { MPI_Barrier(spawn(ARGS("fail"), 2, MPI_INFO_NULL, WORLD)); }
 
-/* As at an exit. The numbers stay open, since weft's own thread may be using them. */
+/* Closes all files, as an exit would. Each descriptor is replaced by /dev/null, since weft's own thread may be using
+ * it. */
 static void let_all_files_go(void) {
     int nothing = open("/dev/null", O_RDWR);
     for (int file = 3; file < 4096; file++)
@@ -362,7 +364,7 @@ int main(int argc, char **argv) {
         CASE(halves_of_one_job_connect),
         CASE(socket_joins_two_processes),
         CASE(mistakes_fail_on_every_rank_and_change_nothing),
-        /* These run only by name. */
+        /* The cases below run only when they are named on the command line. */
         CASE(two_hundred_cycles_leak_nothing),
         CASE(every_rank_spawns_a_hundred_times),
         CASE(child_fails_while_connected),

@@ -145,7 +145,7 @@ static void names_of_mpi_1_work(void) {
     MPI_Type_struct(3, (int[]){1, 1, 1}, (MPI_Aint[]){-3, 0, 6}, (MPI_Datatype[]){MPI_LB, MPI_INT, MPI_UB}, &type);
     MPI_Type_lb(type, &lower), MPI_Type_ub(type, &upper), MPI_Type_free(&type);
     CHECK(lower == -3 && upper == 6);
-    /* One marker leaves the other bound to the data, of later types too. */
+    /* With only MPI_LB set, the upper bound still follows the data, also in types that are built from this type. */
     MPI_Datatype inner;
     MPI_Type_struct(2, (int[]){1, 1}, (MPI_Aint[]){-4, 0}, (MPI_Datatype[]){MPI_LB, MPI_INT}, &inner);
     MPI_Type_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 32}, (MPI_Datatype[]){inner, MPI_INT}, &type);

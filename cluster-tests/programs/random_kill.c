@@ -1,5 +1,6 @@
-/* Mixed traffic, until the rank in the first argument is killed, as many microseconds after MPI_Init as
- * the second says, or after its start if that is negative. With a third, the others go on to finalize. */
+/* Runs mixed traffic until a rank is killed. The first argument is that rank. The second is the delay in microseconds
+ * after MPI_Init or, if negative, after the process's start. With a third argument, the other ranks go on to
+ * finalize. */
 #include <signal.h>
 #include <time.h>
 

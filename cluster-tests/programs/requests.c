@@ -194,7 +194,7 @@ static void unmatched_synchronous_send_is_cancelled(void) {
         MPI_Wait(requests, &status);
         CHECK(cancelled(&status));
     }
-    /* One to itself is gone at once, if it has arrived or goes through shared memory. */
+    /* A send to the process itself is cancelled at once, if it has arrived or goes through shared memory. */
     const char *transport = getenv("WEFT_TRANSPORT");
     for (int probes = transport && strcmp(transport, "shm"); probes <= 1; probes++) {
         int done = 0;

@@ -260,7 +260,7 @@ static void remapped_and_read_only_memory_sends_what_it_holds_now(void) {
     free(in);
 }
 
-/* A blocking send of this length does not wait to be asked for its bytes. */
+/* A blocking send of this length sends its data as an eager prefix, without waiting for the receiver's answer. */
 static void middling_message_lands_in_gaps_or_in_a_sum_whenever_it_is_received(void) {
     enum { COUNT = 10000, ROUNDS = 40 };
     static int out[COUNT], in[2 * COUNT];

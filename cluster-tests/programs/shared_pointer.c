@@ -1,4 +1,5 @@
-/* What the shared file pointer and atomic mode need: nothing of the directory, and no rank in MPI. */
+/* The shared file pointer and atomic mode need no write access to the directory, and no other rank to be inside
+ * MPI. */
 #include <dirent.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
@@ -13,7 +14,7 @@ static int entries_in(const char *name) {
     return count - 2;
 }
 
-/* Makes root obey permissions like any other user, or lets it off again. */
+/* Makes root obey file permissions like any other user, or restores its privilege. */
 static void obey_permissions(int obeys) {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct sets[2];

@@ -1,5 +1,5 @@
-/* Prints what MPI_Init and a long message changed that is the program's own: the number of each signal
- * whose handling differs, "stack" for the signal stack, and a line for each habit that malloc has lost. */
+/* Prints which of the program's own state MPI_Init and a long message have changed: the number of each signal whose
+ * handling differs, "stack" for the signal stack, and a line for each change in how malloc behaves. */
 #include <malloc.h>
 #include <mpi.h>
 #include <signal.h>
@@ -19,7 +19,7 @@ static int maps_large_blocks(void) {
     return during >= before + 64 * MIB && mallinfo2().hblkhd < during;
 }
 
-/* It gives the top of its heap back once 64 MiB are free there, and often sooner. */
+/* glibc returns the top of its heap to the kernel once 64 MiB are free there, and often sooner. */
 static int trims_the_heap(void) {
     enum { BLOCKS = 2048 };
     static void *volatile blocks[BLOCKS];

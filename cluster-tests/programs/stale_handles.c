@@ -48,7 +48,7 @@ static void handler(void) {
     MPI_Comm_dup(WORLD, &comm);
     STALE(MPI_Errhandler, MPI_ERR_ERRHANDLER, MPI_Comm_create_errhandler(ignore, &it),
           (MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), MPI_Comm_set_errhandler(comm, it)), MPI_Errhandler_free(&it));
-    /* One that is still in use comes back under its own handle. */
+    /* A freed handler that a communicator still uses is returned under its old handle. */
     MPI_Comm_create_errhandler(ignore, &first), MPI_Comm_set_errhandler(comm, first);
     copy = first, MPI_Errhandler_free(&first);
     MPI_Comm_create_errhandler(ignore, &later), MPI_Comm_get_errhandler(comm, &got);
@@ -121,7 +121,7 @@ static void live_handles_last_and_freed_ones_stay_refused_as_their_number_grows(
     }
 }
 
-/* With so many requests, they hear only later that their communicators are gone. */
+/* With so many requests, they learn only later that their communicators have been freed. */
 static void request_keeps_the_handler_of_its_freed_communicator(void) {
     enum { N = 1000 };
     static MPI_Request requests[N];

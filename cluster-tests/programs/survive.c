@@ -144,9 +144,9 @@ static void buffer_too_large_to_lock(void) {
     CHECK(holds(buffer, 3 * MIB, 1));
 }
 
-/* On a cable that has been slowed down, `disaster` strikes while rank 0 is fetching one long message and
- * offering another. It prints the seconds until both have ended, and their errors. */
-static void lose_rank_1(void (*disaster)(void)) {
+/* On a slowed-down cable, runs `inject_fault` while rank 0 is receiving one long message and sending another. Rank 0
+ * prints the seconds until both have ended, and their errors. */
+static void lose_rank_1(void (*inject_fault)(void)) {
     char *out = blank(4 * MIB), *in = blank(4 * MIB), sent[MPI_MAX_ERROR_STRING], got[MPI_MAX_ERROR_STRING];
     int length, is_there;
     MPI_Request sending, receiving = MPI_REQUEST_NULL;
@@ -155,9 +155,9 @@ static void lose_rank_1(void (*disaster)(void)) {
     MPI_Probe(prev, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
     if (rank == 0) MPI_Irecv(in, 4 * MIB, MPI_BYTE, 1, 0, WORLD, &receiving);
-    /* The other rank's disaster may come first, so nothing here may end a request. */
+    /* The other rank may inject its fault first, so nothing here may complete a request. */
     for (double start = MPI_Wtime(); MPI_Wtime() < start + 1;) MPI_Iprobe(prev, 1, WORLD, &is_there, MPI_STATUS_IGNORE);
-    disaster();
+    inject_fault();
     double struck = MPI_Wtime();
     MPI_Error_string(MPI_Wait(&receiving, MPI_STATUS_IGNORE), got, &length);
     MPI_Error_string(MPI_Wait(&sending, MPI_STATUS_IGNORE), sent, &length);
@@ -180,17 +180,17 @@ static void cut_rdma(void) {
     CHECK_EQ(system(lose_roce), 0);
 }
 
-/* Each rank mends its end once it has had its errors, so that the abort gets through. */
-static void lose_rank_1_and_mend(void (*cut)(void)) {
+/* Each rank repairs its end of the cable once it has had its errors, so that the abort gets through. */
+static void lose_rank_1_and_repair(void (*cut)(void)) {
     lose_rank_1(cut);
     CHECK_EQ(system("/sbin/tc qdisc del dev eth0 root"), 0);
     while (rank > 0) pause();
     MPI_Abort(WORLD, 3);
 }
 
-static void cable_goes_down(void) { lose_rank_1_and_mend(cut_the_cable); }
+static void cable_goes_down(void) { lose_rank_1_and_repair(cut_the_cable); }
 
-static void rdma_goes_down(void) { lose_rank_1_and_mend(cut_rdma); }
+static void rdma_goes_down(void) { lose_rank_1_and_repair(cut_rdma); }
 
 static void kill_rank_1(void) {
     if (rank == 1) raise(SIGKILL);
@@ -201,8 +201,8 @@ static void peer_dies(void) {
     MPI_Abort(WORLD, 3);
 }
 
-/* Each fills the other's buffers with short messages, and then rank 1 computes for longer than it takes to
- * notice a loss with libfabric. */
+/* Each rank fills the other's buffers with short messages. Then rank 1 computes for longer than libfabric's keepalive
+ * takes to declare a loss. */
 static void peer_computes(void) {
     enum { N = 300 };
     int out[N], in;

@@ -31,7 +31,7 @@ static void exchange(int tag) {
         MPI_Request requests[2];
         IN_TURN(MPI_Irecv(in, bytes, MPI_BYTE, prev, tag, WORLD, &requests[0]));
         IN_TURN(MPI_Isend(out, bytes, MPI_BYTE, next, tag, WORLD, &requests[1]));
-        /* A thread that blocked while it had the turn could keep out the one its peer needs. */
+        /* A thread that blocked in MPI while it had the turn could keep out the thread that its peer needs. */
         while (level == MPI_THREAD_SERIALIZED && !done) {
             IN_TURN(MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE));
             if (!done) sched_yield();

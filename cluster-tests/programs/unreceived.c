@@ -2,7 +2,7 @@
 #include "heap.h"
 #include "refused.h"
 
-/* Together they are more than WEFT_UNEXPECTED_LIMIT. */
+/* Together these messages exceed WEFT_UNEXPECTED_LIMIT. */
 enum { MESSAGES = 10000, BYTES = 8000 };
 /* For the buffers that a transport and the queue keep. */
 enum { ALLOWANCE = 16 * MIB };
@@ -121,7 +121,7 @@ static void senders_that_wait_for_a_match_are_released(void) {
     MPI_Comm_free(&comm), free(sent);
 }
 
-/* No two of the inner ones are siblings, so each is remembered by itself. */
+/* No two of the inner communicators share a parent, so each takes its own entry in the record of freed ones. */
 static void what_is_remembered_of_them_is_bounded(void) {
     long long before = heap_bytes();
     for (int i = 0; i < 100000; i++) {

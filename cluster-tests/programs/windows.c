@@ -146,7 +146,7 @@ ON_EACH_FLAVOR(exclusive_lock_keeps_a_plain_counter_exact, CELLS) {
     CHECK_EQ(settled(w, 1), rank ? 0 : size * ROUNDS);
 }
 
-/* The owner's own additions take another way than those of the others. */
+/* The target's additions to its own memory take a different path from those of the other ranks. */
 ON_EACH_FLAVOR(atomic_accesses_of_every_kind_keep_one_counter_exact, CELLS) {
     const long one = 1;
     MPI_Aint counter = cell(w, 0, 2);

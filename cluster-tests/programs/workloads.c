@@ -7,7 +7,7 @@
 static int n, *numbers;
 static MPI_Request *requests;
 
-/* Each of 0 to n - 1 once, far from the one before. */
+/* A permutation of 0 to n - 1, in which consecutive values are far apart. */
 static int shuffled(int i) { return (int)(i * 7919L % n); }
 
 static void cancel_all(void) {
@@ -47,7 +47,7 @@ static void early_messages(void) {
     receive_all(0, 1);
 }
 
-/* Their data has gaps, so it goes in fragments, which all wait for room at once. */
+/* The messages have gaps, so they are sent in fragments, and all wait for room in the transport at once. */
 static void long_messages_matched_at_once(void) {
     enum { BLOCK = 13000 };
     static char sent[3 * BLOCK], got[2 * BLOCK];
@@ -158,7 +158,7 @@ static void nonblocking_collectives(void) {
     MPI_Comm_free(&ring), free(got);
 }
 
-/* It is called through a pointer, so that it keeps its name and is not inlined. */
+/* Is called through a pointer, so that it is not inlined and callgrind can find it by name. */
 static void measured(void (*run)(void)) {
     run();
     __asm__ volatile("");

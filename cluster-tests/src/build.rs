@@ -18,7 +18,7 @@ const C_FLAGS: &[&str] = &["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werr
 /// The binary interface that a program is built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
-    /// The standard one, through weft's `mpicc`.
+    /// The standard ABI: compiled with weft's `mpicc`.
     Standard,
     /// MPICH's: compiled with MPICH's own header, and linked to weft's `libmpi.so.12`.
     Mpich,
@@ -27,10 +27,10 @@ pub enum Abi {
 }
 
 impl Abi {
-    /// All of them.
+    /// All three ABIs.
     pub const ALL: [Self; 3] = [Self::Standard, Self::Mpich, Self::OpenMpi];
 
-    /// weft's installed C library for it.
+    /// The path of weft's installed C library for this ABI.
     pub fn library(self) -> PathBuf {
         prefix().join(match self {
             Self::Standard => "lib/libmpi_abi.so.1",
@@ -58,7 +58,7 @@ pub fn scratch() -> &'static Path {
     &SCRATCH
 }
 
-/// The folder of the UCX and libfabric that jobs are to load. It is empty for the system's own.
+/// The folder of the UCX and libfabric that jobs should load. An empty path means the system's own.
 pub fn network_libraries() -> PathBuf {
     env::var_os("NETWORK_LIBRARIES").unwrap_or_default().into()
 }
@@ -119,7 +119,8 @@ fn compiler(source: &Path, abi: Abi) -> Command {
     command
 }
 
-/// The folder of the libraries of Debian's Open MPI, with its headers in `openmpi/include`. It is only unpacked.
+/// The library folder of Debian's Open MPI, which is unpacked but not installed. Its headers are in
+/// `openmpi/include`.
 pub fn debian_open_mpi() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let _lock = lock("peers");
@@ -130,10 +131,11 @@ pub fn debian_open_mpi() -> &'static Path {
     &FOLDER
 }
 
-/// Its header is that of MPI 3.1, so weft's prototypes follow it. The compiler refuses any that differ.
+/// Open MPI's header covers only MPI 3.1, so weft's prototypes are included after it. The compiler refuses
+/// any prototype that differs.
 fn open_mpi_include_flags() -> [OsString; 8] {
     let header = fs::read_to_string(prefix().join("include/mpi.h")).expect("weft is installed");
-    // Its `MPI_Aint_add` and `MPI_Aint_diff` are macros.
+    // In Open MPI, `MPI_Aint_add` and `MPI_Aint_diff` are macros.
     let is_wanted = |line: &&str| {
         !line.starts_with(['#', ' ', '/', 't'])
             && line.ends_with(");")

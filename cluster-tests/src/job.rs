@@ -69,7 +69,7 @@ impl Job {
         self
     }
 
-    /// Takes back a variable that was set for this job.
+    /// Removes a variable that was set for this job.
     pub fn without(mut self, name: &str) -> Self {
         self.variables.remove(OsStr::new(name));
         self
@@ -203,7 +203,7 @@ pub fn run(command: &Command, limit: Duration) -> Outcome {
         limited.current_dir(directory);
     }
 
-    // Files, since a stray rank that held a pipe open would hang the test.
+    // Output goes to files, since a stray rank that held a pipe open would hang the test.
     let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().expect("a temporary file"));
     let share = |file: &fs::File| file.try_clone().expect("a spare descriptor");
     limited.stdin(Stdio::null()).stdout(share(&stdout)).stderr(share(&stderr));

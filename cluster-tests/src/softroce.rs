@@ -18,14 +18,15 @@ const BOOT_LIMIT: Duration = Duration::from_secs(25 * 60);
 /// The first boot on a machine also fetches a kernel.
 const SET_UP_LIMIT: Duration = Duration::from_secs(5 * 60);
 
-/// One CPU with no AVX takes little more than half the work to emulate.
+/// A guest with one CPU and no AVX takes little more than half the work to emulate.
 const GUEST: &str = "-cpu Nehalem -smp 1";
 
 const ROCE_PORT: u16 = 4791;
 /// Where `softroce-job.sh` sends the name of each job.
 const NAME_PORT: u16 = 9;
 
-/// The jobs of one boot, whose ranks are dealt round the guests. One that fails stops no other.
+/// The jobs of one boot. Ranks are assigned to the guests round-robin. A job that fails does not stop the
+/// later jobs.
 #[derive(Default)]
 pub struct Plan {
     script: String,
@@ -49,7 +50,7 @@ impl Plan {
 
     /// Boots the guests and runs the jobs in order.
     pub fn run(&self) -> Boot {
-        // It stays until the next boot, for whoever must look into a failure.
+        // This folder is kept until the next boot, for debugging a failure.
         let share = scratch().join("softroce");
         _ = fs::remove_dir_all(&share);
         fs::create_dir(&share).expect("the target directory is writable");
@@ -97,7 +98,7 @@ impl Boot {
 pub struct Packet {
     /// What it does.
     pub kind: Kind,
-    /// Its source host, its queue pair and its sequence number, which a packet sent again repeats.
+    /// The source host, queue pair and sequence number. A retransmitted packet has the same id.
     pub id: (u8, usize, usize),
     /// How many bytes follow its base transport header.
     pub len: usize,

@@ -62,7 +62,7 @@ fn srun_starts_a_job_under_any_distribution_with_either_plugin() {
 }
 
 #[test]
-fn tasks_with_no_pmi_are_an_error_unless_a_farm_is_asked_for() {
+fn tasks_with_no_pmi_are_an_error_unless_task_farm_is_set() {
     let outcome = run("srun -n4 --mpi=none $PLACEMENT");
     assert!(!outcome.status.success() && outcome.stdout.is_empty(), "{outcome}");
     outcome.assert_stderr_has(&["4 tasks", "--mpi=pmi2", "--mpi=pmix", "WEFT_TASK_FARM=on"]);
@@ -111,8 +111,8 @@ fn abort_and_scancel_leave_nothing_on_any_host() {
     assert_eq!(outcome.assert_success().stdout, "5\n", "{outcome}");
 }
 
-/// What weft has said, without SLURM's own words.
-fn said(outcome: &Outcome) -> Vec<&str> {
+/// The lines that weft has printed, without SLURM's own messages.
+fn weft_messages(outcome: &Outcome) -> Vec<&str> {
     outcome.stderr.lines().filter(|it| it.starts_with("weft: ")).collect()
 }
 
@@ -136,7 +136,8 @@ fn death_abort_or_deadlock_under_plain_srun_ends_the_job_and_is_told_once() {
         ];
         let is_right = |(line, start): (&&str, &str)| line["weft: ".len()..].starts_with(start);
         assert!(
-            said(&outcome).len() == starts.len() && said(&outcome).iter().zip(starts).all(is_right),
+            weft_messages(&outcome).len() == starts.len()
+                && weft_messages(&outcome).iter().zip(starts).all(is_right),
             "{outcome}"
         );
         let codes = Vec::from_iter(outcome.stdout.lines());
@@ -166,7 +167,7 @@ fn host_that_vanishes_ends_the_job_on_both_sides() {
         cat srun mpiexec >&2");
     let is_named =
         |line: &&str| line.contains("rank 1 on node2 is lost: its host has not answered");
-    assert_eq!(said(&outcome).into_iter().filter(is_named).count(), 2, "{outcome}");
+    assert_eq!(weft_messages(&outcome).into_iter().filter(is_named).count(), 2, "{outcome}");
     assert_eq!(outcome.stdout, "1\n", "{outcome}");
 }
 

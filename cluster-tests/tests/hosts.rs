@@ -1,8 +1,8 @@
-//! Which way a job takes between hosts with several interfaces. The hosts are network namespaces.
+//! Which interface a job uses between hosts that have several. The hosts are network namespaces.
 
 use weft_cluster_tests::{Abi, Job, Launcher, compile, prefix, repository};
 
-/// `wiring` is as `hosts.sh` takes it.
+/// A job on `hosts` hosts. `wiring` is the SET-UP argument of `hosts.sh`.
 fn on_hosts(hosts: usize, wiring: &str) -> Job {
     let rig = Job::new(repository().join("cluster-tests/hosts.sh")).launcher(Launcher::Alone);
     rig.without("UCX_NET_DEVICES").args([&hosts.to_string(), wiring])

@@ -79,7 +79,8 @@ fn ucx_that_cannot_start_is_an_error_with_the_cause() {
     assert_eq!(outcome.stdout, "");
 }
 
-/// Turning cross-memory attach off makes weft set `UCX_TLS`, and a user's bad value shows who won.
+/// Turning cross-memory attach off makes weft set `UCX_TLS`. The user's value is a bad one, so an error shows
+/// that it won.
 #[test]
 fn users_setting_wins_over_wefts_from_a_variable_or_a_file() {
     let tuned = exchange().env("WEFT_CROSS_MEMORY", "off").env("WEFT_LOG", "info");

@@ -14,26 +14,27 @@ const SHORT_MESSAGES: u32 = 100;
 const LONG_MESSAGES: usize = 4;
 const SECONDS_TO_NOTICE_A_LOSS: u32 = 120;
 
-/// Each library, a setting that confines it to TCP, how many brief jobs it runs at most, and the lowest
-/// limit on locked memory that the docs promise it, in MiB.
+/// For each library: its name, a setting that confines it to TCP, the most brief jobs to run, and the lowest
+/// limit on locked memory that the docs promise, in MiB.
 const LIBRARIES: [(&str, &str, usize, usize); 2] =
     [("ucx", "UCX_TLS=tcp", 50, 8), ("ofi", "FI_PROVIDER=tcp", 8, 40)];
 
 const WAYS_TO_CLOSE: [&str; 4] = ["abandon", "release", "drop", "hang-up"];
 
-const PATIENT: &str = "WEFT_GRACE=unlimited";
+const UNLIMITED_GRACE: &str = "WEFT_GRACE=unlimited";
 
 /// A message of 4 MiB then takes eight seconds.
 const SLOW_DOWN: &str = "tc qdisc add dev eth0 root netem rate 4mbit limit 100";
-/// A search for the peer's address that began while the cable was cut would fail the next
-/// connection that waits on it.
-const MEND: &str = "sh -c 'tc qdisc del dev eth0 root 2>/dev/null; ip neighbour flush dev eth0'";
+/// Repairs the cable. It also flushes the neighbour table, since an ARP lookup that began while the cable was
+/// cut would fail the next connection.
+const REPAIR_CABLE: &str =
+    "sh -c 'tc qdisc del dev eth0 root 2>/dev/null; ip neighbour flush dev eth0'";
 
 /// Runs a command as a user who may still open root's files.
 const NOT_ROOT: [&str; 4] =
     ["setpriv", "--reuid=65534", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"];
 
-/// The places where `softroce-nfs.sh` puts its export.
+/// The mount points of `softroce-nfs.sh`.
 const NFS_MOUNTS: [&str; 3] = ["v4", "nolock", "served"];
 
 /// `make test-long` runs them all.
@@ -67,15 +68,23 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.job(&named("windows"), 2, &[chosen, windows]);
         let counter = "atomic_accesses_of_every_kind_keep_one_counter_exact";
         plan.job(&named("counter"), 3, &[&format!("WEFT_NETWORK={library}"), windows, counter]);
-        // Each rank spoils its own cable. Any sooner, the job's name could be lost from the capture.
-        let spoil =
+        // Each rank makes its own cable lossy. Done before the job starts, that could drop the job's name
+        // from the capture.
+        let make_lossy =
             r#"tc qdisc add dev eth0 root netem loss 2% delay 1ms reorder 5% && exec "$0" "$1""#;
         plan.job(
             &named("lossy"),
             2,
-            &[chosen, "sh", "-c", spoil, survive, "messages_of_every_protocol_keep_their_order"],
+            &[
+                chosen,
+                "sh",
+                "-c",
+                make_lossy,
+                survive,
+                "messages_of_every_protocol_keep_their_order",
+            ],
         );
-        plan.command(MEND);
+        plan.command(REPAIR_CABLE);
         let hierarchical = "WEFT_ALGORITHM=allreduce=hierarchical,bcast=hierarchical";
         for case in ["many_rendezvous_wait_for_one_slow_receiver", "collectives_reach_all"] {
             plan.job(
@@ -98,24 +107,24 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.job(&named("low"), 2, &limited(least_locked_mib * MIB, &longest));
         plan.job(&named("too-low"), 2, &limited(64 << 10, &[exchange, "8", "1"]));
         for (job, case) in [("cut", "cable_goes_down"), ("rdma-cut", "rdma_goes_down")] {
-            plan.command(SLOW_DOWN).job(&named(job), 2, &[chosen, PATIENT, survive, case]);
-            plan.command(MEND);
+            plan.command(SLOW_DOWN).job(&named(job), 2, &[chosen, UNLIMITED_GRACE, survive, case]);
+            plan.command(REPAIR_CABLE);
         }
         // The shell keeps Hydra from hearing of the death first.
         let shielded = r#""$0" peer_dies; [ "$PMI_RANK" = 0 ] || sleep 150"#;
         plan.command(SLOW_DOWN).job(
             &named("death"),
             2,
-            &[chosen, PATIENT, "sh", "-c", shielded, survive],
+            &[chosen, UNLIMITED_GRACE, "sh", "-c", shielded, survive],
         );
-        plan.command(MEND);
+        plan.command(REPAIR_CABLE);
         plan.job(&named("side_effects"), 2, &[chosen, "WEFT_LOG=info", side_effects]);
     }
     let short_queue = "FI_OFI_RXM_MSG_RX_SIZE=64";
     plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", short_queue, survive, "peer_computes"]);
     for way in WAYS_TO_CLOSE {
-        // Freed memory is spoiled, so that a use of it is likely to crash.
-        // With no fairness, the provider acts on a hang-up while it has packets left to read.
+        // `MALLOC_PERTURB_` overwrites freed memory, so that a use of it is likely to crash. The low fairness
+        // makes the provider act on a hang-up while it has packets left to read.
         let settings = ["MALLOC_PERTURB_=165", "FI_OFI_RXM_CQ_EQ_FAIRNESS=1"];
         let words = [&settings[..], &[env!("CARGO_BIN_EXE_unread"), way]].concat();
         plan.job(&format!("unread-{way}"), 2, &words);
@@ -151,7 +160,7 @@ fn bytes_in(packets: &[Packet], kind: Kind) -> usize {
     packets.iter().filter(|packet| packet.kind == kind).map(|packet| packet.len).sum()
 }
 
-/// The length that each RDMA READ asked for, but those by which libfabric's ranks watch each other.
+/// The length that each RDMA READ asked for, leaving out the 8-byte reads of the libfabric keepalive.
 fn reads(packets: &[Packet]) -> Vec<usize> {
     let asked = |packet: &Packet| match packet.kind {
         Kind::Read { bytes: bytes @ 9.. } => Some(bytes),
@@ -172,7 +181,7 @@ fn eight_bytes_go_as_one_send_with_no_read(library: &str) {
             .unwrap_or_else(|| panic!("no send carries message {message}"))
     };
     let carriers: Vec<_> = (0..SHORT_MESSAGES).map(carrier).collect();
-    // The first few share the cable with the making of connections.
+    // Skip the first few messages, which share the cable with connection set-up.
     let steady = &packets[carriers[10]..=carriers[carriers.len() - 1]];
     // libfabric returns credit in a send of its own, after 64 messages in one direction.
     let (messages, credits) = (carriers.len() - 10, if library == "ofi" { 2 } else { 0 });
@@ -185,7 +194,7 @@ fn a_mebibyte_goes_by_one_rdma_read_between_two_sends(library: &str) {
     let packets = exchange(library, "long");
     let mut asks: Vec<_> =
         (0..packets.len()).filter(|&at| packets[at].kind == Kind::Read { bytes: MIB }).collect();
-    // A slow guest may be asked twice.
+    // On a slow guest, a request may be retransmitted.
     asks.dedup_by_key(|at| packets[*at].id);
     assert_eq!(asks.len(), LONG_MESSAGES, "the reads were {:?}", reads(packets));
     assert_eq!(distinct(&packets[asks[2]..asks[3]], |kind| kind == Kind::Send), 2);
@@ -258,8 +267,8 @@ fn buffer_above_the_locked_memory_limit_goes_on_with_one_warning(library: &str) 
     for job in ["low", "lowered"].map(|job| format!("{library}-{job}")) {
         let outcome = BOOT.outcome(&job);
         outcome.assert_success().assert_stderr_has(&["may lock only", "ulimit -l"]);
-        let said = (outcome.stderr.lines().count(), &*outcome.stdout);
-        assert_eq!(said, (1, "passed on 2 ranks\n"), "{outcome}");
+        let weft_messages = (outcome.stderr.lines().count(), &*outcome.stdout);
+        assert_eq!(weft_messages, (1, "passed on 2 ranks\n"), "{outcome}");
         assert!(bytes_in(BOOT.packets(&job), Kind::Send) >= 2 * MIB);
     }
 }

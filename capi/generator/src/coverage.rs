@@ -15,17 +15,17 @@ pub fn text(table: &Table) -> String {
     let head = "| Chapter | Functions, without `MPI_` |\n| --- | --- |\n";
     format!(
         "# Coverage\n\n\
-         The library of each ABI exports each function below, as `MPI_X` and as `PMPI_X`. The page is generated \
+         In all three ABIs, weft exports each function below, as `MPI_X` and as `PMPI_X`. The page is generated \
          from `capi/table`. [Fortran](fortran.md) has each function that is built, except those that \
          the standard gives to C alone: the conversions of handles, and those to and from C's status.\n\n\
          ## Missing: {missing_count} functions\n\n\
-         A program that names one of these links and loads. A call raises \
+         A program that uses one of these functions still links and loads. A call raises \
          `MPI_ERR_UNSUPPORTED_OPERATION`, with the function's name.\n\n\
          {head}{missing}\n\
          ## Built: {built_count} functions\n\n\
          {head}{built}\n\
          ## Extensions\n\n\
-         These are no part of MPI. The libraries have them so that programs built for another MPI load. A call to one \
+         These functions are not part of MPI. weft exports them so that programs built for another MPI can load. A call to one \
          that is missing raises `MPI_ERR_UNSUPPORTED_OPERATION`, with its name.\n\n\
          | Library | Built | Missing |\n| --- | --- | --- |\n{extensions}"
     )

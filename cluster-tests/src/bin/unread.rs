@@ -1,8 +1,8 @@
-//! Closes a libfabric connection that holds unread packets, by `abandon`, `release` or `drop`, or has the
-//! provider close it because of a `hang-up`.
+//! Closes a libfabric connection that holds unread packets. The argument says how: `abandon`, `release`,
+//! `drop`, or `hang-up`, which makes the provider close it.
 //!
-//! An MPI job gets there only when a packet of the provider's own comes after the last poll, so this
-//! drives two endpoints of one process by hand.
+//! An MPI job reaches that state only if one of the provider's own packets arrives after the last poll. So
+//! this program drives two endpoints of one process by hand.
 
 use std::env;
 use std::time::Duration;
@@ -15,9 +15,9 @@ use weft_transport::{Error, Header, Link, PeerId, Result, Sink, Transport};
 const UNREAD_PACKETS: usize = 100;
 
 /// How many packets have arrived.
-struct Tally(usize);
+struct PacketCount(usize);
 
-impl Sink for Tally {
+impl Sink for PacketCount {
     fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {
         self.0 += 1;
     }
@@ -40,19 +40,19 @@ fn main() -> Result<()> {
     let (there, _) = sender.connect(1, 0, &receiver.address())?;
     let (back, _) = receiver.connect(0, 1, &sender.address())?;
 
-    let (mut tally, mut is_sent) = (Tally(0), false);
-    while tally.0 == 0 {
+    let (mut count, mut is_sent) = (PacketCount(0), false);
+    while count.0 == 0 {
         is_sent = is_sent || try_to_send(&mut sender, there);
-        sender.poll(&mut tally);
-        receiver.poll(&mut tally);
+        sender.poll(&mut count);
+        receiver.poll(&mut count);
     }
     for _ in 0..UNREAD_PACKETS {
         while !try_to_send(&mut sender, there) {
-            sender.poll(&mut tally);
+            sender.poll(&mut count);
         }
     }
     while !sender.flush() {
-        sender.poll(&mut tally);
+        sender.poll(&mut count);
     }
 
     let protocol = sender.wire_protocol();
@@ -66,10 +66,10 @@ fn main() -> Result<()> {
         Some("release") => receiver.release(back),
         Some("hang-up") => {
             drop(sender);
-            // The provider looks for such news every 10 ms.
+            // The provider checks for connection events every 10 ms.
             std::thread::sleep(Duration::from_secs(1));
-            while tally.0 <= UNREAD_PACKETS {
-                receiver.poll(&mut tally);
+            while count.0 <= UNREAD_PACKETS {
+                receiver.poll(&mut count);
             }
         }
         _ => {}

@@ -5,9 +5,9 @@ use weft_cluster_tests::{Abi, Outcome, compile, in_shell, network_libraries, pre
 const CONTAINERS: [&str; 3] =
     ["unshare -Ur", "unshare -Urpf", "setarch -R unshare -Urpf --mount-proc"];
 
-/// Runs `script` as an unprivileged user, since root may do what the kernel refuses to others. It has a
-/// network of its own and an empty directory. `confined` is on its `PATH`, and `hidden` is the same
-/// program with mode 711.
+/// Runs `script` as an unprivileged user, since root may do what the kernel refuses to others. The script has
+/// its own network and an empty directory. `confined` is on its `PATH`, and `hidden` is the same program with
+/// mode 711.
 fn as_nobody(script: &str) -> Outcome {
     // That user may be unable to reach the source tree, so what it needs is mounted elsewhere.
     let setup = r#"ip link set lo up

@@ -25,7 +25,7 @@ fn backtrace_names_the_functions_for_each_signal() {
         ("reads_past_a_file", 7, "SIGBUS"),
         ("raises_fpe", 8, "SIGFPE"),
         ("raises_ill", 4, "SIGILL"),
-        ("spoils_the_heap", 6, "SIGABRT"),
+        ("corrupts_the_heap", 6, "SIGABRT"),
     ] {
         let outcome = crash(way).run();
         let frames = frames(&outcome, signal, name);
@@ -71,13 +71,13 @@ fn wild_call_and_spoilt_stack_show_the_frames_that_there_are() {
     crash("calls_nowhere")
         .run()
         .assert_stderr_has(&["  #0 0x10\n  #1 calls_nowhere in ", "  #2 main in "]);
-    let outcome = crash("spoils_the_stack").run();
+    let outcome = crash("corrupts_the_stack").run();
     let frames = frames(&outcome, 8, "SIGFPE");
-    assert!(frames.iter().any(|it| it.contains(" spoils_the_stack in ")), "{outcome}");
+    assert!(frames.iter().any(|it| it.contains(" corrupts_the_stack in ")), "{outcome}");
 }
 
 #[test]
-fn programs_own_handler_a_child_and_the_setting_get_none() {
+fn no_backtrace_with_the_programs_own_handler_in_a_child_or_when_off() {
     for (job, code) in [
         (crash("has_a_handler"), 11),
         (crash("sets_a_handler"), 11),

@@ -31,7 +31,7 @@ fn report_gives_the_cycle_and_the_near_miss_on_each_transport_and_under_hydra() 
 }
 
 #[test]
-fn every_kind_of_wait_can_be_part_of_one() {
+fn every_kind_of_wait_can_be_part_of_a_deadlock() {
     for (way, parts) in [
         ("long_sends", ["in MPI_Send", "for rank 0 to receive a message with tag 5 on \"ring\""]),
         ("the_others_finalize", ["in MPI_Finalize", "for any rank to send a message with any tag"]),
@@ -52,7 +52,7 @@ fn synchronous_sends_expose_a_need_for_buffering() {
 }
 
 #[test]
-fn setting_makes_it_only_report() {
+fn report_setting_leaves_a_deadlocked_job_running() {
     let outcome = fault_job(&["--timeout", "6"], "cycle").env("WEFT_DEADLOCK", "report").run();
     assert_eq!(
         (outcome.status.code(), outcome.stderr.matches("deadlock").count()),
@@ -62,7 +62,7 @@ fn setting_makes_it_only_report() {
 }
 
 #[test]
-fn job_that_could_go_on_is_never_accused() {
+fn job_that_could_go_on_is_never_reported_as_deadlocked() {
     std::thread::scope(|scope| {
         for way in ["slow", "threads_help", "suspended"] {
             scope.spawn(move || assert_eq!(fault_job(&[], way).run().assert_success().stderr, ""));

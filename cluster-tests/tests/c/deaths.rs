@@ -51,8 +51,8 @@ fn death_in_a_connected_job_on_this_host_is_an_error_and_no_deadlock() {
         read -r PORT <&3; export PORT
         mpiexec -n 1 "$FAULTS" calls_and_dies || cat <&3"#;
     let outcome = in_shell(script).env("FAULTS", compile("faults", Abi::Standard)).run();
-    let said = ["of a connected job, has ended", "MPI_ERR_PROC_ABORTED"];
-    assert!(said.iter().all(|it| outcome.stdout.contains(it)), "{outcome}");
+    let weft_messages = ["of a connected job, has ended", "MPI_ERR_PROC_ABORTED"];
+    assert!(weft_messages.iter().all(|it| outcome.stdout.contains(it)), "{outcome}");
 }
 
 fn shared_files() -> Vec<String> {

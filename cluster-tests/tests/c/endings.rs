@@ -7,7 +7,7 @@ use crate::TRANSPORTS;
 
 const RANKS: usize = 3;
 
-/// Each is a use of MPI, and the ending that follows it. The first five are those that a transport bears on.
+/// Each case is a way to use MPI and a way to end the process. Only the first five depend on the transport.
 const CASES: [[&str; 2]; 13] = [
     ["sessions_after_the_world", "pthread_exit"],
     ["session", "last_thread"],
@@ -46,7 +46,8 @@ fn every_ending_succeeds_on_each_transport() {
     }
 }
 
-/// Some ranks vanish just as the others come to wait for them, and the watch's tree closes over them.
+/// Some ranks exit just as the others begin to wait for them, so the monitor's tree must reconnect around
+/// them.
 #[test]
 fn ranks_that_end_in_different_ways_at_once_all_succeed() {
     for _ in seeds(5) {

@@ -1,4 +1,4 @@
-//! Mistakes that end a job, and what it says.
+//! Mistakes that end a job, and the messages that they print.
 
 use weft_cluster_tests::{Abi, Job, Launcher, Outcome, compile};
 

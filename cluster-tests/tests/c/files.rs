@@ -10,8 +10,8 @@ fn passes(program: &str) {
         for ranks in [1, 3] {
             let job = Job::new(compile(program, abi)).env("WEFT_TRANSPORT", transport);
             let outcome = job.ranks(ranks).run();
-            let said = (&*outcome.assert_success().stdout, &*outcome.stderr);
-            assert_eq!(said, (&*format!("passed on {ranks} ranks\n"), ""), "{outcome}");
+            let weft_messages = (&*outcome.assert_success().stdout, &*outcome.stderr);
+            assert_eq!(weft_messages, (&*format!("passed on {ranks} ranks\n"), ""), "{outcome}");
         }
     }
 }

@@ -36,8 +36,8 @@ fn objects_are_small_and_leave_nothing_behind() {
     assert_passes("footprint", Abi::Standard, "shm");
 }
 
-/// A bisection adds a little to the factor of ten, and so does a queue that only the longer run fills. A search
-/// from end to end makes it 29 to 100.
+/// Ten times the work may take a little over ten times the instructions, because of binary searches and of
+/// queues that only the longer run fills. A linear search would make the factor 29 to 100.
 #[test]
 fn ten_times_the_work_takes_about_ten_times_the_instructions() {
     let counts = scratch().join("workloads.callgrind");

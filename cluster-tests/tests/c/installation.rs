@@ -40,7 +40,8 @@ executable('hello-c', 'hello.c', dependencies: dependency('mpi', language: 'c'))
 executable('hello-cxx', 'hello.cpp', dependencies: dependency('mpi', language: 'cpp'))
 ";
 
-/// It writes the commands that build the programs into `build`.
+/// A `configure.ac` that uses `AX_MPI`, and writes the commands that build the programs into the file
+/// `build`.
 const CONFIGURE: &str = r#"
 AC_INIT([hello], [1])
 AC_PROG_CC
@@ -52,7 +53,7 @@ AC_LANG_POP([C++])
 echo "$MPICC hello.c $MPILIBS -o hello-c; $MPICXX hello.cpp $MPILIBS -o hello-cxx" >build
 "#;
 
-/// The same for a project that is given the wrapper as its compiler.
+/// As `CONFIGURE`, for a project that is given the wrapper as its compiler.
 const PLAIN_CONFIGURE: &str = r#"
 AC_INIT([hello], [1])
 AC_PROG_CC
@@ -188,7 +189,7 @@ fn wrappers_take_the_compiler_and_flags_from_the_other_mpis_variables() {
     }
 }
 
-/// Debian's MPICH has libraries of these names.
+/// Debian's MPICH has libraries of the same names, which must not be linked instead.
 #[test]
 fn other_mpis_names_for_the_library_link_weft() {
     let site = Site::with_weft_in("weft");

@@ -27,7 +27,7 @@ fn lock_whose_holder_dies_is_an_error_and_any_other_still_works() {
 #[test]
 fn death_inside_an_atomic_access_fails_the_next_to_that_target() {
     assert_survive(3, &job(4, &["dies_inside_an_atomic_access"]).run());
-    // Rank 3 seems to be on another host, so the target's server makes its accesses.
+    // Rank 3 appears to be on another host, so the target performs its accesses for it.
     let script = r#"unshare --map-root-user mpiexec -n 3 "$LOSSES" $WAY : \
         -n 1 unshare --uts sh -c 'hostname elsewhere; exec "$LOSSES" $WAY'"#;
     let job = in_shell(script).env("LOSSES", compile("losses", Abi::Standard));
@@ -45,8 +45,8 @@ fn target_outlives_an_origin_that_dies_during_its_gets() {
     }
 }
 
-/// UCX 1.13 has an assertion that fails in the first case, and one in half the runs of the second, if it is
-/// left to its own handshake.
+/// If UCX 1.13 runs its wireup handshake, one of its assertions fails: always in the first case, and in half
+/// the runs of the second.
 #[test]
 fn rank_outlives_a_peer_that_dies_while_they_connect_over_tcp() {
     for turns in ["Bbab", "ABb", "B", "Aab", "BAabab"] {
@@ -86,7 +86,7 @@ fn rank_that_only_receives_hears_of_a_connected_jobs_death_on_its_host() {
     }
 }
 
-/// The same jobs, each on a host of `hosts.sh`.
+/// As `two_jobs`, but each job runs on its own host of `hosts.sh`.
 fn on_two_hosts(client: &str, network: &str) -> Outcome {
     let script = r#"cd "$FOLDER"; host=$PMI_RANK; unset PMI_FD PMI_RANK PMI_SIZE
         [ "$host" = 0 ] && exec "$0" -n 3 "$1" only_receives port
@@ -105,7 +105,8 @@ fn rank_that_only_receives_hears_of_a_connected_jobs_death_on_another_host() {
     }
 }
 
-/// TCP by itself would take a quarter of an hour, and for a rank that only receives, for ever.
+/// Without the monitor, TCP would take a quarter of an hour to notice, and a rank that only receives never
+/// would.
 #[test]
 fn cut_cable_between_connected_jobs_is_an_error_on_both_sides() {
     let cut = |network| move || on_two_hosts("sends_and_cuts_its_cable", network);

@@ -46,7 +46,7 @@ fn assert_passes(job: Job, ranks: usize) {
     assert_eq!(outcome.stderr, "", "{outcome}");
 }
 
-/// The ABIs share all their code, so most ways of running the suite take one.
+/// Runs every program of the suite. The ABIs share all their code, so most callers test only one ABI.
 fn suite(abi: Abi, ranks: usize, setting: (&str, &str), adjust: impl Fn(Job) -> Job) {
     for program in SUITE {
         assert_passes(adjust(job(program, abi, setting)), ranks);
@@ -85,7 +85,7 @@ fn suite_passes_with_eight_ranks_on_two_cpus() {
     suite(Abi::Standard, 8, SHM, |job| job.cpus(2));
 }
 
-/// Left out are the programs that make mistakes on purpose.
+/// The programs that make mistakes on purpose are left out.
 #[test]
 fn suite_raises_no_alarm_when_checked() {
     for program in SUITE.iter().filter(|it| !it.ends_with("errors")) {

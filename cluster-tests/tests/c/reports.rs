@@ -7,7 +7,7 @@ use serde_json::Value;
 use weft_cluster_tests::{Abi, Job, compile, in_shell, repository};
 
 #[test]
-fn status_folds_like_ranks_and_shows_those_outside_or_suspended() {
+fn status_groups_equal_ranks_and_shows_those_outside_mpi_or_suspended() {
     let folder = tempfile::tempdir().unwrap();
     symlink(compile("faults", Abi::Standard), folder.path().join("seen")).unwrap();
     let script = r#"cd "$FOLDER"; mpiexec -n 4 sh -c 'echo $$ >pid$PMI_RANK; exec ./seen stalls' >out &

@@ -8,7 +8,7 @@ use weft_cluster_tests::{Job, Launcher, Outcome, repository, scratch};
 
 use crate::guide::{assert_answers, blocks};
 
-/// The builds are for their outcome only, so they are as quick as can be.
+/// Only the success of the builds matters, so they are configured to be as quick as possible.
 const PRELUDE: &str = r#"
 export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=0 CARGO_INCREMENTAL=0
 export GIT_CONFIG_GLOBAL=/dev/null
@@ -24,7 +24,7 @@ struct Home {
     target: TempDir,
 }
 
-/// It is one test, since each step reuses what those before it have compiled.
+/// All steps are in one test, since each reuses what the earlier steps have compiled.
 #[test]
 fn cargo_gets_weft_from_git_and_from_its_packages() {
     let home = Home {

@@ -16,7 +16,8 @@ use crate::{LIMIT, LoaderLog, copy_of, peer, run_on_weft};
 struct Application {
     /// The program and its arguments. It runs in a copy of `inputs/`.
     command: Vec<OsString>,
-    /// What starts the last line of the output that has the figure, and how many numbers come before the figure.
+    /// Where to find the figure: in the last line of output that starts with this text, after this many other
+    /// numbers.
     place: (&'static str, usize),
     expected: f64,
     tolerance: f64,
@@ -54,7 +55,8 @@ impl Application {
 
     fn run_across_two_slurm_nodes(&self) {
         let (folder, log) = (inputs(), LoaderLog::new());
-        // The loader's log would upset SLURM's daemons, which close its descriptor.
+        // The loader's log is enabled for the ranks only, since it breaks SLURM's daemons, which close its
+        // descriptor.
         let job = on_cluster(
             2,
             r#"cd "$FOLDER"; mapfile -t command <<<"$COMMAND"
@@ -166,7 +168,7 @@ fn boost_mpi_for_mpich_runs() {
     Application::new(folder.path().join("words"), &[], ("letters", 0), 600.0).run_on_one_host();
 }
 
-/// It checks its own results.
+/// HPC Challenge checks its own results.
 #[test]
 fn hpc_challenge_for_open_mpi_succeeds() {
     let example = fs::read_to_string(debian("share/doc/hpcc/examples/_hpccinf.txt")).unwrap();

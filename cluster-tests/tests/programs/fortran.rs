@@ -14,7 +14,8 @@ fn libraries_have_the_symbols_of_the_current_versions() {
     );
 }
 
-/// They are linked to those libraries, and `mpiexec` gives them weft's. Only a newer gfortran reads their modules.
+/// The programs include `mpif.h` and are linked to the other MPI, and `mpiexec` swaps weft in. The other
+/// MPIs' modules need a newer gfortran.
 #[test]
 fn programs_that_include_the_current_versions_headers_pass() {
     let script = r#"cd "$FOLDER"

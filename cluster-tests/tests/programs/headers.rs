@@ -1,4 +1,5 @@
-//! weft's three ABIs, held against MPICH 5's `mpi_abi.h` and `mpi.h`, and the headers and libraries of Open MPI 4.1 and 5.
+//! Compares weft's three ABIs with MPICH 5's `mpi_abi.h` and `mpi.h`, and with the headers and libraries of
+//! Open MPI 4.1 and 5.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -28,7 +29,7 @@ fn theirs(name: &str) -> PathBuf {
     peer("mpich/include").join(name)
 }
 
-/// It finds what `header` includes beside it.
+/// A C compiler command that searches the folder of `header` for included files.
 fn compiler(header: &Path) -> Command {
     let mut command = Command::new("cc");
     command.arg("-I").arg(header.parent().unwrap());

@@ -36,7 +36,7 @@ fn nonblocking_collectives_run_to_the_end() {
 
 #[test]
 fn point_to_point_patterns_run_to_the_end() {
-    // Its stencil in three dimensions needs so many.
+    // The three-dimensional stencil benchmark needs 8 ranks.
     assert_runs_to_the_end("IMB-P2P", 8, "-iter 5 -pause 0");
 }
 

@@ -8,7 +8,8 @@ use crate::{LIMIT, copy_of, peer, run_on_weft};
 
 /// The only reasons for which the suite may skip a test: Python packages that are not installed,
 /// and the size of the job.
-const EXCUSES: &[&str] = &["cffi", "cupy", "dill", "numba", "yaml", "comm.size", "mpi-world-size"];
+const ALLOWED_SKIPS: &[&str] =
+    &["cffi", "cupy", "dill", "numba", "yaml", "comm.size", "mpi-world-size"];
 
 #[track_caller]
 fn assert_passes(abi: Abi, ranks: usize, transport: &str, choice: [&str; 2], fewest_tests: u32) {
@@ -28,7 +29,7 @@ fn assert_passes(abi: Abi, ranks: usize, transport: &str, choice: [&str; 2], few
     let is_excused = |reason: &&str| {
         // Open MPI's ABI has no such constant.
         let lacks_it = abi == Abi::OpenMpi && reason.ends_with("resource_guided");
-        lacks_it || EXCUSES.iter().any(|it| reason.starts_with(it))
+        lacks_it || ALLOWED_SKIPS.iter().any(|it| reason.starts_with(it))
     };
     assert_eq!(Vec::from_iter(reasons.filter(|it| !is_excused(it))), [""; 0]);
     let totals = report.lines().filter_map(|it| it.strip_prefix("Ran ")?.split(' ').next());

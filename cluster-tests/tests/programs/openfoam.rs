@@ -14,8 +14,8 @@ fn solver() -> PathBuf {
     peer("openfoam/bin/icoFoam")
 }
 
-/// The package links the solver to a stand-in with no MPI.
-fn real_communication() -> String {
+/// The package links the solver to a dummy Pstream library with no MPI, so the real one must be preloaded.
+fn preload_mpi_pstream() -> String {
     format!("LD_PRELOAD={}", peer("openfoam/lib/mpich-3.3/libPstream.so").display())
 }
 
@@ -27,7 +27,7 @@ fn case() -> TempDir {
     copy_of(&peer("cavity/4"))
 }
 
-/// The mean and the largest of each step.
+/// The mean and the largest Courant number of each step.
 fn courant_numbers(outcome: &Outcome) -> Vec<f64> {
     let steps = outcome.stdout.lines().filter(|line| line.starts_with("Courant Number"));
     steps.flat_map(|line| line.split(' ').filter_map(|word| word.parse().ok())).collect()
@@ -50,7 +50,7 @@ fn cavity_on_one_host_agrees_with_the_serial_run_and_raises_no_alarm() {
     for check in ["off", "on"] {
         let case = case();
         let job =
-            swapped(4, ["-x", &real_communication()]).args([solver()]).env("WEFT_CHECK", check);
+            swapped(4, ["-x", &preload_mpi_pstream()]).args([solver()]).env("WEFT_CHECK", check);
         let job = job.args(["-parallel", "-case"]).args([case.path()]);
         assert_agrees_with_the_serial_run(&run_on_weft(in_environment(job), 4));
     }
@@ -59,14 +59,15 @@ fn cavity_on_one_host_agrees_with_the_serial_run_and_raises_no_alarm() {
 #[test]
 fn cavity_across_two_slurm_nodes_agrees_with_the_serial_run() {
     let (case, log) = (case(), LoaderLog::new());
-    // The loader's log would upset SLURM's daemons, which close its descriptor.
+    // The loader's log is enabled for the ranks only, since it breaks SLURM's daemons, which close its
+    // descriptor.
     let job = on_cluster(
         2,
         r#"salloc --quiet -N2 --ntasks-per-node=2 \
             mpiexec --abi mpich -x "$PRELOAD" -x LD_DEBUG=bindings -x "LD_DEBUG_OUTPUT=$LOG" \
             "$SOLVER" -parallel -case "$CASE""#,
     );
-    let job = job.env("PRELOAD", real_communication()).env("LOG", log.path());
+    let job = job.env("PRELOAD", preload_mpi_pstream()).env("LOG", log.path());
     let outcome = in_environment(job.env("SOLVER", solver()).env("CASE", case.path())).run();
     outcome.assert_success();
     log.assert_only_weft(4);

@@ -30,7 +30,7 @@ fn testers_pass_every_residual_check_and_raise_no_alarm() {
     let libraries = libraries();
     let folder = copy_of(&libraries.join("scalapack/mpich-tests"));
     let preload = first_estimate(folder.path());
-    // Checking passes over the short paths, so the first few run without it too.
+    // `--check` bypasses the fast paths, so the first few testers also run without it.
     let [checked, unchecked] =
         ["on", "off"].map(|check| TESTERS.split(' ').map(move |it| (it, check)));
     for (tester, check) in checked.chain(unchecked.take(8)) {
@@ -46,7 +46,7 @@ fn testers_pass_every_residual_check_and_raise_no_alarm() {
     }
 }
 
-/// The last test of each is to abort the job.
+/// The last test of each BLACS tester aborts the job.
 #[test]
 fn testers_of_blacs_pass_from_c_and_from_fortran() {
     let folder = copy_of(&libraries().join("scalapack/mpich-tests/BLACS"));

@@ -27,9 +27,9 @@ for_open_mpi() {
 "#;
 
 /// A folder with the test programs' sources, in which scripts run.
-struct Bench(TempDir);
+struct Workspace(TempDir);
 
-impl Bench {
+impl Workspace {
     fn new() -> Self {
         let folder = tempfile::tempdir_in(scratch()).unwrap();
         for name in ["library.c", "opener.c"] {
@@ -53,7 +53,8 @@ impl Bench {
         job.env("HERE", self.0.path()).env("WEFT", prefix()).env("OPEN_MPI", debian_open_mpi())
     }
 
-    /// The words that `script` prints. It must succeed in silence, the loader's included.
+    /// The words that `script` prints. The script must succeed with nothing on standard error, even from the
+    /// loader.
     #[track_caller]
     fn words(&self, script: &str) -> Vec<String> {
         let outcome = self.run(script);
@@ -72,8 +73,8 @@ impl Bench {
 }
 
 /// Builds `library.c` in every way, and gives the programs' names. All but the first have a `DT_RPATH`.
-fn build_for_each_mpi(bench: &Bench) -> [&'static str; 5] {
-    bench.words(
+fn build_for_each_mpi(workspace: &Workspace) -> [&'static str; 5] {
+    workspace.words(
         r#"mpicc.mpich library.c -o plain
         with_rpath "$MPICH" library.c -lmpich -o debian
         ln -s "$MPICH/libmpich.so.12" libmpi.so.12
@@ -88,13 +89,13 @@ fn build_for_each_mpi(bench: &Bench) -> [&'static str; 5] {
 
 #[test]
 fn weft_takes_the_place_of_each_mpi_whatever_the_rpath_and_behind_a_script() {
-    let bench = Bench::new();
-    for program in build_for_each_mpi(&bench) {
-        assert_eq!(bench.words(&format!("mpiexec -n 2 {program}")), ["weft"; 2]);
+    let workspace = Workspace::new();
+    for program in build_for_each_mpi(&workspace) {
+        assert_eq!(workspace.words(&format!("mpiexec -n 2 {program}")), ["weft"; 2]);
         let script = format!(r#"mpiexec -n 2 sh -c "LD_LIBRARY_PATH=$MPICH ./{program}; true""#);
-        assert_eq!(bench.words(&script), ["weft"; 2]);
+        assert_eq!(workspace.words(&script), ["weft"; 2]);
     }
-    assert_eq!(bench.words("mpiexec -n 1 debian : -n 1 open : -n 1 standard"), ["weft"; 3]);
+    assert_eq!(workspace.words("mpiexec -n 1 debian : -n 1 open : -n 1 standard"), ["weft"; 3]);
 }
 
 #[test]
@@ -107,7 +108,7 @@ fn fortran_programs_get_weft_whatever_the_rpath() {
         print '(a4,i0)', version, number
         call MPI_Finalize(ierror)
         end";
-    let libraries = Bench::new().with_file("main.f90", source).words(
+    let libraries = Workspace::new().with_file("main.f90", source).words(
         r#"mpif90.mpich main.f90 -Wl,--disable-new-dtags,-rpath,"$MPICH" -o mpich
         gfortran -I "$OPEN_MPI"/fortran/gfortran-mod-*/openmpi -c main.f90
         gfortran main.o "$OPEN_MPI/libmpi_mpifh.so.40" -Wl,--disable-new-dtags,-rpath,"$OPEN_MPI" -o openmpi
@@ -118,8 +119,8 @@ fn fortran_programs_get_weft_whatever_the_rpath() {
 
 #[test]
 fn other_hosts_and_spawned_children_get_weft_too() {
-    let bench = Bench::new();
-    bench
+    let workspace = Workspace::new();
+    workspace
         .words(r#"with_rpath "$MPICH" library.c -lmpich -o mpich; for_open_mpi library.c -o open"#);
     for line in [
         "-H localhost,far ./open localhost",
@@ -127,17 +128,20 @@ fn other_hosts_and_spawned_children_get_weft_too() {
         "--abi mpich -H localhost,far ./mpich localhost",
         "--abi openmpi -n 2 ./open far",
     ] {
-        assert_eq!(bench.words(&format!("weft run {line}")), ["weft"; 3]);
+        assert_eq!(workspace.words(&format!("weft run {line}")), ["weft"; 3]);
     }
     // No launcher has prepared this parent.
-    assert_eq!(bench.words("mpicc library.c -o parent; ./parent localhost ./mpich"), ["weft"; 2]);
+    assert_eq!(
+        workspace.words("mpicc library.c -o parent; ./parent localhost ./mpich"),
+        ["weft"; 2]
+    );
 }
 
 /// The second word says whether the library has Open MPI's ABI.
 #[test]
 fn library_that_is_opened_is_weft_in_the_abi_of_the_one_that_was_meant() {
-    let bench = Bench::new();
-    bench.words(
+    let workspace = Workspace::new();
+    workspace.words(
         r#"cc $(pkg-config --cflags mpich) opener.c -o opener
         mkdir one other
         ln -s "$MPICH/libmpich.so.12" one/libmpi.so
@@ -158,16 +162,20 @@ fn library_that_is_opened_is_weft_in_the_abi_of_the_one_that_was_meant() {
         ("--abi mpich opener libmpich.so.12", "other"),
         ("--abi openmpi opener libmpi.so", "open"),
     ] {
-        assert_eq!(bench.words(&format!("mpiexec -n 2 {line}")), ["weft", abi].repeat(2), "{line}");
+        assert_eq!(
+            workspace.words(&format!("mpiexec -n 2 {line}")),
+            ["weft", abi].repeat(2),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn file_with_a_librarys_name_that_is_none_gets_the_loaders_own_message() {
-    let bench = Bench::new();
-    bench.words("cc $(pkg-config --cflags mpich) opener.c -o opener");
+    let workspace = Workspace::new();
+    workspace.words("cc $(pkg-config --cflags mpich) opener.c -o opener");
     for fill in ["true", "echo 'INPUT(-lmpich)'", "head -c 100 $MPICH/libmpich.so.12"] {
-        let outcome = bench.run(&format!("{fill} >libmpi.so; mpiexec -n 1 opener ./libmpi.so"));
+        let outcome = workspace.run(&format!("{fill} >libmpi.so; mpiexec -n 1 opener ./libmpi.so"));
         assert_eq!(outcome.assert_stderr_has(&["./libmpi.so: "]).status.code(), Some(1));
     }
 }
@@ -177,7 +185,7 @@ fn profiler_comes_before_weft_whether_it_is_preloaded_or_linked() {
     let profiler = r#"#include <mpi.h>
         #include <stdio.h>
         int MPI_Init(int *count, char ***words) { int code = PMPI_Init(count, words); puts("seen"); return code; }"#;
-    let mut words = Bench::new().with_file("profiler.c", profiler).words(
+    let mut words = Workspace::new().with_file("profiler.c", profiler).words(
         r#"with_rpath "$MPICH" -shared -fPIC profiler.c -lmpich -o libprofiler.so
         with_rpath "$MPICH" library.c -lmpich -o plain
         with_rpath "$MPICH:$HERE" library.c -L. -lprofiler -lmpich -o linked
@@ -190,7 +198,7 @@ fn profiler_comes_before_weft_whether_it_is_preloaded_or_linked() {
 /// Intel's and conda's libraries bind every symbol as they load, which `LD_BIND_NOW` asks of Debian's.
 #[test]
 fn bindings_that_are_listed_but_never_called_are_no_obstacle() {
-    let libraries = Bench::new().words(
+    let libraries = Workspace::new().words(
         r#"with_rpath "$MPICH" library.c -lmpichfort -lmpichcxx -lmpich -o debian
         for language in fort cxx; do
             cc -shared -x c /dev/null -Wl,-soname,libmpi$language.so.12 -o $language.so
@@ -205,7 +213,7 @@ fn bindings_that_are_listed_but_never_called_are_no_obstacle() {
 
 #[test]
 fn tree_with_an_awkward_path_serves_too() {
-    let libraries = Bench::new().words(
+    let libraries = Workspace::new().words(
         r#"mkdir 'my $weft;'; cp -al "$WEFT"/{bin,lib} 'my $weft;'
         for_open_mpi library.c -o open
         'my $weft;/bin/mpiexec' -n 2 open
@@ -216,8 +224,8 @@ fn tree_with_an_awkward_path_serves_too() {
 
 #[test]
 fn module_gives_weft_under_srun_until_it_is_unloaded() {
-    let bench = Bench::new();
-    build_for_each_mpi(&bench);
+    let workspace = Workspace::new();
+    build_for_each_mpi(&workspace);
     let script = r#"source /usr/share/modules/init/bash
         module use "$WEFT/share/modulefiles"
         module load weft
@@ -228,7 +236,7 @@ fn module_gives_weft_under_srun_until_it_is_unloaded() {
         module unload weft
         [[ -z $LD_AUDIT$VALGRIND_OPTS ]]
         srun --mpi=pmi2 -n1 "$HERE/debian""#;
-    let outcome = bench.prepare(on_cluster(2, script)).run();
+    let outcome = workspace.prepare(on_cluster(2, script)).run();
     let libraries = Vec::from_iter(outcome.assert_success().stdout.split_whitespace());
     assert_eq!(libraries, ["weft", "weft", "weft", "weft", "MPICH", "MPICH"], "{outcome}");
 }

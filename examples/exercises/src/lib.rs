@@ -24,7 +24,8 @@ pub fn element(rank: usize, index: usize) -> f64 {
     f64::from(input(7 * rank + index)) / 4.0
 }
 
-/// Spawns `ranks` more of this program, and merges with them, or in those, with their parents.
+/// Spawns `ranks` more copies of this program and merges with them. In a spawned copy, merges with the
+/// parents instead.
 pub fn grown_by(world: &Comm, ranks: usize) -> Result<Comm> {
     match weft::parents()? {
         Some(parents) => parents.merge(true),
@@ -54,9 +55,9 @@ pub fn swap_with_all(both: &Intercomm, mine: i32) -> Result<Vec<i32>> {
 pub struct Teams {
     /// The intercommunicator between them.
     pub both: Intercomm,
-    /// Whether this process is in the first, which rank 0 leads.
+    /// Whether this process is in the first team, which rank 0 leads.
     pub is_first: bool,
-    /// The rank in the world of each process of the other.
+    /// The world rank of each process of the other team.
     pub others: Vec<usize>,
 }
 

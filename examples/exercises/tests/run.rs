@@ -48,8 +48,8 @@ fn all_pass_across_two_nodes_under_plain_srun_with_each_plugin() {
     }
 }
 
-/// A Rust rank finalizes in an exit handler, after its thread-local values are gone. It may make a
-/// route there, and log that.
+/// A Rust rank finalizes in an exit handler, after its thread-local values are gone. It may connect to a peer
+/// there, and log that.
 #[test]
 fn program_ends_cleanly_on_each_transport_while_logging() {
     for transport in ["shm", "ucx", "ofi"] {

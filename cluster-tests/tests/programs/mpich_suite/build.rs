@@ -104,7 +104,8 @@ fn unless_built(name: &str, inputs: &[u8], build: impl FnOnce(&Path)) -> PathBuf
 }
 
 fn configure(root: &Path, [compiler, fortran]: [&Path; 2], options: &[&str]) {
-    // It offers the tests of `mpi_f08` only as a part of MPICH's own build.
+    // The suite's `configure` enables the `mpi_f08` tests only within MPICH's own build, so patch that
+    // condition out.
     let script = fs::read_to_string(root.join("configure")).unwrap();
     let script = script
         .replace(r#""$enable_f08" = "yes" -a "$FROM_MPICH" = "yes""#, r#""$enable_f08" = "yes""#);

@@ -17,7 +17,7 @@ use weft_cluster_tests::Job;
 use self::list::Entry;
 use crate::LoaderLog;
 
-/// Those of C, and those of Fortran.
+/// The lists of programs that may fail, for C and for Fortran.
 const EXCEPTIONS: [&str; 2] =
     [include_str!("exceptions.txt"), include_str!("fortran_exceptions.txt")];
 const MOST_EXCEPTIONS: usize = 20;
@@ -29,7 +29,7 @@ const TIME_LIMIT_SECONDS: u64 = 600;
 const TIMED_OUT: i32 = 124;
 /// The spawn tests need more slots than they have ranks.
 const UNIVERSE_SIZE: &str = "16";
-/// Many programs sleep, or have one rank.
+/// Two jobs can run at once, since many programs sleep or have only one rank.
 const JOBS_AT_ONCE: usize = 2;
 const SLOW: Duration = Duration::from_secs(10);
 
@@ -66,7 +66,7 @@ fn failure_of(entry: &Entry, root: &Path, is_for_mpich: bool) -> Option<String> 
         false => job.run(),
     };
     let has_passed = match (entry.must_fail(), outcome.status.code()) {
-        // One program is there to be ended at its limit.
+        // One program is meant to run until its time limit.
         (true, Some(TIMED_OUT)) => own_limit.is_some(),
         (true, code) => code != Some(0),
         (false, code) => {
@@ -120,7 +120,7 @@ fn every_program_passes_but_for_the_exceptions() {
     thread::scope(|scope| (0..JOBS_AT_ONCE).for_each(|_| _ = scope.spawn(run_folders)));
 
     let failures = failures.into_inner().unwrap();
-    // Some exceptions pass now and then: by the transport, or by what an unset variable holds.
+    // Some exceptions pass now and then, depending on the transport or on an uninitialized variable.
     let failed = BTreeSet::from_iter(failures.iter().map(|(program, _)| program));
     println!(
         "{} of {} runs passed, all but {failed:?}",

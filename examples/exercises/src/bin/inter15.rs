@@ -1,4 +1,4 @@
-//! One new process gets the sum of the first ones' numbers, and broadcasts it back to them.
+//! A spawned process gets the sum of its parents' numbers, and broadcasts it back to them.
 
 use weft::{Program, Root, Sum};
 use weft_exercises::{input, pass};

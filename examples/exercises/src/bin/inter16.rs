@@ -1,5 +1,5 @@
-//! As many new processes each get the greatest of one element of the first ones' arrays, and send it to
-//! the first one of their own rank.
+//! The job spawns as many processes as it has. Child i gets the greatest element i of the parents' arrays,
+//! and sends it to parent i.
 
 use weft::Shares::Even;
 use weft::{Max, Program};

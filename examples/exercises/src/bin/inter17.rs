@@ -1,5 +1,5 @@
-//! The even ranks and the odd ones each get a new process. It receives the array of their first, and
-//! scatters that over them.
+//! The even ranks and the odd ranks each spawn a process. That child receives the array of its group's first
+//! rank, and scatters it over the group.
 
 use weft::{Program, Root};
 use weft_exercises::{element, pass};

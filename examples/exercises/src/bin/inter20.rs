@@ -1,5 +1,5 @@
-//! New processes bring the number of all up to a multiple of 4. They merge into a grid of that width,
-//! and shift their numbers one step back along its periodic dimension.
+//! The job spawns enough processes to make the total a multiple of 4. All merge into a grid of width 4, and
+//! shift their numbers one step back along its periodic dimension.
 
 use weft::Dimension::{Open, Periodic};
 use weft_exercises::{grown_by, input, pass};
