@@ -57,7 +57,7 @@ fn a_subscriber_that_panics_spoils_no_message() {
     });
 }
 
-/// The watch's thread logs in this way, in a program that has not asked for events to be queued.
+/// The monitor thread logs in this way, in a program that has not asked for events to be queued.
 #[test]
 fn a_subscriber_that_panics_ends_no_thread() {
     static EVENTS: AtomicUsize = AtomicUsize::new(0);

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, ValueHint};
 use clap_complete::{Generator, Shell};
 
-use crate::{Command, Failure, LAUNCHER_NAMES, run};
+use crate::{Command, CommandError, LAUNCHER_NAMES, run};
 
 /// Write the manual pages, and the completions for bash, zsh and fish
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     share: PathBuf,
 }
 
-pub fn run(Args { share }: Args) -> Result<ExitCode, Failure> {
+pub fn run(Args { share }: Args) -> Result<ExitCode, CommandError> {
     let launchers = LAUNCHER_NAMES.map(|name| run::Args::command().name(name));
     for command in launchers.into_iter().chain([weft_as_users_see_it()]) {
         write_help(command, &share)
@@ -27,7 +27,7 @@ pub fn run(Args { share }: Args) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Completions would offer the hidden subcommands too.
+/// The command without its hidden subcommands, which completions would otherwise offer.
 fn weft_as_users_see_it() -> clap::Command {
     let whole = Command::command();
     clap::Command::new("weft")

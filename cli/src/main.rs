@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 /// Why a subcommand failed, in words for the user.
-type Failure = Box<dyn std::error::Error>;
+type CommandError = Box<dyn std::error::Error>;
 
 /// The names under which this program is `weft run`.
 const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     }
     let outcome = match Command::parse_from(words) {
         Command::Run(_) => unreachable!("its options are not of clap's kind, so it is read above"),
-        Command::Spawned => Ok(weft_launcher::Job::run_spawned()),
+        Command::Spawned => Ok(weft_launcher::JobSpec::run_spawned()),
         Command::Status(args) => status::run(args),
         Command::Info => info::run(),
         Command::Bench(args) => bench::run(args),

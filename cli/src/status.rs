@@ -1,11 +1,11 @@
-//! `weft status`.
+//! `weft status`: shows what the ranks of a running job are doing.
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use weft_monitor::RunningJob;
 
-use crate::Failure;
+use crate::CommandError;
 
 /// Show what the ranks of a running job are doing
 ///
@@ -16,7 +16,7 @@ pub struct Args {
     job: Option<String>,
 }
 
-pub fn run(Args { job }: Args) -> Result<ExitCode, Failure> {
+pub fn run(Args { job }: Args) -> Result<ExitCode, CommandError> {
     let all = RunningJob::all().map_err(|cause| format!("the jobs cannot be listed: {cause}"))?;
     let chosen =
         Vec::from_iter(all.iter().filter(|it| job.as_ref().is_none_or(|name| it.is_called(name))));

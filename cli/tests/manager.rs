@@ -77,7 +77,7 @@ fn exchange_values(manager: &Manager) {
 #[test]
 fn program_started_alone_is_a_job_of_one() {
     let manager = Manager::from_env().unwrap();
-    assert!(!started_by_a_manager() && !manager.crowded());
+    assert!(!started_by_a_manager() && !manager.is_oversubscribed());
     assert_eq!((manager.rank(), manager.size(), manager.hosts().host_count()), (0, 1, 1));
     exchange_values(&manager);
 }
@@ -157,13 +157,13 @@ fn abort_ends_the_job_while_another_thread_is_in_a_fence() {
 }
 
 #[test]
-fn crowding_counts_the_cpus_of_all_ranks_together() {
+fn oversubscription_counts_the_cpus_of_all_ranks_together() {
     let allowed = || rustix::thread::sched_getaffinity(None).unwrap();
     if is_rerun() {
         let before = allowed();
         let manager = Manager::from_env().unwrap();
         assert_eq!(allowed(), before);
-        println!("crowded={}", manager.crowded());
+        println!("oversubscribed={}", manager.is_oversubscribed());
         return manager.finalize().unwrap();
     }
     let cpus: Vec<usize> = (0..1024).filter(|&cpu| allowed().is_set(cpu)).take(2).collect();
@@ -171,7 +171,7 @@ fn crowding_counts_the_cpus_of_all_ranks_together() {
     let only_one = std::thread::available_parallelism().unwrap().get() == 1;
     let hydra = format!("taskset -c {a},{b} mpiexec.hydra");
     let step_on_one_cpu = "env SLURM_STEP_NUM_TASKS=2 SLURM_CPUS_ON_NODE=1";
-    for (command, crowded) in [
+    for (command, oversubscribed) in [
         (format!("taskset -c {a},{b} weft run -n 2"), only_one),
         (format!("taskset -c {a},{b} weft run -n 3"), true),
         (format!("taskset -c {a} weft run -n 2"), true),
@@ -184,8 +184,8 @@ fn crowding_counts_the_cpus_of_all_ranks_together() {
         (format!("taskset -c {a} mpiexec.hydra -n 2"), true),
     ] {
         let output = passes(&command);
-        assert!(output.contains(&format!("crowded={crowded}")), "{command}");
-        assert!(!output.contains(&format!("crowded={}", !crowded)), "{command}");
+        assert!(output.contains(&format!("oversubscribed={oversubscribed}")), "{command}");
+        assert!(!output.contains(&format!("oversubscribed={}", !oversubscribed)), "{command}");
     }
 }
 

@@ -70,7 +70,7 @@ impl Subgroup {
         let locality = &team.coll_config.locality;
         let mut is_on_one_host = levels.first() != Some(&Level::Host);
         for (depth, &level) in levels.iter().enumerate() {
-            if is_on_one_host && !locality.knows_places() {
+            if is_on_one_host && !locality.knows_locations() {
                 break;
             }
             let (group_of, leaders) = self.group(team, locality, level);

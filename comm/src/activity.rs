@@ -1,4 +1,4 @@
-//! A rank's waits, in words for a report.
+//! Describes what a rank's threads wait for, for `weft status` and the report of a deadlock.
 
 use weft_core::{ANY_TAG, Engine, Envelope, PeerId, Pending, SlowWait, UnexpectedMessage};
 use weft_monitor::{Clause, Wait};
@@ -7,13 +7,14 @@ use crate::Runtime;
 use crate::collective::in_words;
 use crate::context::Contexts;
 
-const MOST_NEAR_MISSES: usize = 3;
+const MAX_NEAR_MISSES: usize = 3;
 
 impl Runtime {
     /// What a thread of this rank waits for, with the messages that it might have meant.
     pub fn explain(&self, wait: &SlowWait) -> Wait {
         let (object, notes) = self.worker.visit(|engine| {
-            // A wait for a nonblocking collective is for whatever that is waiting for.
+            // A wait for a nonblocking collective is reported as a wait for one of that collective's
+            // messages.
             let has_a_peer = |it: &Pending| !matches!(it, Pending::Receive(None, _));
             let fallback = || engine.pending().find(has_a_peer).filter(|_| wait.naps > 0);
             let missed = wait.missed.or_else(fallback);
@@ -47,11 +48,11 @@ impl Runtime {
         self.clause(
             "for ",
             peer,
-            format!(" to take part on {}", self.register.label_of(envelope.context)),
+            format!(" to take part on {}", self.registry.label_of(envelope.context)),
         )
     }
 
-    /// The messages that are here, and that the peer or the program may have meant for this wait.
+    /// The unexpected messages that the peer or the program may have meant for this wait.
     fn near_misses(&self, engine: &Engine, missed: Pending) -> Vec<Clause> {
         let (peer, wanted, may_be_anothers) = match missed {
             Pending::Send(peer, envelope) => (Some(peer), envelope, false),
@@ -60,7 +61,7 @@ impl Runtime {
             }
             Pending::Transfer(_) => return Vec::new(),
         };
-        let likeness = |&UnexpectedMessage { peer: sender, envelope, .. }: &UnexpectedMessage| {
+        let similarity = |&UnexpectedMessage { peer: sender, envelope, .. }: &UnexpectedMessage| {
             let is_from_the_peer = peer.map_or(is_point_to_point(envelope), |it| it == sender);
             let has_the_tag = [envelope.tag, ANY_TAG].contains(&wanted.tag);
             match (is_from_the_peer, envelope.context == wanted.context, has_the_tag) {
@@ -69,8 +70,8 @@ impl Runtime {
                 (is_from_the_peer, ..) => u8::from(is_from_the_peer),
             }
         };
-        let mut near = Vec::from_iter(engine.unexpected_messages().filter(|it| likeness(it) > 0));
-        near.sort_by_key(|it| (std::cmp::Reverse(likeness(it)), it.peer));
+        let mut near = Vec::from_iter(engine.unexpected_messages().filter(|it| similarity(it) > 0));
+        near.sort_by_key(|it| (std::cmp::Reverse(similarity(it)), it.peer));
         near.dedup_by_key(|it| (it.peer, it.envelope));
         let note = |it: &UnexpectedMessage| {
             self.clause(
@@ -79,10 +80,10 @@ impl Runtime {
                 format!(", {}", self.describe(it.envelope)),
             )
         };
-        near.iter().take(MOST_NEAR_MISSES).map(note).collect()
+        near.iter().take(MAX_NEAR_MISSES).map(note).collect()
     }
 
-    /// As in "a message with tag 7 on MPI_COMM_WORLD".
+    /// Describes a message, as in "a message with tag 7 on MPI_COMM_WORLD".
     pub fn describe(&self, envelope @ Envelope { context, tag, .. }: Envelope) -> String {
         let contexts = Contexts::from_word(context);
         if contexts == Contexts::FINALIZE {
@@ -96,7 +97,7 @@ impl Runtime {
             }
             _ => "of a collective call".into(),
         };
-        format!("a message {kind} on {}", self.register.label_of(context))
+        format!("a message {kind} on {}", self.registry.label_of(context))
     }
 
     fn clause(&self, before: &str, peer: Option<PeerId>, after: String) -> Clause {

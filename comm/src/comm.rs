@@ -12,7 +12,7 @@ use crate::collective::STEPS_BETWEEN_EXPIRIES;
 use crate::connections::Connection;
 use crate::context::Contexts;
 use crate::partitioned::Pairings;
-use crate::register::Entry;
+use crate::registry::CommEntry;
 use crate::topology::Topology;
 use crate::{Group, Level, Runtime, SendBuffer, Session, Similarity, calls};
 
@@ -32,7 +32,7 @@ struct Shared {
     /// Whether a setting asks that calls be checked, recorded or made synchronous.
     is_instrumented: bool,
     sends_empty_data: bool,
-    /// The communicator's key in the runtime's table of communicators.
+    /// The communicator's key in the runtime's registry.
     key: usize,
     /// Whom the ranks of sends and receives name: the remote group, or else the only one.
     peers: Members,
@@ -54,7 +54,7 @@ struct Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.runtime.register.remove(self.key);
+        self.runtime.registry.remove(self.key);
         if *self.frees_contexts.get_mut() {
             self.worker.with(|engine| engine.free_contexts(self.contexts.range()));
         }
@@ -100,7 +100,7 @@ impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
         let Parts { members, rank, remote, goes_first, topology, connection, session } = parts;
         let coll_config = Arc::clone(&runtime.coll_config);
-        let (key, has_losses) = runtime.register.insert(Entry {
+        let (key, has_losses) = runtime.registry.insert(CommEntry {
             contexts,
             members: members.clone(),
             remote: remote.clone(),
@@ -110,7 +110,7 @@ impl Comm {
         });
         runtime.worker.with(|engine| engine.open_contexts(contexts.range()));
         if has_losses {
-            let entry = runtime.register.with_entry(key, |entry| entry.clone());
+            let entry = runtime.registry.with_entry(key, |entry| entry.clone());
             runtime.worker.with(|engine| runtime.revoke(engine, &entry));
         }
         let peers = remote.as_ref().unwrap_or(&members).clone();
@@ -215,18 +215,18 @@ impl Comm {
 
     /// Says that the program holds the communicator. Reports call it `name`, unless that is empty.
     pub fn set_name(&self, name: &str) {
-        self.runtime().register.with_entry(self.0.key, |entry| entry.name = Some(name.into()));
+        self.runtime().registry.with_entry(self.0.key, |entry| entry.name = Some(name.into()));
     }
 
     /// Whether the program has a handle of the communicator. If not, it is one of weft's own.
     pub fn is_held_by_the_program(&self) -> bool {
-        self.runtime().register.with_entry(self.0.key, |entry| entry.name.is_some())
+        self.runtime().registry.with_entry(self.0.key, |entry| entry.name.is_some())
     }
 
     /// From now on, the loss of a member fails only what is addressed to that member, and no
     /// collective.
     pub fn outlast_losses(&self) {
-        self.runtime().register.with_entry(self.0.key, |entry| entry.outlasts_losses = true);
+        self.runtime().registry.with_entry(self.0.key, |entry| entry.outlasts_losses = true);
     }
 
     /// Keeps the contexts open when the communicator ends. That is needed if a later communicator
@@ -250,19 +250,19 @@ impl Comm {
 
     /// Why the peer `rank` is lost, if it is. This does not enter the engine.
     pub fn loss_of(&self, rank: Rank) -> Option<Error> {
-        self.runtime().register.loss_of(self.peers().get(rank)?)
+        self.runtime().registry.loss_of(self.peers().get(rank)?)
     }
 
     /// The ranks of the peers that are lost. This does not enter the engine.
     pub fn lost_ranks(&self) -> Vec<Rank> {
-        let register = &self.runtime().register;
-        let losses = if register.has_losses() { register.losses() } else { Vec::new() };
+        let registry = &self.runtime().registry;
+        let losses = if registry.has_losses() { registry.losses() } else { Vec::new() };
         losses.iter().filter_map(|(peer, _)| self.peers().rank_of(*peer)).collect()
     }
 
     /// A number that is equal on just those members that share this process's host.
     pub fn host_id(&self) -> u64 {
-        self.runtime().place_at(Level::Host, self.spans_jobs()).expect("a process is on one host")
+        self.runtime().part_at(Level::Host, self.spans_jobs()).expect("a process is on one host")
     }
 
     /// The one flag that takes calls off the fast paths, to be checked, recorded or made

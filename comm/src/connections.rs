@@ -161,7 +161,7 @@ impl Runtime {
                 table.ids.remove(&name);
                 table.known.remove(&id);
                 self.worker.with(|engine| engine.forget(id));
-                self.register.forget(id);
+                self.registry.forget(id);
                 forgotten.push(id);
             }
         }
@@ -177,7 +177,7 @@ impl Runtime {
             let mut table = connection.processes().filter(|&id| id >= self.job_size()).peekable();
             Arc::strong_count(connection) == 1
                 && table.peek().is_some()
-                && table.all(|id| self.register.loss_of(id).is_some())
+                && table.all(|id| self.registry.loss_of(id).is_some())
         };
         let over = Vec::from_iter(
             self.remote_processes.lock().connections.iter().filter(is_over).cloned(),
@@ -233,13 +233,9 @@ impl Runtime {
     /// Runs `work` unless one of `peers` has been disconnected, and keeps them connected meanwhile.
     /// `work` is told whether all are still needed: a process that has begun to disconnect may
     /// close its links, and exit.
-    pub(crate) fn while_connected<const N: usize>(
-        &self,
-        peers: [PeerId; N],
-        work: impl FnOnce(bool),
-    ) {
+    pub(crate) fn while_connected(&self, peers: &[PeerId], work: impl FnOnce(bool)) {
         let table = self.remote_processes.lock();
-        let mut others = peers.into_iter().filter(|&peer| peer >= self.job_size());
+        let mut others = peers.iter().copied().filter(|&peer| peer >= self.job_size());
         let needs = |connection: &Connection, peer| {
             !connection.is_closing.load(Relaxed) && connection.has(peer)
         };

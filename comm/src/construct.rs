@@ -87,13 +87,13 @@ impl Comm {
         let (asked, spans_jobs) = (sharing.and_then(Sharing::level), self.spans_jobs());
         // A colour for this rank alone. No part of a machine has the number `u16::MAX`.
         let own_color = u64::from(self.rank()) << u16::BITS | u64::from(u16::MAX);
-        let place_at = |level| self.runtime().place_at(level, spans_jobs);
+        let part_at = |level| self.runtime().part_at(level, spans_jobs);
         let part_at = |&level: &Level| match sharing {
             None => NO_COLOR,
             Some(_) if asked.is_some_and(|asked| asked != level) => NO_COLOR,
             Some(Sharing::Cluster) => 0,
-            Some(Sharing::AtOrAlone(_)) if !self.is_inter() => place_at(level).unwrap_or(own_color),
-            Some(_) => place_at(level).unwrap_or(NO_COLOR),
+            Some(Sharing::AtOrAlone(_)) if !self.is_inter() => part_at(level).unwrap_or(own_color),
+            Some(_) => part_at(level).unwrap_or(NO_COLOR),
         };
         if self.is_inter() {
             let part = asked.as_ref().map_or(NO_COLOR, part_at);

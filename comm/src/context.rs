@@ -23,7 +23,7 @@ impl Contexts {
     /// Of `MPI_COMM_SELF`.
     pub const ALONE: Self = Self(BLOCK);
     /// For the ranks of a host, which tell each other at the start where they are bound.
-    pub const SURVEY: Self = Self(2 * BLOCK);
+    pub const LOCATIONS: Self = Self(2 * BLOCK);
     /// For the barriers that end a job.
     pub const FINALIZE: Self = Self(3 * BLOCK);
     /// Stands in for the parent of the communicators that are made from a group.

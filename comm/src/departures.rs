@@ -33,11 +33,11 @@ impl Runtime {
     }
 
     /// Fails with `error` what is addressed to `peer`, which has departed.
-    pub fn note_departure(&self, peer: PeerId, error: &Error) {
+    pub(crate) fn note_departure(&self, peer: PeerId, error: &Error) {
         let mut departures = self.departures.state.lock();
         departures.peers.push((peer, error.clone()));
         if departures.are_losses {
-            self.lose(peer, error);
+            self.note_death(peer, error);
         } else {
             self.worker.visit(|engine| engine.lose(peer, error));
         }
@@ -51,6 +51,6 @@ impl Runtime {
     pub fn count_departures_as_losses(&self) {
         let mut departures = self.departures.state.lock();
         departures.are_losses = true;
-        departures.peers.iter().for_each(|(peer, error)| self.lose(*peer, error));
+        departures.peers.iter().for_each(|(peer, error)| self.note_death(*peer, error));
     }
 }

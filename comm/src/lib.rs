@@ -26,7 +26,7 @@ mod losses;
 pub mod metadata;
 mod partitioned;
 mod point_to_point;
-mod register;
+mod registry;
 mod requests;
 mod runtime;
 mod session;

@@ -1,85 +1,90 @@
-//! What the loss of a process means for the communicators that it was in.
+//! What a loss means for a rank's communicators.
 //!
-//! Their collectives fail from then on, on every rank, so that none waits for one that has given up.
-//! So do the receives from any source that are waiting. A later one fails only if no sender is left.
+//! Every loss comes in through [`Runtime::lose`], from the monitor. A connection that only a transport has
+//! found broken is first given to the monitor, so that all survivors hear of it too.
 //!
-//! All of that starts at the watch. What only a transport sees is given to the watch as a *cut* between
-//! two processes: they lose each other, and the communicators that have both fail everywhere.
+//! The collectives of a communicator that is affected fail from then on, on every rank, so that no rank
+//! waits for another that has given up. Its waiting receives from any source fail too. A later receive from
+//! any source fails only if no sender is left.
 
 use weft_core::{Engine, Error, PeerId, error};
-use weft_monitor::{Cut, ProcessName};
+use weft_monitor::{BrokenConnection, Loss, ProcessName};
 
 use crate::Runtime;
-use crate::register::Entry;
+use crate::registry::{CommEntry, Lost, RecordedLoss};
 
 impl Runtime {
-    /// Fails with `error` all that needs `peer`, which has died, now and later. Any thread may call it.
-    pub fn lose(&self, peer: PeerId, error: &Error) {
-        self.while_connected([peer], |is_needed| {
-            if is_needed {
-                self.register.note_death(peer);
+    /// Fails all that cannot complete after `loss`, now and later. Any thread may call it.
+    pub fn lose(&self, loss: &Loss) {
+        match loss {
+            Loss::Death { peer, cause } => self.note_death(*peer, &error!(ProcAborted, "{cause}")),
+            Loss::Departure { peer, cause } => {
+                self.note_departure(*peer, &error!(ProcAborted, "{cause}"));
             }
-            self.stop_waiting_for(peer, is_needed, error);
-        });
-    }
-
-    fn stop_waiting_for(&self, peer: PeerId, is_needed: bool, error: &Error) {
-        let failed = if is_needed { self.register.lose(peer, error) } else { Vec::new() };
-        self.worker.visit(|engine| {
-            engine.lose(peer, error);
-            self.fail_all(engine, &failed, error);
-        });
-    }
-
-    /// What this rank's transports have found since the last call, and the watch does not know.
-    pub fn take_cuts(&self) -> Vec<Cut> {
-        let finder = ProcessName { job: self.identity.job, rank: self.rank };
-        let cut_to = |(peer_id, cause): (PeerId, Error)| {
-            let mut is_news = false;
-            self.while_connected([peer_id], |is_needed| {
-                is_news = is_needed && self.register.loss_of(peer_id).is_none();
-            });
-            let (job, rank) =
-                self.name_of(peer_id).ok().filter(|_| is_news && !self.has_departed(peer_id))?;
-            Some(Cut { finder, peer: ProcessName { job, rank }, peer_id, cause: cause.to_string() })
-        };
-        self.worker.visit(Engine::take_unreachable).into_iter().filter_map(cut_to).collect()
-    }
-
-    /// Fails all that needs both ends of `cut`, now and later.
-    pub fn cut(&self, Cut { finder, peer, cause, .. }: &Cut) {
-        let [Some(from), Some(to)] = [finder, peer].map(|name| self.id_of(*name)) else { return };
-        let job = if finder.job == self.identity.job { "the job" } else { "a connected job" };
-        let error = match from == self.rank {
-            true => error!(ProcAborted, "{cause}"),
-            false => error!(ProcAborted, "rank {} of {job} has found that {cause}", finder.rank),
-        };
-        self.while_connected([from, to], |is_needed| {
-            let failed = if is_needed { self.register.cut([from, to], &error) } else { Vec::new() };
-            match [(from, to), (to, from)].into_iter().find(|(end, _)| *end == self.rank) {
-                Some((_, other)) => self.stop_waiting_for(other, is_needed, &error),
-                None => self.worker.visit(|engine| {
-                    engine.note_loss_elsewhere();
-                    self.fail_all(engine, &failed, &error);
-                }),
-            }
-        });
-    }
-
-    fn fail_all(&self, engine: &mut Engine, comms: &[Entry], error: &Error) {
-        for entry in comms {
-            engine.fail_wildcards(entry.contexts.point_to_point(), error);
-            self.revoke(engine, entry);
+            Loss::Connection(broken) => self.note_broken_connection(broken),
         }
     }
 
-    /// Dooms what cannot succeed on a communicator, for the losses so far.
+    pub(crate) fn note_death(&self, peer: PeerId, error: &Error) {
+        self.apply_loss(Lost::Process(peer), Some(peer), error);
+    }
+
+    fn note_broken_connection(&self, broken: &BrokenConnection) {
+        let BrokenConnection { reporter, peer, cause, .. } = broken;
+        let [Some(from), Some(to)] = [reporter, peer].map(|name| self.id_of(*name)) else { return };
+        let job = if reporter.job == self.identity.job { "the job" } else { "a connected job" };
+        let error = match from == self.rank {
+            true => error!(ProcAborted, "{cause}"),
+            false => error!(ProcAborted, "rank {} of {job} has found that {cause}", reporter.rank),
+        };
+        let own_end = [(from, to), (to, from)].into_iter().find(|(end, _)| *end == self.rank);
+        self.apply_loss(Lost::Connection([from, to]), own_end.map(|(_, other)| other), &error);
+    }
+
+    /// Records a loss, and fails the operations that it affects. `unreachable` is the peer that this rank can
+    /// no longer reach, if there is one.
+    fn apply_loss(&self, lost: Lost, unreachable: Option<PeerId>, error: &Error) {
+        // A peer that is disconnecting is no longer needed, so its loss fails no communicator.
+        self.while_connected(lost.peers(), |is_needed| {
+            let loss = RecordedLoss { lost, unreachable, error: error.clone() };
+            let failed = if is_needed { self.registry.record(loss) } else { Vec::new() };
+            self.worker.visit(|engine| {
+                match unreachable {
+                    Some(peer) => engine.lose(peer, error),
+                    None => engine.note_loss_elsewhere(),
+                }
+                for entry in &failed {
+                    engine.fail_wildcards(entry.contexts.point_to_point(), error);
+                    self.revoke(engine, entry);
+                }
+            });
+        });
+    }
+
+    /// The connections that this rank's transports have found broken since the last call, for the monitor to
+    /// spread. Connections to peers that are known to be lost are left out.
+    pub fn take_broken_connections(&self) -> Vec<BrokenConnection> {
+        let reporter = ProcessName { job: self.identity.job, rank: self.rank };
+        let report = |(peer_id, cause): (PeerId, Error)| {
+            let mut is_new = false;
+            self.while_connected(&[peer_id], |is_needed| {
+                is_new = is_needed && self.registry.loss_of(peer_id).is_none();
+            });
+            let (job, rank) =
+                self.name_of(peer_id).ok().filter(|_| is_new && !self.has_departed(peer_id))?;
+            let (peer, cause) = (ProcessName { job, rank }, cause.to_string());
+            Some(BrokenConnection { reporter, peer, peer_id, cause })
+        };
+        self.worker.visit(Engine::take_unreachable).into_iter().filter_map(report).collect()
+    }
+
+    /// Revokes the contexts of a communicator on which nothing can succeed after the losses so far.
     #[cold]
-    pub(crate) fn revoke(&self, engine: &mut Engine, entry: &Entry) {
-        let Some(error) = &self.register.failure_of(entry) else { return };
+    pub(crate) fn revoke(&self, engine: &mut Engine, entry: &CommEntry) {
+        let Some(error) = &self.registry.failure_of(entry) else { return };
         entry.contexts.of_all_ranks().into_iter().for_each(|context| engine.revoke(context, error));
         let mut senders = entry.remote.as_ref().unwrap_or(&entry.members).iter();
-        if senders.all(|peer| peer == self.rank || self.register.loss_of(peer).is_some()) {
+        if senders.all(|peer| peer == self.rank || self.registry.loss_of(peer).is_some()) {
             engine.revoke_wildcards(entry.contexts.point_to_point(), error);
         }
     }

@@ -12,14 +12,14 @@ use weft_core::{Context, DropReport, Error, Guard, PeerId, Result, Worker};
 use weft_monitor::Monitor;
 use weft_pmi::Manager;
 use weft_settings::Settings;
-use weft_topology::{HostMap, Locality, Place};
+use weft_topology::{CpuLocation, HostMap, Locality};
 use weft_transport::EndpointInfo;
 
 use crate::buffered::SendBuffer;
 use crate::connections::RemoteProcesses;
 use crate::departures::Departures;
 use crate::hooks::{Connector, Hooks};
-use crate::register::Register;
+use crate::registry::CommRegistry;
 use crate::{JobIdentity, calls, is_point_to_point};
 
 const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
@@ -36,8 +36,8 @@ pub struct Runtime {
     pub(crate) send_buffer: Arc<SendBuffer>,
     pub(crate) coll_config: Arc<CollConfig>,
     /// Where on its host the process is bound. It is read from hwloc when first needed.
-    pub(crate) place: OnceLock<Place>,
-    pub(crate) register: Register,
+    pub(crate) location: OnceLock<CpuLocation>,
+    pub(crate) registry: CommRegistry,
     pub(crate) hooks: Hooks,
     /// Absent unless the process joined a job as a program does.
     monitor: OnceLock<Monitor>,
@@ -66,7 +66,7 @@ impl Runtime {
             worker.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
         }
         Ok(Self {
-            register: Register::default(),
+            registry: CommRegistry::default(),
             hooks,
             monitor: OnceLock::new(),
             departures: Departures::default(),
@@ -80,7 +80,7 @@ impl Runtime {
             manager,
             send_buffer: Arc::default(),
             coll_config: Arc::new(CollConfig { locality, algorithms }),
-            place: OnceLock::new(),
+            location: OnceLock::new(),
             serial: AtomicU64::new(0),
             settings,
         })
@@ -159,17 +159,17 @@ impl Runtime {
 
     /// Whether any process has been lost, or any two cannot reach each other.
     pub fn has_losses(&self) -> bool {
-        self.register.has_losses()
+        self.registry.has_losses()
     }
 
     /// The job's dead ranks in order, and whether two of the others cannot reach each other.
     pub fn damage(&self) -> (Vec<PeerId>, bool) {
-        self.register.damage(self.job_size())
+        self.registry.damage(self.job_size())
     }
 
     /// What a report calls the communicator that has `context`.
     pub fn label_of(&self, context: Context) -> String {
-        self.register.label_of(context)
+        self.registry.label_of(context)
     }
 
     /// Which of its job's programs this process runs, from 0.
@@ -219,7 +219,7 @@ impl Runtime {
     #[must_use]
     pub fn stop_for(&self, finding: Error) -> Error {
         match self.monitor() {
-            Some(monitor) => monitor.stop_for(finding),
+            Some(monitor) => monitor.abort_with(finding),
             None => finding,
         }
     }

@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weft_core::{Error, PeerAddress, PeerId, Rank, Result, error};
-use weft_monitor::{Guest, MonitorAddress, ProcessName};
+use weft_monitor::{ConnectedProcess, MonitorAddress, ProcessName};
 
 use crate::port::MAX_ADDRESSES;
 use weft_comm::Comm;
@@ -120,7 +120,12 @@ async fn exchange_addresses(
             PeerAddress { address: address.address, known_as, same_host },
         )? {
             let pid = same_host.then_some(hello.pid);
-            remote_processes.push(Guest { peer, name: hello.name, pid, address: address.monitor });
+            remote_processes.push(ConnectedProcess {
+                peer,
+                name: hello.name,
+                pid,
+                address: address.monitor,
+            });
         }
         Ok(())
     };

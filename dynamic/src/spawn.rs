@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use weft_core::{Class, Rank, Result, error};
-use weft_launcher::{Job, Program, SpawnError};
+use weft_launcher::{JobSpec, Program, SpawnError};
 
 use crate::port::Listener;
 use crate::socket::progress_before_poll;
@@ -91,7 +91,7 @@ fn start(
     let on_end = move |outcome| on_children_ended(&parent, &mut shared_state.lock(), outcome);
     let cpus = runtime.manager().and_then(|manager| manager.cpus());
     let universe = std::num::NonZero::new(runtime.universe_size());
-    let started = Job { programs, universe, ..Job::default() }.spawn(cpus, on_end);
+    let started = JobSpec { programs, universe, ..JobSpec::default() }.spawn(cpus, on_end);
     started.map_err(|cause| error!(Spawn, "no thread can be started for the children: {cause}"))?;
     loop {
         if let Some(socket) = listener.accept_verified(progress_before_poll(runtime))? {

@@ -62,7 +62,7 @@ impl Job {
         if monitor.is_none_or(|it| it.waive_grace()) {
             fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
         }
-        monitor.inspect(|it| it.stand_down());
+        monitor.inspect(|it| it.shut_down());
         runtime.worker().stop_progress_thread();
         Ok(())
     }

@@ -7,11 +7,11 @@ mod exit;
 mod finalize;
 mod in_process;
 mod managed;
+mod monitored_rank;
 mod nics;
 mod pause;
 mod standard_streams;
 mod threads;
-mod ward;
 
 use std::sync::Arc;
 

@@ -15,8 +15,8 @@ use weft_transport::Fabric;
 use weft_transport::nic::NicChoice;
 use weft_transport::shm::{self, Broker, Neighbours};
 
+use crate::monitored_rank::MonitorSetup;
 use crate::threads::Threads;
-use crate::ward::Preparation;
 use crate::{Job, nics, other};
 use weft_comm::{JobIdentity, random};
 use weft_dynamic::ParentInfo;
@@ -136,11 +136,11 @@ impl Member {
     /// As [`open`](Self::open), and starts the monitor. `threads` are those from before any library
     /// started.
     fn open_monitored(&mut self, threads: Threads) -> Result<Job> {
-        let monitor = Preparation::new(&self.manager, threads)?;
+        let monitor = MonitorSetup::new(&self.manager, threads)?;
         mark_new_threads(|| self.open_under(Some(monitor)))
     }
 
-    fn open_under(&mut self, monitor: Option<Preparation>) -> Result<Job> {
+    fn open_under(&mut self, monitor: Option<MonitorSetup>) -> Result<Job> {
         let (fabric, addresses) = self.start_fabric()?;
         let platform = Platform::native(self.cpu_sharing());
         let Self { manager, settings, identity, secret, .. } = self;
@@ -154,9 +154,9 @@ impl Member {
             settings.clone(),
         )?;
         monitor.map_or(Ok(()), |it| it.begin(job.runtime(), manager, *secret))?;
-        job.runtime().block_on(job.world.survey(
+        job.runtime().block_on(job.world.exchange_locations(
             Binding::current(),
-            manager.crowded(),
+            manager.is_oversubscribed(),
             Machine::load,
         ))?;
         Ok(job)
@@ -164,7 +164,10 @@ impl Member {
 
     /// How this rank shares its host's CPUs.
     pub fn cpu_sharing(&self) -> CpuSharing {
-        CpuSharing { is_oversubscribed: self.manager.crowded(), slot: self.manager.seat() }
+        CpuSharing {
+            is_oversubscribed: self.manager.is_oversubscribed(),
+            slot: self.manager.cpu_slot(),
+        }
     }
 
     /// Starts the transports alone. The address book has the addresses of the peers' transports.

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use weft_core::Result;
 use weft_pmi::Manager;
 use weft_settings::Settings;
-use weft_topology::{Binding, Vicinity, host_name};
+use weft_topology::{Binding, DeviceLocality, host_name};
 use weft_transport::nic::{HostNics, Nic, NicChoice};
 
 use crate::managed::startup_fence;
@@ -36,10 +36,10 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
     let theirs = neighbours.into_iter().take(count as usize - 1).map(survey);
     let (ours, theirs) = (survey(here)?, theirs.collect::<Result<Vec<_>>>()?);
     let (vicinities, binding) = (get(here, VICINITIES_KEY)?, Binding::current());
-    let vicinities: &[Vicinity] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
+    let vicinities: &[DeviceLocality] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
     let distance = |nic: &Nic| {
         let found = ours.tied_nics().zip(vicinities).find(|(tied, _)| *tied == nic);
-        found.map_or(Vicinity::FAR, |(_, vicinity)| vicinity.distance(&binding))
+        found.map_or(DeviceLocality::FAR, |(_, vicinity)| vicinity.distance(&binding))
     };
     let advice = ours.choose(&theirs, distance);
     tracing::debug!(?ours, ?advice, "chose among the NICs");
@@ -50,7 +50,7 @@ fn publish(manager: &Manager) -> Result<Option<OwnedFd>> {
     let (survey, socket) = HostNics::discover(host_name());
     let tied_nics: Vec<_> = survey.tied_nics().map(Nic::device).collect();
     let vicinities =
-        if tied_nics.is_empty() { Ok(Vec::new()) } else { Vicinity::of_each(&tied_nics) };
+        if tied_nics.is_empty() { Ok(Vec::new()) } else { DeviceLocality::of_each(&tied_nics) };
     let vicinities = vicinities.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
     manager.put(SURVEY_KEY, &postcard::to_stdvec(&survey).map_err(other)?).map_err(other)?;
     manager.put(VICINITIES_KEY, bytemuck::cast_slice(&vicinities)).map_err(other)?;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use weft_comm::Runtime;
 
 const OWN_THREADS: [&str; 5] =
-    ["weft-shm", "weft-watch", "weft-fate", "weft-progress", "weft-spawned"];
+    ["weft-shm", "weft-monitor", "weft-exit", "weft-progress", "weft-spawned"];
 
 /// Whether anything but a packet from this job could end the waits of so many `waiting` threads.
 /// The threads `of_libraries` never call MPI.

@@ -9,9 +9,9 @@ use weft_process::signals;
 pub(crate) enum Failure {
     #[error("{}", fault.describe(*rank, host))]
     Rank { rank: u32, host: String, fault: Fault },
-    /// The ranks have ended it themselves. If there are no words, they have also said why.
-    #[error("{words}")]
-    Found { status: u8, words: String },
+    /// The ranks have ended the job themselves. An empty `message` means that they have printed the cause.
+    #[error("{message}")]
+    EndedJob { status: u8, message: String },
     #[error("cannot start {program:?} on {host}: {cause}")]
     Program { program: String, host: String, cause: String, missing: bool },
     #[error("cannot run the job on {host}: {cause}")]
@@ -24,7 +24,8 @@ pub(crate) enum Failure {
     Orphaned,
     #[error("cannot write the job's output: {0}")]
     Output(String),
-    /// As after `| head`. Like any command in a pipeline, the launcher then says nothing.
+    /// The reader has closed the pipe, as `head` does. Like any command in a pipeline, the launcher then
+    /// prints nothing.
     #[error("the reader of the job's output has gone")]
     ReaderGone,
 }
@@ -37,12 +38,12 @@ impl Failure {
     /// What `fault` of one of this host's ranks means for the job.
     pub fn of_rank(rank: u32, fault: Fault) -> Self {
         match fault {
-            Fault::Found { status, words } => Self::Found { status, words },
+            Fault::EndedJob { status, message } => Self::EndedJob { status, message },
             fault => Self::Rank { rank, host: weft_topology::host_name(), fault },
         }
     }
 
-    /// The rank that is lost by it, if the others may go on for the grace period.
+    /// The rank that has died, if this failure lets the other ranks go on for the grace period.
     pub fn lost_rank(&self) -> Option<u32> {
         match self {
             Self::Rank {
@@ -54,15 +55,15 @@ impl Failure {
         }
     }
 
-    /// Whether the user is to hear of it from the launcher.
+    /// Whether the launcher prints this failure.
     pub fn needs_telling(&self) -> bool {
         match self {
-            Self::Found { words, .. } => !words.is_empty(),
+            Self::EndedJob { message, .. } => !message.is_empty(),
             _ => !matches!(self, Self::ReaderGone | Self::Orphaned),
         }
     }
 
-    /// This host cannot do its part.
+    /// A failure of this host as a whole.
     pub fn of_host(cause: impl ToString) -> Self {
         Self::Host { host: weft_topology::host_name(), cause: cause.to_string() }
     }
@@ -72,7 +73,7 @@ impl Failure {
         let of_signal = |signal: i32| 128 | signal as u8;
         match *self {
             Self::Rank { ref fault, .. } => fault.status(),
-            Self::Found { status, .. } => status,
+            Self::EndedJob { status, .. } => status,
             Self::Interrupted(signal) => of_signal(signal),
             Self::ReaderGone => of_signal(libc::SIGPIPE),
             Self::Program { missing: true, .. } => 127,
@@ -86,7 +87,8 @@ impl Failure {
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         let remedy = match error.raw_os_error() {
-            // That is how a process or a thread fails to start, also for want of a stack.
+            // A process or a thread fails to start with this error, also when there is no memory for its
+            // stack.
             Some(libc::EAGAIN) => "; raise `ulimit -u`, or `ulimit -v` if that is set",
             Some(libc::EMFILE) => "; raise `ulimit -n`",
             _ => "",

@@ -1,6 +1,6 @@
 //! Starts the processes of a job.
 //!
-//! A [`Job`] is run by two kinds of process, which talk over the second's standard streams:
+//! A [`JobSpec`] is run by two kinds of process, which talk over the second's standard streams:
 //!
 //! - the *launcher* faces the user. It owns the terminal and the signals, and decides when the job
 //!   ends and with what exit code;
@@ -12,14 +12,14 @@ mod failure;
 mod job;
 mod job_signals;
 mod launcher;
-mod link;
 mod pmi_server;
 mod proxy;
+mod proxy_protocol;
 mod spawn;
 
 pub use abi::Abi;
 pub use job::{
-    Agent, Field, Hosts, Job, Listing, Output, Pattern, Program, RankFile, Ranking, Remote,
+    Agent, Field, Hosts, JobSpec, Listing, Output, Pattern, Program, RankFile, Ranking, Remote,
     TextFile,
 };
 pub use launcher::SPAWN_SUBCOMMAND;

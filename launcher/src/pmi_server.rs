@@ -1,6 +1,7 @@
 //! The manager's end of PMI-1, for the ranks of one host. It does no I/O.
 //!
-//! What concerns the whole job goes out as [`News`], which a [`Hub`] passes to every host's server.
+//! What concerns the whole job goes out as a [`PmiUpdate`], which the launcher's [`PmiRelay`] passes to the
+//! server of every host.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,79 +10,81 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
 use weft_monitor::Fault;
 use weft_pmi::PROCESS_MAPPING;
-use weft_pmi::wire::Message;
+use weft_pmi::wire::PmiMessage;
 
-use crate::link::Plan;
+use crate::proxy_protocol::HostPlan;
 
 /// The limits that `get_maxes` announces. As in C, they count a terminator.
 const KEY_LIMIT: usize = 64;
 const VALUE_LIMIT: usize = 1024;
-/// Keeps one piece of news well under the limit of a link's message.
+/// Keeps one update well under the limit of a message to the launcher.
 const PAIRS_AT_ONCE: usize = 1024;
 
-pub(crate) struct Server {
+pub(crate) struct PmiServer {
     store_name: String,
     universe: u32,
-    ranks: BTreeMap<u32, Rank>,
+    ranks: BTreeMap<u32, RankState>,
     store: HashMap<String, String>,
-    /// What has been put here since the last barrier, and what all hosts have put.
+    /// The pairs put on this host since the last barrier.
     unsent: Vec<(String, String)>,
+    /// The pairs put on all hosts, which become visible when the barrier ends.
     staged: Vec<(String, String)>,
     arrivals: usize,
     /// A rank that has exited cleanly, after which no barrier can end.
     departed: Option<u32>,
     replies: Vec<(u32, String)>,
-    news: Vec<News>,
+    update: Vec<PmiUpdate>,
 }
 
 #[derive(Default)]
-struct Rank {
+struct RankState {
     program: u32,
     /// Whether it is between `init` and `finalize`.
     is_active: bool,
     in_barrier: bool,
 }
 
+/// A change that the servers of all hosts must know of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum News {
+pub(crate) enum PmiUpdate {
     Put(Vec<(String, String)>),
-    /// All the ranks of a host, or coming back, of the job, are in the barrier.
+    /// From a server: all ranks of its host are in the barrier. From the relay: all ranks of the job are.
     Arrived,
     Departed(u32),
 }
 
-/// Decides which of the servers' news they all hear.
-pub(crate) struct Hub {
+/// Decides which of the servers' updates are passed on to all servers.
+pub(crate) struct PmiRelay {
     hosts: usize,
     arrivals: usize,
     has_departures: bool,
 }
 
-impl Hub {
+impl PmiRelay {
     pub fn new(hosts: usize) -> Self {
         Self { hosts, arrivals: 0, has_departures: false }
     }
 
-    pub fn relay(&mut self, news: News) -> Option<News> {
-        let is_for_all = match news {
-            News::Put(_) => true,
-            News::Arrived => {
+    pub fn relay(&mut self, update: PmiUpdate) -> Option<PmiUpdate> {
+        let is_for_all = match update {
+            PmiUpdate::Put(_) => true,
+            PmiUpdate::Arrived => {
                 self.arrivals = (self.arrivals + 1) % self.hosts;
                 self.arrivals == 0
             }
-            News::Departed(_) => !std::mem::replace(&mut self.has_departures, true),
+            PmiUpdate::Departed(_) => !std::mem::replace(&mut self.has_departures, true),
         };
-        is_for_all.then_some(news)
+        is_for_all.then_some(update)
     }
 }
 
-impl Server {
-    pub fn new(plan: &Plan) -> Self {
-        let rank = |&(rank, program)| (rank, Rank { program, ..Rank::default() });
+impl PmiServer {
+    pub fn new(plan: &HostPlan) -> Self {
+        let rank = |&(rank, program)| (rank, RankState { program, ..RankState::default() });
         // One that is too long for PMI is left out, and the ranks then compare their hosts' names.
         let mapping = (plan.mapping.len() < VALUE_LIMIT)
             .then(|| (PROCESS_MAPPING.into(), plan.mapping.clone()));
-        let (unsent, staged, replies, news) = Default::default();
+        let (unsent, staged, replies, update) = Default::default();
         Self {
             store_name: plan.job_name(),
             universe: plan.universe,
@@ -92,21 +95,21 @@ impl Server {
             arrivals: 0,
             departed: None,
             replies,
-            news,
+            update,
         }
     }
 
     /// Serves one request. An error ends the job.
-    pub fn handle_request(&mut self, rank: u32, request: &Message) -> Result<(), Fault> {
+    pub fn handle_request(&mut self, rank: u32, request: &PmiMessage) -> Result<(), Fault> {
         let state = self.ranks.get_mut(&rank).expect("the rank is of this host");
         let reply = match request.field::<String>("cmd")?.as_str() {
             "abort" => return Err(Fault::Aborted(request.field("exitcode").unwrap_or(1))),
-            // It is weft's own.
+            // This request is weft's extension of PMI-1.
             "end" => {
-                let words =
+                let message =
                     BASE64.decode(request.find("words").unwrap_or_default()).unwrap_or_default();
-                let words = String::from_utf8_lossy(&words).into();
-                return Err(Fault::Found { status: request.field("exitcode")?, words });
+                let message = String::from_utf8_lossy(&message).into();
+                return Err(Fault::EndedJob { status: request.field("exitcode")?, message });
             }
             // A script may run one MPI program after another, if each finalizes.
             "init" if state.is_active => return Err(Fault::Unfinalized),
@@ -154,28 +157,28 @@ impl Server {
         if self.is_active(rank) {
             return Err(Fault::Unfinalized);
         }
-        self.news.extend(self.departed.is_none().then_some(News::Departed(rank)));
+        self.update.extend(self.departed.is_none().then_some(PmiUpdate::Departed(rank)));
         Ok(())
     }
 
-    /// Takes what the hub has passed on.
-    pub fn hear(&mut self, news: News) {
-        match news {
-            News::Put(pairs) => self.staged.extend(pairs),
-            News::Arrived => {
+    /// Applies an update that the relay has passed on.
+    pub fn handle_update(&mut self, update: PmiUpdate) {
+        match update {
+            PmiUpdate::Put(pairs) => self.staged.extend(pairs),
+            PmiUpdate::Arrived => {
                 self.store.extend(self.staged.drain(..));
                 self.end_barrier("rc=0");
             }
-            News::Departed(rank) => {
+            PmiUpdate::Departed(rank) => {
                 self.departed = Some(rank);
                 self.refuse_barrier(rank);
             }
         }
     }
 
-    /// What is now to go to the hub.
-    pub fn take_news(&mut self) -> Vec<News> {
-        std::mem::take(&mut self.news)
+    /// The updates that are now to be sent to the relay.
+    pub fn take_updates(&mut self) -> Vec<PmiUpdate> {
+        std::mem::take(&mut self.update)
     }
 
     /// The lines that are now to be sent, each with its rank.
@@ -203,8 +206,9 @@ impl Server {
             self.refuse_barrier(rank);
         } else if self.arrivals == self.ranks.len() {
             let pairs = std::mem::take(&mut self.unsent);
-            self.news.extend(pairs.chunks(PAIRS_AT_ONCE).map(|pairs| News::Put(pairs.into())));
-            self.news.push(News::Arrived);
+            self.update
+                .extend(pairs.chunks(PAIRS_AT_ONCE).map(|pairs| PmiUpdate::Put(pairs.into())));
+            self.update.push(PmiUpdate::Arrived);
         }
     }
 
@@ -233,7 +237,7 @@ mod tests {
 
     const INIT: &str = "cmd=init pmi_version=1 pmi_subversion=1";
 
-    fn ask(server: &mut Server, rank: u32, line: &str) -> Result<Vec<(u32, String)>, Fault> {
+    fn ask(server: &mut PmiServer, rank: u32, line: &str) -> Result<Vec<(u32, String)>, Fault> {
         let mut decoder = Decoder::default();
         decoder.feed(format!("{line}\n").as_bytes());
         server.handle_request(rank, &decoder.pop()?.unwrap())?;
@@ -241,17 +245,20 @@ mod tests {
     }
 
     /// The server is its job's only one.
-    fn replies(server: &mut Server) -> Vec<(u32, String)> {
-        server.take_news().into_iter().for_each(|news| server.hear(news));
+    fn replies(server: &mut PmiServer) -> Vec<(u32, String)> {
+        server.take_updates().into_iter().for_each(|update| server.handle_update(update));
         server.take_replies().collect()
     }
 
-    fn server_of(ranks: std::ops::Range<u32>) -> Server {
-        Server::new(&Plan { ranks: ranks.map(|rank| (rank, 0)).collect(), ..Plan::default() })
+    fn server_of(ranks: std::ops::Range<u32>) -> PmiServer {
+        PmiServer::new(&HostPlan {
+            ranks: ranks.map(|rank| (rank, 0)).collect(),
+            ..HostPlan::default()
+        })
     }
 
     /// A job of three, of which ranks 0 and 1 have initialized.
-    fn server() -> Server {
+    fn server() -> PmiServer {
         let mut server = server_of(0..3);
         (0..2).for_each(|rank| drop(ask(&mut server, rank, INIT).unwrap()));
         server
@@ -272,16 +279,19 @@ mod tests {
 
     #[test]
     fn hub_passes_on_every_put_the_last_arrival_and_the_first_departure() {
-        let mut hub = Hub::new(2);
-        let news = [
-            News::Put(vec![]),
-            News::Arrived,
-            News::Arrived,
-            News::Arrived,
-            News::Departed(1),
-            News::Departed(0),
+        let mut relay = PmiRelay::new(2);
+        let update = [
+            PmiUpdate::Put(vec![]),
+            PmiUpdate::Arrived,
+            PmiUpdate::Arrived,
+            PmiUpdate::Arrived,
+            PmiUpdate::Departed(1),
+            PmiUpdate::Departed(0),
         ];
-        assert_eq!(news.map(|it| hub.relay(it).is_some()), [true, false, true, false, true, false]);
+        assert_eq!(
+            update.map(|it| relay.relay(it).is_some()),
+            [true, false, true, false, true, false]
+        );
     }
 
     #[test]
@@ -316,13 +326,13 @@ mod tests {
 
     #[test]
     fn any_request_gets_a_reply_or_a_fault_unless_it_waits_in_a_barrier() {
-        let words = "cmd=init cmd=put cmd=get cmd=barrier_in cmd=finalize cmd=abort cmd=spawn \
+        let message = "cmd=init cmd=put cmd=get cmd=barrier_in cmd=finalize cmd=abort cmd=spawn \
                      cmd= pmi_version=1 pmi_version=2 key=k key= value=v exitcode=x = é";
-        let words: Vec<&str> = words.split(' ').collect();
+        let message: Vec<&str> = message.split(' ').collect();
         for seed in seeds(500) {
             let (server, mut random) = (&mut server(), fastrand::Rng::with_seed(seed));
             for _ in 0..50 {
-                let line = [(); 3].map(|()| words[random.usize(..words.len())]).join(" ");
+                let line = [(); 3].map(|()| message[random.usize(..message.len())]).join(" ");
                 let rank = random.u32(..3);
                 if let Ok(replies) = ask(server, rank, &line) {
                     let answered = replies.iter().any(|reply| reply.0 == rank);

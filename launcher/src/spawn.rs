@@ -1,8 +1,8 @@
-//! Jobs that a rank starts.
+//! Manages the jobs that a rank spawns.
 //!
-//! On its own host a thread of the rank is their manager, so no `weft` command is needed. For other
-//! hosts that thread runs the launcher. Either way the children write to the rank's own outputs, die
-//! with it, and are waited for when it exits.
+//! For children on the rank's own host, a thread of the rank is the process manager, so no `weft` command is
+//! needed. For other hosts that thread runs the launcher. Either way the children write to the rank's own
+//! outputs and die with the rank, and the rank waits for them when it exits.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -21,32 +21,32 @@ use weft_topology::Level;
 
 use crate::failure::Failure;
 use crate::job::{Placement, is_this_host};
-use crate::link::Plan;
-use crate::pmi_server::{Hub, Server};
+use crate::pmi_server::{PmiRelay, PmiServer};
+use crate::proxy::pmi_sockets::PmiSockets;
 use crate::proxy::poller::{Poller, Source};
-use crate::proxy::service::Service;
-use crate::proxy::start::Starter;
-use crate::{Job, SPAWN_SUBCOMMAND};
+use crate::proxy::start::RankStarter;
+use crate::proxy_protocol::HostPlan;
+use crate::{JobSpec, SPAWN_SUBCOMMAND};
 
-/// A rank has no use of SIGCHLD, which is its program's. So it looks for its children's exits: often
-/// once one has closed its link, and otherwise seldom.
-const LOOK_INTERVALS: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(2)];
+/// How often to poll for the children's exits: seldom at first, and often once a child has closed its PMI
+/// socket. SIGCHLD cannot be used, since it belongs to the program.
+const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(2)];
 
 /// How many spawned jobs are running, and the exit code of the first that failed.
 static RUNNING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 static FAILURE: AtomicU8 = AtomicU8::new(0);
-static ARE_FREE: AtomicBool = AtomicBool::new(false);
+static ARE_RELEASED: AtomicBool = AtomicBool::new(false);
 
 /// Why a spawned job did not succeed.
 #[derive(Debug)]
 pub struct SpawnError {
     /// The job's exit code.
     pub status: u8,
-    /// In words for the user.
+    /// The cause, as a message for the user.
     pub cause: String,
 }
 
-impl Job {
+impl JobSpec {
     /// Starts the job as this rank's children, which may run on `cpus` of this host.
     ///
     /// `on_end` is called on another thread once they have all gone. It returns whether a failure is
@@ -57,7 +57,7 @@ impl Job {
         on_end: impl FnOnce(Result<(), SpawnError>) -> bool + Send + 'static,
     ) -> io::Result<()> {
         await_children_at_exit();
-        // They share their hosts with their parents, which are bound already.
+        // The children are not bound, since they share their hosts with parents that are bound already.
         self.binding.to = Some(Level::Host);
         *RUNNING.0.lock() += 1;
         let leave = || {
@@ -81,7 +81,7 @@ impl Job {
         let placement = Placement::new(self, None).map_err(Failure::of_host)?;
         make_room_for_peers(placement.ranks.len());
         if placement.hosts.iter().all(|host| is_this_host(host)) {
-            return Ok(run_here(Plan::for_each_host(self, &placement)?.remove(0))?);
+            return Ok(run_here(HostPlan::for_each_host(self, &placement)?.remove(0))?);
         }
         let missing =
             |cause| format!("other hosts need `weft` beside the library or on PATH: {cause}");
@@ -89,11 +89,11 @@ impl Job {
         launcher.arg(SPAWN_SUBCOMMAND).stdin(Stdio::piped());
         let mut launcher =
             unblocked(&mut launcher).spawn().map_err(|it| Failure::of_host(missing(it)))?;
-        let mut lifeline = launcher.stdin.take().expect("it was piped");
-        // If it has gone, its status says more.
-        _ = frame::send(&mut lifeline, self);
+        let mut parent_pipe = launcher.stdin.take().expect("it was piped");
+        // If the launcher has already exited, its status says more than this error.
+        _ = frame::send(&mut parent_pipe, self);
         match launcher.wait().map(|status| status.code().unwrap_or(1)) {
-            // The program has reaped it, or has asked the kernel to.
+            // An error means that the program has reaped the launcher, or has asked the kernel to.
             Ok(0) | Err(_) => Ok(()),
             Ok(status) => {
                 Err(SpawnError { status: status as u8, cause: "its launcher has said why".into() })
@@ -110,7 +110,7 @@ impl From<Failure> for SpawnError {
     }
 }
 
-/// Those that are still running. Dropping it kills them.
+/// The children that are still running, each with its rank. Dropping this kills them.
 struct Children(Vec<(u32, Child)>);
 
 impl Drop for Children {
@@ -120,42 +120,42 @@ impl Drop for Children {
     }
 }
 
-fn run_here(plan: Plan) -> Result<(), Failure> {
-    let (mut service, mut hub) = (Service::new(Server::new(&plan)), Hub::new(1));
+fn run_here(plan: HostPlan) -> Result<(), Failure> {
+    let (mut pmi_sockets, mut relay) = (PmiSockets::new(PmiServer::new(&plan)), PmiRelay::new(1));
     let (starter, mut poller, mut children) =
-        (Starter::new(plan)?, Poller::new()?, Children(Vec::new()));
+        (RankStarter::new(plan)?, Poller::new()?, Children(Vec::new()));
     for (index, &(rank, _)) in starter.plan.ranks.iter().enumerate() {
         let (child, socket) = starter.start(index, |it| unblocked(it.stdin(Stdio::null())))?;
         children.0.push((rank, child));
-        service.add(rank, move_above_select(socket.into()).into(), &mut poller)?;
+        pmi_sockets.add(rank, move_above_select(socket.into()).into(), &mut poller)?;
     }
     while !children.0.is_empty() {
-        let interval = LOOK_INTERVALS[usize::from(service.links() < children.0.len())];
+        let interval = POLL_INTERVALS[usize::from(pmi_sockets.links() < children.0.len())];
         for source in poller.wait(Some(interval))? {
             if let Source::Pmi(rank) = source {
-                service.serve(rank);
+                pmi_sockets.serve(rank);
             }
         }
         children.0.retain_mut(|(rank, child)| match child.try_wait().transpose() {
             Some(status) => {
-                service.handle_exit(*rank, status.ok().and_then(Fault::of_exit));
+                pmi_sockets.handle_exit(*rank, status.ok().and_then(Fault::of_exit));
                 false
             }
             None => true,
         });
-        service
-            .take_news()
+        pmi_sockets
+            .take_updates()
             .into_iter()
-            .filter_map(|it| hub.relay(it))
-            .for_each(|it| service.hear(it));
-        if let Some((rank, fault)) = service.take_faults().into_iter().next() {
+            .filter_map(|it| relay.relay(it))
+            .for_each(|it| pmi_sockets.handle_update(it));
+        if let Some((rank, fault)) = pmi_sockets.take_faults().into_iter().next() {
             return Err(Failure::of_rank(rank, fault));
         }
     }
     Ok(())
 }
 
-/// The thread that starts it blocks every signal.
+/// Unblocks all signals in the child, since the thread that starts it blocks them all.
 fn unblocked(command: &mut Command) -> &mut Command {
     let unblock = || {
         signals::block_only(&[]);
@@ -165,7 +165,8 @@ fn unblocked(command: &mut Command) -> &mut Command {
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, unblock) }
 }
 
-/// Beside the file that holds this code, as installed or as built, or else left to `PATH`.
+/// The path of the `weft` command. It is sought near the file that holds this code, as installed or as
+/// built, and is otherwise left to `PATH`.
 pub(crate) fn weft_command() -> PathBuf {
     // SAFETY: zeros are a `Dl_info`, and its name lives as long as the file is loaded.
     let library = unsafe {
@@ -183,21 +184,22 @@ pub(crate) fn weft_command() -> PathBuf {
     files.flat_map(nearby).find(|it| it.is_file()).unwrap_or("weft".into())
 }
 
-/// Exit handlers run from the last, so call this before adding one that the children wait for.
+/// Has this process wait for its spawned jobs when it exits. The exit handler added last runs first, so call
+/// this before adding a handler that the children wait for.
 pub fn await_children_at_exit() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| _ = add_exit_handler(await_all));
 }
 
-/// Says that no child is waiting for this process any more, so that it may wait for them.
+/// Says that no child needs this process any more, so that the process may wait for its children at exit.
 pub fn release_children() {
-    ARE_FREE.store(true, SeqCst);
+    ARE_RELEASED.store(true, SeqCst);
 }
 
-/// Waits for every spawned job, and exits with the code of one that failed.
-/// A process that fails, or never finalizes, takes its children along.
+/// Waits for every spawned job, and exits with the code of the first that failed. A process that fails, or
+/// never finalizes, does not wait, and its children die with it.
 fn await_all(status: c_int) {
-    if status != 0 || !ARE_FREE.load(SeqCst) {
+    if status != 0 || !ARE_RELEASED.load(SeqCst) {
         return;
     }
     RUNNING.1.wait_while(&mut RUNNING.0.lock(), |running| *running > 0);

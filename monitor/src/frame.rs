@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Room for the longest command line that Linux accepts.
+/// The longest message. It has room for the longest command line that Linux accepts.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
 /// Writes a message after its length. A newline follows, since `srun` passes on only whole lines.
@@ -24,7 +24,7 @@ pub(crate) fn is_whole(bytes: &[u8]) -> bool {
     parts.is_some_and(|(length, body)| u32::from_le_bytes(*length) as usize <= body.len())
 }
 
-/// Reads exactly one message, so a poll of the link still tells whether another is waiting.
+/// Reads exactly one message, so a poll of the stream still tells whether another is waiting.
 pub fn receive<T: DeserializeOwned>(mut link: impl Read) -> io::Result<T> {
     let mut length = [0; 4];
     link.read_exact(&mut length)?;

@@ -1,92 +1,96 @@
-//! Ranks that have closed their last session, and may end without a word or begin another.
+//! Tracks *paused* ranks, which have closed their last session and may either exit or begin another.
 //!
-//! A rank tells its neighbours in the tree whether it is paused, so that they take its end for a
-//! *departure* and not for a death. The first pause of a job makes every rank tell its own.
+//! A rank tells its neighbours in the tree whether it is paused, so that they take its exit for a
+//! *departure* and not for a death. After the first pause in a job, every rank reports its state.
 
 use std::time::{Duration, Instant};
 
 use weft_process::{detach, signals};
 
 use crate::Fault;
-use crate::line::{Line, Message};
-use crate::sentinel::Sentinel;
+use crate::channel::{MonitorChannel, MonitorMessage};
+use crate::monitor_thread::MonitorThread;
 
-/// How often a paused rank looks whether its program has any thread left.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a paused rank checks whether its program has any thread left.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Pauses {
     /// Whether any rank of the job has ever paused.
     pub have_begun: bool,
-    /// Whether some rank is out of the watch's reach, and so would never hear of a departure.
+    /// Whether some rank is cut off from the tree, and so would never hear of a departure.
     pub is_partitioned: bool,
-    /// While this one is paused.
-    next_look: Option<Instant>,
+    /// When to count the program's threads next. It is set only while this rank is paused.
+    next_check: Option<Instant>,
 }
 
 impl Pauses {
     pub fn deadline(&self) -> Option<Instant> {
-        self.next_look
+        self.next_check
     }
 
     /// Brings a new neighbour up to date.
-    pub fn tell(&self, line: &mut Line) {
+    pub fn send_all(&self, channel: &mut MonitorChannel) {
         if self.have_begun {
-            line.send(&self.news());
+            channel.send(&self.message());
         }
         if self.is_partitioned {
-            line.send(&Message::Partitioned);
+            channel.send(&MonitorMessage::Partitioned);
         }
     }
 
-    /// What `fault` means for a rank that last said whether it `is_paused`. Of one that has said nothing to
-    /// this rank, only its launcher can know whether it was.
+    /// Turns `fault` into a departure if the rank may have exited cleanly while it was paused. `is_paused`
+    /// is what the rank last said. A rank that has said nothing counts as paused once any rank has paused,
+    /// since only its launcher can know.
     pub fn judge(&self, fault: Fault, is_paused: Option<bool>) -> Fault {
         let may_be_clean = matches!(fault, Fault::Gone | Fault::Unfinalized);
         if may_be_clean && is_paused.unwrap_or(self.have_begun) { Fault::Departed } else { fault }
     }
 
-    fn news(&self) -> Message {
-        Message::Paused(self.next_look.is_some())
+    fn message(&self) -> MonitorMessage {
+        MonitorMessage::Paused(self.next_check.is_some())
     }
 }
 
-impl Sentinel {
+impl MonitorThread {
     pub(crate) fn set_paused(&mut self, is_paused: bool) {
-        if self.pauses.next_look.is_some() != is_paused {
-            self.pauses.next_look = is_paused.then(|| Instant::now() + LOOK_INTERVAL);
+        if self.pauses.next_check.is_some() != is_paused {
+            self.pauses.next_check = is_paused.then(|| Instant::now() + CHECK_INTERVAL);
             self.tell_of_pauses();
         }
     }
 
-    pub(crate) fn hear_of_pause(&mut self, neighbour: usize, is_paused: bool) {
+    pub(crate) fn note_pause(&mut self, neighbour: usize, is_paused: bool) {
         self.contacts[neighbour].is_paused = Some(is_paused);
         if !self.pauses.have_begun {
             self.tell_of_pauses();
         }
     }
 
-    /// Each part of the tree has one end of a missing line, so all ranks come to know.
+    /// Spreads the news that the tree lacks a channel. Each part of the tree has one end of that channel, so
+    /// all ranks learn of it.
     pub(crate) fn note_partition(&mut self, from: Option<usize>) {
         if !std::mem::replace(&mut self.pauses.is_partitioned, true) {
-            self.flood(&Message::Partitioned, from);
+            self.flood(&MonitorMessage::Partitioned, from);
         }
     }
 
     fn tell_of_pauses(&mut self) {
         if !std::mem::replace(&mut self.pauses.have_begun, true) {
-            self.ward.expect_pauses();
+            self.monitored.expect_pauses();
         }
-        self.flood(&self.pauses.news(), None);
+        self.flood(&self.pauses.message(), None);
     }
 
-    /// A process exits with its last thread, but those of weft and its libraries would keep this one alive.
-    pub(crate) fn tend_pause(&mut self) {
+    /// Exits a paused rank whose program has no thread left. The threads of weft and its libraries would
+    /// otherwise keep the process alive.
+    pub(crate) fn advance_pause(&mut self) {
         let now = Instant::now();
-        let Some(due) = self.pauses.next_look.as_mut().filter(|due| **due <= now) else { return };
-        *due = now + LOOK_INTERVAL;
-        if self.ward.has_no_threads_left() {
-            // The exit handlers wait for this thread. The new one counts as the program's from here on.
+        let Some(due) = self.pauses.next_check.as_mut().filter(|due| **due <= now) else { return };
+        *due = now + CHECK_INTERVAL;
+        if self.monitored.has_no_threads_left() {
+            // The exit handlers wait for the monitor thread, so a new thread runs them. It counts as the
+            // program's.
             _ = detach("exit", || {
                 signals::block_only(&[]);
                 std::process::exit(0)

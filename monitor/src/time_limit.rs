@@ -1,5 +1,5 @@
-//! SLURM ends a job at its time limit with SIGTERM. A rank then holds still for a moment, so that the root
-//! can say what all were doing.
+//! Delays the SIGTERM with which SLURM ends a job at its time limit, so that the root can first report what
+//! all ranks were doing.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -11,13 +11,15 @@ use libc::SIGTERM;
 use rustix::event::{EventfdFlags, eventfd};
 use weft_process::signals;
 
+/// How long the signal is delayed.
 pub const HOLD: Duration = Duration::from_secs(1);
 
-/// The process that is to hold still, which a forked child is not.
+/// The process that delays the signal. A forked child inherits the handler, and must not delay it.
 static ARMED_PID: AtomicU32 = AtomicU32::new(0);
 static ALARM: OnceLock<OwnedFd> = OnceLock::new();
 
-/// Returns what turns readable at the signal. Outside SLURM, or if the program has a use for it, does nothing.
+/// Installs the handler, and returns a descriptor that turns readable at the signal. It does nothing outside
+/// SLURM, or if the program handles or ignores SIGTERM.
 pub fn arm() -> Option<BorrowedFd<'static>> {
     std::env::var_os("SLURM_JOB_ID").filter(|_| signals::action_of(SIGTERM) == libc::SIG_DFL)?;
     let alarm = eventfd(0, EventfdFlags::CLOEXEC).ok()?;
@@ -28,13 +30,13 @@ pub fn arm() -> Option<BorrowedFd<'static>> {
     Some(alarm.as_fd())
 }
 
-/// The job's end needs no report.
+/// Stops delaying the signal, when the job's end needs no report.
 pub fn disarm() {
     ARMED_PID.store(0, SeqCst);
 }
 
 extern "C" fn hold_and_die(signal: c_int) {
-    // A handler of the program's may have called this one, as the one that it replaced.
+    // The program may have replaced this handler with one that calls it. The signal is then the program's.
     if signals::action_of(signal) == hold_and_die as extern "C" fn(c_int) as libc::sighandler_t {
         if let Some(alarm) = ALARM.get().filter(|_| ARMED_PID.load(SeqCst) == std::process::id()) {
             _ = rustix::io::write(alarm, &1_u64.to_ne_bytes());

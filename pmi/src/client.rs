@@ -1,4 +1,4 @@
-//! The process's end of a PMI-1 link.
+//! The rank's end of a PMI-1 connection.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -13,19 +13,19 @@ use rustix::net::{RecvFlags, SendFlags};
 use weft_process::FileId;
 
 use super::idle_interval;
-use super::wire::{Decoder, Malformed, Message};
+use super::wire::{Decoder, Malformed, PmiMessage};
 use crate::{Error, Result};
 
 /// SLURM takes each request in a single read of this size.
 const MAX_REQUEST_BYTES: usize = 1024;
-/// The least room for a value that is worth splitting it over.
+/// A manager that leaves less room than this for each piece of a value is refused.
 const MIN_PIECE_BYTES: usize = 16;
 /// A piece of a value starts with one of these, so that a short value needs one request.
 const MORE_FOLLOWS: char = '+';
 const LAST_PIECE: char = '.';
 
 /// How long a manager gets to read one request before another is sent after it.
-const READ_PATIENCE: Duration = Duration::from_millis(500);
+const READ_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl From<Malformed> for Error {
     fn from(malformed: Malformed) -> Self {
@@ -37,9 +37,9 @@ fn lost(errno: Errno) -> Error {
     Error::Lost(io::Error::from(errno).to_string())
 }
 
-pub(crate) struct Client {
-    /// Outside the lock, so that an abort waits for nobody. It is never closed, since Hydra would kill
-    /// this process before it had said why it is leaving.
+pub(crate) struct PmiClient {
+    /// The socket is outside the lock, so that an abort waits for no other thread. It is never closed, since
+    /// Hydra would kill this process before it had said why it is exiting.
     socket: BorrowedFd<'static>,
     file: FileId,
     /// Held from a request to its reply.
@@ -54,11 +54,11 @@ pub(crate) struct Client {
 struct Inbox {
     decoder: Decoder,
     in_barrier: bool,
-    /// The end of the barrier, whichever thread happened to read it.
-    barrier_out: Option<Message>,
+    /// The reply that ends the barrier, whichever thread has read it.
+    barrier_out: Option<PmiMessage>,
 }
 
-impl Client {
+impl PmiClient {
     /// Opens the conversation on a socket that was made for this rank.
     pub fn inherited(socket: OwnedFd) -> Result<Self> {
         Self::new(socket).init()
@@ -67,7 +67,7 @@ impl Client {
     /// Opens the conversation on a connection to Hydra's port, which gives the rank and the size.
     pub fn connected(socket: OwnedFd, id: u32) -> Result<(Self, u32, u32)> {
         let client = Self::new(socket);
-        client.ask(&format!("initack pmiid={id}"), "initack")?;
+        client.request(&format!("initack pmiid={id}"), "initack")?;
         let setting = |name| -> Result<u32> {
             Ok(client.reply(&mut client.inbox.lock(), "set")?.field(name)?)
         };
@@ -81,16 +81,17 @@ impl Client {
         Self { socket, file: FileId::of(socket), inbox, barrier_turn, store_name, max_value_bytes }
     }
 
-    /// The first request, which weft's own manager also takes after `finalize`.
-    pub fn greet(&self) -> Result<()> {
-        self.demand("init pmi_version=1 pmi_subversion=1", "response_to_init").map(drop)
+    /// Sends `init`, the first request. weft's own manager also accepts it after `finalize`.
+    pub fn send_init(&self) -> Result<()> {
+        self.request_or_fail("init pmi_version=1 pmi_subversion=1", "response_to_init").map(drop)
     }
 
     fn init(mut self) -> Result<Self> {
-        self.greet()?;
-        let with_terminator: usize = self.demand("get_maxes", "maxes")?.field("vallen_max")?;
+        self.send_init()?;
+        let with_terminator: usize =
+            self.request_or_fail("get_maxes", "maxes")?.field("vallen_max")?;
         self.max_value_bytes = with_terminator.saturating_sub(1);
-        self.store_name = self.demand("get_my_kvsname", "my_kvsname")?.field("kvsname")?;
+        self.store_name = self.request_or_fail("get_my_kvsname", "my_kvsname")?.field("kvsname")?;
         Ok(self)
     }
 
@@ -108,7 +109,7 @@ impl Client {
             let piece;
             (piece, rest) = rest.split_at(rest.len().min(room - 1));
             let mark = if rest.is_empty() { LAST_PIECE } else { MORE_FOLLOWS };
-            self.demand(&format!("{head}{mark}{piece}"), "put_result")?;
+            self.request_or_fail(&format!("{head}{mark}{piece}"), "put_result")?;
             if rest.is_empty() {
                 break;
             }
@@ -132,7 +133,7 @@ impl Client {
 
     pub fn get_text(&self, key: &str) -> Result<Option<String>> {
         let reply =
-            self.ask(&format!("get kvsname={} key={key}", self.store_name), "get_result")?;
+            self.request(&format!("get kvsname={} key={key}", self.store_name), "get_result")?;
         Ok(if reply.refusal().is_some() { None } else { Some(reply.field("value")?) })
     }
 
@@ -144,8 +145,8 @@ impl Client {
         inbox.in_barrier = true;
         let began = Instant::now();
         loop {
-            if let Some(stray) = inbox.pop()? {
-                return Err(stray.lacks("cmd").into());
+            if let Some(unexpected) = inbox.pop()? {
+                return Err(unexpected.lacks("cmd").into());
             }
             if let Some(reply) = inbox.barrier_out.take() {
                 return accepted("barrier", reply).map(drop);
@@ -159,15 +160,15 @@ impl Client {
 
     /// Which of the job's programs this is, if the manager knows.
     pub fn program_number(&self) -> Option<u32> {
-        self.demand("get_appnum", "appnum").ok()?.field("appnum").ok()
+        self.request_or_fail("get_appnum", "appnum").ok()?.field("appnum").ok()
     }
 
     pub fn universe_size(&self) -> Option<u32> {
-        self.demand("get_universe_size", "universe_size").ok()?.field("size").ok()
+        self.request_or_fail("get_universe_size", "universe_size").ok()?.field("size").ok()
     }
 
     pub fn finalize(&self) -> Result<()> {
-        self.demand("finalize", "finalize_ack").map(drop)
+        self.request_or_fail("finalize", "finalize_ack").map(drop)
     }
 
     /// Asks the manager to end the job. There is no reply, and nothing to do if it has gone.
@@ -175,9 +176,10 @@ impl Client {
         self.send_last(&format!("abort exitcode={code}"));
     }
 
-    /// As [`abort`](Self::abort), to weft's own manager, which then says `words` and nothing else.
-    pub fn end(&self, status: u8, words: &str) {
-        self.send_last(&format!("end exitcode={status} words={}", BASE64.encode(words)));
+    /// As [`abort`](Self::abort), but only for weft's own manager, which prints `message` in place of its
+    /// usual message.
+    pub fn end(&self, status: u8, message: &str) {
+        self.send_last(&format!("end exitcode={status} words={}", BASE64.encode(message)));
     }
 
     fn send_last(&self, request: &str) {
@@ -190,11 +192,11 @@ impl Client {
         &self.store_name
     }
 
-    fn demand(&self, request: &str, answer: &str) -> Result<Message> {
-        accepted(request, self.ask(request, answer)?)
+    fn request_or_fail(&self, request: &str, answer: &str) -> Result<PmiMessage> {
+        accepted(request, self.request(request, answer)?)
     }
 
-    fn ask(&self, request: &str, answer: &str) -> Result<Message> {
+    fn request(&self, request: &str, answer: &str) -> Result<PmiMessage> {
         let mut inbox = self.inbox.lock();
         if inbox.in_barrier {
             self.wait_until_read();
@@ -203,11 +205,11 @@ impl Client {
         self.reply(&mut inbox, answer)
     }
 
-    fn reply(&self, inbox: &mut Inbox, answer: &str) -> Result<Message> {
+    fn reply(&self, inbox: &mut Inbox, answer: &str) -> Result<PmiMessage> {
         loop {
             match inbox.pop()? {
                 Some(reply) if reply.find("cmd") == Some(answer) => return Ok(reply),
-                Some(stray) => return Err(stray.lacks("cmd").into()),
+                Some(unexpected) => return Err(unexpected.lacks("cmd").into()),
                 None => self.receive(inbox, None)?,
             };
         }
@@ -244,9 +246,10 @@ impl Client {
         }
     }
 
-    /// SLURM would take two requests that arrive together for one.
+    /// Waits until the manager has read the last request. SLURM would take two requests that arrive together
+    /// for one.
     fn wait_until_read(&self) {
-        let deadline = Instant::now() + READ_PATIENCE;
+        let deadline = Instant::now() + READ_TIMEOUT;
         while self.file.is_at(self.socket) && self.has_unread_request() && Instant::now() < deadline
         {
             std::thread::sleep(Duration::from_micros(100));
@@ -261,7 +264,7 @@ impl Client {
     }
 }
 
-impl AsFd for Client {
+impl AsFd for PmiClient {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
@@ -269,7 +272,7 @@ impl AsFd for Client {
 
 impl Inbox {
     /// The next reply, setting aside the end of a barrier.
-    fn pop(&mut self) -> Result<Option<Message>> {
+    fn pop(&mut self) -> Result<Option<PmiMessage>> {
         match self.decoder.pop()? {
             Some(reply) if self.in_barrier && reply.find("cmd") == Some("barrier_out") => {
                 (self.in_barrier, self.barrier_out) = (false, Some(reply));
@@ -280,7 +283,7 @@ impl Inbox {
     }
 }
 
-fn accepted(request: &str, reply: Message) -> Result<Message> {
+fn accepted(request: &str, reply: PmiMessage) -> Result<PmiMessage> {
     let Some(reason) = reply.refusal() else { return Ok(reply) };
     let without_value = request.split_once(" value=").map_or(request, |(head, _)| head);
     Err(Error::Refused { request: without_value.into(), reason })

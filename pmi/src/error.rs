@@ -1,9 +1,9 @@
-//! What can go wrong while a process finds its place.
+//! The errors of a rank's connection to its process manager.
 
-/// The result of a question to the process manager or to hwloc.
+/// The result of a request to the process manager.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure, in words for the user. The layers above add the rank and the call.
+/// A failure, as a message for the user. The layers above add the rank and the call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -37,7 +37,7 @@ pub enum Error {
          --mpi=pmix to srun, or if they are meant to be separate, set WEFT_TASK_FARM=on"
     )]
     NoPmi(u32),
-    /// Another launcher has done the same, or a wrapper has dropped the link's variable.
+    /// Another launcher has started several tasks with no PMI, or a wrapper has dropped the link's variable.
     #[error(
         "PMI_SIZE says that {0} tasks were started, but there is no PMI_FD, PMI_PORT or PMIX_NAMESPACE, \
          so each would be a job of one; have the launcher serve PMI-1 or PMIx and a wrapper pass that \
@@ -68,9 +68,9 @@ pub enum Error {
     /// The link was closed for good.
     #[error("this process has left its job for good; begin no session while it exits")]
     Finalized,
-    /// What speaks for a process that ends abruptly cannot be started.
+    /// The shell that finalizes for a process that ends abruptly cannot be started.
     #[error("/bin/sh cannot be started to hold the link to the process manager: {0}")]
-    StandIn(String),
+    Finalizer(String),
     /// The link broke.
     #[error("lost the link to the process manager: {0}; look for its own message on why it ended")]
     Lost(String),
@@ -82,9 +82,9 @@ pub enum Error {
     /// The manager answered with an error.
     #[error("the process manager refused `{request}`: {reason}")]
     Refused {
-        /// What it was asked.
+        /// The request.
         request: String,
-        /// What it said.
+        /// The manager's reason.
         reason: String,
     },
     /// A rank's value is not there.
@@ -92,7 +92,7 @@ pub enum Error {
         "rank {rank} has published no {key:?}; all ranks need the same weft and the same settings"
     )]
     Absent {
-        /// The rank that was to put it.
+        /// The rank that should have put the value.
         rank: u32,
         /// Its key.
         key: String,

@@ -1,4 +1,4 @@
-//! The process's end of PMIx, through the system's library, which is loaded at run time.
+//! The rank's end of PMIx, through the system's library, which is loaded at run time.
 //!
 //! The few structures here have kept their layout since PMIx 2, so no header is needed.
 
@@ -32,50 +32,53 @@ mod kind {
     pub const BYTES: u16 = 27;
 }
 
+/// `pmix_proc_t`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Process {
+struct PmixProc {
     namespace: [c_char; 256],
     rank: u32,
 }
 
-/// Its `data` is a union, of which we use a flag, a number, a string, and bytes with their length.
+/// `pmix_value_t`. Its `data` is a union, of which weft uses a flag, a number, a string, and bytes with
+/// their length.
 #[repr(C)]
-struct Value {
+struct PmixValue {
     kind: u16,
     data: [usize; 3],
 }
 
+/// `pmix_info_t`.
 #[repr(C)]
-struct Directive {
+struct PmixInfo {
     key: [u8; 512],
     flags: u32,
-    value: Value,
+    value: PmixValue,
 }
 
 type OnEnd = unsafe extern "C" fn(c_int, *mut c_void);
 
 struct Functions {
-    init: unsafe extern "C" fn(*mut Process, *const Directive, usize) -> c_int,
-    put: unsafe extern "C" fn(u8, *const c_char, *const Value) -> c_int,
+    init: unsafe extern "C" fn(*mut PmixProc, *const PmixInfo, usize) -> c_int,
+    put: unsafe extern "C" fn(u8, *const c_char, *const PmixValue) -> c_int,
     commit: unsafe extern "C" fn() -> c_int,
     fence: unsafe extern "C" fn(
-        *const Process,
+        *const PmixProc,
         usize,
-        *const Directive,
+        *const PmixInfo,
         usize,
         OnEnd,
         *mut c_void,
     ) -> c_int,
     get: unsafe extern "C" fn(
-        *const Process,
+        *const PmixProc,
         *const c_char,
-        *const Directive,
+        *const PmixInfo,
         usize,
-        *mut *mut Value,
+        *mut *mut PmixValue,
     ) -> c_int,
-    abort: unsafe extern "C" fn(c_int, *const c_char, *const Process, usize) -> c_int,
-    finalize: unsafe extern "C" fn(*const Directive, usize) -> c_int,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *const PmixProc, usize) -> c_int,
+    finalize: unsafe extern "C" fn(*const PmixInfo, usize) -> c_int,
     explain: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
@@ -87,12 +90,12 @@ enum Found {
 
 pub(crate) struct Pmix {
     functions: Functions,
-    own: Process,
+    own: PmixProc,
     /// Whether the next fence has anything to spread.
     has_put: Mutex<bool>,
     /// Whether the library is between `PMIx_Init` and `PMIx_Finalize`.
     is_joined: Mutex<bool>,
-    /// Copies of values, by keys that hold their rank.
+    /// Copies of values that PMIx would not give again after a finalize. Each key includes its rank.
     kept: Mutex<HashMap<String, Vec<u8>>>,
 }
 
@@ -137,7 +140,7 @@ impl Pmix {
         self.own.rank
     }
 
-    /// One of the job's own numbers, or else of this process's.
+    /// The number under `key`: this process's if it has one, and otherwise the job's.
     pub fn number(&self, key: &str) -> Option<u32> {
         [self.own.rank, WHOLE_JOB].into_iter().find_map(|rank| match self.find(rank, key)? {
             Found::Number(number) => Some(number),
@@ -164,8 +167,10 @@ impl Pmix {
 
     pub fn put_bytes(&self, key: &str, bytes: &[u8]) -> Result<()> {
         let key = CString::new(key).map_err(|_| Error::Key(key.into()))?;
-        let value =
-            Value { kind: kind::BYTES, data: [bytes.as_ptr().expose_provenance(), bytes.len(), 0] };
+        let value = PmixValue {
+            kind: kind::BYTES,
+            data: [bytes.as_ptr().expose_provenance(), bytes.len(), 0],
+        };
         *self.has_put.lock() = true;
         // SAFETY: it copies both.
         self.check("PMIx_Put", unsafe { (self.functions.put)(GLOBAL_SCOPE, key.as_ptr(), &value) })
@@ -181,10 +186,11 @@ impl Pmix {
             // SAFETY: it takes no argument.
             self.check("PMIx_Commit", unsafe { (self.functions.commit)() })?;
         }
-        // All ranks must ask alike, and this one cannot know whether the others have put anything.
+        // Every fence collects data: all ranks must pass the same flag, and this rank cannot know whether
+        // the others have put anything.
         let (collect, (sender, ended)) = (flag("pmix.collect"), mpsc::channel::<c_int>());
         let (job, sender) =
-            (Process { rank: WHOLE_JOB, ..self.own }, Box::into_raw(Box::new(sender)));
+            (PmixProc { rank: WHOLE_JOB, ..self.own }, Box::into_raw(Box::new(sender)));
         // SAFETY: the process and the directive outlive the fence, and the callback owns the sender.
         match unsafe { (self.functions.fence)(&job, 1, &collect, 1, on_end, sender.cast()) } {
             SUCCESS => {}
@@ -205,14 +211,14 @@ impl Pmix {
         unsafe { (self.functions.abort)(code, c"MPI_Abort".as_ptr(), ptr::null(), 0) };
     }
 
-    /// Ends the library's thread too.
+    /// Disconnects from the server, which also ends the library's thread.
     pub fn finalize(&self) -> Result<()> {
         let mut is_joined = self.is_joined.lock();
         *is_joined = false;
         self.disconnect()
     }
 
-    /// Follows [`finalize`](Self::finalize).
+    /// Connects again after [`finalize`](Self::finalize).
     pub fn rejoin(&self) -> Result<()> {
         let mut is_joined = self.is_joined.lock();
         self.reconnect().inspect(|()| *is_joined = true)
@@ -242,9 +248,9 @@ impl Pmix {
     }
 
     fn look_up(&self, rank: u32, key: &str) -> Option<Found> {
-        // Otherwise it waits for a key that is absent.
+        // Without this flag, `PMIx_Get` waits for a key that is absent.
         let (key, at_once) = (CString::new(key).ok()?, flag("pmix.immediate"));
-        let (process, mut value) = (Process { rank, ..self.own }, ptr::null_mut::<Value>());
+        let (process, mut value) = (PmixProc { rank, ..self.own }, ptr::null_mut::<PmixValue>());
         // SAFETY: on success the value and what it points to are from `malloc`, and ours to free.
         unsafe {
             ((self.functions.get)(&process, key.as_ptr(), &at_once, 1, &mut value) == SUCCESS)
@@ -273,17 +279,17 @@ impl Pmix {
             return Ok(());
         }
         // SAFETY: any status gives a static string.
-        let words = unsafe { CStr::from_ptr((self.functions.explain)(status)) }.to_string_lossy();
+        let message = unsafe { CStr::from_ptr((self.functions.explain)(status)) }.to_string_lossy();
         Err(Error::Pmix(format!(
-            "{call} gave {words}; look for the launcher's own message, or use srun --mpi=pmi2"
+            "{call} gave {message}; look for the launcher's own message, or use srun --mpi=pmi2"
         )))
     }
 }
 
-fn flag(name: &str) -> Directive {
+fn flag(name: &str) -> PmixInfo {
     let mut key = [0; 512];
     key[..name.len()].copy_from_slice(name.as_bytes());
     // A C `bool` is the union's first byte.
     let data = [usize::from_ne_bytes(std::array::from_fn(|at| u8::from(at == 0))), 0, 0];
-    Directive { key, flags: 0, value: Value { kind: kind::BOOL, data } }
+    PmixInfo { key, flags: 0, value: PmixValue { kind: kind::BOOL, data } }
 }

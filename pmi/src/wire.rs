@@ -8,17 +8,24 @@ const MAX_LINE_BYTES: usize = 64 * 1024;
 /// Bytes that are not PMI-1.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
+    /// A line has no end within the limit.
     #[error("a line is longer than {MAX_LINE_BYTES} bytes")]
     TooLong,
+    /// A message lacks a field, or the field's value cannot be parsed.
     #[error("{line:?} has no good `{field}=`")]
-    Field { line: String, field: &'static str },
+    Field {
+        /// The start of the message.
+        line: String,
+        /// The field's name.
+        field: &'static str,
+    },
 }
 
 /// One request or reply.
 #[derive(Debug)]
-pub struct Message(String);
+pub struct PmiMessage(String);
 
-impl Message {
+impl PmiMessage {
     /// The value of the first field called `name`.
     pub fn find(&self, name: &str) -> Option<&str> {
         self.0.split_ascii_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
@@ -48,18 +55,19 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Appends the next bytes of the stream.
     pub fn feed(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
     }
 
     /// The next whole message, if one has arrived.
-    pub fn pop(&mut self) -> Result<Option<Message>, Malformed> {
+    pub fn pop(&mut self) -> Result<Option<PmiMessage>, Malformed> {
         let end = self.pending.iter().position(|&byte| byte == b'\n');
         if end.unwrap_or(self.pending.len()) > MAX_LINE_BYTES {
             return Err(Malformed::TooLong);
         }
         Ok(end.map(|end| {
-            let message = Message(String::from_utf8_lossy(&self.pending[..end]).into_owned());
+            let message = PmiMessage(String::from_utf8_lossy(&self.pending[..end]).into_owned());
             self.pending.drain(..=end);
             message
         }))
@@ -72,7 +80,7 @@ mod tests {
 
     use super::*;
 
-    fn decode_in_pieces(mut stream: &[u8], random: &mut fastrand::Rng) -> Vec<Message> {
+    fn decode_in_pieces(mut stream: &[u8], random: &mut fastrand::Rng) -> Vec<PmiMessage> {
         let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
         while !stream.is_empty() {
             decoder.feed(stream.split_off(..random.usize(1..=stream.len())).unwrap());
@@ -83,7 +91,7 @@ mod tests {
 
     #[test]
     fn fields_are_found_by_their_whole_name() {
-        let message = Message("cmd=put  keylen=3 stray key=a=b value= \r".into());
+        let message = PmiMessage("cmd=put  keylen=3 stray key=a=b value= \r".into());
         assert_eq!(message.find("key"), Some("a=b"));
         assert_eq!(message.find("value"), Some(""));
         assert_eq!(message.find("stray"), None);
@@ -93,7 +101,7 @@ mod tests {
 
     #[test]
     fn only_a_nonzero_rc_is_a_refusal() {
-        let refusal = |line: &str| Message(line.into()).refusal();
+        let refusal = |line: &str| PmiMessage(line.into()).refusal();
         assert_eq!(refusal("cmd=barrier_out"), None);
         assert_eq!(refusal("cmd=put_result rc=0 msg=success"), None);
         assert_eq!(refusal("cmd=get_result rc=1").unwrap(), "code 1");

@@ -1,7 +1,8 @@
-//! Room for the descriptors that a large job takes, outside those that the program counts on.
+//! Makes room for the descriptors of a large job, outside the numbers that the program relies on, and
+//! identifies what a descriptor refers to.
 //!
-//! The usual soft limit of 1,024 is there for `select`, which cannot take a higher number. So it is raised
-//! only for a job that needs it, and the descriptors of which weft keeps many are moved above that number.
+//! The usual soft limit of 1,024 protects `select`, which cannot take a higher number. So weft raises the
+//! limit only for a job that needs it, and moves the descriptors of which it keeps many above that number.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -12,18 +13,18 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 const SELECT_LIMIT: u64 = libc::FD_SETSIZE as u64;
 /// Lower descriptors are not moved: to grow the table of a process with threads takes milliseconds.
 const LOWEST_TO_MOVE: i32 = 64;
-/// The most that a rank keeps whatever its job, and for each other process: in the watch and in transports.
-const MOST_OF_A_RANK: u64 = 48;
-const MOST_FOR_A_PEER: u64 = 6;
+/// The most descriptors that the monitor and the transports keep in any job, and for each other process.
+const MAX_FILES_OF_A_RANK: u64 = 48;
+const MAX_FILES_FOR_A_PEER: u64 = 6;
 
 /// The soft limit that the process had before any was raised.
 static PROGRAMS_LIMIT: LazyLock<Option<u64>> =
     LazyLock::new(|| getrlimit(Resource::Nofile).current);
 
-/// Makes room to deal with so many `processes`, as far as the hard limit allows, unless that would take
-/// no more than a quarter of the program's own descriptors.
+/// Raises the soft limit for a job of so many `processes`, as far as the hard limit allows. It does nothing
+/// if the job needs at most a quarter of the program's own limit.
 pub fn make_room_for_peers(processes: usize) {
-    let count = MOST_OF_A_RANK + processes as u64 * MOST_FOR_A_PEER;
+    let count = MAX_FILES_OF_A_RANK + processes as u64 * MAX_FILES_FOR_A_PEER;
     let Some(own) = PROGRAMS_LIMIT.filter(|&own| count > own / 4) else { return };
     let wanted = if own + count <= SELECT_LIMIT { own } else { own.max(SELECT_LIMIT) } + count;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
@@ -47,17 +48,18 @@ pub fn move_above_select(fd: OwnedFd) -> OwnedFd {
     rustix::io::fcntl_dupfd_cloexec(&fd, SELECT_LIMIT as i32).unwrap_or(fd)
 }
 
-/// Which file a descriptor is of. After `MPI_Finalize` a program may close every descriptor, and then give
-/// the numbers to files of its own.
+/// Identifies the file that a descriptor refers to. After `MPI_Finalize` a program may close every
+/// descriptor, and then reuse the numbers for files of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileId(Option<(u64, u64)>);
 
 impl FileId {
+    /// The file that `fd` refers to now.
     pub fn of(fd: impl AsFd) -> Self {
         Self(rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino)))
     }
 
-    /// Whether `fd` is still of this file.
+    /// Whether `fd` still refers to this file.
     pub fn is_at(self, fd: impl AsFd) -> bool {
         self == Self::of(fd)
     }

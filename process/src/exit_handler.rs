@@ -11,8 +11,8 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// Has `run` called with the status when this process calls `exit`, but not when a child that it has forked
-/// does. Handlers run from the last. Returns whether there was memory to add this one.
+/// Has `run` called with the exit status when this process calls `exit`, but not when a forked child does.
+/// The handler added last runs first. Returns false if there is no memory for the handler.
 pub fn add_exit_handler(run: impl FnOnce(c_int) + Send + 'static) -> bool {
     let handler = Box::new(Handler { pid: std::process::id(), run: Box::new(run) });
     // SAFETY: `call` has the signature that `on_exit` asks for, and lives as long as we do.

@@ -1,9 +1,9 @@
-//! The signals that a job answers to.
+//! Signal masks, actions and names.
 
 use std::mem::MaybeUninit;
 use std::ptr;
 
-/// For example, "signal 11 (SIGSEGV)".
+/// Names a signal for the user, as in "signal 11 (SIGSEGV)".
 pub fn describe(signal: i32) -> String {
     match signal_hook::low_level::signal_name(signal) {
         Some(name) => format!("signal {signal} ({name})"),
@@ -24,7 +24,7 @@ pub fn block_only(signals: &[i32]) {
     }
 }
 
-/// Leaves every signal to the program's own threads.
+/// Blocks all signals in the calling thread, which leaves them to the program's own threads.
 pub fn block_all() {
     block_all_but(&[]);
 }
@@ -42,7 +42,7 @@ pub fn block_all_but(signals: &[i32]) {
     }
 }
 
-/// The address of its handler, or `SIG_DFL` or `SIG_IGN`. Safe in a handler.
+/// The address of the handler of `signal`, or `SIG_DFL` or `SIG_IGN`. Safe in a handler.
 pub fn action_of(signal: i32) -> libc::sighandler_t {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action the call only fills in the old one, and all zeros is a valid one.

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-/// Tells the user in one write, which mixes with nothing, and past the lock of `stderr`, which may be held
-/// for good.
-pub fn say(words: impl std::fmt::Display) {
+/// Prints `message` on standard error, after "weft: ". A single write keeps it apart from other output. The
+/// lock of Rust's `stderr` is not taken, since another thread may hold it for good.
+pub fn say(message: impl std::fmt::Display) {
     struct Unlocked;
     impl Write for Unlocked {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -15,5 +15,5 @@ pub fn say(words: impl std::fmt::Display) {
             Ok(())
         }
     }
-    _ = Unlocked.write_all(format!("weft: {words}\n").as_bytes());
+    _ = Unlocked.write_all(format!("weft: {message}\n").as_bytes());
 }

@@ -1,7 +1,7 @@
-//! Tells the threads that libraries start for weft from those of the program.
+//! Starts threads, and tells the threads that libraries start for weft from the program's own.
 //!
-//! A thread inherits its maker's signal mask. So the mark is a mask that no program has a use for: of two
-//! signals that it never gets, one is blocked and the other is not.
+//! A thread inherits the signal mask of the thread that starts it. So the mark of a library's thread is a
+//! mask that no program has a use for: SIGSTKFLT is blocked and SIGPWR is not.
 
 use std::path::Path;
 use std::{io, mem};
@@ -37,7 +37,7 @@ pub fn is_marked_thread(task: &Path) -> bool {
     mask.is_some_and(|mask| mask & (bit(SIGSTKFLT) | bit(SIGPWR)) == bit(SIGSTKFLT))
 }
 
-/// Starts a thread that is never joined, since it may be blocked on the terminal.
+/// Starts a thread that is never joined.
 pub fn detach(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().name(name.into()).spawn(body).map(drop)
 }

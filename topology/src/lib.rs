@@ -8,7 +8,7 @@ mod ranges;
 
 pub use host::{BindingRule, Cpus, MemoryPolicy, Topology, cpu_list};
 pub use host_map::HostMap;
-pub use locality::{Binding, Level, Locality, Machine, Place, Vicinity};
+pub use locality::{Binding, CpuLocation, DeviceLocality, Level, Locality, Machine};
 pub use ranges::Ranges;
 
 /// The result of a query of hwloc.

@@ -22,11 +22,13 @@ impl Ranges {
         Self(vec![number..=number])
     }
 
+    /// Whether the list has `number`.
     pub fn contains(&self, number: u32) -> bool {
         self.0.iter().any(|range| range.contains(&number))
     }
 
-    /// The numbers, where `*` stands for all below `count`. An error is one that is not below it.
+    /// The numbers, with `*` standing for all below `count`. An error has a number that is not below
+    /// `count`.
     pub fn below(&self, count: usize) -> Result<Vec<usize>, u32> {
         let mut numbers = Vec::new();
         for range in &self.0 {
@@ -39,6 +41,7 @@ impl Ranges {
         Ok(numbers)
     }
 
+    /// Whether the list has a `*`.
     pub fn is_all(&self) -> bool {
         self.0.contains(&Self::EVERY)
     }

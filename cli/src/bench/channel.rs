@@ -8,7 +8,8 @@ use weft_transport::{Capabilities, Direction, Mover};
 
 use super::measure::filled;
 
-/// A slot for each message in flight. Unless they are checked, all that leave share one.
+/// The buffers, with a slot for each message in flight. Unless the data is checked, all outgoing messages
+/// share one slot.
 #[derive(Default)]
 pub struct Buffers {
     pub bytes: usize,
@@ -32,7 +33,7 @@ impl Buffers {
     }
 }
 
-/// One end of a line between two ranks.
+/// One end of a connection between two ranks.
 pub trait Channel {
     /// Takes the buffers for the next size. Both ends call it.
     fn load(&mut self, buffers: Buffers) -> Result<()>;
@@ -46,14 +47,14 @@ pub trait Channel {
     fn transfer(&mut self, direction: Direction, slots: usize) -> Result<()>;
 
     /// Tells the peer how many rounds come next.
-    fn order(&mut self, rounds: u64) -> Result<()>;
+    fn send_rounds(&mut self, rounds: u64) -> Result<()>;
 
-    fn await_order(&mut self) -> Result<u64>;
+    fn await_rounds(&mut self) -> Result<u64>;
 
     /// Sends an empty message.
-    fn nod(&mut self) -> Result<()>;
+    fn send_ack(&mut self) -> Result<()>;
 
-    fn await_nod(&mut self) -> Result<()>;
+    fn await_ack(&mut self) -> Result<()>;
 
     /// How a message of `bytes` travels on a route that `can` do so much.
     fn protocol(bytes: usize, can: &Capabilities) -> &'static str;
@@ -106,19 +107,19 @@ impl Channel for Mpi<'_> {
         Err(error!(Other, "gets and puts are measured on the raw transport"))
     }
 
-    fn order(&mut self, rounds: u64) -> Result<()> {
+    fn send_rounds(&mut self, rounds: u64) -> Result<()> {
         self.world.send(self.peer, &rounds)
     }
 
-    fn await_order(&mut self) -> Result<u64> {
+    fn await_rounds(&mut self) -> Result<u64> {
         self.world.recv(self.peer)
     }
 
-    fn nod(&mut self) -> Result<()> {
+    fn send_ack(&mut self) -> Result<()> {
         self.world.send(self.peer, &[0_u8; 0][..])
     }
 
-    fn await_nod(&mut self) -> Result<()> {
+    fn await_ack(&mut self) -> Result<()> {
         self.world.recv_into(self.peer, &mut [0_u8; 0][..]).map(drop)
     }
 

@@ -53,19 +53,20 @@ impl<'a> Trial<'a> {
 
     /// Every rank calls it, and all get the same figures.
     pub fn measure(mut self, time: Duration) -> Result<Measurement> {
-        let measurement = Measurement::take(self.bytes, 1, time, |rounds, watch| {
+        let measurement = Measurement::take(self.bytes, 1, time, |rounds, stopwatch| {
             self.world.barrier()?;
             let began = Instant::now();
             (0..rounds).try_for_each(|_| self.round())?;
             let slowest = self.world.all_reduce(began.elapsed().as_secs_f64(), Max)?;
-            watch.record(Duration::from_secs_f64(slowest / rounds as f64));
+            stopwatch.record(Duration::from_secs_f64(slowest / rounds as f64));
             Ok(Duration::from_secs_f64(slowest))
         })?;
         // Calls overlap between ranks, so only a batch's mean says anything.
         Ok(Measurement { tail: None, ..measurement })
     }
 
-    /// The roots take turns, so that none runs ahead and makes the figure that of a stream.
+    /// Makes one call. The ranks take turns as the root, so that none runs ahead and turns the figure into
+    /// that of a stream.
     fn round(&mut self) -> Result<()> {
         self.root = (self.root + 1) % self.world.size();
         let Self { world, root, floats: [terms, sums], moved: [sent, received], .. } = self;

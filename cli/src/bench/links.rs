@@ -8,7 +8,7 @@ use super::Args;
 use super::channel::Mpi;
 use super::pair::{Pair, Pattern};
 use super::report::Unit;
-use super::report::links::{End, Link, Links};
+use super::report::links::{LinkEnd, LinkResult, Links};
 
 const LATENCY_BYTES: usize = 8;
 
@@ -18,15 +18,15 @@ pub fn measure(member: &mut Member, args: &Args, progress: &ProgressBar) -> Resu
     let job = member.open()?;
     let world = weft::world_of(&job);
     let leads_host = world.split_by(Level::Host)?.is_some_and(|host| host.rank() == 0);
-    let plays = leads_host || member.manager.hosts().host_count() == 1;
+    let takes_part = leads_host || member.manager.hosts().host_count() == 1;
     let (mut ends, mut links) = (Vec::new(), Vec::new());
-    if let Some(players) = world.split_some(plays.then_some(0), 0)? {
-        let mine = (world.rank(), weft::host_name(), tournament(&players, args, progress)?);
-        let sending = (players.rank() > 0).then(|| players.send_value(0, &mine)).transpose()?;
-        let others = (1..players.size()).filter(|_| sending.is_none());
-        for player in [Ok(mine)].into_iter().chain(others.map(|it| players.recv_value(it))) {
-            let (rank, host, from_it): (_, _, Vec<Link>) = player?;
-            ends.push(End { rank, host });
+    if let Some(ranks) = world.split_some(takes_part.then_some(0), 0)? {
+        let mine = (world.rank(), weft::host_name(), measure_all_pairs(&ranks, args, progress)?);
+        let sending = (ranks.rank() > 0).then(|| ranks.send_value(0, &mine)).transpose()?;
+        let others = (1..ranks.size()).filter(|_| sending.is_none());
+        for rank in [Ok(mine)].into_iter().chain(others.map(|it| ranks.recv_value(it))) {
+            let (rank, host, from_it): (_, _, Vec<LinkResult>) = rank?;
+            ends.push(LinkEnd { rank, host });
             links.extend(from_it);
         }
     }
@@ -34,17 +34,17 @@ pub fn measure(member: &mut Member, args: &Args, progress: &ProgressBar) -> Resu
     Ok(Links::new(args.sizes()[0], args.check, ends, links))
 }
 
-/// Returns the links from this player. In each round all play at once, so the time grows with the
-/// number of hosts and not with its square.
-fn tournament(players: &Comm, args: &Args, progress: &ProgressBar) -> Result<Vec<Link>> {
-    let (me, bytes, mut links) = (players.rank(), args.sizes()[0], Vec::new());
-    progress.set_length(rounds(players.size()) as u64);
-    for round in 0..rounds(players.size()) {
-        players.barrier()?;
-        if let Some(peer) = opponent(me, round, players.size()) {
-            let mut channel = Mpi::new(players, peer);
+/// Returns the links from this rank. The ranks pair off as in a round-robin tournament, with all pairs of a
+/// round measuring at once, so the time grows with the number of hosts and not with its square.
+fn measure_all_pairs(ranks: &Comm, args: &Args, progress: &ProgressBar) -> Result<Vec<LinkResult>> {
+    let (me, bytes, mut links) = (ranks.rank(), args.sizes()[0], Vec::new());
+    progress.set_length(rounds(ranks.size()) as u64);
+    for round in 0..rounds(ranks.size()) {
+        ranks.barrier()?;
+        if let Some(peer) = partner(me, round, ranks.size()) {
+            let mut channel = Mpi::new(ranks, peer);
             for leads in [me < peer, me > peer] {
-                let mut play = |pattern, bytes| {
+                let mut run_pair = |pattern, bytes| {
                     let pair = Pair::new(&mut channel, pattern, bytes, args.check)?;
                     if leads {
                         pair.lead(args.time()).map(Some)
@@ -52,9 +52,9 @@ fn tournament(players: &Comm, args: &Args, progress: &ProgressBar) -> Result<Vec
                         pair.follow().map(|()| None)
                     }
                 };
-                let both =
-                    play(Pattern::PingPong, LATENCY_BYTES)?.zip(play(Pattern::Stream, bytes)?);
-                links.extend(both.map(|(latency, stream)| Link {
+                let both = run_pair(Pattern::PingPong, LATENCY_BYTES)?
+                    .zip(run_pair(Pattern::Stream, bytes)?);
+                links.extend(both.map(|(latency, stream)| LinkResult {
                     from: me,
                     to: peer,
                     microseconds: Unit::Microseconds.of(LATENCY_BYTES, latency.median),
@@ -68,19 +68,19 @@ fn tournament(players: &Comm, args: &Args, progress: &ProgressBar) -> Result<Vec
     Ok(links)
 }
 
-fn rounds(players: usize) -> usize {
-    (players - 1) | 1
+fn rounds(ranks: usize) -> usize {
+    (ranks - 1) | 1
 }
 
-/// Two players meet in the round that is their sum, modulo an odd number. One who would meet himself
-/// rests, or plays the one whom that number leaves out.
-fn opponent(player: usize, round: usize, players: usize) -> Option<usize> {
-    let odd = rounds(players);
-    let plain = |player: usize| (round + odd - player) % odd;
-    match player {
-        _ if player == odd => (0..odd).find(|&other| plain(other) == other),
-        _ if plain(player) == player => (odd < players).then_some(odd),
-        _ => Some(plain(player)),
+/// The partner of `rank` in `round`. Two ranks meet in the round that is their sum, modulo an odd number. A
+/// rank that would meet itself rests, or meets the rank that the odd number leaves out.
+fn partner(rank: usize, round: usize, ranks: usize) -> Option<usize> {
+    let odd = rounds(ranks);
+    let plain = |rank: usize| (round + odd - rank) % odd;
+    match rank {
+        _ if rank == odd => (0..odd).find(|&other| plain(other) == other),
+        _ if plain(rank) == rank => (odd < ranks).then_some(odd),
+        _ => Some(plain(rank)),
     }
 }
 
@@ -89,17 +89,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_two_players_meet_once_and_agree_on_when() {
-        for players in 2..12 {
-            for me in 0..players {
+    fn every_two_ranks_meet_once_and_agree_on_when() {
+        for ranks in 2..12 {
+            for me in 0..ranks {
                 let meet = |round| {
-                    let other = opponent(me, round, players)?;
-                    assert_eq!(opponent(other, round, players), Some(me));
+                    let other = partner(me, round, ranks)?;
+                    assert_eq!(partner(other, round, ranks), Some(me));
                     Some(other)
                 };
-                let mut met: Vec<_> = (0..rounds(players)).filter_map(meet).collect();
+                let mut met: Vec<_> = (0..rounds(ranks)).filter_map(meet).collect();
                 met.sort_unstable();
-                assert_eq!(met, Vec::from_iter((0..players).filter(|&it| it != me)));
+                assert_eq!(met, Vec::from_iter((0..ranks).filter(|&it| it != me)));
             }
         }
     }

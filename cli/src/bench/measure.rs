@@ -25,7 +25,8 @@ pub struct Measurement {
 pub struct Stopwatch {
     nanoseconds: Histogram<u64>,
     last: Instant,
-    /// The part of the batch before its first lap. With the part after its last, it makes a round.
+    /// The time of the batch before its first lap. Together with the time after its last lap, it makes one
+    /// round.
     head: Option<Duration>,
 }
 
@@ -47,7 +48,8 @@ impl Stopwatch {
         Ok(())
     }
 
-    /// Call it where the round is about to wait, so that it delays nothing.
+    /// Records the time since the last lap. Call it where the round is about to wait, so that it delays
+    /// nothing.
     #[inline]
     pub fn lap(&mut self) {
         let now = Instant::now();
@@ -72,23 +74,23 @@ impl Measurement {
         time: Duration,
         mut batch: impl FnMut(u64, &mut Stopwatch) -> Result<Duration>,
     ) -> Result<Self> {
-        let mut watch = Stopwatch::new();
+        let mut stopwatch = Stopwatch::new();
         // The first round connects, and touches the buffers.
-        batch(1, &mut watch)?;
+        batch(1, &mut stopwatch)?;
         let mut rounds = 1;
-        while batch(rounds, &mut watch)? < time / BATCHES {
+        while batch(rounds, &mut stopwatch)? < time / BATCHES {
             rounds *= 2;
         }
 
-        watch.nanoseconds.reset();
+        stopwatch.nanoseconds.reset();
         let (mut batches, mut spent) = (0, Duration::ZERO);
         while spent < time || batches < FEWEST_BATCHES {
-            spent += batch(rounds, &mut watch)?;
+            spent += batch(rounds, &mut stopwatch)?;
             batches += 1;
         }
-        let at = |quantile| watch.nanoseconds.value_at_quantile(quantile) as f64 / 1e9;
+        let at = |quantile| stopwatch.nanoseconds.value_at_quantile(quantile) as f64 / 1e9;
         let [median, tail @ ..] = [0.5, 0.99, 0.999, 1.0].map(|it| at(it) / operations as f64);
-        Ok(Self { bytes, samples: watch.nanoseconds.len(), median, tail: Some(tail) })
+        Ok(Self { bytes, samples: stopwatch.nanoseconds.len(), median, tail: Some(tail) })
     }
 }
 
@@ -109,10 +111,10 @@ mod tests {
     #[test]
     fn percentiles_are_of_single_rounds_after_the_warm_up() {
         let mut warm_ups = 2;
-        let measurement = Measurement::take(8, 2, Duration::from_secs(1), |_, watch| {
+        let measurement = Measurement::take(8, 2, Duration::from_secs(1), |_, stopwatch| {
             let slowness = if warm_ups > 0 { 50 } else { 1 };
             warm_ups -= 1;
-            (1..=2000).for_each(|it| watch.record(Duration::from_nanos(slowness * it)));
+            (1..=2000).for_each(|it| stopwatch.record(Duration::from_nanos(slowness * it)));
             Ok(Duration::from_secs(1))
         });
         let Measurement { samples, median, tail, .. } = measurement.unwrap();
@@ -124,13 +126,13 @@ mod tests {
     #[test]
     fn a_batch_has_a_sample_for_each_round() {
         for rounds in [1, 5] {
-            let mut watch = Stopwatch::new();
-            let round = |watch: &mut Stopwatch| {
-                watch.lap();
+            let mut stopwatch = Stopwatch::new();
+            let round = |stopwatch: &mut Stopwatch| {
+                stopwatch.lap();
                 Ok(())
             };
-            watch.batch(rounds, round).unwrap();
-            assert_eq!(watch.nanoseconds.len(), rounds);
+            stopwatch.batch(rounds, round).unwrap();
+            assert_eq!(stopwatch.nanoseconds.len(), rounds);
         }
     }
 }

@@ -28,7 +28,7 @@ use weft_settings::TransportChoice;
 use self::benchmark::{Benchmark, Subject};
 use self::report::{Format, Report};
 use self::sizes::Sizes;
-use crate::Failure;
+use crate::CommandError;
 
 /// Measure the network between two ranks, every link of a job, or a collective
 ///
@@ -80,14 +80,14 @@ enum Transport {
     Ofi,
 }
 
-pub fn run(args: Args) -> Result<ExitCode, Failure> {
+pub fn run(args: Args) -> Result<ExitCode, CommandError> {
     args.refuse_what_does_not_apply()?;
     if !weft_pmi::started_by_a_manager() {
         let mut bench = weft_launcher::Program::new(env::current_exe()?, env::args_os().skip(1));
         bench.args.extend(io::stderr().is_terminal().then(|| "--progress".into()));
         bench.ranks = NonZero::new(2);
         let hosts = Some("localhost".parse()?);
-        return Ok(weft_launcher::Job { hosts, ..weft_launcher::Job::of(bench) }.run());
+        return Ok(weft_launcher::JobSpec { hosts, ..weft_launcher::JobSpec::of(bench) }.run());
     }
     let mut member = Member::join("bench")?;
     if member.manager.size() == 1 {
@@ -112,7 +112,9 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     if is_first {
         report.write(args.format, &mut io::stdout().lock())?;
     }
-    plot.map_or(Ok(()), |mut file| Ok::<_, Failure>(file.write_all(report.svg()?.as_bytes())?))?;
+    plot.map_or(Ok(()), |mut file| {
+        Ok::<_, CommandError>(file.write_all(report.svg()?.as_bytes())?)
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -120,7 +122,7 @@ fn boxed(report: impl Report + 'static) -> Box<dyn Report> {
     Box::new(report)
 }
 
-/// It is drawn only when it moves, which is between measurements.
+/// The progress bar. It is drawn only when it moves, which is between measurements.
 fn progress_bar(is_shown: bool) -> ProgressBar {
     let terminal = || ProgressDrawTarget::term_like(Box::new(console::Term::buffered_stderr()));
     let target = if is_shown { terminal() } else { ProgressDrawTarget::hidden() };
@@ -156,7 +158,8 @@ impl Args {
         Duration::from_millis(self.time)
     }
 
-    /// Each comes once. Both libraries hook `munmap`, so neither may be used again after the other.
+    /// The transports to measure, each once. UCX and libfabric both hook `munmap`, so neither may be used
+    /// again after the other.
     fn transports(&self) -> Vec<TransportChoice> {
         let all = [
             (Transport::Shm, TransportChoice::Shm),

@@ -1,6 +1,6 @@
-//! The rounds that two ranks play, on any channel.
+//! The rounds of a benchmark between two ranks, on any channel.
 //!
-//! One rank leads: it holds the clock, and tells the other how many rounds each batch has.
+//! One rank leads: it keeps the time, and tells the other how many rounds each batch has.
 
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,7 @@ pub enum Pattern {
     BothWays,
     /// One get or put.
     Transfer(Direction),
-    /// A window of them.
+    /// A window of gets or puts.
     Transfers(Direction),
 }
 
@@ -60,20 +60,20 @@ impl<'a, C: Channel> Pair<'a, C> {
     /// Measures for about `time`. The peer must [`follow`](Self::follow).
     pub fn lead(mut self, time: Duration) -> Result<Measurement> {
         let (bytes, operations) = (self.channel.buffers().bytes, self.operations_in_a_round());
-        let measurement = Measurement::take(bytes, operations, time, |rounds, watch| {
-            self.channel.order(rounds)?;
-            self.channel.await_nod()?;
+        let measurement = Measurement::take(bytes, operations, time, |rounds, stopwatch| {
+            self.channel.send_rounds(rounds)?;
+            self.channel.await_ack()?;
             let began = Instant::now();
-            watch.batch(rounds, |watch| self.open_round(watch))?;
+            stopwatch.batch(rounds, |stopwatch| self.open_round(stopwatch))?;
             Ok(began.elapsed())
         })?;
-        self.channel.order(0).map(|()| measurement)
+        self.channel.send_rounds(0).map(|()| measurement)
     }
 
-    /// Answers the leader's batches until it has had enough.
+    /// Answers the leader's batches until the leader asks for no more.
     pub fn follow(mut self) -> Result<()> {
-        while let rounds @ 1.. = self.channel.await_order()? {
-            self.channel.nod()?;
+        while let rounds @ 1.. = self.channel.await_rounds()? {
+            self.channel.send_ack()?;
             (0..rounds).try_for_each(|_| self.answer_round())?;
         }
         Ok(())
@@ -87,31 +87,31 @@ impl<'a, C: Channel> Pair<'a, C> {
     }
 
     #[inline]
-    fn open_round(&mut self, watch: &mut Stopwatch) -> Result<()> {
+    fn open_round(&mut self, stopwatch: &mut Stopwatch) -> Result<()> {
         let slots = self.slots;
         match self.pattern {
             Pattern::PingPong => {
                 self.exchange(1, 0)?;
-                watch.lap();
+                stopwatch.lap();
                 self.exchange(0, 1)
             }
             Pattern::Stream => {
                 self.exchange(slots, 0)?;
-                watch.lap();
-                self.channel.await_nod()
+                stopwatch.lap();
+                self.channel.await_ack()
             }
             Pattern::BothWays => {
                 self.exchange(slots, slots)?;
-                self.channel.nod()?;
-                watch.lap();
-                self.channel.await_nod()
+                self.channel.send_ack()?;
+                stopwatch.lap();
+                self.channel.await_ack()
             }
             Pattern::Transfer(direction) | Pattern::Transfers(direction) => {
-                watch.lap();
+                stopwatch.lap();
                 match direction {
                     _ if self.check.is_none() => self.channel.transfer(direction, slots),
-                    Direction::Get => self.take_delivery(|it| it.transfer(direction, slots)),
-                    Direction::Put => self.deliver(|it| it.transfer(direction, slots)),
+                    Direction::Get => self.receive_checked(|it| it.transfer(direction, slots)),
+                    Direction::Put => self.send_checked(|it| it.transfer(direction, slots)),
                 }
             }
         }
@@ -122,15 +122,15 @@ impl<'a, C: Channel> Pair<'a, C> {
         let slots = self.slots;
         match self.pattern {
             Pattern::PingPong => self.exchange(0, 1).and_then(|()| self.exchange(1, 0)),
-            Pattern::Stream => self.exchange(0, slots).and_then(|()| self.channel.nod()),
+            Pattern::Stream => self.exchange(0, slots).and_then(|()| self.channel.send_ack()),
             Pattern::BothWays => {
                 self.exchange(slots, slots)?;
-                self.channel.nod().and_then(|()| self.channel.await_nod())
+                self.channel.send_ack().and_then(|()| self.channel.await_ack())
             }
             Pattern::Transfer(direction) | Pattern::Transfers(direction) => match direction {
                 _ if self.check.is_none() => Ok(()),
-                Direction::Get => self.deliver(|_| Ok(())),
-                Direction::Put => self.take_delivery(|_| Ok(())),
+                Direction::Get => self.send_checked(|_| Ok(())),
+                Direction::Put => self.receive_checked(|_| Ok(())),
             },
         }
     }
@@ -138,27 +138,27 @@ impl<'a, C: Channel> Pair<'a, C> {
     #[inline]
     fn exchange(&mut self, sends: usize, receives: usize) -> Result<()> {
         if sends > 0 {
-            self.stamp();
+            self.fill_outgoing();
         }
         self.channel.exchange(sends, receives)?;
         if receives > 0 { self.verify() } else { Ok(()) }
     }
 
-    /// The side of a checked transfer that the data leaves.
-    fn deliver(&mut self, put: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
-        self.stamp();
+    /// Takes the side of a checked transfer from which the data leaves.
+    fn send_checked(&mut self, put: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
+        self.fill_outgoing();
         put(self.channel)?;
-        self.channel.nod().and_then(|()| self.channel.await_nod())
+        self.channel.send_ack().and_then(|()| self.channel.await_ack())
     }
 
-    fn take_delivery(&mut self, get: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
-        self.channel.await_nod()?;
+    fn receive_checked(&mut self, get: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
+        self.channel.await_ack()?;
         get(self.channel)?;
-        self.verify().and_then(|()| self.channel.nod())
+        self.verify().and_then(|()| self.channel.send_ack())
     }
 
     #[inline]
-    fn stamp(&mut self) {
+    fn fill_outgoing(&mut self) {
         if let Some(check) = &mut self.check {
             check.sent.fill(&mut self.channel.buffers().outgoing);
         }
@@ -222,7 +222,7 @@ mod tests {
         }
     }
 
-    /// An echo is right, since both sides draw the same bytes.
+    /// A plain echo passes the check, since both sides generate the same bytes.
     #[test]
     fn check_notices_one_wrong_bit_and_a_stale_message() {
         for (is_stale, words) in [(false, "byte 77 of a message of 100"), (true, "byte 0 ")] {

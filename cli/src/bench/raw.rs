@@ -19,8 +19,8 @@ mod kind {
     pub const DATA: u8 = 0;
     /// The number is a slot that can now be fetched.
     pub const READY: u8 = 1;
-    pub const ORDER: u8 = 2;
-    pub const NOD: u8 = 3;
+    pub const ROUNDS: u8 = 2;
+    pub const ACK: u8 = 3;
     /// The number is 0 for the key of the outgoing buffer, and 1 for the incoming one.
     pub const KEY: u8 = 4;
 }
@@ -33,19 +33,19 @@ pub struct Raw<'a> {
     for_transfers: bool,
     is_oversubscribed: bool,
     regions: Vec<Region>,
-    /// Those of the peer's outgoing and incoming buffers.
+    /// The keys of the peer's outgoing and incoming buffers.
     keys: [Key; 2],
     inbox: Inbox,
 }
 
 #[derive(Default)]
 struct Inbox {
-    /// After a failure they are leaked, since a transfer may still be writing them.
+    /// After a failure the buffers are leaked, since a transfer may still be writing them.
     buffers: ManuallyDrop<Buffers>,
     packets: usize,
     ready: Vec<usize>,
-    order: Option<u64>,
-    nods: usize,
+    rounds: Option<u64>,
+    acks: usize,
     keys: [Option<Key>; 2],
     in_flight: usize,
     failure: Option<Error>,
@@ -61,8 +61,8 @@ impl Sink for Inbox {
                 self.packets += 1;
             }
             kind::READY => self.ready.push(number as usize),
-            kind::ORDER => self.order = Some(number),
-            kind::NOD => self.nods += 1,
+            kind::ROUNDS => self.rounds = Some(number),
+            kind::ACK => self.acks += 1,
             _ => self.keys[number as usize] = Some(payload.into()),
         }
     }
@@ -118,7 +118,7 @@ impl<'a> Raw<'a> {
 
     /// Frees the buffers, once the peer has finished with them too. Both ends call it.
     pub fn unload(&mut self) -> Result<()> {
-        self.nod().and_then(|()| self.await_nod())?;
+        self.send_ack().and_then(|()| self.await_ack())?;
         self.regions.drain(..).for_each(|region| self.fabric.deregister(self.route, region));
         *self.inbox.buffers = Buffers::default();
         Ok(())
@@ -248,20 +248,20 @@ impl Channel for Raw<'_> {
         self.await_transfers()
     }
 
-    fn order(&mut self, rounds: u64) -> Result<()> {
-        self.send(kind::ORDER, rounds, &[])
+    fn send_rounds(&mut self, rounds: u64) -> Result<()> {
+        self.send(kind::ROUNDS, rounds, &[])
     }
 
-    fn await_order(&mut self) -> Result<u64> {
-        self.wait_for(|inbox| inbox.order.take())
+    fn await_rounds(&mut self) -> Result<u64> {
+        self.wait_for(|inbox| inbox.rounds.take())
     }
 
-    fn nod(&mut self) -> Result<()> {
-        self.send(kind::NOD, 0, &[])
+    fn send_ack(&mut self) -> Result<()> {
+        self.send(kind::ACK, 0, &[])
     }
 
-    fn await_nod(&mut self) -> Result<()> {
-        self.wait_for(|inbox| inbox.nods.checked_sub(1).map(|left| inbox.nods = left))
+    fn await_ack(&mut self) -> Result<()> {
+        self.wait_for(|inbox| inbox.acks.checked_sub(1).map(|left| inbox.acks = left))
     }
 
     fn protocol(bytes: usize, can: &Capabilities) -> &'static str {

@@ -27,7 +27,7 @@ pub fn measure(
     time: Duration,
 ) -> Result<Measurement> {
     let mut buffer = mapped(bytes)?;
-    Measurement::take(bytes, 1, time, |rounds, watch| {
+    Measurement::take(bytes, 1, time, |rounds, stopwatch| {
         let began = Instant::now();
         for _ in 0..rounds {
             if memory == Memory::New {
@@ -35,13 +35,13 @@ pub fn measure(
             }
             let round_began = Instant::now();
             raw.register_briefly(&mut buffer)?;
-            watch.record(round_began.elapsed());
+            stopwatch.record(round_began.elapsed());
         }
         Ok(began.elapsed())
     })
 }
 
-/// Its pages exist, as those of a message do.
+/// Maps a buffer and touches its pages, so that they exist as those of a message do.
 fn mapped(bytes: usize) -> Result<MmapMut> {
     let mut buffer = MmapMut::map_anon(bytes)
         .map_err(|cause| error!(NoMem, "cannot map {bytes} bytes: {cause}; use smaller --sizes"))?;

@@ -1,6 +1,6 @@
 //! Runs a benchmark over its sizes, on each transport and layer in turn.
 //!
-//! Each has the ranks to itself: one is closed before the next starts.
+//! Each transport and layer is closed before the next starts, so that it has the ranks to itself.
 
 use indicatif::ProgressBar;
 use weft::Result;
@@ -97,7 +97,13 @@ impl Runner<'_> {
             }
             (Subject::Pair(pattern), Some(peer)) => {
                 let info = job.runtime().endpoint_info(peer)?;
-                self.play(&mut Mpi::new(&world, peer as usize), Layer::Mpi, info, pattern, peer)?;
+                self.run_pair(
+                    &mut Mpi::new(&world, peer as usize),
+                    Layer::Mpi,
+                    info,
+                    pattern,
+                    peer,
+                )?;
             }
             _ => {}
         }
@@ -117,7 +123,7 @@ impl Runner<'_> {
             )?;
             let (info, time) = (raw.info(), self.args.time());
             if let Subject::Pair(pattern) = self.subject {
-                self.play(&mut raw, Layer::Raw, info, pattern, peer)?;
+                self.run_pair(&mut raw, Layer::Raw, info, pattern, peer)?;
                 raw.unload()?;
             } else if member.manager.rank() == 0 {
                 for memory in [Memory::New, Memory::Reused] {
@@ -130,7 +136,7 @@ impl Runner<'_> {
         fabric.shut_down(|idle| member.manager.fence(idle)).map_err(other)
     }
 
-    fn play<C: Channel>(
+    fn run_pair<C: Channel>(
         &mut self,
         channel: &mut C,
         layer: Layer,
@@ -171,7 +177,8 @@ impl Runner<'_> {
     }
 }
 
-/// The first rank and the last are each other's.
+/// The rank that this rank measures with. The first and the last rank are partners, and the others have
+/// none.
 fn partner(manager: &Manager) -> Option<PeerId> {
     let last = manager.size() - 1;
     [0, last].contains(&manager.rank()).then(|| last - manager.rank())

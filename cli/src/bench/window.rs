@@ -49,11 +49,11 @@ fn repeat(
     time: Duration,
     mut access: impl FnMut() -> Result<()>,
 ) -> Result<Measurement> {
-    let measurement = Measurement::take(bytes, 1, time, |rounds, watch| {
+    let measurement = Measurement::take(bytes, 1, time, |rounds, stopwatch| {
         let began = Instant::now();
         (0..rounds).try_for_each(|_| access())?;
         let took = began.elapsed();
-        watch.record(took.div_f64(rounds as f64));
+        stopwatch.record(took.div_f64(rounds as f64));
         Ok(took)
     })?;
     Ok(Measurement { tail: None, ..measurement })

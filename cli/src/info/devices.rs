@@ -1,4 +1,4 @@
-//! Sets the devices that the kernel has beside those that UCX uses.
+//! Lists the kernel's network devices, and says which of them UCX uses.
 
 use std::path::Path;
 
@@ -43,7 +43,7 @@ pub fn section(classes: &Path, ucx: &Library) -> Section {
 
 fn rdma_port(name: &str, port: &Path, ucx: &Library) -> String {
     let [link, rate, state] = ["link_layer", "rate", "state"].map(|name| attribute(port, name));
-    // It reads like `4: ACTIVE`.
+    // The state reads like `4: ACTIVE`.
     let state = state.rsplit(' ').next().unwrap_or_default();
     let fault = (state != "ACTIVE").then(|| {
         format!("the port is {state}; check its cable and, on InfiniBand, the subnet manager")

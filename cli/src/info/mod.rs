@@ -11,10 +11,10 @@ use std::{env, fmt};
 use weft_comm::select::{AlgorithmSettings, Operation};
 use weft_settings::{Setting, Settings, TABLE};
 
-use crate::Failure;
+use crate::CommandError;
 
 /// Prints the report. A transport or device that is unusable is a finding, not a failure.
-pub fn run() -> Result<ExitCode, Failure> {
+pub fn run() -> Result<ExitCode, CommandError> {
     let (settings, unknown_names) = Settings::from_env()?;
     for name in unknown_names {
         eprintln!("weft: warning: {name}");

@@ -80,7 +80,8 @@ fn shared_memory(settings: &Settings) -> weft_transport::Result<String> {
     Ok(format!("usable, without cross-memory attach: {hindrance}"))
 }
 
-/// Yama never keeps a process from itself, so trying does not show this.
+/// Whether Yama forbids cross-memory attach between ranks. A trial on this process cannot show that, since
+/// Yama never keeps a process from itself.
 fn yama_parts_siblings() -> bool {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     scope.trim() == "3" || (scope.trim() == "2" && !rustix::process::geteuid().is_root())

@@ -34,7 +34,7 @@ pub(super) enum Directive {
     CountHwThreads(bool),
     BindTo(Level, Option<NonZero<u32>>),
     Pins(Vec<Cpus>),
-    RankBy(Order),
+    RankBy(RankOrder),
     Memory(Option<MemoryPolicy>),
     List(Listing),
     ReportBindings,
@@ -43,7 +43,7 @@ pub(super) enum Directive {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
+pub(super) enum RankOrder {
     Slot,
     Node,
     /// Round the parts of each host.
@@ -181,15 +181,15 @@ pub(super) fn parse_ranking(text: &str) -> Result<Directives, String> {
     let (name, modifier) = text.split_once(':').unwrap_or((text, "fill"));
     let order = match (level(name), keyword(name, "slot fill span"), keyword(modifier, "fill span"))
     {
-        (Some(Level::Host), _, Some(_)) => Order::Node,
+        (Some(Level::Host), _, Some(_)) => RankOrder::Node,
         (Some(level), _, Some("fill")) if text.contains(':') => {
-            Order::Parts(level.max(Level::Core))
+            RankOrder::Parts(level.max(Level::Core))
         }
-        (Some(level), _, Some("fill")) => Order::Parts(level),
-        (Some(level), _, Some(_)) => Order::Span(Some(level)),
-        (_, Some("slot"), Some(_)) => Order::Slot,
-        (_, Some("fill"), Some(_)) => Order::Parts(Level::Core),
-        (_, Some(_), Some(_)) => Order::Span(None),
+        (Some(level), _, Some("fill")) => RankOrder::Parts(level),
+        (Some(level), _, Some(_)) => RankOrder::Span(Some(level)),
+        (_, Some("slot"), Some(_)) => RankOrder::Slot,
+        (_, Some("fill"), Some(_)) => RankOrder::Parts(Level::Core),
+        (_, Some(_), Some(_)) => RankOrder::Span(None),
         _ => return Err("use slot, node, fill, span, or a part such as core or socket".into()),
     };
     Ok(Directives(vec![Directive::RankBy(order)]))

@@ -59,7 +59,7 @@ impl Args {
         apply(&self.export, &[], &[], program)
     }
 
-    /// Applies those that hold for one program.
+    /// Applies the options that hold for one program.
     pub fn apply_local(&self, program: &mut Program) -> Result<(), String> {
         self.export(program)?;
         apply(&self.env, &self.envlist, &self.envexcl, program)
@@ -84,7 +84,7 @@ fn apply(
     }
     if !only.is_empty() {
         program.passed_on = Some(only.to_vec());
-        // They travel even if they describe this host, as DISPLAY does.
+        // The named variables are passed on even if they describe this host, as DISPLAY does.
         program.variables.splice(..0, only.iter().flat_map(|name| matching(name)));
     }
     for name in unset {

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Parser, ValueEnum, ValueHint};
-use weft_launcher::{Job, Listing, Program};
+use weft_launcher::{JobSpec, Listing, Program};
 
 use self::parts::Parts;
 use self::spelling::keyword;
@@ -149,7 +149,7 @@ const RUNTIME_OPTIONS: &str = "timeout donotlaunch recoverable continuous report
     exec-agent default-exec-agent output-proctable stop-on-exec stop-in-init stop-in-app spawn-timeout \
     get-stack-traces report-child-jobs-separately aggregate-help-messages fwd-environment";
 
-/// `None` stands for the hosts' slots.
+/// The value of `--usize`. `None` stands for the hosts' slots.
 #[derive(Clone, Copy)]
 struct Universe(Option<NonZero<u32>>);
 
@@ -174,9 +174,9 @@ fn mistake(words: String) -> clap::Error {
     clap::Error::raw(ErrorKind::InvalidValue, words + "\n")
 }
 
-fn job_of(parts: &[Args], warnings: &mut Vec<String>) -> Result<Job, String> {
+fn job_of(parts: &[Args], warnings: &mut Vec<String>) -> Result<JobSpec, String> {
     // `all` has what holds for every program.
-    let (mut job, mut all) = (Job::default(), Program::default());
+    let (mut job, mut all) = (JobSpec::default(), Program::default());
     warnings.extend(remote::apply(parts.iter().map(|it| &it.remote), &mut job, &mut all));
     for part in parts {
         part.environment.apply_global(&mut all)?;
@@ -273,7 +273,7 @@ impl Args {
     }
 
     /// Applies the options that hold for the whole job, and for `all` its programs. Returns warnings.
-    fn apply_to(&self, job: &mut Job, all: &mut Program) -> Result<Vec<String>, String> {
+    fn apply_to(&self, job: &mut JobSpec, all: &mut Program) -> Result<Vec<String>, String> {
         job.abi = self.abi.map(Into::into).or(job.abi);
         job.universe = self.usize.map_or(job.universe, |Universe(size)| size);
         all.directory = self.gwdir.clone().or(all.directory.take());

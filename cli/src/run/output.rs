@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use clap::ValueHint;
-use weft_launcher::{Field, Job, Pattern};
+use weft_launcher::{Field, JobSpec, Pattern};
 use weft_topology::{Ranges, host_name};
 
 use super::ignored;
@@ -76,10 +76,10 @@ pub(super) struct Args {
 /// What the options ask of each line's tag.
 #[derive(Default)]
 struct Tag {
-    /// Open MPI's words for the rank, which the stream follows.
+    /// Open MPI's part of the tag, which names the rank. The stream's name follows it.
     source: Option<Pattern>,
     has_date: bool,
-    /// Hydra's, which is the whole tag.
+    /// Hydra's pattern, which is the whole tag.
     pattern: Option<Pattern>,
     has_numeric_date: bool,
 }
@@ -87,7 +87,7 @@ struct Tag {
 /// Applies the options of all parts of the command line, which hold for the whole job. Returns warnings.
 pub(super) fn apply<'a>(
     parts: impl Iterator<Item = &'a Args>,
-    job: &mut Job,
+    job: &mut JobSpec,
 ) -> Result<Vec<String>, String> {
     let (mut tag, mut warnings) = (Tag::default(), Vec::new());
     for part in parts {
@@ -101,7 +101,7 @@ pub(super) fn apply<'a>(
 }
 
 impl Args {
-    /// Those of `--output`, and of the options that stand for one.
+    /// The directives of `--output`, and of the options that stand for one.
     fn directives(&self) -> impl Iterator<Item = OsString> {
         let switches = [
             ("tag", self.tag_output),
@@ -115,7 +115,7 @@ impl Args {
         switches.chain(directory).chain(listed.map(|it| OsStr::from_bytes(it).into()))
     }
 
-    fn apply_to(&self, tag: &mut Tag, job: &mut Job) -> Result<(), String> {
+    fn apply_to(&self, tag: &mut Tag, job: &mut JobSpec) -> Result<(), String> {
         let pattern =
             self.prepend_pattern.as_deref().or(self.prepend_rank.then_some("[%r] ".as_ref()));
         tag.pattern = pattern.map(parse_pattern).transpose()?.or(tag.pattern.take());
@@ -142,7 +142,7 @@ impl Args {
 }
 
 /// Applies one directive of `--output`, or returns a warning.
-fn follow(directive: &OsStr, tag: &mut Tag, job: &mut Job) -> Result<Option<String>, String> {
+fn follow(directive: &OsStr, tag: &mut Tag, job: &mut JobSpec) -> Result<Option<String>, String> {
     const WORDS: &str = "tag tag-detailed tag-fullname rank timestamp xml merge-stderr-to-stdout \
                          directory filename nocopy raw";
     let (directive, qualifiers) = split_qualifiers(directive);
@@ -210,12 +210,12 @@ fn named(option: &str, path: &OsStr) -> Result<Pattern, String> {
     }
 }
 
-fn write_under(folder: Pattern, qualifiers: &[&str], job: &mut Job) {
+fn write_under(folder: Pattern, qualifiers: &[&str], job: &mut JobSpec) {
     let file = folder.text("/rank.").field(Field::PaddedRank).text("/").field(Field::Stream);
     write_to([file.clone(), file], qualifiers, job);
 }
 
-fn write_to(files: [Pattern; 2], qualifiers: &[&str], job: &mut Job) {
+fn write_to(files: [Pattern; 2], qualifiers: &[&str], job: &mut JobSpec) {
     job.output.files = files.map(Some);
     (job.output.makes_folders, job.output.is_copied) = (true, !qualifiers.contains(&"nocopy"));
 }

@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches};
 use weft_launcher::TextFile;
 
 use super::Args;
-use super::spelling::Respelt;
+use super::spelling::NormalizedArgs;
 
 const MAX_PROGRAMS_IN_A_FILE: usize = 1 << 14;
 
@@ -75,10 +75,10 @@ impl Parts {
     }
 
     fn parse(&mut self, words: &[OsString]) -> Result<Args, clap::Error> {
-        let respelt = Respelt::new(&self.grammar, words).map_err(super::mistake)?;
-        let words = [&*self.name].into_iter().chain(respelt.words());
+        let normalized = NormalizedArgs::new(&self.grammar, words).map_err(super::mistake)?;
+        let words = [&*self.name].into_iter().chain(normalized.words());
         let mut matches = self.grammar.try_get_matches_from_mut(words)?;
-        self.warnings.extend(respelt.warnings);
+        self.warnings.extend(normalized.warnings);
         Args::from_arg_matches_mut(&mut matches)
     }
 

@@ -3,10 +3,10 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use weft_launcher::{Hosts, Job, Listing, RankFile, Ranking};
+use weft_launcher::{Hosts, JobSpec, Listing, RankFile, Ranking};
 use weft_topology::Level;
 
-use super::directives::{self, Directive, Directives, Order};
+use super::directives::{self, Directive, Directives, RankOrder};
 use super::{ignored, parse_count};
 
 #[derive(clap::Args)]
@@ -105,14 +105,15 @@ fn parse_hosts(text: &str) -> Result<List, String> {
 }
 
 fn read_hosts(path: &Path, warnings: &mut Vec<String>) -> Result<Hosts, String> {
-    let hosts = Hosts::read(path)?;
-    let warning = |(key, why)| ignored::warning(format!("{key} in {}", path.display()), why);
-    warnings.extend(hosts.ignored_keys().map(warning));
+    let (hosts, ignored_keys) = Hosts::read_with_ignored_keys(path)?;
+    let warning =
+        |[key, why]: [&str; 2]| ignored::warning(format!("{key} in {}", path.display()), why);
+    warnings.extend(ignored_keys.into_iter().map(warning));
     Ok(hosts)
 }
 
 impl Args {
-    /// Those that this part of the command line lists, and those of its host file.
+    /// The hosts that this part of the command line lists, and those of its host file.
     pub fn hosts(
         &self,
         warnings: &mut Vec<String>,
@@ -127,7 +128,7 @@ impl Args {
         })
     }
 
-    /// Those for a job that names none.
+    /// The hosts for a job that names none.
     pub fn default_hosts(&self, warnings: &mut Vec<String>) -> Option<Result<Hosts, String>> {
         self.default_hostfile.as_deref().map(|it| read_hosts(it, warnings))
     }
@@ -157,7 +158,7 @@ struct Policy {
     per_part: Option<NonZero<u32>>,
     cpus_per_rank: Option<NonZero<u32>>,
     spans: bool,
-    order: Option<Order>,
+    order: Option<RankOrder>,
     has_rank_file: bool,
     file: Option<PathBuf>,
 }
@@ -165,7 +166,7 @@ struct Policy {
 /// Applies the options of all parts of the command line, which hold for the whole job. Returns warnings.
 pub(super) fn apply<'a>(
     parts: impl Iterator<Item = &'a Args>,
-    job: &mut Job,
+    job: &mut JobSpec,
 ) -> Result<Vec<String>, String> {
     let (mut policy, mut warnings) = (Policy::default(), Vec::new());
     let parts = Vec::from_iter(parts);
@@ -202,7 +203,7 @@ fn disagreement<'a, T: PartialEq>(
 
 impl Policy {
     /// Returns a warning if the directive is one.
-    fn note(&mut self, directive: Directive, job: &mut Job) -> Option<String> {
+    fn note(&mut self, directive: Directive, job: &mut JobSpec) -> Option<String> {
         let binding = &mut job.binding;
         match directive {
             Directive::MapBy(level) => (self.round, self.per_part) = (level, None),
@@ -232,7 +233,7 @@ impl Policy {
         None
     }
 
-    fn read_file(&self, job: &mut Job) -> Result<(), String> {
+    fn read_file(&self, job: &mut JobSpec) -> Result<(), String> {
         match &self.file {
             Some(path) if self.has_rank_file => job.rank_file = Some(RankFile::read(path)?),
             Some(path) if job.is_sequential => job.hosts = Some(Hosts::read(path)?),
@@ -243,7 +244,7 @@ impl Policy {
         Ok(())
     }
 
-    fn map(&self, job: &mut Job) -> Result<(), String> {
+    fn map(&self, job: &mut JobSpec) -> Result<(), String> {
         let Some(level) = self.round else { return Ok(()) };
         job.binding.across = Some((level, self.per_part.unwrap_or(NonZero::<u32>::MIN)));
         if let Some(ranks) = self.per_part {
@@ -261,13 +262,13 @@ impl Policy {
         Ok(())
     }
 
-    fn rank(&self, job: &mut Job) -> Result<(), String> {
+    fn rank(&self, job: &mut JobSpec) -> Result<(), String> {
         let Some(order) = self.order else { return Ok(()) };
         let (ranking, level) = match order {
-            Order::Slot => (Ranking::ByHost, None),
-            Order::Node => (Ranking::Round(NonZero::<u32>::MIN), None),
-            Order::Parts(level) => (Ranking::ByHost, Some(level)),
-            Order::Span(level) => {
+            RankOrder::Slot => (Ranking::ByHost, None),
+            RankOrder::Node => (Ranking::Round(NonZero::<u32>::MIN), None),
+            RankOrder::Parts(level) => (Ranking::ByHost, Some(level)),
+            RankOrder::Span(level) => {
                 let level = level.or(self.round).unwrap_or(Level::Core);
                 (Ranking::Round(parts(job, level)?), Some(level))
             }
@@ -276,7 +277,7 @@ impl Policy {
         Ok(())
     }
 
-    fn bind(&self, job: &mut Job) {
+    fn bind(&self, job: &mut JobSpec) {
         let binding = &mut job.binding;
         if self.cpus_per_rank.is_some() && binding.width.is_none() {
             binding.width = self.cpus_per_rank;
@@ -287,14 +288,14 @@ impl Policy {
                     binding.to.map(|it| it.max(unit)).or(binding.counts_hwthreads.then_some(unit));
             }
         }
-        // With no other word on it, each rank may use the whole list.
+        // Unless another option binds the ranks, each may use the whole list.
         if binding.within.is_some() && binding.width.is_none() {
             binding.to.get_or_insert(Level::Host);
         }
     }
 
     /// How many ranks the launcher's host can bind under `:PE=N`.
-    fn ranks_that_fit(&self, job: &Job) -> Result<Option<NonZero<u32>>, String> {
+    fn ranks_that_fit(&self, job: &JobSpec) -> Result<Option<NonZero<u32>>, String> {
         let unit = job.binding.to.unwrap_or(Level::Core);
         let Some(width) = self.cpus_per_rank.filter(|_| unit != Level::Host) else {
             return Ok(None);
@@ -306,6 +307,6 @@ impl Policy {
 }
 
 /// How many parts at `level` the job may use on the launcher's host, which stands for all of them.
-fn parts(job: &Job, level: Level) -> Result<NonZero<u32>, String> {
+fn parts(job: &JobSpec, level: Level) -> Result<NonZero<u32>, String> {
     Ok(NonZero::new(job.binding.parts_here(level)? as u32).unwrap_or(NonZero::<u32>::MIN))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
-use weft_launcher::{Agent, Job, Program};
+use weft_launcher::{Agent, JobSpec, Program};
 
 use super::ignored;
 use super::spelling::{has_word, is_program};
@@ -67,7 +67,7 @@ fn parse_launcher(name: &str) -> Result<Launcher, &'static str> {
 /// its programs. Returns warnings.
 pub(super) fn apply<'a>(
     parts: impl Iterator<Item = &'a Args>,
-    job: &mut Job,
+    job: &mut JobSpec,
     all: &mut Program,
 ) -> Vec<String> {
     const NO_STREAMS: &str = "it does not connect to the standard streams of what it starts";

@@ -35,7 +35,7 @@ const SYNONYMS: &[(&str, &[&str])] = &[
 /// The options that set a parameter of Open MPI's.
 const MCA_OPTIONS: &[&str] = &["mca", "gmca", "omca", "gomca", "prtemca", "pmixmca", "gpmixmca"];
 
-/// Those parameters that are options under another name.
+/// The MCA parameters that are options under another name.
 const PARAMETERS: &[(&str, &str)] = &[
     ("plm_rsh_agent plm_ssh_agent orte_rsh_agent", "--rsh={}"),
     ("plm_rsh_args plm_ssh_args", "--launcher-exec-args={}"),
@@ -45,7 +45,7 @@ const PARAMETERS: &[(&str, &str)] = &[
     ("orte_default_hostfile prte_default_hostfile", "--default-hostfile={}"),
 ];
 
-/// Those that are an option if they have one of some values.
+/// The MCA parameters that stand for an option when they have one of these values.
 const SWITCHES: &[(&str, &str, &str)] = &[
     ("rmaps", "seq", "--map-by=seq"),
     ("rmaps_base_oversubscribe", "1 true yes", "--oversubscribe"),
@@ -55,22 +55,23 @@ const SWITCHES: &[(&str, &str, &str)] = &[
 
 /// The options and the program of one part of a command line.
 #[derive(Default)]
-pub(super) struct Respelt {
-    /// What synonyms stand for. It goes first, so that an option in its own name overrides it.
+pub(super) struct NormalizedArgs {
+    /// The options that synonyms stand for. They go first, so that an option under its own name overrides
+    /// them.
     implied: Vec<OsString>,
     words: Vec<OsString>,
     pub warnings: Vec<String>,
 }
 
-impl Respelt {
+impl NormalizedArgs {
     /// Turns `-np` into `--np`, `-env NAME VALUE` into `--env NAME=VALUE` and synonyms into their
     /// meaning, and drops what is ignored. `grammar` has been built.
     pub fn new(grammar: &clap::Command, mut words: &[OsString]) -> Result<Self, String> {
-        let mut respelt = Self::default();
+        let mut normalized = Self::default();
         while let Some(option) = words.first().and_then(|it| it.as_bytes().strip_prefix(b"-"))
             && !matches!(option, b"" | b"-")
         {
-            words = &words[1 + respelt.add_option(grammar, &words[0], &words[1..])?..];
+            words = &words[1 + normalized.add_option(grammar, &words[0], &words[1..])?..];
         }
         // Word processors and web pages turn hyphens into these.
         let dashes = ['\u{2010}', '\u{2011}', '\u{2013}', '\u{2014}', '\u{2212}'];
@@ -79,8 +80,8 @@ impl Respelt {
         {
             return Err(format!("{word:?} starts with a typographic dash: type a plain - instead"));
         }
-        respelt.words.extend_from_slice(words);
-        Ok(respelt)
+        normalized.words.extend_from_slice(words);
+        Ok(normalized)
     }
 
     pub fn words(&self) -> impl Iterator<Item = &OsStr> {
@@ -105,14 +106,14 @@ impl Respelt {
             precedes_option || has_one_dash && attached.is_none() && next.is_some_and(is_program)
         };
         let name = match &*name {
-            // Intel MPI's takes ranks, and Open MPI's takes nothing.
+            // Intel MPI's `-s` takes ranks, and Open MPI's takes nothing.
             "s" if next
                 .and_then(OsStr::to_str)
                 .is_some_and(|it| super::output::parse_readers(it).is_ok()) =>
             {
                 "stdin"
             }
-            // Intel MPI's takes no file.
+            // Intel MPI's `-trace` takes no file.
             "trace" if has_one_dash && has_no_value() => "t",
             name => name,
         };

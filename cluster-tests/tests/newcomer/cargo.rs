@@ -1,5 +1,6 @@
 //! Cargo installs the command and builds a crate on the library, away from this checkout.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::Duration;
 
@@ -34,7 +35,38 @@ fn cargo_gets_weft_from_git_and_from_its_packages() {
     home.commit_the_working_tree();
     home.install_the_command();
     home.depend_on_the_repository();
-    home.depend_on_the_packages();
+    home.install_and_depend_on_the_packages();
+}
+
+#[test]
+fn library_needs_none_of_the_commands_dependencies() {
+    let [library, command] = ["weft-mpi", "weft-cli"].map(dependencies_of);
+    for name in ["clap", "csv", "hdrhistogram", "indicatif", "plotters"] {
+        assert!(command.contains(name) && !library.contains(name), "{name}: {library:?}");
+    }
+}
+
+#[test]
+fn collectives_need_the_topology_and_nothing_that_starts_or_monitors_a_job() {
+    let needed = dependencies_of("weft-collectives");
+    let crates = ["weft-topology", "weft-pmi", "weft-monitor", "weft-launcher"];
+    assert_eq!(crates.map(|it| needed.contains(it)), [true, false, false, false], "{needed:?}");
+}
+
+/// The names of all the packages that a build of `package` compiles.
+fn dependencies_of(package: &str) -> BTreeSet<String> {
+    let tree =
+        Job::new("cargo").args("tree --locked --prefix none --edges normal,build".split(' '));
+    let tree = tree
+        .args(["--package", package, "--manifest-path"])
+        .args([repository().join("Cargo.toml")]);
+    let outcome = tree.launcher(Launcher::Alone).run();
+    outcome
+        .assert_success()
+        .stdout
+        .lines()
+        .filter_map(|it| Some(it.split_once(' ')?.0.into()))
+        .collect()
 }
 
 impl Home {
@@ -76,17 +108,20 @@ impl Home {
     }
 
     /// The unpacked archives stand in for the registry, and the sources that they came from are gone.
-    fn depend_on_the_packages(&self) {
+    fn install_and_depend_on_the_packages(&self) {
         let script = r#"
-            packages=$(cd weft; cargo tree --prefix none --edges normal,build | grep -o '^weft-[a-z-]*' | sort -u)
+            packages=$(cd weft; cargo tree --package weft-cli --prefix none --edges normal,build |
+                grep -o '^weft-[a-z-]*' | sort -u)
             (cd weft; cargo package --locked --no-verify $(printf -- '--package %s ' $packages))
             cargo new packaged; cp pi-rs/src/main.rs packaged/src; mv weft/Cargo.lock packaged
-            rm -rf weft; cd packaged
-            printf '%s\n' "weft-mpi = \"$VERSION\"" '[patch.crates-io]' >>Cargo.toml
+            rm -rf weft root; mkdir .cargo; echo '[patch.crates-io]' >.cargo/config.toml
             for package in $packages; do
-                tar --extract --directory .. --file "$CARGO_TARGET_DIR/package/$package-$VERSION.crate"
-                echo "$package.path = \"../$package-$VERSION\"" >>Cargo.toml
+                tar --extract --file "$CARGO_TARGET_DIR/package/$package-$VERSION.crate"
+                [ $package = weft-cli ] || echo "$package.path = '$package-$VERSION'" >>.cargo/config.toml
             done
+            (cd "weft-cli-$VERSION"; cp ../packaged/Cargo.lock .; cargo update --workspace)
+            cargo install --debug --root root --locked --path "weft-cli-$VERSION"
+            cd packaged; echo "weft-mpi = '$VERSION'" >>Cargo.toml
             cargo build
             weft run -n 4 "$CARGO_TARGET_DIR/debug/packaged""#;
         assert_answers(&self.run(&format!("VERSION={}{script}", env!("CARGO_PKG_VERSION"))), 1);

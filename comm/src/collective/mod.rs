@@ -45,7 +45,7 @@ impl<C: Collective> Call<'_, C> {
     /// Runs the operation to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
-        if self.comm.is_instrumented() || self.comm.runtime().register.has_losses() {
+        if self.comm.is_instrumented() || self.comm.runtime().registry.has_losses() {
             return self.run_instrumented();
         }
         self.run_as(self.comm.next_serial())
@@ -150,7 +150,7 @@ impl Comm {
     fn require_all_ranks(&self) -> Result<()> {
         let revoke =
             || self.worker().with(|engine| engine.revocation_of(self.contexts().collectives()));
-        self.runtime().register.has_losses().then(revoke).flatten().map_or(Ok(()), Err)
+        self.runtime().registry.has_losses().then(revoke).flatten().map_or(Ok(()), Err)
     }
 
     /// Fails unless an operation may be in place here.

@@ -62,7 +62,9 @@ impl Cluster {
                 Job::simulated(&process, size, &self.settings, self.sends_empty_data).unwrap();
             if let Some(&binding) = self.bindings.get(process.rank as usize) {
                 job.world
-                    .survey(binding, self.is_oversubscribed, || Machine::synthetic(HOST))
+                    .exchange_locations(binding, self.is_oversubscribed, || {
+                        Machine::synthetic(HOST)
+                    })
                     .await
                     .unwrap();
             }

@@ -54,7 +54,10 @@ fn after_a_loss_close_ends_the_file_and_its_server_still_answers_the_survivors()
             if world.rank() == victim {
                 process.die().await;
             }
-            world.runtime().lose(victim, &error!(ProcAborted, "rank {victim} has died"));
+            world.runtime().lose(&weft_monitor::Loss::Death {
+                peer: victim,
+                cause: format!("rank {victim} has died"),
+            });
             if world.rank() > 0 {
                 wait_for_ranks(process, &served, victim).await;
                 append(&file, world.rank() as u8).await?;

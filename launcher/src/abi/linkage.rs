@@ -10,10 +10,11 @@ use elf::{ElfStream, ParseError};
 
 use super::swap::Change;
 
-/// It is empty for a script, a static program or a file that cannot be read.
+/// A program's libraries and unresolved symbols. Both are empty for a script, a static program or a file
+/// that cannot be read.
 #[derive(Debug, Default)]
 pub(super) struct Linkage {
-    /// By the names that they are asked for.
+    /// The libraries, by the names under which the program asks for them.
     pub libraries: Vec<String>,
     pub unresolved: Vec<Reference>,
 }

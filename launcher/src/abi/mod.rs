@@ -1,4 +1,5 @@
-//! Programs that were built for another MPI: weft takes its place, and refuses what it cannot serve.
+//! Runs programs that were built for another MPI on weft's libraries, and refuses those that weft cannot
+//! serve.
 
 mod linkage;
 mod obstacle;
@@ -6,16 +7,16 @@ mod swap;
 
 pub(crate) use self::swap::{Swap, lone_rank_guards};
 
-/// Which MPI the programs get, where that is not left to weft.
+/// Which MPI the programs get, if the user names one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Abi {
     /// weft's, preloaded in the binary interface of MPICH and Intel MPI.
     Mpich,
-    /// The same in that of Open MPI 4 and 5.
+    /// weft's, preloaded in the binary interface of Open MPI 4 and 5.
     OpenMpi,
-    /// The same in that of MPI 5.
+    /// weft's, preloaded in the standard binary interface of MPI 5.
     Standard,
-    /// The one that they were built with.
+    /// The MPI that the programs were built with.
     Own,
 }
 

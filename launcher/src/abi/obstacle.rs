@@ -11,9 +11,10 @@ const CXX_LIBRARIES: [&str; 3] = ["libmpicxx.so.12", "libmpichcxx.so.12", "libmp
 /// The members, constant members and virtual tables of the namespace `MPI`.
 const CXX_SYMBOLS: [&str; 3] = ["_ZN3MPI", "_ZNK3MPI", "_ZTVN3MPI"];
 
-/// For a program that needs libraries which this weft lacks, for the reason `why`.
+/// The refusal for a program that needs libraries which this weft lacks, for the reason `why`.
 ///
-/// One of the standard ABI passes, since a weft that is installed may have built it.
+/// A program of the standard ABI is not refused, since it may have been built with an installed weft and
+/// find that.
 pub(super) fn no_libraries(linkage: &Linkage, why: &str) -> Option<String> {
     let is_foreign = |name: &&String| Abi::of_library(name).is_some_and(|it| it != Abi::Standard);
     let library = linkage.libraries.iter().find(is_foreign)?;
@@ -37,7 +38,8 @@ pub(super) fn may_call_cxx(linkage: &Linkage) -> bool {
     linkage.libraries.iter().any(|it| CXX_LIBRARIES.contains(&it.as_str()))
 }
 
-/// `linkage` is that after the swap.
+/// The refusal for a program that calls the C++ bindings. `linkage` was traced with weft's libraries in
+/// place.
 pub(super) fn calls_cxx(linkage: &Linkage) -> Option<String> {
     let is_cxx = |it: &&Reference| CXX_SYMBOLS.iter().any(|start| it.symbol.starts_with(start));
     let Reference { symbol, file } = linkage.unresolved.iter().find(is_cxx)?;

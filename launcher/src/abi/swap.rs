@@ -22,10 +22,10 @@ const LONGEST_AUDITOR_BYTES: usize = 254;
 const NO_OPEN_MPI: &str = "none: Open MPI cannot see weft's launcher and would run each rank as a job of one; \
     rebuild the program with weft's mpicc or set WEFT_TASK_FARM=on";
 
-/// A variable for a rank. With no value it is taken away.
+/// A change to a rank's environment. `None` removes the variable.
 pub(crate) type Change = (&'static str, Option<OsString>);
 
-/// What the user has given a program for a variable.
+/// Looks up the value that the user has given a program for a variable.
 pub(crate) type Given<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 /// How this host gives programs their MPI.
@@ -39,8 +39,8 @@ pub(crate) enum Swap {
 }
 
 impl Swap {
-    /// The loader passes over a preload that it cannot find, and the program would then run on its own
-    /// MPI, so anything amiss with a named ABI is an error here.
+    /// Finds weft's libraries. Anything amiss with a named ABI is an error, since the loader skips a preload
+    /// that it cannot find, and the program would then run on its own MPI.
     pub fn locate(abi: Option<Abi>) -> Result<Self, String> {
         let command = weft_command();
         let command = command.is_absolute().then(|| command.canonicalize().ok()).flatten();
@@ -81,7 +81,8 @@ impl Swap {
         }
     }
 
-    /// The user's own entries stay first, so that a profiling library sees the calls before weft does.
+    /// The changes to a rank's environment. The user's own entries stay first, so that a profiling library
+    /// sees the calls before weft does.
     pub fn variables(&self, given: Given<'_>) -> Vec<Change> {
         let (ours, users) = auditors(given);
         let audit = |ours| ("LD_AUDIT", list(users.iter().cloned().chain(ours), ":"));
@@ -96,7 +97,7 @@ impl Swap {
             Self::Preloaded { folder, libraries, .. } => {
                 let preloads =
                     given("LD_PRELOAD").into_iter().chain(libraries.iter().map(Into::into));
-                // It serves the libraries' other names: Debian's, and that for `dlopen`.
+                // The folder serves the libraries' other names: Debian's, and the one for `dlopen`.
                 let folders = [folder.into()].into_iter().chain(given("LD_LIBRARY_PATH"));
                 vec![
                     audit(None),
@@ -164,7 +165,7 @@ fn check(file: &Path, unquotable: &str) -> Result<(), String> {
     })
 }
 
-/// Those that any weft has put into `LD_AUDIT`, and the user's own.
+/// The auditors in `LD_AUDIT`: those of any weft, and the user's own.
 fn auditors(given: Given<'_>) -> (Vec<PathBuf>, Vec<OsString>) {
     let all = given("LD_AUDIT").unwrap_or_default();
     let is_ours = |it: &PathBuf| it.ends_with(SWAP_AUDITOR) || it.ends_with(OWN_AUDITOR);
@@ -172,7 +173,8 @@ fn auditors(given: Given<'_>) -> (Vec<PathBuf>, Vec<OsString>) {
     (ours, users.into_iter().map(Into::into).collect())
 }
 
-/// Keeps valgrind from reporting the loader's work for the auditor. It splits its variable at white space.
+/// Keeps valgrind from reporting the loader's work for the auditor. valgrind splits its variable at white
+/// space, so a path with a space needs another option.
 fn suppressions(prefix: &Path, users: Option<OsString>) -> Option<Change> {
     let mut option = OsString::from("--suppressions=");
     option.push(prefix.join(SUPPRESSIONS));
@@ -186,7 +188,7 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-/// Empty parts are dropped, since in a path one would stand for the working directory.
+/// Joins `parts`. Empty parts are dropped, since in a search path they stand for the working directory.
 fn list(parts: impl Iterator<Item = OsString>, separator: &str) -> Option<OsString> {
     let text = Vec::from_iter(parts.filter(|part| !part.is_empty())).join(OsStr::new(separator));
     (!text.is_empty()).then_some(text)

@@ -3,7 +3,7 @@
 use std::env;
 
 use super::TextFile;
-use super::hosts::{Entry, Hosts, MAX_SLOTS, checked_name};
+use super::hosts::{HostEntry, Hosts, MAX_SLOTS, checked_name};
 
 const MAX_HOSTS: usize = 1 << 17;
 
@@ -72,20 +72,20 @@ fn read_pairs(list: &str) -> Result<Hosts, String> {
     words.chunks(2).map(|pair| read_pair(&pair.join(" "))).collect::<Result<_, _>>().map(Hosts)
 }
 
-/// Its lines have a host, its slots, a queue and a range of processors.
+/// Reads Grid Engine's host file, whose lines have a host, its slots, a queue and a range of processors.
 fn read_grid_engine(path: &str) -> Result<Hosts, String> {
     Hosts::from_file(&TextFile::read("host file", path.as_ref())?, read_pair)
 }
 
 /// Reads a host and its slots from the first two words.
-fn read_pair(text: &str) -> Result<Entry, String> {
+fn read_pair(text: &str) -> Result<HostEntry, String> {
     let mut words = text.split_whitespace();
     let name = checked_name(words.next().unwrap_or_default())?;
     let slots =
         words.next().and_then(|it| it.parse().ok()).filter(|it| (1..=MAX_SLOTS).contains(it));
     let slots =
         slots.ok_or_else(|| format!("{name} needs a number of slots from 1 to {MAX_SLOTS}"))?;
-    Ok(Entry::new(name, slots))
+    Ok(HostEntry::new(name, slots))
 }
 
 /// Reads a list such as `gpu7,rack[1-2]n[08-10,12]`.
@@ -115,7 +115,7 @@ pub(super) fn expand_names(list: &str) -> Option<Vec<String>> {
     (all.len() <= MAX_HOSTS).then_some(all)
 }
 
-/// A range's numbers are as wide as its first.
+/// Expands ranges such as `08-10,12`. A range's numbers are padded to the width of its first.
 fn expand_ranges(ranges: &str) -> Option<Vec<String>> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {

@@ -11,39 +11,46 @@ use super::allocation::expand_names;
 
 const MAX_NAME_BYTES: usize = 255;
 pub(super) const MAX_SLOTS: u32 = 1 << 20;
-/// What Hydra's and Intel MPI's lines may have and weft ignores, and what to use instead.
-const IGNORED_KEYS: [(&str, &str); 2] =
-    [("binding=", "use --bind-to or a rank file"), ("ifhn=", "use -iface")];
+/// The keys of Hydra's and Intel MPI's host files that weft ignores, each with what to use instead.
+const IGNORED_KEYS: [[&str; 2]; 2] =
+    [["binding=", "use --bind-to or a rank file"], ["ifhn=", "use -iface"]];
 
 /// Hosts in the order in which they are filled. A name may come more than once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hosts(pub(super) Vec<Entry>);
+pub struct Hosts(pub(super) Vec<HostEntry>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct HostEntry {
     pub name: String,
     pub slots: u32,
     /// The most ranks that the host may have in all.
     pub max_slots: Option<u32>,
-    /// Which of `IGNORED_KEYS` its line has.
-    ignored: [bool; IGNORED_KEYS.len()],
 }
 
-impl Entry {
+impl HostEntry {
     pub fn new(name: String, slots: u32) -> Self {
-        Self { name, slots, max_slots: None, ignored: Default::default() }
+        Self { name, slots, max_slots: None }
     }
 }
 
 impl Hosts {
     /// Reads a host file. An error names the file, and the line if one is at fault.
     pub fn read(path: &Path) -> Result<Self, String> {
-        Self::from_file(&TextFile::read("host file", path)?, str::parse)
+        Ok(Self::read_with_ignored_keys(path)?.0)
+    }
+
+    /// As [`read`](Self::read). Also returns the keys in the file that have no effect, each with the remedy.
+    pub fn read_with_ignored_keys(path: &Path) -> Result<(Self, Vec<[&'static str; 2]>), String> {
+        let file = TextFile::read("host file", path)?;
+        let words = || file.lines().flat_map(|(_, line)| line.split_whitespace());
+        let is_used = |[key, _]: &[&str; 2]| words().any(|word| word.starts_with(key));
+        let ignored = IGNORED_KEYS.into_iter().filter(is_used).collect();
+        Ok((Self::from_file(&file, str::parse)?, ignored))
     }
 
     pub(super) fn from_file(
         file: &TextFile,
-        parse: fn(&str) -> Result<Entry, String>,
+        parse: fn(&str) -> Result<HostEntry, String>,
     ) -> Result<Self, String> {
         let entries =
             file.lines().map(|(number, line)| parse(line).map_err(|it| file.mistake(number, it)));
@@ -54,7 +61,7 @@ impl Hosts {
     /// Reads SLURM's kind of list, such as `a[01-04],b`.
     pub fn from_ranges(list: &str) -> Result<Self, String> {
         let names = expand_names(list).ok_or("write names and ranges, such as a[01-04],b")?;
-        Ok(Self(names.into_iter().map(|name| Entry::new(name, 1)).collect()))
+        Ok(Self(names.into_iter().map(|name| HostEntry::new(name, 1)).collect()))
     }
 
     /// Gives each host that has one slot here, and no other entry, the slots that it has in `file`.
@@ -68,16 +75,10 @@ impl Hosts {
         Self(entries.cloned().collect())
     }
 
-    fn by_name(&self) -> HashMap<&str, Vec<&Entry>> {
+    fn by_name(&self) -> HashMap<&str, Vec<&HostEntry>> {
         let mut entries = HashMap::<_, Vec<_>>::new();
         self.0.iter().for_each(|entry| entries.entry(&*entry.name).or_default().push(entry));
         entries
-    }
-
-    /// The keys of its lines that have no effect, each with the remedy.
-    pub fn ignored_keys(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let is_used = |index: usize| self.0.iter().any(|entry| entry.ignored[index]);
-        (0..IGNORED_KEYS.len()).filter(move |&it| is_used(it)).map(|it| IGNORED_KEYS[it])
     }
 
     /// Adds `more` at the end.
@@ -100,13 +101,11 @@ impl FromStr for Hosts {
 }
 
 /// Reads `name[:slots] [slots=N] [max_slots=N] [user=NAME]`.
-impl FromStr for Entry {
+impl FromStr for HostEntry {
     type Err = String;
 
     fn from_str(line: &str) -> Result<Self, String> {
-        let ignored =
-            IGNORED_KEYS.map(|(key, _)| line.split_whitespace().any(|it| it.starts_with(key)));
-        let counts = |word: &&str| !IGNORED_KEYS.iter().any(|(key, _)| word.starts_with(key));
+        let counts = |word: &&str| !IGNORED_KEYS.iter().any(|[key, _]| word.starts_with(key));
         let line = Vec::from_iter(line.split_whitespace().filter(counts)).join(" ");
         let spaced = line.replace('=', " = ").replace(':', " : ");
         let mut words = spaced.split_whitespace();
@@ -137,11 +136,11 @@ impl FromStr for Entry {
         if slots.zip(max_slots).is_some_and(|(slots, most)| slots > most) {
             return Err(format!("{name} has more slots than its max_slots"));
         }
-        Ok(Self { name, slots: slots.or(max_slots).unwrap_or(1), max_slots, ignored })
+        Ok(Self { name, slots: slots.or(max_slots).unwrap_or(1), max_slots })
     }
 }
 
-/// Nothing that passes means more than a name to a shell, `ssh` or `srun`.
+/// Checks a host's name. No name that passes has a special meaning to a shell, `ssh` or `srun`.
 pub(super) fn checked_name(name: &str) -> Result<String, String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte);
     if (1..=MAX_NAME_BYTES).contains(&name.len())

@@ -1,4 +1,4 @@
-//! What a user asks to have run, and where each rank then goes.
+//! Describes a job: what the user asks to run, and where each rank goes.
 
 mod allocation;
 mod hosts;
@@ -32,15 +32,15 @@ pub use self::text_file::TextFile;
 /// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[must_use]
-pub struct Job {
-    /// In the order of their ranks. There is at least one.
+pub struct JobSpec {
+    /// The programs, in the order of their ranks. There is at least one.
     pub programs: Vec<Program>,
-    /// By default those of the scheduler's allocation, or else this one.
+    /// The hosts. By default they are the scheduler's allocation, or else this host.
     pub hosts: Option<Hosts>,
-    /// Takes the place of the hosts' own numbers of slots.
+    /// Overrides the hosts' own numbers of slots.
     pub ranks_per_host: Option<NonZero<u32>>,
-    /// How many ranks the launcher's host has CPUs for. If it has more slots, all hosts' slots shrink in
-    /// proportion.
+    /// How many ranks the launcher's host has CPUs for. If that host has more slots, all hosts' slots shrink
+    /// in proportion.
     pub ranks_that_fit: Option<NonZero<u32>>,
     /// What ranks get as `MPI_UNIVERSE_SIZE`, unless they are more. By default the hosts' slots.
     pub universe: Option<NonZero<u32>>,
@@ -54,7 +54,7 @@ pub struct Job {
     pub keeps_to_slots: bool,
     /// Numbers each program's ranks anew, once it is known how many each host has.
     pub ranking: Option<Ranking>,
-    /// Takes the place of all other rules for hosts and CPUs.
+    /// Overrides all other rules for hosts and CPUs.
     pub rank_file: Option<RankFile>,
     /// How each host gives out its CPUs.
     pub binding: BindingRule,
@@ -72,7 +72,7 @@ pub struct Job {
     pub is_quiet: bool,
     /// Whether each host's exit codes are printed.
     pub reports_exits: bool,
-    /// After this the job is ended.
+    /// How long the job may run before it is ended.
     pub time_limit: Option<Duration>,
     /// Which MPI the programs get. By default weft, in the ABI that each asks for.
     pub abi: Option<crate::Abi>,
@@ -81,23 +81,25 @@ pub struct Job {
 /// One program of a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// It is sought in `search_path`, on `PATH`, in `directory`, and where the job was started.
+    /// The program's file. It is sought in `search_path`, on `PATH`, in `directory`, and where the job was
+    /// started.
     pub name: OsString,
     /// Its arguments.
     pub args: Vec<OsString>,
-    /// By default one for each slot, or with no hosts, for each core.
+    /// How many ranks run the program. The default is one for each slot, or with no hosts, for each core.
     pub ranks: Option<NonZero<u32>>,
-    /// By default the job's.
+    /// The program's hosts. By default they are the job's.
     pub hosts: Option<Hosts>,
-    /// What it gets besides the launcher's environment.
+    /// The variables that the program gets besides the launcher's environment.
     pub variables: Vec<(OsString, OsString)>,
-    /// The only variables of the launcher's, besides weft's settings, that it gets on other hosts.
+    /// If set, the only variables of the launcher's, besides weft's settings, that the program gets on other
+    /// hosts.
     pub passed_on: Option<Vec<OsString>>,
-    /// Variables of the launcher's that it does not get.
+    /// Variables of the launcher's that the program does not get.
     pub withheld: Vec<OsString>,
-    /// By default the launcher's.
+    /// The working directory. By default it is the launcher's.
     pub directory: Option<PathBuf>,
-    /// Folders, with colons between them.
+    /// The folders in which the program is sought first, with colons between them.
     pub search_path: Option<OsString>,
 }
 
@@ -106,7 +108,7 @@ pub struct Program {
 pub enum Ranking {
     /// Each host's ranks are consecutive.
     ByHost,
-    /// They go round the hosts, so many at a time.
+    /// The ranks go round the hosts, so many at a time.
     Round(NonZero<u32>),
 }
 
@@ -126,7 +128,7 @@ pub enum Listing {
 /// How the launcher starts a job's part on another host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remote {
-    /// By default the scheduler's own, or else ssh.
+    /// The kind of command. By default it is the scheduler's own, or else ssh.
     pub agent: Option<Agent>,
     /// The agent's program and first arguments, if they are not the usual ones.
     pub command: Vec<OsString>,
@@ -141,11 +143,11 @@ pub struct Remote {
 /// A kind of command that runs a program on another host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Agent {
-    /// None: the host's ranks run on this one.
+    /// No command: the host's ranks run on the launcher's host.
     Fork,
-    /// It takes OpenSSH's options.
+    /// A command that takes OpenSSH's options.
     Ssh,
-    /// It takes only a host and a command line.
+    /// A command that takes only a host and a command line.
     Rsh,
     /// SLURM's.
     Srun,
@@ -155,7 +157,7 @@ pub enum Agent {
     Qrsh,
 }
 
-impl Job {
+impl JobSpec {
     /// A job of one program.
     pub fn of(program: Program) -> Self {
         Self { programs: vec![program], ..Self::default() }

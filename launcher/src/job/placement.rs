@@ -1,20 +1,20 @@
-//! Deals a job's ranks to its hosts.
+//! Assigns a job's ranks to its hosts.
 
 use std::collections::HashMap;
 use std::num::NonZero;
 
 use weft_topology::host_name;
 
-use super::hosts::{Entry, Hosts};
-use super::rank_file::Host;
-use super::{Job, Program, RankFile, Ranking};
+use super::hosts::{HostEntry, Hosts};
+use super::rank_file::RankFileHost;
+use super::{JobSpec, Program, RankFile, Ranking};
 
 const MAX_RANKS: usize = 1 << 24;
 
 /// Where each rank runs, and what.
 #[derive(Debug, Default)]
 pub(crate) struct Placement {
-    /// The names of the hosts that have ranks, in the order of their first.
+    /// The names of the hosts that have ranks, in the order of their first ranks.
     pub hosts: Vec<String>,
     /// For each rank, the index of its host and of its program.
     pub ranks: Vec<(u32, u32)>,
@@ -27,52 +27,55 @@ pub(crate) struct Placement {
 }
 
 /// Hands out the slots of one list of hosts, round and round.
-struct Dealer {
-    entries: Vec<Entry>,
+struct SlotAllocator {
+    entries: Vec<HostEntry>,
     slots: u32,
     /// Each turn is an entry, and how many ranks in a row it takes.
     turns: Vec<(usize, u32)>,
     turn: usize,
-    dealt_in_turn: u32,
-    /// Until the turns have gone round once, it passes over slots that other lists' ranks have taken.
+    assigned_in_turn: u32,
+    /// Whether to pass over slots that other lists' ranks have taken. This ends once the turns have gone
+    /// round.
     skips_taken_slots: bool,
 }
 
 impl Placement {
     /// `default` are the hosts of a job that names none. Without them it runs here.
-    pub fn new(job: &Job, default: Option<&Hosts>) -> Result<Self, String> {
+    pub fn new(job: &JobSpec, default: Option<&Hosts>) -> Result<Self, String> {
         let named = job.hosts.as_ref().or(default);
         let here = match named {
             Some(_) => Hosts(Vec::new()),
-            None => Hosts(vec![Entry::new(host_name(), slots_here(job)?)]),
+            None => Hosts(vec![HostEntry::new(host_name(), slots_here(job)?)]),
         };
-        let mut common =
-            Dealer { skips_taken_slots: true, ..Dealer::new(named.unwrap_or(&here), job) };
+        let mut common = SlotAllocator {
+            skips_taken_slots: true,
+            ..SlotAllocator::new(named.unwrap_or(&here), job)
+        };
         let slots = common.entries.iter().map(|it| (it.name.clone(), it.slots)).collect();
         let mut placement = Self { slots, ..Self::default() };
         match &job.rank_file {
             Some(file) => placement.follow(file, job)?,
-            None => placement.deal(&mut common, job)?,
+            None => placement.assign(&mut common, job)?,
         }
         let universe = job.universe.map_or(common.slots, NonZero::get);
         placement.universe = universe.max(placement.ranks.len() as u32);
         Ok(placement)
     }
 
-    fn deal(&mut self, common: &mut Dealer, job: &Job) -> Result<(), String> {
+    fn assign(&mut self, common: &mut SlotAllocator, job: &JobSpec) -> Result<(), String> {
         for (index, program) in (0..).zip(&job.programs) {
-            let mut own = program.hosts.as_ref().map(|hosts| Dealer::new(hosts, job));
-            let dealer = own.as_mut().unwrap_or(&mut *common);
-            if dealer.entries.is_empty() {
+            let mut own = program.hosts.as_ref().map(|hosts| SlotAllocator::new(hosts, job));
+            let allocator = own.as_mut().unwrap_or(&mut *common);
+            if allocator.entries.is_empty() {
                 return Err("no rank may run on this host, and there is no other: name some".into());
             }
             let (first, ranks) =
-                (self.ranks.len(), program.ranks.map_or(dealer.slots, NonZero::get));
+                (self.ranks.len(), program.ranks.map_or(allocator.slots, NonZero::get));
             if first + ranks as usize > MAX_RANKS {
                 return Err(format!("a job may have {MAX_RANKS} ranks: ask for fewer"));
             }
             for _ in 0..ranks {
-                let host = dealer.deal(self).ok_or_else(|| {
+                let host = allocator.assign(self).ok_or_else(|| {
                     let limit = if job.keeps_to_slots { "slots" } else { "max_slots" };
                     let placed = self.ranks.len();
                     format!("the hosts' {limit} leave room for only {placed} ranks: ask for fewer")
@@ -84,7 +87,7 @@ impl Placement {
         Ok(())
     }
 
-    fn follow(&mut self, RankFile(places): &RankFile, job: &Job) -> Result<(), String> {
+    fn follow(&mut self, RankFile(places): &RankFile, job: &JobSpec) -> Result<(), String> {
         for (index, program) in (0..).zip(&job.programs) {
             let first = self.ranks.len();
             let end =
@@ -92,13 +95,13 @@ impl Placement {
             let missing = || format!("the rank file has no line for rank {}", places.len());
             for (host, _) in places.get(first..end).ok_or_else(missing)? {
                 let name = match host {
-                    Host::Named(name) => usual_name(name),
-                    Host::Relative(index) => self.slots.get(*index).map(|it| it.0.clone()).ok_or_else(|| {
+                    RankFileHost::Named(name) => usual_name(name),
+                    RankFileHost::Relative(index) => self.slots.get(*index).map(|it| it.0.clone()).ok_or_else(|| {
                         let hosts = self.slots.len();
                         format!("the rank file names the host +n{index}, and the job has only {hosts}, from +n0")
                     })?,
                 };
-                let host = self.load(&Entry::new(name, 1));
+                let host = self.load(&HostEntry::new(name, 1));
                 self.ranks.extend(host.map(|host| (host, index)));
             }
         }
@@ -106,7 +109,7 @@ impl Placement {
     }
 
     /// Gives the host of `entry` one more rank, if it may have one, and returns its index.
-    fn load(&mut self, Entry { name, max_slots, .. }: &Entry) -> Option<u32> {
+    fn load(&mut self, HostEntry { name, max_slots, .. }: &HostEntry) -> Option<u32> {
         let (index, load) = self.loads.entry(name.clone()).or_insert_with(|| {
             self.hosts.push(name.clone());
             (self.hosts.len() as u32 - 1, 0)
@@ -115,11 +118,11 @@ impl Placement {
     }
 }
 
-impl Dealer {
-    fn new(hosts: &Hosts, job: &Job) -> Self {
+impl SlotAllocator {
+    fn new(hosts: &Hosts, job: &JobSpec) -> Self {
         // One entry for each host, with all its slots and its lowest limit.
         let (mut entries, mut indices, mut turns) =
-            (Vec::<Entry>::new(), HashMap::new(), Vec::new());
+            (Vec::<HostEntry>::new(), HashMap::new(), Vec::new());
         for entry in &hosts.0 {
             if job.skips_this_host && is_this_host(&entry.name) {
                 continue;
@@ -128,7 +131,7 @@ impl Dealer {
                 (usual_name(&entry.name), if job.is_sequential { 1 } else { entry.slots });
             let index = *indices.entry(name.clone()).or_insert(entries.len());
             if index == entries.len() {
-                entries.push(Entry::new(name, 0));
+                entries.push(HostEntry::new(name, 0));
             }
             let whole = &mut entries[index];
             whole.slots = whole.slots.saturating_add(slots);
@@ -145,31 +148,33 @@ impl Dealer {
             });
         }
         if let Some(at_a_time) = job.at_a_time.map(NonZero::get) {
-            let (mut open, mut dealt) = (Vec::from_iter(0..entries.len()), 0_u32);
+            let (mut open, mut assigned) = (Vec::from_iter(0..entries.len()), 0_u32);
             turns.clear();
             while !open.is_empty() && turns.len() < MAX_RANKS {
-                turns.extend(open.iter().map(|&it| (it, at_a_time.min(entries[it].slots - dealt))));
-                dealt = dealt.saturating_add(at_a_time);
-                open.retain(|&index| entries[index].slots > dealt);
+                turns.extend(
+                    open.iter().map(|&it| (it, at_a_time.min(entries[it].slots - assigned))),
+                );
+                assigned = assigned.saturating_add(at_a_time);
+                open.retain(|&index| entries[index].slots > assigned);
             }
         }
-        Self { entries, slots, turns, turn: 0, dealt_in_turn: 0, skips_taken_slots: false }
+        Self { entries, slots, turns, turn: 0, assigned_in_turn: 0, skips_taken_slots: false }
     }
 
-    /// `None` once every host is at its limit.
-    fn deal(&mut self, placement: &mut Placement) -> Option<u32> {
+    /// Assigns the next rank, and returns its host's index. Returns `None` once every host is at its limit.
+    fn assign(&mut self, placement: &mut Placement) -> Option<u32> {
         for _ in 0..=2 * self.turns.len() {
             let (index, ranks) = self.turns[self.turn];
             let entry = &self.entries[index];
             let is_full = || placement.loads.get(&entry.name).is_some_and(|it| it.1 >= entry.slots);
-            if self.dealt_in_turn < ranks
+            if self.assigned_in_turn < ranks
                 && !(self.skips_taken_slots && is_full())
                 && let Some(host) = placement.load(entry)
             {
-                self.dealt_in_turn += 1;
+                self.assigned_in_turn += 1;
                 return Some(host);
             }
-            (self.turn, self.dealt_in_turn) = ((self.turn + 1) % self.turns.len(), 0);
+            (self.turn, self.assigned_in_turn) = ((self.turn + 1) % self.turns.len(), 0);
             self.skips_taken_slots &= self.turn != 0;
         }
         None
@@ -177,7 +182,7 @@ impl Dealer {
 }
 
 /// Gives the hosts the slots that the job's rules ask for in place of their own. Returns whether it did.
-fn change_slots(entries: &mut [Entry], job: &Job) -> bool {
+fn change_slots(entries: &mut [HostEntry], job: &JobSpec) -> bool {
     if let Some(ranks) = job.ranks_per_host {
         entries.iter_mut().for_each(|entry| entry.slots = ranks.get());
         return true;
@@ -195,7 +200,7 @@ fn change_slots(entries: &mut [Entry], job: &Job) -> bool {
 
 /// The slots of this host, in a job that names no hosts. hwloc is loaded only if a number of ranks
 /// depends on them.
-fn slots_here(job: &Job) -> Result<u32, String> {
+fn slots_here(job: &JobSpec) -> Result<u32, String> {
     let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
     let needs_cores =
         |it: &Program| it.hosts.is_none() && (it.ranks.is_none() || job.keeps_to_slots);
@@ -223,7 +228,7 @@ fn renumber(ranks: &mut [(u32, u32)], ranking: Ranking) {
     ranks.iter_mut().zip(turns).for_each(|(rank, (.., sorted))| *rank = sorted);
 }
 
-/// One name for all of this host's.
+/// Maps all of this host's names to one, and leaves other names unchanged.
 fn usual_name(name: &str) -> String {
     if is_this_host(name) { host_name() } else { name.into() }
 }
@@ -244,8 +249,12 @@ mod tests {
     use super::*;
 
     /// The first letter of each rank's host.
-    fn dealt(hosts: &str, ranks: u32, change: impl FnOnce(&mut Job)) -> Result<String, String> {
-        let mut job = Job::of(Program { ranks: NonZero::new(ranks), ..Program::default() });
+    fn assigned(
+        hosts: &str,
+        ranks: u32,
+        change: impl FnOnce(&mut JobSpec),
+    ) -> Result<String, String> {
+        let mut job = JobSpec::of(Program { ranks: NonZero::new(ranks), ..Program::default() });
         job.hosts = Some(hosts.parse()?);
         change(&mut job);
         let Placement { hosts, ranks, .. } = Placement::new(&job, None)?;
@@ -254,7 +263,7 @@ mod tests {
 
     #[test]
     fn hosts_are_filled_in_order_and_then_again() {
-        let plain = |hosts, ranks| dealt(hosts, ranks, |_| {});
+        let plain = |hosts, ranks| assigned(hosts, ranks, |_| {});
         assert_eq!(plain("x1:2,y1:3", 0).unwrap(), "xxyyy");
         assert_eq!(plain("x1:2,y1:3", 2).unwrap(), "xx");
         assert_eq!(plain("x1:2,y1", 7).unwrap(), "xxyxxyx");
@@ -266,25 +275,25 @@ mod tests {
     #[test]
     fn ranks_per_host_and_cyclic_dealing_change_the_order() {
         assert_eq!(
-            dealt("x1:5,y1,x1", 0, |job| job.ranks_per_host = NonZero::new(2)).unwrap(),
+            assigned("x1:5,y1,x1", 0, |job| job.ranks_per_host = NonZero::new(2)).unwrap(),
             "xxyy"
         );
         assert_eq!(
-            dealt("x1:3,y1,z1:2", 7, |job| job.at_a_time = NonZero::new(1)).unwrap(),
+            assigned("x1:3,y1,z1:2", 7, |job| job.at_a_time = NonZero::new(1)).unwrap(),
             "xyzxzxx"
         );
         assert_eq!(
-            dealt("x1:5,y1:3", 0, |job| job.at_a_time = NonZero::new(2)).unwrap(),
+            assigned("x1:5,y1:3", 0, |job| job.at_a_time = NonZero::new(2)).unwrap(),
             "xxyyxxyx"
         );
     }
 
     #[test]
     fn a_later_program_goes_on_from_the_last_unless_it_has_its_own_hosts() {
-        let add = |job: &mut Job| {
+        let add = |job: &mut JobSpec| {
             let program = Program { ranks: NonZero::new(2), ..Program::default() };
             job.programs.extend([Program { hosts: "z1".parse().ok(), ..program.clone() }, program]);
         };
-        assert_eq!(dealt("x1:2,y1:2", 1, add).unwrap(), "xzzxy");
+        assert_eq!(assigned("x1:2,y1:2", 1, add).unwrap(), "xzzxy");
     }
 }

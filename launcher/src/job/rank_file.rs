@@ -11,19 +11,19 @@ use super::hosts::checked_name;
 
 const FORM: &str = "write `rank 0=HOST slot=0-1`, or `slot=1:0-1` for cores of socket 1";
 
-/// The place of each rank, from rank 0.
+/// The host and the CPUs of each rank, from rank 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RankFile(pub(crate) Vec<(Host, Cpus)>);
+pub struct RankFile(pub(crate) Vec<(RankFileHost, Cpus)>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Host {
+pub(crate) enum RankFileHost {
     Named(String),
     /// An index into the job's hosts, written `+n2`.
     Relative(usize),
 }
 
 impl RankFile {
-    /// An error names the file, and the line if one is at fault.
+    /// Reads a rank file. An error names the file, and the line if one is at fault.
     pub fn read(path: &Path) -> Result<Self, String> {
         Self::from_file(&TextFile::read("rank file", path)?)
     }
@@ -50,7 +50,7 @@ impl RankFile {
                 return Err(ADVICE);
             }
             let hosts = (first..first + hosts).flat_map(|it| std::iter::repeat_n(it, ranks));
-            places.extend(hosts.map(|index| (Host::Relative(index), Cpus::all())));
+            places.extend(hosts.map(|index| (RankFileHost::Relative(index), Cpus::all())));
         }
         Ok(Self(places))
     }
@@ -71,14 +71,16 @@ impl RankFile {
     }
 }
 
-fn parse_line(line: &str) -> Result<(usize, (Host, Cpus)), String> {
+fn parse_line(line: &str) -> Result<(usize, (RankFileHost, Cpus)), String> {
     let (rank, rest) = line.split_once('=').ok_or(FORM)?;
     let rank = rank.to_ascii_lowercase();
     let rank = rank.strip_prefix("rank").and_then(|it| it.trim().parse().ok()).ok_or(FORM)?;
     let (host, slot) = rest.trim().split_once(char::is_whitespace).unwrap_or((rest.trim(), ""));
     let host = match host.strip_prefix("+n").or(host.strip_prefix("+N")) {
-        Some(index) => Host::Relative(index.parse().map_err(|_| "write +n0 for the first host")?),
-        None => Host::Named(checked_name(host)?),
+        Some(index) => {
+            RankFileHost::Relative(index.parse().map_err(|_| "write +n0 for the first host")?)
+        }
+        None => RankFileHost::Named(checked_name(host)?),
     };
     let is_slot = |key: &str| ["slot", "slots"].contains(&&*key.trim().to_ascii_lowercase());
     let cpus = match slot.split_once('=') {
@@ -101,9 +103,9 @@ mod tests {
     fn a_file_as_people_type_it_reads_like_a_clean_one() {
         let cpus = |list| Cpus::logical(list).unwrap();
         let expected = RankFile(vec![
-            (Host::Named("a".into()), cpus("1:0-2")),
-            (Host::Relative(1), cpus("0,3")),
-            (Host::Named("b".into()), Cpus::all()),
+            (RankFileHost::Named("a".into()), cpus("1:0-2")),
+            (RankFileHost::Relative(1), cpus("0,3")),
+            (RankFileHost::Named("b".into()), Cpus::all()),
         ]);
         let clean = "rank 0=a slot=1:0-2\nrank 1=+n1 slot=0,3\nrank 2=b\n";
         let typed =

@@ -12,15 +12,15 @@ use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 use weft_process::detach;
 
-use super::Notice;
+use super::SupervisorEvent;
 use super::files::Files;
 use super::lines::Merger;
-use super::proxy_link::Orders;
+use super::proxy_process::CommandSender;
 use crate::Output;
 use crate::failure::Failure;
-use crate::link::{Order, Pipe, Stream};
+use crate::proxy_protocol::{Pipe, ProxyCommand, Stream};
 
-/// The launcher's own messages take their turn like a rank's.
+/// The pipe for the launcher's own messages, which are merged with the ranks' lines.
 const LAUNCHER: Pipe = Pipe { rank: u32::MAX, stream: Stream::Err };
 
 /// Standard output and standard error, and the files that take their place.
@@ -41,11 +41,11 @@ struct Writer {
     files: Arc<Files>,
     is_copied: bool,
     prompter: u32,
-    /// For each target that is in the middle of something.
+    /// A merger for each target that has unfinished lines or paused pipes.
     mergers: BTreeMap<Target, Merger>,
     broken: BTreeSet<Target>,
-    orders: Orders,
-    notices: Sender<Notice>,
+    commands: CommandSender,
+    supervisor_events: Sender<SupervisorEvent>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,8 +60,8 @@ impl Console {
         output: &Output,
         files: Files,
         prompter: u32,
-        orders: &Orders,
-        notices: &Sender<Notice>,
+        commands: &CommandSender,
+        supervisor_events: &Sender<SupervisorEvent>,
     ) -> io::Result<Self> {
         let files = Arc::new(files);
         let start = |stream| {
@@ -73,14 +73,14 @@ impl Console {
                 prompter,
                 mergers: BTreeMap::new(),
                 broken: BTreeSet::new(),
-                orders: orders.clone(),
-                notices: notices.clone(),
+                commands: commands.clone(),
+                supervisor_events: supervisor_events.clone(),
             };
             detach("output", move || writer.run(&inbox)).map(|()| tasks)
         };
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
-        // On a terminal or after `2>&1`, two writers would cut into each other's lines. So they would
-        // in a file that takes both streams.
+        // The streams share one writer on a terminal, after `2>&1`, and when files take both. Two writers
+        // would cut into each other's lines there.
         let is_all_in_files = !output.is_copied && output.files.iter().all(Option::is_some);
         let shared = is_all_in_files || identity(stdout()) == identity(stderr());
         let out = start(if is_all_in_files { stderr() } else { stdout() })?;
@@ -97,7 +97,7 @@ impl Console {
         self.write(LAUNCHER, format!("weft: {text}\n").into());
     }
 
-    /// Ends every pipe and has all that is held written. Returns how many [`Notice::Flushed`] follow.
+    /// Ends every pipe and has all that is held written. Returns how many [`SupervisorEvent::Flushed`] follow.
     pub fn flush(&self) -> usize {
         [&self.out, &self.err].iter().filter(|writer| writer.send(Task::Flush).is_ok()).count()
     }
@@ -105,7 +105,7 @@ impl Console {
 
 impl Writer {
     fn run(mut self, inbox: &Receiver<Task>) {
-        // It stands still while this thread writes: a slow reader must not use up a rank's time.
+        // This clock stops while the thread writes, so that a slow reader does not use up a rank's time.
         let mut clock = Duration::ZERO;
         loop {
             let waiting = Instant::now();
@@ -124,13 +124,15 @@ impl Writer {
             let mut mergers = std::mem::take(&mut self.mergers);
             mergers.retain(|&target, merger| {
                 let text = merger.take_text(clock);
-                merger.take_resumable().for_each(|pipe| self.orders.send(Order::Resume(pipe)));
+                merger
+                    .take_resumable()
+                    .for_each(|pipe| self.commands.send(ProxyCommand::Resume(pipe)));
                 self.write(target, &text);
                 !merger.is_idle()
             });
             self.mergers = mergers;
             if flushing {
-                _ = self.notices.send(Notice::Flushed);
+                _ = self.supervisor_events.send(SupervisorEvent::Flushed);
             }
         }
     }
@@ -154,7 +156,7 @@ impl Writer {
         };
         if let Err(failure) = written {
             self.broken.insert(target);
-            _ = self.notices.send(Notice::Failed(failure));
+            _ = self.supervisor_events.send(SupervisorEvent::Failed(failure));
         }
     }
 }

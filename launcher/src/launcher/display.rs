@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use weft_topology::Topology;
 
 use crate::job::Placement;
-use crate::{Job, Listing};
+use crate::{JobSpec, Listing};
 
-pub(super) fn print(job: &Job, placement: &Placement) -> io::Result<()> {
+pub(super) fn print(job: &JobSpec, placement: &Placement) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     let mut ranks_of = vec![Vec::new(); placement.hosts.len()];
     for (rank, &(host, program)) in placement.ranks.iter().enumerate() {

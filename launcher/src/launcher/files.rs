@@ -15,19 +15,20 @@ use rustix::stdio::{stderr, stdout};
 use super::tags::Fields;
 use crate::Output;
 use crate::failure::Failure;
-use crate::link::{Pipe, Stream};
+use crate::proxy_protocol::{Pipe, Stream};
 
-/// A job may have more files than the launcher may keep open. The others are opened for each write.
+/// The most files that stay open. A job may have more than the launcher may open, and the rest are opened
+/// for each write.
 const MAX_OPEN_FILES: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Files {
     /// The index of each pipe's file.
     routes: HashMap<Pipe, usize>,
-    files: Vec<Entry>,
+    files: Vec<OutputFile>,
 }
 
-struct Entry {
+struct OutputFile {
     path: PathBuf,
     kept_open: Option<Mutex<File>>,
 }
@@ -50,10 +51,10 @@ impl Files {
                     // Two names may be one file, whose lines must still be whole.
                     let index =
                         *by_inode.entry((metadata.dev(), metadata.ino())).or_insert_with(|| {
-                            // The reader of a FIFO would take a close for the end.
+                            // A FIFO stays open, since its reader would take a close for the end.
                             let stays_open = all.files.len() < most_open || !metadata.is_file();
                             let kept_open = stays_open.then(|| Mutex::new(file));
-                            all.files.push(Entry { path: path.clone(), kept_open });
+                            all.files.push(OutputFile { path: path.clone(), kept_open });
                             all.files.len() - 1
                         });
                     by_name.insert(path.clone(), index);
@@ -70,7 +71,7 @@ impl Files {
     }
 
     pub fn append(&self, index: usize, text: &[u8]) -> Result<(), Failure> {
-        let Entry { path, kept_open } = &self.files[index];
+        let OutputFile { path, kept_open } = &self.files[index];
         let written = match kept_open {
             Some(file) => file.lock().write_all(text),
             None => open(path).and_then(|mut file| file.write_all(text)),
@@ -85,7 +86,8 @@ fn create(path: &Path, makes_folders: bool) -> io::Result<(File, fs::Metadata)> 
     }
     let file = open(path)?;
     let metadata = file.metadata()?;
-    // As `/dev/stdout` it may be the job script's log, whose other writers share our position in it.
+    // A name such as `/dev/stdout` may be the job script's log. Its other writers share our position in it,
+    // so our own descriptor is used.
     let is_same = |it: Stat| (it.st_dev, it.st_ino) == (metadata.dev(), metadata.ino());
     if let Some(own) = [stdout(), stderr()].into_iter().find(|it| fstat(it).is_ok_and(is_same))
         && metadata.is_file()

@@ -9,20 +9,23 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use weft_process::{detach, signals};
 
-use super::proxy_link::Orders;
-use crate::link::{CHUNK_BYTES, Order};
+use super::proxy_process::CommandSender;
+use crate::proxy_protocol::{CHUNK_BYTES, ProxyCommand};
 
-/// How often a job in the background looks whether it has the terminal again.
+/// How often a job in the background checks whether it has the terminal again.
 const FOREGROUND_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A host's word that it has room for another chunk, or that it wants none.
-pub(super) struct Taken {
+/// A host's answer to a chunk: it has room for another, or wants no more.
+pub(super) struct InputAck {
     pub host: usize,
     pub wants_more: bool,
 }
 
 /// Sends one chunk, and one more each time that all of `hosts` have answered on the channel that it returns.
-pub(super) fn forward(orders: Orders, mut hosts: BTreeSet<usize>) -> io::Result<Sender<Taken>> {
+pub(super) fn forward(
+    commands: CommandSender,
+    mut hosts: BTreeSet<usize>,
+) -> io::Result<Sender<InputAck>> {
     let (taken, room) = mpsc::channel();
     detach("input", move || {
         // Reading the terminal from the background then fails, instead of stopping the launcher.
@@ -30,13 +33,15 @@ pub(super) fn forward(orders: Orders, mut hosts: BTreeSet<usize>) -> io::Result<
         while !hosts.is_empty() {
             let chunk = read_chunk();
             let ended = chunk.is_empty();
-            hosts.iter().for_each(|&host| orders.send_to(host, Order::Input(chunk.clone())));
+            hosts
+                .iter()
+                .for_each(|&host| commands.send_to(host, ProxyCommand::Input(chunk.clone())));
             if ended {
                 return;
             }
             let mut awaited = hosts.clone();
             while !awaited.is_empty() {
-                let Ok(Taken { host, wants_more }) = room.recv() else { return };
+                let Ok(InputAck { host, wants_more }) = room.recv() else { return };
                 awaited.remove(&host);
                 if !wants_more {
                     hosts.remove(&host);
@@ -48,19 +53,20 @@ pub(super) fn forward(orders: Orders, mut hosts: BTreeSet<usize>) -> io::Result<
 }
 
 /// Gives the ranks no input, and calls `on_end` when the launcher's own ends.
-pub(super) fn watch(
-    orders: &Orders,
+pub(super) fn await_end(
+    commands: &CommandSender,
     on_end: impl FnOnce() + Send + 'static,
-) -> io::Result<Sender<Taken>> {
-    orders.send(Order::Input(Vec::new()));
-    detach("lifeline", move || {
+) -> io::Result<Sender<InputAck>> {
+    commands.send(ProxyCommand::Input(Vec::new()));
+    detach("parent-pipe", move || {
         while !read_chunk().is_empty() {}
         on_end();
     })?;
     Ok(mpsc::channel().0)
 }
 
-/// Empty at the end of the input, or if it cannot be read, as under `nohup`.
+/// Reads the next chunk. It is empty at the end of the input, or if the input cannot be read, as under
+/// `nohup`.
 fn read_chunk() -> Vec<u8> {
     let stdin = io::stdin();
     let mut chunk = vec![0; CHUNK_BYTES];

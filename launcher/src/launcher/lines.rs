@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::link::Pipe;
+use crate::proxy_protocol::Pipe;
 
 /// A pipe that holds this much is not read any further until some of it has gone out.
 const HOLD_BYTES: usize = 1 << 20;
@@ -15,8 +15,8 @@ const HOLD_BYTES: usize = 1 << 20;
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
 /// C's stdio writes to a pipe in blocks of this size, which end in the middle of a line by chance.
 const STDIO_BLOCK_BYTES: usize = 4096;
-/// How long others wait for an open line. Its writer may itself be waiting for them.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long other pipes wait for an open line. The line's writer may itself be waiting for their ranks.
+const OPEN_LINE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Merger {
@@ -52,7 +52,7 @@ impl Merger {
         Self { prompter, ..Self::default() }
     }
 
-    /// Whether a new one would do the same.
+    /// Whether the merger holds nothing, and so may be dropped.
     pub fn is_idle(&self) -> bool {
         self.held.is_empty() && self.open.is_none() && self.paused.is_empty()
     }
@@ -85,7 +85,7 @@ impl Merger {
             }
             let Some(next) = self.next_ready(now) else { return text };
             if let Some(open) = &mut self.open {
-                if !open.ended && now < *open.awaited_since.get_or_insert(now) + PATIENCE {
+                if !open.ended && now < *open.awaited_since.get_or_insert(now) + OPEN_LINE_TIMEOUT {
                     return text;
                 }
                 text.push(b'\n');
@@ -104,7 +104,7 @@ impl Merger {
     /// When [`Self::take_text`] must be called even if nothing arrives.
     pub fn deadline(&self) -> Option<Duration> {
         match self.open.as_ref().and_then(|open| open.awaited_since) {
-            Some(since) => Some(since + PATIENCE),
+            Some(since) => Some(since + OPEN_LINE_TIMEOUT),
             None => self
                 .held
                 .iter()
@@ -118,7 +118,7 @@ impl Merger {
         self.open.iter_mut().filter(|open| open.pipe == pipe).for_each(|open| open.ended = true);
     }
 
-    /// Whole lines go first, since an unfinished one would keep them waiting.
+    /// The next pipe to write from. Whole lines go first, since an unfinished line would keep them waiting.
     fn next_ready(&self, now: Duration) -> Option<Pipe> {
         let cannot_wait = |&(&pipe, held): &(&Pipe, &Held)| {
             held.ended
@@ -158,7 +158,7 @@ impl Held {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::link::{CHUNK_BYTES, Stream};
+    use crate::proxy_protocol::{CHUNK_BYTES, Stream};
 
     fn pipe(rank: u32) -> Pipe {
         Pipe { rank, stream: Stream::Out }
@@ -184,8 +184,8 @@ mod tests {
         assert_eq!(write(merger, 0, "size? ", Duration::ZERO), "");
         assert_eq!(merger.deadline(), Some(PROMPT_DELAY));
         assert_eq!(merger.take_text(PROMPT_DELAY), b"size? ");
-        assert_eq!(write(merger, 1, "other\n", PATIENCE * 9), "");
-        assert_eq!(write(merger, 0, "ok\n", PATIENCE * 9), "ok\nother\n");
+        assert_eq!(write(merger, 1, "other\n", OPEN_LINE_TIMEOUT * 9), "");
+        assert_eq!(write(merger, 0, "ok\n", OPEN_LINE_TIMEOUT * 9), "ok\nother\n");
         assert_eq!(merger.deadline(), None);
     }
 
@@ -194,8 +194,8 @@ mod tests {
         let merger = &mut Merger::default();
         let block = format!("{}\nhal", "x".repeat(4092));
         assert_eq!(write(merger, 0, &block, Duration::ZERO), block[..4093]);
-        assert_eq!(write(merger, 1, "other\n", PATIENCE * 9), "other\n");
-        assert_eq!(write(merger, 0, "f\n", PATIENCE * 99), "half\n");
+        assert_eq!(write(merger, 1, "other\n", OPEN_LINE_TIMEOUT * 9), "other\n");
+        assert_eq!(write(merger, 0, "f\n", OPEN_LINE_TIMEOUT * 99), "half\n");
     }
 
     #[test]
@@ -203,10 +203,10 @@ mod tests {
         let merger = &mut Merger::default();
         write(merger, 0, "working", Duration::ZERO);
         assert_eq!(write(merger, 0, ".", PROMPT_DELAY), "working.");
-        assert_eq!(write(merger, 1, "other\n", PATIENCE), "");
-        assert_eq!(write(merger, 0, ".", PATIENCE * 3 / 2), ".");
-        assert_eq!(merger.deadline(), Some(PATIENCE * 2));
-        assert_eq!(merger.take_text(PATIENCE * 2), b"\nother\n");
+        assert_eq!(write(merger, 1, "other\n", OPEN_LINE_TIMEOUT), "");
+        assert_eq!(write(merger, 0, ".", OPEN_LINE_TIMEOUT * 3 / 2), ".");
+        assert_eq!(merger.deadline(), Some(OPEN_LINE_TIMEOUT * 2));
+        assert_eq!(merger.take_text(OPEN_LINE_TIMEOUT * 2), b"\nother\n");
     }
 
     #[test]

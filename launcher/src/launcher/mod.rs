@@ -1,12 +1,11 @@
-//! The process that the user starts: it faces the terminal, and leaves the ranks to a proxy on each
-//! host.
+//! The process that the user starts. It handles the terminal, and leaves the ranks to a proxy on each host.
 
 mod console;
 mod display;
 mod files;
 mod input;
 mod lines;
-mod proxy_link;
+mod proxy_process;
 mod remote;
 mod supervisor;
 mod tags;
@@ -20,21 +19,21 @@ use weft_process::make_room_for_peers;
 use weft_settings::Settings;
 use weft_topology::Level;
 
-use self::remote::Carrier;
-use crate::Job;
+use self::remote::AgentCommand;
+use crate::JobSpec;
 use crate::failure::Failure;
 use crate::job::{Allocation, Placement};
-use crate::link::Plan;
-use crate::pmi_server::News;
+use crate::pmi_server::PmiUpdate;
+use crate::proxy_protocol::HostPlan;
 
 /// The one argument with which a rank starts `weft` to run a job that it spawns.
 pub const SPAWN_SUBCOMMAND: &str = "run-spawned";
 
 /// What the launcher's threads tell the supervisor.
-enum Notice {
+enum SupervisorEvent {
     Signal(i32),
     Failed(Failure),
-    News(News),
+    PmiUpdate(PmiUpdate),
     Report(Option<String>),
     ProxyGone,
     /// A writer has written all that it was given before a flush.
@@ -43,13 +42,13 @@ enum Notice {
 
 /// What the launcher's standard input is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Input {
+enum StdinRole {
     ForRanks,
-    /// It ends only when the process that spawned the job has gone.
-    Lifeline,
+    /// A pipe from the rank that spawned the job. It closes only when that rank has gone.
+    ParentPipe,
 }
 
-impl Job {
+impl JobSpec {
     /// Runs the job to its end and gives its exit code. A failure is explained on standard error.
     ///
     /// The job gets this process's standard streams and signals for good, so exit after this call.
@@ -57,7 +56,7 @@ impl Job {
     /// [`PROXY_SUBCOMMAND`](crate::PROXY_SUBCOMMAND), it must call
     /// [`serve_as_proxy`](crate::serve_as_proxy).
     pub fn run(self) -> ExitCode {
-        conclude(self.launch(Input::ForRanks))
+        conclude(self.launch(StdinRole::ForRanks))
     }
 
     /// As [`run`](Self::run), for the job that a rank has written to standard input.
@@ -65,19 +64,19 @@ impl Job {
         conclude(
             frame::receive::<Self>(io::stdin())
                 .map_err(Into::into)
-                .and_then(|it| it.launch(Input::Lifeline)),
+                .and_then(|it| it.launch(StdinRole::ParentPipe)),
         )
     }
 
-    fn launch(mut self, input: Input) -> Result<u8, Box<dyn std::error::Error>> {
-        // Misspelt names are for rank 0 to mention, as it does under any launcher.
+    fn launch(mut self, input: StdinRole) -> Result<u8, Box<dyn std::error::Error>> {
+        // Rank 0 warns of misspelt settings, as it does under any launcher.
         let given = self.programs.iter().take(1).flat_map(|it| it.variables.iter().cloned());
         let (settings, _unknown) = Settings::from_vars(std::env::vars_os().chain(given))?;
         if !settings.bind {
             self.binding.to.get_or_insert(Level::Host);
         }
         // An allocation that cannot be read stops only a job that needs its hosts.
-        let needs_hosts = input == Input::ForRanks && self.hosts.is_none();
+        let needs_hosts = input == StdinRole::ForRanks && self.hosts.is_none();
         let allocation =
             Allocation::from_env().or_else(|it| if needs_hosts { Err(it) } else { Ok(None) })?;
         let default = allocation.as_ref().filter(|_| needs_hosts).map(|it| &it.hosts);
@@ -99,10 +98,10 @@ impl Job {
             return Ok(0);
         }
         make_room_for_peers(placement.hosts.len());
-        let plans = placement.hosts.iter().zip(Plan::for_each_host(&self, &placement)?);
+        let plans = placement.hosts.iter().zip(HostPlan::for_each_host(&self, &placement)?);
         let proxies = plans.map(|(host, plan)| {
-            let carrier = Carrier::to(host, allocation.as_ref(), &self.remote, &settings.ssh.0);
-            (Plan { environment: carrier.environment(), ..plan }, carrier)
+            let agent = AgentCommand::to(host, allocation.as_ref(), &self.remote, &settings.ssh.0);
+            (HostPlan { environment: agent.environment(), ..plan }, agent)
         });
         Ok(supervisor::supervise(&self, &placement, proxies, input, settings.grace.0)?)
     }

@@ -14,9 +14,9 @@ use crate::job::{Allocation, Scheduler, is_this_host};
 use crate::proxy::start::is_of_a_manager;
 use crate::{Agent, PROXY_SUBCOMMAND, Remote};
 
-/// The step shares the node with any other, and leaves binding and PMI to the proxy.
+/// The options of `srun`. The step shares the node with any other, and leaves binding and PMI to the proxy.
 const SRUN: &str = "--nodes=1 --ntasks=1 --overlap --overcommit --mpi=none --cpu-bind=none --quiet";
-/// There is no terminal to ask for a password on.
+/// The options of ssh. There is no terminal to ask for a password on.
 const SSH: &str = "-T -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=15";
 /// Runs the `weft` under the prefix `$0` if the host has one, and else `$1`.
 const PREFIXED: &str = r#"test -x "$0/bin/weft" && exec "$0/bin/weft" "$2"; exec "$1" "$2""#;
@@ -27,7 +27,8 @@ const OF_ONE_HOST: &str = "SLURM* SRUN_* SSH_* HOSTNAME HOST DISPLAY XDG_RUNTIME
 const OF_DEVICES: &str = "CUDA_VISIBLE_DEVICES* ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES \
                           GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK SLINGSHOT_*";
 
-pub(super) struct Carrier {
+/// The command that starts the proxy of one host.
+pub(super) struct AgentCommand {
     host: String,
     agent: Agent,
     /// The agent's command and its first arguments. Empty for [`Agent::Fork`].
@@ -37,8 +38,8 @@ pub(super) struct Carrier {
     prefix: Option<PathBuf>,
 }
 
-impl Carrier {
-    /// `ssh` is the user's command for it.
+impl AgentCommand {
+    /// Chooses how to reach `host`. `ssh` is the user's command for ssh.
     pub fn to(
         host: &str,
         allocation: Option<&Allocation>,
@@ -151,7 +152,7 @@ impl Carrier {
         }
     }
 
-    /// The link has ended early, for `cause`.
+    /// The failure for a proxy whose output has ended early, for `cause`.
     pub fn failure(&self, has_greeted: bool, cause: &str) -> Failure {
         let remedy = match self.agent {
             Agent::Ssh | Agent::Rsh => {
@@ -177,7 +178,7 @@ fn is_among(patterns: &str, name: &OsStr) -> bool {
     })
 }
 
-/// `srun` would take the variables of the job or step around us for options.
+/// Removes the variables of the job or step around this process, which `srun` would take for options.
 fn leave_step(srun: &mut Command) {
     let is_kept = |name: &OsString| is_among("SLURM_JOB_ID SLURM_CONF SLURM_CONF_SERVER", name);
     let is_slurms = |name: &OsString| is_among("SLURM* SRUN_*", name);

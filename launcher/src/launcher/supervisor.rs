@@ -12,77 +12,81 @@ use weft_process::{detach, signals};
 
 use super::console::Console;
 use super::files::Files;
-use super::proxy_link::{Audience, Orders, Proxy};
-use super::remote::Carrier;
+use super::proxy_process::{CommandSender, EventSinks, ProxyProcess};
+use super::remote::AgentCommand;
 use super::tags::{Fields, Tagger};
-use super::{Input, Notice, input};
+use super::{StdinRole, SupervisorEvent, input};
 use crate::failure::Failure;
 use crate::job::Placement;
-use crate::link::{Order, Plan};
-use crate::pmi_server::{Hub, News};
-use crate::proxy::lifeline::BEAT_INTERVAL;
-use crate::{Job, job_signals};
+use crate::pmi_server::{PmiRelay, PmiUpdate};
+use crate::proxy::heartbeat::HEARTBEAT_INTERVAL;
+use crate::proxy_protocol::{HostPlan, ProxyCommand};
+use crate::{JobSpec, job_signals};
 
 const TERM_TO_KILL: Duration = Duration::from_secs(1);
-/// With a longer grace, a loss is told at once, and not after what the other ranks have to say.
+/// With a longer grace period, a death is printed at once, and not after the other ranks' last output.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
 /// At the time limit, how long the ranks get to say what they are doing.
-const REPORT_PATIENCE: Duration = Duration::from_secs(4);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(4);
 const SIGNAL_TO_KILL: Duration = Duration::from_secs(3);
 /// Once the ranks have gone, how long a launcher that was told to end waits for a stalled reader.
 const SIGNAL_TO_EXIT: Duration = Duration::from_millis(500);
-/// After the order to kill, how long a proxy may take. It gives up on its own processes a little sooner.
+/// How long a proxy may take after the command to kill. The proxy gives up on its own processes a little
+/// sooner.
 const KILL_TO_ABANDON: Duration = Duration::from_secs(12);
-/// How long a stalled link may keep the launcher from being suspended.
-const SUSPEND_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a stalled proxy may keep the launcher from being suspended.
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs the job, reports its first failure and gives its exit code.
 pub(super) fn supervise(
-    job: &Job,
+    job: &JobSpec,
     placement: &Arc<Placement>,
-    proxies: impl Iterator<Item = (Plan, Carrier)>,
-    input: Input,
+    proxies: impl Iterator<Item = (HostPlan, AgentCommand)>,
+    input: StdinRole,
     grace: Option<Duration>,
 ) -> Result<u8, Failure> {
     let fields = Fields::new(Arc::clone(placement));
     let files = Files::create(&job.output, placement.ranks.len() as u32, &fields)?;
-    let (notices, inbox) = mpsc::channel();
+    let (supervisor_events, inbox) = mpsc::channel();
     let mut caught = Signals::new(job_signals::caught().chain([SIGTSTP, SIGCONT]))?;
     let (hosts, host_of_rank) =
         (placement.hosts.len(), placement.ranks.iter().map(|it| it.0).collect());
-    let (orders, inboxes) = Orders::new(hosts, host_of_rank);
+    let (commands, inboxes) = CommandSender::new(hosts, host_of_rank);
     let asked = job.readers();
     let readers = (0..).zip(&placement.ranks).filter(|&(rank, _)| asked.contains(rank));
     let prompter = readers.clone().next().map_or(0, |(rank, _)| rank);
-    let console = Console::open(&job.output, files, prompter, &orders, &notices)?;
-    let orphaned = notices.clone();
+    let console = Console::open(&job.output, files, prompter, &commands, &supervisor_events)?;
+    let orphaned = supervisor_events.clone();
     let input_taken = match input {
-        Input::ForRanks => {
-            input::forward(orders.clone(), readers.map(|(_, &(host, _))| host as usize).collect())?
-        }
-        Input::Lifeline => {
-            input::watch(&orders, move || _ = orphaned.send(Notice::Failed(Failure::Orphaned)))?
-        }
+        StdinRole::ForRanks => input::forward(
+            commands.clone(),
+            readers.map(|(_, &(host, _))| host as usize).collect(),
+        )?,
+        StdinRole::ParentPipe => input::await_end(&commands, move || {
+            _ = orphaned.send(SupervisorEvent::Failed(Failure::Orphaned))
+        })?,
     };
-    let audience = Audience {
+    let sinks = EventSinks {
         host: 0,
         console: console.clone(),
         tagger: Tagger::new(job.output.tag.clone(), fields),
         input_taken,
-        notices: notices.clone(),
+        supervisor_events: supervisor_events.clone(),
     };
     detach("signals", move || {
         signals::block_only(&[]);
-        _ = caught.forever().try_for_each(|signal| notices.send(Notice::Signal(signal)));
+        _ = caught
+            .forever()
+            .try_for_each(|signal| supervisor_events.send(SupervisorEvent::Signal(signal)));
     })?;
 
     let mut supervisor = Supervisor {
         inbox,
-        orders,
+        commands,
         console,
         proxies: Vec::new(),
-        hub: Hub::new(hosts),
-        agenda: Vec::new(),
+        relay: PmiRelay::new(hosts),
+        schedule: Vec::new(),
         grace,
         is_quiet: job.is_quiet,
         status: None,
@@ -92,9 +96,9 @@ pub(super) fn supervise(
         interrupted: false,
     };
     supervisor.plan(job.time_limit.map(|limit| (limit, Step::TimeOut(limit))));
-    supervisor.plan([(Duration::ZERO, Step::Beat)]);
-    for (host, ((plan, carrier), orders)) in proxies.zip(inboxes).enumerate() {
-        match Proxy::start(carrier, plan, orders, Audience { host, ..audience.clone() }) {
+    supervisor.plan([(Duration::ZERO, Step::Heartbeat)]);
+    for (host, ((plan, agent), commands)) in proxies.zip(inboxes).enumerate() {
+        match ProxyProcess::start(agent, plan, commands, EventSinks { host, ..sinks.clone() }) {
             Ok(proxy) => supervisor.proxies.push(proxy),
             Err(failure) => {
                 supervisor.fail(failure);
@@ -108,16 +112,16 @@ pub(super) fn supervise(
 }
 
 struct Supervisor {
-    inbox: Receiver<Notice>,
-    orders: Orders,
+    inbox: Receiver<SupervisorEvent>,
+    commands: CommandSender,
     console: Console,
-    proxies: Vec<Arc<Proxy>>,
-    hub: Hub,
-    /// What is to be done and when, from the last.
-    agenda: Vec<(Instant, Step)>,
+    proxies: Vec<Arc<ProxyProcess>>,
+    relay: PmiRelay,
+    /// The steps to take and their times. The earliest is last.
+    schedule: Vec<(Instant, Step)>,
     grace: Option<Duration>,
     is_quiet: bool,
-    /// That of the first failure. The others follow from it.
+    /// The exit code of the first failure. Later failures follow from that one.
     status: Option<u8>,
     /// What the user is to be told at the end.
     untold: Option<String>,
@@ -128,7 +132,7 @@ struct Supervisor {
 }
 
 enum Step {
-    Beat,
+    Heartbeat,
     TimeOut(Duration),
     GiveUpOnReport,
     EndGrace,
@@ -141,9 +145,9 @@ impl Supervisor {
     fn await_ranks(&mut self) {
         let mut running = self.proxies.len();
         while running > 0 {
-            match self.receive(self.agenda.last().map(|(due, _)| *due)) {
-                Some(Notice::ProxyGone) => running -= 1,
-                Some(notice) => self.handle(notice),
+            match self.receive(self.schedule.last().map(|(due, _)| *due)) {
+                Some(SupervisorEvent::ProxyGone) => running -= 1,
+                Some(event) => self.handle(event),
                 None => self.take_step(),
             }
         }
@@ -151,75 +155,77 @@ impl Supervisor {
 
     fn plan(&mut self, steps: impl IntoIterator<Item = (Duration, Step)>) {
         let now = Instant::now();
-        self.agenda.extend(steps.into_iter().map(|(delay, step)| (now + delay, step)));
-        self.agenda.sort_by_key(|(due, _)| Reverse(*due));
+        self.schedule.extend(steps.into_iter().map(|(delay, step)| (now + delay, step)));
+        self.schedule.sort_by_key(|(due, _)| Reverse(*due));
     }
 
     fn take_step(&mut self) {
-        match self.agenda.pop().expect("a step was due").1 {
-            Step::Beat => {
-                self.orders.send(Order::Beat);
-                self.plan([(BEAT_INTERVAL, Step::Beat)]);
+        match self.schedule.pop().expect("a step was due").1 {
+            Step::Heartbeat => {
+                self.commands.send(ProxyCommand::Heartbeat);
+                self.plan([(HEARTBEAT_INTERVAL, Step::Heartbeat)]);
             }
             Step::TimeOut(limit) => {
                 self.overdue = Some(limit);
-                self.orders.send(Order::Report);
-                self.plan([(REPORT_PATIENCE, Step::GiveUpOnReport)]);
+                self.commands.send(ProxyCommand::Report);
+                self.plan([(REPORT_TIMEOUT, Step::GiveUpOnReport)]);
             }
             Step::GiveUpOnReport => self.time_out(None),
             Step::EndGrace => self.end(SIGTERM, Duration::ZERO, TERM_TO_KILL),
-            Step::End(signal) => self.orders.send(Order::End(signal)),
+            Step::End(signal) => self.commands.send(ProxyCommand::End(signal)),
             Step::Kill => {
-                self.orders.send(Order::Kill);
+                self.commands.send(ProxyCommand::Kill);
                 self.proxies.iter().for_each(|proxy| proxy.give_up_if_silent());
             }
             Step::Abandon => self.proxies.iter().for_each(|proxy| proxy.kill()),
         }
     }
 
-    /// The report comes last, after what the ranks had to say.
+    /// Waits until all output is written. The failure is printed last, after the ranks' own output.
     fn await_output(&mut self) {
         let (mut unflushed, mut deadline) = (self.console.flush(), None);
         while unflushed > 0 {
             // Writing the last of the output may be the first thing to fail.
-            if let Some(words) = self.untold.take() {
-                self.console.remark(&words);
+            if let Some(message) = self.untold.take() {
+                self.console.remark(&message);
                 unflushed += self.console.flush();
             }
             if self.interrupted {
                 deadline.get_or_insert(Instant::now() + SIGNAL_TO_EXIT);
             }
             match self.receive(deadline) {
-                Some(Notice::Flushed) => unflushed -= 1,
-                Some(notice) => self.handle(notice),
+                Some(SupervisorEvent::Flushed) => unflushed -= 1,
+                Some(event) => self.handle(event),
                 None => return,
             }
         }
     }
 
-    /// `None` at the deadline.
-    fn receive(&self, deadline: Option<Instant>) -> Option<Notice> {
+    /// The next event, or `None` at the deadline.
+    fn receive(&self, deadline: Option<Instant>) -> Option<SupervisorEvent> {
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
         self.inbox.recv_timeout(deadline.map_or(Duration::MAX, left)).ok()
     }
 
-    fn handle(&mut self, notice: Notice) {
-        match notice {
-            Notice::Failed(failure) => self.fail(failure),
-            Notice::Signal(signal) if job_signals::ENDING.contains(&signal) => {
+    fn handle(&mut self, event: SupervisorEvent) {
+        match event {
+            SupervisorEvent::Failed(failure) => self.fail(failure),
+            SupervisorEvent::Signal(signal) if job_signals::ENDING.contains(&signal) => {
                 self.fail(Failure::Interrupted(signal));
             }
-            Notice::Signal(SIGTSTP) => {
-                // The threads that write the order stop with us.
-                self.orders.send_and_wait(Order::Signal(SIGSTOP), SUSPEND_PATIENCE);
+            SupervisorEvent::Signal(SIGTSTP) => {
+                // The threads that write the command stop with this process, so it must leave first.
+                self.commands.send_and_wait(ProxyCommand::Signal(SIGSTOP), SUSPEND_TIMEOUT);
                 _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
             }
-            Notice::Signal(signal) => self.orders.send(Order::Signal(signal)),
-            Notice::News(news) => {
-                self.hub.relay(news).into_iter().for_each(|it| self.orders.send(Order::News(it)))
-            }
-            Notice::Report(report) => self.time_out(report),
-            Notice::ProxyGone | Notice::Flushed => {}
+            SupervisorEvent::Signal(signal) => self.commands.send(ProxyCommand::Signal(signal)),
+            SupervisorEvent::PmiUpdate(update) => self
+                .relay
+                .relay(update)
+                .into_iter()
+                .for_each(|it| self.commands.send(ProxyCommand::PmiUpdate(it))),
+            SupervisorEvent::Report(report) => self.time_out(report),
+            SupervisorEvent::ProxyGone | SupervisorEvent::Flushed => {}
         }
     }
 
@@ -237,12 +243,12 @@ impl Supervisor {
         self.status.get_or_insert(failure.status());
         let is_told =
             failure.needs_telling() && !(self.is_quiet && matches!(failure, Failure::Rank { .. }));
-        let is_patient = self.grace.is_none_or(|grace| grace > SHORT_GRACE);
-        if let Some(rank) = failure.lost_rank().filter(|_| is_patient) {
+        let has_long_grace = self.grace.is_none_or(|grace| grace > SHORT_GRACE);
+        if let Some(rank) = failure.lost_rank().filter(|_| has_long_grace) {
             if is_told {
                 self.console.remark(&failure);
             }
-            self.orders.send(Order::News(News::Departed(rank)));
+            self.commands.send(ProxyCommand::PmiUpdate(PmiUpdate::Departed(rank)));
             self.plan(self.grace.map(|grace| (grace, Step::EndGrace)));
             return;
         }
@@ -259,14 +265,14 @@ impl Supervisor {
         }
     }
 
-    /// Sends `signal` after `delay`, and kills what has not ended after `patience` more.
-    fn end(&mut self, signal: i32, delay: Duration, patience: Duration) {
+    /// Sends `signal` after `delay`, and kills what has not ended after `timeout` more.
+    fn end(&mut self, signal: i32, delay: Duration, timeout: Duration) {
         self.is_ending = true;
-        self.agenda.clear();
+        self.schedule.clear();
         self.plan([
             (delay, Step::End(signal)),
-            (delay + patience, Step::Kill),
-            (delay + patience + KILL_TO_ABANDON, Step::Abandon),
+            (delay + timeout, Step::Kill),
+            (delay + timeout + KILL_TO_ABANDON, Step::Abandon),
         ]);
     }
 }

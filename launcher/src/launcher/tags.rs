@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::job::{Piece, Placement};
-use crate::link::{Pipe, Stream};
+use crate::proxy_protocol::{Pipe, Stream};
 use crate::{Field, Pattern};
 
 /// What the fields of a pattern stand for.

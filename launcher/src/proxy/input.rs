@@ -7,13 +7,13 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use super::poller::{Poller, Source};
-use crate::link::{CHUNK_BYTES, Event, Plan};
+use crate::proxy_protocol::{CHUNK_BYTES, HostPlan, ProxyEvent};
 
 /// How far one of several readers may fall behind before it holds up the others.
 const MAX_LAG_BYTES: usize = 64 << 20;
 
 pub(super) struct Input {
-    /// By rank, until each has closed its input or has had all of it.
+    /// The readers by rank. Each stays until it has closed its input or has had all of it.
     readers: BTreeMap<u32, Reader>,
     /// How much a reader may have left to take when more is asked for.
     lag_bytes: usize,
@@ -24,7 +24,7 @@ pub(super) struct Input {
 
 #[derive(Default)]
 struct Reader {
-    /// It does not block. It is `None` until the rank has started.
+    /// The rank's input, which does not block. It is `None` until the rank has started.
     pipe: Option<File>,
     chunks: VecDeque<Rc<[u8]>>,
     /// How much of the first chunk has been written.
@@ -33,7 +33,7 @@ struct Reader {
 }
 
 impl Input {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &HostPlan) -> Self {
         let ranks = plan.ranks.iter().map(|it| it.0).filter(|&rank| plan.readers.contains(rank));
         let is_shared = (0..plan.size).filter(|&rank| plan.readers.contains(rank)).nth(1).is_some();
         Self {
@@ -50,13 +50,13 @@ impl Input {
 
     pub fn add(&mut self, rank: u32, pipe: OwnedFd, poller: &mut Poller) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        poller.watch(&pipe, Source::Input)?;
+        poller.add_source(&pipe, Source::Input)?;
         self.readers.entry(rank).or_default().pipe = Some(pipe.into());
         Ok(())
     }
 
     /// Takes the next chunk, or the empty one that ends the input.
-    pub fn accept(&mut self, chunk: Vec<u8>, poller: &Poller) -> io::Result<Option<Event>> {
+    pub fn accept(&mut self, chunk: Vec<u8>, poller: &Poller) -> io::Result<Option<ProxyEvent>> {
         (self.has_ended, self.is_awaited) = (chunk.is_empty(), !chunk.is_empty());
         let chunk = Rc::<[u8]>::from(chunk);
         for reader in self.readers.values_mut().filter(|_| !chunk.is_empty()) {
@@ -67,7 +67,7 @@ impl Input {
     }
 
     /// Gives each reader what it has room for.
-    pub fn write(&mut self, poller: &Poller) -> io::Result<Option<Event>> {
+    pub fn write(&mut self, poller: &Poller) -> io::Result<Option<ProxyEvent>> {
         self.readers.retain(|_, reader| {
             let is_done = |it: &Reader| self.has_ended && it.chunks.is_empty() && it.pipe.is_some();
             reader.write().is_ok() && !is_done(reader)
@@ -77,7 +77,7 @@ impl Input {
 
         let has_room = self.readers.values().all(|it| it.unwritten_bytes <= self.lag_bytes);
         let is_due = has_room && std::mem::take(&mut self.is_awaited);
-        Ok(is_due.then_some(Event::InputTaken { wants_more: !self.readers.is_empty() }))
+        Ok(is_due.then_some(ProxyEvent::InputTaken { wants_more: !self.readers.is_empty() }))
     }
 }
 

@@ -1,10 +1,10 @@
 //! The process that runs a job's ranks on one host: one thread around one poll.
 
-mod family;
+pub(crate) mod heartbeat;
 mod input;
-pub(crate) mod lifeline;
+pub(crate) mod pmi_sockets;
 pub(crate) mod poller;
-pub(crate) mod service;
+mod process_tree;
 pub(crate) mod start;
 mod streams;
 
@@ -23,92 +23,98 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use weft_monitor::{Fault, RunningJob, frame};
 
-use self::family::Family;
+use self::heartbeat::Heartbeat;
 use self::input::Input;
-use self::lifeline::Lifeline;
+use self::pmi_sockets::PmiSockets;
 use self::poller::{Poller, Source};
-use self::service::Service;
-use self::start::Starter;
+use self::process_tree::ProcessTree;
+use self::start::RankStarter;
 use self::streams::Streams;
 use crate::failure::Failure;
 use crate::job_signals;
-use crate::link::{self, Event, Order, Plan};
-use crate::pmi_server::Server;
+use crate::pmi_server::PmiServer;
+use crate::proxy_protocol::{self, HostPlan, ProxyCommand, ProxyEvent};
 
-/// The one argument with which a [`Job`](crate::Job) starts its own executable again.
+/// The one argument with which a [`JobSpec`](crate::JobSpec) starts its own executable again.
 pub const PROXY_SUBCOMMAND: &str = "proxy";
 
-/// Ranks start fastest while those before them wait for an answer, so they start in long bursts.
+/// How long to start ranks without serving any. Ranks start fastest while those before them wait for an
+/// answer.
 const START_BURST: Duration = Duration::from_millis(250);
-/// How long what the ranks left behind, such as a `tee`, gets to finish.
+/// How long processes that the ranks have left behind, such as a `tee`, get to finish.
 const LINGER: Duration = Duration::from_secs(1);
 const KILL_INTERVAL: Duration = Duration::from_millis(10);
-/// A process can outlast SIGKILL: it may be another user's, or stuck in a driver.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// When to give up on killing. A process can outlast SIGKILL: it may be another user's, or stuck in a
+/// driver.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs this host's ranks for the launcher on standard input and output.
 ///
 /// It takes over the process: its signals, its children and its limit on open files.
 pub fn serve_as_proxy() -> io::Result<()> {
-    let orders = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let commands = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let events = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    link::greet(&events)?;
-    let plan = frame::receive(&orders)?;
+    proxy_protocol::greet(&events)?;
+    let plan = frame::receive(&commands)?;
     // There is nobody to tell if the launcher has gone.
     let report = |event| _ = frame::send(&events, &event);
-    if let Err(failure) = Proxy::new(plan, orders, &report).and_then(Proxy::run) {
-        report(Event::Failed(failure));
+    if let Err(failure) = Proxy::new(plan, commands, &report).and_then(Proxy::run) {
+        report(ProxyEvent::Failed(failure));
     }
-    report(Event::Finished);
-    // To leave with orders unread would reset srun's connection, and lose the end of the output.
+    report(ProxyEvent::Finished);
+    // To exit with commands unread would reset srun's connection, and lose the end of the output.
     io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
 }
 
 struct Proxy<'a> {
-    orders: File,
-    report: &'a dyn Fn(Event),
+    commands: File,
+    report: &'a dyn Fn(ProxyEvent),
     poller: Poller,
     signals: SignalDelivery<UnixStream, SignalOnly>,
-    starter: Starter,
-    /// Indices of the plan's ranks.
+    starter: RankStarter,
+    /// The ranks that have yet to start, as indices into the plan.
     unstarted: Range<usize>,
-    family: Family,
+    process_tree: ProcessTree,
     streams: Streams,
     input: Input,
     /// The exit code of each rank that has ended, as a shell would give it.
     exit_codes: BTreeMap<u32, i32>,
-    service: Service,
-    lifeline: Lifeline,
-    /// From when every process that is left is killed.
+    pmi_sockets: PmiSockets,
+    heartbeat: Heartbeat,
+    /// The time from which every remaining process is killed.
     kill_from: Option<Instant>,
 }
 
 impl<'a> Proxy<'a> {
-    fn new(plan: Plan, orders: File, report: &'a dyn Fn(Event)) -> Result<Self, Failure> {
-        let starter = Starter::new(plan)?;
+    fn new(
+        plan: HostPlan,
+        commands: File,
+        report: &'a dyn Fn(ProxyEvent),
+    ) -> Result<Self, Failure> {
+        let starter = RankStarter::new(plan)?;
         starter.raise_file_limit()?;
-        starter.plan.binding.miscount().into_iter().map(Event::Remark).for_each(report);
+        starter.plan.binding.count_warning().into_iter().map(ProxyEvent::Remark).for_each(report);
         starter.confine()?;
         if starter.plan.binding.is_reported {
-            starter.bindings().map(Event::Remark).for_each(report);
+            starter.bindings().map(ProxyEvent::Remark).for_each(report);
         }
         let (read, write) = UnixStream::pair()?;
         let mut poller = Poller::new()?;
-        poller.watch(&orders, Source::Launcher)?;
-        poller.watch(&read, Source::Signals)?;
+        poller.add_source(&commands, Source::Launcher)?;
+        poller.add_source(&read, Source::Signals)?;
         let caught = job_signals::caught().chain([libc::SIGCHLD]);
         Ok(Self {
-            orders,
+            commands,
             report,
             poller,
             signals: SignalDelivery::with_pipe(read, write, SignalOnly, caught)?,
             unstarted: 0..starter.plan.ranks.len(),
-            family: Family::new()?,
+            process_tree: ProcessTree::new()?,
             streams: Streams::default(),
             input: Input::new(&starter.plan),
             exit_codes: BTreeMap::new(),
-            service: Service::new(Server::new(&starter.plan)),
-            lifeline: Lifeline::default(),
+            pmi_sockets: PmiSockets::new(PmiServer::new(&starter.plan)),
+            heartbeat: Heartbeat::default(),
             starter,
             kill_from: None,
         })
@@ -119,37 +125,41 @@ impl<'a> Proxy<'a> {
             if let Err(failure) = self.start_ranks() {
                 self.fail(failure);
             }
-            if self.unstarted.is_empty() && !self.family.has_ranks() {
-                if self.family.is_empty() {
+            if self.unstarted.is_empty() && !self.process_tree.has_ranks() {
+                if self.process_tree.is_empty() {
                     break;
                 }
                 self.kill_after(LINGER);
             }
-            if self.lifeline.breaks() {
+            if self.heartbeat.has_expired() {
                 self.fail(Failure::of_host("it has heard nothing from the launcher for a minute"));
                 self.unstarted = 0..0;
                 self.kill_after(Duration::ZERO);
             }
             match self.kill_from.and_then(|from| Instant::now().checked_duration_since(from)) {
-                Some(since) if since > KILL_PATIENCE => {
+                Some(since) if since > KILL_TIMEOUT => {
                     self.fail(Failure::of_host("one of its processes cannot be killed"));
                     break;
                 }
-                Some(_) => self.family.kill(),
+                Some(_) => self.process_tree.kill(),
                 None => {}
             }
             for source in self.poller.wait(self.timeout())? {
                 self.serve(source)?.into_iter().for_each(self.report);
             }
-            self.service.take_news().into_iter().map(Event::News).for_each(self.report);
-            for (rank, fault) in self.service.take_faults() {
+            self.pmi_sockets
+                .take_updates()
+                .into_iter()
+                .map(ProxyEvent::PmiUpdate)
+                .for_each(self.report);
+            for (rank, fault) in self.pmi_sockets.take_faults() {
                 self.fail(Failure::of_rank(rank, fault));
             }
         }
         self.streams.drain().for_each(self.report);
         if self.starter.plan.reports_exits {
             let codes = Vec::from_iter(self.exit_codes.values().map(i32::to_string)).join(",");
-            (self.report)(Event::Remark(format!(
+            (self.report)(ProxyEvent::Remark(format!(
                 "exit codes on {}: {codes}",
                 weft_topology::host_name()
             )));
@@ -173,9 +183,9 @@ impl<'a> Proxy<'a> {
                     false => command.stderr(output()),
                 }
             })?;
-            (self.report)(Event::Started(rank, child.id()));
-            self.family.add(Pid::from_child(&child), rank);
-            self.service.add(rank, socket, &mut self.poller)?;
+            (self.report)(ProxyEvent::Started(rank, child.id()));
+            self.process_tree.add(Pid::from_child(&child), rank);
+            self.pmi_sockets.add(rank, socket, &mut self.poller)?;
             if let Some(pipe) = child.stdin.take() {
                 self.input.add(rank, pipe.into(), &mut self.poller)?;
             }
@@ -191,52 +201,54 @@ impl<'a> Proxy<'a> {
         let deadline = self
             .kill_from
             .into_iter()
-            .chain(self.service.deadline())
-            .chain(self.lifeline.deadline())
+            .chain(self.pmi_sockets.deadline())
+            .chain(self.heartbeat.deadline())
             .min()?;
         Some(deadline.saturating_duration_since(Instant::now()).max(KILL_INTERVAL))
     }
 
-    fn serve(&mut self, source: Source) -> io::Result<Option<Event>> {
+    fn serve(&mut self, source: Source) -> io::Result<Option<ProxyEvent>> {
         match source {
             Source::Signals => self.handle_signals(),
-            Source::Launcher => return self.obey(),
-            Source::Pmi(rank) => self.service.serve(rank),
+            Source::Launcher => return self.handle_command(),
+            Source::Pmi(rank) => self.pmi_sockets.serve(rank),
             Source::Output(pipe) => return self.streams.read(pipe, &self.poller),
             Source::Input => return self.input.write(&self.poller),
         }
         Ok(None)
     }
 
-    fn obey(&mut self) -> io::Result<Option<Event>> {
-        let order = frame::receive(&self.orders)
-            .or_else(|_launcher_has_gone| self.poller.forget(&self.orders).map(|()| Order::Kill))?;
-        if matches!(order, Order::End(_) | Order::Kill) {
+    fn handle_command(&mut self) -> io::Result<Option<ProxyEvent>> {
+        let command = frame::receive(&self.commands).or_else(|_launcher_has_gone| {
+            self.poller.forget(&self.commands).map(|()| ProxyCommand::Kill)
+        })?;
+        if matches!(command, ProxyCommand::End(_) | ProxyCommand::Kill) {
             self.unstarted = 0..0;
         }
-        self.lifeline.hear(&order);
-        match order {
-            Order::Resume(pipe) => self.streams.resume(pipe, &self.poller)?,
-            Order::Input(chunk) => return self.input.accept(chunk, &self.poller),
-            Order::Signal(number) | Order::End(number) => {
+        self.heartbeat.note(&command);
+        match command {
+            ProxyCommand::Resume(pipe) => self.streams.resume(pipe, &self.poller)?,
+            ProxyCommand::Input(chunk) => return self.input.accept(chunk, &self.poller),
+            ProxyCommand::Signal(number) | ProxyCommand::End(number) => {
                 if let Some(signal) = Signal::from_named_raw(number) {
-                    self.family.signal_ranks(signal);
+                    self.process_tree.signal_ranks(signal);
                 }
             }
-            Order::News(news) => self.service.hear(news),
-            Order::Report => return Ok(Some(Event::Report(self.survey()))),
-            Order::Beat => {}
-            Order::Kill => self.kill_after(Duration::ZERO),
+            ProxyCommand::PmiUpdate(update) => self.pmi_sockets.handle_update(update),
+            ProxyCommand::Report => return Ok(Some(ProxyEvent::Report(self.report_status()))),
+            ProxyCommand::Heartbeat => {}
+            ProxyCommand::Kill => self.kill_after(Duration::ZERO),
         }
         Ok(None)
     }
 
-    /// The ranks are about to be ended, and so need not watch each other any more.
-    fn survey(&self) -> Option<String> {
+    /// Asks the ranks what they are doing, and shuts down their monitors, since the ranks are about to be
+    /// ended.
+    fn report_status(&self) -> Option<String> {
         let name = self.starter.plan.job_name();
         let job = RunningJob::all().ok()?.into_iter().find(|it| it.is_called(&name))?;
         let report = job.report().to_string();
-        job.dismiss();
+        job.shut_down_monitors();
         Some(report)
     }
 
@@ -245,18 +257,18 @@ impl<'a> Proxy<'a> {
         for signal in self.signals.pending().filter(|signal| job_signals::ENDING.contains(signal)) {
             self.fail(Failure::Interrupted(signal));
         }
-        while let Some((rank, status)) = self.family.reap() {
+        while let Some((rank, status)) = self.process_tree.reap() {
             let status = ExitStatus::from_raw(status.as_raw());
             self.exit_codes
                 .extend(status.code().or(status.signal().map(|it| 128 + it)).map(|it| (rank, it)));
-            self.service.handle_exit(rank, Fault::of_exit(status));
+            self.pmi_sockets.handle_exit(rank, Fault::of_exit(status));
         }
     }
 
     /// Tells the launcher, which decides how the ranks end.
     fn fail(&mut self, failure: Failure) {
         self.unstarted = 0..0;
-        (self.report)(Event::Failed(failure));
+        (self.report)(ProxyEvent::Failed(failure));
     }
 
     fn kill_after(&mut self, delay: Duration) {

@@ -9,7 +9,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
-use crate::link::Pipe;
+use crate::proxy_protocol::Pipe;
 
 /// A descriptor that may be ready. They are served in this order, so that a rank's death is seen
 /// before the complaints of its peers.
@@ -34,7 +34,7 @@ impl Poller {
     }
 
     /// Watches `fd` until it is closed. A pipe is reported once, and then waits for [`Self::resume`].
-    pub fn watch(&mut self, fd: impl AsFd, source: Source) -> io::Result<()> {
+    pub fn add_source(&mut self, fd: impl AsFd, source: Source) -> io::Result<()> {
         let number = number_of(&fd);
         self.sources.resize(self.sources.len().max(number + 1), source);
         self.sources[number] = source;

@@ -20,12 +20,12 @@ use weft_topology::{Level, Topology, cpu_list, host_name};
 use crate::Program;
 use crate::abi::{Swap, lone_rank_guards};
 use crate::failure::Failure;
-use crate::link::Plan;
+use crate::proxy_protocol::HostPlan;
 
-/// Two pipes and a socket.
+/// The proxy keeps two pipes and a socket for each rank.
 const FILES_PER_RANK: u64 = 3;
 const FILES_OF_THE_PROXY: u64 = 32;
-/// Shell scripts help themselves to the descriptors below this.
+/// Shell scripts use the descriptors below this for themselves.
 const LOWEST_PMI_FD: i32 = 10;
 
 // Wrapper scripts read the names of whichever launcher they were written for.
@@ -40,8 +40,8 @@ const LOCAL_RANK_VARIABLES: &[&str] = &[
 const LOCAL_SIZE_VARIABLES: &[&str] =
     &["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"];
 
-pub(crate) struct Starter {
-    pub plan: Plan,
+pub(crate) struct RankStarter {
+    pub plan: HostPlan,
     /// The CPUs of each of the plan's ranks. Empty if they are not bound.
     shares: Vec<Vec<usize>>,
     /// Keeps free the number that every rank finds in `PMI_FD`.
@@ -51,8 +51,8 @@ pub(crate) struct Starter {
     swap: Swap,
 }
 
-impl Starter {
-    pub fn new(plan: Plan) -> Result<Self, Failure> {
+impl RankStarter {
+    pub fn new(plan: HostPlan) -> Result<Self, Failure> {
         let shares = shares(&plan)?;
         let pmi_slot = rustix::io::fcntl_dupfd_cloexec(io::stderr().as_fd(), LOWEST_PMI_FD)?;
         let file_limit = process::getrlimit(Resource::Nofile);
@@ -87,8 +87,9 @@ impl Starter {
         Ok(process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
     }
 
-    /// Gives this process the memory policy that its ranks are to inherit. If the user has named their
-    /// CPUs it takes those too, since a rank judges by its manager's whether the host is oversubscribed.
+    /// Gives this process the memory policy that its ranks are to inherit. If the user has named the ranks'
+    /// CPUs, the process binds itself to those too, since a rank judges by its manager's CPUs whether the
+    /// host is oversubscribed.
     pub fn confine(&self) -> Result<(), Failure> {
         if self.plan.binding.names_cpus() {
             _ = sched_setaffinity(None, &cpu_set(&self.shares.concat()));
@@ -106,8 +107,8 @@ impl Starter {
         })
     }
 
-    /// Starts the plan's rank at `index`, and gives it with the far end of its PMI link.
-    /// `finish` has the last word on the command.
+    /// Starts the plan's rank at `index`, and returns it with the proxy's end of its PMI socket. `finish`
+    /// makes the last changes to the command.
     pub fn start(
         &self,
         index: usize,
@@ -149,7 +150,7 @@ impl Starter {
             command.envs(names.iter().map(|name| (name, number.to_string())));
         }
         self.prepare(&mut command, index, &theirs);
-        let _socket = bequeath_socket(&mut command)?;
+        let _socket = pass_datagram_socket(&mut command)?;
         let child = finish(&mut command).spawn();
         Ok((child.map_err(|error| explain(program, file.is_some(), index, &error))?, ours))
     }
@@ -177,7 +178,8 @@ impl Starter {
         unsafe { command.pre_exec(prepare) };
     }
 
-    /// `None` to stay where this process is: it is there already, or the host lacks the launcher's.
+    /// The working directory of `program`. It is `None` if this process is there already, or if the host
+    /// lacks the launcher's directory.
     fn directory_of(&self, program: &Program) -> Result<Option<PathBuf>, Failure> {
         let launchers = &self.plan.directory;
         let Some(asked) = &program.directory else {
@@ -209,14 +211,15 @@ impl Starter {
         given.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
     }
 
-    /// The same, unless it is withheld from the ranks.
+    /// As [`variable`](Self::variable), but `None` if the variable is withheld from the ranks.
     fn for_rank(&self, program: &Program, name: &str) -> Option<OsString> {
         let is_set = program.variables.iter().any(|it| it.0 == name);
         self.variable(program, name)
             .filter(|_| is_set || !program.withheld.iter().any(|it| it == name))
     }
 
-    /// Like other launchers, and unlike a shell, it looks in the working directory after `PATH`.
+    /// Finds the program's file. Like other launchers, and unlike a shell, it looks in the working directory
+    /// after `PATH`.
     fn locate(&self, program: &Program, directory: Option<&Path>) -> Option<PathBuf> {
         let path = self.variable(program, "PATH");
         let is_bare = !program.name.as_encoded_bytes().contains(&b'/');
@@ -231,7 +234,7 @@ impl Starter {
 }
 
 /// Has the rank inherit a datagram socket of this network namespace. The result must outlive the start.
-fn bequeath_socket(command: &mut Command) -> io::Result<OwnedFd> {
+fn pass_datagram_socket(command: &mut Command) -> io::Result<OwnedFd> {
     let socket = rustix::io::fcntl_dupfd_cloexec(UnixDatagram::unbound()?, LOWEST_PMI_FD)?;
     let number = socket.as_raw_fd();
     command.env(SOCKET_VARIABLE, number.to_string());
@@ -272,7 +275,7 @@ fn cannot_start(program: &Program, cause: String, missing: bool) -> Failure {
 }
 
 /// The CPUs of each rank. hwloc is loaded only if the answer depends on it.
-fn shares(Plan { ranks, binding, .. }: &Plan) -> Result<Vec<Vec<usize>>, Failure> {
+fn shares(HostPlan { ranks, binding, .. }: &HostPlan) -> Result<Vec<Vec<usize>>, Failure> {
     // This is less than the affinity allows where a cgroup has a quota.
     let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
     let binds = match binding.to {

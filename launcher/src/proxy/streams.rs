@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::process::Child;
 
 use super::poller::{Poller, Source};
-use crate::link::{CHUNK_BYTES, Event, Pipe, Stream};
+use crate::proxy_protocol::{CHUNK_BYTES, Pipe, ProxyEvent, Stream};
 
 /// The proxy's ends of the ranks' pipes, while they are open. None of them blocks.
 #[derive(Default)]
@@ -21,14 +21,14 @@ impl Streams {
         for (stream, fd) in Stream::BOTH.into_iter().zip(outputs.into_iter().flatten()) {
             let pipe = Pipe { rank, stream };
             rustix::io::ioctl_fionbio(&fd, true)?;
-            poller.watch(&fd, Source::Output(pipe))?;
+            poller.add_source(&fd, Source::Output(pipe))?;
             self.outputs.insert(pipe, fd.into());
         }
         Ok(())
     }
 
-    /// Reads a chunk. The pipe then rests until it is resumed.
-    pub fn read(&mut self, pipe: Pipe, poller: &Poller) -> io::Result<Option<Event>> {
+    /// Reads a chunk. The pipe is not read again until it is resumed.
+    pub fn read(&mut self, pipe: Pipe, poller: &Poller) -> io::Result<Option<ProxyEvent>> {
         let Some(file) = self.outputs.get_mut(&pipe) else { return Ok(None) };
         let mut chunk = vec![0; CHUNK_BYTES];
         match file.read(&mut chunk) {
@@ -41,7 +41,7 @@ impl Streams {
         if chunk.is_empty() {
             self.outputs.remove(&pipe);
         }
-        Ok(Some(Event::Output(pipe, chunk)))
+        Ok(Some(ProxyEvent::Output(pipe, chunk)))
     }
 
     pub fn resume(&self, pipe: Pipe, poller: &Poller) -> io::Result<()> {
@@ -49,12 +49,12 @@ impl Streams {
     }
 
     /// What the pipes hold once their writers have gone.
-    pub fn drain(&mut self) -> impl Iterator<Item = Event> + use<> {
+    pub fn drain(&mut self) -> impl Iterator<Item = ProxyEvent> + use<> {
         std::mem::take(&mut self.outputs).into_iter().filter_map(|(pipe, file)| {
             let held = rustix::io::ioctl_fionread(&file).ok()?;
             let mut rest = Vec::new();
             file.take(held).read_to_end(&mut rest).ok()?;
-            Some(Event::Output(pipe, rest))
+            Some(ProxyEvent::Output(pipe, rest))
         })
     }
 }

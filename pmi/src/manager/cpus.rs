@@ -1,7 +1,7 @@
-//! How many CPUs the ranks of this host have between them.
+//! Finds out whether this host's ranks outnumber their CPUs.
 //!
-//! A rank that may run on one CPU may have been bound there, or may share it with all the others.
-//! The CPUs that its manager had to hand out tell which, with no word between the ranks.
+//! A rank that may run on only one CPU may have been bound there, or may share that CPU with all the other
+//! ranks. The CPUs that its manager had to hand out tell which, with no message between the ranks.
 
 use std::num::NonZero;
 use std::os::fd::BorrowedFd;
@@ -34,8 +34,8 @@ fn usable_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-/// What this thread could use with the manager's affinity. It borrows that affinity for a
-/// moment, so that the kernel applies this process's cpuset and `usable_cpus` its quota.
+/// How many CPUs this thread could use with the manager's affinity. The thread takes that affinity for a
+/// moment, so that the kernel applies this process's cpuset, and `usable_cpus` its quota.
 fn usable_cpus_of(link: Option<BorrowedFd<'_>>) -> Option<usize> {
     let own = sched_getaffinity(None).ok()?;
     sched_setaffinity(None, &of_manager(link)?).ok()?;
@@ -46,14 +46,14 @@ fn usable_cpus_of(link: Option<BorrowedFd<'_>>) -> Option<usize> {
 
 /// The CPUs that the manager at the far end of `link`, or else the parent, may run on.
 pub(super) fn of_manager(link: Option<BorrowedFd<'_>>) -> Option<CpuSet> {
-    // Unlike the parent, the maker of the link is never a wrapper script.
+    // The process that made the socket is the manager, whereas the parent may be a wrapper script.
     let maker = link.and_then(|link| credentials_of(link).ok()?.0);
     sched_getaffinity(maker.or_else(getppid)).ok()
 }
 
 /// The number in one of SLURM's variables, if its step is this job of `size` ranks.
 pub(super) fn of_slurm_step(variable: &'static str, size: u32) -> Option<usize> {
-    // Otherwise the step is not this job, but surrounds its launcher.
+    // With another number of tasks, the step is the one in which this job's launcher runs.
     number("SLURM_STEP_NUM_TASKS").ok().filter(|&tasks| tasks == size)?;
     Some(number(variable).ok()? as usize)
 }

@@ -11,19 +11,19 @@ use parking_lot::Mutex;
 use rustix::io::FdFlags;
 use weft_settings::Settings;
 
-use super::Link;
-use crate::client::Client;
+use super::Backend;
+use crate::client::PmiClient;
 use crate::pmix::Pmix;
 use crate::{Error, Result};
 
-/// A process is given one link, so that it has been taken is a fact about the process.
+/// Whether the link to the manager has been taken. A process is given only one, so this is global.
 static JOINED: AtomicBool = AtomicBool::new(false);
 
 /// The variables that name a link. Any one of them says that there is a manager.
 const LINKS: [&str; 3] = ["PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"];
 
-/// A rank leaves this to its children, who still see its number but are meant to be alone. It has no
-/// `WEFT_` in front, since it is no setting.
+/// Marks the children of a rank, which inherit the rank's number but are jobs of one. The name does not
+/// start with `WEFT_`, since it is not a setting.
 const CHILD_MARK: &str = "_WEFT_CHILD_OF";
 
 /// Whether a launcher started this process as a rank of a job, or as one task of several.
@@ -43,35 +43,40 @@ fn tasks_without_pmi() -> Option<Error> {
     error.filter(|_| text(CHILD_MARK) != Some(task_name()))
 }
 
-/// It differs in the tasks of a launcher that a rank runs, though they inherit the mark.
+/// The value of [`CHILD_MARK`]. The tasks of a launcher that a rank runs inherit the mark, but have other
+/// names.
 fn task_name() -> String {
     let parts = ["SLURM_JOB_ID", "SLURM_STEP_ID", "PMI_RANK", "PMI_SIZE"];
     parts.map(|name| text(name).unwrap_or_default()).join("/")
 }
 
 /// Takes the link to the manager, and gives it with the rank and the job's size.
-pub(super) fn join() -> Result<(Link, u32, u32)> {
+pub(super) fn join() -> Result<(Backend, u32, u32)> {
     if !has_link() {
         let is_farm = || Settings::from_env().is_ok_and(|(settings, _)| settings.task_farm);
         let refusal = tasks_without_pmi().filter(|_| !is_farm());
-        return refusal.map_or_else(|| Ok((Link::Alone(Default::default()), 0, 1)), Err);
+        return refusal.map_or_else(|| Ok((Backend::Alone(Default::default()), 0, 1)), Err);
     }
     if JOINED.swap(true, Ordering::SeqCst) {
         return Err(Error::JoinedTwice);
     }
-    let (link, rank, size) = match (text("PMI_FD"), text("PMI_PORT")) {
+    let (backend, rank, size) = match (text("PMI_FD"), text("PMI_PORT")) {
         (Some(_), _) => {
             let (rank, size) = (number("PMI_RANK")?, number("PMI_SIZE")?);
-            (Link::Pmi(Client::inherited(adopt(number("PMI_FD")?)?)?), rank, size)
+            (Backend::Pmi(PmiClient::inherited(adopt(number("PMI_FD")?)?)?), rank, size)
         }
         (None, Some(port)) => {
-            let (client, rank, size) = Client::connected(connect(&port)?, number("PMI_ID")?)?;
-            (Link::Pmi(client), rank, size)
+            let (client, rank, size) = PmiClient::connected(connect(&port)?, number("PMI_ID")?)?;
+            (Backend::Pmi(client), rank, size)
         }
         (None, None) => {
             let pmix = Pmix::join()?;
             let (rank, size) = (pmix.rank(), pmix.number("pmix.job.size"));
-            (Link::Pmix(pmix.into()), rank, size.ok_or(Error::Pmix("the job has no size".into()))?)
+            (
+                Backend::Pmix(pmix.into()),
+                rank,
+                size.ok_or(Error::Pmix("the job has no size".into()))?,
+            )
         }
     };
     if rank >= size {
@@ -80,10 +85,10 @@ pub(super) fn join() -> Result<(Link, u32, u32)> {
     }
     mark_children();
     LINKS.iter().for_each(|name| drop(take_variable(name)));
-    Ok((link, rank, size))
+    Ok((backend, rank, size))
 }
 
-/// Puts the mark in the place of a link's variable.
+/// Replaces a variable that names the link with [`CHILD_MARK`].
 fn mark_children() {
     take_variable(CHILD_MARK);
     replace_variable(&LINKS, CHILD_MARK, &task_name());
@@ -103,7 +108,7 @@ fn replace_variable(old: &[&str], name: &str, value: &str) {
     unsafe extern "C" {
         static mut environ: *mut *mut c_char;
     }
-    /// Each text is kept once, since a reader may hold on to it.
+    /// Every entry ever written. None is freed, since a reader may keep a pointer to it.
     static ENTRIES: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
     let is_old = |entry: &CStr| {
         let name = entry.to_bytes().split(|&byte| byte == b'=').next();
@@ -135,13 +140,14 @@ fn text(name: &str) -> Option<String> {
     Some(env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-/// A variable that holds a C `int` which is not negative.
+/// Reads a variable that holds a C `int` which is not negative.
 pub(super) fn number(name: &'static str) -> Result<u32> {
     let value = text(name).unwrap_or_default();
     let number = value.parse::<i32>().ok().and_then(|number| number.try_into().ok());
     number.ok_or(Error::Variable { name, value, expected: "a whole number" })
 }
 
+/// Takes ownership of the inherited socket with this number, and has it closed on `exec`.
 pub(super) fn adopt(number: u32) -> Result<OwnedFd> {
     let unreachable = |cause: &str| Error::Unreachable {
         link: format!("PMI_FD={number}"),

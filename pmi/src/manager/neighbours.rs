@@ -7,19 +7,21 @@ use rustix::net::{SocketType, sockopt};
 use rustix::process::{Pid, getppid};
 use weft_process::credentials_of;
 
-use super::{Link, Manager, environment};
+use super::{Backend, Manager, environment};
 
-/// Holds the number of an inherited datagram socket. It has no `WEFT_` in front, since it is no setting.
+/// The variable that holds the number of an inherited datagram socket. The name does not start with `WEFT_`,
+/// since it is not a setting.
 pub const SOCKET_VARIABLE: &str = "_WEFT_SOCKET";
 
 impl Manager {
     /// The manager's process on this host, whose descendants are the job's alone.
     pub fn local_process(&self) -> Option<Pid> {
-        match &self.link {
-            Link::Alone(_) => None,
-            // Unlike the parent, the maker of the link is never a wrapper or the user's shell.
-            Link::Pmi(client) => credentials_of(client.as_fd()).ok()?.0,
-            Link::Pmix(_) => getppid().filter(|parent| !parent.is_init()),
+        match &self.backend {
+            Backend::Alone(_) => None,
+            // The process that made the socket is the manager, whereas the parent may be a wrapper or the
+            // user's shell.
+            Backend::Pmi(client) => credentials_of(client.as_fd()).ok()?.0,
+            Backend::Pmix(_) => getppid().filter(|parent| !parent.is_init()),
         }
     }
 
@@ -36,7 +38,7 @@ impl Manager {
         if sockopt::socket_type(&socket) == Ok(SocketType::DGRAM) {
             return Some(socket);
         }
-        // It is some other socket, which has been given the number since.
+        // The number has been reused for a socket of the program's, which must stay open.
         std::mem::forget(socket);
         None
     }

@@ -12,11 +12,11 @@ use elf::abi::STT_FUNC;
 use elf::endian::NativeEndian;
 use rustix::fs::{Mode, OFlags};
 
-const MOST_FRAMES: usize = 32;
-/// The names of C++ templates would crowd out the other frames.
+const MAX_FRAMES: usize = 32;
+/// Longer names are cut, since those of C++ templates would leave no room for the other frames.
 const LONGEST_NAME: usize = 120;
 
-static FRAMES: [AtomicUsize; MOST_FRAMES] = [const { AtomicUsize::new(0) }; MOST_FRAMES];
+static FRAMES: [AtomicUsize; MAX_FRAMES] = [const { AtomicUsize::new(0) }; MAX_FRAMES];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
@@ -63,7 +63,7 @@ fn unwind() {
             // A return address is already in the next line, or the next function.
             record(address - usize::from(is_interrupted == 0));
         }
-        (COUNT.load(SeqCst) == MOST_FRAMES).into()
+        (COUNT.load(SeqCst) == MAX_FRAMES).into()
     }
     // SAFETY: `visit` uses no data.
     unsafe { _Unwind_Backtrace(visit, ptr::null_mut()) };
@@ -73,7 +73,7 @@ fn record(address: usize) {
     FRAMES[COUNT.fetch_add(1, SeqCst)].store(address, SeqCst);
 }
 
-/// A line for each, with an address within its file that `addr2line` takes.
+/// Writes a line for each frame, with an address within its file that `addr2line` takes.
 pub(super) fn write(out: &mut impl Write, with_names: bool) -> io::Result<()> {
     for (index, frame) in FRAMES[..COUNT.load(SeqCst)].iter().enumerate() {
         let address = frame.load(SeqCst);
@@ -100,7 +100,8 @@ pub(super) fn write(out: &mut impl Write, with_names: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// The first goes with the main thread, and under valgrind only the first is the program.
+/// The path of the program's file. The first path vanishes when the main thread ends, but under valgrind
+/// only the first is the program.
 fn this_program() -> &'static CStr {
     let [first, second] = [c"/proc/self/exe", c"/proc/thread-self/exe"];
     if rustix::fs::stat(first).is_ok() { first } else { second }
@@ -133,7 +134,7 @@ fn object_at(address: usize) -> Option<(&'static CStr, usize)> {
     search.1
 }
 
-/// It stays mapped, since the process is about to end.
+/// Maps a file for good, since the process is about to end.
 fn map(path: &CStr) -> Option<&'static [u8]> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let size = rustix::fs::fstat(&file).ok()?.st_size as usize;
@@ -151,7 +152,7 @@ fn map(path: &CStr) -> Option<&'static [u8]> {
     }
 }
 
-/// A stripped file has only the names that it exports.
+/// The name of the function at `address`. A stripped file has only the names that it exports.
 fn function_at(file: &[u8], address: u64) -> Option<&str> {
     let elf = ElfBytes::<NativeEndian>::minimal_parse(file).ok()?;
     let (symbols, names) = elf.symbol_table().ok()?.or(elf.dynamic_symbol_table().ok()?)?;

@@ -1,8 +1,8 @@
-//! A rank that crashes prints a backtrace, and then dies by the same signal.
+//! Prints a backtrace when a rank crashes, and then lets the same signal end the process.
 //!
 //! The handler allocates nothing, since the heap may be what is broken. Unwinding and reading symbols can
-//! still fault or wait for a lock. The handler is then entered again, by the fault or by a timer, and goes on
-//! with its next stage.
+//! still fault or wait for a lock. The fault or a timer then enters the handler again, and it goes on with
+//! its next stage.
 
 mod frames;
 
@@ -20,28 +20,29 @@ use crate::signals;
 
 const SIGNALS: [c_int; 5] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT];
 /// How long each stage may take.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The handler needs about a quarter of this, also when it is entered again.
+const STAGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The size of the signal stack. The handler needs about a quarter of it, even when it is entered again.
 const STACK_BYTES: usize = 256 << 10;
 
 type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
-struct Rank {
+struct CrashingRank {
     /// Such as "rank 2 on node7".
     name: String,
     pid: u32,
-    /// What Rust's runtime had installed. It reports a stack overflow, and otherwise returns.
+    /// The handler that Rust's runtime had installed. It reports a stack overflow, and otherwise returns.
     rusts_handler: Option<Handler>,
 }
 
-static RANK: OnceLock<Rank> = OnceLock::new();
+static RANK: OnceLock<CrashingRank> = OnceLock::new();
 /// The thread that crashed first, its signal, and the address of its fault.
 static THREAD: AtomicI32 = AtomicI32::new(0);
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 static ADDRESS: AtomicUsize = AtomicUsize::new(NO_ADDRESS);
 const NO_ADDRESS: usize = usize::MAX;
 
-/// Takes the signals of a crash for which the program has no handler. Only the first call counts.
+/// Installs the handler for each signal of a crash that the program does not handle. Only the first call has
+/// an effect.
 ///
 /// A stack overflow gets a backtrace only in the calling thread.
 pub fn report_crashes(rank: u32, host: &str, is_rust: bool) {
@@ -55,16 +56,16 @@ pub fn report_crashes(rank: u32, host: &str, is_rust: bool) {
     let rusts_handler =
         is_rusts.then(|| unsafe { mem::transmute::<usize, Handler>(segv.sa_sigaction) });
     let name = format!("rank {rank} on {host}");
-    if RANK.set(Rank { name, pid: process::id(), rusts_handler }).is_err() {
+    if RANK.set(CrashingRank { name, pid: process::id(), rusts_handler }).is_err() {
         return;
     }
     for signal in SIGNALS {
         let is_of_memory = matches!(signal, SIGSEGV | SIGBUS);
         if signals::action_of(signal) == SIG_DFL || is_rusts && is_of_memory {
-            set_action(signal, ours(), if is_of_memory { SA_ONSTACK } else { 0 });
+            set_action(signal, our_handler(), if is_of_memory { SA_ONSTACK } else { 0 });
         }
     }
-    if signals::action_of(SIGSEGV) == ours() && signal_stack().ss_size < STACK_BYTES {
+    if signals::action_of(SIGSEGV) == our_handler() && signal_stack().ss_size < STACK_BYTES {
         static mut STACK: [u8; STACK_BYTES] = [0; STACK_BYTES];
         let stack =
             libc::stack_t { ss_sp: (&raw mut STACK).cast(), ss_flags: 0, ss_size: STACK_BYTES };
@@ -73,7 +74,7 @@ pub fn report_crashes(rank: u32, host: &str, is_rust: bool) {
     }
 }
 
-fn ours() -> usize {
+fn our_handler() -> usize {
     handle as Handler as usize
 }
 
@@ -81,19 +82,19 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
     let Some(rank) = RANK.get() else { return };
     let thread = rustix::thread::gettid().as_raw_nonzero().get();
     if THREAD.load(SeqCst) == thread {
-        // It has not ended its stage, and must not return there.
+        // A stage has faulted or timed out. The handler must not return into that stage.
         run_stages(rank, context);
         die_now(SIGNAL.load(SeqCst));
     }
     // A later handler of the program's may pass the signal on to the one that it found.
-    let is_ours = signals::action_of(signal) == ours() && rank.pid == process::id();
+    let is_ours = signals::action_of(signal) == our_handler() && rank.pid == process::id();
     if let Some(rusts) = rank.rusts_handler.filter(|_| matches!(signal, SIGSEGV | SIGBUS)) {
-        // It aborts for an overflow, and its stack may have no room for a second signal.
-        if signals::action_of(SIGABRT) == ours() {
+        // Rust's handler aborts at an overflow, and its stack may have no room for a second signal.
+        if signals::action_of(SIGABRT) == our_handler() {
             set_action(SIGABRT, SIG_DFL, 0);
         }
         rusts(signal, info, context);
-        set_action(signal, ours(), SA_ONSTACK);
+        set_action(signal, our_handler(), SA_ONSTACK);
     }
     if is_ours && THREAD.load(SeqCst) == 0 && !info.is_null() {
         // SAFETY: the kernel passes it, and it has an address if the kernel has raised the signal.
@@ -102,30 +103,30 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
     }
 
     let stack = signal_stack();
-    let is_cramped = stack.ss_flags & libc::SS_ONSTACK != 0 && stack.ss_size < STACK_BYTES / 4;
+    let is_stack_small = stack.ss_flags & libc::SS_ONSTACK != 0 && stack.ss_size < STACK_BYTES / 4;
     static HAS_MOVED: AtomicBool = AtomicBool::new(false);
-    if is_ours && is_cramped && !HAS_MOVED.swap(true, SeqCst) {
+    if is_ours && is_stack_small && !HAS_MOVED.swap(true, SeqCst) {
         // The signal comes again after the return, on the thread's own stack.
-        set_action(signal, ours(), 0);
+        set_action(signal, our_handler(), 0);
         return raise(signal);
     }
-    if is_ours && !is_cramped {
+    if is_ours && !is_stack_small {
         if THREAD.compare_exchange(0, thread, SeqCst, SeqCst).is_err() {
-            std::thread::sleep(3 * PATIENCE);
+            std::thread::sleep(3 * STAGE_TIMEOUT);
             die_now(SIGNAL.load(SeqCst));
         }
         SIGNAL.store(signal, SeqCst);
         start_timer(signal, thread);
         run_stages(rank, context);
     }
-    // It is delivered after the return, so a core dump shows the place of the crash.
+    // The signal is delivered after the handler returns, so a core dump shows the place of the crash.
     signals::block_all();
     set_action(signal, SIG_DFL, 0);
     raise(signal);
 }
 
-/// Runs those that have not begun.
-fn run_stages(rank: &Rank, context: *mut c_void) {
+/// Runs the stages that have not begun.
+fn run_stages(rank: &CrashingRank, context: *mut c_void) {
     static STAGE: AtomicU8 = AtomicU8::new(0);
     signals::block_all_but(&SIGNALS);
     loop {
@@ -142,8 +143,9 @@ fn run_stages(rank: &Rank, context: *mut c_void) {
 
 static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 
-/// One write keeps the lines of several ranks apart. Those that do not fit in it are left out.
-fn print(rank: &Rank, with_names: bool) {
+/// Prints the report in one write, which keeps the lines of several ranks apart. Lines that do not fit are
+/// left out.
+fn print(rank: &CrashingRank, with_names: bool) {
     let mut bytes = [0; 8192];
     let mut rest = &mut bytes[..];
     let (signal, address) = (SIGNAL.load(SeqCst), ADDRESS.load(SeqCst));
@@ -162,7 +164,7 @@ fn print(rank: &Rank, with_names: bool) {
     }
 }
 
-/// Sends `signal` to `thread` each time that the patience ends.
+/// Sends `signal` to `thread` after every [`STAGE_TIMEOUT`].
 fn start_timer(signal: c_int, thread: i32) {
     // SAFETY: zeros are valid for these structs, and the kernel's timer is an `int`. glibc's own function
     // may allocate.
@@ -170,7 +172,7 @@ fn start_timer(signal: c_int, thread: i32) {
         let (mut event, mut period): (libc::sigevent, libc::itimerspec) = mem::zeroed();
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
         event.sigev_notify_thread_id = thread;
-        period.it_interval.tv_sec = PATIENCE.as_secs() as _;
+        period.it_interval.tv_sec = STAGE_TIMEOUT.as_secs() as _;
         period.it_value = period.it_interval;
         let mut timer: c_int = 0;
         if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) == 0 {

@@ -8,7 +8,7 @@ use super::{Cpus, MemoryPolicy, Topology};
 use crate::Level;
 
 /// More ranks than one host can run.
-const MAX_PLACES: usize = 1 << 20;
+const MAX_CPU_SETS: usize = 1 << 20;
 
 /// How a host's CPUs go to its ranks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,13 +20,13 @@ pub struct BindingRule {
     /// How many parts at a level each host was taken to have, when its ranks were counted. A host that
     /// has another number gives a warning.
     pub assumed_parts: Option<(Level, NonZero<u32>)>,
-    /// Each rank starts this many of those parts after the one before it, if not one.
+    /// How many of those parts lie between the starts of consecutive ranks. The default is one.
     pub stride: Option<NonZero<u32>>,
-    /// The ranks' places are then numbered round the parts at this level, or for a core, in order.
+    /// Renumbers the ranks' CPU sets round the parts at this level. For a core, it numbers them in order.
     pub ranking: Option<Level>,
     /// The only CPUs that ranks get.
     pub within: Option<Cpus>,
-    /// Whether each rank gets the next of those, in the order in which they were named.
+    /// Whether each rank gets the next CPU of `within`, in the order in which they were named.
     pub is_ordered: bool,
     /// The CPUs of each rank in turn. They take the place of all other rules.
     pub pins: Vec<Cpus>,
@@ -34,7 +34,7 @@ pub struct BindingRule {
     pub counts_hwthreads: bool,
     /// Where the ranks' memory comes from, if not from the node that first uses it.
     pub memory: Option<MemoryPolicy>,
-    /// How many of the parts that it is bound to each rank gets, if not one.
+    /// How many parts at the level `to` each rank gets. The default is one.
     pub width: Option<NonZero<u32>>,
     /// Whether ranks may be bound to the same cores when there are too few.
     pub may_overload: bool,
@@ -43,17 +43,17 @@ pub struct BindingRule {
 }
 
 impl BindingRule {
-    /// What its lists and slots count.
+    /// What the rule's lists and slots count: cores or hardware threads.
     pub fn unit(&self) -> Level {
         if self.counts_hwthreads { Level::HwThread } else { Level::Core }
     }
 
-    /// Whether it names the CPUs that ranks get.
+    /// Whether the rule names the CPUs that ranks get.
     pub fn names_cpus(&self) -> bool {
         self.within.is_some() || !self.pins.is_empty()
     }
 
-    /// How many parts at `level` it lets ranks use on this host.
+    /// How many parts at `level` the rule lets ranks use on this host.
     pub fn parts_here(&self, level: Level) -> Result<usize, String> {
         if level == Level::Host {
             return Ok(1);
@@ -66,7 +66,7 @@ impl BindingRule {
     }
 
     /// A warning if this host's ranks were counted for another number of parts than it has.
-    pub fn miscount(&self) -> Option<String> {
+    pub fn count_warning(&self) -> Option<String> {
         let (level, assumed) = self.assumed_parts?;
         let own = self.parts_here(level).ok().filter(|&own| own != assumed.get() as usize)?;
         Some(format!(
@@ -79,21 +79,21 @@ impl BindingRule {
 }
 
 impl Topology {
-    /// The CPUs of each rank, or none if they are not to be bound. An error is a rule that asks for more
-    /// than the host has.
+    /// The CPUs of each rank, or an empty list if the ranks are not to be bound. Fails if the rule asks for
+    /// more than the host has.
     pub fn bindings(&self, ranks: usize, rule: &BindingRule) -> Result<Vec<Vec<usize>>, String> {
         if !rule.pins.is_empty() {
             let pins = rule.pins.iter().cycle().take(ranks);
             return pins.map(|cpus| Ok(self.find(cpus, rule.unit())?.concat())).collect();
         }
-        let Some(cpus) = &rule.within else { return self.ranked_places(ranks, rule) };
+        let Some(cpus) = &rule.within else { return self.ranked_cpu_sets(ranks, rule) };
         let (named, width) = (self.find(cpus, rule.unit())?, rule.width.map_or(1, NonZero::get));
-        let places = match rule.to {
+        let cpu_sets = match rule.to {
             _ if rule.is_ordered => named.chunks_exact(width as usize).map(<[_]>::concat).collect(),
             Some(Level::Host) => Vec::new(),
-            _ => self.within(&named.concat()).ranked_places(ranks, rule)?,
+            _ => self.within(&named.concat()).ranked_cpu_sets(ranks, rule)?,
         };
-        if rule.is_ordered && places.len() < if rule.may_overload { 1 } else { ranks } {
+        if rule.is_ordered && cpu_sets.len() < if rule.may_overload { 1 } else { ranks } {
             let [ranks, all] =
                 [(ranks, "rank"), (ranks * width as usize, noun(rule.unit()))].map(counted);
             return Err(format!(
@@ -101,54 +101,56 @@ impl Topology {
                 named.len()
             ));
         }
-        let places = if places.is_empty() { vec![named.concat()] } else { places };
-        Ok(places.into_iter().cycle().take(ranks).collect())
+        let cpu_sets = if cpu_sets.is_empty() { vec![named.concat()] } else { cpu_sets };
+        Ok(cpu_sets.into_iter().cycle().take(ranks).collect())
     }
 
-    fn ranked_places(&self, ranks: usize, rule: &BindingRule) -> Result<Vec<Vec<usize>>, String> {
-        let mut places = self.places(ranks, rule)?;
-        let Some(level) = rule.ranking else { return Ok(places) };
-        places.sort_by_cached_key(|place| self.machine.cpus.iter().position(|&it| it == place[0]));
-        Ok(self.spread(places, (level < Level::Core).then_some((level, NonZero::<u32>::MIN))))
+    fn ranked_cpu_sets(&self, ranks: usize, rule: &BindingRule) -> Result<Vec<Vec<usize>>, String> {
+        let mut cpu_sets = self.cpu_sets(ranks, rule)?;
+        let Some(level) = rule.ranking else { return Ok(cpu_sets) };
+        cpu_sets.sort_by_cached_key(|cpu_set| {
+            self.machine.cpus.iter().position(|&it| it == cpu_set[0])
+        });
+        Ok(self.spread(cpu_sets, (level < Level::Core).then_some((level, NonZero::<u32>::MIN))))
     }
 
-    fn places(&self, ranks: usize, rule: &BindingRule) -> Result<Vec<Vec<usize>>, String> {
+    fn cpu_sets(&self, ranks: usize, rule: &BindingRule) -> Result<Vec<Vec<usize>>, String> {
         // With so many ranks for each part, the first parts are full even if the last stay empty.
         let full =
             rule.across.filter(|(level, at_a_time)| *level > Level::Host && at_a_time.get() > 1);
         let full = full
             .map_or(0, |(level, at_a_time)| self.parts_at(level).len() * at_a_time.get() as usize);
         let shares = self.shares(ranks.max(full)).or_else(|| self.shares(ranks));
-        let places = match (rule.to.or(rule.width.map(|_| Level::Core)), rule.across) {
+        let cpu_sets = match (rule.to.or(rule.width.map(|_| Level::Core)), rule.across) {
             (None, _) => self.spread(shares.unwrap_or_default(), rule.across),
             (Some(level), Some(across))
                 if rule.stride.is_some() || level < across.0 && rule.width.is_none() =>
             {
-                self.stepped_places(level, across, rule)
+                self.stepped_cpu_sets(level, across, rule)
             }
             (Some(level), _) if level >= Level::Core || rule.width.is_some() => {
-                self.spread(self.own_places(ranks, level, rule)?, rule.across)
+                self.spread(self.exclusive_cpu_sets(ranks, level, rule)?, rule.across)
             }
             (Some(level), Some(across)) if level == across.0 => {
-                self.stepped_places(level, across, rule)
+                self.stepped_cpu_sets(level, across, rule)
             }
             // Ranks share a part that is larger than a core, and each lies where its share does.
             (Some(level), _) => {
                 let parts = self.parts_at(level);
                 let around =
                     |share: Vec<usize>| parts.iter().find(|it| it.contains(&share[0])).cloned();
-                let places = match shares.filter(|shares| shares.len() > parts.len()) {
+                let cpu_sets = match shares.filter(|shares| shares.len() > parts.len()) {
                     Some(shares) => shares.into_iter().filter_map(around).collect(),
                     None => parts.to_vec(),
                 };
-                self.spread(places, rule.across)
+                self.spread(cpu_sets, rule.across)
             }
         };
-        Ok(places.into_iter().cycle().take(ranks).collect())
+        Ok(cpu_sets.into_iter().cycle().take(ranks).collect())
     }
 
     /// Steps through the parts that the ranks go round. Each rank gets the parts at `level` that begin there.
-    fn stepped_places(
+    fn stepped_cpu_sets(
         &self,
         level: Level,
         (across, at_a_time): (Level, NonZero<u32>),
@@ -156,21 +158,21 @@ impl Topology {
     ) -> Vec<Vec<usize>> {
         let [stride, width] =
             [rule.stride, rule.width].map(|it| it.map_or(1, NonZero::get) as usize);
-        let place = |start: &Vec<usize>| {
+        let cpu_set = |start: &Vec<usize>| {
             let parts = self.parts_at(level).iter().skip_while(|it| !it.contains(&start[0]));
             Vec::from_iter(parts.take(width).flatten().copied())
         };
-        let places =
-            self.parts_at(across).iter().step_by(stride).map(place).filter(|it| !it.is_empty());
-        places
+        let cpu_sets =
+            self.parts_at(across).iter().step_by(stride).map(cpu_set).filter(|it| !it.is_empty());
+        cpu_sets
             .flat_map(|it| std::iter::repeat_n(it, at_a_time.get() as usize))
-            .take(MAX_PLACES)
+            .take(MAX_CPU_SETS)
             .collect()
     }
 
-    /// Cuts the parts at `level` into places that are each for one rank. None straddles two of the parts
-    /// that the ranks go round.
-    fn own_places(
+    /// Cuts the parts at `level` into CPU sets of one rank each. No set straddles two of the parts that the
+    /// ranks go round.
+    fn exclusive_cpu_sets(
         &self,
         ranks: usize,
         level: Level,
@@ -183,15 +185,15 @@ impl Topology {
             Vec::from_iter(self.parts_at(outer).iter().map(|it| self.parts_inside(it, level)));
         let cut =
             |group: &Vec<Vec<usize>>| Vec::from_iter(group.chunks_exact(width).map(<[_]>::concat));
-        let places = Vec::from_iter(groups.iter().flat_map(cut));
+        let cpu_sets = Vec::from_iter(groups.iter().flat_map(cut));
 
         let (least, in_a_row) =
             (groups.iter().map(Vec::len).min().unwrap_or(0), at_a_time.min(ranks));
-        let is_room = places.len() >= ranks && (in_a_row == 1 || least >= in_a_row * width);
+        let is_room = cpu_sets.len() >= ranks && (in_a_row == 1 || least >= in_a_row * width);
         // Where hardware threads count as CPUs, a core has room for a rank on each.
         let is_by_thread = rule.counts_hwthreads && width == 1 && ranks <= self.cpus.len();
-        if is_room || (rule.may_overload || is_by_thread) && !places.is_empty() {
-            return Ok(places);
+        if is_room || (rule.may_overload || is_by_thread) && !cpu_sets.is_empty() {
+            return Ok(cpu_sets);
         }
         let (total, unit) = (self.parts_at(level).len(), noun(level));
         let need = |ranks| {
@@ -206,27 +208,27 @@ impl Topology {
             format!("{} in one {}, which has {least}", need(most), noun(outer))
         };
         let sharing =
-            if places.is_empty() { "" } else { ", or let ranks share them with --oversubscribe" };
+            if cpu_sets.is_empty() { "" } else { ", or let ranks share them with --oversubscribe" };
         Err(format!("{shortage}; ask for fewer{sharing}"))
     }
 
-    /// Reorders `places` so that they go round the parts at a level.
+    /// Reorders `cpu_sets` so that they go round the parts at a level.
     fn spread(
         &self,
-        places: Vec<Vec<usize>>,
+        cpu_sets: Vec<Vec<usize>>,
         across: Option<(Level, NonZero<u32>)>,
     ) -> Vec<Vec<usize>> {
-        let Some((level, at_a_time)) = across else { return places };
+        let Some((level, at_a_time)) = across else { return cpu_sets };
         let parts = self.parts_at(level);
         let mut taken = vec![0; parts.len()];
-        let turn = |place: Vec<usize>| {
-            let part = parts.iter().position(|part| part.contains(&place[0])).unwrap_or(0);
+        let turn = |cpu_set: Vec<usize>| {
+            let part = parts.iter().position(|part| part.contains(&cpu_set[0])).unwrap_or(0);
             taken[part] += 1;
-            ((taken[part] - 1) / at_a_time.get(), part, place)
+            ((taken[part] - 1) / at_a_time.get(), part, cpu_set)
         };
-        let mut turns: Vec<_> = places.into_iter().map(turn).collect();
+        let mut turns: Vec<_> = cpu_sets.into_iter().map(turn).collect();
         turns.sort();
-        turns.into_iter().map(|(.., place)| place).collect()
+        turns.into_iter().map(|(.., cpu_set)| cpu_set).collect()
     }
 
     pub(super) fn parts_inside(&self, cpus: &[usize], level: Level) -> Vec<Vec<usize>> {

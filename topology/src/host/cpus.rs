@@ -12,7 +12,7 @@ use crate::{Level, Ranges};
 /// Room to name 1,024 CPUs one by one.
 const MAX_LIST_BYTES: usize = 8192;
 
-/// Some of a host's CPUs, by their numbers. Each host finds its own.
+/// CPUs that are named by number. Each host looks the numbers up in its own topology.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cpus(Vec<Selection>);
 

@@ -19,7 +19,7 @@ pub enum MemoryPolicy {
 }
 
 impl MemoryPolicy {
-    /// Sets it for this thread, and so for the processes that the thread starts.
+    /// Sets the policy for this thread, and so for the processes that the thread starts.
     pub fn apply(&self) -> Result<(), String> {
         let (mode, nodes) = match self {
             Self::Bind(nodes) => (libc::MPOL_BIND, nodes),

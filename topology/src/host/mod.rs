@@ -83,7 +83,7 @@ impl Topology {
         }
     }
 
-    /// The part of it that holds `cpus`, which are some of its own.
+    /// This topology, restricted to `cpus`.
     fn within(&self, cpus: &[usize]) -> Self {
         let kept =
             |part: &Vec<usize>| Vec::from_iter(part.iter().copied().filter(|it| cpus.contains(it)));
@@ -144,7 +144,7 @@ impl fmt::Display for Topology {
     }
 }
 
-/// Such as `0-2,5`.
+/// Formats CPU numbers as ranges, such as `0-2,5`.
 pub fn cpu_list(cpus: &[usize]) -> String {
     let mut cpus = cpus.to_vec();
     cpus.sort_unstable();
@@ -156,7 +156,8 @@ pub fn cpu_list(cpus: &[usize]) -> String {
 }
 
 pub(crate) fn this_host() -> Result<TopologyBuilder> {
-    // The x86 component adds nothing to what Linux says, and moves to each CPU in turn.
+    // hwloc's x86 component adds nothing to what Linux says, and it would move this thread to each CPU in
+    // turn.
     TopologyBuilder::new().without_component("x86").map_err(unreadable)
 }
 

@@ -9,18 +9,18 @@ use super::Part;
 pub(super) fn split(machine: &Part, ranks: usize) -> Option<Vec<Vec<usize>>> {
     let room: fn(&Part) -> usize =
         if ranks <= machine.cores { |part| part.cores } else { |part| part.cpus.len() };
-    (ranks <= room(machine)).then(|| deal(std::slice::from_ref(machine), ranks, room))
+    (ranks <= room(machine)).then(|| divide(std::slice::from_ref(machine), ranks, room))
 }
 
 /// Cuts only between the given parts until one is left, so no rank straddles half of two.
-fn deal(parts: &[Part], ranks: usize, room: fn(&Part) -> usize) -> Vec<Vec<usize>> {
+fn divide(parts: &[Part], ranks: usize, room: fn(&Part) -> usize) -> Vec<Vec<usize>> {
     match parts {
         _ if ranks == 1 => vec![Part::cpus_of(parts)],
-        [only] => deal(&only.parts, ranks, room),
+        [only] => divide(&only.parts, ranks, room),
         _ => {
             let (cut, ranks_before) = fairest_cut(parts, ranks, room);
-            let mut shares = deal(&parts[..cut], ranks_before, room);
-            shares.extend(deal(&parts[cut..], ranks - ranks_before, room));
+            let mut shares = divide(&parts[..cut], ranks_before, room);
+            shares.extend(divide(&parts[cut..], ranks - ranks_before, room));
             shares
         }
     }

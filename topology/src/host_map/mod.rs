@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub struct HostMap {
     ranks: u32,
     hosts: u32,
-    /// In order of rank. If they end before the ranks do, they start again.
+    /// The sections in order of rank. If they end before the ranks do, they repeat.
     sections: Arc<[Section]>,
 }
 
@@ -55,7 +55,7 @@ impl HostMap {
             .expect("there is a rank")
     }
 
-    /// The same placement as `PMI_process_mapping` has it.
+    /// Formats a placement as a `PMI_process_mapping`.
     pub fn mapping_of(host_of_each_rank: &[u32]) -> String {
         // A mapping starts again until all ranks are placed, so a period of it is enough.
         let all = host_of_each_rank;

@@ -9,13 +9,14 @@ use super::Binding;
 use crate::Result;
 use crate::host::{this_host, unreadable};
 
-/// The CPUs of the part of a host that a device hangs on, and those of the package around it.
+/// Where a device is: the CPUs of the part of the host that it is attached to, and those of the package
+/// around that part.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Vicinity([Binding; 2]);
+pub struct DeviceLocality([Binding; 2]);
 
-impl Vicinity {
-    /// That of each of `devices`, which have the kernel's names. This scans the PCI buses.
+impl DeviceLocality {
+    /// Finds each of `devices` by the kernel's name for it. This scans the PCI buses.
     pub fn of_each(devices: &[&str]) -> Result<Vec<Self>> {
         Self::find(this_host()?, devices)
     }
@@ -28,7 +29,7 @@ impl Vicinity {
             Some(cpus) => cpus.iter_set().map(usize::from).collect(),
             None => Binding::zeroed(),
         };
-        let vicinity = |name: &&str| {
+        let locality = |name: &&str| {
             let is_named =
                 |it: &&TopologyObject| it.name().is_some_and(|it| it.to_str() == Ok(name));
             let device = hwloc.os_devices().find(is_named);
@@ -37,13 +38,14 @@ impl Vicinity {
                 cpus_of(device.and_then(|it| it.first_ancestor_with_type(ObjectType::Package))),
             ])
         };
-        Ok(devices.iter().map(vicinity).collect())
+        Ok(devices.iter().map(locality).collect())
     }
 
     /// The distance of a device that is in no known place.
     pub const FAR: usize = 2;
 
-    /// Lower is nearer.
+    /// How far the device is from a process with `binding`: 0 in its own part, 1 in its package, and
+    /// otherwise [`FAR`](Self::FAR).
     pub fn distance(&self, binding: &Binding) -> usize {
         self.0.iter().position(|cpus| cpus.holds(binding)).unwrap_or(Self::FAR)
     }
@@ -74,12 +76,12 @@ mod tests {
         let xml = format!(r#"<?xml version="1.0"?><topology version="2.0">{machine}</topology>"#);
 
         let builder = TopologyBuilder::new().from_xml(&xml).unwrap();
-        let found = Vicinity::find(builder, &["mlx5_0", "mlx5_1"]).unwrap();
+        let found = DeviceLocality::find(builder, &["mlx5_0", "mlx5_1"]).unwrap();
         let bindings = [&[0][..], &[1], &[0, 1], &[2], &[0, 2]];
-        let distances = |vicinity: Vicinity| {
-            bindings.map(|cpus| vicinity.distance(&cpus.iter().copied().collect()))
+        let distances = |locality: DeviceLocality| {
+            bindings.map(|cpus| locality.distance(&cpus.iter().copied().collect()))
         };
         assert_eq!(distances(found[0]), [0, 1, 1, 2, 2]);
-        assert_eq!(distances(found[1]), [Vicinity::FAR; 5]);
+        assert_eq!(distances(found[1]), [DeviceLocality::FAR; 5]);
     }
 }

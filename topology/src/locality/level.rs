@@ -1,4 +1,4 @@
-//! The levels of a machine, and a process's place at each.
+//! The levels of a machine, and a process's location at each.
 
 use bytemuck::{Pod, Zeroable};
 use hwlocality::object::types::ObjectType;
@@ -40,7 +40,7 @@ impl Level {
         Self::HwThread,
     ];
 
-    /// What hwloc calls it.
+    /// hwloc's name for the level.
     pub fn name(self) -> &'static str {
         self.names()[0]
     }
@@ -82,10 +82,10 @@ impl Level {
 /// The part of its host that a process is bound inside, at each level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Place([u16; Level::ALL.len()]);
+pub struct CpuLocation([u16; Level::ALL.len()]);
 
-impl Place {
-    /// Inside no part.
+impl CpuLocation {
+    /// The location of a process that is bound inside no part.
     pub const UNKNOWN: Self = Self([Self::NO_PART; Level::ALL.len()]);
 
     const NO_PART: u16 = u16::MAX;

@@ -5,7 +5,7 @@ use hwlocality::object::TopologyObject;
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{Level, Place};
+use super::{CpuLocation, Level};
 use crate::Result;
 use crate::host::{this_host, unreadable};
 
@@ -15,7 +15,7 @@ use crate::host::{this_host, unreadable};
 pub struct Binding([u8; CpuSet::MAX_CPU / 8]);
 
 impl Binding {
-    /// That of the calling thread. It is empty on a host with more CPUs than it can hold.
+    /// The binding of the calling thread. It is empty on a host with more CPUs than a `Binding` can hold.
     pub fn current() -> Self {
         let affinity = sched_getaffinity(None).unwrap_or_default();
         (0..CpuSet::MAX_CPU).filter(|&cpu| affinity.is_set(cpu)).collect()
@@ -45,7 +45,8 @@ impl FromIterator<usize> for Binding {
 pub struct Machine(Vec<Vec<Binding>>);
 
 impl Machine {
-    /// This host, whole: ranks that are confined to different parts of it see the same.
+    /// Loads all of this host, so that ranks which are confined to different parts of it see the same
+    /// machine.
     pub fn load() -> Result<Self> {
         Self::build(this_host()?.with_flags(BuildFlags::INCLUDE_DISALLOWED).map_err(unreadable)?)
     }
@@ -65,9 +66,9 @@ impl Machine {
         Ok(Self(Level::ALL.iter().map(parts_at).collect()))
     }
 
-    /// Where a process with `binding` is. A part has the number of its first CPU.
-    pub fn place_of(&self, binding: &Binding) -> Place {
-        Place::new(|level| {
+    /// The location of a process with `binding`. Each part is numbered by its first CPU.
+    pub fn location_of(&self, binding: &Binding) -> CpuLocation {
+        CpuLocation::new(|level| {
             binding.first()?;
             self.0[level as usize].iter().find(|part| part.holds(binding))?.first()
         })
@@ -81,15 +82,15 @@ mod tests {
     #[test]
     fn a_process_is_inside_just_the_parts_that_hold_all_its_cpus() {
         let machine = Machine::synthetic("package:2 [numa] l3:2 core:2 pu:2").unwrap();
-        let place = |cpus: &[usize]| {
-            let place = machine.place_of(&cpus.iter().copied().collect());
+        let location = |cpus: &[usize]| {
+            let location = machine.location_of(&cpus.iter().copied().collect());
             [Level::Package, Level::Numa, Level::L3Cache, Level::Core, Level::HwThread]
-                .map(|level| place.at(level))
+                .map(|level| location.at(level))
         };
-        assert_eq!(place(&[15]), [Some(8), Some(8), Some(12), Some(14), Some(15)]);
-        assert_eq!(place(&[5, 6]), [Some(0), Some(0), Some(4), None, None]);
-        assert_eq!(place(&[7, 8]), [None; 5]);
-        assert_eq!(place(&[]), [None; 5]);
-        assert_eq!(machine.place_of(&Binding::from_iter([0])).at(Level::L2Cache), None);
+        assert_eq!(location(&[15]), [Some(8), Some(8), Some(12), Some(14), Some(15)]);
+        assert_eq!(location(&[5, 6]), [Some(0), Some(0), Some(4), None, None]);
+        assert_eq!(location(&[7, 8]), [None; 5]);
+        assert_eq!(location(&[]), [None; 5]);
+        assert_eq!(machine.location_of(&Binding::from_iter([0])).at(Level::L2Cache), None);
     }
 }

@@ -7,30 +7,31 @@ mod machine;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-pub use device::Vicinity;
-pub use level::{Level, Place};
+pub use device::DeviceLocality;
+pub use level::{CpuLocation, Level};
 pub use machine::{Binding, Machine};
 
 use crate::HostMap;
 
-/// What one process knows of where the others are: the host of each, and on its own host, more.
+/// What one process knows of where the others run: the host of every rank, and for the ranks of its own
+/// host, the parts that they are bound inside.
 #[derive(Debug)]
 pub struct Locality {
     hosts: HostMap,
-    survey: OnceLock<Survey>,
+    layout: OnceLock<HostLayout>,
 }
 
-/// What all the ranks of a host have been told of it.
+/// What the first rank of a host has told all the ranks there.
 #[derive(Debug)]
-struct Survey {
-    places: HashMap<u32, Place>,
+struct HostLayout {
+    locations: HashMap<u32, CpuLocation>,
     is_oversubscribed: bool,
 }
 
 impl Locality {
     /// Knows only the hosts.
     pub fn new(hosts: HostMap) -> Self {
-        Self { hosts, survey: OnceLock::new() }
+        Self { hosts, layout: OnceLock::new() }
     }
 
     /// Which ranks share a host.
@@ -38,33 +39,42 @@ impl Locality {
         &self.hosts
     }
 
-    /// Whether `peer` is a rank of this job. Of the others nothing is known.
+    /// Whether `peer` is a rank of this job. Nothing is known of where other processes run.
     pub fn is_of_this_job(&self, peer: u32) -> bool {
         peer < self.hosts.ranks()
     }
 
-    /// Learns, once, the place of each rank on this process's host, and whether they outnumber its
-    /// CPUs.
-    pub fn learn(&self, places: impl IntoIterator<Item = (u32, Place)>, is_oversubscribed: bool) {
-        let places = places.into_iter().filter(|(_, place)| *place != Place::UNKNOWN).collect();
-        self.survey.set(Survey { places, is_oversubscribed }).expect("a job is surveyed once");
+    /// Records the location of each rank on this process's host, and whether those ranks outnumber the
+    /// host's CPUs. Call it only once.
+    pub fn learn(
+        &self,
+        locations: impl IntoIterator<Item = (u32, CpuLocation)>,
+        is_oversubscribed: bool,
+    ) {
+        let locations = locations
+            .into_iter()
+            .filter(|(_, location)| *location != CpuLocation::UNKNOWN)
+            .collect();
+        self.layout
+            .set(HostLayout { locations, is_oversubscribed })
+            .expect("a host's layout is learnt once");
     }
 
     /// Whether any rank of this host is known to be bound inside some part of it.
-    pub fn knows_places(&self) -> bool {
-        self.survey.get().is_some_and(|survey| !survey.places.is_empty())
+    pub fn knows_locations(&self) -> bool {
+        self.layout.get().is_some_and(|layout| !layout.locations.is_empty())
     }
 
     /// Whether this host's ranks are known to outnumber its CPUs.
     pub fn is_oversubscribed(&self) -> bool {
-        self.survey.get().is_some_and(|survey| survey.is_oversubscribed)
+        self.layout.get().is_some_and(|layout| layout.is_oversubscribed)
     }
 
     /// The number of the part that `rank` is inside, if that is known.
     pub fn part_of(&self, rank: u32, level: Level) -> Option<u32> {
         match level {
             Level::Host => Some(self.hosts.host_of(rank)),
-            _ => self.survey.get()?.places.get(&rank)?.at(level).map(u32::from),
+            _ => self.layout.get()?.locations.get(&rank)?.at(level).map(u32::from),
         }
     }
 }

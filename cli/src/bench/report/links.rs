@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 
 use super::{JSON_VERSION, Report, Unit, as_text, plot};
-use crate::Failure;
+use crate::CommandError;
 
 /// A link is slow if its latency or its bandwidth is this many times worse than a good link's.
 const SLOW: f64 = 2.0;
@@ -14,14 +14,14 @@ const MOST_ROWS: usize = 60;
 
 /// The rank that stands for a host.
 #[derive(Serialize)]
-pub struct End {
+pub struct LinkEnd {
     pub rank: usize,
     pub host: String,
 }
 
 /// One direction between two ends, which are given by their index.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Link {
+pub struct LinkResult {
     pub from: usize,
     pub to: usize,
     pub microseconds: f64,
@@ -31,8 +31,8 @@ pub struct Link {
 pub struct Links {
     pub(super) bytes: usize,
     checked: bool,
-    pub(super) ends: Vec<End>,
-    pub(super) links: Vec<Link>,
+    pub(super) ends: Vec<LinkEnd>,
+    pub(super) links: Vec<LinkResult>,
     /// The latency and bandwidth that a quarter of the links reach. A median would be slow itself in
     /// a small job with one slow host.
     pub(super) good: (f64, f64),
@@ -51,8 +51,8 @@ struct Row {
 }
 
 impl Links {
-    pub fn new(bytes: usize, checked: bool, ends: Vec<End>, links: Vec<Link>) -> Self {
-        let quartile = |cost: fn(&Link) -> f64| {
+    pub fn new(bytes: usize, checked: bool, ends: Vec<LinkEnd>, links: Vec<LinkResult>) -> Self {
+        let quartile = |cost: fn(&LinkResult) -> f64| {
             let mut costs: Vec<_> = links.iter().map(cost).collect();
             costs.sort_by(f64::total_cmp);
             costs.get(costs.len() / 4).map_or(0.0, |cost| cost.abs())
@@ -61,11 +61,11 @@ impl Links {
         Self { bytes, checked, ends, links, good }
     }
 
-    pub(super) fn is_slow(&self, link: &Link) -> bool {
+    pub(super) fn is_slow(&self, link: &LinkResult) -> bool {
         link.microseconds > self.good.0 * SLOW || link.megabytes_per_second < self.good.1 / SLOW
     }
 
-    /// Those that are slow to or from more than half of the others, and so from two at least.
+    /// The ends that are slow to or from more than half of the other ends, and at least two.
     fn slow_ends(&self) -> Vec<usize> {
         let slow = self.links.iter().filter(|link| self.is_slow(link));
         let mut pairs: Vec<_> = slow.flat_map(|it| [(it.from, it.to), (it.to, it.from)]).collect();
@@ -77,7 +77,7 @@ impl Links {
     }
 
     pub(super) fn name(&self, end: usize) -> String {
-        let End { rank, host } = &self.ends[end];
+        let LinkEnd { rank, host } = &self.ends[end];
         let is_shared = self.ends.iter().filter(|other| other.host == *host).count() > 1;
         if is_shared { format!("rank {rank} on {host}") } else { host.clone() }
     }
@@ -99,7 +99,8 @@ impl Links {
 
     fn verdicts(&self) -> Vec<String> {
         let (slow_ends, name) = (self.slow_ends(), |end| self.name(end));
-        let is_explained = |it: &Link| slow_ends.contains(&it.from) || slow_ends.contains(&it.to);
+        let is_explained =
+            |it: &LinkResult| slow_ends.contains(&it.from) || slow_ends.contains(&it.to);
         let links = self.links.iter().filter(|link| self.is_slow(link) && !is_explained(link));
         let hosts = slow_ends.iter().map(|&end| format!("Slow host: {}", name(end)));
         let links = links.map(|it| format!("Slow link: from {} to {}", name(it.from), name(it.to)));
@@ -155,7 +156,7 @@ impl Report for Links {
         self.rows(as_text).try_for_each(|row| out.serialize(row))
     }
 
-    fn svg(&self) -> Result<String, Failure> {
+    fn svg(&self) -> Result<String, CommandError> {
         plot::matrix(self)
     }
 }
@@ -167,11 +168,12 @@ mod tests {
 
     /// `figures` has the latency and bandwidth from one host to another.
     fn links(hosts: &[&str], figures: impl Fn(usize, usize) -> (f64, f64)) -> Links {
-        let ends = hosts.iter().enumerate().map(|(rank, &host)| End { rank, host: host.into() });
+        let ends =
+            hosts.iter().enumerate().map(|(rank, &host)| LinkEnd { rank, host: host.into() });
         let pairs = (0..hosts.len()).flat_map(|from| (0..hosts.len()).map(move |to| (from, to)));
         let links = pairs.filter(|(from, to)| from != to).map(|(from, to)| {
             let (microseconds, megabytes_per_second) = figures(from, to);
-            Link { from, to, microseconds, megabytes_per_second }
+            LinkResult { from, to, microseconds, megabytes_per_second }
         });
         Links::new(1 << 20, false, ends.collect(), links.collect())
     }

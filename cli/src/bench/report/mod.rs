@@ -9,9 +9,9 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::Failure;
+use crate::CommandError;
 
-/// Rises only if a field of the JSON changes its meaning or goes.
+/// The version of the JSON. It rises only if a field changes its meaning or is removed.
 const JSON_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -28,9 +28,9 @@ pub trait Report {
 
     fn csv(&self, out: &mut csv::Writer<&mut dyn Write>) -> csv::Result<()>;
 
-    fn svg(&self) -> Result<String, Failure>;
+    fn svg(&self) -> Result<String, CommandError>;
 
-    fn write(&self, format: Format, out: &mut dyn Write) -> Result<(), Failure> {
+    fn write(&self, format: Format, out: &mut dyn Write) -> Result<(), CommandError> {
         match format {
             Format::Table => self.table(out)?,
             Format::Json => writeln!(out, "{}", self.json()?)?,

@@ -3,14 +3,14 @@
 use bytesize::ByteSize;
 use plotters::prelude::*;
 
-use super::links::{Link, Links};
+use super::links::{LinkResult, Links};
 use super::sweep::{Point, Sweep};
-use crate::Failure;
+use crate::CommandError;
 
 const SIZE: (u32, u32) = (960, 640);
 const TITLE: (&str, u32) = ("sans-serif", 20);
 const TEXT: (&str, u32) = ("sans-serif", 15);
-/// They stay apart for those who confuse red and green.
+/// These colours are distinct for people who confuse red and green.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(86, 180, 233),
@@ -21,7 +21,7 @@ const COLOURS: [RGBColor; 6] = [
 ];
 
 /// A curve for each series, on logarithmic axes. An empty message stands at half a byte.
-pub fn curves(sweep: &Sweep) -> Result<String, Failure> {
+pub fn curves(sweep: &Sweep) -> Result<String, CommandError> {
     let x = |point: &Point| (point.bytes as f64).max(0.5);
     let points = || sweep.series.iter().flat_map(|series| &series.points);
     let figures = points().flat_map(|point| [Some(point.median), point.p99]).flatten();
@@ -61,7 +61,7 @@ pub fn curves(sweep: &Sweep) -> Result<String, Failure> {
 }
 
 /// A square for each link, which is darker with more bandwidth, and orange if the link is slow.
-pub fn matrix(report: &Links) -> Result<String, Failure> {
+pub fn matrix(report: &Links) -> Result<String, CommandError> {
     let last = report.ends.len() - 1;
     let title = format!(
         "Bandwidth at {} bytes; full blue is {:.0} MB/s, orange is slow",
@@ -71,7 +71,7 @@ pub fn matrix(report: &Links) -> Result<String, Failure> {
         SegmentValue::CenterOf(end) if end <= last => report.name(end),
         _ => String::new(),
     };
-    let square = |link: &Link| {
+    let square = |link: &LinkResult| {
         let share = (link.megabytes_per_second / report.good.1).clamp(0.0, 1.0);
         let colour = if report.is_slow(link) { COLOURS[2].mix(1.0) } else { COLOURS[0].mix(share) };
         let edge = |end| if end > last { SegmentValue::Last } else { SegmentValue::Exact(end) };
@@ -92,7 +92,7 @@ pub fn matrix(report: &Links) -> Result<String, Failure> {
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
 
-fn drawn(draw: impl FnOnce(&Area<'_>) -> Result<(), Failure>) -> Result<String, Failure> {
+fn drawn(draw: impl FnOnce(&Area<'_>) -> Result<(), CommandError>) -> Result<String, CommandError> {
     let mut svg = String::new();
     let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
     area.fill(&WHITE)?;

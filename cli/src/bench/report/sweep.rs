@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::{JSON_VERSION, Report, Unit, plot};
-use crate::Failure;
+use crate::CommandError;
 use crate::bench::benchmark::Benchmark;
 use crate::bench::measure::Measurement;
 use crate::bench::register::Memory;
@@ -39,7 +39,7 @@ pub enum Layer {
     Raw,
 }
 
-/// The tail is the slow one, whatever the unit.
+/// The figures for one size. The percentiles are of the slow end, whatever the unit.
 #[derive(Serialize)]
 pub struct Point {
     pub(super) bytes: usize,
@@ -147,7 +147,7 @@ impl Report for Sweep {
         Ok(())
     }
 
-    fn svg(&self) -> Result<String, Failure> {
+    fn svg(&self) -> Result<String, CommandError> {
         plot::curves(self)
     }
 }

@@ -73,7 +73,10 @@ async fn monitored<T>(
         (script.steps.iter().find_map(dies), pin!(program_of_rank), None);
     poll_fn(|context| {
         if let Some(rank) = victim.take_if(|_| process.worker.with(|it| it.misses_a_peer())) {
-            job.runtime().lose(rank, &error!(ProcAborted, "rank {rank} has died"));
+            job.runtime().lose(&weft_monitor::Loss::Death {
+                peer: rank,
+                cause: format!("rank {rank} has died"),
+            });
             process.worker.run_tasks();
         }
         if outcome.is_none()

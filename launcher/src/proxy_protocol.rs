@@ -1,7 +1,7 @@
-//! What the launcher and a proxy say to each other, over the proxy's standard streams.
+//! The messages between the launcher and a proxy, which travel over the proxy's standard streams.
 //!
-//! Output and input move one chunk at a time, each asked for. So both ends can always read the
-//! link, and a slow reader never holds up a signal or the news of a failure.
+//! Output and input move one chunk at a time, and each chunk is asked for. So both ends can always read the
+//! stream, and a slow reader never holds up a signal or the report of a failure.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, ErrorKind, Write};
@@ -13,29 +13,29 @@ use weft_topology::{BindingRule, HostMap, Ranges};
 
 use crate::failure::Failure;
 use crate::job::Placement;
-use crate::pmi_server::News;
-use crate::{Job, Program};
+use crate::pmi_server::PmiUpdate;
+use crate::{JobSpec, Program};
 
 /// The most output or input in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
 
-/// What a login's scripts may print before the proxy speaks.
-const MAX_CHATTER_BYTES: u64 = 1 << 20;
+/// How much a login's scripts may print before the proxy's greeting.
+const MAX_BANNER_BYTES: u64 = 1 << 20;
 /// The line with which a proxy starts. Its version follows.
 const GREETING: &str = "weft proxy, version ";
 
 /// What a proxy is to run. It is the first message that the launcher sends.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub(crate) struct HostPlan {
     pub job_id: u64,
     pub size: u32,
     pub universe: u32,
     /// Which ranks share a host, as PMI has it.
     pub mapping: String,
     pub programs: Vec<Program>,
-    /// Those of this host, each with the index of its program.
+    /// The ranks of this host, each with the index of its program.
     pub ranks: Vec<(u32, u32)>,
-    /// The launcher's, where the proxy does not inherit them.
+    /// The launcher's environment, if the proxy does not inherit it.
     pub environment: Vec<(OsString, OsString)>,
     pub directory: PathBuf,
     pub binding: BindingRule,
@@ -50,12 +50,12 @@ pub(crate) struct Plan {
     pub abi: Option<crate::Abi>,
 }
 
-impl Plan {
+impl HostPlan {
     pub fn job_name(&self) -> String {
         format!("{JOB_NAME_PREFIX}{:016x}", self.job_id)
     }
 
-    pub fn for_each_host(job: &Job, placement: &Placement) -> Result<Vec<Self>, Failure> {
+    pub fn for_each_host(job: &JobSpec, placement: &Placement) -> Result<Vec<Self>, Failure> {
         let hosts: Vec<_> = placement.ranks.iter().map(|&(host, _)| host).collect();
         let common = Self {
             job_id: getrandom::u64().map_err(Failure::of_host)?,
@@ -86,34 +86,34 @@ impl Plan {
     }
 }
 
-/// From the launcher.
+/// A message from the launcher to a proxy.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Order {
-    /// Send the next chunk from this pipe. The first needs no order.
+pub(crate) enum ProxyCommand {
+    /// Send the next chunk from this pipe. The first chunk is sent unasked.
     Resume(Pipe),
-    /// For the ranks that read it. Empty at the end of the input.
+    /// A chunk of standard input for the ranks that read it. It is empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
-    News(News),
+    PmiUpdate(PmiUpdate),
     /// Pass this signal to the ranks.
     Signal(i32),
     /// Pass this signal to the ranks, and start no more of them.
     End(i32),
     /// Say what the job's ranks are doing. It goes to the host of rank 0.
     Report,
-    /// The launcher is still there. It goes to the other hosts.
-    Beat,
+    /// The launcher is still there. Only proxies on other hosts get it.
+    Heartbeat,
     /// Kill everything. Closing the link means the same.
     Kill,
 }
 
-/// From a proxy.
+/// A message from a proxy to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Event {
+pub(crate) enum ProxyEvent {
     /// What a rank wrote. Empty at the end of the pipe.
     Output(Pipe, #[serde(with = "serde_bytes")] Vec<u8>),
     /// A line of the proxy's own, for the user.
     Remark(String),
-    News(News),
+    PmiUpdate(PmiUpdate),
     /// A rank and its process id.
     Started(u32, u32),
     /// There is room for more input, or no rank of this host reads it any more.
@@ -150,7 +150,7 @@ pub(crate) fn greet(mut link: impl Write) -> io::Result<()> {
 
 /// Reads past the greeting, and whatever comes before it.
 pub(crate) fn await_greeting(link: impl BufRead) -> io::Result<()> {
-    for line in link.take(MAX_CHATTER_BYTES).split(b'\n') {
+    for line in link.take(MAX_BANNER_BYTES).split(b'\n') {
         match String::from_utf8_lossy(&line?).strip_prefix(GREETING) {
             Some(env!("CARGO_PKG_VERSION")) => return Ok(()),
             Some(version) => {
@@ -174,15 +174,17 @@ mod tests {
         for seed in seeds(200) {
             let mut random = fastrand::Rng::with_seed(seed);
             let input = (0..random.usize(..1000)).map(|_| random.u8(..)).collect();
-            let orders = [Order::Input(input), Order::End(random.i32(..)), Order::Kill];
+            let commands =
+                [ProxyCommand::Input(input), ProxyCommand::End(random.i32(..)), ProxyCommand::Kill];
             let mut bytes = Vec::new();
-            orders.iter().for_each(|order| send(&mut bytes, order).unwrap());
+            commands.iter().for_each(|command| send(&mut bytes, command).unwrap());
 
             let mut link = &bytes[..];
-            assert_eq!([(); 3].map(|()| receive::<Order>(&mut link).unwrap()), orders);
+            assert_eq!([(); 3].map(|()| receive::<ProxyCommand>(&mut link).unwrap()), commands);
             let mut cut = &bytes[..random.usize(..bytes.len())];
-            let whole = std::iter::from_fn(|| receive::<Order>(&mut cut).ok()).collect::<Vec<_>>();
-            assert!(whole.len() < 3 && orders.starts_with(&whole), "seed {seed}");
+            let whole =
+                std::iter::from_fn(|| receive::<ProxyCommand>(&mut cut).ok()).collect::<Vec<_>>();
+            assert!(whole.len() < 3 && commands.starts_with(&whole), "seed {seed}");
         }
     }
 
@@ -190,15 +192,15 @@ mod tests {
     fn what_a_login_prints_before_the_greeting_is_passed_over() {
         let mut bytes = b"Welcome\n\xff no newline".to_vec();
         assert_eq!(await_greeting(&bytes[..]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
-        greet(&mut bytes).and_then(|()| send(&mut bytes, &Order::Kill)).unwrap();
+        greet(&mut bytes).and_then(|()| send(&mut bytes, &ProxyCommand::Kill)).unwrap();
         let mut link = &bytes[..];
         await_greeting(&mut link).unwrap();
-        assert_eq!(receive::<Order>(link).unwrap(), Order::Kill);
+        assert_eq!(receive::<ProxyCommand>(link).unwrap(), ProxyCommand::Kill);
     }
 
     #[test]
     fn text_on_the_link_is_refused_at_once() {
-        let error = receive::<Event>(&b"Welcome to the cluster\n"[..]).unwrap_err();
+        let error = receive::<ProxyEvent>(&b"Welcome to the cluster\n"[..]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidData);
     }
 }

@@ -1,4 +1,4 @@
-//! How a process that is not our child has ended.
+//! Finds out when and how another process of this host has ended, though it is not our child.
 
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -12,14 +12,14 @@ use weft_process::move_above_select;
 
 use crate::Fault;
 
-/// A process's sockets close a moment before it has ended.
-const EXIT_PATIENCE: Duration = Duration::from_millis(50);
-/// In `/proc/PID/stat`, counted from the one after the name.
+/// How long to wait for a process's exit status. Its sockets close a moment before it has ended.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(50);
+/// The index of the exit code in `/proc/PID/stat`, counted from the field after the name.
 const EXIT_CODE_FIELD: usize = 49;
 
 /// Another process of this host. Its descriptor turns readable when it ends, even if a child that it has
 /// forked keeps its sockets open.
-pub struct Process {
+pub struct PeerProcess {
     pid: Pid,
     pidfd: OwnedFd,
 }
@@ -36,7 +36,7 @@ struct Info {
 const INFO_EXIT: u64 = 1 << 3;
 const GET_INFO: libc::Ioctl = libc::_IOWR::<Info>(0xff, 11);
 
-impl Process {
+impl PeerProcess {
     pub fn open(pid: Pid) -> Option<Self> {
         Some(Self { pid, pidfd: move_above_select(pidfd_open(pid, PidfdFlags::empty()).ok()?) })
     }
@@ -45,12 +45,12 @@ impl Process {
         self.ends_within(Duration::ZERO)
     }
 
-    /// What it has done, given that its line has closed.
+    /// How the process has ended. Call it after the process's channel has closed.
     pub fn fault(&self) -> Fault {
-        // Its parent may reap it at any moment, and older kernels then forget.
+        // The parent may reap the process at any moment, and older kernels then forget its status.
         let early = self.status_before_reaping().filter(|&status| status != 0);
         let late = || self.status_before_reaping().or_else(|| self.status_after_reaping());
-        match early.or_else(|| self.ends_within(EXIT_PATIENCE).then(late)?) {
+        match early.or_else(|| self.ends_within(EXIT_TIMEOUT).then(late)?) {
             Some(status) => {
                 Fault::of_exit(ExitStatus::from_raw(status)).unwrap_or(Fault::Unfinalized)
             }
@@ -58,10 +58,10 @@ impl Process {
         }
     }
 
-    fn ends_within(&self, patience: Duration) -> bool {
-        let (mut end, patience) =
-            ([PollFd::new(&self.pidfd, PollFlags::IN)], Timespec::try_from(patience));
-        rustix::event::poll(&mut end, patience.ok().as_ref()) == Ok(1)
+    fn ends_within(&self, timeout: Duration) -> bool {
+        let (mut end, timeout) =
+            ([PollFd::new(&self.pidfd, PollFlags::IN)], Timespec::try_from(timeout));
+        rustix::event::poll(&mut end, timeout.ok().as_ref()) == Ok(1)
     }
 
     fn status_before_reaping(&self) -> Option<i32> {
@@ -70,7 +70,7 @@ impl Process {
         stat.rsplit_once(')')?.1.split_whitespace().nth(EXIT_CODE_FIELD)?.parse().ok()
     }
 
-    /// From Linux 6.15 on.
+    /// Only Linux 6.15 and later keep the status of a process that has been reaped.
     fn status_after_reaping(&self) -> Option<i32> {
         let mut info = Info { mask: INFO_EXIT, ..Info::default() };
         // SAFETY: the request holds the size of `info`, which is all that the kernel writes.
@@ -79,7 +79,7 @@ impl Process {
     }
 }
 
-impl AsFd for Process {
+impl AsFd for PeerProcess {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
@@ -98,7 +98,7 @@ mod tests {
         ];
         for (script, fault) in ends {
             let mut child = std::process::Command::new("sh").args(["-c", script]).spawn().unwrap();
-            let process = Process::open(Pid::from_child(&child)).unwrap();
+            let process = PeerProcess::open(Pid::from_child(&child)).unwrap();
             assert!(process.ends_within(Duration::from_secs(60)));
             assert_eq!(process.fault(), fault);
             child.wait().unwrap();

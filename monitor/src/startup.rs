@@ -1,7 +1,8 @@
-//! The start of the watch, before which a rank may already have died.
+//! Builds the tree when the monitors start. A rank may have died before then.
 //!
-//! Every rank has listened since before the last fence. So one on this host that refuses a call is dead,
-//! unless it has a network of its own. From another host, a refusal may be a firewall's.
+//! Every rank has been listening since before the last fence. So a rank on this host that refuses a
+//! connection is dead, unless it has a network namespace of its own. A refusal from another host may come
+//! from a firewall.
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
@@ -10,8 +11,8 @@ use weft_pmi::Manager;
 use weft_topology::host_name;
 
 use crate::Fault;
-use crate::losses::Loss;
-use crate::sentinel::Sentinel;
+use crate::lost_ranks::LostRank;
+use crate::monitor_thread::MonitorThread;
 
 const NETWORK_KEY: &str = "_network";
 
@@ -26,57 +27,63 @@ fn network() -> Vec<u8> {
         .into_encoded_bytes()
 }
 
-impl Sentinel {
-    pub(crate) fn report_for_duty(&mut self) {
+impl MonitorThread {
+    pub(crate) fn join_tree(&mut self) {
         let Some(parent) = self.parent_of(self.manager.rank()) else { return };
-        match self.attach_to(parent) {
+        match self.connect_to_parent(parent) {
             Ok(()) => {}
             Err(cause) if self.shows_a_death(parent, &cause) => {
-                self.note_loss(Loss::new(parent, Fault::Gone), None);
+                self.note_lost_rank(LostRank::new(parent, Fault::Gone), None);
                 self.find_a_parent();
             }
-            Err(cause) if self.is_near(parent) && self.manager.is_weft() => {
+            Err(cause) if self.is_on_this_host(parent) && self.manager.is_weft() => {
                 weft_log::debug!("no line to rank {parent}: {cause}")
             }
             Err(cause) => self.warn_of(parent, &cause),
         }
     }
 
-    /// The ranks that this one is to watch, and that have yet to call it.
-    pub(crate) fn absentees(&self) -> Vec<u32> {
+    /// This rank's children in the tree that have yet to connect.
+    pub(crate) fn missing_children(&self) -> Vec<u32> {
         let present: HashSet<_> =
             self.contacts.iter().filter_map(|(_, it)| it.role.rank()).collect();
         let (own, hosts) = (self.manager.rank(), self.manager.hosts());
-        let near = hosts.ranks_on(hosts.host_of(own));
-        // While none is lost, only the first of each host looks beyond it, and only to rank 0.
-        let far: Vec<_> = match (self.losses.is_empty(), own) {
+        let local = hosts.ranks_on(hosts.host_of(own));
+        // While no rank is lost, the only channels between hosts lead from the first rank of each host to
+        // rank 0.
+        let remote_ranks: Vec<_> = match (self.lost_ranks.is_empty(), own) {
             (true, 0) => (1..hosts.host_count()).map(|host| hosts.first_on(host)).collect(),
             (true, _) => Vec::new(),
-            (false, _) => (own..self.manager.size()).filter(|&it| !self.is_near(it)).collect(),
+            (false, _) => {
+                (own..self.manager.size()).filter(|&it| !self.is_on_this_host(it)).collect()
+            }
         };
         let is_absent = |rank: &u32| {
-            !present.contains(rank) && !self.losses.has(*rank) && self.parent_of(*rank) == Some(own)
+            !present.contains(rank)
+                && !self.lost_ranks.has(*rank)
+                && self.parent_of(*rank) == Some(own)
         };
-        near.chain(far).filter(is_absent).collect()
+        local.chain(remote_ranks).filter(is_absent).collect()
     }
 
-    /// Follows the start, which may have left this rank without a line that it should have.
+    /// Tells the job if the start has left this rank without a channel that it should have.
     pub(crate) fn check_for_partition(&mut self) {
         let lacks_a_parent = self.is_root() && self.parent_of(self.manager.rank()).is_some();
-        if lacks_a_parent || !self.is_mustered() {
+        if lacks_a_parent || !self.has_all_children() {
             self.note_partition(None);
         }
     }
 
-    pub(crate) fn is_mustered(&self) -> bool {
-        !self.losses.is_empty() || self.is_ending || self.absentees().is_empty()
+    pub(crate) fn has_all_children(&self) -> bool {
+        !self.lost_ranks.is_empty() || self.is_ending || self.missing_children().is_empty()
     }
 
-    /// Returns whether any may still call, which one in another network namespace cannot.
-    pub(crate) fn seek_the_absent(&mut self) -> bool {
-        let is_apart = |&rank: &u32| self.is_near(rank) && !self.shares_network_with(rank);
-        if let absentees @ [first, ..] = &self.absentees()[..]
-            && absentees.iter().all(is_apart)
+    /// Counts the missing children that are dead as lost. Returns whether any may still connect, which a
+    /// child in another network namespace cannot.
+    pub(crate) fn probe_missing_children(&mut self) -> bool {
+        let is_apart = |&rank: &u32| self.is_on_this_host(rank) && !self.shares_network_with(rank);
+        if let missing_children @ [first, ..] = &self.missing_children()[..]
+            && missing_children.iter().all(is_apart)
         {
             weft_log::warn!(
                 "rank {first} on {} has a network namespace of its own, so a deadlock will not be reported, \
@@ -85,25 +92,27 @@ impl Sentinel {
             );
             return false;
         }
-        for rank in self.absentees() {
-            if self.is_near(rank)
-                && self.call(rank).is_err_and(|cause| self.shows_a_death(rank, &cause))
+        for rank in self.missing_children() {
+            if self.is_on_this_host(rank)
+                && self.connect_to(rank).is_err_and(|cause| self.shows_a_death(rank, &cause))
             {
-                self.note_loss(Loss::new(rank, Fault::Gone), None);
+                self.note_lost_rank(LostRank::new(rank, Fault::Gone), None);
             }
         }
         true
     }
 
-    pub(crate) fn give_up_on_the_absent(&self) {
-        self.absentees().first().inspect(|&&rank| self.warn_of(rank, &ErrorKind::TimedOut.into()));
+    pub(crate) fn warn_of_missing_children(&self) {
+        self.missing_children()
+            .first()
+            .inspect(|&&rank| self.warn_of(rank, &ErrorKind::TimedOut.into()));
     }
 
     fn shows_a_death(&self, rank: u32, cause: &io::Error) -> bool {
         // weft's launcher sees a death by itself.
         cause.kind() == ErrorKind::ConnectionRefused
             && !self.manager.is_weft()
-            && self.is_near(rank)
+            && self.is_on_this_host(rank)
             && self.shares_network_with(rank)
     }
 

@@ -1,7 +1,8 @@
-//! A process that sends PMI-1's `finalize` for a rank that has gone without it.
+//! A shell that sends PMI-1's `finalize` for a rank that has exited without sending it.
 //!
-//! Hydra closes the link at `finalize`, and takes an end without one for a failure. A rank that may yet
-//! begin a session needs the link, and may as well call `_exit` or `exec`, which run none of our code.
+//! Hydra closes the connection at `finalize`, and takes an exit without `finalize` for a failure. A rank
+//! that may yet begin a session needs the connection, but it may also call `_exit` or `exec`, which run none
+//! of weft's code.
 
 use std::ffi::{CStr, c_char};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -13,42 +14,43 @@ use rustix::net::SendFlags;
 use rustix::process::{Pid, WaitOptions};
 use weft_process::FileId;
 
-/// Its input is our orders, of which the last counts, and its output is the link. It goes into the
-/// background, so that it is no child for which the program could wait.
+/// The shell reads the rank's commands, and obeys the last when its input closes. Its output is the
+/// connection to the manager. It goes into the background, so that the program cannot wait for it as a
+/// child.
 const SCRIPT: &CStr = c"exec 3<&0; {
     while read -r order; do last=$order; done <&3
     [ \"$last\" = finalize ] && echo cmd=finalize && read -r reply <&1
 } &";
 
-/// It ends when this process does, or drops this.
-pub(super) struct StandIn {
-    orders: Option<UnixStream>,
+/// The rank's handle on the shell, which ends when the rank ends or drops the handle.
+pub(super) struct Finalizer {
+    commands: Option<UnixStream>,
     file: FileId,
 }
 
-impl StandIn {
+impl Finalizer {
     pub fn start(link: BorrowedFd<'_>) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let theirs = rustix::io::fcntl_dupfd_cloexec(theirs, 3)?;
         let shell = spawn_shell(theirs.as_raw_fd(), link.as_raw_fd())?;
-        // It fails only if the program has reaped the shell first.
+        // The wait fails only if the program has reaped the shell first.
         _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(shell, WaitOptions::empty()));
-        Ok(Self { file: FileId::of(&ours), orders: Some(ours) })
+        Ok(Self { file: FileId::of(&ours), commands: Some(ours) })
     }
 
-    /// Says whether it is to finalize if this process now ends.
+    /// Says whether the shell is to finalize if this process now ends.
     pub fn set(&self, finalizes: bool) -> io::Result<()> {
-        let order: &[u8] = if finalizes { b"finalize\n" } else { b"nothing\n" };
-        let socket = self.orders.as_ref().filter(|it| self.file.is_at(it)).ok_or(Errno::BADF)?;
-        let send = || rustix::net::send(socket, order, SendFlags::NOSIGNAL);
+        let command: &[u8] = if finalizes { b"finalize\n" } else { b"nothing\n" };
+        let socket = self.commands.as_ref().filter(|it| self.file.is_at(it)).ok_or(Errno::BADF)?;
+        let send = || rustix::net::send(socket, command, SendFlags::NOSIGNAL);
         Ok(rustix::io::retry_on_intr(send).map(drop)?)
     }
 }
 
-impl Drop for StandIn {
-    /// A number that the program has closed may be its own by now.
+impl Drop for Finalizer {
+    /// Leaves the descriptor open if the program has closed its number and may have reused it.
     fn drop(&mut self) {
-        mem::forget(self.orders.take_if(|it| !self.file.is_at(it)));
+        mem::forget(self.commands.take_if(|it| !self.file.is_at(it)));
     }
 }
 

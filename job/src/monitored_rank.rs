@@ -1,4 +1,4 @@
-//! A rank's side of the [watch](weft_monitor).
+//! Starts a rank's [monitor](weft_monitor), and answers the monitor's calls from the rank's runtime.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use weft_core::{Result, error};
-use weft_monitor::{Activity, Cut, Monitor, MonitorSockets, MonitoredRank, Quiescence, Secret};
+use weft_monitor::{
+    Activity, BrokenConnection, Loss, Monitor, MonitorSockets, MonitoredRank, Quiescence, Secret,
+};
 use weft_pmi::Manager;
 use weft_topology::host_name;
 use weft_transport::nic::{self, probe};
@@ -18,45 +20,49 @@ use crate::threads::{Threads, count_program_threads, has_main_thread_ended, may_
 use weft_comm::Runtime;
 use weft_comm::metadata::{decode, encode};
 
-const ADDRESS_KEY: &str = "watch";
+const ADDRESS_KEY: &str = "monitor";
 const MAX_ADDRESSES: usize = 16;
-const DIAL_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A rank that has not polled for this long is outside MPI.
 const SAMPLE_TIME: Duration = Duration::from_millis(20);
 
-/// A watch that has yet to begin.
-pub struct Preparation {
-    post: MonitorSockets,
+/// A monitor that has its sockets and has yet to start.
+pub struct MonitorSetup {
+    sockets: MonitorSockets,
     threads: Threads,
 }
 
-/// Where ranks of other hosts reach a sentinel.
+/// Where ranks of other hosts reach a rank's monitor.
 #[derive(Serialize, Deserialize)]
-struct Address {
+struct TcpAddress {
     host: String,
     port: u16,
     addresses: Vec<Ipv4Addr>,
 }
 
-struct Rank {
+struct JobRank {
     runtime: Arc<Runtime>,
     manager: Arc<Manager>,
     began: Instant,
     threads_of_libraries: Threads,
 }
 
-impl Preparation {
-    /// All ranks make one, and then meet in a fence. `threads` are those from before any library started.
+impl MonitorSetup {
+    /// Opens the sockets. All ranks call this, and then meet in a fence. `threads` are the threads that the
+    /// process had before any library started.
     pub fn new(manager: &Manager, threads: Threads) -> Result<Self> {
         let mut remote = None;
         if manager.hosts().host_count() > 1 {
-            let (socket, at) = probe::listen(Ipv4Addr::UNSPECIFIED).map_err(cannot_watch)?;
+            let (socket, at) = probe::listen(Ipv4Addr::UNSPECIFIED).map_err(cannot_monitor)?;
             let addresses = nic::outward_addresses().take(MAX_ADDRESSES).collect();
-            let address = Address { host: host_name(), port: at.port(), addresses };
+            let address = TcpAddress { host: host_name(), port: at.port(), addresses };
             manager.put(ADDRESS_KEY, &encode(&address)).map_err(other)?;
             remote = Some(socket);
         }
-        Ok(Self { post: MonitorSockets::open(manager, remote).map_err(cannot_watch)?, threads })
+        Ok(Self {
+            sockets: MonitorSockets::open(manager, remote).map_err(cannot_monitor)?,
+            threads,
+        })
     }
 
     pub fn begin(
@@ -65,26 +71,26 @@ impl Preparation {
         manager: &Arc<Manager>,
         secret: Secret,
     ) -> Result<()> {
-        let ward = Rank {
+        let rank = JobRank {
             runtime: Arc::clone(runtime),
             manager: Arc::clone(manager),
             began: Instant::now(),
             threads_of_libraries: self.threads.started_since(),
         };
-        let watch =
-            Monitor::start(self.post, Arc::clone(manager), secret, runtime.settings(), ward);
-        runtime.set_monitor(watch.map_err(cannot_watch)?);
+        let monitor =
+            Monitor::start(self.sockets, Arc::clone(manager), secret, runtime.settings(), rank);
+        runtime.set_monitor(monitor.map_err(cannot_monitor)?);
         Ok(())
     }
 }
 
-impl Rank {
-    fn address_of(&self, rank: u32) -> Result<Address> {
+impl JobRank {
+    fn address_of(&self, rank: u32) -> Result<TcpAddress> {
         decode(&self.manager.get(rank, ADDRESS_KEY).map_err(other)?)
     }
 }
 
-impl MonitoredRank for Rank {
+impl MonitoredRank for JobRank {
     fn activity(&self) -> Activity {
         let worker = self.runtime.worker();
         let polls = worker.polls();
@@ -98,10 +104,6 @@ impl MonitoredRank for Rank {
         }
     }
 
-    fn note_departure(&self, peer: u32, words: &str) {
-        self.runtime.note_departure(peer, &error!(ProcAborted, "{words}"));
-    }
-
     fn expect_pauses(&self) {
         self.runtime.expect_pauses();
     }
@@ -110,34 +112,30 @@ impl MonitoredRank for Rank {
         has_main_thread_ended() && count_program_threads(&self.threads_of_libraries) == 1
     }
 
-    fn stillness(&self) -> Option<Quiescence> {
+    fn quiescence(&self) -> Option<Quiescence> {
         let waits = self.runtime.worker().slow_waits();
         let is_asleep = !waits.is_empty() && waits.iter().all(|it| it.naps > 0);
         if !is_asleep || may_be_woken(&self.runtime, waits.len(), &self.threads_of_libraries) {
             return None;
         }
         let traffic = self.runtime.worker().visit(|engine| engine.traffic_at_rest())?;
-        // Only the naps after that count as a look at it.
+        // The sleeps are counted again, since only those after the packet counts were read show a new poll.
         let later =
             Some(self.runtime.worker().slow_waits()).filter(|it| it.len() == waits.len())?;
         let waits = later.iter().map(|it| (it.since - self.began, it.naps)).collect();
         Some(Quiescence { sent: traffic.sent, accepted: traffic.accepted, waits })
     }
 
-    fn lose(&self, peer: u32, words: &str) {
-        self.runtime.lose(peer, &error!(ProcAborted, "{words}"));
+    fn lose(&self, loss: &Loss) {
+        self.runtime.lose(loss);
     }
 
-    fn on_cut(&self, notify: Box<dyn Fn() + Send>) {
+    fn on_broken_connection(&self, notify: Box<dyn Fn() + Send>) {
         self.runtime.worker().with(|engine| engine.on_unreachable(notify));
     }
 
-    fn take_cuts(&self) -> Vec<Cut> {
-        self.runtime.take_cuts()
-    }
-
-    fn cut(&self, cut: &Cut) {
-        self.runtime.cut(cut);
+    fn take_broken_connections(&self) -> Vec<BrokenConnection> {
+        self.runtime.take_broken_connections()
     }
 
     fn release(&self) {
@@ -145,12 +143,12 @@ impl MonitoredRank for Rank {
         self.runtime.worker().visit(|engine| engine.isolate(&error));
     }
 
-    fn dial(&self, rank: u32) -> io::Result<OwnedFd> {
-        let Address { port, addresses, .. } = self.address_of(rank).map_err(io::Error::other)?;
-        self.dial_host(port, addresses)
+    fn connect_to_rank(&self, rank: u32) -> io::Result<OwnedFd> {
+        let TcpAddress { port, addresses, .. } = self.address_of(rank).map_err(io::Error::other)?;
+        self.connect_to_host(port, addresses)
     }
 
-    fn dial_host(&self, port: u16, mut addresses: Vec<Ipv4Addr>) -> io::Result<OwnedFd> {
+    fn connect_to_host(&self, port: u16, mut addresses: Vec<Ipv4Addr>) -> io::Result<OwnedFd> {
         // An address that both hosts have, such as that of Docker's bridge, leads back here.
         let ours = Vec::from_iter(nic::outward_addresses());
         if addresses.iter().any(|it| !ours.contains(it)) {
@@ -159,9 +157,9 @@ impl MonitoredRank for Rank {
             addresses = vec![Ipv4Addr::LOCALHOST];
         }
         let began = Instant::now();
-        probe::Probe::start(addresses.into_iter(), port, DIAL_PATIENCE).into_first().ok_or_else(
+        probe::Probe::start(addresses.into_iter(), port, CONNECT_TIMEOUT).into_first().ok_or_else(
             || {
-                let is_silent = began.elapsed() >= DIAL_PATIENCE / 2;
+                let is_silent = began.elapsed() >= CONNECT_TIMEOUT / 2;
                 if is_silent { io::ErrorKind::TimedOut } else { io::ErrorKind::ConnectionRefused }
                     .into()
             },
@@ -173,6 +171,6 @@ impl MonitoredRank for Rank {
     }
 }
 
-fn cannot_watch(cause: io::Error) -> weft_core::Error {
+fn cannot_monitor(cause: io::Error) -> weft_core::Error {
     error!(Other, "the rank cannot be watched: {}", weft_transport::limits::explain(&cause))
 }

@@ -1,4 +1,4 @@
-//! The ranks' processes and everything that they start.
+//! The ranks' processes and all their descendants.
 
 use std::collections::HashMap;
 use std::io;
@@ -6,13 +6,13 @@ use std::io;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 
-/// All descendants of this process. Dropping it kills its children.
-pub(super) struct Family {
-    /// Those not yet reaped. Until then no other process or group can have their ids.
+/// All descendants of this process. Dropping this kills the process's children.
+pub(super) struct ProcessTree {
+    /// The ranks that are not yet reaped. Until then no other process or group can have their ids.
     ranks: HashMap<Pid, u32>,
 }
 
-impl Family {
+impl ProcessTree {
     /// Makes this process the parent of every orphan below it, so that none can slip away.
     pub fn new() -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
@@ -48,7 +48,8 @@ impl Family {
         }
     }
 
-    /// Kills one generation. The next becomes this process's children, for the next call.
+    /// Kills this process's children. Their own children then become this process's, and the next call kills
+    /// those.
     pub fn kill(&self) {
         self.signal_ranks(Signal::KILL);
         if self.is_empty() {
@@ -63,13 +64,14 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
-/// Only a parent may wait for a process, so asking without reaping tells whose it is.
+/// Whether this process has such a child. Only a parent may wait for a process, so a wait that reaps nothing
+/// tells.
 fn has_child(which: WaitId<'_>) -> bool {
     let just_ask = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     !matches!(process::waitid(which, just_ask), Err(Errno::CHILD))

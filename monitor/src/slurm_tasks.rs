@@ -1,6 +1,8 @@
-//! Notices a task that has ended before the watch began. `srun` would let the others wait for it for ever.
+//! Notices a SLURM task that has ended before the monitors started. `srun` would let the other tasks wait
+//! for it for ever.
 //!
-//! The tasks of a step on one host are the children of one `slurmstepd`, which forks them all before any runs.
+//! The tasks of a step on one host are the children of one `slurmstepd`, which forks them all before any
+//! runs.
 
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -14,12 +16,12 @@ use crate::Fault;
 const INTERVAL: Duration = Duration::from_secs(2);
 const DAEMON: &str = "slurmstepd";
 
-/// For a rank that waits for the others to start MPI.
+/// Counts this host's tasks while a rank waits for the others to start MPI.
 pub struct StepTasks<'a> {
     manager: &'a Manager,
     due: Instant,
-    /// What the last count found. The wait may have ended just then, or a task have been in `exec`, so it
-    /// takes two counts that agree.
+    /// What the last count found missing. Two counts must agree, since during one the wait may have just
+    /// ended, or a task may have been in `exec`.
     last: Option<String>,
 }
 
@@ -45,7 +47,8 @@ impl<'a> StepTasks<'a> {
     }
 }
 
-/// Which of this host's tasks has gone, if any has. The watch may notice the same death, so the words are its.
+/// A message that says which of this host's tasks has gone, if any has. The monitor may notice the same
+/// death, so the message is the same as the monitor's.
 fn shortfall() -> Option<String> {
     let started = env::var("SLURM_GTIDS").ok()?;
     let started: Vec<u32> = started.split(',').map(|it| it.parse().ok()).collect::<Option<_>>()?;
@@ -63,7 +66,8 @@ fn shortfall() -> Option<String> {
     })
 }
 
-/// It is hidden if the program is set-user-id, or was started with an empty environment.
+/// The rank of a task, from its environment. That is hidden if the program is set-user-id, or was started
+/// with none.
 fn rank_of(pid: u32) -> Option<u32> {
     let variables = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let value = variables.split(|&it| it == 0).find_map(|it| it.strip_prefix(b"SLURM_PROCID="))?;

@@ -1,4 +1,4 @@
-//! What sentinels say to each other, over sockets that never block.
+//! The messages between monitor threads, and the nonblocking sockets that carry them.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,62 +12,67 @@ use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 use serde::{Deserialize, Serialize};
 use weft_process::move_above_select;
 
-use crate::cuts::Cut;
-use crate::losses::Loss;
-use crate::survey::{Findings, Question};
+use crate::BrokenConnection;
+use crate::lost_ranks::LostRank;
+use crate::query::{QueryKind, QueryReply};
 use crate::{Secret, frame};
 
-/// A host whose kernel answers nothing for this long has gone. That of a suspended process does answer.
+/// A host whose kernel answers nothing for this long is lost. The kernel still answers for a suspended
+/// process.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(4);
 const CHUNK_BYTES: usize = 4096;
 
+/// What one monitor thread tells another, or what `weft status` asks of one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Message {
-    /// The first words of a rank to the one that it is to be watched by.
+pub enum MonitorMessage {
+    /// A rank's first message to its parent.
     Hello {
         secret: Secret,
         rank: u32,
     },
-    Lost(Loss),
+    /// A rank has died or departed.
+    Lost(LostRank),
     /// The job is to end with this status, and the user has been told why.
     End(u8),
-    /// The watch has ended.
-    Over,
-    /// It gets one `Answer`, in time if all is well.
+    /// The job's monitors are shutting down.
+    ShutDown,
+    /// A query. The receiver sends one `Answer`, within `timeout` unless it is suspended.
     Ask {
         id: u64,
-        question: Question,
-        patience: Duration,
+        kind: QueryKind,
+        timeout: Duration,
     },
     Answer {
         id: u64,
-        findings: Findings,
+        reply: QueryReply,
     },
-    Cut(Cut),
-    /// This rank has come to finalize, and a cut keeps it from meeting the others in a barrier.
+    BrokenConnection(BrokenConnection),
+    /// This rank is finalizing, and a broken connection keeps it from meeting the others in a barrier.
     Finalizing(u32),
-    /// The first words of a process of a connected job, which then hears of every loss and cut.
+    /// The first message from a process of a connected job. From then on the sender hears of every loss.
     Subscribe {
         secret: Secret,
     },
-    /// Whether the sender is [paused](super::pauses), in a job of which some rank has been.
+    /// Whether the sender is [paused](crate::pauses). It is sent only once some rank of the job has paused.
     Paused(bool),
-    /// Some rank has no line to its parent, so news does not reach the whole job.
+    /// Some rank has no channel to its parent, so messages do not reach the whole job.
     Partitioned,
-    /// After the watch: the sender's subtree starts MPI again, or if it is the parent, the whole job does.
+    /// Sent after the shutdown. From a child: its subtree starts MPI again. From the parent: the whole job
+    /// does.
     Restart,
-    /// After the watch: the job cannot start again, for want of this rank.
+    /// Sent after the shutdown: the job cannot start again, because this rank will not.
     NoRestart(u32),
 }
 
-pub struct Line {
+/// A socket to another monitor, with the bytes that are not yet parsed or sent.
+pub struct MonitorChannel {
     pub socket: OwnedFd,
     inbox: Vec<u8>,
     outbox: Vec<u8>,
 }
 
-impl Line {
+impl MonitorChannel {
     pub fn new(socket: OwnedFd) -> Self {
         Self { socket: move_above_select(socket), inbox: Vec::new(), outbox: Vec::new() }
     }
@@ -81,8 +86,8 @@ impl Line {
         Ok(Self::new(socket))
     }
 
-    /// If the other end has gone, reading shows that.
-    pub fn send(&mut self, message: &Message) {
+    /// Never blocks or fails. If the other end has closed, the next [`receive`](Self::receive) shows that.
+    pub fn send(&mut self, message: &MonitorMessage) {
         _ = frame::send(&mut self.outbox, message);
         self.flush();
     }
@@ -96,8 +101,9 @@ impl Line {
         }
     }
 
-    /// The next message if it is there. One of more than `most_bytes` is an error, as the line's end is.
-    pub fn receive(&mut self, most_bytes: usize) -> io::Result<Option<Message>> {
+    /// The next message, if all of it has arrived. The channel's end is an error, and so is a message of
+    /// more than `most_bytes`.
+    pub fn receive(&mut self, most_bytes: usize) -> io::Result<Option<MonitorMessage>> {
         loop {
             let mut unread = &self.inbox[..];
             if frame::is_whole(unread) {
@@ -118,25 +124,26 @@ impl Line {
     }
 }
 
-/// Tells of each change of a descriptor once, so whoever is told reads and writes all that it can.
-pub struct Poller(OwnedFd);
+/// An edge-triggered epoll. It reports each change of a descriptor once, so the caller must read and write
+/// all that it can.
+pub struct EdgePoller(OwnedFd);
 
-impl Poller {
+impl EdgePoller {
     pub fn new() -> io::Result<Self> {
         Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
     }
 
-    /// Until `fd` is closed.
-    pub fn watch(&self, fd: impl AsFd, key: usize, changes: EventFlags) -> io::Result<()> {
+    /// Reports the `changes` of `fd` under `key`, until `fd` is closed.
+    pub fn add_source(&self, fd: impl AsFd, key: usize, changes: EventFlags) -> io::Result<()> {
         Ok(epoll::add(&self.0, fd, EventData::new_u64(key as u64), changes | EventFlags::ET)?)
     }
 
-    /// Returns the keys of those that have changed.
+    /// Returns the keys of the descriptors that have changed.
     pub fn wait(&self, deadline: Option<Instant>) -> Vec<usize> {
         let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
         let (left, mut events) =
             (left.and_then(|it| Timespec::try_from(it).ok()), Vec::with_capacity(64));
-        // An interrupted wait is only a short one.
+        // A signal only ends the wait early.
         _ = epoll::wait(&self.0, spare_capacity(&mut events), left.as_ref());
         events.iter().map(|event| event.data.u64() as usize).collect()
     }

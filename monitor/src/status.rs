@@ -1,12 +1,12 @@
-//! What a rank says of itself.
+//! What a rank reports of its own state.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// One rank's line in a [`Report`](super::Report).
+/// One rank's line in a [`StatusReport`](super::StatusReport).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct RankStatus {
     /// Its rank in the job.
     pub rank: u32,
     /// The name of its host.
@@ -18,13 +18,13 @@ pub struct Standing {
 /// What a rank is doing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Activity {
-    /// It neither waits nor polls.
+    /// The rank neither waits nor polls.
     Outside,
-    /// It polls, but none of its waits has lasted.
+    /// The rank polls, but none of its waits has lasted long.
     Busy,
-    /// It is one of those two, but was held still before that could be told.
+    /// The rank is `Outside` or `Busy`, and was stopped by a signal before it could tell which.
     NotWaiting,
-    /// These of its threads wait.
+    /// These threads of the rank wait.
     Waiting(Vec<Wait>),
 }
 
@@ -33,32 +33,32 @@ pub enum Activity {
 pub struct Wait {
     /// The function that the program called.
     pub call: String,
-    /// How long it has lasted.
+    /// How long the wait has lasted.
     pub duration: Duration,
-    /// What it is for, if that is known.
+    /// What the thread waits for, if that is known.
     pub object: Option<Clause>,
-    /// What else may explain it.
+    /// Other facts that may explain the wait.
     pub notes: Vec<Clause>,
 }
 
-/// Words around a rank. Ranks whose words are the same share a line of a report.
+/// A phrase that may name a rank. Ranks whose phrases differ only in that rank share a line of a report.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Clause {
     /// What comes before the rank.
     pub before: String,
-    /// A rank of the job. If it is not one, the words say who.
+    /// A rank of the job. If the peer is not one, `before` describes it instead.
     pub peer: Option<u32>,
-    /// What comes after it.
+    /// What comes after the rank.
     pub after: String,
 }
 
-/// The state of a rank that only a packet can move.
+/// The state of a *quiescent* rank, which only the arrival of a packet can make go on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quiescence {
-    /// How many packets it has sent to living ranks.
+    /// How many packets the rank has sent to living ranks.
     pub sent: u64,
-    /// How many it has taken from them.
+    /// How many packets the rank has accepted from living ranks.
     pub accepted: u64,
-    /// For each thread, when its wait began, and how often since it has found nothing to do.
+    /// For each waiting thread: when its wait began, and how often it has since slept with nothing to do.
     pub waits: Vec<(Duration, u64)>,
 }

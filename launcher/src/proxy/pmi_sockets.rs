@@ -1,4 +1,4 @@
-//! Joins the ranks' sockets to the PMI server.
+//! Connects the ranks' sockets to the PMI server.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
@@ -9,28 +9,29 @@ use weft_monitor::Fault;
 use weft_pmi::wire::Decoder;
 
 use super::poller::{Poller, Source};
-use crate::pmi_server::{News, Server};
+use crate::pmi_server::{PmiServer, PmiUpdate};
 
-/// A dying rank's socket closes just before its exit is known, and the exit says more.
-const EXIT_PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for a rank's exit after its socket has closed. The exit status says more than the
+/// closing.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(crate) struct Service {
-    server: Server,
-    /// Those that are open. None of them blocks.
+pub(crate) struct PmiSockets {
+    server: PmiServer,
+    /// The open sockets, by rank. None of them blocks.
     links: HashMap<u32, (UnixStream, Decoder)>,
     /// The first rank that closed its link without finalizing, and when to stop awaiting its exit.
-    deserter: Option<(u32, Instant)>,
+    unfinalized: Option<(u32, Instant)>,
     faults: Vec<(u32, Fault)>,
 }
 
-impl Service {
-    pub fn new(server: Server) -> Self {
-        Self { server, links: HashMap::new(), deserter: None, faults: Vec::new() }
+impl PmiSockets {
+    pub fn new(server: PmiServer) -> Self {
+        Self { server, links: HashMap::new(), unfinalized: None, faults: Vec::new() }
     }
 
     pub fn add(&mut self, rank: u32, socket: UnixStream, poller: &mut Poller) -> io::Result<()> {
         socket.set_nonblocking(true)?;
-        poller.watch(&socket, Source::Pmi(rank))?;
+        poller.add_source(&socket, Source::Pmi(rank))?;
         self.links.insert(rank, (socket, Decoder::default()));
         Ok(())
     }
@@ -39,7 +40,7 @@ impl Service {
     pub fn serve(&mut self, rank: u32) {
         if let Err(fault) = self.read_requests(rank) {
             // MPICH waits to be killed after an abort, and complains if the link closes first.
-            if !matches!(fault, Fault::Aborted(_) | Fault::Found { .. }) {
+            if !matches!(fault, Fault::Aborted(_) | Fault::EndedJob { .. }) {
                 self.links.remove(&rank);
             }
             self.faults.push((rank, fault));
@@ -49,36 +50,36 @@ impl Service {
 
     /// Takes note that `rank` has exited, cleanly unless there is a `fault`.
     pub fn handle_exit(&mut self, rank: u32, fault: Option<Fault>) {
-        // An abort that it sent on its way out comes first.
+        // An abort that the rank sent before it exited takes precedence.
         self.serve(rank);
         self.links.remove(&rank);
-        self.deserter.take_if(|(deserter, _)| *deserter == rank);
+        self.unfinalized.take_if(|(unfinalized, _)| *unfinalized == rank);
         let fault = fault.or_else(|| self.server.handle_exit(rank).err());
         self.faults.extend(fault.map(|fault| (rank, fault)));
         self.send_replies();
     }
 
-    pub fn hear(&mut self, news: News) {
-        self.server.hear(news);
+    pub fn handle_update(&mut self, update: PmiUpdate) {
+        self.server.handle_update(update);
         self.send_replies();
     }
 
-    pub fn take_news(&mut self) -> Vec<News> {
-        self.server.take_news()
+    pub fn take_updates(&mut self) -> Vec<PmiUpdate> {
+        self.server.take_updates()
     }
 
-    /// How many are open.
+    /// How many sockets are open.
     pub fn links(&self) -> usize {
         self.links.len()
     }
 
-    /// When [`Self::take_faults`] will have news even if nothing happens.
+    /// When [`Self::take_faults`] will have a fault even if nothing happens.
     pub fn deadline(&self) -> Option<Instant> {
-        self.deserter.map(|(_, deadline)| deadline)
+        self.unfinalized.map(|(_, deadline)| deadline)
     }
 
     pub fn take_faults(&mut self) -> Vec<(u32, Fault)> {
-        let overdue = self.deserter.take_if(|(_, deadline)| *deadline <= Instant::now());
+        let overdue = self.unfinalized.take_if(|(_, deadline)| *deadline <= Instant::now());
         self.faults.extend(overdue.map(|(rank, _)| (rank, Fault::Unfinalized)));
         std::mem::take(&mut self.faults)
     }
@@ -97,7 +98,7 @@ impl Service {
             Ok(0) | Err(_) => {
                 self.links.remove(&rank);
                 if self.server.is_active(rank) {
-                    self.deserter.get_or_insert((rank, Instant::now() + EXIT_PATIENCE));
+                    self.unfinalized.get_or_insert((rank, Instant::now() + EXIT_TIMEOUT));
                 }
             }
         }
