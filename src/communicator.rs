@@ -1,14 +1,13 @@
 //! What every kind of communicator has.
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use weft_comm::Runtime;
+use weft_comm::{Attributes, Runtime, SessionUse};
 
 use crate::{Error, Group, Similarity};
 
@@ -26,23 +25,21 @@ pub struct Communicator {
     shared: Arc<Shared>,
 }
 
-/// What its clones share.
-#[derive(Default)]
+/// What the clones of a communicator share.
 struct Shared {
-    labels: Mutex<Labels>,
+    name: Mutex<String>,
+    attributes: Attributes<TypeId, Arc<dyn Any + Send + Sync>>,
+    /// How many nonblocking receives have been started.
     receives: AtomicU64,
-}
-
-#[derive(Default)]
-struct Labels {
-    name: String,
-    attributes: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+    _session: Option<SessionUse>,
 }
 
 impl Communicator {
     pub(crate) fn new(inner: weft_comm::Comm) -> Self {
         inner.keep_truncated_messages();
-        Self { inner, shared: Arc::default() }
+        let ((name, attributes, receives), _session) =
+            (Default::default(), inner.session().map(|it| it.begin_use()));
+        Self { inner, shared: Arc::new(Shared { name, attributes, receives, _session }) }
     }
 
     /// This process's number in its group, from 0.
@@ -69,19 +66,19 @@ impl Communicator {
 
     /// What this process calls it. At first that is empty.
     pub fn name(&self) -> String {
-        self.shared.labels.lock().name.clone()
+        self.shared.name.lock().clone()
     }
 
     /// Names it, in this process and in its reports.
     pub fn set_name(&self, name: impl Into<String>) {
         let name = name.into();
         self.inner.set_name(&name);
-        self.shared.labels.lock().name = name;
+        *self.shared.name.lock() = name;
     }
 
     /// The value of type `T` that is attached to it in this process, if one is.
     pub fn attribute<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        Arc::clone(self.shared.labels.lock().attributes.get(&TypeId::of::<T>())?).downcast().ok()
+        self.shared.attributes.get(TypeId::of::<T>())?.downcast().ok()
     }
 
     /// Attaches `value` until the communicator is freed, and returns the one of its type that was.
@@ -97,9 +94,7 @@ impl Communicator {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn set_attribute<T: Any + Send + Sync>(&self, value: T) -> Option<Arc<T>> {
-        let replaced =
-            self.shared.labels.lock().attributes.insert(TypeId::of::<T>(), Arc::new(value));
-        replaced?.downcast().ok()
+        self.shared.attributes.replace(TypeId::of::<T>(), Arc::new(value))?.downcast().ok()
     }
 
     /// Ends every process of the job, with `code` as the job's exit code.

@@ -11,7 +11,9 @@ use weft_io::{
 };
 
 use crate::element::{lend, message_bytes, whole_datatype};
-use crate::{Comm, Communicator, Element, Fillable, Holds, Layout, Request, Result, Sendable};
+use crate::{
+    Comm, Communicator, Element, Fillable, Holds, Info, Layout, Request, Result, Sendable,
+};
 
 /// A file that all ranks of a communicator have open. It holds just the bytes that they write.
 ///
@@ -201,6 +203,28 @@ impl File {
     /// does. It is collective.
     pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
         self.comm.wait_for("set_atomic", self.inner.set_atomic(is_atomic))
+    }
+
+    /// Gives hints for collective accesses, under the keys `cb_nodes`, `cb_buffer_size` and
+    /// `collective_buffering`. It sends no message, and the values of rank 0 hold.
+    ///
+    /// ```
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let path = &directory.path().join("grid");
+    /// # weft::with_ranks(4, |world| {
+    /// let file = weft::File::create(&world, path)?;
+    /// file.set_info(&weft::Info::new().with("cb_nodes", 2));
+    /// assert_eq!(file.info().get("cb_nodes"), Some("2"));
+    /// # file.close() })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn set_info(&self, info: &Info) {
+        self.inner.set_info(&info.0);
+    }
+
+    /// The hints in force, which are the nearest to the given ones that weft can follow.
+    pub fn info(&self) -> Info {
+        Info(self.inner.info())
     }
 
     /// Returns once all that any rank has written is on the disk. It is collective.

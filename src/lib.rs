@@ -23,7 +23,10 @@
 //!
 //! A job can [spawn](Comm::spawn) another, or [connect](Comm::connect) to one at a [`Port`].
 //!
-//! Ranks write and read a [`File`] together, each through its own view.
+//! Ranks write and read a [`File`] together, each through its own view. Files, windows and spawned programs
+//! take hints as an [`Info`].
+//!
+//! A library can use MPI apart from the rest of its program, in a [`Session`].
 //!
 //! A call that fails returns an [`Error`], which names the rank, the call and a remedy:
 //!
@@ -46,6 +49,7 @@ mod element;
 pub mod external32;
 mod file;
 mod group;
+mod info;
 mod intercomm;
 mod layout;
 mod op;
@@ -55,6 +59,7 @@ mod probe;
 mod process;
 mod request;
 mod scope;
+mod session;
 mod start;
 mod status;
 mod topology;
@@ -68,6 +73,7 @@ pub use communicator::Communicator;
 pub use element::{Element, Elements, Fillable, Holds, Receivable, Sendable};
 pub use file::{File, FileView};
 pub use group::Group;
+pub use info::Info;
 pub use intercomm::Intercomm;
 pub use layout::{Layout, View};
 pub use op::*;
@@ -76,10 +82,11 @@ pub use probe::Message;
 pub use process::{Port, Program};
 pub use request::{Cancellation, Request, wait_all, wait_any, wait_some};
 pub use scope::Scope;
+pub use session::Session;
 pub use start::{init, parents, with_ranks, world_of};
 pub use status::{Received, Status};
 pub use topology::{Dimension, Graph, Grid};
-pub use weft_comm::{Class, Error, Level, Result, Similarity, host_name};
+pub use weft_comm::{Class, Error, Level, ProcessSet, Result, Similarity, host_name};
 pub use weft_derive::Element;
 pub use window::{Epoch, Lock, Locks, Place, Window};
 

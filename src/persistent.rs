@@ -1,9 +1,9 @@
 //! Operations that are set up once and started many times.
 
-use weft_comm::{Data, error};
+use weft_comm::Data;
 
 use crate::element::lend_vec;
-use crate::request::Started;
+use crate::request::ReceiveUndo;
 use crate::{Communicator, Destination, Element, Result, Source, Status};
 
 /// An operation with a buffer of its own, which can be started again each time that it has ended.
@@ -34,9 +34,8 @@ pub struct Persistent<T: Element> {
     /// The result is the start of the buffer, and the data its end. They may be the whole.
     result_len: usize,
     data_start: usize,
-    /// The buffer, if the operation is a receive.
-    received: Option<Data>,
-    active: Option<Started>,
+    /// Present if the operation is a receive.
+    undo: Option<ReceiveUndo>,
 }
 
 impl Communicator {
@@ -63,7 +62,7 @@ impl Communicator {
             let (from, tag) = from.into().resolve()?;
             self.inner.recv_init(received.insert(data).clone(), from, tag)
         })?;
-        persistent.received = received;
+        persistent.undo = received.map(|buffer| ReceiveUndo { buffer, serial: 0 });
         Ok(persistent)
     }
 
@@ -90,38 +89,25 @@ impl<T: Element> Persistent<T> {
         result_len: usize,
         data_start: usize,
     ) -> Self {
-        Self {
-            comm: comm.clone(),
-            operation,
-            buffer,
-            result_len,
-            data_start,
-            received: None,
-            active: None,
-        }
+        Self { comm: comm.clone(), operation, buffer, result_len, data_start, undo: None }
     }
 
     /// Starts the operation.
     pub fn start(&mut self) -> Result<()> {
-        self.check_idle("start")?;
-        let request = self.comm.call("start", || self.operation.start())?;
-        self.active = Some(match &self.received {
-            Some(buffer) => Started::receive(&self.comm, request, buffer.clone()),
-            None => request.into(),
-        });
+        self.comm.call("start", || self.operation.start())?;
+        self.undo.iter_mut().for_each(|undo| undo.serial = self.comm.next_receive());
         Ok(())
     }
 
     /// Waits for the last start to end, if it has not been waited for.
     pub fn wait(&mut self) -> Result<Status> {
-        let started = self.active.take().map_or(weft_comm::Request::DONE, |it| it.request);
-        self.comm.call("wait", || self.comm.runtime().wait(started).result().map(Status))
+        self.comm.call("wait", || self.operation.wait(self.comm.runtime()).result().map(Status))
     }
 
     /// Whether [`wait`](Self::wait) would return at once. It advances all operations.
     pub fn is_ready(&self) -> bool {
         let has_ended = |started| self.comm.runtime().test(|all| all.peek(started).map(drop));
-        self.active.as_ref().is_none_or(|started| has_ended(&started.request).is_some())
+        self.operation.active().is_none_or(|started| has_ended(started).is_some())
     }
 
     /// What a receive or a collective has given. Fails between a start and its wait.
@@ -143,17 +129,16 @@ impl<T: Element> Persistent<T> {
     }
 
     fn check_idle(&self, call: &'static str) -> Result<()> {
-        self.comm.call(call, || match self.active {
-            Some(_) => Err(error!(Request, "the operation is active: wait for it first")),
-            None => Ok(()),
-        })
+        self.comm.call(call, || self.operation.require_inactive())
     }
 }
 
 impl<T: Element> Drop for Persistent<T> {
     fn drop(&mut self) {
-        if let Some(request) = self.active.take().and_then(|it| it.unreceive(&self.comm)) {
-            self.comm.runtime().detach_with(request, std::mem::take(&mut self.buffer));
+        let Some(request) = self.operation.take_active() else { return };
+        match &self.undo {
+            Some(undo) => undo.run(&self.comm, request),
+            None => self.comm.inner.detach_with(request, std::mem::take(&mut self.buffer)),
         }
     }
 }

@@ -173,17 +173,17 @@ impl Communicator {
         }))
     }
 
-    pub(crate) fn start_send(&self, to: Destination, data: &Data) -> Result<weft_comm::Request> {
+    pub(crate) fn start_send(&self, to: Destination, data: &Data) -> Result<Started> {
         self.call("isend", || {
             let (to, tag, mode) = to.resolve()?;
-            self.inner.isend(data, to, tag, mode)
+            Started::send(self, data, (to, tag), mode)
         })
     }
 
     pub(crate) fn start_recv(&self, from: Source, data: Data) -> Result<Started> {
         self.call("irecv", || {
             let (from, tag) = from.resolve()?;
-            Ok(Started::receive(self, self.inner.irecv(&data, from, tag)?, data))
+            Started::receive(self, data, (from, tag))
         })
     }
 }

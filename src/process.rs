@@ -9,7 +9,7 @@ use std::{fmt, slice};
 
 use weft_comm::{CallKind, error};
 
-use crate::{Comm, Communicator, Intercomm, Result};
+use crate::{Comm, Communicator, Info, Intercomm, Result};
 
 /// A program to [`spawn`](Comm::spawn): by default one process of it, on the host of the first rank.
 #[derive(Clone, Debug)]
@@ -18,12 +18,18 @@ pub struct Program {
     inner: weft_dynamic::Program,
     ranks: usize,
     hosts: Option<String>,
+    info: Info,
 }
 
 impl Program {
     /// `name` is sought on `PATH`, and then in the working directory.
     pub fn new(name: impl Into<OsString>) -> Self {
-        Self { inner: weft_dynamic::Program::new(name, [""; 0]), ranks: 1, hosts: None }
+        Self {
+            inner: weft_dynamic::Program::new(name, [""; 0]),
+            ranks: 1,
+            hosts: None,
+            info: Info::new(),
+        }
     }
 
     /// The program that is running, with no arguments.
@@ -67,6 +73,21 @@ impl Program {
         self
     }
 
+    /// Sets hints under C's keys `host`, `hostfile`, `wdir` and `path`. They override what the methods above set.
+    ///
+    /// ```standalone_crate
+    /// let world = weft::init()?;
+    /// if weft::parents()?.is_none() {
+    ///     world.spawn(&weft::Program::current()?.info(&weft::Info::new().with("wdir", "/")))?;
+    /// } else {
+    ///     assert_eq!(std::env::current_dir().unwrap(), std::path::Path::new("/"));
+    /// }
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn info(self, info: &Info) -> Self {
+        Self { info: info.clone(), ..self }
+    }
+
     fn checked(&self) -> Result<weft_dynamic::Program> {
         let ranks = u32::try_from(self.ranks).ok().and_then(NonZero::new);
         let ranks = ranks.ok_or_else(|| {
@@ -78,7 +99,8 @@ impl Program {
             .map(str::parse)
             .transpose()
             .map_err(|why| error!(Spawn, "{why}"))?;
-        Ok(weft_dynamic::Program { ranks: Some(ranks), hosts, ..self.inner.clone() })
+        let program = weft_dynamic::Program { ranks: Some(ranks), hosts, ..self.inner.clone() };
+        weft_dynamic::with_info(program, &self.info.0)
     }
 }
 

@@ -3,7 +3,10 @@
 use std::cell::RefCell;
 use std::{fmt, mem, ptr};
 
-use weft_comm::{Data, Requests, Runtime};
+use weft_comm::{
+    BufferCheck, Completion, Data, Mode, Rank, RequestList, RequestState, Requests, Runtime, Tag,
+    WaitMode,
+};
 
 use crate::{Communicator, Result, Status};
 
@@ -43,7 +46,7 @@ enum Slot<'a, T> {
         output: Option<T>,
         finish: fn(&mut T, Status),
         /// Hands the buffer to the runtime. Only here is it known that a `T` may outlive `'a`.
-        abandon: fn(&Runtime, weft_comm::Request, T),
+        abandon: fn(&weft_comm::Comm, weft_comm::Request, T),
     },
     Scoped {
         ledger: &'a Ledger,
@@ -58,11 +61,20 @@ enum Slot<'a, T> {
 /// called once, when the operation has ended.
 type Finish<T> = unsafe fn(*mut [()], Option<Status>) -> T;
 
-/// An operation in the runtime.
+/// An operation in the runtime, with what it takes to complete it or to undo it.
 pub(crate) struct Started {
     pub request: weft_comm::Request,
-    /// For a receive, its buffer and its number: what it takes to give its message back.
-    receipt: Option<(Data, u64)>,
+    /// Present for a receive.
+    undo: Option<ReceiveUndo>,
+    /// Present for a send or a receive under `WEFT_CHECK`.
+    buffer_check: Option<BufferCheck>,
+}
+
+/// What it takes to give a receive's message back.
+pub(crate) struct ReceiveUndo {
+    pub buffer: Data,
+    /// Orders the message among others that are given back.
+    pub serial: u64,
 }
 
 /// A scope's requests, kept where `mem::forget` cannot reach them.
@@ -80,22 +92,55 @@ pub enum Cancellation<T> {
 
 impl Started {
     #[inline]
-    pub fn receive(comm: &Communicator, request: weft_comm::Request, buffer: Data) -> Self {
-        Self { request, receipt: Some((buffer, comm.next_receive())) }
+    pub fn send(
+        comm: &Communicator,
+        data: &Data,
+        (to, tag): (Rank, Tag),
+        mode: Mode,
+    ) -> Result<Self> {
+        let (request, buffer_check) = comm.inner.isend_checked(data, to, tag, mode)?;
+        Ok(Self { request, undo: None, buffer_check })
     }
 
-    /// Undoes a receive. Any other operation is returned, since it still has its buffer.
+    #[inline]
+    pub fn receive(comm: &Communicator, buffer: Data, (from, tag): (Rank, Tag)) -> Result<Self> {
+        let (request, buffer_check) = comm.inner.irecv_checked(&buffer, from, tag)?;
+        Ok(Self {
+            request,
+            undo: Some(ReceiveUndo { buffer, serial: comm.next_receive() }),
+            buffer_check,
+        })
+    }
+
+    /// Waits for the operation, and ends the check of its buffer.
+    #[inline]
+    pub fn wait(&mut self, runtime: &Runtime) -> Completion {
+        let completion = runtime.wait(mem::replace(&mut self.request, weft_comm::Request::DONE));
+        match &mut self.buffer_check {
+            Some(check) => check.finish(completion),
+            None => completion,
+        }
+    }
+
+    /// Undoes a receive. Any other operation is returned, since it still needs its buffer.
     pub fn unreceive(self, comm: &Communicator) -> Option<weft_comm::Request> {
-        let Some((buffer, serial)) = self.receipt else { return Some(self.request) };
-        comm.runtime().call("drop", || comm.inner.unreceive(self.request, &buffer, serial));
+        let Some(undo) = self.undo else { return Some(self.request) };
+        undo.run(comm, self.request);
         None
+    }
+}
+
+impl ReceiveUndo {
+    /// Ends `receive` so that a later receive gets its message.
+    pub fn run(&self, comm: &Communicator, receive: weft_comm::Request) {
+        comm.runtime().call("drop", || comm.inner.unreceive(receive, &self.buffer, self.serial));
     }
 }
 
 impl From<weft_comm::Request> for Started {
     #[inline]
     fn from(request: weft_comm::Request) -> Self {
-        Self { request, receipt: None }
+        Self { request, undo: None, buffer_check: None }
     }
 }
 
@@ -114,7 +159,7 @@ impl<'a, T> Request<'a, T> {
         Self {
             comm,
             call,
-            slot: Slot::Own { started, output, finish, abandon: Runtime::detach_with },
+            slot: Slot::Own { started, output, finish, abandon: weft_comm::Comm::detach_with },
         }
     }
 
@@ -166,21 +211,21 @@ impl<'a, T> Request<'a, T> {
 
     fn conclude(mut self) -> Result<(T, bool)> {
         let (runtime, call) = (self.comm.runtime(), self.call);
-        let wait = |request| -> Result<_> {
-            let ended = runtime.call("wait", || runtime.wait(request)).result();
+        let wait = |started: &mut Started| -> Result<_> {
+            let ended = runtime.call("wait", || started.wait(runtime)).result();
             let status = ended.map_err(|error| error.at(runtime.rank(), call))?;
             Ok((!status.is_cancelled()).then_some(Status(status)))
         };
         match &mut self.slot {
             Slot::Own { started, output, finish, .. } => {
-                let status = wait(mem::replace(&mut started.request, weft_comm::Request::DONE));
+                let status = wait(started);
                 let (mut output, status) = (output.take().expect("a request ends once"), status?);
                 status.inspect(|&status| finish(&mut output, status));
                 Ok((output, status.is_none()))
             }
             Slot::Scoped { ledger, index, buffer, finish } => {
-                let started = ledger.borrow_mut().remove(*index);
-                let status = wait(started.request)?;
+                let mut started = ledger.borrow_mut().remove(*index);
+                let status = wait(&mut started)?;
                 // SAFETY: the operation has ended, and the request is used up.
                 Ok((unsafe { finish(*buffer, status) }, status.is_none()))
             }
@@ -206,7 +251,7 @@ impl<T> Drop for Request<'_, T> {
             && let Some(request) =
                 mem::replace(started, weft_comm::Request::DONE.into()).unreceive(self.comm)
         {
-            abandon(self.comm.runtime(), request, output);
+            abandon(&self.comm.inner, request, output);
         }
     }
 }
@@ -243,25 +288,48 @@ pub fn wait_all<'a, T>(requests: impl IntoIterator<Item = Request<'a, T>>) -> Re
 /// # Panics
 /// If the requests belong to different ranks of [`with_ranks`](crate::with_ranks).
 pub fn wait_any<T>(requests: &mut Vec<Request<'_, T>>) -> Option<(usize, Result<T>)> {
-    let runtime = runtime_of(requests)?;
-    let find = |all: Requests<'_>| requests.iter().position(|it| it.has_ended(&all));
-    let index = runtime.call("wait_any", || runtime.wait_until(find));
-    Some((index, requests.remove(index).wait()))
+    let (runtime, mut found) = (runtime_of(requests)?, None);
+    let report = |index, ()| found = Some(index);
+    _ = runtime.call("wait_any", || runtime.complete_any(WaitMode::Wait, List(requests), report));
+    found.map(|index| (index, requests.remove(index).wait()))
 }
 
-/// As [`wait_any`], but removes all that have ended by then. The places are those before removal.
+/// As [`wait_any`], but removes all that have ended by then. The indices are those before the removal.
 pub fn wait_some<T>(requests: &mut Vec<Request<'_, T>>) -> Vec<(usize, Result<T>)> {
     let Some(runtime) = runtime_of(requests) else { return Vec::new() };
-    // Requests that end as they start must not starve the others.
-    runtime.progress();
-    let find = |all: Requests<'_>| {
-        let any = requests.iter().any(|it| it.has_ended(&all));
-        any.then(|| requests.iter().map(|it| it.has_ended(&all)).collect::<Vec<_>>())
-    };
-    let ended = runtime.call("wait_some", || runtime.wait_until(find));
-    let mut flags = ended.iter();
-    let removed = requests.extract_if(.., |_| flags.next() == Some(&true));
-    (0..ended.len()).filter(|&index| ended[index]).zip(removed.map(Request::wait)).collect()
+    let mut ended = Vec::new();
+    let report = |index, ()| ended.push(index);
+    _ = runtime.call("wait_some", || runtime.complete_some(WaitMode::Wait, List(requests), report));
+    let (mut indices, mut wanted) = (0.., ended.iter().copied().peekable());
+    let removed = requests
+        .extract_if(.., |_| indices.next().is_some_and(|it| wanted.next_if_eq(&it).is_some()));
+    ended.iter().copied().zip(removed.map(Request::wait)).collect()
+}
+
+/// A list whose scan cannot fail, and collects nothing: a request's result is made outside the engine.
+struct List<'a, 'b, T>(&'a [Request<'b, T>]);
+
+impl<T> RequestList for List<'_, '_, T> {
+    type Completed = ();
+
+    #[inline]
+    fn scan(
+        &mut self,
+        all: Requests<'_>,
+        mut visit: impl FnMut(usize, RequestState<()>) -> bool,
+    ) -> Result<()> {
+        for (index, request) in self.0.iter().enumerate() {
+            let state = if request.has_ended(&all) {
+                RequestState::Complete(())
+            } else {
+                RequestState::Pending
+            };
+            if !visit(index, state) {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn runtime_of<'a, T>(requests: &[Request<'a, T>]) -> Option<&'a Runtime> {

@@ -63,8 +63,8 @@ impl Communicator {
         let value = body(&scope)?;
         let capacity = scope.ledger.borrow().capacity();
         for index in 0..capacity {
-            let Some(started) = scope.ledger.borrow_mut().try_remove(index) else { continue };
-            self.call("scope", || self.runtime().wait(started.request).result())?;
+            let Some(mut started) = scope.ledger.borrow_mut().try_remove(index) else { continue };
+            self.call("scope", || started.wait(self.runtime()).result())?;
         }
         Ok(value)
     }
@@ -79,7 +79,7 @@ impl<'env> Scope<'env> {
     ) -> Result<Request<'_, ()>> {
         // SAFETY: the borrow outlasts the scope, which outlasts the send.
         let started = self.comm.start_send(to.into(), &unsafe { data.lend() })?;
-        Ok(Request::scoped((self.comm, &self.ledger), "isend", started.into(), |_, _| ()))
+        Ok(Request::scoped((self.comm, &self.ledger), "isend", started, |_, _| ()))
     }
 
     /// Starts to receive into the start of `buffer`. The request gives back the part that is filled.

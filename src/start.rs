@@ -1,22 +1,25 @@
-//! Entering a job.
+//! Entering a job. This file has the Rust API's only global state.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use weft_comm::{Capacity, error};
-use weft_job::Job;
+use parking_lot::Mutex;
+use weft_comm::{Capacity, Runtime, error};
+use weft_job::{Instance, Job, Model, Opened};
 use weft_settings::Settings;
 
-use crate::{Comm, Error, Intercomm, Result};
+use crate::{Comm, Intercomm, Result};
 
-/// A process is in one job, whoever asks.
-static JOB: OnceLock<Result<Job>> = OnceLock::new();
+static INSTANCE: Mutex<Instance> = Mutex::new(Instance::new());
+
+/// How the first attempt to join ended. The world is never closed in Rust, so a process joins only once.
+static JOB: OnceLock<Result<&'static Job>> = OnceLock::new();
 
 static PARENTS: OnceLock<Option<Intercomm>> = OnceLock::new();
 
 thread_local! {
-    /// A subscriber that asks for the rank during the first [`init`] would wait for itself.
-    static IS_JOINING: Cell<bool> = const { Cell::new(false) };
+    /// A `tracing` subscriber that calls [`init`] while this thread holds the instance would wait for itself.
+    static HOLDS_INSTANCE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Joins the job that this process was started in, and returns the communicator of all its ranks.
@@ -28,29 +31,56 @@ thread_local! {
 /// weft's warnings are [`tracing`](https://docs.rs/tracing) events, and go to standard error unless
 /// the program has installed a subscriber before this call. A subscriber may call weft.
 pub fn init() -> Result<Comm> {
-    if IS_JOINING.get() {
+    static WORLD: OnceLock<Comm> = OnceLock::new();
+    if let Some(world) = WORLD.get() {
+        weft_log::deliver();
+        return Ok(world.clone());
+    }
+    let job = open(Model::World, "init")?;
+    Ok(WORLD.get_or_init(|| Comm::new(job.world.clone())).clone())
+}
+
+/// Opens the world or a session, for the function `call`.
+pub(crate) fn open(model: Model, call: &'static str) -> Result<&'static Job> {
+    with_instance(|instance| match JOB.get() {
+        None => JOB.get_or_init(|| instance.open(model, call).and_then(prepare)).clone(),
+        Some(Ok(_)) => instance.open(model, call).map(|opened| opened.job),
+        Some(Err(error)) => Err(error.clone()),
+    })
+}
+
+pub(crate) fn close_session() -> Result<()> {
+    with_instance(|instance| {
+        instance.close_session();
+        Ok(())
+    })
+}
+
+/// Whether `runtime` is that of the process's own job, and not of a rank of [`with_ranks`].
+pub(crate) fn is_of_the_process(runtime: &Arc<Runtime>) -> bool {
+    matches!(JOB.get(), Some(Ok(job)) if Arc::ptr_eq(job.runtime(), runtime))
+}
+
+fn with_instance<T>(work: impl FnOnce(&mut Instance) -> Result<T>) -> Result<T> {
+    if HOLDS_INSTANCE.replace(true) {
         return Err(error!(
             Other,
             "init is called from within itself: call it once it has returned"
         ));
     }
-    let job = JOB.get_or_init(join);
+    weft_log::defer();
+    let outcome = work(&mut INSTANCE.lock());
+    HOLDS_INSTANCE.set(false);
     weft_log::deliver();
-    static WORLD: OnceLock<Comm> = OnceLock::new();
-    let job = job.as_ref().map_err(Error::clone)?;
-    Ok(WORLD.get_or_init(|| Comm::new(job.world.clone())).clone())
+    outcome
 }
 
-fn join() -> Result<Job> {
-    weft_log::defer();
-    IS_JOINING.set(true);
-    let job = Job::join("init");
-    IS_JOINING.set(false);
-    let mut job = job?;
-    _ = PARENTS.set(job.parents.take().map(Intercomm::new));
+/// Sets up a job that has just been joined. Unlike C, Rust finalizes at exit whatever is still open.
+fn prepare(Opened { job, parents, .. }: Opened) -> Result<&'static Job> {
+    _ = PARENTS.set(parents.map(Intercomm::new));
     job.runtime().attach_buffer(Capacity::Automatic)?;
     job.runtime().expect_threads();
-    Job::finalize_at_exit(|| JOB.get()?.as_ref().ok()).map(|()| job)
+    Job::finalize_at_exit(|| JOB.get()?.as_ref().ok().copied()).map(|()| job)
 }
 
 /// Joins the job as [`init`] does. If it was [spawned](Comm::spawn), returns the intercommunicator to the

@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 
 use crate::abi::{Handle, SUCCESS};
 use crate::arguments::{Arg, Check};
-use crate::error::{ErrorTarget, call};
+use crate::call::call;
+use crate::error::ErrorTarget;
 
 /// The copy callback that copies the value.
 #[unsafe(no_mangle)]

@@ -32,7 +32,8 @@ mod entries {
     use crate::abi::{Characters, Handle, StatusRef, StoredHandle, StoredStatus, abi};
     use crate::arguments::{Arg, Check};
     use crate::call::collective::{construction, duplication, operation};
-    use crate::error::{ErrorTarget, call, unsupported, unsupported_extension};
+    use crate::call::{call, unsupported, unsupported_extension};
+    use crate::error::ErrorTarget;
     use crate::functions::collectives::Blocking;
     use crate::functions::one_sided::NoRequest;
     use crate::functions::type_constructors::Unit;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weft_core::{Buffer, Caller, Promise, Request, Result, SendDescriptor, error};
 
-use crate::{Comm, Runtime};
+use crate::{Comm, Runtime, Session};
 
 /// How many bytes buffered sends may hold at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl Comm {
 
     pub(crate) fn send_buffered(&self, send: SendDescriptor) -> Result<()> {
         let (runtime, len) = (Arc::clone(self.runtime()), send.data.len());
-        let nearer = [self.own_buffer().get(), self.session().map(|it| &it.send_buffer)];
+        let nearer = [self.own_buffer().get(), self.session().map(Session::send_buffer)];
         let attached = nearer.into_iter().flatten().find(|buffer| buffer.is_attached());
         let buffer = Arc::clone(attached.unwrap_or(&runtime.send_buffer));
 

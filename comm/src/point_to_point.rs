@@ -158,7 +158,9 @@ impl Comm {
     #[cold]
     #[inline(never)]
     fn recv_by_request(&self, data: Data, from: Rank, tag: Tag) -> Completion {
-        self.irecv(&data, from, tag).map_or_else(Completion::from, |it| self.worker().wait(it))
+        let started =
+            self.require_no_overlap(&data, from, tag).and_then(|()| self.irecv(&data, from, tag));
+        started.map_or_else(Completion::from, |it| self.worker().wait(it))
     }
 
     /// Sends and receives at the same time. Each peer is a rank and a tag.
@@ -170,7 +172,10 @@ impl Comm {
         from: (Rank, Tag),
     ) -> Completion {
         let start = || self.isend(outgoing, to.0, to.1, Mode::Standard);
-        match self.check_source(from.0, from.1).and_then(|()| start()) {
+        let checked = self
+            .check_source(from.0, from.1)
+            .and_then(|()| self.require_no_overlap(incoming, from.0, from.1));
+        match checked.and_then(|()| start()) {
             Ok(sending) => both(self.recv(incoming, from.0, from.1), self.worker().wait(sending)),
             Err(error) => error.into(),
         }
@@ -234,15 +239,15 @@ impl Comm {
     /// A send that can be started again and again.
     pub fn send_init(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Persistent> {
         self.send_descriptor(&data, to, tag, mode)?;
-        let comm = self.clone();
-        Ok(Persistent::new(move || comm.isend(&data, to, tag, mode)))
+        let (comm, check) = (self.clone(), self.send_check(&data, to, tag));
+        Ok(Persistent::new(move || comm.isend(&data, to, tag, mode)).with_buffer_check(check))
     }
 
     /// A receive that can be started again and again.
     pub fn recv_init(&self, data: Data, from: Rank, tag: Tag) -> Result<Persistent> {
         self.selector(from, tag, data.element())?;
-        let comm = self.clone();
-        Ok(Persistent::new(move || comm.irecv(&data, from, tag)))
+        let (comm, check) = (self.clone(), self.receive_check(&data, from, tag));
+        Ok(Persistent::new(move || comm.irecv(&data, from, tag)).with_buffer_check(check))
     }
 
     /// Describes the message that a receive would now get, if there is one.

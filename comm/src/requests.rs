@@ -4,24 +4,9 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use weft_core::{Completion, Engine, Promise, Request, Result, Status};
+use weft_core::{Completion, Engine, Promise, Request, Status};
 
-use crate::Runtime;
-
-/// An operation that can be started again each time that it has completed.
-pub struct Persistent(Box<dyn Fn() -> Result<Request> + Send + Sync>);
-
-impl Persistent {
-    pub(crate) fn new(start: impl Fn() -> Result<Request> + Send + Sync + 'static) -> Self {
-        Self(Box::new(start))
-    }
-
-    /// Starts it. The last start has completed.
-    #[inline]
-    pub fn start(&self) -> Result<Request> {
-        self.0()
-    }
-}
+use crate::{Comm, Runtime};
 
 /// A look at a runtime's requests, from which each wait and test over many is made.
 pub struct Requests<'a>(&'a mut Engine);
@@ -126,15 +111,32 @@ impl Runtime {
         self.worker.with(|engine| engine.detach(request));
     }
 
-    /// Lets `request` end unobserved, and keeps `owner` until it has.
+    /// As [`detach`](Self::detach), and keeps `owner`, which holds the operation's buffer, until the end.
     pub fn detach_with(&self, request: Request, owner: impl Send + 'static) {
+        self.detach(self.keeping(request, owner));
+    }
+
+    /// A request that completes as `request` does, and then drops `owner`.
+    fn keeping(&self, request: Request, owner: impl Send + 'static) -> Request {
         // If the runtime ends first, a peer may still be copying, so the owner must leak.
         let owner = std::mem::ManuallyDrop::new(owner);
         let worker = std::sync::Arc::clone(&self.worker);
-        self.detach(self.worker.spawn(async move {
+        self.worker.spawn(async move {
             let completion = worker.completion(request).await;
             drop(std::mem::ManuallyDrop::into_inner(owner));
             completion
-        }));
+        })
+    }
+}
+
+impl Comm {
+    /// As [`Runtime::detach_with`], for a send or a collective operation on this communicator. If the communicator
+    /// has a session, the end of that session waits for the operation.
+    pub fn detach_with(&self, request: Request, owner: impl Send + 'static) {
+        let runtime = self.runtime();
+        match self.session() {
+            Some(session) => session.await_at_the_end(runtime, runtime.keeping(request, owner)),
+            None => runtime.detach_with(request, owner),
+        }
     }
 }

@@ -15,6 +15,7 @@ use weft_settings::Settings;
 use weft_topology::{CpuLocation, HostMap, Locality};
 use weft_transport::EndpointInfo;
 
+use crate::buffer_check::ReceiveBlocks;
 use crate::buffered::SendBuffer;
 use crate::connections::RemoteProcesses;
 use crate::departures::Departures;
@@ -34,6 +35,7 @@ pub struct Runtime {
     /// Absent for a rank that shares its process with the others.
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: Arc<SendBuffer>,
+    pub(crate) receive_blocks: ReceiveBlocks,
     pub(crate) coll_config: Arc<CollConfig>,
     /// Where on its host the process is bound. It is read from hwloc when first needed.
     pub(crate) location: OnceLock<CpuLocation>,
@@ -79,6 +81,7 @@ impl Runtime {
             remote_processes: Mutex::default(),
             manager,
             send_buffer: Arc::default(),
+            receive_blocks: ReceiveBlocks::default(),
             coll_config: Arc::new(CollConfig { locality, algorithms }),
             location: OnceLock::new(),
             serial: AtomicU64::new(0),

@@ -12,12 +12,24 @@ use crate::context::{Contexts, hash};
 use crate::metadata::Metadata;
 use crate::{Bridge, Comm, Group, Runtime, SendBuffer};
 
-/// What the groups and communicators of one user of the runtime share. A clone is the same session.
+/// What the groups and communicators of one MPI session share. A clone is the same session.
 #[derive(Clone, Default)]
-pub struct Session {
-    pub(crate) send_buffer: Arc<SendBuffer>,
-    /// Sends that the program has let go of, and whose buffers are its own again at the end.
-    freed_sends: Arc<Mutex<Vec<Request>>>,
+pub struct Session(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    send_buffer: Arc<SendBuffer>,
+    /// The operations that the program has freed or dropped while they were active. They must complete before the
+    /// session ends, since the program may then reuse their buffers or exit.
+    freed: Mutex<Vec<Request>>,
+    /// Has one more reference for each [`SessionUse`].
+    uses: Arc<()>,
+}
+
+/// Marks a session as [in use](Session::is_in_use) for as long as it exists. Rust's communicators hold one, because
+/// the end of a session cannot take them from the program, as it takes C's handles.
+pub struct SessionUse {
+    _count: Arc<()>,
 }
 
 /// A set of processes that has a name.
@@ -30,45 +42,63 @@ pub enum ProcessSet {
 }
 
 impl Session {
-    /// The buffer of those of its communicators that have none of their own.
-    pub fn send_buffer(&self) -> &SendBuffer {
-        &self.send_buffer
+    /// The buffer for buffered sends on those of the session's communicators that have none of their own.
+    pub fn send_buffer(&self) -> &Arc<SendBuffer> {
+        &self.0.send_buffer
     }
 
-    /// As [`Runtime::detach`], for a request on one of its communicators.
+    /// The same processes as `group`, as a group of this session.
+    pub fn adopt(&self, group: &Group) -> Group {
+        Group::new(group.members().clone(), group.rank(), Some(self.clone()))
+    }
+
+    /// Marks the session as in use.
+    pub fn begin_use(&self) -> SessionUse {
+        SessionUse { _count: Arc::clone(&self.0.uses) }
+    }
+
+    /// Whether any [`SessionUse`] exists.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0.uses) > 1
+    }
+
+    /// As [`Runtime::detach`], for a request on one of the session's communicators. If it is a send, the end of
+    /// the session waits for it.
     pub fn detach(&self, runtime: &Runtime, request: Request) {
-        let mut sends = self.freed_sends.lock();
-        runtime.worker.with(|engine| {
-            if sends.len() == sends.capacity() {
-                sends.retain_mut(|send| engine.take(send).is_none());
-                // The next sweep then comes after as many sends as it has to look at.
-                let kept = sends.len();
-                sends.reserve(kept);
-            }
-            if engine.is_sending(&request) { sends.push(request) } else { engine.detach(request) }
-        });
+        match runtime.worker.with(|engine| engine.is_sending(&request)) {
+            true => self.await_at_the_end(runtime, request),
+            false => runtime.detach(request),
+        }
     }
 
-    /// Waits for its sends that were buffered or detached.
+    pub(crate) fn await_at_the_end(&self, runtime: &Runtime, request: Request) {
+        let mut freed = self.0.freed.lock();
+        if freed.len() == freed.capacity() {
+            runtime.worker.with(|engine| freed.retain_mut(|it| engine.take(it).is_none()));
+            // The next sweep then comes after as many requests as it has to look at.
+            let kept = freed.len();
+            freed.reserve(kept);
+        }
+        freed.push(request);
+    }
+
+    /// Waits for the session's sends that were buffered or detached.
     pub fn finish_sends(&self, runtime: &Runtime) -> Result<()> {
-        self.send_buffer.detach(runtime);
-        let sends = std::mem::take(&mut *self.freed_sends.lock());
-        sends
-            .into_iter()
-            .map(|send| runtime.wait(send).result().map(drop))
-            .fold(Ok(()), Result::and)
+        self.0.send_buffer.detach(runtime);
+        let freed = std::mem::take(&mut *self.0.freed.lock());
+        freed.into_iter().map(|it| runtime.wait(it).result().map(drop)).fold(Ok(()), Result::and)
     }
 }
 
 impl PartialEq for Session {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.send_buffer, &other.send_buffer)
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Session({:p})", self.send_buffer)
+        write!(f, "Session({:p})", self.0)
     }
 }
 

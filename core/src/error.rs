@@ -110,7 +110,6 @@ struct Details {
     message: String,
     /// The rank in the job, and the call.
     place: Option<(u32, &'static str)>,
-    code: Option<i32>,
     /// Kept until the error is reported to the program.
     truncated: Option<Truncated>,
 }
@@ -123,7 +122,6 @@ impl Error {
             class,
             message: message.to_string(),
             place: None,
-            code: None,
             truncated: None,
         }))
     }
@@ -167,20 +165,6 @@ impl Error {
     pub fn shortened(&self, most_bytes: usize) -> Self {
         let text = self.to_string();
         Self::new(self.class(), &text[..text.floor_char_boundary(most_bytes)])
-    }
-
-    /// Gives it a `code` of the program's own, which one of its callbacks has returned.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_code(mut self, code: i32) -> Self {
-        self.0.code = Some(code);
-        self
-    }
-
-    /// What [`with_code`](Self::with_code) set.
-    #[doc(hidden)]
-    pub fn code(&self) -> Option<i32> {
-        self.0.code
     }
 
     /// What [`at`](Self::at) set.

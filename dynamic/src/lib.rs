@@ -8,6 +8,7 @@
 
 mod disconnect;
 mod handshake;
+mod info;
 mod names;
 mod port;
 mod socket;
@@ -28,6 +29,7 @@ pub use weft_launcher::{Hosts, Program};
 
 pub use self::disconnect::disconnect;
 use self::handshake::handshake;
+pub use self::info::with_info;
 use self::names::Publication;
 pub use self::names::{lookup, publish, unpublish};
 use self::port::{Listener, PortAddress};

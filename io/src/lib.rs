@@ -14,6 +14,7 @@ mod errors;
 mod file_system;
 mod hints;
 mod independent;
+mod info;
 mod memory;
 mod mode;
 mod pending;

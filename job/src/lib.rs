@@ -6,6 +6,7 @@
 mod exit;
 mod finalize;
 mod in_process;
+mod instance;
 mod managed;
 mod monitored_rank;
 mod nics;
@@ -19,6 +20,7 @@ use weft_core::{Error, Members, Rank, Result, Worker, error, sim};
 use weft_settings::Settings;
 use weft_topology::HostMap;
 
+pub use self::instance::{Instance, Model, Opened};
 pub use self::managed::Member;
 use weft_comm::hooks::Hooks;
 use weft_comm::{Comm, Contexts, JobIdentity, Runtime};
@@ -37,6 +39,7 @@ pub struct Job {
     /// from here.
     pub parents: Option<Comm>,
     recorder: Option<Arc<Recorder>>,
+    pid: u32,
 }
 
 impl Job {
@@ -61,6 +64,7 @@ impl Job {
             alone: Comm::with_members(&runtime, Contexts::ALONE, Members::range(rank..rank + 1)),
             parents: None,
             recorder,
+            pid: std::process::id(),
         })
     }
 
@@ -79,6 +83,11 @@ impl Job {
         });
         let identity = JobIdentity { sends_empty_data, ..JobIdentity::default() };
         Self::new(worker, (identity, process.rank), None, hosts, settings.clone())
+    }
+
+    /// Whether the caller is a forked copy of the rank, which is no part of the job.
+    pub fn is_forked(&self) -> bool {
+        self.pid != std::process::id()
     }
 
     /// This process's runtime.

@@ -56,7 +56,7 @@ impl<'a, T: Element> Plan<'a, T> {
         let Self { comm, call, operation, mut buffer, result_len, .. } = self;
         // SAFETY: it only gets shorter. The data stays untouched, in what is now spare capacity.
         unsafe { buffer.set_len(result_len) };
-        let started = comm.call(call, || operation.start())?;
+        let started = comm.call(call, || operation.start_once())?;
         Ok(Request::owning(comm, call, started, buffer, |result, _| result.shrink_to_fit()))
     }
 

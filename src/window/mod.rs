@@ -13,7 +13,7 @@ use std::{fmt, ptr, slice};
 
 use parking_lot::Mutex;
 use weft_comm::datatype::Stripe;
-use weft_comm::error;
+use weft_comm::{ObjectHints, error};
 pub use weft_rma::Lock;
 use weft_rma::{self as window, EpochKind, WindowMemory};
 
@@ -22,7 +22,7 @@ pub use self::locks::Locks;
 use crate::address::narrow_rank;
 use crate::derived::Hash;
 use crate::element::message_bytes;
-use crate::{Comm, Communicator, Element, Error, Group, Result};
+use crate::{Comm, Communicator, Element, Error, Group, Info, Result};
 
 /// Elements on each rank, which the others read and write without its help.
 ///
@@ -58,6 +58,7 @@ pub struct Window<T: Element> {
     comm: Communicator,
     /// The end of the latest epoch that this rank has left early.
     closing: weft_comm::Request,
+    hints: ObjectHints,
 }
 
 /// Keeps a window and its memory for as long as another rank may reach them.
@@ -142,7 +143,12 @@ impl Comm {
         let comm = Communicator::new(inner.comm().clone());
         let parts = ManuallyDrop::new(Parts { inner, vectors: Mutex::new(vectors) });
         let owner = Arc::new(Owner { parts, is_exposed: AtomicBool::new(false) });
-        Ok(Window { owner, comm, closing: weft_comm::Request::DONE })
+        Ok(Window {
+            owner,
+            comm,
+            closing: weft_comm::Request::DONE,
+            hints: ObjectHints::of_window(),
+        })
     }
 }
 
@@ -184,6 +190,25 @@ impl<T: Element> Window<T> {
         self.require_sole_use("detach")?;
         self.comm.call("detach", || self.inner().detach(ptr::without_provenance(address)))?;
         Ok(self.owner.parts.vectors.lock().remove(&address).expect("it was attached"))
+    }
+
+    /// Gives hints, under the standard's keys for windows. They are kept, and change nothing.
+    ///
+    /// ```
+    /// # weft::with_ranks(2, |world| {
+    /// let window = world.window::<f64>(8)?;
+    /// window.set_info(&weft::Info::new().with("no_locks", true));
+    /// assert_eq!(window.info().get("no_locks"), Some("true"));
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn set_info(&self, info: &Info) {
+        self.hints.set(&info.0);
+    }
+
+    /// Every hint of the window, with its current value.
+    pub fn info(&self) -> Info {
+        Info(self.hints.get())
     }
 
     /// An epoch of all ranks, in which each may access any. All accesses are complete when it returns.
@@ -233,7 +258,7 @@ impl<T: Element> Window<T> {
         body: impl FnOnce(&'env window::Window, &'env Communicator) -> Result<R>,
     ) -> Result<R> {
         self.require_sole_use(call)?;
-        let Self { owner, comm, closing } = self;
+        let Self { owner, comm, closing, .. } = self;
         owner.is_exposed.store(true, Release);
         comm.wait_for(call, owner.parts.inner.open(&party))?;
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&owner.parts.inner, comm)));

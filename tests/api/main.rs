@@ -1,5 +1,6 @@
 //! The Rust API, as its users call it.
 
+mod buffer_checks;
 mod collective_errors;
 mod collectives;
 mod communicators;
@@ -8,6 +9,8 @@ mod dropped_requests;
 mod failed_epochs;
 mod file_errors;
 mod files;
+mod info;
 mod point_to_point;
 mod racing_accesses;
+mod sessions;
 mod windows;

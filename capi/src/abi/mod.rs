@@ -4,6 +4,7 @@
 
 mod fortran;
 mod handle;
+mod number;
 mod status;
 
 use std::cell::UnsafeCell;
@@ -12,7 +13,7 @@ use std::ops::Deref;
 
 pub use fortran::{Characters, Language};
 pub use handle::{Handle, HandlePtr, HandleSlice, StoredHandle, is_narrow};
-use status::StatusLayout;
+pub use number::{Number, NumberType};
 pub use status::{StatusRef, StoredStatus};
 
 /// The same in every ABI.
@@ -38,6 +39,17 @@ pub struct Family {
     pub longest_info_key: usize,
     /// How much larger the keys of predefined attributes are in Fortran.
     pub fortran_key_offset: c_int,
+}
+
+/// Where the parts of a status are, counted in `int`s.
+#[derive(Clone, Copy)]
+struct StatusLayout {
+    words: usize,
+    /// `MPI_TAG` and `MPI_ERROR` follow it.
+    source: usize,
+    /// The low half of the count of bytes, and then the rest above a bit that means cancelled. Programs built for
+    /// MPICH may read these.
+    received: usize,
 }
 
 /// In the order of the columns of `table/constants.txt`.

@@ -5,18 +5,7 @@ use std::ptr::NonNull;
 
 use weft_comm::Length;
 
-use super::abi;
-
-/// Where the parts of a status are, counted in `int`s.
-#[derive(Clone, Copy)]
-pub(super) struct StatusLayout {
-    pub words: usize,
-    /// `MPI_TAG` and `MPI_ERROR` follow it.
-    pub source: usize,
-    /// The low half of the count of bytes, and then the rest above a bit that means cancelled. Programs built for
-    /// MPICH may read these.
-    pub received: usize,
-}
+use super::{StatusLayout, abi};
 
 /// Room for a status of any ABI. One of the program's may be shorter.
 #[derive(Default)]

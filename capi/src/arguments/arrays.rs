@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use weft_comm::{Class, Rank, Result};
 
-use super::{Arg, Check, Number};
-use crate::abi::{Handle, HandleSlice, StoredHandle, abi};
+use super::{Arg, Check};
+use crate::abi::{Handle, HandleSlice, Number, StoredHandle, abi};
 
 /// An array that the program has filled.
 #[derive(Clone, Copy)]

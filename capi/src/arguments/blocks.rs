@@ -6,8 +6,8 @@ use std::ffi::c_void;
 use weft_comm::{Blocks, Class, Data, Datatype, Op, Result, Sizes, error};
 
 use super::buffers::Pointer;
-use super::{Arg, Array, Check, Number};
-use crate::abi::{Handle, StoredHandle, abi};
+use super::{Arg, Array, Check};
+use crate::abi::{Handle, Number, StoredHandle, abi};
 use crate::objects::sections;
 
 /// An address, a count and a type: one block, or the first of several equal ones.

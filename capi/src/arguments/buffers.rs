@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 
 use weft_comm::{Buffer, Capacity, Class, Data, Datatype, Result};
 
-use super::{Arg, Check, Number, Out};
-use crate::abi::{Handle, abi};
+use super::{Arg, Check, Out};
+use crate::abi::{Handle, Number, abi};
 use crate::objects::sections;
 
 /// `void *`, with or without `const`.

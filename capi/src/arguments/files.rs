@@ -10,8 +10,8 @@ use std::sync::Arc;
 use weft_comm::{Class, Data, Result};
 use weft_io::{IoDirection, Whence};
 
-use super::{Arg, Check, Number, Out};
-use crate::abi::{Handle, Language, abi};
+use super::{Arg, Check, Out};
+use crate::abi::{Handle, Language, Number, abi};
 use crate::error::handlers::Errhandler;
 use crate::handles::HandleKind;
 use crate::objects::File;

@@ -5,9 +5,9 @@ use std::ffi::{c_char, c_int, c_void};
 use weft_comm::{Class, Result};
 use weft_dynamic::Program;
 
-use super::{Arg, AtRoot, AttributeOut, Check, Number};
+use super::{Arg, AtRoot, AttributeOut, Check};
 use crate::abi::Language::Fortran;
-use crate::abi::{Characters, Handle, StoredHandle, abi};
+use crate::abi::{Characters, Handle, Number, StoredHandle, abi};
 use crate::error::handlers;
 use crate::handles::{HandleKind, numbering};
 use crate::objects::attributes::{self, AttributeValue, Convention};

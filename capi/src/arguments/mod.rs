@@ -32,7 +32,7 @@ pub use self::attributes::AttributeOut;
 pub use self::blocks::{PeerBlocks, Reduction, UniformBlocks, times};
 pub use self::buffers::{LogicalOut, Packed};
 pub use self::files::FileData;
-pub use self::numbers::{Number, thread_levels};
+pub use self::numbers::thread_levels;
 pub use self::objects::{BridgeIn, HandleInOut, MessageIn, MessageOut, RemoteGroup, TypeHandle};
 pub use self::outputs::{CountOut, Flag, HandleOut, Indices, Out};
 pub use self::processes::AtRoot;
@@ -40,7 +40,7 @@ pub use self::requests::{PersistentOut, RequestOut};
 pub use self::statuses::{StatusOut, Statuses};
 pub use self::texts::{StringBuffer, TextOut};
 pub use self::windows::{Operand, RmaWindow, Swap};
-use crate::abi::abi;
+use crate::error::invalid_handle;
 
 /// The checks.
 pub struct Check;
@@ -89,11 +89,7 @@ impl Arg<usize> {
     /// Refuses a handle of type `c_type`, by name if it has one.
     #[cold]
     pub fn refuse_handle(self, class: Class, c_type: &str, advice: &str) -> Error {
-        let unnamed = |handle| format!("{handle:#x}, which names no {c_type}");
-        let describe = |handle: usize| {
-            abi().names_of(c_type, handle as i64).next().map_or_else(|| unnamed(handle), Into::into)
-        };
-        self.map(describe).refuse(class, advice)
+        invalid_handle(self.name, self.value, class, c_type, advice)
     }
 }
 

@@ -1,45 +1,13 @@
 //! Ranks, tags, sizes and codes. Whether a rank is in its communicator is the layer below's to say.
 
 use std::ffi::c_int;
-use std::fmt::Display;
 
 use weft_comm::datatype::Order;
 use weft_comm::{ANY_SOURCE, ANY_TAG, Class, PROC_NULL, Rank, Result, Root, Tag};
 
 use super::{Arg, Check};
-use crate::abi::{SUCCESS, abi};
+use crate::abi::{Number, SUCCESS, abi};
 use crate::error::codes::Code;
-use crate::objects::datatypes::Contents;
-
-/// `int`, `MPI_Aint` or `MPI_Count`.
-pub trait Number: Copy + Display + TryFrom<usize> + Send + Sync + 'static {
-    fn wide(self) -> i64;
-    fn wrapping(value: i64) -> Self;
-    /// Where a datatype's contents keep arguments of this type.
-    fn list_in(contents: &mut Contents) -> &mut Vec<Self>;
-}
-
-macro_rules! numbers {
-    ($($T:ty => $list:ident),*) => {$(
-        impl Number for $T {
-            #[inline(always)]
-            fn wide(self) -> i64 {
-                self as i64
-            }
-
-            #[inline(always)]
-            fn wrapping(value: i64) -> Self {
-                value as Self
-            }
-
-            fn list_in(contents: &mut Contents) -> &mut Vec<Self> {
-                &mut contents.$list
-            }
-        }
-    )*};
-}
-
-numbers!(c_int => integers, isize => addresses, i64 => large_counts);
 
 impl<N: Number> Arg<N> {
     #[inline(always)]

@@ -3,18 +3,19 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use weft_comm::{Class, Datatype, Error, Group, Message, Rank, Result, Tag, error};
+use weft_comm::{Class, Datatype, Error, Group, Info, Message, Rank, Result, Tag, error};
 
 use super::{Arg, Check, HandleOut};
 use crate::abi::{Handle, HandlePtr, StoredHandle, abi};
 use crate::error::handlers::Errhandler;
 use crate::handles::{Borrowed, HandleKind, predefined};
 use crate::objects::datatypes::{self, TypeDefinition, TypeMetadata};
-use crate::objects::info::{self, Hints, Info};
+use crate::objects::info::{INFOS, InfoObject};
 use crate::objects::messages::{self, ProbedMessage};
 use crate::objects::operations::Operation;
 use crate::objects::{Communicator, Session, groups};
 use crate::process;
+use crate::process::environment::INFO_ENV;
 
 /// The program's variable that holds the handle of an object that exists.
 pub struct HandleInOut {
@@ -128,16 +129,19 @@ impl Check {
         unsafe { Self::handle_inout(op, Self::op) }
     }
 
-    pub fn info(info: Arg<Handle>) -> Result<Info> {
-        info.find(info::find, Class::Info, "MPI_Info")
+    pub fn info(info: Arg<Handle>) -> Result<InfoObject> {
+        let find = |handle| {
+            if handle == abi().INFO_ENV { Some(INFO_ENV.clone()) } else { INFOS.get(handle) }
+        };
+        info.find(find, Class::Info, "MPI_Info")
     }
 
-    pub fn info_or_null(info: Arg<Handle>) -> Result<Option<Info>> {
+    pub fn info_or_null(info: Arg<Handle>) -> Result<Option<InfoObject>> {
         (info.value.word() != abi().INFO_NULL).then(|| Self::info(info)).transpose()
     }
 
     /// What an info object, which may be null, holds now.
-    pub fn hints(info: Arg<Handle>) -> Result<Hints> {
+    pub fn hints(info: Arg<Handle>) -> Result<Info> {
         Ok(Self::info_or_null(info)?.map(|info| info.lock().clone()).unwrap_or_default())
     }
 

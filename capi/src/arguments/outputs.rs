@@ -3,10 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
-use weft_comm::{Result, error};
+use weft_comm::{Info, Result, error};
 
-use super::{Arg, Check, Number};
-use crate::abi::{HandlePtr, StoredHandle, abi};
+use super::{Arg, Check};
+use crate::abi::{HandlePtr, Number, StoredHandle, abi};
+use crate::objects::info;
 
 /// A variable of the program's, which need hold no value yet.
 pub struct Out<T>(NonNull<T>);
@@ -39,6 +40,11 @@ impl HandleOut {
     #[inline(always)]
     pub fn set(&self, handle: usize) {
         self.0.set(handle);
+    }
+
+    /// Gives the program a new info object, with the entries of `info` that fit the ABI's limits.
+    pub fn set_info(&self, info: &Info) -> Result<()> {
+        info::insert(info::within_limits(info)).map(|handle| self.set(handle))
     }
 }
 

@@ -6,12 +6,11 @@ use std::num::NonZero;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 
-use weft_comm::{Class, Result, error};
-use weft_dynamic::{Hosts, Program};
+use weft_comm::{Class, Info, Result};
+use weft_dynamic::Program;
 
 use super::{Arg, ArrayOut, Check};
 use crate::abi::{Handle, StoredHandle};
-use crate::objects::info::Hints;
 
 pub type AtRoot<'a, T> = Box<dyn FnOnce() -> Result<T> + 'a>;
 
@@ -59,26 +58,16 @@ impl Check {
         let args = args.map(|start| os_str(unsafe { CStr::from_ptr(start) }));
         let count = u32::try_from(ranks.value).ok().and_then(NonZero::new);
         let hints = Self::hints(info)?;
-        let hint = |key| hints.get(key).map(os_str);
-        let hosts = match (hint(c"host"), hint(c"hostfile")) {
-            (Some(list), _) => Some(list.to_string_lossy().parse()),
-            (None, file) => file.map(|file| Hosts::read(file.as_ref())),
-        };
-        Ok(Program {
-            ranks: Some(
-                count.ok_or_else(|| ranks.refuse(Class::Arg, "spawn at least one process"))?,
-            ),
-            hosts: hosts.transpose().map_err(|why| error!(Spawn, "{why}"))?,
-            directory: hint(c"wdir").map(Into::into),
-            search_path: hint(c"path"),
-            ..Program::new(os_str(unsafe { Self::text(name) }?), args)
-        })
+        let ranks =
+            Some(count.ok_or_else(|| ranks.refuse(Class::Arg, "spawn at least one process"))?);
+        let program = Program { ranks, ..Program::new(os_str(unsafe { Self::text(name) }?), args) };
+        weft_dynamic::with_info(program, &hints)
     }
 
     pub unsafe fn roots_port<'a>(
         name: Arg<*const c_char>,
         info: Arg<Handle>,
-    ) -> Result<AtRoot<'a, (String, Hints)>> {
+    ) -> Result<AtRoot<'a, (String, Info)>> {
         Ok(Box::new(move || {
             Ok((unsafe { Self::text(name) }?.to_string_lossy().into(), Self::hints(info)?))
         }))

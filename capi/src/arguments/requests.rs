@@ -2,14 +2,13 @@
 
 use std::ffi::c_int;
 
-use weft_comm::{Partitions, Persistent, Request, Result};
+use weft_comm::{BufferCheck, Persistent, Request, Result};
 
 use super::{Arg, Check, HandleOut};
 use crate::abi::{Handle, HandlePtr, HandleSlice, StoredHandle};
 use crate::error::ErrorTarget;
 use crate::objects::generalized::GrequestCallbacks;
-use crate::objects::loans::Loan;
-use crate::objects::requests::{self, Detail};
+use crate::objects::requests;
 use crate::process;
 
 /// Where a new request goes.
@@ -25,36 +24,18 @@ impl RequestOut {
         requests::insert(request, error_target).map(|handle| self.0.set(handle))
     }
 
-    /// As [`set`](Self::set), for an operation that is checked, and that `start` starts.
-    #[cold]
+    /// As [`set`](Self::set), for a send or a receive that may come with a check of its buffer.
     pub fn set_checked(
         self,
-        mut loan: Loan,
-        start: &dyn Fn() -> Result<Request>,
+        (request, check): (Request, Option<BufferCheck>),
         error_target: ErrorTarget,
     ) -> Result<()> {
-        loan.begin()?;
-        requests::insert_checked(start()?, loan, error_target).map(|handle| self.0.set(handle))
+        let Some(check) = check else { return self.set(request, error_target) };
+        requests::insert_checked(request, check, error_target).map(|handle| self.0.set(handle))
     }
 
-    /// There is a `loan` if it is a send or a receive that is checked.
-    pub fn set_persistent(
-        self,
-        persistent: Persistent,
-        loan: Option<Loan>,
-        error_target: ErrorTarget,
-    ) -> Result<()> {
-        requests::insert_persistent(persistent, loan.map(Detail::Loan), error_target)
-            .map(|handle| self.0.set(handle))
-    }
-
-    pub fn set_partitioned(
-        self,
-        (persistent, partitions): (Persistent, Partitions),
-        error_target: ErrorTarget,
-    ) -> Result<()> {
-        requests::insert_persistent(persistent, Some(Detail::Partitions(partitions)), error_target)
-            .map(|handle| self.0.set(handle))
+    pub fn set_persistent(self, persistent: Persistent, error_target: ErrorTarget) -> Result<()> {
+        requests::insert_persistent(persistent, error_target).map(|handle| self.0.set(handle))
     }
 
     pub fn set_generalized(self, callbacks: GrequestCallbacks) -> Result<()> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use weft_comm::{Builtin, Class, Data, Error, Result, error};
 use weft_rma::{Lock, TargetBuffer};
 
-use super::{Arg, Check, HandleInOut, HandleOut, Number};
-use crate::abi::{Handle, StoredHandle, abi};
+use super::{Arg, Check, HandleInOut, HandleOut};
+use crate::abi::{Handle, Number, StoredHandle, abi};
 use crate::error::handlers::Errhandler;
 use crate::handles::{Borrowed, HandleKind};
 use crate::objects::Window;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use parking_lot::Mutex;
-use weft_comm::{Class, Error};
+use weft_comm::Class;
 
 use super::user_codes;
 use crate::abi::abi;
@@ -60,13 +60,10 @@ pub fn issue(class: Class, message: &str) -> c_int {
     class | (slot as c_int + 1) << CLASS_BITS
 }
 
-/// The error of a call whose callback has returned `code`. It has that code's class, and a code that the program
-/// added reaches the program as it is.
-pub fn error_for(code: c_int, words: impl std::fmt::Display) -> Error {
+/// The class of `code`. A class that the program added counts as [`Class::Other`].
+pub fn class_of(code: c_int) -> Class {
     let name = Code::find(code).and_then(|it| class_name(it.class));
-    let class = Class::ALL.iter().find(|class| Some(class.name()) == name);
-    let error = Error::new(*class.unwrap_or(&Class::Other), words);
-    if user_codes::find(code).is_some() { error.with_code(code) } else { error }
+    Class::ALL.iter().copied().find(|class| Some(class.name()) == name).unwrap_or(Class::Other)
 }
 
 impl Code {

@@ -8,10 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::ErrorTarget;
-use super::codes::Code;
-use crate::abi::{Language, SUCCESS, StoredHandle, abi};
+use crate::abi::{Language, StoredHandle, abi};
 use crate::handles::{HandleKind, numbering};
-use crate::process;
 
 /// A program's handler, which takes the address of a handle and that of a code.
 pub type HandlerFn = unsafe extern "C" fn(*mut std::ffi::c_void, *mut c_int, ...);
@@ -125,6 +123,26 @@ impl Errhandler {
         });
     }
 
+    /// Calls the handler for the object that has `handle`, which the handler may free. Returns the code as the
+    /// handler leaves it, or `None` if the handler is fatal.
+    pub fn run(self, handle: usize, mut code: c_int) -> Option<c_int> {
+        if self == Self::returning() {
+            return Some(code);
+        }
+        let (callback, object_kind) = self.with_entry(|made| (made.callback, made.object_kind))?;
+        let (mut narrow, mut wide) = (StoredHandle::new(handle), handle);
+        let mut number = numbering::to_number(object_kind, handle);
+        let handle = match callback.language {
+            Language::Fortran => (&raw mut number).cast(),
+            // A file's handle is a pointer in every ABI.
+            Language::C if object_kind == HandleKind::File => (&raw mut wide).cast(),
+            Language::C => (&raw mut narrow).cast(),
+        };
+        // SAFETY: the program gave this function as a handler for this kind of object.
+        unsafe { (callback.function)(handle, &raw mut code) };
+        Some(code)
+    }
+
     fn with_entry<R>(self, work: impl FnOnce(&mut UserHandler) -> R) -> Option<R> {
         let number = HandleKind::Errhandler.index(self.0);
         USER_HANDLERS
@@ -144,32 +162,4 @@ pub fn note_set_on(handle: usize) {
 /// `MPI_COMM_SELF`, and most programs still set a handler only on the world.
 pub fn default_comm() -> usize {
     if SELF_HAS_A_HANDLER.load(Relaxed) { abi().COMM_SELF } else { abi().COMM_WORLD }
-}
-
-/// Calls a handler with the handle of its object, which it may free, and returns the code as the handler
-/// leaves it. With no handler, as before `MPI_Init`, every error is fatal.
-pub fn invoke(errhandler: Option<BoundErrhandler>, mut code: c_int, message: &str) -> c_int {
-    if let Some((handler, handle)) = errhandler {
-        if handler.0 == abi().ERRORS_RETURN {
-            return code;
-        }
-        if let Some((callback, object_kind)) =
-            handler.with_entry(|made| (made.callback, made.object_kind))
-        {
-            let (mut narrow, mut wide) = (StoredHandle::new(handle), handle);
-            let mut number = numbering::to_number(object_kind, handle);
-            let handle = match callback.language {
-                Language::Fortran => (&raw mut number).cast(),
-                // A file's handle is a pointer in every ABI.
-                Language::C if object_kind == HandleKind::File => (&raw mut wide).cast(),
-                Language::C => (&raw mut narrow).cast(),
-            };
-            // SAFETY: the program gave this function as a handler for this kind of object.
-            unsafe { (callback.function)(handle, &raw mut code) };
-            return code;
-        }
-    }
-    let class = Code::find(code).map(|code| code.class).filter(|&class| class != SUCCESS);
-    process::runtime().iter().for_each(|runtime| runtime.yield_to_a_death());
-    process::abort(class.unwrap_or(abi().ERR_UNKNOWN), message)
 }

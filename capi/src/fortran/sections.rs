@@ -9,9 +9,8 @@ use std::ffi::{c_int, c_void};
 use weft_comm::{Datatype, Error, Result, error};
 
 use super::descriptor;
-use crate::abi::{SUCCESS, abi};
-use crate::arguments::Number;
-use crate::error::replace_next;
+use crate::abi::{Number, SUCCESS, abi};
+use crate::call::replace_next_error;
 use crate::handles::{HandleKind, numbering};
 use crate::objects::datatypes::{self, Contents, TypeDefinition};
 use crate::objects::requests;
@@ -136,7 +135,7 @@ impl Sections {
     pub unsafe fn finish(self, code: c_int, request: *const c_int) -> c_int {
         let Some(substitutes) = self.0 else { return code };
         let Substitutes { datatypes, mut copies, .. } = *substitutes;
-        replace_next(None);
+        replace_next_error(None);
         sections::end_call();
         datatypes.into_iter().for_each(|handle| _ = datatypes::free(handle));
         if code == SUCCESS && !request.is_null() && !copies.is_empty() {
@@ -201,5 +200,5 @@ fn committed(number: c_int) -> Option<Datatype> {
 }
 
 fn refuse(name: &str, error: Error) {
-    replace_next(Some(sections::of_argument(name, error)));
+    replace_next_error(Some(sections::of_argument(name, error)));
 }

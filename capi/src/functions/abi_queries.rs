@@ -2,11 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use weft_comm::{Class, Error, Predefined, Result, error};
+use weft_comm::{Class, Error, Info, Predefined, Result, error};
 
 use crate::abi::abi;
 use crate::arguments::{Arg, Flag, HandleOut, LogicalOut, Out};
-use crate::objects::info::{Hints, Info};
+use crate::objects::info::InfoObject;
 
 pub fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
     // Only the standard ABI has a version.
@@ -17,7 +17,7 @@ pub fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
 
 pub fn abi_get_info(info: HandleOut) -> Result<()> {
     use Predefined::{Aint, Count, Offset};
-    Hints::of([Aint, Count, Offset].map(size_entry)).new_handle().map(|handle| info.set(handle))
+    info.set_info(&Info::from_iter([Aint, Count, Offset].map(size_entry)))
 }
 
 pub fn abi_get_fortran_info(info: HandleOut) -> Result<()> {
@@ -28,10 +28,10 @@ pub fn abi_get_fortran_info(info: HandleOut) -> Result<()> {
         |it: &&Predefined| it.name().ends_with(char::is_numeric) || **it == DoubleComplex;
     let supported =
         Predefined::ALL.iter().filter(is_optional).map(|it| (key(*it, "supported"), "true".into()));
-    Hints::of(sizes.into_iter().chain(supported)).new_handle().map(|handle| info.set(handle))
+    info.set_info(&Info::from_iter(sizes.into_iter().chain(supported)))
 }
 
-pub fn abi_set_fortran_info(_: Info) -> Result<()> {
+pub fn abi_set_fortran_info(_: InfoObject) -> Result<()> {
     Err(already_set("MPI_Abi_get_fortran_info"))
 }
 

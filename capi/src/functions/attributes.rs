@@ -6,7 +6,7 @@ use weft_comm::{MAX_TAG, Result};
 
 use crate::abi::abi;
 use crate::arguments::{Arg, AttributeOut, Flag, Out, TypeHandle};
-use crate::error::user_codes;
+use crate::error::{Failure, user_codes};
 use crate::handles::{Borrowed, HandleKind};
 use crate::objects::attributes::{AttributeCallbacks, AttributeValue, HasAttributes, Keyval, Word};
 use crate::objects::datatypes::TypeMetadata;
@@ -64,11 +64,15 @@ pub fn free_keyval(
     Keyval::free(object_kind, key.get()).map(|()| variable.set(abi().KEYVAL_INVALID))
 }
 
-pub fn set_attr(object: impl AttributeOwner, key: c_int, value: AttributeValue) -> Result<()> {
+pub fn set_attr(
+    object: impl AttributeOwner,
+    key: c_int,
+    value: AttributeValue,
+) -> Result<(), Failure> {
     object.with(|object| object.set_attribute(key, value))
 }
 
-pub fn delete_attr(object: impl AttributeOwner, key: c_int) -> Result<()> {
+pub fn delete_attr(object: impl AttributeOwner, key: c_int) -> Result<(), Failure> {
     object.with(|object| object.delete_attribute(key))
 }
 

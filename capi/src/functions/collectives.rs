@@ -2,8 +2,9 @@
 
 use weft_comm::{BlockBounds, Blocks, Builtin, Call, Collective, Data, Op, Outgoing, Result, Root};
 
+use crate::abi::Number;
 use crate::arguments::{
-    Arg, Array, Number, PeerBlocks, PersistentOut, Reduction, RequestOut, UniformBlocks, times,
+    Arg, Array, PeerBlocks, PersistentOut, Reduction, RequestOut, UniformBlocks, times,
 };
 use crate::objects::Communicator;
 
@@ -30,7 +31,7 @@ impl Form for RequestOut {
 
 impl Form for PersistentOut {
     fn perform(self, call: Call<'_, impl Collective>, comm: &Communicator) -> Result<()> {
-        self.0.set_persistent(call.persist(), None, comm.error_target())
+        self.0.set_persistent(call.persist(), comm.error_target())
     }
 }
 

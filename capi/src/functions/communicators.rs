@@ -1,10 +1,10 @@
 //! Communicators.
 
 use std::cell::OnceCell;
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 
 use weft_comm::{
-    Bridge, Class, Comm, Group, Level, ProcessSet, Rank, Request, Result, Sharing, Tag,
+    Bridge, Class, Comm, Group, Info, Level, ProcessSet, Rank, Request, Result, Sharing, Tag,
 };
 
 use super::groups::{self, c_similarity};
@@ -14,18 +14,9 @@ use crate::error::{ErrorTarget, Failure};
 use crate::handles::Borrowed;
 use crate::objects::Communicator;
 use crate::objects::attributes::HasAttributes;
-use crate::objects::info::{Hints, Info, MEMORY_KINDS};
+use crate::objects::info::InfoObject;
 
-const RESOURCE_KEY: &CStr = c"mpi_hw_resource_type";
-
-/// The hints that a communicator keeps. They change nothing, since weft is as fast without.
-const ASSERTIONS: [&CStr; 5] = [
-    c"mpi_assert_no_any_tag",
-    c"mpi_assert_no_any_source",
-    c"mpi_assert_exact_length",
-    c"mpi_assert_allow_overtaking",
-    c"mpi_assert_strict_persistent_collective_ordering",
-];
+const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
 pub fn comm_rank(comm: &Communicator, rank: Out<c_int>) -> Result<()> {
     rank.set(comm.rank().cast_signed());
@@ -48,7 +39,7 @@ pub fn comm_compare(ours: &Communicator, theirs: &Communicator, result: Out<c_in
 
 /// Gives the program `child`, which was made from `parent`, or a null handle.
 pub fn give(parent: &Communicator, child: Option<Comm>, new: &HandleOut) -> Result<()> {
-    let child = child.map(|child| parent.adopt(child)).transpose()?;
+    let child = child.map(|child| parent.insert_child(child)).transpose()?;
     new.set(child.map_or(abi().COMM_NULL, |child| child.handle));
     Ok(())
 }
@@ -58,35 +49,35 @@ pub fn require_output(made: &mut Option<Comm>, new: Result<HandleOut>) -> Result
     new.map_err(|error| made.take().into_iter().fold(error, |error, comm| comm.abandon(error)))
 }
 
-pub fn comm_dup(comm: &Communicator, new: HandleOut) -> Result<()> {
-    comm_dup_with_info(comm, Hints::default(), new)
+pub fn comm_dup(comm: &Communicator, new: HandleOut) -> Result<(), Failure> {
+    comm_dup_with_info(comm, Info::default(), new)
 }
 
-pub fn comm_dup_with_info(comm: &Communicator, hints: Hints, new: HandleOut) -> Result<()> {
+pub fn comm_dup_with_info(comm: &Communicator, hints: Info, new: HandleOut) -> Result<(), Failure> {
     // A copy callback might free it.
     let _kept_alive = Communicator::find_owned(comm.handle);
-    let child = comm.adopt(comm.dup())?;
+    let child = comm.insert_child(comm.dup())?;
     if let Err(error) = comm.copy_attributes(&child) {
         new.set(abi().COMM_NULL);
         return child.free().and(Err(error));
     }
     new.set(child.handle);
-    comm_set_info(&child, hints)
+    Ok(comm_set_info(&child, hints)?)
 }
 
 /// A duplicate takes no message, so the request is complete at once.
-pub fn comm_idup(comm: &Communicator, new: HandleOut, request: RequestOut) -> Result<()> {
-    comm_idup_with_info(comm, Hints::default(), new, request)
+pub fn comm_idup(comm: &Communicator, new: HandleOut, request: RequestOut) -> Result<(), Failure> {
+    comm_idup_with_info(comm, Info::default(), new, request)
 }
 
 pub fn comm_idup_with_info(
     comm: &Communicator,
-    hints: Hints,
+    hints: Info,
     new: HandleOut,
     request: RequestOut,
-) -> Result<()> {
+) -> Result<(), Failure> {
     comm_dup_with_info(comm, hints, new)?;
-    request.set(Request::DONE, comm.error_target())
+    Ok(request.set(Request::DONE, comm.error_target())?)
 }
 
 pub fn comm_create(comm: &Communicator, group: Group, new: HandleOut) -> Result<()> {
@@ -117,15 +108,15 @@ pub fn comm_split_type(
     comm: &Communicator,
     kind: Arg<c_int>,
     key: c_int,
-    info: Option<Info>,
+    info: Option<InfoObject>,
     new: HandleOut,
 ) -> Result<()> {
     let hints = info.as_ref().map(|info| info.lock().clone()).unwrap_or_default();
     if kind.get() == abi().COMM_TYPE_RESOURCE_GUIDED
-        && let Some(name) = hints.get(c"mpi_pset_name")
+        && let Some(name) = hints.get("mpi_pset_name")
     {
         // Only a session has process sets.
-        let set = comm.session().and(ProcessSet::from_name(name.to_bytes()));
+        let set = comm.session().and(ProcessSet::from_name(name));
         let set = set.map(|it| it.group(comm.runtime(), None));
         return give(comm, comm.runtime().block_on(comm.split_into(set, key.into()))?, &new);
     }
@@ -134,7 +125,7 @@ pub fn comm_split_type(
         it if it == abi().COMM_TYPE_SHARED => Some(Sharing::At(Level::Host)),
         it if it == abi().COMM_TYPE_HW_UNGUIDED => Some(Sharing::Unguided),
         it if it == abi().COMM_TYPE_HW_GUIDED || it == abi().COMM_TYPE_RESOURCE_GUIDED => {
-            let name = hints.get(RESOURCE_KEY).map(CStr::to_string_lossy);
+            let name = hints.get(RESOURCE_KEY).map(String::from_utf8_lossy);
             name.and_then(|name| Level::from_name(name.trim())).map(Sharing::At)
         }
         it if it == abi().OMPI_COMM_TYPE_CLUSTER => Some(Sharing::Cluster),
@@ -147,13 +138,13 @@ pub fn comm_split_type(
     let Some((child, level)) = comm.runtime().block_on(comm.split_by(sharing, key.into()))? else {
         return give(comm, None, &new);
     };
-    let child = comm.adopt(child)?;
-    let level = CString::new(level.name()).unwrap_or_default();
+    let child = comm.insert_child(child)?;
+    let level = level.name();
     if sharing != Some(Sharing::Cluster) {
-        child.hints.lock().set(RESOURCE_KEY, &level);
+        child.hints.report(RESOURCE_KEY, level);
     }
     if let (Some(Sharing::Unguided), Some(info)) = (sharing, info) {
-        info.lock().set(RESOURCE_KEY, &level);
+        info.lock().set(RESOURCE_KEY, level);
     }
     new.set(child.handle);
     Ok(())
@@ -180,7 +171,9 @@ pub fn comm_free(comm: HandleInOut) -> Result<(), Failure> {
     let handle = comm.handle.get();
     let made = Communicator::find_owned(handle)
         .ok_or_else(|| comm.refuse_predefined(Class::Comm, "MPI_Comm"));
-    made.and_then(|made| made.free()).map_err(|it| Failure::of(ErrorTarget::Comm(handle), it))?;
+    made.map_err(Failure::from)
+        .and_then(|made| made.free())
+        .map_err(|it| Failure::of(ErrorTarget::Comm(handle), it))?;
     comm.variable.set(abi().COMM_NULL);
     Ok(())
 }
@@ -198,17 +191,13 @@ pub fn comm_get_name(comm: Option<Borrowed<Communicator>>, name: TextOut) -> Res
     Ok(())
 }
 
-pub fn comm_set_info(comm: &Communicator, hints: Hints) -> Result<()> {
-    let known = hints.entries().iter().filter(|(key, _)| ASSERTIONS.contains(&&**key));
-    known.for_each(|(key, value)| comm.hints.lock().set(key, value));
+pub fn comm_set_info(comm: &Communicator, hints: Info) -> Result<()> {
+    comm.hints.set(&hints);
     Ok(())
 }
 
 pub fn comm_get_info(comm: &Communicator, info: HandleOut) -> Result<()> {
-    let mut hints = Hints::of([MEMORY_KINDS]);
-    ASSERTIONS.iter().for_each(|key| hints.set(key, c"false"));
-    comm.hints.lock().entries().iter().for_each(|(key, value)| hints.set(key, value));
-    hints.new_handle().map(|handle| info.set(handle))
+    info.set_info(&comm.hints.get())
 }
 
 pub fn comm_test_inter(comm: &Communicator, flag: Flag) -> Result<()> {

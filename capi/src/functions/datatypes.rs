@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use weft_comm::{Class, Datatype, Result, error};
 
-use crate::abi::{StoredHandle, abi};
-use crate::arguments::{Arg, ArrayOut, CountOut, HandleInOut, Number, Out, TextOut, TypeHandle};
+use crate::abi::{Number, StoredHandle, abi};
+use crate::arguments::{Arg, ArrayOut, CountOut, HandleInOut, Out, TextOut, TypeHandle};
+use crate::error::Failure;
 use crate::handles::predefined;
 use crate::objects::datatypes::{self, Contents, TypeDefinition, TypeMetadata, TypeOrigin};
 
@@ -17,10 +18,10 @@ pub fn type_commit(datatype: HandleInOut) -> Result<()> {
     Ok(())
 }
 
-pub fn type_free(datatype: HandleInOut) -> Result<()> {
+pub fn type_free(datatype: HandleInOut) -> Result<(), Failure> {
     let found = TypeDefinition::find(datatype.handle.get());
     if found.is_some_and(|it| !matches!(it.origin, TypeOrigin::Made(_))) {
-        return Err(datatype.refuse_predefined(Class::Type, "MPI_Datatype"));
+        return Err(datatype.refuse_predefined(Class::Type, "MPI_Datatype").into());
     }
     datatypes::free(datatype.handle.get()).map(|()| datatype.variable.set(abi().DATATYPE_NULL))
 }

@@ -2,14 +2,15 @@
 
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 
 use parking_lot::Mutex;
-use weft_comm::{Level, Result, error, host_name};
+use weft_comm::{Info, Level, Result, error, host_name};
 
 use crate::abi::abi;
 use crate::arguments::{Flag, HandleOut, Out, TextOut};
-use crate::objects::info::Hints;
+use crate::error::Failure;
+use crate::objects::Communicator;
 use crate::process::{self, init};
 
 /// A cache line, so that a buffer shares none with its neighbours' starts.
@@ -19,7 +20,7 @@ const ALIGNMENT: usize = 64;
 static ALLOCATIONS: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
 
 pub fn init(_command_line: (), call: &'static str) -> Result<()> {
-    init::begin_world(abi().THREAD_SINGLE, call)
+    init::open_world(abi().THREAD_SINGLE, call)
 }
 
 pub fn init_thread(
@@ -28,11 +29,11 @@ pub fn init_thread(
     provided: Out<c_int>,
     call: &'static str,
 ) -> Result<()> {
-    init::begin_world(required, call).map(|()| provided.set(required))
+    init::open_world(required, call).map(|()| provided.set(required))
 }
 
-pub fn finalize() -> Result<()> {
-    init::end_world()
+pub fn finalize() -> Result<(), Failure> {
+    init::close_world()
 }
 
 pub fn abort(_comm: (), code: c_int) -> Result<()> {
@@ -41,12 +42,12 @@ pub fn abort(_comm: (), code: c_int) -> Result<()> {
 }
 
 pub fn initialized(flag: Flag) -> Result<()> {
-    flag.set(init::is_initialized());
+    flag.set(process::is_initialized());
     Ok(())
 }
 
 pub fn finalized(flag: Flag) -> Result<()> {
-    flag.set(init::is_initialized() && process::with_world().is_none());
+    flag.set(process::is_initialized() && Communicator::world().is_none());
     Ok(())
 }
 
@@ -79,7 +80,7 @@ pub fn get_hw_resource_info(info: HandleOut) -> Result<()> {
     let entry = |&level: &Level| {
         (format!("hwloc://{}", level.name()), runtime.is_inside_one(level).to_string())
     };
-    Hints::of(Level::ALL.iter().map(entry)).new_handle().map(|handle| info.set(handle))
+    info.set_info(&Info::from_iter(Level::ALL.iter().map(entry)))
 }
 
 /// It is there for a profiling library to replace.
@@ -104,13 +105,13 @@ fn ask_clock(ask: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> 
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
 }
 
-pub fn alloc_mem(size: usize, hints: Hints, address: Out<*mut c_void>) -> Result<()> {
-    let alignment = |text: &CStr| {
-        let bytes =
-            text.to_string_lossy().trim().parse().ok().filter(|it: &usize| it.is_power_of_two());
+pub fn alloc_mem(size: usize, hints: Info, address: Out<*mut c_void>) -> Result<()> {
+    let alignment = |text| {
+        let text = String::from_utf8_lossy(text);
+        let bytes = text.trim().parse().ok().filter(|it: &usize| it.is_power_of_two());
         bytes.ok_or_else(|| error!(InfoValue, "the alignment is {text:?}: use a power of two"))
     };
-    let alignment = hints.get(c"mpi_minimum_memory_alignment").map_or(Ok(1), alignment)?;
+    let alignment = hints.get("mpi_minimum_memory_alignment").map_or(Ok(1), alignment)?;
     let no_memory = || error!(NoMem, "{size} bytes could not be allocated: ask for fewer");
     let layout =
         Layout::from_size_align(size.max(1), alignment.max(ALIGNMENT)).map_err(|_| no_memory())?;

@@ -6,9 +6,10 @@ use weft_comm::{Result, error};
 
 use crate::abi::abi;
 use crate::arguments::{HandleOut, Out, TextOut};
+use crate::call::call_errhandler;
 use crate::error::codes::Code;
 use crate::error::handlers::{self, Errhandler, ErrhandlerCallback};
-use crate::error::{message_of_code, user_codes};
+use crate::error::user_codes;
 use crate::handles::HandleKind;
 use crate::objects::{Communicator, Session, Window};
 
@@ -73,7 +74,7 @@ pub fn comm_get_errhandler(comm: &Communicator, handler: HandleOut) -> Result<()
 }
 
 pub fn comm_call_errhandler(comm: &Communicator, code: c_int, call: &str) -> Result<()> {
-    handlers::invoke(Some(comm.errhandler()), code, &message_of_code(code, call));
+    call_errhandler(comm.errhandler(), code, call);
     Ok(())
 }
 
@@ -89,7 +90,7 @@ pub fn win_get_errhandler(window: &Window, handler: HandleOut) -> Result<()> {
 }
 
 pub fn win_call_errhandler(window: &Window, code: c_int, call: &str) -> Result<()> {
-    handlers::invoke(Some(window.errhandler()), code, &message_of_code(code, call));
+    call_errhandler(window.errhandler(), code, call);
     Ok(())
 }
 
@@ -104,7 +105,7 @@ pub fn session_get_errhandler(session: &Session, handler: HandleOut) -> Result<(
 }
 
 pub fn session_call_errhandler(session: &Session, code: c_int, call: &str) -> Result<()> {
-    handlers::invoke(Some(session.errhandler()), code, &message_of_code(code, call));
+    call_errhandler(session.errhandler(), code, call);
     Ok(())
 }
 

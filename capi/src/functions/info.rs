@@ -3,15 +3,16 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
-use weft_comm::{Class, Result, error};
+use weft_comm::{Class, Info, Result, error};
 
 use crate::abi::abi;
 use crate::arguments::{Arg, Flag, HandleInOut, HandleOut, Out, StringBuffer};
-use crate::objects::info::{Hints, INFOS, Info, command_line};
+use crate::objects::info::{self, INFOS, InfoObject};
 use crate::process;
+use crate::process::environment::command_line;
 
 pub fn info_create(new: HandleOut) -> Result<()> {
-    Hints::default().new_handle().map(|handle| new.set(handle))
+    new.set_info(&Info::default())
 }
 
 pub fn info_create_env(words: Option<Vec<Vec<u8>>>, new: HandleOut) -> Result<()> {
@@ -20,12 +21,12 @@ pub fn info_create_env(words: Option<Vec<Vec<u8>>>, new: HandleOut) -> Result<()
     static SIZE: OnceLock<Option<u32>> = OnceLock::new();
     let told = || std::env::var("PMI_SIZE").ok()?.parse().ok();
     let size = *SIZE.get_or_init(|| process::joined().map(|it| it.world.size()).or_else(told));
-    Hints::of_environment(&words, size).new_handle().map(|handle| new.set(handle))
+    new.set_info(&Info::of_environment(&words, size))
 }
 
-pub fn info_dup(info: Info, new: HandleOut) -> Result<()> {
+pub fn info_dup(info: InfoObject, new: HandleOut) -> Result<()> {
     let hints = info.lock().clone();
-    hints.new_handle().map(|handle| new.set(handle))
+    info::insert(hints).map(|handle| new.set(handle))
 }
 
 pub fn info_free(info: HandleInOut) -> Result<()> {
@@ -36,24 +37,24 @@ pub fn info_free(info: HandleInOut) -> Result<()> {
     Ok(())
 }
 
-pub fn info_set(info: Info, key: &CStr, value: &CStr) -> Result<()> {
+pub fn info_set(info: InfoObject, key: &CStr, value: &CStr) -> Result<()> {
     let (bytes, most) = (value.count_bytes(), abi().MAX_INFO_VAL as usize);
     if bytes > most {
         return Err(error!(InfoValue, "value is {bytes} bytes long: use at most {most}"));
     }
-    info.lock().set(key, value);
+    info.lock().set(key.to_bytes(), value.to_bytes());
     Ok(())
 }
 
-pub fn info_delete(info: Info, key: &CStr) -> Result<()> {
-    let was_there = info.lock().remove(key);
+pub fn info_delete(info: InfoObject, key: &CStr) -> Result<()> {
+    let was_there = info.lock().remove(key.to_bytes());
     was_there
         .then_some(())
         .ok_or_else(|| error!(InfoNokey, "there is no key {key:?}: set it first"))
 }
 
 pub fn info_get_string(
-    info: Info,
+    info: InfoObject,
     key: &CStr,
     (capacity, needed): (Arg<c_int>, Out<c_int>),
     value: StringBuffer,
@@ -66,7 +67,7 @@ pub fn info_get_string(
 }
 
 pub fn info_get(
-    info: Info,
+    info: InfoObject,
     key: &CStr,
     length: Arg<c_int>,
     value: StringBuffer,
@@ -76,7 +77,12 @@ pub fn info_get(
     look_up(&info, key, &flag, |text| value.set(text, capacity))
 }
 
-pub fn info_get_valuelen(info: Info, key: &CStr, length: Out<c_int>, flag: Flag) -> Result<()> {
+pub fn info_get_valuelen(
+    info: InfoObject,
+    key: &CStr,
+    length: Out<c_int>,
+    flag: Flag,
+) -> Result<()> {
     look_up(&info, key, &flag, |text| {
         length.set(text.len() as c_int);
         Ok(())
@@ -84,25 +90,24 @@ pub fn info_get_valuelen(info: Info, key: &CStr, length: Out<c_int>, flag: Flag)
 }
 
 fn look_up(
-    info: &Info,
+    info: &InfoObject,
     key: &CStr,
     flag: &Flag,
     give: impl FnOnce(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let given = info.lock().get(key).map(CStr::to_bytes).map(give).transpose()?;
+    let given = info.lock().get(key.to_bytes()).map(give).transpose()?;
     flag.set(given.is_some());
     Ok(())
 }
 
-pub fn info_get_nkeys(info: Info, count: Out<c_int>) -> Result<()> {
-    count.set(info.lock().entries().len() as c_int);
+pub fn info_get_nkeys(info: InfoObject, count: Out<c_int>) -> Result<()> {
+    count.set(info.lock().iter().len() as c_int);
     Ok(())
 }
 
-pub fn info_get_nthkey(info: Info, index: Arg<c_int>, key: StringBuffer) -> Result<()> {
+pub fn info_get_nthkey(info: InfoObject, index: Arg<c_int>, key: StringBuffer) -> Result<()> {
     let hints = info.lock();
-    let too_large =
-        || index.refuse(Class::Arg, &format!("use less than {}", hints.entries().len()));
-    let (found, _) = hints.entries().get(index.non_negative(Class::Arg)?).ok_or_else(too_large)?;
-    key.set(found.to_bytes(), abi().family.longest_info_key + 1)
+    let too_large = || index.refuse(Class::Arg, &format!("use less than {}", hints.iter().len()));
+    let found = hints.nth_key(index.non_negative(Class::Arg)?).ok_or_else(too_large)?;
+    key.set(found, abi().family.longest_info_key + 1)
 }

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use weft_comm::{Builtin, Data, Group, Rank, Result};
 use weft_rma::{Lock, RmaOperation, TargetBuffer};
 
-use crate::abi::abi;
-use crate::arguments::{Flag, Number, Operand, RequestOut, RmaWindow, Swap};
+use crate::abi::{Number, abi};
+use crate::arguments::{Flag, Operand, RequestOut, RmaWindow, Swap};
 use crate::objects::Window;
 
 /// How the end of an access is learnt.

@@ -3,7 +3,8 @@
 use weft_comm::datatype::Representation;
 use weft_comm::{Data, Datatype, Result};
 
-use crate::arguments::{Arg, CountOut, Number, Packed};
+use crate::abi::Number;
+use crate::arguments::{Arg, CountOut, Packed};
 use crate::objects::Communicator;
 
 pub fn pack(data: Data, packed: Packed<impl Number>, _: &Communicator) -> Result<()> {

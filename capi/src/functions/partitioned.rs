@@ -18,7 +18,7 @@ pub fn psend_init(
     comm: &Communicator,
     request: PersistentOut,
 ) -> Result<()> {
-    request.0.set_partitioned(comm.psend_init(data, to, tag)?, comm.error_target())
+    request.0.set_persistent(comm.psend_init(data, to, tag)?, comm.error_target())
 }
 
 pub fn precv_init(
@@ -28,7 +28,7 @@ pub fn precv_init(
     comm: &Communicator,
     request: PersistentOut,
 ) -> Result<()> {
-    request.0.set_partitioned(comm.precv_init(data, from, tag)?, comm.error_target())
+    request.0.set_persistent(comm.precv_init(data, from, tag)?, comm.error_target())
 }
 
 pub fn pready(index: Arg<c_int>, request: usize) -> Result<(), Failure> {

@@ -7,7 +7,6 @@ use weft_comm::{Data, Mode, Rank, Result, Tag, TypeHash};
 use crate::arguments::{Flag, MessageIn, MessageOut, RequestOut, StatusOut};
 use crate::error::Failure;
 use crate::objects::Communicator;
-use crate::objects::loans::Loan;
 use crate::process;
 
 #[inline(always)]
@@ -40,11 +39,7 @@ fn isend_checked(
     request: RequestOut,
     mode: Mode,
 ) -> Result<()> {
-    request.set_checked(
-        Loan::to_send(&data, to, tag),
-        &|| comm.isend(&data, to, tag, mode),
-        comm.error_target(),
-    )
+    request.set_checked(comm.isend_checked(&data, to, tag, mode)?, comm.error_target())
 }
 
 pub fn send_init(
@@ -55,8 +50,7 @@ pub fn send_init(
     request: RequestOut,
     mode: Mode,
 ) -> Result<()> {
-    let loan = comm.is_checked().then(|| Loan::to_send(&data, to, tag));
-    request.set_persistent(comm.send_init(data, to, tag, mode)?, loan, comm.error_target())
+    request.set_persistent(comm.send_init(data, to, tag, mode)?, comm.error_target())
 }
 
 #[inline(always)]
@@ -67,19 +61,7 @@ pub fn recv(
     comm: &Communicator,
     status: StatusOut,
 ) -> Result<()> {
-    require_unlent(&data, from, tag, comm)?;
     status.finish(comm.recv(&data, from, tag))
-}
-
-/// If receives are checked, fails if one that is not complete has some of `data`.
-#[inline(always)]
-fn require_unlent(data: &Data, from: Rank, tag: Tag, comm: &Communicator) -> Result<()> {
-    #[cold]
-    #[inline(never)]
-    fn try_to_lend(data: Data, from: Rank, tag: Tag) -> Result<()> {
-        Loan::to_receive(&data, from, tag).begin()
-    }
-    if comm.is_checked() { try_to_lend(data.clone(), from, tag) } else { Ok(()) }
 }
 
 #[inline(always)]
@@ -105,11 +87,7 @@ fn irecv_checked(
     comm: &Communicator,
     request: RequestOut,
 ) -> Result<()> {
-    request.set_checked(
-        Loan::to_receive(&data, from, tag),
-        &|| comm.irecv(&data, from, tag),
-        comm.error_target(),
-    )
+    request.set_checked(comm.irecv_checked(&data, from, tag)?, comm.error_target())
 }
 
 pub fn recv_init(
@@ -119,8 +97,7 @@ pub fn recv_init(
     comm: &Communicator,
     request: RequestOut,
 ) -> Result<()> {
-    let loan = comm.is_checked().then(|| Loan::to_receive(&data, from, tag));
-    request.set_persistent(comm.recv_init(data, from, tag)?, loan, comm.error_target())
+    request.set_persistent(comm.recv_init(data, from, tag)?, comm.error_target())
 }
 
 pub fn sendrecv(
@@ -133,7 +110,6 @@ pub fn sendrecv(
     comm: &Communicator,
     status: StatusOut,
 ) -> Result<()> {
-    require_unlent(&incoming, from, receive_tag, comm)?;
     status.finish(comm.sendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag)))
 }
 
@@ -160,7 +136,6 @@ pub fn sendrecv_replace(
     comm: &Communicator,
     status: StatusOut,
 ) -> Result<()> {
-    require_unlent(&data, from, receive_tag, comm)?;
     status.finish(comm.sendrecv_replace(&data, (to, send_tag), (from, receive_tag)))
 }
 

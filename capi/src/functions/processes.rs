@@ -1,11 +1,11 @@
 //! Processes that spawn, connect and find each other.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use weft_comm::{Rank, Result, error};
+use weft_comm::{Info, Rank, Result, error};
 use weft_dynamic::Program;
 
 use super::communicators::{comm_free, give};
@@ -14,7 +14,6 @@ use crate::arguments::{ArrayOut, AtRoot, HandleInOut, HandleOut, StringBuffer};
 use crate::error::{ErrorTarget, Failure};
 use crate::objects::Communicator;
 use crate::objects::attributes::HasAttributes;
-use crate::objects::info::Hints;
 use crate::process;
 
 /// The variable by which MPICH's users set how many seconds a caller waits to be accepted.
@@ -45,7 +44,7 @@ pub fn comm_get_parent(parent: HandleOut) -> Result<()> {
     process::get().map(|it| parent.set(it.parent.upgrade().map_or(abi().COMM_NULL, |it| it.handle)))
 }
 
-pub fn open_port(_: Hints, name: StringBuffer) -> Result<()> {
+pub fn open_port(_: Info, name: StringBuffer) -> Result<()> {
     let runtime = process::runtime()?;
     let port = weft_dynamic::open_port(runtime)?;
     name.set(port.as_bytes(), abi().MAX_PORT_NAME as usize)
@@ -57,7 +56,7 @@ pub fn close_port(name: &CStr) -> Result<()> {
 }
 
 pub fn comm_accept(
-    port: AtRoot<'_, (String, Hints)>,
+    port: AtRoot<'_, (String, Info)>,
     root: Rank,
     comm: &Communicator,
     new: HandleOut,
@@ -66,24 +65,20 @@ pub fn comm_accept(
 }
 
 pub fn comm_connect(
-    port: AtRoot<'_, (String, Hints)>,
+    port: AtRoot<'_, (String, Info)>,
     root: Rank,
     comm: &Communicator,
     new: HandleOut,
 ) -> Result<()> {
-    let seconds = |text: &CStr| {
-        let limit = text
-            .to_string_lossy()
-            .trim()
-            .parse()
-            .ok()
-            .and_then(|it| Duration::try_from_secs_f64(it).ok());
+    let seconds = |text: Vec<u8>| {
+        let text = String::from_utf8_lossy(&text);
+        let limit = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
         limit.ok_or_else(|| error!(InfoValue, "the timeout is {text:?}: use a number of seconds"))
     };
-    let with_limit = |(name, hints): (String, Hints)| {
-        let default = || CString::new(std::env::var_os(MPICH_CONNECT_LIMIT)?.into_vec()).ok();
-        let limit = hints.get(c"timeout").map(CString::from).or_else(default);
-        Ok((name, limit.as_deref().map(seconds).transpose()?))
+    let with_limit = |(name, hints): (String, Info)| {
+        let default = || Some(std::env::var_os(MPICH_CONNECT_LIMIT)?.into_vec());
+        let limit = hints.get("timeout").map(Vec::from).or_else(default);
+        Ok((name, limit.map(seconds).transpose()?))
     };
     give(comm, Some(weft_dynamic::connect(comm, root, || port().and_then(with_limit))?), &new)
 }
@@ -97,21 +92,21 @@ pub fn comm_disconnect(comm: HandleInOut) -> Result<(), Failure> {
     let handle = comm.handle.get();
     if let Some(made) = Communicator::find_owned(handle) {
         // Their callbacks may still use it.
-        let ended = made.delete_attributes().and_then(|()| weft_dynamic::disconnect(&made));
+        let ended = made.delete_attributes().and_then(|()| Ok(weft_dynamic::disconnect(&made)?));
         ended.map_err(|error| Failure::of(ErrorTarget::Comm(handle), error))?;
     }
     comm_free(comm)
 }
 
-pub fn publish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
+pub fn publish_name(service: &CStr, _: Info, port: &CStr) -> Result<()> {
     weft_dynamic::publish(process::runtime()?, service.to_bytes(), &port.to_string_lossy())
 }
 
-pub fn unpublish_name(service: &CStr, _: Hints, port: &CStr) -> Result<()> {
+pub fn unpublish_name(service: &CStr, _: Info, port: &CStr) -> Result<()> {
     weft_dynamic::unpublish(process::runtime()?, service.to_bytes(), &port.to_string_lossy())
 }
 
-pub fn lookup_name(service: &CStr, _: Hints, port: StringBuffer) -> Result<()> {
+pub fn lookup_name(service: &CStr, _: Info, port: StringBuffer) -> Result<()> {
     port.set(
         weft_dynamic::lookup(process::runtime()?, service.to_bytes())?.as_bytes(),
         abi().MAX_PORT_NAME as usize,

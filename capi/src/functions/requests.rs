@@ -1,46 +1,87 @@
-//! Starting, completing and ending requests.
+//! Starting, completing and freeing requests.
 
 use std::fmt;
 use std::ptr::NonNull;
 
-use weft_comm::{Class, Error, Result};
+use weft_comm::{Class, Error, RequestList, RequestState, Requests, Result, WaitMode};
 
 use crate::abi::{HandlePtr, HandleSlice, SUCCESS, StoredHandle, abi};
 use crate::arguments::{CountOut, Flag, Indices, RequestOut, StatusOut, Statuses};
-use crate::error::{ErrorTarget, Failure, codes, message};
+use crate::call::message;
+use crate::error::codes;
+use crate::error::{ErrorTarget, Failure};
+use crate::objects::Communicator;
 use crate::objects::generalized::{CompletedGrequest, GrequestCallbacks};
-use crate::objects::requests::{self, FailedRequest, State, View};
+use crate::objects::requests::{self, FailedRequest, Outcome, RequestTable};
 use crate::process;
 
-/// What tells apart the waits, the tests and the `MPI_Request_get_status` functions.
+/// The three families of functions that look for completed requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CompletionCall {
-    /// Blocks, and collects what is complete.
+    /// Blocks, and collects the requests that are complete.
     Wait,
-    /// Collects what is complete.
+    /// Collects the requests that are complete.
     Test,
-    /// Changes nothing.
+    /// Reports the requests that are complete, and collects none.
     GetStatus,
 }
 
 impl CompletionCall {
-    /// Advances all work until `check` finds something, or unless waiting, at most once.
     #[inline(always)]
-    fn until<T>(self, mut check: impl FnMut(View) -> Result<Option<T>>) -> Result<Option<T>> {
+    fn mode(self) -> WaitMode {
+        if self == Self::Wait { WaitMode::Wait } else { WaitMode::Test }
+    }
+
+    /// Makes progress until `check` finds something. Unless this is a wait, it tries only once.
+    #[inline(always)]
+    fn until<T>(
+        self,
+        mut check: impl FnMut(RequestTable) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         let runtime = process::runtime()?;
-        if self == Self::Wait {
-            runtime.wait_until(|engine| View::open(engine, &mut check).transpose()).map(Some)
-        } else {
-            runtime.test(|engine| View::open(engine, &mut check).transpose()).transpose()
-        }
+        runtime
+            .wait_or_test(self.mode(), |engine| RequestTable::open(engine, &mut check).transpose())
+            .transpose()
     }
 
     #[inline(always)]
-    fn examine(self, view: &mut View, request: HandlePtr) -> Result<State> {
+    fn examine(
+        self,
+        table: &mut RequestTable,
+        request: HandlePtr,
+    ) -> Result<RequestState<Outcome>> {
         match self {
-            Self::Wait | Self::Test => view.collect(request),
-            Self::GetStatus => view.look(request.get()),
+            Self::Wait | Self::Test => table.collect(request),
+            Self::GetStatus => table.peek(request.get()),
         }
+    }
+}
+
+/// The program's array of requests, and what the call does to those that are complete.
+struct RequestArray(HandleSlice, CompletionCall);
+
+impl RequestList for RequestArray {
+    type Completed = Outcome;
+
+    #[inline(always)]
+    fn scan(
+        &mut self,
+        engine: Requests<'_>,
+        mut visit: impl FnMut(usize, RequestState<Outcome>) -> bool,
+    ) -> Result<()> {
+        let Self(requests, call_kind) = *self;
+        RequestTable::open(
+            engine,
+            #[inline(always)]
+            |mut table| {
+                for (index, request) in requests.starting_at(0) {
+                    if !visit(index, call_kind.examine(&mut table, request)?) {
+                        break;
+                    }
+                }
+                Ok(())
+            },
+        )
     }
 }
 
@@ -58,13 +99,9 @@ pub fn test(request: HandlePtr, flag: Flag, status: StatusOut) -> Result<(), Fai
 pub fn request_get_status(request: usize, flag: Flag, status: StatusOut) -> Result<(), Failure> {
     flag.set(false);
     let mut stored = StoredHandle::new(request);
-    // SAFETY: it is not used past this function.
-    any(
-        unsafe { HandlePtr::new(NonNull::from(&mut stored)) }.into(),
-        status,
-        CompletionCall::GetStatus,
-        |_| flag.set(true),
-    )
+    // SAFETY: the pointer is not used past this function.
+    let request = unsafe { HandlePtr::new(NonNull::from(&mut stored)) };
+    any(request.into(), status, CompletionCall::GetStatus, |_| flag.set(true))
 }
 
 pub fn waitany(requests: HandleSlice, index: CountOut, status: StatusOut) -> Result<(), Failure> {
@@ -86,48 +123,49 @@ pub fn testany(
     })
 }
 
-/// Calls `found` with the index of a complete request, or with `None` if none is active.
+/// Calls `found` with the index of a complete request, or with `None` if no request is active.
 #[inline(always)]
 fn any(
     requests: HandleSlice,
     status: StatusOut,
     call_kind: CompletionCall,
-    found: impl FnOnce(Option<usize>),
+    found: impl Fn(Option<usize>),
 ) -> Result<(), Failure> {
-    let outcome = call_kind.until(|mut view| {
-        let mut is_pending = false;
-        for (index, request) in requests.starting_at(0) {
-            match call_kind.examine(&mut view, request)? {
-                State::Inactive => {}
-                State::Pending => is_pending = true,
-                State::Succeeded(found) => {
-                    status.set(found);
-                    return Ok(Some((Some(index), None)));
-                }
-                unusual => return Ok(Some((Some(index), Some(unusual)))),
+    let (list, mut unusual) = (RequestArray(requests, call_kind), None);
+    let state = process::runtime()?.complete_any(
+        call_kind.mode(),
+        list,
+        #[inline(always)]
+        |index, outcome| {
+            found(Some(index));
+            match outcome {
+                Outcome::Succeeded(found) => status.set(found),
+                // The first is the only one, so there is nothing to drop.
+                other => std::mem::forget(unusual.replace(other)),
             }
-        }
-        Ok((!is_pending).then(|| {
-            status.set_empty();
-            (None, None)
-        }))
-    })?;
-    let Some((index, unusual)) = outcome else { return Ok(()) };
-    found(index);
-    unusual.map_or(Ok(()), |state| conclude(state, &status))
+        },
+    )?;
+    if let RequestState::Inactive = state {
+        status.set_empty();
+        found(None);
+    }
+    unusual.map_or(Ok(()), |outcome| report_one(outcome, &status))
 }
 
-/// Gives the status and the error of a request that failed or is generalized.
+/// Stores a request's status and returns its error. It may run the program's callbacks, so no guard is held.
 #[cold]
-fn conclude(state: State, status: &StatusOut) -> Result<(), Failure> {
-    match state {
-        State::Failed(fault) => {
-            status.set(fault.status);
-            Err(Failure::of(fault.error_target, fault.error))
+fn report_one(outcome: Outcome, status: &StatusOut) -> Result<(), Failure> {
+    match outcome {
+        Outcome::Succeeded(found) => status.set(found),
+        Outcome::Failed(failed) => {
+            status.set(failed.status);
+            return Err(Failure::of(failed.error_target, failed.error));
         }
-        State::Generalized(ending) => Failure::unless_success(ending.run(|it| status.copy(it))),
-        State::Inactive | State::Pending | State::Succeeded(_) => Ok(()),
+        Outcome::Generalized(completed) => {
+            Failure::unless_success(completed.run(|it| status.copy(it)))?
+        }
     }
+    Ok(())
 }
 
 #[inline(always)]
@@ -136,18 +174,18 @@ pub fn waitall(
     statuses: Statuses,
     call: &'static str,
 ) -> Result<(), Failure> {
-    let mut report = Report::new(statuses, requests.len(), call);
-    CompletionCall::Wait.until(|mut view| {
+    let mut report = StatusWriter::new(statuses, requests.len(), call);
+    CompletionCall::Wait.until(|mut table| {
         loop {
-            report.len = collect_successes(&mut view, requests, &report.statuses, report.len);
+            report.len = collect_successes(&mut table, requests, &report.statuses, report.len);
             let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
-            if view.is_pending(request.get()) {
+            if table.is_pending(request.get()) {
                 return Ok(None);
             }
-            match view.collect(request)? {
-                State::Pending => return Ok(None),
-                State::Failed(fault) => {
-                    return give_up(&mut view, requests, fault, &mut report).map(Some);
+            match table.collect(request)? {
+                RequestState::Pending => return Ok(None),
+                RequestState::Complete(Outcome::Failed(failed)) => {
+                    return stop_waiting(&mut table, requests, failed, &mut report).map(Some);
                 }
                 state => report.push(report.len, state),
             }
@@ -156,11 +194,11 @@ pub fn waitall(
     report.finish()
 }
 
-/// Collects the requests from `first` on, for as long as they are ordinary and have succeeded. Returns
-/// where it stopped.
+/// Collects the requests from `first` on, for as long as they are plain ones that have succeeded. Returns the
+/// index at which it stopped.
 #[inline(never)]
 fn collect_successes(
-    view: &mut View,
+    table: &mut RequestTable,
     requests: HandleSlice,
     statuses: &Statuses,
     first: usize,
@@ -170,23 +208,23 @@ fn collect_successes(
         #[inline(always)]
         |index, request| {
             // SAFETY: the index is a request's.
-            view.collect_success(request).map(|it| unsafe { statuses.at(index) }.set(it)).is_none()
+            table.collect_success(request).map(|it| unsafe { statuses.at(index) }.set(it)).is_none()
         },
     );
     stop.unwrap_or(requests.len())
 }
 
-/// Reports `fault`, and the later requests as they stand: they may depend on the one that failed.
+/// Reports `failed`, and then the later requests without waiting for them: they may depend on the one that failed.
 #[cold]
-fn give_up(
-    view: &mut View,
+fn stop_waiting(
+    table: &mut RequestTable,
     requests: HandleSlice,
-    fault: Box<FailedRequest>,
-    report: &mut Report,
+    failed: Box<FailedRequest>,
+    report: &mut StatusWriter,
 ) -> Result<()> {
-    report.push(report.len, State::Failed(fault));
+    report.push(report.len, RequestState::Complete(Outcome::Failed(failed)));
     for (_, request) in requests.starting_at(report.len) {
-        report.push(report.len, view.collect(request)?);
+        report.push(report.len, table.collect(request)?);
     }
     Ok(())
 }
@@ -198,15 +236,15 @@ pub fn testall(
     call_kind: CompletionCall,
     call: &'static str,
 ) -> Result<(), Failure> {
-    let mut report = Report::new(statuses, requests.len(), call);
-    let finished = call_kind.until(|mut view| {
+    let mut report = StatusWriter::new(statuses, requests.len(), call);
+    let finished = call_kind.until(|mut table| {
         for request in requests.iter() {
-            if let State::Pending = view.look(request.get())? {
+            if let RequestState::Pending = table.peek(request.get())? {
                 return Ok(None);
             }
         }
         for (index, request) in requests.starting_at(0) {
-            report.push(index, call_kind.examine(&mut view, request)?);
+            report.push(index, call_kind.examine(&mut table, request)?);
         }
         Ok(Some(()))
     })?;
@@ -222,67 +260,56 @@ pub fn some(
     call: &'static str,
 ) -> Result<(), Failure> {
     indices.check(requests.len())?;
-    if call_kind == CompletionCall::Wait {
-        // Requests that end as they start must not starve the others.
-        process::runtime()?.progress();
-    }
-    let mut report = Report::new(statuses, requests.len(), call);
-    let count = call_kind.until(|mut view| {
-        let mut is_pending = false;
-        for (index, request) in requests.starting_at(0) {
-            match call_kind.examine(&mut view, request)? {
-                State::Inactive => {}
-                State::Pending => is_pending = true,
-                complete => {
-                    // SAFETY: the report was empty, and gains at most one entry for each request.
-                    unsafe { indices.set(report.len, index) };
-                    report.push(index, complete);
-                }
-            }
-        }
-        Ok(match report.len {
-            0 if is_pending => None,
-            0 => Some(None),
-            count => Some(Some(count)),
-        })
+    let mut report = StatusWriter::new(statuses, requests.len(), call);
+    let list = RequestArray(requests, call_kind);
+    let state = process::runtime()?.complete_some(call_kind.mode(), list, |index, outcome| {
+        // SAFETY: the report was empty, and gains at most one entry for each request.
+        unsafe { indices.set(report.len, index) };
+        report.push(index, RequestState::Complete(outcome));
     })?;
-    indices.count.set(count.unwrap_or(Some(0)));
+    indices.count.set(match state {
+        RequestState::Inactive => None,
+        RequestState::Pending => Some(0),
+        RequestState::Complete(count) => Some(count),
+    });
     report.finish()
 }
 
-/// Fills an array of statuses. Their `MPI_ERROR` fields are set only if a request failed.
-struct Report {
+/// Fills the program's array of statuses. Their `MPI_ERROR` fields are set only if a request has failed.
+struct StatusWriter {
     statuses: Statuses,
     capacity: usize,
     len: usize,
-    /// Those of generalized requests, which must wait until the guards are left. Each has the place
-    /// of its status and the index of its request.
-    endings: Vec<(usize, usize, CompletedGrequest)>,
+    /// The generalized requests, whose callbacks must wait until the guards are left. Each comes with the index of
+    /// its status and the index of its request.
+    generalized: Vec<(usize, usize, CompletedGrequest)>,
     failure: Option<Failure>,
     call: &'static str,
 }
 
-impl Report {
+impl StatusWriter {
     #[inline(always)]
     fn new(statuses: Statuses, requests: usize, call: &'static str) -> Self {
-        Self { statuses, capacity: requests, len: 0, endings: Vec::new(), failure: None, call }
+        Self { statuses, capacity: requests, len: 0, generalized: Vec::new(), failure: None, call }
     }
 
     /// Adds the status of the request at `index`.
     #[inline(always)]
-    fn push(&mut self, index: usize, state: State) {
+    fn push(&mut self, index: usize, state: RequestState<Outcome>) {
         let status = self.status(self.len);
         match state {
-            State::Inactive => status.set_empty(),
-            State::Pending => status.set_error(abi().ERR_PENDING),
-            State::Succeeded(found) => {
+            RequestState::Inactive => status.set_empty(),
+            RequestState::Pending => status.set_error(abi().ERR_PENDING),
+            RequestState::Complete(Outcome::Succeeded(found)) => {
                 status.set(found);
                 if self.failure.is_some() {
                     status.set_error(SUCCESS);
                 }
             }
-            State::Failed(fault) => self.fail(index, *fault),
-            State::Generalized(ending) => self.endings.push((self.len, index, *ending)),
+            RequestState::Complete(Outcome::Failed(failed)) => self.fail(index, *failed),
+            RequestState::Complete(Outcome::Generalized(it)) => {
+                self.generalized.push((self.len, index, *it))
+            }
         }
         self.len += 1;
     }
@@ -291,15 +318,16 @@ impl Report {
     fn fail(&mut self, index: usize, FailedRequest { status, error, error_target }: FailedRequest) {
         self.status(self.len).set(status);
         let class = error.class();
-        self.note(
+        self.note_failure(
             error_target,
             format_args!("request {index} failed with {}: {error}", class.name()),
         );
         self.status(self.len).set_error(codes::issue(class, &message(error, self.call)));
     }
 
-    /// The first failure is the call's, and makes the errors of all statuses so far count.
-    fn note(&mut self, error_target: ErrorTarget, summary: fmt::Arguments) {
+    /// The first failure becomes the call's error. The program then reads every `MPI_ERROR` field, so the earlier
+    /// statuses get theirs now.
+    fn note_failure(&mut self, error_target: ErrorTarget, summary: fmt::Arguments) {
         if self.failure.is_none() {
             (0..self.len).for_each(|earlier| self.status(earlier).set_error(SUCCESS));
             self.failure = Some(Failure::of(error_target, Error::new(Class::InStatus, summary)));
@@ -307,11 +335,11 @@ impl Report {
     }
 
     #[cold]
-    fn run_endings(&mut self) {
-        for (at, index, ending) in std::mem::take(&mut self.endings) {
-            let code = ending.run(|it| self.status(at).copy(it));
+    fn run_callbacks(&mut self) {
+        for (at, index, completed) in std::mem::take(&mut self.generalized) {
+            let code = completed.run(|it| self.status(at).copy(it));
             if code != SUCCESS {
-                self.note(
+                self.note_failure(
                     ErrorTarget::None,
                     format_args!("a callback of request {index} returned {code}"),
                 );
@@ -331,8 +359,8 @@ impl Report {
 
     #[inline(always)]
     fn finish(mut self) -> Result<(), Failure> {
-        if !self.endings.is_empty() {
-            self.run_endings();
+        if !self.generalized.is_empty() {
+            self.run_callbacks();
         }
         self.failure.map_or(Ok(()), Err)
     }
@@ -343,29 +371,29 @@ pub fn start(request: HandlePtr) -> Result<(), Failure> {
     for_handle(request.get(), requests::start)
 }
 
-/// Starts none unless all are inactive and persistent.
+/// Starts no request unless all are persistent and inactive.
 pub fn startall(all: HandleSlice) -> Result<(), Failure> {
     all.iter().try_for_each(|request| for_handle(request.get(), requests::check_startable))?;
     all.iter().try_for_each(|request| for_handle(request.get(), requests::start))
 }
 
-/// Gives an error of `work` to the request's own communicator.
+/// Runs `work` on a request, and sends its error to the handler of the request's own communicator.
 pub fn for_handle(handle: usize, work: impl FnOnce(usize) -> Result<()>) -> Result<(), Failure> {
     work(handle).map_err(|error| Failure::of(requests::error_target(handle), error))
 }
 
 pub fn cancel(request: HandlePtr) -> Result<(), Failure> {
-    // The check always finds something, so this neither waits nor polls.
+    // The closure always finds something, so this neither waits nor polls.
     let generalized =
-        CompletionCall::Wait.until(|mut view| view.cancel(request.get()).map(Some))?;
+        CompletionCall::Wait.until(|mut table| table.cancel(request.get()).map(Some))?;
     let code = generalized.flatten().map(|(it, is_complete)| it.cancel(is_complete));
     Failure::unless_success(code.unwrap_or(SUCCESS))
 }
 
 pub fn request_free(request: HandlePtr) -> Result<(), Failure> {
-    let ended = requests::free(process::runtime()?, request.get())?;
+    let generalized = requests::free(process::runtime()?, request.get(), Communicator::session_of)?;
     request.set(abi().REQUEST_NULL);
-    Failure::unless_success(ended.map_or(SUCCESS, GrequestCallbacks::free))
+    Failure::unless_success(generalized.map_or(SUCCESS, GrequestCallbacks::free))
 }
 
 pub fn grequest_start(callbacks: GrequestCallbacks, request: RequestOut) -> Result<()> {
@@ -373,6 +401,6 @@ pub fn grequest_start(callbacks: GrequestCallbacks, request: RequestOut) -> Resu
 }
 
 pub fn grequest_complete(request: usize) -> Result<(), Failure> {
-    let ended = requests::complete(process::runtime()?, request)?;
-    Failure::unless_success(ended.map_or(SUCCESS, GrequestCallbacks::free))
+    let freed = requests::complete_generalized(process::runtime()?, request)?;
+    Failure::unless_success(freed.map_or(SUCCESS, GrequestCallbacks::free))
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use weft_comm::{Capacity, Result, Runtime, SendBuffer};
 
-use crate::arguments::{CountOut, Number, Out, RequestOut};
+use crate::abi::Number;
+use crate::arguments::{CountOut, Out, RequestOut};
 use crate::error::ErrorTarget;
 use crate::handles::Borrowed;
 use crate::objects::{Communicator, Session};

@@ -1,38 +1,39 @@
 //! Sessions, and communicators from groups.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::sync::Arc;
 
-use weft_comm::{Class, Comm, Group, ProcessSet, Rank, Result, error};
+use weft_comm::{Class, Comm, Group, Info, ProcessSet, Rank, Result, error};
 
 use super::{communicators, groups};
 use crate::abi::abi;
 use crate::arguments::{Arg, HandleOut, Out, RemoteGroup, StringBuffer, thread_levels};
 use crate::error::handlers::Errhandler;
 use crate::error::{ErrorTarget, Failure};
-use crate::objects::info::{Hints, MEMORY_KINDS};
 use crate::objects::{Communicator, Session};
-use crate::process;
+use crate::process::{self, init};
 
 pub fn session_init(
-    hints: Hints,
+    hints: Info,
     handler: Errhandler,
     new: HandleOut,
     call: &'static str,
 ) -> Result<()> {
-    let level = |name: &CStr| {
-        let found = thread_levels().into_iter().find(|(_, it)| it.as_bytes() == name.to_bytes());
+    let level = |name: &[u8]| {
+        let found = thread_levels().into_iter().find(|(_, it)| it.as_bytes() == name);
+        let name = String::from_utf8_lossy(name);
         let remedy = "use a name such as MPI_THREAD_FUNNELED";
         found
             .map(|(level, _)| level)
             .ok_or_else(|| error!(InfoValue, "thread_level is {name:?}: {remedy}"))
     };
-    let level = hints.get(c"thread_level").map_or(Ok(abi().THREAD_MULTIPLE), level)?;
-    Session::open(handler, level, call).map(|session| new.set(session.handle))
+    let level = hints.get("thread_level").map_or(Ok(abi().THREAD_MULTIPLE), level)?;
+    init::open_session(handler, level, call).map(|session| new.set(session.handle))
 }
 
 pub fn session_finalize((session, variable): (Arc<Session>, HandleOut)) -> Result<(), Failure> {
-    session.close().map_err(|error| Failure::of(ErrorTarget::Session(session.handle), error))?;
+    init::close_session(&session)
+        .map_err(|error| Failure::of(ErrorTarget::Session(session.handle), error))?;
     variable.set(abi().SESSION_NULL);
     Ok(())
 }
@@ -40,17 +41,17 @@ pub fn session_finalize((session, variable): (Arc<Session>, HandleOut)) -> Resul
 pub fn session_get_info(session: &Session, info: HandleOut) -> Result<()> {
     let levels = thread_levels().into_iter().filter(|&(level, _)| level == session.thread_level);
     let level = levels.map(|(_, name)| ("thread_level", name));
-    Hints::of(level.chain([MEMORY_KINDS])).new_handle().map(|handle| info.set(handle))
+    info.set_info(&Info::from_iter(level.chain([Info::MEMORY_KINDS])))
 }
 
-pub fn session_get_num_psets(_: &Session, _: Hints, count: Out<c_int>) -> Result<()> {
+pub fn session_get_num_psets(_: &Session, _: Info, count: Out<c_int>) -> Result<()> {
     count.set(ProcessSet::ALL.len() as c_int);
     Ok(())
 }
 
 pub fn session_get_nth_pset(
     _: &Session,
-    _: Hints,
+    _: Info,
     index: Arg<c_int>,
     (capacity, needed): (Arg<c_int>, Out<c_int>),
     name: StringBuffer,
@@ -65,7 +66,7 @@ pub fn session_get_nth_pset(
 
 pub fn session_get_pset_info(_: &Session, set: ProcessSet, info: HandleOut) -> Result<()> {
     let size = set.group(process::runtime()?, None).size();
-    Hints::of([("mpi_size", size.to_string())]).new_handle().map(|handle| info.set(handle))
+    info.set_info(&Info::from_iter([("mpi_size", size.to_string())]))
 }
 
 pub fn group_from_session_pset(session: &Session, set: ProcessSet, new: HandleOut) -> Result<()> {
@@ -75,7 +76,7 @@ pub fn group_from_session_pset(session: &Session, set: ProcessSet, new: HandleOu
 pub fn comm_create_from_group(
     group: Group,
     tag: &[u8],
-    hints: Hints,
+    hints: Info,
     handler: Errhandler,
     new: Result<HandleOut>,
 ) -> Result<()> {
@@ -89,7 +90,7 @@ pub fn intercomm_create_from_groups(
     leader: Rank,
     remote: RemoteGroup,
     tag: &[u8],
-    hints: Hints,
+    hints: Info,
     handler: Errhandler,
     new: Result<HandleOut>,
 ) -> Result<()> {
@@ -101,7 +102,7 @@ pub fn intercomm_create_from_groups(
 
 fn give(
     mut comm: Option<Comm>,
-    hints: Hints,
+    hints: Info,
     handler: Errhandler,
     new: Result<HandleOut>,
 ) -> Result<()> {

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use weft_comm::{Class, Datatype, Result};
 
-use crate::abi::StatusRef;
-use crate::arguments::{Arg, CountOut, Flag, Number, Out};
+use crate::abi::{Number, StatusRef};
+use crate::arguments::{Arg, CountOut, Flag, Out};
 
 pub fn get_count(
     status: StatusRef,

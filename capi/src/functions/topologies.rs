@@ -5,14 +5,13 @@
 use std::ffi::c_int;
 
 use weft_comm::topology::{Dimension, Edge, Graph, Grid, Shape, Weights, balance};
-use weft_comm::{Class, Rank, Result, error};
+use weft_comm::{Class, Info, Rank, Result, error};
 
 use super::communicators::give;
 use super::groups::c_rank;
 use crate::abi::abi;
 use crate::arguments::{Arg, Array, ArrayOut, Check, CountOut, Flag, HandleOut, Out};
 use crate::objects::Communicator;
-use crate::objects::info::Hints;
 
 type Int = Arg<c_int>;
 type Ints = Array<c_int>;
@@ -192,7 +191,7 @@ pub fn dist_graph_create_adjacent(
     out_degree: Int,
     destinations: Ints,
     outgoing: Option<Ints>,
-    _: Hints,
+    _: Info,
     _reorder: bool,
     new: HandleOut,
 ) -> Result<()> {
@@ -222,7 +221,7 @@ pub fn dist_graph_create(
     degrees: Ints,
     destinations: Ints,
     given_weights: Option<Ints>,
-    _: Hints,
+    _: Info,
     _reorder: bool,
     new: HandleOut,
 ) -> Result<()> {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use weft_comm::datatype::{Axis, Distribution, Order};
 use weft_comm::{Class, Datatype, Result};
 
-use crate::abi::{StoredHandle, abi};
-use crate::arguments::{Arg, Array, Check, HandleOut, Number, TypeHandle};
+use crate::abi::{Number, NumberType, StoredHandle, abi};
+use crate::arguments::{Arg, Array, Check, HandleOut, TypeHandle};
+use crate::error::Failure;
 use crate::objects::attributes::HasAttributes;
 use crate::objects::datatypes::{self, Contents, TypeDefinition, TypeMetadata};
 
@@ -43,7 +44,12 @@ impl Contents {
     }
 
     fn with<N: Number>(mut self, arguments: &[N]) -> Self {
-        N::list_in(&mut self).extend(arguments);
+        let wide = arguments.iter().map(|it| it.wide());
+        match N::TYPE {
+            NumberType::Int => self.integers.extend(wide.map(c_int::wrapping)),
+            NumberType::Aint => self.addresses.extend(wide.map(isize::wrapping)),
+            NumberType::Count => self.large_counts.extend(wide),
+        }
         self
     }
 
@@ -53,7 +59,7 @@ impl Contents {
     }
 }
 
-pub fn type_dup(TypeHandle(handle): TypeHandle, new: HandleOut) -> Result<()> {
+pub fn type_dup(TypeHandle(handle): TypeHandle, new: HandleOut) -> Result<(), Failure> {
     let found = datatypes::find(handle).zip(TypeDefinition::find(handle));
     let ((datatype, is_committed), old) = found.expect("its handle was checked");
     let copy = TypeDefinition::made(datatype, Contents::new(abi().COMBINER_DUP, [old]))

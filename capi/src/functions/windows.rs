@@ -4,39 +4,26 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use weft_comm::{Rank, Result, error};
+use weft_comm::{Info, Rank, Result, error};
 use weft_rma::{Flavor, WindowMemory};
 
 use super::groups;
-use crate::abi::abi;
-use crate::arguments::{CountOut, HandleOut, Number, Out, TextOut};
+use crate::abi::{Number, abi};
+use crate::arguments::{CountOut, HandleOut, Out, TextOut};
 use crate::error::Failure;
 use crate::handles::Borrowed;
-use crate::objects::info::{Hints, MEMORY_KINDS};
 use crate::objects::{Communicator, Window};
-
-/// The promises that a window keeps, with their defaults. They change nothing.
-const HINTS: [(&str, &str); 7] = [
-    ("no_locks", "false"),
-    ("accumulate_ordering", "rar,raw,war,waw"),
-    ("accumulate_ops", "same_op_no_op"),
-    ("mpi_accumulate_granularity", "0"),
-    ("same_size", "false"),
-    ("same_disp_unit", "false"),
-    ("alloc_shared_noncontig", "false"),
-];
 
 fn make(
     comm: &Communicator,
     (memory, unit_bytes): (WindowMemory, usize),
-    hints: Hints,
+    hints: Info,
     new: &HandleOut,
 ) -> Result<Arc<Window>> {
     // SAFETY: the standard has the program keep its memory until the window is freed.
     let window = Window::insert(
         comm.runtime().block_on(unsafe { weft_rma::Window::new(comm, memory, unit_bytes) })?,
     )?;
-    *window.hints.lock() = Hints::of(HINTS.into_iter().chain([MEMORY_KINDS]));
     new.set(window.handle);
     win_set_info(&window, hints).map(|()| window)
 }
@@ -45,7 +32,7 @@ pub fn win_create(
     base: *mut c_void,
     bytes: usize,
     unit_bytes: usize,
-    hints: Hints,
+    hints: Info,
     comm: &Communicator,
     new: HandleOut,
 ) -> Result<()> {
@@ -56,7 +43,7 @@ pub fn win_create(
 pub fn allocate(
     bytes: usize,
     unit_bytes: usize,
-    hints: Hints,
+    hints: Info,
     comm: &Communicator,
     base: Out<*mut c_void>,
     new: HandleOut,
@@ -67,7 +54,7 @@ pub fn allocate(
     Ok(())
 }
 
-pub fn win_create_dynamic(hints: Hints, comm: &Communicator, new: HandleOut) -> Result<()> {
+pub fn win_create_dynamic(hints: Info, comm: &Communicator, new: HandleOut) -> Result<()> {
     make(comm, (WindowMemory::Dynamic, 1), hints, &new).map(drop)
 }
 
@@ -111,15 +98,13 @@ pub fn win_get_group(window: &Window, group: HandleOut) -> Result<()> {
     groups::give(window.comm().group(), &group)
 }
 
-pub fn win_set_info(window: &Window, hints: Hints) -> Result<()> {
-    let is_promise = |key: &CStr| HINTS.iter().any(|(known, _)| known.as_bytes() == key.to_bytes());
-    let known = hints.entries().iter().filter(|(key, _)| is_promise(key));
-    known.for_each(|(key, value)| window.hints.lock().set(key, value));
+pub fn win_set_info(window: &Window, hints: Info) -> Result<()> {
+    window.hints.set(&hints);
     Ok(())
 }
 
 pub fn win_get_info(window: &Window, info: HandleOut) -> Result<()> {
-    window.hints.lock().clone().new_handle().map(|handle| info.set(handle))
+    info.set_info(&window.hints.get())
 }
 
 pub fn win_set_name(window: &Window, name: &CStr) -> Result<()> {

@@ -4,11 +4,29 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use weft_comm::{Guard, Result};
 
 use super::{HandleKind, HandleTable, Object};
-use crate::process;
+
+static CALLERS: AtomicU8 = AtomicU8::new(Callers::None as u8);
+
+/// Which threads may be calling MPI, which decides how a [`GuardedTable`] lends its objects.
+pub enum Callers {
+    /// Neither the world nor a session is open, so no handle is valid.
+    None,
+    OneAtATime,
+    /// Another thread might free an object during a call that uses it.
+    Concurrent,
+}
+
+impl Callers {
+    pub fn set(self) {
+        CALLERS.store(self as u8, Release);
+    }
+}
 
 /// The objects of a kind that fast paths look up.
 pub struct GuardedTable<T>(Guard<HandleTable<Counted<T>>>);
@@ -49,10 +67,13 @@ impl<T: InGuardedTable> GuardedTable<T> {
 
     #[inline(always)]
     pub fn find(&self, handle: usize) -> Option<Borrowed<T>> {
-        let process = process::running()?;
+        let callers = CALLERS.load(Acquire);
+        if callers == Callers::None as u8 {
+            return None;
+        }
         self.0.with(|table| {
             let Counted(found) = table.get(handle)?;
-            let count = process.has_threads().then(|| Counted(Rc::clone(found)));
+            let count = (callers == Callers::Concurrent as u8).then(|| Counted(Rc::clone(found)));
             Some(Borrowed { object: NonNull::from(&***found), count })
         })
     }

@@ -6,6 +6,6 @@ pub mod numbering;
 pub mod predefined;
 mod table;
 
-pub use guarded::{Borrowed, GuardedTable, InGuardedTable};
+pub use guarded::{Borrowed, Callers, GuardedTable, InGuardedTable};
 pub use locked::LockedTable;
 pub use table::{HandleKind, HandleTable, Object, SPARE_INDEX};

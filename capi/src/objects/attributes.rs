@@ -2,7 +2,6 @@
 //!
 //! No lock is held while a callback runs, so a callback may make any call.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
@@ -13,9 +12,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use weft_comm::{Result, error};
 
-use crate::abi::{Handle, SUCCESS};
-use crate::arguments::Number;
-use crate::error::codes;
+use crate::abi::{Handle, Number, SUCCESS};
+use crate::error::Failure;
 use crate::handles::{HandleKind, HandleTable, Object, numbering};
 
 /// A key keeps its number while the program holds it or any attribute has it.
@@ -102,24 +100,14 @@ pub struct Keyval {
     extra_state: Word,
 }
 
-#[derive(Default)]
-pub struct Attributes(Mutex<List>);
+/// The attributes of one object, by the numbers of their keys.
+pub type Attributes = weft_comm::Attributes<c_int, Attribute>;
 
-/// Attributes are numbered in the order in which they were set.
-#[derive(Default)]
-struct List {
-    by_serial: BTreeMap<u64, Attribute>,
-    /// Each one's key and serial. A key has several only while all but one are leaving.
-    by_key: BTreeSet<(c_int, u64)>,
-    next_serial: u64,
-}
-
+/// An attribute keeps its key alive, even after the program has freed the key.
 #[derive(Clone)]
-struct Attribute {
+pub struct Attribute {
     key: Arc<Keyval>,
     value: AttributeValue,
-    /// Its delete callback is running, and must not be run again.
-    is_leaving: bool,
 }
 
 // SAFETY: the pointers are the program's, which may call from any thread that its level allows.
@@ -203,7 +191,11 @@ impl Keyval {
 
     /// The value for a duplicate of the object `handle`, if it is to have one. A value that the callback leaves as
     /// it is keeps its meaning in both languages.
-    fn copy(&self, handle: usize, value: AttributeValue) -> Result<Option<AttributeValue>> {
+    fn copy(
+        &self,
+        handle: usize,
+        value: AttributeValue,
+    ) -> Result<Option<AttributeValue>, Failure> {
         let function = match self.callbacks.copy {
             Copying::Never => return Ok(None),
             Copying::Always => return Ok(Some(value)),
@@ -234,7 +226,7 @@ impl Keyval {
         function: CopyFn,
         handle: usize,
         value: AttributeValue,
-    ) -> Result<Option<AttributeValue>> {
+    ) -> Result<Option<AttributeValue>, Failure> {
         let (object, mut copy, mut is_wanted) = (Handle::from_word(handle), value.pointer, 0);
         // SAFETY: the caller vouches for the function.
         let code = unsafe {
@@ -257,7 +249,7 @@ impl Keyval {
         function: FortranCopyFn<N>,
         handle: usize,
         value: AttributeValue,
-    ) -> Result<Option<AttributeValue>> {
+    ) -> Result<Option<AttributeValue>, Failure> {
         let (mut object, mut key, mut state, old) = self.for_fortran::<N>(handle, &value);
         let (mut given, mut copy, mut is_wanted, mut code) = (old, old, 0, SUCCESS);
         // SAFETY: the caller vouches for the function.
@@ -287,13 +279,13 @@ impl Keyval {
         (numbering::to_number(self.object_kind, handle), self.number, state, value)
     }
 
-    fn check(&self, code: c_int, callback: &str) -> Result<()> {
+    fn check(&self, code: c_int, callback: &str) -> Result<(), Failure> {
         if code == SUCCESS {
             return Ok(());
         }
         let words =
             format_args!("the {callback} callback of key {:#x} returned {code}", self.number);
-        Err(codes::error_for(code, words))
+        Err(Failure::of_attribute_callback(code, words))
     }
 }
 
@@ -317,88 +309,33 @@ pub trait HasAttributes {
 
     fn attribute(&self, key: c_int) -> Result<Option<AttributeValue>> {
         Keyval::find(Self::KIND, key)?;
-        let attributes = self.attributes().0.lock();
-        Ok(attributes.under(key).next_back().map(|(_, attribute)| attribute.value.clone()))
+        Ok(self.attributes().get(key).map(|attribute| attribute.value))
     }
 
-    fn set_attribute(&self, number: c_int, value: AttributeValue) -> Result<()> {
-        let attribute =
-            Attribute { key: Keyval::find(Self::KIND, number)?, value, is_leaving: false };
-        // While the old value's callback runs, another thread may set a new one.
-        loop {
-            self.delete_attribute(number)?;
-            let mut attributes = self.attributes().0.lock();
-            if attributes.staying_under(number).is_none() {
-                attributes.push(attribute);
-                return Ok(());
-            }
-        }
+    fn set_attribute(&self, key: c_int, value: AttributeValue) -> Result<(), Failure> {
+        let attribute = Attribute { key: Keyval::find(Self::KIND, key)?, value };
+        self.attributes().set(key, attribute, |old| old.delete(self.handle()))
     }
 
-    /// If its callback fails, the attribute stays.
-    fn delete_attribute(&self, number: c_int) -> Result<()> {
-        let key = Keyval::find(Self::KIND, number)?;
-        let Some((serial, value)) = self.attributes().begin_leaving(number) else { return Ok(()) };
-        let code = key.delete(self.handle(), &value);
-        self.attributes().end_leaving(serial, code == SUCCESS);
-        key.check(code, "delete")
+    fn delete_attribute(&self, key: c_int) -> Result<(), Failure> {
+        Keyval::find(Self::KIND, key)?;
+        self.attributes().delete(key, |old| old.delete(self.handle()))
     }
 
-    /// Deletes them all, the newest first.
-    fn delete_attributes(&self) -> Result<()> {
-        let newest = || {
-            let attributes = self.attributes().0.lock();
-            attributes.by_serial.values().rfind(|it| !it.is_leaving).map(|it| it.key.number)
-        };
-        std::iter::from_fn(newest).try_for_each(|key| self.delete_attribute(key))
+    fn delete_attributes(&self) -> Result<(), Failure> {
+        self.attributes().delete_all(|old| old.delete(self.handle()))
     }
 
-    fn copy_attributes(&self, to: &Self) -> Result<()> {
-        let attributes = Vec::from_iter(self.attributes().0.lock().by_serial.values().cloned());
-        for Attribute { key, value, .. } in attributes {
-            if let Some(copy) = key.copy(self.handle(), value)? {
-                to.attributes().0.lock().push(Attribute { key, value: copy, is_leaving: false });
-            }
-        }
-        Ok(())
+    fn copy_attributes(&self, duplicate: &Self) -> Result<(), Failure> {
+        self.attributes().copy_to(duplicate.attributes(), |Attribute { key, value }| {
+            Ok(key.copy(self.handle(), value)?.map(|value| Attribute { key, value }))
+        })
     }
 }
 
-impl List {
-    fn push(&mut self, attribute: Attribute) {
-        self.by_key.insert((attribute.key.number, self.next_serial));
-        self.by_serial.insert(self.next_serial, attribute);
-        self.next_serial += 1;
-    }
-
-    /// Those that have `key`, oldest first, with their serials.
-    fn under(&self, key: c_int) -> impl DoubleEndedIterator<Item = (u64, &Attribute)> {
-        let serials = self.by_key.range((key, 0)..=(key, u64::MAX));
-        serials.map(|&(_, serial)| (serial, &self.by_serial[&serial]))
-    }
-
-    fn staying_under(&self, key: c_int) -> Option<u64> {
-        self.under(key).find(|(_, it)| !it.is_leaving).map(|(serial, _)| serial)
-    }
-}
-
-impl Attributes {
-    /// Returns its serial and its value.
-    fn begin_leaving(&self, key: c_int) -> Option<(u64, AttributeValue)> {
-        let mut attributes = self.0.lock();
-        let serial = attributes.staying_under(key)?;
-        let attribute = attributes.by_serial.get_mut(&serial)?;
-        attribute.is_leaving = true;
-        Some((serial, attribute.value.clone()))
-    }
-
-    fn end_leaving(&self, serial: u64, has_left: bool) {
-        let List { by_serial, by_key, .. } = &mut *self.0.lock();
-        let attribute = by_serial.get_mut(&serial).expect("only its deleter removes an attribute");
-        attribute.is_leaving = false;
-        if has_left {
-            by_key.remove(&(attribute.key.number, serial));
-            by_serial.remove(&serial);
-        }
+impl Attribute {
+    /// Runs the delete callback for the object that has `handle`.
+    fn delete(&self, handle: usize) -> Result<(), Failure> {
+        self.key.check(self.key.delete(handle, &self.value), "delete")
     }
 }

@@ -2,28 +2,32 @@
 
 use std::ffi::{CStr, CString};
 use std::ops::Deref;
+use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
-use weft_comm::{Comm, Result, Session};
+use weft_comm::{Comm, ObjectHints, Result, Session};
 
 use super::attributes::{Attributes, HasAttributes};
-use super::info::Hints;
 use super::requests;
 use crate::abi::abi;
-use crate::error::ErrorTarget;
 use crate::error::handlers::{BoundErrhandler, Errhandler};
+use crate::error::{ErrorTarget, Failure};
 use crate::handles::{Borrowed, GuardedTable, HandleKind, InGuardedTable, Object};
-use crate::process;
 
 pub static COMMUNICATORS: GuardedTable<Communicator> = GuardedTable::new();
+
+/// `MPI_COMM_WORLD` and `MPI_COMM_SELF`. They are null except from `MPI_Init` to `MPI_Finalize`.
+static PREDEFINED: [AtomicPtr<Communicator>; 2] = [const { AtomicPtr::new(ptr::null_mut()) }; 2];
 
 pub struct Communicator {
     comm: Comm,
     pub handle: usize,
     pub handler: Mutex<Errhandler>,
     name: Mutex<CString>,
-    pub hints: Mutex<Hints>,
+    pub hints: ObjectHints,
     attributes: Attributes,
 }
 
@@ -47,27 +51,31 @@ impl Communicator {
             handle,
             handler,
             name,
-            hints: Mutex::default(),
+            hints: ObjectHints::of_communicator(),
             attributes: Attributes::default(),
         }
     }
 
     /// Gives `comm`, which was made from this one, a handle and this one's error handler.
-    pub fn adopt(&self, comm: Comm) -> Result<Arc<Self>> {
+    pub fn insert_child(&self, comm: Comm) -> Result<Arc<Self>> {
         Self::insert(comm, self.errhandler().0)
     }
 
     /// Gives `comm` a handle.
     pub fn insert(comm: Comm, handler: Errhandler) -> Result<Arc<Self>> {
         let made = COMMUNICATORS.insert(|handle| Self::new(comm, handle, handler, c""))?;
-        requests::disown(made.handle);
+        requests::note_new_comm(made.handle);
         Ok(made)
     }
 
     /// Runs its attributes' callbacks and takes its handle back. Operations on it go on.
-    pub fn free(&self) -> Result<()> {
+    pub fn free(&self) -> Result<(), Failure> {
         self.delete_attributes()?;
-        requests::orphan(self);
+        requests::note_freed_comm(
+            self.handle,
+            self.errhandler().0.error_target(),
+            self.session().cloned(),
+        );
         COMMUNICATORS.remove(self.handle);
         Ok(())
     }
@@ -75,7 +83,7 @@ impl Communicator {
     #[inline(always)]
     pub fn find(handle: usize) -> Option<Borrowed<Communicator>> {
         if handle == abi().COMM_WORLD {
-            return Some(Borrowed::forever(&process::with_world()?.world));
+            return Self::world().map(Borrowed::forever);
         }
         Self::find_other(handle)
     }
@@ -83,7 +91,7 @@ impl Communicator {
     #[inline(never)]
     fn find_other(handle: usize) -> Option<Borrowed<Communicator>> {
         if handle == abi().COMM_SELF {
-            return Some(Borrowed::forever(&process::with_world()?.alone));
+            return Self::predefined(1).map(Borrowed::forever);
         }
         COMMUNICATORS.find(handle)
     }
@@ -93,9 +101,37 @@ impl Communicator {
         COMMUNICATORS.find_owned(handle)
     }
 
-    /// Those that descend from `session`.
-    pub fn all_of(session: &Session) -> Vec<Arc<Self>> {
-        COMMUNICATORS.find_all_owned(|it| it.session() == Some(session))
+    /// Sets `MPI_COMM_WORLD` and `MPI_COMM_SELF`, or makes their handles invalid.
+    pub fn set_predefined(both: Option<[&'static Self; 2]>) {
+        let both = both.map_or([ptr::null(); 2], |both| both.map(ptr::from_ref));
+        PREDEFINED.iter().zip(both).for_each(|(it, comm)| it.store(comm.cast_mut(), Release));
+    }
+
+    /// `MPI_COMM_WORLD`, from `MPI_Init` to `MPI_Finalize`.
+    #[inline(always)]
+    pub fn world() -> Option<&'static Self> {
+        Self::predefined(0)
+    }
+
+    #[inline(always)]
+    fn predefined(index: usize) -> Option<&'static Self> {
+        // SAFETY: the pointer is null, or came from a `'static` reference.
+        unsafe { PREDEFINED[index].load(Acquire).as_ref() }
+    }
+
+    /// The session of the communicator that has `handle`.
+    pub fn session_of(handle: usize) -> Option<Session> {
+        Self::find(handle)?.session().cloned()
+    }
+
+    /// Frees the communicators that descend from `session`.
+    pub fn free_all_of(session: &Session) -> Result<(), Failure> {
+        let comms = COMMUNICATORS.find_all_owned(|it| it.session() == Some(session));
+        // The attribute callbacks of one communicator may free another.
+        let has_handle = |comm: &&Arc<Self>| {
+            Self::find_owned(comm.handle).is_some_and(|it| Arc::ptr_eq(&it, comm))
+        };
+        comms.iter().filter(has_handle).try_for_each(|comm| comm.free())
     }
 
     pub fn name(&self) -> CString {

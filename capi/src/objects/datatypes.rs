@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use weft_comm::{Datatype, Guard, Result, error};
 
 use super::attributes::{Attributes, HasAttributes};
+use crate::error::Failure;
 use crate::handles::{HandleKind, HandleTable, Object, predefined};
 
 pub static DATATYPES: Guard<HandleTable<Entry>> = Guard::new(HandleTable::new());
@@ -151,12 +152,12 @@ pub fn commit(handle: usize) {
 }
 
 /// Runs its attributes' callbacks and takes its handle back. Operations that use it go on.
-pub fn free(handle: usize) -> Result<()> {
+pub fn free(handle: usize) -> Result<(), Failure> {
     TypeMetadata::find(handle).iter().try_for_each(|metadata| metadata.delete_attributes())?;
     let _metadata = METADATA.lock().remove(&handle);
     let was_freed = |entry: &mut Entry| std::mem::replace(&mut entry.is_freed, true);
     if DATATYPES.with(|table| table.get(handle).is_some_and(was_freed)) {
-        return Err(error!(Type, "datatype {handle:#x} is already freed: free it once"));
+        return Err(error!(Type, "datatype {handle:#x} is already freed: free it once").into());
     }
     release(handle);
     Ok(())

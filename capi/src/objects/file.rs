@@ -67,7 +67,7 @@ impl File {
     /// Takes its handle back. Returns who gets its errors from now on.
     pub fn release_handle(&self) -> ErrorTarget {
         let new_target = self.handler.lock().error_target();
-        requests::reassign(self.error_target(), new_target);
+        requests::redirect_errors(self.error_target(), new_target);
         FILES.remove(self.handle);
         new_target
     }

@@ -8,7 +8,6 @@ mod file;
 pub mod generalized;
 pub mod groups;
 pub mod info;
-pub mod loans;
 pub mod messages;
 pub mod operations;
 pub mod requests;

@@ -1,134 +1,140 @@
-//! The requests that a program holds.
+//! The table of the requests that a program holds.
 //!
-//! The table's guard is entered alone or inside the engine's, never around it.
+//! The table's guard is entered alone or inside the engine's guard, never around it.
 
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use weft_comm::{
-    Class, Completion, Error, Guard, Partitions, Persistent, Promise, Request, Requests, Result,
-    Runtime, Session, Status, error,
+    BufferCheck, Class, Completion, Error, Guard, Partitions, Persistent, Promise, Request,
+    RequestState, Requests, Result, Runtime, Session, Status, error,
 };
 
-use super::Communicator;
 use super::generalized::{CompletedGrequest, GrequestCallbacks};
-use super::loans::Loan;
 use super::sections::SectionCopy;
 use crate::abi::{HandlePtr, HandleSlice, abi};
-use crate::arguments::Arg;
-use crate::error::ErrorTarget;
+use crate::error::{ErrorTarget, invalid_handle};
 use crate::handles::{HandleKind, HandleTable, Object, SPARE_INDEX};
 
-const MOST_SHOWN: usize = 8;
-/// How many slots of the table each freed communicator pays to search.
+/// How many uncompleted requests an error lists.
+const MOST_LISTED: usize = 8;
+/// The table is searched once for every so many of its slots per freed communicator, which bounds the cost of a free.
 const SLOTS_PER_FREE: usize = 64;
 
 pub static REQUESTS: Guard<HandleTable<Entry>> = Guard::new(HandleTable::new());
 
-/// The handler and the session of each freed communicator that requests may still name. They are handed to
-/// those in batches, since that searches the table. It is locked inside the table's guard.
-static FREED: Mutex<BTreeMap<usize, (ErrorTarget, Option<Session>)>> = Mutex::new(BTreeMap::new());
+/// The error handler and the session of each freed communicator that requests may still name, by its old handle.
+/// They are copied to the requests in batches, since that takes a search of the table. This lock is taken inside
+/// the table's guard.
+static FREED_COMMS: Mutex<BTreeMap<usize, (ErrorTarget, Option<Session>)>> =
+    Mutex::new(BTreeMap::new());
+
+/// Finds the session of the communicator that has a handle.
+type SessionOf = fn(usize) -> Option<Session>;
 
 pub struct Entry {
-    /// `None` while a persistent request is inactive.
-    active: Option<Request>,
-    /// `None` for an ordinary request, which is all that the fast path asks.
-    nature: Option<Box<Nature>>,
+    /// [`Request::DONE`] for a persistent request, which keeps its own.
+    request: Request,
     error_target: ErrorTarget,
-    /// That of its communicator, once the subject can no longer say.
+    /// `None` for a plain nonblocking request. That is all that the fast path has to test.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+struct Extras {
+    kind: RequestKind,
+    /// The contiguous copies of a collective operation's Fortran array sections.
+    copies: Vec<SectionCopy>,
+    /// The session of the request's communicator, once that communicator has been freed.
     session: Option<Session>,
 }
 
-enum Nature {
-    Persistent(Persistent, Option<Detail>),
+#[derive(Default)]
+enum RequestKind {
+    #[default]
+    Nonblocking,
+    /// A nonblocking send or receive under `WEFT_CHECK`.
+    Checked(BufferCheck),
+    Persistent(Persistent),
+    /// A persistent request that is out of the table, because starting it enters the engine.
+    Starting,
     Generalized(Generalized),
-    /// An ordinary send or receive that is checked.
-    Checked(Loan),
-    /// An ordinary collective operation on copies of array sections.
-    Staged(Vec<SectionCopy>),
-}
-
-/// What some persistent requests have besides.
-pub enum Detail {
-    Partitions(Partitions),
-    Loan(Loan),
-    Stages(Vec<SectionCopy>),
-}
-
-impl Nature {
-    fn copies(&mut self) -> Option<&mut Vec<SectionCopy>> {
-        match self {
-            Self::Staged(copies) | Self::Persistent(_, Some(Detail::Stages(copies))) => {
-                Some(copies)
-            }
-            _ => None,
-        }
-    }
-
-    fn loan(&mut self) -> Option<&mut Loan> {
-        match self {
-            Self::Checked(loan) | Self::Persistent(_, Some(Detail::Loan(loan))) => Some(loan),
-            _ => None,
-        }
-    }
 }
 
 struct Generalized {
     callbacks: GrequestCallbacks,
-    /// Until the program says that it is complete.
+    /// Present until the program calls `MPI_Grequest_complete`.
     promise: Option<Promise>,
-    /// The program has freed it, and has yet to say so.
+    /// The program has freed the request before completing it.
     is_freed: bool,
-}
-
-impl Entry {
-    fn copies(&mut self) -> Option<&mut Vec<SectionCopy>> {
-        self.nature.as_deref_mut()?.copies()
-    }
-
-    fn generalized(&mut self) -> Option<&mut Generalized> {
-        match self.nature.as_deref_mut()? {
-            Nature::Generalized(generalized) => Some(generalized),
-            _ => None,
-        }
-    }
-
-    /// Takes over what it needs of its communicator, if that has been freed.
-    fn settle(&mut self) -> &mut Self {
-        if let Some(heritage) = left_by(self.error_target) {
-            (self.error_target, self.session) = heritage;
-        }
-        self
-    }
-
-    /// How it stands, given that it has ended with `completion` and is not an ordinary one.
-    #[cold]
-    fn conclude(&mut self, mut completion: Completion, is_collected: bool) -> State {
-        if let Some(it) = self.generalized() {
-            return State::Generalized(Box::new(CompletedGrequest {
-                callbacks: it.callbacks,
-                is_collected,
-            }));
-        }
-        self.copies().into_iter().flatten().for_each(SectionCopy::write_back);
-        let loan = self.nature.as_deref_mut().and_then(Nature::loan);
-        completion.error = completion.error.or(loan.and_then(|it| it.end().err()));
-        State::complete(completion, self.error_target)
-    }
 }
 
 impl Object for Entry {
     const KIND: HandleKind = HandleKind::Request;
 }
 
-/// The handle of every request that succeeded as it started, as most short sends do. It spares
-/// them the table.
+impl Entry {
+    fn kind(&mut self) -> Option<&mut RequestKind> {
+        self.extras.as_mut().map(|extras| &mut extras.kind)
+    }
+
+    fn copies(&mut self) -> impl Iterator<Item = &mut SectionCopy> {
+        self.extras.iter_mut().flat_map(|extras| &mut extras.copies)
+    }
+
+    fn persistent(&mut self) -> Option<&mut Persistent> {
+        if let RequestKind::Persistent(it) = self.kind()? { Some(it) } else { None }
+    }
+
+    fn generalized(&mut self) -> Option<&mut Generalized> {
+        if let RequestKind::Generalized(it) = self.kind()? { Some(it) } else { None }
+    }
+
+    /// The operation that has started and has not been collected.
+    fn active(&self) -> Option<&Request> {
+        match self.extras.as_deref().map(|extras| &extras.kind) {
+            Some(RequestKind::Persistent(persistent)) => persistent.active(),
+            Some(RequestKind::Starting) => None,
+            _ => Some(&self.request),
+        }
+    }
+
+    /// If the request's communicator has been freed, takes over its error handler and its session.
+    fn inherit_from_freed_comm(&mut self) -> &mut Self {
+        if let Some((errhandler, session)) = freed_comm(self.error_target) {
+            self.error_target = errhandler;
+            if session.is_some() {
+                self.extras.get_or_insert_default().session = session;
+            }
+        }
+        self
+    }
+
+    /// Does what is due now that the operation has ended with `completion`.
+    fn outcome(&mut self, mut completion: Completion, is_collected: bool) -> Outcome {
+        self.copies().for_each(SectionCopy::write_back);
+        match self.kind() {
+            Some(RequestKind::Generalized(Generalized { callbacks, .. })) => {
+                let completed = CompletedGrequest { callbacks: *callbacks, is_collected };
+                return Outcome::Generalized(Box::new(completed));
+            }
+            Some(RequestKind::Checked(check)) => completion = check.finish(completion),
+            _ => {}
+        }
+        let Completion { status, error } = completion;
+        let Some(error) = error else { return Outcome::Succeeded(status) };
+        let error_target = self.inherit_from_freed_comm().error_target;
+        Outcome::Failed(Box::new(FailedRequest { status, error, error_target }))
+    }
+}
+
+/// The handle of every request that succeeded as it started, as most short sends do. Such a request needs no slot.
 #[inline(always)]
 fn done_handle() -> usize {
     HandleKind::Request.handle(SPARE_INDEX)
 }
 
-/// Returns its handle.
+/// Adds a plain nonblocking request, and returns its handle.
 #[inline(always)]
 pub fn insert(request: Request, error_target: ErrorTarget) -> Result<usize> {
     if request.is_done() {
@@ -136,63 +142,48 @@ pub fn insert(request: Request, error_target: ErrorTarget) -> Result<usize> {
     }
     REQUESTS.with(
         #[inline(always)]
-        |table| {
-            table.insert_with(|| Entry {
-                active: Some(request),
-                nature: None,
-                error_target,
-                session: None,
-            })
-        },
+        |table| table.insert_with(|| Entry { request, error_target, extras: None }),
     )
 }
 
-/// Returns its handle. The `loan` has begun.
-pub fn insert_checked(request: Request, loan: Loan, error_target: ErrorTarget) -> Result<usize> {
-    let (active, nature) = (Some(request), Some(Box::new(Nature::Checked(loan))));
-    REQUESTS.with(|table| table.insert(Entry { active, nature, error_target, session: None }))
-}
-
-/// Returns its handle.
-pub fn insert_persistent(
-    persistent: Persistent,
-    detail: Option<Detail>,
+/// As [`insert`], for a send or a receive whose buffer is checked.
+pub fn insert_checked(
+    request: Request,
+    check: BufferCheck,
     error_target: ErrorTarget,
 ) -> Result<usize> {
-    let nature = Some(Box::new(Nature::Persistent(persistent, detail)));
-    REQUESTS.with(|table| table.insert(Entry { active: None, nature, error_target, session: None }))
+    insert_kind(request, RequestKind::Checked(check), error_target)
 }
 
-/// Returns its handle.
+/// As [`insert`], for a persistent request.
+pub fn insert_persistent(persistent: Persistent, error_target: ErrorTarget) -> Result<usize> {
+    insert_kind(Request::DONE, RequestKind::Persistent(persistent), error_target)
+}
+
+/// As [`insert`], for a generalized request.
 pub fn insert_generalized(runtime: &Runtime, callbacks: GrequestCallbacks) -> Result<usize> {
     let (request, promise) = runtime.promise();
     let generalized = Generalized { callbacks, promise: Some(promise), is_freed: false };
-    let nature = Some(Box::new(Nature::Generalized(generalized)));
-    REQUESTS.with(|table| {
-        table.insert(Entry {
-            active: Some(request),
-            nature,
-            error_target: ErrorTarget::None,
-            session: None,
-        })
-    })
+    insert_kind(request, RequestKind::Generalized(generalized), ErrorTarget::None)
 }
 
-/// Has a new collective request fill `copies` at each start, and write them back at each completion. If it is
-/// complete already, returns them.
+fn insert_kind(request: Request, kind: RequestKind, error_target: ErrorTarget) -> Result<usize> {
+    let extras = Some(Box::new(Extras { kind, ..Extras::default() }));
+    REQUESTS.with(|table| table.insert(Entry { request, error_target, extras }))
+}
+
+/// Has a new collective request fill `copies` at each start, and write them back at each completion. If the
+/// request completed as it started, returns them instead.
 pub fn attach_copies(handle: usize, copies: Vec<SectionCopy>) -> Vec<SectionCopy> {
-    REQUESTS.with(|table| {
-        let Some(entry) = table.get(handle) else { return copies };
-        match entry.nature.as_deref_mut() {
-            Some(Nature::Persistent(_, detail)) => *detail = Some(Detail::Stages(copies)),
-            _ => entry.nature = Some(Box::new(Nature::Staged(copies))),
-        }
-        Vec::new()
+    REQUESTS.with(|table| match table.get(handle) {
+        Some(entry) => std::mem::replace(&mut entry.extras.get_or_insert_default().copies, copies),
+        None => copies,
     })
 }
 
-/// Completes a generalized request. If it was freed before, returns the callbacks that end it.
-pub fn complete(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallbacks>> {
+/// Completes a generalized request. If the program has already freed it, returns its callbacks, so that the caller
+/// can run the free callback.
+pub fn complete_generalized(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallbacks>> {
     let (promise, is_freed) = REQUESTS.with(|table| {
         let pending = table.get(handle).and_then(Entry::generalized);
         let found = pending.and_then(|it| Some((it.promise.take()?, std::mem::take(&mut it.is_freed))));
@@ -201,17 +192,17 @@ pub fn complete(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallb
         })
     })?;
     runtime.keep(promise);
-    if is_freed { free(runtime, handle) } else { Ok(None) }
+    if is_freed { free(runtime, handle, |_| None) } else { Ok(None) }
 }
 
-/// Those of a partitioned request.
+/// The partitions of a partitioned request.
 pub fn partitions(handle: usize) -> Result<Partitions> {
-    REQUESTS.with(|table| match table.get(handle).and_then(|it| it.nature.as_deref()) {
-        Some(Nature::Persistent(_, Some(Detail::Partitions(partitions)))) => Ok(partitions.clone()),
-        _ => Err(error!(
+    let found = REQUESTS.with(|table| table.get(handle)?.persistent()?.partitions().cloned());
+    found.ok_or_else(|| {
+        error!(
             Request,
             "request {handle:#x} is not partitioned: make it with MPI_Psend_init or MPI_Precv_init"
-        )),
+        )
     })
 }
 
@@ -233,55 +224,68 @@ pub fn check_all(variables: HandleSlice) -> Result<()> {
     })
 }
 
-/// Fails unless `handle` names a request that can be started.
+/// Fails unless `handle` names an inactive persistent request.
 pub fn check_startable(handle: usize) -> Result<()> {
     REQUESTS.with(|table| startable(table, handle).map(drop))
 }
 
 /// Starts a persistent request.
 pub fn start(handle: usize) -> Result<()> {
-    // It leaves the table while it starts, since starting enters the engine.
-    let mut nature = REQUESTS.with(|table| startable(table, handle).map(Option::take))?;
-    nature
-        .as_deref_mut()
-        .and_then(Nature::copies)
-        .into_iter()
-        .flatten()
-        .for_each(SectionCopy::fill);
-    let started = match nature.as_deref_mut() {
-        Some(Nature::Persistent(persistent, Some(Detail::Loan(loan)))) => {
-            loan.begin().and_then(|()| persistent.start()).inspect_err(|_| loan.give_back())
-        }
-        Some(Nature::Persistent(persistent, _)) => persistent.start(),
-        _ => unreachable!("only a persistent request is startable"),
+    let mut kind = REQUESTS.with(|table| {
+        let extras = startable(table, handle)?;
+        extras.copies.iter_mut().for_each(SectionCopy::fill);
+        Ok(std::mem::replace(&mut extras.kind, RequestKind::Starting))
+    })?;
+    let RequestKind::Persistent(persistent) = &mut kind else {
+        unreachable!("only a persistent request is startable")
     };
+    let started = persistent.start();
     REQUESTS.with(|table| {
-        let entry = find(table, handle)?;
-        entry.nature = nature;
-        entry.active = Some(started?);
-        Ok(())
+        std::mem::swap(&mut find(table, handle)?.extras.get_or_insert_default().kind, &mut kind);
+        started
     })
 }
 
-/// Fails if a request that is of no session has been started, and neither completed nor freed.
-pub fn require_all_complete() -> Result<()> {
+fn startable(table: &mut HandleTable<Entry>, handle: usize) -> Result<&mut Extras> {
+    let extras =
+        if handle == done_handle() { None } else { find(table, handle)?.extras.as_deref_mut() };
+    match extras {
+        Some(Extras { kind: RequestKind::Persistent(it), .. }) if it.active().is_some() => {
+            Err(error!(Request, "request {handle:#x} is already active: complete it first"))
+        }
+        Some(extras @ Extras { kind: RequestKind::Persistent(_), .. }) => Ok(extras),
+        _ => Err(error!(
+            Request,
+            "request {handle:#x} is not persistent: make it with a call ending in _init"
+        )),
+    }
+}
+
+/// Fails if a request of the world model has been started, and neither completed nor freed. The requests of
+/// sessions may outlive `MPI_Finalize`.
+pub fn require_all_complete(session_of: SessionOf) -> Result<()> {
     let describe = |entry: &mut Entry| {
-        let loan = entry.nature.as_deref_mut().and_then(Nature::loan);
-        (
-            entry.error_target,
-            loan.map_or("another kind of request".into(), |it| it.borrower.to_string()),
-        )
+        let check = match entry.kind() {
+            Some(RequestKind::Checked(check)) => Some(&*check),
+            Some(RequestKind::Persistent(persistent)) => persistent.buffer_check(),
+            _ => None,
+        };
+        let words = check.map_or("another kind of request".into(), BufferCheck::to_string);
+        (entry.error_target, words)
     };
-    let is_open = |it: &&mut Entry| it.active.is_some() && it.session.is_none();
-    let mut open: Vec<_> = REQUESTS
-        .with(|table| table.objects().map(Entry::settle).filter(is_open).map(describe).collect());
-    open.retain(|(error_target, _)| match *error_target {
-        ErrorTarget::Comm(comm) => Communicator::find(comm).is_none_or(|it| it.session().is_none()),
-        _ => true,
+    let is_open = |it: &&mut Entry| {
+        it.active().is_some() && it.extras.as_ref().is_none_or(|it| it.session.is_none())
+    };
+    let mut open: Vec<_> = REQUESTS.with(|table| {
+        table.objects().map(Entry::inherit_from_freed_comm).filter(is_open).map(describe).collect()
     });
-    let mut lines = Vec::from_iter(open.iter().take(MOST_SHOWN).map(|(_, words)| words.clone()));
-    lines
-        .extend((open.len() > MOST_SHOWN).then(|| format!("and {} more", open.len() - MOST_SHOWN)));
+    open.retain(
+        |(target, _)| !matches!(*target, ErrorTarget::Comm(comm) if session_of(comm).is_some()),
+    );
+    let mut lines = Vec::from_iter(open.iter().take(MOST_LISTED).map(|(_, words)| words.clone()));
+    lines.extend(
+        (open.len() > MOST_LISTED).then(|| format!("and {} more", open.len() - MOST_LISTED)),
+    );
     match open.is_empty() {
         true => Ok(()),
         false => Err(error!(
@@ -292,104 +296,88 @@ pub fn require_all_complete() -> Result<()> {
     }
 }
 
-/// The object whose handler gets this request's errors.
+/// The object whose error handler gets this request's errors.
 pub fn error_target(handle: usize) -> ErrorTarget {
-    REQUESTS
-        .with(|table| table.get(handle).map_or(ErrorTarget::None, |it| it.settle().error_target))
+    REQUESTS.with(|table| {
+        table.get(handle).map_or(ErrorTarget::None, |it| it.inherit_from_freed_comm().error_target)
+    })
 }
 
 /// Sends the errors of the requests on `old` to `new`.
-pub fn reassign(old: ErrorTarget, new: ErrorTarget) {
+pub fn redirect_errors(old: ErrorTarget, new: ErrorTarget) {
     REQUESTS.with(|table| {
         table.objects().filter(|it| it.error_target == old).for_each(|it| it.error_target = new)
     });
 }
 
-/// Lets the requests on `comm` outlive its handle.
-pub fn orphan(comm: &Communicator) {
-    let handler = comm.errhandler().0.error_target();
+/// Lets the requests on the communicator `handle`, which is being freed, keep its error handler and its session.
+pub fn note_freed_comm(handle: usize, errhandler: ErrorTarget, session: Option<Session>) {
     REQUESTS.with(|table| {
-        let mut freed = FREED.lock();
+        let mut freed = FREED_COMMS.lock();
         if table.len() == 0 {
             return freed.clear();
         }
-        freed.insert(comm.handle, (handler, comm.session().cloned()));
+        freed.insert(handle, (errhandler, session));
         let is_due = freed.len() * SLOTS_PER_FREE >= table.slot_count();
         drop(freed);
         if is_due {
-            settle_all(table);
+            inherit_from_freed_comms(table);
         }
     });
 }
 
-/// Makes sure that no request takes the new communicator `handle` for an earlier one of that number.
-pub fn disown(handle: usize) {
-    if left_by(ErrorTarget::Comm(handle)).is_some() {
-        REQUESTS.with(settle_all);
+/// Makes sure that no request mistakes the new communicator `handle` for a freed one that had the same handle.
+pub fn note_new_comm(handle: usize) {
+    if freed_comm(ErrorTarget::Comm(handle)).is_some() {
+        REQUESTS.with(inherit_from_freed_comms);
     }
 }
 
-fn settle_all(table: &mut HandleTable<Entry>) {
-    table.objects().for_each(|entry| _ = entry.settle());
-    FREED.lock().clear();
+fn inherit_from_freed_comms(table: &mut HandleTable<Entry>) {
+    table.objects().for_each(|entry| _ = entry.inherit_from_freed_comm());
+    FREED_COMMS.lock().clear();
 }
 
-fn left_by(error_target: ErrorTarget) -> Option<(ErrorTarget, Option<Session>)> {
-    let ErrorTarget::Comm(handle) = error_target else { return None };
-    FREED.lock().get(&handle).cloned()
+fn freed_comm(target: ErrorTarget) -> Option<(ErrorTarget, Option<Session>)> {
+    let ErrorTarget::Comm(handle) = target else { return None };
+    FREED_COMMS.lock().get(&handle).cloned()
 }
 
-/// Forgets a request, which goes on to its end if it is active. If it is generalized and complete,
-/// returns the callbacks that end it.
-pub fn free(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallbacks>> {
+/// Frees a request. An active operation goes on to its end. For a generalized request that is complete, returns its
+/// callbacks, so that the caller can run the free callback.
+pub fn free(
+    runtime: &Runtime,
+    handle: usize,
+    session_of: SessionOf,
+) -> Result<Option<GrequestCallbacks>> {
     if handle == done_handle() {
         return Ok(None);
     }
-    let removed = REQUESTS.with(|table| match find(table, handle)?.settle().generalized() {
-        Some(Generalized { is_freed: true, .. }) => Err(unknown(handle)),
-        Some(Generalized { promise: Some(_), is_freed, .. }) => {
-            *is_freed = true;
-            Ok(None)
+    let removed = REQUESTS.with(|table| {
+        match find(table, handle)?.inherit_from_freed_comm().generalized() {
+            Some(Generalized { is_freed: true, .. }) => Err(unknown(handle)),
+            Some(Generalized { promise: Some(_), is_freed, .. }) => {
+                *is_freed = true;
+                Ok(None)
+            }
+            _ => Ok(table.remove(handle)),
         }
-        _ => Ok(table.remove(handle)),
     })?;
-    let Some(mut entry) = removed else { return Ok(None) };
-    let session = match entry.error_target {
-        ErrorTarget::Comm(comm) => Communicator::find(comm).and_then(|it| it.session().cloned()),
-        _ => entry.session.take(),
+    let Some(Entry { request, error_target, extras }) = removed else { return Ok(None) };
+    let Extras { mut kind, copies, session } = extras.map(|it| *it).unwrap_or_default();
+    let active = match &mut kind {
+        RequestKind::Persistent(persistent) => persistent.take_active(),
+        _ => Some(request),
     };
-    if entry.active.is_some() {
-        // The standard forbids freeing an active collective request, whose operation still uses these.
-        std::mem::forget(entry.copies().map(std::mem::take));
-    }
-    match (entry.active.take(), session) {
-        (Some(request), Some(session)) => session.detach(runtime, request),
-        (Some(request), None) => runtime.detach(request),
-        (None, _) => {}
-    }
-    Ok(entry.generalized().map(|it| it.callbacks))
-}
-
-fn startable(table: &mut HandleTable<Entry>, handle: usize) -> Result<&mut Option<Box<Nature>>> {
-    let not_persistent = || {
-        error!(
-            Request,
-            "request {handle:#x} is not persistent: make it with a call ending in _init"
-        )
-    };
-    if handle == done_handle() {
-        return Err(not_persistent());
-    }
-    let entry = find(table, handle)?;
-    match (entry.nature.as_deref(), &entry.active) {
-        (None | Some(Nature::Generalized(_) | Nature::Checked(_) | Nature::Staged(_)), _) => {
-            Err(not_persistent())
+    if let Some(request) = active {
+        // The standard forbids freeing an active collective request. Its operation still uses the copies.
+        std::mem::forget(copies);
+        match if let ErrorTarget::Comm(comm) = error_target { session_of(comm) } else { session } {
+            Some(session) => session.detach(runtime, request),
+            None => runtime.detach(request),
         }
-        (_, Some(_)) => {
-            Err(error!(Request, "request {handle:#x} is already active: complete it first"))
-        }
-        (_, None) => Ok(&mut entry.nature),
     }
+    Ok(if let RequestKind::Generalized(it) = kind { Some(it.callbacks) } else { None })
 }
 
 #[inline(always)]
@@ -400,124 +388,111 @@ fn find(table: &mut HandleTable<Entry>, handle: usize) -> Result<&mut Entry> {
 #[cold]
 fn unknown(handle: usize) -> Error {
     let advice = "pass a request that has been neither completed nor freed";
-    Arg::new("a request", handle).refuse_handle(Class::Request, "MPI_Request", advice)
+    invalid_handle("a request", handle, Class::Request, "MPI_Request", advice)
 }
 
-/// How a request stands.
-pub enum State {
-    /// It is null, or persistent and not started.
-    Inactive,
-    Pending,
+/// How a request has completed.
+pub enum Outcome {
     Succeeded(Status),
     Failed(Box<FailedRequest>),
-    /// It is complete, and only its callbacks know how it went.
+    /// Only the request's callbacks know its status and its error.
     Generalized(Box<CompletedGrequest>),
 }
 
-/// How a request failed. A truncated receive has a status too.
+/// A failed request has a status too, as a truncated receive shows.
 pub struct FailedRequest {
     pub status: Status,
     pub error: Error,
     pub error_target: ErrorTarget,
 }
 
-impl State {
-    #[inline(always)]
-    fn complete(Completion { status, error }: Completion, error_target: ErrorTarget) -> Self {
-        let Some(error) = error else { return Self::Succeeded(status) };
-        std::hint::cold_path();
-        let error_target = left_by(error_target).map_or(error_target, |(handler, _)| handler);
-        Self::Failed(Box::new(FailedRequest { status, error, error_target }))
-    }
-}
-
-/// The table and the engine, held still together.
-pub struct View<'a, 'b> {
+/// The table and the engine's requests, with both guards held.
+pub struct RequestTable<'a, 'b> {
     table: &'a mut HandleTable<Entry>,
     engine: Requests<'b>,
 }
 
-impl View<'_, '_> {
+impl RequestTable<'_, '_> {
     #[inline(always)]
-    pub fn open<R>(engine: Requests<'_>, work: impl FnOnce(View<'_, '_>) -> R) -> R {
+    pub fn open<R>(engine: Requests<'_>, work: impl FnOnce(RequestTable<'_, '_>) -> R) -> R {
         REQUESTS.with(
             #[inline(always)]
-            |table| work(View { table, engine }),
+            |table| work(RequestTable { table, engine }),
         )
     }
 
-    /// How the request stands. It stays as it is.
-    pub fn look(&mut self, handle: usize) -> Result<State> {
+    /// The request's state. The request keeps its handle, and stays active.
+    pub fn peek(&mut self, handle: usize) -> Result<RequestState<Outcome>> {
         if handle == done_handle() {
-            return Ok(State::Succeeded(Status::EMPTY));
+            return Ok(RequestState::Complete(Outcome::Succeeded(Status::EMPTY)));
         } else if handle == abi().REQUEST_NULL {
-            return Ok(State::Inactive);
+            return Ok(RequestState::Inactive);
         }
         let entry = find(self.table, handle)?;
-        Ok(match entry.active.as_ref().map(|request| self.engine.peek(request)) {
-            None => State::Inactive,
-            Some(None) => State::Pending,
-            Some(Some(completion)) => entry.conclude(completion.clone(), false),
-        })
+        let state = match entry.persistent() {
+            Some(persistent) => persistent.peek(&self.engine),
+            None => entry.active().map_or(RequestState::Inactive, |request| {
+                self.engine
+                    .peek(request)
+                    .cloned()
+                    .map_or(RequestState::Pending, RequestState::Complete)
+            }),
+        };
+        Ok(state.map(|completion| entry.outcome(completion, false)))
     }
 
-    /// The fast path of a wait that must go on.
+    /// The fast path of a wait that must go on. It is false for every persistent request.
     #[inline(always)]
     pub fn is_pending(&mut self, handle: usize) -> bool {
-        let active = self.table.get(handle).and_then(|it| it.active.as_ref());
-        active.is_some_and(|request| self.engine.peek(request).is_none())
+        self.table.get(handle).is_some_and(|entry| self.engine.peek(&entry.request).is_none())
     }
 
-    /// The fast path: collects the request if it is an ordinary one that has succeeded.
+    /// The fast path of [`collect`](Self::collect), for a plain nonblocking request that has succeeded.
     #[inline(always)]
     pub fn collect_success(&mut self, variable: HandlePtr) -> Option<Status> {
         let (handle, mut status) = (variable.get(), Status::EMPTY);
         if handle != done_handle() {
-            let is_ordinary = |it: &&mut Entry| it.nature.is_none() && it.session.is_none();
-            let entry = self.table.get(handle).filter(is_ordinary)?;
-            status = self.engine.take_success(entry.active.as_mut()?)?;
+            let entry = self.table.get(handle).filter(|entry| entry.extras.is_none())?;
+            status = self.engine.take_success(&mut entry.request)?;
             self.table.forget(handle);
         }
         variable.set(abi().REQUEST_NULL);
         Some(status)
     }
 
-    /// How the request stood. If it was complete it is now null, or if persistent, inactive.
+    /// The request's state. A complete request becomes null, or inactive if it is persistent.
     #[inline(always)]
-    pub fn collect(&mut self, variable: HandlePtr) -> Result<State> {
+    pub fn collect(&mut self, variable: HandlePtr) -> Result<RequestState<Outcome>> {
         let handle = variable.get();
         if let Some(status) = self.collect_success(variable) {
-            return Ok(State::Succeeded(status));
+            return Ok(RequestState::Complete(Outcome::Succeeded(status)));
         } else if handle == abi().REQUEST_NULL {
-            return Ok(State::Inactive);
+            return Ok(RequestState::Inactive);
         }
         let entry = find(self.table, handle)?;
-        let Some(request) = &mut entry.active else { return Ok(State::Inactive) };
-        let Some(completion) = self.engine.take(request) else { return Ok(State::Pending) };
-        let state = match entry.nature.as_deref() {
-            None => State::complete(completion, entry.error_target),
-            Some(Nature::Persistent(_, None)) => {
-                entry.active = None;
-                return Ok(State::complete(completion, entry.error_target));
+        match entry.kind() {
+            Some(RequestKind::Persistent(persistent)) => {
+                return Ok(persistent.collect(&mut self.engine).map(|it| entry.outcome(it, true)));
             }
-            Some(Nature::Persistent(..)) => {
-                entry.active = None;
-                return Ok(entry.conclude(completion, true));
-            }
-            Some(_) => entry.conclude(completion, true),
+            Some(RequestKind::Starting) => return Ok(RequestState::Inactive),
+            _ => {}
+        }
+        let Some(completion) = self.engine.take(&mut entry.request) else {
+            return Ok(RequestState::Pending);
         };
+        let outcome = entry.outcome(completion, true);
         self.table.remove(handle);
         variable.set(abi().REQUEST_NULL);
-        Ok(state)
+        Ok(RequestState::Complete(outcome))
     }
 
-    /// For a generalized request, returns its callbacks and whether it is complete.
+    /// Tries to cancel the request. For a generalized request, returns its callbacks and whether it is complete.
     pub fn cancel(&mut self, handle: usize) -> Result<Option<(GrequestCallbacks, bool)>> {
         if handle == done_handle() {
             return Ok(None);
         }
         let entry = find(self.table, handle)?;
-        entry.active.iter().for_each(|request| self.engine.cancel(request));
+        entry.active().into_iter().for_each(|request| self.engine.cancel(request));
         Ok(entry.generalized().map(|it| (it.callbacks, it.promise.is_none())))
     }
 }

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weft_comm::Result;
 
-use super::Communicator;
 use crate::error::handlers::{BoundErrhandler, Errhandler};
 use crate::handles::{HandleKind, LockedTable, Object};
-use crate::process::{self, init};
 
 static SESSIONS: LockedTable<Arc<Session>> = LockedTable::new();
 
@@ -25,9 +23,8 @@ impl Object for Arc<Session> {
 }
 
 impl Session {
-    /// Joins the job if this process has not yet, for the function `call`.
-    pub fn open(handler: Errhandler, thread_level: c_int, call: &'static str) -> Result<Arc<Self>> {
-        init::begin_session(thread_level, call)?;
+    /// Makes a session and gives it a handle.
+    pub fn insert(handler: Errhandler, thread_level: c_int) -> Result<Arc<Self>> {
         let (shared, handler) = (weft_comm::Session::default(), Mutex::new(handler));
         SESSIONS.insert_with(|handle| Arc::new(Self { shared, handle, handler, thread_level }))
     }
@@ -36,22 +33,9 @@ impl Session {
         SESSIONS.get(handle)
     }
 
-    /// Waits until none of the program's buffers is in use, and frees the communicators that are left.
-    pub fn close(&self) -> Result<()> {
-        if !process::get()?.is_forked() {
-            self.finish()?;
-        }
-        SESSIONS.remove(self.handle).map_or(Ok(()), |_| init::end_session())
-    }
-
-    fn finish(&self) -> Result<()> {
-        self.shared.finish_sends(process::runtime()?)?;
-        let comms = Communicator::all_of(&self.shared);
-        // The callbacks of one may free another.
-        let has_handle = |comm: &&Arc<Communicator>| {
-            Communicator::find_owned(comm.handle).is_some_and(|it| Arc::ptr_eq(&it, comm))
-        };
-        comms.iter().filter(has_handle).try_for_each(|comm| comm.free())
+    /// Takes the session's handle back. Returns false if another call has already done so.
+    pub fn release_handle(&self) -> bool {
+        SESSIONS.remove(self.handle).is_some()
     }
 
     pub fn errhandler(&self) -> BoundErrhandler {

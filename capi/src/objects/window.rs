@@ -5,14 +5,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_comm::Result;
+use weft_comm::{ObjectHints, Result};
 use weft_rma::{self as window, Flavor};
 
 use super::attributes::{Attributes, HasAttributes};
-use super::info::Hints;
 use crate::abi::abi;
-use crate::error::ErrorTarget;
 use crate::error::handlers::{BoundErrhandler, Errhandler};
+use crate::error::{ErrorTarget, Failure};
 use crate::handles::{Borrowed, GuardedTable, HandleKind, InGuardedTable, Object};
 
 pub static WINDOWS: GuardedTable<Window> = GuardedTable::new();
@@ -22,7 +21,7 @@ pub struct Window {
     pub handle: usize,
     pub handler: Mutex<Errhandler>,
     pub name: Mutex<CString>,
-    pub hints: Mutex<Hints>,
+    pub hints: ObjectHints,
     pub own: PredefinedAttributes,
     attributes: Attributes,
 }
@@ -61,8 +60,8 @@ impl Window {
                 Flavor::Dynamic => abi().WIN_FLAVOR_DYNAMIC,
             },
         };
-        let (handler, (name, hints, attributes)) =
-            (Mutex::new(Errhandler::fatal()), Default::default());
+        let (handler, hints) = (Mutex::new(Errhandler::fatal()), ObjectHints::of_window());
+        let (name, attributes) = Default::default();
         WINDOWS.insert(|handle| Self { window, handle, handler, name, hints, own, attributes })
     }
 
@@ -77,7 +76,7 @@ impl Window {
     }
 
     /// Waits for all its ranks, runs its attributes' callbacks and takes its handle back.
-    pub fn free(&self) -> Result<()> {
+    pub fn free(&self) -> Result<(), Failure> {
         self.comm().runtime().block_on(self.window.free())?;
         self.delete_attributes()?;
         WINDOWS.remove(self.handle);

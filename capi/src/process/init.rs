@@ -1,182 +1,129 @@
-//! When the process joins its job and leaves it. The world and all sessions share one runtime.
-//!
-//! With no session in the job, `MPI_Finalize` leaves it, and a later session joins it again. Otherwise
-//! the process pauses whenever nothing is open, and leaves as it exits.
+//! Opening and closing the world and sessions. [`Instance`] counts them and decides when the process joins, pauses
+//! and leaves. This file adds what only C has: thread levels, handles and callbacks.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicI32;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 
-use parking_lot::Mutex;
 use weft_comm::{Guard, Result, error};
-use weft_job::Job;
+use weft_job::{Instance, Job, Model};
 
+use super::state::{self, INSTANCE, Process, WORLD_LEVEL};
 use crate::abi::abi;
+use crate::error::Failure;
+use crate::error::handlers::Errhandler;
 use crate::objects::attributes::HasAttributes;
-use crate::objects::{communicator, datatypes, messages, requests, window};
-use crate::process::{self, Process};
+use crate::objects::{Communicator, Session, communicator, datatypes, messages, requests, window};
 
-static USERS: Mutex<Users> = Mutex::new(Users {
-    has_world: false,
-    sessions: 0,
-    had_sessions: false,
-    awaits_exit: false,
-    has_left: false,
-    is_exiting: false,
-});
-
-/// The thread level of the world, from `MPI_Init` on, and the highest of any session.
-static WORLD_LEVEL: OnceLock<c_int> = OnceLock::new();
+/// The highest thread level that any session has had.
 static SESSION_LEVEL: AtomicI32 = AtomicI32::new(0);
 
-struct Users {
-    has_world: bool,
-    sessions: usize,
-    had_sessions: bool,
-    /// Whether an exit handler is yet to run.
-    awaits_exit: bool,
-    /// Whether it has left the job, and not joined it again.
-    has_left: bool,
-    /// Whether the exit handler has found nothing open, after which nothing may be opened.
-    is_exiting: bool,
-}
+/// Whether an exit handler is registered and has yet to run. It changes only under the lock of [`INSTANCE`].
+static HAS_EXIT_HANDLER: AtomicBool = AtomicBool::new(false);
 
-impl Users {
-    fn are_none(&self) -> bool {
-        !self.has_world && self.sessions == 0
-    }
-
-    /// Follows each change. The last user may end inside an exit handler of the program's, after ours
-    /// has run, and one that is added then runs too.
-    fn publish(&mut self) -> Result<()> {
-        process::publish(!self.are_none(), self.has_world);
-        if self.are_none() && !std::mem::replace(&mut self.awaits_exit, true) {
-            Job::finalize_at_exit(depart)?;
-        }
-        Ok(())
-    }
-
-    /// Follows the end of the world or of a session.
-    fn publish_an_end(&mut self, process: &Process) -> Result<()> {
-        if self.are_none() && !self.has_left && !process.is_forked() {
-            process.job.pause();
-        }
-        self.publish()
-    }
-}
-
-/// The job that an exiting process is to leave.
-fn depart() -> Option<&'static Job> {
-    let mut users = USERS.try_lock()?;
-    users.awaits_exit = false;
-    let leaves = users.are_none() && !std::mem::replace(&mut users.is_exiting, true);
-    process::joined().filter(|it| leaves && !it.is_forked()).map(|process| &process.job)
-}
-
-/// The process, if nothing is open but it is still in its job.
-pub fn lingering() -> Option<&'static Process> {
-    let users = USERS.try_lock()?;
-    process::joined().filter(|_| users.are_none() && !users.has_left && !users.is_exiting)
-}
-
-/// Whether `MPI_Init` has been called.
-pub fn is_initialized() -> bool {
-    WORLD_LEVEL.get().is_some()
-}
-
-/// That of the world, or if there has been none, the highest of the sessions.
+/// The world's thread level, or if there has been no world, the highest of the sessions'.
 pub fn thread_level() -> c_int {
     WORLD_LEVEL.get().copied().unwrap_or(SESSION_LEVEL.load(Relaxed))
 }
 
 /// Opens the world, for the function `call`.
-pub fn begin_world(thread_level: c_int, call: &'static str) -> Result<()> {
-    let mut users = USERS.lock();
-    if is_initialized() {
+pub fn open_world(thread_level: c_int, call: &'static str) -> Result<()> {
+    let mut instance = INSTANCE.lock();
+    if state::is_initialized() {
         return Err(error!(Other, "MPI was already initialized: a process may do that only once"));
     }
-    let process = join(&mut users, thread_level, call)?;
+    let process = open(&mut instance, Model::World, thread_level, call)?;
     // At the other levels a guard takes no lock unless a second thread really calls.
-    if thread_level == abi().THREAD_SERIALIZED && users.sessions == 0 {
-        // SAFETY: that threads take turns is what this level promises, until a session begins.
+    if thread_level == abi().THREAD_SERIALIZED && !instance.has_sessions() {
+        // SAFETY: this level promises that threads take turns, until a session begins.
         unsafe { set_trust(process, true) };
     }
-    users.has_world = true;
-    users.publish().inspect(|()| _ = WORLD_LEVEL.set(thread_level))
+    process.publish(&instance);
+    _ = WORLD_LEVEL.set(thread_level);
+    Ok(())
 }
 
-/// Closes the world, after the callbacks of the predefined communicators' attributes.
-pub fn end_world() -> Result<()> {
-    let process = process::with_world().ok_or_else(process::no_world)?;
+/// Deletes the attributes of `MPI_COMM_SELF` and of `MPI_COMM_WORLD`, and closes the world.
+pub fn close_world() -> Result<(), Failure> {
+    let process = Communicator::world().and(state::running()).ok_or_else(state::no_world)?;
     // A forked child gets here through an exit handler of the program's.
-    if process.is_forked() {
-        let mut users = USERS.lock();
-        users.has_world = false;
-        return users.publish();
+    if !process.job.is_forked() {
+        process.alone.delete_attributes()?;
+        process.world.delete_attributes()?;
+        if process.world.is_checked() {
+            let runtime = process.job.runtime();
+            requests::require_all_complete(Communicator::session_of)
+                .map_err(|error| runtime.stop_for(error.at(runtime.rank(), "MPI_Finalize")))?;
+        }
     }
-    process.alone.delete_attributes()?;
-    process.world.delete_attributes()?;
-    if process.world.is_checked() {
-        requests::require_all_complete().map_err(|error| {
-            process.runtime().stop_for(error.at(process.runtime().rank(), "MPI_Finalize"))
-        })?;
-    }
-    let mut users = USERS.lock();
-    // Past this, every receive of the world is complete, and with it the sends that were freed.
-    let is_last = !process.job.any(users.had_sessions)?;
-    if is_last {
-        process.job.leave()?;
-    }
-    (users.has_world, users.has_left) = (false, is_last);
-    users.publish_an_end(process)
+    let mut instance = INSTANCE.lock();
+    instance.close_world()?;
+    Ok(publish_close(process, &instance)?)
 }
 
-pub fn begin_session(thread_level: c_int, call: &'static str) -> Result<()> {
-    let mut users = USERS.lock();
-    let process = join(&mut users, thread_level, call)?;
+/// Opens a session, for the function `call`.
+pub fn open_session(
+    handler: Errhandler,
+    thread_level: c_int,
+    call: &'static str,
+) -> Result<Arc<Session>> {
+    let mut instance = INSTANCE.lock();
+    let process = open(&mut instance, Model::Session, thread_level, call)?;
     if WORLD_LEVEL.get() == Some(&abi().THREAD_SERIALIZED) {
         // SAFETY: to withdraw trust is always safe.
         unsafe { set_trust(process, false) };
     }
     SESSION_LEVEL.fetch_max(thread_level, Relaxed);
-    (users.sessions, users.had_sessions) = (users.sessions + 1, true);
-    users.publish()
+    process.publish(&instance);
+    Session::insert(handler, thread_level)
 }
 
-pub fn end_session() -> Result<()> {
-    let mut users = USERS.lock();
-    let process = process::get()?;
-    users.sessions -= 1;
-    users.publish_an_end(process)
-}
-
-fn join(users: &mut Users, thread_level: c_int, call: &'static str) -> Result<&'static Process> {
-    if users.is_exiting {
-        return Err(error!(
-            Other,
-            "this process has left its job: begin no session while it exits"
-        ));
+/// Waits until the session uses none of the program's buffers, frees its communicators and closes it.
+pub fn close_session(session: &Session) -> Result<(), Failure> {
+    let process = state::get()?;
+    if !process.job.is_forked() {
+        session.shared.finish_sends(process.job.runtime())?;
+        Communicator::free_all_of(&session.shared)?;
     }
-    let process = match process::joined() {
-        Some(process) if process.is_forked() => {
-            return Err(error!(
-                Other,
-                "this process is a fork of a rank: call `exec` before using MPI"
-            ));
-        }
-        Some(process) if !users.has_left => process.job.resume().map(|()| process)?,
-        _ => process::join(call)?,
-    };
-    users.has_left = false;
-    process.has_threads.fetch_or(thread_level == abi().THREAD_MULTIPLE, Relaxed);
-    // Each session, and the world, may have a thread of its own.
-    if thread_level == abi().THREAD_MULTIPLE || !users.are_none() {
-        process.runtime().expect_threads();
+    if session.release_handle() {
+        let mut instance = INSTANCE.lock();
+        instance.close_session();
+        publish_close(process, &instance)?;
+    }
+    Ok(())
+}
+
+fn open(
+    instance: &mut Instance,
+    model: Model,
+    thread_level: c_int,
+    call: &'static str,
+) -> Result<&'static Process> {
+    let process = Process::of(instance.open(model, call)?)?;
+    if thread_level == abi().THREAD_MULTIPLE {
+        process.has_threads.store(true, Relaxed);
+        process.job.runtime().expect_threads();
     }
     Ok(process)
 }
 
+/// The exit handler is registered when the last user closes, and not at the start. That may happen inside an exit
+/// handler of the program's, after ours has run, and a handler that is added then still runs.
+fn publish_close(process: &'static Process, instance: &Instance) -> Result<()> {
+    process.publish(instance);
+    if instance.is_open() || HAS_EXIT_HANDLER.swap(true, Relaxed) {
+        return Ok(());
+    }
+    Job::finalize_at_exit(|| {
+        let mut instance = INSTANCE.try_lock()?;
+        HAS_EXIT_HANDLER.store(false, Relaxed);
+        instance.begin_exit()
+    })
+}
+
+/// Sets whether every guard lets any thread in without a lock.
+///
 /// # Safety
 /// If `is_trusted`, as for [`Guard::trust_all_threads`].
 unsafe fn set_trust(process: &Process, is_trusted: bool) {

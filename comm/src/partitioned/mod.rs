@@ -65,10 +65,10 @@ impl Comm {
         (data, partitions): (Data, usize),
         to: Rank,
         tag: Tag,
-    ) -> Result<(Persistent, Partitions)> {
+    ) -> Result<Persistent> {
         let sender = Arc::new(Sender::new(self, data, partitions, to, tag)?);
         let side = Side::Send(Arc::clone(&sender));
-        Ok((Persistent::new(move || Ok(sender.start())), Partitions(side)))
+        Ok(Persistent::new(move || Ok(sender.start())).with_partitions(Partitions(side)))
     }
 
     /// A receive into `data` in equal `partitions`. It takes no wildcard.
@@ -77,10 +77,10 @@ impl Comm {
         (data, partitions): (Data, usize),
         from: Rank,
         tag: Tag,
-    ) -> Result<(Persistent, Partitions)> {
+    ) -> Result<Persistent> {
         let receiver = Arc::new(Receiver::new(self, data, partitions, from, tag)?);
         let side = Side::Receive(Arc::clone(&receiver));
-        Ok((Persistent::new(move || Ok(receiver.start())), Partitions(side)))
+        Ok(Persistent::new(move || Ok(receiver.start())).with_partitions(Partitions(side)))
     }
 }
 

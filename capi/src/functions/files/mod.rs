@@ -4,32 +4,26 @@ pub mod access;
 mod stored;
 pub mod views;
 
-use std::ffi::{CStr, c_int};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_int;
 use std::path::Path;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use weft_comm::{Class, Error, Result};
+use weft_comm::{Class, Error, Info, Result};
 use weft_io::{self as file, AccessMode};
 
 use super::groups;
 use crate::abi::abi;
 use crate::arguments::{Flag, HandleOut, Out};
-use crate::error::handlers::{self, Errhandler};
-use crate::error::{Failure, message_of_code};
-use crate::objects::info::{Hints, MEMORY_KINDS};
+use crate::call::call_errhandler;
+use crate::error::Failure;
+use crate::error::handlers::Errhandler;
 use crate::objects::{Communicator, File};
-
-const COLLECTIVE_BUFFERING: &CStr = c"collective_buffering";
-const BUFFER_BYTES: &CStr = c"cb_buffer_size";
-const AGGREGATORS: &CStr = c"cb_nodes";
 
 pub fn file_open(
     comm: &Communicator,
     path: &Path,
     amode: c_int,
-    hints: Hints,
+    hints: Info,
     new: Out<usize>,
 ) -> Result<()> {
     let with_value = |error: Error| match error.class() {
@@ -88,7 +82,7 @@ pub fn file_close((file, variable): (Arc<File>, Out<usize>)) -> Result<(), Failu
     closed.map_err(|error| Failure::of(new_target, error))
 }
 
-pub fn file_delete(path: &Path, _: Hints) -> Result<()> {
+pub fn file_delete(path: &Path, _: Info) -> Result<()> {
     file::File::delete(path)
 }
 
@@ -113,33 +107,13 @@ pub fn file_get_amode(file: &File, amode: Out<c_int>) -> Result<()> {
     Ok(())
 }
 
-/// A hint that cannot be read is ignored, as the standard allows.
-pub fn file_set_info(file: &File, hints: Hints) -> Result<()> {
-    fn read<T: FromStr>(hints: &Hints, key: &CStr) -> Option<T> {
-        hints.get(key)?.to_str().ok()?.trim().parse().ok()
-    }
-    let old = file.hints();
-    file.set_hints(file::Hints {
-        collective_buffering: read(&hints, COLLECTIVE_BUFFERING)
-            .unwrap_or(old.collective_buffering),
-        buffer_bytes: read(&hints, BUFFER_BYTES).unwrap_or(old.buffer_bytes),
-        aggregators: read(&hints, AGGREGATORS).unwrap_or(old.aggregators),
-    });
+pub fn file_set_info(file: &File, hints: Info) -> Result<()> {
+    file.set_info(&hints);
     Ok(())
 }
 
 pub fn file_get_info(file: &File, info: HandleOut) -> Result<()> {
-    let file::Hints { collective_buffering, buffer_bytes, aggregators } = file.hints();
-    let entries: [(&[u8], Vec<u8>); _] = [
-        (COLLECTIVE_BUFFERING.to_bytes(), collective_buffering.to_string().into()),
-        (BUFFER_BYTES.to_bytes(), buffer_bytes.to_string().into()),
-        (AGGREGATORS.to_bytes(), aggregators.to_string().into()),
-        (b"filename", file.path().as_os_str().as_bytes().into()),
-        (MEMORY_KINDS.0.as_bytes(), MEMORY_KINDS.1.into()),
-    ];
-    let fitting =
-        entries.into_iter().filter(|(_, value)| value.len() < abi().MAX_INFO_VAL as usize);
-    Hints::of(fitting).new_handle().map(|handle| info.set(handle))
+    info.set_info(&file.info())
 }
 
 pub fn file_set_atomicity(file: &File, is_atomic: bool) -> Result<()> {
@@ -167,6 +141,6 @@ pub fn file_get_errhandler(file: Option<Arc<File>>, handler: HandleOut) -> Resul
 
 pub fn file_call_errhandler(file: Option<Arc<File>>, code: c_int, call: &str) -> Result<()> {
     let errhandler = File::errhandler_of(file.as_deref());
-    handlers::invoke(Some(errhandler), code, &message_of_code(code, call));
+    call_errhandler(errhandler, code, call);
     Ok(())
 }

@@ -4,15 +4,14 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use weft_comm::datatype::Representation;
-use weft_comm::{Datatype, Result};
+use weft_comm::{Datatype, Info, Result};
 use weft_io::{View, Whence};
 
 use super::stored::stored_type;
-use crate::abi::abi;
-use crate::arguments::{HandleOut, Number, Out, StringBuffer};
+use crate::abi::{Number, abi};
+use crate::arguments::{HandleOut, Out, StringBuffer};
 use crate::objects::datareps::{Datarep, DatarepCallbacks};
 use crate::objects::datatypes::TypeDefinition;
-use crate::objects::info::Hints;
 use crate::objects::{File, ViewArguments};
 
 pub fn set(
@@ -21,7 +20,7 @@ pub fn set(
     etype: Arc<TypeDefinition>,
     filetype: Arc<TypeDefinition>,
     datarep: &CStr,
-    hints: Hints,
+    hints: Info,
 ) -> Result<()> {
     let is_current = displacement == abi().DISPLACEMENT_CURRENT;
     let view = file.require_no_split().and_then(|()| {
