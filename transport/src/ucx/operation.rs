@@ -66,7 +66,7 @@ impl Ucx {
     }
 
     /// # Safety
-    /// As for [`Transport::transfer`].
+    /// As for [`Transport::transfer`](crate::Transport::transfer).
     pub(super) unsafe fn begin_transfer(
         &mut self,
         link: Link,
