@@ -66,7 +66,7 @@ impl Source {
     }
 }
 
-/// Keeps a huge number from passing for a small one, or for a wildcard.
+/// Converts a rank. A huge number must not pass for a small one or for a wildcard, so it is an error.
 #[inline]
 pub(crate) fn narrow_rank(rank: usize) -> Result<Rank> {
     let narrow = i32::try_from(rank).map(i32::cast_unsigned);

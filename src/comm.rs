@@ -61,8 +61,9 @@ impl Comm {
         Ok(self.wait_for("create_among", making)?.map(Self::new))
     }
 
-    /// Joins this group to another, which does the same. The first rank of each leads it, and the
-    /// other's is `remote_leader` in `bridge`. Only the leaders look at the arguments.
+    /// Makes an intercommunicator between this group and another, which makes the same call. Rank 0 of each group is
+    /// its leader, and the other group's leader is `remote_leader` in `bridge`. Only the leaders look at the
+    /// arguments.
     ///
     /// ```
     /// # weft::with_ranks(4, |world| {

@@ -14,8 +14,8 @@ use crate::{Error, Group, Similarity};
 /// Processes that exchange messages, apart from all others. A [`Comm`](crate::Comm) and an
 /// [`Intercomm`](crate::Intercomm) both dereference to it.
 ///
-/// Its *peers* are the processes that its ranks name: those of the remote group if there are two,
-/// and otherwise its own.
+/// A communicator's *peers* are the processes that its ranks name: those of the remote group if there are two
+/// groups, and otherwise those of its own.
 ///
 /// A clone is the same communicator, which is freed when the last is dropped. Any number of threads
 /// may use it at once, except that every rank must start its collective calls in the same order.
@@ -48,7 +48,7 @@ impl Communicator {
         self.inner.rank() as usize
     }
 
-    /// How many processes its group has.
+    /// How many processes this process's group has.
     #[inline]
     pub fn size(&self) -> usize {
         self.inner.size() as usize
@@ -59,30 +59,30 @@ impl Communicator {
         Group(self.inner.group())
     }
 
-    /// How alike it and `other` are.
+    /// How alike this communicator and `other` are.
     pub fn compare(&self, other: &Self) -> Similarity {
         self.inner.compare(&other.inner)
     }
 
-    /// What this process calls it. At first that is empty.
+    /// The communicator's name in this process. At first it is empty.
     pub fn name(&self) -> String {
         self.shared.name.lock().clone()
     }
 
-    /// Names it, in this process and in its reports.
+    /// Names the communicator, in this process and in its reports.
     pub fn set_name(&self, name: impl Into<String>) {
         let name = name.into();
         self.inner.set_name(&name);
         *self.shared.name.lock() = name;
     }
 
-    /// The value of type `T` that is attached to it in this process, if one is.
+    /// The value of type `T` that this process has attached to the communicator, if any.
     pub fn attribute<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         self.shared.attributes.get(TypeId::of::<T>())?.downcast().ok()
     }
 
-    /// Attaches `value` until the communicator is freed, and returns the one of its type that was.
-    /// A library can keep its state here, under a type of its own. A duplicate starts with none.
+    /// Attaches `value` until the communicator is freed, and returns the value of the same type that it replaces. A
+    /// library can keep its state here, under a type of its own. A duplicate starts with no attributes.
     ///
     /// ```
     /// # weft::with_ranks(1, |world| {
@@ -103,7 +103,8 @@ impl Communicator {
         self.runtime().abort(code)
     }
 
-    /// A number that grows with each receive. Those that threads start at once have no order to keep.
+    /// A number that grows with each receive. Receives that threads start at once have no order, so they may get the
+    /// same number.
     #[inline]
     pub(crate) fn next_receive(&self) -> u64 {
         let serial = self.shared.receives.load(Relaxed);
@@ -148,7 +149,7 @@ impl fmt::Debug for Communicator {
     }
 }
 
-/// Declares a kind of communicator, which is another with more methods.
+/// Declares a kind of communicator, which wraps `$Base` and dereferences to it.
 macro_rules! kind {
     ($(#[$doc:meta])* $Kind:ident: $Base:ty) => {
         $(#[$doc])*
@@ -160,8 +161,8 @@ macro_rules! kind {
                 Self(<$Base>::new(inner))
             }
 
-            /// The same processes, whose messages never mix with these. Every rank calls it, and none
-            /// waits for the others.
+            /// A communicator of the same processes, whose messages never mix with this one's. Every rank makes the
+            /// call, and none waits for the others.
             #[must_use]
             pub fn duplicate(&self) -> Self {
                 Self::new(self.runtime().call("duplicate", || self.inner.dup()))

@@ -36,7 +36,7 @@ impl Hash {
         self.and(&(number as u64).to_le_bytes())
     }
 
-    /// Its top bits keep it apart from the hashes of numbers, from 0, and from the checker's marks.
+    /// The hash. Its top bits keep it apart from the hashes of numbers, from 0, and from the checker's signatures.
     pub const fn finish(self) -> u32 {
         self.0 >> 2 | 1 << 30
     }

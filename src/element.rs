@@ -46,7 +46,7 @@ pub unsafe trait Element: Copy + Send + Sync + 'static {
     /// What an array is made of, however nested; else the type itself.
     type Unit: Element;
 
-    /// Tells units of different types apart. It is never 0.
+    /// Tells units of different types apart. The hash is never 0.
     #[doc(hidden)]
     const HASH: u32;
 
@@ -147,7 +147,7 @@ sequences!([T], Vec<T>, Box<[T]>);
 /// What can be sent: [`Elements`], or a [`View`](crate::View) of some.
 pub trait Sendable {
     /// # Safety
-    /// It stays borrowed until the operation that it is lent to completes.
+    /// `self` stays borrowed until the operation that is given the data completes.
     #[doc(hidden)]
     unsafe fn lend(&self) -> Data;
 }
@@ -155,7 +155,7 @@ pub trait Sendable {
 /// What can be received into: [`Elements`], or a [`View`](crate::View) of some that are mutable.
 pub trait Fillable {
     /// # Safety
-    /// It stays borrowed until the operation that it is lent to completes.
+    /// `self` stays borrowed until the operation that is given the data completes.
     #[doc(hidden)]
     unsafe fn lend_mut(&mut self) -> Data;
 }
@@ -248,8 +248,8 @@ pub(crate) fn whole_datatype<T: Element>() -> Datatype {
 /// Lends `elements` to an operation.
 ///
 /// # Safety
-/// They stay in place until it completes. If it writes them, the pointer came from an exclusive
-/// borrow and nothing else touches them meanwhile; otherwise nothing writes them.
+/// The elements stay in place until the operation completes. If the operation writes them, the pointer came from an
+/// exclusive borrow and nothing else touches them meanwhile. Otherwise nothing writes them.
 #[inline]
 pub(crate) unsafe fn lend<T: Element>(elements: *const [T]) -> Data {
     // SAFETY: the caller makes the same promise.
@@ -261,18 +261,18 @@ pub(crate) unsafe fn lend<T: Element>(elements: *const [T]) -> Data {
 /// [`lend`] for an operation that writes.
 ///
 /// # Safety
-/// As there.
+/// As for [`lend`].
 #[inline]
 pub(crate) unsafe fn lend_mut<T: Element>(elements: &mut [T]) -> Data {
     // SAFETY: the caller makes the same promise.
     unsafe { lend(std::ptr::from_mut(elements)) }
 }
 
-/// [`lend_mut`] for a vector that is kept. Unlike a pointer from a slice of it, this one stays valid when the
-/// vector is borrowed between two operations.
+/// [`lend_mut`] for a vector that is kept. Unlike a pointer from a slice of the vector, this pointer stays valid
+/// when the vector is borrowed between two operations.
 ///
 /// # Safety
-/// As there.
+/// As for [`lend`].
 #[inline]
 pub(crate) unsafe fn lend_vec<T: Element>(elements: &mut Vec<T>) -> Data {
     // SAFETY: the caller makes the same promise.

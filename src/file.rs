@@ -70,7 +70,7 @@ pub struct File {
 pub struct FileView<'a, T> {
     file: &'a File,
     view: file::View,
-    /// How many elements it has, unless it has no end.
+    /// How many elements the view has. `None` if it has no end.
     len: Option<usize>,
     format: Representation,
     element: PhantomData<T>,
@@ -184,17 +184,17 @@ impl File {
         .map(drop)
     }
 
-    /// Its length in bytes.
+    /// The file's length in bytes.
     pub fn size(&self) -> Result<u64> {
         self.comm.call("size", || self.inner.size())
     }
 
-    /// Cuts it, or extends it with zeros, to `bytes`. It is collective.
+    /// Cuts the file, or extends it with zeros, to `bytes`. It is collective.
     pub fn set_size(&self, bytes: u64) -> Result<()> {
         self.comm.wait_for("set_size", self.inner.set_size(signed(bytes)))
     }
 
-    /// Reserves room on the disk for its first `bytes`, and extends it if it is shorter. It is collective.
+    /// Reserves room on the disk for the file's first `bytes`, and extends a shorter file. It is collective.
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
         self.comm.wait_for("preallocate", self.inner.preallocate(signed(bytes)))
     }
@@ -232,7 +232,7 @@ impl File {
         self.comm.wait_for("sync", self.inner.sync())
     }
 
-    /// Syncs it and closes it. It is collective.
+    /// Syncs the file and closes it. It is collective.
     pub fn close(self) -> Result<()> {
         self.comm.wait_for("close", self.inner.close())
     }
@@ -369,7 +369,7 @@ fn writable() -> AccessMode {
     }
 }
 
-/// What does not fit becomes a number that is just as much too large for a file.
+/// Converts an offset or a size. A number that does not fit becomes `i64::MAX`, which is also too large for a file.
 fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }

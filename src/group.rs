@@ -5,7 +5,7 @@ use weft_comm::Rank;
 use crate::address::narrow_rank;
 use crate::{Result, Similarity};
 
-/// An ordered set of processes. Nothing that it does takes a message.
+/// An ordered set of processes. No method of a group sends a message.
 ///
 /// ```
 /// # weft::with_ranks(4, |world| {
@@ -21,7 +21,7 @@ use crate::{Result, Similarity};
 pub struct Group(pub(crate) weft_comm::Group);
 
 impl Group {
-    /// How many processes it has.
+    /// How many processes the group has.
     pub fn size(&self) -> usize {
         self.0.size() as usize
     }
@@ -41,37 +41,38 @@ impl Group {
         self.0.exclude(&self.narrow(ranks)?).map(Self)
     }
 
-    /// Its processes, and then those of `other` that it lacks.
+    /// This group's processes, and then the other processes of `other`.
     #[must_use]
     pub fn union(&self, other: &Self) -> Self {
         Self(self.0.union(&other.0))
     }
 
-    /// Those of its processes that are in `other`.
+    /// This group's processes that are in `other`.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         Self(self.0.intersection(&other.0))
     }
 
-    /// Those of its processes that are not in `other`.
+    /// This group's processes that are not in `other`.
     #[must_use]
     pub fn difference(&self, other: &Self) -> Self {
         Self(self.0.difference(&other.0))
     }
 
-    /// For each of its processes, the rank that it has in `other`.
+    /// For each of this group's processes, the rank that it has in `other`.
     pub fn ranks_in(&self, other: &Self) -> Vec<Option<usize>> {
         let all: Vec<_> = (0..self.0.size()).collect();
         let found = self.0.translate(&all, &other.0).expect("they are its own ranks");
         found.into_iter().map(|rank| Some(rank? as usize)).collect()
     }
 
-    /// How alike it and `other` are.
+    /// How alike this group and `other` are.
     pub fn compare(&self, other: &Self) -> Similarity {
         self.0.compare(&other.0)
     }
 
-    /// One rank more than the group has is sure to be refused, so an endless list ends too.
+    /// Converts `ranks`. A list that is longer than the group is sure to be refused, so no more is read, and an
+    /// endless list ends too.
     fn narrow(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Vec<Rank>> {
         ranks.into_iter().take(self.size() + 1).map(narrow_rank).collect()
     }

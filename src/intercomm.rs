@@ -33,7 +33,7 @@ impl Intercomm {
         Ok(self.construct("create", self.inner.create(&group.0))?.map(Self::new))
     }
 
-    /// One group of the two. The side that passes `comes_last` does, if only one side passes it.
+    /// Merges the two groups into one. If exactly one side passes `true`, that side's ranks come last.
     pub fn merge(&self, comes_last: bool) -> Result<Comm> {
         self.construct("merge", self.inner.merge(comes_last)).map(Comm::new)
     }

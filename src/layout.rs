@@ -9,8 +9,8 @@ use weft_comm::{Data, Datatype, error};
 use crate::element::{Fillable, Holds, Sendable, hash_of, whole_datatype};
 use crate::{Element, Result};
 
-/// A choice of places in a slice. A message holds just the elements at those places, in order, and
-/// its other end may keep them in any layout.
+/// A choice of positions in a slice. A message holds just the elements at those positions, in order, and the other
+/// rank may keep them in any layout.
 ///
 /// ```
 /// # weft::with_ranks(2, |world| {
@@ -26,7 +26,7 @@ use crate::{Element, Result};
 #[derive(Clone, Debug)]
 pub struct Layout<T> {
     pub(crate) datatype: Datatype,
-    /// The same places in a file, whose elements have no padding.
+    /// The same positions in a file, whose elements have no padding.
     stored: Datatype,
     element: PhantomData<T>,
 }
@@ -58,12 +58,12 @@ impl<T: Element> Layout<T> {
         Self::new(|element| element.subarray(dimensions, Order::C))
     }
 
-    /// Its elements of `slice`, to send. Fails if the slice is too short.
+    /// The layout's elements of `slice`, to send. Fails if the slice is too short.
     pub fn of<'a>(&self, slice: &'a [T]) -> Result<View<&'a [T]>> {
         self.view(slice.len(), slice)
     }
 
-    /// Its elements of `slice`, to send or to receive into. Fails if the slice is too short.
+    /// The layout's elements of `slice`, to send or to receive into. Fails if the slice is too short.
     pub fn of_mut<'a>(&self, slice: &'a mut [T]) -> Result<View<&'a mut [T]>> {
         self.view(slice.len(), slice)
     }

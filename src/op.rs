@@ -46,7 +46,7 @@ impl<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static> Operation<T> for InOr
     }
 }
 
-/// The data that it is given must be whole elements of `T`, laid out as in a slice.
+/// Wraps a user's function. The operation must be given whole elements of `T`, laid out as in a slice.
 fn user_op<T: Element>(combine: impl Fn(T, T) -> T + Send + Sync + 'static, commutes: bool) -> Op {
     let combine = Contained(Some(combine));
     let function = Arc::new(move |left: &Data, right: &Data| {
@@ -67,13 +67,13 @@ fn user_op<T: Element>(combine: impl Fn(T, T) -> T + Send + Sync + 'static, comm
     Op::User { function, commutes }
 }
 
-/// A user's code may run inside the wait of another operation, which must not be unwound while its
-/// buffers are in flight. Dropping a panic's payload could panic again.
+/// Runs `work` and catches its panic. A user's code may run inside the wait of another operation, which must not be
+/// unwound while its buffers are in flight. The panic's payload is leaked, since dropping it could panic again.
 fn contain(work: impl FnOnce()) -> Option<()> {
     catch_unwind(AssertUnwindSafe(work)).map_err(std::mem::forget).ok()
 }
 
-/// A user's value, whose destructor is contained.
+/// A user's value, whose destructor runs inside [`contain`].
 struct Contained<F>(Option<F>);
 
 impl<F> Contained<F> {
@@ -89,7 +89,7 @@ impl<F> Drop for Contained<F> {
 }
 
 mod kinds {
-    /// An operation from elsewhere could be one for elements of another size.
+    /// Keeps other crates from adding an operation, which might be written for elements of another size.
     pub trait Sealed {}
     impl<F> Sealed for super::Commutative<F> {}
     impl<F> Sealed for super::InOrder<F> {}

@@ -31,7 +31,7 @@ pub struct Persistent<T: Element> {
     comm: Communicator,
     operation: weft_comm::Persistent,
     buffer: Vec<T>,
-    /// The result is the start of the buffer, and the data its end. They may be the whole.
+    /// The result is the start of the buffer, and the input is its end. Either may be the whole buffer.
     result_len: usize,
     data_start: usize,
     /// Present if the operation is a receive.

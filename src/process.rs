@@ -51,23 +51,23 @@ impl Program {
         self
     }
 
-    /// Sets how many processes run it.
+    /// Sets how many processes run the program.
     pub fn ranks(self, ranks: usize) -> Self {
         Self { ranks, ..self }
     }
 
-    /// Sets where they run: a host, or a list such as `a:2,b`.
+    /// Sets where the processes run: a host, or a list such as `a:2,b`.
     pub fn hosts(self, hosts: impl Into<String>) -> Self {
         Self { hosts: Some(hosts.into()), ..self }
     }
 
-    /// Sets their working directory.
+    /// Sets the processes' working directory.
     pub fn directory(mut self, directory: impl Into<PathBuf>) -> Self {
         self.inner.directory = Some(directory.into());
         self
     }
 
-    /// Sets folders, with colons between them, in which it is sought first.
+    /// Sets folders, with colons between them, in which the program is sought first.
     pub fn search_path(mut self, folders: impl Into<OsString>) -> Self {
         self.inner.search_path = Some(folders.into());
         self
@@ -104,8 +104,8 @@ impl Program {
     }
 }
 
-/// A place at which other jobs can [`connect`](Comm::connect) to this process. Dropping it closes it,
-/// and takes back the names that it was published under.
+/// An address at which other jobs can [`connect`](Comm::connect) to this process. Dropping a port closes it, and
+/// unpublishes its names.
 pub struct Port {
     comm: Communicator,
     name: String,
@@ -113,12 +113,12 @@ pub struct Port {
 }
 
 impl Port {
-    /// What a caller needs. It holds a secret: whoever has it may connect.
+    /// The name that a caller connects to. It holds a secret: whoever has the name may connect.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Lets this user's jobs find it as `service`, by [`lookup`](Communicator::lookup).
+    /// Lets this user's jobs find the port as `service`, by [`lookup`](Communicator::lookup).
     pub fn publish(&mut self, service: &str) -> Result<()> {
         self.comm.call("publish", || {
             weft_dynamic::publish(self.comm.runtime(), service.as_bytes(), &self.name)
@@ -183,14 +183,14 @@ impl Communicator {
         self.runtime().program_number() as usize
     }
 
-    /// Waits for all its processes, and if no other communicator joins them, parts their jobs: each can
-    /// then end without waiting for the other. It must not be used afterwards.
+    /// Waits for all the communicator's processes. If no other communicator joins their jobs, the jobs are then
+    /// disconnected, and each can end without waiting for the other. The communicator must not be used afterwards.
     pub fn disconnect(&self) -> Result<()> {
         self.call("disconnect", || weft_dynamic::disconnect(&self.inner))
     }
 }
 
-/// Every rank makes these calls, and only the arguments of the first count.
+/// Every rank makes these calls, and only the arguments of rank 0 count.
 impl Comm {
     /// Starts `program` as a new job, in which [`parents`](crate::parents) gives the other side.
     ///

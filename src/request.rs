@@ -12,10 +12,10 @@ use crate::{Communicator, Result, Status};
 
 /// An operation that has started, and gives a `T` when it ends.
 ///
-/// Dropping one loses no message. A send goes on by itself, and an operation in a [`Scope`](crate::Scope)
-/// is waited for when the scope ends. Any other receive leaves its message for a later one, ahead of those
-/// that are waiting. Only that can block, until a message that has begun to arrive is whole. A message that
-/// was too long for the buffer is left too.
+/// Dropping a request loses no message. A send goes on by itself, and an operation in a [`Scope`](crate::Scope) is
+/// waited for when the scope ends. Any other receive leaves its message for a later receive, ahead of the messages
+/// that are waiting, even if it was too long for the buffer. Only dropping such a receive can block, until a message
+/// that has begun to arrive is whole.
 ///
 /// The compiler warns of a request that is not used:
 ///
@@ -42,16 +42,16 @@ pub struct Request<'a, T> {
 enum Slot<'a, T> {
     Own {
         started: Started,
-        /// Present until the request ends. It holds the buffer.
+        /// Holds the buffer, until the request ends.
         output: Option<T>,
         finish: fn(&mut T, Status),
         /// Hands the buffer to the runtime. Only here is it known that a `T` may outlive `'a`.
         abandon: fn(&weft_comm::Comm, weft_comm::Request, T),
     },
     Scoped {
-        ledger: &'a Ledger,
+        scope: &'a ScopeRequests,
         index: usize,
-        /// No reference may exist while the engine writes there.
+        /// A raw pointer, because no reference may exist while the engine writes there.
         buffer: *mut [()],
         finish: Finish<T>,
     },
@@ -78,7 +78,7 @@ pub(crate) struct ReceiveUndo {
 }
 
 /// A scope's requests, kept where `mem::forget` cannot reach them.
-pub(crate) type Ledger = RefCell<slab::Slab<Started>>;
+pub(crate) type ScopeRequests = RefCell<slab::Slab<Started>>;
 
 /// How [`Request::cancel`] turned out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,9 +163,9 @@ impl<'a, T> Request<'a, T> {
         }
     }
 
-    /// The output is made from the status alone.
+    /// A request of a scope, whose output is made from the status alone.
     pub(crate) fn scoped(
-        scope: (&'a Communicator, &'a Ledger),
+        scope: (&'a Communicator, &'a ScopeRequests),
         call: &'static str,
         started: Started,
         finish: fn(*mut [()], Option<Status>) -> T,
@@ -177,14 +177,14 @@ impl<'a, T> Request<'a, T> {
     /// # Safety
     /// `finish` may be called with `buffer` once the operation has ended.
     pub(crate) unsafe fn scoped_over(
-        (comm, ledger): (&'a Communicator, &'a Ledger),
+        (comm, scope): (&'a Communicator, &'a ScopeRequests),
         call: &'static str,
         started: Started,
         buffer: *mut [()],
         finish: Finish<T>,
     ) -> Self {
-        let index = ledger.borrow_mut().insert(started);
-        Self { comm, call, slot: Slot::Scoped { ledger, index, buffer, finish } }
+        let index = scope.borrow_mut().insert(started);
+        Self { comm, call, slot: Slot::Scoped { scope, index, buffer, finish } }
     }
 
     /// Waits for the operation to end.
@@ -223,8 +223,8 @@ impl<'a, T> Request<'a, T> {
                 status.inspect(|&status| finish(&mut output, status));
                 Ok((output, status.is_none()))
             }
-            Slot::Scoped { ledger, index, buffer, finish } => {
-                let mut started = ledger.borrow_mut().remove(*index);
+            Slot::Scoped { scope, index, buffer, finish } => {
+                let mut started = scope.borrow_mut().remove(*index);
                 let status = wait(&mut started)?;
                 // SAFETY: the operation has ended, and the request is used up.
                 Ok((unsafe { finish(*buffer, status) }, status.is_none()))
@@ -239,7 +239,7 @@ impl<'a, T> Request<'a, T> {
     fn with_started<R>(&self, look: impl FnOnce(&weft_comm::Request) -> R) -> R {
         match &self.slot {
             Slot::Own { started, .. } => look(&started.request),
-            Slot::Scoped { ledger, index, .. } => look(&ledger.borrow()[*index].request),
+            Slot::Scoped { scope, index, .. } => look(&scope.borrow()[*index].request),
         }
     }
 }
@@ -282,8 +282,8 @@ pub fn wait_all<'a, T>(requests: impl IntoIterator<Item = Request<'a, T>>) -> Re
     results.into_iter().collect()
 }
 
-/// Waits for one of `requests` and removes it. Returns where it was and what it gives, or `None`
-/// if there are none.
+/// Waits for one of `requests` and removes it. Returns its index and what it gives, or `None` if there are no
+/// requests.
 ///
 /// # Panics
 /// If the requests belong to different ranks of [`with_ranks`](crate::with_ranks).

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::{ptr, slice};
 
 use crate::element::lend;
-use crate::request::Ledger;
+use crate::request::ScopeRequests;
 use crate::{
     Communicator, Destination, Element, Elements, Fillable, Received, Request, Result, Sendable,
     Source, Status,
@@ -13,7 +13,7 @@ use crate::{
 /// Starts operations whose buffers stay borrowed until the scope ends. See [`Communicator::scope`].
 pub struct Scope<'env> {
     pub(crate) comm: &'env Communicator,
-    pub(crate) ledger: Ledger,
+    pub(crate) requests: ScopeRequests,
     /// Keeps `'env` from shrinking to something that ends inside the scope.
     env: PhantomData<&'env mut &'env ()>,
 }
@@ -59,11 +59,11 @@ impl Communicator {
     /// });
     /// ```
     pub fn scope<'env, T>(&'env self, body: impl FnOnce(&Scope<'env>) -> Result<T>) -> Result<T> {
-        let scope = Scope { comm: self, ledger: Ledger::default(), env: PhantomData };
+        let scope = Scope { comm: self, requests: ScopeRequests::default(), env: PhantomData };
         let value = body(&scope)?;
-        let capacity = scope.ledger.borrow().capacity();
+        let capacity = scope.requests.borrow().capacity();
         for index in 0..capacity {
-            let Some(mut started) = scope.ledger.borrow_mut().try_remove(index) else { continue };
+            let Some(mut started) = scope.requests.borrow_mut().try_remove(index) else { continue };
             self.call("scope", || started.wait(self.runtime()).result())?;
         }
         Ok(value)
@@ -79,7 +79,7 @@ impl<'env> Scope<'env> {
     ) -> Result<Request<'_, ()>> {
         // SAFETY: the borrow outlasts the scope, which outlasts the send.
         let started = self.comm.start_send(to.into(), &unsafe { data.lend() })?;
-        Ok(Request::scoped((self.comm, &self.ledger), "isend", started, |_, _| ()))
+        Ok(Request::scoped((self.comm, &self.requests), "isend", started, |_, _| ()))
     }
 
     /// Starts to receive into the start of `buffer`. The request gives back the part that is filled.
@@ -91,7 +91,7 @@ impl<'env> Scope<'env> {
         let elements = ptr::from_mut(buffer.as_elements_mut());
         // SAFETY: the borrow outlasts the scope, and only this pointer is kept of it.
         let started = self.comm.start_recv(from.into(), unsafe { lend(elements) })?;
-        let (scope, elements) = ((self.comm, &self.ledger), elements as *mut [()]);
+        let (scope, elements) = ((self.comm, &self.requests), elements as *mut [()]);
         // SAFETY: they are elements of that type, and borrowed for that long.
         Ok(unsafe { Request::scoped_over(scope, "irecv", started, elements, filled::<B::Element>) })
     }
@@ -105,14 +105,14 @@ impl<'env> Scope<'env> {
         // SAFETY: the borrow outlasts the scope, which outlasts the receive.
         let started = self.comm.start_recv(from.into(), unsafe { buffer.lend_mut() })?;
         let finish = |_, status: Option<_>| status.unwrap_or(Status(weft_comm::Status::EMPTY));
-        Ok(Request::scoped((self.comm, &self.ledger), "irecv_into", started, finish))
+        Ok(Request::scoped((self.comm, &self.requests), "irecv_into", started, finish))
     }
 }
 
 /// What a receive has filled of `buffer`, or all of it if the receive was cancelled.
 ///
 /// # Safety
-/// It is a slice of `T` that nothing else uses during `'env`.
+/// `buffer` is a slice of `T` that nothing else uses during `'env`.
 unsafe fn filled<'env, T: Element>(
     buffer: *mut [()],
     status: Option<Status>,
@@ -125,12 +125,12 @@ unsafe fn filled<'env, T: Element>(
     }
 }
 
-/// Anything is left here only if the scope is ending early.
+/// A request is left here only if the scope is ending early, by an error or a panic.
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
-        let (runtime, ledger) = (self.comm.runtime(), self.ledger.get_mut());
-        ledger.iter().for_each(|(_, started)| runtime.cancel(&started.request));
-        for send in ledger.drain().filter_map(|started| started.unreceive(self.comm)) {
+        let (runtime, requests) = (self.comm.runtime(), self.requests.get_mut());
+        requests.iter().for_each(|(_, started)| runtime.cancel(&started.request));
+        for send in requests.drain().filter_map(|started| started.unreceive(self.comm)) {
             _ = runtime.call("scope", || runtime.wait(send));
         }
     }

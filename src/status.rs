@@ -10,17 +10,17 @@ use crate::{Element, Tag};
 pub struct Status(pub(crate) weft_comm::Status);
 
 impl Status {
-    /// The rank that sent it; `None` after a receive from `None`.
+    /// The rank that sent the message; `None` after a receive from `None`.
     pub fn source(&self) -> Option<usize> {
         (self.0.source < PROC_NULL).then_some(self.0.source as usize)
     }
 
-    /// Its tag; 0 after a receive from `None`.
+    /// The message's tag; 0 after a receive from `None`.
     pub fn tag(&self) -> Tag {
         self.0.tag.max(0) as Tag
     }
 
-    /// How many whole elements of type `T` it holds.
+    /// How many whole elements of type `T` the message holds.
     pub fn count<T: Element>(&self) -> usize {
         self.0.length.bytes().checked_div(message_bytes::<T>()).unwrap_or(0)
     }
@@ -32,7 +32,7 @@ impl Status {
 pub struct Received<B> {
     /// The buffer, cut to the elements that arrived.
     pub data: B,
-    /// Where they came from.
+    /// The message's sender, tag and length.
     pub status: Status,
 }
 

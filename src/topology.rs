@@ -5,7 +5,7 @@ use weft_comm::topology::{self, Edge, Neighbors, balance};
 use weft_comm::{Outgoing, PROC_NULL, Rank, Sizes};
 
 use crate::address::narrow_rank;
-use crate::collective::{Lent, Shares};
+use crate::collective::{BorrowedSlice, Shares};
 use crate::communicator::kind;
 use crate::element::zeroed_vec;
 use crate::{Comm, Element, Elements, Plan, Result};
@@ -13,9 +13,9 @@ use crate::{Comm, Element, Elements, Plan, Result};
 /// One dimension of a [`Grid`], with its length. A length of 0 is for weft to choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dimension {
-    /// It has two ends.
+    /// The dimension has two ends.
     Open(usize),
-    /// Its ends are neighbours.
+    /// The dimension wraps around, so its ends are neighbours.
     Periodic(usize),
 }
 
@@ -110,7 +110,8 @@ impl Graph {
             let (mine, sources) = (mine.as_elements(), self.neighbors().sources.len());
             let mut all = zeroed_vec(mine.len().saturating_mul(sources))?;
             // SAFETY: the call ends before the borrows do.
-            let (mine, incoming) = unsafe { (Lent::shared(mine), Lent::exclusive(&mut all)) };
+            let (mine, incoming) =
+                unsafe { (BorrowedSlice::shared(mine), BorrowedSlice::exclusive(&mut all)) };
             let incoming = incoming.blocks(Shares::Even, sources)?;
             self.inner
                 .neighbor_exchange(Outgoing::Same(mine.data), incoming, Sizes::Equal)?
@@ -127,7 +128,8 @@ impl Graph {
         (incoming, received): (&mut [T], Shares<'_>),
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let (outgoing, incoming) = unsafe { (Lent::shared(outgoing), Lent::exclusive(incoming)) };
+        let (outgoing, incoming) =
+            unsafe { (BorrowedSlice::shared(outgoing), BorrowedSlice::exclusive(incoming)) };
         self.operation("neighbor_all_to_all_into", || {
             self.exchange((outgoing, sent), (incoming, received))?.run()
         })
@@ -147,8 +149,8 @@ impl Graph {
 
     fn exchange(
         &self,
-        (outgoing, sent): (Lent, Shares<'_>),
-        (incoming, received): (Lent, Shares<'_>),
+        (outgoing, sent): (BorrowedSlice, Shares<'_>),
+        (incoming, received): (BorrowedSlice, Shares<'_>),
     ) -> Result<weft_comm::Call<'_, impl weft_comm::Collective + use<>>> {
         let Neighbors { sources, destinations, .. } = self.neighbors();
         let outgoing = Outgoing::Each(outgoing.blocks(sent, destinations.len())?);
@@ -165,23 +167,23 @@ impl Graph {
 }
 
 impl Grid {
-    /// Its dimensions.
+    /// The grid's dimensions.
     pub fn dimensions(&self) -> Vec<Dimension> {
         let kind = |is_periodic| if is_periodic { Dimension::Periodic } else { Dimension::Open };
         self.shape().dimensions().iter().map(|it| kind(it.is_periodic)(it.length)).collect()
     }
 
-    /// Where this rank is.
+    /// This rank's coordinates.
     pub fn coordinates(&self) -> Vec<usize> {
         self.coordinates_of(self.rank()).expect("this rank is in the grid")
     }
 
-    /// Where `rank` is.
+    /// The coordinates of `rank`.
     pub fn coordinates_of(&self, rank: usize) -> Result<Vec<usize>> {
         self.call("coordinates_of", || self.shape().coordinates(narrow_rank(rank)?))
     }
 
-    /// Who is at `coordinates`, which wrap in the dimensions that are periodic.
+    /// The rank at `coordinates`, which wrap in the periodic dimensions.
     pub fn rank_at(&self, coordinates: &[isize]) -> Result<usize> {
         let coordinates: Vec<_> = coordinates.iter().map(|&coordinate| coordinate as i64).collect();
         self.call("rank_at", || Ok(self.shape().rank_at(&coordinates)? as usize))

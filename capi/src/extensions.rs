@@ -7,7 +7,7 @@ use crate::arguments::{Arg, Check};
 use crate::call::call;
 use crate::error::ErrorTarget;
 
-/// The copy callback that copies the value.
+/// The copy callback that copies the value: `MPIR_Dup_fn`, and `OMPI_C_MPI_COMM_DUP_FN` and its kin.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_copy_attribute(
     _object: Handle,
@@ -25,7 +25,7 @@ unsafe extern "C" fn weft_copy_attribute(
     SUCCESS
 }
 
-/// The copy callback that copies nothing.
+/// The copy callback that copies nothing: `OMPI_C_MPI_COMM_NULL_COPY_FN` and its kin.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_copy_no_attribute(
     _object: Handle,
@@ -40,19 +40,20 @@ unsafe extern "C" fn weft_copy_no_attribute(
     SUCCESS
 }
 
-/// The delete callback that does nothing.
+/// The delete callback that does nothing: `OMPI_C_MPI_COMM_NULL_DELETE_FN` and its kin.
 #[unsafe(no_mangle)]
 extern "C" fn weft_delete_no_attribute() -> c_int {
     SUCCESS
 }
 
-/// Whether buffers may be on some kind of GPU.
+/// Whether buffers may be on a GPU. Implements `MPIX_Query_cuda_support`, `MPIX_Query_hip_support`,
+/// `MPIX_Query_rocm_support` and `MPIX_Query_ze_support`.
 #[unsafe(no_mangle)]
 extern "C" fn weft_takes_device_memory() -> c_int {
     0
 }
 
-/// The same, as MPICH's `MPIX_GPU_query_support` asks.
+/// Implements MPICH's `MPIX_GPU_query_support`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_query_device_memory(_vendor: c_int, is_supported: *mut c_int) -> c_int {
     call("MPIX_GPU_query_support", ErrorTarget::None, || {

@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 use crate::abi::{Abi, FAMILIES};
 use crate::handles::{numbering, predefined};
 
-/// Chooses the ABI of `column`, whose library has `count` predefined objects at `addresses`. The first one holds.
+/// Chooses the ABI in `column` of `table/constants.txt`, whose library has `count` predefined objects at
+/// `addresses`. If a process loads the libraries of two ABIs, the first choice stands.
 ///
 /// # Safety
 /// The loader calls it, from a constructor, before the program can call MPI.

@@ -14,24 +14,24 @@ use crate::{Comm, Runtime, Session};
 /// How many bytes buffered sends may hold at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
-    /// This many.
+    /// At most this many bytes.
     Bytes(usize),
-    /// As many as they need.
+    /// As many bytes as the sends need: `MPI_BUFFER_AUTOMATIC`.
     Automatic,
 }
 
-/// The place for the buffer of a communicator, of a session or of the process.
+/// The buffer for buffered sends of a communicator, a session or the process. It may have nothing attached.
 #[derive(Default)]
 pub struct SendBuffer(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// With the address that is to be given back.
+    /// The capacity, and the address that `detach` gives back.
     attached: Option<(Capacity, usize)>,
     held_bytes: usize,
     next_serial: u64,
     in_flight: BTreeSet<u64>,
-    /// Each is due once all messages before its serial have left.
+    /// The pending flushes. Each completes once all messages before its serial have left.
     flushes: VecDeque<(u64, Promise)>,
 }
 
@@ -46,13 +46,13 @@ impl SendBuffer {
         Ok(())
     }
 
-    /// Waits until its messages have left, and returns what was attached.
+    /// Waits until the buffer's messages have left, and returns what was attached.
     pub fn detach(&self, runtime: &Runtime) -> Option<(Capacity, usize)> {
         _ = runtime.wait(self.flush(runtime));
         self.0.lock().attached.take()
     }
 
-    /// A request that completes once the messages that it now holds have left.
+    /// A request that completes once the messages that are now in the buffer have left.
     pub fn flush(&self, runtime: &Runtime) -> Request {
         let state = &mut *self.0.lock();
         if state.in_flight.is_empty() {
@@ -67,7 +67,7 @@ impl SendBuffer {
         self.0.lock().attached.is_some()
     }
 
-    /// Returns the message's serial.
+    /// Reserves `len` bytes for a message, and returns the message's serial.
     fn reserve(&self, len: usize) -> Result<u64> {
         let state = &mut *self.0.lock();
         let (held, serial) = (state.held_bytes, state.next_serial);
@@ -103,7 +103,7 @@ impl Runtime {
         self.send_buffer.attach(capacity, 0)
     }
 
-    /// The buffer of the communicators that have no other.
+    /// The process's buffer, which a send uses if neither its communicator nor its session has one attached.
     pub fn send_buffer(&self) -> &SendBuffer {
         &self.send_buffer
     }

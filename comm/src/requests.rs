@@ -8,7 +8,7 @@ use weft_core::{Completion, Engine, Promise, Request, Status};
 
 use crate::{Comm, Runtime};
 
-/// A look at a runtime's requests, from which each wait and test over many is made.
+/// A runtime's requests, as a wait or a test sees them while it holds the engine's guard.
 pub struct Requests<'a>(&'a mut Engine);
 
 impl Requests<'_> {
@@ -48,7 +48,7 @@ impl Runtime {
         self.worker.completion(request)
     }
 
-    /// Runs one of the calls that are `async` to its end.
+    /// Runs an `async` call to its end.
     #[inline]
     pub fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
         self.worker.block_on(call)
@@ -72,7 +72,8 @@ impl Runtime {
         self.worker.progress();
     }
 
-    /// A request that completes when the program has its promise [kept](Self::keep).
+    /// A request that completes when the program passes its promise to [`keep`](Self::keep), as a generalized
+    /// request does.
     pub fn promise(&self) -> (Request, Promise) {
         self.open_promises.fetch_add(1, Relaxed);
         self.worker.promise()

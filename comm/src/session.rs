@@ -35,9 +35,9 @@ pub struct SessionUse {
 /// A set of processes that has a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProcessSet {
-    /// Those of this job.
+    /// The processes of this job: `mpi://WORLD`.
     World,
-    /// This one.
+    /// This process alone: `mpi://SELF`.
     Alone,
 }
 
@@ -103,10 +103,10 @@ impl fmt::Debug for Session {
 }
 
 impl ProcessSet {
-    /// Every one.
+    /// Every process set.
     pub const ALL: [Self; 2] = [Self::World, Self::Alone];
 
-    /// What the standard calls it.
+    /// The set's name in the standard.
     pub fn name(self) -> &'static str {
         match self {
             Self::World => "mpi://WORLD",
@@ -114,12 +114,12 @@ impl ProcessSet {
         }
     }
 
-    /// The one that is called `name`, in any case.
+    /// The set that is called `name`, ignoring case.
     pub fn from_name(name: &[u8]) -> Option<Self> {
         Self::ALL.into_iter().find(|set| set.name().as_bytes().eq_ignore_ascii_case(name))
     }
 
-    /// Its processes, as a group of `session` or else of the world.
+    /// The set's processes, as a group of `session`, or of the world model if that is `None`.
     pub fn group(self, runtime: &Runtime, session: Option<Session>) -> Group {
         let own = runtime.rank();
         match self {
@@ -144,7 +144,7 @@ impl Runtime {
             parts.connection = Some(self.connection_among(&parts.members).ok_or_else(apart)?);
         }
 
-        // All calls with this tag and group meet on the same contexts, so those cannot be the result's.
+        // All calls with this tag and group meet on the same contexts, so the new communicator needs fresh ones.
         let meeting =
             group.members().iter().try_fold(Contexts::GROUPS.child(hash(tag)), |it, peer| {
                 self.name_of(peer).map(|(job, rank)| it.child(job).child(rank.into()))
@@ -156,8 +156,8 @@ impl Runtime {
         Ok(Comm::new(self, Contexts::from_word(agreed.get(0)), parts))
     }
 
-    /// Joins `group` to another, which does the same. Only `leader` asks for the `remote` group and
-    /// its leader's rank there.
+    /// An intercommunicator between `group` and another group, which makes the same call. Only `leader` calls
+    /// `remote`, which gives the other group and its leader's rank there.
     pub async fn intercomm_of(
         self: &Arc<Self>,
         (group, leader): (&Group, Rank),
@@ -178,7 +178,7 @@ impl Runtime {
         local.join(leader, bridge).await
     }
 
-    /// A communicator of this process and `other`, which does the same.
+    /// A communicator of this process and `other`, which makes the same call.
     async fn pair_with(self: &Arc<Self>, other: PeerId, tag: &[u8]) -> Result<Comm> {
         if other == self.rank() {
             return Err(error!(Group, "this process leads both groups: pass two that differ"));

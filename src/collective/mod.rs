@@ -13,7 +13,7 @@ pub use self::plan::{Plan, Planner};
 use crate::element::{lend, lend_mut, units_in, whole_datatype};
 use crate::{Communicator, Element, Result};
 
-/// Who gives or gets the data of a collective. Within one group, pass its rank.
+/// The process that gives or gets the data of a collective. Within one group, pass its rank.
 ///
 /// Between two groups, the root passes `Here`, the rest of its group pass `Beside`, and the other
 /// group passes the root's rank.
@@ -27,13 +27,13 @@ pub enum Root {
     Beside,
 }
 
-/// How a slice divides into consecutive shares, one for each peer. All ranks pass the same kind, but
-/// where only a root has the slice, the others' counts are not looked at.
+/// How a slice divides into consecutive shares, one for each peer. All ranks pass the same variant. Where only the
+/// root has the slice, the other ranks' counts are ignored.
 #[derive(Clone, Copy, Debug)]
 pub enum Shares<'a> {
-    /// Equally.
+    /// Every share has the same length.
     Even,
-    /// By these numbers of elements, which add up to its length.
+    /// The shares have these numbers of elements, which add up to the slice's length.
     Counts(&'a [usize]),
 }
 
@@ -106,7 +106,7 @@ impl Shares<'_> {
         if matches!(self, Self::Even) { Sizes::Equal } else { Sizes::Varying }
     }
 
-    /// How many elements `peers` shares have, if even ones have `each`.
+    /// How many elements `peers` shares have in all. With `Even`, one share has `each`.
     fn total(self, each: usize, peers: usize) -> usize {
         match self {
             Self::Even => each.saturating_mul(peers),
@@ -116,7 +116,7 @@ impl Shares<'_> {
         }
     }
 
-    /// Fails unless they divide `len` elements among `peers`.
+    /// Fails unless the shares divide `len` elements among `peers`.
     fn check(self, len: usize, peers: usize) -> Result<()> {
         match self {
             Self::Even if !len.is_multiple_of(peers) => Err(error!(
@@ -145,15 +145,15 @@ impl Shares<'_> {
     }
 }
 
-/// A slice that is lent to a collective.
-pub(crate) struct Lent {
+/// A slice that a collective operation borrows, with its type erased.
+pub(crate) struct BorrowedSlice {
     pub data: Data,
     len: usize,
-    /// How many of the data's elements one of the slice's is.
+    /// How many elements of `data` make one element of the slice, which may be an array.
     units: usize,
 }
 
-impl Lent {
+impl BorrowedSlice {
     /// # Safety
     /// As for [`lend`].
     #[inline]
@@ -177,7 +177,8 @@ impl Lent {
         Self { len: slice.len(), units: units_in::<T>(), data: unsafe { lend(slice) } }
     }
 
-    /// The same slice of `T`, as data that no algorithm cuts inside an array.
+    /// The same slice, described in whole `T`s, so that no algorithm splits an array between two calls of a user's
+    /// function.
     fn whole<T: Element>(self) -> Self {
         // SAFETY: they are the same bytes.
         let data = unsafe { Data::from_raw(self.data.start(), self.len, whole_datatype::<T>()) };

@@ -2,11 +2,11 @@
 
 use weft_comm::{Blocks, Call, Collective};
 
-use super::{Lent, Root, Shares};
+use super::{BorrowedSlice, Root, Shares};
 use crate::{Communicator, Element, Elements, Fillable, Result};
 
 /// A slice, and how it divides among the peers.
-type Shared<'a> = (Lent, Shares<'a>);
+type Shared<'a> = (BorrowedSlice, Shares<'a>);
 
 impl Communicator {
     /// Returns once every rank has called it.
@@ -45,7 +45,8 @@ impl Communicator {
         (all, shares): (&mut [B::Element], Shares<'_>),
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let (mine, all) = unsafe { (Lent::shared(mine.as_elements()), Lent::exclusive(all)) };
+        let (mine, all) =
+            unsafe { (BorrowedSlice::shared(mine.as_elements()), BorrowedSlice::exclusive(all)) };
         self.operation("gather_into", || self.gathering(root.into(), mine, (all, shares))?.run())
     }
 
@@ -57,7 +58,9 @@ impl Communicator {
         mine: &mut B,
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let (all, mine) = unsafe { (Lent::shared(all), Lent::exclusive(mine.as_elements_mut())) };
+        let (all, mine) = unsafe {
+            (BorrowedSlice::shared(all), BorrowedSlice::exclusive(mine.as_elements_mut()))
+        };
         self.operation("scatter_into", || self.scattering(root.into(), (all, shares), mine)?.run())
     }
 
@@ -78,7 +81,8 @@ impl Communicator {
         (all, shares): (&mut [B::Element], Shares<'_>),
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let (mine, all) = unsafe { (Lent::shared(mine.as_elements()), Lent::exclusive(all)) };
+        let (mine, all) =
+            unsafe { (BorrowedSlice::shared(mine.as_elements()), BorrowedSlice::exclusive(all)) };
         self.operation("all_gather_into", || self.all_gathering(mine, (all, shares))?.run())
     }
 
@@ -89,7 +93,8 @@ impl Communicator {
         (incoming, received): (&mut [T], Shares<'_>),
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let (outgoing, incoming) = unsafe { (Lent::shared(outgoing), Lent::exclusive(incoming)) };
+        let (outgoing, incoming) =
+            unsafe { (BorrowedSlice::shared(outgoing), BorrowedSlice::exclusive(incoming)) };
         self.operation("all_to_all_into", || {
             self.exchanging((outgoing, sent), (incoming, received))?.run()
         })
@@ -98,7 +103,7 @@ impl Communicator {
     pub(super) fn gathering(
         &self,
         root: Root,
-        mine: Lent,
+        mine: BorrowedSlice,
         all: Shared<'_>,
     ) -> Result<Call<'_, impl Collective + use<>>> {
         let sizes = all.1.sizes();
@@ -109,7 +114,7 @@ impl Communicator {
         &self,
         root: Root,
         all: Shared<'_>,
-        mine: Lent,
+        mine: BorrowedSlice,
     ) -> Result<Call<'_, impl Collective + use<>>> {
         let sizes = all.1.sizes();
         self.rooted(root, all, |all| {
@@ -119,7 +124,7 @@ impl Communicator {
 
     pub(super) fn all_gathering(
         &self,
-        mine: Lent,
+        mine: BorrowedSlice,
         (all, shares): Shared<'_>,
     ) -> Result<Call<'_, impl Collective + use<>>> {
         self.inner.allgather(Some(mine.data), all.blocks(shares, self.peers())?)
@@ -135,7 +140,7 @@ impl Communicator {
         self.inner.alltoall(Some(outgoing), incoming.blocks(received, self.peers())?, sizes)
     }
 
-    /// Gives `make` the blocks at the root, and elsewhere none.
+    /// Passes `make` the blocks of `all` at the root, and no blocks on other ranks.
     fn rooted<C>(
         &self,
         root: Root,

@@ -5,11 +5,11 @@ use std::ptr;
 use weft_comm::{Call, Collective};
 
 use super::reducing::Operands;
-use super::{Lent, Root, Shares};
+use super::{BorrowedSlice, Root, Shares};
 use crate::element::zeroed_vec;
 use crate::{Communicator, Element, Operation, Persistent, Request, Result};
 
-/// Sets up collectives. Each method is as the blocking one of its name, but copies its data into a
+/// Sets up collectives. Each method does what the blocking method of the same name does, but copies its data into a
 /// [`Plan`], and takes any counts as arguments. Every rank makes its plans in the same order.
 ///
 /// ```
@@ -37,7 +37,7 @@ pub struct Plan<'a, T: Element> {
     comm: &'a Communicator,
     call: &'static str,
     operation: weft_comm::Persistent,
-    /// The result, and after it the data, unless they are the same.
+    /// The result, followed by the input. A broadcast has one range for both.
     buffer: Vec<T>,
     result_len: usize,
     data_start: usize,
@@ -51,16 +51,16 @@ impl Communicator {
 }
 
 impl<'a, T: Element> Plan<'a, T> {
-    /// Starts it. The request gives the result.
+    /// Starts the collective. The request gives the result.
     pub fn start(self) -> Result<Request<'a, Vec<T>>> {
         let Self { comm, call, operation, mut buffer, result_len, .. } = self;
-        // SAFETY: it only gets shorter. The data stays untouched, in what is now spare capacity.
+        // SAFETY: the vector only gets shorter. The input stays untouched, in what is now spare capacity.
         unsafe { buffer.set_len(result_len) };
         let started = comm.call(call, || operation.start_once())?;
         Ok(Request::owning(comm, call, started, buffer, |result, _| result.shrink_to_fit()))
     }
 
-    /// Makes it an operation that can be started again and again.
+    /// Makes the collective an operation that can be started again and again.
     pub fn persist(self) -> Persistent<T> {
         Persistent::new(self.comm, self.operation, self.buffer, self.result_len, self.data_start)
     }
@@ -95,8 +95,7 @@ impl<'a> Planner<'a> {
         self.set_up("gather", mine, len, |mine, all| self.0.gathering(root, mine, (all, shares)))
     }
 
-    /// Plans a [`scatter`](Communicator::scatter). This rank gets `len` elements.
-    /// This rank's share has `len` elements.
+    /// Plans a [`scatter`](Communicator::scatter). This rank's share has `len` elements.
     pub fn scatter<T: Element>(
         self,
         root: impl Into<Root>,
@@ -183,13 +182,13 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// `make` is given a copy of `data`, and room for the result.
+    /// Makes a plan. `make` is given a copy of `data`, and room for the result.
     pub(crate) fn set_up<T: Element, C: Collective>(
         self,
         call: &'static str,
         data: &[T],
         result_len: usize,
-        make: impl FnOnce(Lent, Lent) -> Result<Call<'a, C>>,
+        make: impl FnOnce(BorrowedSlice, BorrowedSlice) -> Result<Call<'a, C>>,
     ) -> Result<Plan<'a, T>> {
         self.0.operation(call, || {
             let mut buffer = zeroed_vec(result_len.saturating_add(data.len()))?;
@@ -201,7 +200,8 @@ impl<'a> Planner<'a> {
             // SAFETY: a vector's elements do not move with it. Whatever the plan becomes keeps them,
             // out of anyone's reach, while the operation runs.
             let operation =
-                unsafe { make(Lent::from_raw(copy), Lent::from_raw(result)) }?.persist();
+                unsafe { make(BorrowedSlice::from_raw(copy), BorrowedSlice::from_raw(result)) }?
+                    .persist();
             Ok(Plan { comm: self.0, call, operation, buffer, result_len, data_start: result_len })
         })
     }

@@ -2,24 +2,30 @@
 
 use weft_comm::{Call, Collective, Data, Op};
 
-use super::{Lent, Root, Shares};
+use super::{BorrowedSlice, Root, Shares};
 use crate::element::zeroed_vec;
 use crate::{Comm, Communicator, Element, Elements, Operation, Result};
 
 /// The checked arguments of a reduction.
 pub(super) struct Operands {
-    mine: Option<Lent>,
-    result: Lent,
+    mine: Option<BorrowedSlice>,
+    result: BorrowedSlice,
     op: Op,
 }
 
 impl Operands {
     /// With no `mine`, this rank's data is in `result`. Both are slices of `T`.
     #[inline]
-    pub fn new<T: Element>(mine: Option<Lent>, result: Lent, op: impl Operation<T>) -> Self {
+    pub fn new<T: Element>(
+        mine: Option<BorrowedSlice>,
+        result: BorrowedSlice,
+        op: impl Operation<T>,
+    ) -> Self {
         match op.into_op() {
             op @ Op::Builtin(_) => Self { mine, result, op },
-            op => Self { mine: mine.map(Lent::whole::<T>), result: result.whole::<T>(), op },
+            op => {
+                Self { mine: mine.map(BorrowedSlice::whole::<T>), result: result.whole::<T>(), op }
+            }
         }
     }
 
@@ -61,8 +67,9 @@ impl Communicator {
         op: impl Operation<T>,
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let operands =
-            unsafe { Operands::new(Some(Lent::shared(mine)), Lent::exclusive(result), op) };
+        let operands = unsafe {
+            Operands::new(Some(BorrowedSlice::shared(mine)), BorrowedSlice::exclusive(result), op)
+        };
         self.operation("reduce_into", || self.reducing(root.into(), operands)?.run())
     }
 
@@ -93,7 +100,10 @@ impl Communicator {
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
         let (mine, result) = unsafe {
-            (Lent::shared(mine.as_elements()), Lent::exclusive(result.as_elements_mut()))
+            (
+                BorrowedSlice::shared(mine.as_elements()),
+                BorrowedSlice::exclusive(result.as_elements_mut()),
+            )
         };
         self.operation("all_reduce_into", || {
             self.run_all_reduce(Operands::new(Some(mine), result, op))
@@ -121,8 +131,9 @@ impl Communicator {
         op: impl Operation<T>,
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let operands =
-            unsafe { Operands::new(Some(Lent::shared(mine)), Lent::exclusive(result), op) };
+        let operands = unsafe {
+            Operands::new(Some(BorrowedSlice::shared(mine)), BorrowedSlice::exclusive(result), op)
+        };
         self.operation("reduce_scatter_into", || self.reduce_scattering(operands, shares)?.run())
     }
 
@@ -137,7 +148,10 @@ impl Communicator {
         let copy = self.inner.is_inter().then(|| data.as_elements().to_vec());
         // SAFETY: the reduction ends before the copy and the borrow do.
         let (mine, result) = unsafe {
-            (copy.as_deref().map(|it| Lent::shared(it)), Lent::exclusive(data.as_elements_mut()))
+            (
+                copy.as_deref().map(|it| BorrowedSlice::shared(it)),
+                BorrowedSlice::exclusive(data.as_elements_mut()),
+            )
         };
         run(Operands::new(mine, result, op))
     }
@@ -199,8 +213,9 @@ impl Comm {
         op: impl Operation<T>,
     ) -> Result<()> {
         // SAFETY: the call ends before the borrows do.
-        let operands =
-            unsafe { Operands::new(Some(Lent::shared(mine)), Lent::exclusive(result), op) };
+        let operands = unsafe {
+            Operands::new(Some(BorrowedSlice::shared(mine)), BorrowedSlice::exclusive(result), op)
+        };
         self.operation("scan_into", || self.scanning(operands, true)?.run())
     }
 

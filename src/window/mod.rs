@@ -54,24 +54,24 @@ use crate::{Comm, Communicator, Element, Error, Group, Info, Result};
 /// [`exchange`]: Self::exchange
 /// [`passive`]: Self::passive
 pub struct Window<T: Element> {
-    owner: Arc<Owner<T>>,
+    owner: Arc<WindowOwner<T>>,
     comm: Communicator,
-    /// The end of the latest epoch that this rank has left early.
+    /// The request that closes the latest epoch that this rank has left early.
     closing: weft_comm::Request,
     hints: ObjectHints,
 }
 
 /// Keeps a window and its memory for as long as another rank may reach them.
-struct Owner<T> {
-    parts: ManuallyDrop<Parts<T>>,
-    /// From the start of an epoch until all ranks are known to have ended it.
+struct WindowOwner<T> {
+    resources: ManuallyDrop<Resources<T>>,
+    /// True from the start of an epoch until all ranks are known to have ended it.
     is_exposed: AtomicBool,
 }
 
-/// The window goes before the memory that it exposes.
-struct Parts<T> {
+/// The window is dropped before the memory that it exposes.
+struct Resources<T> {
     inner: window::Window,
-    /// What was given or attached, by its address.
+    /// The vectors that were given or attached, by address.
     vectors: Mutex<BTreeMap<usize, Vec<T>>>,
 }
 
@@ -141,8 +141,8 @@ impl Comm {
             self.wait_for(call, unsafe { window::Window::new(&self.inner, memory, unit_bytes) })?;
         let vectors = given.map(|it| (it.as_ptr().addr(), it)).into_iter().collect();
         let comm = Communicator::new(inner.comm().clone());
-        let parts = ManuallyDrop::new(Parts { inner, vectors: Mutex::new(vectors) });
-        let owner = Arc::new(Owner { parts, is_exposed: AtomicBool::new(false) });
+        let resources = ManuallyDrop::new(Resources { inner, vectors: Mutex::new(vectors) });
+        let owner = Arc::new(WindowOwner { resources, is_exposed: AtomicBool::new(false) });
         Ok(Window {
             owner,
             comm,
@@ -167,8 +167,8 @@ impl<T: Element> Window<T> {
         Ok(unsafe { &mut *memory })
     }
 
-    /// The elements of `rank`, if this process can load and store them. It cannot be told when their
-    /// owner or another rank does, so it is for the caller to order that, as by a barrier.
+    /// The elements of `rank`, if this process can load and store them. Other ranks may access them at any time, so
+    /// the caller must order its own accesses with theirs, as by a barrier.
     pub fn memory_of(&self, rank: usize) -> Result<Option<*mut [T]>> {
         let part = self.comm.call("memory_of", || self.inner().part(narrow_rank(rank)?))?;
         let elements =
@@ -176,12 +176,12 @@ impl<T: Element> Window<T> {
         Ok((!elements.is_null()).then_some(elements))
     }
 
-    /// Adds `elements`, which are not none, to a dynamic window, and returns the address of the first.
+    /// Adds `elements`, which must not be empty, to a dynamic window, and returns the address of the first.
     pub fn attach(&mut self, mut elements: Vec<T>) -> Result<usize> {
         let memory = memory_of(&mut elements);
         // SAFETY: the window owns them until they are detached, between epochs.
         self.comm.call("attach", || unsafe { self.inner().attach(memory) })?;
-        self.owner.parts.vectors.lock().insert(memory.addr(), elements);
+        self.owner.resources.vectors.lock().insert(memory.addr(), elements);
         Ok(memory.addr())
     }
 
@@ -189,7 +189,7 @@ impl<T: Element> Window<T> {
     pub fn detach(&mut self, address: usize) -> Result<Vec<T>> {
         self.require_sole_use("detach")?;
         self.comm.call("detach", || self.inner().detach(ptr::without_provenance(address)))?;
-        Ok(self.owner.parts.vectors.lock().remove(&address).expect("it was attached"))
+        Ok(self.owner.resources.vectors.lock().remove(&address).expect("it was attached"))
     }
 
     /// Gives hints, under the standard's keys for windows. They are kept, and change nothing.
@@ -250,7 +250,8 @@ impl<T: Element> Window<T> {
         self.epoch("passive", EpochKind::Passive, |inner, comm| body(&Locks::new(inner, comm)))
     }
 
-    /// Every rank that reaches this one's elements has opened the epoch with it, and not yet closed it.
+    /// Runs `body` in an epoch. Any rank that can reach this rank's elements has opened the epoch with this rank,
+    /// and has not yet closed it.
     fn epoch<'env, R>(
         &'env mut self,
         call: &'static str,
@@ -260,16 +261,16 @@ impl<T: Element> Window<T> {
         self.require_sole_use(call)?;
         let Self { owner, comm, closing, .. } = self;
         owner.is_exposed.store(true, Release);
-        comm.wait_for(call, owner.parts.inner.open(&party))?;
-        let outcome = catch_unwind(AssertUnwindSafe(|| body(&owner.parts.inner, comm)));
+        comm.wait_for(call, owner.resources.inner.open(&party))?;
+        let outcome = catch_unwind(AssertUnwindSafe(|| body(&owner.resources.inner, comm)));
         let cause = match &outcome {
             Ok(result) => result.as_ref().err().cloned(),
             Err(_) => Some(error!(Other, "it has panicked: see its message")),
         };
         match cause {
             None => comm.wait_for(call, owner.close(party, None))?,
-            // The others may be waiting for this rank inside their bodies, so it does not wait for them. Nor
-            // does it tell them yet: if the failure ends the job, theirs are not to be reported first.
+            // The other ranks may be waiting for this rank inside their bodies, so it does not wait for them. Nor
+            // does it tell them yet: if the failure ends the job, their errors must not be reported before its own.
             cause => {
                 let owner = Arc::clone(owner);
                 let close = async move { _ = owner.close(party, cause).await };
@@ -281,7 +282,7 @@ impl<T: Element> Window<T> {
     }
 
     fn inner(&self) -> &window::Window {
-        &self.owner.parts.inner
+        &self.owner.resources.inner
     }
 
     fn own_memory(&self, call: &'static str) -> Result<*mut [T]> {
@@ -312,9 +313,9 @@ impl<T: Element> Window<T> {
     }
 }
 
-impl<T> Owner<T> {
+impl<T> WindowOwner<T> {
     async fn close(&self, party: EpochKind, failure: Option<Error>) -> Result<()> {
-        let outcome = self.parts.inner.close(&party, failure.map_or(Ok(()), Err)).await?;
+        let outcome = self.resources.inner.close(&party, failure.map_or(Ok(()), Err)).await?;
         self.is_exposed.store(false, Release);
         outcome
     }
@@ -326,12 +327,12 @@ impl<T: Element> Drop for Window<T> {
     }
 }
 
-/// It takes no message: no rank can begin an epoch with this one without it.
-impl<T> Drop for Owner<T> {
+/// Freeing a window takes no message, because no rank can begin an epoch with this rank unless this rank takes part.
+impl<T> Drop for WindowOwner<T> {
     fn drop(&mut self) {
-        if !*self.is_exposed.get_mut() || self.parts.inner.is_isolated() {
+        if !*self.is_exposed.get_mut() || self.resources.inner.is_isolated() {
             // SAFETY: they are not used again.
-            unsafe { ManuallyDrop::drop(&mut self.parts) }
+            unsafe { ManuallyDrop::drop(&mut self.resources) }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Result, for_each_row};
 
-/// The columns.
+/// The ABIs, in the order of the table's columns.
 pub const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];
 
 /// Constants of one C type.
@@ -56,14 +56,14 @@ impl Constant {
         Ok(Self { name: name.into(), values })
     }
 
-    /// Its value in the standard ABI, if it has one.
+    /// The constant's value in the standard ABI, if it has one there.
     pub fn standard(&self) -> Option<&str> {
         if let Value::Number(number) = &self.values[0] { Some(number) } else { None }
     }
 }
 
 impl Value {
-    /// What Fortran knows it as.
+    /// The value as a Fortran integer.
     pub fn in_fortran(&self) -> Option<i32> {
         let (Self::Number(text) | Self::Object { number: text, .. }) = self else { return None };
         match text.strip_prefix("0x") {

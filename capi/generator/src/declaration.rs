@@ -22,7 +22,7 @@ pub struct Declaration {
     stars: usize,
     pub name: String,
     pub brackets: String,
-    /// What Fortran must know of it, beyond its type.
+    /// The words after `as`, which say what Fortran must know of the parameter beyond its type.
     roles: Vec<String>,
 }
 
@@ -52,7 +52,7 @@ impl Declaration {
         self.roles.iter().any(|it| it == role)
     }
 
-    /// Whether its type differs in a large-count function.
+    /// Whether the parameter's type differs in a large-count function.
     pub fn widens(&self) -> bool {
         WIDENED.iter().any(|(placeholder, ..)| self.base == *placeholder)
     }

@@ -8,7 +8,7 @@ use crate::{Result, for_each_row};
 /// The last parameter of a row that stands for a collective's three functions.
 const FORM: &str = ", FORM)";
 
-/// The guard of those three.
+/// The guard of a collective's three functions.
 const FORM_GUARD: &str = "operation";
 
 /// The last parameter of a variadic function. Rust cannot define one, but extra arguments are
@@ -21,12 +21,12 @@ pub struct Kinds(HashMap<String, Parameter>);
 /// One or more C parameters that are checked together and reach the body as one value.
 #[derive(Clone)]
 pub struct Parameter {
-    /// The method of `Check` that does it.
+    /// The method of `Check` that checks the parameters.
     pub method: String,
     /// Whether the body gets a reference to the value.
     pub is_borrowed: bool,
     pub declarations: Vec<Declaration>,
-    /// What takes its place when the caller is Fortran, if anything.
+    /// The parameter that replaces this one when the caller is Fortran, if any.
     pub in_fortran: Option<Box<Parameter>>,
 }
 
@@ -45,18 +45,19 @@ pub struct Function {
     pub on_failure: Option<OnFailure>,
 }
 
-/// A Rust function that is given the call's subject.
+/// A Rust function that is given the call's communicator, window or file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OnFailure {
-    /// `in GUARD`: it runs the other checks and the body, as a closure.
+    /// `in GUARD`: the guard runs the other checks and the body, as a closure.
     Guard(String),
-    /// `else HOOK`: it is in the chapter's module, and runs in place of the body if another check fails.
+    /// `else HOOK`: the hook is in the chapter's module, and runs in place of the body if another check fails.
     Hook(String),
 }
 
+/// One file of `functions/` or `missing/`: the functions of a chapter of the MPI standard, or of a part of one.
 pub struct Chapter {
     pub module: String,
-    /// The functions of one that is not built have no bodies, and only fail.
+    /// The functions of a chapter that is not built have no bodies, and only fail.
     pub is_built: bool,
     pub functions: Vec<Function>,
 }
@@ -143,7 +144,7 @@ impl Chapter {
         Ok(Self { module: module.into(), is_built, functions })
     }
 
-    /// What to call it in a text.
+    /// The chapter's name in a text.
     pub fn title(&self) -> String {
         self.module.replace('_', " ")
     }
@@ -212,7 +213,7 @@ impl Function {
         function
     }
 
-    /// Itself with Fortran's own kinds, if it has any such.
+    /// The function with Fortran's own kinds. `None` if it has no such kind.
     pub fn varied_for_fortran(&self) -> Option<Self> {
         let varied = |it: &Parameter| it.in_fortran.as_deref().unwrap_or(it).clone();
         let has_any = self.parameters.iter().any(|it| it.in_fortran.is_some());

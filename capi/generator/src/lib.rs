@@ -11,6 +11,8 @@ mod function;
 pub mod header;
 pub mod library;
 pub mod rust;
+#[cfg(test)]
+mod source_tests;
 
 use std::fs;
 use std::path::Path;

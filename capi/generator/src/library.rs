@@ -32,23 +32,23 @@ const PREAMBLE: &str = r#"/* Generated from capi/table. */
 /// One shared library.
 #[derive(Default)]
 pub struct Library {
-    /// Where it is installed, under the prefix. Its name is its soname.
+    /// Where the library is installed, under the prefix. The file's name is its soname.
     pub file: String,
-    /// Its other names, in the same folder.
+    /// The library's other names, in the same folder.
     pub links: Vec<String>,
-    /// The files of the libraries that it loads.
+    /// The files of the libraries that this library loads.
     pub needs: Vec<String>,
-    /// The column of the ABI that it chooses, if it has MPI's C functions.
+    /// The column of the ABI that the library chooses, if it has MPI's C functions.
     pub(crate) abi: Option<usize>,
     /// How many bytes each predefined object of a C type has.
     object_bytes: HashMap<String, String>,
-    /// C definitions of its other data.
+    /// C definitions of the library's other data.
     data: Vec<String>,
-    /// Its other functions, each with the export that does its work, without `weft_`.
+    /// The library's other functions, each with the export that does its work, without `weft_`.
     pub(crate) aliases: Vec<(String, String)>,
-    /// Its functions that only fail.
+    /// The library's functions that only fail.
     pub(crate) missing: Vec<String>,
-    /// What it has for Fortran.
+    /// The library's symbols for Fortran.
     bindings: Option<Bindings>,
 }
 
@@ -82,7 +82,7 @@ impl Library {
         Ok(())
     }
 
-    /// Its C source.
+    /// The library's C source.
     pub fn source(&self, table: &Table) -> Result<String> {
         let mut text = String::from(PREAMBLE);
         if let Some(column) = self.abi {
@@ -108,7 +108,8 @@ impl Library {
         Ok(text)
     }
 
-    /// A program may copy the objects into itself, so only the loader knows their addresses.
+    /// The predefined objects, and the constructor that chooses the ABI. A program may copy the objects into itself,
+    /// so only the loader knows their addresses.
     fn choice_of_abi(&self, table: &Table, column: usize) -> Result<String> {
         let (objects, mut definitions, mut addresses) =
             (table.objects(column), String::new(), String::new());
@@ -133,16 +134,52 @@ fn column_of(abi: &str) -> Result<usize> {
     Ok(ABIS.iter().position(|&it| it == abi).ok_or("there is no such ABI")?)
 }
 
-/// The words that one with braces stands for, as in a shell: `a{b,c}`.
+/// Expands the braces in `word` as a shell does: `a{b,c}` gives `ab` and `ac`.
 fn expand(word: &str) -> Vec<String> {
     let parts = word.split_once('{').and_then(|(head, rest)| Some((head, rest.split_once('}')?)));
     let Some((head, (choices, tail))) = parts else { return vec![word.into()] };
     choices.split(',').flat_map(|choice| expand(&format!("{head}{choice}{tail}"))).collect()
 }
 
-/// All of them, each after those that it needs.
-pub fn all(table: &Table) -> Vec<&Library> {
-    let mut libraries = Vec::from_iter(&table.libraries);
-    libraries.sort_by_key(|it| it.needs.len());
-    libraries
+/// The table's libraries in an order for linking: each comes after the libraries that it needs.
+pub fn all(table: &Table) -> Result<Vec<&Library>> {
+    in_link_order(&table.libraries)
+}
+
+fn in_link_order(libraries: &[Library]) -> Result<Vec<&Library>> {
+    let (mut ordered, mut waiting) = (Vec::<&Library>::new(), Vec::from_iter(libraries));
+    while let Some(first) = waiting.first() {
+        let is_ready =
+            |it: &&Library| it.needs.iter().all(|need| ordered.iter().any(|it| it.file == *need));
+        let stuck = || {
+            format!("{} needs a library that is not in the table, or a circle of them", first.file)
+        };
+        let next = waiting.iter().position(is_ready).ok_or_else(stuck)?;
+        ordered.push(waiting.remove(next));
+    }
+    Ok(ordered)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn order(texts: &[&str]) -> Result<String> {
+        let libraries = Vec::from_iter(texts.iter().map(|text| Library::parse(text).unwrap()));
+        Ok(in_link_order(&libraries)?.iter().map(|it| &*it.file).collect())
+    }
+
+    #[test]
+    fn library_comes_after_those_that_it_needs_however_few_it_names() {
+        assert_eq!(
+            order(&["file d\nneeds c", "file c\nneeds a b", "file b", "file a"]).unwrap(),
+            "bacd"
+        );
+    }
+
+    #[test]
+    fn unknown_or_circular_need_is_refused() {
+        assert!(order(&["file a\nneeds z"]).unwrap_err().starts_with("a needs"));
+        assert!(order(&["file a\nneeds b", "file b\nneeds a"]).is_err());
+    }
 }

@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Writes `mpi.h`, `mpif.h`, `modules.f90`, each library's source as `FILE.c`, and `libraries`, whose lines are `FILE:NEEDS:LINKS`.
 fn write_sources(table: &Table, folder: &Path) -> Result<(), Box<dyn Error>> {
     let mut list = String::new();
-    for library in library::all(table) {
+    for library in library::all(table)? {
         let source = folder.join(format!("{}.c", library.file));
         fs::create_dir_all(source.parent().unwrap_or(folder))?;
         fs::write(source, library.source(table)?)?;

@@ -1,7 +1,7 @@
 //! What differs when the caller, or a callback, is written in Fortran.
 
-/// The language of a callback. One of Fortran takes addresses, sees handles as integers, and returns its code
-/// through its last argument.
+/// The language of a callback. A Fortran callback takes its arguments by address, sees handles as integers, and
+/// returns its code through its last argument.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Language {
     C,
@@ -21,15 +21,15 @@ impl Characters {
         Self { start, len }
     }
 
-    /// That at `index` of the array.
+    /// The string at `index` of the array that starts with this string.
     pub fn at(self, index: usize) -> Self {
         Self { start: self.start.wrapping_add(index * self.len), ..self }
     }
 
-    /// The string as C has it: without the blanks at its end, and if it is to be `stripped`, at its start.
+    /// The string with a closing zero and no trailing blanks. If `is_stripped`, leading blanks go too.
     ///
     /// # Safety
-    /// It is a string of the program's.
+    /// `self` describes a string of the program's.
     pub unsafe fn to_c(self, is_stripped: bool) -> Vec<u8> {
         // An empty string may have any address.
         let first = if self.len == 0 { std::ptr::dangling() } else { self.start.cast_const() };

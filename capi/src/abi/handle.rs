@@ -4,7 +4,8 @@ use std::ptr::NonNull;
 
 use super::abi;
 
-/// A handle that is passed by value. It fills a register, of which an `int` leaves half undefined.
+/// A handle that is passed by value, in a register. In an ABI whose handles are `int`s, the register's upper half is
+/// undefined.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Handle(usize);
@@ -21,7 +22,7 @@ impl Handle {
     }
 }
 
-/// A handle in memory. One of the program's may have only the narrow form's four bytes.
+/// A handle in memory. In an ABI whose handles are `int`s, the program's variable has only four bytes.
 #[repr(C)]
 pub union StoredHandle {
     narrow: u32,
@@ -41,11 +42,11 @@ pub fn is_narrow() -> bool {
     abi().family.handle_mask != usize::MAX
 }
 
-/// The program's variable that holds a handle.
+/// A pointer to the program's variable that holds a handle.
 #[derive(Clone, Copy)]
 pub struct HandlePtr {
     address: NonNull<StoredHandle>,
-    /// A copy of the ABI's, which a loop need not read again after each store.
+    /// A copy of [`is_narrow`], so that a loop need not load the ABI again after each store.
     is_narrow: bool,
 }
 
@@ -113,7 +114,7 @@ impl HandleSlice {
         (index < self.len).then(|| unsafe { HandlePtr::new(self.first).add(index) })
     }
 
-    /// Those from `first` on, with their indices.
+    /// The handles from index `first` on, with their indices.
     #[inline(always)]
     pub fn starting_at(self, first: usize) -> impl Iterator<Item = (usize, HandlePtr)> {
         self.of_width(first, is_narrow())
@@ -124,7 +125,8 @@ impl HandleSlice {
         self.starting_at(0).map(|(_, variable)| variable)
     }
 
-    /// The first from `first` on that `is_it`. The loop is compiled for each width, since hot calls spend their time in it.
+    /// The first index from `first` on for which `is_it` is true. The loop is compiled once for each width of
+    /// handle, since `MPI_Waitall` spends its time there.
     #[inline(always)]
     pub fn position(
         self,

@@ -30,7 +30,7 @@ pub struct Family {
     pub name: &'static str,
     /// The latest version of MPI whose constants it has. Programs that find functions at run time go by it.
     pub version: (c_int, c_int),
-    /// The bits that count of a register which holds a handle.
+    /// The bits of a register that belong to the handle in it.
     handle_mask: usize,
     /// Set in the handle of every object that a program makes, to tell it from predefined ones.
     pub user_handle_bits: usize,
@@ -45,10 +45,10 @@ pub struct Family {
 #[derive(Clone, Copy)]
 struct StatusLayout {
     words: usize,
-    /// `MPI_TAG` and `MPI_ERROR` follow it.
+    /// The index of `MPI_SOURCE`. `MPI_TAG` and `MPI_ERROR` follow.
     source: usize,
-    /// The low half of the count of bytes, and then the rest above a bit that means cancelled. Programs built for
-    /// MPICH may read these.
+    /// The index of two words: the low 32 bits of the count of bytes, and then the count's other bits above a bit
+    /// that means "cancelled". Programs built for MPICH may read these words.
     received: usize,
 }
 
@@ -89,7 +89,7 @@ pub struct Abi {
     pub family: Family,
     constants: Constants,
     pub column: usize,
-    /// That of each row of [`ROWS`].
+    /// The value of each row of [`ROWS`].
     values: [i64; ROWS.len()],
 }
 
@@ -133,7 +133,7 @@ impl Abi {
         Self { family: FAMILIES[column], constants: Constants::new(&values), column, values }
     }
 
-    /// Makes that one the process's.
+    /// Makes the ABI of `column` the process's ABI.
     ///
     /// # Safety
     /// As for [`SetAtLoad::set`].
@@ -142,7 +142,7 @@ impl Abi {
         unsafe { CURRENT.set(Self::new(column, addresses)) }
     }
 
-    /// The name, C type and value of each constant that it has.
+    /// The row and the value of each constant that this ABI has.
     fn constants(&self) -> impl Iterator<Item = (&'static Row, i64)> {
         ROWS.iter().zip(self.values).filter(|&(_, value)| value != ABSENT)
     }
@@ -153,7 +153,7 @@ impl Abi {
         self.constants().find(|(row, _)| row.name == name).map(|(_, value)| value)
     }
 
-    /// The predefined handle `name`. If the ABI lacks it, one that names nothing.
+    /// The predefined handle `name`. If the ABI lacks that handle, the result names no object.
     pub fn handle_of(&self, name: &str) -> usize {
         self.value_of(name).unwrap_or(ABSENT) as usize
     }
@@ -185,7 +185,7 @@ impl Deref for Abi {
 /// A static that is written as the libraries load, and afterwards read with no synchronization.
 pub struct SetAtLoad<T>(UnsafeCell<T>);
 
-// SAFETY: it changes only while nothing else uses it.
+// SAFETY: the value changes only while nothing else uses it.
 unsafe impl<T: Sync> Sync for SetAtLoad<T> {}
 
 impl<T> SetAtLoad<T> {
@@ -200,7 +200,7 @@ impl<T> SetAtLoad<T> {
     }
 
     /// # Safety
-    /// No MPI call that reads it has begun.
+    /// No MPI call that reads the value has begun.
     pub unsafe fn set(&self, value: T) {
         // SAFETY: no reference to it exists yet.
         unsafe { *self.0.get() = value }

@@ -7,12 +7,12 @@ use weft_comm::Length;
 
 use super::{StatusLayout, abi};
 
-/// Room for a status of any ABI. One of the program's may be shorter.
+/// Room for a status of any ABI. The program's own status may be shorter.
 #[derive(Default)]
 #[repr(C, align(8))]
 pub struct StoredStatus([c_int; 8]);
 
-/// The address of a status, whose numbers are the ABI's own.
+/// The address of a status. Its ranks and tags have the ABI's values.
 #[derive(Clone, Copy)]
 pub struct StatusRef(NonNull<c_int>);
 
@@ -70,7 +70,7 @@ impl StatusRef {
         self.read(layout().received + 1) & 1 == 1
     }
 
-    /// Copies all of it.
+    /// Copies every word of the status.
     pub fn copy_to(self, other: Self) {
         // SAFETY: the callers of `new` vouched for both.
         unsafe { self.0.copy_to(other.0, layout().words) }

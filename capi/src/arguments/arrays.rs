@@ -1,4 +1,4 @@
-//! Arrays whose length is another argument, or follows from one. A body says what it is.
+//! Arrays whose length is another argument, or follows from one. The function's body passes the length.
 
 use std::ffi::c_int;
 
@@ -15,7 +15,7 @@ pub struct Array<T>(Arg<*const T>);
 pub struct ArrayOut<T>(Arg<*mut T>);
 
 impl<T: Copy> Array<T> {
-    /// Its `len` values. With none it may have any address.
+    /// The array's `len` values. An array of no values may have any address.
     pub fn values(&self, len: usize) -> Result<&[T]> {
         if len == 0 {
             return Ok(&[]);
@@ -25,14 +25,14 @@ impl<T: Copy> Array<T> {
         Ok(unsafe { std::slice::from_raw_parts(start.as_ptr(), len) })
     }
 
-    /// Its `len` values, each through `check`. An error says which was at fault.
+    /// The array's `len` values, each passed through `check`. An error gives the index at fault.
     pub fn each<U>(&self, len: usize, check: impl Fn(Arg<T>) -> Result<U>) -> Result<Vec<U>> {
         check_each(self.0.name, self.values(len)?.iter().copied(), check)
     }
 }
 
 impl Array<StoredHandle> {
-    /// As [`each`](Self::each).
+    /// As [`each`](Self::each), for handles.
     pub fn handles<U>(
         &self,
         len: usize,
@@ -64,7 +64,7 @@ fn variables(array: Arg<*mut StoredHandle>, len: usize) -> Result<HandleSlice> {
 }
 
 impl ArrayOut<StoredHandle> {
-    /// It has [room](Self::require) for them.
+    /// Stores `handles`. The caller has [required](Self::require) room for them.
     pub fn fill_handles(&self, handles: &[usize]) -> Result<()> {
         variables(self.0, handles.len())?
             .iter()
@@ -85,22 +85,22 @@ impl<N: Number> Array<N> {
 }
 
 impl<T> ArrayOut<T> {
-    /// What it holds before the call.
+    /// The values that the array holds before the call.
     pub fn before(&self) -> Array<T> {
         Array(self.0.map(<*mut T>::cast_const))
     }
 
-    /// Fails unless it can take `len` values, given that its length is the argument `room`.
-    pub fn require(&self, len: usize, room: Arg<impl Number>) -> Result<()> {
-        if room.non_negative(Class::Arg)? < len {
-            return Err(room.refuse(Class::Arg, &format!("make room for {len}")));
+    /// Fails unless the array can take `len` values. Its length is the argument `capacity`.
+    pub fn require(&self, len: usize, capacity: Arg<impl Number>) -> Result<()> {
+        if capacity.non_negative(Class::Arg)? < len {
+            return Err(capacity.refuse(Class::Arg, &format!("make room for {len}")));
         }
         if len == 0 { Ok(()) } else { self.0.non_null().map(drop) }
     }
 
-    /// Stores as many of `values` as its length, `room`, allows.
-    pub fn fill(&self, room: usize, values: impl IntoIterator<Item = T>) -> Result<()> {
-        values.into_iter().take(room).enumerate().try_for_each(|(at, value)| {
+    /// Stores as many of `values` as `capacity` allows.
+    pub fn fill(&self, capacity: usize, values: impl IntoIterator<Item = T>) -> Result<()> {
+        values.into_iter().take(capacity).enumerate().try_for_each(|(at, value)| {
             // SAFETY: see the module's comment.
             self.0.non_null().map(|start| unsafe { start.add(at).write(value) })
         })
@@ -136,7 +136,7 @@ impl Check {
         })
     }
 
-    /// `None` if the program wants none.
+    /// `None` if the program wants no weights.
     pub unsafe fn weights_out(weights: Arg<*mut c_int>) -> Result<Option<ArrayOut<c_int>>> {
         let is_wanted = ![abi().UNWEIGHTED, abi().WEIGHTS_EMPTY].contains(&weights.value.addr());
         Ok(is_wanted.then_some(ArrayOut(weights)))

@@ -1,11 +1,11 @@
-//! The buffers of collectives. Many count only on some ranks, and may hold anything on the others,
-//! so each is checked when a body asks for it.
+//! The buffers of collectives. Many are significant only on some ranks, and may hold anything on the others, so each
+//! is checked only when a body asks for it.
 
 use std::ffi::c_void;
 
-use weft_comm::{Blocks, Class, Data, Datatype, Op, Result, Sizes, error};
+use weft_comm::{Blocks, Class, Data, Datatype, Op, Result, Sizes};
 
-use super::buffers::Pointer;
+use super::buffers::{Pointer, times};
 use super::{Arg, Array, Check};
 use crate::abi::{Handle, Number, StoredHandle, abi};
 use crate::objects::sections;
@@ -26,9 +26,9 @@ pub struct VaryingBlocks<N, D> {
 }
 
 enum Types {
-    /// Displacements are in its extents.
+    /// One datatype for all blocks. Displacements count its extents.
     One(Arg<Handle>),
-    /// Displacements are in bytes.
+    /// A datatype for each block. Displacements count bytes.
     Each(Array<StoredHandle>),
 }
 
@@ -54,7 +54,7 @@ pub trait PeerBlocks {
         self.start().value.addr() == abi().IN_PLACE
     }
 
-    /// Fails if `outgoing`, its blocks, have data and begin where `other` does.
+    /// Fails if this send buffer, whose blocks are `outgoing`, has data and starts where `other` does.
     fn require_apart(&self, outgoing: &Blocks, other: &impl PeerBlocks) -> Result<()> {
         let start = self.start();
         match outgoing {
@@ -67,7 +67,7 @@ pub trait PeerBlocks {
 }
 
 impl Arg<*const c_void> {
-    /// Passes on `data`, unless this buffer is known to be too short for it.
+    /// Returns `data`, unless this buffer is the copy of an array section and is too short for it.
     #[inline(always)]
     fn holding(self, data: Data) -> Result<Data> {
         sections::require_inside(self.name, self.value.addr(), &data).map(|()| data)
@@ -146,7 +146,8 @@ impl<Count> Reduction<Count> {
         self.mine.value.addr() == abi().IN_PLACE
     }
 
-    /// This rank's `given` elements unless they are in place, room for `wanted`, and the operation.
+    /// Returns this rank's `given` elements (`None` if in place), the room for `wanted` elements of the result, and
+    /// the operation.
     #[inline(always)]
     pub fn operands(&self, given: usize, wanted: usize) -> Result<(Option<Data>, Data, Op)> {
         let datatype = Check::committed(self.datatype)?;
@@ -161,22 +162,12 @@ impl<Count> Reduction<Count> {
         let mine = self.mine.holding(unsafe { Check::data(self.mine, given, datatype) }?)?;
         let is_near =
             mine.start().addr().abs_diff(result.start().addr()) < mine.bytes().min(result.bytes());
-        // Other types have gaps, in which another buffer may lie.
+        // A derived type may have gaps in which the other buffer lies, so for those only the same start is refused.
         if is_near && (mine.start() == result.start() || mine.datatype().predefined().is_some()) {
             refuse_alias(self.mine, &mine)?;
         }
         Ok((Some(mine), result, op))
     }
-}
-
-/// `count` elements for each of `peers`.
-pub fn times(count: usize, peers: usize) -> Result<usize> {
-    count.checked_mul(peers).ok_or_else(|| {
-        error!(
-            Count,
-            "{peers} blocks of {count} elements are more than memory can hold: check the count"
-        )
-    })
 }
 
 #[cold]

@@ -1,9 +1,9 @@
-//! The program's memory.
+//! The buffers of sends, receives and packing.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::NonNull;
 
-use weft_comm::{Buffer, Capacity, Class, Data, Datatype, Result};
+use weft_comm::{Buffer, Capacity, Class, Data, Datatype, Result, error};
 
 use super::{Arg, Check, Out};
 use crate::abi::{Handle, Number, abi};
@@ -37,7 +37,7 @@ pub struct Packed<N> {
 }
 
 impl<N: Number> Packed<N> {
-    /// Moves the position over some of the rest.
+    /// Moves the program's position forward by `bytes`.
     pub fn advance(self, bytes: usize) {
         self.position.set(N::wrapping((self.at + bytes) as i64));
     }
@@ -108,7 +108,7 @@ impl Check {
         Ok(Packed { rest: whole.slice(at..whole.count()).buffer(), at, position: variable })
     }
 
-    /// All the partitions, and how many they are.
+    /// The data of all partitions together, and how many partitions there are.
     pub unsafe fn partitioned(
         buf: Arg<impl Pointer>,
         partitions: Arg<c_int>,
@@ -116,8 +116,7 @@ impl Check {
         datatype: Arg<Handle>,
     ) -> Result<(Data, usize)> {
         let partitions = partitions.non_negative(Class::Arg)?;
-        let (count, datatype) =
-            (super::times(count.count()?, partitions)?, Self::committed(datatype)?);
+        let (count, datatype) = (times(count.count()?, partitions)?, Self::committed(datatype)?);
         // SAFETY: see the module's comment.
         Ok((unsafe { Self::data(buf.map(Pointer::constant), count, datatype) }?, partitions))
     }
@@ -148,7 +147,18 @@ impl Check {
     }
 }
 
-/// Programs pass any address at all with a count of zero, so that is let through.
+/// `count` elements for each of `peers`.
+pub fn times(count: usize, peers: usize) -> Result<usize> {
+    count.checked_mul(peers).ok_or_else(|| {
+        error!(
+            Count,
+            "{peers} blocks of {count} elements are more than memory can hold: check the count"
+        )
+    })
+}
+
+/// Refuses `MPI_IN_PLACE` where it has no meaning. Programs pass any address with a count of zero, so that is
+/// allowed.
 #[cold]
 #[inline(never)]
 fn refuse_in_place(name: &'static str, count: usize) -> Result<()> {

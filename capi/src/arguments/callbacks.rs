@@ -1,4 +1,5 @@
-//! The program's functions. Each C parameter's type is a pointer to the kind that it is taken for.
+//! The program's callbacks. Each `transmute` here is sound because the C prototype declares the parameter as a
+//! pointer to that type of function.
 
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;

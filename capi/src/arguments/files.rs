@@ -24,7 +24,7 @@ const PREFIXES: [&str; 15] = [
     "quobyte", "sfs", "ufs", "xfs",
 ];
 
-/// weft finds the file system out by itself. Any other colon is part of the path.
+/// Drops a driver's prefix, since weft detects the file system itself. Any other colon is part of the path.
 fn without_prefix(path: &[u8]) -> &[u8] {
     let is_prefix =
         |name: &[u8]| PREFIXES.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
@@ -37,9 +37,9 @@ fn without_prefix(path: &[u8]) -> &[u8] {
 /// What is read from a file or written to one.
 pub struct FileData {
     pub direction: IoDirection,
-    /// If it is wrong, a collective access still goes ahead, to tell the other ranks.
+    /// If the data is wrong, a collective access still goes ahead, to tell the other ranks.
     pub data: Result<Data>,
-    /// Its type's handle, which a program's conversion function is given.
+    /// The handle of the data's type, which a program's conversion function is given.
     pub datatype: usize,
 }
 

@@ -124,7 +124,7 @@ impl Check {
         })
     }
 
-    /// C's number for the key. Only a predefined one may differ.
+    /// C's number for an attribute key. Only predefined keys differ between the languages.
     pub fn fortran_keyval(key: Arg<c_int>) -> Result<c_int> {
         let (abi, in_c) = (abi(), key.value.wrapping_sub(abi().family.fortran_key_offset));
         let of_comms = [
@@ -162,7 +162,8 @@ fn as_word(value: impl Number) -> *mut c_void {
     std::ptr::without_provenance_mut(value.wide() as usize)
 }
 
-/// The arguments are `step` apart, and end before the first that is blank. `MPI_ARGV_NULL` has no address.
+/// One program of a spawn. Its arguments are `step` strings apart, and end before the first blank one.
+/// `MPI_ARGV_NULL` arrives as a null address.
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
 unsafe fn program(
     name: Arg<Characters>,

@@ -29,8 +29,8 @@ use weft_comm::{Class, Error, Result, error};
 
 pub use self::arrays::{Array, ArrayOut};
 pub use self::attributes::AttributeOut;
-pub use self::blocks::{PeerBlocks, Reduction, UniformBlocks, times};
-pub use self::buffers::{LogicalOut, Packed};
+pub use self::blocks::{PeerBlocks, Reduction, UniformBlocks};
+pub use self::buffers::{LogicalOut, Packed, times};
 pub use self::files::FileData;
 pub use self::numbers::thread_levels;
 pub use self::objects::{BridgeIn, HandleInOut, MessageIn, MessageOut, RemoteGroup, TypeHandle};
@@ -42,12 +42,12 @@ pub use self::texts::{StringBuffer, TextOut};
 pub use self::windows::{Operand, RmaWindow, Swap};
 use crate::error::invalid_handle;
 
-/// The checks.
+/// Has one method for each kind of parameter.
 pub struct Check;
 
 /// An argument, with its parameter's name for an error to give.
 ///
-/// Errors are built by cold methods that take it by value, so the name costs a good call nothing.
+/// Only cold code reads the name, so it costs a correct call nothing.
 #[derive(Clone, Copy)]
 pub struct Arg<T> {
     name: &'static str,
@@ -72,13 +72,14 @@ impl<T> Arg<T> {
 }
 
 impl<T: Display> Arg<T> {
+    /// The error for this argument: its name, its value and the `advice`.
     #[inline(always)]
     pub fn refuse(self, class: Class, advice: &str) -> Error {
         refusal(self.name, self.value, class, advice)
     }
 }
 
-/// Takes the parts of an [`Arg`] in registers, which the whole would not fit.
+/// Takes the name and the value apart, because a whole [`Arg`] would not be passed in registers.
 #[cold]
 #[inline(never)]
 fn refusal(name: &str, value: impl Display, class: Class, advice: &str) -> Error {
@@ -86,7 +87,7 @@ fn refusal(name: &str, value: impl Display, class: Class, advice: &str) -> Error
 }
 
 impl Arg<usize> {
-    /// Refuses a handle of type `c_type`, by name if it has one.
+    /// The error for a handle of type `c_type`.
     #[cold]
     pub fn refuse_handle(self, class: Class, c_type: &str, advice: &str) -> Error {
         invalid_handle(self.name, self.value, class, c_type, advice)

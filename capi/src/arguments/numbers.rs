@@ -1,4 +1,4 @@
-//! Ranks, tags, sizes and codes. Whether a rank is in its communicator is the layer below's to say.
+//! Ranks, tags, sizes and codes. `weft_comm` checks whether a rank is in its communicator.
 
 use std::ffi::c_int;
 
@@ -15,14 +15,14 @@ impl<N: Number> Arg<N> {
         self.non_negative(Class::Count)
     }
 
-    /// Fails with `class` if it is negative.
+    /// Fails with `class` if the number is negative.
     #[inline(always)]
     pub fn non_negative(self, class: Class) -> Result<usize> {
         usize::try_from(self.value.wide()).map_err(|_| self.refuse(class, "use 0 or more"))
     }
 }
 
-/// Each with its name.
+/// The four thread levels, each with its name.
 pub fn thread_levels() -> [(c_int, &'static str); 4] {
     [
         (abi().THREAD_SINGLE, "MPI_THREAD_SINGLE"),
@@ -33,7 +33,7 @@ pub fn thread_levels() -> [(c_int, &'static str); 4] {
 }
 
 impl Check {
-    /// One that cannot be wrong.
+    /// An argument that needs no check.
     pub fn plain<T>(value: Arg<T>) -> Result<T> {
         Ok(value.value)
     }
@@ -42,7 +42,7 @@ impl Check {
         Ok(value.value != 0)
     }
 
-    /// One whose range the body knows.
+    /// A number whose range the body checks.
     pub fn number<N: Number>(value: Arg<N>) -> Result<Arg<N>> {
         Ok(value)
     }

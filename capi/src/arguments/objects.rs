@@ -29,10 +29,10 @@ pub struct MessageIn(HandleInOut);
 /// Where a matched probe puts its message.
 pub struct MessageOut(HandleOut);
 
-/// The arguments that count only at a group's leader.
+/// The arguments of `MPI_Intercomm_create` that are significant only at a group's leader.
 pub struct BridgeIn(Arg<Handle>, Arg<c_int>, Arg<c_int>);
 
-/// The other group and its leader, which count only at a group's leader.
+/// The other group and its leader, which are significant only at this group's leader.
 pub struct RemoteGroup(Arg<Handle>, Arg<c_int>);
 
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]
@@ -140,7 +140,7 @@ impl Check {
         (info.value.word() != abi().INFO_NULL).then(|| Self::info(info)).transpose()
     }
 
-    /// What an info object, which may be null, holds now.
+    /// A copy of an info object's entries. `MPI_INFO_NULL` has none.
     pub fn hints(info: Arg<Handle>) -> Result<Info> {
         Ok(Self::info_or_null(info)?.map(|info| info.lock().clone()).unwrap_or_default())
     }
@@ -262,7 +262,7 @@ impl RemoteGroup {
 }
 
 impl MessageIn {
-    /// Takes the message and leaves a null handle. That waits until all other checks have passed.
+    /// Takes the message and leaves a null handle. A body calls this last, so that a refused call loses no message.
     pub fn take(self) -> Result<ProbedMessage> {
         let HandleInOut { handle, variable } = self.0;
         let advice = "pass a message from a matched probe, once";

@@ -1,4 +1,4 @@
-//! Where results go. Each is checked before the call has any effect.
+//! Where results go. Each address is checked before the call has any effect.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
@@ -52,14 +52,14 @@ impl HandleOut {
 pub struct CountOut<N = c_int>(Out<N>);
 
 impl<N: Number> CountOut<N> {
-    /// Stores `MPI_UNDEFINED` if there is no value or it does not fit.
+    /// Stores `value`, or `MPI_UNDEFINED` if there is none or it does not fit.
     #[inline(always)]
     pub fn set(&self, value: impl Into<Option<usize>>) {
         let value = value.into().and_then(|value| N::try_from(value).ok());
         self.0.set(value.unwrap_or(N::wrapping(abi().UNDEFINED.into())));
     }
 
-    /// Fails if `bytes` does not fit.
+    /// Stores a size. Fails if `bytes` is `None` or does not fit.
     pub fn set_size(&self, bytes: Option<usize>) -> Result<()> {
         let remedy = "use the function that ends in _c, or a smaller count";
         let size = bytes.and_then(|bytes| N::try_from(bytes).ok());
@@ -115,7 +115,7 @@ impl Check {
         Ok(Indices { count: unsafe { Self::count_out(count) }?, array })
     }
 
-    /// C declares it `void *`, though it is the address of a pointer.
+    /// A variable for an address. C declares the parameter as `void *`, though it is the address of a pointer.
     pub unsafe fn address_out(address: Arg<*mut c_void>) -> Result<Out<*mut c_void>> {
         unsafe { Out::new(address.map(<*mut _>::cast)) }
     }
@@ -125,7 +125,8 @@ impl Check {
         Ok(HandleOut(unsafe { HandlePtr::new(handle.non_null()?) }))
     }
 
-    /// For a call whose other ranks can be told of a mistake only through the communicator that it makes.
+    /// As [`handle_out`](Self::handle_out), but the body gets the error. It is for a call that can tell its other
+    /// ranks of a mistake only through the communicator that it makes.
     pub unsafe fn late_comm_out(handle: Arg<*mut StoredHandle>) -> Result<Result<HandleOut>> {
         Ok(unsafe { Self::handle_out(handle) })
     }

@@ -1,5 +1,5 @@
-//! The arguments of spawn, accept and connect. Most count only at the root, and elsewhere may hold
-//! anything, so they are checked when a body asks for them.
+//! The arguments of spawn, accept and connect. Most are significant only at the root, and may hold anything
+//! elsewhere, so they are checked only when a body asks for them.
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::num::NonZero;
@@ -12,6 +12,7 @@ use weft_dynamic::Program;
 use super::{Arg, ArrayOut, Check};
 use crate::abi::{Handle, StoredHandle};
 
+/// A check that only the root runs.
 pub type AtRoot<'a, T> = Box<dyn FnOnce() -> Result<T> + 'a>;
 
 #[expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the module's comment")]

@@ -18,7 +18,7 @@ pub struct RequestOut(HandleOut);
 pub struct PersistentOut(pub RequestOut);
 
 impl RequestOut {
-    /// Errors that come with its completion will go to `error_target`.
+    /// Stores the handle of `request`. An error of its completion will go to `error_target`.
     #[inline(always)]
     pub fn set(self, request: Request, error_target: ErrorTarget) -> Result<()> {
         requests::insert(request, error_target).map(|handle| self.0.set(handle))
@@ -51,7 +51,7 @@ impl Check {
         unsafe { Self::handle_out(request) }.map(RequestOut)
     }
 
-    /// weft has no use for the hints.
+    /// The hints are checked and then ignored.
     pub unsafe fn persistent_out(
         info: Arg<Handle>,
         request: Arg<*mut StoredHandle>,
@@ -61,7 +61,7 @@ impl Check {
         unsafe { Self::request_out(request) }.map(PersistentOut)
     }
 
-    /// Its handle is checked as it is used, which costs nothing more.
+    /// The handle is checked later, by the lookup that uses it, which costs nothing more.
     #[inline(always)]
     pub unsafe fn request(request: Arg<*mut StoredHandle>) -> Result<HandlePtr> {
         // SAFETY: see the module's comment.
@@ -72,7 +72,7 @@ impl Check {
         Ok(request.value.word())
     }
 
-    /// All its handles are checked now, so that a bad one leaves the others as they were.
+    /// Every handle is checked now, so that a bad one leaves the other requests as they were.
     #[inline(always)]
     pub unsafe fn requests(
         count: Arg<c_int>,
@@ -87,7 +87,7 @@ impl Check {
         requests::check_all(variables).map(|()| variables)
     }
 
-    /// The body must not change them.
+    /// As [`requests`](Self::requests), for an array that the body must not change.
     pub unsafe fn requests_in(
         count: Arg<c_int>,
         array: Arg<*const StoredHandle>,

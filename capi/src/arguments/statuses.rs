@@ -1,4 +1,4 @@
-//! Statuses.
+//! The statuses that a call fills or reads.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -33,7 +33,7 @@ impl StatusOut {
         self.change(|out| out.set(from.source(), from.tag(), from.length(), from.cancelled()));
     }
 
-    /// What a null or inactive request gives.
+    /// Stores the empty status, which a null or inactive request gives.
     #[inline(always)]
     pub fn set_empty(&self) {
         self.set(Status::EMPTY);
@@ -80,7 +80,7 @@ impl Check {
         Ok(StatusOut(Some(unsafe { StatusRef::new(status.non_null()?) })))
     }
 
-    /// Null is taken as ignoring them, since an array of no statuses may have that address.
+    /// Null counts as `MPI_STATUSES_IGNORE`, since an array of no statuses may have that address.
     #[inline(always)]
     pub unsafe fn statuses(array: Arg<*mut StoredStatus>) -> Result<Statuses> {
         let first = NonNull::new(array.value).filter(|it| it.addr().get() != abi().STATUSES_IGNORE);
@@ -88,7 +88,7 @@ impl Check {
         Ok(Statuses(first.map(|first| unsafe { StatusRef::new(first) })))
     }
 
-    /// It may be declared as one of Fortran's, which are laid out as C's. The body must not change it.
+    /// A status that the body must not change. It may be one of Fortran's, which are laid out as C's.
     pub unsafe fn status_in<T>(status: Arg<*const T>) -> Result<StatusRef> {
         // SAFETY: see the module's comment.
         unsafe { Self::status_inout(status.map(<*const _>::cast_mut)) }

@@ -20,7 +20,7 @@ pub struct TextOut {
 }
 
 impl StringBuffer {
-    /// Stores as much of `text` as fits, with its end, in `capacity` bytes.
+    /// Stores as much of `text` as fits in `capacity` bytes, with a closing zero.
     pub fn set(&self, text: &[u8], capacity: usize) -> Result<()> {
         if capacity > 0 {
             // SAFETY: see the module's comment.
@@ -48,10 +48,10 @@ impl TextOut {
     }
 }
 
-/// Returns the length stored.
+/// Stores as much of `text` as fits, with a closing zero, and returns its length.
 ///
 /// # Safety
-/// `to` has room for `capacity` bytes, which are not none.
+/// `to` has room for `capacity` bytes, and `capacity` is not 0.
 unsafe fn store(text: &[u8], to: NonNull<c_char>, capacity: usize) -> usize {
     let length = text.len().min(capacity - 1);
     // SAFETY: the caller vouches for the room.

@@ -1,4 +1,4 @@
-//! Windows, and the arguments of an access.
+//! Windows, and the arguments of RMA operations.
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use crate::handles::{Borrowed, HandleKind};
 use crate::objects::Window;
 use crate::objects::operations::Operation;
 
-/// The window of an access. It is checked last, so that an error can say what the access was.
+/// The window of an RMA operation. It is checked last, so that its error can describe the operation.
 pub struct RmaWindow(Arg<Handle>);
 
-/// The data of an accumulate, which with `MPI_NO_OP` may be anything.
+/// The origin buffer of a fetching accumulate. With `MPI_NO_OP` its arguments may hold anything.
 pub struct Operand<N>(Arg<*const c_void>, Arg<N>, Arg<Handle>);
 
 /// The arguments of a compare and swap.
@@ -116,7 +116,7 @@ impl Check {
         })
     }
 
-    /// One element each: the operand, the room for what is fetched, and the target.
+    /// The operand, the result buffer and the target of `MPI_Fetch_and_op`. Each is one element.
     #[inline(always)]
     pub unsafe fn fetch(
         origin: Arg<*const c_void>,

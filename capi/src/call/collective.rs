@@ -1,11 +1,12 @@
-//! What the table's rows for collective calls run in, so that a failure on one rank leaves no other waiting.
+//! The guards of collective calls. A row of the table names one after `in`, so that a failure on one rank leaves no
+//! other rank waiting.
 
 use weft_comm::{CallKind, Comm, Result, error};
 
 use crate::error::{Cause, Failure};
 use crate::objects::Communicator;
 
-/// One collective operation.
+/// A call that is one collective operation.
 #[inline(always)]
 pub fn operation(comm: &Communicator, call: impl FnOnce() -> Result<()>) -> Result<()> {
     comm.collective_call(CallKind::Operation, call)

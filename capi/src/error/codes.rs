@@ -13,14 +13,14 @@ use crate::abi::abi;
 
 /// Enough for every class in every ABI.
 const CLASS_BITS: u32 = 7;
-/// As many as keep every code within the standard ABI's `MPI_ERR_LASTCODE`.
+/// The most messages for which every code stays within the standard ABI's `MPI_ERR_LASTCODE`.
 const MESSAGES_PER_CLASS: usize = 127;
 
-static MESSAGES: Mutex<BTreeMap<c_int, Ring>> = Mutex::new(BTreeMap::new());
+static MESSAGES: Mutex<BTreeMap<c_int, RecentMessages>> = Mutex::new(BTreeMap::new());
 
 /// The latest messages of one class.
 #[derive(Default)]
-struct Ring {
+struct RecentMessages {
     texts: Vec<String>,
     issued: usize,
 }
@@ -31,7 +31,7 @@ pub struct Code {
     text: Vec<u8>,
 }
 
-/// A class that the ABI lacks is `MPI_ERR_OTHER`.
+/// The ABI's number for `class`. A class that the ABI lacks becomes `MPI_ERR_OTHER`.
 pub fn of_class(class: Class) -> c_int {
     abi().value_of(class.name()).map_or(abi().ERR_OTHER, |it| it as c_int)
 }
@@ -43,20 +43,20 @@ fn has_bits_for_messages() -> bool {
 /// A code of `class` for which `MPI_Error_string` gives `message`.
 pub fn issue(class: Class, message: &str) -> c_int {
     let class = of_class(class);
-    // Programs compare with this one directly, as the standard says that they may.
+    // Programs compare a code with `MPI_ERR_IN_STATUS` directly, as the standard allows.
     if class == abi().ERR_IN_STATUS {
         return class;
     }
     let mut messages = MESSAGES.lock();
-    let ring = messages.entry(class).or_default();
+    let recent = messages.entry(class).or_default();
     if !has_bits_for_messages() {
-        ring.texts = vec![message.into()];
+        recent.texts = vec![message.into()];
         return class;
     }
-    let slot = ring.issued % MESSAGES_PER_CLASS;
-    ring.issued += 1;
-    ring.texts.resize(ring.issued.min(MESSAGES_PER_CLASS), String::new());
-    message.clone_into(&mut ring.texts[slot]);
+    let slot = recent.issued % MESSAGES_PER_CLASS;
+    recent.issued += 1;
+    recent.texts.resize(recent.issued.min(MESSAGES_PER_CLASS), String::new());
+    message.clone_into(&mut recent.texts[slot]);
     class | (slot as c_int + 1) << CLASS_BITS
 }
 

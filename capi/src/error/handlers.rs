@@ -22,11 +22,12 @@ pub struct ErrhandlerCallback {
 
 /// The handlers that the program made.
 ///
-/// Those of one function share an entry, which stays for good. So an object that uses a handler
-/// need not hold a reference, and the list is no longer than the program has functions.
+/// All handlers with the same function share an entry, which is never removed. So an object that uses a handler need
+/// not hold a reference, and the list is no longer than the program has functions.
 static USER_HANDLERS: Mutex<Vec<UserHandler>> = Mutex::new(Vec::new());
 
-/// A handle's number is its entry plus this times its generation, so that a freed copy names no later handler.
+/// A handle's number is its entry's index, plus its generation times this constant. The generation keeps a copy of a
+/// freed handle from naming a later handler.
 const MOST_ENTRIES: usize = 1 << 20;
 const GENERATIONS: usize = 64;
 
@@ -35,10 +36,10 @@ static SELF_HAS_A_HANDLER: AtomicBool = AtomicBool::new(false);
 
 struct UserHandler {
     callback: ErrhandlerCallback,
-    /// The kind of object that it is for.
+    /// The kind of object that the handler is for.
     object_kind: HandleKind,
     generation: usize,
-    /// How many times the program holds each of its handles.
+    /// How many references the program has to each handle of this entry.
     references: BTreeMap<usize, usize>,
 }
 
@@ -58,7 +59,7 @@ impl Errhandler {
         Self(abi().ERRORS_RETURN)
     }
 
-    /// Whether it ends the job.
+    /// Whether the handler ends the job.
     pub fn is_fatal(self) -> bool {
         [abi().ERRORS_ARE_FATAL, abi().ERRORS_ABORT].contains(&self.0)
     }
@@ -90,7 +91,7 @@ impl Errhandler {
         is_referenced.unwrap_or(predefined.contains(&handle)).then_some(Self(handle))
     }
 
-    /// How to call a handler that ever existed, with the null handle of its kind of object.
+    /// The handler that has or had `handle`, with the null handle of its kind of object.
     pub fn without_object(handle: usize) -> Option<BoundErrhandler> {
         match Self(handle).object_kind() {
             Some(HandleKind::Win) => Some((Self(handle), abi().WIN_NULL)),
@@ -101,7 +102,7 @@ impl Errhandler {
         }
     }
 
-    /// The one kind of object that it is for, unless it is predefined.
+    /// The kind of object that the handler is for. `None` for a predefined handler, which suits any kind.
     pub fn object_kind(self) -> Option<HandleKind> {
         self.with_entry(|made| made.object_kind)
     }
@@ -110,7 +111,7 @@ impl Errhandler {
         ErrorTarget::Errhandler(self.0)
     }
 
-    /// A handle for the program, which is to [`release`](Self::release) it.
+    /// Gives the program one more reference to the handler, which it is to [`release`](Self::release).
     pub fn new_handle(self) -> usize {
         self.with_entry(|made| *made.references.entry(self.0).or_default() += 1);
         self.0

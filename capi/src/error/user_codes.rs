@@ -1,4 +1,4 @@
-//! The error classes and codes that a program adds. They follow `MPI_ERR_LASTCODE`.
+//! The error classes and codes that a program adds. Their numbers follow `MPI_ERR_LASTCODE`.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -10,14 +10,14 @@ use weft_comm::{Result, error};
 
 use crate::abi::abi;
 
-static ADDED: Mutex<Added> =
-    Mutex::new(Added { count: 0, entries: BTreeMap::new(), classes: BTreeMap::new() });
+static USER_CODES: Mutex<UserCodes> =
+    Mutex::new(UserCodes { count: 0, entries: BTreeMap::new(), classes: BTreeMap::new() });
 
 /// The value of `MPI_LASTUSEDCODE`, at an address that the program may keep.
 static LAST_CLASS: AtomicI32 = AtomicI32::new(0);
 
-struct Added {
-    /// How many were ever added. No number is given twice.
+struct UserCodes {
+    /// How many classes and codes were ever added. No number is given twice.
     count: c_int,
     entries: BTreeMap<c_int, Entry>,
     /// How many codes each added class has.
@@ -25,12 +25,12 @@ struct Added {
 }
 
 struct Entry {
-    /// That of a class is itself.
+    /// The code's class. The class of a class is itself.
     class: c_int,
     text: Option<Vec<u8>>,
 }
 
-impl Added {
+impl UserCodes {
     fn entry(&mut self, code: c_int) -> Result<&mut Entry> {
         self.entries.get_mut(&code).ok_or_else(|| {
             error!(Arg, "the code is {code}: pass one that the program has added and not removed")
@@ -43,9 +43,9 @@ impl Added {
     }
 }
 
-/// Adds a code of `class`, or with none, a class.
+/// Adds a code of `class`, or a new class if that is `None`.
 pub fn add(class: Option<c_int>) -> Result<c_int> {
-    let mut added = ADDED.lock();
+    let mut added = USER_CODES.lock();
     let code = (abi().ERR_LASTCODE + 1).checked_add(added.count);
     let code = code.ok_or_else(|| error!(Other, "no error code is left: use one again"))?;
     added.count += 1;
@@ -58,9 +58,9 @@ pub fn add(class: Option<c_int>) -> Result<c_int> {
     Ok(code)
 }
 
-/// Removes a class, if `is_class`, or else a code. It has no string or code left.
+/// Removes a class, if `is_class`, or else a code. Fails if it still has a string, or a class still has codes.
 pub fn remove(code: c_int, is_class: bool) -> Result<()> {
-    let mut added = ADDED.lock();
+    let mut added = USER_CODES.lock();
     let has_codes = added.classes.get(&code).is_some_and(|&codes| codes > 0);
     let entry = added.entry(code)?;
     let obstacle = match (is_class, entry.class == code) {
@@ -80,18 +80,18 @@ pub fn remove(code: c_int, is_class: bool) -> Result<()> {
     Err(error!(Arg, "error {code} {obstacle}"))
 }
 
-/// Returns whether it had a string before.
+/// Sets or removes the string of `code`. Returns whether the code had a string before.
 pub fn set_text(code: c_int, text: Option<Vec<u8>>) -> Result<bool> {
-    Ok(std::mem::replace(&mut ADDED.lock().entry(code)?.text, text).is_some())
+    Ok(std::mem::replace(&mut USER_CODES.lock().entry(code)?.text, text).is_some())
 }
 
-/// Its class and its string.
+/// The class and the string of `code`, if the program added that code.
 pub fn find(code: c_int) -> Option<(c_int, Vec<u8>)> {
-    ADDED.lock().entries.get(&code).map(|it| (it.class, it.text.clone().unwrap_or_default()))
+    USER_CODES.lock().entries.get(&code).map(|it| (it.class, it.text.clone().unwrap_or_default()))
 }
 
-/// The largest class, kept up to date.
+/// The variable that holds the largest class.
 pub fn last_class() -> &'static AtomicI32 {
-    ADDED.lock().publish_last_class();
+    USER_CODES.lock().publish_last_class();
     &LAST_CLASS
 }

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 
 use crate::objects::sections::{Dimension, Section};
 
-/// That of gfortran 8 and later.
+/// The descriptor of gfortran 8 and later.
 #[repr(C)]
 struct Gfortran {
     start: *mut u8,
@@ -49,11 +49,11 @@ pub unsafe fn address(descriptor: *mut c_void) -> *mut c_void {
     unsafe { descriptor.cast::<*mut c_void>().read() }
 }
 
-/// The standard's type and attribute are never both zero. In their place gfortran's own has the high bytes of the
-/// size of an element, which is less than a terabyte.
+/// Tells the two descriptors apart. The standard's type and attribute are never both zero. At that offset gfortran's
+/// own has the high bytes of an element's size, which are zero below a terabyte.
 #[inline(always)]
 unsafe fn is_standard(descriptor: *mut c_void) -> bool {
-    // The caller has just stored these one by one, and a wider load would wait for those stores.
+    // The caller has just stored these bytes one by one, and a wider load would stall on those stores.
     let byte = |at| unsafe {
         descriptor.add(offset_of!(Standard, type_and_attribute) + at).cast::<u8>().read_volatile()
     };
@@ -86,7 +86,7 @@ pub unsafe fn element_bytes(descriptor: *mut c_void) -> usize {
     }
 }
 
-/// `None` if the array has no gaps. One of assumed size has none, and a negative extent.
+/// `None` if the array has no gaps. An assumed-size array has none, and shows as a negative extent.
 pub unsafe fn section(descriptor: *mut c_void) -> Option<Section> {
     // Programs pass an array that is not allocated where only the root needs one. Its bounds are undefined.
     if unsafe { address(descriptor) }.is_null() {

@@ -7,7 +7,7 @@ use crate::abi::{StoredHandle, abi, is_narrow};
 use crate::handles::HandleKind;
 use crate::handles::numbering::{to_handle, to_number};
 
-/// What a result holds until C's entry sets it. No handle has this value.
+/// The value of an output handle until C's entry sets it. No handle has this value.
 const UNSET: usize = usize::MAX;
 
 /// How many requests of an array are converted without an allocation.
@@ -19,7 +19,7 @@ fn is_shared(kind: HandleKind) -> bool {
     kind != HandleKind::File && is_narrow()
 }
 
-/// One variable, and C's copy of it.
+/// A Fortran variable that holds a handle, and C's copy of it.
 pub struct FortranHandle {
     kind: HandleKind,
     variable: *mut c_int,
@@ -52,11 +52,11 @@ unsafe fn store(kind: HandleKind, handle: usize, variable: *mut c_int) {
     unsafe { *variable = to_number(kind, handle) };
 }
 
-/// An array of requests, and C's copy of it. A call can only make a request null, so this is quicker than
-/// [`FortranHandleArray`].
+/// A Fortran array of requests, and C's copy of it. A call can only change a request to null, so this is quicker
+/// than [`FortranHandleArray`].
 pub struct FortranRequestArray {
     array: *mut c_int,
-    /// It is 0 if the array needs no copy.
+    /// The length of the copy, which is 0 if the array needs none.
     len: usize,
     copy: *mut usize,
     null: c_int,
@@ -67,7 +67,7 @@ pub struct FortranRequestArray {
 pub type StackCopy = MaybeUninit<[usize; ON_STACK]>;
 
 impl FortranRequestArray {
-    /// `room` outlives it.
+    /// The caller keeps `room` alive for as long as the result.
     #[inline(always)]
     pub unsafe fn new(array: *mut c_int, len: usize, room: *mut StackCopy) -> Self {
         let len = if is_shared(HandleKind::Request) { 0 } else { len };
@@ -105,7 +105,7 @@ impl FortranRequestArray {
     }
 }
 
-/// Any other array, and C's copy of it.
+/// A Fortran array of any other handles, and C's copy of it.
 pub struct FortranHandleArray {
     kind: HandleKind,
     array: *mut c_int,

@@ -1,4 +1,5 @@
-//! How many datatypes the arrays of `MPI_Alltoallw` and its kin have. It is 0 in a call that C's entry will refuse.
+//! How many datatypes the arrays of `MPI_Alltoallw` and its kin have. The length is 0 in a call that C's entry will
+//! refuse.
 
 use std::ffi::{c_int, c_void};
 

@@ -1,5 +1,5 @@
-//! MPI's Fortran procedures. Each converts its arguments and calls C's entry, so it has the same checks, reports
-//! and profile.
+//! MPI's Fortran procedures. Each converts its arguments and calls C's entry, so it has the same checks, reports and
+//! profile as C's.
 //!
 //! `weft_f_MPI_Send` takes a buffer's address, as `mpif.h` passes it, and `weft_f08_MPI_Send` takes its descriptor.
 //!
@@ -9,6 +9,7 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each rests on the comment above")]
 
 mod descriptor;
+mod generated;
 mod handles;
 mod lengths;
 mod numbers;
@@ -16,20 +17,3 @@ mod procedures;
 mod sections;
 mod sentinels;
 mod texts;
-
-#[allow(unused_mut, clippy::all, reason = "generated")]
-mod generated {
-    use std::ffi::{c_int, c_void};
-
-    use super::handles::{FortranHandle, FortranHandleArray, FortranRequestArray, StackCopy};
-    use super::numbers::{Widened, count_from_one, report};
-    use super::sections::Sections;
-    use super::texts::{FortranTextIn, FortranTextLength, FortranTextOut};
-    use super::{descriptor, lengths, sentinels};
-    use crate::abi::{Characters, Handle, StoredStatus, abi};
-    use crate::entries;
-    use crate::handles::HandleKind;
-    use crate::handles::numbering::to_handle;
-
-    include!(concat!(env!("OUT_DIR"), "/fortran.rs"));
-}

@@ -13,7 +13,7 @@ pub unsafe fn report(code: c_int, ierror: *mut c_int) -> c_int {
     code
 }
 
-/// Turns C's indices into Fortran's. An index, or their count, may be `MPI_UNDEFINED`.
+/// Turns C's indices into Fortran's, which count from 1. An index, or `count`, may be `MPI_UNDEFINED`.
 #[inline(always)]
 pub unsafe fn count_from_one(indices: *mut c_int, count: c_int) {
     for at in 0..count.max(0) as usize {
@@ -41,7 +41,7 @@ impl Widened {
         self.1.as_mut_ptr()
     }
 
-    /// An address keeps its low bits, so that the difference of two near ones is right.
+    /// Stores the result. An address keeps its low bits, so the difference of two nearby addresses is right.
     pub unsafe fn write_back(self) {
         unsafe { *self.0 = self.1[0] as c_int };
     }

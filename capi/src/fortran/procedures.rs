@@ -74,7 +74,7 @@ unsafe extern "C" fn weft_f_pcontrol_with_ierror(level: Integer, ierror: Integer
     unsafe { report(weft_f_MPI_Pcontrol(level), ierror) };
 }
 
-/// Open MPI 5's `mpi_f08` leaves out the `info` of these two.
+/// Open MPI 5's `mpi_f08` leaves out the `info` of `MPI_Psend_init` and `MPI_Precv_init`.
 macro_rules! without_info {
     ($($name:ident: $entry:ident;)*) => {$(
         #[unsafe(no_mangle)]
@@ -112,7 +112,7 @@ unsafe extern "C" fn weft_f_other(left: Integer, right: Integer) -> c_int {
     unsafe { *left != *right }.into()
 }
 
-/// gfortran copies a polymorphic variable with this or the next.
+/// gfortran copies a polymorphic handle with this procedure, and a status with the next.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_f_copy_handle(from: Integer, to: Integer) {
     unsafe { *to = *from };

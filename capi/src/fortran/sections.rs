@@ -1,8 +1,8 @@
 //! The buffers of one call from `mpi_f08`, which may be array sections with gaps.
 //!
-//! A buffer with a count and a datatype gets a datatype that has the gaps. Any other gets a contiguous copy.
-//! One that can have neither gets an argument that C's entry refuses, so the error takes the usual way, to the
-//! handler and to the other ranks of a collective call.
+//! A buffer with a count and a datatype gets a datatype that has the gaps. Any other buffer gets a contiguous copy.
+//! If neither is possible, an argument is replaced by one that C's entry refuses, so that the error takes the usual
+//! way: to the handler, and to the other ranks of a collective call.
 
 use std::ffi::{c_int, c_void};
 
@@ -18,7 +18,7 @@ use crate::objects::sections::{self, Section, SectionCopy};
 
 type Buffer = *mut c_void;
 
-/// What replaces the arguments, until the call has returned. It is `None` if no buffer has gaps.
+/// The substitutes for a call's arguments, kept until the call has returned. `None` if no buffer has gaps.
 #[derive(Default)]
 pub struct Sections(Option<Box<Substitutes>>);
 
@@ -50,7 +50,7 @@ impl Sections {
         (unsafe { descriptor::address(buffer) }, count, datatype)
     }
 
-    /// A buffer of `partitions` times that.
+    /// A buffer of `partitions` times `count` elements of `datatype`.
     #[inline(never)]
     pub unsafe fn partitioned(
         &mut self,
@@ -97,7 +97,7 @@ impl Sections {
         (unsafe { descriptor::address(buffer) }, datatype)
     }
 
-    /// Memory of `size` bytes that the library keeps.
+    /// Memory of `size` bytes that the library keeps after the call, and that therefore must have no gap.
     #[inline(never)]
     pub unsafe fn whole<N: Number>(
         &mut self,
@@ -118,19 +118,19 @@ impl Sections {
         (unsafe { descriptor::address(buffer) }, size)
     }
 
-    /// Any other buffer, which the call reads, and if it `is_result`, writes.
+    /// Any other buffer, which is copied. If `is_result`, the copy is written back.
     #[inline(never)]
     pub unsafe fn copied(&mut self, buffer: Buffer, is_result: bool) -> Buffer {
         let Some(section) = (unsafe { descriptor::section(buffer) }) else {
             return unsafe { descriptor::address(buffer) };
         };
-        let mut stage = SectionCopy::new(section, is_result);
-        let address = stage.address();
-        self.0.get_or_insert_default().copies.push(stage);
+        let mut copy = SectionCopy::new(section, is_result);
+        let address = copy.address();
+        self.0.get_or_insert_default().copies.push(copy);
         address.cast()
     }
 
-    /// Ends a call that has returned `code`. Its `request`, unless that is null, takes over the copies.
+    /// Ends a call that has returned `code`. If the call made a `request`, that request takes over the copies.
     #[inline(never)]
     pub unsafe fn finish(self, code: c_int, request: *const c_int) -> c_int {
         let Some(substitutes) = self.0 else { return code };
@@ -148,7 +148,8 @@ impl Sections {
         code
     }
 
-    /// The count and the datatype for `section`, which has `times` as much data. Wrong ones stay, for C to refuse.
+    /// The count and the datatype that describe `section`, which holds `times` such buffers. Invalid arguments are
+    /// left as they are, for C's entry to refuse.
     unsafe fn retyped<N: Number>(
         &mut self,
         name: &str,

@@ -1,6 +1,7 @@
 //! Fortran's `MPI_IN_PLACE` and its kin, which are variables that are known by their addresses.
 //!
-//! The program may hold those variables itself. So each library for Fortran tells where it finds them.
+//! The variables may lie in the program's own executable. So each Fortran library reports their addresses as it
+//! loads.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::AtomicUsize;
@@ -29,14 +30,14 @@ impl Sentinel {
         self.0.iter().any(|it| it.load(Relaxed) == address.addr())
     }
 
-    /// C's `constant` if `address` is this one.
+    /// C's `constant`, if `address` is that of this sentinel.
     #[inline(always)]
     fn to_c(&self, address: *mut c_void, constant: usize) -> Option<*mut c_void> {
         self.is(address).then(|| std::ptr::without_provenance_mut(constant))
     }
 }
 
-/// A library of the ABI in `column` calls it as it loads, for each constant that it has.
+/// Records the two addresses of the constant `name`. A library of the ABI in `column` calls this as it loads.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_f_sentinel(
     column: usize,
@@ -61,12 +62,12 @@ pub fn buffer(address: *mut c_void) -> *mut c_void {
         .unwrap_or(address)
 }
 
-/// That of a window, or for buffered sends.
+/// As [`buffer`], for the memory of a window or of buffered sends.
 pub fn memory(address: *mut c_void) -> *mut c_void {
     BUFFER_AUTOMATIC.to_c(address, abi().BUFFER_AUTOMATIC).unwrap_or_else(|| buffer(address))
 }
 
-/// Programs mix the two constants up, which in C are the same.
+/// Accepts `MPI_STATUS_IGNORE` and `MPI_STATUSES_IGNORE` alike. Programs mix them up, since in C they are equal.
 #[inline(always)]
 pub fn status(address: *mut c_void) -> *mut c_void {
     let ignored = abi().STATUS_IGNORE;
@@ -90,7 +91,7 @@ pub fn conversion(function: *mut c_void) -> *mut c_void {
     if is_null { std::ptr::null_mut() } else { function }
 }
 
-/// A command's arguments, which have no address if there are none.
+/// A command's arguments, or a null address for `MPI_ARGV_NULL` and `MPI_ARGVS_NULL`.
 pub fn words(words: Characters) -> Characters {
     let is_null = ARGV_NULL.is(words.start.cast()) || ARGVS_NULL.is(words.start.cast());
     if is_null { Characters::new(std::ptr::null_mut(), 0) } else { words }

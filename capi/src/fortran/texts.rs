@@ -17,7 +17,7 @@ impl FortranTextIn {
     }
 }
 
-/// Room for a string that C's entry gives. It has no zero until then.
+/// Room for a string that C's entry returns. It holds no zero byte until the entry has written one.
 pub struct FortranTextOut(Characters, Vec<u8>);
 
 impl FortranTextOut {
@@ -40,7 +40,8 @@ impl FortranTextOut {
     }
 }
 
-/// The length of a variable and then of a string, which in C counts the closing zero. A length of 0 only asks.
+/// An argument that gives a variable's length and gets a string's length. C counts the closing zero in both, and
+/// Fortran does not. A length of 0 only asks for the string's length.
 pub struct FortranTextLength(*mut c_int, c_int);
 
 impl FortranTextLength {

@@ -8,6 +8,7 @@ use crate::abi::abi;
 use crate::arguments::{Arg, Flag, HandleOut, LogicalOut, Out};
 use crate::objects::info::InfoObject;
 
+/// Implements `MPI_Abi_get_version`.
 pub fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
     // Only the standard ABI has a version.
     major.set(abi().ABI_VERSION.max(-1));
@@ -15,11 +16,13 @@ pub fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
     Ok(())
 }
 
+/// Implements `MPI_Abi_get_info`.
 pub fn abi_get_info(info: HandleOut) -> Result<()> {
     use Predefined::{Aint, Count, Offset};
     info.set_info(&Info::from_iter([Aint, Count, Offset].map(size_entry)))
 }
 
+/// Implements `MPI_Abi_get_fortran_info`.
 pub fn abi_get_fortran_info(info: HandleOut) -> Result<()> {
     use Predefined::{DoubleComplex, DoublePrecision, Integer, Logical, Real};
     let sizes = [Logical, Integer, Real, DoublePrecision].map(size_entry);
@@ -31,10 +34,12 @@ pub fn abi_get_fortran_info(info: HandleOut) -> Result<()> {
     info.set_info(&Info::from_iter(sizes.into_iter().chain(supported)))
 }
 
+/// Implements `MPI_Abi_set_fortran_info`.
 pub fn abi_set_fortran_info(_: InfoObject) -> Result<()> {
     Err(already_set("MPI_Abi_get_fortran_info"))
 }
 
+/// Implements `MPI_Abi_get_fortran_booleans`.
 pub fn abi_get_fortran_booleans(
     size: Arg<c_int>,
     truth: LogicalOut,
@@ -53,6 +58,7 @@ pub fn abi_get_fortran_booleans(
     Ok(())
 }
 
+/// Implements `MPI_Abi_set_fortran_booleans`.
 pub fn abi_set_fortran_booleans(_size: c_int, _: *mut c_void, _: *mut c_void) -> Result<()> {
     Err(already_set("MPI_Abi_get_fortran_booleans"))
 }

@@ -24,7 +24,7 @@ impl AttributeOwner for &Borrowed<Communicator> {
     type Object = Communicator;
 
     fn with<R>(self, work: impl FnOnce(&Communicator) -> R) -> R {
-        // A callback might free it.
+        // A callback might free the object.
         let _kept_alive = Communicator::find_owned(self.handle);
         work(self)
     }
@@ -34,7 +34,7 @@ impl AttributeOwner for &Borrowed<Window> {
     type Object = Window;
 
     fn with<R>(self, work: impl FnOnce(&Window) -> R) -> R {
-        // A callback might free it.
+        // A callback might free the object.
         let _kept_alive = Window::find_owned(self.handle);
         work(self)
     }
@@ -48,6 +48,7 @@ impl AttributeOwner for TypeHandle {
     }
 }
 
+/// Implements `MPI_Comm_create_keyval`, `MPI_Type_create_keyval`, `MPI_Win_create_keyval` and `MPI_Keyval_create`.
 pub fn create_keyval(
     callbacks: AttributeCallbacks,
     key: Out<c_int>,
@@ -57,6 +58,7 @@ pub fn create_keyval(
     Keyval::create(object_kind, callbacks, extra_state).map(|number| key.set(number))
 }
 
+/// Implements `MPI_Comm_free_keyval`, `MPI_Type_free_keyval`, `MPI_Win_free_keyval` and `MPI_Keyval_free`.
 pub fn free_keyval(
     (key, variable): (Arg<c_int>, Out<c_int>),
     object_kind: HandleKind,
@@ -64,6 +66,7 @@ pub fn free_keyval(
     Keyval::free(object_kind, key.get()).map(|()| variable.set(abi().KEYVAL_INVALID))
 }
 
+/// Implements `MPI_Comm_set_attr`, `MPI_Type_set_attr`, `MPI_Win_set_attr` and `MPI_Attr_put`.
 pub fn set_attr(
     object: impl AttributeOwner,
     key: c_int,
@@ -72,10 +75,12 @@ pub fn set_attr(
     object.with(|object| object.set_attribute(key, value))
 }
 
+/// Implements `MPI_Comm_delete_attr`, `MPI_Type_delete_attr`, `MPI_Win_delete_attr` and `MPI_Attr_delete`.
 pub fn delete_attr(object: impl AttributeOwner, key: c_int) -> Result<(), Failure> {
     object.with(|object| object.delete_attribute(key))
 }
 
+/// Implements `MPI_Type_get_attr`.
 pub fn get_attr(
     object: impl AttributeOwner,
     key: c_int,
@@ -87,7 +92,9 @@ pub fn get_attr(
     Ok(())
 }
 
-/// Every communicator has the predefined attributes, since libraries ask their own for them.
+/// Implements `MPI_Comm_get_attr` and `MPI_Attr_get`.
+///
+/// Every communicator has the predefined attributes, since libraries look for them on their own communicators.
 pub fn comm_get_attr(
     comm: &Borrowed<Communicator>,
     key: c_int,
@@ -111,6 +118,7 @@ pub fn comm_get_attr(
     Ok(())
 }
 
+/// Implements `MPI_Win_get_attr`.
 pub fn win_get_attr(
     window: &Borrowed<Window>,
     key: c_int,

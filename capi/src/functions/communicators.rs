@@ -18,43 +18,50 @@ use crate::objects::info::InfoObject;
 
 const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
+/// Implements `MPI_Comm_rank`.
 pub fn comm_rank(comm: &Communicator, rank: Out<c_int>) -> Result<()> {
     rank.set(comm.rank().cast_signed());
     Ok(())
 }
 
+/// Implements `MPI_Comm_size`.
 pub fn comm_size(comm: &Communicator, size: Out<c_int>) -> Result<()> {
     size.set(comm.size().cast_signed());
     Ok(())
 }
 
+/// Implements `MPI_Comm_group`.
 pub fn comm_group(comm: &Communicator, group: HandleOut) -> Result<()> {
-    groups::give(comm.group(), &group)
+    groups::store_group(comm.group(), &group)
 }
 
+/// Implements `MPI_Comm_compare`.
 pub fn comm_compare(ours: &Communicator, theirs: &Communicator, result: Out<c_int>) -> Result<()> {
     result.set(c_similarity(ours.compare(theirs)));
     Ok(())
 }
 
 /// Gives the program `child`, which was made from `parent`, or a null handle.
-pub fn give(parent: &Communicator, child: Option<Comm>, new: &HandleOut) -> Result<()> {
+pub fn store_comm(parent: &Communicator, child: Option<Comm>, new: &HandleOut) -> Result<()> {
     let child = child.map(|child| parent.insert_child(child)).transpose()?;
     new.set(child.map_or(abi().COMM_NULL, |child| child.handle));
     Ok(())
 }
 
-/// Where `made` is to go. If that is nowhere, it fails on its other ranks, who would wait on it for this one.
+/// Returns the output variable for the communicator `made`. If that variable is invalid, `made` is failed on its
+/// other ranks, which would otherwise wait there for this rank.
 pub fn require_output(made: &mut Option<Comm>, new: Result<HandleOut>) -> Result<HandleOut> {
     new.map_err(|error| made.take().into_iter().fold(error, |error, comm| comm.abandon(error)))
 }
 
+/// Implements `MPI_Comm_dup`.
 pub fn comm_dup(comm: &Communicator, new: HandleOut) -> Result<(), Failure> {
     comm_dup_with_info(comm, Info::default(), new)
 }
 
+/// Implements `MPI_Comm_dup_with_info`.
 pub fn comm_dup_with_info(comm: &Communicator, hints: Info, new: HandleOut) -> Result<(), Failure> {
-    // A copy callback might free it.
+    // A copy callback might free `comm`.
     let _kept_alive = Communicator::find_owned(comm.handle);
     let child = comm.insert_child(comm.dup())?;
     if let Err(error) = comm.copy_attributes(&child) {
@@ -65,11 +72,14 @@ pub fn comm_dup_with_info(comm: &Communicator, hints: Info, new: HandleOut) -> R
     Ok(comm_set_info(&child, hints)?)
 }
 
+/// Implements `MPI_Comm_idup`.
+///
 /// A duplicate takes no message, so the request is complete at once.
 pub fn comm_idup(comm: &Communicator, new: HandleOut, request: RequestOut) -> Result<(), Failure> {
     comm_idup_with_info(comm, Info::default(), new, request)
 }
 
+/// Implements `MPI_Comm_idup_with_info`.
 pub fn comm_idup_with_info(
     comm: &Communicator,
     hints: Info,
@@ -80,10 +90,12 @@ pub fn comm_idup_with_info(
     Ok(request.set(Request::DONE, comm.error_target())?)
 }
 
+/// Implements `MPI_Comm_create`.
 pub fn comm_create(comm: &Communicator, group: Group, new: HandleOut) -> Result<()> {
-    give(comm, comm.runtime().block_on(comm.create(&group))?, &new)
+    store_comm(comm, comm.runtime().block_on(comm.create(&group))?, &new)
 }
 
+/// Implements `MPI_Comm_create_group`.
 pub fn comm_create_group(
     comm: &Communicator,
     group: Group,
@@ -92,18 +104,20 @@ pub fn comm_create_group(
 ) -> Result<()> {
     let mut made = comm.runtime().block_on(comm.create_group(&group, tag))?;
     let new = require_output(&mut made, new)?;
-    give(comm, made, &new)
+    store_comm(comm, made, &new)
 }
 
+/// Implements `MPI_Comm_split`.
 pub fn comm_split(
     comm: &Communicator,
     color: Option<u32>,
     key: c_int,
     new: HandleOut,
 ) -> Result<()> {
-    give(comm, comm.runtime().block_on(comm.split(color, key.into()))?, &new)
+    store_comm(comm, comm.runtime().block_on(comm.split(color, key.into()))?, &new)
 }
 
+/// Implements `MPI_Comm_split_type`.
 pub fn comm_split_type(
     comm: &Communicator,
     kind: Arg<c_int>,
@@ -118,7 +132,7 @@ pub fn comm_split_type(
         // Only a session has process sets.
         let set = comm.session().and(ProcessSet::from_name(name));
         let set = set.map(|it| it.group(comm.runtime(), None));
-        return give(comm, comm.runtime().block_on(comm.split_into(set, key.into()))?, &new);
+        return store_comm(comm, comm.runtime().block_on(comm.split_into(set, key.into()))?, &new);
     }
     let sharing = match kind.get() {
         it if it == abi().UNDEFINED => None,
@@ -136,7 +150,7 @@ pub fn comm_split_type(
         }
     };
     let Some((child, level)) = comm.runtime().block_on(comm.split_by(sharing, key.into()))? else {
-        return give(comm, None, &new);
+        return store_comm(comm, None, &new);
     };
     let child = comm.insert_child(child)?;
     let level = level.name();
@@ -167,6 +181,7 @@ fn open_mpis_level(kind: c_int) -> Option<Level> {
     levels.into_iter().find(|&(it, _)| it == kind).map(|(_, level)| level)
 }
 
+/// Implements `MPI_Comm_free`.
 pub fn comm_free(comm: HandleInOut) -> Result<(), Failure> {
     let handle = comm.handle.get();
     let made = Communicator::find_owned(handle)
@@ -178,11 +193,13 @@ pub fn comm_free(comm: HandleInOut) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Implements `MPI_Comm_set_name`.
 pub fn comm_set_name(comm: &Communicator, name: &CStr) -> Result<()> {
     comm.rename(name);
     Ok(())
 }
 
+/// Implements `MPI_Comm_get_name`.
 pub fn comm_get_name(comm: Option<Borrowed<Communicator>>, name: TextOut) -> Result<()> {
     match comm {
         Some(comm) => name.set(comm.name().to_bytes().trim_ascii_end()),
@@ -191,45 +208,52 @@ pub fn comm_get_name(comm: Option<Borrowed<Communicator>>, name: TextOut) -> Res
     Ok(())
 }
 
+/// Implements `MPI_Comm_set_info`.
 pub fn comm_set_info(comm: &Communicator, hints: Info) -> Result<()> {
     comm.hints.set(&hints);
     Ok(())
 }
 
+/// Implements `MPI_Comm_get_info`.
 pub fn comm_get_info(comm: &Communicator, info: HandleOut) -> Result<()> {
     info.set_info(&comm.hints.get())
 }
 
+/// Implements `MPI_Comm_test_inter`.
 pub fn comm_test_inter(comm: &Communicator, flag: Flag) -> Result<()> {
     flag.set(comm.is_inter());
     Ok(())
 }
 
+/// Implements `MPI_Comm_remote_size`.
 pub fn comm_remote_size(comm: &Communicator, size: Out<c_int>) -> Result<()> {
     groups::group_size(comm.remote_group()?, size)
 }
 
+/// Implements `MPI_Comm_remote_group`.
 pub fn comm_remote_group(comm: &Communicator, group: HandleOut) -> Result<()> {
-    groups::give(comm.remote_group()?, &group)
+    groups::store_group(comm.remote_group()?, &group)
 }
 
+/// Implements `MPI_Intercomm_create`.
 pub fn intercomm_create(
     comm: &Communicator,
     leader: Rank,
     bridge: BridgeIn,
     new: Result<HandleOut>,
 ) -> Result<()> {
-    let held = OnceCell::new();
+    let bridge_comm = OnceCell::new();
     let joining = comm.join(leader, || {
         let (comm, remote_leader, tag) = bridge.check()?;
-        Ok(Bridge { comm: held.get_or_init(|| comm), remote_leader, tag })
+        Ok(Bridge { comm: bridge_comm.get_or_init(|| comm), remote_leader, tag })
     });
     let own_mistake_first = |error| new.as_ref().err().cloned().unwrap_or(error);
     let mut made = Some(comm.runtime().block_on(joining).map_err(own_mistake_first)?);
     let new = require_output(&mut made, new)?;
-    give(comm, made, &new)
+    store_comm(comm, made, &new)
 }
 
+/// Implements `MPI_Intercomm_merge`.
 pub fn intercomm_merge(comm: &Communicator, is_high: bool, new: HandleOut) -> Result<()> {
-    give(comm, Some(comm.runtime().block_on(comm.merge(is_high))?), &new)
+    store_comm(comm, Some(comm.runtime().block_on(comm.merge(is_high))?), &new)
 }

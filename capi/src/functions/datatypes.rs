@@ -1,4 +1,4 @@
-//! What a datatype is, and its life.
+//! Committing, freeing and querying datatypes.
 
 #![expect(clippy::too_many_arguments, reason = "a body has its C function's parameters")]
 
@@ -13,11 +13,13 @@ use crate::error::Failure;
 use crate::handles::predefined;
 use crate::objects::datatypes::{self, Contents, TypeDefinition, TypeMetadata, TypeOrigin};
 
+/// Implements `MPI_Type_commit`.
 pub fn type_commit(datatype: HandleInOut) -> Result<()> {
     datatypes::commit(datatype.handle.get());
     Ok(())
 }
 
+/// Implements `MPI_Type_free`.
 pub fn type_free(datatype: HandleInOut) -> Result<(), Failure> {
     let found = TypeDefinition::find(datatype.handle.get());
     if found.is_some_and(|it| !matches!(it.origin, TypeOrigin::Made(_))) {
@@ -26,11 +28,13 @@ pub fn type_free(datatype: HandleInOut) -> Result<(), Failure> {
     datatypes::free(datatype.handle.get()).map(|()| datatype.variable.set(abi().DATATYPE_NULL))
 }
 
+/// Implements `MPI_Type_set_name`.
 pub fn type_set_name(datatype: TypeHandle, name: &CStr) -> Result<()> {
     *datatype.metadata().name.lock() = Some(name.into());
     Ok(())
 }
 
+/// Implements `MPI_Type_get_name`.
 pub fn type_get_name(handle: usize, name: TextOut) -> Result<()> {
     let basic = predefined::basic(handle).and_then(Datatype::predefined);
     let default = basic
@@ -43,11 +47,13 @@ pub fn type_get_name(handle: usize, name: TextOut) -> Result<()> {
     Ok(())
 }
 
+/// Implements `MPI_Type_size`, `MPI_Type_size_c` and `MPI_Type_size_x`.
 pub fn type_size(datatype: &Datatype, size: CountOut<impl Number>) -> Result<()> {
     size.set(datatype.size());
     Ok(())
 }
 
+/// Implements `MPI_Type_get_extent`, `MPI_Type_get_extent_c` and `MPI_Type_get_extent_x`.
 pub fn type_get_extent<N: Number>(
     datatype: &Datatype,
     lower: Out<N>,
@@ -58,6 +64,7 @@ pub fn type_get_extent<N: Number>(
     Ok(())
 }
 
+/// Implements `MPI_Type_get_true_extent`, `MPI_Type_get_true_extent_c` and `MPI_Type_get_true_extent_x`.
 pub fn type_get_true_extent<N: Number>(
     datatype: &Datatype,
     lower: Out<N>,
@@ -68,11 +75,13 @@ pub fn type_get_true_extent<N: Number>(
     Ok(())
 }
 
+/// Implements `MPI_Type_extent`, `MPI_Type_lb` and `MPI_Type_ub`.
 pub fn measure(datatype: &Datatype, value: Out<isize>, of: fn(&Datatype) -> isize) -> Result<()> {
     value.set(of(datatype));
     Ok(())
 }
 
+/// Implements `MPI_Type_get_envelope`.
 pub fn type_get_envelope(
     datatype: Arc<TypeDefinition>,
     integers: CountOut,
@@ -88,6 +97,7 @@ pub fn type_get_envelope(
     Ok(())
 }
 
+/// Implements `MPI_Type_get_envelope_c`.
 pub fn type_get_envelope_c(
     datatype: Arc<TypeDefinition>,
     integers: CountOut<i64>,
@@ -113,6 +123,7 @@ fn envelope(datatype: &TypeDefinition) -> (c_int, [usize; 4]) {
     )
 }
 
+/// Implements `MPI_Type_get_contents`.
 pub fn type_get_contents(
     datatype: Arc<TypeDefinition>,
     max_integers: Arg<c_int>,
@@ -123,10 +134,11 @@ pub fn type_get_contents(
     datatypes: ArrayOut<StoredHandle>,
 ) -> Result<()> {
     require_small(&datatype)?;
-    let rooms = [max_integers, max_addresses, max_datatypes];
-    give_contents(contents(&datatype)?, rooms, &integers, &addresses, &datatypes)
+    let capacities = [max_integers, max_addresses, max_datatypes];
+    store_contents(contents(&datatype)?, capacities, &integers, &addresses, &datatypes)
 }
 
+/// Implements `MPI_Type_get_contents_c`.
 pub fn type_get_contents_c(
     datatype: Arc<TypeDefinition>,
     max_integers: Arg<i64>,
@@ -138,22 +150,23 @@ pub fn type_get_contents_c(
     large_counts: ArrayOut<i64>,
     datatypes: ArrayOut<StoredHandle>,
 ) -> Result<()> {
-    let (contents, rooms) = (contents(&datatype)?, [max_integers, max_addresses, max_datatypes]);
+    let (contents, capacities) =
+        (contents(&datatype)?, [max_integers, max_addresses, max_datatypes]);
     large_counts.require(contents.large_counts.len(), max_large_counts)?;
-    give_contents(contents, rooms, &integers, &addresses, &datatypes)?;
+    store_contents(contents, capacities, &integers, &addresses, &datatypes)?;
     large_counts.fill(usize::MAX, contents.large_counts.iter().copied())
 }
 
-fn give_contents(
+fn store_contents(
     contents: &Contents,
-    rooms: [Arg<impl Number>; 3],
+    capacities: [Arg<impl Number>; 3],
     integers: &ArrayOut<c_int>,
     addresses: &ArrayOut<isize>,
     datatypes: &ArrayOut<StoredHandle>,
 ) -> Result<()> {
-    integers.require(contents.integers.len(), rooms[0])?;
-    addresses.require(contents.addresses.len(), rooms[1])?;
-    datatypes.require(contents.datatypes.len(), rooms[2])?;
+    integers.require(contents.integers.len(), capacities[0])?;
+    addresses.require(contents.addresses.len(), capacities[1])?;
+    datatypes.require(contents.datatypes.len(), capacities[2])?;
     let new_handle = |part: &Arc<TypeDefinition>| Arc::clone(part).new_handle(true);
     datatypes
         .fill_handles(&contents.datatypes.iter().map(new_handle).collect::<Result<Vec<_>>>()?)?;
@@ -176,19 +189,23 @@ fn require_small(datatype: &TypeDefinition) -> Result<()> {
     Ok(())
 }
 
+/// Implements `MPI_Get_address`.
 pub fn get_address(location: *const c_void, address: Out<isize>) -> Result<()> {
     address.set(location.expose_provenance().cast_signed());
     Ok(())
 }
 
+/// Implements `MPI_Address`.
 pub fn address(location: *mut c_void, address: Out<isize>) -> Result<()> {
     get_address(location, address)
 }
 
+/// Implements `MPI_Aint_add`.
 pub fn aint_add(base: isize, displacement: isize) -> isize {
     base.wrapping_add(displacement)
 }
 
+/// Implements `MPI_Aint_diff`.
 pub fn aint_diff(address: isize, base: isize) -> isize {
     address.wrapping_sub(base)
 }

@@ -13,24 +13,29 @@ use crate::error::user_codes;
 use crate::handles::HandleKind;
 use crate::objects::{Communicator, Session, Window};
 
+/// Implements `MPI_Error_class`.
 pub fn error_class(code: Code, class: Out<c_int>) -> Result<()> {
     class.set(code.class);
     Ok(())
 }
 
+/// Implements `MPI_Error_string`.
 pub fn error_string(code: Code, text: TextOut) -> Result<()> {
     text.set(code.text());
     Ok(())
 }
 
+/// Implements `MPI_Add_error_class`.
 pub fn add_error_class(class: Out<c_int>) -> Result<()> {
     user_codes::add(None).map(|added| class.set(added))
 }
 
+/// Implements `MPI_Add_error_code`.
 pub fn add_error_code(class: c_int, code: Out<c_int>) -> Result<()> {
     user_codes::add(Some(class)).map(|added| code.set(added))
 }
 
+/// Implements `MPI_Add_error_string`.
 pub fn add_error_string(code: c_int, text: &CStr) -> Result<()> {
     let (bytes, most) = (text.count_bytes(), abi().MAX_ERROR_STRING as usize - 1);
     if bytes > most {
@@ -39,19 +44,24 @@ pub fn add_error_string(code: c_int, text: &CStr) -> Result<()> {
     user_codes::set_text(code, Some(text.to_bytes().into())).map(drop)
 }
 
+/// Implements `MPI_Remove_error_class`.
 pub fn remove_error_class(class: c_int) -> Result<()> {
     user_codes::remove(class, true)
 }
 
+/// Implements `MPI_Remove_error_code`.
 pub fn remove_error_code(code: c_int) -> Result<()> {
     user_codes::remove(code, false)
 }
 
+/// Implements `MPI_Remove_error_string`.
 pub fn remove_error_string(code: c_int) -> Result<()> {
     let had_one = user_codes::set_text(code, None)?;
     had_one.then_some(()).ok_or_else(|| error!(Arg, "error {code} has no string: add one first"))
 }
 
+/// Implements `MPI_Comm_create_errhandler`, `MPI_Win_create_errhandler`, `MPI_Session_create_errhandler`,
+/// `MPI_File_create_errhandler` and `MPI_Errhandler_create`.
 pub fn create_errhandler(
     callback: ErrhandlerCallback,
     new: HandleOut,
@@ -61,6 +71,7 @@ pub fn create_errhandler(
     Ok(())
 }
 
+/// Implements `MPI_Comm_set_errhandler` and `MPI_Errhandler_set`.
 pub fn comm_set_errhandler(comm: &Communicator, handler: Errhandler) -> Result<()> {
     *comm.handler.lock() = handler;
     comm.set_errors_are_fatal(handler.is_fatal());
@@ -68,47 +79,56 @@ pub fn comm_set_errhandler(comm: &Communicator, handler: Errhandler) -> Result<(
     Ok(())
 }
 
+/// Implements `MPI_Comm_get_errhandler` and `MPI_Errhandler_get`.
 pub fn comm_get_errhandler(comm: &Communicator, handler: HandleOut) -> Result<()> {
     handler.set(comm.handler.lock().new_handle());
     Ok(())
 }
 
+/// Implements `MPI_Comm_call_errhandler`.
 pub fn comm_call_errhandler(comm: &Communicator, code: c_int, call: &str) -> Result<()> {
     call_errhandler(comm.errhandler(), code, call);
     Ok(())
 }
 
+/// Implements `MPI_Win_set_errhandler`.
 pub fn win_set_errhandler(window: &Window, handler: Errhandler) -> Result<()> {
     window.comm().set_errors_are_fatal(handler.is_fatal());
     *window.handler.lock() = handler;
     Ok(())
 }
 
+/// Implements `MPI_Win_get_errhandler`.
 pub fn win_get_errhandler(window: &Window, handler: HandleOut) -> Result<()> {
     handler.set(window.handler.lock().new_handle());
     Ok(())
 }
 
+/// Implements `MPI_Win_call_errhandler`.
 pub fn win_call_errhandler(window: &Window, code: c_int, call: &str) -> Result<()> {
     call_errhandler(window.errhandler(), code, call);
     Ok(())
 }
 
+/// Implements `MPI_Session_set_errhandler`.
 pub fn session_set_errhandler(session: &Session, handler: Errhandler) -> Result<()> {
     *session.handler.lock() = handler;
     Ok(())
 }
 
+/// Implements `MPI_Session_get_errhandler`.
 pub fn session_get_errhandler(session: &Session, handler: HandleOut) -> Result<()> {
     handler.set(session.handler.lock().new_handle());
     Ok(())
 }
 
+/// Implements `MPI_Session_call_errhandler`.
 pub fn session_call_errhandler(session: &Session, code: c_int, call: &str) -> Result<()> {
     call_errhandler(session.errhandler(), code, call);
     Ok(())
 }
 
+/// Implements `MPI_Errhandler_free`.
 pub fn errhandler_free((handler, variable): (Errhandler, HandleOut)) -> Result<()> {
     handler.release();
     variable.set(abi().ERRHANDLER_NULL);

@@ -10,16 +10,19 @@ use crate::objects::groups::{self, GROUPS};
 
 type Selection = fn(&Group, &[Rank]) -> Result<Group>;
 
+/// Implements `MPI_Group_size`.
 pub fn group_size(group: Group, size: Out<c_int>) -> Result<()> {
     size.set(group.size().cast_signed());
     Ok(())
 }
 
+/// Implements `MPI_Group_rank`.
 pub fn group_rank(group: Group, rank: CountOut) -> Result<()> {
     rank.set(group.rank().map(|rank| rank as usize));
     Ok(())
 }
 
+/// Implements `MPI_Group_translate_ranks`.
 pub fn group_translate_ranks(
     from: Group,
     count: Arg<c_int>,
@@ -36,6 +39,7 @@ pub fn c_rank(rank: Rank) -> c_int {
     if rank == PROC_NULL { abi().PROC_NULL } else { rank.cast_signed() }
 }
 
+/// Implements `MPI_Group_compare`.
 pub fn group_compare(ours: Group, theirs: Group, result: Out<c_int>) -> Result<()> {
     result.set(c_similarity(ours.compare(&theirs)));
     Ok(())
@@ -50,15 +54,17 @@ pub fn c_similarity(similarity: Similarity) -> c_int {
     }
 }
 
+/// Implements `MPI_Group_union`, `MPI_Group_intersection` and `MPI_Group_difference`.
 pub fn combine(
     first: Group,
     second: Group,
     new: HandleOut,
     operation: fn(&Group, &Group) -> Group,
 ) -> Result<()> {
-    give(operation(&first, &second), &new)
+    store_group(operation(&first, &second), &new)
 }
 
+/// Implements `MPI_Group_incl` and `MPI_Group_excl`.
 pub fn select(
     group: Group,
     count: Arg<c_int>,
@@ -66,9 +72,10 @@ pub fn select(
     new: HandleOut,
     selection: Selection,
 ) -> Result<()> {
-    give(selection(&group, &ranks.ranks(count.non_negative(Class::Arg)?)?)?, &new)
+    store_group(selection(&group, &ranks.ranks(count.non_negative(Class::Arg)?)?)?, &new)
 }
 
+/// Implements `MPI_Group_range_incl` and `MPI_Group_range_excl`.
 pub fn select_ranges(
     group: Group,
     count: Arg<c_int>,
@@ -77,13 +84,15 @@ pub fn select_ranges(
     selection: Selection,
 ) -> Result<()> {
     let ranks = group.ranks_in(ranges.values(count.non_negative(Class::Arg)?)?)?;
-    give(selection(&group, &ranks)?, &new)
+    store_group(selection(&group, &ranks)?, &new)
 }
 
-pub fn give(group: Group, new: &HandleOut) -> Result<()> {
+pub fn store_group(group: Group, new: &HandleOut) -> Result<()> {
     groups::insert(group).map(|handle| new.set(handle))
 }
 
+/// Implements `MPI_Group_free`.
+///
 /// `MPI_GROUP_EMPTY` may be freed, since the constructors return it.
 pub fn group_free(group: HandleInOut) -> Result<()> {
     GROUPS.remove(group.handle.get());

@@ -11,10 +11,12 @@ use crate::objects::info::{self, INFOS, InfoObject};
 use crate::process;
 use crate::process::environment::command_line;
 
+/// Implements `MPI_Info_create`.
 pub fn info_create(new: HandleOut) -> Result<()> {
     new.set_info(&Info::default())
 }
 
+/// Implements `MPI_Info_create_env`.
 pub fn info_create_env(words: Option<Vec<Vec<u8>>>, new: HandleOut) -> Result<()> {
     let words = words.unwrap_or_else(command_line);
     // Every call must give the same, and before the process has joined its job only some launchers tell the size.
@@ -24,11 +26,13 @@ pub fn info_create_env(words: Option<Vec<Vec<u8>>>, new: HandleOut) -> Result<()
     new.set_info(&Info::of_environment(&words, size))
 }
 
+/// Implements `MPI_Info_dup`.
 pub fn info_dup(info: InfoObject, new: HandleOut) -> Result<()> {
     let hints = info.lock().clone();
     info::insert(hints).map(|handle| new.set(handle))
 }
 
+/// Implements `MPI_Info_free`.
 pub fn info_free(info: HandleInOut) -> Result<()> {
     INFOS
         .remove(info.handle.get())
@@ -37,6 +41,7 @@ pub fn info_free(info: HandleInOut) -> Result<()> {
     Ok(())
 }
 
+/// Implements `MPI_Info_set`.
 pub fn info_set(info: InfoObject, key: &CStr, value: &CStr) -> Result<()> {
     let (bytes, most) = (value.count_bytes(), abi().MAX_INFO_VAL as usize);
     if bytes > most {
@@ -46,6 +51,7 @@ pub fn info_set(info: InfoObject, key: &CStr, value: &CStr) -> Result<()> {
     Ok(())
 }
 
+/// Implements `MPI_Info_delete`.
 pub fn info_delete(info: InfoObject, key: &CStr) -> Result<()> {
     let was_there = info.lock().remove(key.to_bytes());
     was_there
@@ -53,6 +59,7 @@ pub fn info_delete(info: InfoObject, key: &CStr) -> Result<()> {
         .ok_or_else(|| error!(InfoNokey, "there is no key {key:?}: set it first"))
 }
 
+/// Implements `MPI_Info_get_string`.
 pub fn info_get_string(
     info: InfoObject,
     key: &CStr,
@@ -66,6 +73,7 @@ pub fn info_get_string(
     })
 }
 
+/// Implements `MPI_Info_get`.
 pub fn info_get(
     info: InfoObject,
     key: &CStr,
@@ -77,6 +85,7 @@ pub fn info_get(
     look_up(&info, key, &flag, |text| value.set(text, capacity))
 }
 
+/// Implements `MPI_Info_get_valuelen`.
 pub fn info_get_valuelen(
     info: InfoObject,
     key: &CStr,
@@ -100,11 +109,13 @@ fn look_up(
     Ok(())
 }
 
+/// Implements `MPI_Info_get_nkeys`.
 pub fn info_get_nkeys(info: InfoObject, count: Out<c_int>) -> Result<()> {
     count.set(info.lock().iter().len() as c_int);
     Ok(())
 }
 
+/// Implements `MPI_Info_get_nthkey`.
 pub fn info_get_nthkey(info: InfoObject, index: Arg<c_int>, key: StringBuffer) -> Result<()> {
     let hints = info.lock();
     let too_large = || index.refuse(Class::Arg, &format!("use less than {}", hints.iter().len()));

@@ -1,4 +1,5 @@
-//! The functions' bodies. Each module serves the file of the same name in `table/functions/`.
+//! The bodies of MPI's functions. Each module serves the file of the same name in `table/functions/`, and each
+//! body's comment lists the functions that it implements.
 
 pub mod abi_queries;
 pub mod attributes;

@@ -23,6 +23,7 @@ const REALS: &[([Predefined; 2], c_int, c_int)] = &[
     ([Real16, Complex32], 33, 4931),
 ];
 
+/// Implements `MPI_Type_match_size`.
 pub fn type_match_size(class: Arg<c_int>, size: Arg<c_int>, found: HandleOut) -> Result<()> {
     let candidates: &[Predefined] = match class.get() {
         it if it == abi().TYPECLASS_INTEGER => &INTEGERS.map(|(integer, _)| integer),
@@ -38,6 +39,8 @@ pub fn type_match_size(class: Arg<c_int>, size: Arg<c_int>, found: HandleOut) ->
     Ok(())
 }
 
+/// Implements `MPI_Type_get_value_index`.
+///
 /// Only the pairs that have a name are found.
 pub fn type_get_value_index(value: &Datatype, index: &Datatype, found: HandleOut) -> Result<()> {
     let wanted = [value, index].map(Datatype::predefined);
@@ -46,23 +49,27 @@ pub fn type_get_value_index(value: &Datatype, index: &Datatype, found: HandleOut
     Ok(())
 }
 
+/// Implements `MPI_Type_create_f90_integer`.
 pub fn type_create_f90_integer(range: c_int, new: HandleOut) -> Result<()> {
     let found = INTEGERS.iter().find(|&&(_, most)| range != abi().UNDEFINED && range <= most);
     let (basic, _) = found.ok_or_else(|| error!(Arg, "r is {range}: use at most 38"))?;
-    give(*basic, abi().COMBINER_F90_INTEGER, &[range], &new)
+    store_type(*basic, abi().COMBINER_F90_INTEGER, &[range], &new)
 }
 
+/// Implements `MPI_Type_create_f90_real`.
 pub fn type_create_f90_real(precision: c_int, range: c_int, new: HandleOut) -> Result<()> {
     let [real, _] = reals(precision, range)?;
-    give(real, abi().COMBINER_F90_REAL, &[precision, range], &new)
+    store_type(real, abi().COMBINER_F90_REAL, &[precision, range], &new)
 }
 
+/// Implements `MPI_Type_create_f90_complex`.
 pub fn type_create_f90_complex(precision: c_int, range: c_int, new: HandleOut) -> Result<()> {
     let [_, complex] = reals(precision, range)?;
-    give(complex, abi().COMBINER_F90_COMPLEX, &[precision, range], &new)
+    store_type(complex, abi().COMBINER_F90_COMPLEX, &[precision, range], &new)
 }
 
-/// `MPI_UNDEFINED` is negative, and so asks for nothing.
+/// The smallest real and complex types with this precision and range. `MPI_UNDEFINED` is negative, so it asks for
+/// nothing.
 fn reals(precision: c_int, range: c_int) -> Result<[Predefined; 2]> {
     if [precision, range] == [abi().UNDEFINED; 2] {
         return Err(error!(Arg, "p and r are both MPI_UNDEFINED: give at least one"));
@@ -74,6 +81,11 @@ fn reals(precision: c_int, range: c_int) -> Result<[Predefined; 2]> {
         .ok_or_else(|| error!(Arg, "p is {precision} and r is {range}: use at most 33 and 4931"))
 }
 
-fn give(basic: Predefined, combiner: c_int, arguments: &[c_int], new: &HandleOut) -> Result<()> {
+fn store_type(
+    basic: Predefined,
+    combiner: c_int,
+    arguments: &[c_int],
+    new: &HandleOut,
+) -> Result<()> {
     datatypes::unnamed(Datatype::new(basic), combiner, arguments).map(|handle| new.set(handle))
 }

@@ -1,4 +1,4 @@
-//! Accesses to a window, and their epochs.
+//! RMA operations, and the synchronization of their epochs.
 
 use std::ffi::c_int;
 
@@ -9,7 +9,7 @@ use crate::abi::{Number, abi};
 use crate::arguments::{Flag, Operand, RequestOut, RmaWindow, Swap};
 use crate::objects::Window;
 
-/// How the end of an access is learnt.
+/// How the program learns that an operation has completed.
 pub trait CompletionMethod {
     fn start(
         self,
@@ -19,7 +19,7 @@ pub trait CompletionMethod {
     ) -> Result<()>;
 }
 
-/// By a flush, or the end of the epoch.
+/// The operation has no request: a flush or the end of the epoch completes it.
 pub struct NoRequest;
 
 impl CompletionMethod for NoRequest {
@@ -46,6 +46,7 @@ impl CompletionMethod for RequestOut {
     }
 }
 
+/// Implements `MPI_Put`, `MPI_Put_c`, `MPI_Rput` and `MPI_Rput_c`.
 #[inline(always)]
 pub fn put(
     data: &Data,
@@ -56,6 +57,7 @@ pub fn put(
     completion.start(&*window.check(target)?, RmaOperation::Put(data), target)
 }
 
+/// Implements `MPI_Get`, `MPI_Get_c`, `MPI_Rget` and `MPI_Rget_c`.
 #[inline(always)]
 pub fn get(
     data: &Data,
@@ -66,6 +68,7 @@ pub fn get(
     completion.start(&*window.check(target)?, RmaOperation::Get(data), target)
 }
 
+/// Implements `MPI_Accumulate`, `MPI_Accumulate_c`, `MPI_Raccumulate` and `MPI_Raccumulate_c`.
 #[inline(always)]
 pub fn accumulate(
     data: &Data,
@@ -77,6 +80,7 @@ pub fn accumulate(
     completion.start(&*window.check(target)?, RmaOperation::Accumulate(data, op), target)
 }
 
+/// Implements `MPI_Get_accumulate`, `MPI_Get_accumulate_c`, `MPI_Rget_accumulate` and `MPI_Rget_accumulate_c`.
 #[inline(always)]
 pub fn get_accumulate(
     operand: Operand<impl Number>,
@@ -93,6 +97,7 @@ pub fn get_accumulate(
     )
 }
 
+/// Implements `MPI_Fetch_and_op`.
 #[inline(always)]
 pub fn fetch_and_op(
     (operand, fetched, target): (Operand<c_int>, Data, TargetBuffer),
@@ -102,6 +107,7 @@ pub fn fetch_and_op(
     get_accumulate(operand, &fetched, &target, op, window, NoRequest)
 }
 
+/// Implements `MPI_Compare_and_swap`.
 #[inline(always)]
 pub fn compare_and_swap(swap: Swap, window: RmaWindow) -> Result<()> {
     let Swap { new, expected, found, target } = &swap;
@@ -112,6 +118,7 @@ fn run(window: &Window, call: impl Future<Output = Result<()>>) -> Result<()> {
     window.comm().runtime().block_on(call)
 }
 
+/// Implements `MPI_Win_fence`.
 pub fn win_fence(assertions: c_int, window: &Window) -> Result<()> {
     run(window, window.fence(assertions & abi().MODE_NOSUCCEED == 0))
 }
@@ -120,53 +127,65 @@ pub fn refuse_fence(window: &Window, error: weft_comm::Error) -> weft_comm::Erro
     window.comm().refuse_operation(error)
 }
 
+/// Implements `MPI_Win_post`.
 pub fn win_post(origins: Group, assertions: c_int, window: &Window) -> Result<()> {
     window.post(&origins, assertions & abi().MODE_NOCHECK != 0)
 }
 
+/// Implements `MPI_Win_start`.
 pub fn win_start(targets: Group, assertions: c_int, window: &Window) -> Result<()> {
     run(window, window.start_epoch(&targets, assertions & abi().MODE_NOCHECK != 0))
 }
 
+/// Implements `MPI_Win_complete`.
 pub fn win_complete(window: &Window) -> Result<()> {
     run(window, window.complete())
 }
 
+/// Implements `MPI_Win_wait`.
 pub fn win_wait(window: &Window) -> Result<()> {
     run(window, window.wait())
 }
 
+/// Implements `MPI_Win_test`.
 pub fn win_test(window: &Window, flag: Flag) -> Result<()> {
     let has_ended = window.may_stop_waiting()?;
     flag.set(has_ended);
     if has_ended { win_wait(window) } else { Ok(()) }
 }
 
+/// Implements `MPI_Win_lock`.
 pub fn win_lock(lock: Lock, rank: Rank, assertions: c_int, window: &Window) -> Result<()> {
     run(window, window.lock(rank, lock, assertions & abi().MODE_NOCHECK != 0))
 }
 
+/// Implements `MPI_Win_unlock`.
 pub fn win_unlock(rank: Rank, window: &Window) -> Result<()> {
     run(window, window.unlock(rank))
 }
 
+/// Implements `MPI_Win_lock_all`.
 pub fn win_lock_all(assertions: c_int, window: &Window) -> Result<()> {
     run(window, window.lock_all(assertions & abi().MODE_NOCHECK != 0))
 }
 
+/// Implements `MPI_Win_unlock_all`.
 pub fn win_unlock_all(window: &Window) -> Result<()> {
     run(window, window.unlock_all())
 }
 
+/// Implements `MPI_Win_flush` and `MPI_Win_flush_local`.
 #[inline(always)]
 pub fn win_flush(rank: Rank, window: &Window) -> Result<()> {
     window.flush(rank)
 }
 
+/// Implements `MPI_Win_flush_all` and `MPI_Win_flush_local_all`.
 pub fn win_flush_all(window: &Window) -> Result<()> {
     window.flush_all()
 }
 
+/// Implements `MPI_Win_sync`.
 pub fn win_sync(window: &Window) -> Result<()> {
     window.sync();
     Ok(())

@@ -11,6 +11,7 @@ use crate::error::Failure;
 use crate::objects::{Communicator, requests};
 use crate::process;
 
+/// Implements `MPI_Psend_init`.
 pub fn psend_init(
     data: (Data, usize),
     to: Rank,
@@ -21,6 +22,7 @@ pub fn psend_init(
     request.0.set_persistent(comm.psend_init(data, to, tag)?, comm.error_target())
 }
 
+/// Implements `MPI_Precv_init`.
 pub fn precv_init(
     data: (Data, usize),
     from: Rank,
@@ -31,10 +33,12 @@ pub fn precv_init(
     request.0.set_persistent(comm.precv_init(data, from, tag)?, comm.error_target())
 }
 
+/// Implements `MPI_Pready`.
 pub fn pready(index: Arg<c_int>, request: usize) -> Result<(), Failure> {
     with_partitions(request, |partitions| partitions.send(&[index.non_negative(Class::Arg)?]))
 }
 
+/// Implements `MPI_Pready_range`.
 pub fn pready_range(low: Arg<c_int>, high: Arg<c_int>, request: usize) -> Result<(), Failure> {
     with_partitions(request, |partitions| {
         let (first, last) =
@@ -46,6 +50,7 @@ pub fn pready_range(low: Arg<c_int>, high: Arg<c_int>, request: usize) -> Result
     })
 }
 
+/// Implements `MPI_Pready_list`.
 pub fn pready_list(
     length: Arg<c_int>,
     indices: Array<c_int>,
@@ -58,6 +63,7 @@ pub fn pready_list(
     })
 }
 
+/// Implements `MPI_Parrived`.
 pub fn parrived(request: usize, index: Arg<c_int>, flag: Flag) -> Result<(), Failure> {
     if request == abi().REQUEST_NULL {
         flag.set(true);

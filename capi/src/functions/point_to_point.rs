@@ -9,11 +9,15 @@ use crate::error::Failure;
 use crate::objects::Communicator;
 use crate::process;
 
+/// Implements `MPI_Send`, `MPI_Send_c`, `MPI_Rsend`, `MPI_Rsend_c`, `MPI_Ssend`, `MPI_Ssend_c`, `MPI_Bsend` and
+/// `MPI_Bsend_c`.
 #[inline(always)]
 pub fn send(data: Data, to: Rank, tag: Tag, comm: &Communicator, mode: Mode) -> Result<()> {
     comm.send(&data, to, tag, mode)
 }
 
+/// Implements `MPI_Isend`, `MPI_Isend_c`, `MPI_Irsend`, `MPI_Irsend_c`, `MPI_Issend`, `MPI_Issend_c`, `MPI_Ibsend`
+/// and `MPI_Ibsend_c`.
 #[inline(always)]
 pub fn isend(
     data: Data,
@@ -42,6 +46,8 @@ fn isend_checked(
     request.set_checked(comm.isend_checked(&data, to, tag, mode)?, comm.error_target())
 }
 
+/// Implements `MPI_Send_init`, `MPI_Send_init_c`, `MPI_Rsend_init`, `MPI_Rsend_init_c`, `MPI_Ssend_init`,
+/// `MPI_Ssend_init_c`, `MPI_Bsend_init` and `MPI_Bsend_init_c`.
 pub fn send_init(
     data: Data,
     to: Rank,
@@ -53,6 +59,7 @@ pub fn send_init(
     request.set_persistent(comm.send_init(data, to, tag, mode)?, comm.error_target())
 }
 
+/// Implements `MPI_Recv` and `MPI_Recv_c`.
 #[inline(always)]
 pub fn recv(
     data: Data,
@@ -64,6 +71,7 @@ pub fn recv(
     status.finish(comm.recv(&data, from, tag))
 }
 
+/// Implements `MPI_Irecv` and `MPI_Irecv_c`.
 #[inline(always)]
 pub fn irecv(
     data: Data,
@@ -90,6 +98,7 @@ fn irecv_checked(
     request.set_checked(comm.irecv_checked(&data, from, tag)?, comm.error_target())
 }
 
+/// Implements `MPI_Recv_init` and `MPI_Recv_init_c`.
 pub fn recv_init(
     data: Data,
     from: Rank,
@@ -100,6 +109,7 @@ pub fn recv_init(
     request.set_persistent(comm.recv_init(data, from, tag)?, comm.error_target())
 }
 
+/// Implements `MPI_Sendrecv` and `MPI_Sendrecv_c`.
 pub fn sendrecv(
     outgoing: Data,
     to: Rank,
@@ -113,6 +123,7 @@ pub fn sendrecv(
     status.finish(comm.sendrecv(&outgoing, (to, send_tag), &incoming, (from, receive_tag)))
 }
 
+/// Implements `MPI_Isendrecv` and `MPI_Isendrecv_c`.
 pub fn isendrecv(
     outgoing: Data,
     to: Rank,
@@ -127,6 +138,7 @@ pub fn isendrecv(
     request.set(started, comm.error_target())
 }
 
+/// Implements `MPI_Sendrecv_replace` and `MPI_Sendrecv_replace_c`.
 pub fn sendrecv_replace(
     data: Data,
     to: Rank,
@@ -139,6 +151,7 @@ pub fn sendrecv_replace(
     status.finish(comm.sendrecv_replace(&data, (to, send_tag), (from, receive_tag)))
 }
 
+/// Implements `MPI_Isendrecv_replace` and `MPI_Isendrecv_replace_c`.
 pub fn isendrecv_replace(
     data: Data,
     to: Rank,
@@ -154,10 +167,12 @@ pub fn isendrecv_replace(
     )
 }
 
+/// Implements `MPI_Probe`.
 pub fn probe(from: Rank, tag: Tag, comm: &Communicator, status: StatusOut) -> Result<()> {
     comm.probe(from, tag).map(|found| status.set(found))
 }
 
+/// Implements `MPI_Iprobe`.
 pub fn iprobe(
     from: Rank,
     tag: Tag,
@@ -170,6 +185,7 @@ pub fn iprobe(
     Ok(())
 }
 
+/// Implements `MPI_Mprobe`.
 pub fn mprobe(
     from: Rank,
     tag: Tag,
@@ -182,6 +198,7 @@ pub fn mprobe(
     message.set(Some(found), comm)
 }
 
+/// Implements `MPI_Improbe`.
 pub fn improbe(
     from: Rank,
     tag: Tag,
@@ -196,12 +213,14 @@ pub fn improbe(
     message.set(found, comm)
 }
 
+/// Implements `MPI_Mrecv` and `MPI_Mrecv_c`.
 pub fn mrecv(data: Data, message: MessageIn, status: StatusOut) -> Result<(), Failure> {
     let (runtime, taken) = (process::runtime()?, message.take()?);
     let completion = runtime.wait(runtime.imrecv(taken.message, &data));
     status.finish(completion).map_err(|error| Failure::of(taken.error_target, error))
 }
 
+/// Implements `MPI_Imrecv` and `MPI_Imrecv_c`.
 pub fn imrecv(data: Data, message: MessageIn, request: RequestOut) -> Result<()> {
     let (runtime, taken) = (process::runtime()?, message.take()?);
     request.set(runtime.imrecv(taken.message, &data), taken.error_target)

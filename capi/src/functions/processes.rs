@@ -8,7 +8,7 @@ use std::time::Duration;
 use weft_comm::{Info, Rank, Result, error};
 use weft_dynamic::Program;
 
-use super::communicators::{comm_free, give};
+use super::communicators::{comm_free, store_comm};
 use crate::abi::{SUCCESS, abi};
 use crate::arguments::{ArrayOut, AtRoot, HandleInOut, HandleOut, StringBuffer};
 use crate::error::{ErrorTarget, Failure};
@@ -19,6 +19,7 @@ use crate::process;
 /// The variable by which MPICH's users set how many seconds a caller waits to be accepted.
 const MPICH_CONNECT_LIMIT: &str = "MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT";
 
+/// Implements `MPI_Comm_spawn` and `MPI_Comm_spawn_multiple`.
 pub fn comm_spawn(
     programs: AtRoot<'_, Vec<Program>>,
     root: Rank,
@@ -37,13 +38,15 @@ pub fn comm_spawn(
         .map_or((asked_for, abi().ERR_SPAWN), |it| (it.peer_count() as usize, SUCCESS));
     codes.map_or(Ok(()), |codes| codes.fill(count, std::iter::repeat(code)))?;
     new.set(abi().COMM_NULL);
-    give(comm, Some(children?), &new)
+    store_comm(comm, Some(children?), &new)
 }
 
+/// Implements `MPI_Comm_get_parent`.
 pub fn comm_get_parent(parent: HandleOut) -> Result<()> {
     process::get().map(|it| parent.set(it.parent.upgrade().map_or(abi().COMM_NULL, |it| it.handle)))
 }
 
+/// Implements `MPI_Open_port`.
 pub fn open_port(_: Info, name: StringBuffer) -> Result<()> {
     let runtime = process::runtime()?;
     let port = weft_dynamic::open_port(runtime)?;
@@ -51,19 +54,22 @@ pub fn open_port(_: Info, name: StringBuffer) -> Result<()> {
         .inspect_err(|_| _ = weft_dynamic::close_port(runtime, &port))
 }
 
+/// Implements `MPI_Close_port`.
 pub fn close_port(name: &CStr) -> Result<()> {
     weft_dynamic::close_port(process::runtime()?, &name.to_string_lossy())
 }
 
+/// Implements `MPI_Comm_accept`.
 pub fn comm_accept(
     port: AtRoot<'_, (String, Info)>,
     root: Rank,
     comm: &Communicator,
     new: HandleOut,
 ) -> Result<()> {
-    give(comm, Some(weft_dynamic::accept(comm, root, || Ok(port()?.0))?), &new)
+    store_comm(comm, Some(weft_dynamic::accept(comm, root, || Ok(port()?.0))?), &new)
 }
 
+/// Implements `MPI_Comm_connect`.
 pub fn comm_connect(
     port: AtRoot<'_, (String, Info)>,
     root: Rank,
@@ -80,32 +86,37 @@ pub fn comm_connect(
         let limit = hints.get("timeout").map(Vec::from).or_else(default);
         Ok((name, limit.map(seconds).transpose()?))
     };
-    give(comm, Some(weft_dynamic::connect(comm, root, || port().and_then(with_limit))?), &new)
+    store_comm(comm, Some(weft_dynamic::connect(comm, root, || port().and_then(with_limit))?), &new)
 }
 
+/// Implements `MPI_Comm_join`.
 pub fn comm_join(socket: BorrowedFd<'_>, new: HandleOut) -> Result<()> {
     let alone = &process::get()?.alone;
-    give(alone, Some(weft_dynamic::join_by_socket(alone, socket)?), &new)
+    store_comm(alone, Some(weft_dynamic::join_by_socket(alone, socket)?), &new)
 }
 
+/// Implements `MPI_Comm_disconnect`.
 pub fn comm_disconnect(comm: HandleInOut) -> Result<(), Failure> {
     let handle = comm.handle.get();
     if let Some(made) = Communicator::find_owned(handle) {
-        // Their callbacks may still use it.
+        // The attributes go first, because their callbacks may still use the communicator.
         let ended = made.delete_attributes().and_then(|()| Ok(weft_dynamic::disconnect(&made)?));
         ended.map_err(|error| Failure::of(ErrorTarget::Comm(handle), error))?;
     }
     comm_free(comm)
 }
 
+/// Implements `MPI_Publish_name`.
 pub fn publish_name(service: &CStr, _: Info, port: &CStr) -> Result<()> {
     weft_dynamic::publish(process::runtime()?, service.to_bytes(), &port.to_string_lossy())
 }
 
+/// Implements `MPI_Unpublish_name`.
 pub fn unpublish_name(service: &CStr, _: Info, port: &CStr) -> Result<()> {
     weft_dynamic::unpublish(process::runtime()?, service.to_bytes(), &port.to_string_lossy())
 }
 
+/// Implements `MPI_Lookup_name`.
 pub fn lookup_name(service: &CStr, _: Info, port: StringBuffer) -> Result<()> {
     port.set(
         weft_dynamic::lookup(process::runtime()?, service.to_bytes())?.as_bytes(),

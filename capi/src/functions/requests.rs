@@ -85,17 +85,20 @@ impl RequestList for RequestArray {
     }
 }
 
+/// Implements `MPI_Wait`.
 #[inline(always)]
 pub fn wait(request: HandlePtr, status: StatusOut) -> Result<(), Failure> {
     any(request.into(), status, CompletionCall::Wait, |_| {})
 }
 
+/// Implements `MPI_Test`.
 #[inline(always)]
 pub fn test(request: HandlePtr, flag: Flag, status: StatusOut) -> Result<(), Failure> {
     flag.set(false);
     any(request.into(), status, CompletionCall::Test, |_| flag.set(true))
 }
 
+/// Implements `MPI_Request_get_status`.
 pub fn request_get_status(request: usize, flag: Flag, status: StatusOut) -> Result<(), Failure> {
     flag.set(false);
     let mut stored = StoredHandle::new(request);
@@ -104,10 +107,12 @@ pub fn request_get_status(request: usize, flag: Flag, status: StatusOut) -> Resu
     any(request.into(), status, CompletionCall::GetStatus, |_| flag.set(true))
 }
 
+/// Implements `MPI_Waitany`.
 pub fn waitany(requests: HandleSlice, index: CountOut, status: StatusOut) -> Result<(), Failure> {
     any(requests, status, CompletionCall::Wait, |found| index.set(found))
 }
 
+/// Implements `MPI_Testany` and `MPI_Request_get_status_any`.
 pub fn testany(
     requests: HandleSlice,
     index: CountOut,
@@ -168,6 +173,7 @@ fn report_one(outcome: Outcome, status: &StatusOut) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Implements `MPI_Waitall`.
 #[inline(always)]
 pub fn waitall(
     requests: HandleSlice,
@@ -229,6 +235,7 @@ fn stop_waiting(
     Ok(())
 }
 
+/// Implements `MPI_Testall` and `MPI_Request_get_status_all`.
 pub fn testall(
     requests: HandleSlice,
     flag: Flag,
@@ -252,6 +259,7 @@ pub fn testall(
     report.finish()
 }
 
+/// Implements `MPI_Waitsome`, `MPI_Testsome` and `MPI_Request_get_status_some`.
 pub fn some(
     requests: HandleSlice,
     indices: Indices,
@@ -366,11 +374,14 @@ impl StatusWriter {
     }
 }
 
+/// Implements `MPI_Start`.
 pub fn start(request: HandlePtr) -> Result<(), Failure> {
     process::get()?;
     for_handle(request.get(), requests::start)
 }
 
+/// Implements `MPI_Startall`.
+///
 /// Starts no request unless all are persistent and inactive.
 pub fn startall(all: HandleSlice) -> Result<(), Failure> {
     all.iter().try_for_each(|request| for_handle(request.get(), requests::check_startable))?;
@@ -382,6 +393,7 @@ pub fn for_handle(handle: usize, work: impl FnOnce(usize) -> Result<()>) -> Resu
     work(handle).map_err(|error| Failure::of(requests::error_target(handle), error))
 }
 
+/// Implements `MPI_Cancel`.
 pub fn cancel(request: HandlePtr) -> Result<(), Failure> {
     // The closure always finds something, so this neither waits nor polls.
     let generalized =
@@ -390,16 +402,19 @@ pub fn cancel(request: HandlePtr) -> Result<(), Failure> {
     Failure::unless_success(code.unwrap_or(SUCCESS))
 }
 
+/// Implements `MPI_Request_free`.
 pub fn request_free(request: HandlePtr) -> Result<(), Failure> {
     let generalized = requests::free(process::runtime()?, request.get(), Communicator::session_of)?;
     request.set(abi().REQUEST_NULL);
     Failure::unless_success(generalized.map_or(SUCCESS, GrequestCallbacks::free))
 }
 
+/// Implements `MPI_Grequest_start`.
 pub fn grequest_start(callbacks: GrequestCallbacks, request: RequestOut) -> Result<()> {
     request.set_generalized(callbacks)
 }
 
+/// Implements `MPI_Grequest_complete`.
 pub fn grequest_complete(request: usize) -> Result<(), Failure> {
     let freed = requests::complete_generalized(process::runtime()?, request)?;
     Failure::unless_success(freed.map_or(SUCCESS, GrequestCallbacks::free))

@@ -13,6 +13,7 @@ use crate::error::{ErrorTarget, Failure};
 use crate::objects::{Communicator, Session};
 use crate::process::{self, init};
 
+/// Implements `MPI_Session_init`.
 pub fn session_init(
     hints: Info,
     handler: Errhandler,
@@ -31,6 +32,7 @@ pub fn session_init(
     init::open_session(handler, level, call).map(|session| new.set(session.handle))
 }
 
+/// Implements `MPI_Session_finalize`.
 pub fn session_finalize((session, variable): (Arc<Session>, HandleOut)) -> Result<(), Failure> {
     init::close_session(&session)
         .map_err(|error| Failure::of(ErrorTarget::Session(session.handle), error))?;
@@ -38,17 +40,20 @@ pub fn session_finalize((session, variable): (Arc<Session>, HandleOut)) -> Resul
     Ok(())
 }
 
+/// Implements `MPI_Session_get_info`.
 pub fn session_get_info(session: &Session, info: HandleOut) -> Result<()> {
     let levels = thread_levels().into_iter().filter(|&(level, _)| level == session.thread_level);
     let level = levels.map(|(_, name)| ("thread_level", name));
     info.set_info(&Info::from_iter(level.chain([Info::MEMORY_KINDS])))
 }
 
+/// Implements `MPI_Session_get_num_psets`.
 pub fn session_get_num_psets(_: &Session, _: Info, count: Out<c_int>) -> Result<()> {
     count.set(ProcessSet::ALL.len() as c_int);
     Ok(())
 }
 
+/// Implements `MPI_Session_get_nth_pset`.
 pub fn session_get_nth_pset(
     _: &Session,
     _: Info,
@@ -64,15 +69,18 @@ pub fn session_get_nth_pset(
     Ok(())
 }
 
+/// Implements `MPI_Session_get_pset_info`.
 pub fn session_get_pset_info(_: &Session, set: ProcessSet, info: HandleOut) -> Result<()> {
     let size = set.group(process::runtime()?, None).size();
     info.set_info(&Info::from_iter([("mpi_size", size.to_string())]))
 }
 
+/// Implements `MPI_Group_from_session_pset`.
 pub fn group_from_session_pset(session: &Session, set: ProcessSet, new: HandleOut) -> Result<()> {
-    groups::give(set.group(process::runtime()?, Some(session.shared.clone())), &new)
+    groups::store_group(set.group(process::runtime()?, Some(session.shared.clone())), &new)
 }
 
+/// Implements `MPI_Comm_create_from_group`.
 pub fn comm_create_from_group(
     group: Group,
     tag: &[u8],
@@ -82,9 +90,10 @@ pub fn comm_create_from_group(
 ) -> Result<()> {
     let runtime = process::runtime()?;
     let comm = (group.size() > 0).then(|| runtime.block_on(runtime.comm_of(&group, tag)));
-    give(comm.transpose()?, hints, handler, new)
+    store_comm(comm.transpose()?, hints, handler, new)
 }
 
+/// Implements `MPI_Intercomm_create_from_groups`.
 pub fn intercomm_create_from_groups(
     group: Group,
     leader: Rank,
@@ -97,10 +106,10 @@ pub fn intercomm_create_from_groups(
     let runtime = process::runtime()?;
     let comm = (group.size() > 0 && !remote.is_empty())
         .then(|| runtime.block_on(runtime.intercomm_of((&group, leader), || remote.check(), tag)));
-    give(comm.transpose()?, hints, handler, new)
+    store_comm(comm.transpose()?, hints, handler, new)
 }
 
-fn give(
+fn store_comm(
     mut comm: Option<Comm>,
     hints: Info,
     handler: Errhandler,

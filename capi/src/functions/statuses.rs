@@ -7,6 +7,7 @@ use weft_comm::{Class, Datatype, Result};
 use crate::abi::{Number, StatusRef};
 use crate::arguments::{Arg, CountOut, Flag, Out};
 
+/// Implements `MPI_Get_count` and `MPI_Get_count_c`.
 pub fn get_count(
     status: StatusRef,
     datatype: &Datatype,
@@ -16,6 +17,7 @@ pub fn get_count(
     Ok(())
 }
 
+/// Implements `MPI_Get_elements`, `MPI_Get_elements_c` and `MPI_Get_elements_x`.
 pub fn get_elements(
     status: StatusRef,
     datatype: &Datatype,
@@ -25,16 +27,19 @@ pub fn get_elements(
     Ok(())
 }
 
+/// Implements `MPI_Test_cancelled`.
 pub fn test_cancelled(status: StatusRef, flag: Flag) -> Result<()> {
     flag.set(status.cancelled());
     Ok(())
 }
 
+/// Implements `MPI_Status_get_source`, `MPI_Status_get_tag` and `MPI_Status_get_error`.
 pub fn get(status: StatusRef, value: Out<c_int>, field: fn(StatusRef) -> c_int) -> Result<()> {
     value.set(field(status));
     Ok(())
 }
 
+/// Implements `MPI_Status_set_elements`, `MPI_Status_set_elements_c` and `MPI_Status_set_elements_x`.
 pub fn status_set_elements(
     status: StatusRef,
     datatype: &Datatype,
@@ -46,26 +51,32 @@ pub fn status_set_elements(
     Ok(())
 }
 
+/// Implements `MPI_Status_set_cancelled`.
 pub fn status_set_cancelled(status: StatusRef, is_cancelled: bool) -> Result<()> {
     status.set(status.source(), status.tag(), status.length(), is_cancelled);
     Ok(())
 }
 
+/// Implements `MPI_Status_set_source`.
 pub fn status_set_source(status: StatusRef, source: c_int) -> Result<()> {
     status.set(source, status.tag(), status.length(), status.cancelled());
     Ok(())
 }
 
+/// Implements `MPI_Status_set_tag`.
 pub fn status_set_tag(status: StatusRef, tag: c_int) -> Result<()> {
     status.set(status.source(), tag, status.length(), status.cancelled());
     Ok(())
 }
 
+/// Implements `MPI_Status_set_error`.
 pub fn status_set_error(status: StatusRef, code: c_int) -> Result<()> {
     status.set_error(code);
     Ok(())
 }
 
+/// Implements `MPI_Status_c2f`, `MPI_Status_f2c`, `MPI_Status_c2f08`, `MPI_Status_f082c`, `MPI_Status_f2f08` and
+/// `MPI_Status_f082f`.
 pub fn copy(from: StatusRef, to: StatusRef) -> Result<()> {
     from.copy_to(to);
     Ok(())

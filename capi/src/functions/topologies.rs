@@ -7,7 +7,7 @@ use std::ffi::c_int;
 use weft_comm::topology::{Dimension, Edge, Graph, Grid, Shape, Weights, balance};
 use weft_comm::{Class, Info, Rank, Result, error};
 
-use super::communicators::give;
+use super::communicators::store_comm;
 use super::groups::c_rank;
 use crate::abi::abi;
 use crate::arguments::{Arg, Array, ArrayOut, Check, CountOut, Flag, HandleOut, Out};
@@ -17,6 +17,7 @@ type Int = Arg<c_int>;
 type Ints = Array<c_int>;
 type IntsOut = ArrayOut<c_int>;
 
+/// Implements `MPI_Topo_test`.
 pub fn topo_test(comm: &Communicator, kind: Out<c_int>) -> Result<()> {
     kind.set(comm.topology().map_or(abi().UNDEFINED, |topology| match topology.shape {
         Shape::Grid(_) => abi().CART,
@@ -26,6 +27,7 @@ pub fn topo_test(comm: &Communicator, kind: Out<c_int>) -> Result<()> {
     Ok(())
 }
 
+/// Implements `MPI_Dims_create`.
 pub fn dims_create(ranks: Int, dimensions: Int, lengths: IntsOut) -> Result<()> {
     let count = dimensions.non_negative(Class::Dims)?;
     let mut chosen = lengths.before().each(count, |length| length.non_negative(Class::Dims))?;
@@ -40,6 +42,7 @@ fn grid(dimensions: Int, lengths: Ints, periods: Ints) -> Result<Grid> {
     Grid::new(lengths.into_iter().zip(periods.values(count)?).map(dimension).collect())
 }
 
+/// Implements `MPI_Cart_create`.
 pub fn cart_create(
     comm: &Communicator,
     dimensions: Int,
@@ -49,9 +52,10 @@ pub fn cart_create(
     new: HandleOut,
 ) -> Result<()> {
     let made = comm.create_grid(grid(dimensions, lengths, periods)?);
-    give(comm, made.inspect_err(|_| new.set(abi().COMM_NULL))?, &new)
+    store_comm(comm, made.inspect_err(|_| new.set(abi().COMM_NULL))?, &new)
 }
 
+/// Implements `MPI_Cart_map`.
 pub fn cart_map(
     comm: &Communicator,
     dimensions: Int,
@@ -59,46 +63,57 @@ pub fn cart_map(
     periods: Ints,
     rank: CountOut,
 ) -> Result<()> {
-    let place = comm.place_among(grid(dimensions, lengths, periods)?.size())?;
-    rank.set(place.map(|place| place as usize));
+    let new_rank = comm.place_among(grid(dimensions, lengths, periods)?.size())?;
+    rank.set(new_rank.map(|new_rank| new_rank as usize));
     Ok(())
 }
 
+/// Implements `MPI_Cart_sub`.
 pub fn cart_sub(comm: &Communicator, keep: Ints, new: HandleOut) -> Result<()> {
     let keep = keep.each(comm.grid()?.dimensions().len(), |flag| Ok(flag.get() != 0))?;
-    give(comm, Some(comm.sub_grid(&keep)?), &new)
+    store_comm(comm, Some(comm.sub_grid(&keep)?), &new)
 }
 
+/// Implements `MPI_Cartdim_get`.
 pub fn cartdim_get(comm: &Communicator, dimensions: Out<c_int>) -> Result<()> {
     comm.grid().map(|grid| dimensions.set(grid.dimensions().len() as c_int))
 }
 
+/// Implements `MPI_Cart_get`.
 pub fn cart_get(
     comm: &Communicator,
-    room: Int,
+    capacity: Int,
     lengths: IntsOut,
     periods: IntsOut,
     coordinates: IntsOut,
 ) -> Result<()> {
     let dimensions = comm.grid()?.dimensions();
-    [&lengths, &periods].iter().try_for_each(|array| array.require(dimensions.len(), room))?;
-    cart_coords(comm, comm.rank(), room, coordinates)?;
+    [&lengths, &periods].iter().try_for_each(|array| array.require(dimensions.len(), capacity))?;
+    cart_coords(comm, comm.rank(), capacity, coordinates)?;
     lengths.fill(dimensions.len(), dimensions.iter().map(|it| it.length as c_int))?;
     periods.fill(dimensions.len(), dimensions.iter().map(|it| it.is_periodic.into()))
 }
 
+/// Implements `MPI_Cart_rank`.
 pub fn cart_rank(comm: &Communicator, coordinates: Ints, rank: Out<c_int>) -> Result<()> {
     let grid = comm.grid()?;
     let coordinates = coordinates.each(grid.dimensions().len(), |it| Ok(it.get().into()))?;
     grid.rank_at(&coordinates).map(|found| rank.set(found.cast_signed()))
 }
 
-pub fn cart_coords(comm: &Communicator, rank: Rank, room: Int, coordinates: IntsOut) -> Result<()> {
+/// Implements `MPI_Cart_coords`.
+pub fn cart_coords(
+    comm: &Communicator,
+    rank: Rank,
+    capacity: Int,
+    coordinates: IntsOut,
+) -> Result<()> {
     let found = comm.grid()?.coordinates(rank)?;
-    coordinates.require(found.len(), room)?;
+    coordinates.require(found.len(), capacity)?;
     coordinates.fill(found.len(), found.iter().map(|&coordinate| coordinate as c_int))
 }
 
+/// Implements `MPI_Cart_shift`.
 pub fn cart_shift(
     comm: &Communicator,
     dimension: Int,
@@ -123,6 +138,7 @@ fn graph(nodes: Int, ends: Ints, edges: Ints) -> Result<Graph> {
     Graph::new(starts.zip(&ends).map(|(&start, &end)| edges[start..end].into()).collect())
 }
 
+/// Implements `MPI_Graph_create`.
 pub fn graph_create(
     comm: &Communicator,
     nodes: Int,
@@ -132,9 +148,10 @@ pub fn graph_create(
     new: HandleOut,
 ) -> Result<()> {
     let made = comm.create_graph(graph(nodes, ends, edges)?);
-    give(comm, made.inspect_err(|_| new.set(abi().COMM_NULL))?, &new)
+    store_comm(comm, made.inspect_err(|_| new.set(abi().COMM_NULL))?, &new)
 }
 
+/// Implements `MPI_Graph_map`.
 pub fn graph_map(
     comm: &Communicator,
     nodes: Int,
@@ -142,11 +159,12 @@ pub fn graph_map(
     edges: Ints,
     rank: CountOut,
 ) -> Result<()> {
-    let place = comm.place_among(graph(nodes, ends, edges)?.nodes().len())?;
-    rank.set(place.map(|place| place as usize));
+    let new_rank = comm.place_among(graph(nodes, ends, edges)?.nodes().len())?;
+    rank.set(new_rank.map(|new_rank| new_rank as usize));
     Ok(())
 }
 
+/// Implements `MPI_Graphdims_get`.
 pub fn graphdims_get(comm: &Communicator, nodes: Out<c_int>, edges: Out<c_int>) -> Result<()> {
     let graph = comm.graph()?.nodes();
     nodes.set(graph.len() as c_int);
@@ -154,6 +172,7 @@ pub fn graphdims_get(comm: &Communicator, nodes: Out<c_int>, edges: Out<c_int>) 
     Ok(())
 }
 
+/// Implements `MPI_Graph_get`.
 pub fn graph_get(
     comm: &Communicator,
     max_ends: Int,
@@ -170,19 +189,22 @@ pub fn graph_get(
     fill(&edges, max_edges, graph.iter().flatten())
 }
 
+/// Implements `MPI_Graph_neighbors_count`.
 pub fn graph_neighbors_count(comm: &Communicator, rank: Rank, count: Out<c_int>) -> Result<()> {
     comm.graph()?.neighbors_of(rank).map(|neighbors| count.set(neighbors.len() as c_int))
 }
 
+/// Implements `MPI_Graph_neighbors`.
 pub fn graph_neighbors(
     comm: &Communicator,
     rank: Rank,
-    room: Int,
+    capacity: Int,
     neighbors: IntsOut,
 ) -> Result<()> {
-    fill(&neighbors, room, comm.graph()?.neighbors_of(rank)?)
+    fill(&neighbors, capacity, comm.graph()?.neighbors_of(rank)?)
 }
 
+/// Implements `MPI_Dist_graph_create_adjacent`.
 pub fn dist_graph_create_adjacent(
     comm: &Communicator,
     in_degree: Int,
@@ -211,9 +233,10 @@ pub fn dist_graph_create_adjacent(
         }
         _ => None,
     };
-    give(comm, Some(comm.create_adjacent(sources, destinations, weights)?), &new)
+    store_comm(comm, Some(comm.create_adjacent(sources, destinations, weights)?), &new)
 }
 
+/// Implements `MPI_Dist_graph_create`.
 pub fn dist_graph_create(
     comm: &Communicator,
     count: Int,
@@ -236,7 +259,7 @@ pub fn dist_graph_create(
     };
     let each_source = sources.flat_map(|(source, degree)| std::iter::repeat_n(source, degree));
     let edges: Vec<_> = each_source.enumerate().map(edge).collect();
-    give(
+    store_comm(
         comm,
         Some(comm.runtime().block_on(comm.create_distributed(&edges, weights.is_some()))?),
         &new,
@@ -249,6 +272,7 @@ fn weights(weights: Option<Ints>, count: usize) -> Result<Option<Vec<u32>>> {
         .transpose()
 }
 
+/// Implements `MPI_Dist_graph_neighbors_count`.
 pub fn dist_graph_neighbors_count(
     comm: &Communicator,
     in_degree: Out<c_int>,
@@ -261,6 +285,7 @@ pub fn dist_graph_neighbors_count(
     Ok(())
 }
 
+/// Implements `MPI_Dist_graph_neighbors`.
 pub fn dist_graph_neighbors(
     comm: &Communicator,
     max_in: Int,
@@ -274,13 +299,20 @@ pub fn dist_graph_neighbors(
         incoming.iter().try_for_each(|array| fill(array, max_in, &weights.incoming))?;
         outgoing.iter().try_for_each(|array| fill(array, max_out, &weights.outgoing))?;
     }
-    let give = |array: &IntsOut, room: Int, ranks: &[Rank]| {
-        array.fill(room.non_negative(Class::Arg)?, ranks.iter().copied().map(c_rank))
+    let give = |array: &IntsOut, capacity: Int, ranks: &[Rank]| {
+        array.fill(capacity.non_negative(Class::Arg)?, ranks.iter().copied().map(c_rank))
     };
     give(&sources, max_in, &comm.neighbors()?.sources)?;
     give(&destinations, max_out, &comm.neighbors()?.destinations)
 }
 
-fn fill<'a>(array: &IntsOut, room: Int, values: impl IntoIterator<Item = &'a u32>) -> Result<()> {
-    array.fill(room.non_negative(Class::Arg)?, values.into_iter().map(|value| value.cast_signed()))
+fn fill<'a>(
+    array: &IntsOut,
+    capacity: Int,
+    values: impl IntoIterator<Item = &'a u32>,
+) -> Result<()> {
+    array.fill(
+        capacity.non_negative(Class::Arg)?,
+        values.into_iter().map(|value| value.cast_signed()),
+    )
 }

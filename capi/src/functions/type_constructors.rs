@@ -54,11 +54,12 @@ impl Contents {
     }
 
     /// Gives the program the type that these arguments have made.
-    fn give(self, made: Datatype, new: &HandleOut) -> Result<()> {
+    fn store_type(self, made: Datatype, new: &HandleOut) -> Result<()> {
         TypeDefinition::made(made, self).new_handle(false).map(|handle| new.set(handle))
     }
 }
 
+/// Implements `MPI_Type_dup`.
 pub fn type_dup(TypeHandle(handle): TypeHandle, new: HandleOut) -> Result<(), Failure> {
     let found = datatypes::find(handle).zip(TypeDefinition::find(handle));
     let ((datatype, is_committed), old) = found.expect("its handle was checked");
@@ -73,11 +74,13 @@ pub fn type_dup(TypeHandle(handle): TypeHandle, new: HandleOut) -> Result<(), Fa
     Ok(())
 }
 
+/// Implements `MPI_Type_contiguous` and `MPI_Type_contiguous_c`.
 pub fn type_contiguous(count: Arg<impl Number>, old: Old, new: HandleOut) -> Result<()> {
     let made = old.contiguous(count.count()?)?;
-    Contents::new(abi().COMBINER_CONTIGUOUS, [old]).with(&[count.get()]).give(made, &new)
+    Contents::new(abi().COMBINER_CONTIGUOUS, [old]).with(&[count.get()]).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_create_resized` and `MPI_Type_create_resized_c`.
 pub fn type_create_resized<N: Number>(
     old: Old,
     lower: Arg<N>,
@@ -86,9 +89,11 @@ pub fn type_create_resized<N: Number>(
 ) -> Result<()> {
     let bounds = [lower.get(), extent.get()];
     let made = old.resized(bounds[0].wide() as isize, bounds[1].wide() as isize)?;
-    Contents::new(abi().COMBINER_RESIZED, [old]).with(&bounds).give(made, &new)
+    Contents::new(abi().COMBINER_RESIZED, [old]).with(&bounds).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_vector`, `MPI_Type_vector_c`, `MPI_Type_create_hvector`, `MPI_Type_create_hvector_c` and
+/// `MPI_Type_hvector`.
 pub fn vector<N: Number>(
     count: Arg<N>,
     length: Arg<N>,
@@ -103,9 +108,11 @@ pub fn vector<N: Number>(
         unit.bytes(stride.get(), &old)?,
     )?;
     let contents = Contents::new(unit.pick(abi().COMBINER_VECTOR, abi().COMBINER_HVECTOR), [old]);
-    contents.with(&[count.get(), length.get()]).with(&[stride.get()]).give(made, &new)
+    contents.with(&[count.get(), length.get()]).with(&[stride.get()]).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_indexed`, `MPI_Type_indexed_c`, `MPI_Type_create_hindexed`, `MPI_Type_create_hindexed_c`
+/// and `MPI_Type_hindexed`.
 pub fn indexed<N: Number>(
     count: Arg<N>,
     lengths: Array<N>,
@@ -121,9 +128,11 @@ pub fn indexed<N: Number>(
     )?;
     let contents = Contents::new(unit.pick(abi().COMBINER_INDEXED, abi().COMBINER_HINDEXED), [old]);
     let contents = contents.with(&[count.get()]).with(lengths.values(blocks)?);
-    contents.with(displacements.values(blocks)?).give(made, &new)
+    contents.with(displacements.values(blocks)?).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_create_indexed_block`, `MPI_Type_create_indexed_block_c`, `MPI_Type_create_hindexed_block`
+/// and `MPI_Type_create_hindexed_block_c`.
 pub fn indexed_block<N: Number>(
     count: Arg<N>,
     length: Arg<N>,
@@ -137,9 +146,10 @@ pub fn indexed_block<N: Number>(
         old.indexed(displacements.each(blocks, |it| Ok((each, unit.bytes(it.get(), &old)?)))?)?;
     let combiner = unit.pick(abi().COMBINER_INDEXED_BLOCK, abi().COMBINER_HINDEXED_BLOCK);
     let contents = Contents::new(combiner, [old]).with(&[count.get(), length.get()]);
-    contents.with(displacements.values(blocks)?).give(made, &new)
+    contents.with(displacements.values(blocks)?).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_create_struct`, `MPI_Type_create_struct_c` and `MPI_Type_struct`.
 pub fn type_create_struct<N: Number>(
     count: Arg<N>,
     lengths: Array<N>,
@@ -154,9 +164,10 @@ pub fn type_create_struct<N: Number>(
     let made = Datatype::structure((0..fields).map(field))?;
     drop(counts);
     let contents = Contents::new(abi().COMBINER_STRUCT, types).with(&[count.get()]);
-    contents.with(lengths.values(fields)?).with(offsets).give(made, &new)
+    contents.with(lengths.values(fields)?).with(offsets).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_create_subarray` and `MPI_Type_create_subarray_c`.
 pub fn type_create_subarray<N: Number>(
     dimensions: Arg<c_int>,
     sizes: Array<N>,
@@ -172,9 +183,10 @@ pub fn type_create_subarray<N: Number>(
     let made = old.subarray(&read(sizes)?.into_iter().zip(ranges).collect::<Vec<_>>(), order)?;
     let contents = Contents::new(abi().COMBINER_SUBARRAY, [old]).with(&[dimensions.get()]);
     let contents = contents.with(sizes.values(count)?).with(lengths.values(count)?);
-    contents.with(starts.values(count)?).with(&[c_order]).give(made, &new)
+    contents.with(starts.values(count)?).with(&[c_order]).store_type(made, &new)
 }
 
+/// Implements `MPI_Type_create_darray` and `MPI_Type_create_darray_c`.
 pub fn type_create_darray(
     size: Arg<c_int>,
     rank: Arg<c_int>,
@@ -204,7 +216,7 @@ pub fn type_create_darray(
     let contents =
         contents.with(&[size, rank, dimensions].map(Arg::get)).with(sizes.values(count)?);
     let contents = contents.with(distributions.values(count)?).with(lengths.values(count)?);
-    contents.with(processes.values(count)?).with(&[c_order]).give(made, &new)
+    contents.with(processes.values(count)?).with(&[c_order]).store_type(made, &new)
 }
 
 pub(super) fn distribution(kind: Arg<c_int>, length: Arg<c_int>) -> Result<Distribution> {

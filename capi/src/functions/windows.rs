@@ -1,4 +1,4 @@
-//! Windows, and what they carry.
+//! Making and freeing windows, and their names and hints.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
@@ -28,6 +28,7 @@ fn make(
     win_set_info(&window, hints).map(|()| window)
 }
 
+/// Implements `MPI_Win_create` and `MPI_Win_create_c`.
 pub fn win_create(
     base: *mut c_void,
     bytes: usize,
@@ -40,6 +41,7 @@ pub fn win_create(
     make(comm, (memory, unit_bytes), hints, &new).map(drop)
 }
 
+/// Implements `MPI_Win_allocate`, `MPI_Win_allocate_c`, `MPI_Win_allocate_shared` and `MPI_Win_allocate_shared_c`.
 pub fn allocate(
     bytes: usize,
     unit_bytes: usize,
@@ -54,11 +56,14 @@ pub fn allocate(
     Ok(())
 }
 
+/// Implements `MPI_Win_create_dynamic`.
 pub fn win_create_dynamic(hints: Info, comm: &Communicator, new: HandleOut) -> Result<()> {
     make(comm, (WindowMemory::Dynamic, 1), hints, &new).map(drop)
 }
 
-/// A part that this process cannot load and store has no size, and one with no size has no address.
+/// Implements `MPI_Win_shared_query` and `MPI_Win_shared_query_c`.
+///
+/// Memory that this process cannot load and store is given a size of 0. Memory of size 0 is given a null address.
 pub fn win_shared_query(
     window: &Window,
     rank: Rank,
@@ -79,39 +84,47 @@ pub fn win_shared_query(
     Ok(())
 }
 
+/// Implements `MPI_Win_attach`.
 pub fn win_attach(window: &Window, base: *mut c_void, bytes: usize) -> Result<()> {
     // SAFETY: the standard has the program keep the memory until it is detached.
     unsafe { window.attach(ptr::slice_from_raw_parts_mut(base.cast(), bytes)) }
 }
 
+/// Implements `MPI_Win_detach`.
 pub fn win_detach(window: &Window, base: *const c_void) -> Result<()> {
     window.detach(base.cast())
 }
 
+/// Implements `MPI_Win_free`.
 pub fn win_free((window, variable): (Arc<Window>, HandleOut)) -> Result<(), Failure> {
     window.free().map_err(|error| Failure::of(window.error_target(), error))?;
     variable.set(abi().WIN_NULL);
     Ok(())
 }
 
+/// Implements `MPI_Win_get_group`.
 pub fn win_get_group(window: &Window, group: HandleOut) -> Result<()> {
-    groups::give(window.comm().group(), &group)
+    groups::store_group(window.comm().group(), &group)
 }
 
+/// Implements `MPI_Win_set_info`.
 pub fn win_set_info(window: &Window, hints: Info) -> Result<()> {
     window.hints.set(&hints);
     Ok(())
 }
 
+/// Implements `MPI_Win_get_info`.
 pub fn win_get_info(window: &Window, info: HandleOut) -> Result<()> {
     info.set_info(&window.hints.get())
 }
 
+/// Implements `MPI_Win_set_name`.
 pub fn win_set_name(window: &Window, name: &CStr) -> Result<()> {
     *window.name.lock() = name.into();
     Ok(())
 }
 
+/// Implements `MPI_Win_get_name`.
 pub fn win_get_name(window: Option<Borrowed<Window>>, name: TextOut) -> Result<()> {
     match window {
         Some(window) => name.set(window.name.lock().to_bytes().trim_ascii_end()),

@@ -1,4 +1,5 @@
-//! An object for the length of one call, with no atomic count of references.
+//! The tables of communicators and windows. A fast path borrows an object from them for the length of one call, with
+//! no lock and no atomic reference count.
 
 use std::ops::Deref;
 use std::ptr::NonNull;
@@ -28,18 +29,18 @@ impl Callers {
     }
 }
 
-/// The objects of a kind that fast paths look up.
+/// A handle table behind a biased lock, for a kind of object that fast paths look up.
 pub struct GuardedTable<T>(Guard<HandleTable<Counted<T>>>);
 
-/// Counts the calls that use an object. An atomic count would cost more than a send's checks, since it
-/// waits for the stores of the last message.
+/// An object with a count of the calls that use it. An atomic count would cost more than a send's checks, because an
+/// atomic instruction waits for the stores of the previous message.
 #[expect(clippy::redundant_allocation, reason = "the outer count is the one that is not atomic")]
 pub struct Counted<T>(Rc<Arc<T>>);
 
-// SAFETY: the `Rc` is cloned and dropped only inside its shelf's guard.
+// SAFETY: the `Rc` is cloned and dropped only inside its table's guard.
 unsafe impl<T: Send + Sync> Send for Counted<T> {}
 
-/// A kind of object that is kept on a [`GuardedTable`].
+/// A kind of object that is kept in a [`GuardedTable`].
 pub trait InGuardedTable: Object + Sized + 'static {
     fn table() -> &'static GuardedTable<Self>;
 }
@@ -57,7 +58,7 @@ impl<T: InGuardedTable> GuardedTable<T> {
         &self.0
     }
 
-    /// Inserts the object that `make` makes of its handle.
+    /// Inserts the object that `make` returns when given the new handle.
     pub fn insert(&self, make: impl FnOnce(usize) -> T) -> Result<Arc<T>> {
         self.0.with(|table| {
             let made = Arc::new(make(table.next_handle()?));
@@ -78,12 +79,12 @@ impl<T: InGuardedTable> GuardedTable<T> {
         })
     }
 
-    /// One to keep for longer than it has a handle.
+    /// A reference that keeps the object alive even if its handle is freed.
     pub fn find_owned(&self, handle: usize) -> Option<Arc<T>> {
         self.0.with(|table| table.get(handle).map(|it| Arc::clone(&it.0)))
     }
 
-    /// Those that are `wanted`.
+    /// As [`find_owned`](Self::find_owned), for every object that is `wanted`.
     pub fn find_all_owned(&self, wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
         self.0.with(|table| {
             table.objects().filter(|it| wanted(&it.0)).map(|it| Arc::clone(&it.0)).collect()
@@ -101,9 +102,10 @@ impl<T: InGuardedTable> GuardedTable<T> {
     }
 }
 
+/// An object that stays valid until the end of the current call.
 pub struct Borrowed<T: InGuardedTable> {
     object: NonNull<T>,
-    /// Only if another thread might free it meanwhile.
+    /// Present only if another thread might free the object during the call.
     count: Option<Counted<T>>,
 }
 
@@ -119,8 +121,8 @@ impl<T: InGuardedTable> Deref for Borrowed<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: it is static, or counted, or else only this thread calls MPI until the call
-        // ends, and so nothing takes it from the shelf.
+        // SAFETY: the object is static, or counted. Otherwise only this thread calls MPI until the call ends, so
+        // nothing removes the object from its table.
         unsafe { self.object.as_ref() }
     }
 }

@@ -1,6 +1,7 @@
 //! Handles as the integers that Fortran and `MPI_Comm_c2f` use.
 //!
-//! A handle is its own number, unless it is the address of a predefined object. Those have small numbers.
+//! A handle is its own number, unless it is the address of a predefined object, as in Open MPI's ABI. Predefined
+//! objects have small numbers.
 
 use std::ffi::c_int;
 
@@ -13,9 +14,9 @@ const SMALL: usize = 80;
 static OBJECTS: SetAtLoad<Objects> = SetAtLoad::new(Objects::NONE);
 
 struct Objects {
-    /// The numbers below this are those of objects. It is 0 if no handle is an address.
+    /// The numbers below this belong to predefined objects. It is 0 in an ABI where no handle is an address.
     count: usize,
-    /// By kind and number. An unused number has the null pointer, which names nothing.
+    /// The handles, by kind and number. An unused number has the null pointer, which names nothing.
     handles: [[usize; SMALL]; 16],
 }
 
@@ -45,7 +46,7 @@ pub fn to_handle(kind: HandleKind, number: c_int) -> usize {
     if number < objects.count { objects.handles[kind as usize][number % SMALL] } else { number }
 }
 
-/// An address that is no handle gives a number that is none either.
+/// The number of `handle`. An invalid handle gives an invalid number.
 #[inline(always)]
 pub fn to_number(kind: HandleKind, handle: usize) -> c_int {
     let objects = OBJECTS.get();

@@ -13,9 +13,11 @@ const GOLDEN_RATIO: usize = 0x9e37_79b9_7f4a_7c15;
 static TABLES: SetAtLoad<Tables> = SetAtLoad::new(Tables::EMPTY);
 
 struct Tables {
-    /// Gives each datatype a slot of its own. Handles may be addresses, so it is found by trial.
+    /// The multiplier of a perfect hash, which gives each datatype a slot of its own. Handles may be addresses, so
+    /// the multiplier is found by trial at load time.
     multiplier: usize,
-    /// Each basic datatype and its handle. A vacant slot has a handle that belongs in another.
+    /// Each basic datatype with its handle. A vacant slot holds a handle that hashes elsewhere, so no lookup matches
+    /// it.
     datatypes: [(usize, Datatype); 1 << SLOT_BITS],
     /// The handles of `Pair::ALL`.
     pairs: [usize; Pair::ALL.len()],
@@ -51,7 +53,7 @@ pub unsafe fn index() {
             !std::mem::replace(&mut is_taken[slot_of(handle, multiplier)], true)
         })
     };
-    // About one in a hundred serves.
+    // About one multiplier in a hundred has no collision.
     let mut multipliers =
         (1..).map(|it: usize| it.wrapping_mul(GOLDEN_RATIO) | 1 << (usize::BITS - 1));
     let multiplier = multipliers.find(is_perfect).expect("the handles differ");

@@ -14,7 +14,7 @@ const FIRST_SLOTS: usize = 8;
 /// The number that no table gives out, which is therefore free for a special handle.
 pub const SPARE_INDEX: usize = (1 << INDEX_BITS) - 1;
 
-/// What a handle names. Four bits hold it, and where MPICH has a number for a kind, it is that.
+/// The kind of object that a handle names. It takes four bits, and has MPICH's number where MPICH has one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HandleKind {
     Comm = 0x1,
@@ -61,7 +61,7 @@ impl HandleKind {
         (abi().family.user_handle_bits | (self as usize) << INDEX_BITS) + index
     }
 
-    /// For a handle of another kind, this is past the end of any table.
+    /// The number in `handle`. For a handle of another kind, the result is past the end of any table.
     #[inline(always)]
     pub fn index(self, handle: usize) -> usize {
         handle.wrapping_sub(self.handle(0))
@@ -73,9 +73,9 @@ pub trait Object {
     const KIND: HandleKind;
 }
 
-/// The live objects of one kind. Unlike a `Slab`, it inserts and removes without a call.
+/// The live objects of one kind. Unlike `Slab`, it inserts and removes with no function call.
 pub struct HandleTable<T> {
-    /// The last is never used, since one of its numbers is [`SPARE_INDEX`].
+    /// The last slot is never used, since one of its numbers is [`SPARE_INDEX`].
     slots: Vec<Slot<T>>,
     /// The next number of each vacant slot. Bits above [`INDEX_BITS`] do not count.
     vacant: Vec<u32>,
@@ -92,7 +92,7 @@ impl<T: Object> HandleTable<T> {
         Self { slots: Vec::new(), vacant: Vec::new() }
     }
 
-    /// The handle that the next object will get, if there is room for one.
+    /// The handle that the next object will get. Fails if the table is at its limit.
     pub fn next_handle(&mut self) -> Result<usize> {
         let number = self.take_vacant()?;
         self.vacant.push(number);
@@ -105,7 +105,7 @@ impl<T: Object> HandleTable<T> {
         self.insert_with(|| object)
     }
 
-    /// Has the object made in its slot. One that is made first passes through the stack.
+    /// As [`insert`](Self::insert), but `make` builds the object in its slot, which saves a copy from the stack.
     #[inline(always)]
     pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Result<usize> {
         let handle = Self::handle_of(self.take_vacant()?);
@@ -118,15 +118,15 @@ impl<T: Object> HandleTable<T> {
 
     #[inline(always)]
     pub fn get(&mut self, handle: usize) -> Option<&mut T> {
-        self.holder_of(handle)?.as_mut()
+        self.object_of(handle)?.as_mut()
     }
 
-    /// How many objects it has.
+    /// How many objects the table has.
     pub fn len(&self) -> usize {
         self.slots.len().saturating_sub(1) - self.vacant.len()
     }
 
-    /// The most steps that it takes to visit all its [`objects`](Self::objects).
+    /// How many slots a visit of all [`objects`](Self::objects) may have to look at.
     pub fn slot_count(&self) -> usize {
         self.slots.len()
     }
@@ -136,7 +136,7 @@ impl<T: Object> HandleTable<T> {
         self.slots.iter_mut().filter_map(|slot| slot.object.as_mut()).take(live)
     }
 
-    /// Frees the slot of an object that exists and has nothing to drop, which is quicker than to take it out.
+    /// As [`remove`](Self::remove), but quicker, for an object that exists and has nothing to drop.
     #[inline(always)]
     pub fn forget(&mut self, handle: usize) {
         debug_assert!(self.get(handle).is_some());
@@ -145,7 +145,7 @@ impl<T: Object> HandleTable<T> {
     }
 
     pub fn remove(&mut self, handle: usize) -> Option<T> {
-        let object = self.holder_of(handle)?.take()?;
+        let object = self.object_of(handle)?.take()?;
         self.vacate(handle);
         Some(object)
     }
@@ -155,9 +155,9 @@ impl<T: Object> HandleTable<T> {
         T::KIND.handle(number as usize & SPARE_INDEX)
     }
 
-    /// The place of the object that has `handle`, or that had it last.
+    /// The content of the slot that has `handle`, or that had it last.
     #[inline(always)]
-    fn holder_of(&mut self, handle: usize) -> Option<&mut Option<T>> {
+    fn object_of(&mut self, handle: usize) -> Option<&mut Option<T>> {
         let Slot { object, .. } = self.slot(handle).filter(|slot| slot.handle == handle)?;
         debug_assert!(object.is_none() || T::KIND.index(handle) < SPARE_INDEX);
         Some(object)
@@ -196,7 +196,8 @@ impl<T: Object> HandleTable<T> {
             self.vacant.extend((1..FIRST_SLOTS as u32 - 1).rev());
             return Ok(0);
         };
-        // Each slot becomes two. Its object goes where its handle now leads, and its next number to the other.
+        // Each slot becomes two. The object goes to the slot that its handle now selects, and the other slot becomes
+        // vacant.
         for index in (0..last).rev() {
             let handle = self.slots[index].handle;
             self.slots.swap(index, handle & (2 * old - 1));

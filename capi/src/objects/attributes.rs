@@ -1,6 +1,6 @@
-//! What a program attaches to objects, and the keys that it does so with.
+//! Attribute keys, and the calling conventions of their callbacks in C and Fortran.
 //!
-//! No lock is held while a callback runs, so a callback may make any call.
+//! [`weft_comm::Attributes`] stores the attributes, and decides when a callback runs.
 
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
@@ -21,14 +21,14 @@ static KEYS: Mutex<HandleTable<Slot>> = Mutex::new(HandleTable::new());
 
 struct Slot {
     key: Weak<Keyval>,
-    held_by_program: Option<Arc<Keyval>>,
+    program_reference: Option<Arc<Keyval>>,
 }
 
 impl Object for Slot {
     const KIND: HandleKind = HandleKind::Keyval;
 }
 
-/// A word of the program's, which this library only passes back.
+/// A pointer of the program's, which this library only passes back.
 pub type Word = *mut c_void;
 
 type CopyFn = unsafe extern "C" fn(Handle, c_int, Word, Word, *mut Word, *mut c_int) -> c_int;
@@ -37,13 +37,13 @@ type FortranCopyFn<N> =
     unsafe extern "C" fn(&mut c_int, &mut c_int, &mut N, &mut N, &mut N, &mut c_int, &mut c_int);
 type FortranDeleteFn<N> = unsafe extern "C" fn(&mut c_int, &mut c_int, &mut N, &mut N, &mut c_int);
 
-/// An attribute's value. C sets an address, which Fortran sees as an integer. Fortran sets an integer, of which C
-/// sees the address.
+/// An attribute's value, in both languages. If C sets an address, Fortran sees that as an integer. If Fortran sets
+/// an integer, C sees the integer's address.
 #[derive(Clone)]
 pub struct AttributeValue {
     pub pointer: Word,
     pub number: isize,
-    /// The integer that Fortran has set.
+    /// Keeps alive the integer that Fortran has set.
     _target: Option<Arc<dyn Send + Sync>>,
 }
 
@@ -63,7 +63,7 @@ impl AttributeValue {
         Self { pointer, number: number.wide() as isize, _target: None }
     }
 
-    /// The same, for one that the library changes.
+    /// As [`predefined`](Self::predefined), for an integer that the library changes.
     pub fn changing(number: &'static AtomicI32) -> Self {
         Self {
             pointer: number.as_ptr().cast(),
@@ -118,25 +118,27 @@ unsafe impl Sync for Keyval {}
 unsafe impl Send for Attribute {}
 
 impl Keyval {
-    /// Returns its number.
+    /// Makes a key, and returns its number.
     pub fn create(
         object_kind: HandleKind,
         callbacks: AttributeCallbacks,
         extra_state: Word,
     ) -> Result<c_int> {
         let mut keys = KEYS.lock();
-        let handle = keys.insert(Slot { key: Weak::new(), held_by_program: None })?;
+        let handle = keys.insert(Slot { key: Weak::new(), program_reference: None })?;
         let key = Arc::new(Self { number: handle as c_int, object_kind, callbacks, extra_state });
         let slot = keys.get(handle).expect("it was just inserted");
-        *slot = Slot { key: Arc::downgrade(&key), held_by_program: Some(key) };
+        *slot = Slot { key: Arc::downgrade(&key), program_reference: Some(key) };
         Ok(handle as c_int)
     }
 
     pub fn free(object_kind: HandleKind, number: c_int) -> Result<()> {
         let _until_unlocked = Self::find(object_kind, number)?;
-        let held = KEYS.lock().get(handle_of(number)).and_then(|slot| slot.held_by_program.take());
-        // Programs free a key from its delete callback, which runs for each object that has it.
-        drop(held);
+        let reference =
+            KEYS.lock().get(handle_of(number)).and_then(|slot| slot.program_reference.take());
+        // A key may be freed twice: programs free it from its delete callback, which runs for each object that has
+        // it.
+        drop(reference);
         Ok(())
     }
 
@@ -189,8 +191,8 @@ impl Keyval {
         code
     }
 
-    /// The value for a duplicate of the object `handle`, if it is to have one. A value that the callback leaves as
-    /// it is keeps its meaning in both languages.
+    /// Runs the copy callback for the object `handle`, and returns the duplicate's value, if any. A value that the
+    /// callback leaves unchanged keeps its meaning in both languages.
     fn copy(
         &self,
         handle: usize,
@@ -269,7 +271,7 @@ impl Keyval {
             .then(|| if copy.wide() == old.wide() { value } else { AttributeValue::integer(copy) }))
     }
 
-    /// The object, the key, its state and the value.
+    /// The arguments of a Fortran callback: the object, the key, the extra state and the value.
     fn for_fortran<N: Number>(
         &self,
         handle: usize,

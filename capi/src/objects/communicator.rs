@@ -56,7 +56,7 @@ impl Communicator {
         }
     }
 
-    /// Gives `comm`, which was made from this one, a handle and this one's error handler.
+    /// Gives `comm`, which was made from this communicator, a handle and this communicator's error handler.
     pub fn insert_child(&self, comm: Comm) -> Result<Arc<Self>> {
         Self::insert(comm, self.errhandler().0)
     }
@@ -68,7 +68,7 @@ impl Communicator {
         Ok(made)
     }
 
-    /// Runs its attributes' callbacks and takes its handle back. Operations on it go on.
+    /// Deletes the communicator's attributes and frees its handle. Operations on it go on.
     pub fn free(&self) -> Result<(), Failure> {
         self.delete_attributes()?;
         requests::note_freed_comm(
@@ -96,7 +96,7 @@ impl Communicator {
         COMMUNICATORS.find(handle)
     }
 
-    /// A communicator that the program made, to keep for longer than it has a handle.
+    /// A reference that keeps a communicator alive even if its handle is freed. `None` for a predefined one.
     pub fn find_owned(handle: usize) -> Option<Arc<Self>> {
         COMMUNICATORS.find_owned(handle)
     }

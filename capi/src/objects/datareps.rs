@@ -1,4 +1,4 @@
-//! The ways in which a file can store values: the standard's three, and those that a program registers.
+//! The data representations of files: the standard's three, and those that a program registers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -16,8 +16,8 @@ use crate::handles::{HandleKind, numbering};
 
 static REGISTERED: Mutex<BTreeMap<CString, Arc<DatarepCallbacks>>> = Mutex::new(BTreeMap::new());
 
-/// Takes the program's buffer, its type, a count of values, their bytes in the file, the number of the
-/// first, and the program's state.
+/// `MPI_Datarep_conversion_function`. It takes the program's buffer, its datatype, a count of values, their bytes in
+/// the file, the index of the first value, and the program's state.
 pub type ConversionFn<N> =
     unsafe extern "C" fn(*mut c_void, Handle, N, *mut c_void, i64, *mut c_void) -> c_int;
 pub type ExtentFn = unsafe extern "C" fn(Handle, *mut isize, *mut c_void) -> c_int;
@@ -42,13 +42,13 @@ pub enum Converter {
     Wide(ConversionFn<i64>),
 }
 
-/// Where a converter is absent, the bytes move as they are.
+/// The functions of a registered representation. Where a converter is absent, the bytes move unchanged.
 pub struct DatarepCallbacks {
     pub read: Option<Converter>,
     pub write: Option<Converter>,
     pub extent: ExtentFn,
     pub extra_state: *mut c_void,
-    /// Those of Fortran have other types than their fields say.
+    /// Fortran's functions have other signatures than the fields above say, and are transmuted for each call.
     pub language: Language,
 }
 
@@ -58,11 +58,11 @@ unsafe impl Send for DatarepCallbacks {}
 unsafe impl Sync for DatarepCallbacks {}
 
 /// One access through a program's converters.
-pub struct Converting {
+pub struct UserConversion {
     pub callbacks: Arc<DatarepCallbacks>,
     pub data: Data,
     pub datatype: DatatypeRef,
-    /// What each kind of value in the data takes in the file.
+    /// How many bytes each kind of value in the data takes in the file.
     pub sizes: HashMap<Predefined, usize>,
     pub stored_bytes: usize,
 }
@@ -146,8 +146,8 @@ impl DatarepCallbacks {
     }
 }
 
-impl Converting {
-    /// Converts the values that `stored` holds whole, and returns how many they are.
+impl UserConversion {
+    /// Converts every whole value that `stored` has room for, and returns how many those are.
     fn convert(&self, direction: IoDirection, stored: &Buffer) -> Result<usize> {
         let converter = self.callbacks.converter(direction).expect("it was made for this one");
         let start = stored.memory().expect("stored bytes have no gaps").cast::<c_void>();
@@ -206,7 +206,8 @@ impl Converting {
         code
     }
 
-    /// How many values from number `first` on fit both an `int` and `room`, and their bytes there.
+    /// How many values from index `first` on fit in `room` bytes of the file, up to the largest `int`, and how many
+    /// bytes they take there.
     fn batch(&self, first: usize, room: usize) -> (usize, usize) {
         let (mut count, mut bytes) = (0, 0);
         while bytes < room {
@@ -221,7 +222,7 @@ impl Converting {
     }
 }
 
-impl Conversion for Converting {
+impl Conversion for UserConversion {
     fn stored_bytes(&self) -> usize {
         self.stored_bytes
     }

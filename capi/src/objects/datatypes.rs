@@ -14,25 +14,26 @@ use crate::handles::{HandleKind, HandleTable, Object, predefined};
 
 pub static DATATYPES: Guard<HandleTable<Entry>> = Guard::new(HandleTable::new());
 
-/// By handle, for the few types that have a name or attributes. Predefined ones may too.
+/// The names and attributes of the few types that have any, by handle. Predefined types may have them too.
 static METADATA: Mutex<BTreeMap<usize, Arc<TypeMetadata>>> = Mutex::new(BTreeMap::new());
 
 pub struct Entry {
     definition: Arc<TypeDefinition>,
     is_committed: bool,
-    /// The program, until it frees the type, and each [`DatatypeRef`].
-    holders: usize,
+    /// One for the program, until it frees the type, and one for each [`DatatypeRef`].
+    references: usize,
     is_freed: bool,
 }
 
-/// Keeps a handle valid for a reduction's function, though the program may free it meanwhile.
+/// Keeps a datatype's handle valid for a callback that will be given it, even if the program frees the type
+/// meanwhile.
 pub struct DatatypeRef(usize);
 
 impl Object for Entry {
     const KIND: HandleKind = HandleKind::Datatype;
 }
 
-/// A type and where it came from. It outlives its handles for as long as others are made of it.
+/// A datatype and the call that made it. It outlives its handles for as long as other types are made of it.
 pub struct TypeDefinition {
     datatype: Datatype,
     pub origin: TypeOrigin,
@@ -43,7 +44,8 @@ pub enum TypeOrigin {
         handle: usize,
     },
     Made(Contents),
-    /// Made from a precision and a range. It counts as predefined, and so has one handle for good.
+    /// Made by `MPI_Type_create_f90_real` or its kin. Such a type counts as predefined, so its one handle is never
+    /// freed.
     Unnamed {
         handle: usize,
         contents: Contents,
@@ -59,7 +61,7 @@ pub struct Contents {
     pub addresses: Vec<isize>,
     pub large_counts: Vec<i64>,
     pub datatypes: Vec<Arc<TypeDefinition>>,
-    /// No call made it: it has the gaps of a Fortran array section, and the program never sees it.
+    /// The type describes the gaps of a Fortran array section. No call made it, and the program never sees it.
     pub is_section: bool,
 }
 
@@ -84,7 +86,7 @@ impl TypeDefinition {
     }
 
     pub fn find(handle: usize) -> Option<Arc<Self>> {
-        /// A struct names one for each block, so they are shared.
+        /// A struct type refers to a definition for each block, so the predefined ones are shared.
         static PREDEFINED: Mutex<BTreeMap<usize, Arc<TypeDefinition>>> =
             Mutex::new(BTreeMap::new());
         match predefined::datatype(handle) {
@@ -107,7 +109,7 @@ impl TypeDefinition {
         }
     }
 
-    /// The call that made it, unless it has a name in the standard.
+    /// The call that made the type. `None` for a named predefined type.
     pub fn contents(&self) -> Option<&Contents> {
         match &self.origin {
             TypeOrigin::Made(contents) | TypeOrigin::Unnamed { contents, .. } => Some(contents),
@@ -118,11 +120,11 @@ impl TypeDefinition {
 
 impl Entry {
     fn new(definition: Arc<TypeDefinition>, is_committed: bool) -> Self {
-        Self { definition, is_committed, holders: 1, is_freed: false }
+        Self { definition, is_committed, references: 1, is_freed: false }
     }
 }
 
-/// The handle of the type that `combiner` makes of `integers`, which is `datatype` under another name.
+/// The handle of the unnamed predefined type that `combiner` makes of `integers`. It has the layout of `datatype`.
 pub fn unnamed(datatype: Datatype, combiner: c_int, integers: &[c_int]) -> Result<usize> {
     static HANDLES: Mutex<BTreeMap<(c_int, Vec<c_int>), usize>> = Mutex::new(BTreeMap::new());
     let (mut handles, call) = (HANDLES.lock(), (combiner, integers.to_vec()));
@@ -146,12 +148,12 @@ pub fn find(handle: usize) -> Option<(Datatype, bool)> {
     found.or_else(|| predefined::datatype(handle).map(|datatype| (datatype, true)))
 }
 
-/// A type is compiled as it is made, so this only records the promise.
+/// Marks a type as committed. There is no other work, because a type is compiled as it is made.
 pub fn commit(handle: usize) {
     DATATYPES.with(|table| table.get(handle).map(|entry| entry.is_committed = true));
 }
 
-/// Runs its attributes' callbacks and takes its handle back. Operations that use it go on.
+/// Deletes the type's attributes and frees its handle. Operations that use the type go on.
 pub fn free(handle: usize) -> Result<(), Failure> {
     TypeMetadata::find(handle).iter().try_for_each(|metadata| metadata.delete_attributes())?;
     let _metadata = METADATA.lock().remove(&handle);
@@ -166,14 +168,14 @@ pub fn free(handle: usize) -> Result<(), Failure> {
 fn release(handle: usize) {
     let _last = DATATYPES.with(|table| {
         let entry = table.get(handle)?;
-        entry.holders -= 1;
-        (entry.holders == 0).then(|| table.remove(handle))
+        entry.references -= 1;
+        (entry.references == 0).then(|| table.remove(handle))
     });
 }
 
 impl DatatypeRef {
     pub fn new(handle: usize) -> Self {
-        DATATYPES.with(|table| table.get(handle).map(|entry| entry.holders += 1));
+        DATATYPES.with(|table| table.get(handle).map(|entry| entry.references += 1));
         Self(handle)
     }
 
@@ -196,7 +198,7 @@ impl Deref for TypeDefinition {
     }
 }
 
-/// A chain of duplicates can be longer than the stack is deep.
+/// Drops the parts in a loop, since a chain of duplicates can be longer than the stack is deep.
 impl Drop for Contents {
     fn drop(&mut self) {
         while let Some(part) = self.datatypes.pop() {
@@ -214,7 +216,7 @@ impl TypeMetadata {
         METADATA.lock().get(&handle).cloned()
     }
 
-    /// That of a type that exists, made if it has none.
+    /// The metadata of a type that exists. It is made if the type has none yet.
     pub fn of(handle: usize) -> Arc<Self> {
         let blank = || Self { handle, name: Mutex::default(), attributes: Attributes::default() };
         Arc::clone(METADATA.lock().entry(handle).or_insert_with(|| Arc::new(blank())))

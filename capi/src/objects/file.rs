@@ -18,7 +18,7 @@ use crate::handles::{HandleKind, LockedTable, Object};
 
 static FILES: LockedTable<Arc<File>> = LockedTable::new();
 
-/// That of `MPI_FILE_NULL`, once the program has set it.
+/// The error handler of `MPI_FILE_NULL`, once the program has set one.
 static DEFAULT_HANDLER: Mutex<Option<Errhandler>> = Mutex::new(None);
 
 pub struct File {
@@ -30,7 +30,7 @@ pub struct File {
     split: Mutex<Option<Split>>,
 }
 
-/// What the program made its view of.
+/// The arguments of the latest `MPI_File_set_view`, for `MPI_File_get_view` to return.
 #[derive(Clone)]
 pub struct ViewArguments {
     pub etype: Arc<TypeDefinition>,
@@ -40,7 +40,7 @@ pub struct ViewArguments {
 
 /// A split collective access that has begun.
 struct Split {
-    /// The name of its two functions, less their endings.
+    /// The name of the access's two functions, without `_begin` and `_end`.
     stem: &'static str,
     request: Request,
 }
@@ -64,7 +64,7 @@ impl File {
         FILES.get(handle)
     }
 
-    /// Takes its handle back. Returns who gets its errors from now on.
+    /// Frees the file's handle. Returns the target of the errors of its remaining requests.
     pub fn release_handle(&self) -> ErrorTarget {
         let new_target = self.handler.lock().error_target();
         requests::redirect_errors(self.error_target(), new_target);
@@ -76,7 +76,7 @@ impl File {
         ErrorTarget::File(self.handle)
     }
 
-    /// That of a file, or of `MPI_FILE_NULL`.
+    /// The error handler of a file, or of `MPI_FILE_NULL`.
     pub fn errhandler_of(file: Option<&Self>) -> BoundErrhandler {
         match file {
             Some(file) => (*file.handler.lock(), file.handle),
@@ -84,7 +84,7 @@ impl File {
         }
     }
 
-    /// Sets that of a file, or of `MPI_FILE_NULL`.
+    /// Sets the error handler of a file, or of `MPI_FILE_NULL`.
     pub fn set_handler_of(file: Option<&Self>, handler: Errhandler) {
         match file {
             Some(file) => *file.handler.lock() = handler,
@@ -92,17 +92,17 @@ impl File {
         }
     }
 
-    /// That of its view.
+    /// The data representation of the file's view.
     pub fn datarep(&self) -> Result<Datarep> {
         Datarep::find(&self.view_arguments.lock().datarep)
     }
 
-    /// Runs one of its calls that are `async` to its end.
+    /// Runs an `async` call on the file to its end.
     pub fn wait_for<T>(&self, call: impl Future<Output = T>) -> T {
         self.comm().runtime().block_on(call)
     }
 
-    /// Starts `access`, for the function `call`.
+    /// Begins a split collective access, for the function `call`.
     pub fn begin_split(&self, access: file::FileAccess, call: &'static str) -> Result<()> {
         self.require_no_split().inspect_err(|error| self.refuse(error))?;
         let request = self.start(access)?;
@@ -129,8 +129,8 @@ impl File {
         }
     }
 
-    /// Waits for an ordered access that has begun, since that has yet to move the shared pointer.
-    pub fn settle_shared_pointer(&self) {
+    /// Waits for a split ordered access that has begun, since that access has yet to move the shared pointer.
+    pub fn wait_for_shared_pointer(&self) {
         self.comm().runtime().wait_until(|requests| match &*self.split.lock() {
             Some(split) if split.stem.ends_with("_ordered") => {
                 requests.peek(&split.request).map(drop)

@@ -14,24 +14,24 @@ pub type CancelFn = unsafe extern "C" fn(*mut c_void, c_int) -> c_int;
 type FortranFn = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_int);
 type FortranFreeFn = unsafe extern "C" fn(*mut c_void, *mut c_int);
 
-/// Each method returns its callback's code. One that is absent succeeds.
+/// Each method returns its callback's code. An absent callback counts as having succeeded.
 #[derive(Clone, Copy)]
 pub struct GrequestCallbacks {
     pub query: Option<QueryFn>,
     pub free: Option<FreeFn>,
     pub cancel: Option<CancelFn>,
     pub extra_state: *mut c_void,
-    /// Those of Fortran have other types than their fields say.
+    /// Fortran's functions have other signatures than the fields above say, and are transmuted for each call.
     pub language: Language,
 }
 
 // SAFETY: the pointer is the program's, which may call from any thread that its level allows.
 unsafe impl Send for GrequestCallbacks {}
 
-/// What is left to do for a generalized request that has been found complete.
+/// A generalized request that has been found complete, and whose callbacks have yet to run.
 pub struct CompletedGrequest {
     pub callbacks: GrequestCallbacks,
-    /// Whether the request is gone, and was not only looked at.
+    /// Whether a wait or a test has collected the request, so that the free callback is due too.
     pub is_collected: bool,
 }
 
@@ -85,7 +85,8 @@ impl GrequestCallbacks {
 }
 
 impl CompletedGrequest {
-    /// Hands the request's status to `give`, and returns the code of the last callback that failed.
+    /// Runs the callbacks, and passes the request's status to `give`. Returns the code of the last callback that
+    /// failed, or success.
     pub fn run(self, give: impl FnOnce(StatusRef)) -> c_int {
         let Self { callbacks, is_collected } = self;
         let mut stored = StoredStatus::default();

@@ -11,7 +11,7 @@ impl Object for Group {
     const KIND: HandleKind = HandleKind::Group;
 }
 
-/// Returns its handle.
+/// Gives `group` a handle.
 pub fn insert(group: Group) -> Result<usize> {
     if group.size() == 0 { Ok(abi().GROUP_EMPTY) } else { GROUPS.insert(group) }
 }

@@ -17,7 +17,7 @@ impl Object for ProbedMessage {
     const KIND: HandleKind = HandleKind::Message;
 }
 
-/// Returns its handle.
+/// Gives a message a handle.
 pub fn insert(taken: ProbedMessage) -> Result<usize> {
     if taken.message.status().source == PROC_NULL {
         return Ok(abi().MESSAGE_NO_PROC);

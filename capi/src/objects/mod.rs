@@ -1,4 +1,4 @@
-//! The process's state, and the objects behind handles.
+//! The objects behind handles. Most wrap an object of the layers below, and add what only C has.
 
 pub mod attributes;
 pub mod communicator;

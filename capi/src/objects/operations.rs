@@ -42,7 +42,7 @@ impl Operation {
         predefined::operation(handle).map(Self::Builtin).or_else(|| OPERATIONS.get(handle))
     }
 
-    /// The operation on elements of the type that the program calls `datatype`.
+    /// The operation for elements of the type that has the handle `datatype`, which a program's function is given.
     #[inline(always)]
     pub fn on(self, datatype: usize) -> Op {
         match self {

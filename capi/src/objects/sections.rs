@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weft_comm::{Data, Datatype, Error, Result, error};
 
-/// Whether the process has ever made a [`SectionCopy`]. It spares other programs the list below.
+/// Whether the process has ever made a [`SectionCopy`]. Until it has, no call has to look at `CURRENT`.
 static HAS_COPIES: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -19,7 +19,7 @@ thread_local! {
 pub struct Section {
     pub start: *mut u8,
     run_bytes: usize,
-    /// From the one that varies fastest. There is at least one, and each has two steps or more.
+    /// The fastest-varying dimension is first. There is at least one, and each has two steps or more.
     dimensions: Vec<Dimension>,
 }
 
@@ -32,9 +32,9 @@ pub struct Dimension {
 /// A section's contiguous copy.
 pub struct SectionCopy {
     section: Section,
-    /// Its elements make it aligned for any type.
+    /// Elements of `u128` make the copy aligned for any type.
     copy: Vec<u128>,
-    /// For a result: the copy as it was filled, until it is written back.
+    /// For a result buffer: the copy as it was filled. It is kept until the write-back.
     before: Option<Vec<u128>>,
     is_result: bool,
 }
@@ -70,7 +70,7 @@ impl Section {
         self.dimensions.iter().fold(self.run_bytes, |bytes, it| bytes * it.steps)
     }
 
-    /// How far from the start its byte number `at` is.
+    /// The offset in memory, from the section's start, of the section's byte number `at`.
     fn offset_of(&self, at: usize) -> isize {
         let (mut offset, mut runs) = ((at % self.run_bytes) as isize, at / self.run_bytes);
         for dimension in &self.dimensions {
@@ -85,12 +85,14 @@ impl Section {
         Ok(end_within(self.bytes(), 0, count, datatype)? <= self.run_bytes)
     }
 
-    /// The type of which one element, at the start, is `count` elements of `datatype` in the section. They fit.
+    /// A datatype of which one element, at the section's start, covers `count` elements of `datatype` in the
+    /// section. The caller has checked that those fit.
     pub fn type_of(&self, count: usize, datatype: &Datatype) -> Result<Datatype> {
         let Some(per_run) = self.elements_per_run(datatype) else {
             return self.type_by_values(count, datatype);
         };
-        // A level has a step of one dimension, and how many of those the data fills beyond the next level's.
+        // Each level is a type and its span: the steps of one dimension that the data fills after the last whole
+        // step of the next dimension.
         let (mut levels, mut step, mut rest) =
             (Vec::new(), datatype.contiguous(per_run)?, count / per_run);
         for (at, dimension) in self.dimensions.iter().enumerate() {
@@ -112,7 +114,7 @@ impl Section {
         ))
     }
 
-    /// `None` unless each run is filled by whole elements.
+    /// How many elements of `datatype` one run holds. `None` unless whole elements fill each run.
     fn elements_per_run(&self, datatype: &Datatype) -> Option<usize> {
         let ((lower, true_extent), extent) = (datatype.true_bounds(), datatype.extent());
         let is_tiled = lower >= 0
@@ -147,7 +149,7 @@ impl Section {
         Datatype::structure(fields.iter().map(|(length, offset, basic)| (*length, *offset, basic)))
     }
 
-    /// The type of one of several partitions, each `count` elements of `datatype`. They fit.
+    /// As [`type_of`](Self::type_of), for one of several partitions that each have `count` elements.
     pub fn partition_type(&self, count: usize, datatype: &Datatype) -> Result<Datatype> {
         let (last, bytes) = (self.dimensions[self.dimensions.len() - 1], datatype.extents(count)?);
         let step_bytes = (self.bytes() / last.steps) as isize;
@@ -161,7 +163,7 @@ impl Section {
         self.type_of(count, datatype)?.resized(0, bytes / step_bytes * last.stride_bytes)
     }
 
-    /// Calls `visit` with each run's address, and its place in a copy.
+    /// Calls `visit` with each run's address, and its offset in a contiguous copy.
     fn for_each_run(&self, mut visit: impl FnMut(*mut u8, usize)) {
         let Dimension { steps, stride_bytes } = self.dimensions[0];
         for first in (0..self.bytes()).step_by(steps * self.run_bytes) {
@@ -209,7 +211,7 @@ pub fn require_inside(name: &'static str, buffer: usize, data: &Data) -> Result<
     if HAS_COPIES.load(Relaxed) { look_up(name, buffer, data.clone()) } else { Ok(()) }
 }
 
-/// Says that the call for which this thread has made copies has returned.
+/// Forgets the copies of this thread's current call, which has returned.
 pub fn end_call() {
     CURRENT.take();
 }
@@ -220,18 +222,18 @@ pub fn of_argument(name: &str, error: Error) -> Error {
 }
 
 impl SectionCopy {
-    /// It is filled. That of a result is to be written back.
+    /// Makes a copy and fills it. If `is_result`, the copy is to be written back.
     pub fn new(section: Section, is_result: bool) -> Self {
         let copy = vec![0; section.bytes().div_ceil(size_of::<u128>())];
-        let mut stage = Self { section, copy, before: None, is_result };
-        stage.fill();
-        let start = stage.address().addr();
+        let mut copied = Self { section, copy, before: None, is_result };
+        copied.fill();
+        let start = copied.address().addr();
         HAS_COPIES.store(true, Relaxed);
-        CURRENT.with_borrow_mut(|all| all.push(start..start + stage.section.bytes()));
-        stage
+        CURRENT.with_borrow_mut(|all| all.push(start..start + copied.section.bytes()));
+        copied
     }
 
-    /// It stays the same when the stage moves.
+    /// The address of the copy's bytes, which stays the same when `self` moves.
     pub fn address(&mut self) -> *mut u8 {
         self.copy.as_mut_ptr().cast()
     }
@@ -244,8 +246,8 @@ impl SectionCopy {
         self.before = self.is_result.then(|| self.copy.clone());
     }
 
-    /// Writes only the bytes that the operation has changed, once. The rest may not be part of its result, and
-    /// the program or another operation may have written there since.
+    /// Writes the bytes that the operation has changed back to the section, once. The other bytes may not be part of
+    /// its result, and the program or another operation may have written there since.
     pub fn write_back(&mut self) {
         let Some(before) = self.before.take() else { return };
         let (before, copy, len) =

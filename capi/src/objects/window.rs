@@ -45,7 +45,7 @@ impl InGuardedTable for Window {
 }
 
 impl Window {
-    /// Gives `window` a handle. Its errors are fatal, whatever its communicator's are.
+    /// Gives `window` a handle. A new window's errors are fatal, whatever its communicator's handler is.
     pub fn insert(window: window::Window) -> Result<Arc<Self>> {
         window.comm().set_errors_are_fatal(true);
         let part = window.part(window.comm().rank())?;
@@ -70,12 +70,12 @@ impl Window {
         WINDOWS.find(handle)
     }
 
-    /// One to keep for longer than it has a handle.
+    /// A reference that keeps a window alive even if its handle is freed.
     pub fn find_owned(handle: usize) -> Option<Arc<Self>> {
         WINDOWS.find_owned(handle)
     }
 
-    /// Waits for all its ranks, runs its attributes' callbacks and takes its handle back.
+    /// Waits for all the window's ranks, deletes its attributes and frees its handle.
     pub fn free(&self) -> Result<(), Failure> {
         self.comm().runtime().block_on(self.window.free())?;
         self.delete_attributes()?;

@@ -1,8 +1,8 @@
 //! Partitioned sends and receives.
 //!
-//! A send and the receive that it pairs with have contexts of their own. Each of the sender's partitions is
-//! an ordinary message there, tagged with its index. The receiver may be cut otherwise, so the send's
-//! announcement tells it how many there are.
+//! A send and the receive that it pairs with have contexts of their own. Each of the sender's partitions is an
+//! ordinary message there, tagged with its index. The receiver may have a different number of partitions, so the
+//! send first announces its own number.
 
 mod pairing;
 mod receive;
@@ -17,7 +17,7 @@ use self::receive::Receiver;
 use self::send::Sender;
 use crate::{Comm, Persistent};
 
-/// The partitions of a send or of a receive. A clone is the same ones.
+/// The partitions of a send or of a receive. Clones refer to the same operation.
 #[derive(Clone)]
 pub struct Partitions(Side);
 
@@ -28,7 +28,7 @@ enum Side {
 }
 
 impl Partitions {
-    /// Sends these partitions of an active send, or if any is wrong, none.
+    /// Sends these partitions of an active send. If any index is wrong, no partition is sent.
     pub fn send(&self, indices: &[usize]) -> Result<()> {
         match &self.0 {
             Side::Send(sender) => sender.send(indices),
@@ -36,7 +36,7 @@ impl Partitions {
         }
     }
 
-    /// Whether a partition of a receive is in its buffer. It advances all work once.
+    /// Whether a partition of a receive is in its buffer. This makes progress once.
     pub fn has_arrived(&self, index: usize) -> Result<bool> {
         match &self.0 {
             Side::Receive(receiver) => Ok(receiver.has_arrived(self.check(index)?)),
@@ -59,7 +59,7 @@ fn below(partitions: usize, index: usize) -> Result<usize> {
 }
 
 impl Comm {
-    /// A send of `data` in equal `partitions`, of which there are no more than there are tags.
+    /// A send of `data` in equal `partitions`. There must be no more partitions than tags.
     pub fn psend_init(
         &self,
         (data, partitions): (Data, usize),
@@ -84,7 +84,7 @@ impl Comm {
     }
 }
 
-/// Part `index` of `parts`, cut at the same values on every kind of host.
+/// Part `index` of `parts` equal parts of `data`. Hosts whose types differ in size cut at the same values.
 fn piece(data: &Data, index: usize, parts: usize) -> Buffer {
     let canonical =
         |index| (data.canonical_bytes() as u128 * index as u128 / parts as u128) as usize;

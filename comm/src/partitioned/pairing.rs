@@ -1,9 +1,9 @@
 //! Which send pairs with which receive: the nth with a peer and a tag, in the order in which they were set up.
 //!
-//! Matching keeps that order. A send announces itself in a message with its tag, and a receive posts a receive
-//! for one. Both do so at their first start, and then also for those that were set up earlier and have not yet.
-//! So nothing is kept for a pair that has ended. Those that were freed without a start still count, and only
-//! their number is kept, by range of tags.
+//! Ordinary matching keeps that order: a send announces itself in a message with its tag, and a receive posts a
+//! receive for an announcement. An operation does so at its first start, and then also on behalf of the earlier
+//! operations that have not started. So nothing is kept for a pair that has ended. An operation that was freed
+//! without a start still takes its turn, and only the number of those is kept, by range of tags.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(crate) struct Pairings(Mutex<Option<Box<State>>>);
 struct State {
     next_serial: u64,
     unstarted: BTreeMap<(Channel, u64), Unstarted>,
-    /// How many were freed without a start, after the last that is in `unstarted`.
+    /// For each channel, how many operations were freed without a start after its last one in `unstarted`.
     freed: RangeMap<Channel, u64>,
 }
 
@@ -34,7 +34,7 @@ struct State {
 type Channel = u64;
 
 struct Unstarted {
-    /// How many were freed without a start, just before it.
+    /// How many operations were freed without a start just before this one.
     freed_before: u64,
     announcement: Arc<Mutex<Announcement>>,
 }
@@ -46,15 +46,15 @@ struct Announcement {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
+pub enum PairingSide {
     Out,
     In,
 }
 
-/// One operation's place in the order.
+/// One operation's position in the order of pairing.
 pub struct Pairing {
     comm: Comm,
-    direction: Direction,
+    direction: PairingSide,
     peer: PeerId,
     envelope: Envelope,
     key: (Channel, u64),
@@ -69,10 +69,10 @@ impl State {
 }
 
 impl Pairing {
-    /// Takes the next place with the process `peer`, which has `rank`. Only a send has `partitions` to tell.
+    /// Takes the next position with the process `peer`, which has `rank`. Only a send announces its `partitions`.
     pub fn new(
         comm: &Comm,
-        direction: Direction,
+        direction: PairingSide,
         (peer, rank): (PeerId, Rank),
         tag: Tag,
         partitions: usize,
@@ -86,12 +86,12 @@ impl Pairing {
         let announcement = Arc::new(Mutex::new(Announcement { words, request: Request::DONE }));
         let freed_before = state.take_freed(channel);
         state.unstarted.insert(key, Unstarted { freed_before, announcement: announcement.clone() });
-        let source = if direction == Direction::Out { comm.rank() } else { rank };
+        let source = if direction == PairingSide::Out { comm.rank() } else { rank };
         let envelope = Envelope { context: comm.contexts().pairings(), source, tag };
         Self { comm: comm.clone(), direction, peer, envelope, key, announcement }
     }
 
-    /// Sends its announcement or posts the receive for one, unless that has been done.
+    /// Sends the operation's announcement, or posts the receive for one, unless that has been done.
     pub fn begin(&self) {
         let mut state = self.comm.pairings().0.lock();
         let unstarted = &mut state.get_or_insert_default().unstarted;
@@ -107,7 +107,7 @@ impl Pairing {
         }
     }
 
-    /// A send's contexts. Its rank keeps them apart from those of other senders.
+    /// The contexts of a send's partitions. Another sender may use the same ones, since matching also goes by rank.
     pub fn own_contexts(&self) -> Contexts {
         self.comm.contexts().partitioned().child(self.key.1)
     }
@@ -129,8 +129,10 @@ impl Pairing {
         let (peer, envelope, element) = (self.peer, self.envelope, TypeHash::UNTYPED);
         let worker = self.comm.worker();
         match self.direction {
-            Direction::In => worker.receive(Selector { peer: Some(peer), envelope, element }, data),
-            Direction::Out => {
+            PairingSide::In => {
+                worker.receive(Selector { peer: Some(peer), envelope, element }, data)
+            }
+            PairingSide::Out => {
                 let send = SendDescriptor { peer, envelope, element, synchronous: false, data };
                 worker.send(send, Caller::GoesOn)
             }

@@ -1,4 +1,4 @@
-//! The receiving side.
+//! The receiving side of a partitioned operation.
 
 use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use weft_core::{
     Selector, Status, Tag, error,
 };
 
-use super::pairing::{Direction, Pairing};
+use super::pairing::{Pairing, PairingSide};
 use super::piece;
 use crate::Comm;
 use crate::context::Contexts;
@@ -18,17 +18,18 @@ pub struct Receiver {
     comm: Comm,
     data: Data,
     pub partitions: usize,
-    /// What an ordinary receive of the whole would want. One from no process has none.
+    /// The selector of an ordinary receive of the whole buffer. `None` for a receive from `PROC_NULL`.
     whole: Option<(Selector, Pairing)>,
-    /// The sender's contexts and how many partitions it has, once it has said.
+    /// The sender's contexts and its number of partitions, once its announcement has come.
     announced: OnceLock<Result<(Contexts, usize)>>,
-    round: Mutex<Round>,
+    activation: Mutex<Activation>,
 }
 
-enum Round {
-    /// The sender has yet to say how it cuts the data.
+/// The state of the latest start.
+enum Activation {
+    /// The sender's announcement has not come yet.
     Unannounced,
-    /// A receive for each piece. Those that have been collected are done.
+    /// A receive for each of the sender's partitions. A collected receive is `Request::DONE`.
     Posted(Vec<Request>),
     Over,
 }
@@ -45,10 +46,10 @@ impl Receiver {
         }
         let whole = comm.selector(from, tag, data.element())?;
         let whole = whole.and_then(|whole| {
-            Some((whole, Pairing::new(comm, Direction::In, (whole.peer?, from), tag, 0)))
+            Some((whole, Pairing::new(comm, PairingSide::In, (whole.peer?, from), tag, 0)))
         });
-        let (announced, round) = (OnceLock::new(), Mutex::new(Round::Over));
-        Ok(Self { comm: comm.clone(), data, partitions, whole, announced, round })
+        let (announced, activation) = (OnceLock::new(), Mutex::new(Activation::Over));
+        Ok(Self { comm: comm.clone(), data, partitions, whole, announced, activation })
     }
 
     pub fn start(self: &Arc<Self>) -> Request {
@@ -57,7 +58,7 @@ impl Receiver {
             let Some((whole, pairing)) = &receiver.whole else { return Status::FROM_NOBODY.into() };
             let Envelope { source, tag, .. } = whole.envelope;
             let error = receiver.receive(*whole, pairing).await.err();
-            *receiver.round.lock() = Round::Over;
+            *receiver.activation.lock() = Activation::Over;
             let length = Length::new(receiver.data.bytes());
             Completion { status: Status { source, tag, length }, error }
         })
@@ -68,7 +69,7 @@ impl Receiver {
         let (contexts, pieces) = match self.announced.get() {
             Some(announced) => announced.clone()?,
             None => {
-                *self.round.lock() = Round::Unannounced;
+                *self.activation.lock() = Activation::Unannounced;
                 pairing.begin();
                 let announced = pairing.announced().await;
                 self.announced.get_or_init(|| announced).clone()?
@@ -79,13 +80,15 @@ impl Receiver {
             let envelope = Envelope { context, tag, ..whole.envelope };
             worker.receive(Selector { envelope, ..whole }, piece(&self.data, index, pieces))
         };
-        *self.round.lock() = Round::Posted((0..pieces).map(receive).collect());
+        *self.activation.lock() = Activation::Posted((0..pieces).map(receive).collect());
 
         let (mut failure, mut bytes) = (None::<Error>, 0);
         for index in 0..pieces {
-            let collect = poll_fn(|context| match &mut *self.round.lock() {
-                Round::Posted(receives) => worker.poll_completion(&mut receives[index], context),
-                _ => unreachable!("only this task ends the round"),
+            let collect = poll_fn(|context| match &mut *self.activation.lock() {
+                Activation::Posted(receives) => {
+                    worker.poll_completion(&mut receives[index], context)
+                }
+                _ => unreachable!("only this task ends the activation"),
             });
             let Completion { status, error } = collect.await;
             (failure, bytes) = (failure.or(error), bytes + status.length.bytes());
@@ -102,12 +105,13 @@ impl Receiver {
 
     pub fn has_arrived(&self, index: usize) -> bool {
         let worker = self.comm.worker();
-        // Only for its progress. The round's lock is never taken inside the engine's guard.
+        // This only makes progress. The test is below, since the activation's lock is never taken inside the
+        // engine's guard.
         worker.test(|_| None::<()>);
-        match &*self.round.lock() {
-            Round::Unannounced => false,
-            Round::Over => true,
-            Round::Posted(receives) => {
+        match &*self.activation.lock() {
+            Activation::Unannounced => false,
+            Activation::Over => true,
+            Activation::Posted(receives) => {
                 let first = index * receives.len() / self.partitions;
                 let end = ((index + 1) * receives.len()).div_ceil(self.partitions);
                 worker

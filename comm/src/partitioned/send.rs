@@ -1,4 +1,4 @@
-//! The sending side.
+//! The sending side of a partitioned operation.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use weft_core::{
     Tag, error,
 };
 
-use super::pairing::{Direction, Pairing};
+use super::pairing::{Pairing, PairingSide};
 use super::{below, piece};
 use crate::{Comm, Mode};
 
@@ -16,17 +16,18 @@ pub struct Sender {
     comm: Comm,
     data: Data,
     pub partitions: usize,
-    /// What an ordinary send of the whole would be. A send to no process has none.
+    /// The descriptor of an ordinary send of the whole buffer. `None` for a send to `PROC_NULL`.
     whole: Option<(SendDescriptor, Pairing)>,
-    round: Mutex<Round>,
+    activation: Mutex<Activation>,
 }
 
+/// The state of the latest start.
 #[derive(Default)]
-struct Round {
+struct Activation {
     is_sent: Vec<bool>,
     unsent: usize,
     sends: Vec<Request>,
-    /// Kept when the last partition is sent.
+    /// Completed when the last partition is sent.
     all_sent: Option<Promise>,
 }
 
@@ -34,28 +35,28 @@ impl Sender {
     pub fn new(comm: &Comm, data: Data, partitions: usize, to: Rank, tag: Tag) -> Result<Self> {
         let whole = comm.send_descriptor(&data, to, tag, Mode::Standard)?;
         let whole = whole.map(|whole| {
-            let pairing = Pairing::new(comm, Direction::Out, (whole.peer, to), tag, partitions);
+            let pairing = Pairing::new(comm, PairingSide::Out, (whole.peer, to), tag, partitions);
             (whole, pairing)
         });
-        Ok(Self { comm: comm.clone(), data, partitions, whole, round: Mutex::default() })
+        Ok(Self { comm: comm.clone(), data, partitions, whole, activation: Mutex::default() })
     }
 
     pub fn start(self: &Arc<Self>) -> Request {
         let worker = self.comm.worker();
         self.whole.iter().for_each(|(_, pairing)| pairing.begin());
-        let mut round = self.round.lock();
-        (round.is_sent, round.unsent) = (vec![false; self.partitions], self.partitions);
+        let mut activation = self.activation.lock();
+        (activation.is_sent, activation.unsent) = (vec![false; self.partitions], self.partitions);
         let (all_sent, promise) = (self.partitions > 0).then(|| worker.promise()).unzip();
-        round.all_sent = promise;
-        drop(round);
+        activation.all_sent = promise;
+        drop(activation);
 
         let sender = Arc::clone(self);
         worker.spawn(async move {
             let worker = sender.comm.worker();
             _ = worker.completion(all_sent.unwrap_or(Request::DONE)).await;
             let (sends, mut outcome) =
-                (std::mem::take(&mut sender.round.lock().sends), Completion::EMPTY);
-            sender.round.lock().is_sent.clear();
+                (std::mem::take(&mut sender.activation.lock().sends), Completion::EMPTY);
+            sender.activation.lock().is_sent.clear();
             for send in sends {
                 outcome.error = outcome.error.or(worker.completion(send).await.error);
             }
@@ -64,26 +65,26 @@ impl Sender {
     }
 
     pub fn send(&self, indices: &[usize]) -> Result<()> {
-        let round = &mut *self.round.lock();
+        let activation = &mut *self.activation.lock();
         for (at, &index) in indices.iter().enumerate() {
-            if let Err(error) = self.mark(round, index) {
-                indices[..at].iter().for_each(|&index| round.is_sent[index] = false);
+            if let Err(error) = self.mark(activation, index) {
+                indices[..at].iter().for_each(|&index| activation.is_sent[index] = false);
                 return Err(error);
             }
         }
-        round.sends.extend(indices.iter().map(|&index| {
+        activation.sends.extend(indices.iter().map(|&index| {
             let data = piece(&self.data, index, self.partitions);
             self.post(index, data)
         }));
-        round.unsent -= indices.len();
-        if let Some(promise) = round.all_sent.take_if(|_| round.unsent == 0) {
+        activation.unsent -= indices.len();
+        if let Some(promise) = activation.all_sent.take_if(|_| activation.unsent == 0) {
             self.comm.worker().keep(promise);
         }
         Ok(())
     }
 
-    fn mark(&self, round: &mut Round, index: usize) -> Result<()> {
-        match round.is_sent.get_mut(below(self.partitions, index)?) {
+    fn mark(&self, activation: &mut Activation, index: usize) -> Result<()> {
+        match activation.is_sent.get_mut(below(self.partitions, index)?) {
             Some(is_sent @ false) => *is_sent = true,
             Some(true) => {
                 return Err(error!(

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::{Procedure, procedures, sources};
 use crate::{Result, Table};
 
-/// The procedures of `mpif.h` that no row of the table has, each after its export.
+/// The procedures of `mpif.h` that no row of the table has: an export, and the procedures that it serves.
 const WRITTEN_BY_HAND: [(&str, &str); 6] = [
     ("f_copy_attribute", "comm_dup_fn type_dup_fn win_dup_fn"),
     ("f_copy_old_attribute", "dup_fn"),
@@ -31,15 +31,15 @@ const SETS: [&str; 7] = [
 
 #[derive(Default)]
 pub struct Bindings {
-    /// That of its ABI.
+    /// The column of the library's ABI in `constants.txt`.
     column: usize,
     /// A set of procedures, and a pattern for their symbols.
     spellings: Vec<(String, String)>,
     /// What the symbols of the predefined handles start with.
     handle_prefixes: Vec<String>,
-    /// Derived types, each after its module.
+    /// Derived types, as a module's name and a type's name.
     types: Vec<(String, String)>,
-    /// The C of its constructor.
+    /// The C declarations and statements of the library's constructor.
     declarations: String,
     statements: String,
 }
@@ -85,7 +85,7 @@ impl Bindings {
         address
     }
 
-    /// The C of its data and its constructor.
+    /// The C source of the library's data and of its constructor.
     pub fn data(&self, table: &Table) -> String {
         let mut text = self.declarations.clone();
         for prefix in &self.handle_prefixes {

@@ -12,13 +12,13 @@ const OLD: &str = "Address Attr_delete Attr_get Attr_put Errhandler_create Errha
 enum Style {
     /// As in `mpi`: handles are integers, and buffers are addresses.
     Plain,
-    /// The same, with `TYPE(C_PTR)` for the address that it returns.
+    /// As `Plain`, with `TYPE(C_PTR)` for an address that the procedure returns.
     WithPointer,
     /// As in `mpi_f08`.
     Modern,
 }
 
-/// Those of `mpi`. Few are generic, since a generic name would refuse an element in place of an array.
+/// The interfaces of `mpi`. Few are generic, since a generic name would refuse an element in place of an array.
 pub(super) fn plain(procedures: &[Procedure], prefix: &str) -> String {
     let block = |it: &Procedure| {
         let name = format!("{prefix}_{}", it.stem());
@@ -33,7 +33,7 @@ pub(super) fn plain(procedures: &[Procedure], prefix: &str) -> String {
     procedures.iter().filter(|it| !it.is_large()).map(block).collect()
 }
 
-/// Those of `mpi_f08`, where a large-count procedure shares its generic name with the other.
+/// The interfaces of `mpi_f08`, where a procedure and its large-count twin share a generic name.
 pub(super) fn modern(procedures: &[Procedure], prefix: &str) -> String {
     let specific = |it: &Procedure| {
         let (large, suffix) =
@@ -66,8 +66,8 @@ fn generic(name: &str, bodies: &str) -> String {
     format!("  interface {name}\n{bodies}  end interface\n")
 }
 
-/// It is not `BIND(C)`, though gfortran would then pass `array%component` itself and not a copy: it would also pass
-/// undefined strides for an array that an assignment such as `a = pack(...)` has allocated.
+/// One interface body. It is not `BIND(C)`, because gfortran would then pass undefined strides for an array that an
+/// assignment such as `a = pack(...)` has allocated. The price is that `array%component` is passed as a copy.
 fn body(procedure: &Procedure, name: &str, style: Style) -> String {
     let function = &procedure.function;
     let mut names = Vec::from_iter(function.declarations().map(|it| &*it.name));
@@ -131,7 +131,7 @@ fn dummy(procedure: &Procedure, it: &Declaration, style: Style) -> Vec<String> {
     vec![format!("{type_name}{attribute}{target} :: {name}{shape}")]
 }
 
-/// Whether the library may use its buffers after it returns, or is told that it has stopped.
+/// Whether the library may use the procedure's buffers after it returns, or the procedure ends such a use.
 fn keeps_buffers(procedure: &Procedure) -> bool {
     procedure.new_request().is_some()
         || procedure.has("whole")

@@ -34,7 +34,7 @@ pub(crate) const HANDLES: [&str; 11] = [
 /// A function as Fortran calls it.
 pub(crate) struct Procedure {
     pub function: Function,
-    /// Whether it has an entry of its own, because some kind is checked in another way.
+    /// Whether the procedure has its own copy of C's entry, because Fortran checks one of its kinds differently.
     pub is_varied: bool,
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn procedures(table: &Table) -> Vec<Procedure> {
 }
 
 impl Procedure {
-    /// Its name without `MPI_`, and without the `_c` of a large count.
+    /// The procedure's name without `MPI_`, and without the `_c` of a large count.
     pub fn stem(&self) -> &str {
         let name = &self.function.name["MPI_".len()..];
         name.strip_suffix("_c").unwrap_or(name)
@@ -71,7 +71,7 @@ impl Procedure {
         self.function.value.is_none() && !self.function.is_variadic
     }
 
-    /// The request that it starts or makes.
+    /// The request that the procedure returns.
     pub fn new_request(&self) -> Option<&Declaration> {
         let is_it =
             |it: &&Declaration| it.base == "MPI_Request" && it.depth() == 1 && it.intent() == "out";
@@ -83,7 +83,7 @@ impl Procedure {
         format!("f_{}", self.function.name)
     }
 
-    /// The export for `mpi_f08`, which takes each buffer as a descriptor. Most are the plain one.
+    /// The export for `mpi_f08`, which takes each buffer as a descriptor. With no buffer it is the plain export.
     pub fn modern_export(&self) -> String {
         let differs = self.has_buffer() || self.has("detached");
         if differs { format!("f08_{}", self.function.name) } else { self.plain_export() }
@@ -91,7 +91,7 @@ impl Procedure {
 }
 
 impl Declaration {
-    /// Whether it is a choice buffer, which has any type and rank.
+    /// Whether the parameter is a choice buffer, which has any type and rank.
     pub(crate) fn is_buffer(&self) -> bool {
         self.base == "void" && !self.is("pointer") && !self.is("logical")
     }
@@ -108,12 +108,12 @@ impl Declaration {
         self.base.contains("_function")
     }
 
-    /// Its kind of handle, if it is one.
+    /// The parameter's kind of handle, if it is a handle.
     pub(crate) fn handle(&self) -> Option<&str> {
         self.base.strip_prefix("MPI_").filter(|it| HANDLES.contains(it))
     }
 
-    /// It is empty for an argument that may be a constant such as `MPI_STATUS_IGNORE`.
+    /// The parameter's `INTENT`. It is empty for an argument that may be a constant such as `MPI_STATUS_IGNORE`.
     pub(crate) fn intent(&self) -> &'static str {
         match () {
             () if self.depth() == 0

@@ -88,7 +88,7 @@ fn numbers(table: &Table) -> String {
     kinds.into_iter().chain(others).collect()
 }
 
-/// It is valid in fixed and in free form.
+/// A constant's declaration, which is valid in both fixed and free form.
 fn parameter(type_name: &str, name: &str, value: i32) -> String {
     format!("      {type_name} {name}\n      parameter ({name}={value})\n")
 }

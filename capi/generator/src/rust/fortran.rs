@@ -4,7 +4,7 @@ use crate::Table;
 use crate::declaration::{Declaration, rust_type};
 use crate::fortran::{Procedure, procedures};
 
-/// The parameters that may give the length of an array, from the first choice.
+/// The parameters that may give the length of an array, in order of preference.
 const LENGTHS: [&str; 3] = ["max_datatypes", "incount", "count"];
 
 /// How one argument gets from Fortran to C and back.
@@ -41,7 +41,7 @@ fn entry(procedure: &Procedure, export: &str, is_modern: bool) -> String {
     definition(procedure, export, &format!("{before}let returned = {call};\n{after}{result}"))
 }
 
-/// It finds where the data is, and calls the plain entry.
+/// The entry for `mpi_f08`, which finds the data behind each descriptor and calls the plain entry.
 fn with_descriptors(procedure: &Procedure) -> String {
     let (mut tests, mut addresses, mut steps) = (Vec::new(), String::new(), String::new());
     let declarations = Vec::from_iter(procedure.function.declarations());
@@ -96,7 +96,7 @@ fn function(procedure: &Procedure, attribute: &str, name: &str, block: &str) -> 
     )
 }
 
-/// Each one's name and Rust type. Fortran passes addresses, and the lengths of strings at the end.
+/// The name and the Rust type of each parameter. Fortran passes addresses, and the lengths of strings at the end.
 fn parameters(procedure: &Procedure) -> Vec<(String, String)> {
     let declared = procedure.function.declarations().map(|it| {
         let target = match () {
@@ -118,7 +118,7 @@ fn conversion(procedure: &Procedure, it: &Declaration, is_modern: bool) -> Conve
     let (name, intent, is_array) = (it.rust_name(), it.intent(), !it.brackets.is_empty());
     let as_is = |argument: String| Conversion { argument, ..Conversion::default() };
     let through = |function: &str| as_is(format!("{function}({name}.cast()) as _"));
-    let held = |value: String| Conversion {
+    let converted = |value: String| Conversion {
         before: format!("let mut {name} = {value};\n"),
         argument: format!("{name}.as_ptr()"),
         after: if intent == "in" { String::new() } else { format!("{name}.write_back();\n") },
@@ -131,7 +131,7 @@ fn conversion(procedure: &Procedure, it: &Declaration, is_modern: bool) -> Conve
             as_is(format!("Handle::from_word(to_handle(HandleKind::{kind}, *{name}))"))
         }
         Some("Request") if is_array => {
-            let conversion = held(format!(
+            let conversion = converted(format!(
                 "FortranRequestArray::new({name}, {}, &raw mut room)",
                 length(procedure, it)
             ));
@@ -140,21 +140,22 @@ fn conversion(procedure: &Procedure, it: &Declaration, is_modern: bool) -> Conve
                 ..conversion
             }
         }
-        Some(kind) if is_array => held(format!(
+        Some(kind) if is_array => converted(format!(
             "FortranHandleArray::new(HandleKind::{kind}, {name}, {}, {})",
             length(procedure, it),
             intent != "out"
         )),
-        Some(kind) => {
-            held(format!("FortranHandle::new(HandleKind::{kind}, {name}, {})", intent != "out"))
-        }
+        Some(kind) => converted(format!(
+            "FortranHandle::new(HandleKind::{kind}, {name}, {})",
+            intent != "out"
+        )),
         _ if it.base == "Characters" && is_array => as_is(format!("sentinels::words({text})")),
         _ if it.base == "Characters" => as_is(text),
         _ if it.is_text() && intent == "in" => {
-            held(format!("FortranTextIn::new({text}, {})", it.is("stripped")))
+            converted(format!("FortranTextIn::new({text}, {})", it.is("stripped")))
         }
-        _ if it.is_text() => held(format!("FortranTextOut::new({text})")),
-        _ if it.is("length") => held(format!("FortranTextLength::new({name})")),
+        _ if it.is_text() => converted(format!("FortranTextOut::new({text})")),
+        _ if it.is("length") => converted(format!("FortranTextLength::new({name})")),
         _ if it.is("whole") => through("sentinels::memory"),
         _ if it.is_buffer() => through("sentinels::buffer"),
         _ if it.is_status() => through("sentinels::status"),
@@ -174,8 +175,8 @@ fn conversion(procedure: &Procedure, it: &Declaration, is_modern: bool) -> Conve
                 after: format!("count_from_one({name}, {count});\n"),
             }
         }
-        _ if it.is("narrow") && is_array => held(format!("Widened::array({name}, *count)")),
-        _ if it.is("narrow") && it.depth() == 1 => held(format!("Widened::result({name})")),
+        _ if it.is("narrow") && is_array => converted(format!("Widened::array({name}, *count)")),
+        _ if it.is("narrow") && it.depth() == 1 => converted(format!("Widened::result({name})")),
         _ if it.depth() == 0 => as_is(format!("*{name} as _")),
         _ => as_is(name.into()),
     }

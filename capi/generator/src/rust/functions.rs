@@ -6,8 +6,8 @@ use crate::Table;
 use crate::declaration::{Declaration, rust_type};
 use crate::function::{Chapter, Function, OnFailure, Parameter};
 
-/// The C types that say which handler gets an error, from the first choice, each with its variant
-/// of `ErrorTarget`.
+/// The C types whose handler can get a function's errors, in order of preference, each with its variant of
+/// `ErrorTarget`.
 const ERROR_TARGETS: &[(&str, &str)] = &[
     ("MPI_Comm", "Comm"),
     ("MPI_Win", "Win"),
@@ -50,7 +50,8 @@ fn entry(chapter: &Chapter, function: &Function) -> String {
     if function.value.is_some() { entry } else { entry + &observed_entry(function) }
 }
 
-/// It has the entry's signature, so that an export needs no frame to choose between the two.
+/// The entry for a call that is profiled or checked, or is not on the favoured thread. It has the plain entry's
+/// signature, so that an export needs no stack frame to choose between the two.
 fn observed_entry(function: &Function) -> String {
     let (name, signature, arguments) = (&function.name, signature(function), arguments(function));
     format!(
@@ -71,7 +72,7 @@ fn checked_call(module: &str, function: &Function) -> String {
     arguments.extend(fixed_arguments.clone());
     let work = format!("functions::{module}::{body}({})", arguments.join(", "));
 
-    // The subject is checked first: the other arguments mean nothing without it.
+    // The object that gets the errors is checked first: the other arguments mean nothing without it.
     let error_target =
         if module == FILES { Some(file_error_target(function)) } else { error_target(function) };
     let mut numbered: Vec<_> = parameters.iter().enumerate().collect();
@@ -133,7 +134,8 @@ fn check(Parameter { method, declarations, .. }: &Parameter) -> String {
     format!("Check::{method}({})", arguments.join(", "))
 }
 
-/// A function that returns a value, such as the time, waits for nothing and is not named as it begins.
+/// The exported function, which records the call's name and jumps to an entry. A function that returns a value, such
+/// as the time, waits for nothing, so its name is not recorded.
 fn export(function: &Function) -> String {
     let (name, arguments) = (&function.name, arguments(function));
     let enter = |prefix| format!("{prefix}{name}({arguments})");

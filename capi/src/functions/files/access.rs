@@ -9,9 +9,13 @@ use weft_io::{Coordination, FileAccess, Position, UserBuffer};
 use super::stored::stored_type;
 use crate::arguments::{FileData, RequestOut, StatusOut};
 use crate::objects::File;
-use crate::objects::datareps::{Converting, Datarep, DatarepCallbacks};
+use crate::objects::datareps::{Datarep, DatarepCallbacks, UserConversion};
 use crate::objects::datatypes::{DatatypeRef, TypeDefinition};
 
+/// Implements `MPI_File_read`, `MPI_File_read_c`, `MPI_File_read_shared`, `MPI_File_read_shared_c`,
+/// `MPI_File_read_all`, `MPI_File_read_all_c`, `MPI_File_read_ordered`, `MPI_File_read_ordered_c`,
+/// `MPI_File_write`, `MPI_File_write_c`, `MPI_File_write_shared`, `MPI_File_write_shared_c`, `MPI_File_write_all`,
+/// `MPI_File_write_all_c`, `MPI_File_write_ordered` and `MPI_File_write_ordered_c`.
 pub fn run(
     file: &File,
     data: FileData,
@@ -22,6 +26,8 @@ pub fn run(
     status.finish(file.run(access(file, data, position, coordination)))
 }
 
+/// Implements `MPI_File_read_at`, `MPI_File_read_at_c`, `MPI_File_read_at_all`, `MPI_File_read_at_all_c`,
+/// `MPI_File_write_at`, `MPI_File_write_at_c`, `MPI_File_write_at_all` and `MPI_File_write_at_all_c`.
 pub fn run_at(
     file: &File,
     offset: i64,
@@ -32,6 +38,9 @@ pub fn run_at(
     run(file, data, status, Position::At(offset), coordination)
 }
 
+/// Implements `MPI_File_iread`, `MPI_File_iread_c`, `MPI_File_iread_shared`, `MPI_File_iread_shared_c`,
+/// `MPI_File_iread_all`, `MPI_File_iread_all_c`, `MPI_File_iwrite`, `MPI_File_iwrite_c`, `MPI_File_iwrite_shared`,
+/// `MPI_File_iwrite_shared_c`, `MPI_File_iwrite_all` and `MPI_File_iwrite_all_c`.
 pub fn start(
     file: &File,
     data: FileData,
@@ -42,6 +51,8 @@ pub fn start(
     request.set(file.start(access(file, data, position, coordination))?, file.error_target())
 }
 
+/// Implements `MPI_File_iread_at`, `MPI_File_iread_at_c`, `MPI_File_iread_at_all`, `MPI_File_iread_at_all_c`,
+/// `MPI_File_iwrite_at`, `MPI_File_iwrite_at_c`, `MPI_File_iwrite_at_all` and `MPI_File_iwrite_at_all_c`.
 pub fn start_at(
     file: &File,
     offset: i64,
@@ -52,14 +63,21 @@ pub fn start_at(
     start(file, data, request, Position::At(offset), coordination)
 }
 
+/// Implements `MPI_File_read_all_begin`, `MPI_File_read_all_begin_c`, `MPI_File_read_ordered_begin`,
+/// `MPI_File_read_ordered_begin_c`, `MPI_File_write_all_begin`, `MPI_File_write_all_begin_c`,
+/// `MPI_File_write_ordered_begin` and `MPI_File_write_ordered_begin_c`.
 pub fn begin(file: &File, data: FileData, position: Position, call: &'static str) -> Result<()> {
     file.begin_split(access(file, data, position, Coordination::Collective), call)
 }
 
+/// Implements `MPI_File_read_at_all_begin`, `MPI_File_read_at_all_begin_c`, `MPI_File_write_at_all_begin` and
+/// `MPI_File_write_at_all_begin_c`.
 pub fn begin_at(file: &File, offset: i64, data: FileData, call: &'static str) -> Result<()> {
     begin(file, data, Position::At(offset), call)
 }
 
+/// Implements `MPI_File_read_all_end`, `MPI_File_read_at_all_end`, `MPI_File_read_ordered_end`,
+/// `MPI_File_write_all_end`, `MPI_File_write_at_all_end` and `MPI_File_write_ordered_end`.
 pub fn end<Address>(file: &File, _: Address, status: StatusOut, call: &'static str) -> Result<()> {
     status.finish(file.end_split(call)?)
 }
@@ -71,7 +89,7 @@ fn access(
     coordination: Coordination,
 ) -> FileAccess {
     if matches!(position, Position::Shared) {
-        file.settle_shared_pointer();
+        file.wait_for_shared_pointer();
     }
     FileAccess { direction: data.direction, coordination, position, memory: memory(file, data) }
 }
@@ -104,7 +122,7 @@ fn converted(
         callbacks.size_of(basic).inspect(|&size| _ = sizes.insert(basic, size))
     })?;
     let stored_bytes = stored.size().saturating_mul(data.count());
-    Ok(UserBuffer::Converted(Box::new(Converting {
+    Ok(UserBuffer::Converted(Box::new(UserConversion {
         callbacks,
         data,
         datatype,

@@ -1,4 +1,4 @@
-//! Opening files, and what concerns one as a whole.
+//! Opening and closing files, and the calls on a file as a whole.
 
 pub mod access;
 mod stored;
@@ -19,6 +19,7 @@ use crate::error::Failure;
 use crate::error::handlers::Errhandler;
 use crate::objects::{Communicator, File};
 
+/// Implements `MPI_File_open`.
 pub fn file_open(
     comm: &Communicator,
     path: &Path,
@@ -71,6 +72,7 @@ fn mode_of(amode: c_int) -> AccessMode {
     }
 }
 
+/// Implements `MPI_File_close`.
 pub fn file_close((file, variable): (Arc<File>, Out<usize>)) -> Result<(), Failure> {
     let allowed = file.require_no_split().inspect_err(|error| file.refuse_to_close(error));
     let closed = allowed.and_then(|()| file.wait_for(file.close()));
@@ -82,63 +84,77 @@ pub fn file_close((file, variable): (Arc<File>, Out<usize>)) -> Result<(), Failu
     closed.map_err(|error| Failure::of(new_target, error))
 }
 
+/// Implements `MPI_File_delete`.
 pub fn file_delete(path: &Path, _: Info) -> Result<()> {
     file::File::delete(path)
 }
 
+/// Implements `MPI_File_set_size`.
 pub fn file_set_size(file: &File, bytes: i64) -> Result<()> {
     file.wait_for(file.set_size(bytes))
 }
 
+/// Implements `MPI_File_get_size`.
 pub fn file_get_size(file: &File, size: Out<i64>) -> Result<()> {
     file.size().map(|bytes| size.set(bytes.cast_signed()))
 }
 
+/// Implements `MPI_File_preallocate`.
 pub fn file_preallocate(file: &File, bytes: i64) -> Result<()> {
     file.wait_for(file.preallocate(bytes))
 }
 
+/// Implements `MPI_File_get_group`.
 pub fn file_get_group(file: &File, group: HandleOut) -> Result<()> {
-    groups::give(file.comm().group(), &group)
+    groups::store_group(file.comm().group(), &group)
 }
 
+/// Implements `MPI_File_get_amode`.
 pub fn file_get_amode(file: &File, amode: Out<c_int>) -> Result<()> {
     amode.set(file.amode);
     Ok(())
 }
 
+/// Implements `MPI_File_set_info`.
 pub fn file_set_info(file: &File, hints: Info) -> Result<()> {
     file.set_info(&hints);
     Ok(())
 }
 
+/// Implements `MPI_File_get_info`.
 pub fn file_get_info(file: &File, info: HandleOut) -> Result<()> {
     info.set_info(&file.info())
 }
 
+/// Implements `MPI_File_set_atomicity`.
 pub fn file_set_atomicity(file: &File, is_atomic: bool) -> Result<()> {
     file.wait_for(file.set_atomic(is_atomic))
 }
 
+/// Implements `MPI_File_get_atomicity`.
 pub fn file_get_atomicity(file: &File, is_atomic: Flag) -> Result<()> {
     is_atomic.set(file.is_atomic());
     Ok(())
 }
 
+/// Implements `MPI_File_sync`.
 pub fn file_sync(file: &File) -> Result<()> {
     file.wait_for(file.sync())
 }
 
+/// Implements `MPI_File_set_errhandler`.
 pub fn file_set_errhandler(file: Option<Arc<File>>, handler: Errhandler) -> Result<()> {
     File::set_handler_of(file.as_deref(), handler);
     Ok(())
 }
 
+/// Implements `MPI_File_get_errhandler`.
 pub fn file_get_errhandler(file: Option<Arc<File>>, handler: HandleOut) -> Result<()> {
     handler.set(File::errhandler_of(file.as_deref()).0.new_handle());
     Ok(())
 }
 
+/// Implements `MPI_File_call_errhandler`.
 pub fn file_call_errhandler(file: Option<Arc<File>>, code: c_int, call: &str) -> Result<()> {
     let errhandler = File::errhandler_of(file.as_deref());
     call_errhandler(errhandler, code, call);

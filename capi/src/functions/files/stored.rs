@@ -1,7 +1,7 @@
-//! What a datatype is in a file that stores values in other sizes.
+//! The layout that a datatype has in a file whose representation stores values in other sizes.
 //!
-//! It is the type that the same calls would make on a host that has those sizes and aligns nothing.
-//! So a stride that counts extents is scaled, and one that counts bytes is not.
+//! That layout is the type that the same constructors would make on a host that has those sizes and aligns nothing.
+//! So a stride that counts extents is scaled, and a stride that counts bytes is not.
 
 use std::collections::HashMap;
 use std::ptr;
@@ -14,12 +14,13 @@ use crate::arguments::Arg;
 use crate::functions::type_constructors::{Unit, distribution};
 use crate::objects::datatypes::{Contents, TypeDefinition, TypeOrigin};
 
-/// The result is made of bytes, and says only where they lie.
+/// The layout of `whole` in the file. The result is made of bytes, and says only where those lie.
 pub fn stored_type(
     whole: &TypeDefinition,
     mut size_of: impl FnMut(Predefined) -> Result<usize>,
 ) -> Result<Datatype> {
-    // A chain of types can be longer than the stack is deep, and one type can be a part many times.
+    // This is a loop with a cache, because a chain of types can be longer than the stack is deep, and one type can
+    // be a part many times.
     let (mut stored, mut pending) = (HashMap::<_, Datatype>::new(), vec![whole]);
     while let Some(definition) = pending.pop() {
         let made = match &definition.origin {
@@ -47,7 +48,7 @@ pub fn stored_type(
     Ok(stored[&ptr::from_ref(whole)].clone())
 }
 
-/// Makes the call that `contents` records, whose arguments have passed their checks, on other `parts`.
+/// Repeats the constructor call that `contents` records, on other `parts`. Its arguments have passed their checks.
 fn remake(contents: &Contents, parts: &[&Datatype]) -> Result<Datatype> {
     let Contents { combiner, integers, addresses, large_counts, .. } = contents;
     let narrow = integers.iter().map(|&it| it as isize).chain(addresses.iter().copied());
@@ -108,7 +109,8 @@ fn darray(contents: &Contents, element: &Datatype) -> Result<Datatype> {
     element.darray(size, rank, &axes, order(contents))
 }
 
-/// The `count` numbers that are integers from `first` on, unless the call's name ended in `_c`.
+/// The `count` sizes of an array constructor: the large counts of a `_c` call, or else the integers from index
+/// `first` on.
 fn sizes(contents: &Contents, first: usize, count: usize) -> Vec<usize> {
     match &contents.large_counts[..] {
         [] => contents.integers[first..first + count].iter().map(|&it| it as usize).collect(),

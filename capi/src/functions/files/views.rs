@@ -14,6 +14,7 @@ use crate::objects::datareps::{Datarep, DatarepCallbacks};
 use crate::objects::datatypes::TypeDefinition;
 use crate::objects::{File, ViewArguments};
 
+/// Implements `MPI_File_set_view`.
 pub fn set(
     file: &File,
     displacement: i64,
@@ -33,6 +34,7 @@ pub fn set(
     super::file_set_info(file, hints)
 }
 
+/// Implements `MPI_File_get_view`.
 pub fn get(
     file: &File,
     displacement: Out<i64>,
@@ -48,6 +50,7 @@ pub fn get(
     Ok(())
 }
 
+/// Implements `MPI_File_get_type_extent` and `MPI_File_get_type_extent_c`.
 pub fn type_extent(
     file: &File,
     datatype: Arc<TypeDefinition>,
@@ -58,28 +61,34 @@ pub fn type_extent(
     Ok(())
 }
 
+/// Implements `MPI_Register_datarep` and `MPI_Register_datarep_c`.
 pub fn register_datarep(name: &CStr, callbacks: DatarepCallbacks) -> Result<()> {
     Datarep::register(name, callbacks)
 }
 
+/// Implements `MPI_File_seek`.
 pub fn seek(file: &File, etypes: i64, whence: Whence) -> Result<()> {
     file.seek(etypes, whence)
 }
 
+/// Implements `MPI_File_seek_shared`.
 pub fn seek_shared(file: &File, etypes: i64, whence: Whence) -> Result<()> {
-    file.settle_shared_pointer();
+    file.wait_for_shared_pointer();
     file.wait_for(file.seek_shared(etypes, whence))
 }
 
+/// Implements `MPI_File_get_position`.
 pub fn position(file: &File, position: Out<i64>) -> Result<()> {
     file.position().map(|found| position.set(found))
 }
 
+/// Implements `MPI_File_get_position_shared`.
 pub fn shared_position(file: &File, position: Out<i64>) -> Result<()> {
-    file.settle_shared_pointer();
+    file.wait_for_shared_pointer();
     file.wait_for(file.shared_position()).map(|found| position.set(found))
 }
 
+/// Implements `MPI_File_get_byte_offset`.
 pub fn byte_offset(file: &File, position: i64, offset: Out<i64>) -> Result<()> {
     file.view().offset_at(position).map(|found| offset.set(found))
 }
