@@ -10,8 +10,8 @@ const PLUGINS: [&str; 2] = ["pmi2", "pmix"];
 /// those programs, and `left` lists the ranks and proxies that are still running after a minute.
 fn run(script: &str) -> Outcome {
     let left = r#"left() {
-        for _ in $(seq 600); do pgrep -x 'placement.*|faults.*|weft' >/dev/null || break; sleep 0.1; done
-        pgrep -lx 'placement.*|faults.*|weft' || true
+        for _ in $(seq 600); do pgrep -x 'pl.*|fau.*|weft' >/dev/null || break; sleep 0.1; done
+        pgrep -lx 'pl.*|fau.*|weft' || true
     }"#;
     let job = on_cluster(3, &format!("{left}\n{script}"));
     job.env("PLACEMENT", compile("placement", Abi::Standard))
