@@ -1,8 +1,8 @@
 //! Sends and receives.
 
-use weft_comm::Data;
+use weft_comm::{Data, Rank, Tag};
 
-use crate::element::{hash_of, lend, lend_vec};
+use crate::element::{hash_of, lend, lend_vec, message_bytes, units_in};
 use crate::request::Started;
 use crate::{
     Buffered, Cancellation, Communicator, Destination, Element, Elements, Fillable, Receivable,
@@ -63,8 +63,29 @@ impl Communicator {
     pub fn recv_with_status<R: Receivable>(&self, from: impl Into<Source>) -> Result<(R, Status)> {
         self.call("recv", || {
             let (from, tag) = from.into().resolve()?;
-            self.receive_whole(self.inner.mprobe(from, tag, hash_of::<R::Element>())?)
+            match self.recv_at_once((from, tag))? {
+                Some(received) => Ok(received),
+                None => {
+                    self.receive_whole(self.inner.mprobe(from, tag, hash_of::<R::Element>())?)
+                }
+            }
         })
+    }
+
+    /// The fast path, for a short message that is soon there and is an `R`. Any other stays for a matched probe.
+    fn recv_at_once<R: Receivable>(&self, from: (Rank, Tag)) -> Result<Option<(R, Status)>> {
+        // These may be a user's code, which must not run inside the engine.
+        let (datatype, element_bytes) = (R::Element::datatype(), message_bytes::<R::Element>());
+        let mut value = None;
+        let status = self.inner.try_recv(from, hash_of::<R::Element>(), &mut |bytes| {
+            let count =
+                bytes.checked_div(element_bytes).filter(|it| it * element_bytes == bytes)?;
+            let start = value.insert(R::with_count(count).ok()?).as_elements_mut().as_mut_ptr();
+            let units = count * units_in::<R::Element>();
+            // SAFETY: `value` has that many elements, and the receive ends before it moves.
+            Some(unsafe { Data::from_raw(start.cast(), units, datatype.clone()) }.ok()?.buffer())
+        })?;
+        Ok(value.zip(status.map(Status)))
     }
 
     /// Receives into the start of `buffer`. A longer message fills it, and is an error.

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use weft_core::matcher::{Posted, Unexpected};
+use weft_core::matching::{Posted, Unexpected};
 use weft_core::{ANY_SOURCE, Envelope, Rank};
 
 fn envelope(source: Rank, tag: i32) -> Envelope {

@@ -135,7 +135,7 @@ impl Runtime {
         match remote.knows_us_as {
             None => {
                 let known_as = address.known_as;
-                self.worker.with(|engine| engine.welcome(peer, remote.name.rank, address))?;
+                self.worker.with(|engine| engine.add_remote(peer, remote.name.rank, address))?;
                 remote.knows_us_as = Some(known_as);
                 Ok(true)
             }
@@ -160,7 +160,7 @@ impl Runtime {
             if let RemoteEntry { connections: 0, name, .. } = *remote {
                 table.ids.remove(&name);
                 table.known.remove(&id);
-                self.worker.with(|engine| engine.forget(id));
+                self.worker.with(|engine| engine.remove_remote(id));
                 self.registry.forget(id);
                 forgotten.push(id);
             }

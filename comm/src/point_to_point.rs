@@ -2,7 +2,7 @@
 
 use weft_collectives::Scratch;
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Caller, Completion, Data, Engine, Envelope, Error, MatchedMessage,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Completion, Data, Engine, Envelope, Error, MatchedMessage,
     PROC_NULL, PeerId, Rank, Request, Result, Selector, SendDescriptor, Status, Tag, TypeHash,
     error,
 };
@@ -44,7 +44,7 @@ impl Message {
 
     /// Fails if its elements are not of the given type.
     pub fn check_element(&self, element: TypeHash) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |claimed| claimed.check_element(element))
+        self.0.as_ref().map_or(Ok(()), |matched| matched.check_element(element))
     }
 }
 
@@ -66,7 +66,7 @@ impl Comm {
         if self.is_instrumented() {
             return self.start_send_instrumented(data.clone(), to, mode, caller);
         }
-        self.start_send_plainly(data, to, mode, caller)
+        self.start_send_uninstrumented(data, to, mode, caller)
     }
 
     #[cold]
@@ -81,11 +81,11 @@ impl Comm {
         self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
         let mode = if must_wait { Mode::Synchronous } else { mode };
-        self.start_send_plainly(&self.with_signature(data), to, mode, caller)
+        self.start_send_uninstrumented(&self.with_signature(data), to, mode, caller)
     }
 
     #[inline(always)]
-    fn start_send_plainly(
+    fn start_send_uninstrumented(
         &self,
         data: &Data,
         (to, tag): (Rank, Tag),
@@ -124,7 +124,7 @@ impl Comm {
         if self.is_instrumented() {
             return self.irecv_instrumented(data.clone(), from, tag);
         }
-        self.irecv_plainly(data, from, tag)
+        self.irecv_uninstrumented(data, from, tag)
     }
 
     #[cold]
@@ -132,11 +132,11 @@ impl Comm {
     fn irecv_instrumented(&self, data: Data, from: Rank, tag: Tag) -> Result<Request> {
         self.runtime().count_bytes(|| if from == PROC_NULL { 0 } else { data.bytes() });
         let element = self.runtime().expected_signature(&data);
-        self.irecv_plainly(&data.typed(element), from, tag)
+        self.irecv_uninstrumented(&data.typed(element), from, tag)
     }
 
     #[inline(always)]
-    fn irecv_plainly(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
+    fn irecv_uninstrumented(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
         Ok(match self.selector(from, tag, data.element())? {
             Some(selector) => self.worker().receive(selector, data.buffer()),
             None => self.worker().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
@@ -153,6 +153,17 @@ impl Comm {
             Ok(_) => self.recv_by_request(data.clone(), from, tag),
             Err(error) => error.into(),
         }
+    }
+
+    /// Tries the fast path for a receive whose length is not known: see [`Worker::try_receive`](weft_core::Worker::try_receive).
+    pub fn try_recv(
+        &self,
+        (from, tag): (Rank, Tag),
+        element: TypeHash,
+        buffer_for: &mut dyn FnMut(usize) -> Option<Buffer>,
+    ) -> Result<Option<Status>> {
+        let selector = self.selector(from, tag, element)?.filter(|_| !self.is_instrumented());
+        Ok(selector.and_then(|selector| self.worker().try_receive(selector, buffer_for)))
     }
 
     #[cold]
@@ -262,12 +273,12 @@ impl Comm {
 
     /// Takes the message that a receive would now get, if there is one.
     pub fn improbe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Option<Message>> {
-        self.worker().test(self.claimer(from, tag, element)?).transpose()
+        self.worker().test(self.matched_prober(from, tag, element)?).transpose()
     }
 
     /// Waits for a message, and takes it.
     pub fn mprobe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Message> {
-        self.wait_to_find(from, self.claimer(from, tag, element)?)
+        self.wait_to_find(from, self.matched_prober(from, tag, element)?)
     }
 
     /// A wait for any source fails at a loss, as a receive that was posted would.
@@ -300,7 +311,7 @@ impl Comm {
         })
     }
 
-    fn claimer(
+    fn matched_prober(
         &self,
         from: Rank,
         tag: Tag,
@@ -308,7 +319,9 @@ impl Comm {
     ) -> Result<impl Fn(&mut Engine) -> Option<Result<Message>>> {
         let selector = self.selector(from, tag, element)?;
         Ok(move |engine: &mut Engine| match selector {
-            Some(selector) => Some(engine.claim(selector).transpose()?.map(Some).map(Message)),
+            Some(selector) => {
+                Some(engine.matched_probe(selector).transpose()?.map(Some).map(Message))
+            }
             None => Some(Ok(Message::FROM_NOBODY)),
         })
     }
@@ -381,15 +394,15 @@ impl Runtime {
         self.count_bytes(|| data.bytes());
         let wanted = self.expected_signature(data);
         self.worker.with(|engine| match message.0 {
-            Some(claimed) => engine.receive_matched(claimed, wanted, data.buffer()),
+            Some(matched) => engine.receive_matched(matched, wanted, data.buffer()),
             None => engine.completed(Status::FROM_NOBODY.into()),
         })
     }
 
     /// Undoes the probe that took `message`.
     pub fn put_back(&self, message: Message) {
-        if let Some(claimed) = message.0 {
-            self.worker.with(|engine| engine.put_back(claimed));
+        if let Some(matched) = message.0 {
+            self.worker.with(|engine| engine.put_back(matched));
         }
     }
 }

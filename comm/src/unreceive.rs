@@ -18,30 +18,29 @@ impl Comm {
     /// started, and orders it among those that have been given back.
     pub fn unreceive(&self, mut receive: Request, data: &Data, serial: u64) {
         self.runtime().cancel(&receive);
-        let (earlier, completion) = self.worker().wait_until(|engine| {
-            Some((engine.position_of_returned(&receive), engine.take(&mut receive)?))
-        });
-        let Completion { status, error } = completion;
+        let (earlier, truncated, Completion { status, error }) =
+            self.worker().wait_until(|engine| {
+                engine.peek(&receive)?;
+                let earlier = engine.position_of_returned(&receive);
+                Some((earlier, engine.take_truncated(&receive), engine.take(&mut receive)?))
+            });
         // A receive that had no message has no source.
         let Some(peer) = self.peers().get(status.source) else { return };
         let context = self.contexts().point_to_point();
         let envelope = Envelope { context, source: status.source, tag: status.tag };
         let (element, position) = (data.element(), earlier.unwrap_or(serial));
-        let message = match error {
-            None => {
+        let payload = match (truncated, error) {
+            (Some(payload), _) => payload,
+            (None, Some(error)) => {
+                return weft_log::warn!("a receive that was dropped had failed: {error}");
+            }
+            (None, None) => {
                 let mut bytes = vec![0; status.length.bytes()];
                 data.buffer().read(0, &mut bytes);
-                MatchedMessage::returned(peer, envelope, element, bytes, position)
-            }
-            Some(mut error) => {
-                match MatchedMessage::truncated(peer, envelope, element, &mut error, position) {
-                    Some(message) => message,
-                    None => {
-                        return weft_log::warn!("a receive that was dropped had failed: {error}");
-                    }
-                }
+                bytes.into()
             }
         };
+        let message = MatchedMessage::returned(peer, envelope, element, payload, position);
         self.worker().with(|engine| engine.put_back(message));
     }
 }

@@ -1,36 +1,49 @@
 //! Requests, matching, the eager and rendezvous protocols, and progress.
 //!
-//! A rank is an [`Worker`]: an [`Engine`] behind a [`Guard`], with ways to wait. The engine joins
-//! the transports to a state machine, `protocol`, that does no I/O.
+//! A rank sends and receives through a [`Worker`]. A worker is an [`Engine`], which holds all messaging
+//! state and never blocks, behind a [`Guard`], with ways to wait. `docs/messages.md` follows two messages
+//! through these modules:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `worker` | Progress, waiting, the guard and requests |
+//! | `engine` | The state that the modules below share, and the queue of work |
+//! | [`matching`] | Pairs messages with receives |
+//! | `proto` | The protocols, and the choice among them |
+//! | `memory` | Buffers, and every copy from or to one |
+//! | `peer`, `remote` | What is kept for each other process, and how it is reached |
+//! | `failure`, `abort` | Lost processes, and collective calls that have failed |
+//! | `stats`, `inspect` | Counters, and views of the state for reports |
 
-mod arena;
-mod buffer;
-pub mod datatype;
+mod abort;
 mod engine;
-mod error;
-mod guard;
-pub mod matcher;
+mod failure;
+mod inspect;
+pub mod matching;
 mod members;
+mod memory;
 mod operation;
+mod peer;
 mod platform;
-mod protocol;
-mod request;
+mod proto;
+mod remote;
 pub mod sim;
+mod stats;
 mod worker;
 
-pub use buffer::Buffer;
-pub use buffer::fold::Kernel;
-pub use datatype::{Data, Datatype};
-pub use engine::{AddressBook, Engine, PeerAddress};
-pub use error::{Class, Error, Result};
-pub use guard::{Guard, current_thread};
+pub use abort::{Aborted, Descendant, SERIAL_BITS};
+pub use engine::Engine;
+pub use inspect::{Pending, Traffic, UnexpectedMessage};
+pub use matching::{DropReport, MatchedMessage};
 pub use members::Members;
+pub use memory::{Buffer, Data, Kernel, MemoryKind, Payload};
 pub use operation::*;
+pub use peer::{AddressBook, PeerAddress};
 pub use platform::{CpuSharing, Platform};
-pub use protocol::MatchedMessage;
-pub use protocol::abort::{Aborted, Descendant, SERIAL_BITS};
-pub use protocol::freed::DropReport;
-pub use protocol::insight::{Pending, Traffic, UnexpectedMessage, Ways};
-pub use request::{Promise, Request};
+pub use stats::Counters;
+pub use weft_datatype::{self as datatype, Datatype, Length};
+pub use weft_error::{Class, Error, Result, error};
 pub use weft_transport::{Direction, Keys, PeerId, Registration};
-pub use worker::{ProgressThread, SlowWait, Waiting, Worker};
+pub use worker::guard::{Guard, current_thread};
+pub use worker::request::{Promise, Request};
+pub use worker::{ProgressThread, SlowWait, Waiting, Worker, WorkerId};

@@ -1,12 +1,11 @@
 //! What the layers above ask for, and what they are told.
 
-use crate::datatype::{Converter, Representation};
-use crate::{Buffer, Error, PeerId, Result};
+use crate::{Buffer, Error, Length, PeerId, Result};
 
 /// A process's place in a communicator.
 pub type Rank = u32;
 
-/// A message's label. Those of messages are never negative.
+/// A message's label. Only [`ANY_TAG`] is negative.
 pub type Tag = i32;
 
 /// Keeps the messages of one communicator from all others.
@@ -21,7 +20,7 @@ pub const PROC_NULL: Rank = Rank::MAX - 1;
 /// In a receive, matches every tag.
 pub const ANY_TAG: Tag = -1;
 
-/// What matching looks at. That of a receive may hold wildcards.
+/// What matching looks at. A receive's envelope may hold wildcards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// The communicator's context.
@@ -32,14 +31,7 @@ pub struct Envelope {
     pub tag: Tag,
 }
 
-impl Envelope {
-    #[inline(always)]
-    pub(crate) fn has_wildcard(self) -> bool {
-        self.source == ANY_SOURCE || self.tag == ANY_TAG
-    }
-}
-
-/// A digest of a message's element type. Those with the top bit set are the checker's.
+/// A digest of a message's element type. Digests with the top bit set belong to the checker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TypeHash(pub u32);
 
@@ -47,7 +39,7 @@ impl TypeHash {
     /// Agrees with every type.
     pub const UNTYPED: Self = Self(0);
 
-    /// Another that also depends on `length`, unless this is [`UNTYPED`](Self::UNTYPED).
+    /// A digest that also depends on `length`, unless this is [`UNTYPED`](Self::UNTYPED).
     #[inline(always)]
     #[must_use]
     pub fn with_length(self, length: impl FnOnce() -> usize) -> Self {
@@ -81,7 +73,7 @@ pub struct SendDescriptor {
     pub data: Buffer,
 }
 
-/// What the caller of a send does next. It is only a hint.
+/// What the caller of a send does next. It is only a hint, for the choice of an eager prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     /// Nothing but wait until the send completes.
@@ -93,66 +85,12 @@ pub enum Caller {
 /// Which messages a receive or a probe wants.
 #[derive(Clone, Copy, Debug)]
 pub struct Selector {
-    /// The process whose loss makes the wait hopeless; `None` with [`ANY_SOURCE`].
+    /// The sender, whose loss fails the receive; `None` with [`ANY_SOURCE`].
     pub peer: Option<PeerId>,
     /// What the message must match.
     pub envelope: Envelope,
     /// A match of another element type is an error, and stays for a later receive.
     pub element: TypeHash,
-}
-
-/// A number of bytes. Those of a message that still waits are as its sender stores them, which only
-/// a datatype can turn into a count, so the top bits say how that is if it differs from our way. It takes 63
-/// bits, as a C status has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Length(u64);
-
-impl Length {
-    /// The longest message.
-    pub const MAX_BYTES: usize = (1 << 56) - 1;
-    /// The most that a status can count. A program may set that to more than any message has.
-    pub(crate) const MAX_COUNTED_BYTES: usize = Self::FOREIGN as usize - 1;
-
-    /// The lengths from here up are foreign, with a representation above their bytes.
-    const FOREIGN: u64 = 0x7f << 56;
-    const FOREIGN_BYTE_BITS: u32 = 56 - Representation::BITS;
-
-    /// That many bytes, as this process stores data.
-    #[inline(always)]
-    pub const fn new(bytes: usize) -> Self {
-        Self(bytes as u64)
-    }
-
-    pub(crate) fn stored_as(bytes: usize, foreign: Option<Representation>) -> Self {
-        let Some(representation) = foreign else { return Self::new(bytes) };
-        let representation = u64::from(representation.to_bits()) << Self::FOREIGN_BYTE_BITS;
-        Self(
-            Self::FOREIGN | representation | (bytes as u64).min((1 << Self::FOREIGN_BYTE_BITS) - 1),
-        )
-    }
-
-    /// How many bytes it is.
-    #[inline(always)]
-    pub fn bytes(self) -> usize {
-        (if self.0 < Self::FOREIGN { self.0 } else { self.0 % (1 << Self::FOREIGN_BYTE_BITS) })
-            as usize
-    }
-
-    pub(crate) fn representation(self) -> Option<Representation> {
-        let bits = (self.0 >> Self::FOREIGN_BYTE_BITS) as u8;
-        (self.0 >= Self::FOREIGN).then(|| Representation::from_bits(bits))
-    }
-
-    /// The whole of it in 63 bits, which for a length of our own are the number of bytes.
-    #[inline(always)]
-    pub fn to_bits(self) -> u64 {
-        self.0
-    }
-
-    /// The reverse of [`to_bits`](Self::to_bits).
-    pub fn from_bits(bits: u64) -> Self {
-        Self(bits)
-    }
 }
 
 /// What is known of a message. It is two words with no padding, and so moves in registers.
@@ -202,13 +140,6 @@ impl Completion {
     pub const EMPTY: Self = Self { status: Status::EMPTY, error: None };
 
     pub(crate) const CANCELLED: Self = Self { status: Status::CANCELLED, error: None };
-
-    /// The end of a receive whose bytes all went through `converter`.
-    pub(crate) fn converted_by(self, converter: Converter) -> Self {
-        let (written, result) = converter.finish();
-        let status = Status { length: Length::new(written), ..self.status };
-        Self { status, error: self.error.or(result.err()) }
-    }
 
     /// The error if there is one, else the status.
     #[inline]

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use crate::buffer::uncached;
 use crate::datatype::Representation;
+use crate::memory::{Device, outgrows_caches};
 
 /// The machine, as far as messaging depends on it.
 pub struct Platform {
@@ -12,6 +12,8 @@ pub struct Platform {
     pub(crate) now_ns: Box<dyn Fn() -> u64 + Send>,
     /// Whether a message of that many bytes is too long for the CPU's caches.
     pub(crate) outgrows_caches: fn(usize) -> bool,
+    /// What copies [device memory](crate::MemoryKind::Device), if there is any.
+    pub(crate) device: Option<Box<dyn Device>>,
     /// How this rank stores numbers.
     pub(crate) representation: Representation,
     /// A simulated rank starts no thread and never sleeps.
@@ -34,7 +36,8 @@ impl Platform {
         Self {
             cpus,
             now_ns: Box::new(move || started.elapsed().as_nanos() as u64),
-            outgrows_caches: uncached::suits,
+            outgrows_caches,
+            device: None,
             representation: Representation::NATIVE,
             is_simulated: false,
         }

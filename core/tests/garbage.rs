@@ -13,7 +13,7 @@ const FENCE: u8 = 0x5a;
 /// Each field is mostly near what a real peer would send, so that the packet gets far.
 fn packet(number: u32, random: &mut fastrand::Rng) -> (Header, Vec<u8>) {
     let mut header = Header::default();
-    header[0] = random.u8(..7);
+    header[0] = random.u8(..20);
     header[4..8].copy_from_slice(&number.to_le_bytes());
     let words = [0, 0, 0, 1, 2, u32::MAX, u32::MAX - 1];
     for at in [12, 20, 24] {

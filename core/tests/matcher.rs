@@ -1,6 +1,6 @@
 //! The hashed queues against lists that are searched from the start.
 
-use weft_core::matcher::{Posted, Unexpected};
+use weft_core::matching::{Posted, Unexpected};
 use weft_core::sim::seeds;
 use weft_core::{ANY_SOURCE, ANY_TAG, Envelope};
 

@@ -1,9 +1,9 @@
 //! The protocols on a hostile simulated network, against a plain reference.
 
-use weft_core::sim::{Job, Model, Process, seeds};
+use weft_core::sim::{DeviceMemory, Job, Model, Process, seeds};
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Envelope, Rank, Request, Selector,
-    SendDescriptor, Status, Tag, TypeHash,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Datatype, Envelope, Rank, Request,
+    Selector, SendDescriptor, Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
 use weft_transport::Mover;
@@ -11,8 +11,8 @@ use weft_transport::Mover;
 const LONGEST: usize = 3000;
 
 fn job(ranks: u32, seed: u64) -> Job {
-    let ways = [Rendezvous::Auto, Rendezvous::Get, Rendezvous::Split, Rendezvous::Fragments];
-    let settings = Settings { rendezvous: ways[seed as usize % 4], ..Settings::default() };
+    let protocols = [Rendezvous::Auto, Rendezvous::Get, Rendezvous::Split, Rendezvous::Fragments];
+    let settings = Settings { rendezvous: protocols[seed as usize % 4], ..Settings::default() };
     Job::new(Model::hostile(seed), ranks, seed, &settings)
 }
 
@@ -56,13 +56,13 @@ fn selector(source: Rank, tag: Tag) -> Selector {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Letter {
+struct Sent {
     source: Rank,
     tag: Tag,
     bytes: Vec<u8>,
 }
 
-impl Letter {
+impl Sent {
     fn received((completion, bytes): (Completion, Vec<u8>)) -> Self {
         let Status { source, tag, .. } = completion.result().unwrap();
         Self { source, tag, bytes }
@@ -74,27 +74,27 @@ impl Letter {
 }
 
 /// What `source` sends to `to`, in order.
-fn letters(seed: u64, source: Rank, to: Rank) -> Vec<Letter> {
+fn messages(seed: u64, source: Rank, to: Rank) -> Vec<Sent> {
     let mut random = fastrand::Rng::with_seed(seed << 16 | u64::from(source << 8 | to));
-    let letter = |_| {
+    let message = |_| {
         let longest = [8, 100, LONGEST][random.usize(..3)];
         let mut bytes = vec![0; random.usize(..=longest)];
         random.fill(&mut bytes);
-        Letter { source, tag: random.i32(0..3), bytes }
+        Sent { source, tag: random.i32(0..3), bytes }
     };
-    (0..12).map(letter).collect()
+    (0..12).map(message).collect()
 }
 
 /// The reference matcher: a list for each sender, searched from its start.
-struct Reference(Vec<Vec<Letter>>);
+struct Reference(Vec<Vec<Sent>>);
 
 impl Reference {
     /// The standard leaves open which sender a wildcard picks, and nothing else: a receive gets the
     /// earliest message of that sender which fits it and which no earlier receive got.
-    fn check(&mut self, (source, tag): (Rank, Tag), got: &Letter) {
+    fn check(&mut self, (source, tag): (Rank, Tag), got: &Sent) {
         assert!(got.matches(source, tag));
         let unreceived = &mut self.0[got.source as usize];
-        let earliest = unreceived.iter().position(|letter| letter.matches(source, tag));
+        let earliest = unreceived.iter().position(|message| message.matches(source, tag));
         assert!(unreceived.remove(earliest.expect("a message doubled")) == *got, "overtaken");
     }
 }
@@ -106,9 +106,10 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
         let job = job(RANKS, seed);
         job.run(async |process| {
             let mut random = fastrand::Rng::with_seed(seed * 7 + u64::from(process.rank));
-            let mut unsent: Vec<_> = (0..RANKS).map(|to| letters(seed, process.rank, to)).collect();
+            let mut unsent: Vec<_> =
+                (0..RANKS).map(|to| messages(seed, process.rank, to)).collect();
             let (mut sends, mut receives) = (Vec::new(), Vec::new());
-            while unsent.iter().any(|letters| !letters.is_empty()) {
+            while unsent.iter().any(|messages| !messages.is_empty()) {
                 let other = random.u32(..RANKS);
                 if random.u8(..4) == 0 {
                     let source = if random.bool() { other } else { ANY_SOURCE };
@@ -116,14 +117,14 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
                     receives
                         .push(((source, tag), Operation::receive(&process, source, tag, LONGEST)));
                 } else if !unsent[other as usize].is_empty() {
-                    let Letter { tag, bytes, .. } = unsent[other as usize].remove(0);
+                    let Sent { tag, bytes, .. } = unsent[other as usize].remove(0);
                     sends.push(Operation::send(&process, other, tag, bytes, random.u8(..5) == 0));
                 }
                 process.pause(random.u64(..3000)).await;
             }
 
             let mut reference =
-                Reference((0..RANKS).map(|it| letters(seed, it, process.rank)).collect());
+                Reference((0..RANKS).map(|it| messages(seed, it, process.rank)).collect());
             // Some receives may want what is never sent. Cancelling races with late arrivals.
             process.pause(random.u64(..200_000)).await;
             for (_, receive) in &receives {
@@ -132,7 +133,7 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
             for (wanted, receive) in receives {
                 let outcome = receive.finish(&process).await;
                 if !outcome.0.status.is_cancelled() {
-                    reference.check(wanted, &Letter::received(outcome));
+                    reference.check(wanted, &Sent::received(outcome));
                 }
             }
             while let Some(known) = reference.0.iter().flatten().last().cloned() {
@@ -142,7 +143,7 @@ fn random_traffic_is_neither_lost_nor_doubled_nor_overtaken() {
                 let receive = Operation::receive(&process, source, tag, probed.length.bytes());
                 let outcome = receive.finish(&process).await;
                 assert_eq!(outcome.0.status, probed);
-                reference.check((source, tag), &Letter::received(outcome));
+                reference.check((source, tag), &Sent::received(outcome));
             }
             for send in sends {
                 assert_eq!(send.finish(&process).await.0, Completion::EMPTY);
@@ -212,7 +213,7 @@ fn a_flood_stops_at_the_receivers_limit_and_then_all_arrives_in_order() {
     }
 }
 
-/// Past the limit they are inline offers, which take no credit.
+/// Past the limit they take no credit, and wait for an ACK.
 #[test]
 fn tiny_messages_past_the_limit_end_when_matched_cancelled_or_lost_in_any_order() {
     const MESSAGES: Tag = 1600;
@@ -264,7 +265,7 @@ fn tiny_messages_past_the_limit_end_when_matched_cancelled_or_lost_in_any_order(
                 }
                 process.worker.with(|engine| {
                     assert_eq!(engine.probe(selector(0, CANCELLED)), Ok(None));
-                    assert_eq!(engine.ways().eager, MESSAGES as u64 + 1);
+                    assert_eq!(engine.counters().eager, MESSAGES as u64 + 1);
                 });
             }
         });
@@ -308,14 +309,14 @@ async fn ping_pong(
             process.pause(random.u64(..=lateness_ns)).await;
             process.worker.progress();
             let received = Operation::receive(process, other, 0, len).finish(process).await;
-            assert!(Letter::received(received).bytes == bytes);
+            assert!(Sent::received(received).bytes == bytes);
         }
     }
     process.network.now_ns()
 }
 
 #[test]
-fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
+fn message_with_an_eager_prefix_arrives_whole_however_late_its_receive() {
     for seed in seeds(400) {
         let mut model = Model::hostile(seed);
         model.capabilities.prefix_bytes = LONGEST;
@@ -327,7 +328,7 @@ fn message_with_a_head_start_arrives_whole_however_late_its_receive() {
 }
 
 #[test]
-fn head_start_saves_the_handshake() {
+fn eager_prefix_saves_the_handshake() {
     let time_ns = |len| {
         let mut model = Model::calm();
         model.capabilities.prefix_bytes = 64 << 10;
@@ -347,7 +348,7 @@ fn favouring_fragments(mut model: Model, prefix_bytes: usize) -> Model {
 }
 
 #[test]
-fn receiver_that_favours_fragments_invites_head_starts() {
+fn receiver_that_favours_fragments_invites_prefixes() {
     let (len, messages) = (100_001, 400);
     let time_ns = |prefix_bytes| {
         let model = favouring_fragments(Model::calm(), prefix_bytes);
@@ -360,7 +361,7 @@ fn receiver_that_favours_fragments_invites_head_starts() {
 }
 
 #[test]
-fn message_longer_than_its_invited_head_start_arrives_whole() {
+fn message_longer_than_its_invited_prefix_arrives_whole() {
     for seed in seeds(100) {
         let model = favouring_fragments(Model::hostile(seed), 1000);
         Job::new(model, 2, seed, &Settings::default()).run(async |process| {
@@ -375,17 +376,18 @@ fn message_longer_than_its_invited_head_start_arrives_whole() {
 fn truncation_writes_only_what_fits_and_completes_the_send() {
     for seed in seeds(200) {
         job(2, seed).run(async |process| {
-            for letter in letters(seed, 0, 1).into_iter().filter(|letter| !letter.bytes.is_empty())
+            for message in
+                messages(seed, 0, 1).into_iter().filter(|message| !message.bytes.is_empty())
             {
                 if process.rank == 0 {
-                    let send = Operation::send(&process, 1, 0, letter.bytes, false);
+                    let send = Operation::send(&process, 1, 0, message.bytes, false);
                     assert_eq!(send.finish(&process).await.0, Completion::EMPTY);
                 } else {
-                    let capacity = letter.bytes.len() / 2;
+                    let capacity = message.bytes.len() / 2;
                     let (end, bytes) =
                         Operation::receive(&process, 0, 0, capacity).finish(&process).await;
                     assert_eq!(end.error.unwrap().class(), Class::Truncate);
-                    assert!(bytes == letter.bytes[..capacity]);
+                    assert!(bytes == message.bytes[..capacity]);
                 }
             }
         });
@@ -398,8 +400,14 @@ fn every_operation_with_a_dead_peer_ends() {
         job(2, seed).run(async |process| {
             let other = 1 - process.rank;
             let mut operations = Vec::new();
-            for letter in letters(seed, process.rank, other) {
-                operations.push(Operation::send(&process, other, 0, letter.bytes, letter.tag == 0));
+            for message in messages(seed, process.rank, other) {
+                operations.push(Operation::send(
+                    &process,
+                    other,
+                    0,
+                    message.bytes,
+                    message.tag == 0,
+                ));
                 operations.push(Operation::receive(&process, other, 0, LONGEST));
             }
             if process.rank == 1 {
@@ -412,6 +420,154 @@ fn every_operation_with_a_dead_peer_ends() {
             }
             let error = Operation::receive(&process, other, 5, 0).finish(&process).await.0.error;
             assert!(error.unwrap().to_string().contains("rank 1"));
+        });
+    }
+}
+
+#[test]
+fn long_message_uses_every_rail() {
+    for rendezvous in [Rendezvous::Get, Rendezvous::Split, Rendezvous::Fragments] {
+        let time_ns = |rails| {
+            let mut model = Model::calm();
+            model.capabilities.rails = rails;
+            let job = Job::new(model, 2, 0, &Settings { rendezvous, ..Settings::default() });
+            job.run(async |it| ping_pong(&it, std::iter::repeat_n(4 << 20, 2), 0).await)[0]
+        };
+        let (one, three) = (time_ns(1), time_ns(3));
+        assert!(5 * three < 2 * one, "{rendezvous:?}: {one}, {three}");
+    }
+}
+
+#[test]
+fn fragments_that_overtake_each_other_are_not_copied_aside() {
+    let mut model = Model { jitter_ns: 50_000, ..Model::calm() };
+    model.capabilities.rails = 2;
+    let settings = Settings { rendezvous: Rendezvous::Fragments, ..Settings::default() };
+    let counters = Job::new(model, 2, 0, &settings).run(async |process| {
+        ping_pong(&process, [1 << 20].into_iter(), 0).await;
+        process.worker.with(|engine| engine.counters())
+    });
+    assert_eq!((counters[1].fragments, counters[1].out_of_order), (1, 0));
+}
+
+/// An operation on a buffer that is on the host or on the device, and holds every byte or every other.
+struct Placed {
+    request: Request,
+    host: Vec<u8>,
+    device: Option<DeviceMemory>,
+    stride: usize,
+}
+
+impl Placed {
+    const GAP: u8 = 0x77;
+
+    fn start(
+        bytes: &[u8],
+        random: &mut fastrand::Rng,
+        start: impl FnOnce(Buffer) -> Request,
+    ) -> Self {
+        let stride = random.usize(1..=2);
+        let mut host = vec![Self::GAP; stride * bytes.len()];
+        host.iter_mut().step_by(stride).zip(bytes).for_each(|(to, from)| *to = *from);
+        let datatype = Datatype::BYTE.resized(0, stride as isize).unwrap();
+        let device = (random.u8(..4) > 0).then(|| DeviceMemory::new(&host));
+        // SAFETY: the memory has that many elements, and every test finishes its operations.
+        let data = unsafe {
+            match &device {
+                Some(device) => device.buffer(bytes.len(), datatype),
+                None => weft_core::Data::from_raw(host.as_mut_ptr(), bytes.len(), datatype)
+                    .unwrap()
+                    .buffer(),
+            }
+        };
+        Self { request: start(data), host, device, stride }
+    }
+
+    fn send(process: &Process, bytes: &[u8], random: &mut fastrand::Rng) -> Self {
+        let envelope = Envelope { context: 0, source: process.rank, tag: 0 };
+        let (peer, element, synchronous) = (1 - process.rank, TypeHash::UNTYPED, random.bool());
+        let send = |data| SendDescriptor { peer, envelope, element, synchronous, data };
+        Self::start(bytes, random, |data| process.worker.send(send(data), Caller::Waits))
+    }
+
+    fn receive(process: &Process, capacity: usize, random: &mut fastrand::Rng) -> Self {
+        let receive = |data| process.worker.receive(selector(1 - process.rank, 0), data);
+        Self::start(&vec![0; capacity], random, receive)
+    }
+
+    /// Returns the memory too, so that a late copy to it can be seen.
+    async fn finish(mut self, process: &Process) -> (Completion, Vec<u8>, Option<DeviceMemory>) {
+        let completion = process.worker.completion(self.request).await;
+        let memory = self.device.as_mut().map_or(self.host, DeviceMemory::take);
+        assert!(memory.chunks(self.stride).all(|it| it[1..].iter().all(|&gap| gap == Self::GAP)));
+        (completion, memory.into_iter().step_by(self.stride).collect(), self.device)
+    }
+}
+
+#[test]
+fn messages_from_and_to_a_device_arrive_whole_and_in_order() {
+    for seed in seeds(200) {
+        job(2, seed).run(async |process| {
+            let mut random = fastrand::Rng::with_seed(2 * seed + u64::from(process.rank));
+            let mut started = Vec::new();
+            for Sent { bytes, .. } in messages(seed, 0, 1) {
+                let capacity = [bytes.len() / 2, bytes.len(), bytes.len() + 9][random.usize(..3)];
+                let operation = match process.rank {
+                    0 => Placed::send(&process, &bytes, &mut random),
+                    _ => Placed::receive(&process, capacity, &mut random),
+                };
+                started.push((operation, bytes, capacity));
+                process.pause(random.u64(..3000)).await;
+            }
+            for (operation, sent, capacity) in started {
+                let (Completion { status, error }, received, _) = operation.finish(&process).await;
+                let is_truncated = process.rank == 1 && capacity < sent.len();
+                assert_eq!(error.map(|it| it.class()), is_truncated.then_some(Class::Truncate));
+                if process.rank == 1 {
+                    let len = capacity.min(sent.len());
+                    assert_eq!(status.length.bytes(), len);
+                    assert!(
+                        received[..len] == sent[..len] && received[len..].iter().all(|&it| it == 0)
+                    );
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn device_has_finished_with_a_buffer_when_its_request_fails() {
+    for seed in seeds(300) {
+        job(2, seed).run(async |process| {
+            let mut random = fastrand::Rng::with_seed(2 * seed + u64::from(process.rank));
+            let mut operations = Vec::new();
+            for Sent { bytes, .. } in messages(seed, process.rank, 1 - process.rank) {
+                operations.push(Placed::receive(&process, LONGEST, &mut random));
+                operations.push(Placed::send(&process, &bytes, &mut random));
+            }
+            if process.rank == 1 {
+                process.pause(random.u64(..30_000)).await;
+                process.die().await;
+            }
+            let mut finished = Vec::new();
+            for operation in operations {
+                finished.extend(operation.finish(&process).await.2);
+            }
+            // A further copy makes the device end any that is left.
+            let mut last = DeviceMemory::new(&[1]);
+            let envelope = Envelope { context: 1, source: 0, tag: 0 };
+            // SAFETY: the send is waited for.
+            let data = unsafe { last.buffer(1, Datatype::BYTE) };
+            let send = SendDescriptor {
+                peer: 0,
+                envelope,
+                element: TypeHash::UNTYPED,
+                synchronous: false,
+                data,
+            };
+            _ = process.worker.completion(process.worker.send(send, Caller::Waits)).await;
+            assert_eq!(last.take(), [1]);
+            assert!(finished.iter_mut().all(|it| it.take().iter().all(|&byte| byte == 0xee)));
         });
     }
 }

@@ -4,7 +4,9 @@ use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
-use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
+use weft_core::{
+    AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, WorkerId, error,
+};
 use weft_settings::{Settings, TransportChoice};
 use weft_topology::HostMap;
 use weft_transport::Fabric;
@@ -76,6 +78,7 @@ impl Job {
             let addresses_of_ranks =
                 Box::new(ThreadAddresses { rank, addresses: Arc::clone(&addresses) });
             let worker = Arc::new(Worker::new(
+                WorkerId::DEFAULT,
                 fabric,
                 addresses_of_ranks,
                 Platform::native(cpus),

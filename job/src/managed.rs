@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
-use weft_core::{AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, error};
+use weft_core::{
+    AddressBook, CpuSharing, PeerAddress, PeerId, Platform, Result, Worker, WorkerId, error,
+};
 use weft_monitor::{Secret, StepTasks};
 use weft_pmi::Manager;
 use weft_process::mark_new_threads;
@@ -144,7 +146,13 @@ impl Member {
         let (fabric, addresses) = self.start_fabric()?;
         let platform = Platform::native(self.cpu_sharing());
         let Self { manager, settings, identity, secret, .. } = self;
-        let worker = Arc::new(Worker::new(fabric, Box::new(addresses), platform, settings));
+        let worker = Arc::new(Worker::new(
+            WorkerId::DEFAULT,
+            fabric,
+            Box::new(addresses),
+            platform,
+            settings,
+        ));
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
         let job = Job::new(
             worker,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
-use weft_core::Ways;
+use weft_core::Counters;
 
 use weft_comm::Runtime;
 
@@ -26,7 +26,7 @@ pub struct Summary<'a> {
     time: Duration,
     #[serde(borrow)]
     totals: BTreeMap<&'a str, Totals>,
-    ways: Ways,
+    counters: Counters,
     transports: BTreeSet<String>,
 }
 
@@ -39,7 +39,7 @@ pub struct Profile {
     inside: Row,
     outside: Row,
     longest: Duration,
-    ways: Ways,
+    counters: Counters,
     transports: BTreeSet<String>,
 }
 
@@ -67,15 +67,15 @@ impl<'a> Summary<'a> {
         began: (Instant, SystemTime),
         totals: BTreeMap<&'a str, Totals>,
     ) -> Self {
-        let (ways, transports) = runtime
-            .worker()
-            .with(|engine| (engine.ways(), engine.endpoints().map(|(_, it)| it.carrier).collect()));
+        let (counters, transports) = runtime.worker().with(|engine| {
+            (engine.counters(), engine.endpoints().map(|(_, it)| it.carrier).collect())
+        });
         Self {
             host: weft_topology::host_name(),
             began: began.1,
             time: began.0.elapsed(),
             totals,
-            ways,
+            counters,
             transports,
         }
     }
@@ -93,7 +93,7 @@ impl Profile {
         let time = summary.time.saturating_sub(inside.time);
         self.outside.add(rank, Totals { time, ..Totals::default() });
         self.longest = self.longest.max(summary.time);
-        self.ways = self.ways.plus(summary.ways);
+        self.counters = self.counters + summary.counters;
         self.transports.extend(summary.transports);
         self.first_began = self.first_began.into_iter().chain([summary.began]).min();
         self.origins.push((summary.host, summary.began));
@@ -160,7 +160,7 @@ impl fmt::Display for Profile {
         let (most, rank) = self.outside.most;
         let imbalance = most.as_secs_f64() / self.mean_of(&self.outside).max(f64::MIN_POSITIVE);
         write!(f, "\n  imbalance: rank {rank} was outside MPI for {imbalance:.2} times the mean")?;
-        let Ways { eager, get, split, fragments } = self.ways;
+        let Counters { eager, get, split, fragments, .. } = self.counters;
         write!(
             f,
             "\n  protocols: {eager} messages eager, {get} by get, {split} by get and put, {fragments} in fragments"

@@ -272,6 +272,11 @@ impl Fabric {
         Ok((Route { over_network: true, link }, can))
     }
 
+    /// See [`Transport::rail`].
+    pub fn rail(&mut self, route: Route, index: u8) -> Route {
+        Route { link: on_route!(self, route, it => it.rail(route.link, index)), ..route }
+    }
+
     /// Fails if the owner of `address` runs no transport that could lead to it from here.
     pub fn check(&self, address: &[u8], same_host: bool) -> Result<()> {
         self.usable_part(address, same_host).map(drop)

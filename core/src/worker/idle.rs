@@ -7,22 +7,23 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use smallvec::SmallVec;
 
-use super::Worker;
-use crate::{Engine, guard};
+use super::{Worker, guard};
+use crate::Engine;
 
-/// Some tens of microseconds, after which a system call's delay no longer shows.
+/// These polls take some tens of microseconds, after which a system call's delay no longer shows.
 const SPINS: u32 = 4096;
-/// A blocking receive keeps the engine to itself for a small part of that.
-pub const POLLS_TO_CATCH: u32 = SPINS / 4;
+/// A blocking receive spins this often without leaving the guard.
+pub const SPINS_IN_GUARD: u32 = SPINS / 4;
 /// Other threads of the rank may need the CPU or the guard.
 const SPINS_AMONG_THREADS: u32 = 16;
 /// A wake-up takes tens of microseconds, so only a much longer wait is worth a sleep.
 const YIELD_FOR: Duration = Duration::from_millis(10);
-const YIELD_IN_A_CROWD_FOR: Duration = Duration::from_millis(1);
+const YIELD_IF_OVERSUBSCRIBED_FOR: Duration = Duration::from_millis(1);
 /// A transport can miss a wake-up at the moment of arming, so the first naps are short.
 pub const FIRST_NAP: Duration = Duration::from_millis(1);
 pub const LONGEST_NAP: Duration = Duration::from_millis(100);
-pub const NAP_WHILE_STALLED: Duration = Duration::from_micros(200);
+/// No wake-up tells of room in a full queue, or of the end of a device's copy.
+const NAP_WHILE_STALLED: Duration = Duration::from_micros(200);
 
 /// How long a wait has found nothing.
 pub struct Idle {
@@ -50,12 +51,13 @@ impl Idle {
     #[cold]
     fn yield_or_nap(&mut self, worker: &Worker) -> Option<Duration> {
         let now = Instant::now();
-        if let (None, Some(seat)) = (self.yielding_since, worker.seat)
+        if let (None, Some(slot)) = (self.yielding_since, worker.cpu_slot)
             && !worker.engine.is_shared()
         {
-            seat.note_wait(now);
+            slot.note_wait(now);
         }
-        let patience = if worker.is_oversubscribed { YIELD_IN_A_CROWD_FOR } else { YIELD_FOR };
+        let patience =
+            if worker.is_oversubscribed { YIELD_IF_OVERSUBSCRIBED_FOR } else { YIELD_FOR };
         let overdue = (now - *self.yielding_since.get_or_insert(now)).checked_sub(patience);
         if overdue.is_none() {
             worker.give_way();
@@ -64,8 +66,8 @@ impl Idle {
     }
 }
 
-/// The alarms of sleeping threads. A thread that gets work done rings them, since that work may be
-/// what they wait for, and has used up the transports' own wake-up.
+/// The eventfds of the sleeping threads. A thread that gets work done wakes them, since that work may be what they wait
+/// for, and has used up the transports' own wake-up.
 #[derive(Default)]
 pub struct Sleepers(Vec<Arc<OwnedFd>>);
 
@@ -93,13 +95,18 @@ pub struct Sleep {
     nap: Duration,
 }
 
+/// Arms the transports. Returns their descriptors and how long to sleep, or `None` if there is work after all.
+pub fn arm(engine: &mut Engine, nap: Duration) -> Option<(SmallVec<[RawFd; 2]>, Duration)> {
+    let transports = engine.transports.fabric().arm()?;
+    Some((transports, if engine.work.is_empty() { nap } else { NAP_WHILE_STALLED }))
+}
+
 /// `None` if there is work after all.
 #[cold]
-pub fn lie_down(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
-    let transports = engine.arm()?;
+pub fn prepare_sleep(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
+    let (transports, nap) = arm(engine, nap)?;
     let alarm = eventfd(0, EventfdFlags::CLOEXEC).ok().map(Arc::new);
     engine.sleepers.0.extend(alarm.clone());
-    let nap = if engine.is_stalled() { NAP_WHILE_STALLED } else { nap };
     Some(Sleep { transports, alarm, nap })
 }
 

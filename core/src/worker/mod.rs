@@ -1,12 +1,15 @@
-//! A rank as its threads see it: the engine behind its guard, and ways to wait.
+//! A worker as a program's threads see it: the engine behind its guard, and ways to wait.
 
+mod cpu_slot;
+pub(crate) mod guard;
 mod idle;
 mod progress_thread;
-mod seat;
-mod slow;
+pub(crate) mod request;
+mod slow_wait;
 mod task;
 mod unwind;
 
+use std::borrow::Borrow;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::AtomicU32;
@@ -19,39 +22,52 @@ use parking_lot::Mutex;
 use weft_settings::Settings;
 use weft_transport::Fabric;
 
+use self::cpu_slot::CpuSlot;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
 pub use self::progress_thread::ProgressThread;
-use self::seat::Seat;
-use self::slow::SlowWaits;
-pub use self::slow::{SlowWait, Waiting};
+use self::request::{Location, RequestId};
+use self::slow_wait::SlowWaits;
+pub use self::slow_wait::{SlowWait, Waiting};
 use self::task::Tasks;
 use crate::{
     AddressBook, Buffer, Caller, Completion, Engine, Guard, Platform, Promise, Request, Selector,
-    SendDescriptor, guard,
+    SendDescriptor, Status,
 };
 
-/// With room for more than goes eagerly, the message is likely to be one that is matched before it moves.
-const MOST_BYTES_TO_CATCH: usize = weft_transport::shm::EAGER_BYTES;
+/// A blocking receive with room for more than this skips the fast path. Its message is likely to be a rendezvous,
+/// whose eager prefix needs the receive to be posted.
+const MOST_BYTES_AT_ONCE: usize = weft_transport::shm::EAGER_BYTES;
 
-/// One rank. Any number of threads may use it, and any number of ranks may live in one process.
+/// Tells a rank's workers apart. Each has its own transports, queues and requests, and shares no lock with another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WorkerId(pub u32);
+
+impl WorkerId {
+    /// The worker that every rank has.
+    pub const DEFAULT: Self = Self(0);
+}
+
+/// What a rank sends and receives through. Any number of threads may use it, and any number of workers may live in
+/// one process.
 pub struct Worker {
     engine: Guard<Engine>,
     tasks: Arc<Tasks>,
-    /// Tasks that run no user's code, and that the attendant may therefore run too.
+    /// Tasks that run no user's code, and that the progress thread may therefore run too.
     services: Arc<Tasks>,
     /// Changes while the program's threads make progress.
     polls: AtomicU32,
     /// `None` in the simulator, where a rank always makes progress.
     progress_thread: Option<Mutex<Weak<ProgressThread>>>,
     is_oversubscribed: bool,
-    seat: Option<Seat>,
+    cpu_slot: Option<CpuSlot>,
     slow: SlowWaits,
 }
 
 impl Worker {
-    /// A rank that moves its bytes through `fabric`.
+    /// A worker that moves its bytes through `fabric`.
     pub fn new(
+        id: WorkerId,
         fabric: Fabric,
         addresses: Box<dyn AddressBook>,
         platform: Platform,
@@ -59,9 +75,9 @@ impl Worker {
     ) -> Self {
         Self {
             is_oversubscribed: platform.cpus.is_oversubscribed,
-            seat: platform.cpus.slot.filter(|_| settings.bind).map(Seat),
+            cpu_slot: platform.cpus.slot.filter(|_| settings.bind).map(CpuSlot),
             progress_thread: (!platform.is_simulated).then(Mutex::default),
-            engine: Guard::new(Engine::new(fabric, addresses, platform, settings)),
+            engine: Guard::new(Engine::new(id, fabric, addresses, platform, settings)),
             tasks: Arc::default(),
             services: Arc::default(),
             polls: AtomicU32::new(0),
@@ -78,7 +94,7 @@ impl Worker {
         )
     }
 
-    /// As [`with`](Self::with), for a thread of the library's, which leaves the guard its bias.
+    /// As [`with`](Self::with), for one of the library's own threads. The guard's owner stays its owner.
     pub fn visit<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
         let _lease = self.engine.lease();
         self.with(work)
@@ -110,22 +126,34 @@ impl Worker {
     /// Receives into `data`, and waits for that.
     #[inline(always)]
     pub fn receive_now(&self, selector: Selector, data: Buffer) -> Completion {
-        if data.len() > MOST_BYTES_TO_CATCH {
-            return self.receive_and_wait(selector, data);
+        if data.len() <= MOST_BYTES_AT_ONCE
+            && let Some(status) =
+                self.try_receive(selector, |len| data.takes_at_once(len).then_some(&data))
+        {
+            return status.into();
         }
+        self.receive_and_wait(selector, data)
+    }
+
+    /// Waits a few microseconds for a short message, and receives it by the fast path. Otherwise this changes nothing.
+    ///
+    /// `buffer_for` is given the message's length, and may refuse it. A buffer that it gives
+    /// [takes](Buffer::takes_at_once) that length. It runs inside the guard.
+    #[inline(always)]
+    pub fn try_receive<B: Borrow<Buffer>>(
+        &self,
+        selector: Selector,
+        buffer_for: impl FnOnce(usize) -> Option<B>,
+    ) -> Option<Status> {
         self.count_poll();
-        let polls = if self.is_oversubscribed || self.engine.is_shared() {
-            0
-        } else {
-            idle::POLLS_TO_CATCH
-        };
-        let caught = self.with(
+        let may_spin = !self.is_oversubscribed && !self.engine.is_shared();
+        let polls = if may_spin { idle::SPINS_IN_GUARD } else { 0 };
+        let status = self.with(
             #[inline(always)]
-            |engine| engine.catch(selector, &data, polls),
-        );
-        let Some(status) = caught else { return self.receive_and_wait(selector, data) };
+            |engine| engine.receive_at_once(selector, buffer_for, polls),
+        )?;
         self.run_tasks();
-        status.into()
+        Some(status)
     }
 
     #[inline(never)]
@@ -217,7 +245,7 @@ impl Worker {
         self.with(|engine| {
             let completion = engine.take(request);
             if completion.is_none() && !context.waker().will_wake(BLOCKED) {
-                engine.wake_on_completion(request, context.waker());
+                engine.requests.wake_on_completion(request, context.waker());
             }
             completion.map_or(Poll::Pending, Poll::Ready)
         })
@@ -228,25 +256,25 @@ impl Worker {
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         let mut future = pin!(future);
         loop {
-            let seen = self.with(|engine| engine.completions());
+            let seen = self.with(|engine| engine.requests.completions);
             let poll = || future.as_mut().poll(&mut Context::from_waker(BLOCKED));
             if let Poll::Ready(output) = self.without_unwinding(poll) {
                 return output;
             }
-            self.wait_until(|engine| (engine.completions() != seen).then_some(()));
+            self.wait_until(|engine| (engine.requests.completions != seen).then_some(()));
         }
     }
 
     /// Polls `future` once, and leaves the rest to progress. The request completes with it.
     pub fn spawn(&self, future: impl Future<Output = Completion> + Send + 'static) -> Request {
-        let request = self.with(Engine::open_outside);
+        let request = self.open_outside();
         self.tasks.start(self, request.id(), Box::pin(future));
         request
     }
 
-    /// Runs `future`, which calls no user's code, in the background and under an [`ProgressThread`] too.
+    /// Runs `future`, which calls no user's code, in the background and on the [`ProgressThread`] too.
     pub fn serve(&self, future: impl Future<Output = ()> + Send + 'static) {
-        let request = self.with(Engine::open_outside);
+        let request = self.open_outside();
         let future = async {
             future.await;
             Completion::EMPTY
@@ -257,14 +285,26 @@ impl Worker {
 
     /// A request that completes when its promise is kept.
     pub fn promise(&self) -> (Request, Promise) {
-        let request = self.with(Engine::open_outside);
+        let request = self.open_outside();
         let promise = Promise(request.id());
         (request, promise)
     }
 
     /// Completes the request of one of this worker's promises.
     pub fn keep(&self, promise: Promise) {
-        self.with(|engine| engine.complete_outside(promise.0, Completion::EMPTY));
+        self.complete_outside(promise.0, Completion::EMPTY);
+    }
+
+    /// A request that no protocol completes.
+    fn open_outside(&self) -> Request {
+        self.with(|engine| engine.requests.open(Location::Outside))
+    }
+
+    fn complete_outside(&self, request: RequestId, completion: Completion) {
+        self.with(|engine| {
+            engine.requests.complete(request, completion);
+            engine.sleepers.wake();
+        });
     }
 }
 

@@ -1,8 +1,8 @@
-//! A thread that makes a rank's progress while the program computes.
+//! The progress thread, which advances a worker's messages while the program computes.
 //!
-//! While the program's own threads poll, it only looks at their count now and then. It touches neither
-//! the guard nor the transports, so messages cost what they did. Once they stop, it sleeps on the
-//! transports, and leases the guard for each burst of work.
+//! While the program's own threads poll, the progress thread only looks at their count of polls now and then. It
+//! touches neither the guard nor the transports, so it costs messages nothing. Once the program stops polling, the
+//! thread sleeps on the transports, and leases the guard for each burst of work.
 
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
@@ -17,27 +17,27 @@ use rustix::event::{EventfdFlags, eventfd};
 use smallvec::SmallVec;
 
 use super::Worker;
-use super::idle::{FIRST_NAP, LONGEST_NAP, NAP_WHILE_STALLED, sleep_on};
+use super::idle::{FIRST_NAP, LONGEST_NAP, arm, sleep_on};
 use crate::{Engine, Result, error};
 
-/// How often it looks whether the program still makes progress.
-const DOZE: Duration = Duration::from_millis(2);
+/// How often the thread looks whether the program still makes progress.
+const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 /// One request is soon followed by the next, for which a wake-up would take longer than this.
 const LINGER: Duration = Duration::from_micros(50);
 
 /// The thread ends when this is dropped.
 pub struct ProgressThread {
-    dismissal: Arc<Dismissal>,
+    stop: Arc<StopSignal>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Dismissal {
-    is_given: AtomicBool,
+struct StopSignal {
+    is_set: AtomicBool,
     alarm: OwnedFd,
 }
 
 impl Worker {
-    /// A share in this rank's one attendant. A simulated rank needs none.
+    /// A share in this worker's one progress thread. A simulated rank needs none.
     pub fn progress_thread(self: &Arc<Self>) -> Result<Option<Arc<ProgressThread>>> {
         let Some(known) = &self.progress_thread else { return Ok(None) };
         let mut known = known.lock();
@@ -55,7 +55,7 @@ impl Worker {
         Ok(Some(progress_thread))
     }
 
-    /// Ends the attendant's thread, whoever still has a share in it.
+    /// Ends the progress thread, whoever still has a share in it.
     pub fn stop_progress_thread(&self) {
         self.progress_thread
             .as_ref()
@@ -63,30 +63,33 @@ impl Worker {
             .inspect(|it| it.stop());
     }
 
-    fn attend(&self, dismissal: &Dismissal) {
+    fn run_progress_thread(&self, stop: &StopSignal) {
         let (mut polls, mut last_work) = (self.polls.load(Relaxed), Instant::now());
-        while !dismissal.is_given.load(Relaxed) {
+        while !stop.is_set.load(Relaxed) {
             let (transports, nap) =
                 match mem::replace(&mut polls, self.polls.load(Relaxed)) == polls {
-                    true => self.stand_in(polls, &mut last_work),
-                    false => (SmallVec::new(), DOZE),
+                    true => self.work_for_program(polls, &mut last_work),
+                    false => (SmallVec::new(), CHECK_INTERVAL),
                 };
-            sleep_on(&transports, Some(&dismissal.alarm), nap);
+            sleep_on(&transports, Some(&stop.alarm), nap);
         }
     }
 
-    /// Works until there is none, or the program is back. Returns what to sleep on, and for how long.
-    fn stand_in(&self, polls: u32, last_work: &mut Instant) -> (SmallVec<[RawFd; 2]>, Duration) {
+    /// Works until no work is left, or the program is back. Returns what to sleep on, and for how long.
+    fn work_for_program(
+        &self,
+        polls: u32,
+        last_work: &mut Instant,
+    ) -> (SmallVec<[RawFd; 2]>, Duration) {
         let _lease = self.engine.lease();
         while self.polls.load(Relaxed) == polls {
             if self.with(Engine::progress) | self.services.run_woken(self) {
                 *last_work = Instant::now();
-            } else if last_work.elapsed() > LINGER
-                && let Some((transports, is_stalled)) =
-                    self.with(|it| Some((it.arm()?, it.is_stalled())))
+            } else if let idle = last_work.elapsed()
+                && idle > LINGER
+                && let Some(sleep) = self.with(|it| arm(it, idle.clamp(FIRST_NAP, LONGEST_NAP)))
             {
-                let nap = last_work.elapsed().clamp(FIRST_NAP, LONGEST_NAP);
-                return (transports, if is_stalled { NAP_WHILE_STALLED } else { nap });
+                return sleep;
             }
         }
         (SmallVec::new(), Duration::ZERO)
@@ -96,18 +99,18 @@ impl Worker {
 impl ProgressThread {
     fn start(worker: Arc<Worker>) -> io::Result<Self> {
         let alarm = eventfd(0, EventfdFlags::CLOEXEC)?;
-        let dismissal = Arc::new(Dismissal { is_given: AtomicBool::new(false), alarm });
-        let shared = Arc::clone(&dismissal);
+        let stop = Arc::new(StopSignal { is_set: AtomicBool::new(false), alarm });
+        let shared = Arc::clone(&stop);
         let thread = thread::Builder::new().name("weft-progress".into()).spawn(move || {
             leave_signals_to_the_program();
-            worker.attend(&shared);
+            worker.run_progress_thread(&shared);
         })?;
-        Ok(Self { dismissal, thread: Mutex::new(Some(thread)) })
+        Ok(Self { stop, thread: Mutex::new(Some(thread)) })
     }
 
     fn stop(&self) {
-        self.dismissal.is_given.store(true, Relaxed);
-        _ = rustix::io::write(&self.dismissal.alarm, &1_u64.to_ne_bytes());
+        self.stop.is_set.store(true, Relaxed);
+        _ = rustix::io::write(&self.stop.alarm, &1_u64.to_ne_bytes());
         if let Some(Err(panic)) = self.thread.lock().take().map(JoinHandle::join) {
             std::panic::resume_unwind(panic);
         }

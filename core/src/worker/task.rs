@@ -1,5 +1,5 @@
-//! Futures that run in the background. They are polled outside the engine's guard, so they may
-//! call a user's code, and only when woken.
+//! Futures that run in the background, such as nonblocking collectives. A task is polled only when it has been woken,
+//! and outside the engine's guard, so it may call a user's code.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -11,8 +11,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use parking_lot::Mutex;
 
 use super::Worker;
+use super::request::RequestId;
 use crate::Completion;
-use crate::request::RequestId;
 
 type BoxedFuture = Pin<Box<dyn Future<Output = Completion> + Send>>;
 
@@ -24,7 +24,7 @@ pub struct Tasks {
     any_woken: AtomicBool,
 }
 
-/// While it waits, the wakers in its requests are all that keep it.
+/// While a task waits, only the wakers in its requests keep it alive.
 struct Task {
     future: Mutex<Option<BoxedFuture>>,
     is_queued: AtomicBool,
@@ -38,7 +38,7 @@ impl Tasks {
         Arc::new(Task { future, is_queued: AtomicBool::new(false), request, tasks }).run(worker);
     }
 
-    /// Returns whether there were any.
+    /// Polls the tasks that have been woken, and returns whether there were any.
     #[inline(always)]
     pub fn run_woken(&self, worker: &Worker) -> bool {
         self.has_woken() && self.run_queue(worker)
@@ -73,7 +73,7 @@ impl Task {
         let poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
         if let Poll::Ready(completion) = worker.without_unwinding(poll) {
             *slot = None;
-            worker.with(|engine| engine.complete_outside(self.request, completion));
+            worker.complete_outside(self.request, completion);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Worker;
 
-/// It is dropped only by unwinding.
+/// Ends the process when it is dropped, which only unwinding does.
 struct AbortOnUnwind<'a>(&'a Worker);
 
 impl Worker {

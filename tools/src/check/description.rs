@@ -80,7 +80,8 @@ impl Signatures {
             PeerData::WithAll(data) => vec![data.clone()],
             PeerData::WithEach(blocks) => (0..blocks.count()).map(|it| blocks.get(it)).collect(),
         };
-        let mut outlines = Vec::from_iter(blocks.iter().map(Outline::of));
+        let mut outlines =
+            Vec::from_iter(blocks.iter().map(|it| Outline::of(it.count(), it.datatype())));
         if outlines.iter().all(|it| *it == outlines[0]) {
             outlines.truncate(1);
         }

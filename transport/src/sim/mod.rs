@@ -36,6 +36,7 @@ pub struct Sim {
 struct Destination {
     rank: PeerId,
     known_as: PeerId,
+    rail: u8,
 }
 
 impl Sim {
@@ -63,8 +64,13 @@ impl Transport for Sim {
         let rank = address.try_into().ok().map(PeerId::from_le_bytes);
         let rank = rank.filter(|&rank| (rank as usize) < network.ranks.len());
         let rank = rank.ok_or_else(|| Error::Unreachable("its address is malformed".into()))?;
-        self.links.push(Destination { rank, known_as });
-        Ok((Link(self.links.len() as u32 - 1), network.model.capabilities))
+        let (first, can) = (Link(self.links.len() as u32), network.model.capabilities);
+        self.links.extend((0..can.rails).map(|rail| Destination { rank, known_as, rail }));
+        Ok((first, can))
+    }
+
+    fn rail(&self, link: Link, index: u8) -> Link {
+        Link(link.0 + u32::from(index))
     }
 
     #[inline(never)]
@@ -82,10 +88,10 @@ impl Transport for Sim {
         let mut network = self.network.lock();
         assert!(len <= network.model.capabilities.packet_bytes, "a packet keeps to the limit");
         network.admit(self.rank)?;
-        let Destination { rank, known_as } = self.links[link.0 as usize];
+        let Destination { rank, known_as, rail } = self.links[link.0 as usize];
         let mut payload = vec![0; len];
         fill(&mut payload);
-        network.send(self.rank, rank, Packet { known_as, header: *header, payload });
+        network.send((self.rank, rail), rank, Packet { known_as, header: *header, payload });
         Ok(())
     }
 
@@ -105,7 +111,8 @@ impl Transport for Sim {
         assert!(local.len() <= limit, "a transfer keeps to the limit");
         network.admit(self.rank)?;
         let copy = Copy { direction, local: Memory(local), key: key.into(), offset, cookie };
-        network.start_copy(self.rank, self.links[link.0 as usize].rank, copy);
+        let Destination { rank: owner, rail, .. } = self.links[link.0 as usize];
+        network.start_copy((self.rank, rail), owner, copy);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ pub struct Model {
     pub remote_latency_ns: u64,
     /// The time for which each packet occupies its sender, and then its receiver.
     pub gap_ns: u64,
-    /// The bandwidth of each rank.
+    /// The bandwidth of each of a rank's rails.
     pub bytes_per_ns: u64,
     /// Each flight takes up to this much longer, so that packets overtake one another.
     pub jitter_ns: u64,
@@ -65,7 +65,7 @@ impl Model {
                 packet_bytes,
                 transfer_bytes: one_of([0, 300, 1 << 30]),
                 mover: [Mover::Device, Mover::Caller][one_of([0, 0, 1])],
-                rails: 1,
+                rails: one_of([1, 2, 3]) as u8,
                 prefix_bytes: one_of([0, 2000, 1 << 20]),
             },
             jitter_ns: one_of([0, 2000, 50_000]) as u64,

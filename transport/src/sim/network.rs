@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::{Model, Sim};
 use crate::{Direction, Error, Full, Header, Key, PeerId, Result};
@@ -112,7 +113,8 @@ pub(super) struct Rank {
     /// It found its queue full, and is owed a turn when there is room.
     stalled: bool,
     dead: bool,
-    sending_until_ns: u64,
+    /// For each rail that it has used.
+    sending_until_ns: SmallVec<[u64; 1]>,
     receiving_until_ns: u64,
     traffic: Traffic,
 }
@@ -167,9 +169,9 @@ impl State {
         Ok(())
     }
 
-    pub fn send(&mut self, from: PeerId, to: PeerId, packet: Packet) {
+    pub fn send(&mut self, (from, rail): (PeerId, u8), to: PeerId, packet: Packet) {
         let remote = self.model.host_of(from) != self.model.host_of(to);
-        let mut at_ns = self.depart_ns(from, packet.payload.len()) + self.flight_ns(from, to);
+        let mut at_ns = self.depart_ns(from, rail, packet.payload.len()) + self.flight_ns(from, to);
         let receiver = &mut self.ranks[to as usize];
         receiver.traffic.packets += 1;
         receiver.traffic.remote_packets += u64::from(remote);
@@ -181,8 +183,9 @@ impl State {
         self.schedule(at_ns, to, Event::Arrival { from, packet });
     }
 
-    pub fn start_copy(&mut self, rank: PeerId, owner: PeerId, copy: Copy) {
-        let at_ns = self.depart_ns(rank, copy.local.0.len()) + 2 * self.flight_ns(rank, owner);
+    pub fn start_copy(&mut self, (rank, rail): (PeerId, u8), owner: PeerId, copy: Copy) {
+        let at_ns =
+            self.depart_ns(rank, rail, copy.local.0.len()) + 2 * self.flight_ns(rank, owner);
         self.schedule(at_ns, rank, Event::Copy { owner, copy });
     }
 
@@ -204,8 +207,10 @@ impl State {
         Ok(())
     }
 
-    fn depart_ns(&mut self, rank: PeerId, len: usize) -> u64 {
-        let until_ns = &mut self.ranks[rank as usize].sending_until_ns;
+    fn depart_ns(&mut self, rank: PeerId, rail: u8, len: usize) -> u64 {
+        let rails = &mut self.ranks[rank as usize].sending_until_ns;
+        rails.resize(self.model.capabilities.rails.into(), 0);
+        let until_ns = &mut rails[usize::from(rail)];
         *until_ns = self.now_ns.max(*until_ns) + self.model.gap_ns;
         *until_ns += len as u64 / self.model.bytes_per_ns;
         *until_ns

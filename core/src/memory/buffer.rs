@@ -1,0 +1,341 @@
+//! Memory lent to an operation.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::fold::{Fold, Kernel};
+use super::{Data, copy, uncached};
+use crate::datatype::{Predefined, Shape, Signature, Stripe};
+
+/// Two scattered buffers exchange their bytes through this many on the stack.
+const BOUNCE_BYTES: usize = 4 << 10;
+
+/// Where a buffer's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// The CPU and the transports can reach them.
+    Host,
+    /// Only their device can copy them. Sends and receives take such a buffer, and no method of it copies.
+    Device,
+}
+
+/// The bytes that an operation reads or writes, in the order in which they travel, wherever they
+/// lie. It borrows nothing that the compiler can see.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    start: *mut u8,
+    len: usize,
+    content: Content,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    /// Values of one type in host memory, from `start` on with no gaps.
+    Plain(Predefined),
+    /// The bytes of a derived type at `start` in host memory, after the first few.
+    Typed(Skip, Arc<Shape>),
+    Special(Skip, Arc<Special>),
+}
+
+/// The rare contents, which share a variant so that a buffer stays small.
+#[derive(Debug)]
+enum Special {
+    /// Bytes that arrive are combined with others, and the result is stored.
+    Folding(Fold),
+    /// A buffer whose addresses are a device's.
+    OnDevice(Buffer),
+}
+
+/// How many leading bytes are not part of a buffer. Seven bytes hold any length, and share a word with the tag of
+/// [`Content`].
+#[derive(Clone, Copy, Debug, Default)]
+struct Skip([u8; 7]);
+
+impl Skip {
+    #[inline]
+    fn plus(self, bytes: usize) -> usize {
+        let mut word = [0; 8];
+        word[..7].copy_from_slice(&self.0);
+        u64::from_le_bytes(word) as usize + bytes
+    }
+
+    #[inline]
+    fn add(&mut self, bytes: usize) {
+        let [low @ .., _] = (self.plus(bytes) as u64).to_le_bytes();
+        self.0 = low;
+    }
+}
+
+// SAFETY: whoever made the buffer vouched for its memory, on whichever thread makes progress.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// No bytes.
+    pub const EMPTY: Self =
+        Self { start: std::ptr::dangling_mut(), len: 0, content: Content::Plain(Predefined::Byte) };
+
+    /// The `len` bytes at `start`.
+    ///
+    /// # Safety
+    /// They stay valid until the last use of this buffer or one made from it, which for an
+    /// operation is its completion. If any use writes, they are writable and nothing else touches
+    /// them meanwhile; otherwise nothing else writes them.
+    #[inline]
+    pub unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self { start: start.cast_mut(), len, content: Content::Plain(Predefined::Byte) }
+    }
+
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw).
+    #[inline(always)]
+    pub(super) unsafe fn of_basics(start: *mut u8, len: usize, basic: Predefined) -> Self {
+        Self { start, len, content: Content::Plain(basic) }
+    }
+
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw), over the first `len` bytes of `shape` at `start`.
+    #[inline(always)]
+    pub(super) unsafe fn of_elements(start: *mut u8, len: usize, shape: &Arc<Shape>) -> Self {
+        match shape.as_plain(len) {
+            Some((offset, basic)) => {
+                Self { start: start.wrapping_offset(offset), len, content: Content::Plain(basic) }
+            }
+            None => {
+                Self { start, len, content: Content::Typed(Skip::default(), Arc::clone(shape)) }
+            }
+        }
+    }
+
+    /// A buffer to receive into, which stores in `result` what `kernel` makes of the elements that
+    /// arrive and those of `right`. `None` unless they are of a predefined type.
+    ///
+    /// # Safety
+    /// `kernel` is one for that type.
+    pub unsafe fn folding(kernel: Kernel, right: &Data, result: &Data) -> Option<Self> {
+        let basic = result.datatype().predefined()?;
+        assert!(right.datatype().predefined() == Some(basic) && right.count() == result.count());
+        let fold = Special::Folding(Fold { kernel, basic, right: right.start() });
+        let content = Content::Special(Skip::default(), Arc::new(fold));
+        Some(Self { start: result.start(), len: result.bytes(), content })
+    }
+
+    /// The same bytes, with their addresses taken to be those of the platform's device.
+    pub(crate) fn on_device(self) -> Self {
+        let (start, len) = (self.start, self.len);
+        Self {
+            start,
+            len,
+            content: Content::Special(Skip::default(), Arc::new(Special::OnDevice(self))),
+        }
+    }
+
+    /// Its length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where its bytes are.
+    #[inline(always)]
+    pub fn kind(&self) -> MemoryKind {
+        match &self.content {
+            Content::Special(_, special) if matches!(**special, Special::OnDevice(_)) => {
+                MemoryKind::Device
+            }
+            _ => MemoryKind::Host,
+        }
+    }
+
+    /// Whether [`write`](Self::write) can store `len` bytes at its start.
+    #[inline(always)]
+    pub fn takes_at_once(&self, len: usize) -> bool {
+        len <= self.len && self.kind() == MemoryKind::Host
+    }
+
+    /// A part of it.
+    #[inline]
+    #[must_use]
+    pub fn slice(&self, bytes: Range<usize>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.len);
+        let mut part = Self { len: bytes.len(), ..self.clone() };
+        match &mut part.content {
+            Content::Plain(_) => part.start = self.start.wrapping_add(bytes.start),
+            Content::Typed(skip, _) | Content::Special(skip, _) => skip.add(bytes.start),
+        }
+        part
+    }
+
+    /// The same bytes with no meaning, so that no receiver converts them.
+    #[must_use]
+    pub fn untyped(&self) -> Self {
+        let content = match &self.content {
+            Content::Plain(_) => Content::Plain(Predefined::Byte),
+            Content::Typed(skip, shape) => Content::Typed(*skip, Arc::new(shape.untyped())),
+            Content::Special(..) => return self.device_addresses().untyped().on_device(),
+        };
+        Self { content, ..*self }
+    }
+
+    /// Its memory, if that is the host's and a plain copy can read or fill it.
+    #[inline]
+    pub fn memory(&self) -> Option<*mut [u8]> {
+        let offset = match &self.content {
+            _ if self.len == 0 => 0,
+            Content::Plain(_) => 0,
+            Content::Typed(skip, shape) => shape.gapless(skip.plus(0)..skip.plus(self.len))?,
+            Content::Special(..) => return None,
+        };
+        Some(std::ptr::slice_from_raw_parts_mut(self.start.wrapping_offset(offset), self.len))
+    }
+
+    /// What its bytes mean: a signature, and how many bytes into that they begin.
+    pub(super) fn signature(&self) -> (Signature, usize) {
+        match &self.content {
+            Content::Plain(basic) => (Signature::of(*basic), 0),
+            Content::Typed(skip, shape) => (shape.signature().clone(), skip.plus(0)),
+            Content::Special(skip, special) => match &**special {
+                Special::Folding(fold) => (Signature::of(fold.basic), skip.plus(0)),
+                Special::OnDevice(_) => self.device_addresses().signature(),
+            },
+        }
+    }
+
+    /// For a buffer on a device, one with the same addresses that does not say so. It must not be copied.
+    fn device_addresses(&self) -> Self {
+        match &self.content {
+            Content::Special(skip, special) if let Special::OnDevice(whole) = &**special => {
+                whole.slice(skip.plus(0)..skip.plus(self.len))
+            }
+            _ => unreachable!("the buffer is on a device"),
+        }
+    }
+
+    /// Where some `bytes` of a buffer on a device lie: an address, and stripes that count from it.
+    pub(super) fn device_stripes(&self, bytes: Range<usize>) -> (*mut u8, Vec<Stripe>) {
+        let Self { start, len, content } = self.device_addresses().slice(bytes);
+        let mut stripes = Vec::new();
+        match content {
+            Content::Typed(skip, shape) => {
+                shape.walk(skip.plus(0)..skip.plus(len), &mut |stripe| stripes.push(stripe));
+            }
+            _ => stripes.push(Stripe { offset: 0, len, stride: 0, count: 1 }),
+        }
+        (start, stripes)
+    }
+
+    /// Fills `to` with the bytes from `offset` on.
+    #[inline(always)]
+    pub fn read(&self, offset: usize, to: &mut [u8]) {
+        assert!(to.len() <= self.len && offset <= self.len - to.len());
+        // SAFETY: the range was just checked, and `from_raw` vouches for it.
+        unsafe {
+            match &self.content {
+                Content::Plain(_) => {
+                    copy::block(self.start.wrapping_add(offset), to.as_mut_ptr(), to.len());
+                }
+                Content::Typed(skip, shape) => copy::pack(shape, self.start, skip.plus(offset), to),
+                Content::Special(..) => unreachable!("the CPU reads neither a fold nor a device"),
+            }
+        }
+    }
+
+    /// Fills `to` with all its bytes, sparing the caches.
+    pub(crate) fn read_uncached(&self, to: &mut [u8]) {
+        match self.memory() {
+            // SAFETY: `from_raw` vouches for the memory.
+            Some(from) => uncached::read(unsafe { &*from }, to),
+            None => self.read(0, to),
+        }
+    }
+
+    /// Stores `from` at `offset`.
+    #[inline(always)]
+    pub fn write(&self, offset: usize, from: &[u8]) {
+        assert!(from.len() <= self.len && offset <= self.len - from.len());
+        // SAFETY: the range was just checked, and `from_raw` vouches for it.
+        unsafe {
+            match &self.content {
+                Content::Plain(_) => {
+                    copy::block(from.as_ptr(), self.start.wrapping_add(offset), from.len());
+                }
+                Content::Typed(skip, shape) => {
+                    copy::unpack(shape, self.start, skip.plus(offset), from)
+                }
+                Content::Special(skip, special) => {
+                    special.write(self.start, skip.plus(offset), from)
+                }
+            }
+        }
+    }
+
+    /// As [`write`](Self::write), for a buffer that is one whole message. A very long one bypasses the caches.
+    pub(super) fn write_fragment(&self, offset: usize, from: &[u8]) {
+        let memory = || self.slice(offset..offset + from.len()).memory();
+        match uncached::outgrows_caches(self.len).then(memory).flatten() {
+            // SAFETY: `from_raw` vouches for the memory.
+            Some(to) => uncached::store(from, unsafe { &mut *to }),
+            None => self.write(offset, from),
+        }
+    }
+
+    /// As [`copy_from`](Self::copy_from), for a whole message to or from another rank's memory.
+    pub fn copy_message(&self, from: &Self) {
+        match uncached::outgrows_caches(from.len).then(|| from.memory()).flatten() {
+            // SAFETY: `from_raw` vouches for the memory.
+            Some(bytes) => self.write_fragment(0, unsafe { &*bytes }),
+            None => self.copy_from(from),
+        }
+    }
+
+    /// Stores all of `from`, which does not overlap it, at its start.
+    #[inline(always)]
+    pub fn copy_from(&self, from: &Self) {
+        assert!(from.len <= self.len);
+        if let (Content::Plain(_), Content::Plain(_)) = (&self.content, &from.content) {
+            // SAFETY: the length was just checked, and `from_raw` vouches for both.
+            return unsafe { copy::block(from.start, self.start, from.len) };
+        }
+        self.copy_scattered(from);
+    }
+
+    #[inline(never)]
+    fn copy_scattered(&self, from: &Self) {
+        let to = self.slice(0..from.len);
+        match (from.memory(), to.memory()) {
+            _ if from.is_empty() => {}
+            // SAFETY: `from_raw` vouches for the memory.
+            (Some(bytes), _) => to.write(0, unsafe { &*bytes }),
+            // SAFETY: as above.
+            (_, Some(bytes)) => from.read(0, unsafe { &mut *bytes }),
+            (None, None) => {
+                let mut bounce = [0; BOUNCE_BYTES];
+                for offset in (0..from.len).step_by(BOUNCE_BYTES) {
+                    let piece = &mut bounce[..BOUNCE_BYTES.min(from.len - offset)];
+                    from.read(offset, piece);
+                    to.write(offset, piece);
+                }
+            }
+        }
+    }
+}
+
+impl Special {
+    /// # Safety
+    /// The bytes at `start` are valid and writable, for the length of `from` from `offset` on.
+    #[inline(never)]
+    unsafe fn write(&self, start: *mut u8, offset: usize, from: &[u8]) {
+        let Self::Folding(fold) = self else { unreachable!("the CPU does not write a device") };
+        // SAFETY: the operand is as long as the buffer.
+        unsafe { fold.apply(from, start, offset) }
+    }
+}
+
+const _: () = assert!(size_of::<Buffer>() <= 4 * size_of::<u64>(), "every message moves a buffer");

@@ -1,0 +1,26 @@
+//! Buffers, and every copy from or to one. No other module touches a buffer's bytes.
+//!
+//! A [`Buffer`] knows its [`MemoryKind`]. The CPU copies host memory at once. Device memory is copied by its device,
+//! through [`Staging`], and such a copy ends later.
+
+mod buffer;
+mod convert;
+mod copy;
+mod data;
+mod destination;
+mod fold;
+mod pack;
+mod pool;
+mod staging;
+mod uncached;
+
+pub use self::buffer::{Buffer, MemoryKind};
+pub(crate) use self::convert::Converter;
+pub use self::data::Data;
+pub use self::destination::Payload;
+pub(crate) use self::destination::{Destination, Finished};
+pub(crate) use self::fold::GRAIN_BYTES;
+pub use self::fold::Kernel;
+pub(crate) use self::pool::{Bytes, INLINE_BYTES, Pool};
+pub(crate) use self::staging::{Device, DeviceCopy, Staging};
+pub(crate) use self::uncached::outgrows_caches;

@@ -1,0 +1,151 @@
+//! A protocol's only means of reaching a peer. The protocols do no I/O of their own.
+
+use weft_transport::{Capabilities, Direction, Fabric, Full, Region, Route, Transfer};
+
+use super::{Control, Header};
+use crate::engine::{Transports, WorkQueue};
+use crate::memory::Staging;
+use crate::peer::{Endpoint, Peer, Peers};
+use crate::{Buffer, PeerId};
+
+/// A connected peer and the transports, borrowed for one step of a protocol.
+pub struct Channel<'a> {
+    pub peer: &'a mut Peer,
+    /// What the peer's rails can do.
+    pub can: Capabilities,
+    pub staging: &'a mut Staging,
+    route: Route,
+    fabric: &'a mut Fabric,
+    work: &'a mut WorkQueue,
+}
+
+/// Borrows from `$engine` the [`Channel`] to `$peer`, and leaves the engine's other fields free.
+macro_rules! channel {
+    ($engine:ident, $peer:expr) => {
+        $crate::proto::channel::Channel::open(
+            (&mut $engine.transports, &mut $engine.work, &mut $engine.staging),
+            &mut $engine.peers,
+            $peer,
+        )
+    };
+}
+pub(super) use channel;
+
+impl<'a> Channel<'a> {
+    /// `None` if the peer is lost or not yet connected, or if the engine is halted.
+    #[inline(always)]
+    pub fn open(
+        (transports, work, staging): (&'a mut Transports, &'a mut WorkQueue, &'a mut Staging),
+        peers: &'a mut Peers,
+        peer: PeerId,
+    ) -> Option<Self> {
+        let peer = peers.get_mut(peer)?;
+        let (Endpoint { route, can }, fabric) = (peer.endpoint?, transports.running.as_mut()?);
+        Some(Self { peer, can, staging, route, fabric, work })
+    }
+
+    /// Sends a packet on the first rail. `fill` writes its `len` bytes of payload.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        self.send_on(self.route, header, len, fill)
+    }
+
+    /// As [`send`](Self::send), on each rail in turn.
+    pub fn send_on_any_rail(
+        &mut self,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let route = self.next_rail();
+        self.send_on(route, header, len, fill)
+    }
+
+    /// Numbers a packet, gives it the credit that the peer is owed, and sends it.
+    #[inline(always)]
+    fn send_on(
+        &mut self,
+        route: Route,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        let peer = &mut *self.peer;
+        self.fabric.send(
+            route,
+            header.encode(peer.sent, peer.receive_credits.owed()),
+            len,
+            fill,
+        )?;
+        peer.sent += 1;
+        peer.receive_credits.note_returned();
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub fn send_bytes(&mut self, header: Header, payload: &[u8]) -> Result<(), Full> {
+        self.send(header, payload.len(), |to| to.copy_from_slice(payload))
+    }
+
+    /// Sends `control` now if there is room, and otherwise later.
+    pub fn send_control(&mut self, control: Control) {
+        if !self.peer.controls.is_empty() || self.try_control(&control).is_err() {
+            self.peer.queue_control(control, self.work);
+        }
+    }
+
+    /// Sends the control packets that have been queued.
+    pub fn flush_controls(&mut self) -> Result<(), Full> {
+        while let Some(control) = self.peer.controls.pop_front() {
+            self.try_control(&control).inspect_err(|_| self.peer.controls.push_front(control))?;
+        }
+        Ok(())
+    }
+
+    fn try_control(&mut self, Control { kind, message, payload }: &Control) -> Result<(), Full> {
+        // Only an ABORT can be too long for a packet, and it ends in text that may be cut.
+        let payload = &payload[..payload.len().min(self.can.packet_bytes)];
+        self.send_bytes(Header::about(*kind, *message, 0), payload)
+    }
+
+    /// Opens `data` to the peer's gets, or to its puts too. Returns `None` if `data` has gaps, is not in host
+    /// memory, or is refused.
+    ///
+    /// # Safety
+    /// `data` stays valid until the region is deregistered.
+    pub unsafe fn register(
+        &mut self,
+        data: &Buffer,
+        peer_may: Direction,
+    ) -> Option<(Route, Region)> {
+        // SAFETY: the caller makes the same promise.
+        let region = unsafe { self.fabric.register(self.route, data.memory()?, peer_may) };
+        let log = |cause: &_| weft_log::debug!("a buffer was not registered cause={cause}");
+        Some((self.route, region.inspect_err(log).ok()?))
+    }
+
+    /// Starts a get or a put, on each rail in turn.
+    ///
+    /// # Safety
+    /// As for [`Fabric::transfer`].
+    pub unsafe fn transfer(&mut self, transfer: Transfer<'_>) -> Result<(), Full> {
+        let route = self.next_rail();
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.fabric.transfer(route, transfer) }
+    }
+
+    /// A rail that is full loses its turn, so a slow one carries less.
+    fn next_rail(&mut self) -> Route {
+        if self.can.rails == 1 {
+            return self.route;
+        }
+        let rail = self.peer.next_rail;
+        self.peer.next_rail = (rail + 1) % self.can.rails;
+        self.fabric.rail(self.route, rail)
+    }
+}

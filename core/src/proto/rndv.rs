@@ -1,0 +1,411 @@
+//! What the rendezvous protocols share. A long message stays in its sender's buffer until it is matched.
+//!
+//! ```text
+//!   sender               receiver
+//!   RTS -------------->  request to send: the envelope, the length, and a key to the sender's buffer
+//!                        matches it, and has `select` choose a protocol
+//!         ...            the protocol moves the bytes
+//!   <------------- FIN   if the sender cannot tell by itself that its buffer is free
+//! ```
+//!
+//! Each protocol has a `Receiver` and, if the sender has a part, a `Sender`. This file keeps them in tables,
+//! advances them when there is work, and ends their requests. If the peer is lost, a request fails as soon as none
+//! of its transfers is in flight.
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+use weft_transport::{Direction, Full, Key, Region, Route};
+
+use super::channel::{Channel, channel};
+use super::select::{Match, Protocol, RtsPlan};
+use super::transfer::Transfers;
+use super::tuner::Trial;
+use super::wire::{decode, encode};
+use super::{Header, Kind, Malformed, MessageId, QueuedSend, rndv_get, rndv_pipeline, rndv_split};
+use crate::datatype::Representation;
+use crate::engine::Work;
+use crate::matching::{Body, MessageHead, PostedReceive};
+use crate::memory::Destination;
+use crate::worker::request::{Location, RequestId};
+use crate::{Buffer, Completion, Engine, Envelope, Error, PeerId};
+
+/// A table that has held more messages than this gives its memory back when it empties.
+const MOST_SPARE_ENTRIES: usize = 1 << 12;
+
+/// The payload of an RTS.
+#[derive(Serialize, Deserialize)]
+pub struct Rts {
+    pub len: usize,
+    /// Present if the receiver may get the bytes itself.
+    key: Option<Key>,
+    /// How many bytes follow unasked: see [`rndv_pipeline`].
+    prefix_bytes: usize,
+}
+
+/// What one step of a protocol has come to.
+pub enum Step {
+    /// It needs a packet from the peer, or the end of a transfer.
+    Waits,
+    /// It has more to do at once, and lets other work go first.
+    Yields,
+    /// A transfer was refused, so the receiver starts again with the pipeline.
+    FallsBack,
+    Done,
+}
+
+/// What the protocol of a send works on.
+pub struct Source {
+    pub id: MessageId,
+    pub request: RequestId,
+    pub data: Buffer,
+}
+
+/// What the protocol of a receive works on.
+pub struct Target {
+    pub id: MessageId,
+    pub request: RequestId,
+    pub destination: Destination,
+    /// The registration of the receive's buffer, if the sender puts into it.
+    pub region: Option<(Route, Region)>,
+}
+
+pub struct Send {
+    pub source: Source,
+    pub state: SendState,
+    envelope: Envelope,
+    region: Option<(Route, Region)>,
+}
+
+pub enum SendState {
+    /// The next step is the receiver's. A get needs nothing else of the sender.
+    Waiting,
+    Split(rndv_split::Sender),
+    Pipeline(rndv_pipeline::Sender),
+    Ended(Completion),
+}
+
+pub struct Receive {
+    pub target: Target,
+    pub state: ReceiveState,
+    head: MessageHead,
+    trial: Option<Trial>,
+}
+
+pub enum ReceiveState {
+    /// No protocol has been chosen yet.
+    Matched(Option<Key>),
+    Get(rndv_get::Receiver),
+    Split(rndv_split::Receiver),
+    Pipeline(rndv_pipeline::Receiver),
+}
+
+impl SendState {
+    fn transfers(&mut self) -> Option<&mut Transfers> {
+        match self {
+            Self::Split(sender) => Some(&mut sender.puts),
+            Self::Waiting | Self::Pipeline(_) | Self::Ended(_) => None,
+        }
+    }
+
+    /// Whether the sender is waiting for the receiver to choose a protocol, or to end the message.
+    pub fn awaits_answer(&self) -> bool {
+        match self {
+            Self::Waiting => true,
+            Self::Pipeline(sender) => sender.awaits_answer(),
+            Self::Split(_) | Self::Ended(_) => false,
+        }
+    }
+}
+
+impl ReceiveState {
+    fn transfers(&mut self) -> Option<&mut Transfers> {
+        match self {
+            Self::Get(receiver) => Some(&mut receiver.gets),
+            Self::Split(receiver) => Some(&mut receiver.gets),
+            Self::Matched(_) | Self::Pipeline(_) => None,
+        }
+    }
+}
+
+/// The sends whose RTS has left, and the receives that have matched one.
+#[derive(Default)]
+pub struct RendezvousTable {
+    pub(super) sends: HashMap<MessageId, Send>,
+    pub(super) receives: HashMap<MessageId, Receive>,
+}
+
+impl RendezvousTable {
+    pub fn is_receiving(&self) -> bool {
+        !self.receives.is_empty()
+    }
+
+    /// Whether all that is under way is sends that wait for their receivers.
+    pub fn only_awaits_matches(&self) -> bool {
+        self.receives.is_empty() && self.sends.values().all(|send| send.state.awaits_answer())
+    }
+
+    pub fn involves(&self, peer: PeerId) -> bool {
+        self.sends.keys().chain(self.receives.keys()).any(|id| id.peer == peer)
+    }
+
+    /// The sends to `peer` and the receives from it, sorted so that a simulation replays alike.
+    pub fn messages_with(&self, peer: PeerId) -> (Vec<MessageId>, Vec<MessageId>) {
+        let sorted = |ids: &mut dyn Iterator<Item = &MessageId>| {
+            let mut ids = Vec::from_iter(ids.copied().filter(|id| id.peer == peer));
+            ids.sort_unstable();
+            ids
+        };
+        (sorted(&mut self.sends.keys()), sorted(&mut self.receives.keys()))
+    }
+
+    pub fn envelope_of(&self, send: MessageId) -> Option<Envelope> {
+        self.sends.get(&send).map(|send| send.envelope)
+    }
+
+    /// The send that an answer is about. It must be waiting for one, and have at least `len` bytes.
+    pub(super) fn answered(&mut self, id: MessageId, len: usize) -> Result<&mut Send, Malformed> {
+        let fits = |send: &&mut Send| send.state.awaits_answer() && len <= send.source.data.len();
+        self.sends.get_mut(&id).filter(fits).ok_or(Malformed)
+    }
+}
+
+fn remove<T>(table: &mut HashMap<MessageId, T>, id: MessageId) -> T {
+    let removed = table.remove(&id).expect("it has just been advanced");
+    if table.capacity() > MOST_SPARE_ENTRIES && table.is_empty() {
+        table.shrink_to_fit();
+    }
+    removed
+}
+
+pub(super) fn send_rts(
+    channel: &mut Channel<'_>,
+    QueuedSend { send, region, .. }: &mut QueuedSend,
+    RtsPlan { registers, prefix_bytes }: RtsPlan,
+    ours: Representation,
+) -> Result<(), Full> {
+    if registers && region.is_none() {
+        // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
+        *region = unsafe { channel.register(&send.data, Direction::Get) };
+    }
+    let key = region.as_ref().map(|(_, region)| region.key.clone());
+    let rts = Rts { len: send.data.len(), key, prefix_bytes };
+    channel.send_bytes(Header::message(Kind::RTS, send.envelope, send.element, ours), &encode(&rts))
+}
+
+/// The sender's side.
+impl Engine {
+    /// Keeps a send whose RTS has left.
+    pub(super) fn await_rts_answer(&mut self, id: MessageId, queued: QueuedSend, plan: RtsPlan) {
+        let QueuedSend { request, send, region, .. } = queued;
+        let state = match plan.prefix_bytes {
+            0 => SendState::Waiting,
+            len => SendState::Pipeline(rndv_pipeline::Sender::of_prefix(len)),
+        };
+        let source = Source { id, request, data: send.data };
+        self.rendezvous.sends.insert(id, Send { source, state, envelope: send.envelope, region });
+        self.requests.relocate(request, Location::RendezvousSend(id));
+        if plan.prefix_bytes > 0 && self.advance_send(id).is_err() {
+            self.work.push(Work::Send(id));
+        }
+    }
+
+    pub(crate) fn advance_send(&mut self, id: MessageId) -> Result<(), Full> {
+        let Some(Send { source, state, .. }) = self.rendezvous.sends.get_mut(&id) else {
+            return Ok(());
+        };
+        let completion = match (&mut *state, channel!(self, id.peer)) {
+            (SendState::Ended(completion), _) => completion.clone(),
+            (SendState::Waiting, Some(_)) => return Ok(()),
+            (SendState::Split(sender), Some(mut channel)) => {
+                if let Step::Done = sender.advance(source, &mut channel)? {
+                    *state = SendState::Waiting;
+                }
+                return Ok(());
+            }
+            (SendState::Pipeline(sender), Some(mut channel)) => {
+                match sender.advance(source, &mut channel)? {
+                    Step::Done => Completion::EMPTY,
+                    Step::Yields => return Ok(self.work.push(Work::Send(id))),
+                    Step::Waits | Step::FallsBack => return Ok(()),
+                }
+            }
+            (state, None) => match state.transfers().is_some_and(|it| it.are_in_flight()) {
+                true => return Ok(()),
+                false => self.loss_of_peer(id).into(),
+            },
+        };
+        let Send { source, region, .. } = remove(&mut self.rendezvous.sends, id);
+        self.deregister(region);
+        self.complete(source.request, completion);
+        Ok(())
+    }
+
+    pub(super) fn on_fin(&mut self, id: MessageId) -> Result<(), Malformed> {
+        self.end_unmatched_send(id, Completion::EMPTY)
+    }
+
+    /// Ends a send that is waiting for its receiver.
+    pub(super) fn end_unmatched_send(
+        &mut self,
+        id: MessageId,
+        completion: Completion,
+    ) -> Result<(), Malformed> {
+        self.rendezvous.answered(id, 0)?.state = SendState::Ended(completion);
+        self.work.push(Work::Send(id));
+        Ok(())
+    }
+
+    pub(super) fn on_send_transferred(&mut self, id: MessageId, succeeded: bool) {
+        let puts = self.rendezvous.sends.get_mut(&id).and_then(|send| send.state.transfers());
+        puts.expect("a send keeps its protocol until its puts end").on_transferred(succeeded);
+        self.work.push(Work::Send(id));
+    }
+}
+
+/// The receiver's side.
+impl Engine {
+    pub(super) fn on_rts(
+        &mut self,
+        id: MessageId,
+        header: &Header,
+        payload: &[u8],
+    ) -> Result<(), Malformed> {
+        let (head, rts) =
+            (MessageHead::of(id, header, self.representation), decode::<Rts>(payload)?);
+        match self.match_posted(&head, rts.len) {
+            Some(PostedReceive { request, data, .. }) => self.accept_rts(head, rts, request, data),
+            None => self.add_unexpected(head, Body::Rts(rts))?,
+        }
+        Ok(())
+    }
+
+    /// Begins to receive into `data` a message whose RTS has been matched.
+    pub(crate) fn accept_rts(
+        &mut self,
+        head: MessageHead,
+        rts: Rts,
+        request: RequestId,
+        data: Buffer,
+    ) {
+        let id = head.id;
+        let destination = self.destination_for(&head, rts.len, data);
+        // Any packet since the RTS may have been a part of the prefix, which was dropped for want of a receive.
+        let keeps_prefix = (1..=rts.len).contains(&rts.prefix_bytes)
+            && destination.len() == rts.len
+            && self.peers.get(id.peer).is_some_and(|peer| peer.accepted == id.number + 1);
+        let state = match keeps_prefix {
+            true => {
+                self.stats.counters.prefixes_kept += 1;
+                self.selection.note_prefix(rts.len, !self.rendezvous.sends.is_empty());
+                ReceiveState::Pipeline(rndv_pipeline::Receiver::keeping_prefix(rts.prefix_bytes))
+            }
+            false => ReceiveState::Matched(rts.key),
+        };
+        let target = Target { id, request, destination, region: None };
+        self.rendezvous.receives.insert(id, Receive { target, state, head, trial: None });
+        self.requests.relocate(request, Location::RendezvousReceive(id));
+        self.work.push(Work::Receive(id));
+    }
+
+    pub(crate) fn advance_receive(&mut self, id: MessageId) -> Result<(), Full> {
+        if !self.rendezvous.receives.contains_key(&id) {
+            return Ok(());
+        }
+        // This may be the first packet to the sender. If connecting fails, there is no channel below.
+        _ = self.endpoint(id.peer);
+        let is_sending_too = !self.rendezvous.sends.is_empty();
+        let Receive { target, state, trial, .. } =
+            self.rendezvous.receives.get_mut(&id).expect("it was just found");
+        let Some(mut channel) = channel!(self, id.peer) else {
+            if matches!(state, ReceiveState::Pipeline(it) if it.has_all(target)) {
+                self.end_receive(id, None);
+            } else if !state.transfers().is_some_and(|it| it.are_in_flight()) {
+                self.end_receive(id, Some(self.loss_of_peer(id)));
+            }
+            return Ok(());
+        };
+        let len = target.destination.len();
+        loop {
+            let step = match state {
+                ReceiveState::Matched(key) => {
+                    let allows_transfers = key.is_some() && target.destination.allows_transfers();
+                    let found = Match { len, allows_transfers, is_sending_too };
+                    let protocol;
+                    (protocol, *trial) = self.selection.protocol(found, &channel.can);
+                    *state = start(protocol, key.take().unwrap_or_default(), target, &mut channel);
+                    continue;
+                }
+                ReceiveState::Get(receiver) => receiver.advance(target, &mut channel)?,
+                ReceiveState::Split(receiver) => receiver.advance(target, &mut channel)?,
+                ReceiveState::Pipeline(receiver) => {
+                    let can = channel.can;
+                    let invites = || self.selection.invites_prefix(len, is_sending_too, &can);
+                    receiver.advance(target, &mut channel, invites)
+                }
+            };
+            match step {
+                Step::FallsBack => {
+                    *state = start(Protocol::Pipeline, Key::new(), target, &mut channel)
+                }
+                Step::Waits => return Ok(()),
+                Step::Yields => return Ok(self.work.push(Work::Receive(id))),
+                Step::Done => return Ok(self.end_receive(id, None)),
+            }
+        }
+    }
+
+    fn end_receive(&mut self, id: MessageId, failure: Option<Error>) {
+        let Receive { target, state, head, trial } = remove(&mut self.rendezvous.receives, id);
+        self.deregister(target.region);
+        let counters = &mut self.stats.counters;
+        *match state {
+            ReceiveState::Matched(_) | ReceiveState::Get(_) => &mut counters.get,
+            ReceiveState::Split(_) => &mut counters.split,
+            ReceiveState::Pipeline(_) => &mut counters.fragments,
+        } += 1;
+        if let Some(trial) = trial {
+            self.selection.record(trial);
+        }
+        let completion = match failure {
+            Some(error) => error.into(),
+            None => self.finish_destination(&head, target.request, target.destination),
+        };
+        self.complete(target.request, completion);
+    }
+
+    pub(super) fn on_receive_transferred(&mut self, id: MessageId, succeeded: bool) {
+        let gets = self.rendezvous.receives.get_mut(&id).and_then(|it| it.state.transfers());
+        gets.expect("a receive keeps its protocol until its gets end").on_transferred(succeeded);
+        self.work.push(Work::Receive(id));
+    }
+
+    fn deregister(&mut self, region: Option<(Route, Region)>) {
+        if let Some((route, region)) = region {
+            self.transports.fabric().deregister(route, region);
+        }
+    }
+
+    fn loss_of_peer(&self, id: MessageId) -> Error {
+        self.loss_of(Some(id.peer)).expect("an endpoint goes only with its peer")
+    }
+}
+
+/// The receiver's first state in `protocol`. `key` is that of the sender's buffer.
+fn start(
+    protocol: Protocol,
+    key: Key,
+    target: &mut Target,
+    channel: &mut Channel<'_>,
+) -> ReceiveState {
+    match protocol {
+        Protocol::Split => match rndv_split::Receiver::start(&key, target, channel) {
+            Some(receiver) => ReceiveState::Split(receiver),
+            None => start(Protocol::Get, key, target, channel),
+        },
+        Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, target)),
+        Protocol::Pipeline | Protocol::UncachedPipeline => {
+            let is_uncached = protocol == Protocol::UncachedPipeline;
+            ReceiveState::Pipeline(rndv_pipeline::Receiver::new(is_uncached))
+        }
+    }
+}

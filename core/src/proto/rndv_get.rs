@@ -1,0 +1,38 @@
+//! Rendezvous by get: the receiver reads the sender's registered buffer, and the sender's CPU takes no part.
+//!
+//! ```text
+//!   sender               receiver
+//!   RTS -------------->
+//!   <============= get   an RDMA READ, or on one host cross-memory attach; one for each rail
+//!   <------------- FIN   the sender deregisters its buffer, and completes
+//! ```
+//!
+//! If a get is refused, the receiver starts again with the pipeline.
+
+use weft_transport::{Direction, Full, Key};
+
+use super::channel::Channel;
+use super::rndv::{Step, Target};
+use super::transfer::Transfers;
+use super::{Control, Kind};
+
+pub struct Receiver {
+    pub gets: Transfers,
+}
+
+impl Receiver {
+    pub fn new(key: Key, target: &Target) -> Self {
+        Self { gets: Transfers::new(Direction::Get, key, 0, 0..target.destination.len()) }
+    }
+
+    pub fn advance(&mut self, target: &Target, channel: &mut Channel<'_>) -> Result<Step, Full> {
+        Ok(match self.gets.advance(channel, target.destination.buffer(), target.request)? {
+            None => Step::Waits,
+            Some(false) => Step::FallsBack,
+            Some(true) => {
+                channel.send_control(Control::about(Kind::FIN, target.id));
+                Step::Done
+            }
+        })
+    }
+}

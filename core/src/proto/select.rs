@@ -1,0 +1,218 @@
+//! Chooses each message's protocol, from its size, its layout, its kind of memory and what the route can do.
+//!
+//! The sender chooses how a message opens: eagerly, or with an RTS. The receiver of an RTS chooses how the bytes
+//! then move, since only it knows both buffers.
+
+use weft_settings::{Rendezvous, Settings};
+use weft_transport::{Capabilities, Mover};
+
+use super::channel::Channel;
+use super::credit::CreditRequest;
+use super::eager::Variant;
+use super::tuner::{Trial, Tuner};
+use crate::memory::{GRAIN_BYTES, INLINE_BYTES};
+use crate::{Caller, MemoryKind, Platform, SendDescriptor};
+
+/// After this many prefixes in a row have been dropped, only one message in `PREFIX_RETRY_EVERY` has one.
+const DROPPED_PREFIXES_TOLERATED: u32 = 2;
+const PREFIX_RETRY_EVERY: u32 = 16;
+
+/// How the first message of a send queue opens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    Eager(Variant),
+    Rts(RtsPlan),
+    /// The message would go eagerly, but the sender must first ask for credit.
+    RequestCredit,
+}
+
+/// What a sender does besides sending its RTS.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RtsPlan {
+    /// Whether it registers its buffer, so that the receiver can get the bytes.
+    pub registers: bool,
+    /// How many bytes follow the RTS unasked, as an eager prefix.
+    pub prefix_bytes: usize,
+}
+
+/// How the bytes of a matched RTS move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Get,
+    Split,
+    Pipeline,
+    /// A pipeline whose sender reads past the caches. It is only for a message that outgrows them, whose source
+    /// would push the transport's ring out.
+    UncachedPipeline,
+}
+
+/// What the receiver knows of a matched RTS.
+pub struct Match {
+    pub len: usize,
+    /// Whether the sender has registered its buffer, and the receive's is host memory with no gaps that needs
+    /// no conversion.
+    pub allows_transfers: bool,
+    /// Whether this worker has rendezvous sends under way too.
+    pub is_sending_too: bool,
+}
+
+pub struct Selection {
+    eager_limit: Option<usize>,
+    /// The user's `WEFT_RENDEZVOUS`.
+    forced: Rendezvous,
+    tuner: Tuner,
+    platform: Platform,
+}
+
+/// Whether `send` opens as a [`Variant::Standard`] straight from its buffer. The send fast path asks only this.
+#[inline(always)]
+pub fn is_plain_eager(send: &SendDescriptor, channel: &Channel<'_>) -> bool {
+    !send.synchronous
+        && send.data.len() <= channel.can.eager_bytes
+        && channel.peer.send_credits.covers(send.data.len())
+        && send.data.kind() == MemoryKind::Host
+}
+
+impl Selection {
+    pub fn new(platform: Platform, settings: &Settings) -> Self {
+        Self {
+            eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),
+            forced: settings.rendezvous,
+            tuner: Tuner::default(),
+            platform,
+        }
+    }
+
+    /// What a route may do, given the user's settings.
+    pub fn limit(&self, mut can: Capabilities) -> Capabilities {
+        can.eager_bytes = self.eager_limit.unwrap_or(can.eager_bytes).min(can.packet_bytes);
+        can.prefix_bytes -= can.prefix_bytes % GRAIN_BYTES;
+        if self.forced == Rendezvous::Fragments {
+            can.transfer_bytes = 0;
+        }
+        can
+    }
+
+    /// How the first message in the peer's send queue opens. `None` if there is none, or it must wait.
+    pub(super) fn opening(&self, channel: &mut Channel<'_>, is_receiving: bool) -> Option<Opening> {
+        let (peer, can) = (&mut *channel.peer, channel.can);
+        let next = peer.send_queue.front()?;
+        let (send, len) = (&next.send, next.send.data.len());
+        if len <= can.eager_bytes {
+            return match (peer.send_credits.covers(len), peer.send_credits.request) {
+                (true, _) if send.synchronous => Some(Opening::Eager(Variant::Synchronous)),
+                (true, _) => Some(Opening::Eager(Variant::Standard)),
+                (false, CreditRequest::NotMade) => Some(Opening::RequestCredit),
+                (false, CreditRequest::Unanswered) => None,
+                (false, CreditRequest::Refused) if len <= INLINE_BYTES => {
+                    Some(Opening::Eager(Variant::Uncredited))
+                }
+                (false, CreditRequest::Refused) => {
+                    Some(Opening::Rts(RtsPlan { registers: false, prefix_bytes: 0 }))
+                }
+            };
+        }
+        // A prefix is wasted unless the receive is already posted. The sender risks that if its CPU has nothing
+        // else to do, or if the receiver has found the pipeline fastest, and has invited a prefix.
+        let is_idle = next.caller == Caller::Waits
+            && matches!(self.forced, Rendezvous::Auto | Rendezvous::Fragments)
+            && !is_receiving
+            && !self.platform.cpus.is_oversubscribed;
+        let has_prefix = send.data.kind() == MemoryKind::Host
+            && (is_idle && len <= can.prefix_bytes || peer.prefixes.is_invited(len))
+            && peer.prefixes.allows_another();
+        Some(Opening::Rts(RtsPlan {
+            // A prefix is nearly always kept, so a registration would go unused.
+            registers: !has_prefix && can.transfer_bytes > 0,
+            prefix_bytes: if has_prefix { len.min(can.prefix_bytes) } else { 0 },
+        }))
+    }
+
+    /// How the bytes of a matched RTS move. With a trial, the receiver reports its end to [`record`](Self::record).
+    pub(super) fn protocol(
+        &mut self,
+        found: Match,
+        can: &Capabilities,
+    ) -> (Protocol, Option<Trial>) {
+        let protocol = match self.forced {
+            // A get of nothing is only the FIN.
+            _ if found.len == 0 => Protocol::Get,
+            _ if !found.allows_transfers || can.transfer_bytes == 0 => Protocol::Pipeline,
+            Rendezvous::Get => Protocol::Get,
+            Rendezvous::Split => Protocol::Split,
+            Rendezvous::Fragments => Protocol::Pipeline,
+            Rendezvous::Auto => match can.mover {
+                Mover::Device => Protocol::Get,
+                Mover::Peer => Protocol::Pipeline,
+                // The other protocols need the sender to be running.
+                Mover::Caller if self.platform.cpus.is_oversubscribed => Protocol::Get,
+                Mover::Caller => {
+                    let Platform { outgrows_caches, now_ns, .. } = &self.platform;
+                    return self.tuner.choose(
+                        found.len,
+                        found.is_sending_too,
+                        outgrows_caches,
+                        now_ns,
+                    );
+                }
+            },
+        };
+        (protocol, None)
+    }
+
+    pub(super) fn record(&mut self, trial: Trial) {
+        self.tuner.record(trial, (self.platform.now_ns)());
+    }
+
+    /// Notes a message whose prefix was kept, so that no protocol had to be chosen for it.
+    pub(super) fn note_prefix(&mut self, len: usize, is_sending_too: bool) {
+        self.tuner.count_untimed(len, is_sending_too);
+    }
+
+    /// Whether the receiver asks for a prefix on the next message of about `len` bytes.
+    pub(super) fn invites_prefix(
+        &self,
+        len: usize,
+        is_sending_too: bool,
+        can: &Capabilities,
+    ) -> bool {
+        // The tuner times only the routes within a host.
+        len > 0 && can.mover == Mover::Caller && self.tuner.favours_pipeline(len, is_sending_too)
+    }
+}
+
+/// What a sender has learnt of whether one peer keeps eager prefixes.
+#[derive(Default)]
+pub struct PrefixHistory {
+    /// Bit `n` invites prefixes on messages of 2^`n` bytes, or up to twice that.
+    invitations: u64,
+    /// How many messages could have had a prefix since the peer last kept one.
+    since_kept: u32,
+}
+
+impl PrefixHistory {
+    fn is_invited(&self, len: usize) -> bool {
+        self.invitations & size_class(len) != 0
+    }
+
+    fn allows_another(&mut self) -> bool {
+        self.since_kept = self.since_kept.wrapping_add(1);
+        self.since_kept <= DROPPED_PREFIXES_TOLERATED
+            || self.since_kept.is_multiple_of(PREFIX_RETRY_EVERY)
+    }
+
+    /// The peer has answered a message of `len` bytes that it receives by the pipeline.
+    pub(super) fn note_answer(&mut self, len: usize, kept_prefix: bool, invites_prefix: bool) {
+        self.invitations &= !size_class(len);
+        if invites_prefix {
+            self.invitations |= size_class(len);
+        }
+        if kept_prefix {
+            self.since_kept = 0;
+        }
+    }
+}
+
+fn size_class(len: usize) -> u64 {
+    len.checked_ilog2().map_or(0, |log2| 1 << log2)
+}

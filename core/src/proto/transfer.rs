@@ -1,0 +1,70 @@
+//! The gets or puts that move one range of a buffer, spread over the peer's rails.
+
+use std::ops::Range;
+
+use weft_transport::{Direction, Full, Key, Transfer};
+
+use super::channel::Channel;
+use crate::Buffer;
+use crate::worker::request::RequestId;
+
+/// A shorter range is not worth a transfer on another rail.
+const MIN_STRIPE_BYTES: usize = 1 << 10;
+
+pub struct Transfers {
+    direction: Direction,
+    /// The key of the peer's region.
+    key: Key,
+    /// Where in that region the local buffer's first byte belongs.
+    base: usize,
+    unstarted: Range<usize>,
+    len: usize,
+    in_flight: usize,
+    has_failed: bool,
+}
+
+impl Transfers {
+    /// Transfers of the given `bytes` of a local buffer.
+    pub fn new(direction: Direction, key: Key, base: usize, bytes: Range<usize>) -> Self {
+        let len = bytes.len();
+        Self { direction, key, base, unstarted: bytes, len, in_flight: 0, has_failed: false }
+    }
+
+    /// Starts as many as there is room for. Once all have ended, returns whether they succeeded.
+    pub fn advance(
+        &mut self,
+        channel: &mut Channel<'_>,
+        local: &Buffer,
+        request: RequestId,
+    ) -> Result<Option<bool>, Full> {
+        let stripe_bytes = self.len.div_ceil(channel.can.rails.into()).max(MIN_STRIPE_BYTES);
+        let piece_bytes = stripe_bytes.min(channel.can.transfer_bytes);
+        while !self.unstarted.is_empty() && !self.has_failed {
+            let start = self.unstarted.start;
+            let end = start + self.unstarted.len().min(piece_bytes);
+            let Some(local) = local.slice(start..end).memory().filter(|_| end > start) else {
+                self.has_failed = true;
+                break;
+            };
+            let (direction, offset, cookie) = (self.direction, self.base + start, request.0.into());
+            let transfer = Transfer { direction, local, key: &self.key, offset, cookie };
+            // SAFETY: a request does not complete while it has transfers in flight, and the peer keeps its region
+            // until it is told that they have ended.
+            unsafe { channel.transfer(transfer) }?;
+            self.unstarted.start = end;
+            self.in_flight += 1;
+        }
+        Ok((self.in_flight == 0).then_some(!self.has_failed))
+    }
+
+    /// The transport has reported the end of one transfer.
+    pub fn on_transferred(&mut self, succeeded: bool) {
+        self.in_flight -= 1;
+        self.has_failed |= !succeeded;
+    }
+
+    /// Whether the transport may still touch the local buffer.
+    pub fn are_in_flight(&self) -> bool {
+        self.in_flight > 0
+    }
+}

@@ -1,0 +1,143 @@
+//! Waits that last long enough to sleep. Only these are recorded for the monitor, so it costs short waits nothing.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::Worker;
+use super::idle::{self, Idle};
+use crate::{Engine, Pending};
+
+/// A thread's wait that has lasted for a millisecond or more.
+#[derive(Clone, Debug)]
+pub struct SlowWait {
+    /// The function that the program called.
+    pub call: &'static str,
+    /// When the wait turned slow.
+    pub since: Instant,
+    /// What the wait last found missing.
+    pub missed: Option<Pending>,
+    /// How often the thread has found nothing to do, and has slept.
+    pub naps: u64,
+}
+
+#[derive(Default)]
+pub(super) struct SlowWaits {
+    waits: Mutex<Slab<SlowWait>>,
+    current_call: OnceLock<fn() -> &'static str>,
+}
+
+/// The entry of a [`SlowWait`], until it is dropped.
+pub struct Waiting<'a> {
+    waits: &'a Mutex<Slab<SlowWait>>,
+    key: usize,
+}
+
+impl Waiting<'_> {
+    fn note_nap(&self, missed: Option<Pending>) {
+        let wait = &mut self.waits.lock()[self.key];
+        (wait.missed, wait.naps) = (missed, wait.naps + 1);
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.waits.lock().remove(self.key);
+    }
+}
+
+impl Worker {
+    /// Says how a thread can learn which of the program's calls it is in.
+    pub fn name_calls_by(&self, current_call: fn() -> &'static str) {
+        _ = self.slow.current_call.set(current_call);
+    }
+
+    /// The call that this thread is in.
+    pub fn current_call(&self) -> &'static str {
+        self.slow.current_call.get().map_or("a call", |current_call| current_call())
+    }
+
+    /// The slow waits of all threads. It does not enter the engine.
+    pub fn slow_waits(&self) -> Vec<SlowWait> {
+        self.slow.waits.lock().iter().map(|(_, wait)| wait.clone()).collect()
+    }
+
+    /// Records a wait that this thread begins. A wait for something other than a packet
+    /// takes no naps, and so is never part of a deadlock.
+    pub fn note_wait(&self) -> Waiting<'_> {
+        let wait =
+            SlowWait { call: self.current_call(), since: Instant::now(), missed: None, naps: 0 };
+        Waiting { waits: &self.slow.waits, key: self.slow.waits.lock().insert(wait) }
+    }
+
+    /// As [`wait_until`](Self::wait_until), for a change that no packet announces, so it looks again after
+    /// each `nap`. A simulated rank cannot wait so, and gets `None`.
+    pub fn wait_in_naps<T>(
+        &self,
+        nap: Duration,
+        mut check: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        let waiting = self.progress_thread.is_some().then(|| self.note_wait())?;
+        loop {
+            let is_busy = self.progress();
+            if let Some(found) = self.with(&mut check) {
+                return Some(found);
+            } else if !is_busy {
+                waiting.note_nap(None);
+                super::guard::rest(|| std::thread::sleep(nap));
+            }
+        }
+    }
+
+    /// The rest of a [`wait_until`](Self::wait_until) that has come to its first nap.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn wait_slowly<T>(
+        &self,
+        mut idle: Idle,
+        mut check: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> T {
+        let waiting = self.note_wait();
+        let mut found = None;
+        let mut look = |engine: &mut Engine| {
+            found = check(engine);
+            found.is_some()
+        };
+        while !self.without_unwinding(|| self.look_or_rest(&mut idle, &waiting, &mut look)) {
+            // A warning may be all that explains a wait that never ends.
+            weft_log::deliver();
+        }
+        found.expect("the look has succeeded")
+    }
+
+    /// Returns whether `look` has succeeded. If not, it advances all work, or with none, rests.
+    fn look_or_rest(
+        &self,
+        idle: &mut Idle,
+        waiting: &Waiting<'_>,
+        look: &mut dyn FnMut(&mut Engine) -> bool,
+    ) -> bool {
+        if self.progress() {
+            *idle = Idle::new();
+            return self.with(look);
+        }
+        let Some(nap) = idle.pause(self) else {
+            return self.with(look);
+        };
+        // The last look and the arming are one step, so no other thread's work is missed.
+        let mut sleep = None;
+        let is_over = self.with(|engine| {
+            let is_over = look(engine);
+            if !is_over && !self.tasks.has_woken() && !self.services.has_woken() {
+                sleep = idle::prepare_sleep(engine, nap).map(|sleep| (sleep, engine.missed()));
+            }
+            is_over
+        });
+        let Some((sleep, missed)) = sleep else { return is_over };
+        waiting.note_nap(missed);
+        sleep.until_woken(self);
+        false
+    }
+}
