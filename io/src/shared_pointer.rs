@@ -36,12 +36,12 @@ impl MappedCounter {
         let broker = comm.worker().with(|engine| engine.broker());
         let allocate = || Mapping::shared(&broker, size_of::<AtomicI64>()).ok();
         let allocated = if comm.rank() == 0 { allocate() } else { None };
-        let invitation = allocated.as_ref().map(|(_, invitation, _)| *invitation);
-        let invitation = comm.allgather_results(Ok(invitation)).await.ok()?[0]?;
+        let handle = allocated.as_ref().map(|(_, handle, _)| *handle);
+        let handle = comm.allgather_results(Ok(handle)).await.ok()?[0]?;
         // The export must last until all ranks have attached.
         let (mapping, _export) = match allocated {
             Some((mapping, _, export)) => (Some(mapping), Some(export)),
-            None => (Mapping::attach(&broker, invitation, || comm.loss_of(0).is_some()).ok(), None),
+            None => (Mapping::attach(&broker, handle, || comm.loss_of(0).is_some()).ok(), None),
         };
         let are_mapped = comm.allgather_results(Ok(mapping.is_some())).await.ok()?;
         mapping.filter(|_| !are_mapped.contains(&false)).map(Self)

@@ -15,7 +15,7 @@ use weft_settings::{LogLevel, Settings};
 use weft_topology::{Binding, Machine, host_name};
 use weft_transport::Fabric;
 use weft_transport::nic::NicChoice;
-use weft_transport::shm::{self, Broker, Neighbours};
+use weft_transport::shm::{self, Broker, LocalPeers};
 
 use crate::monitored_rank::MonitorSetup;
 use crate::threads::Threads;
@@ -89,7 +89,7 @@ pub struct Member {
     advice: Option<NicChoice>,
     /// A socket that answers another host's probe until the next fence.
     probed: Option<OwnedFd>,
-    neighbours: Neighbours,
+    local_peers: LocalPeers,
     fabrics: u32,
     /// Replaced by that of rank 0 when the transports start.
     identity: JobIdentity,
@@ -119,7 +119,7 @@ impl Member {
         let advised = spans_hosts.then(|| nics::advise(&manager, &settings)).transpose()?;
         let (advice, probed) = advised.unzip();
         Ok(Self {
-            neighbours: neighbours(&manager)?,
+            local_peers: local_peers(&manager)?,
             manager,
             settings,
             advice,
@@ -180,7 +180,7 @@ impl Member {
 
     /// Starts the transports alone. The address book has the addresses of the peers' transports.
     pub fn start_fabric(&mut self) -> Result<(Fabric, impl AddressBook + use<>)> {
-        let fabric = Fabric::start_among(&self.settings, self.advice.as_ref(), &self.neighbours)
+        let fabric = Fabric::start_among(&self.settings, self.advice.as_ref(), &self.local_peers)
             .map_err(other)?;
         self.fabrics += 1;
         let [address_key, shared_key, warned_key] =
@@ -223,9 +223,9 @@ impl Member {
     }
 }
 
-fn neighbours(manager: &Manager) -> Result<Neighbours> {
+fn local_peers(manager: &Manager) -> Result<LocalPeers> {
     let (hosts, broker) = (manager.hosts(), Broker::bind(manager.datagram_socket()));
-    Ok(Neighbours {
+    Ok(LocalPeers {
         count: hosts.ranks_on(hosts.host_of(manager.rank())).count(),
         broker: broker.map_err(|cause| other(shm::unavailable(&cause)))?,
         ancestor: manager.local_process(),

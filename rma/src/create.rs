@@ -1,6 +1,6 @@
 //! Making a window.
 //!
-//! The ranks exchange four things in turn: the sizes of their parts, an invitation to each host's
+//! The ranks exchange four things in turn: the sizes of their parts, a handle for each host's
 //! shared mapping, who has mapped it, and their remote keys. The last is skipped if all parts are
 //! mapped.
 
@@ -230,14 +230,14 @@ impl Window {
             }
             layout => layout.as_ref().map(|_| None).map_err(Clone::clone),
         };
-        let invitation = made.as_ref().map(|it| it.as_ref().map(|it| it.1)).map_err(Clone::clone);
-        let (invitations, layout) = (comm.allgather_results(invitation).await?, layout?);
+        let handle = made.as_ref().map(|it| it.as_ref().map(|it| it.1)).map_err(Clone::clone);
+        let (handles, layout) = (comm.allgather_results(handle).await?, layout?);
         if let Some((mapping, _, export)) = made? {
             return Ok((Ok((layout, mapping)), Some(export)));
         }
         let is_lost = || comm.loss_of(layout.ranks[0] as u32).is_some();
-        let attach = |invitation| Mapping::attach(&broker, invitation, is_lost);
-        let mapped_here = match invitations[layout.ranks[0]].map(attach) {
+        let attach = |handle| Mapping::attach(&broker, handle, is_lost);
+        let mapped_here = match handles[layout.ranks[0]].map(attach) {
             Some(Ok(mapping)) => Ok((layout, mapping)),
             Some(Err(cause)) if flavor == Flavor::Shared => {
                 Err(error!(RmaShared, "rank {rank} cannot map the memory of rank 0: {cause}"))

@@ -11,7 +11,7 @@ use crate::nic::{HostNics, NicChoice};
 #[cfg(feature = "ofi")]
 use crate::ofi::Ofi;
 use crate::ptrace::PtraceException;
-use crate::shm::{self, Broker, Neighbours, Shm};
+use crate::shm::{self, Broker, LocalPeers, Shm};
 use crate::sim::Sim;
 #[cfg(feature = "ucx")]
 use crate::ucx::Ucx;
@@ -87,7 +87,7 @@ pub struct Fabric {
     network: Option<Network>,
     /// Shared windows need it under any transport.
     broker: Broker,
-    _server: Option<shm::Server>,
+    _server: Option<shm::BrokerThread>,
     tracers: PtraceException,
 }
 
@@ -148,14 +148,14 @@ impl Fabric {
     /// Starts the transports that `settings` ask for. A job on one host has no advice for
     /// `between_hosts`, and by default starts no network.
     pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
-        Self::start_among(settings, between_hosts, &Neighbours::default())
+        Self::start_among(settings, between_hosts, &LocalPeers::default())
     }
 
     /// As [`start`](Self::start), for a rank whose peers on this host are other processes.
     pub fn start_among(
         settings: &Settings,
         between_hosts: Option<&NicChoice>,
-        neighbours: &Neighbours,
+        local_peers: &LocalPeers,
     ) -> Result<Self> {
         let spans_hosts = between_hosts.is_some();
         let (needs_shm, needs_network) = match settings.transport {
@@ -170,13 +170,13 @@ impl Fabric {
                 });
             }
         };
-        let needs_tracers = settings.cross_memory && neighbours.count > 1;
+        let needs_tracers = settings.cross_memory && local_peers.count > 1;
         let mut fabric = Self {
-            shm: needs_shm.then(|| Shm::start_among(settings, neighbours)).transpose()?,
+            shm: needs_shm.then(|| Shm::start_among(settings, local_peers)).transpose()?,
             network: None,
-            broker: neighbours.broker.clone(),
-            _server: neighbours.broker.serve().map_err(|error| shm::unavailable(&error))?,
-            tracers: PtraceException::admit(neighbours.ancestor.filter(|_| needs_tracers)),
+            broker: local_peers.broker.clone(),
+            _server: local_peers.broker.serve().map_err(|error| shm::unavailable(&error))?,
+            tracers: PtraceException::admit(local_peers.ancestor.filter(|_| needs_tracers)),
         };
         if needs_network {
             fabric.start_network(settings, between_hosts)?;

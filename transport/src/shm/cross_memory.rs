@@ -16,12 +16,12 @@ pub struct Process {
     pid: u32,
     /// The pid namespace. In any other, `pid` is a different process, or none.
     namespace: (u64, u64),
-    /// Where a secret lies in its memory.
+    /// Where a secret lies in the process's memory.
     probe: usize,
 }
 
 impl Process {
-    /// This one, unless it cannot tell its namespace.
+    /// The calling process, unless it cannot tell its pid namespace.
     pub fn current(secret: *const u64) -> Option<Self> {
         let namespace = std::fs::metadata("/proc/self/ns/pid").ok()?;
         let (namespace, probe) = ((namespace.dev(), namespace.ino()), secret.expose_provenance());
@@ -29,7 +29,7 @@ impl Process {
     }
 
     /// The pid by which this process can copy to and from `peer`, if it can. Containers and security
-    /// modules may forbid that, so it is tried.
+    /// modules may forbid such copies, so one is tried.
     pub fn reach(self, peer: Self, secret: u64) -> Option<u32> {
         if peer.namespace != self.namespace {
             return None;

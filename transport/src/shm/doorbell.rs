@@ -1,4 +1,4 @@
-//! Wakes a sleeping process. It is a pipe, because a peer can open one through `/proc` and the
+//! Wakes a sleeping process. The doorbell is a pipe, because a peer can open one through `/proc` and the
 //! sleeper can wait on it together with a network's descriptor.
 
 use std::io;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use super::broker::{Broker, Export, Ticket};
+use super::broker::{Broker, Export, FileHandle};
 
 pub struct Doorbell {
     reader: OwnedFd,
@@ -15,9 +15,10 @@ pub struct Doorbell {
 }
 
 /// Rings a peer's [`Doorbell`].
-pub struct Button {
+#[derive(Clone)]
+pub struct RemoteDoorbell {
     pub broker: Broker,
-    pub pipe: Ticket,
+    pub pipe: FileHandle,
 }
 
 impl Doorbell {
@@ -26,20 +27,20 @@ impl Doorbell {
         Ok(Self { reader, writer: broker.export(Arc::new(writer.into()))? })
     }
 
-    pub fn ticket(&self) -> Ticket {
-        self.writer.ticket()
+    pub fn handle(&self) -> FileHandle {
+        self.writer.handle()
     }
 
-    /// Forgets earlier rings, and returns the descriptor that the next makes readable.
+    /// Forgets earlier rings, and returns the descriptor that the next ring makes readable.
     pub fn reset(&self) -> RawFd {
         while rustix::io::read(&self.reader, &mut [0; 64]) == Ok(64) {}
         self.reader.as_raw_fd()
     }
 }
 
-impl Button {
+impl RemoteDoorbell {
     /// The pipe is opened each time, which costs less than the wake-up and keeps no descriptor for each peer.
-    pub fn press(&self) -> io::Result<()> {
+    pub fn ring(&self) -> io::Result<()> {
         self.broker.write_byte(&self.pipe)
     }
 }

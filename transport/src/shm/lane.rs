@@ -1,4 +1,4 @@
-//! A queue of packets from one sender to one receiver.
+//! A lane: a private queue of packets from one sender to one receiver.
 //!
 //! A record starts on a cache line with a stamp, the header and the first 32 bytes of payload, so
 //! a short message costs one line's trip. The receiver finds a record by its stamp alone and never
@@ -7,14 +7,14 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::atomic::{AtomicBool, AtomicU32};
-use super::segment::Apart;
+use super::atomic::AtomicU32;
+use super::segment::CachePadded;
 use crate::{Full, HEADER_BYTES, Header, prefetch};
 
 const LINE_BYTES: usize = 64;
 const LINES: u32 = 256;
-/// An eighth of the lane for the payload, and a line for the header.
-const MAX_RECORD_LINES: usize = LINES as usize / 8 + 1;
+/// A quarter of the lane for the payload, and a line for the header.
+const MAX_RECORD_LINES: usize = LINES as usize / 4 + 1;
 const PAYLOAD_OFFSET: usize = size_of::<AtomicU32>() + HEADER_BYTES;
 const MARK_BITS: u32 = 2;
 /// In a stream, each end works this far ahead, so that several lines travel at once.
@@ -28,11 +28,14 @@ pub const SMALL_BYTES: usize = 8 * LINE_BYTES - PAYLOAD_OFFSET;
 
 const MAX_PAYLOAD_BYTES: usize = MAX_RECORD_LINES * LINE_BYTES - PAYLOAD_OFFSET;
 
-/// Is added to the length that a note states, which makes it longer than any record's.
-const ELSEWHERE: usize = MAX_PAYLOAD_BYTES + 1;
+/// A *descriptor* stands for a payload in the bulk ring, and holds its offset there.
+pub const DESCRIPTOR_BYTES: usize = size_of::<u32>();
+
+/// Is added to the length in a descriptor's stamp, which makes it longer than any other record's.
+const IN_BULK: usize = MAX_PAYLOAD_BYTES + 1;
 
 #[repr(C, align(64))]
-struct Line {
+struct CacheLine {
     stamp: AtomicU32,
     rest: UnsafeCell<[u8; LINE_BYTES - size_of::<AtomicU32>()]>,
 }
@@ -41,27 +44,20 @@ struct Line {
 #[repr(C)]
 pub struct Lane {
     /// A record never wraps: it runs on into the spare lines at the end.
-    lines: [Line; LINES as usize + MAX_RECORD_LINES],
+    lines: [CacheLine; LINES as usize + MAX_RECORD_LINES],
     /// How many lines the receiver has finished with.
-    consumed: Apart<AtomicU32>,
-    /// Nonzero while the receiver promises to poll this lane. Otherwise the sender must knock.
-    pub watched: Apart<AtomicU32>,
-    /// Nonzero while the sender has room in the bulk ring of which this lane has no note yet.
-    pub is_claiming: Apart<AtomicU32>,
-    /// Who the sender is to the receiver.
-    pub sender: AtomicU32,
-    /// Whether the sender has finished with it for good.
-    pub is_given_back: AtomicBool,
+    consumed: CachePadded<AtomicU32>,
+    /// Nonzero while the receiver promises to poll this lane. Otherwise the sender must notify.
+    pub is_polled: CachePadded<AtomicU32>,
 }
 
 impl Lane {
-    /// Makes it an empty lane again, once it has been given back.
+    /// Makes it an empty lane again, once it has been returned.
     pub fn clear(&self) {
         // Each line begins with a stamp, and the rest is read only behind one.
         let words =
-            self.lines.iter().map(|line| &line.stamp).chain([&*self.consumed, &*self.watched]);
+            self.lines.iter().map(|line| &line.stamp).chain([&*self.consumed, &*self.is_polled]);
         words.for_each(|word| word.store(0, Relaxed));
-        self.is_given_back.store(false, Relaxed);
     }
 
     #[inline]
@@ -115,9 +111,9 @@ impl Writer {
         self.has_more_room_than(lane, lines_for(len))
     }
 
-    /// Whether such a record may be made, and would leave half of the lane to short ones.
+    /// Whether such a record may be made, and would leave a quarter of the lane to short ones.
     pub fn can_spare(&mut self, lane: &Lane, len: usize) -> bool {
-        len <= MAX_PAYLOAD_BYTES && self.has_more_room_than(lane, lines_for(len) + LINES / 2)
+        len <= MAX_PAYLOAD_BYTES && self.has_more_room_than(lane, lines_for(len) + LINES / 4)
     }
 
     #[inline]
@@ -152,27 +148,28 @@ impl Writer {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        self.push_stating(lane, header, len, len, fill)
+        self.push_record(lane, header, len, len, fill)
     }
 
-    /// Appends a record that stands for a payload of `len` bytes, with a `note` of where that is.
+    /// Appends the descriptor of a payload of `len` bytes, which lies at `offset` in the bulk ring.
     #[inline(always)]
-    pub fn push_note(
+    pub fn push_descriptor(
         &mut self,
         lane: &Lane,
         header: &Header,
         len: usize,
-        note: Note,
+        offset: u32,
     ) -> Result<(), Full> {
-        self.push_stating(lane, header, ELSEWHERE + len, NOTE_BYTES, |to| to.copy_from_slice(&note))
+        let fill = |to: &mut [u8]| to.copy_from_slice(&offset.to_ne_bytes());
+        self.push_record(lane, header, IN_BULK + len, DESCRIPTOR_BYTES, fill)
     }
 
     #[inline(always)]
-    fn push_stating(
+    fn push_record(
         &mut self,
         lane: &Lane,
         header: &Header,
-        stated_len: usize,
+        stamped_len: usize,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
@@ -197,7 +194,7 @@ impl Writer {
             fill(&mut *to_payload);
             *to_header = *header;
         }
-        lane.stamp(start).store((stated_len as u32) << MARK_BITS | mark(start), Release);
+        lane.stamp(start).store((stamped_len as u32) << MARK_BITS | mark(start), Release);
         if lines > 1 && self.room > lines {
             // The next record is likely to be as long. The receiver looks only at its first line.
             (1..=lines).for_each(|ahead| {
@@ -208,15 +205,10 @@ impl Writer {
     }
 }
 
-const NOTE_BYTES: usize = 8;
-
-/// Says where a long payload is.
-pub type Note = [u8; NOTE_BYTES];
-
 /// What follows a header in a lane.
 pub enum Payload<'a> {
-    Here(&'a [u8]),
-    Elsewhere { len: usize, note: Note },
+    Inline(&'a [u8]),
+    InBulk { offset: u32, len: usize },
 }
 
 /// The receiver's end.
@@ -231,7 +223,7 @@ impl Reader {
         self.peek(lane).is_some()
     }
 
-    /// The length stated by the next record, if there is one.
+    /// The length in the next record's stamp, if there is one.
     #[inline]
     fn peek(&self, lane: &Lane) -> Option<usize> {
         let stamp = lane.stamp(self.position).load(Acquire);
@@ -242,18 +234,17 @@ impl Reader {
     #[inline(always)]
     pub fn pop(&mut self, lane: &Lane, take: impl FnOnce(&Header, Payload<'_>)) -> bool {
         let Some(len) = self.peek(lane) else { return false };
-        let is_here = len < ELSEWHERE;
-        let (header, bytes) = lane.record(self.position, if is_here { len } else { NOTE_BYTES });
+        let is_inline = len < IN_BULK;
+        let (header, bytes) =
+            lane.record(self.position, if is_inline { len } else { DESCRIPTOR_BYTES });
         // SAFETY: the record lies within the lane. Its stamp says that it is whole, and the sender
         // leaves it alone until `consumed` passes it.
         let (header, bytes) = unsafe { (&*header, &*bytes) };
-        let payload = if is_here {
-            Payload::Here(bytes)
+        let payload = if is_inline {
+            Payload::Inline(bytes)
         } else {
-            Payload::Elsewhere {
-                len: len - ELSEWHERE,
-                note: bytes.try_into().expect("a note's length"),
-            }
+            let offset = u32::from_ne_bytes(bytes.try_into().expect("a descriptor's length"));
+            Payload::InBulk { offset, len: len - IN_BULK }
         };
         take(header, payload);
         self.position = self.position.wrapping_add(lines_for(bytes.len()));

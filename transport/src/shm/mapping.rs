@@ -8,22 +8,22 @@ use std::time::Duration;
 use memmap2::{MmapOptions, MmapRaw};
 use serde::{Deserialize, Serialize};
 
-use super::broker::{Broker, Export, Request, Ticket, failure};
+use super::broker::{Broker, Export, FileHandle, FileRequest, failure};
 use super::segment::memory_file;
 use crate::{Error, Result};
 
 /// How often a process that waits for a peer's memory asks whether that peer still lives.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Page-aligned memory, which lasts until the last process that maps it has dropped it.
 pub struct Mapping(MmapRaw);
 
 /// How another process maps a [`Mapping`].
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Invitation {
-    ticket: Ticket,
+pub struct MappingHandle {
+    handle: FileHandle,
     len: usize,
-    /// It follows the memory in the file, and proves that the right one was opened.
+    /// Follows the memory in the file, and proves that the right file was opened.
     secret: [u8; 8],
 }
 
@@ -34,25 +34,25 @@ impl Mapping {
     }
 
     /// Memory that others can [`attach`](Self::attach) for as long as the export is kept.
-    pub fn shared(broker: &Broker, len: usize) -> io::Result<(Self, Invitation, Export)> {
-        // The kernel refuses no size of memory file, but it does one of private memory.
+    pub fn shared(broker: &Broker, len: usize) -> io::Result<(Self, MappingHandle, Export)> {
+        // The kernel accepts a memory file of any size, so a private mapping tests whether `len` is possible.
         drop(Self::private(len)?);
         let secret = getrandom::u64()?.to_ne_bytes();
         let export = broker.export(Arc::new(memory_file("weft-window", len + secret.len())?))?;
         export.file().write_all_at(&secret, len as u64)?;
-        let invitation = Invitation { ticket: export.ticket(), len, secret };
-        Ok((Self(MmapOptions::new().len(len).map_raw(export.file())?), invitation, export))
+        let handle = MappingHandle { handle: export.handle(), len, secret };
+        Ok((Self(MmapOptions::new().len(len).map_raw(export.file())?), handle, export))
     }
 
-    /// Maps another process's memory. It waits for an owner that is suspended, until that `is_lost`.
+    /// Maps another process's memory. The call waits for a suspended owner, unless `is_lost` says that it has died.
     pub fn attach(
         broker: &Broker,
-        Invitation { ticket, len, secret }: Invitation,
+        MappingHandle { handle, len, secret }: MappingHandle,
         is_lost: impl Fn() -> bool,
     ) -> Result<Self> {
-        let mut request = Request::new(broker, ticket);
+        let mut request = FileRequest::new(broker, handle);
         let file = loop {
-            match request.wait(LOOK_INTERVAL)? {
+            match request.wait(LIVENESS_INTERVAL)? {
                 Some(file) => break file,
                 None if is_lost() => return Err(Error::Ended),
                 None => {}
@@ -66,7 +66,7 @@ impl Mapping {
         MmapOptions::new().len(len).map_raw(&file).map(Self).map_err(failure)
     }
 
-    /// Its first byte.
+    /// The memory's first byte.
     pub fn start(&self) -> *mut u8 {
         self.0.as_mut_ptr()
     }

@@ -1,77 +1,95 @@
 //! Shared memory between the processes of one host.
 //!
-//! Each process receives in one segment. A sender takes a lane there for its packets, and puts
-//! long payloads in the segment's bulk ring. Gets and puts use cross-memory attach.
+//! Each process receives in one `segment`. Its busiest senders hold a private `lane` there, and put
+//! long payloads in the segment's `bulk` ring. All other senders share one `queue`. Gets and puts
+//! use cross-memory attach.
 
 mod broker;
 mod bulk;
 mod cross_memory;
 mod doorbell;
-mod inbox;
 mod lane;
+mod lease;
 mod link;
+mod liveness;
 mod mapping;
-mod outbox;
+mod numa;
+mod queue;
+mod receiver;
 mod segment;
+mod sender;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, ptr};
-// The files of the queue take their atomics from here, so that `tests/loom` can give them its own.
+// The files of the queues take their atomics from here, so that `tests/loom` can give them its own.
 use std::sync::atomic::{self, Ordering::Relaxed};
 
 use rustix::process::Pid;
 use slab::Slab;
 use weft_settings::Settings;
 
-pub use self::broker::{Broker, Export, Server};
+pub use self::broker::{Broker, BrokerThread, Export};
 use self::cross_memory::Process;
 use self::doorbell::Doorbell;
-use self::inbox::Inbox;
-use self::link::{Address, Pending, State};
-pub use self::mapping::{Invitation, Mapping};
-use self::outbox::Outbox;
+use self::link::{LinkState, PendingLink, ShmAddress};
+pub use self::mapping::{Mapping, MappingHandle};
+use self::queue::Cell;
+use self::receiver::Receiver;
+use self::segment::Segment;
+use self::sender::LaneSender;
 use crate::{
     Capabilities, Direction, Error, Full, Header, Key, Link, Mover, PeerId, Region, Result, Sink,
     Transfer, Transport, limits, prefetch,
 };
 
-/// The longest message that goes in one packet. Above this, to overlap its two copies was measured to pay.
+/// The longest message that goes in one packet. For a longer one, it is faster to overlap the two copies.
 pub const EAGER_BYTES: usize = 24 << 10;
-/// Above this, a single copy that both cores share was measured to be faster, on average over old and new data.
+/// The longest eager prefix. For more data, a single copy that both cores share is faster.
 pub(crate) const PREFIX_BYTES: usize = 64 << 10;
 
-/// A peer's broker answers well within this, unless the peer is suspended.
-const CONNECT_PATIENCE: Duration = Duration::from_millis(500);
+/// A peer's broker answers well within this time, unless the peer is suspended.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
+/// A review stops the polling of quiet lanes, frees what senders have left, and returns recalled lanes.
+const POLLS_PER_REVIEW: u32 = 4096;
+/// Bounds the cost of a review, however many peers there are.
+const LINKS_PER_REVIEW: usize = 16;
 
 /// What is known of the job's processes on this host. The default is for ranks that share a process.
 #[derive(Clone, Default)]
-pub struct Neighbours {
-    /// How many they are, with this one.
+pub struct LocalPeers {
+    /// How many processes there are, this one included.
     pub count: usize,
-    /// What trades files with them.
+    /// This process's broker, which passes files to and from the others.
     pub broker: Broker,
-    /// The process that has started them all, and nothing else.
+    /// The process whose descendants are just this job's processes on the host.
     pub ancestor: Option<Pid>,
 }
 
 /// The shared-memory transport.
 pub struct Shm {
-    inbox: Inbox,
-    links: Slab<State>,
+    receiver: Receiver,
+    links: Slab<LinkState>,
+    /// For each link, the lane that it holds in its peer's segment.
+    lanes: Vec<Option<Box<LaneSender>>>,
+    polls_until_review: u32,
+    /// The first link that the next review looks at.
+    next_reviewed_link: usize,
     /// The link of the last packet, unless there has been a poll since.
     burst_on: Option<Link>,
     /// The link of the last packet that was not small.
     last_large_on: Option<Link>,
     /// The link whose ring has lines to fetch for its next packet.
-    fetching_on: Option<Link>,
+    prefetching_on: Option<Link>,
     /// The address of the line that follows the last packet. It is only ever prefetched.
     next_line: usize,
     doorbell: Doorbell,
     broker: Broker,
     segment: Export,
-    /// This one, unless cross-memory attach is off.
+    /// This process, unless cross-memory attach is off.
     process: Option<Process>,
     /// What the next poll is to report.
     events: Vec<Event>,
@@ -85,51 +103,88 @@ enum Event {
 impl Shm {
     /// Makes a segment for peers in this process.
     pub fn start(settings: &Settings) -> Result<Self> {
-        Self::start_among(settings, &Neighbours::default())
+        Self::start_among(settings, &LocalPeers::default())
     }
 
     /// Makes this process's segment.
-    pub fn start_among(settings: &Settings, neighbours: &Neighbours) -> Result<Self> {
-        Self::create(settings.cross_memory, neighbours).map_err(|error| unavailable(&error))
+    pub fn start_among(settings: &Settings, local_peers: &LocalPeers) -> Result<Self> {
+        Self::create(settings.cross_memory, local_peers).map_err(|error| unavailable(&error))
     }
 
     fn create(
         cross_memory: bool,
-        Neighbours { count, broker, .. }: &Neighbours,
+        LocalPeers { count, broker, .. }: &LocalPeers,
     ) -> io::Result<Self> {
-        let inbox = Inbox::new(segment::choose_lanes(*count))?;
-        let secret = &inbox.segment().head().control().secret;
-        secret.store(getrandom::u64()?, Relaxed);
+        let (segment, file) =
+            Segment::create(bulk::choose_ring_bytes(), numa::place_near_this_thread)?;
+        let (control, file) = (segment.control(), Arc::new(file));
+        control.secret.store(getrandom::u64()?, Relaxed);
+        control.has_lanes_for_all.store((*count <= lease::LANES).into(), Relaxed);
         Ok(Self {
             links: Slab::new(),
+            lanes: Vec::new(),
+            polls_until_review: POLLS_PER_REVIEW,
+            next_reviewed_link: 0,
             burst_on: None,
             last_large_on: None,
-            fetching_on: None,
+            prefetching_on: None,
             next_line: 0,
             doorbell: Doorbell::new(broker)?,
             broker: broker.clone(),
-            segment: broker.export(Arc::clone(inbox.segment().file()))?,
-            process: cross_memory.then(|| Process::current(secret.as_ptr())).flatten(),
+            segment: broker.export(Arc::clone(&file))?,
+            process: cross_memory.then(|| Process::current(control.secret.as_ptr())).flatten(),
             events: Vec::new(),
-            inbox,
+            receiver: Receiver::new(segment, file),
         })
     }
 
-    /// Stands in for a send on a link that has no segment, and looks whether that has come.
+    /// Begins a send on a link with no lane. Returns `None` if the packet is to be dropped.
     #[cold]
     #[inline(never)]
-    fn send_unattached(&mut self, link: Link) -> Result<(), Full> {
-        let state = &mut self.links[link.0 as usize];
-        let State::Pending(pending) = state else { return Ok(()) };
-        match pending.attach(Duration::ZERO) {
-            Ok(None) => {}
-            Ok(Some(outbox)) => *state = State::Attached(outbox),
-            Err(cause) => {
-                self.events.push(Event::Lost { peer: pending.peer, cause });
-                *state = State::Lost;
+    fn claim_cell(&mut self, link: Link, len: usize) -> Result<Option<(Cell, *mut [u8])>, Full> {
+        let (state, lane) = (&mut self.links[link.0 as usize], &mut self.lanes[link.0 as usize]);
+        if len > lane::SMALL_BYTES {
+            self.last_large_on = Some(link);
+        }
+        match state {
+            LinkState::Attached { queue, .. } => {
+                let claimed = queue.claim(len).map(Some);
+                return claimed.inspect_err(|Full| *lane = queue.accept_lane());
             }
+            LinkState::Lost => return Ok(None),
+            LinkState::Pending(pending) => match pending.attach(Duration::ZERO) {
+                Ok(None) => {}
+                Ok(Some((queue, taken))) => {
+                    (*state, *lane) = (LinkState::Attached { queue, pid: None }, taken);
+                }
+                Err(cause) => {
+                    self.events.push(Event::Lost { peer: pending.peer, cause });
+                    *state = LinkState::Lost;
+                }
+            },
         }
         Err(Full)
+    }
+
+    /// Ends the send that [`claim_cell`](Self::claim_cell) began.
+    #[cold]
+    #[inline(never)]
+    fn push_cell(&mut self, link: Link, cell: Cell, header: Header, len: usize) {
+        if let LinkState::Attached { queue, .. } = &mut self.links[link.0 as usize] {
+            queue.push(cell, &header, len);
+            self.lanes[link.0 as usize] = queue.accept_lane();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn review(&mut self) {
+        self.polls_until_review = POLLS_PER_REVIEW;
+        self.receiver.review();
+        let first = self.next_reviewed_link;
+        let end = self.lanes.len().min(first + LINKS_PER_REVIEW);
+        return_recalled(&mut self.lanes[first..end]);
+        self.next_reviewed_link = if end < self.lanes.len() { end } else { 0 };
     }
 
     #[cold]
@@ -154,10 +209,10 @@ pub fn unavailable(error: &io::Error) -> Error {
 
 impl Transport for Shm {
     fn address(&self) -> Vec<u8> {
-        let address = Address {
-            segment: self.segment.ticket(),
-            secret: self.inbox.segment().head().control().secret.load(Relaxed),
-            doorbell: self.doorbell.ticket(),
+        let address = ShmAddress {
+            segment: self.segment.handle(),
+            secret: self.receiver.segment().control().secret.load(Relaxed),
+            doorbell: self.doorbell.handle(),
             process: self.process,
         };
         postcard::to_stdvec(&address).expect("an address is plain numbers")
@@ -169,20 +224,22 @@ impl Transport for Shm {
         known_as: PeerId,
         address: &[u8],
     ) -> Result<(Link, Capabilities)> {
-        let address: Address = postcard::from_bytes(address)
+        let address: ShmAddress = postcard::from_bytes(address)
             .map_err(|_| Error::Unreachable("its shared-memory address is malformed".into()))?;
-        let mut pending = Pending::new(&self.broker, peer, known_as, address);
-        let (state, crosses) = match pending.attach(CONNECT_PATIENCE)? {
-            Some(mut outbox) => {
+        let mut pending = PendingLink::new(&self.broker, peer, known_as, address);
+        let (state, lane, crosses) = match pending.attach(CONNECT_TIMEOUT)? {
+            Some((queue, lane)) => {
                 let ends = self.process.zip(address.process);
-                outbox.pid = ends.and_then(|(own, peer)| own.reach(peer, address.secret));
-                let crosses = outbox.pid.is_some();
+                let pid = ends.and_then(|(own, peer)| own.reach(peer, address.secret));
+                let crosses = pid.is_some();
                 weft_log::debug!("attached shared memory peer={peer} cross_memory={crosses}");
-                (State::Attached(outbox), crosses)
+                (LinkState::Attached { queue, pid }, lane, crosses)
             }
-            None => (State::Pending(Box::new(pending)), false),
+            None => (LinkState::Pending(Box::new(pending)), None, false),
         };
         let link = Link(self.links.insert(state) as u32);
+        self.lanes.resize_with(self.lanes.len().max(link.0 as usize + 1), || None);
+        self.lanes[link.0 as usize] = lane;
         let capabilities = Capabilities {
             inline_bytes: lane::FIRST_LINE_BYTES,
             eager_bytes: EAGER_BYTES,
@@ -207,20 +264,25 @@ impl Transport for Shm {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        let Some(State::Attached(outbox)) = self.links.get_mut(link.0 as usize) else {
-            return self.send_unattached(link);
+        let Some(Some(lane)) = self.lanes.get_mut(link.0 as usize) else {
+            if let Some((cell, payload)) = self.claim_cell(link, len)? {
+                // SAFETY: the cell is this sender's alone until it is pushed.
+                fill(unsafe { &mut *payload });
+                self.push_cell(link, cell, *header, len);
+            }
+            return Ok(());
         };
         // Only in a burst: the receiver of a lone packet looks at the next line before it returns.
         if self.burst_on.replace(link) == Some(link) {
-            outbox.expect_more();
+            lane.prefetch_lane();
         }
-        if len <= lane::SMALL_BYTES || prefers_lane(&mut self.last_large_on, link, outbox, len) {
-            outbox.send_in_lane(header, len, fill)?;
+        if len <= lane::SMALL_BYTES || prefers_lane(&mut self.last_large_on, link, lane, len) {
+            lane.send_inline(header, len, fill)?;
         } else {
-            self.fetching_on = bulk::fetching_pays().then_some(link);
-            outbox.send_in_bulk(header, len, fill)?;
+            self.prefetching_on = bulk::prefetch_pays().then_some(link);
+            lane.send_in_bulk(header, len, fill)?;
         }
-        self.next_line = outbox.next_line();
+        self.next_line = lane.next_line();
         Ok(())
     }
 
@@ -232,7 +294,7 @@ impl Transport for Shm {
     fn deregister(&mut self, _: Region) {}
 
     unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
-        let State::Attached(Outbox { pid: Some(pid), .. }) = self.links[link.0 as usize] else {
+        let LinkState::Attached { pid: Some(pid), .. } = self.links[link.0 as usize] else {
             let result = Err(Error::Refused("the link has no cross-memory attach".into()));
             self.events.push(Event::Transferred { cookie: transfer.cookie, result });
             return Ok(());
@@ -255,15 +317,19 @@ impl Transport for Shm {
         if has_events {
             self.report_events(sink);
         }
-        let busy = self.inbox.poll(sink) | has_events;
+        self.polls_until_review -= 1;
+        if self.polls_until_review == 0 {
+            self.review();
+        }
+        let busy = self.receiver.poll(sink) | has_events;
         if busy {
-            // What comes is often answered, so the line can travel while the answer is being made. If none is,
-            // it costs the peer only a miss in a poll that finds nothing.
+            // A packet is often answered, so the answer's line can travel while the answer is made. With
+            // no answer, the peer pays only one cache miss in an idle poll.
             prefetch::for_writing(ptr::without_provenance::<u8>(self.next_line));
-        } else if let Some(link) = self.fetching_on
-            && let State::Attached(outbox) = &mut self.links[link.0 as usize]
+        } else if let Some(link) = self.prefetching_on
+            && let Some(lane) = &mut self.lanes[link.0 as usize]
         {
-            self.fetching_on = outbox.fetch_ahead().then_some(link);
+            self.prefetching_on = lane.prefetch_bulk().then_some(link);
         }
         busy
     }
@@ -273,176 +339,33 @@ impl Transport for Shm {
     }
 
     fn arm(&mut self) -> Option<RawFd> {
+        return_recalled(&mut self.lanes);
         let descriptor = self.doorbell.reset();
-        (self.events.is_empty() && self.inbox.prepare_to_sleep()).then_some(descriptor)
+        (self.events.is_empty() && self.receiver.prepare_to_sleep()).then_some(descriptor)
     }
 
     fn release(&mut self, link: Link) {
-        self.fetching_on = None;
-        if let State::Attached(outbox) = self.links.remove(link.0 as usize) {
-            outbox.give_lane_back();
-        }
-        self.inbox.reclaim_lanes();
+        self.lanes[link.0 as usize] = None;
+        self.links.remove(link.0 as usize);
+        self.receiver.reclaim();
     }
 
     fn abandon(&mut self, peer: PeerId) {
-        self.inbox.abandon(peer);
+        self.receiver.abandon(peer);
     }
 
     fn disconnect(&mut self) {}
 }
 
-/// The ring serves a run of packets to one peer. For a rank that turns from peer to peer their rings are cold,
-/// and each claim waits for the last packet's stores, so it uses the lane if that has room to spare.
-#[inline(never)]
-fn prefers_lane(last_on: &mut Option<Link>, link: Link, outbox: &mut Outbox, len: usize) -> bool {
-    let has_turned = last_on.replace(link) != Some(link);
-    has_turned && outbox.lane_can_spare(len)
+fn return_recalled(lanes: &mut [Option<Box<LaneSender>>]) {
+    lanes.iter_mut().for_each(|lane| drop(lane.take_if(|lane| lane.is_recalled())));
 }
 
-#[cfg(test)]
-mod tests {
-    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-    use std::sync::atomic::Ordering::Relaxed;
-
-    use super::segment::{Head, Segment};
-    use super::*;
-    use crate::HEADER_BYTES;
-
-    struct Count(usize);
-
-    impl Sink for Count {
-        fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {
-            self.0 += 1;
-        }
-
-        fn transferred(&mut self, _: u64, _: Result<()>) {}
-
-        fn lost(&mut self, _: PeerId, _: Error) {}
-    }
-
-    #[test]
-    fn packets_to_two_peers_in_turn_arrive_whole_and_in_order() {
-        struct Payloads(Vec<Vec<u8>>);
-        impl Sink for Payloads {
-            fn packet(&mut self, _: PeerId, _: &Header, payload: &[u8]) {
-                self.0.push(payload.into());
-            }
-
-            fn transferred(&mut self, _: u64, _: Result<()>) {}
-
-            fn lost(&mut self, _: PeerId, _: Error) {}
-        }
-
-        let [mut sender, first, second] =
-            [(); 3].map(|()| Shm::create(false, &Neighbours::default()).unwrap());
-        let mut peers =
-            [first, second].map(|it| (sender.connect(1, 0, &it.address()).unwrap().0, it));
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..500 {
-            let mut payload = || {
-                let len = random.choice([0, 33, 480, 481, 1000, 2048, 2080, 2081]).unwrap();
-                Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(len))
-            };
-            let burst = Vec::from_iter((0..9).map(|_| payload()));
-            for bytes in &burst {
-                for (link, _) in &peers {
-                    let fill = |to: &mut [u8]| to.copy_from_slice(bytes);
-                    sender.send(*link, &[0; HEADER_BYTES], bytes.len(), fill).unwrap();
-                }
-            }
-            for (_, peer) in &mut peers {
-                let mut received = Payloads(Vec::new());
-                peer.poll(&mut received);
-                assert!(received.0 == burst);
-            }
-        }
-    }
-
-    fn map_as_a_sender(segment: &Segment) -> std::io::Result<Head> {
-        Head::map(segment.file())
-    }
-
-    #[test]
-    fn sender_fills_just_the_ring_that_its_receiver_chose() {
-        for ring_bytes in [bulk::MIN_RING_BYTES, bulk::MAX_RING_BYTES] {
-            let head = map_as_a_sender(&Segment::create(ring_bytes, 1).unwrap()).unwrap();
-            let (mut claimant, len) = (bulk::Claimant::default(), bulk::MAX_PAYLOAD_BYTES);
-            let claims = std::iter::from_fn(|| claimant.claim(&head, len, &0.into()).ok());
-            let offsets = claims.map(|it| it.payload(&head, len).addr() - head.bulk_ring().addr());
-            assert!(offsets.eq((0..ring_bytes).step_by(len)));
-        }
-    }
-
-    #[test]
-    fn ring_of_an_impossible_size_is_refused() {
-        let segment = Segment::create(bulk::MIN_RING_BYTES, 1).unwrap();
-        for bytes in [0, 3 << 19, 4 << 20] {
-            segment.head().control().ring_bytes.store(bytes, Relaxed);
-            assert!(map_as_a_sender(&segment).is_err(), "{bytes}");
-        }
-    }
-
-    #[test]
-    fn senders_claim_just_the_lanes_that_the_segment_has() {
-        for lanes in [1, 63, 64, 65] {
-            let segment = Segment::create(bulk::MIN_RING_BYTES, lanes).unwrap();
-            let head = map_as_a_sender(&segment).unwrap();
-            assert!(std::iter::from_fn(|| head.claim_lane().ok()).eq(0..lanes));
-            assert!(head.claim_lane().unwrap_err().to_string().contains("ulimit -f"));
-        }
-    }
-
-    #[test]
-    fn link_to_a_suspended_peer_is_full_until_that_peer_is_found_to_have_ended() {
-        struct Losses(Vec<(PeerId, Error)>);
-        impl Sink for Losses {
-            fn packet(&mut self, _: PeerId, _: &Header, _: &[u8]) {}
-
-            fn transferred(&mut self, _: u64, _: Result<()>) {}
-
-            fn lost(&mut self, peer: PeerId, cause: Error) {
-                self.0.push((peer, cause));
-            }
-        }
-
-        // No thread serves either broker.
-        let neighbours =
-            || Neighbours { broker: Broker::bind(None).unwrap(), ..Default::default() };
-        let [mut sender, peer] = [(); 2].map(|()| Shm::create(false, &neighbours()).unwrap());
-        let mut address: Address = postcard::from_bytes(&peer.address()).unwrap();
-        address.segment = address.segment.without_proc();
-        let (link, _) = sender.connect(7, 0, &postcard::to_stdvec(&address).unwrap()).unwrap();
-        let mut send = || sender.send(link, &[0; HEADER_BYTES], 0, |_| {});
-        assert_eq!(send(), Err(Full));
-        drop(peer);
-        assert!((0..10).any(|_| send().is_ok()));
-        let mut losses = Losses(Vec::new());
-        sender.poll(&mut losses);
-        assert_eq!(losses.0, [(7, Error::Ended)]);
-    }
-
-    #[test]
-    fn room_that_a_dead_sender_has_claimed_is_freed() {
-        let [mut receiver, mut dead, mut living] =
-            [(); 3].map(|()| Shm::create(false, &Neighbours::default()).unwrap());
-        let (header, len, mut count) = ([0; HEADER_BYTES], bulk::MAX_PAYLOAD_BYTES, Count(0));
-        let (link, _) = dead.connect(0, 1, &receiver.address()).unwrap();
-        let dying =
-            AssertUnwindSafe(|| dead.send(link, &header, len, |_| resume_unwind(Box::new(()))));
-        assert!(catch_unwind(dying).is_err());
-
-        let (link, _) = living.connect(0, 2, &receiver.address()).unwrap();
-        let mut deliver = |receiver: &mut Shm| {
-            for _ in 0..1000 {
-                _ = living.send(link, &header, len, |_| {});
-                receiver.poll(&mut count);
-                receiver.arm();
-            }
-            std::mem::take(&mut count.0)
-        };
-        assert!(deliver(&mut receiver) < bulk::choose_ring_bytes() / len);
-        receiver.abandon(1);
-        assert!(deliver(&mut receiver) >= 999);
-    }
+/// Whether a payload that is not small should go in its record. The bulk ring serves a run of packets
+/// to one peer. A rank that turns from peer to peer would in time touch every page of all their
+/// rings, and find each line cold, so it uses the lane if that has room to spare.
+#[inline(never)]
+fn prefers_lane(last_on: &mut Option<Link>, link: Link, lane: &mut LaneSender, len: usize) -> bool {
+    let has_turned = last_on.replace(link) != Some(link);
+    has_turned && lane.can_spare(len)
 }

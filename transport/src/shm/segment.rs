@@ -1,44 +1,36 @@
-//! The shared memory in which one process receives.
+//! The layout of the shared memory in which one process receives, and its mappings.
 //!
 //! ```text
-//! | control | bulk ring | lane 0 | lane 1 | ...
+//! | control | cells of the shared queue | lanes | bulk ring |
 //! ```
 //!
-//! It is a memory file with no name: it takes no room in `/dev/shm`, and it ends with the last
-//! process that maps it. Pages cost memory only once touched.
+//! A segment is a memory file with no name: it takes no room in `/dev/shm`, and it ends with the
+//! last process that maps it. Its size does not depend on the number of senders, and its pages cost
+//! memory only once touched.
+//!
+//! Every sender maps the control block and the cells. Those mappings are small and lie side by
+//! side, so several peers share each page table. Only a lane's holder maps the whole segment.
 
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::os::fd::AsRawFd;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 
 use super::atomic::{AtomicU32, AtomicU64};
-use super::{bulk, lane};
+use super::lane::Lane;
+use super::lease::{LANES, Leases};
+use super::{bulk, queue};
 use crate::limits;
 
-/// The most processes that can send to one process on a host.
-pub const MAX_LANES: usize = 64 * 64;
-
-/// A multiple of every page size that Linux uses.
-const CONTROL_BYTES: usize = 64 << 10;
-const HEAD_BYTES: usize = CONTROL_BYTES + bulk::MAX_RING_BYTES;
-const LANE_BYTES: usize = size_of::<lane::Lane>();
-/// Under `ulimit -v`, lanes that may never be used take at most one part in so many.
-const ADDRESS_SPACE_SHARE: u64 = 64;
-
-/// As many lanes as this process's limits allow, but one for each of the `senders` that are known.
-pub fn choose_lanes(senders: usize) -> usize {
-    let rooms = [
-        limits::file_bytes().map(|limit| limit.saturating_sub(HEAD_BYTES as u64)),
-        limits::address_space_bytes().map(|limit| limit / ADDRESS_SPACE_SHARE),
-    ];
-    let allowed = rooms.into_iter().flatten().min().unwrap_or(u64::MAX) / LANE_BYTES as u64;
-    allowed.max(senders as u64).clamp(1, MAX_LANES as u64) as usize
-}
+const CELLS_OFFSET: usize = size_of::<Control>();
+const LANES_OFFSET: usize = (CELLS_OFFSET + queue::CELLS_BYTES).next_multiple_of(4 << 10);
+/// Aligned to every page size that Linux uses.
+const RING_OFFSET: usize = (LANES_OFFSET + LANES * size_of::<Lane>()).next_multiple_of(64 << 10);
+const SEGMENT_BYTES: usize = RING_OFFSET + bulk::MAX_RING_BYTES;
 
 /// A file of zeros that lies in memory, and that only this user can open.
 pub fn memory_file(name: &str, bytes: usize) -> io::Result<File> {
@@ -51,9 +43,9 @@ pub fn memory_file(name: &str, bytes: usize) -> io::Result<File> {
 
 /// Keeps a value off its neighbours' cache lines, which CPUs fetch in pairs.
 #[repr(C, align(128))]
-pub struct Apart<T>(T);
+pub struct CachePadded<T>(T);
 
-impl<T> Deref for Apart<T> {
+impl<T> Deref for CachePadded<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -61,68 +53,135 @@ impl<T> Deref for Apart<T> {
     }
 }
 
-/// The start of a segment. All zeros is its first state, but for `secret` and `ring_bytes`.
+/// The start of a segment. The owner sets the first three fields once, and the rest start as zeros.
 #[repr(C)]
 pub struct Control {
     /// Proves to a sender that it opened the right file.
     pub secret: AtomicU64,
-    /// The bulk ring's size, set once by the owner.
+    /// The bulk ring's size.
     pub ring_bytes: AtomicU32,
-    /// One bit for each lane that has a sender.
-    pub claims: [AtomicU64; MAX_LANES / 64],
-    /// Bit `i` says that `knocks[i]` may not be zero.
-    pub knocked_words: Apart<AtomicU64>,
-    /// One bit for each lane that wants to be polled again.
-    pub knocks: [AtomicU64; MAX_LANES / 64],
-    /// Nonzero if the next to knock must also ring the doorbell.
-    pub sleeping: Apart<AtomicU32>,
-    pub bulk: bulk::Counters,
+    /// Nonzero if a sender may take a free lane as it connects, with no offer.
+    pub has_lanes_for_all: AtomicU32,
+    /// Nonzero if the next sender that changes the queue's head must also ring the doorbell.
+    pub sleeping: CachePadded<AtomicU32>,
+    pub leases: CachePadded<Leases>,
+    pub queue: queue::Shared,
+    pub blocks: bulk::Blocks,
 }
 
-/// A mapping that begins with a segment's control block and bulk ring.
-pub struct Head {
-    memory: MmapRaw,
-    /// A power of two that fits the mapping, whatever is written to the control block later.
-    ring_bytes: usize,
-    /// How many lanes follow in the file, whether or not they are mapped.
-    lanes: usize,
+/// A mapping of a segment that covers at least the control block and the cells.
+pub struct QueueMapping {
+    start: NonNull<u8>,
+    len: usize,
 }
 
-impl Head {
-    /// Maps that much of a peer's segment.
+// SAFETY: a mapping belongs to no thread, and atomics order every access to it.
+unsafe impl Send for QueueMapping {}
+
+impl QueueMapping {
+    /// Maps that part of a peer's segment.
     pub fn map(file: &File) -> io::Result<Self> {
-        let foreign = || io::Error::other("it is not the shared memory of this version of weft");
-        let lane_bytes = (file.metadata()?.len() as usize).saturating_sub(HEAD_BYTES);
-        let lanes = lane_bytes / LANE_BYTES;
-        if !lane_bytes.is_multiple_of(LANE_BYTES) || !(1..=MAX_LANES).contains(&lanes) {
-            return Err(foreign());
-        }
-        let memory = MmapOptions::new().len(HEAD_BYTES).map_raw(file)?;
-        let mut head = Self { memory, ring_bytes: bulk::MIN_RING_BYTES, lanes };
-        head.ring_bytes = head.control().ring_bytes.load(Relaxed) as usize;
-        bulk::is_ring_size(head.ring_bytes).then_some(head).ok_or_else(foreign)
+        Self::map_bytes(file, LANES_OFFSET)
     }
 
-    /// Takes the first lane that is free, so that few pages are ever touched.
-    pub fn claim_lane(&self) -> io::Result<usize> {
-        let claim_in = |(word, claims): (usize, &AtomicU64)| {
-            let first_free = |bits: u64| word * 64 + bits.trailing_ones() as usize;
-            let claim = |bits: u64| {
-                bits.checked_add(1).filter(|_| first_free(bits) < self.lanes).map(|it| it | bits)
-            };
-            claims.fetch_update(Acquire, Relaxed, claim).ok().map(first_free)
-        };
-        self.control().claims.iter().enumerate().find_map(claim_in).ok_or_else(|| {
-            let remedy =
-                if self.lanes < MAX_LANES { "; raise its `ulimit -f` and `-v`" } else { "" };
-            io::Error::other(format!("it already serves {} senders{remedy}", self.lanes))
-        })
+    fn map_bytes(file: &File, len: usize) -> io::Result<Self> {
+        if file.metadata()?.len() != SEGMENT_BYTES as u64 {
+            return Err(foreign_segment());
+        }
+        let (access, descriptor) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
+        // SAFETY: the kernel picks an address that is not in use.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), len, access, libc::MAP_SHARED, descriptor, 0) };
+        Self::adopt(start, len)
+    }
+
+    /// Takes over the result of `mmap` or `mremap`.
+    fn adopt(start: *mut libc::c_void, len: usize) -> io::Result<Self> {
+        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
+        start.map(|start| Self { start, len }).ok_or_else(io::Error::last_os_error)
+    }
+
+    /// Maps the whole of the same segment elsewhere, with no descriptor. Valgrind and some
+    /// sandboxes refuse this.
+    pub fn map_whole(&self) -> io::Result<Segment> {
+        let source = self.start.as_ptr().cast();
+        // SAFETY: with an old length of zero, `mremap` leaves the old mapping as it is.
+        let start = unsafe { libc::mremap(source, 0, SEGMENT_BYTES, libc::MREMAP_MAYMOVE) };
+        Segment::check(Self::adopt(start, SEGMENT_BYTES)?)
     }
 
     #[inline]
     pub fn control(&self) -> &Control {
         // SAFETY: the mapping is page-aligned and longer than `Control`, which is all atomics.
-        unsafe { &*self.memory.as_ptr().cast() }
+        unsafe { self.start.cast().as_ref() }
+    }
+
+    /// The first byte of the first cell.
+    pub fn cells(&self) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(CELLS_OFFSET)
+    }
+}
+
+impl Drop for QueueMapping {
+    fn drop(&mut self) {
+        // SAFETY: the fields describe one mapping, which nothing else owns.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+fn foreign_segment() -> io::Error {
+    io::Error::other("it is not the shared memory of this version of weft")
+}
+
+/// A mapping of a whole segment.
+pub struct Segment {
+    mapping: QueueMapping,
+    /// A size that fits the mapping, whatever is written to the control block later.
+    ring_bytes: usize,
+}
+
+impl Deref for Segment {
+    type Target = QueueMapping;
+
+    #[inline]
+    fn deref(&self) -> &QueueMapping {
+        &self.mapping
+    }
+}
+
+impl Segment {
+    /// Makes this process's segment. `place` gets the memory before any page is touched.
+    pub fn create(ring_bytes: usize, place: impl FnOnce(&Self)) -> io::Result<(Self, File)> {
+        assert!(bulk::is_ring_size(ring_bytes));
+        let file = memory_file("weft", SEGMENT_BYTES)?;
+        let segment = Self { mapping: QueueMapping::map_bytes(&file, SEGMENT_BYTES)?, ring_bytes };
+        place(&segment);
+        segment.control().ring_bytes.store(ring_bytes as u32, Relaxed);
+        Ok((segment, file))
+    }
+
+    /// Maps a peer's segment.
+    pub fn map(file: &File) -> io::Result<Self> {
+        Self::check(QueueMapping::map_bytes(file, SEGMENT_BYTES)?)
+    }
+
+    fn check(mapping: QueueMapping) -> io::Result<Self> {
+        let ring_bytes = mapping.control().ring_bytes.load(Relaxed) as usize;
+        let segment = Self { mapping, ring_bytes };
+        bulk::is_ring_size(ring_bytes).then_some(segment).ok_or_else(foreign_segment)
+    }
+
+    /// All of its bytes.
+    pub fn memory(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.start.as_ptr(), SEGMENT_BYTES)
+    }
+
+    /// # Safety
+    /// The result is not used after this mapping is dropped.
+    pub unsafe fn lane(&self, index: usize) -> LanePointer {
+        assert!(index < LANES);
+        // SAFETY: the lane lies inside the mapping.
+        LanePointer(unsafe { self.start.add(LANES_OFFSET).cast().add(index) })
     }
 
     #[inline]
@@ -130,88 +189,43 @@ impl Head {
         self.ring_bytes
     }
 
-    /// Where in the ring a count of bytes since its start has come to.
-    #[inline]
-    pub fn ring_offset(&self, count: u32) -> usize {
-        count as usize & (self.ring_bytes - 1)
-    }
-
     /// The bulk ring's first byte.
     #[inline]
-    pub fn bulk_ring(&self) -> *mut u8 {
-        self.memory.as_mut_ptr().wrapping_add(CONTROL_BYTES)
+    pub fn ring(&self) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(RING_OFFSET)
     }
 
-    /// A kernel too old for this faults the pages in one by one.
+    /// Maps every page of the bulk ring into this process, in one call.
     #[cold]
-    pub fn populate_bulk_ring(&self) {
-        _ = self.memory.advise_range(Advice::PopulateWrite, CONTROL_BYTES, self.ring_bytes);
+    pub fn prefault_ring(&self) {
+        self.prefault(RING_OFFSET, self.ring_bytes);
+    }
+
+    /// The same for all that lies before the ring.
+    pub fn prefault_cells_and_lanes(&self) {
+        self.prefault(0, RING_OFFSET);
+    }
+
+    /// A kernel before 5.14 refuses this, and faults the pages in one by one.
+    fn prefault(&self, offset: usize, len: usize) {
+        let start = self.start.as_ptr().wrapping_add(offset).cast();
+        // SAFETY: this advice changes no byte.
+        unsafe { libc::madvise(start, len, libc::MADV_POPULATE_WRITE) };
     }
 }
 
-/// A sender's mapping of its own lane in a peer's segment.
-pub struct MappedLane(MmapRaw);
+/// A lane of a [`Segment`]. To keep its address saves each send and each poll some arithmetic.
+pub struct LanePointer(NonNull<Lane>);
 
-impl MappedLane {
-    /// `index` has been claimed in the [`Head`] of `file`.
-    pub fn map(file: &File, index: usize) -> io::Result<Self> {
-        let mut options = MmapOptions::new();
-        options.offset(lane_offset(index) as u64).len(LANE_BYTES);
-        options.map_raw(file).map(Self)
+// SAFETY: as for the mapping that it points into.
+unsafe impl Send for LanePointer {}
+
+impl Deref for LanePointer {
+    type Target = Lane;
+
+    #[inline(always)]
+    fn deref(&self) -> &Lane {
+        // SAFETY: the caller of `Segment::lane` keeps the mapping, and a lane is atomics and cells.
+        unsafe { self.0.as_ref() }
     }
-}
-
-impl Deref for MappedLane {
-    type Target = lane::Lane;
-
-    #[inline]
-    fn deref(&self) -> &lane::Lane {
-        // SAFETY: the mapping covers one lane, which is made of atomics and cells.
-        unsafe { &*self.0.as_ptr().cast() }
-    }
-}
-
-/// This process's own segment.
-pub struct Segment {
-    file: Arc<File>,
-    head: Head,
-}
-
-impl Segment {
-    pub fn create(ring_bytes: usize, lanes: usize) -> io::Result<Self> {
-        assert!(bulk::is_ring_size(ring_bytes) && lanes <= MAX_LANES);
-        let file = memory_file("weft", lane_offset(lanes))?;
-        let memory = MmapOptions::new().len(lane_offset(lanes)).map_raw(&file)?;
-        let head = Head { memory, ring_bytes, lanes };
-        head.control().ring_bytes.store(ring_bytes as u32, Relaxed);
-        Ok(Self { file: Arc::new(file), head })
-    }
-
-    pub fn file(&self) -> &Arc<File> {
-        &self.file
-    }
-
-    #[inline]
-    pub fn head(&self) -> &Head {
-        &self.head
-    }
-
-    pub fn lane(&self, index: usize) -> &lane::Lane {
-        assert!(index < self.head.lanes, "a peer has damaged this process's shared memory");
-        // SAFETY: that has just been checked.
-        unsafe { self.lane_unchecked(index) }
-    }
-
-    /// # Safety
-    /// [`Self::lane`] has accepted `index`.
-    #[inline]
-    pub unsafe fn lane_unchecked(&self, index: usize) -> &lane::Lane {
-        // SAFETY: the owner maps the whole segment, and the lane lies inside it.
-        unsafe { &*self.head.memory.as_ptr().add(lane_offset(index)).cast() }
-    }
-}
-
-#[inline]
-fn lane_offset(index: usize) -> usize {
-    HEAD_BYTES + index * LANE_BYTES
 }

@@ -2,18 +2,20 @@
 //!
 //! Each holds the number of one of loom's, so that it is the same through every mapping.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, Relaxed, SeqCst};
 use std::sync::atomic::{self as real};
 
 use loom::sync::atomic::{AtomicU64 as Model, fence};
 
-const ENOUGH: usize = 512;
+const ENOUGH: usize = 1024;
 
 thread_local! {
     /// Loom's threads all run on one of the system's. With how many have been given out.
     static MODELS: RefCell<(Rc<[Model]>, usize)> = RefCell::default();
+    /// How often any of these atomics has been accessed.
+    pub static ACCESSES: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Begins a run. They are made here, since loom takes the making of one for a write.
@@ -24,6 +26,7 @@ pub fn reset() {
 /// Loom orders fences in one total order, but not the accesses that ask for that.
 fn with_model<T>(number: usize, order: Ordering, access: impl FnOnce(&Model) -> T) -> T {
     let models = MODELS.with_borrow(|(models, _)| Rc::clone(models));
+    ACCESSES.set(ACCESSES.get() + 1);
     (order == SeqCst).then(|| fence(SeqCst));
     access(&models[number - 1])
 }
@@ -65,7 +68,7 @@ macro_rules! atomic {
                 self.with(order, |it| it.fetch_and(bits.into(), order)) as $Value
             }
 
-            pub fn compare_exchange_weak(
+            pub fn compare_exchange(
                 &self,
                 old: $Value,
                 new: $Value,
@@ -83,10 +86,14 @@ macro_rules! atomic {
                 get: Ordering,
                 update: impl Fn($Value) -> Option<$Value>,
             ) -> Result<$Value, $Value> {
-                let found = self.with(set, |it| {
-                    it.fetch_update(set, get, |old| update(old as $Value).map(Into::into))
-                });
-                found.map(|it| it as $Value).map_err(|it| it as $Value)
+                // `update` may use other atomics, so it runs outside loom's own call.
+                let mut old = self.load(get);
+                loop {
+                    match self.compare_exchange(old, update(old).ok_or(old)?, set, get) {
+                        Ok(_) => return Ok(old),
+                        Err(newer) => old = newer,
+                    }
+                }
             }
         }
     };
@@ -94,16 +101,3 @@ macro_rules! atomic {
 
 atomic!(AtomicU32, u32);
 atomic!(AtomicU64, u64);
-
-#[repr(transparent)]
-pub struct AtomicBool(AtomicU32);
-
-impl AtomicBool {
-    pub fn load(&self, order: Ordering) -> bool {
-        self.0.load(order) != 0
-    }
-
-    pub fn store(&self, value: bool, order: Ordering) {
-        self.0.store(value.into(), order);
-    }
-}

@@ -1,15 +1,15 @@
 //! Hands open files, such as segments, to the other processes of this host.
 //!
-//! The owner exports a file, and sends its [`Ticket`] to those that may have it. They first try the
+//! The owner exports a file, and sends its [`FileHandle`] to those that may have it. They first try the
 //! owner's `/proc/PID/fd`, which works even while the owner is suspended. The kernel refuses that
 //! between user namespaces and for a process that is not dumpable, and a pid means nothing in another
 //! pid namespace. They then ask at the owner's datagram socket, where a thread sends the descriptor.
 //!
 //! One socket serves all peers, so a process's descriptors do not grow with their number.
 
+mod handle;
 mod request;
 mod server;
-mod ticket;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -25,10 +25,10 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix,
 };
 
-pub(super) use self::request::{Request, failure};
-pub use self::server::Server;
-pub use self::ticket::Ticket;
-use self::ticket::{Password, SocketName};
+pub use self::handle::FileHandle;
+use self::handle::{Password, SocketName};
+pub(super) use self::request::{FileRequest, failure};
+pub use self::server::BrokerThread;
 
 // A request is one of these bytes, and then a file's password.
 /// Comes with a socket for the reply.
@@ -47,30 +47,30 @@ const TRY_AGAIN: u8 = 2;
 /// This process's end of the exchange of files. The default has no socket, and so serves only ranks that
 /// share a process.
 #[derive(Clone, Default)]
-pub struct Broker(Option<Arc<Socket>>);
+pub struct Broker(Option<Arc<BrokerSocket>>);
 
-struct Socket {
+struct BrokerSocket {
     descriptor: OwnedFd,
     name: SocketName,
     exports: Mutex<HashMap<Password, Arc<File>>>,
 }
 
-/// A file that the holders of its ticket can have, until this is dropped.
+/// A file that the holders of its handle can have, until the export is dropped.
 pub struct Export {
     broker: Broker,
     file: Arc<File>,
-    ticket: Ticket,
+    handle: FileHandle,
 }
 
 impl Broker {
-    /// Binds a socket. One that the launcher has `given` is in the launcher's network namespace, and so
-    /// reaches ranks that each have their own.
+    /// Binds a socket. A socket that the launcher has `given` is in the launcher's network namespace,
+    /// and so reaches ranks that each have a namespace of their own.
     pub fn bind(given: Option<BorrowedFd>) -> io::Result<Self> {
         let descriptor = match given {
             Some(socket) => socket.try_clone_to_owned()?,
             None => UnixDatagram::unbound()?.into(),
         };
-        // An earlier broker may have bound it.
+        // An earlier broker of this process may have bound the socket.
         let bound = SocketAddrUnix::try_from(net::getsockname(&descriptor)?).ok();
         let earlier_id = bound.as_ref().and_then(SocketName::id_in);
         let id = earlier_id.map_or_else(getrandom::u64, Ok)?;
@@ -78,42 +78,47 @@ impl Broker {
         if earlier_id.is_none() {
             net::bind(&descriptor, &name.address())?;
         }
-        Ok(Self(Some(Arc::new(Socket { descriptor, name, exports: Mutex::default() }))))
+        Ok(Self(Some(Arc::new(BrokerSocket { descriptor, name, exports: Mutex::default() }))))
     }
 
     /// Answers peers' requests until the result is dropped.
-    pub fn serve(&self) -> io::Result<Option<Server>> {
-        self.0.clone().map(Server::start).transpose()
+    pub fn serve(&self) -> io::Result<Option<BrokerThread>> {
+        self.0.clone().map(BrokerThread::start).transpose()
     }
 
     pub(super) fn export(&self, file: Arc<File>) -> io::Result<Export> {
-        let ticket = Ticket::new(&file, self.0.as_ref().map(|socket| socket.name))?;
+        let handle = FileHandle::new(&file, self.0.as_ref().map(|socket| socket.name))?;
         if let Some(socket) = &self.0 {
-            socket.exports.lock().insert(ticket.password, Arc::clone(&file));
+            socket.exports.lock().insert(handle.password, Arc::clone(&file));
         }
-        Ok(Export { broker: self.clone(), file, ticket })
+        Ok(Export { broker: self.clone(), file, handle })
     }
 
     /// Writes a byte to a peer's pipe, or has the peer do so. It waits for nothing, and keeps no descriptor.
-    pub(super) fn write_byte(&self, pipe: &Ticket) -> io::Result<()> {
+    pub(super) fn write_byte(&self, pipe: &FileHandle) -> io::Result<()> {
         match pipe.open_through_proc() {
             Ok(mut pipe) => pipe.write_all(&[0]),
             Err(_) => Ok(self.ask(WRITE_BYTE, pipe, None)?),
         }
     }
 
-    fn ask(&self, kind: u8, ticket: &Ticket, reply: Option<BorrowedFd>) -> rustix::io::Result<()> {
+    fn ask(
+        &self,
+        kind: u8,
+        handle: &FileHandle,
+        reply: Option<BorrowedFd>,
+    ) -> rustix::io::Result<()> {
         let (socket, name) =
-            self.0.as_ref().zip(ticket.socket).ok_or(rustix::io::Errno::NOTCONN)?;
+            self.0.as_ref().zip(handle.socket).ok_or(rustix::io::Errno::NOTCONN)?;
         let mut request = [kind; REQUEST_BYTES];
-        request[1..].copy_from_slice(&ticket.password);
+        request[1..].copy_from_slice(&handle.password);
         send(&socket.descriptor, Some(&name.address()), &request, reply)
     }
 }
 
 impl Export {
-    pub(super) fn ticket(&self) -> Ticket {
-        self.ticket
+    pub(super) fn handle(&self) -> FileHandle {
+        self.handle
     }
 
     pub(super) fn file(&self) -> &File {
@@ -124,7 +129,7 @@ impl Export {
 impl Drop for Export {
     fn drop(&mut self) {
         if let Some(socket) = &self.broker.0 {
-            socket.exports.lock().remove(&self.ticket.password);
+            socket.exports.lock().remove(&self.handle.password);
         }
     }
 }
@@ -198,7 +203,7 @@ mod tests {
     fn request_waits_for_a_server_that_does_not_run_yet() {
         let [owner, peer] = brokers();
         let export = owner.export(file_with("mine")).unwrap();
-        let mut request = Request::new(&peer, export.ticket().without_proc());
+        let mut request = FileRequest::new(&peer, export.handle().without_proc());
         assert!(request.wait(Duration::from_millis(5)).unwrap().is_none());
         let _server = owner.serve().unwrap();
         assert_eq!(io::read_to_string(request.wait(LONG).unwrap().unwrap()).unwrap(), "mine");
@@ -208,7 +213,7 @@ mod tests {
     fn more_requests_than_a_socket_holds_are_all_answered() {
         let [owner, peer] = brokers();
         let export = owner.export(file_with("")).unwrap();
-        let ask = |_| Request::new(&peer, export.ticket().without_proc());
+        let ask = |_| FileRequest::new(&peer, export.handle().without_proc());
         let mut requests = Vec::from_iter((0..300).map(ask));
         assert!(requests.iter_mut().all(|it| it.wait(Duration::ZERO).unwrap().is_none()));
         let _server = owner.serve().unwrap();
@@ -219,24 +224,24 @@ mod tests {
     fn file_is_refused_without_its_password_and_after_its_export() {
         let [owner, peer] = brokers();
         let (export, _server) = (owner.export(file_with("")).unwrap(), owner.serve().unwrap());
-        let ticket = export.ticket().without_proc();
-        let mut guess = ticket;
+        let handle = export.handle().without_proc();
+        let mut guess = handle;
         guess.password[15] ^= 1;
         let is_refused =
-            |it| matches!(Request::new(&peer, it).wait(LONG), Err(Error::Unreachable(_)));
-        assert!(is_refused(guess) && !is_refused(ticket));
+            |it| matches!(FileRequest::new(&peer, it).wait(LONG), Err(Error::Unreachable(_)));
+        assert!(is_refused(guess) && !is_refused(handle));
         drop(export);
-        assert!(is_refused(ticket));
+        assert!(is_refused(handle));
     }
 
     #[test]
     fn owner_that_has_gone_is_said_to_have_ended() {
         let [owner, peer] = brokers();
-        let ticket = owner.export(file_with("")).unwrap().ticket().without_proc();
-        let mut early = Request::new(&peer, ticket);
+        let handle = owner.export(file_with("")).unwrap().handle().without_proc();
+        let mut early = FileRequest::new(&peer, handle);
         assert!(early.wait(Duration::ZERO).unwrap().is_none());
         drop(owner);
-        for mut request in [early, Request::new(&peer, ticket)] {
+        for mut request in [early, FileRequest::new(&peer, handle)] {
             assert_eq!(request.wait(LONG).unwrap_err(), Error::Ended);
         }
     }
@@ -246,7 +251,7 @@ mod tests {
         let ([owner, peer], (mut reader, writer)) = (brokers(), io::pipe().unwrap());
         let export = owner.export(Arc::new(OwnedFd::from(writer).into())).unwrap();
         let _server = owner.serve().unwrap();
-        peer.write_byte(&export.ticket().without_proc()).unwrap();
+        peer.write_byte(&export.handle().without_proc()).unwrap();
         assert_eq!(reader.read(&mut [0; 2]).unwrap(), 1);
     }
 }

@@ -1,4 +1,4 @@
-//! Getting the file that a ticket names.
+//! Getting the file that a handle names.
 
 use std::fs::File;
 use std::io;
@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use super::{Broker, GRANTED, SEND_FILE, TRY_AGAIN, Ticket, receive};
+use super::{Broker, FileHandle, GRANTED, SEND_FILE, TRY_AGAIN, receive};
 use crate::{Error, Result, limits};
 
 /// Nothing tells when a full socket has room again.
@@ -18,23 +18,23 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_DROPPED: u32 = 3;
 
 /// A request for a peer's file. It holds a descriptor until it is answered.
-pub struct Request {
+pub struct FileRequest {
     broker: Broker,
-    ticket: Ticket,
+    handle: FileHandle,
     /// Present once the owner has been asked.
     reply: Option<OwnedFd>,
-    /// How often the owner has closed the reply's socket without a word.
+    /// How often the owner has closed the reply's socket with no reply.
     dropped: u32,
 }
 
-impl Request {
-    pub fn new(broker: &Broker, ticket: Ticket) -> Self {
-        Self { broker: broker.clone(), ticket, reply: None, dropped: 0 }
+impl FileRequest {
+    pub fn new(broker: &Broker, handle: FileHandle) -> Self {
+        Self { broker: broker.clone(), handle, reply: None, dropped: 0 }
     }
 
-    /// Returns `None` if the file has not come within `patience`, as when its owner is suspended.
-    pub fn wait(&mut self, patience: Duration) -> Result<Option<File>> {
-        let deadline = Instant::now() + patience;
+    /// Returns `None` if the file has not come within `timeout`, as when its owner is suspended.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Option<File>> {
+        let deadline = Instant::now() + timeout;
         loop {
             if let Some(file) = self.advance()? {
                 return Ok(Some(file));
@@ -42,7 +42,7 @@ impl Request {
             let left = deadline.saturating_duration_since(Instant::now());
             match &self.reply {
                 _ if left.is_zero() => return Ok(None),
-                // An interrupted wait is only a short one.
+                // If a signal ends the wait early, the loop waits again.
                 Some(reply) => {
                     let left = Timespec::try_from(left).ok();
                     _ = poll(&mut [PollFd::new(reply, PollFlags::IN)], left.as_ref());
@@ -54,7 +54,7 @@ impl Request {
 
     fn advance(&mut self) -> Result<Option<File>> {
         let Some(reply) = &self.reply else {
-            return match self.ticket.open_through_proc() {
+            return match self.handle.open_through_proc() {
                 Ok(file) => Ok(Some(file)),
                 Err(cause) => self.ask(&cause).map(|()| None),
             };
@@ -66,7 +66,7 @@ impl Request {
         };
         self.reply = None;
         match (&answer[..len], file) {
-            ([GRANTED], Some(file)) => self.ticket.accept(file.into()).map(Some).map_err(failure),
+            ([GRANTED], Some(file)) => self.handle.accept(file.into()).map(Some).map_err(failure),
             ([GRANTED], None) => Err(failure(Errno::MFILE)),
             ([TRY_AGAIN], _) => Ok(None),
             ([], _) if self.dropped < MAX_DROPPED => {
@@ -79,13 +79,13 @@ impl Request {
     }
 
     fn ask(&mut self, refusal_of_proc: &io::Error) -> Result<()> {
-        let Some((own, theirs)) = self.broker.0.as_ref().zip(self.ticket.socket) else {
+        let Some((own, theirs)) = self.broker.0.as_ref().zip(self.handle.socket) else {
             return Err(unreachable(&limits::explain(refusal_of_proc)));
         };
         let (reply, far_end) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
                 .map_err(failure)?;
-        match self.broker.ask(SEND_FILE, &self.ticket, Some(far_end.as_fd())) {
+        match self.broker.ask(SEND_FILE, &self.handle, Some(far_end.as_fd())) {
             Ok(()) => self.reply = Some(reply),
             Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::INTR) => {}
             Err(Errno::CONNREFUSED) if own.name.network == theirs.network => {

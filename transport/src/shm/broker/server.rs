@@ -9,19 +9,19 @@ use std::{mem, ptr};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::{
-    DENIED, GRANTED, REQUEST_BYTES, SEND_FILE, Socket, TRY_AGAIN, WRITE_BYTE, receive, send,
+    BrokerSocket, DENIED, GRANTED, REQUEST_BYTES, SEND_FILE, TRY_AGAIN, WRITE_BYTE, receive, send,
 };
 
 const STACK_BYTES: usize = 128 << 10;
 
-/// A running thread. Dropping it ends the thread, and waits for that.
-pub struct Server {
+/// The running thread. Dropping this value stops the thread and joins it.
+pub struct BrokerThread {
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Server {
-    pub(super) fn start(socket: Arc<Socket>) -> io::Result<Self> {
+impl BrokerThread {
+    pub(super) fn start(socket: Arc<BrokerSocket>) -> io::Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let stopped = Arc::clone(&stop);
         let builder = thread::Builder::new().name("weft-shm".into()).stack_size(STACK_BYTES);
@@ -30,14 +30,14 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for BrokerThread {
     fn drop(&mut self) {
         _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
         _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-fn serve(socket: &Socket, stop: &OwnedFd) {
+fn serve(socket: &BrokerSocket, stop: &OwnedFd) {
     loop {
         let mut sources = [stop, &socket.descriptor].map(|it| PollFd::new(it, PollFlags::IN));
         _ = poll(&mut sources, None);

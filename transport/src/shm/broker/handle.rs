@@ -1,4 +1,4 @@
-//! What names an exported file, and entitles its holder to it.
+//! The handle that names an exported file, and lets its holder open the file.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -12,10 +12,10 @@ const SOCKET_PREFIX: &str = "weft-shm/";
 
 pub type Password = [u8; 16];
 
-/// How another process of this host gets an exported file. It is a secret.
+/// How another process of this host gets an exported file. A handle is a secret.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Ticket {
-    /// As the owner's `/proc` has it. In another's it may be any process, or none.
+pub struct FileHandle {
+    /// The owner's pid in its own `/proc`. In another `/proc` this number may be any process, or none.
     pid: u32,
     descriptor: RawFd,
     /// The file's device and inode.
@@ -24,7 +24,7 @@ pub struct Ticket {
     pub(super) password: Password,
 }
 
-/// Where a broker is asked.
+/// The name of a broker's socket.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SocketName {
     pub id: u64,
@@ -33,7 +33,7 @@ pub struct SocketName {
 }
 
 impl SocketName {
-    /// It is abstract, so nothing is left of it after any end.
+    /// The address is abstract, so nothing is left of it however the process ends.
     pub fn address(self) -> SocketAddrUnix {
         let name = format!("{SOCKET_PREFIX}{:016x}", self.id);
         SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the name is short")
@@ -46,7 +46,7 @@ impl SocketName {
     }
 }
 
-impl Ticket {
+impl FileHandle {
     pub(super) fn new(file: &File, socket: Option<SocketName>) -> io::Result<Self> {
         let mut password = Password::default();
         getrandom::fill(&mut password)?;
@@ -78,7 +78,7 @@ impl Ticket {
         }
     }
 
-    /// The ticket as it is to a process in another pid namespace.
+    /// The handle as it works for a process in another pid namespace.
     #[cfg(test)]
     pub fn without_proc(self) -> Self {
         Self { pid: 0, ..self }

@@ -1,0 +1,428 @@
+//! The transport as a whole, with all its ranks on one thread unless a test needs a real signal.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use rustix::process::{WaitOptions, waitpid};
+
+use super::bulk::MAX_PAYLOAD_BYTES;
+use super::lease::{LANES, Lease};
+use super::receiver::{PACKETS_FOR_A_LANE, WINDOW_PACKETS, WINDOWS_BEFORE_RECALL};
+use super::*;
+use crate::HEADER_BYTES;
+
+/// On a host with this many ranks a sender starts with a lane, and with that many in the shared queue.
+const FEW_RANKS: usize = 3;
+const MANY_RANKS: usize = 128;
+
+/// Checks that each sender's packets come whole and in order.
+#[derive(Default)]
+struct Checker {
+    received: HashMap<PeerId, u32>,
+    losses: Vec<(PeerId, Error)>,
+}
+
+impl Sink for Checker {
+    fn packet(&mut self, from: PeerId, header: &Header, payload: &[u8]) {
+        let number = self.received.entry(from).or_default();
+        assert_eq!(*header, header_for(*number, payload.len()), "from {from}");
+        assert!(payload == vec![byte_for(from, *number); payload.len()], "from {from}");
+        *number += 1;
+    }
+
+    fn transferred(&mut self, _: u64, _: Result<()>) {}
+
+    fn lost(&mut self, peer: PeerId, cause: Error) {
+        self.losses.push((peer, cause));
+    }
+}
+
+fn header_for(number: u32, len: usize) -> Header {
+    let mut header = [7; HEADER_BYTES];
+    header[..8].copy_from_slice(bytemuck::bytes_of(&[number, len as u32]));
+    header
+}
+
+fn byte_for(sender: PeerId, number: u32) -> u8 {
+    (sender * 31 + number) as u8
+}
+
+fn start(count: usize) -> Shm {
+    Shm::create(false, &LocalPeers { count, ..LocalPeers::default() }).unwrap()
+}
+
+struct Target {
+    shm: Shm,
+    checker: Checker,
+}
+
+impl Target {
+    fn among(ranks: usize) -> Self {
+        Self { shm: start(ranks), checker: Checker::default() }
+    }
+
+    fn drain(&mut self) {
+        while self.shm.poll(&mut self.checker) {}
+    }
+
+    fn received(&self, from: PeerId) -> u32 {
+        self.checker.received.get(&from).copied().unwrap_or(0)
+    }
+
+    fn leases(&self) -> Vec<Lease> {
+        Vec::from_iter((0..LANES).map(|it| self.shm.receiver.segment().control().leases.get(it)))
+    }
+
+    /// The memory that its segment takes.
+    fn resident_kib(&self) -> u64 {
+        std::os::unix::fs::MetadataExt::blocks(&self.shm.segment.file().metadata().unwrap()) / 2
+    }
+}
+
+/// One link of a sender.
+struct Stream {
+    link: Link,
+    id: PeerId,
+    sent: u32,
+}
+
+impl Stream {
+    fn new(shm: &mut Shm, id: PeerId, address: &[u8]) -> Self {
+        Self { link: shm.connect(0, id, address).unwrap().0, id, sent: 0 }
+    }
+
+    /// `pause` runs in the middle of the send.
+    fn send_with(&mut self, shm: &mut Shm, len: usize, pause: impl FnOnce()) -> Result<(), Full> {
+        shm.send(self.link, &header_for(self.sent, len), len, |to| {
+            to[..len / 2].fill(byte_for(self.id, self.sent));
+            pause();
+            to[len / 2..].fill(byte_for(self.id, self.sent));
+        })?;
+        self.sent += 1;
+        Ok(())
+    }
+
+    fn send(&mut self, shm: &mut Shm, len: usize) -> Result<(), Full> {
+        self.send_with(shm, len, || {})
+    }
+
+    /// Sends `packets` one by one, and has `target` read each.
+    fn deliver(&mut self, shm: &mut Shm, target: &mut Target, packets: u32, len: usize) {
+        for _ in 0..packets {
+            self.send(shm, len).unwrap();
+            target.drain();
+        }
+        assert_eq!(target.received(self.id), self.sent);
+    }
+
+    /// How many packets are accepted while `target` does not poll. It then reads them.
+    fn capacity(&mut self, shm: &mut Shm, target: &mut Target, len: usize) -> usize {
+        let accepted = std::iter::from_fn(|| self.send(shm, len).ok()).count();
+        target.drain();
+        accepted
+    }
+
+    fn has_lane(&self, shm: &Shm) -> bool {
+        shm.lanes[self.link.0 as usize].is_some()
+    }
+}
+
+/// Links of one transport that `target` takes for different senders.
+fn streams(shm: &mut Shm, target: &Target, count: usize) -> Vec<Stream> {
+    Vec::from_iter((0..count as PeerId).map(|id| Stream::new(shm, id, &target.shm.address())))
+}
+
+#[test]
+fn packets_to_two_peers_in_turn_arrive_whole_and_in_order() {
+    let mut shm = start(FEW_RANKS);
+    let mut peers = [FEW_RANKS; 2].map(Target::among).map(|target| {
+        let stream = Stream::new(&mut shm, 1, &target.shm.address());
+        (target, stream)
+    });
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 1..=500 {
+        for _ in 0..9 {
+            let len = random.choice([0, 33, 480, 481, 1000, 4096, 4128, 4129]).unwrap();
+            peers.iter_mut().for_each(|(_, stream)| stream.send(&mut shm, len).unwrap());
+        }
+        for (target, _) in &mut peers {
+            target.drain();
+            assert_eq!(target.received(1), 9 * round);
+        }
+    }
+}
+
+#[test]
+fn every_cell_of_the_shared_queue_holds_a_payload_of_its_full_size() {
+    let sizes = [(0, 616), (32, 616), (33, 104), (544, 104), (545, 40), (4128, 40), (4129, 8)];
+    for (len, cells) in sizes.into_iter().chain([(MAX_PAYLOAD_BYTES, 8)]) {
+        let (mut shm, mut target) = (start(MANY_RANKS), Target::among(MANY_RANKS));
+        let mut stream = Stream::new(&mut shm, 1, &target.shm.address());
+        assert_eq!(stream.capacity(&mut shm, &mut target, len), cells);
+        assert_eq!(target.received(1), stream.sent);
+    }
+}
+
+#[test]
+fn packets_keep_their_order_as_senders_gain_and_lose_lanes() {
+    let (mut shm, mut target) = (start(MANY_RANKS), Target::among(MANY_RANKS));
+    let mut streams = streams(&mut shm, &target, 3 * LANES);
+    let (mut random, mut gains, mut losses) = (fastrand::Rng::with_seed(1), 0, 0);
+    let mut had_lane = vec![false; streams.len()];
+    for step in 0..120_000 {
+        // The busy senders change from time to time, and the others never fall silent.
+        let busy = (step / 8000 * 7 + random.usize(..6)) % streams.len();
+        let id = if random.u8(..10) == 0 { random.usize(..streams.len()) } else { busy };
+        let longest = if random.u8(..50) == 0 { 9000 } else { 32 };
+        _ = streams[id].send(&mut shm, random.usize(..=longest));
+        let has_lane = streams[id].has_lane(&shm);
+        match (std::mem::replace(&mut had_lane[id], has_lane), has_lane) {
+            (false, true) => gains += 1,
+            (true, false) => losses += 1,
+            _ => {}
+        }
+        match random.u8(..) {
+            0..4 => _ = target.shm.poll(&mut target.checker),
+            4..12 => shm.review(),
+            12 => target.shm.review(),
+            _ => {}
+        }
+    }
+    target.shm.review();
+    target.drain();
+    assert!(streams.iter().all(|stream| target.received(stream.id) == stream.sent));
+    assert!(gains > 2 * LANES && losses > LANES, "{gains} gains and {losses} losses");
+}
+
+#[test]
+fn busy_sender_gets_the_lane_of_an_idle_one_but_not_of_a_busy_one() {
+    let (mut shm, mut target) = (start(MANY_RANKS), Target::among(MANY_RANKS));
+    let mut streams = streams(&mut shm, &target, LANES + 1);
+    for _ in 0..2 * WINDOWS_BEFORE_RECALL * WINDOW_PACKETS {
+        streams.iter_mut().for_each(|stream| stream.deliver(&mut shm, &mut target, 1, 8));
+    }
+    assert!(target.leases().into_iter().eq((0..LANES as PeerId).map(Lease::Held)));
+
+    const IDLE: usize = 5;
+    for _ in 0..(WINDOWS_BEFORE_RECALL + 3) * WINDOW_PACKETS {
+        for stream in streams.iter_mut().filter(|stream| stream.id != IDLE as PeerId) {
+            stream.deliver(&mut shm, &mut target, 1, 8);
+        }
+        shm.review();
+    }
+    let laneless = streams.iter().filter(|stream| !stream.has_lane(&shm));
+    assert!(laneless.map(|stream| stream.id).eq([IDLE as PeerId]));
+}
+
+#[test]
+fn all_to_all_traffic_touches_little_of_a_segment_however_many_send() {
+    for ranks in [8, 128, 512] {
+        let (mut shm, mut target) = (start(ranks), Target::among(ranks));
+        let mut streams = streams(&mut shm, &target, ranks - 1);
+        // These stand for the partners in a barrier, which have earned lanes.
+        for stream in &mut streams[..7] {
+            stream.deliver(&mut shm, &mut target, 2 * PACKETS_FOR_A_LANE, 0);
+            assert!(stream.has_lane(&shm));
+        }
+        for len in [400, 4096].repeat(20) {
+            for window in streams.chunks_mut(32) {
+                window.iter_mut().for_each(|stream| stream.send(&mut shm, len).unwrap());
+                target.drain();
+            }
+        }
+        assert!(target.resident_kib() <= 512, "{} KiB for {ranks} ranks", target.resident_kib());
+    }
+}
+
+#[test]
+fn lone_sender_can_fill_the_whole_ring() {
+    let (mut shm, mut target) = (start(FEW_RANKS), Target::among(FEW_RANKS));
+    let mut stream = Stream::new(&mut shm, 1, &target.shm.address());
+    let ring_bytes = target.shm.receiver.segment().ring_bytes();
+    let accepted = stream.capacity(&mut shm, &mut target, MAX_PAYLOAD_BYTES);
+    assert_eq!(accepted, ring_bytes / MAX_PAYLOAD_BYTES);
+}
+
+#[test]
+fn ring_of_an_impossible_size_is_refused() {
+    let (segment, file) = Segment::create(bulk::MIN_RING_BYTES, |_| {}).unwrap();
+    for bytes in [0, 3 << 19, 4 << 20] {
+        segment.control().ring_bytes.store(bytes, Relaxed);
+        assert!(Segment::map(&file).is_err() && segment.map_whole().is_err(), "{bytes}");
+    }
+}
+
+#[test]
+fn sender_that_stops_in_the_middle_of_a_send_holds_up_no_other() {
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        for len in [8, 400, 4096, 20_000] {
+            let ([mut slow, mut shm], mut target) = ([ranks; 2].map(start), Target::among(ranks));
+            // So many that on a large host most of them stay in the shared queue.
+            let mut stopped = Stream::new(&mut slow, 999, &target.shm.address());
+            let mut others = streams(&mut shm, &target, ranks - 2);
+            let go_on = || {
+                for turn in 0..2000 {
+                    others[turn % (ranks - 2)].deliver(&mut shm, &mut target, 1, len);
+                }
+            };
+            stopped.send_with(&mut slow, len, go_on).unwrap();
+            target.drain();
+            assert_eq!(target.received(999), 1);
+        }
+    }
+}
+
+#[test]
+fn last_lane_holder_goes_on_while_all_others_have_stopped() {
+    fn stop_each(mut stopped: Vec<(Shm, Stream)>, then: &mut dyn FnMut()) {
+        let Some((mut shm, mut stream)) = stopped.pop() else { return then() };
+        stream.send_with(&mut shm, MAX_PAYLOAD_BYTES, || stop_each(stopped, then)).unwrap();
+    }
+
+    let mut target = Target::among(LANES);
+    let mut senders = Vec::from_iter((0..LANES as PeerId).map(|id| {
+        let mut shm = start(LANES);
+        let mut stream = Stream::new(&mut shm, id, &target.shm.address());
+        // The block is then full, so the next send claims a second one.
+        stream.deliver(&mut shm, &mut target, 2, MAX_PAYLOAD_BYTES);
+        (shm, stream)
+    }));
+    let (mut shm, mut last) = senders.pop().unwrap();
+    stop_each(senders, &mut || last.deliver(&mut shm, &mut target, 100, MAX_PAYLOAD_BYTES));
+}
+
+#[test]
+fn receiver_that_does_not_poll_holds_up_no_traffic_to_others() {
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        let (mut shm, [suspended, mut running]) = (start(ranks), [ranks; 2].map(Target::among));
+        let mut stuck = Stream::new(&mut shm, 1, &suspended.shm.address());
+        let mut flowing = Stream::new(&mut shm, 1, &running.shm.address());
+        for len in [20_000, 400, 8] {
+            while stuck.send(&mut shm, len).is_ok() {}
+            flowing.deliver(&mut shm, &mut running, 1000, len);
+        }
+    }
+}
+
+#[test]
+fn packets_outlive_their_sender_whose_lane_then_serves_another() {
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        let mut target = Target::among(ranks);
+        for id in 0..5 * LANES as PeerId {
+            let mut shm = start(ranks);
+            let mut stream = Stream::new(&mut shm, id, &target.shm.address());
+            stream.deliver(&mut shm, &mut target, 2 * PACKETS_FOR_A_LANE, 8);
+            [8, 20_000, 20_000].into_iter().for_each(|len| stream.send(&mut shm, len).unwrap());
+            assert!(stream.has_lane(&shm));
+            drop(shm);
+            target.drain();
+            target.shm.review();
+            assert_eq!(target.received(id), stream.sent);
+        }
+    }
+}
+
+#[test]
+fn cell_of_an_abandoned_sender_is_freed_only_once_that_sender_has_ended() {
+    let ([mut dying, mut shm], mut target) =
+        ([MANY_RANKS; 2].map(start), Target::among(MANY_RANKS));
+    // A sender that stays in the queue for this long would be offered a lane, so each is used once.
+    let mut probes = streams(&mut shm, &target, 3).into_iter();
+    let mut free_cells =
+        |target: &mut Target| probes.next().unwrap().capacity(&mut shm, target, 20_000);
+    let all = free_cells(&mut target);
+
+    let mut stream = Stream::new(&mut dying, 999, &target.shm.address());
+    let die =
+        AssertUnwindSafe(|| stream.send_with(&mut dying, 20_000, || resume_unwind(Box::new(()))));
+    assert!(catch_unwind(die).is_err());
+    target.shm.abandon(999);
+    assert_eq!(free_cells(&mut target), all - 1);
+
+    stream.send(&mut dying, 20_000).unwrap();
+    drop(dying);
+    target.shm.review();
+    target.drain();
+    assert_eq!((target.received(999), free_cells(&mut target)), (1, all));
+}
+
+/// Kills the process if the test fails.
+struct ChildSender(Child);
+
+impl Drop for ChildSender {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// The test runs itself in a second process, which stops itself in the middle of its third send.
+#[test]
+fn process_that_is_suspended_and_then_killed_holds_up_no_other_and_leaves_nothing() {
+    const IS_CHILD: &str = "SHM_TEST_IS_CHILD";
+    const LEN: usize = 20_000;
+    if std::env::var_os(IS_CHILD).is_some() {
+        let (mut shm, mut address) = (start(FEW_RANKS), Vec::new());
+        io::stdin().read_to_end(&mut address).unwrap();
+        let mut stream = Stream::new(&mut shm, 999, &address);
+        (0..2).for_each(|_| stream.send(&mut shm, LEN).unwrap());
+        // SAFETY: the call touches no memory.
+        let stop = || _ = unsafe { libc::raise(libc::SIGSTOP) };
+        _ = stream.send_with(&mut shm, LEN, stop);
+        unreachable!("it is killed while it is stopped");
+    }
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        let (mut shm, mut target) = (start(ranks), Target::among(ranks));
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.arg("process_that_is_suspended_and_then_killed").env(IS_CHILD, "1");
+        let mut child =
+            ChildSender(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
+        child.0.stdin.take().unwrap().write_all(&target.shm.address()).unwrap();
+        let status = waitpid(Some(Pid::from_child(&child.0)), WaitOptions::UNTRACED).unwrap();
+        assert!(status.unwrap().1.stopped());
+
+        let mut stream = Stream::new(&mut shm, 1, &target.shm.address());
+        stream.deliver(&mut shm, &mut target, 1000, LEN);
+        assert_eq!(target.received(999), 2);
+        // A new sender meets the lane's blocks on a small host, and the cells on a large one.
+        let mut next_id = 2..;
+        let mut room = |target: &mut Target| {
+            let mut probe = Stream::new(&mut shm, next_id.next().unwrap(), &target.shm.address());
+            let accepted = probe.capacity(&mut shm, target, LEN);
+            shm.release(probe.link);
+            target.shm.review();
+            accepted
+        };
+        let while_stopped = room(&mut target);
+        drop(child);
+        target.shm.abandon(999);
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while room(&mut target) <= while_stopped {
+            assert!(Instant::now() < deadline, "the dead sender's room is not freed");
+        }
+        assert!(target.leases().iter().all(|lease| lease.sender() != Some(999)));
+    }
+}
+
+#[test]
+fn link_to_a_suspended_peer_is_full_until_that_peer_is_found_to_have_ended() {
+    // No thread serves either broker.
+    let local_peers = || LocalPeers { broker: Broker::bind(None).unwrap(), ..Default::default() };
+    let [mut sender, peer] = [(); 2].map(|()| Shm::create(false, &local_peers()).unwrap());
+    let mut address: ShmAddress = postcard::from_bytes(&peer.address()).unwrap();
+    address.segment = address.segment.without_proc();
+    let (link, _) = sender.connect(7, 0, &postcard::to_stdvec(&address).unwrap()).unwrap();
+    let mut send = || sender.send(link, &[0; HEADER_BYTES], 0, |_| {});
+    assert_eq!(send(), Err(Full));
+    drop(peer);
+    // Another test's new process holds a copy of the peer's socket until it has started.
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while send().is_err() {
+        assert!(Instant::now() < deadline);
+    }
+    let mut checker = Checker::default();
+    sender.poll(&mut checker);
+    assert_eq!(checker.losses, [(7, Error::Ended)]);
+}
