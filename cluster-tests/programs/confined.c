@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -168,6 +169,38 @@ static void send_to_suspended(void) {
     }
 }
 
+enum { STREAMED_BYTES = 20000, STREAMED_MESSAGES = 500 };
+static char *streamed;
+
+static void stop_and_then_allow_the_read(int signal) {
+    (void)signal;
+    raise(SIGSTOP);
+    mprotect(streamed, STREAMED_BYTES, PROT_READ);
+}
+
+/* Ranks 1 and 2 stream to rank 0. Rank 1's buffer is unreadable, so it stops while weft copies its first message. */
+static void stream_beside_suspended(void) {
+    streamed = mmap(NULL, STREAMED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(streamed != MAP_FAILED);
+    memset(streamed, rank, STREAMED_BYTES);
+    int pid = getpid();
+    MPI_Bcast(&pid, 1, MPI_INT, 1, WORLD);
+    if (rank == 1) {
+        signal(SIGSEGV, stop_and_then_allow_the_read);
+        CHECK_EQ(mprotect(streamed, STREAMED_BYTES, PROT_NONE), 0);
+    }
+    while (rank == 2 && state_of(pid) != 'T') usleep(1000);
+    for (int i = 0; i < STREAMED_MESSAGES && (rank == 1 || rank == 2); i++)
+        MPI_Send(streamed, STREAMED_BYTES, MPI_BYTE, 0, 0, WORLD);
+    for (int from = 2; from >= 1 && rank == 0; from--) {
+        if (from == 1) CHECK_EQ(kill(pid, SIGCONT), 0);
+        for (int i = 0; i < STREAMED_MESSAGES; i++) {
+            MPI_Recv(streamed, STREAMED_BYTES, MPI_BYTE, from, 0, WORLD, MPI_STATUS_IGNORE);
+            CHECK(streamed[0] == from && streamed[STREAMED_BYTES - 1] == from);
+        }
+    }
+}
+
 static int count_entries(const char *path) {
     DIR *directory = opendir(path);
     CHECK(directory);
@@ -254,6 +287,7 @@ int main(int argc, char **argv) {
         CASE(many_calls),
         CASE(send_to_computing),
         CASE(send_to_suspended),
+        CASE(stream_beside_suspended),
         CASE(descriptors_do_not_grow),
         CASE(close_streams),
         CASE(close_outputs),

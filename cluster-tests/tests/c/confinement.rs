@@ -92,6 +92,16 @@ fn first_send_waits_neither_for_a_computing_peer_nor_for_a_suspended_one() {
     }
 }
 
+/// Among 3 ranks the senders have lanes, and among 20 they start in the shared queue.
+#[test]
+fn sender_that_is_suspended_inside_a_send_holds_up_no_other() {
+    for ranks in [3, 20] {
+        assert_passes(&format!(
+            "mpiexec -n {ranks} confined init stream_beside_suspended all_kinds finalize"
+        ));
+    }
+}
+
 #[test]
 fn shared_memory_keeps_no_descriptor_for_a_peer_and_no_thread_after_finalize() {
     let steps = "init descriptors_do_not_grow finalize has_no_thread_for_shared_memory";

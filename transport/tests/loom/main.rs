@@ -186,11 +186,12 @@ fn packets_of_two_senders_arrive_whole_and_in_order() {
             let senders = [0, 1].map(|id| {
                 let mut sender = receiver.sender(id);
                 thread::spawn(move || {
-                    (0..=id).for_each(|it| sender.send((id + it) as usize, len).unwrap())
+                    (0..=id).for_each(|it| sender.send((id + it) as usize, len).unwrap());
+                    sender
                 })
             });
             receiver.poll();
-            senders.into_iter().for_each(|it| it.join().unwrap());
+            let _senders = senders.map(|it| it.join().unwrap());
             assert_eq!(receiver.poll(), 3);
         });
     }
