@@ -62,8 +62,8 @@ impl Window {
                 "the {bytes} bytes at {start:#x} overlap the memory attached at {other:#x}: {remedy}"
             ));
         }
-        // SAFETY: the caller makes the same promise.
         let register_memory = || {
+            // SAFETY: the caller makes the same promise.
             self.shared.channel.worker().with(|engine| unsafe { engine.register_memory(memory) })
         };
         attachments
