@@ -35,7 +35,7 @@ pub struct Engine {
     pub(crate) requests: Requests,
     pub(crate) peers: Peers,
     pub(crate) matcher: Matcher,
-    pub(crate) selection: proto::Selection,
+    pub(crate) selection: proto::ProtocolSelection,
     pub(crate) credit_budget: proto::Budget,
     pub(crate) rendezvous: proto::RendezvousTable,
     pub(crate) rma: proto::RmaTable,
@@ -63,6 +63,18 @@ impl Transports {
 
     fn fabric_ref(&self) -> &Fabric {
         (self.running.as_ref().or(self.halted.as_ref())).expect("no poll is under way")
+    }
+
+    /// Takes the transports out of the engine, so that the engine can be their sink. `None` if it is halted.
+    #[inline(always)]
+    pub fn take_for_poll(&mut self) -> Option<Box<Fabric>> {
+        self.running.take()
+    }
+
+    #[inline(always)]
+    pub fn put_back(&mut self, fabric: Box<Fabric>) {
+        // The place is still empty, so there is nothing to drop.
+        mem::forget(self.running.replace(fabric));
     }
 
     pub fn is_halted(&self) -> bool {
@@ -148,36 +160,21 @@ impl Engine {
             stats: Stats::default(),
             sleepers: Sleepers::default(),
             representation: platform.representation,
-            selection: proto::Selection::new(platform, settings),
+            selection: proto::ProtocolSelection::new(platform, settings),
         }
     }
 
     /// Polls the transports, and does the work that follows. Returns whether anything happened.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
-        let polled = self.with_fabric(
-            #[inline(always)]
-            |engine, fabric| fabric.poll(engine),
-        );
-        let busy = polled.unwrap_or(false) | self.run_work_if_any();
+        let Some(mut fabric) = self.transports.take_for_poll() else { return false };
+        let has_polled = fabric.poll(self);
+        self.transports.put_back(fabric);
+        let busy = has_polled | self.run_work_if_any();
         if busy {
             self.sleepers.wake();
         }
         busy
-    }
-
-    /// Takes the transports out of the engine for `poll`, so that the engine can be their sink. Returns `None`
-    /// if the engine is halted.
-    #[inline(always)]
-    pub(crate) fn with_fabric<T>(
-        &mut self,
-        poll: impl FnOnce(&mut Self, &mut Fabric) -> T,
-    ) -> Option<T> {
-        let mut fabric = self.transports.running.take()?;
-        let result = poll(self, &mut fabric);
-        // The place is still empty, so there is nothing to drop.
-        mem::forget(self.transports.running.replace(fabric));
-        Some(result)
     }
 
     #[inline(always)]

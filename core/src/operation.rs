@@ -54,7 +54,10 @@ impl TypeHash {
 
     #[inline]
     pub(crate) fn agrees_with(self, other: Self) -> bool {
-        self == other || self == Self::UNTYPED || other == Self::UNTYPED
+        self == other || {
+            std::hint::cold_path();
+            self == Self::UNTYPED || other == Self::UNTYPED
+        }
     }
 }
 

@@ -28,7 +28,6 @@ pub use shape::Shape;
 pub use signature::{Signature, Tally};
 use weft_error::{Error, Result, error};
 
-use self::layout::Layout;
 use self::type_map::{Span, TypeMap};
 
 /// The type of an element. Cloning one is cheap, and for a predefined one, free.
@@ -46,7 +45,7 @@ pub struct Datatype {
 struct Derived {
     map: TypeMap,
     bounds: Span,
-    shape: Arc<Shape>,
+    shape: Shape,
     pair: Option<Pair>,
 }
 
@@ -69,7 +68,7 @@ impl Datatype {
     fn from_map(map: TypeMap, representation: Representation, pair: Option<Pair>) -> Result<Self> {
         let (size, (bounds, map)) = (map.size, map.bounded()?);
         let layout = map.layout.repeated(isize::MAX as usize / size.max(1), bounds.extent);
-        let shape = Arc::new(Shape { layout, signature: map.signature.clone() });
+        let shape = Shape::new(layout, map.signature.clone());
         let derived = Some(Arc::new(Derived { map, bounds, shape, pair }));
         Ok(Self { derived, size, basic: Predefined::Byte, representation })
     }
@@ -112,7 +111,6 @@ impl Datatype {
     }
 
     /// Where an element's data begins, and how far it reaches from there.
-    #[inline]
     pub fn true_bounds(&self) -> (isize, isize) {
         let bounds = self.derived.as_ref().map(|derived| derived.map.true_bounds());
         bounds.map_or((0, self.size as isize), |Span { lower, extent }| (lower, extent))
@@ -188,7 +186,7 @@ impl Datatype {
     pub fn walk(&self, packed: Range<usize>, mut visit: impl FnMut(Stripe)) {
         match self.shape() {
             Some(shape) => shape.walk(packed, &mut visit),
-            None => Layout::block(isize::MAX as usize).walk(0, packed, &mut visit),
+            None => Shape::of(self.basic).walk(packed, &mut visit),
         }
     }
 
@@ -202,14 +200,31 @@ impl Datatype {
 
     /// The shape of a derived type.
     #[inline(always)]
-    pub fn shape(&self) -> Option<&Arc<Shape>> {
+    pub fn shape(&self) -> Option<&Shape> {
         self.derived.as_ref().map(|derived| &derived.shape)
     }
 
     /// The shape of a derived type, or else the predefined type that this is.
     #[inline(always)]
-    pub fn shape_or_basic(&self) -> Result<&Arc<Shape>, Predefined> {
+    pub fn shape_or_basic(&self) -> Result<&Shape, Predefined> {
         self.shape().ok_or(self.basic)
+    }
+
+    /// Fails if `count` elements, which hold some data, cannot lie at `start`.
+    #[inline(always)]
+    pub fn check_elements(&self, start: *const u8, count: usize) -> Result<()> {
+        match &self.derived {
+            None if start.is_null() => Err(no_address(count)),
+            None => Ok(()),
+            Some(derived) => derived.check_elements(start, count),
+        }
+    }
+
+    /// How many bytes of data `count` elements hold. Fails if no message can have so many.
+    #[inline(always)]
+    pub fn bytes_of(&self, count: usize) -> Result<usize> {
+        let bytes = count.checked_mul(self.size).filter(|&bytes| bytes <= Length::MAX_BYTES);
+        bytes.ok_or_else(|| too_many(count, self.size))
     }
 
     /// What the bytes of one element mean.
@@ -223,4 +238,27 @@ impl Datatype {
             Some(derived) => derived.map.clone(),
         }
     }
+}
+
+impl Derived {
+    #[inline(never)]
+    fn check_elements(&self, start: *const u8, count: usize) -> Result<()> {
+        if start.is_null() && self.map.true_bounds().lower == 0 {
+            return Err(no_address(count));
+        }
+        match self.bounds.extent.checked_mul(count as isize - 1) {
+            Some(_) => Ok(()),
+            None => Err(too_many(count, self.bounds.extent.unsigned_abs())),
+        }
+    }
+}
+
+#[cold]
+fn too_many(count: usize, size: usize) -> Error {
+    error!(Count, "{count} elements of {size} bytes are more than memory can hold: check the count")
+}
+
+#[cold]
+fn no_address(count: usize) -> Error {
+    error!(Buffer, "the buffer is null but the count is {count}: pass the address of the data")
 }

@@ -1,6 +1,8 @@
 //! What copying and converting need to know of any number of elements of a derived type.
 
+use std::any::Any;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use crate::layout::Layout;
 use crate::{Predefined, Signature, Stripe};
@@ -9,11 +11,35 @@ use crate::{Predefined, Signature, Stripe};
 /// address, and the *packed* bytes are the elements' bytes in the order in which they travel.
 #[derive(Debug)]
 pub struct Shape {
-    pub(crate) layout: Layout,
-    pub(crate) signature: Signature,
+    layout: Layout,
+    signature: Signature,
+    cached: OnceLock<Arc<dyn Any + Send + Sync>>,
+}
+
+/// A clone caches nothing yet.
+impl Clone for Shape {
+    fn clone(&self) -> Self {
+        Self::new(self.layout.clone(), self.signature.clone())
+    }
 }
 
 impl Shape {
+    pub(crate) fn new(layout: Layout, signature: Signature) -> Self {
+        Self { layout, signature, cached: OnceLock::new() }
+    }
+
+    /// The shape of values of a predefined type.
+    pub fn of(basic: Predefined) -> Self {
+        Self::new(Layout::block(isize::MAX as usize), Signature::of(basic))
+    }
+
+    /// What `make` derives from this shape, which is made only once. A shape caches one type of value.
+    #[inline]
+    pub fn cached<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let cached = Arc::clone(self.cached.get_or_init(|| Arc::new(make())));
+        cached.downcast().expect("every caller caches the same type")
+    }
+
     /// What the bytes mean.
     pub fn signature(&self) -> &Signature {
         &self.signature
@@ -22,7 +48,7 @@ impl Shape {
     /// The same bytes with no meaning.
     #[must_use]
     pub fn untyped(&self) -> Self {
-        Self { layout: self.layout.clone(), signature: Signature::of(Predefined::Byte) }
+        Self::new(self.layout.clone(), Signature::of(Predefined::Byte))
     }
 
     /// Where the first `len` bytes begin, and their type, if they have only one type and no gaps.

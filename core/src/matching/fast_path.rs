@@ -27,8 +27,9 @@ impl Engine {
         take_receive: impl FnOnce(&mut Posted<PostedReceive>) -> Option<(RequestId, B)>,
     ) -> Option<(RequestId, Status)> {
         let is_plain = header.is_plain_eager(self.representation);
-        let peer = self.peers.get_mut(from).filter(|peer| is_plain && peer.is_next(header))?;
-        let (request, data) = take_receive(&mut self.matcher.posted)?;
+        let (mut delivery, matcher) = self.delivery_from(from);
+        let peer = delivery.sender.as_mut().filter(|peer| is_plain && peer.is_next(header))?;
+        let (request, data) = take_receive(&mut matcher.posted)?;
         let id = MessageId { peer: from, number: peer.accept(header) };
         let head = MessageHead {
             id,
@@ -37,7 +38,7 @@ impl Engine {
             foreign: None,
         };
         let completion =
-            self.deliver_eager(&head, Variant::Standard, bytes, request, data.borrow());
+            delivery.deliver::<true>(&head, Variant::Standard, bytes, request, data.borrow());
         Some((request, completion.status))
     }
 
@@ -80,21 +81,18 @@ impl Engine {
         if !queues_are_empty || !self.work.is_empty() || self.failures.has_any() {
             return None;
         }
-        let status = self.with_fabric(
-            #[inline(always)]
-            |engine, fabric| {
-                let mut receive = BlockingReceive {
-                    engine,
-                    selector,
-                    buffer_for: Some(buffer_for),
-                    status: None,
-                };
-                while !fabric.poll(&mut receive) && !receive.is_sated() {
-                    polls = polls.checked_sub(1)?;
-                }
-                Some(receive.status)
-            },
-        )??;
+        let mut fabric = self.transports.take_for_poll()?;
+        let mut receive =
+            BlockingReceive { engine: self, selector, buffer_for: Some(buffer_for), status: None };
+        while !fabric.poll(&mut receive) && !receive.is_sated() {
+            if polls == 0 {
+                self.transports.put_back(fabric);
+                return None;
+            }
+            polls -= 1;
+        }
+        let status = receive.status;
+        self.transports.put_back(fabric);
         self.run_work_if_any();
         self.sleepers.wake();
         status

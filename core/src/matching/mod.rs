@@ -197,7 +197,10 @@ impl Engine {
         let (head, position) = (message.head(), message.0.position());
         match message.0.message.body {
             Body::Eager { variant, bytes } => {
-                let completion = self.deliver_eager(&head, variant, &bytes, request, &data);
+                let completion = self
+                    .delivery_from(head.id.peer)
+                    .0
+                    .deliver::<false>(&head, variant, &bytes, request, &data);
                 match variant {
                     Variant::Returned => {
                         self.requests.relocate(request, Location::Returned { position })

@@ -32,38 +32,19 @@ pub struct Buffer {
 enum Content {
     /// Values of one type in host memory, from `start` on with no gaps.
     Plain(Predefined),
-    /// The bytes of a derived type at `start` in host memory, after the first few.
-    Typed(Skip, Arc<Shape>),
-    Special(Skip, Arc<Special>),
+    /// The bytes of `form` at `start`, after the first `skip`.
+    Formed { form: Arc<Form>, skip: usize },
 }
 
-/// The rare contents, which share a variant so that a buffer stays small.
+/// All that is not plain. It is behind one pointer, so that a buffer is small and quick to drop.
 #[derive(Debug)]
-enum Special {
+enum Form {
+    /// Elements of a derived type, in host memory.
+    Typed(Shape),
     /// Bytes that arrive are combined with others, and the result is stored.
     Folding(Fold),
-    /// A buffer whose addresses are a device's.
-    OnDevice(Buffer),
-}
-
-/// How many leading bytes are not part of a buffer. Seven bytes hold any length, and share a word with the tag of
-/// [`Content`].
-#[derive(Clone, Copy, Debug, Default)]
-struct Skip([u8; 7]);
-
-impl Skip {
-    #[inline]
-    fn plus(self, bytes: usize) -> usize {
-        let mut word = [0; 8];
-        word[..7].copy_from_slice(&self.0);
-        u64::from_le_bytes(word) as usize + bytes
-    }
-
-    #[inline]
-    fn add(&mut self, bytes: usize) {
-        let [low @ .., _] = (self.plus(bytes) as u64).to_le_bytes();
-        self.0 = low;
-    }
+    /// Elements of any type, at addresses that are a device's.
+    OnDevice(Shape),
 }
 
 // SAFETY: whoever made the buffer vouched for its memory, on whichever thread makes progress.
@@ -97,13 +78,13 @@ impl Buffer {
     /// # Safety
     /// As for [`from_raw`](Self::from_raw), over the first `len` bytes of `shape` at `start`.
     #[inline(always)]
-    pub(super) unsafe fn of_elements(start: *mut u8, len: usize, shape: &Arc<Shape>) -> Self {
+    pub(super) unsafe fn of_elements(start: *mut u8, len: usize, shape: &Shape) -> Self {
         match shape.as_plain(len) {
             Some((offset, basic)) => {
                 Self { start: start.wrapping_offset(offset), len, content: Content::Plain(basic) }
             }
             None => {
-                Self { start, len, content: Content::Typed(Skip::default(), Arc::clone(shape)) }
+                Self { start, len, content: Content::Formed { form: Form::of(shape), skip: 0 } }
             }
         }
     }
@@ -116,19 +97,20 @@ impl Buffer {
     pub unsafe fn folding(kernel: Kernel, right: &Data, result: &Data) -> Option<Self> {
         let basic = result.datatype().predefined()?;
         assert!(right.datatype().predefined() == Some(basic) && right.count() == result.count());
-        let fold = Special::Folding(Fold { kernel, basic, right: right.start() });
-        let content = Content::Special(Skip::default(), Arc::new(fold));
+        let form = Arc::new(Form::Folding(Fold { kernel, basic, right: right.start() }));
+        let content = Content::Formed { form, skip: 0 };
         Some(Self { start: result.start(), len: result.bytes(), content })
     }
 
     /// The same bytes, with their addresses taken to be those of the platform's device.
     pub(crate) fn on_device(self) -> Self {
-        let (start, len) = (self.start, self.len);
-        Self {
-            start,
-            len,
-            content: Content::Special(Skip::default(), Arc::new(Special::OnDevice(self))),
-        }
+        let (shape, skip) = match &self.content {
+            Content::Plain(basic) => (Shape::of(*basic), 0),
+            Content::Formed { form, skip } => {
+                (form.host_shape().expect("it is not a fold").clone(), *skip)
+            }
+        };
+        Self { content: Content::Formed { form: Arc::new(Form::OnDevice(shape)), skip }, ..self }
     }
 
     /// Its length in bytes.
@@ -147,7 +129,7 @@ impl Buffer {
     #[inline(always)]
     pub fn kind(&self) -> MemoryKind {
         match &self.content {
-            Content::Special(_, special) if matches!(**special, Special::OnDevice(_)) => {
+            Content::Formed { form, .. } if matches!(**form, Form::OnDevice(_)) => {
                 MemoryKind::Device
             }
             _ => MemoryKind::Host,
@@ -168,7 +150,7 @@ impl Buffer {
         let mut part = Self { len: bytes.len(), ..self.clone() };
         match &mut part.content {
             Content::Plain(_) => part.start = self.start.wrapping_add(bytes.start),
-            Content::Typed(skip, _) | Content::Special(skip, _) => skip.add(bytes.start),
+            Content::Formed { skip, .. } => *skip += bytes.start,
         }
         part
     }
@@ -178,8 +160,14 @@ impl Buffer {
     pub fn untyped(&self) -> Self {
         let content = match &self.content {
             Content::Plain(_) => Content::Plain(Predefined::Byte),
-            Content::Typed(skip, shape) => Content::Typed(*skip, Arc::new(shape.untyped())),
-            Content::Special(..) => return self.device_addresses().untyped().on_device(),
+            Content::Formed { form, skip } => {
+                let form = match &**form {
+                    Form::Typed(shape) => Form::Typed(shape.untyped()),
+                    Form::OnDevice(shape) => Form::OnDevice(shape.untyped()),
+                    Form::Folding(_) => unreachable!("a fold needs its type"),
+                };
+                Content::Formed { form: Arc::new(form), skip: *skip }
+            }
         };
         Self { content, ..*self }
     }
@@ -188,10 +176,10 @@ impl Buffer {
     #[inline]
     pub fn memory(&self) -> Option<*mut [u8]> {
         let offset = match &self.content {
-            _ if self.len == 0 => 0,
-            Content::Plain(_) => 0,
-            Content::Typed(skip, shape) => shape.gapless(skip.plus(0)..skip.plus(self.len))?,
-            Content::Special(..) => return None,
+            Content::Formed { form, skip } if self.len > 0 => {
+                form.host_shape()?.gapless(*skip..skip + self.len)?
+            }
+            _ => 0,
         };
         Some(std::ptr::slice_from_raw_parts_mut(self.start.wrapping_offset(offset), self.len))
     }
@@ -200,35 +188,25 @@ impl Buffer {
     pub(super) fn signature(&self) -> (Signature, usize) {
         match &self.content {
             Content::Plain(basic) => (Signature::of(*basic), 0),
-            Content::Typed(skip, shape) => (shape.signature().clone(), skip.plus(0)),
-            Content::Special(skip, special) => match &**special {
-                Special::Folding(fold) => (Signature::of(fold.basic), skip.plus(0)),
-                Special::OnDevice(_) => self.device_addresses().signature(),
+            Content::Formed { form, skip } => match &**form {
+                Form::Typed(shape) | Form::OnDevice(shape) => (shape.signature().clone(), *skip),
+                Form::Folding(fold) => (Signature::of(fold.basic), *skip),
             },
-        }
-    }
-
-    /// For a buffer on a device, one with the same addresses that does not say so. It must not be copied.
-    fn device_addresses(&self) -> Self {
-        match &self.content {
-            Content::Special(skip, special) if let Special::OnDevice(whole) = &**special => {
-                whole.slice(skip.plus(0)..skip.plus(self.len))
-            }
-            _ => unreachable!("the buffer is on a device"),
         }
     }
 
     /// Where some `bytes` of a buffer on a device lie: an address, and stripes that count from it.
     pub(super) fn device_stripes(&self, bytes: Range<usize>) -> (*mut u8, Vec<Stripe>) {
-        let Self { start, len, content } = self.device_addresses().slice(bytes);
+        assert!(bytes.end <= self.len);
         let mut stripes = Vec::new();
-        match content {
-            Content::Typed(skip, shape) => {
-                shape.walk(skip.plus(0)..skip.plus(len), &mut |stripe| stripes.push(stripe));
+        match &self.content {
+            Content::Formed { form, skip } if let Form::OnDevice(shape) = &**form => {
+                shape
+                    .walk(skip + bytes.start..skip + bytes.end, &mut |stripe| stripes.push(stripe));
             }
-            _ => stripes.push(Stripe { offset: 0, len, stride: 0, count: 1 }),
+            _ => unreachable!("the buffer is on a device"),
         }
-        (start, stripes)
+        (self.start, stripes)
     }
 
     /// Fills `to` with the bytes from `offset` on.
@@ -241,8 +219,7 @@ impl Buffer {
                 Content::Plain(_) => {
                     copy::block(self.start.wrapping_add(offset), to.as_mut_ptr(), to.len());
                 }
-                Content::Typed(skip, shape) => copy::pack(shape, self.start, skip.plus(offset), to),
-                Content::Special(..) => unreachable!("the CPU reads neither a fold nor a device"),
+                Content::Formed { form, skip } => form.read(self.start, skip + offset, to),
             }
         }
     }
@@ -266,12 +243,7 @@ impl Buffer {
                 Content::Plain(_) => {
                     copy::block(from.as_ptr(), self.start.wrapping_add(offset), from.len());
                 }
-                Content::Typed(skip, shape) => {
-                    copy::unpack(shape, self.start, skip.plus(offset), from)
-                }
-                Content::Special(skip, special) => {
-                    special.write(self.start, skip.plus(offset), from)
-                }
+                Content::Formed { form, skip } => form.write(self.start, skip + offset, from),
             }
         }
     }
@@ -327,15 +299,39 @@ impl Buffer {
     }
 }
 
-impl Special {
+impl Form {
+    #[inline(never)]
+    fn of(shape: &Shape) -> Arc<Self> {
+        shape.cached(|| Self::Typed(shape.clone()))
+    }
+
+    fn host_shape(&self) -> Option<&Shape> {
+        match self {
+            Self::Typed(shape) => Some(shape),
+            Self::Folding(_) | Self::OnDevice(_) => None,
+        }
+    }
+
     /// # Safety
-    /// The bytes at `start` are valid and writable, for the length of `from` from `offset` on.
+    /// The form's bytes at `start` are valid, for the length of `to` from `offset` on.
+    #[inline(never)]
+    unsafe fn read(&self, start: *mut u8, offset: usize, to: &mut [u8]) {
+        let shape = self.host_shape().expect("the CPU reads neither a fold nor a device");
+        // SAFETY: the caller makes the same promise.
+        unsafe { copy::pack(shape, start, offset, to) }
+    }
+
+    /// # Safety
+    /// As for [`read`](Self::read), and the bytes are writable.
     #[inline(never)]
     unsafe fn write(&self, start: *mut u8, offset: usize, from: &[u8]) {
-        let Self::Folding(fold) = self else { unreachable!("the CPU does not write a device") };
-        // SAFETY: the operand is as long as the buffer.
-        unsafe { fold.apply(from, start, offset) }
+        // SAFETY: the caller makes the same promise, and a fold's operand is as long as its buffer.
+        unsafe {
+            match self {
+                Self::Typed(shape) => copy::unpack(shape, start, offset, from),
+                Self::Folding(fold) => fold.apply(from, start, offset),
+                Self::OnDevice(_) => unreachable!("the CPU does not write a device"),
+            }
+        }
     }
 }
-
-const _: () = assert!(size_of::<Buffer>() <= 4 * size_of::<u64>(), "every message moves a buffer");

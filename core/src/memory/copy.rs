@@ -37,7 +37,6 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 ///
 /// # Safety
 /// Those bytes are valid.
-#[inline(never)]
 pub unsafe fn pack(shape: &Shape, start: *mut u8, offset: usize, to: &mut [u8]) {
     let mut packed = to.as_mut_ptr();
     shape.walk(offset..offset + to.len(), &mut |it| {
@@ -50,7 +49,6 @@ pub unsafe fn pack(shape: &Shape, start: *mut u8, offset: usize, to: &mut [u8]) 
 ///
 /// # Safety
 /// As there, and the bytes are writable.
-#[inline(never)]
 pub unsafe fn unpack(shape: &Shape, start: *mut u8, offset: usize, from: &[u8]) {
     let mut packed = from.as_ptr().cast_mut();
     shape.walk(offset..offset + from.len(), &mut |it| {

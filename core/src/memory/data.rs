@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::datatype::Representation;
-use crate::{Buffer, Datatype, Error, Length, Result, TypeHash, error};
+use crate::{Buffer, Datatype, Result, TypeHash};
 
 /// Some elements of one type. Like a [`Buffer`], it borrows nothing that the compiler can see.
 #[derive(Clone, Debug)]
@@ -35,13 +35,8 @@ impl Data {
     /// As for [`Buffer::from_raw`], over the bytes of those elements.
     #[inline(always)]
     pub unsafe fn from_raw(start: *const u8, count: usize, datatype: Datatype) -> Result<Self> {
-        let bytes = count.checked_mul(datatype.size()).filter(|&bytes| bytes <= Length::MAX_BYTES);
-        match (bytes, datatype.shape()) {
-            (None, _) => return Err(too_many(count, datatype.size())),
-            (Some(0), _) => {}
-            (Some(_), None) if start.is_null() => return Err(no_address(count)),
-            (Some(_), None) => {}
-            (Some(_), Some(_)) => check_derived(start, count, &datatype)?,
+        if datatype.bytes_of(count)? > 0 {
+            datatype.check_elements(start, count)?;
         }
         Ok(Self { start: start.cast_mut(), count, datatype, element: TypeHash::UNTYPED })
     }
@@ -148,28 +143,7 @@ impl Data {
     /// Whether `other` is the same elements.
     #[inline]
     pub fn is(&self, other: &Self) -> bool {
-        let derived = |data: &Self| data.datatype.shape().map(std::sync::Arc::as_ptr);
+        let derived = |data: &Self| data.datatype.shape().map(std::ptr::from_ref);
         self.start == other.start && self.count == other.count && derived(self) == derived(other)
     }
-}
-
-#[inline(always)]
-fn check_derived(start: *const u8, count: usize, datatype: &Datatype) -> Result<()> {
-    if start.is_null() && datatype.true_bounds().0 == 0 {
-        return Err(no_address(count));
-    }
-    match datatype.extent().checked_mul(count as isize - 1) {
-        Some(_) => Ok(()),
-        None => Err(too_many(count, datatype.extent().unsigned_abs())),
-    }
-}
-
-#[cold]
-fn too_many(count: usize, size: usize) -> Error {
-    error!(Count, "{count} elements of {size} bytes are more than memory can hold: check the count")
-}
-
-#[cold]
-fn no_address(count: usize) -> Error {
-    error!(Buffer, "the buffer is null but the count is {count}: pass the address of the data")
 }

@@ -15,6 +15,8 @@
 use super::channel::Channel;
 use super::wire::decode;
 use super::{Control, Kind, Malformed};
+use crate::engine::WorkQueue;
+use crate::peer::Peer;
 use crate::{Engine, PeerId};
 
 /// Credit is counted in units of this, so that a header can return megabytes in 16 bits.
@@ -91,7 +93,7 @@ pub struct ReceiveCredits {
 
 impl ReceiveCredits {
     /// Returns whether the peer should now be sent a CREDIT.
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, len: usize, budget: &mut Budget) -> bool {
         let mut credit = cost(len);
         if self.lent > 0 {
@@ -137,21 +139,25 @@ pub(super) fn request(channel: &mut Channel<'_>) {
     channel.send_control(Control::new(Kind::CREDIT_REQUEST));
 }
 
-impl Engine {
-    /// An eager message of `len` bytes from `sender` has left the unexpected queue, or never entered it.
-    #[inline(always)]
-    pub(crate) fn release_credit(&mut self, sender: PeerId, len: usize) {
-        if let Some(peer) = self.peers.get_mut(sender)
-            && peer.receive_credits.release(len, &mut self.credit_budget)
-        {
-            self.return_credit(sender);
-        }
-    }
-
+/// An eager message of `len` bytes from `sender` has left the unexpected queue, or never entered it.
+#[inline(always)]
+pub(super) fn release(sender: &mut Peer, len: usize, budget: &mut Budget, work: &mut WorkQueue) {
     #[cold]
     #[inline(never)]
-    fn return_credit(&mut self, sender: PeerId) {
-        self.queue_control(sender, Control::new(Kind::CREDIT));
+    fn return_credit(sender: &mut Peer, work: &mut WorkQueue) {
+        sender.queue_control(Control::new(Kind::CREDIT), work);
+    }
+    if sender.receive_credits.release(len, budget) {
+        return_credit(sender, work);
+    }
+}
+
+impl Engine {
+    /// Releases the credit of an eager message that is dropped.
+    pub(crate) fn release_credit(&mut self, sender: PeerId, len: usize) {
+        if let Some(sender) = self.peers.get_mut(sender) {
+            release(sender, len, &mut self.credit_budget, &mut self.work);
+        }
     }
 
     pub(super) fn on_credit_request(&mut self, sender: PeerId) -> Result<(), Malformed> {

@@ -11,12 +11,15 @@
 use weft_transport::Full;
 
 use super::channel::Channel;
-use super::{Control, Header, Kind, Malformed, MessageId, QueuedSend};
+use super::store::Store;
+use super::{Budget, Control, Header, Kind, Malformed, MessageId, QueuedSend, credit};
 use crate::datatype::Representation;
-use crate::matching::{Body, MessageHead};
+use crate::engine::WorkQueue;
+use crate::matching::{Body, Matcher, MessageHead};
 use crate::memory::INLINE_BYTES;
+use crate::peer::Peer;
 use crate::worker::request::{Location, RequestId};
-use crate::{Buffer, Completion, Engine, SendDescriptor};
+use crate::{Buffer, Completion, Engine, Length, PeerId, SendDescriptor, Status};
 
 /// What the receiver of an eager message owes its sender.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,29 +140,63 @@ impl Engine {
             let bytes = self.matcher.pool.copy_of(bytes);
             return self.add_unexpected(head, Body::Eager { variant, bytes });
         };
-        let completion = self.deliver_eager(&head, variant, bytes, receive.request, &receive.data);
+        let completion = self.delivery_from(id.peer).0.deliver::<false>(
+            &head,
+            variant,
+            bytes,
+            receive.request,
+            &receive.data,
+        );
         self.complete(receive.request, completion);
         Ok(())
     }
 
+    /// What a delivery of a message from `sender` needs, and beside it the matcher.
+    #[inline(always)]
+    pub(crate) fn delivery_from(&mut self, sender: PeerId) -> (Delivery<'_>, &mut Matcher) {
+        let Self { peers, credit_budget, work, staging, requests, representation, matcher, .. } =
+            self;
+        let store = Store { staging, requests, ours: *representation };
+        (Delivery { sender: peers.get_mut(sender), budget: credit_budget, work, store }, matcher)
+    }
+}
+
+/// The parts of the engine that the delivery of an eager message changes.
+pub struct Delivery<'a> {
+    /// `None` if it was a remote process, and has been removed.
+    pub sender: Option<&'a mut Peer>,
+    budget: &'a mut Budget,
+    work: &'a mut WorkQueue,
+    store: Store<'a>,
+}
+
+impl Delivery<'_> {
     /// Copies an eager message to the buffer of the receive that it has matched, and settles with its sender.
     ///
-    /// Every eager message ends here. The receive fast path inlines this with its arguments known.
+    /// Every eager message ends here. The receive fast path knows that the message `IS_PLAIN`: it needs no
+    /// converting, and the buffer takes it at once.
     #[inline(always)]
-    pub(crate) fn deliver_eager(
-        &mut self,
+    pub fn deliver<const IS_PLAIN: bool>(
+        self,
         head: &MessageHead,
         variant: Variant,
         bytes: &[u8],
         request: RequestId,
         to: &Buffer,
     ) -> Completion {
-        let completion = self.store_whole(head, bytes, request, to);
-        if variant.takes_credit() {
-            self.release_credit(head.id.peer, bytes.len());
-        }
-        if variant.needs_ack() && self.loss_of(Some(head.id.peer)).is_none() {
-            self.queue_control(head.id.peer, Control::about(Kind::ACK, head.id));
+        let completion = if IS_PLAIN || head.foreign.is_none() && to.takes_at_once(bytes.len()) {
+            to.write(0, bytes);
+            Status::of(head.envelope, Length::new(bytes.len())).into()
+        } else {
+            self.store.whole(*head, bytes.into(), request, to.clone())
+        };
+        if let Some(sender) = self.sender {
+            if variant.takes_credit() {
+                credit::release(sender, bytes.len(), self.budget, self.work);
+            }
+            if variant.needs_ack() && sender.lost.is_none() {
+                sender.queue_control(Control::about(Kind::ACK, head.id), self.work);
+            }
         }
         completion
     }

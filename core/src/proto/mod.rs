@@ -37,7 +37,7 @@ use weft_transport::Sink;
 pub(crate) use self::credit::{Budget, ReceiveCredits, SendCredits};
 pub(crate) use self::rma::RmaTable;
 pub(crate) use self::rndv::{RendezvousTable, Rts};
-pub(crate) use self::select::{PrefixHistory, Selection};
+pub(crate) use self::select::{PrefixHistory, ProtocolSelection};
 pub(crate) use self::send::QueuedSend;
 pub(crate) use self::send_queue::SendQueue;
 pub(crate) use self::wire::{Control, Header, Kind, Malformed, MessageId};

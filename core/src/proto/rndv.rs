@@ -54,14 +54,14 @@ pub enum Step {
 }
 
 /// What the protocol of a send works on.
-pub struct Source {
+pub struct Outbound {
     pub id: MessageId,
     pub request: RequestId,
     pub data: Buffer,
 }
 
 /// What the protocol of a receive works on.
-pub struct Target {
+pub struct Inbound {
     pub id: MessageId,
     pub request: RequestId,
     pub destination: Destination,
@@ -69,8 +69,8 @@ pub struct Target {
     pub region: Option<(Route, Region)>,
 }
 
-pub struct Send {
-    pub source: Source,
+pub struct RendezvousSend {
+    pub message: Outbound,
     pub state: SendState,
     envelope: Envelope,
     region: Option<(Route, Region)>,
@@ -84,8 +84,8 @@ pub enum SendState {
     Ended(Completion),
 }
 
-pub struct Receive {
-    pub target: Target,
+pub struct RendezvousReceive {
+    pub message: Inbound,
     pub state: ReceiveState,
     head: MessageHead,
     trial: Option<Trial>,
@@ -130,8 +130,8 @@ impl ReceiveState {
 /// The sends whose RTS has left, and the receives that have matched one.
 #[derive(Default)]
 pub struct RendezvousTable {
-    pub(super) sends: HashMap<MessageId, Send>,
-    pub(super) receives: HashMap<MessageId, Receive>,
+    pub(super) sends: HashMap<MessageId, RendezvousSend>,
+    pub(super) receives: HashMap<MessageId, RendezvousReceive>,
 }
 
 impl RendezvousTable {
@@ -163,8 +163,14 @@ impl RendezvousTable {
     }
 
     /// The send that an answer is about. It must be waiting for one, and have at least `len` bytes.
-    pub(super) fn answered(&mut self, id: MessageId, len: usize) -> Result<&mut Send, Malformed> {
-        let fits = |send: &&mut Send| send.state.awaits_answer() && len <= send.source.data.len();
+    pub(super) fn answered(
+        &mut self,
+        id: MessageId,
+        len: usize,
+    ) -> Result<&mut RendezvousSend, Malformed> {
+        let fits = |send: &&mut RendezvousSend| {
+            send.state.awaits_answer() && len <= send.message.data.len()
+        };
         self.sends.get_mut(&id).filter(fits).ok_or(Malformed)
     }
 }
@@ -201,8 +207,10 @@ impl Engine {
             0 => SendState::Waiting,
             len => SendState::Pipeline(rndv_pipeline::Sender::of_prefix(len)),
         };
-        let source = Source { id, request, data: send.data };
-        self.rendezvous.sends.insert(id, Send { source, state, envelope: send.envelope, region });
+        let message = Outbound { id, request, data: send.data };
+        self.rendezvous
+            .sends
+            .insert(id, RendezvousSend { message, state, envelope: send.envelope, region });
         self.requests.relocate(request, Location::RendezvousSend(id));
         if plan.prefix_bytes > 0 && self.advance_send(id).is_err() {
             self.work.push(Work::Send(id));
@@ -210,22 +218,25 @@ impl Engine {
     }
 
     pub(crate) fn advance_send(&mut self, id: MessageId) -> Result<(), Full> {
-        let Some(Send { source, state, .. }) = self.rendezvous.sends.get_mut(&id) else {
+        let Some(RendezvousSend { message, state, .. }) = self.rendezvous.sends.get_mut(&id) else {
             return Ok(());
         };
         let completion = match (&mut *state, channel!(self, id.peer)) {
             (SendState::Ended(completion), _) => completion.clone(),
             (SendState::Waiting, Some(_)) => return Ok(()),
             (SendState::Split(sender), Some(mut channel)) => {
-                if let Step::Done = sender.advance(source, &mut channel)? {
+                if let Step::Done = sender.advance(message, &mut channel)? {
                     *state = SendState::Waiting;
                 }
                 return Ok(());
             }
             (SendState::Pipeline(sender), Some(mut channel)) => {
-                match sender.advance(source, &mut channel)? {
+                match sender.advance(message, &mut channel)? {
                     Step::Done => Completion::EMPTY,
-                    Step::Yields => return Ok(self.work.push(Work::Send(id))),
+                    Step::Yields => {
+                        self.work.push(Work::Send(id));
+                        return Ok(());
+                    }
                     Step::Waits | Step::FallsBack => return Ok(()),
                 }
             }
@@ -234,9 +245,9 @@ impl Engine {
                 false => self.loss_of_peer(id).into(),
             },
         };
-        let Send { source, region, .. } = remove(&mut self.rendezvous.sends, id);
+        let RendezvousSend { message, region, .. } = remove(&mut self.rendezvous.sends, id);
         self.deregister(region);
-        self.complete(source.request, completion);
+        self.complete(message.request, completion);
         Ok(())
     }
 
@@ -288,7 +299,7 @@ impl Engine {
         data: Buffer,
     ) {
         let id = head.id;
-        let destination = self.destination_for(&head, rts.len, data);
+        let destination = self.store().destination(&head, rts.len, data);
         // Any packet since the RTS may have been a part of the prefix, which was dropped for want of a receive.
         let keeps_prefix = (1..=rts.len).contains(&rts.prefix_bytes)
             && destination.len() == rts.len
@@ -301,8 +312,10 @@ impl Engine {
             }
             false => ReceiveState::Matched(rts.key),
         };
-        let target = Target { id, request, destination, region: None };
-        self.rendezvous.receives.insert(id, Receive { target, state, head, trial: None });
+        let message = Inbound { id, request, destination, region: None };
+        self.rendezvous
+            .receives
+            .insert(id, RendezvousReceive { message, state, head, trial: None });
         self.requests.relocate(request, Location::RendezvousReceive(id));
         self.work.push(Work::Receive(id));
     }
@@ -314,49 +327,52 @@ impl Engine {
         // This may be the first packet to the sender. If connecting fails, there is no channel below.
         _ = self.endpoint(id.peer);
         let is_sending_too = !self.rendezvous.sends.is_empty();
-        let Receive { target, state, trial, .. } =
+        let RendezvousReceive { message, state, trial, .. } =
             self.rendezvous.receives.get_mut(&id).expect("it was just found");
         let Some(mut channel) = channel!(self, id.peer) else {
-            if matches!(state, ReceiveState::Pipeline(it) if it.has_all(target)) {
+            if matches!(state, ReceiveState::Pipeline(it) if it.has_all(message)) {
                 self.end_receive(id, None);
             } else if !state.transfers().is_some_and(|it| it.are_in_flight()) {
                 self.end_receive(id, Some(self.loss_of_peer(id)));
             }
             return Ok(());
         };
-        let len = target.destination.len();
+        let len = message.destination.len();
         loop {
             let step = match state {
                 ReceiveState::Matched(key) => {
-                    let allows_transfers = key.is_some() && target.destination.allows_transfers();
+                    let allows_transfers = key.is_some() && message.destination.allows_transfers();
                     let found = Match { len, allows_transfers, is_sending_too };
                     let protocol;
                     (protocol, *trial) = self.selection.protocol(found, &channel.can);
-                    *state = start(protocol, key.take().unwrap_or_default(), target, &mut channel);
+                    *state = start(protocol, key.take().unwrap_or_default(), message, &mut channel);
                     continue;
                 }
-                ReceiveState::Get(receiver) => receiver.advance(target, &mut channel)?,
-                ReceiveState::Split(receiver) => receiver.advance(target, &mut channel)?,
+                ReceiveState::Get(receiver) => receiver.advance(message, &mut channel)?,
+                ReceiveState::Split(receiver) => receiver.advance(message, &mut channel)?,
                 ReceiveState::Pipeline(receiver) => {
                     let can = channel.can;
                     let invites = || self.selection.invites_prefix(len, is_sending_too, &can);
-                    receiver.advance(target, &mut channel, invites)
+                    receiver.advance(message, &mut channel, invites)
                 }
             };
             match step {
                 Step::FallsBack => {
-                    *state = start(Protocol::Pipeline, Key::new(), target, &mut channel)
+                    *state = start(Protocol::Pipeline, Key::new(), message, &mut channel);
+                    continue;
                 }
-                Step::Waits => return Ok(()),
-                Step::Yields => return Ok(self.work.push(Work::Receive(id))),
-                Step::Done => return Ok(self.end_receive(id, None)),
+                Step::Waits => {}
+                Step::Yields => self.work.push(Work::Receive(id)),
+                Step::Done => self.end_receive(id, None),
             }
+            return Ok(());
         }
     }
 
     fn end_receive(&mut self, id: MessageId, failure: Option<Error>) {
-        let Receive { target, state, head, trial } = remove(&mut self.rendezvous.receives, id);
-        self.deregister(target.region);
+        let RendezvousReceive { message, state, head, trial } =
+            remove(&mut self.rendezvous.receives, id);
+        self.deregister(message.region);
         let counters = &mut self.stats.counters;
         *match state {
             ReceiveState::Matched(_) | ReceiveState::Get(_) => &mut counters.get,
@@ -368,9 +384,9 @@ impl Engine {
         }
         let completion = match failure {
             Some(error) => error.into(),
-            None => self.finish_destination(&head, target.request, target.destination),
+            None => self.store().finish(&head, message.request, message.destination),
         };
-        self.complete(target.request, completion);
+        self.complete(message.request, completion);
     }
 
     pub(super) fn on_receive_transferred(&mut self, id: MessageId, succeeded: bool) {
@@ -394,15 +410,15 @@ impl Engine {
 fn start(
     protocol: Protocol,
     key: Key,
-    target: &mut Target,
+    message: &mut Inbound,
     channel: &mut Channel<'_>,
 ) -> ReceiveState {
     match protocol {
-        Protocol::Split => match rndv_split::Receiver::start(&key, target, channel) {
+        Protocol::Split => match rndv_split::Receiver::start(&key, message, channel) {
             Some(receiver) => ReceiveState::Split(receiver),
-            None => start(Protocol::Get, key, target, channel),
+            None => start(Protocol::Get, key, message, channel),
         },
-        Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, target)),
+        Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, message)),
         Protocol::Pipeline | Protocol::UncachedPipeline => {
             let is_uncached = protocol == Protocol::UncachedPipeline;
             ReceiveState::Pipeline(rndv_pipeline::Receiver::new(is_uncached))

@@ -12,7 +12,7 @@
 use weft_transport::{Direction, Full, Key};
 
 use super::channel::Channel;
-use super::rndv::{Step, Target};
+use super::rndv::{Inbound, Step};
 use super::transfer::Transfers;
 use super::{Control, Kind};
 
@@ -21,16 +21,16 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(key: Key, target: &Target) -> Self {
-        Self { gets: Transfers::new(Direction::Get, key, 0, 0..target.destination.len()) }
+    pub fn new(key: Key, message: &Inbound) -> Self {
+        Self { gets: Transfers::new(Direction::Get, key, 0, 0..message.destination.len()) }
     }
 
-    pub fn advance(&mut self, target: &Target, channel: &mut Channel<'_>) -> Result<Step, Full> {
-        Ok(match self.gets.advance(channel, target.destination.buffer(), target.request)? {
+    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+        Ok(match self.gets.advance(channel, message.destination.buffer(), message.request)? {
             None => Step::Waits,
             Some(false) => Step::FallsBack,
             Some(true) => {
-                channel.send_control(Control::about(Kind::FIN, target.id));
+                channel.send_control(Control::about(Kind::FIN, message.id));
                 Step::Done
             }
         })

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use weft_transport::{Capabilities, Full, Mover};
 
 use super::channel::Channel;
-use super::rndv::{Receive, ReceiveState, SendState, Source, Step, Target};
+use super::rndv::{Inbound, Outbound, ReceiveState, RendezvousReceive, SendState, Step};
 use super::wire::decode;
 use super::{Control, Header, Kind, Malformed, MessageId};
 use crate::Engine;
@@ -67,10 +67,10 @@ impl Sender {
     }
 
     /// Sends one turn of fragments. Fails if there was room for none.
-    pub fn advance(&mut self, source: &Source, channel: &mut Channel<'_>) -> Result<Step, Full> {
+    pub fn advance(&mut self, message: &Outbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
         let fragment_bytes = fragment_bytes(self.unsent.end, &channel.can);
         for turn in 0..self.unsent.len().div_ceil(fragment_bytes).min(FRAGMENTS_PER_TURN) {
-            match self.send_fragment(source, channel, fragment_bytes.min(self.unsent.len())) {
+            match self.send_fragment(message, channel, fragment_bytes.min(self.unsent.len())) {
                 Err(Full) if turn == 0 => return Err(Full),
                 Err(Full) => break,
                 Ok(()) => {}
@@ -85,7 +85,7 @@ impl Sender {
 
     fn send_fragment(
         &mut self,
-        Source { id, request, data }: &Source,
+        Outbound { id, request, data }: &Outbound,
         channel: &mut Channel<'_>,
         len: usize,
     ) -> Result<(), Full> {
@@ -126,22 +126,22 @@ impl Receiver {
         Self { prefix_bytes, ..Self::new(false) }
     }
 
-    pub fn has_all(&self, target: &Target) -> bool {
-        self.received == target.destination.len()
+    pub fn has_all(&self, message: &Inbound) -> bool {
+        self.received == message.destination.len()
     }
 
     pub fn advance(
         &mut self,
-        target: &Target,
+        message: &Inbound,
         channel: &mut Channel<'_>,
         invites_prefix: impl FnOnce() -> bool,
     ) -> Step {
         if !std::mem::replace(&mut self.has_answered, true) {
-            let (end, invites_prefix) = (target.destination.len(), invites_prefix());
+            let (end, invites_prefix) = (message.destination.len(), invites_prefix());
             let (keeps_prefix, is_uncached) = (self.prefix_bytes > 0, self.is_uncached);
             channel.send_control(match self.prefix_bytes == end {
-                true => Control::about(Kind::PREFIX_ACK, target.id).carrying(&invites_prefix),
-                false => (Control::about(Kind::CTS, target.id)).carrying(&Cts {
+                true => Control::about(Kind::PREFIX_ACK, message.id).carrying(&invites_prefix),
+                false => (Control::about(Kind::CTS, message.id)).carrying(&Cts {
                     end,
                     keeps_prefix,
                     is_uncached,
@@ -149,7 +149,7 @@ impl Receiver {
                 }),
             });
         }
-        if self.has_all(target) { Step::Done } else { Step::Waits }
+        if self.has_all(message) { Step::Done } else { Step::Waits }
     }
 }
 
@@ -193,12 +193,12 @@ impl Engine {
         offset: usize,
         bytes: &[u8],
     ) -> Result<(), Malformed> {
-        let Some(Receive { target, state: ReceiveState::Pipeline(receiver), .. }) =
+        let Some(RendezvousReceive { message, state: ReceiveState::Pipeline(receiver), .. }) =
             self.rendezvous.receives.get_mut(&id)
         else {
             return Err(Malformed);
         };
-        let Target { destination, request, .. } = target;
+        let Inbound { destination, request, .. } = message;
         let is_wanted = bytes.len() <= destination.len() - receiver.received
             && offset <= destination.len() - bytes.len()
             && offset.is_multiple_of(GRAIN_BYTES)
@@ -208,7 +208,7 @@ impl Engine {
         }
         destination.write(offset, bytes, *request, &mut self.staging);
         receiver.received += bytes.len();
-        if receiver.has_all(target) {
+        if receiver.has_all(message) {
             self.work.push(Work::Receive(id));
         }
         Ok(())
@@ -221,7 +221,7 @@ impl Engine {
         offset: usize,
         bytes: &[u8],
     ) -> bool {
-        self.rendezvous.receives.get(&id).is_some_and(|it| it.target.destination.takes_any_order())
+        self.rendezvous.receives.get(&id).is_some_and(|it| it.message.destination.takes_any_order())
             && self.on_fragment(id, offset, bytes).is_ok()
     }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use weft_transport::{Direction, Full, Key};
 
 use super::channel::Channel;
-use super::rndv::{ReceiveState, SendState, Source, Step, Target};
+use super::rndv::{Inbound, Outbound, ReceiveState, SendState, Step};
 use super::transfer::Transfers;
 use super::wire::decode;
 use super::{Control, Kind, Malformed, MessageId};
@@ -41,11 +41,11 @@ pub struct Sender {
 
 impl Sender {
     /// When this is done, the send waits for the FIN.
-    pub fn advance(&mut self, source: &Source, channel: &mut Channel<'_>) -> Result<Step, Full> {
-        let Some(succeeded) = self.puts.advance(channel, &source.data, source.request)? else {
+    pub fn advance(&mut self, message: &Outbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+        let Some(succeeded) = self.puts.advance(channel, &message.data, message.request)? else {
             return Ok(Step::Waits);
         };
-        channel.send_control(Control::about(Kind::PUT_DONE, source.id).carrying(&succeeded));
+        channel.send_control(Control::about(Kind::PUT_DONE, message.id).carrying(&succeeded));
         Ok(Step::Done)
     }
 }
@@ -58,23 +58,23 @@ pub struct Receiver {
 
 impl Receiver {
     /// Sends the RTR. Returns `None` if the receive's buffer cannot be registered.
-    pub fn start(key: &Key, target: &mut Target, channel: &mut Channel<'_>) -> Option<Self> {
-        let buffer = target.destination.buffer();
+    pub fn start(key: &Key, message: &mut Inbound, channel: &mut Channel<'_>) -> Option<Self> {
+        let buffer = message.destination.buffer();
         // SAFETY: the buffer is lent until the receive completes, and the region ends with the receive.
         let (route, region) = unsafe { channel.register(buffer, Direction::Put) }?;
         let middle = buffer.len() / 2 / PAGE_BYTES * PAGE_BYTES;
         let rtr = Rtr { bytes: middle..buffer.len(), key: region.key.clone() };
-        target.region = Some((route, region));
-        channel.send_control(Control::about(Kind::RTR, target.id).carrying(&rtr));
+        message.region = Some((route, region));
+        channel.send_control(Control::about(Kind::RTR, message.id).carrying(&rtr));
         Some(Self { gets: Transfers::new(Direction::Get, key.clone(), 0, 0..middle), put: None })
     }
 
-    pub fn advance(&mut self, target: &Target, channel: &mut Channel<'_>) -> Result<Step, Full> {
-        let got = self.gets.advance(channel, target.destination.buffer(), target.request)?;
+    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+        let got = self.gets.advance(channel, message.destination.buffer(), message.request)?;
         Ok(match got.zip(self.put) {
             None => Step::Waits,
             Some((true, true)) => {
-                channel.send_control(Control::about(Kind::FIN, target.id));
+                channel.send_control(Control::about(Kind::FIN, message.id));
                 Step::Done
             }
             Some(_) => Step::FallsBack,

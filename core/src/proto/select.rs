@@ -56,7 +56,7 @@ pub struct Match {
     pub is_sending_too: bool,
 }
 
-pub struct Selection {
+pub struct ProtocolSelection {
     eager_limit: Option<usize>,
     /// The user's `WEFT_RENDEZVOUS`.
     forced: Rendezvous,
@@ -73,7 +73,7 @@ pub fn is_plain_eager(send: &SendDescriptor, channel: &Channel<'_>) -> bool {
         && send.data.kind() == MemoryKind::Host
 }
 
-impl Selection {
+impl ProtocolSelection {
     pub fn new(platform: Platform, settings: &Settings) -> Self {
         Self {
             eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),

@@ -5,10 +5,19 @@
 
 use std::borrow::Cow;
 
+use crate::datatype::Representation;
 use crate::matching::MessageHead;
-use crate::memory::{Converter, Destination, Finished};
-use crate::worker::request::RequestId;
+use crate::memory::{Converter, Destination, Finished, Staging};
+use crate::worker::request::{RequestId, Requests};
 use crate::{Buffer, Completion, Engine, Envelope, Error, Length, Payload, Status, error};
+
+/// The parts of the engine that storing a message changes.
+pub struct Store<'a> {
+    pub staging: &'a mut Staging,
+    pub requests: &'a mut Requests,
+    /// How this rank stores numbers.
+    pub ours: Representation,
+}
 
 impl Engine {
     /// From now on, a message that is too long for its receive arrives whole, and is kept until the request is
@@ -17,71 +26,53 @@ impl Engine {
         self.requests.keeps_truncated = true;
     }
 
-    /// Stores a message whose `bytes` have all arrived.
-    #[inline(always)]
-    pub(super) fn store_whole(
-        &mut self,
-        head: &MessageHead,
-        bytes: &[u8],
-        request: RequestId,
-        to: &Buffer,
-    ) -> Completion {
-        if head.foreign.is_none() && to.takes_at_once(bytes.len()) {
-            to.write(0, bytes);
-            return Status::of(head.envelope, Length::new(bytes.len())).into();
+    pub(super) fn store(&mut self) -> Store<'_> {
+        Store {
+            staging: &mut self.staging,
+            requests: &mut self.requests,
+            ours: self.representation,
         }
-        self.store_slowly(*head, Cow::Borrowed(bytes), request, to.clone())
     }
+}
 
+impl Store<'_> {
+    /// Stores a message whose `bytes` have all arrived.
     #[cold]
     #[inline(never)]
-    fn store_slowly(
-        &mut self,
+    pub fn whole(
+        self,
         head: MessageHead,
         bytes: Cow<'_, [u8]>,
         request: RequestId,
         to: Buffer,
     ) -> Completion {
-        let mut destination = self.plain_destination(&head, bytes.len(), to);
+        let mut destination = self.as_much_as_fits(&head, bytes.len(), to);
         let len = destination.len();
-        destination.write(0, &bytes[..len], request, &mut self.staging);
+        destination.write(0, &bytes[..len], request, self.staging);
         if len < bytes.len() && self.requests.keeps_truncated {
             let payload = Payload { bytes: bytes.into_owned(), foreign: head.foreign };
             self.requests.keep_truncated(request, payload);
         }
-        self.finish_destination(&head, request, destination)
+        self.finish(&head, request, destination)
     }
 
-    fn plain_destination(
-        &self,
-        head: &MessageHead,
-        message_bytes: usize,
-        to: Buffer,
-    ) -> Destination {
+    /// Where the bytes of a rendezvous of `len` bytes go, for a receive into `to`.
+    pub fn destination(&self, head: &MessageHead, len: usize, to: Buffer) -> Destination {
+        let destination = self.as_much_as_fits(head, len, to.clone());
+        let is_kept = destination.len() < len && self.requests.keeps_truncated;
+        is_kept.then(|| Destination::bouncing(to, len)).flatten().unwrap_or(destination)
+    }
+
+    fn as_much_as_fits(&self, head: &MessageHead, len: usize, to: Buffer) -> Destination {
         match head.foreign {
-            None => Destination::direct(to, message_bytes),
-            Some(theirs) => Destination::converting(
-                Converter::filling(to, theirs, self.representation),
-                message_bytes,
-            ),
+            None => Destination::direct(to, len),
+            Some(theirs) => Destination::converting(Converter::filling(to, theirs, self.ours), len),
         }
     }
 
-    /// Where the bytes of a rendezvous of `message_bytes` go, for a receive into `to`.
-    pub(super) fn destination_for(
-        &self,
-        head: &MessageHead,
-        message_bytes: usize,
-        to: Buffer,
-    ) -> Destination {
-        let destination = self.plain_destination(head, message_bytes, to.clone());
-        let is_kept = destination.len() < message_bytes && self.requests.keeps_truncated;
-        is_kept.then(|| Destination::bouncing(to, message_bytes)).flatten().unwrap_or(destination)
-    }
-
     /// How a receive ends whose `destination` has got all its bytes.
-    pub(super) fn finish_destination(
-        &mut self,
+    pub fn finish(
+        self,
         head: &MessageHead,
         request: RequestId,
         destination: Destination,
@@ -89,9 +80,7 @@ impl Engine {
         let (message_bytes, capacity) = (destination.message_bytes(), destination.len());
         let (written, result) = match destination.finish() {
             Finished::Stored(written, result) => (written, result),
-            Finished::Bounced(bytes, to) => {
-                return self.store_slowly(*head, bytes.into(), request, to);
-            }
+            Finished::Bounced(bytes, to) => return self.whole(*head, bytes.into(), request, to),
         };
         let truncation =
             (message_bytes > capacity).then(|| too_long(head.envelope, message_bytes, capacity));

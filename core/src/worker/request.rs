@@ -14,30 +14,33 @@ use crate::{Completion, Engine, Error, Payload, PeerId, Status, WorkerId};
 /// Once its completion is taken it becomes [`Request::DONE`], so it never names another operation's slot.
 #[derive(Debug)]
 #[must_use = "wait for a request, or detach it"]
-pub struct Request {
-    slot: RequestId,
-    worker: WorkerId,
-}
+pub struct Request(u64);
 
 impl Request {
     /// An operation that succeeded, with an empty status. It takes no slot, and any worker accepts it.
-    pub const DONE: Self = Self { slot: RequestId::NONE, worker: WorkerId::DEFAULT };
+    pub const DONE: Self = Self::new(WorkerId::DEFAULT, RequestId::NONE);
+
+    /// The two are packed in one word, which stays in a register.
+    #[inline(always)]
+    const fn new(worker: WorkerId, id: RequestId) -> Self {
+        Self((worker.0 as u64) << 32 | id.0 as u64)
+    }
 
     /// Whether this is [`Request::DONE`].
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.slot == RequestId::NONE
+        self.id() == RequestId::NONE
     }
 
     /// The worker that made it.
     #[inline]
     pub fn worker(&self) -> WorkerId {
-        self.worker
+        WorkerId((self.0 >> 32) as u32)
     }
 
     #[inline]
     pub(crate) fn id(&self) -> RequestId {
-        self.slot
+        RequestId(self.0 as u32)
     }
 }
 
@@ -125,10 +128,10 @@ impl Requests {
     #[inline(always)]
     fn index_of(&self, request: &Request) -> usize {
         debug_assert!(
-            request.is_done() || request.worker == self.worker,
+            request.is_done() || request.worker() == self.worker,
             "a request is another worker's"
         );
-        request.slot.0 as usize
+        request.id().0 as usize
     }
 
     /// The id that the next request will get.
@@ -146,7 +149,7 @@ impl Requests {
         let slot = &mut self.slots[id.0 as usize];
         (slot.stage, slot.location) = (Stage::Pending, location);
         self.first_vacant = slot.next_vacant;
-        Request { slot: id, worker: self.worker }
+        Request::new(self.worker, id)
     }
 
     #[cold]
@@ -162,7 +165,7 @@ impl Requests {
 
     pub fn open_complete(&mut self, completion: Completion) -> Request {
         let request = self.open(Location::Outside);
-        self.complete(request.slot, completion);
+        self.complete(request.id(), completion);
         request
     }
 
@@ -191,7 +194,7 @@ impl Requests {
         assert!(stage != Stage::Complete, "a request completes once");
         match self.slots[id.0 as usize].waker.take() {
             Some(waker) if stage == Stage::Awaited => waker.wake(),
-            _ => _ = self.take(&mut Request { slot: id, worker: self.worker }),
+            _ => _ = self.take(&mut Request::new(self.worker, id)),
         }
     }
 
@@ -226,7 +229,7 @@ impl Requests {
         match self.slots.get(self.index_of(request)) {
             Some(slot) if slot.stage == Stage::Complete => Some(&slot.completion),
             Some(_) => {
-                self.missed.set(Some(request.slot));
+                self.missed.set(Some(request.id()));
                 None
             }
             None => Some(&Completion::EMPTY),
@@ -240,16 +243,16 @@ impl Requests {
             return Some(Completion::EMPTY);
         };
         if slot.stage != Stage::Complete {
-            self.missed.set(Some(request.slot));
+            self.missed.set(Some(request.id()));
             return None;
         }
-        slot.next_vacant = std::mem::replace(&mut self.first_vacant, request.slot.0);
+        slot.next_vacant = std::mem::replace(&mut self.first_vacant, request.id().0);
         let completion =
             Completion { status: slot.completion.status, error: slot.completion.error.take() };
         if completion.error.is_some() {
-            self.drop_truncated(request.slot);
+            self.drop_truncated(request.id());
         }
-        request.slot = RequestId::NONE;
+        *request = Request::DONE;
         Some(completion)
     }
 
@@ -263,13 +266,13 @@ impl Requests {
 
     /// `request` is pending.
     pub fn wake_on_completion(&mut self, request: &Request, waker: &Waker) {
-        let slot = &mut self.slots[request.slot.0 as usize];
+        let slot = &mut self.slots[request.id().0 as usize];
         (slot.stage, slot.waker) = (Stage::Awaited, Some(waker.clone()));
     }
 
     pub fn detach(&mut self, mut request: Request) {
         if self.take(&mut request).is_none() {
-            self.slots[request.slot.0 as usize].stage = Stage::Detached;
+            self.slots[request.id().0 as usize].stage = Stage::Detached;
         }
     }
 
@@ -290,12 +293,12 @@ impl Engine {
     /// Takes the whole message of a `receive` that has completed as truncated: see
     /// [`keep_truncated_messages`](Self::keep_truncated_messages).
     pub fn take_truncated(&mut self, receive: &Request) -> Option<Payload> {
-        self.requests.truncated.remove(&receive.slot)
+        self.requests.truncated.remove(&receive.id())
     }
 
     /// If `receive` has got a message that had been put back, that message's position in the unexpected queue.
     pub fn position_of_returned(&self, receive: &Request) -> Option<u64> {
-        match self.requests.slots.get(receive.slot.0 as usize)?.location {
+        match self.requests.slots.get(receive.id().0 as usize)?.location {
             Location::Returned { position } => Some(position),
             _ => None,
         }
