@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use weft_collectives::Coll;
@@ -22,6 +24,8 @@ struct Shared {
     /// The operations that the program has freed or dropped while they were active. They must complete before the
     /// session ends, since the program may then reuse their buffers or exit.
     freed: Mutex<Vec<Request>>,
+    /// Nothing will wait for `freed`, so it stays empty. The flag changes only under that lock.
+    is_abandoned: AtomicBool,
     /// Has one more reference for each [`SessionUse`].
     uses: Arc<()>,
 }
@@ -73,13 +77,22 @@ impl Session {
 
     pub(crate) fn await_at_the_end(&self, runtime: &Runtime, request: Request) {
         let mut freed = self.0.freed.lock();
-        if freed.len() == freed.capacity() {
+        if self.0.is_abandoned.load(Relaxed) {
+            return runtime.detach(request);
+        } else if freed.len() == freed.capacity() {
             runtime.worker.with(|engine| freed.retain_mut(|it| engine.take(it).is_none()));
             // The next sweep then comes after as many requests as it has to look at.
             let kept = freed.len();
             freed.reserve(kept);
         }
         freed.push(request);
+    }
+
+    /// Says that nobody will call [`finish_sends`](Self::finish_sends), so that the session keeps no requests.
+    pub fn abandon(&self, runtime: &Runtime) {
+        let mut freed = self.0.freed.lock();
+        self.0.is_abandoned.store(true, Relaxed);
+        freed.drain(..).for_each(|request| runtime.detach(request));
     }
 
     /// Waits for the session's sends that were buffered or detached.

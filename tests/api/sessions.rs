@@ -40,3 +40,19 @@ fn session_cannot_be_finalized_while_anything_made_from_it_is_in_use() {
     })
     .unwrap();
 }
+
+#[test]
+fn dropped_sends_arrive_though_their_session_is_dropped() {
+    with_ranks(2, |world| {
+        let session = Session::beside(&world)?;
+        let comm = session.communicator(&world.group(), "tag")?;
+        drop(comm.isend(comm.next_rank(), vec![1_u8; 1 << 20])?);
+        drop(session);
+        drop(comm.isend(comm.next_rank(), vec![2_u8; 1 << 20])?);
+        for value in [1, 2] {
+            assert!(comm.recv::<Vec<u8>>(comm.prev_rank())? == vec![value; 1 << 20]);
+        }
+        Ok(())
+    })
+    .unwrap();
+}

@@ -145,7 +145,7 @@ fn any(
             found(Some(index));
             match outcome {
                 Outcome::Succeeded(found) => status.set(found),
-                // The first is the only one, so there is nothing to drop.
+                // Only one request is reported, so there is no earlier outcome to drop.
                 other => std::mem::forget(unusual.replace(other)),
             }
         },
