@@ -6,7 +6,7 @@
 //!
 //! Senders go round the whole ring, and do not reuse the block that was released last: to write a
 //! line that the reader's core still holds is several times slower than to write one that has moved
-//! on to the shared cache. So, within limits, the ring is twice the size of a core's own cache.
+//! on to the shared cache.
 
 use std::ops::Range;
 use std::ptr;
@@ -16,16 +16,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::AtomicU64;
 use super::lease::LANES;
 use super::segment::{CachePadded, Segment};
-use crate::{Full, cache, prefetch};
-
-pub const MIN_RING_BYTES: usize = 1 << 20;
-pub const MAX_RING_BYTES: usize = 2 << 20;
+use crate::{Full, prefetch};
 
 /// A stopped sender keeps at most two blocks, so the last sender that runs still has two.
 const BLOCKS: usize = 2 * LANES;
+const BLOCK_BYTES: usize = 64 << 10;
+pub const RING_BYTES: usize = BLOCKS * BLOCK_BYTES;
+/// The ring with its gaps: see [`address`].
+pub const RING_SPAN_BYTES: usize = RING_BYTES + (4 << 10);
 
 /// The longest payload.
-pub const MAX_PAYLOAD_BYTES: usize = MIN_RING_BYTES / BLOCKS;
+pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
 
 const CACHE_LINE_BYTES: usize = 64;
 /// Half of the smallest cache that a core has to itself.
@@ -35,16 +36,6 @@ const LINES_PER_PREFETCH: usize = 16;
 /// A process that has come to this many blocks is likely to use the rest, and maps the whole ring
 /// at once. A fault for each page would make its first lap ten times slower.
 const PREFAULT_AT_BLOCK: u64 = 3;
-
-pub fn is_ring_size(bytes: usize) -> bool {
-    bytes.is_power_of_two() && (MIN_RING_BYTES..=MAX_RING_BYTES).contains(&bytes)
-}
-
-/// The size for this process's own ring.
-pub fn choose_ring_bytes() -> usize {
-    let ideal = cache::bytes(2).map_or(MAX_RING_BYTES, |own| 2 * own);
-    ideal.next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES)
-}
 
 /// Whether to call [`Writer::prefetch`]. AMD's `memcpy` stores whole lines without fetching them,
 /// and was measured to be slower on lines that are already there.
@@ -91,21 +82,24 @@ impl Blocks {
 }
 
 #[inline]
-fn block_bytes(segment: &Segment) -> usize {
-    segment.ring_bytes() / BLOCKS
+fn block_at(offset: usize) -> usize {
+    offset / BLOCK_BYTES % BLOCKS
 }
 
+/// Where `offset` lies. Small gaps make each block begin at a different place near the middle of a
+/// page. On AMD's CPUs a copy is five times slower if its destination lies a few bytes further into
+/// a page than its source, and programs' buffers often begin a few bytes into a page.
 #[inline]
-fn block_at(segment: &Segment, offset: usize) -> usize {
-    (offset >> block_bytes(segment).trailing_zeros()) % BLOCKS
+fn address(segment: &Segment, offset: usize) -> *mut u8 {
+    let gaps = (1 << 10) + block_at(offset) * CACHE_LINE_BYTES;
+    segment.ring().wrapping_add(offset % RING_BYTES + gaps)
 }
 
 /// The `len` bytes at `offset` in the ring. They lie within the ring whatever the two numbers are.
 #[inline]
 pub fn payload(segment: &Segment, offset: u32, len: usize) -> *mut [u8] {
     let len = len.min(MAX_PAYLOAD_BYTES);
-    let offset = (offset as usize).min(segment.ring_bytes() - len);
-    ptr::slice_from_raw_parts_mut(segment.ring().wrapping_add(offset), len)
+    ptr::slice_from_raw_parts_mut(address(segment, (offset as usize).min(RING_BYTES - len)), len)
 }
 
 /// A lane holder's end of a peer's ring.
@@ -141,7 +135,7 @@ impl Writer {
 
     /// Claims the first free block after the current one.
     fn claim_block(&mut self, segment: &Segment, lane: usize) -> Result<(), Full> {
-        let (blocks, next) = (&segment.control().blocks, block_at(segment, self.room.end));
+        let (blocks, next) = (&segment.control().blocks, block_at(self.room.end));
         let try_claim = |block: usize, releases: u64| {
             let claim = blocks.claims[block].load(Relaxed);
             let ours = (releases + 1) * LANES as u64 + lane as u64;
@@ -155,7 +149,7 @@ impl Writer {
             let mut in_turn = (next..next + BLOCKS).map(|block| block % BLOCKS);
             in_turn.find(|&block| try_claim(block, self.known_releases[block])).ok_or(Full)?
         };
-        self.room = block * block_bytes(segment)..(block + 1) * block_bytes(segment);
+        self.room = block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES;
         self.blocks_claimed += 1;
         if self.blocks_claimed == PREFAULT_AT_BLOCK {
             segment.prefault_ring();
@@ -169,12 +163,12 @@ impl Writer {
         self.burst_bytes = 0;
         for _ in 0..LINES_PER_PREFETCH {
             let next = self.unfetched.start;
-            let is_taken = || segment.control().blocks.holder(block_at(segment, next)).is_some();
-            let begins_a_block = next & (block_bytes(segment) - 1) == 0;
+            let is_taken = || segment.control().blocks.holder(block_at(next)).is_some();
+            let begins_a_block = next.is_multiple_of(BLOCK_BYTES);
             if self.unfetched.is_empty() || (begins_a_block && is_taken()) {
                 return false;
             }
-            prefetch::for_writing(segment.ring().wrapping_add(next & (segment.ring_bytes() - 1)));
+            prefetch::for_writing(address(segment, next));
             self.unfetched.start += CACHE_LINE_BYTES;
         }
         true
@@ -193,7 +187,7 @@ impl Reader {
     /// Returns the lane's next payload, which stays as it is until the next call.
     #[inline(never)]
     pub fn advance(&mut self, segment: &Segment, offset: u32, len: usize) -> *const [u8] {
-        let block = block_at(segment, offset as usize);
+        let block = block_at(offset as usize);
         if self.block != Some(block) {
             if let Some(finished) = self.block.replace(block) {
                 segment.control().blocks.release(finished);

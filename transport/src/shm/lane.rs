@@ -17,7 +17,7 @@ const LINES: u32 = 256;
 const MAX_RECORD_LINES: usize = LINES as usize / 4 + 1;
 const PAYLOAD_OFFSET: usize = size_of::<AtomicU32>() + HEADER_BYTES;
 const MARK_BITS: u32 = 2;
-/// In a stream, each end works this far ahead, so that several lines travel at once.
+/// In a stream, the sender fetches this far ahead, so that several lines travel at once.
 const PREFETCH_LINES: u32 = 4;
 
 /// The payload that shares a line with its stamp.
@@ -87,7 +87,8 @@ fn mark(position: u32) -> u32 {
 
 #[inline]
 fn lines_for(len: usize) -> u32 {
-    (PAYLOAD_OFFSET + len).div_ceil(LINE_BYTES) as u32
+    // `div_ceil` takes five instructions more.
+    ((PAYLOAD_OFFSET - 1 + len) / LINE_BYTES + 1) as u32
 }
 
 /// The sender's end.
@@ -118,9 +119,10 @@ impl Writer {
 
     #[inline]
     fn has_more_room_than(&mut self, lane: &Lane, lines: u32) -> bool {
-        if self.room <= lines {
-            self.room = lane.consumed.load(Acquire).wrapping_add(LINES).wrapping_sub(self.position);
+        if self.room > lines {
+            return true;
         }
+        self.room = lane.consumed.load(Acquire).wrapping_add(LINES).wrapping_sub(self.position);
         self.room > lines
     }
 
@@ -250,12 +252,6 @@ impl Reader {
         self.position = self.position.wrapping_add(lines_for(bytes.len()));
         lane.consumed.store(self.position, Release);
         true
-    }
-
-    /// Fetches a line that may already hold a later record.
-    #[inline]
-    pub fn prefetch(&self, lane: &Lane) {
-        prefetch::for_reading(lane.stamp(self.position.wrapping_add(PREFETCH_LINES)));
     }
 
     /// Changes whenever a record is taken.

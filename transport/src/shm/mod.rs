@@ -57,6 +57,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const POLLS_PER_REVIEW: u32 = 4096;
 /// Bounds the cost of a review, however many peers there are.
 const LINKS_PER_REVIEW: usize = 16;
+/// Costs a send less than an `Option` would.
+const NO_LINK: Link = Link(u32::MAX);
 
 /// What is known of the job's processes on this host. The default is for ranks that share a process.
 #[derive(Clone, Default)]
@@ -78,13 +80,13 @@ pub struct Shm {
     polls_until_review: u32,
     /// The first link that the next review looks at.
     next_reviewed_link: usize,
-    /// The link of the last packet, unless there has been a poll since.
-    burst_on: Option<Link>,
+    /// The link of the last packet, or [`NO_LINK`] if there has been a poll since.
+    burst_on: Link,
     /// The link of the last packet that was not small.
     last_large_on: Option<Link>,
     /// The link whose ring has lines to fetch for its next packet.
     prefetching_on: Option<Link>,
-    /// The address of the line that follows the last packet. It is only ever prefetched.
+    /// The address of the line that follows the last inline packet. It is only ever prefetched.
     next_line: usize,
     doorbell: Doorbell,
     broker: Broker,
@@ -115,8 +117,8 @@ impl Shm {
         cross_memory: bool,
         LocalPeers { count, broker, .. }: &LocalPeers,
     ) -> io::Result<Self> {
-        let (segment, file) =
-            Segment::create(bulk::choose_ring_bytes(), numa::place_near_this_thread)?;
+        let (segment, file) = Segment::create()?;
+        numa::place_near_this_thread(&segment);
         let (control, file) = (segment.control(), Arc::new(file));
         control.secret.store(getrandom::u64()?, Relaxed);
         control.has_lanes_for_all.store((*count <= lease::LANES).into(), Relaxed);
@@ -125,7 +127,7 @@ impl Shm {
             lanes: Vec::new(),
             polls_until_review: POLLS_PER_REVIEW,
             next_reviewed_link: 0,
-            burst_on: None,
+            burst_on: NO_LINK,
             last_large_on: None,
             prefetching_on: None,
             next_line: 0,
@@ -272,17 +274,19 @@ impl Transport for Shm {
             }
             return Ok(());
         };
+        // Without this, the box's address would be loaded again after each store.
+        let lane = &mut **lane;
         // Only in a burst: the receiver of a lone packet looks at the next line before it returns.
-        if self.burst_on.replace(link) == Some(link) {
+        if std::mem::replace(&mut self.burst_on, link) == link {
             lane.prefetch_lane();
         }
         if len <= lane::SMALL_BYTES || prefers_lane(&mut self.last_large_on, link, lane, len) {
             lane.send_inline(header, len, fill)?;
+            self.next_line = lane.next_line();
         } else {
             self.prefetching_on = bulk::prefetch_pays().then_some(link);
             lane.send_in_bulk(header, len, fill)?;
         }
-        self.next_line = lane.next_line();
         Ok(())
     }
 
@@ -312,7 +316,7 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.burst_on = None;
+        self.burst_on = NO_LINK;
         let has_events = !self.events.is_empty();
         if has_events {
             self.report_events(sink);

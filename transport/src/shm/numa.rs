@@ -8,7 +8,7 @@ use super::segment::Segment;
 
 const MAX_NODES: usize = 1024;
 
-/// Does nothing on a host with one node.
+/// To be called before any page is touched. It does nothing on a host with one node.
 pub fn place_near_this_thread(segment: &Segment) {
     let nodes = std::fs::read_to_string("/sys/devices/system/node/has_memory");
     let has_several = nodes.is_ok_and(|list| list.contains([',', '-']));
@@ -40,12 +40,11 @@ fn prefer_own_node(segment: &Segment) -> io::Result<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::bulk;
     use super::*;
 
     #[test]
     fn sender_faults_pages_in_under_the_owners_policy_unless_mbind_is_refused() {
-        let (owners, file) = Segment::create(bulk::MIN_RING_BYTES, |_| {}).unwrap();
+        let (owners, file) = Segment::create().unwrap();
         let senders = Segment::map(&file).unwrap();
         let node = match prefer_own_node(&owners) {
             Ok(node) => node,

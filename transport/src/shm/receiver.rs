@@ -19,8 +19,6 @@ use crate::{PeerId, Sink};
 
 /// Keeps one busy sender from holding up the other lanes and our own sends.
 const RECORDS_PER_VISIT: usize = 64;
-/// After this many the sender is likely to be well ahead, so that to read ahead takes no line from it.
-const LONG_VISIT_RECORDS: usize = 8;
 
 /// Senders are compared over *windows* of this many packets in the shared queue.
 pub const WINDOW_PACKETS: u32 = 256;
@@ -108,14 +106,11 @@ impl Receiver {
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut busy = self.segment.control().queue.is_pending() && self.read_queue(sink);
         for lane in &mut self.polled {
-            for earlier_records in 0..RECORDS_PER_VISIT {
+            for _ in 0..RECORDS_PER_VISIT {
                 let found = lane.pop(&self.segment, sink);
                 busy |= found;
                 if !found || sink.is_sated() {
                     break;
-                }
-                if earlier_records >= LONG_VISIT_RECORDS {
-                    lane.reader.prefetch(&lane.lane);
                 }
             }
         }

@@ -16,7 +16,6 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 
@@ -30,7 +29,7 @@ const CELLS_OFFSET: usize = size_of::<Control>();
 const LANES_OFFSET: usize = (CELLS_OFFSET + queue::CELLS_BYTES).next_multiple_of(4 << 10);
 /// Aligned to every page size that Linux uses.
 const RING_OFFSET: usize = (LANES_OFFSET + LANES * size_of::<Lane>()).next_multiple_of(64 << 10);
-const SEGMENT_BYTES: usize = RING_OFFSET + bulk::MAX_RING_BYTES;
+const SEGMENT_BYTES: usize = RING_OFFSET + bulk::RING_SPAN_BYTES;
 
 /// A file of zeros that lies in memory, and that only this user can open.
 pub fn memory_file(name: &str, bytes: usize) -> io::Result<File> {
@@ -53,13 +52,11 @@ impl<T> Deref for CachePadded<T> {
     }
 }
 
-/// The start of a segment. The owner sets the first three fields once, and the rest start as zeros.
+/// The start of a segment. The owner sets the first two fields once, and the rest start as zeros.
 #[repr(C)]
 pub struct Control {
     /// Proves to a sender that it opened the right file.
     pub secret: AtomicU64,
-    /// The bulk ring's size.
-    pub ring_bytes: AtomicU32,
     /// Nonzero if a sender may take a free lane as it connects, with no offer.
     pub has_lanes_for_all: AtomicU32,
     /// Nonzero if the next sender that changes the queue's head must also ring the doorbell.
@@ -86,7 +83,7 @@ impl QueueMapping {
 
     fn map_bytes(file: &File, len: usize) -> io::Result<Self> {
         if file.metadata()?.len() != SEGMENT_BYTES as u64 {
-            return Err(foreign_segment());
+            return Err(io::Error::other("it is not the shared memory of this version of weft"));
         }
         let (access, descriptor) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
         // SAFETY: the kernel picks an address that is not in use.
@@ -107,7 +104,7 @@ impl QueueMapping {
         let source = self.start.as_ptr().cast();
         // SAFETY: with an old length of zero, `mremap` leaves the old mapping as it is.
         let start = unsafe { libc::mremap(source, 0, SEGMENT_BYTES, libc::MREMAP_MAYMOVE) };
-        Segment::check(Self::adopt(start, SEGMENT_BYTES)?)
+        Self::adopt(start, SEGMENT_BYTES).map(Segment)
     }
 
     #[inline]
@@ -129,49 +126,30 @@ impl Drop for QueueMapping {
     }
 }
 
-fn foreign_segment() -> io::Error {
-    io::Error::other("it is not the shared memory of this version of weft")
-}
-
 /// A mapping of a whole segment.
-pub struct Segment {
-    mapping: QueueMapping,
-    /// A size that fits the mapping, whatever is written to the control block later.
-    ring_bytes: usize,
-}
+pub struct Segment(QueueMapping);
 
 impl Deref for Segment {
     type Target = QueueMapping;
 
     #[inline]
     fn deref(&self) -> &QueueMapping {
-        &self.mapping
+        &self.0
     }
 }
 
 impl Segment {
-    /// Makes this process's segment. `place` gets the memory before any page is touched.
-    pub fn create(ring_bytes: usize, place: impl FnOnce(&Self)) -> io::Result<(Self, File)> {
-        assert!(bulk::is_ring_size(ring_bytes));
+    /// Makes this process's segment, and touches none of its pages.
+    pub fn create() -> io::Result<(Self, File)> {
         let file = memory_file("weft", SEGMENT_BYTES)?;
-        let segment = Self { mapping: QueueMapping::map_bytes(&file, SEGMENT_BYTES)?, ring_bytes };
-        place(&segment);
-        segment.control().ring_bytes.store(ring_bytes as u32, Relaxed);
-        Ok((segment, file))
+        Ok((Self::map(&file)?, file))
     }
 
-    /// Maps a peer's segment.
     pub fn map(file: &File) -> io::Result<Self> {
-        Self::check(QueueMapping::map_bytes(file, SEGMENT_BYTES)?)
+        QueueMapping::map_bytes(file, SEGMENT_BYTES).map(Self)
     }
 
-    fn check(mapping: QueueMapping) -> io::Result<Self> {
-        let ring_bytes = mapping.control().ring_bytes.load(Relaxed) as usize;
-        let segment = Self { mapping, ring_bytes };
-        bulk::is_ring_size(ring_bytes).then_some(segment).ok_or_else(foreign_segment)
-    }
-
-    /// All of its bytes.
+    /// All the segment's bytes.
     pub fn memory(&self) -> *mut [u8] {
         ptr::slice_from_raw_parts_mut(self.start.as_ptr(), SEGMENT_BYTES)
     }
@@ -184,11 +162,6 @@ impl Segment {
         LanePointer(unsafe { self.start.add(LANES_OFFSET).cast().add(index) })
     }
 
-    #[inline]
-    pub fn ring_bytes(&self) -> usize {
-        self.ring_bytes
-    }
-
     /// The bulk ring's first byte.
     #[inline]
     pub fn ring(&self) -> *mut u8 {
@@ -198,7 +171,7 @@ impl Segment {
     /// Maps every page of the bulk ring into this process, in one call.
     #[cold]
     pub fn prefault_ring(&self) {
-        self.prefault(RING_OFFSET, self.ring_bytes);
+        self.prefault(RING_OFFSET, bulk::RING_SPAN_BYTES);
     }
 
     /// The same for all that lies before the ring.

@@ -241,18 +241,14 @@ fn all_to_all_traffic_touches_little_of_a_segment_however_many_send() {
 fn lone_sender_can_fill_the_whole_ring() {
     let (mut shm, mut target) = (start(FEW_RANKS), Target::among(FEW_RANKS));
     let mut stream = Stream::new(&mut shm, 1, &target.shm.address());
-    let ring_bytes = target.shm.receiver.segment().ring_bytes();
     let accepted = stream.capacity(&mut shm, &mut target, MAX_PAYLOAD_BYTES);
-    assert_eq!(accepted, ring_bytes / MAX_PAYLOAD_BYTES);
+    assert_eq!(accepted, bulk::RING_BYTES / MAX_PAYLOAD_BYTES);
 }
 
 #[test]
-fn ring_of_an_impossible_size_is_refused() {
-    let (segment, file) = Segment::create(bulk::MIN_RING_BYTES, |_| {}).unwrap();
-    for bytes in [0, 3 << 19, 4 << 20] {
-        segment.control().ring_bytes.store(bytes, Relaxed);
-        assert!(Segment::map(&file).is_err() && segment.map_whole().is_err(), "{bytes}");
-    }
+fn file_of_another_size_is_refused() {
+    let file = segment::memory_file("weft", 1 << 20).unwrap();
+    assert!(Segment::map(&file).is_err() && segment::QueueMapping::map(&file).is_err());
 }
 
 #[test]

@@ -31,9 +31,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::cell::UnsafeCell;
 use loom::thread;
-use weft_transport::{
-    Error, Full, HEADER_BYTES, Header, PeerId, Result, Sink, cache, limits, prefetch,
-};
+use weft_transport::{Error, Full, HEADER_BYTES, Header, PeerId, Result, Sink, limits, prefetch};
 
 use self::lease::Lease;
 use self::segment::Segment;
@@ -123,7 +121,7 @@ impl Receiver {
         atomic::reset();
         RINGS.set(0);
         let slots = Rc::new(Slots((0..256).map(|_| UnsafeCell::new(())).collect()));
-        let (segment, file) = Segment::create(bulk::MIN_RING_BYTES, |_| {}).unwrap();
+        let (segment, file) = Segment::create().unwrap();
         segment.control().has_lanes_for_all.store((start == Start::InLane).into(), Relaxed);
         let file = Arc::new(file);
         let end = receiver::Receiver::new(segment, Arc::clone(&file));
@@ -183,8 +181,7 @@ fn packets_of_two_senders_arrive_whole_and_in_order() {
     for (start, len) in [(InLane, SHORT), (InLane, 1000), (InLane, 5000), (InQueue, SHORT)] {
         in_every_order(move || {
             let mut receiver = Receiver::new(start);
-            let senders = [0, 1].map(|id| {
-                let mut sender = receiver.sender(id);
+            let senders = [0, 1].map(|id| (id, receiver.sender(id))).map(|(id, mut sender)| {
                 thread::spawn(move || {
                     (0..=id).for_each(|it| sender.send((id + it) as usize, len).unwrap());
                     sender
@@ -200,7 +197,7 @@ fn packets_of_two_senders_arrive_whole_and_in_order() {
 /// The lane is filled with short packets, or the bulk ring with long ones.
 #[test]
 fn no_slot_is_written_again_before_it_has_been_read() {
-    for (len, slots) in [(SHORT, 256), (LONG, bulk::MIN_RING_BYTES / LONG)] {
+    for (len, slots) in [(SHORT, 256), (LONG, bulk::RING_BYTES / LONG)] {
         in_every_order(move || {
             let mut receiver = Receiver::new(Start::InLane);
             let mut sender = receiver.sender(0);
@@ -209,9 +206,9 @@ fn no_slot_is_written_again_before_it_has_been_read() {
                 _ = (filled..=slots).all(|it| sender.send(it % slots, len).is_ok());
                 sender
             });
-            // Two packets free the first slot. Each further one would double the orders.
-            receiver.checker.sated_at = 2;
-            assert_eq!(receiver.poll(), 2);
+            // Three packets free the first slot. Each further one would double the orders.
+            receiver.checker.sated_at = 3;
+            assert_eq!(receiver.poll(), 3);
             sending.join().unwrap();
         });
     }
