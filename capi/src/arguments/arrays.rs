@@ -55,12 +55,11 @@ fn check_each<T, U>(
 }
 
 fn variables(array: Arg<*mut StoredHandle>, len: usize) -> Result<HandleSlice> {
+    if len == 0 {
+        return Ok(HandleSlice::NONE);
+    }
     // SAFETY: see the module's comment.
-    Ok(if len == 0 {
-        HandleSlice::NONE
-    } else {
-        unsafe { HandleSlice::new(array.non_null()?, len) }
-    })
+    Ok(unsafe { HandleSlice::new(array.non_null()?, len) })
 }
 
 impl ArrayOut<StoredHandle> {
