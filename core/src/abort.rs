@@ -110,7 +110,7 @@ impl Aborts {
     /// False if no call on `context` has failed. It may be true even so.
     #[inline(always)]
     pub fn may_cover(&self, context: Context) -> bool {
-        self.filter != 0 && self.filter & bit_of(context) != 0
+        self.filter & bit_of(context) != 0
     }
 
     fn insert(&mut self, key: (Context, u32), error: &Arc<Error>) {

@@ -84,7 +84,32 @@ impl Chains {
     /// The chain of `envelope`. If it never had one, the chain is empty and must stay so.
     #[inline(always)]
     pub fn get(&mut self, envelope: Envelope) -> &mut Chain {
-        let slot = self.slot_of(Key::of(envelope));
+        self.get_or(Key::of(envelope), Self::search)
+    }
+
+    /// The chain of `key` if it is in its home slot, and otherwise the one that `elsewhere` gives.
+    #[inline(always)]
+    fn get_or(
+        &mut self,
+        key: Key,
+        elsewhere: impl FnOnce(&mut Self, Key) -> &mut Chain,
+    ) -> &mut Chain {
+        let home = key.home() & (self.slots.len() - 1);
+        if self.slots[home].key == key { &mut self.slots[home] } else { elsewhere(self, key) }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, key: Key) -> &mut Chain {
+        let slot = self.slot_of(key);
+        &mut self.slots[slot]
+    }
+
+    #[inline(never)]
+    fn search_or_add(&mut self, key: Key) -> &mut Chain {
+        let mut slot = self.slot_of(key);
+        if self.slots[slot].key != key {
+            slot = self.add(Chain { key, first: Ticket::NONE, last: Ticket::NONE });
+        }
         &mut self.slots[slot]
     }
 
@@ -98,11 +123,7 @@ impl Chains {
     /// Makes `ticket` the last under `envelope`. Returns the entry before it, to be linked to it.
     #[inline(always)]
     pub fn append(&mut self, envelope: Envelope, ticket: Ticket) -> Ticket {
-        let chain = self.get(envelope);
-        if chain.key.1 == Key::VACANT.1 {
-            self.add(Key::of(envelope), ticket, ticket);
-            return Ticket::NONE;
-        }
+        let chain = self.get_or(Key::of(envelope), Self::search_or_add);
         let before = std::mem::replace(&mut chain.last, ticket);
         if chain.first == Ticket::NONE {
             chain.first = ticket;
@@ -126,14 +147,15 @@ impl Chains {
         slot
     }
 
-    #[inline(never)]
-    fn add(&mut self, key: Key, first: Ticket, last: Ticket) {
+    /// Returns the slot of the new `chain`.
+    fn add(&mut self, chain: Chain) -> usize {
         if self.room == 0 {
             self.rebuild();
         }
         self.room -= 1;
-        let slot = self.slot_of(key);
-        self.slots[slot] = Chain { key, first, last };
+        let slot = self.slot_of(chain.key);
+        self.slots[slot] = chain;
+        slot
     }
 
     /// Leaves room for as many chains again as are in use, so a past peak does not keep it large.
@@ -142,6 +164,6 @@ impl Chains {
         let mut chains = std::mem::take(&mut self.slots);
         chains.retain(|chain| chain.first != Ticket::NONE);
         *self = Self::with_slots((4 * chains.len()).next_power_of_two().max(MIN_SLOTS));
-        chains.into_iter().for_each(|chain| self.add(chain.key, chain.first, chain.last));
+        chains.into_iter().for_each(|chain| _ = self.add(chain));
     }
 }

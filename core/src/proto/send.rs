@@ -7,7 +7,7 @@ use super::select::{self, Opening};
 use super::{MessageId, credit, eager, rndv};
 use crate::engine::Work;
 use crate::worker::request::{Location, RequestId};
-use crate::{Caller, Completion, Engine, PeerId, Request, SendDescriptor};
+use crate::{Caller, Completion, Engine, Envelope, PeerId, Request, SendDescriptor};
 
 /// A send of which nothing has left yet.
 pub struct QueuedSend {
@@ -22,10 +22,19 @@ impl Engine {
     /// Starts a send. A short one that leaves at once returns [`Request::DONE`].
     #[inline(always)]
     pub fn send(&mut self, send: SendDescriptor, caller: Caller) -> Request {
-        match self.send_at_once(&send) {
-            true => Request::DONE,
-            false => self.enqueue(send, caller),
+        if self.send_at_once(&send) {
+            return Request::DONE;
         }
+        // A copy is made field by field, so that the fast path need not store the descriptor for this call.
+        let SendDescriptor {
+            peer,
+            envelope: Envelope { context, source, tag },
+            element,
+            synchronous,
+            data,
+        } = send;
+        let envelope = Envelope { context, source, tag };
+        self.enqueue(SendDescriptor { peer, envelope, element, synchronous, data }, caller)
     }
 
     /// The fast path: a plain eager message, with room for it and nothing ahead of it, needs no request.
