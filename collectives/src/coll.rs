@@ -5,14 +5,13 @@
 //! succeeds has filled its whole buffer, unless the sizes are [`Sizes::AtMost`].
 
 use std::mem;
-use std::ops::Range;
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
 use smallvec::SmallVec;
 use weft_core::{
-    Buffer, Caller, Completion, Context, Data, Envelope, Error, Members, PeerId, Rank, Request,
-    Result, SERIAL_BITS, Selector, SendDescriptor, Tag, TypeHash, Worker,
+    Buffer, Caller, Completion, Context, Envelope, Error, Members, PeerId, Rank, Request, Result,
+    SERIAL_BITS, Selector, SendDescriptor, Tag, TypeHash, Worker,
 };
 
 use crate::mismatch::mismatch;
@@ -20,9 +19,6 @@ use crate::op::Reducer;
 use crate::select::{Algorithm, Case};
 use crate::subgroup::{Hierarchy, Subgroup};
 use crate::{Sizes, Team};
-
-/// A shorter copy is over before a packet could make a round trip, so polling during it gains nothing.
-const LEAST_BYTES_TO_POLL_IN: usize = 16 << 10;
 
 /// One rank's view of one collective operation.
 ///
@@ -248,21 +244,6 @@ impl<'a> Coll<'a> {
         // a send that the peer will never receive.
         started.rotate_left(send_count);
         Step { coll: self, failure: None, left: started }
-    }
-
-    /// Copies `from` to `to` while a step is in flight. It polls halfway, so that the step's rendezvous
-    /// handshakes overlap with the copy.
-    pub(crate) fn copy_meanwhile(&self, from: &Data, to: &Data) {
-        let (len, half) = (from.bytes(), from.bytes() / 2);
-        if !self.is_blocking || len < LEAST_BYTES_TO_POLL_IN || to.is(from) {
-            return to.copy_from(from);
-        }
-        let copy = |bytes: Range<usize>| {
-            to.buffer().slice(bytes.clone()).copy_from(&from.buffer().slice(bytes))
-        };
-        copy(0..half);
-        self.worker.progress();
-        copy(half..len);
     }
 
     // The next three functions are not inlined, so that all algorithms share one copy of the engine's long

@@ -3,15 +3,13 @@
 use std::time::Instant;
 
 use crate::datatype::Representation;
-use crate::memory::{Device, outgrows_caches};
+use crate::memory::Device;
 
 /// The machine, as far as messaging depends on it.
 pub struct Platform {
     pub(crate) cpus: CpuSharing,
     /// A steady clock, in nanoseconds.
     pub(crate) now_ns: Box<dyn Fn() -> u64 + Send>,
-    /// Whether a message of that many bytes is too long for the CPU's caches.
-    pub(crate) outgrows_caches: fn(usize) -> bool,
     /// What copies [device memory](crate::MemoryKind::Device), if there is any.
     pub(crate) device: Option<Box<dyn Device>>,
     /// How this rank stores numbers.
@@ -36,7 +34,6 @@ impl Platform {
         Self {
             cpus,
             now_ns: Box::new(move || started.elapsed().as_nanos() as u64),
-            outgrows_caches,
             device: None,
             representation: Representation::NATIVE,
             is_simulated: false,

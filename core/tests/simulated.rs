@@ -6,7 +6,6 @@ use weft_core::{
     Selector, SendDescriptor, Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
-use weft_transport::Mover;
 
 const LONGEST: usize = 3000;
 
@@ -338,38 +337,6 @@ fn eager_prefix_saves_the_handshake() {
     };
     let (awaited, unawaited) = (time_ns(20_000), time_ns(20_001));
     assert!(awaited + 90 * Model::calm().remote_latency_ns < unawaited, "{awaited}, {unawaited}");
-}
-
-/// A link within a host, whose transfers are so short that fragments are the fastest way.
-fn favouring_fragments(mut model: Model, prefix_bytes: usize) -> Model {
-    let can = &mut model.capabilities;
-    (can.mover, can.transfer_bytes, can.prefix_bytes) = (Mover::Caller, 64, prefix_bytes);
-    model
-}
-
-#[test]
-fn receiver_that_favours_fragments_invites_prefixes() {
-    let (len, messages) = (100_001, 400);
-    let time_ns = |prefix_bytes| {
-        let model = favouring_fragments(Model::calm(), prefix_bytes);
-        Job::new(model, 2, 0, &Settings::default())
-            .run(async |it| ping_pong(&it, std::iter::repeat_n(len, messages), 0).await)[0]
-    };
-    let (with, without) = (time_ns(64 << 10), time_ns(0));
-    let half_the_handshakes_ns = messages as u64 * Model::calm().remote_latency_ns;
-    assert!(with + half_the_handshakes_ns < without, "{with}, {without}");
-}
-
-#[test]
-fn message_longer_than_its_invited_prefix_arrives_whole() {
-    for seed in seeds(100) {
-        let model = favouring_fragments(Model::hostile(seed), 1000);
-        Job::new(model, 2, seed, &Settings::default()).run(async |process| {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let lengths = (0..120).map(|_| random.usize(1500..LONGEST));
-            ping_pong(&process, lengths, seed % 5 * 3000).await
-        });
-    }
 }
 
 #[test]

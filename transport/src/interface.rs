@@ -29,7 +29,7 @@ pub struct Capabilities {
     pub inline_bytes: usize,
     /// The longest payload for which a packet is better than a rendezvous.
     pub eager_bytes: usize,
-    /// How many bytes of a long message are worth sending in packets before its handshake, as an *eager prefix*.
+    /// The longest message that is worth sending in packets right behind its RTS, as an *eager prefix*.
     pub prefix_bytes: usize,
     /// The longest payload of one packet.
     pub packet_bytes: usize,

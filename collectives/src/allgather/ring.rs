@@ -18,7 +18,7 @@ pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
     };
     // Copy this rank's block into place while the first message is in flight.
     let first = (coll.size() > 1).then(|| pass(mine, 1));
-    coll.copy_meanwhile(mine, &all.get(coll.rank()));
+    all.get(coll.rank()).copy_from(mine);
     if let Some(first) = first {
         first.await?;
     }

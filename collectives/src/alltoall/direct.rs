@@ -18,7 +18,7 @@ pub async fn run(coll: &Coll<'_>, outgoing: &Blocks, incoming: &Blocks) -> Resul
         let receives = distances().map(|distance| incoming.with_rank(coll.before(distance)));
         let window = coll.exchange(sends, receives);
         if first == 0 {
-            coll.copy_meanwhile(&outgoing.get(me), &incoming.get(me));
+            incoming.get(me).copy_from(&outgoing.get(me));
         }
         window.await?;
     }

@@ -224,15 +224,6 @@ impl Buffer {
         }
     }
 
-    /// Fills `to` with all its bytes, sparing the caches.
-    pub(crate) fn read_uncached(&self, to: &mut [u8]) {
-        match self.memory() {
-            // SAFETY: `from_raw` vouches for the memory.
-            Some(from) => uncached::read(unsafe { &*from }, to),
-            None => self.read(0, to),
-        }
-    }
-
     /// Stores `from` at `offset`.
     #[inline(always)]
     pub fn write(&self, offset: usize, from: &[u8]) {

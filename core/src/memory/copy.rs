@@ -1,10 +1,10 @@
 //! The loops that move bytes.
 
-use weft_transport::prefetch;
-
 use crate::datatype::{Shape, Stripe};
 
-const BLOCKS_AHEAD: isize = 64;
+pub const PAGE_BYTES: usize = 4 << 10;
+/// glibc's `memcpy` uses vector instructions up to this length, and `rep movsb` beyond it.
+const VECTOR_COPY_BYTES: usize = 2 << 10;
 
 /// `memcpy`, with no call for the lengths of most short messages.
 ///
@@ -18,8 +18,23 @@ pub unsafe fn block(from: *const u8, to: *mut u8, len: usize) {
             8..=16 => ends::<8>(from, to, len),
             4..8 => ends::<4>(from, to, len),
             0 => {}
-            _ => to.copy_from_nonoverlapping(from, len),
+            _ if len <= VECTOR_COPY_BYTES => to.copy_from_nonoverlapping(from, len),
+            _ => long_block(from, to, len),
         }
+    }
+}
+
+/// On AMD's Zen 3, `rep movsb` is up to 16 times slower if `to` is a few bytes further into its page than `from`. That
+/// is so whenever a page-aligned packet fills a long block from `malloc`. Such a copy goes in short pieces.
+#[inline(never)]
+unsafe fn long_block(from: *const u8, to: *mut u8, len: usize) {
+    let is_just_ahead = (1..128).contains(&(to.addr().wrapping_sub(from.addr()) % PAGE_BYTES));
+    let piece_bytes = if is_just_ahead { VECTOR_COPY_BYTES } else { len };
+    for offset in (0..len).step_by(piece_bytes) {
+        // SAFETY: the caller vouches for `len` bytes at each end.
+        unsafe {
+            to.add(offset).copy_from_nonoverlapping(from.add(offset), piece_bytes.min(len - offset))
+        };
     }
 }
 
@@ -73,11 +88,7 @@ unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *mut 
         mut packed: *mut u8,
     ) -> *mut u8 {
         let mut spread = base.wrapping_offset(offset);
-        let ahead =
-            if count > BLOCKS_AHEAD as usize { stride.wrapping_mul(BLOCKS_AHEAD) } else { 0 };
         let mut copy_one = || {
-            // The CPU's own prefetching stops at each page.
-            prefetch::for_reading(spread.wrapping_offset(ahead));
             let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
             // SAFETY: both lie in what the caller vouches for.
             unsafe { to.copy_from_nonoverlapping(from, len) };
@@ -105,6 +116,29 @@ unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *mut 
             24 => each::<PACKS>(base, stripe, 24, packed),
             32 => each::<PACKS>(base, stripe, 32, packed),
             len => each::<PACKS>(base, stripe, len, packed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn block_copies_just_its_bytes_at_any_length_and_distance() {
+        let from = Vec::from_iter((1..=251).cycle().take(3 * PAGE_BYTES));
+        for (lead, len) in [0, 1, 16, 127, 128]
+            .into_iter()
+            .flat_map(|it| [0, 3, 7, 12, 2048, 2049, 9000].map(|len| (it, len)))
+        {
+            let mut to = vec![0; 5 * PAGE_BYTES];
+            let start = from.as_ptr().addr().wrapping_sub(to.as_ptr().addr()).wrapping_add(lead)
+                % PAGE_BYTES;
+            let mut right = to.clone();
+            right[start..start + len].copy_from_slice(&from[..len]);
+            // SAFETY: both vectors are long enough.
+            unsafe { block(from.as_ptr(), to.as_mut_ptr().add(start), len) };
+            assert!(to == right, "{lead}, {len}");
         }
     }
 }

@@ -23,4 +23,3 @@ pub(crate) use self::fold::GRAIN_BYTES;
 pub use self::fold::Kernel;
 pub(crate) use self::pool::{Bytes, INLINE_BYTES, Pool};
 pub(crate) use self::staging::{Device, DeviceCopy, Staging};
-pub(crate) use self::uncached::outgrows_caches;

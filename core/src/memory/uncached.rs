@@ -1,13 +1,11 @@
-//! Copying a message that is too long for the caches.
+//! Storing a message that is too long for the caches.
 
 use std::sync::LazyLock;
 
-use weft_transport::{cache, prefetch};
+use weft_transport::cache;
 
 /// Spares a program with no longer messages the reading of a file.
 const ALWAYS_CACHED_BYTES: usize = 1 << 20;
-/// Enough to hide a trip to memory, and little enough that a line is still there when its turn comes.
-const READ_AHEAD_BYTES: usize = 1 << 10;
 
 /// With its source, a message of this length would take half of the last cache, which other cores need too.
 static LEAST_BYTES: LazyLock<usize> =
@@ -17,17 +15,6 @@ static LEAST_BYTES: LazyLock<usize> =
 #[inline]
 pub fn outgrows_caches(len: usize) -> bool {
     len > ALWAYS_CACHED_BYTES && len >= *LEAST_BYTES
-}
-
-/// As `copy_from_slice`, but `from` pushes little else out of the caches.
-pub fn read(from: &[u8], to: &mut [u8]) {
-    assert_eq!(from.len(), to.len());
-    let ((from_lines, from_tail), (lines, tail)) = (from.as_chunks::<64>(), to.as_chunks_mut());
-    for (line, bytes) in lines.iter_mut().zip(from_lines) {
-        prefetch::for_reading_once(bytes.as_ptr().wrapping_add(READ_AHEAD_BYTES));
-        *line = *bytes;
-    }
-    tail.copy_from_slice(from_tail);
 }
 
 /// As `copy_from_slice`, but where the CPU can, `to` is neither read first nor cached.
@@ -45,11 +32,12 @@ pub fn store(from: &[u8], to: &mut [u8]) {
 fn store_with_avx(from: &[u8], to: &mut [u8]) {
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
 
+    use super::copy::PAGE_BYTES;
+
     /// A line that is stored only in part would have to be read after all.
     #[repr(C, align(64))]
     struct Line([__m256i; 2]);
 
-    const PAGE_BYTES: usize = 4 << 10;
     /// Four times as far back as a store was measured to matter.
     const RECENT_BYTES: usize = 512;
 
@@ -115,11 +103,10 @@ mod tests {
         for (offset, len) in (0..70).flat_map(|offset| (0..300).map(move |len| (offset, len))) {
             let mut right = [0; 400];
             right[offset..offset + len].copy_from_slice(&from[3..3 + len]);
-            for copy in [read, store] {
-                let mut to = [0; 400];
-                copy(&from[3..3 + len], &mut to[offset..offset + len]);
-                assert_eq!(to, right);
-            }
+
+            let mut to = [0; 400];
+            store(&from[3..3 + len], &mut to[offset..offset + len]);
+            assert_eq!(to, right);
         }
     }
 }

@@ -38,8 +38,8 @@ pub struct Rts {
     pub len: usize,
     /// Present if the receiver may get the bytes itself.
     key: Option<Key>,
-    /// How many bytes follow unasked: see [`rndv_pipeline`].
-    prefix_bytes: usize,
+    /// Whether the fragments follow unasked: see [`rndv_pipeline`].
+    has_prefix: bool,
 }
 
 /// What one step of a protocol has come to.
@@ -186,15 +186,15 @@ fn remove<T>(table: &mut HashMap<MessageId, T>, id: MessageId) -> T {
 pub(super) fn send_rts(
     channel: &mut Channel<'_>,
     QueuedSend { send, region, .. }: &mut QueuedSend,
-    RtsPlan { registers, prefix_bytes }: RtsPlan,
+    plan: RtsPlan,
     ours: Representation,
 ) -> Result<(), Full> {
-    if registers && region.is_none() {
+    if plan == RtsPlan::Registers && region.is_none() {
         // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
         *region = unsafe { channel.register(&send.data, Direction::Get) };
     }
     let key = region.as_ref().map(|(_, region)| region.key.clone());
-    let rts = Rts { len: send.data.len(), key, prefix_bytes };
+    let rts = Rts { len: send.data.len(), key, has_prefix: plan == RtsPlan::SendsPrefix };
     channel.send_bytes(Header::message(Kind::RTS, send.envelope, send.element, ours), &encode(&rts))
 }
 
@@ -203,16 +203,18 @@ impl Engine {
     /// Keeps a send whose RTS has left.
     pub(super) fn await_rts_answer(&mut self, id: MessageId, queued: QueuedSend, plan: RtsPlan) {
         let QueuedSend { request, send, region, .. } = queued;
-        let state = match plan.prefix_bytes {
-            0 => SendState::Waiting,
-            len => SendState::Pipeline(rndv_pipeline::Sender::of_prefix(len)),
+        let state = match plan {
+            RtsPlan::SendsPrefix => {
+                SendState::Pipeline(rndv_pipeline::Sender::of_prefix(send.data.len()))
+            }
+            RtsPlan::Waits | RtsPlan::Registers => SendState::Waiting,
         };
         let message = Outbound { id, request, data: send.data };
         self.rendezvous
             .sends
             .insert(id, RendezvousSend { message, state, envelope: send.envelope, region });
         self.requests.relocate(request, Location::RendezvousSend(id));
-        if plan.prefix_bytes > 0 && self.advance_send(id).is_err() {
+        if plan == RtsPlan::SendsPrefix && self.advance_send(id).is_err() {
             self.work.push(Work::Send(id));
         }
     }
@@ -301,14 +303,13 @@ impl Engine {
         let id = head.id;
         let destination = self.store().destination(&head, rts.len, data);
         // Any packet since the RTS may have been a part of the prefix, which was dropped for want of a receive.
-        let keeps_prefix = (1..=rts.len).contains(&rts.prefix_bytes)
+        let keeps_prefix = rts.has_prefix
             && destination.len() == rts.len
             && self.peers.get(id.peer).is_some_and(|peer| peer.accepted == id.number + 1);
         let state = match keeps_prefix {
             true => {
                 self.stats.counters.prefixes_kept += 1;
-                self.selection.note_prefix(rts.len, !self.rendezvous.sends.is_empty());
-                ReceiveState::Pipeline(rndv_pipeline::Receiver::keeping_prefix(rts.prefix_bytes))
+                ReceiveState::Pipeline(rndv_pipeline::Receiver::new(true))
             }
             false => ReceiveState::Matched(rts.key),
         };
@@ -350,11 +351,7 @@ impl Engine {
                 }
                 ReceiveState::Get(receiver) => receiver.advance(message, &mut channel)?,
                 ReceiveState::Split(receiver) => receiver.advance(message, &mut channel)?,
-                ReceiveState::Pipeline(receiver) => {
-                    let can = channel.can;
-                    let invites = || self.selection.invites_prefix(len, is_sending_too, &can);
-                    receiver.advance(message, &mut channel, invites)
-                }
+                ReceiveState::Pipeline(receiver) => receiver.advance(message, &mut channel),
             };
             match step {
                 Step::FallsBack => {
@@ -419,9 +416,6 @@ fn start(
             None => start(Protocol::Get, key, message, channel),
         },
         Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, message)),
-        Protocol::Pipeline | Protocol::UncachedPipeline => {
-            let is_uncached = protocol == Protocol::UncachedPipeline;
-            ReceiveState::Pipeline(rndv_pipeline::Receiver::new(is_uncached))
-        }
+        Protocol::Pipeline => ReceiveState::Pipeline(rndv_pipeline::Receiver::new(false)),
     }
 }

@@ -11,15 +11,15 @@
 //!
 //! A fragment carries its offset, so fragments may take different rails and arrive in any order.
 //!
-//! On the right, the sender saves the handshake by sending an *eager prefix*: the first fragments follow the RTS
-//! unasked. The receiver buffers none of them. If the receive is posted in time, it keeps the prefix, and asks by
-//! a CTS only for the rest, if there is any. If not, it drops the prefix, and the message moves as if it had none.
+//! On the right, the sender saves the handshake by sending an *eager prefix*: the fragments follow the RTS unasked.
+//! The receiver buffers none of them. If the receive is posted in time, it keeps them, and says so at once. If not, it
+//! drops them, and the message moves as if it had no prefix.
 //!
-//! A send completes when it has had its answer, and all that the receiver wants has left.
+//! A send completes when it has had its answer, and all that the receiver wants has left. The payload of a CTS is how
+//! many bytes the receiver wants, which is less than the message's length if it is truncated.
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use weft_transport::{Capabilities, Full, Mover};
 
 use super::channel::Channel;
@@ -37,29 +37,15 @@ const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 const FRAGMENTS_PER_TURN: usize = 8;
 const CACHE_LINE_BYTES: usize = 64;
 
-/// The payload of a CTS. That of a PREFIX_ACK is only `invites_prefix`.
-#[derive(Serialize, Deserialize)]
-struct Cts {
-    /// The end of the bytes that the receiver wants. It is short of the message's if that is truncated.
-    end: usize,
-    /// Whether the receiver has kept the prefix, and wants only what follows.
-    keeps_prefix: bool,
-    /// Whether the sender should read its buffer past the caches.
-    is_uncached: bool,
-    /// Whether the next message of about this length should have a prefix.
-    invites_prefix: bool,
-}
-
 pub struct Sender {
     unsent: Range<usize>,
-    /// Until the receiver has answered, `unsent` is the prefix.
+    /// Until the receiver has answered, the fragments are a prefix.
     is_answered: bool,
-    is_uncached: bool,
 }
 
 impl Sender {
     pub fn of_prefix(len: usize) -> Self {
-        Self { unsent: 0..len, is_answered: false, is_uncached: false }
+        Self { unsent: 0..len, is_answered: false }
     }
 
     pub fn awaits_answer(&self) -> bool {
@@ -94,9 +80,8 @@ impl Sender {
         let bytes = unsafe { channel.staging.fetch(*request, data, start..start + len, end) };
         let bytes = bytes.ok_or(Full)?;
         let kind = if self.is_answered { Kind::FRAGMENT } else { Kind::PREFIX };
-        channel.send_on_any_rail(Header::about(kind, id.number, start), len, |payload| {
-            if self.is_uncached { bytes.read_uncached(payload) } else { bytes.read(0, payload) }
-        })?;
+        channel
+            .send_on_any_rail(Header::about(kind, id.number, start), len, |to| bytes.read(0, to))?;
         self.unsent.start += len;
         Ok(())
     }
@@ -111,42 +96,24 @@ fn fragment_bytes(len: usize, can: &Capabilities) -> usize {
 
 pub struct Receiver {
     received: usize,
-    /// The length of the prefix, if it is kept, and otherwise 0.
-    prefix_bytes: usize,
-    is_uncached: bool,
+    keeps_prefix: bool,
     has_answered: bool,
 }
 
 impl Receiver {
-    pub fn new(is_uncached: bool) -> Self {
-        Self { received: 0, prefix_bytes: 0, is_uncached, has_answered: false }
-    }
-
-    pub fn keeping_prefix(prefix_bytes: usize) -> Self {
-        Self { prefix_bytes, ..Self::new(false) }
+    pub fn new(keeps_prefix: bool) -> Self {
+        Self { received: 0, keeps_prefix, has_answered: false }
     }
 
     pub fn has_all(&self, message: &Inbound) -> bool {
         self.received == message.destination.len()
     }
 
-    pub fn advance(
-        &mut self,
-        message: &Inbound,
-        channel: &mut Channel<'_>,
-        invites_prefix: impl FnOnce() -> bool,
-    ) -> Step {
+    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> Step {
         if !std::mem::replace(&mut self.has_answered, true) {
-            let (end, invites_prefix) = (message.destination.len(), invites_prefix());
-            let (keeps_prefix, is_uncached) = (self.prefix_bytes > 0, self.is_uncached);
-            channel.send_control(match self.prefix_bytes == end {
-                true => Control::about(Kind::PREFIX_ACK, message.id).carrying(&invites_prefix),
-                false => (Control::about(Kind::CTS, message.id)).carrying(&Cts {
-                    end,
-                    keeps_prefix,
-                    is_uncached,
-                    invites_prefix,
-                }),
+            channel.send_control(match self.keeps_prefix {
+                true => Control::about(Kind::PREFIX_ACK, message.id),
+                false => Control::about(Kind::CTS, message.id).carrying(&message.destination.len()),
             });
         }
         if self.has_all(message) { Step::Done } else { Step::Waits }
@@ -156,30 +123,19 @@ impl Receiver {
 /// The sender's side.
 impl Engine {
     pub(super) fn on_cts(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
-        let Cts { end, keeps_prefix, is_uncached, invites_prefix } = decode(payload)?;
-        let send = self.rendezvous.answered(id, end)?;
-        let start = match &send.state {
-            SendState::Pipeline(prefix) if keeps_prefix => prefix.unsent.start.min(end),
-            _ => 0,
-        };
-        send.state =
-            SendState::Pipeline(Sender { unsent: start..end, is_answered: true, is_uncached });
-        self.peers.get_or_add(id.peer).prefixes.note_answer(end, keeps_prefix, invites_prefix);
+        let len = decode(payload)?;
+        let sender = Sender { unsent: 0..len, is_answered: true };
+        self.rendezvous.answered(id, len)?.state = SendState::Pipeline(sender);
         self.work.push(Work::Send(id));
         Ok(())
     }
 
-    pub(super) fn on_prefix_ack(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
-        let invites_prefix = decode(payload)?;
-        let SendState::Pipeline(prefix) = &mut self.rendezvous.answered(id, 0)?.state else {
+    pub(super) fn on_prefix_ack(&mut self, id: MessageId) -> Result<(), Malformed> {
+        let SendState::Pipeline(sender) = &mut self.rendezvous.answered(id, 0)?.state else {
             return Err(Malformed);
         };
-        prefix.is_answered = true;
-        self.peers.get_or_add(id.peer).prefixes.note_answer(
-            prefix.unsent.end,
-            true,
-            invites_prefix,
-        );
+        sender.is_answered = true;
+        self.peers.get_or_add(id.peer).prefixes.note_kept();
         self.work.push(Work::Send(id));
         Ok(())
     }
@@ -232,7 +188,7 @@ impl Engine {
         bytes: &[u8],
     ) -> Result<(), Malformed> {
         match self.rendezvous.receives.get(&id).map(|receive| &receive.state) {
-            Some(ReceiveState::Pipeline(Receiver { prefix_bytes: 1.., .. })) => {
+            Some(ReceiveState::Pipeline(Receiver { keeps_prefix: true, .. })) => {
                 self.on_fragment(id, offset, bytes)
             }
             _ => Ok(()),

@@ -10,7 +10,7 @@ use super::channel::Channel;
 use super::credit::CreditRequest;
 use super::eager::Variant;
 use super::tuner::{Trial, Tuner};
-use crate::memory::{GRAIN_BYTES, INLINE_BYTES};
+use crate::memory::INLINE_BYTES;
 use crate::{Caller, MemoryKind, Platform, SendDescriptor};
 
 /// After this many prefixes in a row have been dropped, only one message in `PREFIX_RETRY_EVERY` has one.
@@ -28,11 +28,12 @@ pub enum Opening {
 
 /// What a sender does besides sending its RTS.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct RtsPlan {
-    /// Whether it registers its buffer, so that the receiver can get the bytes.
-    pub registers: bool,
-    /// How many bytes follow the RTS unasked, as an eager prefix.
-    pub prefix_bytes: usize,
+pub enum RtsPlan {
+    Waits,
+    /// It registers its buffer, so that the receiver can get the bytes.
+    Registers,
+    /// It sends the message's fragments unasked, as an eager prefix.
+    SendsPrefix,
 }
 
 /// How the bytes of a matched RTS move.
@@ -41,9 +42,6 @@ pub enum Protocol {
     Get,
     Split,
     Pipeline,
-    /// A pipeline whose sender reads past the caches. It is only for a message that outgrows them, whose source
-    /// would push the transport's ring out.
-    UncachedPipeline,
 }
 
 /// What the receiver knows of a matched RTS.
@@ -86,7 +84,6 @@ impl ProtocolSelection {
     /// What a route may do, given the user's settings.
     pub fn limit(&self, mut can: Capabilities) -> Capabilities {
         can.eager_bytes = self.eager_limit.unwrap_or(can.eager_bytes).min(can.packet_bytes);
-        can.prefix_bytes -= can.prefix_bytes % GRAIN_BYTES;
         if self.forced == Rendezvous::Fragments {
             can.transfer_bytes = 0;
         }
@@ -107,24 +104,21 @@ impl ProtocolSelection {
                 (false, CreditRequest::Refused) if len <= INLINE_BYTES => {
                     Some(Opening::Eager(Variant::Uncredited))
                 }
-                (false, CreditRequest::Refused) => {
-                    Some(Opening::Rts(RtsPlan { registers: false, prefix_bytes: 0 }))
-                }
+                (false, CreditRequest::Refused) => Some(Opening::Rts(RtsPlan::Waits)),
             };
         }
-        // A prefix is wasted unless the receive is already posted. The sender risks that if its CPU has nothing
-        // else to do, or if the receiver has found the pipeline fastest, and has invited a prefix.
-        let is_idle = next.caller == Caller::Waits
+        // A prefix is wasted unless the receive is already posted, so only a sender with nothing else to do risks one.
+        let has_prefix = len <= can.prefix_bytes
+            && next.caller == Caller::Waits
             && matches!(self.forced, Rendezvous::Auto | Rendezvous::Fragments)
             && !is_receiving
-            && !self.platform.cpus.is_oversubscribed;
-        let has_prefix = send.data.kind() == MemoryKind::Host
-            && (is_idle && len <= can.prefix_bytes || peer.prefixes.is_invited(len))
+            && !self.platform.cpus.is_oversubscribed
+            && send.data.kind() == MemoryKind::Host
             && peer.prefixes.allows_another();
-        Some(Opening::Rts(RtsPlan {
-            // A prefix is nearly always kept, so a registration would go unused.
-            registers: !has_prefix && can.transfer_bytes > 0,
-            prefix_bytes: if has_prefix { len.min(can.prefix_bytes) } else { 0 },
+        Some(Opening::Rts(match has_prefix {
+            true => RtsPlan::SendsPrefix,
+            false if can.transfer_bytes > 0 => RtsPlan::Registers,
+            false => RtsPlan::Waits,
         }))
     }
 
@@ -147,12 +141,10 @@ impl ProtocolSelection {
                 // The other protocols need the sender to be running.
                 Mover::Caller if self.platform.cpus.is_oversubscribed => Protocol::Get,
                 Mover::Caller => {
-                    let Platform { outgrows_caches, now_ns, .. } = &self.platform;
                     return self.tuner.choose(
                         found.len,
                         found.is_sending_too,
-                        outgrows_caches,
-                        now_ns,
+                        &self.platform.now_ns,
                     );
                 }
             },
@@ -163,56 +155,23 @@ impl ProtocolSelection {
     pub(super) fn record(&mut self, trial: Trial) {
         self.tuner.record(trial, (self.platform.now_ns)());
     }
-
-    /// Notes a message whose prefix was kept, so that no protocol had to be chosen for it.
-    pub(super) fn note_prefix(&mut self, len: usize, is_sending_too: bool) {
-        self.tuner.count_untimed(len, is_sending_too);
-    }
-
-    /// Whether the receiver asks for a prefix on the next message of about `len` bytes.
-    pub(super) fn invites_prefix(
-        &self,
-        len: usize,
-        is_sending_too: bool,
-        can: &Capabilities,
-    ) -> bool {
-        // The tuner times only the routes within a host.
-        len > 0 && can.mover == Mover::Caller && self.tuner.favours_pipeline(len, is_sending_too)
-    }
 }
 
 /// What a sender has learnt of whether one peer keeps eager prefixes.
 #[derive(Default)]
 pub struct PrefixHistory {
-    /// Bit `n` invites prefixes on messages of 2^`n` bytes, or up to twice that.
-    invitations: u64,
     /// How many messages could have had a prefix since the peer last kept one.
     since_kept: u32,
 }
 
 impl PrefixHistory {
-    fn is_invited(&self, len: usize) -> bool {
-        self.invitations & size_class(len) != 0
-    }
-
     fn allows_another(&mut self) -> bool {
         self.since_kept = self.since_kept.wrapping_add(1);
         self.since_kept <= DROPPED_PREFIXES_TOLERATED
             || self.since_kept.is_multiple_of(PREFIX_RETRY_EVERY)
     }
 
-    /// The peer has answered a message of `len` bytes that it receives by the pipeline.
-    pub(super) fn note_answer(&mut self, len: usize, kept_prefix: bool, invites_prefix: bool) {
-        self.invitations &= !size_class(len);
-        if invites_prefix {
-            self.invitations |= size_class(len);
-        }
-        if kept_prefix {
-            self.since_kept = 0;
-        }
+    pub(super) fn note_kept(&mut self) {
+        self.since_kept = 0;
     }
-}
-
-fn size_class(len: usize) -> u64 {
-    len.checked_ilog2().map_or(0, |log2| 1 << log2)
 }

@@ -9,8 +9,7 @@
 
 use super::select::Protocol;
 
-const PROTOCOLS: [Protocol; 4] =
-    [Protocol::Get, Protocol::Split, Protocol::Pipeline, Protocol::UncachedPipeline];
+const PROTOCOLS: [Protocol; 3] = [Protocol::Get, Protocol::Split, Protocol::Pipeline];
 /// The first message of a run pays for cold caches and page faults, so only the run's best time counts.
 const RUN_MESSAGES: u32 = 3;
 /// A run ends early if it is this many times slower than the last winner, which cold caches do not explain.
@@ -36,8 +35,6 @@ pub struct Tuner {
 struct Case {
     log2_len: u32,
     is_sending_too: bool,
-    /// The first few of `PROTOCOLS`: those that suit its shortest message.
-    protocols: &'static [Protocol],
     phase: Phase,
     open_trials: u32,
     /// 0 until the case has had a contest.
@@ -63,28 +60,15 @@ impl Tuner {
         &mut self,
         len: usize,
         is_sending_too: bool,
-        outgrows_caches: impl FnOnce(usize) -> bool,
         now_ns: impl FnOnce() -> u64,
     ) -> (Protocol, Option<Trial>) {
-        let index = self.case_for(len.ilog2(), is_sending_too, outgrows_caches);
+        let index = self.case_for(len.ilog2(), is_sending_too);
         let case = &mut self.cases[index];
         match case.next_contestant() {
             Some(protocol) => {
                 (protocol, Some(Trial { case: index, protocol, len, started_ns: now_ns() }))
             }
             None => (case.winner, None),
-        }
-    }
-
-    /// Whether the next such message is sure to take the cached pipeline.
-    pub fn favours_pipeline(&self, len: usize, is_sending_too: bool) -> bool {
-        self.find_favouring_pipeline(len, is_sending_too).is_some()
-    }
-
-    /// Counts a message that took the pipeline unasked, with a prefix, so that the pipeline's interval still ends.
-    pub fn count_untimed(&mut self, len: usize, is_sending_too: bool) {
-        if let Some(index) = self.find_favouring_pipeline(len, is_sending_too) {
-            self.cases[index].next_contestant();
         }
     }
 
@@ -97,45 +81,22 @@ impl Tuner {
         *best = best.min((now_ns - started_ns) as f32 / trial.len as f32);
     }
 
-    fn find(&self, log2_len: u32, is_sending_too: bool) -> Option<usize> {
-        let is_it = |it: &Case| (it.log2_len, it.is_sending_too) == (log2_len, is_sending_too);
-        self.cases.iter().position(is_it)
-    }
-
-    fn find_favouring_pipeline(&self, len: usize, is_sending_too: bool) -> Option<usize> {
-        self.find(len.ilog2(), is_sending_too).filter(|&index| {
-            let Case { winner, phase, .. } = self.cases[index];
-            winner == Protocol::Pipeline && matches!(phase, Phase::Interval { messages_left: 1.. })
-        })
-    }
-
     /// A new case begins with an interval of its nearest neighbour's winner, since a few messages would not
     /// repay a contest.
-    fn case_for(
-        &mut self,
-        log2_len: u32,
-        is_sending_too: bool,
-        outgrows_caches: impl FnOnce(usize) -> bool,
-    ) -> usize {
-        if let Some(index) = self.find(log2_len, is_sending_too) {
+    fn case_for(&mut self, log2_len: u32, is_sending_too: bool) -> usize {
+        let is_it = |it: &Case| (it.log2_len, it.is_sending_too) == (log2_len, is_sending_too);
+        if let Some(index) = self.cases.iter().position(is_it) {
             return index;
         }
-        let [cached @ .., _uncached] = &PROTOCOLS;
-        let protocols: &[Protocol] =
-            if outgrows_caches(1 << log2_len) { &PROTOCOLS } else { cached };
         let is_a_guide =
             |it: &&Case| it.is_sending_too == is_sending_too && it.interval_messages > 0;
         let nearest =
             self.cases.iter().filter(is_a_guide).min_by_key(|it| it.log2_len.abs_diff(log2_len));
-        let winner = nearest
-            .map(|it| it.winner)
-            .filter(|it| protocols.contains(it))
-            .unwrap_or(Protocol::Pipeline);
+        let winner = nearest.map_or(Protocol::Pipeline, |it| it.winner);
         let messages_left = if nearest.is_some() { FIRST_INTERVAL_MESSAGES } else { 0 };
         self.cases.push(Case {
             log2_len,
             is_sending_too,
-            protocols,
             phase: Phase::Interval { messages_left },
             open_trials: 0,
             interval_messages: 0,
@@ -159,15 +120,12 @@ impl Case {
                     self.phase = Phase::Interval { messages_left: messages_left - 1 };
                     return None;
                 }
-                Phase::Contest { turn, .. } if turn == self.protocols.len() => {
-                    match self.open_trials {
-                        0 => self.judge(),
-                        _ => return None,
-                    }
-                }
+                Phase::Contest { turn, .. } if turn == PROTOCOLS.len() => match self.open_trials {
+                    0 => self.judge(),
+                    _ => return None,
+                },
                 Phase::Contest { turn, messages } => {
-                    let protocol =
-                        self.protocols[(self.winner as usize + turn) % self.protocols.len()];
+                    let protocol = PROTOCOLS[(self.winner as usize + turn) % PROTOCOLS.len()];
                     if messages < RUN_MESSAGES && !self.is_hopeless(protocol) {
                         self.phase = Phase::Contest { turn, messages: messages + 1 };
                         self.open_trials += 1;
@@ -183,7 +141,7 @@ impl Case {
         self.best_ns_per_byte[protocol as usize]
     }
 
-    /// The cached pipeline is never hopeless, since a peer's first fragment may have to map the ring.
+    /// The pipeline is never hopeless, since a peer's first fragment may have to map the ring.
     fn is_hopeless(&self, protocol: Protocol) -> bool {
         let cost = self.cost(protocol);
         protocol != Protocol::Pipeline
@@ -193,7 +151,7 @@ impl Case {
 
     fn judge(&mut self) {
         let winner =
-            self.protocols.iter().copied().min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)));
+            PROTOCOLS.iter().copied().min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)));
         let winner = winner.expect("there are protocols");
         let earned = if winner == self.winner { 4 * self.interval_messages } else { 0 };
         self.interval_messages = earned.clamp(FIRST_INTERVAL_MESSAGES, LONGEST_INTERVAL_MESSAGES);
@@ -210,20 +168,17 @@ impl Case {
 mod tests {
     use super::*;
 
-    const OUTGROWING_BYTES: usize = 1 << 26;
-
-    /// How many of `messages` take each of the first `N` protocols, if a byte takes `ns_per_byte` that protocol.
-    fn protocols_taken<const N: usize>(
+    /// How many of `messages` take each protocol, if a byte takes `ns_per_byte` that protocol.
+    fn protocols_taken(
         tuner: &mut Tuner,
         len: usize,
         messages: u32,
-        ns_per_byte: [u64; N],
-    ) -> [u32; N] {
-        let mut taken = [0; N];
+        ns_per_byte: [u64; PROTOCOLS.len()],
+    ) -> [u32; PROTOCOLS.len()] {
+        let mut taken = [0; PROTOCOLS.len()];
         for _ in 0..messages {
             let started_ns = tuner.last_finish_ns;
-            let (protocol, trial) =
-                tuner.choose(len, false, |it| it >= OUTGROWING_BYTES, || started_ns);
+            let (protocol, trial) = tuner.choose(len, false, || started_ns);
             taken[protocol as usize] += 1;
             if let Some(trial) = trial {
                 tuner.record(trial, started_ns + ns_per_byte[protocol as usize] * len as u64);
@@ -238,49 +193,15 @@ mod tests {
     }
 
     #[test]
-    fn uncached_reading_is_kept_only_where_it_wins() {
-        assert_eq!(
-            protocols_taken(&mut Tuner::default(), OUTGROWING_BYTES, 30, [5, 5, 4, 3]),
-            [3, 3, 3, 21]
-        );
-        assert_eq!(
-            protocols_taken(&mut Tuner::default(), OUTGROWING_BYTES, 30, [5, 5, 3, 4]),
-            [3, 3, 21, 3]
-        );
-    }
-
-    #[test]
-    fn message_that_fits_the_caches_is_never_read_past_them() {
-        let mut tuner = Tuner::default();
-        protocols_taken(&mut tuner, OUTGROWING_BYTES, 30, [5, 5, 4, 3]);
-        assert_eq!(
-            protocols_taken(&mut tuner, OUTGROWING_BYTES - 1, 60, [5, 5, 4, 3]),
-            [3, 3, 54, 0]
-        );
-    }
-
-    #[test]
     fn contest_is_judged_only_once_its_trials_have_ended() {
         let mut tuner = Tuner::default();
-        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, |_| false, || 0)));
+        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, || 0)));
         for trial in chosen.into_iter().filter_map(|(_, trial)| trial) {
             let now_ns =
                 tuner.last_finish_ns + if trial.protocol == Protocol::Split { 30 } else { 40 };
             tuner.record(trial, now_ns);
         }
-        assert_eq!(tuner.choose(1 << 20, false, |_| false, || 0).0, Protocol::Split);
-    }
-
-    #[test]
-    fn prefixes_use_up_the_interval_of_the_pipeline() {
-        let (mut tuner, len) = (Tuner::default(), 1 << 20);
-        protocols_taken(&mut tuner, len, 3 * RUN_MESSAGES + 1, [5, 4, 3]);
-        let invited = (0..LONGEST_INTERVAL_MESSAGES).take_while(|_| {
-            let is_favoured = tuner.favours_pipeline(len, false);
-            tuner.count_untimed(len, false);
-            is_favoured
-        });
-        assert_eq!(invited.count() as u32, FIRST_INTERVAL_MESSAGES - 1);
+        assert_eq!(tuner.choose(1 << 20, false, || 0).0, Protocol::Split);
     }
 
     #[test]

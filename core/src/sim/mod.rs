@@ -57,8 +57,6 @@ impl Job {
             let platform = Platform {
                 cpus: CpuSharing::default(),
                 now_ns: Box::new(move || clock.now_ns()),
-                // Short enough for tests to reach, and the same on every host.
-                outgrows_caches: |len| len >= 1 << 10,
                 representation: kinds[rank as usize],
                 device: Some(Box::new(SimulatedDevice::new(rank, Arc::clone(&network)))),
                 is_simulated: true,
