@@ -28,7 +28,7 @@ pub use self::text_file::TextFile;
 /// ```no_run
 /// let mut program = weft_launcher::Program::new("echo", ["hello"]);
 /// program.ranks = std::num::NonZero::new(2);
-/// let code = weft_launcher::Job::of(program).run();
+/// let code = weft_launcher::JobSpec::of(program).run();
 /// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[must_use]
