@@ -125,6 +125,12 @@ impl Buffer {
         self.len == 0
     }
 
+    /// Whether it is values of one type in host memory, with no gaps.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.content, Content::Plain(_))
+    }
+
     /// Where its bytes are.
     #[inline(always)]
     pub fn kind(&self) -> MemoryKind {
@@ -212,14 +218,27 @@ impl Buffer {
     /// Fills `to` with the bytes from `offset` on.
     #[inline(always)]
     pub fn read(&self, offset: usize, to: &mut [u8]) {
-        assert!(to.len() <= self.len && offset <= self.len - to.len());
-        // SAFETY: the range was just checked, and `from_raw` vouches for it.
-        unsafe {
-            match &self.content {
-                Content::Plain(_) => {
-                    copy::block(self.start.wrapping_add(offset), to.as_mut_ptr(), to.len());
+        self.reader(offset)(to);
+    }
+
+    /// As [`read`](Self::read), for later. The closure has copies of the buffer's fields, and not its address, so a
+    /// buffer can stay in registers though some transport takes the closure in a call.
+    #[inline(always)]
+    pub(crate) fn reader(&self, offset: usize) -> impl FnOnce(&mut [u8]) {
+        let (start, len) = (self.start, self.len);
+        let formed = match &self.content {
+            Content::Plain(_) => None,
+            Content::Formed { form, skip } => Some((&**form, *skip)),
+        };
+        #[inline(always)]
+        move |to| {
+            assert!(to.len() <= len && offset <= len - to.len());
+            // SAFETY: the range was just checked, and `from_raw` vouches for it.
+            unsafe {
+                match formed {
+                    None => copy::block(start.wrapping_add(offset), to.as_mut_ptr(), to.len()),
+                    Some((form, skip)) => form.read(start, skip + offset, to),
                 }
-                Content::Formed { form, skip } => form.read(self.start, skip + offset, to),
             }
         }
     }

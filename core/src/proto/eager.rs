@@ -79,8 +79,7 @@ pub(super) fn send(
     channel.send(
         Header::message(variant.kind(), send.envelope, send.element, ours),
         data.len(),
-        #[inline(always)]
-        |payload| data.read(0, payload),
+        data.reader(0),
     )?;
     if variant.takes_credit() {
         channel.peer.send_credits.pay(data.len());

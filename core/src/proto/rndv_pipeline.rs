@@ -80,8 +80,7 @@ impl Sender {
         let bytes = unsafe { channel.staging.fetch(*request, data, start..start + len, end) };
         let bytes = bytes.ok_or(Full)?;
         let kind = if self.is_answered { Kind::FRAGMENT } else { Kind::PREFIX };
-        channel
-            .send_on_any_rail(Header::about(kind, id.number, start), len, |to| bytes.read(0, to))?;
+        channel.send_on_any_rail(Header::about(kind, id.number, start), len, bytes.reader(0))?;
         self.unsent.start += len;
         Ok(())
     }

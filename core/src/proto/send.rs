@@ -1,5 +1,7 @@
 //! Starting a send. Messages to one peer leave in the order in which they were sent.
 
+use std::mem::ManuallyDrop;
+
 use weft_transport::{Full, Region, Route};
 
 use super::channel::channel;
@@ -22,19 +24,22 @@ impl Engine {
     /// Starts a send. A short one that leaves at once returns [`Request::DONE`].
     #[inline(always)]
     pub fn send(&mut self, send: SendDescriptor, caller: Caller) -> Request {
-        if self.send_at_once(&send) {
-            return Request::DONE;
-        }
-        // A copy is made field by field, so that the fast path need not store the descriptor for this call.
+        // The fast path keeps the descriptor in registers only if nothing takes its address. So it is not dropped by
+        // unwinding, which ends the process anyway, and the call below gets a copy that is made field by field.
+        let send = ManuallyDrop::new(send);
+        let is_sent = send.data.is_plain() && self.send_at_once(&send);
         let SendDescriptor {
             peer,
             envelope: Envelope { context, source, tag },
             element,
             synchronous,
             data,
-        } = send;
+        } = ManuallyDrop::into_inner(send);
+        if is_sent {
+            return Request::DONE;
+        }
         let envelope = Envelope { context, source, tag };
-        self.enqueue(SendDescriptor { peer, envelope, element, synchronous, data }, caller)
+        self.send_slowly(SendDescriptor { peer, envelope, element, synchronous, data }, caller)
     }
 
     /// The fast path: a plain eager message, with room for it and nothing ahead of it, needs no request.
@@ -54,7 +59,11 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn enqueue(&mut self, send: SendDescriptor, caller: Caller) -> Request {
+    fn send_slowly(&mut self, send: SendDescriptor, caller: Caller) -> Request {
+        // Data of a derived type takes the fast path here, so that the inlined copy of it stays short.
+        if !send.data.is_plain() && self.send_at_once(&send) {
+            return Request::DONE;
+        }
         let id = send.peer;
         if let Some(error) = self.loss_of(Some(id)) {
             return self.completed(error.into());

@@ -73,11 +73,11 @@ impl Transport for Sim {
         Link(link.0 + u32::from(index))
     }
 
-    #[inline(never)]
     fn carrier(&self, _: Link) -> String {
         "the simulator".into()
     }
 
+    #[inline(never)]
     fn send(
         &mut self,
         link: Link,
