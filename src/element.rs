@@ -184,10 +184,17 @@ impl<T: Element> Holds<T> for T {}
 impl<T: Element, const N: usize> Holds<T> for [T; N] {}
 
 /// What a receive can return: one [`Element`], or a vector of as many as were sent.
-pub trait Receivable: Elements + Sized {
+pub trait Receivable: Elements + Sized + sealed::Sealed {
     /// A value with room for exactly `count` elements.
     #[doc(hidden)]
     fn with_count(count: usize) -> Result<Self>;
+}
+
+/// The receive fast path makes a [`Receivable`] inside the engine, where no user's code may run.
+mod sealed {
+    pub trait Sealed {}
+    impl<T: super::Element> Sealed for T {}
+    impl<T: super::Element> Sealed for Vec<T> {}
 }
 
 impl<T: Element> Receivable for T {

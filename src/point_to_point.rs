@@ -80,9 +80,9 @@ impl Communicator {
         let status = self.inner.try_recv(from, hash_of::<R::Element>(), &mut |bytes| {
             let count =
                 bytes.checked_div(element_bytes).filter(|it| it * element_bytes == bytes)?;
-            let start = value.insert(R::with_count(count).ok()?).as_elements_mut().as_mut_ptr();
-            let units = count * units_in::<R::Element>();
-            // SAFETY: `value` has that many elements, and the receive ends before it moves.
+            let elements = value.insert(R::with_count(count).ok()?).as_elements_mut();
+            let (start, units) = (elements.as_mut_ptr(), elements.len() * units_in::<R::Element>());
+            // SAFETY: `value` has those elements, and the receive ends before it moves.
             Some(unsafe { Data::from_raw(start.cast(), units, datatype.clone()) }.ok()?.buffer())
         })?;
         Ok(value.zip(status.map(Status)))

@@ -11,7 +11,7 @@ use crate::{Communicator, Receivable, Result, Source, Status};
 #[must_use = "receive the message"]
 pub struct Message<'a> {
     comm: &'a Communicator,
-    inner: weft_comm::Message,
+    inner: weft_comm::ProbedMessage,
 }
 
 impl Message<'_> {
@@ -26,8 +26,8 @@ impl Message<'_> {
         self.comm.call("recv", || Ok(self.comm.receive_whole(message)?.0))
     }
 
-    fn take(&mut self) -> weft_comm::Message {
-        std::mem::replace(&mut self.inner, weft_comm::Message::FROM_NOBODY)
+    fn take(&mut self) -> weft_comm::ProbedMessage {
+        std::mem::replace(&mut self.inner, weft_comm::ProbedMessage::FROM_NOBODY)
     }
 }
 
@@ -86,7 +86,7 @@ impl Communicator {
 
     pub(crate) fn receive_whole<R: Receivable>(
         &self,
-        message: weft_comm::Message,
+        message: weft_comm::ProbedMessage,
     ) -> Result<(R, Status)> {
         let runtime = self.runtime();
         match room_for::<R>(&message) {
@@ -104,7 +104,7 @@ impl Communicator {
     }
 }
 
-fn room_for<R: Receivable>(message: &weft_comm::Message) -> Result<R> {
+fn room_for<R: Receivable>(message: &weft_comm::ProbedMessage) -> Result<R> {
     message.check_element(hash_of::<R::Element>())?;
     let (bytes, element_bytes) = (message.status().length.bytes(), message_bytes::<R::Element>());
     if !bytes.is_multiple_of(element_bytes) {

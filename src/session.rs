@@ -62,8 +62,9 @@ impl Session {
         self.call("communicator", || self.runtime.block_on(making)).map(Comm::new)
     }
 
-    /// Waits for the session's sends that were buffered or dropped, and closes it. Its communicators, windows and
-    /// files must have been dropped. Otherwise this fails, and the session stays open.
+    /// Waits for the session's sends that were buffered or dropped, and until the other ranks have left its files too,
+    /// and closes it. Its communicators, windows and files must have been dropped. Otherwise this fails, and the
+    /// session stays open until the process exits, like one that is dropped.
     ///
     /// A process that has nothing open may end in any way, even by `exec`, and may open another session. If it
     /// exits with success, it first waits for the other ranks.

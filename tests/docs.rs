@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use weft_settings::{Setting, TABLE};
 
 /// What a page's text has that links may name.
 #[derive(Default)]
@@ -99,4 +100,19 @@ fn missing_file_heading_or_definition_is_found() {
     let page = folder.path().join("page.md");
     fs::write(&page, format!("{sound} [x](gone.md) [x](#gone) [`receive`](code.rs)")).unwrap();
     assert_eq!(broken_links(&page).len(), 3);
+}
+
+#[test]
+fn settings_page_lists_every_setting_as_declared() {
+    let row = |setting @ Setting { name, default, help, .. }: &Setting| {
+        format!("| `{name}` | `{default}` | {} | {help} |", setting.accepted())
+    };
+    let declared: Vec<String> = TABLE.iter().map(row).collect();
+    let page = include_str!("../docs/settings.md");
+    let listed: Vec<&str> = page.lines().filter(|line| line.starts_with("| `WEFT_")).collect();
+    assert!(
+        listed == declared,
+        "docs/settings.md should have these rows:\n{}",
+        declared.join("\n")
+    );
 }

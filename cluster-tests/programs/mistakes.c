@@ -96,6 +96,15 @@ static void changed_buffer(void) {
     change_after(&request);
 }
 
+static void changed_tested_buffer(void) {
+    MPI_Request request;
+    if (rank == 1) MPI_Recv(ints, 4, MPI_INT, 0, 7, WORLD, MPI_STATUS_IGNORE);
+    if (rank != 0) return;
+    MPI_Isend(ints, 4, MPI_INT, 1, 7, WORLD, &request);
+    ints[2]++;
+    for (int is_done = 0; !is_done;) MPI_Testall(1, &request, &is_done, MPI_STATUSES_IGNORE);
+}
+
 static void changed_persistent_buffer(void) {
     MPI_Request request;
     if (rank == 1) MPI_Recv(ints, 4, MPI_INT, 0, 7, WORLD, MPI_STATUS_IGNORE);
@@ -153,7 +162,8 @@ int main(int argc, char **argv) {
         CASE(call), CASE(call_across), CASE(operation), CASE(operation_across), CASE(root),
         CASE(root_across), CASE(type), CASE(type_across), CASE(one_count), CASE(shares), CASE(form),
         CASE(constructor), CASE(one_too_many), CASE(message_type), CASE(probed_type),
-        CASE(order_of_members), CASE(changed_buffer), CASE(changed_persistent_buffer), CASE(overlap),
+        CASE(order_of_members), CASE(changed_buffer), CASE(changed_tested_buffer),
+        CASE(changed_persistent_buffer), CASE(overlap),
         CASE(never_received), CASE(never_completed), CASE(none),
     };
     CHECK_EQ(argc, 2);

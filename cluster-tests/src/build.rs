@@ -68,7 +68,7 @@ pub fn install(prefix: &Path, destdir: Option<&Path>) {
     let _lock = lock("install");
     let mut script = Command::new(repository().join("scripts/install"));
     // With any test among the targets, Cargo picks the features that the tests have, and builds no crate twice.
-    script.arg(prefix).args(["dev", "--workspace", "--test", "settings_page"]);
+    script.arg(prefix).args(["dev", "--workspace", "--test", "docs"]);
     script.env("DESTDIR", destdir.unwrap_or(Path::new("")));
     script.env("CARGO_TARGET_DIR", scratch().parent().expect("it is inside the target directory"));
     run(&script, INSTALL_LIMIT).assert_success();

@@ -44,6 +44,8 @@ enum State {
     Inactive,
     /// Holds the checksum that the buffer had at the start.
     Sending(u32),
+    /// The send has ended, and its buffer had changed. A test may look at a request several times.
+    Changed,
     /// Holds the receive's keys in [`ReceiveBlocks`].
     Receiving(Vec<usize>),
 }
@@ -110,7 +112,7 @@ impl BufferCheck {
         self.begin().map(|()| self)
     }
 
-    /// Begins the checked. Fails if a receive's buffer overlaps that of an active receive, or overlaps itself.
+    /// Begins the check. Fails if a receive's buffer overlaps that of an active receive, or overlaps itself.
     #[cold]
     pub(crate) fn begin(&mut self) -> Result<()> {
         let checked = &mut *self.0;
@@ -141,10 +143,14 @@ impl BufferCheck {
     /// send has no other error, the completion gets an error for that.
     #[cold]
     pub fn finish(&mut self, mut completion: Completion) -> Completion {
-        let has_changed =
-            matches!(self.0.state, State::Sending(before) if before != self.0.checksum());
+        let has_changed = match self.0.state {
+            State::Sending(before) => before != self.0.checksum(),
+            State::Changed => true,
+            State::Inactive | State::Receiving(_) => false,
+        };
         self.abandon();
         if has_changed {
+            self.0.state = State::Changed;
             let remedy = "leave a send buffer alone until its request is complete";
             completion.error.get_or_insert_with(|| {
                 error!(Buffer, "the buffer of {self} was changed in flight: {remedy}")

@@ -54,7 +54,7 @@ pub use info::{Info, ObjectHints};
 pub use inter::{Bridge, Leaders, overlapping_groups};
 pub use partitioned::Partitions;
 pub use persistent::Persistent;
-pub use point_to_point::{MAX_TAG, Message, Mode};
+pub use point_to_point::{MAX_TAG, Mode, ProbedMessage};
 pub use request_list::{RequestList, RequestState, WaitMode};
 pub use requests::Requests;
 pub use runtime::Runtime;

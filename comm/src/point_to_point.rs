@@ -25,9 +25,9 @@ pub enum Mode {
 
 /// A message that a probe has taken out of matching.
 #[must_use = "the message is lost unless it is received"]
-pub struct Message(Option<MatchedMessage>);
+pub struct ProbedMessage(Option<MatchedMessage>);
 
-impl Message {
+impl ProbedMessage {
     /// What a probe of [`PROC_NULL`] finds.
     pub const FROM_NOBODY: Self = Self(None);
 
@@ -272,12 +272,17 @@ impl Comm {
     }
 
     /// Takes the message that a receive would now get, if there is one.
-    pub fn improbe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Option<Message>> {
+    pub fn improbe(
+        &self,
+        from: Rank,
+        tag: Tag,
+        element: TypeHash,
+    ) -> Result<Option<ProbedMessage>> {
         self.worker().test(self.matched_prober(from, tag, element)?).transpose()
     }
 
     /// Waits for a message, and takes it.
-    pub fn mprobe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<Message> {
+    pub fn mprobe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<ProbedMessage> {
         self.wait_to_find(from, self.matched_prober(from, tag, element)?)
     }
 
@@ -316,13 +321,13 @@ impl Comm {
         from: Rank,
         tag: Tag,
         element: TypeHash,
-    ) -> Result<impl Fn(&mut Engine) -> Option<Result<Message>>> {
+    ) -> Result<impl Fn(&mut Engine) -> Option<Result<ProbedMessage>>> {
         let selector = self.selector(from, tag, element)?;
         Ok(move |engine: &mut Engine| match selector {
             Some(selector) => {
-                Some(engine.matched_probe(selector).transpose()?.map(Some).map(Message))
+                Some(engine.matched_probe(selector).transpose()?.map(Some).map(ProbedMessage))
             }
-            None => Some(Ok(Message::FROM_NOBODY)),
+            None => Some(Ok(ProbedMessage::FROM_NOBODY)),
         })
     }
 
@@ -390,7 +395,7 @@ impl Comm {
 
 impl Runtime {
     /// Starts to receive a message that one of this runtime's communicators gave out.
-    pub fn imrecv(&self, message: Message, data: &Data) -> Request {
+    pub fn imrecv(&self, message: ProbedMessage, data: &Data) -> Request {
         self.count_bytes(|| data.bytes());
         let wanted = self.expected_signature(data);
         self.worker.with(|engine| match message.0 {
@@ -400,7 +405,7 @@ impl Runtime {
     }
 
     /// Undoes the probe that took `message`.
-    pub fn put_back(&self, message: Message) {
+    pub fn put_back(&self, message: ProbedMessage) {
         if let Some(matched) = message.0 {
             self.worker.with(|engine| engine.put_back(matched));
         }

@@ -103,6 +103,17 @@ impl Session {
     }
 }
 
+impl Comm {
+    /// Lets `request`, which closes a file or a window, end unobserved. The communicator's session, if it has one,
+    /// waits for the request at its end, since other ranks may need this one until then.
+    pub fn detach_closing(&self, request: Request) {
+        match self.session() {
+            Some(session) => session.await_at_the_end(self.runtime(), request),
+            None => self.runtime().detach(request),
+        }
+    }
+}
+
 impl PartialEq for Session {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

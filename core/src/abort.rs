@@ -102,7 +102,8 @@ impl Aborted {
     }
 
     fn is_well_formed(&self) -> bool {
-        self.serials.as_ref().is_none_or(|serials| !serials.is_empty())
+        self.contexts.end.saturating_sub(self.contexts.start) <= Self::MOST_KEYS as u64
+            && self.serials.as_ref().is_none_or(|serials| !serials.is_empty())
     }
 }
 
@@ -262,6 +263,18 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn notice_keeps_its_class_when_its_text_is_cut_and_is_refused_if_it_names_endless_contexts() {
+        let payload = |contexts| {
+            let messages = vec![Aborted { contexts, serials: None }];
+            Notice { messages, cause: Error::new(Class::Root, "bad root") }.to_packet().payload
+        };
+        let whole = payload(8..16);
+        let cut = Notice::from_payload(&whole[..whole.len() - 5]).ok().unwrap();
+        assert_eq!(cut.cause, Error::new(Class::Root, "bad"));
+        assert!(Notice::from_payload(&payload(0..u64::MAX)).is_err());
+    }
 
     #[test]
     fn an_abort_costs_no_lookup_on_other_contexts_nor_once_it_is_forgotten() {

@@ -72,8 +72,8 @@ impl Transports {
     }
 
     #[inline(always)]
-    pub fn put_back(&mut self, fabric: Box<Fabric>) {
-        // The place is still empty, so there is nothing to drop.
+    pub fn restore(&mut self, fabric: Box<Fabric>) {
+        // `running` has been `None` since the poll began, so a test for something to drop would be wasted.
         mem::forget(self.running.replace(fabric));
     }
 
@@ -100,6 +100,8 @@ pub(crate) enum Work {
     Deregister(Box<(Route, Region)>),
     /// Complete a request once a device has finished with its buffer.
     Complete(RequestId, Box<Completion>),
+    /// Free what is kept for a remote process, once no transfer with it is in flight.
+    RemoveRemote(PeerId),
     /// Retry the work that was set aside for this peer.
     Stalled(PeerId),
 }
@@ -124,10 +126,12 @@ impl WorkQueue {
     /// Queues `work` again, since it has found no room.
     fn retry_later(&mut self, work: Work) {
         let peer = match work {
-            _ if self.ready.len() < MOST_RETRIES_PER_POLL => return self.push(work),
-            Work::Send(id) | Work::Receive(id) => id.peer,
-            Work::Rma(peer, _) => peer,
-            _ => return self.push(work),
+            Work::Send(id) | Work::Receive(id) => Some(id.peer),
+            Work::Rma(peer, _) => Some(peer),
+            _ => None,
+        };
+        let Some(peer) = peer.filter(|_| self.ready.len() >= MOST_RETRIES_PER_POLL) else {
+            return self.push(work);
         };
         let stalled = self.stalled.entry(peer).or_default();
         if stalled.is_empty() {
@@ -169,7 +173,7 @@ impl Engine {
     pub(crate) fn progress(&mut self) -> bool {
         let Some(mut fabric) = self.transports.take_for_poll() else { return false };
         let has_polled = fabric.poll(self);
-        self.transports.put_back(fabric);
+        self.transports.restore(fabric);
         let busy = has_polled | self.run_work_if_any();
         if busy {
             self.sleepers.wake();
@@ -212,6 +216,7 @@ impl Engine {
             Work::Send(id) => self.advance_send(id),
             Work::Receive(id) => self.advance_receive(id),
             Work::Rma(peer, request) => self.advance_rma(peer, request),
+            Work::RemoveRemote(peer) => self.free_remote(peer),
             Work::Stalled(peer) => self.advance_stalled(peer),
             Work::Deregister(registered) => {
                 let (route, region) = *registered;
@@ -250,7 +255,10 @@ impl Engine {
         if self.staging.release(request) {
             self.requests.complete(request, completion);
         } else {
-            self.requests.relocate(request, Location::Copying);
+            // A returned message keeps its position, in case its receive is undone again.
+            if !matches!(self.requests.location(request), Some(Location::Returned { .. })) {
+                self.requests.relocate(request, Location::Copying);
+            }
             self.work.push(Work::Complete(request, Box::new(completion)));
         }
     }

@@ -3,6 +3,8 @@
 //! A loss has one way in, [`Engine::on_loss`], whether the job's monitor or this worker saw it. A loss that this
 //! worker saw is passed up to the monitor, which tells every survivor. The layer above then *revokes* the
 //! contexts of the communicators that had the process.
+//!
+//! Leaving a job, and disconnecting from another, fail operations in the same way, but are not losses.
 
 use hashbrown::HashMap;
 
@@ -63,7 +65,8 @@ impl Failures {
     fn revoke(&mut self, context: Context, error: &Error, is_of_wildcards_only: bool) {
         self.has_any = true;
         let revocation = || Revocation { error: error.clone(), is_of_wildcards_only };
-        self.revoked.entry(context).or_insert_with(revocation);
+        self.revoked.entry(context).or_insert_with(revocation).is_of_wildcards_only &=
+            is_of_wildcards_only;
     }
 }
 
@@ -102,6 +105,8 @@ impl Engine {
         let error = peer.lost.get_or_insert(error).clone();
         peer.endpoint = None;
         peer.controls.clear();
+        peer.out_of_order.clear();
+        peer.receive_credits.close(&mut self.credit_budget);
         while let Some((_, queued)) = self.peers.get_or_add(id).send_queue.pop() {
             self.end_queued_send(queued, error.clone().into());
         }

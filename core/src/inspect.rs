@@ -76,9 +76,10 @@ impl Engine {
         self.requests.count_open()
     }
 
-    /// Whether `request` is a send that has not been matched, or is still moving.
+    /// Whether `request` is a send that has not been matched or is still moving, or waits for a device's copy.
     pub fn is_sending(&self, request: &Request) -> bool {
         matches!(self.describe(request.id()), Some(Pending::Send(..)))
+            || matches!(self.requests.location(request.id()), Some(Location::Copying))
     }
 
     /// Whether `request` is a send of which nothing has left yet.

@@ -59,7 +59,7 @@ pub(crate) struct Peer {
     /// The rail for the next fragment or transfer.
     pub next_rail: u8,
     /// Whether a [`Work::Transmit`] is queued for the peer.
-    pub is_pending: bool,
+    pub is_transmit_queued: bool,
     /// Why the peer is lost, if it is.
     pub lost: Option<Error>,
 }
@@ -79,7 +79,7 @@ impl Peer {
             unacknowledged: SendQueue::default(),
             prefixes: PrefixHistory::default(),
             next_rail: 0,
-            is_pending: false,
+            is_transmit_queued: false,
             lost: None,
         }
     }
@@ -107,8 +107,8 @@ impl Peer {
 
     /// Has the peer's queues tried when the work queue is next run, unless they are empty.
     pub fn schedule_if_pending(&mut self, work: &mut WorkQueue) {
-        if !(self.is_pending || self.send_queue.is_empty() && self.controls.is_empty()) {
-            self.is_pending = true;
+        if !(self.is_transmit_queued || self.send_queue.is_empty() && self.controls.is_empty()) {
+            self.is_transmit_queued = true;
             work.push(Work::Transmit(self.id));
         }
     }

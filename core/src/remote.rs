@@ -2,8 +2,9 @@
 
 use hashbrown::HashMap;
 use weft_settings::Settings;
-use weft_transport::Route;
+use weft_transport::{Full, Route};
 
+use crate::engine::Work;
 use crate::{Engine, Error, PeerAddress, PeerId, Result, error};
 
 #[derive(Default)]
@@ -85,10 +86,15 @@ impl Engine {
     pub fn remove_remote(&mut self, peer: PeerId) {
         self.run_work();
         self.fail_operations_with(peer, disconnected());
+        self.work.push(Work::RemoveRemote(peer));
         self.run_work();
+    }
+
+    /// Does a [`Work::RemoveRemote`].
+    pub(crate) fn free_remote(&mut self, peer: PeerId) -> Result<(), Full> {
         // A transfer that is still in flight needs the peer's state and its route.
         if self.is_busy_with(peer) {
-            return;
+            return Err(Full);
         }
         self.drop_peer(peer);
         let process = self.peers.remote.current.remove(&peer);
@@ -99,13 +105,11 @@ impl Engine {
             }
             _ => {}
         }
+        Ok(())
     }
 
     fn drop_peer(&mut self, id: PeerId) {
-        if let Some(peer) = self.peers.get_mut(id) {
-            self.stats.counters.eager += peer.accepted;
-            peer.receive_credits.close(&mut self.credit_budget);
-        }
+        self.stats.counters.eager += self.peers.get(id).map_or(0, |peer| peer.accepted);
         self.peers.remove(id);
     }
 }

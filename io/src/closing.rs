@@ -101,7 +101,7 @@ impl File {
 }
 
 fn in_the_background(comm: &Comm, work: impl Future<Output = ()> + Send + 'static) {
-    comm.runtime().detach(comm.worker().spawn(async {
+    comm.detach_closing(comm.worker().spawn(async {
         work.await;
         Completion::EMPTY
     }));

@@ -179,7 +179,7 @@ impl Shared {
         let (worker, peer) = (self.channel.worker(), self.channel.peer(target));
         // SAFETY: the range was checked, and no rank frees or detaches memory during an access.
         let request =
-            worker.with(|it| unsafe { it.access(direction, local, (peer, keys), offset) });
+            worker.with(|it| unsafe { it.start_rma(direction, local, (peer, keys), offset) });
         worker.completion(request).await.error.is_none()
     }
 

@@ -323,7 +323,9 @@ impl<T> WindowOwner<T> {
 
 impl<T: Element> Drop for Window<T> {
     fn drop(&mut self) {
-        self.comm.runtime().detach(std::mem::replace(&mut self.closing, weft_comm::Request::DONE));
+        self.comm
+            .inner
+            .detach_closing(std::mem::replace(&mut self.closing, weft_comm::Request::DONE));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use weft_comm::{Class, Datatype, Error, Group, Info, Message, Rank, Result, Tag, error};
+use weft_comm::{Class, Datatype, Error, Group, Info, ProbedMessage, Rank, Result, Tag, error};
 
 use super::{Arg, Check, HandleOut};
 use crate::abi::{Handle, HandlePtr, StoredHandle, abi};
@@ -11,7 +11,7 @@ use crate::error::handlers::Errhandler;
 use crate::handles::{Borrowed, HandleKind, predefined};
 use crate::objects::datatypes::{self, TypeDefinition, TypeMetadata};
 use crate::objects::info::{INFOS, InfoObject};
-use crate::objects::messages::{self, ProbedMessage};
+use crate::objects::messages::{self, MessageEntry};
 use crate::objects::operations::Operation;
 use crate::objects::{Communicator, Session, groups};
 use crate::process;
@@ -263,7 +263,7 @@ impl RemoteGroup {
 
 impl MessageIn {
     /// Takes the message and leaves a null handle. A body calls this last, so that a refused call loses no message.
-    pub fn take(self) -> Result<ProbedMessage> {
+    pub fn take(self) -> Result<MessageEntry> {
         let HandleInOut { handle, variable } = self.0;
         let advice = "pass a message from a matched probe, once";
         let taken = messages::remove(handle.value)
@@ -274,10 +274,9 @@ impl MessageIn {
 }
 
 impl MessageOut {
-    pub fn set(self, message: Option<Message>, comm: &Communicator) -> Result<()> {
-        let insert = |message| {
-            messages::insert(ProbedMessage { message, error_target: comm.error_target() })
-        };
+    pub fn set(self, message: Option<ProbedMessage>, comm: &Communicator) -> Result<()> {
+        let insert =
+            |message| messages::insert(MessageEntry { message, error_target: comm.error_target() });
         self.0.set(message.map_or(Ok(abi().MESSAGE_NULL), insert)?);
         Ok(())
     }

@@ -20,6 +20,7 @@ const MISTAKES: &[(&str, &[&str])] = &[
     ("probed_type", &["rank 1: MPI_Mrecv", "sent as MPI_FLOAT", "received as MPI_INT"]),
     ("order_of_members", &["begins with MPI_INT", "received as 1 MPI_FLOAT, 1 MPI_INT"]),
     ("changed_buffer", &["MPI_Isend to rank 1 with tag 7 was changed"]),
+    ("changed_tested_buffer", &["MPI_Isend to rank 1 with tag 7 was changed"]),
     ("changed_persistent_buffer", &["MPI_Send_init to rank 1 with tag 7 was changed"]),
     ("overlap", &["MPI_Recv from rank 2", "overlaps that of the MPI_Irecv from rank 0"]),
     ("never_received", &["rank 1: MPI_Finalize", "never received", "from rank 3", "tag 7"]),

@@ -86,13 +86,13 @@ impl Engine {
             BlockingReceive { engine: self, selector, buffer_for: Some(buffer_for), status: None };
         while !fabric.poll(&mut receive) && !receive.is_sated() {
             if polls == 0 {
-                self.transports.put_back(fabric);
+                self.transports.restore(fabric);
                 return None;
             }
             polls -= 1;
         }
         let status = receive.status;
-        self.transports.put_back(fabric);
+        self.transports.restore(fabric);
         self.run_work_if_any();
         self.sleepers.wake();
         status

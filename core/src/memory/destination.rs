@@ -24,11 +24,11 @@ pub struct Destination {
     buffer: Buffer,
     len: usize,
     message_bytes: usize,
-    stage: Stage,
+    intermediary: Intermediary,
 }
 
 /// What stands between the arriving bytes and the receive's buffer.
-enum Stage {
+enum Intermediary {
     Nothing,
     Converter(Box<Converter>),
     /// Memory for the whole message, and the receive's buffer, which is too short for it.
@@ -46,7 +46,7 @@ impl Destination {
     /// As much of the message as fits goes straight to `to`.
     pub fn direct(to: Buffer, message_bytes: usize) -> Self {
         let len = message_bytes.min(to.len());
-        Self { buffer: to.slice(0..len), len, message_bytes, stage: Stage::Nothing }
+        Self { buffer: to.slice(0..len), len, message_bytes, intermediary: Intermediary::Nothing }
     }
 
     pub fn converting(converter: Converter, message_bytes: usize) -> Self {
@@ -55,7 +55,7 @@ impl Destination {
             buffer: Buffer::EMPTY,
             len,
             message_bytes,
-            stage: Stage::Converter(Box::new(converter)),
+            intermediary: Intermediary::Converter(Box::new(converter)),
         }
     }
 
@@ -67,8 +67,8 @@ impl Destination {
         bytes.resize(message_bytes, 0);
         // SAFETY: the vector is not used again until `finish`, which ends the buffer.
         let buffer = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), message_bytes) };
-        let stage = Stage::Bounce(Box::new((bytes, to)));
-        Some(Self { buffer, len: message_bytes, message_bytes, stage })
+        let intermediary = Intermediary::Bounce(Box::new((bytes, to)));
+        Some(Self { buffer, len: message_bytes, message_bytes, intermediary })
     }
 
     /// How many of the sender's bytes are wanted.
@@ -92,7 +92,7 @@ impl Destination {
 
     /// A value may span two fragments, so a converter needs them in order.
     pub fn takes_any_order(&self) -> bool {
-        !matches!(self.stage, Stage::Converter(_))
+        !matches!(self.intermediary, Intermediary::Converter(_))
     }
 
     /// Stores `bytes`, which belong at `offset` in the message of the receive `request`.
@@ -105,20 +105,20 @@ impl Destination {
     ) {
         let mut store =
             |to: &Buffer, offset, bytes: &[u8]| staging.store(request, to, offset, bytes);
-        match &mut self.stage {
-            Stage::Converter(converter) => converter.feed(bytes, &mut store),
+        match &mut self.intermediary {
+            Intermediary::Converter(converter) => converter.feed(bytes, &mut store),
             _ => store(&self.buffer, offset, bytes),
         }
     }
 
     pub fn finish(self) -> Finished {
-        match self.stage {
-            Stage::Nothing => Finished::Stored(self.len, Ok(())),
-            Stage::Converter(converter) => {
+        match self.intermediary {
+            Intermediary::Nothing => Finished::Stored(self.len, Ok(())),
+            Intermediary::Converter(converter) => {
                 let (written, result) = converter.finish();
                 Finished::Stored(written, result)
             }
-            Stage::Bounce(bounce) => Finished::Bounced(bounce.0, bounce.1),
+            Intermediary::Bounce(bounce) => Finished::Bounced(bounce.0, bounce.1),
         }
     }
 }

@@ -149,3 +149,10 @@ impl Staging {
         self.device.as_deref_mut().expect("a buffer is on a device only if the platform has one")
     }
 }
+
+/// If the engine ends while the device is copying, the blocks must outlive it.
+impl Drop for Staging {
+    fn drop(&mut self) {
+        self.blocks.drain().for_each(std::mem::forget);
+    }
+}

@@ -65,6 +65,6 @@ impl Engine {
 
     pub(super) fn on_cancelled(&mut self, id: MessageId) -> Result<(), Malformed> {
         (self.end_unacknowledged(id, Completion::CANCELLED))
-            .or_else(|Malformed| self.end_unmatched_send(id, Completion::CANCELLED))
+            .or_else(|Malformed| self.end_waiting_send(id, Completion::CANCELLED))
     }
 }

@@ -121,7 +121,8 @@ impl ReceiveCredits {
         budget.0 += u64::from(std::mem::take(&mut self.lent));
     }
 
-    /// What the next header returns. Loans are repaid first, so this is at most twice the initial credit.
+    /// What the next header returns. It fits in 16 bits: a loan tops it up only to the initial credit, and released
+    /// messages add at most as much again, since they repay loans first.
     #[inline]
     pub fn owed(&self) -> u16 {
         self.owed as u16

@@ -2,7 +2,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `select` | Chooses the protocol of each message. Nothing else does |
+//! | `select` | Chooses the protocol of each message |
 //! | `eager` | A short message travels with its header |
 //! | `rndv` | What the three rendezvous protocols share: the RTS, the FIN, and the tables of messages |
 //! | `rndv_get` | The receiver reads the sender's buffer |
@@ -11,6 +11,9 @@
 //! | `credit` | Bounds the memory that unexpected messages take |
 //! | `cancel` | Withdraws a send |
 //! | `rma` | Gets and puts for windows |
+//!
+//! They share `send` (starting a send), `wire` (the header), `channel` (sending), `transfer` (gets and puts) and `store`
+//! (truncation and conversion).
 //!
 //! This file takes packets in. A transport may reorder them, so each has a sequence number, and those from
 //! one peer are handled in that order.
@@ -59,7 +62,7 @@ impl Sink for Engine {
 
     fn transferred(&mut self, cookie: u64, result: weft_transport::Result<()>) {
         if let Err(cause) = &result {
-            weft_log::debug!("a transfer failed; its message will go in fragments cause={cause}");
+            weft_log::debug!("a get or a put has failed cause={cause}");
         }
         let (request, succeeded) = (RequestId(cookie as u32), result.is_ok());
         match self.requests.location(request) {

@@ -49,7 +49,7 @@ impl Engine {
     ///
     /// # Safety
     /// The peer's registration holds that range until then.
-    pub unsafe fn access(
+    pub unsafe fn start_rma(
         &mut self,
         direction: Direction,
         local: Buffer,

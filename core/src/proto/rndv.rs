@@ -1,4 +1,4 @@
-//! What the rendezvous protocols share. A long message stays in its sender's buffer until it is matched.
+//! What the rendezvous protocols share. A long send completes only after it is matched.
 //!
 //! ```text
 //!   sender               receiver
@@ -42,12 +42,19 @@ pub struct Rts {
     has_prefix: bool,
 }
 
-/// What one step of a protocol has come to.
-pub enum Step {
+/// What one step of a sender has come to.
+pub enum SendStep {
     /// It needs a packet from the peer, or the end of a transfer.
     Waits,
-    /// It has more to do at once, and lets other work go first.
-    Yields,
+    /// It has more to send at once, and lets other work go first.
+    HasMore,
+    Done,
+}
+
+/// What one step of a receiver has come to.
+pub enum ReceiveStep {
+    /// It needs a packet from the peer, or the end of a transfer.
+    Waits,
     /// A transfer was refused, so the receiver starts again with the pipeline.
     FallsBack,
     Done,
@@ -227,19 +234,19 @@ impl Engine {
             (SendState::Ended(completion), _) => completion.clone(),
             (SendState::Waiting, Some(_)) => return Ok(()),
             (SendState::Split(sender), Some(mut channel)) => {
-                if let Step::Done = sender.advance(message, &mut channel)? {
+                if let SendStep::Done = sender.advance(message, &mut channel)? {
                     *state = SendState::Waiting;
                 }
                 return Ok(());
             }
             (SendState::Pipeline(sender), Some(mut channel)) => {
                 match sender.advance(message, &mut channel)? {
-                    Step::Done => Completion::EMPTY,
-                    Step::Yields => {
+                    SendStep::Done => Completion::EMPTY,
+                    SendStep::HasMore => {
                         self.work.push(Work::Send(id));
                         return Ok(());
                     }
-                    Step::Waits | Step::FallsBack => return Ok(()),
+                    SendStep::Waits => return Ok(()),
                 }
             }
             (state, None) => match state.transfers().is_some_and(|it| it.are_in_flight()) {
@@ -254,11 +261,11 @@ impl Engine {
     }
 
     pub(super) fn on_fin(&mut self, id: MessageId) -> Result<(), Malformed> {
-        self.end_unmatched_send(id, Completion::EMPTY)
+        self.end_waiting_send(id, Completion::EMPTY)
     }
 
     /// Ends a send that is waiting for its receiver.
-    pub(super) fn end_unmatched_send(
+    pub(super) fn end_waiting_send(
         &mut self,
         id: MessageId,
         completion: Completion,
@@ -354,13 +361,12 @@ impl Engine {
                 ReceiveState::Pipeline(receiver) => receiver.advance(message, &mut channel),
             };
             match step {
-                Step::FallsBack => {
+                ReceiveStep::FallsBack => {
                     *state = start(Protocol::Pipeline, Key::new(), message, &mut channel);
                     continue;
                 }
-                Step::Waits => {}
-                Step::Yields => self.work.push(Work::Receive(id)),
-                Step::Done => self.end_receive(id, None),
+                ReceiveStep::Waits => {}
+                ReceiveStep::Done => self.end_receive(id, None),
             }
             return Ok(());
         }

@@ -12,7 +12,7 @@
 use weft_transport::{Direction, Full, Key};
 
 use super::channel::Channel;
-use super::rndv::{Inbound, Step};
+use super::rndv::{Inbound, ReceiveStep};
 use super::transfer::Transfers;
 use super::{Control, Kind};
 
@@ -25,13 +25,17 @@ impl Receiver {
         Self { gets: Transfers::new(Direction::Get, key, 0, 0..message.destination.len()) }
     }
 
-    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+    pub fn advance(
+        &mut self,
+        message: &Inbound,
+        channel: &mut Channel<'_>,
+    ) -> Result<ReceiveStep, Full> {
         Ok(match self.gets.advance(channel, message.destination.buffer(), message.request)? {
-            None => Step::Waits,
-            Some(false) => Step::FallsBack,
+            None => ReceiveStep::Waits,
+            Some(false) => ReceiveStep::FallsBack,
             Some(true) => {
                 channel.send_control(Control::about(Kind::FIN, message.id));
-                Step::Done
+                ReceiveStep::Done
             }
         })
     }

@@ -5,8 +5,8 @@
 //!   sender               receiver            sender               receiver
 //!   RTS -------------->                      RTS -------------->  the receive is posted
 //!   <------------- CTS   clear to send       PREFIX ----------->
-//!   FRAGMENT --------->                      <------ PREFIX_ACK
 //!   FRAGMENT --------->                      PREFIX ----------->
+//!   FRAGMENT --------->                      <------ PREFIX_ACK
 //! ```
 //!
 //! A fragment carries its offset, so fragments may take different rails and arrive in any order.
@@ -23,7 +23,9 @@ use std::ops::Range;
 use weft_transport::{Capabilities, Full, Mover};
 
 use super::channel::Channel;
-use super::rndv::{Inbound, Outbound, ReceiveState, RendezvousReceive, SendState, Step};
+use super::rndv::{
+    Inbound, Outbound, ReceiveState, ReceiveStep, RendezvousReceive, SendState, SendStep,
+};
 use super::wire::decode;
 use super::{Control, Header, Kind, Malformed, MessageId};
 use crate::Engine;
@@ -53,7 +55,11 @@ impl Sender {
     }
 
     /// Sends one turn of fragments. Fails if there was room for none.
-    pub fn advance(&mut self, message: &Outbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+    pub fn advance(
+        &mut self,
+        message: &Outbound,
+        channel: &mut Channel<'_>,
+    ) -> Result<SendStep, Full> {
         let fragment_bytes = fragment_bytes(self.unsent.end, &channel.can);
         for turn in 0..self.unsent.len().div_ceil(fragment_bytes).min(FRAGMENTS_PER_TURN) {
             match self.send_fragment(message, channel, fragment_bytes.min(self.unsent.len())) {
@@ -63,9 +69,9 @@ impl Sender {
             }
         }
         Ok(match (self.unsent.is_empty(), self.is_answered) {
-            (false, _) => Step::Yields,
-            (true, false) => Step::Waits,
-            (true, true) => Step::Done,
+            (false, _) => SendStep::HasMore,
+            (true, false) => SendStep::Waits,
+            (true, true) => SendStep::Done,
         })
     }
 
@@ -108,14 +114,14 @@ impl Receiver {
         self.received == message.destination.len()
     }
 
-    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> Step {
+    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> ReceiveStep {
         if !std::mem::replace(&mut self.has_answered, true) {
             channel.send_control(match self.keeps_prefix {
                 true => Control::about(Kind::PREFIX_ACK, message.id),
                 false => Control::about(Kind::CTS, message.id).carrying(&message.destination.len()),
             });
         }
-        if self.has_all(message) { Step::Done } else { Step::Waits }
+        if self.has_all(message) { ReceiveStep::Done } else { ReceiveStep::Waits }
     }
 }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use weft_transport::{Direction, Full, Key};
 
 use super::channel::Channel;
-use super::rndv::{Inbound, Outbound, ReceiveState, SendState, Step};
+use super::rndv::{Inbound, Outbound, ReceiveState, ReceiveStep, SendState, SendStep};
 use super::transfer::Transfers;
 use super::wire::decode;
 use super::{Control, Kind, Malformed, MessageId};
@@ -41,12 +41,16 @@ pub struct Sender {
 
 impl Sender {
     /// When this is done, the send waits for the FIN.
-    pub fn advance(&mut self, message: &Outbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+    pub fn advance(
+        &mut self,
+        message: &Outbound,
+        channel: &mut Channel<'_>,
+    ) -> Result<SendStep, Full> {
         let Some(succeeded) = self.puts.advance(channel, &message.data, message.request)? else {
-            return Ok(Step::Waits);
+            return Ok(SendStep::Waits);
         };
         channel.send_control(Control::about(Kind::PUT_DONE, message.id).carrying(&succeeded));
-        Ok(Step::Done)
+        Ok(SendStep::Done)
     }
 }
 
@@ -69,15 +73,19 @@ impl Receiver {
         Some(Self { gets: Transfers::new(Direction::Get, key.clone(), 0, 0..middle), put: None })
     }
 
-    pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> Result<Step, Full> {
+    pub fn advance(
+        &mut self,
+        message: &Inbound,
+        channel: &mut Channel<'_>,
+    ) -> Result<ReceiveStep, Full> {
         let got = self.gets.advance(channel, message.destination.buffer(), message.request)?;
         Ok(match got.zip(self.put) {
-            None => Step::Waits,
+            None => ReceiveStep::Waits,
             Some((true, true)) => {
                 channel.send_control(Control::about(Kind::FIN, message.id));
-                Step::Done
+                ReceiveStep::Done
             }
-            Some(_) => Step::FallsBack,
+            Some(_) => ReceiveStep::FallsBack,
         })
     }
 }

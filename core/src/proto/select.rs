@@ -1,7 +1,8 @@
 //! Chooses each message's protocol, from its size, its layout, its kind of memory and what the route can do.
 //!
 //! The sender chooses how a message opens: eagerly, or with an RTS. The receiver of an RTS chooses how the bytes
-//! then move, since only it knows both buffers.
+//! then move, since only it knows both buffers. A message whose eager prefix is kept has already begun the pipeline, and
+//! a protocol that the transport refuses falls back on a simpler one.
 
 use weft_settings::{Rendezvous, Settings};
 use weft_transport::{Capabilities, Mover};
@@ -93,7 +94,7 @@ impl ProtocolSelection {
     /// How the first message in the peer's send queue opens. `None` if there is none, or it must wait.
     pub(super) fn opening(&self, channel: &mut Channel<'_>, is_receiving: bool) -> Option<Opening> {
         let (peer, can) = (&mut *channel.peer, channel.can);
-        let next = peer.send_queue.front()?;
+        let (serial, next) = peer.send_queue.front()?;
         let (send, len) = (&next.send, next.send.data.len());
         if len <= can.eager_bytes {
             return match (peer.send_credits.covers(len), peer.send_credits.request) {
@@ -114,7 +115,7 @@ impl ProtocolSelection {
             && !is_receiving
             && !self.platform.cpus.is_oversubscribed
             && send.data.kind() == MemoryKind::Host
-            && peer.prefixes.allows_another();
+            && peer.prefixes.allows(serial);
         Some(Opening::Rts(match has_prefix {
             true => RtsPlan::SendsPrefix,
             false if can.transfer_bytes > 0 => RtsPlan::Registers,
@@ -162,11 +163,15 @@ impl ProtocolSelection {
 pub struct PrefixHistory {
     /// How many messages could have had a prefix since the peer last kept one.
     since_kept: u32,
+    /// The serial of the latest of them in the send queue. It is asked about again if its RTS finds no room.
+    latest: Option<u64>,
 }
 
 impl PrefixHistory {
-    fn allows_another(&mut self) -> bool {
-        self.since_kept = self.since_kept.wrapping_add(1);
+    fn allows(&mut self, serial: u64) -> bool {
+        if self.latest.replace(serial) != Some(serial) {
+            self.since_kept = self.since_kept.wrapping_add(1);
+        }
         self.since_kept <= DROPPED_PREFIXES_TOLERATED
             || self.since_kept.is_multiple_of(PREFIX_RETRY_EVERY)
     }

@@ -78,7 +78,7 @@ impl Engine {
     /// Does a [`Work::Transmit`]. Returns whether anything moved.
     pub(crate) fn transmit_scheduled(&mut self, id: PeerId) -> bool {
         let Some(peer) = self.peers.get_mut(id) else { return false };
-        peer.is_pending = false;
+        peer.is_transmit_queued = false;
         self.transmit(id)
     }
 
@@ -116,7 +116,7 @@ impl Engine {
             Opening::RequestCredit => unreachable!("it has been made"),
         };
         if sent.is_err() {
-            channel.peer.send_queue.put_back(serial, queued);
+            channel.peer.send_queue.push_front(serial, queued);
             return Err(Full);
         }
         match opening {

@@ -1,4 +1,5 @@
-//! The sends to one peer that wait for room, for credit or for their match, in their order.
+//! A queue of sends to one peer, from which any send can also be removed. A peer has two: for the sends that wait for
+//! room or credit, and for the eager sends that wait for an ACK.
 
 use std::collections::VecDeque;
 
@@ -40,8 +41,10 @@ impl<T> SendQueue<T> {
         self.next_serial = serial + 1;
     }
 
-    pub fn front(&self) -> Option<&T> {
-        self.entries.front()?.1.as_ref()
+    /// The first send, with its serial.
+    pub fn front(&self) -> Option<(u64, &T)> {
+        let (serial, queued) = self.entries.front()?;
+        Some((*serial, queued.as_ref()?))
     }
 
     /// Takes the first send, with its serial.
@@ -52,7 +55,7 @@ impl<T> SendQueue<T> {
     }
 
     /// Undoes the latest [`pop`](Self::pop).
-    pub fn put_back(&mut self, serial: u64, queued: T) {
+    pub fn push_front(&mut self, serial: u64, queued: T) {
         self.entries.push_front((serial, Some(queued)));
     }
 

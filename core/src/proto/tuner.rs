@@ -9,6 +9,7 @@
 
 use super::select::Protocol;
 
+/// In the order of their declaration.
 const PROTOCOLS: [Protocol; 3] = [Protocol::Get, Protocol::Split, Protocol::Pipeline];
 /// The first message of a run pays for cold caches and page faults, so only the run's best time counts.
 const RUN_MESSAGES: u32 = 3;

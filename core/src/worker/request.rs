@@ -125,6 +125,7 @@ impl Requests {
         }
     }
 
+    /// The layer above gives each request to the worker that it names. Only a debug build checks that.
     #[inline(always)]
     fn index_of(&self, request: &Request) -> usize {
         debug_assert!(
@@ -266,7 +267,8 @@ impl Requests {
 
     /// `request` is pending.
     pub fn wake_on_completion(&mut self, request: &Request, waker: &Waker) {
-        let slot = &mut self.slots[request.id().0 as usize];
+        let index = self.index_of(request);
+        let slot = &mut self.slots[index];
         (slot.stage, slot.waker) = (Stage::Awaited, Some(waker.clone()));
     }
 
@@ -305,7 +307,7 @@ impl Engine {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests {
     use super::*;
 
