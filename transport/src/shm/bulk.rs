@@ -4,7 +4,7 @@
 //! up no other. A sender packs payloads into its block, and says in its lane where each one is. The
 //! receiver releases the block when that lane names another.
 //!
-//! Senders go round the whole ring, and do not reuse the block that was released last: to write a
+//! Senders go round the ring, and do not reuse the block that was released last: to write a
 //! line that the reader's core still holds is several times slower than to write one that has moved
 //! on to the shared cache.
 
@@ -16,14 +16,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::AtomicU64;
 use super::lease::LANES;
 use super::segment::{CachePadded, Segment};
-use crate::{Full, prefetch};
+use crate::{Full, cache, prefetch};
 
 /// A stopped sender keeps at most two blocks, so the last sender that runs still has two.
 const BLOCKS: usize = 2 * LANES;
 const BLOCK_BYTES: usize = 64 << 10;
 pub const RING_BYTES: usize = BLOCKS * BLOCK_BYTES;
-/// The ring with its gaps: see [`address`].
-pub const RING_SPAN_BYTES: usize = RING_BYTES + (4 << 10);
+/// See [`address`].
+const GAPS_BYTES: usize = 4 << 10;
+pub const RING_SPAN_BYTES: usize = RING_BYTES + GAPS_BYTES;
 
 /// The longest payload.
 pub const MAX_PAYLOAD_BYTES: usize = 32 << 10;
@@ -33,9 +34,20 @@ const CACHE_LINE_BYTES: usize = 64;
 const MAX_PREFETCH_BYTES: usize = 128 << 10;
 /// About as many as a core can have on their way, so that a packet that comes meanwhile is hardly held up.
 const LINES_PER_PREFETCH: usize = 16;
-/// A process that has come to this many blocks is likely to use the rest, and maps the whole ring
-/// at once. A fault for each page would make its first lap ten times slower.
+/// A process that has come to this many blocks is likely to use the rest, and maps the whole lap
+/// at once. A fault for each page would slow its first lap.
 const PREFAULT_AT_BLOCK: u64 = 3;
+
+/// How much of the ring a sender goes round while it finds free blocks there: within limits, twice
+/// a core's own cache. More would only push the program's data out of the shared cache.
+#[inline]
+fn lap_bytes() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        let is_small = cache::bytes(2).is_some_and(|own| 2 * own <= RING_BYTES / 2);
+        if is_small { RING_BYTES / 2 } else { RING_BYTES }
+    });
+    *BYTES
+}
 
 /// Whether to call [`Writer::prefetch`]. AMD's `memcpy` stores whole lines without fetching them,
 /// and was measured to be slower on lines that are already there.
@@ -135,7 +147,7 @@ impl Writer {
 
     /// Claims the first free block after the current one.
     fn claim_block(&mut self, segment: &Segment, lane: usize) -> Result<(), Full> {
-        let (blocks, next) = (&segment.control().blocks, block_at(self.room.end));
+        let (blocks, next) = (&segment.control().blocks, block_at(self.room.end % lap_bytes()));
         let try_claim = |block: usize, releases: u64| {
             let claim = blocks.claims[block].load(Relaxed);
             let ours = (releases + 1) * LANES as u64 + lane as u64;
@@ -152,7 +164,7 @@ impl Writer {
         self.room = block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES;
         self.blocks_claimed += 1;
         if self.blocks_claimed == PREFAULT_AT_BLOCK {
-            segment.prefault_ring();
+            segment.prefault_ring(lap_bytes() + GAPS_BYTES);
         }
         Ok(())
     }
@@ -162,6 +174,9 @@ impl Writer {
     pub fn prefetch(&mut self, segment: &Segment) -> bool {
         self.burst_bytes = 0;
         for _ in 0..LINES_PER_PREFETCH {
+            if self.unfetched.start == lap_bytes() {
+                self.unfetched = 0..self.unfetched.len();
+            }
             let next = self.unfetched.start;
             let is_taken = || segment.control().blocks.holder(block_at(next)).is_some();
             let begins_a_block = next.is_multiple_of(BLOCK_BYTES);
@@ -194,7 +209,7 @@ impl Reader {
             }
             self.blocks_read += 1;
             if self.blocks_read == PREFAULT_AT_BLOCK {
-                segment.prefault_ring();
+                segment.prefault_ring(lap_bytes() + GAPS_BYTES);
             }
         }
         payload(segment, offset, len)

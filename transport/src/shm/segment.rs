@@ -168,10 +168,10 @@ impl Segment {
         self.start.as_ptr().wrapping_add(RING_OFFSET)
     }
 
-    /// Maps every page of the bulk ring into this process, in one call.
+    /// Maps the first `len` bytes of the bulk ring into this process, in one call.
     #[cold]
-    pub fn prefault_ring(&self) {
-        self.prefault(RING_OFFSET, bulk::RING_SPAN_BYTES);
+    pub fn prefault_ring(&self, len: usize) {
+        self.prefault(RING_OFFSET, len);
     }
 
     /// The same for all that lies before the ring.

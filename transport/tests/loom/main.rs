@@ -31,7 +31,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use loom::cell::UnsafeCell;
 use loom::thread;
-use weft_transport::{Error, Full, HEADER_BYTES, Header, PeerId, Result, Sink, limits, prefetch};
+use weft_transport::{
+    Error, Full, HEADER_BYTES, Header, PeerId, Result, Sink, cache, limits, prefetch,
+};
 
 use self::lease::Lease;
 use self::segment::Segment;
