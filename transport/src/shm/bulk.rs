@@ -4,9 +4,9 @@
 //! up no other. A sender packs payloads into its block, and says in its lane where each one is. The
 //! receiver releases the block when that lane names another.
 //!
-//! Senders go round the ring, and do not reuse the block that was released last: to write a
-//! line that the reader's core still holds is several times slower than to write one that has moved
-//! on to the shared cache.
+//! Senders claim blocks in the ring's order, and so avoid the block that was released last. The
+//! receiver's core still holds that block's lines, and writing them is several times slower than
+//! writing lines that have moved on to the shared cache.
 
 use std::ops::Range;
 use std::ptr;

@@ -1,8 +1,9 @@
 //! A lane: a private queue of packets from one sender to one receiver.
 //!
 //! A record starts on a cache line with a stamp, the header and the first 32 bytes of payload, so
-//! a short message costs one line's trip. The receiver finds a record by its stamp alone and never
-//! writes to a line. A stamp holds the payload's length and a mark that flips with each lap.
+//! a short message costs one line's trip. The receiver finds a record by its stamp alone, and writes
+//! to the lines only to clear them for a new holder. A stamp holds the payload's length and a mark
+//! that flips with each lap.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

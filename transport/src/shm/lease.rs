@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! free -> offered -> held -> recalled -> returned -> free
+//!         offered -> offered, to another sender, if the first has not accepted
+//!         offered -> returned, if the sender has ended
 //! ```
 //!
 //! The receiver offers, recalls and frees; the sender accepts and returns. On a host with a lane
@@ -74,7 +76,14 @@ impl Leases {
         self.0[lane].compare_exchange(from.encode(), to.encode(), AcqRel, Acquire).is_ok()
     }
 
-    /// For the lane's holder, or for the receiver once the holder has ended.
+    /// Returns the lane, if `sender` holds it.
+    pub fn give_back(&self, lane: usize, sender: PeerId) {
+        // In this order, a recall between the two attempts is not missed.
+        _ = self.change(lane, Lease::Held(sender), Lease::Returned(sender))
+            || self.change(lane, Lease::Recalled(sender), Lease::Returned(sender));
+    }
+
+    /// For the receiver, to return the lane of a sender that has ended, or to free a returned lane.
     pub fn set(&self, lane: usize, lease: Lease) {
         self.0[lane].swap(lease.encode(), Release);
     }

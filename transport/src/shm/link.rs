@@ -48,11 +48,13 @@ impl PendingLink {
     pub fn attach(
         &mut self,
         timeout: Duration,
+        may_map_lane: bool,
     ) -> Result<Option<(QueueSender, Option<Box<LaneSender>>)>> {
         let ShmAddress { secret, doorbell: pipe, .. } = self.address;
         let attach = |segment: File| {
             let doorbell = RemoteDoorbell { broker: self.broker.clone(), pipe };
-            QueueSender::attach(&segment, secret, doorbell, self.known_as).map_err(failure)
+            QueueSender::attach(&segment, secret, doorbell, self.known_as, may_map_lane)
+                .map_err(failure)
         };
         self.request.wait(timeout)?.map(attach).transpose()
     }

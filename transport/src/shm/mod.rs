@@ -57,7 +57,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const POLLS_PER_REVIEW: u32 = 4096;
 /// Bounds the cost of a review, however many peers there are.
 const LINKS_PER_REVIEW: usize = 16;
-/// Costs a send less than an `Option` would.
+/// Stands for no link in `Shm::burst_on`, where an `Option` would cost each send more.
 const NO_LINK: Link = Link(u32::MAX);
 
 /// What is known of the job's processes on this host. The default is for ranks that share a process.
@@ -77,6 +77,8 @@ pub struct Shm {
     links: Slab<LinkState>,
     /// For each link, the lane that it holds in its peer's segment.
     lanes: Vec<Option<Box<LaneSender>>>,
+    /// How many lanes this process may hold, if its address space is limited.
+    max_lanes: Option<usize>,
     polls_until_review: u32,
     /// The first link that the next review looks at.
     next_reviewed_link: usize,
@@ -125,6 +127,7 @@ impl Shm {
         Ok(Self {
             links: Slab::new(),
             lanes: Vec::new(),
+            max_lanes: limits::address_space_bytes().map(segment::lanes_within),
             polls_until_review: POLLS_PER_REVIEW,
             next_reviewed_link: 0,
             burst_on: NO_LINK,
@@ -144,20 +147,24 @@ impl Shm {
     #[cold]
     #[inline(never)]
     fn claim_cell(&mut self, link: Link, len: usize) -> Result<Option<(Cell, *mut [u8])>, Full> {
-        let (state, lane) = (&mut self.links[link.0 as usize], &mut self.lanes[link.0 as usize]);
+        let index = link.0 as usize;
+        let state = &mut self.links[index];
+        let may_map_lane = || may_map_lane(&self.lanes, self.max_lanes);
         if len > lane::SMALL_BYTES {
             self.last_large_on = Some(link);
         }
         match state {
             LinkState::Attached { queue, .. } => {
-                let claimed = queue.claim(len).map(Some);
-                return claimed.inspect_err(|Full| *lane = queue.accept_lane());
+                if let Ok(claimed) = queue.claim(len) {
+                    return Ok(Some(claimed));
+                }
+                self.lanes[index] = queue.accept_lane(may_map_lane);
             }
             LinkState::Lost => return Ok(None),
-            LinkState::Pending(pending) => match pending.attach(Duration::ZERO) {
+            LinkState::Pending(pending) => match pending.attach(Duration::ZERO, may_map_lane()) {
                 Ok(None) => {}
                 Ok(Some((queue, taken))) => {
-                    (*state, *lane) = (LinkState::Attached { queue, pid: None }, taken);
+                    (*state, self.lanes[index]) = (LinkState::Attached { queue, pid: None }, taken);
                 }
                 Err(cause) => {
                     self.events.push(Event::Lost { peer: pending.peer, cause });
@@ -174,7 +181,8 @@ impl Shm {
     fn push_cell(&mut self, link: Link, cell: Cell, header: Header, len: usize) {
         if let LinkState::Attached { queue, .. } = &mut self.links[link.0 as usize] {
             queue.push(cell, &header, len);
-            self.lanes[link.0 as usize] = queue.accept_lane();
+            self.lanes[link.0 as usize] =
+                queue.accept_lane(|| may_map_lane(&self.lanes, self.max_lanes));
         }
     }
 
@@ -229,7 +237,8 @@ impl Transport for Shm {
         let address: ShmAddress = postcard::from_bytes(address)
             .map_err(|_| Error::Unreachable("its shared-memory address is malformed".into()))?;
         let mut pending = PendingLink::new(&self.broker, peer, known_as, address);
-        let (state, lane, crosses) = match pending.attach(CONNECT_TIMEOUT)? {
+        let may_map_lane = may_map_lane(&self.lanes, self.max_lanes);
+        let (state, lane, crosses) = match pending.attach(CONNECT_TIMEOUT, may_map_lane)? {
             Some((queue, lane)) => {
                 let ends = self.process.zip(address.process);
                 let pid = ends.and_then(|(own, peer)| own.reach(peer, address.secret));
@@ -359,6 +368,10 @@ impl Transport for Shm {
     }
 
     fn disconnect(&mut self) {}
+}
+
+fn may_map_lane(lanes: &[Option<Box<LaneSender>>], max_lanes: Option<usize>) -> bool {
+    max_lanes.is_none_or(|max| lanes.iter().flatten().count() < max)
 }
 
 fn return_recalled(lanes: &mut [Option<Box<LaneSender>>]) {

@@ -92,15 +92,27 @@ pub struct Cell(u16);
 
 impl Cell {
     /// Claims the first free cell that holds `len` bytes, so that light traffic touches few pages.
+    ///
+    /// A sender gets about half of the cells that others have left, so it cannot shut them out while the
+    /// receiver computes. The few cells of the last class are kept for payloads that fit no other.
     pub fn claim(mapping: &QueueMapping, sender: PeerId, len: usize) -> Result<Self, Full> {
         assert!(len <= MAX_PAYLOAD_BYTES);
         let class = CLASSES.iter().take_while(|class| class.payload_bytes < len).count();
-        let (first, owners) = (first_of_class(class).0, &mapping.control().queue.owners);
-        let claim = |owner: &AtomicU32| {
-            owner.load(Relaxed) == 0
-                && owner.compare_exchange(0, sender + 1, Acquire, Relaxed).is_ok()
-        };
-        owners[first..].iter().position(claim).map(|at| Self((first + at) as u16)).ok_or(Full)
+        let first = first_of_class(class).0;
+        let end = first_of_class((class + 1).max(CLASSES.len() - 1)).0;
+        let (owners, mut held) = (&mapping.control().queue.owners, 0);
+        for index in first..end {
+            if held >= end - index {
+                break;
+            }
+            let owner = owners[index].load(Relaxed);
+            if owner == 0 && owners[index].compare_exchange(0, sender + 1, Acquire, Relaxed).is_ok()
+            {
+                return Ok(Self(index as u16));
+            }
+            held += usize::from(owner == sender + 1);
+        }
+        Err(Full)
     }
 
     /// The cell's first word, its header, and as much of `len` bytes of payload as it holds.

@@ -22,12 +22,14 @@ const RECORDS_PER_VISIT: usize = 64;
 
 /// Senders are compared over *windows* of this many packets in the shared queue.
 pub const WINDOW_PACKETS: u32 = 256;
-/// A sender with this many packets in one window deserves a lane. So each of a stencil's 26
-/// neighbours does, and nobody in an all-to-all among many ranks.
+/// A sender with this many packets in one window deserves a lane. All 26 neighbours in a stencil
+/// do, though only 16 can have one. Nobody does in an all-to-all among many ranks.
 pub const PACKETS_FOR_A_LANE: u32 = 8;
 /// A lane is recalled once it has carried less than half as much as a sender that waits for one,
 /// in this many windows in a row. Its new holder must map it, which costs about one window's time.
 pub const WINDOWS_BEFORE_RECALL: u32 = 8;
+/// A holder that computes does not answer a recall. Another lane is recalled after this many windows.
+pub const WINDOWS_FOR_AN_ANSWER: u32 = 32;
 
 pub struct Receiver {
     segment: Segment,
@@ -40,6 +42,10 @@ pub struct Receiver {
     /// How many packets each sender has put in the shared queue in this window, and all together.
     window: HashMap<PeerId, u32>,
     window_packets: u32,
+    /// The lane that was recalled last, and how many windows ago.
+    last_recall: Option<(usize, u32)>,
+    /// Counts sleeps, so that a late sender cannot mark a newer sleep as rung.
+    sleeps: u32,
     /// Senders that have been given up, and may still be running.
     abandoned: Vec<PeerId>,
 }
@@ -94,7 +100,18 @@ fn deliver_out_of_line(sink: &mut impl Sink, from: PeerId, header: &crate::Heade
 impl Receiver {
     pub fn new(segment: Segment, file: Arc<File>) -> Self {
         let (polled, unpolled, cells, window, abandoned) = Default::default();
-        Self { segment, file, polled, unpolled, cells, window, window_packets: 0, abandoned }
+        Self {
+            segment,
+            file,
+            polled,
+            unpolled,
+            cells,
+            window,
+            window_packets: 0,
+            last_recall: None,
+            sleeps: 0,
+            abandoned,
+        }
     }
 
     pub fn segment(&self) -> &Segment {
@@ -117,7 +134,8 @@ impl Receiver {
         busy
     }
 
-    /// The steps come in the order that keeps a sender's packets in order as it loses or gains a lane.
+    /// Takes the cells, reads the returned lanes, delivers the cells, and only then polls new lanes.
+    /// That keeps a sender's packets in order as it loses or gains a lane.
     #[cold]
     #[inline(never)]
     fn read_queue(&mut self, sink: &mut impl Sink) -> bool {
@@ -134,7 +152,7 @@ impl Receiver {
         }
         while let Some(cell) = self.cells.pop() {
             let sender = cell.consume(&self.segment, |sender, header, payload| {
-                deliver_out_of_line(sink, sender, header, payload)
+                deliver_out_of_line(sink, liveness::peer_of(sender), header, payload)
             });
             self.count_queued_packet(sender);
         }
@@ -155,7 +173,7 @@ impl Receiver {
                 // SAFETY: the pointer and the mapping are dropped together.
                 lane: unsafe { self.segment.lane(index) },
                 reader: lane::Reader::default(),
-                sender,
+                sender: liveness::peer_of(sender),
                 index,
                 bulk: bulk::Reader::default(),
                 position_at_review: 0,
@@ -197,6 +215,10 @@ impl Receiver {
             lane.outdone_windows =
                 if is_outdone { lane.outdone_windows.saturating_add(1) } else { 0 };
         }
+        self.last_recall =
+            self.last_recall.map(|(index, age)| (index, age + 1)).filter(|&(index, age)| {
+                age < WINDOWS_FOR_AN_ANSWER && matches!(leases.get(index), Lease::Recalled(_))
+            });
         let Some((sender, _)) = busiest else { return };
         let offer = |index| match leases.get(index) {
             unused @ (Lease::Free | Lease::Offered(_)) => {
@@ -204,11 +226,16 @@ impl Receiver {
             }
             _ => false,
         };
-        let recall = |lane: &LaneReceiver| {
-            lane.outdone_windows >= WINDOWS_BEFORE_RECALL
-                && leases.change(lane.index, Lease::Held(lane.sender), Lease::Recalled(lane.sender))
+        if (0..LANES).any(offer) || self.last_recall.is_some() {
+            return;
+        }
+        let recall = |&index: &usize| match leases.get(index) {
+            held @ Lease::Held(holder) => leases.change(index, held, Lease::Recalled(holder)),
+            _ => false,
         };
-        _ = (0..LANES).any(offer) || self.unpolled.iter().chain(&self.polled).any(recall);
+        let lanes = self.unpolled.iter().chain(&self.polled);
+        let outdone = lanes.filter(|lane| lane.outdone_windows >= WINDOWS_BEFORE_RECALL);
+        self.last_recall = outdone.map(|lane| lane.index).find(recall).map(|index| (index, 0));
     }
 
     /// To be called every few thousand polls. A lane that was quiet since the last review is told to
@@ -235,7 +262,8 @@ impl Receiver {
     pub fn prepare_to_sleep(&mut self) -> bool {
         self.reclaim();
         let control = self.segment.control();
-        control.sleeping.store(1, SeqCst);
+        self.sleeps = self.sleeps.checked_add(1).unwrap_or(1);
+        control.sleeping.store(self.sleeps, SeqCst);
         for lane in &self.polled {
             lane.lane.is_polled.store(0, SeqCst);
         }
@@ -255,15 +283,15 @@ impl Receiver {
     /// Frees the cells and the lanes of senders that have ended, and the lanes that were returned.
     pub fn reclaim(&mut self) {
         let control = self.segment.control();
-        let has_ended = |sender: &mut PeerId| !liveness::is_mapped_by(&self.file, *sender);
-        for sender in self.abandoned.extract_if(.., has_ended) {
+        let free_all_of = |sender| {
             queue::free_unpushed_cells(&self.segment, sender);
             for index in (0..LANES).filter(|&it| control.leases.get(it).sender() == Some(sender)) {
                 control.leases.set(index, Lease::Returned(sender));
                 // The sender may have ended before its first notification.
                 control.queue.notify(index);
             }
-        }
+        };
+        self.abandoned.retain(|&it| !liveness::if_ended(&self.file, it, || free_all_of(it)));
         self.free_returned_lanes();
     }
 

@@ -31,6 +31,15 @@ const LANES_OFFSET: usize = (CELLS_OFFSET + queue::CELLS_BYTES).next_multiple_of
 const RING_OFFSET: usize = (LANES_OFFSET + LANES * size_of::<Lane>()).next_multiple_of(64 << 10);
 const SEGMENT_BYTES: usize = RING_OFFSET + bulk::RING_SPAN_BYTES;
 
+/// Under `ulimit -v`, the mappings for lanes take at most one part in so many.
+const ADDRESS_SPACE_SHARE: u64 = 64;
+
+/// How many lanes a process may hold under an address-space `limit`. Lanes only add speed, so their
+/// mappings must leave room for the shared queues and for the program.
+pub fn lanes_within(limit: u64) -> usize {
+    (limit / ADDRESS_SPACE_SHARE / SEGMENT_BYTES as u64) as usize
+}
+
 /// A file of zeros that lies in memory, and that only this user can open.
 pub fn memory_file(name: &str, bytes: usize) -> io::Result<File> {
     limits::check_file_size(bytes as u64)?;
@@ -59,7 +68,8 @@ pub struct Control {
     pub secret: AtomicU64,
     /// Nonzero if a sender may take a free lane as it connects, with no offer.
     pub has_lanes_for_all: AtomicU32,
-    /// Nonzero if the next sender that changes the queue's head must also ring the doorbell.
+    /// The number of the owner's last sleep, or 0 once a sender has rung for it. While it is not 0,
+    /// a sender that changes the queue's head must also ring the doorbell.
     pub sleeping: CachePadded<AtomicU32>,
     pub leases: CachePadded<Leases>,
     pub queue: queue::Shared,
@@ -78,7 +88,7 @@ unsafe impl Send for QueueMapping {}
 impl QueueMapping {
     /// Maps that part of a peer's segment.
     pub fn map(file: &File) -> io::Result<Self> {
-        Self::map_bytes(file, LANES_OFFSET)
+        Self::map_bytes(file, LANES_OFFSET).map(Self::hidden_from_children)
     }
 
     fn map_bytes(file: &File, len: usize) -> io::Result<Self> {
@@ -90,6 +100,13 @@ impl QueueMapping {
         let start =
             unsafe { libc::mmap(ptr::null_mut(), len, access, libc::MAP_SHARED, descriptor, 0) };
         Self::adopt(start, len)
+    }
+
+    /// Keeps the mapping from a forked child, in which it would hold this process's liveness lock.
+    fn hidden_from_children(self) -> Self {
+        // SAFETY: a forked child is no part of the job, and neither uses nor drops its transport.
+        unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, libc::MADV_DONTFORK) };
+        self
     }
 
     /// Takes over the result of `mmap` or `mremap`.
@@ -104,7 +121,7 @@ impl QueueMapping {
         let source = self.start.as_ptr().cast();
         // SAFETY: with an old length of zero, `mremap` leaves the old mapping as it is.
         let start = unsafe { libc::mremap(source, 0, SEGMENT_BYTES, libc::MREMAP_MAYMOVE) };
-        Self::adopt(start, SEGMENT_BYTES).map(Segment)
+        Self::adopt(start, SEGMENT_BYTES).map(Self::hidden_from_children).map(Segment)
     }
 
     #[inline]
@@ -142,11 +159,14 @@ impl Segment {
     /// Makes this process's segment, and touches none of its pages.
     pub fn create() -> io::Result<(Self, File)> {
         let file = memory_file("weft", SEGMENT_BYTES)?;
-        Ok((Self::map(&file)?, file))
+        Ok((Self(QueueMapping::map_bytes(&file, SEGMENT_BYTES)?), file))
     }
 
+    /// Maps a peer's segment.
     pub fn map(file: &File) -> io::Result<Self> {
-        QueueMapping::map_bytes(file, SEGMENT_BYTES).map(Self)
+        QueueMapping::map_bytes(file, SEGMENT_BYTES)
+            .map(QueueMapping::hidden_from_children)
+            .map(Self)
     }
 
     /// All the segment's bytes.

@@ -11,26 +11,40 @@ use super::segment::{Control, LanePointer, QueueMapping, Segment};
 use super::{bulk, lane, liveness};
 use crate::{Full, Header, PeerId};
 
-/// What every link has. It sends only while the link has no [`LaneSender`].
+/// Sends through a peer's shared queue. Every link has one, and uses it while it has no [`LaneSender`].
 pub struct QueueSender {
     mapping: QueueMapping,
+    /// The id in this sender's leases and cells, which may be [`liveness::unlocked`].
     known_as: PeerId,
     doorbell: RemoteDoorbell,
-    /// False once the kernel has refused to map a lane that was offered.
+    /// False once a lane that was offered could not be mapped.
     accepts_lanes: bool,
 }
 
 impl QueueSender {
-    /// Maps the peer's segment, and takes a lane too if the peer has one for each rank of its host.
+    /// Maps the peer's shared queue. If `may_map_lane`, it takes a lane too where the peer has one
+    /// for each rank of its host.
     pub fn attach(
         file: &File,
         secret: u64,
         doorbell: RemoteDoorbell,
         known_as: PeerId,
+        may_map_lane: bool,
     ) -> io::Result<(Self, Option<Box<LaneSender>>)> {
-        // With no lock, the peer believes whoever tells it that this process has ended.
-        let locked = liveness::open_locked(file, known_as);
-        let file = locked.as_ref().unwrap_or(file);
+        match liveness::open_locked(file, known_as)? {
+            Some(locked) => Self::map(&locked, secret, doorbell, known_as, may_map_lane),
+            None => Self::map(file, secret, doorbell, liveness::unlocked(known_as), may_map_lane),
+        }
+    }
+
+    /// The part of [`attach`](Self::attach) that follows the lock.
+    pub fn map(
+        file: &File,
+        secret: u64,
+        doorbell: RemoteDoorbell,
+        known_as: PeerId,
+        may_map_lane: bool,
+    ) -> io::Result<(Self, Option<Box<LaneSender>>)> {
         let sender =
             Self { mapping: QueueMapping::map(file)?, known_as, doorbell, accepts_lanes: true };
         let Control { secret: found, has_lanes_for_all, leases, .. } = sender.mapping.control();
@@ -41,8 +55,8 @@ impl QueueSender {
             let take = |&index: &usize| leases.change(index, Lease::Free, Lease::Held(known_as));
             Some(LaneSender::new(&sender, segment, (0..LANES).find(take)?))
         };
-        // Under a tight `ulimit -v` the shared queue still serves.
-        let whole = (has_lanes_for_all.load(Relaxed) != 0).then(|| Segment::map(file).ok());
+        let wants_lane = may_map_lane && has_lanes_for_all.load(Relaxed) != 0;
+        let whole = wants_lane.then(|| Segment::map(file).ok());
         let lane = whole.flatten().and_then(take_lane);
         Ok((sender, lane))
     }
@@ -59,21 +73,26 @@ impl QueueSender {
         wake(self.mapping.control(), &self.doorbell);
     }
 
-    /// Takes the lane that the peer has offered, if it has.
-    pub fn accept_lane(&mut self) -> Option<Box<LaneSender>> {
+    /// Takes the lane that the peer has offered, if it has, and if `may_map_lane` then says so.
+    pub fn accept_lane(&mut self, may_map_lane: impl FnOnce() -> bool) -> Option<Box<LaneSender>> {
         let (leases, offered) = (&self.mapping.control().leases, Lease::Offered(self.known_as));
         let index = leases.find(offered).filter(|_| self.accepts_lanes)?;
-        let segment = self.mapping.map_whole().inspect_err(|_| self.accepts_lanes = false).ok()?;
+        let segment = may_map_lane().then(|| self.mapping.map_whole().ok()).flatten();
+        self.accepts_lanes = segment.is_some();
+        let segment = segment?;
         let is_ours = leases.change(index, offered, Lease::Held(self.known_as));
         is_ours.then(|| LaneSender::new(self, segment, index))
     }
 }
 
-/// Follows a change to the head of the peer's queue.
+/// Rings the peer's doorbell if the peer sleeps. Call it after a change to the head of the peer's queue.
 fn wake(control: &Control, doorbell: &RemoteDoorbell) {
-    if control.sleeping.load(SeqCst) != 0 && control.sleeping.swap(0, SeqCst) != 0 {
-        // A sleeper that is not rung wakes by itself a little later.
+    let sleep = control.sleeping.load(SeqCst);
+    if sleep != 0 {
+        // If the ring fails, the sleeper wakes by itself a little later.
         _ = doorbell.ring();
+        // Other senders ring too until here, so they do not depend on this one, which may be suspended.
+        _ = control.sleeping.compare_exchange(sleep, 0, SeqCst, Relaxed);
     }
 }
 
@@ -187,6 +206,6 @@ impl LaneSender {
 
 impl Drop for LaneSender {
     fn drop(&mut self) {
-        self.segment.control().leases.set(self.index, Lease::Returned(self.known_as));
+        self.segment.control().leases.give_back(self.index, self.known_as);
     }
 }

@@ -10,7 +10,10 @@ use rustix::process::{WaitOptions, waitpid};
 
 use super::bulk::MAX_PAYLOAD_BYTES;
 use super::lease::{LANES, Lease};
-use super::receiver::{PACKETS_FOR_A_LANE, WINDOW_PACKETS, WINDOWS_BEFORE_RECALL};
+use super::receiver::{
+    PACKETS_FOR_A_LANE, WINDOW_PACKETS, WINDOWS_BEFORE_RECALL, WINDOWS_FOR_AN_ANSWER,
+};
+use super::sender::QueueSender;
 use super::*;
 use crate::HEADER_BYTES;
 
@@ -157,12 +160,110 @@ fn packets_to_two_peers_in_turn_arrive_whole_and_in_order() {
 
 #[test]
 fn every_cell_of_the_shared_queue_holds_a_payload_of_its_full_size() {
-    let sizes = [(0, 616), (32, 616), (33, 104), (544, 104), (545, 40), (4128, 40), (4129, 8)];
+    let sizes = [(0, 608), (32, 608), (33, 96), (544, 96), (545, 32), (4128, 32), (4129, 8)];
     for (len, cells) in sizes.into_iter().chain([(MAX_PAYLOAD_BYTES, 8)]) {
         let (mut shm, mut target) = (start(MANY_RANKS), Target::among(MANY_RANKS));
+        let mut streams = streams(&mut shm, &target, 12);
+        let mut left = cells;
+        for stream in &mut streams {
+            while stream.send(&mut shm, len).is_ok() {}
+            assert_eq!(
+                stream.sent,
+                u32::div_ceil(left, 2),
+                "each sender gets half of what is left"
+            );
+            left -= stream.sent;
+        }
+        assert_eq!(left, 0);
+        target.drain();
+        assert!(streams.iter().all(|stream| target.received(stream.id) == stream.sent));
+    }
+}
+
+#[test]
+fn one_lane_is_recalled_at_a_time_while_the_holders_compute() {
+    let ([mut computing, mut shm], mut target) =
+        ([MANY_RANKS; 2].map(start), Target::among(MANY_RANKS));
+    for mut holder in streams(&mut computing, &target, LANES) {
+        holder.deliver(&mut computing, &mut target, 2 * PACKETS_FOR_A_LANE, 8);
+    }
+    let mut waiting = Stream::new(&mut shm, 999, &target.shm.address());
+    for recalls in [1, 2] {
+        waiting.deliver(&mut shm, &mut target, WINDOWS_FOR_AN_ANSWER * WINDOW_PACKETS, 8);
+        let recalled = target.leases().into_iter().filter(|it| matches!(it, Lease::Recalled(_)));
+        assert_eq!(recalled.count(), recalls);
+    }
+}
+
+#[test]
+fn lanes_take_only_a_share_of_a_limited_address_space() {
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        let (mut shm, mut target) = (start(ranks), Target::among(ranks));
+        shm.max_lanes = Some(segment::lanes_within(400 << 20));
+        for mut stream in streams(&mut shm, &target, 4) {
+            stream.deliver(&mut shm, &mut target, 2 * PACKETS_FOR_A_LANE, 8);
+            assert_eq!(stream.has_lane(&shm), stream.id < 2);
+        }
+    }
+}
+
+#[test]
+fn nothing_is_taken_from_a_sender_that_could_not_lock() {
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        let (mut shm, mut target) = (start(ranks), Target::among(ranks));
+        let address: ShmAddress = postcard::from_bytes(&target.shm.address()).unwrap();
+        let doorbell =
+            doorbell::RemoteDoorbell { broker: Broker::default(), pipe: address.doorbell };
+        let (file, id) = (target.shm.segment.file(), liveness::unlocked(999));
+        let (queue, lane) = QueueSender::map(file, address.secret, doorbell, id, true).unwrap();
+        let link = Link(shm.links.insert(LinkState::Attached { queue, pid: None }) as u32);
+        shm.lanes.push(lane);
+        let (mut stream, mut next) = (Stream { link, id: 999, sent: 0 }, start(ranks));
+        let give_up = || {
+            target.shm.abandon(999);
+            target.drain();
+            Stream::new(&mut next, 1, &target.shm.address()).deliver(&mut next, &mut target, 1, 8);
+        };
+        stream.send_with(&mut shm, 8, give_up).unwrap();
+        stream.deliver(&mut shm, &mut target, 2 * PACKETS_FOR_A_LANE, 8);
+        assert_eq!(target.leases()[0], Lease::Held(id));
+    }
+}
+
+#[test]
+fn sender_returns_no_lane_but_its_own() {
+    let (mut shm, target) = (start(FEW_RANKS), Target::among(FEW_RANKS));
+    assert!(Stream::new(&mut shm, 1, &target.shm.address()).has_lane(&shm));
+    target.shm.receiver.segment().control().leases.set(0, Lease::Held(2));
+    drop(shm);
+    assert_eq!(target.leases()[0], Lease::Held(2));
+}
+
+#[test]
+fn sender_cannot_attach_while_what_it_held_is_being_freed() {
+    let (mut shm, target) = (start(FEW_RANKS), Target::among(FEW_RANKS));
+    let mut connects = || shm.connect(0, 999, &target.shm.address()).is_ok();
+    assert!(liveness::if_ended(target.shm.segment.file(), 999, || assert!(!connects())));
+    assert!(connects());
+    assert!(!liveness::if_ended(target.shm.segment.file(), 999, || unreachable!()));
+}
+
+#[test]
+fn forked_child_inherits_no_mapping_of_a_peers_segment() {
+    for ranks in [FEW_RANKS, MANY_RANKS] {
+        let (mut shm, mut target) = (start(ranks), Target::among(ranks));
         let mut stream = Stream::new(&mut shm, 1, &target.shm.address());
-        assert_eq!(stream.capacity(&mut shm, &mut target, len), cells);
-        assert_eq!(target.received(1), stream.sent);
+        stream.deliver(&mut shm, &mut target, 2 * PACKETS_FOR_A_LANE, 8);
+        let file = target.shm.segment.file().metadata().unwrap();
+        let inode = format!(" {} ", std::os::unix::fs::MetadataExt::ino(&file));
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let (mut lines, mut is_inherited) = (maps.lines(), HashMap::new());
+        while let Some(range) = lines.find(|it| it.contains(&inode) && it.contains("memfd:weft")) {
+            let flags = lines.find(|line| line.starts_with("VmFlags:")).unwrap();
+            is_inherited.insert(range, !flags.contains(" dc"));
+        }
+        // The one that is inherited is the receiver's own, which holds no lock.
+        assert_eq!((is_inherited.len(), is_inherited.values().filter(|&&it| it).count()), (3, 1));
     }
 }
 
@@ -325,10 +426,12 @@ fn packets_outlive_their_sender_whose_lane_then_serves_another() {
 fn cell_of_an_abandoned_sender_is_freed_only_once_that_sender_has_ended() {
     let ([mut dying, mut shm], mut target) =
         ([MANY_RANKS; 2].map(start), Target::among(MANY_RANKS));
-    // A sender that stays in the queue for this long would be offered a lane, so each is used once.
-    let mut probes = streams(&mut shm, &target, 3).into_iter();
-    let mut free_cells =
-        |target: &mut Target| probes.next().unwrap().capacity(&mut shm, target, 20_000);
+    let mut probes = streams(&mut shm, &target, 12);
+    let mut free_cells = |target: &mut Target| {
+        let accepted = probes.iter_mut().filter_map(|it| it.send(&mut shm, 20_000).ok()).count();
+        target.drain();
+        accepted
+    };
     let all = free_cells(&mut target);
 
     let mut stream = Stream::new(&mut dying, 999, &target.shm.address());
@@ -382,12 +485,16 @@ fn process_that_is_suspended_and_then_killed_holds_up_no_other_and_leaves_nothin
         let mut stream = Stream::new(&mut shm, 1, &target.shm.address());
         stream.deliver(&mut shm, &mut target, 1000, LEN);
         assert_eq!(target.received(999), 2);
-        // A new sender meets the lane's blocks on a small host, and the cells on a large one.
+        // New senders meet the lane's blocks on a small host, and the cells on a large one.
         let mut next_id = 2..;
         let mut room = |target: &mut Target| {
-            let mut probe = Stream::new(&mut shm, next_id.next().unwrap(), &target.shm.address());
-            let accepted = probe.capacity(&mut shm, target, LEN);
-            shm.release(probe.link);
+            let mut accepted = 0;
+            for id in next_id.by_ref().take(if ranks == FEW_RANKS { 1 } else { 5 }) {
+                let mut probe = Stream::new(&mut shm, id, &target.shm.address());
+                accepted += std::iter::from_fn(|| probe.send(&mut shm, LEN).ok()).count();
+                shm.release(probe.link);
+            }
+            target.drain();
             target.shm.review();
             accepted
         };

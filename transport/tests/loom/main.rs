@@ -44,6 +44,8 @@ const LONG: usize = bulk::MAX_PAYLOAD_BYTES;
 
 thread_local! {
     static RINGS: Cell<u32> = const { Cell::new(0) };
+    /// What happens while the next sender that rings is suspended, just before its ring.
+    static BEFORE_RING: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
 
 mod doorbell {
@@ -52,6 +54,9 @@ mod doorbell {
 
     impl RemoteDoorbell {
         pub fn ring(&self) -> std::io::Result<()> {
+            if let Some(meanwhile) = super::BEFORE_RING.take() {
+                meanwhile();
+            }
             super::RINGS.set(super::RINGS.get() + 1);
             Ok(())
         }
@@ -136,7 +141,7 @@ impl Receiver {
 
     fn sender(&self, id: PeerId) -> Sender {
         let (queue, lane) =
-            QueueSender::attach(&self.file, 0, doorbell::RemoteDoorbell, id).unwrap();
+            QueueSender::attach(&self.file, 0, doorbell::RemoteDoorbell, id, true).unwrap();
         Sender { queue, lane, slots: Rc::clone(&self.checker.slots), sent: 0 }
     }
 
@@ -222,10 +227,11 @@ fn no_cell_is_written_again_before_it_has_been_read() {
         let mut receiver = Receiver::new(Start::InQueue);
         let mut sender = receiver.sender(0);
         // All long cells but one are claimed and never pushed.
-        let cells = Vec::from_iter(std::iter::from_fn(|| sender.queue.claim(LONG).ok()));
+        let (cell, payload) = sender.queue.claim(LONG).unwrap();
+        assert!((1..).take_while(|&id| receiver.sender(id).queue.claim(LONG).is_ok()).count() > 0);
         // SAFETY: the cell is claimed.
-        unsafe { cells[0].1.cast::<u8>().add(LONG - 1).write(0) };
-        sender.queue.push(cells[0].0, &[0; HEADER_BYTES], LONG);
+        unsafe { payload.cast::<u8>().add(LONG - 1).write(0) };
+        sender.queue.push(cell, &[0; HEADER_BYTES], LONG);
         sender.sent = 1;
         let sending = thread::spawn(move || sender.send(0, LONG).is_ok());
         receiver.poll();
@@ -275,7 +281,7 @@ fn packets_keep_their_order_as_their_sender_gains_a_lane() {
         receiver.end.segment().control().leases.set(0, Lease::Offered(0));
         let sending = thread::spawn(move || {
             sender.send(0, SHORT).unwrap();
-            sender.lane = Some(sender.queue.accept_lane().unwrap());
+            sender.lane = Some(sender.queue.accept_lane(|| true).unwrap());
             sender.send(1, SHORT).unwrap();
         });
         receiver.poll();
@@ -312,7 +318,7 @@ fn idle_poll_reads_as_much_after_127_senders_as_after_one() {
                 // Enough senders earn a lane to take them all.
                 for _ in 0..if id < 20 { receiver::PACKETS_FOR_A_LANE + 2 } else { 1 } {
                     sender.send(0, SHORT).unwrap();
-                    sender.lane = sender.lane.take().or_else(|| sender.queue.accept_lane());
+                    sender.lane = sender.lane.take().or_else(|| sender.queue.accept_lane(|| true));
                     receiver.poll();
                 }
                 assert_eq!(sender.lane.is_some(), (id as usize) < lease::LANES);
@@ -367,6 +373,25 @@ fn receiver_that_has_slept_before_is_rung_unless_it_has_seen_the_packet() {
         let sleeps = receiver.runs_out_of_work();
         sending.join().unwrap();
         assert!(!sleeps || RINGS.get() > 0);
+    });
+}
+
+#[test]
+fn sender_that_stops_before_its_ring_keeps_no_other_from_ringing() {
+    in_every_order(|| {
+        let mut receiver = Receiver::new(Start::InQueue);
+        let [mut stopped, mut other, mut last] = [0, 1, 2].map(|id| receiver.sender(id));
+        assert!(receiver.runs_out_of_work());
+        BEFORE_RING.set(Some(Box::new(move || {
+            other.send(1, SHORT).unwrap();
+            other.send(2, SHORT).unwrap();
+            assert_eq!(RINGS.get(), 1);
+            assert!(receiver.poll() == 3 && receiver.runs_out_of_work());
+        })));
+        stopped.send(0, SHORT).unwrap();
+        // The stopped sender has not marked the second sleep as rung.
+        last.send(3, SHORT).unwrap();
+        assert_eq!(RINGS.get(), 3);
     });
 }
 
