@@ -257,21 +257,31 @@ impl<'a> Coll<'a> {
     }
 
     #[inline(never)]
-    fn start_send(&self, to: usize, data: &Buffer, caller: Caller) -> PendingTransfer {
+    fn send_request(&self, to: usize, data: &Buffer, caller: Caller) -> Request {
         let ((peer, _), envelope) = (self.peer(to), self.envelope(self.team.rank()));
         let element = self.element;
         let send =
             SendDescriptor { peer, envelope, element, synchronous: false, data: data.clone() };
+        self.worker.send(send, caller)
+    }
+
+    #[inline(never)]
+    fn receive_request(&self, from: usize, data: &Buffer) -> Request {
+        self.worker.receive(self.selector(from), data.clone())
+    }
+
+    #[inline(always)]
+    fn start_send(&self, to: usize, data: &Buffer, caller: Caller) -> PendingTransfer {
         PendingTransfer {
-            request: self.worker.send(send, caller),
+            request: self.send_request(to, data, caller),
             expected_bytes: 0,
             rank: to as u32,
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn start_recv(&self, from: usize, data: &Buffer) -> PendingTransfer {
-        let request = self.worker.receive(self.selector(from), data.clone());
+        let request = self.receive_request(from, data);
         PendingTransfer { request, expected_bytes: data.len(), rank: from as u32 }
     }
 

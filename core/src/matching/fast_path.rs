@@ -73,7 +73,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn receive_at_once<B: Borrow<Buffer>>(
         &mut self,
-        selector: Selector,
+        selector: &Selector,
         buffer_for: impl FnOnce(usize) -> Option<B>,
         mut polls: u32,
     ) -> Option<Status> {
@@ -82,8 +82,13 @@ impl Engine {
             return None;
         }
         let mut fabric = self.transports.take_for_poll()?;
-        let mut receive =
-            BlockingReceive { engine: self, selector, buffer_for: Some(buffer_for), status: None };
+        let mut receive = BlockingReceive {
+            engine: self,
+            selector,
+            buffer_for: Some(buffer_for),
+            status: Status::EMPTY,
+            is_complete: false,
+        };
         while !fabric.poll(&mut receive) && !receive.is_sated() {
             if polls == 0 {
                 self.transports.restore(fabric);
@@ -91,21 +96,23 @@ impl Engine {
             }
             polls -= 1;
         }
-        let status = receive.status;
+        let BlockingReceive { status: Status { source, tag, length }, is_complete, .. } = receive;
         self.transports.restore(fabric);
         self.run_work_if_any();
         self.sleepers.wake();
-        status
+        is_complete.then_some(Status { source, tag, length })
     }
 }
 
 /// The transports' sink while a blocking receive waits. All but that receive's message goes on to the engine.
 struct BlockingReceive<'a, F> {
     engine: &'a mut Engine,
-    selector: Selector,
+    /// A copy would be made by wide loads, which wait for all earlier stores, such as that of the last send.
+    selector: &'a Selector,
     /// Taken at the first packet, after which the queues may no longer be empty.
     buffer_for: Option<F>,
-    status: Option<Status>,
+    status: Status,
+    is_complete: bool,
 }
 
 impl<B: Borrow<Buffer>, F: FnOnce(usize) -> Option<B>> Sink for BlockingReceive<'_, F> {
@@ -123,7 +130,7 @@ impl<B: Borrow<Buffer>, F: FnOnce(usize) -> Option<B>> Sink for BlockingReceive<
                 |_| Some((RequestId::NONE, buffer_for(payload.len())?)),
             )
         {
-            self.status = Some(status);
+            (self.status, self.is_complete) = (status, true);
         } else {
             self.engine.on_packet(from, header, payload);
         }

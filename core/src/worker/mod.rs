@@ -128,7 +128,7 @@ impl Worker {
     pub fn receive_now(&self, selector: Selector, data: Buffer) -> Completion {
         if data.len() <= MOST_BYTES_AT_ONCE
             && let Some(status) =
-                self.try_receive(selector, |len| data.takes_at_once(len).then_some(&data))
+                self.try_receive(&selector, |len| data.takes_at_once(len).then_some(&data))
         {
             return status.into();
         }
@@ -142,7 +142,7 @@ impl Worker {
     #[inline(always)]
     pub fn try_receive<B: Borrow<Buffer>>(
         &self,
-        selector: Selector,
+        selector: &Selector,
         buffer_for: impl FnOnce(usize) -> Option<B>,
     ) -> Option<Status> {
         self.count_poll();
