@@ -15,6 +15,10 @@ use crate::proto::{Header, MessageId};
 use crate::worker::request::RequestId;
 use crate::{Buffer, Engine, PeerId, Selector, Status};
 
+/// After this many idle polls, a blocking receive pauses between polls. Between distant cores, a tight loop takes the
+/// cache line back from the sender before the sender has written it, which costs the line another trip.
+const POLLS_BEFORE_PAUSING: u32 = 20;
+
 impl Engine {
     /// Delivers a packet if it is a plain eager message in its turn, and `take_receive` gives a request and a
     /// buffer that [takes](Buffer::takes_at_once) it. Otherwise this changes nothing.
@@ -75,7 +79,7 @@ impl Engine {
         &mut self,
         selector: &Selector,
         buffer_for: impl FnOnce(usize) -> Option<B>,
-        mut polls: u32,
+        polls: u32,
     ) -> Option<Status> {
         let queues_are_empty = self.matcher.posted.is_empty() && self.matcher.unexpected.is_empty();
         if !queues_are_empty || !self.work.is_empty() || self.failures.has_any() {
@@ -89,12 +93,16 @@ impl Engine {
             status: Status::EMPTY,
             is_complete: false,
         };
+        let mut idle_polls = 0;
         while !fabric.poll(&mut receive) && !receive.is_sated() {
-            if polls == 0 {
+            if idle_polls == polls {
                 self.transports.restore(fabric);
                 return None;
             }
-            polls -= 1;
+            idle_polls += 1;
+            if idle_polls > POLLS_BEFORE_PAUSING {
+                std::hint::spin_loop();
+            }
         }
         let BlockingReceive { status: Status { source, tag, length }, is_complete, .. } = receive;
         self.transports.restore(fabric);
