@@ -340,6 +340,24 @@ fn eager_prefix_saves_the_handshake() {
 }
 
 #[test]
+fn prefix_is_kept_by_a_posted_receive_and_dropped_by_a_late_one() {
+    let prefixes_kept = |lateness_ns| {
+        let mut model = Model::calm();
+        model.capabilities.prefix_bytes = 64 << 10;
+        Job::new(model, 2, 0, &Settings::default()).run(async |process| {
+            if process.rank == 1 {
+                process.pause(lateness_ns).await;
+                process.worker.progress();
+            }
+            ping_pong(&process, [20_000].into_iter(), 0).await;
+            let counters = process.worker.with(|engine| engine.counters());
+            (counters.prefixes_kept, counters.fragments)
+        })[1]
+    };
+    assert_eq!([prefixes_kept(0), prefixes_kept(1_000_000)], [(1, 1), (0, 1)]);
+}
+
+#[test]
 fn truncation_writes_only_what_fits_and_completes_the_send() {
     for seed in seeds(200) {
         job(2, seed).run(async |process| {
