@@ -107,12 +107,15 @@ fn session_after_the_world_is_an_error_under_srun_once_a_host_has_ended() {
 }
 
 #[test]
-fn rank_that_ends_with_a_later_session_open_still_fails_the_job() {
+fn rank_that_ends_with_a_later_session_open_still_ends_the_job() {
     for launcher in [Launcher::Weft, Launcher::Hydra] {
         let outcome =
             job(["last_rank_vanishes_in_a_second_session", "return"]).launcher(launcher).run();
-        assert!(!outcome.status.success() && !outcome.stderr.contains("barrier has"), "{outcome}");
+        assert!(outcome.stdout.lines().all(|line| line != "ended"), "{outcome}");
+        assert!(!outcome.stderr.contains("barrier has"), "{outcome}");
+        // Hydra kills the survivors too, but may then exit with the 0 of the rank that left, with MPICH as well.
         if launcher == Launcher::Weft {
+            assert!(!outcome.status.success(), "{outcome}");
             outcome.assert_stderr_has(&["rank 2 on", "left without calling MPI_Finalize"]);
         }
     }
