@@ -50,7 +50,7 @@ impl Course {
     }
 
     pub fn has_row(self, name: &str) -> bool {
-        self.network().is_none() || NETWORK_ROWS.contains(&name)
+        self.network().is_none() || NETWORK_ROWS.contains(&name) || name.starts_with("size-")
     }
 
     /// Whether the course runs the row `name` when `--rows` is not given.
