@@ -16,7 +16,7 @@ use crate::sim::Sim;
 #[cfg(feature = "ucx")]
 use crate::ucx::Ucx;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
+    Capabilities, Direction, Error, Full, Header, Key, Link, Payload, PeerId, Region, Result, Sink,
     Transfer, Transport,
 };
 
@@ -305,11 +305,18 @@ impl Fabric {
         &mut self,
         route: Route,
         header: Header,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
+        payload: impl Payload,
     ) -> Result<(), Full> {
+        let (link, len) = (route.link, payload.size());
         // Each transport gets a copy, so that a network's call does not keep the header out of registers.
-        on_route!(self, route, it => it.send(route.link, &{ header }, len, fill))
+        if route.over_network
+            && let Some(bytes) = payload.contiguous()
+        {
+            let network =
+                self.network.as_mut().expect("a route is used on the fabric that made it");
+            return on_network!(network, it => it.send_bytes(link, &{ header }, bytes));
+        }
+        on_route!(self, route, it => it.send(link, &{ header }, len, #[inline(always)] move |to| payload.copy_to(to)))
     }
 
     /// See [`Transport::register`].

@@ -18,6 +18,32 @@ pub type Header = [u8; HEADER_BYTES];
 /// What a peer needs to reach a [`Region`], the region's address included.
 pub type Key = SmallVec<[u8; 16]>;
 
+/// The bytes that a packet is to carry.
+pub trait Payload {
+    /// Their number.
+    fn size(&self) -> usize;
+
+    /// The bytes themselves, if they lie in one piece.
+    fn contiguous(&self) -> Option<&[u8]>;
+
+    /// Copies them to `to`, which has their size.
+    fn copy_to(&self, to: &mut [u8]);
+}
+
+impl Payload for &[u8] {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn contiguous(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
+    fn copy_to(&self, to: &mut [u8]) {
+        to.copy_from_slice(self);
+    }
+}
+
 /// A transport's own index for a connection that it has made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link(pub(crate) u32);
@@ -145,6 +171,12 @@ pub trait Transport: Send {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full>;
+
+    /// As [`send`](Self::send), for a payload that lies in one piece, which a library may be able to copy itself.
+    #[inline(always)]
+    fn send_bytes(&mut self, link: Link, header: &Header, payload: &[u8]) -> Result<(), Full> {
+        self.send(link, header, payload.len(), |to| to.copy_from_slice(payload))
+    }
 
     /// Opens `memory`, which is not empty, to peers' gets, and if they may put, to their puts too.
     ///

@@ -283,7 +283,7 @@ fn try_send(
 ) -> Result<(), Full> {
     let mut header = [0; HEADER_BYTES];
     (header[0], *header.last_chunk_mut().expect("it has room")) = (kind, number.to_le_bytes());
-    fabric.send(route, header, payload.len(), |to| to.copy_from_slice(payload))
+    fabric.send(route, header, payload)
 }
 
 fn failed(cause: Error) -> weft::Error {

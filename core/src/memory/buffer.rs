@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use weft_transport::Payload;
+
 use super::fold::{Fold, Kernel};
 use super::{Data, copy, uncached};
 use crate::datatype::{Predefined, Shape, Signature, Stripe};
@@ -218,29 +220,17 @@ impl Buffer {
     /// Fills `to` with the bytes from `offset` on.
     #[inline(always)]
     pub fn read(&self, offset: usize, to: &mut [u8]) {
-        self.reader(offset)(to);
+        self.payload().read(offset, to);
     }
 
-    /// As [`read`](Self::read), for later. The closure has copies of the buffer's fields, and not its address, so a
-    /// buffer can stay in registers though some transport takes the closure in a call.
+    /// All its bytes, for a transport to copy.
     #[inline(always)]
-    pub(crate) fn reader(&self, offset: usize) -> impl FnOnce(&mut [u8]) {
-        let (start, len) = (self.start, self.len);
+    pub(crate) fn payload(&self) -> BufferPayload<'_> {
         let formed = match &self.content {
             Content::Plain(_) => None,
             Content::Formed { form, skip } => Some((&**form, *skip)),
         };
-        #[inline(always)]
-        move |to| {
-            assert!(to.len() <= len && offset <= len - to.len());
-            // SAFETY: the range was just checked, and `from_raw` vouches for it.
-            unsafe {
-                match formed {
-                    None => copy::block(start.wrapping_add(offset), to.as_mut_ptr(), to.len()),
-                    Some((form, skip)) => form.read(start, skip + offset, to),
-                }
-            }
-        }
+        BufferPayload { start: self.start, len: self.len, formed }
     }
 
     /// Stores `from` at `offset`.
@@ -343,5 +333,49 @@ impl Form {
                 Self::OnDevice(_) => unreachable!("the CPU does not write a device"),
             }
         }
+    }
+}
+
+/// A [`Buffer`] as the payload of a packet. It has copies of the buffer's fields, and not its address, so a buffer can
+/// stay in registers though some transport takes the payload in a call.
+pub(crate) struct BufferPayload<'a> {
+    start: *mut u8,
+    len: usize,
+    formed: Option<(&'a Form, usize)>,
+}
+
+impl BufferPayload<'_> {
+    #[inline(always)]
+    fn read(&self, offset: usize, to: &mut [u8]) {
+        assert!(to.len() <= self.len && offset <= self.len - to.len());
+        // SAFETY: the range was just checked, and `Buffer::from_raw` vouches for it.
+        unsafe {
+            match self.formed {
+                None => copy::block(self.start.wrapping_add(offset), to.as_mut_ptr(), to.len()),
+                Some((form, skip)) => form.read(self.start, skip + offset, to),
+            }
+        }
+    }
+}
+
+impl Payload for BufferPayload<'_> {
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn contiguous(&self) -> Option<&[u8]> {
+        match (self.formed, self.len) {
+            (_, 0) => Some(&[]),
+            // SAFETY: `Buffer::from_raw` vouches for the bytes, and nothing writes to a buffer that is being sent.
+            (None, len) => Some(unsafe { std::slice::from_raw_parts(self.start, len) }),
+            (Some(_), _) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn copy_to(&self, to: &mut [u8]) {
+        self.read(0, to);
     }
 }

@@ -1,6 +1,6 @@
 //! A protocol's only means of reaching a peer. The protocols do no I/O of their own.
 
-use weft_transport::{Capabilities, Direction, Fabric, Full, Region, Route, Transfer};
+use weft_transport::{Capabilities, Direction, Fabric, Full, Payload, Region, Route, Transfer};
 
 use super::{Control, Header};
 use crate::engine::{Transports, WorkQueue};
@@ -44,44 +44,23 @@ impl<'a> Channel<'a> {
         Some(Self { peer, can, staging, route, fabric, work })
     }
 
-    /// Sends a packet on the first rail. `fill` writes its `len` bytes of payload.
+    /// Sends a packet on the first rail.
     #[inline(always)]
-    pub fn send(
-        &mut self,
-        header: Header,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Full> {
-        self.send_on(self.route, header, len, fill)
+    pub fn send(&mut self, header: Header, payload: impl Payload) -> Result<(), Full> {
+        self.send_on(self.route, header, payload)
     }
 
     /// As [`send`](Self::send), on each rail in turn.
-    pub fn send_on_any_rail(
-        &mut self,
-        header: Header,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Full> {
+    pub fn send_on_any_rail(&mut self, header: Header, payload: impl Payload) -> Result<(), Full> {
         let route = self.next_rail();
-        self.send_on(route, header, len, fill)
+        self.send_on(route, header, payload)
     }
 
     /// Numbers a packet, gives it the credit that the peer is owed, and sends it.
     #[inline(always)]
-    fn send_on(
-        &mut self,
-        route: Route,
-        header: Header,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Full> {
+    fn send_on(&mut self, route: Route, header: Header, payload: impl Payload) -> Result<(), Full> {
         let peer = &mut *self.peer;
-        self.fabric.send(
-            route,
-            header.encode(peer.sent, peer.receive_credits.owed()),
-            len,
-            fill,
-        )?;
+        self.fabric.send(route, header.encode(peer.sent, peer.receive_credits.owed()), payload)?;
         peer.sent += 1;
         peer.receive_credits.note_returned();
         Ok(())
@@ -89,7 +68,7 @@ impl<'a> Channel<'a> {
 
     #[inline(never)]
     pub fn send_bytes(&mut self, header: Header, payload: &[u8]) -> Result<(), Full> {
-        self.send(header, payload.len(), |to| to.copy_from_slice(payload))
+        self.send(header, payload)
     }
 
     /// Sends `control` now if there is room, and otherwise later.

@@ -76,11 +76,8 @@ pub(super) fn send(
     ours: Representation,
     data: &Buffer,
 ) -> Result<(), Full> {
-    channel.send(
-        Header::message(variant.kind(), send.envelope, send.element, ours),
-        data.len(),
-        data.reader(0),
-    )?;
+    channel
+        .send(Header::message(variant.kind(), send.envelope, send.element, ours), data.payload())?;
     if variant.takes_credit() {
         channel.peer.send_credits.pay(data.len());
     }

@@ -86,7 +86,7 @@ impl Sender {
         let bytes = unsafe { channel.staging.fetch(*request, data, start..start + len, end) };
         let bytes = bytes.ok_or(Full)?;
         let kind = if self.is_answered { Kind::FRAGMENT } else { Kind::PREFIX };
-        channel.send_on_any_rail(Header::about(kind, id.number, start), len, bytes.reader(0))?;
+        channel.send_on_any_rail(Header::about(kind, id.number, start), bytes.payload())?;
         self.unsent.start += len;
         Ok(())
     }
