@@ -9,7 +9,7 @@ use weft_core::{
 };
 use weft_settings::{Settings, TransportChoice};
 use weft_topology::HostMap;
-use weft_transport::Fabric;
+use weft_transport::{Fabric, JobLayout};
 
 use crate::{Job, other};
 use weft_comm::JobIdentity;
@@ -66,7 +66,8 @@ impl Job {
         crate::standard_streams::reserve();
         // A network card would go on writing into the buffers of a rank that was halted.
         let settings = Settings { transport: TransportChoice::Shm, ..settings.clone() };
-        let fabrics = (0..size).map(|_| Fabric::start(&settings, None).map_err(other));
+        let layout = JobLayout::on_one_host(size as usize);
+        let fabrics = (0..size).map(|_| Fabric::start(&settings, &layout).map_err(other));
         let fabrics = fabrics.collect::<Result<Vec<_>>>()?;
         let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();
         let identity = JobIdentity::new()?;

@@ -13,9 +13,8 @@ use weft_pmi::Manager;
 use weft_process::mark_new_threads;
 use weft_settings::{LogLevel, Settings};
 use weft_topology::{Binding, Machine, host_name};
-use weft_transport::Fabric;
-use weft_transport::nic::NicChoice;
 use weft_transport::shm::{self, Broker, LocalPeers};
+use weft_transport::{Fabric, JobLayout};
 
 use crate::monitored_rank::MonitorSetup;
 use crate::threads::Threads;
@@ -85,8 +84,7 @@ pub struct Member {
     pub manager: Arc<Manager>,
     /// The settings that the next transports start with.
     pub settings: Settings,
-    /// Which NICs to use. `None` in a job on one host.
-    advice: Option<NicChoice>,
+    layout: JobLayout,
     /// A socket that answers another host's probe until the next fence.
     probed: Option<OwnedFd>,
     local_peers: LocalPeers,
@@ -117,12 +115,13 @@ impl Member {
         }
         let spans_hosts = manager.hosts().host_count() > 1;
         let advised = spans_hosts.then(|| nics::advise(&manager, &settings)).transpose()?;
-        let (advice, probed) = advised.unzip();
+        let ((between_hosts, probed), local_peers) = (advised.unzip(), local_peers(&manager)?);
+        let (ranks, ranks_on_host) = (manager.size() as usize, local_peers.count);
         Ok(Self {
-            local_peers: local_peers(&manager)?,
+            local_peers,
             manager,
             settings,
-            advice,
+            layout: JobLayout { ranks, ranks_on_host, between_hosts },
             probed: probed.flatten(),
             fabrics: 0,
             identity: JobIdentity { sends_empty_data: !is_c, ..JobIdentity::new()? },
@@ -180,8 +179,8 @@ impl Member {
 
     /// Starts the transports alone. The address book has the addresses of the peers' transports.
     pub fn start_fabric(&mut self) -> Result<(Fabric, impl AddressBook + use<>)> {
-        let fabric = Fabric::start_among(&self.settings, self.advice.as_ref(), &self.local_peers)
-            .map_err(other)?;
+        let fabric =
+            Fabric::start_among(&self.settings, &self.layout, &self.local_peers).map_err(other)?;
         self.fabrics += 1;
         let [address_key, shared_key, warned_key] =
             ["address", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));

@@ -41,7 +41,8 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
         let found = ours.tied_nics().zip(vicinities).find(|(tied, _)| *tied == nic);
         found.map_or(DeviceLocality::FAR, |(_, vicinity)| vicinity.distance(&binding))
     };
-    let advice = ours.choose(&theirs, distance);
+    let local_rank = hosts.ranks_on(host).take_while(|&rank| rank != manager.rank()).count();
+    let advice = ours.choose(&theirs, local_rank, distance);
     tracing::debug!(?ours, ?advice, "chose among the NICs");
     Ok((advice, socket))
 }

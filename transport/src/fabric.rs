@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weft_settings::{NetworkChoice, Settings, TransportChoice};
 
-use crate::nic::{HostNics, NicChoice};
+use crate::nic::HostNics;
 #[cfg(feature = "ofi")]
 use crate::ofi::Ofi;
 use crate::ptrace::PtraceException;
@@ -16,8 +16,8 @@ use crate::sim::Sim;
 #[cfg(feature = "ucx")]
 use crate::ucx::Ucx;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Key, Link, Payload, PeerId, Region, Result, Sink,
-    Transfer, Transport,
+    Capabilities, Direction, Error, Full, Header, JobLayout, Key, Link, Payload, PeerId, Region,
+    Result, Sink, Transfer, Transport,
 };
 
 /// The way to one peer.
@@ -89,6 +89,7 @@ pub struct Fabric {
     broker: Broker,
     _server: Option<shm::BrokerThread>,
     tracers: PtraceException,
+    layout: JobLayout,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one, and a box would slow each send")]
@@ -145,19 +146,18 @@ macro_rules! on_each {
 }
 
 impl Fabric {
-    /// Starts the transports that `settings` ask for. A job on one host has no advice for
-    /// `between_hosts`, and by default starts no network.
-    pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
-        Self::start_among(settings, between_hosts, &LocalPeers::default())
+    /// Starts the transports that `settings` ask for. A job on one host by default starts no network.
+    pub fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
+        Self::start_among(settings, layout, &LocalPeers::default())
     }
 
     /// As [`start`](Self::start), for a rank whose peers on this host are other processes.
     pub fn start_among(
         settings: &Settings,
-        between_hosts: Option<&NicChoice>,
+        layout: &JobLayout,
         local_peers: &LocalPeers,
     ) -> Result<Self> {
-        let spans_hosts = between_hosts.is_some();
+        let spans_hosts = layout.between_hosts.is_some();
         let (needs_shm, needs_network) = match settings.transport {
             TransportChoice::Auto => (true, spans_hosts),
             TransportChoice::Ucx | TransportChoice::Ofi => (false, true),
@@ -177,15 +177,16 @@ impl Fabric {
             broker: local_peers.broker.clone(),
             _server: local_peers.broker.serve().map_err(|error| shm::unavailable(&error))?,
             tracers: PtraceException::admit(local_peers.ancestor.filter(|_| needs_tracers)),
+            layout: layout.clone(),
         };
         if needs_network {
-            fabric.start_network(settings, between_hosts)?;
+            fabric.start_network(settings)?;
         }
         Ok(fabric)
     }
 
-    fn start_network(&mut self, settings: &Settings, advice: Option<&NicChoice>) -> Result<()> {
-        let network = Network::start(settings, advice);
+    fn start_network(&mut self, settings: &Settings) -> Result<()> {
+        let network = Network::start(settings, &self.layout);
         self.tracers.restore();
         self.network = Some(network?);
         Ok(())
@@ -201,8 +202,9 @@ impl Fabric {
         match (&self.network, settings.transport) {
             (None, TransportChoice::Auto) => {
                 let survey = HostNics::without_listener();
-                let advice = survey.choose(std::slice::from_ref(&survey), |_| 0);
-                self.start_network(settings, Some(&advice))?;
+                let nics = survey.choose(std::slice::from_ref(&survey), 0, |_| 0);
+                self.layout.between_hosts = Some(nics);
+                self.start_network(settings)?;
             }
             (None, _) => return Err(refusal("shm")),
             #[cfg(feature = "ofi")]
@@ -443,32 +445,32 @@ impl Fabric {
 }
 
 impl Network {
-    fn start(settings: &Settings, advice: Option<&NicChoice>) -> Result<Self> {
+    fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
         let network = match (settings.transport, settings.network) {
             (TransportChoice::Ucx, _) | (TransportChoice::Auto, NetworkChoice::Ucx) => {
-                Self::ucx(settings, advice)
+                Self::ucx(settings, layout)
             }
             (TransportChoice::Ofi, _) | (TransportChoice::Auto, NetworkChoice::Ofi) => {
-                Self::ofi(settings, advice)
+                Self::ofi(settings, layout)
             }
-            _ => Self::fastest(settings, advice),
+            _ => Self::fastest(settings, layout),
         };
         network.inspect(|network| weft_log::info!("started the {} transport", network.name()))
     }
 
     /// That is UCX, unless it cannot start, or libfabric alone drives the RDMA device.
-    fn fastest(settings: &Settings, advice: Option<&NicChoice>) -> Result<Self> {
+    fn fastest(settings: &Settings, layout: &JobLayout) -> Result<Self> {
         let is_users_wish =
             ["UCX_TLS", "UCX_NET_DEVICES"].iter().any(|it| env::var_os(it).is_some());
-        match Self::ucx(settings, advice) {
+        match Self::ucx(settings, layout) {
             Ok(ucx) if is_users_wish || ucx.unused_rdma().is_none() => Ok(ucx),
             Ok(ucx) => {
-                let ofi = Self::ofi(settings, advice).ok();
+                let ofi = Self::ofi(settings, layout).ok();
                 Ok(ofi.filter(|ofi| ofi.unused_rdma().is_none()).unwrap_or(ucx))
             }
             Err(error) => {
                 weft_log::info!("trying libfabric, since {error}");
-                Self::ofi(settings, advice).map_err(|_| error)
+                Self::ofi(settings, layout).map_err(|_| error)
             }
         }
     }
@@ -483,16 +485,16 @@ impl Network {
         }
     }
 
-    fn ucx(_settings: &Settings, _advice: Option<&NicChoice>) -> Result<Self> {
+    fn ucx(_settings: &Settings, _layout: &JobLayout) -> Result<Self> {
         std::cfg_select! {
-            feature = "ucx" => Ucx::start(_settings, _advice).map(Self::Ucx),
+            feature = "ucx" => Ucx::start(_settings, _layout).map(Self::Ucx),
             _ => Err(left_out("ucx")),
         }
     }
 
-    fn ofi(_settings: &Settings, _advice: Option<&NicChoice>) -> Result<Self> {
+    fn ofi(_settings: &Settings, _layout: &JobLayout) -> Result<Self> {
         std::cfg_select! {
-            feature = "ofi" => Ofi::start(_settings, _advice).map(Self::Ofi),
+            feature = "ofi" => Ofi::start(_settings, _layout).map(Self::Ofi),
             _ => Err(left_out("ofi")),
         }
     }

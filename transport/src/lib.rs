@@ -4,6 +4,7 @@ pub mod cache;
 mod error;
 mod fabric;
 mod interface;
+mod layout;
 pub mod limits;
 #[cfg(any(feature = "ucx", feature = "ofi"))]
 mod network;
@@ -21,4 +22,5 @@ pub mod ucx;
 pub use error::{Error, Result};
 pub use fabric::{EndpointInfo, Fabric, Keys, Registration, Route};
 pub use interface::*;
+pub use layout::JobLayout;
 pub use peer_map::PeerMap;

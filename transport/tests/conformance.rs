@@ -293,7 +293,9 @@ fn sim_fixture(ends: usize) -> Fixture<weft_transport::sim::Sim> {
 #[cfg(feature = "ucx")]
 fn ucx_fixture<const SPANS_HOSTS: bool>(ends: usize) -> Fixture<Ucx> {
     let settings = Settings { device: Some("lo".into()), ..Settings::default() };
-    let start = || Ucx::start(&settings, SPANS_HOSTS.then(Default::default).as_ref());
+    let between_hosts = SPANS_HOSTS.then(Default::default);
+    let layout = weft_transport::JobLayout { between_hosts, ..Default::default() };
+    let start = || Ucx::start(&settings, &layout);
     Fixture::new((0..ends).map(|_| start().unwrap()))
 }
 
@@ -301,7 +303,7 @@ fn ucx_fixture<const SPANS_HOSTS: bool>(ends: usize) -> Fixture<Ucx> {
 fn ofi_fixture<const OVER_TCP: bool>(ends: usize) -> Fixture<Ofi> {
     let device = Some(if OVER_TCP { "lo" } else { "shm" }.into());
     let settings = Settings { device, ..Settings::default() };
-    Fixture::new((0..ends).map(|_| Ofi::start(&settings, None).unwrap()))
+    Fixture::new((0..ends).map(|_| Ofi::start(&settings, &Default::default()).unwrap()))
 }
 
 #[cfg(feature = "ofi")]

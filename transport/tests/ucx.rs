@@ -39,7 +39,9 @@ impl Process {
     /// With `spans_hosts`, UCX uses TCP.
     fn start(id: PeerId, spans_hosts: bool) -> Self {
         let settings = Settings { device: Some("lo".into()), ..Settings::default() };
-        let ucx = Ucx::start(&settings, spans_hosts.then(Default::default).as_ref());
+        let between_hosts = spans_hosts.then(Default::default);
+        let layout = weft_transport::JobLayout { between_hosts, ..Default::default() };
+        let ucx = Ucx::start(&settings, &layout);
         Self { id, ucx: ucx.unwrap(), sink: RecordingSink::default() }
     }
 

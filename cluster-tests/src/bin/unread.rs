@@ -35,7 +35,7 @@ fn try_to_send(sender: &mut Ofi, link: Link) -> bool {
 }
 
 fn main() -> Result<()> {
-    let start = || Ofi::start(&Settings::default(), None);
+    let start = || Ofi::start(&Settings::default(), &Default::default());
     let (mut sender, mut receiver) = (start()?, start()?);
     let (there, _) = sender.connect(1, 0, &receiver.address())?;
     let (back, _) = receiver.connect(0, 1, &sender.address())?;

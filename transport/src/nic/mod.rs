@@ -10,7 +10,7 @@ use std::path::Path;
 use if_addrs::{IfAddr, Ifv4Addr};
 use serde::{Deserialize, Serialize};
 
-pub use self::choice::{HostNics, NicChoice};
+pub use self::choice::{HostNics, NicChoice, RdmaPort};
 
 /// A network interface, or a port of an RDMA device, that is up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

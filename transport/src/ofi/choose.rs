@@ -78,9 +78,12 @@ fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Resul
     infos.retain(|info| !matches!(&*info.provider(), "shm" | "sm2"));
     infos.sort_by_cached_key(|info| {
         let is_unusable = nic_choice.why_no_rdma.is_some() && info.medium() < Medium::Tcp;
-        let is_chosen =
-            nic_choice.rdma.iter().chain(&nic_choice.interface).any(|it| is_on(info, it));
-        (is_unusable, info.medium(), !is_chosen, is_on(info, "lo"), info.is_ipv6())
+        // An endpoint on one device must keep to the subnet that all ranks have.
+        let common = nic_choice.rdma.iter().map(|port| &port.subnet).min();
+        let ports = nic_choice.rdma.iter().filter(|port| Some(&port.subnet) == common);
+        let mut chosen = ports.map(|port| &port.name).chain(&nic_choice.interface);
+        let place = chosen.position(|it| is_on(info, it)).unwrap_or(usize::MAX);
+        (is_unusable, info.medium(), place, is_on(info, "lo"), info.is_ipv6())
     });
     Ok(infos)
 }

@@ -88,7 +88,8 @@ mod tests {
     #[test]
     fn a_failed_inject_to_a_dead_peer_spares_the_others() {
         let settings = Settings { device: Some("lo".into()), ..Settings::default() };
-        let [mut ofi, dead, sound] = [(); 3].map(|()| Ofi::start(&settings, None).unwrap());
+        let [mut ofi, dead, sound] =
+            [(); 3].map(|()| Ofi::start(&settings, &Default::default()).unwrap());
         ofi.connect(1, 0, &dead.address()).unwrap();
         ofi.connect(2, 0, &sound.address()).unwrap();
         let failure = || CompletionError { context: std::ptr::null_mut(), cause: CAUSE };

@@ -33,10 +33,9 @@ use self::slots::{Slots, USUAL_PAYLOAD_BYTES};
 use crate::network::locked::{self, LockedBudget};
 use crate::network::wire::{Address, PacketHeader, RegionKey, Token};
 use crate::network::{TCP_EAGER_BYTES, devices};
-use crate::nic::NicChoice;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
-    Transfer, Transport,
+    Capabilities, Direction, Error, Full, Header, JobLayout, Link, Mover, PeerId, Region, Result,
+    Sink, Transfer, Transport,
 };
 
 /// The number of slots, from the first, that are posted as receives. The provider buffers packets while none
@@ -119,7 +118,8 @@ struct OfiConnection {
 
 impl Ofi {
     /// Loads libfabric if need be, and opens the best device that works.
-    pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
+    pub fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
+        let between_hosts = layout.between_hosts.as_ref();
         let library = library::get()?;
         let open = |info| {
             Self::open(

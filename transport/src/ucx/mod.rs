@@ -24,10 +24,9 @@ use self::worker::{UcpEndpoint, UcpWorker};
 use crate::network::locked::{self, LockedBudget};
 use crate::network::wire::{Address, PacketHeader, Token};
 use crate::network::{TCP_EAGER_BYTES, TCP_PACKET_BYTES, devices};
-use crate::nic::NicChoice;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Link, Mover, PeerId, Region, Result, Sink,
-    Transfer, Transport, shm,
+    Capabilities, Direction, Error, Full, Header, JobLayout, Link, Mover, PeerId, Region, Result,
+    Sink, Transfer, Transport, shm,
 };
 
 /// UCX reports none of these limits for an endpoint, so they are derived from its default sizes.
@@ -105,10 +104,11 @@ impl LinkState {
 impl Ucx {
     /// Loads UCX if need be and opens its devices.
     ///
-    /// If the job spans hosts (`between_hosts`), or `WEFT_GRACE` is unlimited, UCX is asked to report peers
+    /// If the job spans hosts, or `WEFT_GRACE` is unlimited, UCX is asked to report peers
     /// that die. In that mode it does not use its own shared memory, whose queues a death can jam. Processes
     /// that connect must use the same mode.
-    pub fn start(settings: &Settings, between_hosts: Option<&NicChoice>) -> Result<Self> {
+    pub fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
+        let between_hosts = layout.between_hosts.as_ref();
         let failed = |cause| library::unavailable(cause, REMEDY);
         let library = library::get()?;
         let devices = tuning::devices(settings, between_hosts);

@@ -95,8 +95,8 @@ pub fn devices(settings: &Settings, nic_choice: Option<&NicChoice>) -> Option<St
         // UCX's name of an RDMA device ends in a port.
         Some(device) => nic::port_of(device).or_else(|| Some(device.clone())),
         None => {
-            let names: Vec<_> =
-                nic_choice?.rdma.iter().chain(&nic_choice?.interface).cloned().collect();
+            let ports = nic_choice?.rails(2).into_iter().map(|port| &port.name);
+            let names: Vec<_> = ports.chain(&nic_choice?.interface).cloned().collect();
             (!names.is_empty()).then(|| names.join(","))
         }
     }
