@@ -9,7 +9,7 @@ use weft_settings::{NetworkChoice, Settings, TransportChoice};
 
 use crate::nic::HostNics;
 #[cfg(feature = "ofi")]
-use crate::ofi::Ofi;
+use crate::ofi::MultiRail;
 use crate::ptrace::PtraceException;
 use crate::shm::{self, Broker, LocalPeers, Shm};
 use crate::sim::Sim;
@@ -98,7 +98,7 @@ enum Network {
     #[cfg(feature = "ucx")]
     Ucx(Ucx),
     #[cfg(feature = "ofi")]
-    Ofi(Ofi),
+    Ofi(MultiRail),
 }
 
 /// What a process publishes so that others can reach it.
@@ -208,7 +208,7 @@ impl Fabric {
             }
             (None, _) => return Err(refusal("shm")),
             #[cfg(feature = "ofi")]
-            (Some(Network::Ofi(ofi)), _) if ofi.is_confined_to_its_host() => {
+            (Some(Network::Ofi(ofi)), _) if ofi.first().is_confined_to_its_host() => {
                 return Err(refusal("ofi"));
             }
             (Some(_), _) => {}
@@ -481,7 +481,7 @@ impl Network {
             #[cfg(feature = "ucx")]
             Self::Ucx(ucx) => ucx.unused_rdma(),
             #[cfg(feature = "ofi")]
-            Self::Ofi(ofi) => ofi.unused_rdma(),
+            Self::Ofi(ofi) => ofi.first().unused_rdma(),
         }
     }
 
@@ -494,7 +494,7 @@ impl Network {
 
     fn ofi(_settings: &Settings, _layout: &JobLayout) -> Result<Self> {
         std::cfg_select! {
-            feature = "ofi" => Ofi::start(_settings, _layout).map(Self::Ofi),
+            feature = "ofi" => MultiRail::start(_settings, _layout).map(Self::Ofi),
             _ => Err(left_out("ofi")),
         }
     }
@@ -503,7 +503,7 @@ impl Network {
     fn dialect(&self) -> String {
         match self {
             #[cfg(feature = "ofi")]
-            Self::Ofi(ofi) => format!("ofi with {}", ofi.wire_protocol()),
+            Self::Ofi(ofi) => format!("ofi with {}", ofi.first().wire_protocol()),
             other => other.name().into(),
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use weft_settings::Settings;
 #[cfg(feature = "ofi")]
-use weft_transport::ofi::Ofi;
+use weft_transport::ofi::{MultiRail, Ofi};
 use weft_transport::shm::Shm;
 use weft_transport::sim::{Model, Network};
 #[cfg(feature = "ucx")]
@@ -315,6 +315,52 @@ conformance!(
 );
 #[cfg(feature = "ofi")]
 conformance!(ofi_over_shared_memory, ofi_fixture::<false>, a_sleeper_is_woken_by_a_packet);
+#[cfg(feature = "ofi")]
+mod ofi_on_several_ports {
+    use weft_transport::nic::RdmaPort;
+
+    use super::*;
+
+    /// Two ranks whose made-up ports are each on a subnet of their own. The second rank has fewer, in another order.
+    fn fixture(_: usize) -> Fixture<MultiRail> {
+        let settings = Settings { device: Some("lo".into()), ..Settings::default() };
+        let start = |subnets: &[&str]| {
+            let port =
+                |&it: &&str| RdmaPort { name: it.into(), subnet: it.into(), is_nearest: true };
+            let endpoints =
+                subnets.iter().map(|_| Ofi::start(&settings, &Default::default()).unwrap());
+            MultiRail::new(endpoints.collect(), subnets.iter().map(port).collect()).unwrap()
+        };
+        Fixture::new([&["a", "b", "c"][..], &["c", "b"]].into_iter().map(start))
+    }
+
+    conformance!(@tests fixture,
+        a_malformed_key_or_address_is_an_error,
+        a_sleeper_is_woken_by_a_packet);
+
+    #[test]
+    fn every_rail_carries_packets_and_gets_with_the_same_key() {
+        let mut fixture = fixture(2);
+        let (link, can) = fixture.connect(0, 1);
+        assert_eq!(can.rails, 2);
+        let (mut local, mut remote) = (vec![0; 100_000], random_bytes(1, 100_000));
+        // SAFETY: `remote` outlives the region.
+        let region =
+            unsafe { fixture.ends[1].0.register(&mut remote[..], Direction::Get) }.unwrap();
+        for (index, half) in (0..).zip(local.chunks_mut(50_000)) {
+            let (rail, offset) = (fixture.ends[0].0.rail(link, index), 50_000 * usize::from(index));
+            let (direction, key, cookie) = (Direction::Get, &region.key, index.into());
+            fixture
+                .transfer(rail, Transfer { direction, local: half, key, offset, cookie })
+                .unwrap();
+            fixture.send(0, rail, index.into(), b"by this rail");
+        }
+        fixture.poll_until(1, |sink| sink.packets.len() == 2);
+        assert!(local == remote);
+        fixture.ends[1].0.deregister(region);
+        fixture.ends[0].0.release(link);
+    }
+}
 conformance!(shm, shm_fixture, a_sleeper_is_woken_by_a_packet);
 conformance!(sim, sim_fixture);
 #[cfg(feature = "ucx")]

@@ -23,8 +23,8 @@ use crate::{Engine, PeerId};
 const UNIT_BYTES: usize = 64;
 /// The credit that each sender starts with.
 const INITIAL: u32 = ((256 << 10) / UNIT_BYTES) as u32;
-/// Owing this much is worth a packet of its own.
-const RETURN_AT: u32 = INITIAL / 4;
+/// Owing this much is worth a packet of its own. One eager message costs less, since a reply may well return that.
+const RETURN_AT: u32 = INITIAL / 3;
 /// What a message takes in the unexpected queue, besides its bytes.
 const ENTRY_COST: u32 = 3;
 

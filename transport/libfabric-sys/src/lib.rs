@@ -13,7 +13,7 @@ mod bindings {
 
 const SONAME: &CStr = c"libfabric.so.1";
 
-/// The version of the API that weft asks for: 1.17.
+/// The oldest version of the API that weft works with, and the one whose structures it uses: 1.17.
 pub const API_VERSION: u32 = 1 << 16 | 17;
 
 /// `FI_ADDR_UNSPEC`: receive from any sender. The header defines it with a cast, so bindgen skips it.

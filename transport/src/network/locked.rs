@@ -57,8 +57,13 @@ pub struct LockedBudget {
 impl LockedBudget {
     /// The budget of a `transport` whose library needs `own_bytes` for itself.
     pub fn new(transport: &'static str, own_bytes: usize) -> Result<Self> {
+        Self::share(transport, own_bytes, 1)
+    }
+
+    /// As [`new`](Self::new), for one of `shares` endpoints that divide the limit equally.
+    pub fn share(transport: &'static str, own_bytes: usize, shares: usize) -> Result<Self> {
         let Some(limit) = limit() else { return Ok(Self::default()) };
-        let left = limit.checked_sub(own_bytes).ok_or_else(|| Error::Unavailable {
+        let left = (limit / shares).checked_sub(own_bytes).ok_or_else(|| Error::Unavailable {
             transport,
             cause: format!("on an RDMA device it needs {} KiB of locked memory", own_bytes >> 10),
             remedy: how_to_raise(limit),

@@ -90,8 +90,9 @@ fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Resul
 
 /// Whether `info` is for `nic`. libfabric names an RDMA device without its port, and may append the endpoint
 /// type.
-fn is_on(info: &Info, nic: &str) -> bool {
+pub fn is_on(info: &Info, nic: &str) -> bool {
     let device = info.device();
     let kind = device.strip_prefix(without_port(nic));
     kind.is_some_and(|kind| matches!(kind, "" | "-rdm" | "-dgram"))
+        && super::port::agrees(info, nic)
 }

@@ -14,8 +14,6 @@ use crate::{Error, Link, PeerId, Sink};
 /// The operation in flight in a slot. Receives have slots of their own, and are not listed here.
 pub enum OfiOperation {
     Send,
-    /// A keepalive read from the peer.
-    Probe,
     Transfer {
         cookie: u64,
         /// The registration of the local buffer, if the provider needs one.
@@ -53,8 +51,8 @@ impl Ofi {
                     sink.transferred(cookie, Ok(()));
                 }
             }
-            // Some providers also report a completion for an inject, which has no slot.
-            None => {}
+            // A keepalive has no slot. Nor has an inject, for which some providers report a completion.
+            None => _ = self.end_probe(entry.op_context.cast(), Ok(())),
         }
     }
 
@@ -65,12 +63,13 @@ impl Ofi {
             // any other failure is reported to the packet's sender.
             Some(slot @ ..RECEIVES) => self.unposted.push(slot),
             Some(slot) => match self.release_slot(slot) {
-                (link, OfiOperation::Send | OfiOperation::Probe) => self.lose(link, cause),
+                (link, OfiOperation::Send) => self.lose(link, cause),
                 (_, OfiOperation::Abandoned) => {}
                 (link, OfiOperation::Transfer { cookie, .. }) => {
                     self.fail_transfer(link, cookie, cause)
                 }
             },
+            None if self.end_probe(context, Err(cause)) => {}
             None => self.failed_injects.note_failure(cause, Instant::now()),
         }
     }
@@ -154,12 +153,16 @@ impl Ofi {
 
     fn release_slot(&mut self, slot: usize) -> (Link, OfiOperation) {
         let (link, operation) = self.operations.remove(slot - RECEIVES);
+        self.note_end(link);
+        (link, operation)
+    }
+
+    /// An operation on `link` has ended.
+    pub(super) fn note_end(&mut self, link: Link) {
         let connection = &mut self.connections[link.0 as usize];
         connection.in_flight -= 1;
-        connection.liveness.is_probed &= !matches!(operation, OfiOperation::Probe);
         connection.liveness.reset();
         self.remove_if_done(link);
-        (link, operation)
     }
 }
 

@@ -5,13 +5,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr;
 
-use weft_libfabric_sys::{self as sys, Library, fi_addr_t};
+use weft_libfabric_sys::{self as sys, fi_addr_t};
 
 use super::info::{Info, Medium};
 use super::library::Errno;
 use super::object::{Object, call};
+use super::rules;
 use super::tuning::{self, SHARED_RECEIVES};
-use crate::Direction;
 
 /// No provider's address is longer.
 const MAX_NAME_BYTES: usize = 256;
@@ -71,9 +71,8 @@ impl MemoryRegion {
 }
 
 impl OfiEndpoint {
-    /// `completions` is how many operations may be in flight.
-    pub fn open(library: &Library, info: Info, completions: usize) -> Result<Self, Errno> {
-        let open = |info| Self::open_as_tuned(library, info, completions);
+    pub fn open(info: Info) -> Result<Self, Errno> {
+        let open = Self::open_as_tuned;
         if !(info.is_rxm() && info.medium() == Medium::Rdma) {
             return open(info);
         }
@@ -90,8 +89,8 @@ impl OfiEndpoint {
         Ok(endpoint)
     }
 
-    fn open_as_tuned(library: &Library, info: Info, completions: usize) -> Result<Self, Errno> {
-        let (raw, none) = (info.as_ptr(), ptr::null_mut());
+    fn open_as_tuned(info: Info) -> Result<Self, Errno> {
+        let (library, raw, none) = (info.library, info.as_ptr(), ptr::null_mut());
         // SAFETY: each call opens the object that it is asked for, on parents that outlive it.
         unsafe {
             let fabric = Object::open(|it| {
@@ -102,21 +101,24 @@ impl OfiEndpoint {
             let mut table = sys::fi_av_attr { type_: info.domain().av_type, ..Default::default() };
             let addresses = Object::open(|it| call!(domain, ops.av_open(&mut table, it, none)))?;
             let queue_with = |wait_obj| {
+                // The size is left to the provider. cxi also queues events of its own there, and aborts if they
+                // overflow.
                 let format = sys::FI_CQ_FORMAT_MSG;
-                let mut wanted =
-                    sys::fi_cq_attr { size: completions, format, wait_obj, ..Default::default() };
+                let mut wanted = sys::fi_cq_attr { format, wait_obj, ..Default::default() };
                 Object::open(|it| call!(domain, ops.cq_open(&mut wanted, it, none)))
             };
-            let queue = queue_with(sys::FI_WAIT_FD).or_else(|_| queue_with(sys::FI_WAIT_NONE))?;
+            let waitable = rules::wants_descriptor(&info.provider());
+            let waitable = waitable.then(|| queue_with(sys::FI_WAIT_FD).ok()).flatten();
+            let is_waitable = waitable.is_some();
+            let queue = waitable.map_or_else(|| queue_with(sys::FI_WAIT_NONE), Ok)?;
             let endpoint = Object::open(|it| call!(domain, ops.endpoint(raw, it, none)))?;
             endpoint.bind(&addresses, 0)?;
             endpoint.bind(&queue, sys::FI_TRANSMIT | sys::FI_RECV)?;
             endpoint.enable()?;
             let mut descriptor: RawFd = -1;
-            let descriptor = queue
-                .control(sys::FI_GETWAIT, (&raw mut descriptor).cast())
-                .ok()
-                .map(|()| descriptor);
+            let has_descriptor =
+                is_waitable && queue.control(sys::FI_GETWAIT, (&raw mut descriptor).cast()).is_ok();
+            let descriptor = has_descriptor.then_some(descriptor);
             Ok(Self {
                 endpoint,
                 queue,
@@ -259,39 +261,59 @@ impl OfiEndpoint {
         .map(drop)
     }
 
-    /// Starts a get, or a put that completes once its data is in place.
+    /// Starts a get.
     ///
     /// # Safety
     /// The memory at both ends and the context stay valid until the completion.
-    pub unsafe fn transfer(
+    pub unsafe fn get(
         &self,
-        direction: Direction,
-        (local, mut descriptor): (*mut [u8], MemoryDescriptor),
+        (local, descriptor): (*mut [u8], MemoryDescriptor),
         RemoteMemory { peer, address, key }: RemoteMemory,
         context: OperationContext,
     ) -> Result<(), Errno> {
+        let (start, len, context) = (local.cast(), local.len(), context.cast());
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            call!(self.endpoint, rma.read(start, len, descriptor, peer, address, key, context))
+        }
+        .map(drop)
+    }
+
+    /// Starts a put, which completes once its data is in place.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get). Nothing else uses `scratch` for as long, and it is aligned for a pointer.
+    pub unsafe fn put(
+        &self,
+        (local, descriptor): (*mut [u8], MemoryDescriptor),
+        RemoteMemory { peer, address, key }: RemoteMemory,
+        context: OperationContext,
+        scratch: *mut [u8],
+    ) -> Result<(), Errno> {
+        // Under `FI_ASYNC_IOV`, which opx asks for, the provider may read these lists until the completion.
+        type Lists = (sys::iovec, MemoryDescriptor, sys::fi_rma_iov);
+        assert!(scratch.len() >= size_of::<Lists>());
         let ours = sys::iovec { iov_base: local.cast(), iov_len: local.len() };
         let theirs = sys::fi_rma_iov { addr: address, len: local.len(), key };
-        let message = sys::fi_msg_rma {
-            msg_iov: &ours,
-            desc: &mut descriptor,
-            iov_count: 1,
-            addr: peer,
-            rma_iov: &theirs,
-            rma_iov_count: 1,
-            context: context.cast(),
-            data: 0,
-        };
-        let when_done = u64::from(sys::FI_COMPLETION);
-        let when_placed = when_done | u64::from(sys::FI_DELIVERY_COMPLETE);
-        // SAFETY: the caller vouches for the memory. The message itself is read only in the call.
-        let started = unsafe {
-            match direction {
-                Direction::Get => call!(self.endpoint, rma.readmsg(&message, when_done)),
-                Direction::Put => call!(self.endpoint, rma.writemsg(&message, when_placed)),
-            }
-        };
-        started.map(drop)
+        let is_placed =
+            rules::places_put_unasked(&self.info.provider(), self.info.limits().0, local.len());
+        let flags = sys::FI_COMPLETION | if is_placed { 0 } else { sys::FI_DELIVERY_COMPLETE };
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let lists = scratch.cast::<Lists>();
+            lists.write((ours, descriptor, theirs));
+            let message = sys::fi_msg_rma {
+                msg_iov: &raw const (*lists).0,
+                desc: &raw mut (*lists).1,
+                iov_count: 1,
+                addr: peer,
+                rma_iov: &raw const (*lists).2,
+                rma_iov_count: 1,
+                context: context.cast(),
+                data: 0,
+            };
+            call!(self.endpoint, rma.writemsg(&message, flags.into())).map(drop)
+        }
     }
 
     /// Advances the provider, and returns the completions that it has, or else one failure.
@@ -335,5 +357,9 @@ impl OfiEndpoint {
 impl Drop for OfiEndpoint {
     fn drop(&mut self) {
         self.drain_device();
+        // An endpoint does not close while registrations are bound to it.
+        if self.info.needs(sys::FI_MR_ENDPOINT) {
+            self.own_registrations.clear();
+        }
     }
 }

@@ -1,15 +1,17 @@
 //! The results of `fi_getinfo`: the providers and devices that libfabric offers, and how they rank.
 
 use std::ffi::{CStr, c_char};
+use std::net::IpAddr;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 
-use weft_libfabric_sys::{self as sys, API_VERSION, Library};
+use weft_libfabric_sys::{self as sys, Library};
 
 use super::library::Errno;
+use super::rules;
 
 /// The mode bits that weft can satisfy. `fi_getinfo` leaves out a provider that needs others.
-const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2;
+const MODES: u64 = sys::FI_CONTEXT | sys::FI_CONTEXT2 | sys::FI_ASYNC_IOV;
 const MR_MODES: u32 = sys::FI_MR_LOCAL
     | sys::FI_MR_VIRT_ADDR
     | sys::FI_MR_ALLOCATED
@@ -18,7 +20,7 @@ const MR_MODES: u32 = sys::FI_MR_LOCAL
 
 /// Owns one `fi_info`: a provider on a device, with its modes and limits.
 pub struct Info {
-    library: &'static Library,
+    pub library: &'static Library,
     info: NonNull<sys::fi_info>,
 }
 
@@ -49,7 +51,7 @@ impl Info {
 
             let mut list = ptr::null_mut();
             Errno::check((library.fi_getinfo)(
-                API_VERSION,
+                rules::api_version((library.fi_version)()),
                 ptr::null(),
                 ptr::null(),
                 0,
@@ -57,6 +59,7 @@ impl Info {
                 &mut list,
             ))?;
             let each = std::iter::successors(list.as_ref(), |info| info.next.as_ref());
+            let each = each.filter(|info| rules::is_usable(&text((*info.fabric_attr).name)));
             let infos = each.map(|info| Self::copy(library, info)).collect();
             (library.fi_freeinfo)(list);
             infos
@@ -107,6 +110,24 @@ impl Info {
     /// Whether the provider requires the given `FI_MR_*` mode.
     pub fn needs(&self, mr_mode: u32) -> bool {
         self.domain().mr_mode.cast_unsigned() & mr_mode != 0
+    }
+
+    /// The size of a memory region's key, if weft is to choose the keys.
+    pub fn own_key_bytes(&self) -> Option<usize> {
+        (!self.needs(sys::FI_MR_PROV_KEY)).then_some(self.domain().mr_key_size)
+    }
+
+    /// The IP address that an endpoint would have, if the provider uses such addresses.
+    pub fn source_ip(&self) -> Option<IpAddr> {
+        let sys::fi_info { src_addr, src_addrlen, addr_format, .. } = *self.raw();
+        let start = NonNull::new(src_addr.cast::<u8>())?;
+        // SAFETY: the entry owns an address of that length.
+        let bytes = unsafe { NonNull::slice_from_raw_parts(start, src_addrlen).as_ref() };
+        match addr_format {
+            sys::FI_SOCKADDR_IN => Some((*bytes.get(4..)?.first_chunk::<4>()?).into()),
+            sys::FI_SOCKADDR_IN6 => Some((*bytes.get(8..)?.first_chunk::<16>()?).into()),
+            _ => None,
+        }
     }
 
     pub fn medium(&self) -> Medium {

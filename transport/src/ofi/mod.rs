@@ -7,8 +7,12 @@ mod endpoint;
 mod info;
 mod inject;
 mod keepalive;
+mod keys;
 mod library;
 mod object;
+mod port;
+mod rails;
+mod rules;
 mod slots;
 mod tuning;
 
@@ -25,17 +29,19 @@ use weft_settings::Settings;
 pub use self::choose::{Description, describe};
 use self::completion::{OfiOperation, PendingReport};
 use self::endpoint::{MemoryDescriptor, MemoryRegion, OfiEndpoint, RemoteMemory};
-use self::info::Medium;
+use self::info::{Info, Medium};
 use self::inject::FailedInjects;
 use self::keepalive::{Keepalive, Liveness};
+use self::keys::KeyMaker;
 use self::library::Errno;
-use self::slots::{Slots, USUAL_PAYLOAD_BYTES};
+pub use self::rails::MultiRail;
+use self::slots::Slots;
+use crate::network::devices;
 use crate::network::locked::{self, LockedBudget};
 use crate::network::wire::{Address, PacketHeader, RegionKey, Token};
-use crate::network::{TCP_EAGER_BYTES, devices};
 use crate::{
-    Capabilities, Direction, Error, Full, Header, JobLayout, Link, Mover, PeerId, Region, Result,
-    Sink, Transfer, Transport,
+    Capabilities, Direction, Error, Full, Header, JobLayout, Link, PeerId, Region, Result, Sink,
+    Transfer, Transport,
 };
 
 /// The number of slots, from the first, that are posted as receives. The provider buffers packets while none
@@ -50,6 +56,10 @@ const LINK_OPERATIONS: usize = 32;
 /// A provider may queue injects without bound, and reports no completions for them. So after this many
 /// injects comes one ordinary send, which counts against its link's limit until it has left.
 const INJECTS_IN_A_ROW: u8 = 31;
+/// The last slot has the memory that keepalives read, and read into.
+const KEEPALIVE_SLOT: usize = RECEIVES + OPERATIONS;
+/// A registration's number for the [`KeyMaker`] is that of its slot, or one from here on.
+const FIRST_REGION_NUMBER: usize = KEEPALIVE_SLOT + 1;
 /// The size of the registered memory that peers read as their keepalive.
 const KEEPALIVE_BYTES: usize = 8;
 /// A connection with its own receive queue takes 128 buffers, so rxm registers one more pool after this many
@@ -73,6 +83,8 @@ pub struct Ofi {
     slots: Slots,
     slots_descriptor: MemoryDescriptor,
     unposted: Vec<usize>,
+    keys: KeyMaker,
+    capabilities: Capabilities,
     connections: Slab<OfiConnection>,
     reports: Vec<PendingReport>,
     failed_injects: FailedInjects,
@@ -108,6 +120,8 @@ struct OfiConnection {
     port: Option<SocketAddrV4>,
     liveness: Liveness,
     loss: Option<Errno>,
+    /// The link is a further rail to its peer. It gets no keepalive until it has connected.
+    is_optional: bool,
     /// The link has been released, and is removed when its last operation ends.
     is_released: bool,
     /// The provider has accepted an operation on this link, and has not failed to start one since.
@@ -121,12 +135,7 @@ impl Ofi {
     pub fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
         let between_hosts = layout.between_hosts.as_ref();
         let library = library::get()?;
-        let open = |info| {
-            Self::open(
-                OfiEndpoint::open(library, info, RECEIVES + OPERATIONS)?,
-                between_hosts.is_some(),
-            )
-        };
+        let open = |info| Self::open(info, between_hosts.is_some());
         let choose =
             || choose::first_that_opens(library, settings.device.as_deref(), between_hosts, open);
         let (ofi, why_no_rdma) = library::keeping_signals(choose)?;
@@ -155,16 +164,19 @@ impl Ofi {
             .filter(|_| self.endpoint.info.medium() >= Medium::Tcp && self.wire_protocol() != "shm")
     }
 
-    fn open(mut endpoint: OfiEndpoint, spans_hosts: bool) -> Result<Self, Errno> {
-        let payload_bytes =
-            if endpoint.info.provider() == "tcp" { TCP_EAGER_BYTES } else { USUAL_PAYLOAD_BYTES };
-        let slots = Slots::new(RECEIVES + OPERATIONS + 1, payload_bytes)
+    fn open(info: Info, spans_hosts: bool) -> Result<Self, Errno> {
+        let capabilities = rules::capabilities(&info.provider(), info.limits(), spans_hosts);
+        let slots = Slots::new(KEEPALIVE_SLOT + 1, capabilities.packet_bytes)
             .map_err(|_| Errno(sys::FI_ENOMEM))?;
-        let token = random()?.to_le_bytes();
+        let mut keys = KeyMaker::new(info.own_key_bytes());
+        let mut endpoint = OfiEndpoint::open(info)?;
+        let token = keys.random()?.to_le_bytes();
         let mut slots_descriptor = ptr::null_mut();
-        let keepalive_target = slots.packet(RECEIVES + OPERATIONS, KEEPALIVE_BYTES);
+        let keepalive_target = slots.packet(KEEPALIVE_SLOT, KEEPALIVE_BYTES);
+        let key = keys.key_for(KEEPALIVE_SLOT)?;
         // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
-        let registration = unsafe { register(&endpoint, keepalive_target, sys::FI_REMOTE_READ) }?;
+        let registration =
+            unsafe { endpoint.register(keepalive_target, sys::FI_REMOTE_READ, key) }?;
         let keepalive_target = [endpoint.remote_address(keepalive_target), registration.key()];
         endpoint.keep(registration);
         let (name, info) = (endpoint.name()?, &endpoint.info);
@@ -178,10 +190,9 @@ impl Ofi {
         let timer = endpoint.descriptor.is_none().then(timer).transpose();
         let timer = timer.map_err(|error| Errno(error.raw_os_error().cast_unsigned()))?;
         if endpoint.info.needs(sys::FI_MR_LOCAL) {
+            let (access, key) = (sys::FI_SEND | sys::FI_RECV | sys::FI_READ, keys.key_for(0)?);
             // SAFETY: the slots are dropped after the endpoint, which keeps the registration.
-            let registration = unsafe {
-                register(&endpoint, slots.memory(), sys::FI_SEND | sys::FI_RECV | sys::FI_READ)
-            };
+            let registration = unsafe { endpoint.register(slots.memory(), access, key) };
             slots_descriptor = endpoint.keep(registration?);
         }
         let mut ofi = Self {
@@ -194,6 +205,8 @@ impl Ofi {
             slots,
             slots_descriptor,
             unposted: (0..RECEIVES).collect(),
+            keys,
+            capabilities,
             connections: Slab::new(),
             reports: Vec::new(),
             failed_injects: FailedInjects::default(),
@@ -205,6 +218,17 @@ impl Ofi {
             why_no_rdma: None,
         };
         ofi.post_receives().map(|()| ofi)
+    }
+
+    /// The descriptor that [`arm`](Transport::arm) returns.
+    fn descriptor(&self) -> RawFd {
+        let timer = self.timer.as_ref().map(AsRawFd::as_raw_fd);
+        self.endpoint.descriptor.or(timer).expect("there is a timer unless the provider has one")
+    }
+
+    fn carrier_on(&self, devices: &str) -> String {
+        let version = library::get().map(library::version).unwrap_or_default();
+        format!("libfabric {version} ({} on {devices})", self.endpoint.info.provider())
     }
 
     #[inline]
@@ -273,12 +297,17 @@ impl Ofi {
         // SAFETY: the caller keeps both sides valid, and the registration is kept to the end.
         unsafe {
             let needs_one = self.endpoint.info.needs(sys::FI_MR_LOCAL);
-            let _registration =
-                needs_one.then(|| register(&self.endpoint, local, access)).transpose()?;
+            let register = || self.endpoint.register(local, access, self.keys.key_for(slot)?);
+            let _registration = needs_one.then(register).transpose()?;
             let descriptor =
                 _registration.as_ref().map_or(ptr::null_mut(), MemoryRegion::descriptor);
-            let context = self.slots.context(slot);
-            let started = self.endpoint.transfer(direction, (local, descriptor), remote, context);
+            let (local, context) = ((local, descriptor), self.slots.context(slot));
+            let started = match direction {
+                Direction::Get => self.endpoint.get(local, remote, context),
+                Direction::Put => {
+                    self.endpoint.put(local, remote, context, self.slots.packet(slot, usize::MAX))
+                }
+            };
             self.connections[link.0 as usize].has_connected &=
                 matches!(started, Ok(()) | Err(Errno(sys::FI_EAGAIN)));
             started?;
@@ -340,37 +369,16 @@ impl Transport for Ofi {
             port,
             liveness: Liveness::default(),
             loss: None,
+            is_optional: false,
             is_released: false,
             has_connected: false,
             is_removed: false,
         });
-        let (_, longest) = self.endpoint.info.limits();
-        let packet_bytes =
-            self.slots.payload_bytes.min(longest.saturating_sub(size_of::<PacketHeader>()));
-        // The plain tcp provider cannot be made to close a connection, so a transfer with a silent host would
-        // never end.
-        let may_hang =
-            self.keepalive.is_some() && ours.starts_with("tcp") && !self.endpoint.info.is_rxm();
-        let capabilities = Capabilities {
-            inline_bytes: self
-                .inject_bytes
-                .saturating_sub(size_of::<PacketHeader>())
-                .min(packet_bytes),
-            eager_bytes: packet_bytes,
-            packet_bytes,
-            transfer_bytes: longest.min(1 << 30),
-            prefix_bytes: 0,
-            // Even over the shm provider, a plain get is the fastest protocol.
-            mover: if may_hang { Mover::Peer } else { Mover::Device },
-            rails: 1,
-        };
-        Ok((Link(index as u32), capabilities))
+        Ok((Link(index as u32), self.capabilities))
     }
 
     fn carrier(&self, _: Link) -> String {
-        let info = &self.endpoint.info;
-        let version = library::get().map(library::version).unwrap_or_default();
-        format!("libfabric {version} ({} on {})", info.provider(), info.device())
+        self.carrier_on(&self.endpoint.info.device())
     }
 
     #[inline]
@@ -414,8 +422,11 @@ impl Transport for Ofi {
         let (endpoint, len) = (&self.endpoint, memory.len());
         let refused =
             |cause| locked::refusal(format!("libfabric cannot register {len} bytes: {cause}"));
+        let key = self.keys.key_for(FIRST_REGION_NUMBER + self.regions.vacant_key());
         // SAFETY: the caller keeps the memory mapped.
-        let register = || unsafe { register(endpoint, memory, access) }.map_err(refused);
+        let register = || {
+            key.and_then(|key| unsafe { endpoint.register(memory, access, key) }).map_err(refused)
+        };
         let (registration, address) =
             (self.locked_budget.spend(len, register)?, endpoint.remote_address(memory));
         let packed = &registration.key().to_le_bytes();
@@ -470,15 +481,14 @@ impl Transport for Ofi {
     }
 
     fn flush(&mut self) -> bool {
-        self.operations
-            .iter()
-            .all(|(_, (_, it))| matches!(it, OfiOperation::Abandoned | OfiOperation::Probe))
+        self.operations.iter().all(|(_, (_, it))| matches!(it, OfiOperation::Abandoned))
             && self.reports.is_empty()
     }
 
     fn arm(&mut self) -> Option<RawFd> {
         self.keep_alive();
-        if !self.reports.is_empty() {
+        let is_in_a_round = self.keepalive.as_ref().is_some_and(Keepalive::is_in_a_round);
+        if !self.reports.is_empty() || is_in_a_round && !self.is_leaving {
             return None;
         }
         let Some(timer) = &self.timer else {
@@ -522,32 +532,4 @@ impl Transport for Ofi {
 fn unpack(address: &[u8]) -> Option<(Token, Packed<'_>)> {
     let Address { token, packed } = Address::decode(address)?;
     Some((token, postcard::from_bytes(packed).ok()?))
-}
-
-/// Registers `memory`. If weft chooses the key, it is random, since the key is all that protects the region.
-///
-/// # Safety
-/// As for [`OfiEndpoint::register`].
-unsafe fn register(
-    endpoint: &OfiEndpoint,
-    memory: *mut [u8],
-    access: u32,
-) -> Result<MemoryRegion, Errno> {
-    let key_bits = 8 * endpoint.info.domain().mr_key_size.clamp(1, 8) as u32;
-    loop {
-        let key = if endpoint.info.needs(sys::FI_MR_PROV_KEY) {
-            0
-        } else {
-            random()? >> (u64::BITS - key_bits)
-        };
-        // SAFETY: the caller makes the same promise.
-        match unsafe { endpoint.register(memory, access, key) } {
-            Err(Errno(sys::FI_ENOKEY)) if key != 0 => {}
-            result => return result,
-        }
-    }
-}
-
-fn random() -> Result<u64, Errno> {
-    getrandom::u64().map_err(|_| Errno(sys::FI_EIO))
 }

@@ -6,10 +6,6 @@ use weft_libfabric_sys as sys;
 use super::endpoint::OperationContext;
 use crate::network::wire::PacketHeader;
 
-/// With its header, a packet of this size fits in one buffer of the rxm provider. Longer messages take a
-/// slower protocol there.
-pub const USUAL_PAYLOAD_BYTES: usize = 8 << 10;
-
 const PACKET_OFFSET: usize = size_of::<sys::fi_context2>();
 const ALIGN_BYTES: usize = 64;
 
@@ -20,7 +16,7 @@ pub struct Slots {
     count: usize,
     slot_bytes: usize,
     /// The longest payload.
-    pub payload_bytes: usize,
+    payload_bytes: usize,
 }
 
 impl Slots {
