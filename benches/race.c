@@ -355,6 +355,64 @@ static void check_comm_split(void) {
 
 static const struct pattern comm_split = {fill_message, run_comm_split, check_comm_split};
 
+/* ---- Overlap. One rank computes between the start of a message and its wait, while the other only waits. ---- */
+
+static const double COMPUTE_SECONDS = 400e-6;
+
+static void compute(void) {
+    for (double end = now() + COMPUTE_SECONDS; now() < end;) continue;
+}
+
+/* The barrier makes each message start together with the computing. */
+static long message_behind_computing(long iterations, int computer) {
+    for (long i = 0; i < iterations; i++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 0)
+            MPI_Isend(outgoing, count, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD, requests);
+        else
+            MPI_Irecv(incoming, count, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, requests);
+        if (rank == computer) compute();
+        MPI_Wait(requests, MPI_STATUS_IGNORE);
+    }
+    return iterations;
+}
+
+static long run_send_behind(long iterations) { return message_behind_computing(iterations, 0); }
+static long run_receive_behind(long iterations) { return message_behind_computing(iterations, 1); }
+
+static void check_one_way(void) {
+    if (rank == 1) expect_data_of(0, incoming, count);
+}
+
+static const struct pattern send_behind = {fill_message, run_send_behind, check_one_way};
+static const struct pattern receive_behind = {fill_message, run_receive_behind, check_one_way};
+
+/* Both ranks compute, so no CPU is free, and a library can only lose by trying to overlap. */
+static long run_exchange_behind(long iterations) {
+    for (long i = 0; i < iterations; i++) {
+        MPI_Irecv(incoming, count, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[0]);
+        MPI_Isend(outgoing, count, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[1]);
+        compute();
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    }
+    return iterations;
+}
+
+static const struct pattern exchange_behind = {fill_message, run_exchange_behind, check_latency};
+
+/* The "computing" sleeps, which frees the CPUs as a program does that waits for its GPU. The sleep is longer than the
+ * allreduce, so with full overlap this row takes the sleep's time. */
+static long run_allreduce_behind_sleep(long iterations) {
+    for (long i = 0; i < iterations; i++) {
+        MPI_Iallreduce(outgoing, incoming, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, requests);
+        nanosleep(&(struct timespec){.tv_nsec = 2 * 1000 * 1000}, NULL);
+        MPI_Wait(requests, MPI_STATUS_IGNORE);
+    }
+    return iterations;
+}
+
+static const struct pattern allreduce_behind_sleep = {fill_message, run_allreduce_behind_sleep, check_allreduce};
+
 /* ---- One-sided: rank 0 accesses rank 1's allocated window, and flushes each time. ---- */
 
 static MPI_Win window = MPI_WIN_NULL;
@@ -438,6 +496,10 @@ static const struct row rows[] = {
     {"bcast-1M", &bcast, MIB, 2, MPI_THREAD_SINGLE},
     {"alltoall-64K", &alltoall, 64 * KIB, 2, MPI_THREAD_SINGLE},
     {"comm-split", &comm_split, 8, 2, MPI_THREAD_SINGLE},
+    {"overlap-send-4M", &send_behind, 4 * MIB, 2, MPI_THREAD_SINGLE},
+    {"overlap-receive-4M", &receive_behind, 4 * MIB, 2, MPI_THREAD_SINGLE},
+    {"overlap-exchange-1M", &exchange_behind, MIB, 2, MPI_THREAD_SINGLE},
+    {"overlap-sleeping-iallreduce-4M", &allreduce_behind_sleep, 4 * MIB, 2, MPI_THREAD_SINGLE},
     {"put-8B", &put, 8, 2, MPI_THREAD_SINGLE},
     {"get-8B", &get, 8, 2, MPI_THREAD_SINGLE},
     {"fetch-and-op-8B", &fetch_and_op, 8, 2, MPI_THREAD_SINGLE},

@@ -93,7 +93,7 @@ impl Communicator {
             Ok(mut value) => {
                 // SAFETY: the receive ends before `value` moves.
                 let data = unsafe { lend_mut(value.as_elements_mut()) };
-                let status = runtime.wait(runtime.imrecv(message, &data)).result()?;
+                let status = runtime.mrecv(message, &data).result()?;
                 Ok((value, Status(status)))
             }
             Err(error) => {

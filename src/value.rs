@@ -61,8 +61,7 @@ impl Communicator {
             };
             let undo = message.undo();
             // SAFETY: the receive ends before the bytes are touched.
-            let status =
-                runtime.wait(runtime.imrecv(message, &unsafe { lend_mut(&mut bytes) })).result()?;
+            let status = runtime.mrecv(message, &unsafe { lend_mut(&mut bytes) }).result()?;
             let decoded = catch_unwind(|| decode(&bytes));
             if !matches!(decoded, Ok(Ok(_))) {
                 runtime.put_back(undo(bytes));

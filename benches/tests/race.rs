@@ -116,7 +116,7 @@ fn every_row_passes_right_data_and_notices_wrong_data() {
 
     // The other rows repeat these patterns with another size, thread level or number of ranks.
     let patterns = "latency-1K relay-64K stream-8B strided-512K deep-queue barrier allreduce-8B \
-                    bcast-1M alltoall-64K comm-split size-333 memory-alltoall-2";
+                    bcast-1M alltoall-64K comm-split size-333 overlap-send-4M memory-alltoall-2";
     for row in patterns.split(' ') {
         let run_row =
             |program| Job::new(program).args([row, "1e-4"]).launcher(Launcher::Hydra).run();

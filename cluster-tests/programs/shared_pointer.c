@@ -80,6 +80,7 @@ static int progress_threads(void) {
     return count;
 }
 
+/* It needs WEFT_PROGRESS_THREAD=off, since a network otherwise keeps a thread on every rank. */
 static void it_takes_a_thread_only_on_the_first_rank_of_a_network(void) {
     const char *transport = getenv("WEFT_TRANSPORT");
     int serves = rank == 0 && size > 1 && transport && (!strcmp(transport, "ucx") || !strcmp(transport, "ofi"));

@@ -52,7 +52,7 @@ impl Comm {
     /// Starts a send.
     #[inline(always)]
     pub fn isend(&self, data: &Data, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        self.start_send(data, (to, tag), mode, Caller::GoesOn)
+        self.start_send(data, (to, tag), mode, Caller::Returns)
     }
 
     #[inline(always)]
@@ -97,6 +97,7 @@ impl Comm {
             Some(send) if mode == Mode::Buffered => {
                 self.send_buffered(send).map(|()| Request::DONE)
             }
+            Some(send) if caller == Caller::Returns => Ok(self.worker().start_send(send)),
             Some(send) => Ok(self.worker().send(send, caller)),
         }
     }
@@ -122,22 +123,37 @@ impl Comm {
     #[inline(always)]
     pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
         if self.is_instrumented() {
-            return self.irecv_instrumented(data.clone(), from, tag);
+            return self.irecv_instrumented(data.clone(), from, tag, Caller::Returns);
         }
-        self.irecv_uninstrumented(data, from, tag)
+        self.irecv_uninstrumented(data, from, tag, Caller::Returns)
     }
 
     #[cold]
     #[inline(never)]
-    fn irecv_instrumented(&self, data: Data, from: Rank, tag: Tag) -> Result<Request> {
+    fn irecv_instrumented(
+        &self,
+        data: Data,
+        from: Rank,
+        tag: Tag,
+        caller: Caller,
+    ) -> Result<Request> {
         self.runtime().count_bytes(|| if from == PROC_NULL { 0 } else { data.bytes() });
         let element = self.runtime().expected_signature(&data);
-        self.irecv_uninstrumented(&data.typed(element), from, tag)
+        self.irecv_uninstrumented(&data.typed(element), from, tag, caller)
     }
 
     #[inline(always)]
-    fn irecv_uninstrumented(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
+    fn irecv_uninstrumented(
+        &self,
+        data: &Data,
+        from: Rank,
+        tag: Tag,
+        caller: Caller,
+    ) -> Result<Request> {
         Ok(match self.selector(from, tag, data.element())? {
+            Some(selector) if caller == Caller::Returns => {
+                self.worker().start_receive(selector, data.buffer())
+            }
             Some(selector) => self.worker().receive(selector, data.buffer()),
             None => self.worker().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
         })
@@ -169,8 +185,9 @@ impl Comm {
     #[cold]
     #[inline(never)]
     fn recv_by_request(&self, data: Data, from: Rank, tag: Tag) -> Completion {
-        let started =
-            self.require_no_overlap(&data, from, tag).and_then(|()| self.irecv(&data, from, tag));
+        let started = self
+            .require_no_overlap(&data, from, tag)
+            .and_then(|()| self.irecv_instrumented(data, from, tag, Caller::Waits));
         started.map_or_else(Completion::from, |it| self.worker().wait(it))
     }
 
@@ -182,7 +199,7 @@ impl Comm {
         incoming: &Data,
         from: (Rank, Tag),
     ) -> Completion {
-        let start = || self.isend(outgoing, to.0, to.1, Mode::Standard);
+        let start = || self.start_send(outgoing, to, Mode::Standard, Caller::GoesOn);
         let checked = self
             .check_source(from.0, from.1)
             .and_then(|()| self.require_no_overlap(incoming, from.0, from.1));
@@ -396,12 +413,25 @@ impl Comm {
 impl Runtime {
     /// Starts to receive a message that one of this runtime's communicators gave out.
     pub fn imrecv(&self, message: ProbedMessage, data: &Data) -> Request {
+        self.worker.start_receive_by(data.bytes(), self.receiver_of(message, data))
+    }
+
+    /// Receives such a message.
+    pub fn mrecv(&self, message: ProbedMessage, data: &Data) -> Completion {
+        self.wait(self.worker.with(self.receiver_of(message, data)))
+    }
+
+    fn receiver_of(
+        &self,
+        message: ProbedMessage,
+        data: &Data,
+    ) -> impl FnOnce(&mut Engine) -> Request {
         self.count_bytes(|| data.bytes());
         let wanted = self.expected_signature(data);
-        self.worker.with(|engine| match message.0 {
+        move |engine| match message.0 {
             Some(matched) => engine.receive_matched(matched, wanted, data.buffer()),
             None => engine.completed(Status::FROM_NOBODY.into()),
-        })
+        }
     }
 
     /// Undoes the probe that took `message`.

@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
 
 use hashbrown::HashMap;
 use weft_settings::Settings;
@@ -19,8 +21,8 @@ use crate::memory::Staging;
 use crate::peer::Peers;
 use crate::proto::{self, MessageId};
 use crate::stats::Stats;
-use crate::worker::Sleepers;
 use crate::worker::request::{Location, RequestId, Requests};
+use crate::worker::{Forecast, Sleepers};
 use crate::{AddressBook, Completion, PeerId, Platform, Request, Status, WorkerId};
 
 /// With more work than this waiting for room, a poll retries only one item for each peer.
@@ -111,6 +113,7 @@ pub(crate) struct WorkQueue {
     ready: VecDeque<Work>,
     /// For each [`Work::Stalled`], the work that it stands for.
     stalled: HashMap<PeerId, VecDeque<Work>>,
+    progress_thread: Option<Waker>,
 }
 
 impl WorkQueue {
@@ -121,6 +124,12 @@ impl WorkQueue {
 
     pub fn push(&mut self, work: Work) {
         self.ready.push_back(work);
+    }
+
+    /// A control packet has found no room. No request of this rank's may be waiting for it to leave, but a peer is.
+    #[cold]
+    pub fn note_held_control(&self) {
+        self.progress_thread.iter().for_each(Waker::wake_by_ref);
     }
 
     /// Queues `work` again, since it has found no room.
@@ -147,6 +156,7 @@ impl Engine {
         fabric: Fabric,
         addresses: Box<dyn AddressBook>,
         mut platform: Platform,
+        forecast: &Arc<Forecast>,
         settings: &Settings,
     ) -> Self {
         Self {
@@ -164,8 +174,31 @@ impl Engine {
             stats: Stats::default(),
             sleepers: Sleepers::default(),
             representation: platform.representation,
-            selection: proto::ProtocolSelection::new(platform, settings),
+            selection: proto::ProtocolSelection::new(platform, Arc::clone(forecast), settings),
         }
+    }
+
+    /// Has `progress_thread` woken when a packet may have to wait for a later poll though its request has completed.
+    pub(crate) fn report_held_packets_to(&mut self, progress_thread: Waker) {
+        self.transports.fabric().wake_on_network_send(progress_thread.clone());
+        self.work.progress_thread = Some(progress_thread);
+    }
+
+    /// Runs `start`. If `defers`, the work that follows from it stays queued.
+    pub(crate) fn deferring_work_if<R>(
+        &mut self,
+        defers: bool,
+        start: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let halts = defers && !self.transports.is_halted();
+        if halts {
+            self.halt();
+        }
+        let started = start(self);
+        if halts {
+            self.transports.resume();
+        }
+        started
     }
 
     /// Polls the transports, and does the work that follows. Returns whether anything happened.

@@ -87,6 +87,21 @@ impl Engine {
         matches!(self.requests.location(request.id()), Some(Location::Queued(..)))
     }
 
+    /// The length of `request`, if it is a send whose RTS has left.
+    pub(crate) fn rendezvous_bytes(&self, request: &Request) -> Option<usize> {
+        match self.requests.location(request.id())? {
+            Location::RendezvousSend(id) => self.rendezvous.len_of(id),
+            _ => None,
+        }
+    }
+
+    /// Whether a rendezvous or a transfer is under way, or a receive of more than `long_bytes` is posted.
+    pub(crate) fn has_long_operations(&self, long_bytes: usize) -> bool {
+        !self.rendezvous.is_empty()
+            || !self.rma.is_empty()
+            || self.matcher.has_posted_longer_than(long_bytes)
+    }
+
     /// This worker's traffic, if only a packet from a peer could give it more to do.
     pub fn traffic_at_rest(&self) -> Option<Traffic> {
         let is_at_rest = !self.transports.is_halted()

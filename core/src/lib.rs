@@ -44,6 +44,6 @@ pub use stats::Counters;
 pub use weft_datatype::{self as datatype, Datatype, Length};
 pub use weft_error::{Class, Error, Result, error};
 pub use weft_transport::{Direction, Keys, PeerId, Registration};
-pub use worker::guard::{Guard, current_thread};
+pub use worker::guard::{Guard, current_thread, register_for_barriers};
 pub use worker::request::{Promise, Request};
-pub use worker::{ProgressThread, SlowWait, Waiting, Worker, WorkerId};
+pub use worker::{ProgressThread, Runs, SlowWait, Waiting, Worker, WorkerId};

@@ -76,11 +76,13 @@ pub struct SendDescriptor {
     pub data: Buffer,
 }
 
-/// What the caller of a send does next. It is only a hint, for the choice of an eager prefix.
+/// What the caller of a send or a receive does next. It is only a hint, for the choice of a protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
-    /// Nothing but wait until the send completes.
+    /// Nothing but wait until the operation completes.
     Waits,
+    /// It returns to the program, which may compute.
+    Returns,
     /// Anything else.
     GoesOn,
 }

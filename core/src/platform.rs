@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use rustix::thread::CpuSet;
+
 use crate::datatype::Representation;
 use crate::memory::Device;
 
@@ -25,6 +27,8 @@ pub struct CpuSharing {
     pub is_oversubscribed: bool,
     /// This rank's index among the ranks that share too few CPUs, if it may run on any of those CPUs.
     pub slot: Option<usize>,
+    /// The CPUs for the progress thread, if the host has at least two for each rank.
+    pub spare: Option<CpuSet>,
 }
 
 impl Platform {

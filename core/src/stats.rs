@@ -29,7 +29,7 @@ counters! {
     eager,
     /// Messages received by a get.
     get,
-    /// Messages received half by a get and half by their sender's put.
+    /// Messages that their sender has put, whole or in part.
     split,
     /// Messages received in fragments.
     fragments,

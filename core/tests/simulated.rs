@@ -10,8 +10,15 @@ use weft_settings::{Rendezvous, Settings};
 const LONGEST: usize = 3000;
 
 fn job(ranks: u32, seed: u64) -> Job {
-    let protocols = [Rendezvous::Auto, Rendezvous::Get, Rendezvous::Split, Rendezvous::Fragments];
-    let settings = Settings { rendezvous: protocols[seed as usize % 4], ..Settings::default() };
+    let protocols = [
+        Rendezvous::Auto,
+        Rendezvous::Get,
+        Rendezvous::Split,
+        Rendezvous::Fragments,
+        Rendezvous::Put,
+    ];
+    let settings =
+        Settings { rendezvous: protocols[seed as usize % protocols.len()], ..Settings::default() };
     Job::new(Model::hostile(seed), ranks, seed, &settings)
 }
 

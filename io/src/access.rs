@@ -107,7 +107,8 @@ impl File {
         }
         let file = self.clone();
         file.0.pending.begin();
-        Ok(worker.spawn(async move {
+        // The file system may block, and a data representation may be the program's code.
+        Ok(worker.start_task(weft_core::Runs::InCalls, 0, async move {
             let moved = file.perform(access).await;
             file.0.pending.end();
             completion(moved)

@@ -51,10 +51,12 @@ impl Job {
         runtime.count_departures_as_losses();
         weft_dynamic::disconnect_all(runtime);
         weft_launcher::release_children();
-        match self.final_barrier() {
-            Err(error) if self.has_survived() => self.survivors_barrier(error)?,
-            outcome => outcome?,
-        }
+        let met = match self.final_barrier() {
+            Err(error) if self.has_survived() => self.survivors_barrier(error),
+            outcome => outcome,
+        };
+        runtime.worker().stop_progress_thread();
+        met?;
         let Some(manager) = runtime.manager() else { return Ok(()) };
         let (monitor, _waiting) = (runtime.monitor(), runtime.worker().note_wait());
         let fabric = runtime.worker().with(|engine| engine.close());
@@ -63,7 +65,6 @@ impl Job {
             fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
         }
         monitor.inspect(|it| it.shut_down());
-        runtime.worker().stop_progress_thread();
         Ok(())
     }
 

@@ -48,6 +48,7 @@ impl Job {
             let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(|| run_rank(job))).collect();
             threads.into_iter().map(|thread| thread.join().flatten()).collect()
         });
+        jobs.iter().for_each(|job| job.world.worker().stop_progress_thread());
         // Ends the tasks of abandoned requests, which would otherwise keep their rank alive.
         jobs.iter().for_each(|job| job.world.worker().with(|engine| engine.halt()));
         for job in &jobs {
@@ -74,17 +75,17 @@ impl Job {
         // Tests run side by side, so one CPU for each rank is not enough.
         let is_oversubscribed =
             2 * size > std::thread::available_parallelism().map_or(1, NonZero::get);
-        let cpus = CpuSharing { is_oversubscribed, slot: None };
+        let cpus = CpuSharing { is_oversubscribed, ..CpuSharing::default() };
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
             let addresses_of_ranks =
                 Box::new(ThreadAddresses { rank, addresses: Arc::clone(&addresses) });
-            let worker = Arc::new(Worker::new(
+            let worker = Worker::new(
                 WorkerId::DEFAULT,
                 fabric,
                 addresses_of_ranks,
                 Platform::native(cpus),
                 &settings,
-            ));
+            );
             let hosts = HostMap::blocks(size as u32, size as u32);
             Self::new(worker, (identity, rank), None, hosts, settings.clone())
         });

@@ -29,6 +29,9 @@ impl Job {
     /// one. An error is reported as that of `call`.
     pub fn join(call: &'static str) -> Result<Self> {
         let threads = Threads::now();
+        if threads.is_one() {
+            weft_core::register_for_barriers();
+        }
         let mut member = mark_new_threads(|| Member::join(call))?;
         let parent_info = ParentInfo::take();
         if let Some(parent_info) = &parent_info {
@@ -145,13 +148,13 @@ impl Member {
         let (fabric, addresses) = self.start_fabric()?;
         let platform = Platform::native(self.cpu_sharing());
         let Self { manager, settings, identity, secret, .. } = self;
-        let worker = Arc::new(Worker::new(
-            WorkerId::DEFAULT,
-            fabric,
-            Box::new(addresses),
-            platform,
-            settings,
-        ));
+        let worker =
+            Worker::new(WorkerId::DEFAULT, fabric, Box::new(addresses), platform, settings);
+        // A program may exit without finalizing, and the libraries' destructors must not meet the thread.
+        let known = Arc::downgrade(&worker);
+        weft_process::add_exit_handler(move |_| {
+            known.upgrade().inspect(|worker| worker.stop_progress_thread_at_exit());
+        });
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
         let job = Job::new(
             worker,
@@ -174,6 +177,7 @@ impl Member {
         CpuSharing {
             is_oversubscribed: self.manager.is_oversubscribed(),
             slot: self.manager.cpu_slot(),
+            spare: self.manager.spare_cpus(),
         }
     }
 

@@ -44,8 +44,7 @@ impl Job {
         weft_dynamic::disconnect_all(runtime);
         weft_launcher::release_children();
         self.pause();
-        // Stop using the network libraries before their own exit handlers run. The progress thread
-        // stops first, since it would never find a halted engine idle.
+        // Stop using the network libraries before their own exit handlers run.
         runtime.worker().stop_progress_thread();
         runtime.worker().with(|engine| engine.halt());
     }

@@ -29,11 +29,14 @@ impl Threads {
         Self(entries.map(|entry| entry.path()).collect())
     }
 
+    pub fn is_one(&self) -> bool {
+        self.0.len() == 1
+    }
+
     /// The threads that have started since `self` was taken. It is empty unless `self` has just one
     /// thread, since otherwise the new threads could be the program's.
     pub fn started_since(&self) -> Self {
-        let started =
-            Self::now().0.into_iter().filter(|it| self.0.len() == 1 && !self.0.contains(it));
+        let started = Self::now().0.into_iter().filter(|it| self.is_one() && !self.0.contains(it));
         Self(started.collect())
     }
 }

@@ -106,7 +106,8 @@ impl Window {
         self.require_no_epoch().map_err(|error| self.comm().refuse_operation(error))?;
         let completed = self.shared.await_outstanding(None).await;
         fence(SeqCst);
-        let met = self.comm().runtime().completion(self.comm().barrier().start()).await.result();
+        let met =
+            self.comm().runtime().completion(self.comm().barrier().start_as_step()).await.result();
         if opens && met.is_ok() { TargetAccess::Active } else { TargetAccess::Closed }
             .store(&self.epochs.all);
         met.and(completed)

@@ -163,7 +163,8 @@ impl Window {
         let mut word = u8::from(value);
         // SAFETY: the reduction ends before the word is read.
         let data = unsafe { Data::from_raw(&raw mut word, 1, Datatype::BYTE) }?;
-        let reduction = self.comm().allreduce(None, data, Op::Builtin(Builtin::BitOr))?.start();
+        let reduction =
+            self.comm().allreduce(None, data, Op::Builtin(Builtin::BitOr))?.start_as_step();
         self.comm().runtime().completion(reduction).await.result().map(|_| word != 0)
     }
 

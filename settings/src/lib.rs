@@ -46,6 +46,8 @@ choice! {
         Get = "get",
         /// The receiver reads one half while the sender writes the other.
         Split = "split",
+        /// The sender writes the whole message into the receiver's buffer.
+        Put = "put",
         /// The receiver answers ready-to-receive (RTR), and the sender then sends the data in fragments.
         Fragments = "fragments",
     }
@@ -115,6 +117,8 @@ settings! {
         "Memory for messages that arrive before their receives, beyond 256 KiB for each sender.";
     "WEFT_CROSS_MEMORY" => cross_memory: bool = "on",
         "Whether ranks on one host may read and write each other's buffers directly.";
+    "WEFT_PROGRESS_THREAD" => progress_thread: bool = "on",
+        "Whether a thread advances nonblocking operations while the program is outside MPI. Windows and files keep theirs.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
         "Forces the algorithms of collectives, which `weft info` lists. It must be the same on all ranks.";
     "WEFT_REPRODUCIBLE" => reproducible: bool = "off",

@@ -1,6 +1,7 @@
 //! The transports of one process, behind one set of calls.
 
 use std::os::fd::RawFd;
+use std::task::Waker;
 use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,17 @@ impl fmt::Display for EndpointInfo {
     }
 }
 
+/// What the network has accepted, and has yet to send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unsent {
+    /// Nothing.
+    None,
+    /// The library cannot tell, so it needs a poll now and then.
+    Unknown,
+    /// A packet or a transfer is in flight.
+    Some,
+}
+
 /// Shared memory for the peers on this host, and at most one network for the rest.
 ///
 /// Calls that share a name with one of [`Transport`] mean the same.
@@ -89,6 +101,7 @@ pub struct Fabric {
     broker: Broker,
     _server: Option<shm::BrokerThread>,
     tracers: PtraceException,
+    on_network_send: Option<Waker>,
     layout: JobLayout,
 }
 
@@ -177,6 +190,7 @@ impl Fabric {
             broker: local_peers.broker.clone(),
             _server: local_peers.broker.serve().map_err(|error| shm::unavailable(&error))?,
             tracers: PtraceException::admit(local_peers.ancestor.filter(|_| needs_tracers)),
+            on_network_send: None,
             layout: layout.clone(),
         };
         if needs_network {
@@ -310,6 +324,9 @@ impl Fabric {
         payload: impl Payload,
     ) -> Result<(), Full> {
         let (link, len) = (route.link, payload.size());
+        if route.over_network && self.on_network_send.is_some() {
+            self.note_network_send();
+        }
         // Each transport gets a copy, so that a network's call does not keep the header out of registers.
         if route.over_network
             && let Some(bytes) = payload.contiguous()
@@ -319,6 +336,32 @@ impl Fabric {
             return on_network!(network, it => it.send_bytes(link, &{ header }, bytes));
         }
         on_route!(self, route, it => it.send(link, &{ header }, len, #[inline(always)] move |to| payload.copy_to(to)))
+    }
+
+    /// Has `waker` woken, once, at the next send over the network. A library may keep a packet until a later poll.
+    pub fn wake_on_network_send(&mut self, waker: Waker) {
+        self.on_network_send = Some(waker);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_network_send(&mut self) {
+        self.on_network_send.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether the network needs more polls for what it has accepted.
+    pub fn unsent(&mut self) -> Unsent {
+        let Some(network) = &mut self.network else { return Unsent::None };
+        match on_network!(network, it => (it.flush(), it.may_hide_unsent())) {
+            (false, _) => Unsent::Some,
+            (true, true) => Unsent::Unknown,
+            (true, false) => Unsent::None,
+        }
+    }
+
+    /// Whether a network is running.
+    pub fn has_network(&self) -> bool {
+        self.network.is_some()
     }
 
     /// See [`Transport::register`].

@@ -201,6 +201,12 @@ pub trait Transport: Send {
     /// Call it again after polling until it does.
     fn flush(&mut self) -> bool;
 
+    /// Whether a packet may need more polls to leave even though [`flush`](Self::flush) is true, because the library
+    /// queues packets without saying so.
+    fn may_hide_unsent(&self) -> bool {
+        false
+    }
+
     /// Prepares to sleep. Returns a descriptor that becomes readable when there is something to
     /// poll, or `None` if there already is.
     ///

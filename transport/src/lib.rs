@@ -20,7 +20,7 @@ pub mod sim;
 pub mod ucx;
 
 pub use error::{Error, Result};
-pub use fabric::{EndpointInfo, Fabric, Keys, Registration, Route};
+pub use fabric::{EndpointInfo, Fabric, Keys, Registration, Route, Unsent};
 pub use interface::*;
 pub use layout::JobLayout;
 pub use peer_map::PeerMap;

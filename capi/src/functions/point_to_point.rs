@@ -216,7 +216,7 @@ pub fn improbe(
 /// Implements `MPI_Mrecv` and `MPI_Mrecv_c`.
 pub fn mrecv(data: Data, message: MessageIn, status: StatusOut) -> Result<(), Failure> {
     let (runtime, taken) = (process::runtime()?, message.take()?);
-    let completion = runtime.wait(runtime.imrecv(taken.message, &data));
+    let completion = runtime.mrecv(taken.message, &data);
     status.finish(completion).map_err(|error| Failure::of(taken.error_target, error))
 }
 

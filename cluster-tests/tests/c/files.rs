@@ -5,11 +5,11 @@ use weft_cluster_tests::{Abi, Job, compile};
 /// Over a network, rank 0 serves the shared pointer and the locks.
 const TRANSPORTS: [(&str, Abi); 2] = [("shm", Abi::Standard), ("ucx", Abi::Mpich)];
 
-fn passes(program: &str) {
+fn passes(program: &str, progress_thread: &str) {
     for (transport, abi) in TRANSPORTS {
         for ranks in [1, 3] {
             let job = Job::new(compile(program, abi)).env("WEFT_TRANSPORT", transport);
-            let outcome = job.ranks(ranks).run();
+            let outcome = job.env("WEFT_PROGRESS_THREAD", progress_thread).ranks(ranks).run();
             let weft_messages = (&*outcome.assert_success().stdout, &*outcome.stderr);
             assert_eq!(weft_messages, (&*format!("passed on {ranks} ranks\n"), ""), "{outcome}");
         }
@@ -18,17 +18,17 @@ fn passes(program: &str) {
 
 #[test]
 fn consistency_rules_hold() {
-    passes("file_consistency");
+    passes("file_consistency", "on");
 }
 
 #[test]
 fn shared_pointer_needs_no_directory_and_no_other_rank_in_mpi() {
-    passes("shared_pointer");
+    passes("shared_pointer", "off");
 }
 
 #[test]
 fn error_on_one_rank_of_a_collective_call_reaches_all() {
-    passes("file_errors");
+    passes("file_errors", "on");
 }
 
 #[test]

@@ -80,6 +80,18 @@ fn registered_memory_is_remapped_protected_and_forked_on_every_transport() {
     }
 }
 
+/// Two ranks hand their operations over, and four on two CPUs leave them to be noticed.
+#[test]
+fn operations_end_while_the_program_is_outside_mpi() {
+    for transport in [SHM, UCX, OFI] {
+        for ranks in [2, 4] {
+            assert_passes(job("progress", Abi::Standard, transport).cpus(2), ranks);
+        }
+    }
+    let checked = job("progress", Abi::Standard, SHM).env("WEFT_CHECK", "on");
+    assert_passes(checked.env("WEFT_CROSS_MEMORY", "off"), 2);
+}
+
 #[test]
 fn suite_passes_with_eight_ranks_on_two_cpus() {
     suite(Abi::Standard, 8, SHM, |job| job.cpus(2));

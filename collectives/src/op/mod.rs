@@ -118,6 +118,11 @@ impl Reducer {
         }
     }
 
+    /// Whether the operation is predefined, and so runs none of the program's code.
+    pub fn is_builtin(&self) -> bool {
+        matches!(self.action, Action::Kernel(..))
+    }
+
     #[inline(always)]
     pub(crate) fn commutes(&self) -> bool {
         !matches!(self.action, Action::User { commutes: false, .. })

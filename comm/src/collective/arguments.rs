@@ -20,6 +20,12 @@ use crate::{Comm, Role};
 pub trait Collective: weft_collectives::Collective {
     #[doc(hidden)]
     fn arguments(&self, comm: &Comm) -> CollectiveArguments<'_>;
+
+    /// Whether it reduces by a function of the program's.
+    #[doc(hidden)]
+    fn calls_the_program(&self) -> bool {
+        false
+    }
 }
 
 /// The arguments of a collective operation that are significant on one rank.
@@ -163,6 +169,10 @@ impl Collective for Alltoall {
 }
 
 impl Collective for Reduce {
+    fn calls_the_program(&self) -> bool {
+        !self.reduction.reducer.is_builtin()
+    }
+
     fn arguments(&self, comm: &Comm) -> CollectiveArguments<'_> {
         let Reduction { mine, result, reducer } = &self.reduction;
         let op = (self.root != Root::Beside).then(|| reducer.name());
@@ -171,18 +181,30 @@ impl Collective for Reduce {
 }
 
 impl Collective for Allreduce {
+    fn calls_the_program(&self) -> bool {
+        !self.0.reducer.is_builtin()
+    }
+
     fn arguments(&self, _: &Comm) -> CollectiveArguments<'_> {
         among_all(&self.0)
     }
 }
 
 impl Collective for ReduceScatter {
+    fn calls_the_program(&self) -> bool {
+        !self.reduction.reducer.is_builtin()
+    }
+
     fn arguments(&self, _: &Comm) -> CollectiveArguments<'_> {
         CollectiveArguments { bounds: Some(&self.bounds), ..among_all(&self.reduction) }
     }
 }
 
 impl Collective for Scan {
+    fn calls_the_program(&self) -> bool {
+        !self.reduction.reducer.is_builtin()
+    }
+
     fn arguments(&self, _: &Comm) -> CollectiveArguments<'_> {
         among_all(&self.reduction)
     }

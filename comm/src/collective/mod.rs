@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use weft_collectives::{Coll, Kind, Root};
-use weft_core::{Error, Request, Result, Tag, error};
+use weft_core::{Completion, Error, Request, Result, Runs, Tag, error};
 
 pub use self::arguments::{Collective, CollectiveArguments, PeerData};
 pub use self::failure::CallKind;
@@ -77,9 +77,25 @@ impl<C: Collective> Call<'_, C> {
 
     /// Starts the operation, and returns its request.
     pub fn start(self) -> Request {
+        let (worker, (runs, bytes)) = (self.comm.worker(), self.nature());
+        worker.start_task(runs, bytes, self.into_task())
+    }
+
+    /// As [`start`](Self::start), for a step of a blocking call, which needs no progress thread.
+    pub fn start_as_step(self) -> Request {
+        self.comm.worker().spawn(self.into_task())
+    }
+
+    fn into_task(self) -> impl Future<Output = Completion> + Send + 'static {
         let serial = self.comm.next_serial();
         let check = self.instrument(Form::Nonblocking, serial);
-        self.comm.spawn(tag(Form::Nonblocking, C::KIND, serial), check, Box::new(self.collective))
+        self.comm.task(tag(Form::Nonblocking, C::KIND, serial), check, Box::new(self.collective))
+    }
+
+    /// Which threads may run the operation, and its size on this rank.
+    fn nature(&self) -> (Runs, usize) {
+        let runs = if self.collective.calls_the_program() { Runs::InCalls } else { Runs::Anywhere };
+        (runs, self.collective.arguments(self.comm).bytes())
     }
 
     /// Makes the operation persistent.
@@ -88,9 +104,11 @@ impl<C: Collective> Call<'_, C> {
         if let Some(check) = self.instrument(Form::Persistent, serial) {
             self.comm.check_in_background(check);
         }
-        let tag = tag(Form::Persistent, C::KIND, serial);
+        let (tag, (runs, bytes)) = (tag(Form::Persistent, C::KIND, serial), self.nature());
         let (comm, collective) = (self.comm.clone(), Arc::new(self.collective));
-        Persistent::new(move || Ok(comm.spawn(tag, None, Arc::clone(&collective))))
+        Persistent::new(move || {
+            Ok(comm.worker().start_task(runs, bytes, comm.task(tag, None, Arc::clone(&collective))))
+        })
     }
 
     /// Counts the operation's bytes for the profile, and returns its check if calls are checked.
@@ -206,14 +224,14 @@ impl Comm {
         self.runtime().detach(self.worker().spawn(async { check.await.into() }));
     }
 
-    fn spawn<C: Collective>(
+    fn task<C: Collective, P: AsRef<C> + Send + 'static>(
         &self,
         tag: Tag,
         check: Option<CollectiveCheck>,
-        collective: impl AsRef<C> + Send + 'static,
-    ) -> Request {
+        collective: P,
+    ) -> impl Future<Output = Completion> + Send + use<C, P> {
         let comm = self.clone();
-        self.worker().spawn(async move {
+        async move {
             if let Err(error) = comm.require_all_ranks() {
                 return error.into();
             }
@@ -228,6 +246,6 @@ impl Comm {
                 false => collective.intra(&coll).await,
             };
             outcome.inspect_err(|error| coll.abort(error)).into()
-        })
+        }
     }
 }

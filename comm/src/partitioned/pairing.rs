@@ -11,8 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rangemap::RangeMap;
 use weft_core::{
-    Buffer, Caller, Envelope, PeerId, Rank, Request, Result, Selector, SendDescriptor, Tag,
-    TypeHash, error,
+    Buffer, Envelope, PeerId, Rank, Request, Result, Selector, SendDescriptor, Tag, TypeHash, error,
 };
 
 use crate::Comm;
@@ -134,7 +133,7 @@ impl Pairing {
             }
             PairingSide::Out => {
                 let send = SendDescriptor { peer, envelope, element, synchronous: false, data };
-                worker.send(send, Caller::GoesOn)
+                worker.start_send(send)
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Completion, Data, Envelope, Error, Length, Rank, Request, Result,
+    ANY_SOURCE, ANY_TAG, Completion, Data, Envelope, Error, Length, Rank, Request, Result, Runs,
     Selector, Status, Tag, error,
 };
 
@@ -54,7 +54,7 @@ impl Receiver {
 
     pub fn start(self: &Arc<Self>) -> Request {
         let receiver = Arc::clone(self);
-        self.comm.worker().spawn(async move {
+        self.comm.worker().start_task(Runs::Anywhere, self.data.bytes(), async move {
             let Some((whole, pairing)) = &receiver.whole else { return Status::FROM_NOBODY.into() };
             let Envelope { source, tag, .. } = whole.envelope;
             let error = receiver.receive(*whole, pairing).await.err();

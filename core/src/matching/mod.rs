@@ -65,6 +65,10 @@ impl Matcher {
         !self.posted.is_empty()
     }
 
+    pub fn has_posted_longer_than(&self, bytes: usize) -> bool {
+        self.has_posted() && self.posted.iter().any(|receive| receive.data.len() > bytes)
+    }
+
     pub fn describe_posted(&self, ticket: Ticket) -> (Option<PeerId>, Envelope) {
         let (envelope, receive) = self.posted.get(ticket);
         (receive.peer, envelope)
@@ -91,9 +95,7 @@ impl Engine {
             let Selector { peer, envelope: Envelope { context, source, tag }, element } = selector;
             return self.receive_among_unexpected(peer, context, (source, tag), element, data);
         }
-        let request = self.post(selector, data);
-        self.run_work_if_any();
-        request
+        self.post(selector, data)
     }
 
     /// The selector comes in parts, in registers. Whole, it would pass through the stack in `receive` too.

@@ -96,6 +96,11 @@ impl<R> Posted<R> {
             .map(|(pattern, _)| pattern)
     }
 
+    /// Every receive, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = &R> {
+        self.entries.iter().map(|(_, entry)| &entry.receive)
+    }
+
     /// A receive and its envelope.
     pub fn get(&self, ticket: Ticket) -> (Envelope, &R) {
         let entry = &self.entries[ticket.index()];

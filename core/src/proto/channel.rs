@@ -75,13 +75,18 @@ impl<'a> Channel<'a> {
     pub fn send_control(&mut self, control: Control) {
         if !self.peer.controls.is_empty() || self.try_control(&control).is_err() {
             self.peer.queue_control(control, self.work);
+            self.work.note_held_control();
         }
     }
 
     /// Sends the control packets that have been queued.
     pub fn flush_controls(&mut self) -> Result<(), Full> {
         while let Some(control) = self.peer.controls.pop_front() {
-            self.try_control(&control).inspect_err(|_| self.peer.controls.push_front(control))?;
+            if let Err(Full) = self.try_control(&control) {
+                self.peer.controls.push_front(control);
+                self.work.note_held_control();
+                return Err(Full);
+            }
         }
         Ok(())
     }

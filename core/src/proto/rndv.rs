@@ -40,6 +40,8 @@ pub struct Rts {
     key: Option<Key>,
     /// Whether the fragments follow unasked: see [`rndv_pipeline`].
     has_prefix: bool,
+    /// Whether the sender expects to be computing, and so to be of no help.
+    sender_computes: bool,
 }
 
 /// What one step of a sender has come to.
@@ -100,7 +102,10 @@ pub struct RendezvousReceive {
 
 pub enum ReceiveState {
     /// No protocol has been chosen yet.
-    Matched(Option<Key>),
+    Matched {
+        key: Option<Key>,
+        sender_computes: bool,
+    },
     Get(rndv_get::Receiver),
     Split(rndv_split::Receiver),
     Pipeline(rndv_pipeline::Receiver),
@@ -129,7 +134,7 @@ impl ReceiveState {
         match self {
             Self::Get(receiver) => Some(&mut receiver.gets),
             Self::Split(receiver) => Some(&mut receiver.gets),
-            Self::Matched(_) | Self::Pipeline(_) => None,
+            Self::Matched { .. } | Self::Pipeline(_) => None,
         }
     }
 }
@@ -142,6 +147,10 @@ pub struct RendezvousTable {
 }
 
 impl RendezvousTable {
+    pub fn is_empty(&self) -> bool {
+        self.sends.is_empty() && self.receives.is_empty()
+    }
+
     pub fn is_receiving(&self) -> bool {
         !self.receives.is_empty()
     }
@@ -163,6 +172,10 @@ impl RendezvousTable {
             ids
         };
         (sorted(&mut self.sends.keys()), sorted(&mut self.receives.keys()))
+    }
+
+    pub fn len_of(&self, send: MessageId) -> Option<usize> {
+        self.sends.get(&send).map(|send| send.message.data.len())
     }
 
     pub fn envelope_of(&self, send: MessageId) -> Option<Envelope> {
@@ -196,12 +209,17 @@ pub(super) fn send_rts(
     plan: RtsPlan,
     ours: Representation,
 ) -> Result<(), Full> {
-    if plan == RtsPlan::Registers && region.is_none() {
+    if matches!(plan, RtsPlan::Registers { .. }) && region.is_none() {
         // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
         *region = unsafe { channel.register(&send.data, Direction::Get) };
     }
     let key = region.as_ref().map(|(_, region)| region.key.clone());
-    let rts = Rts { len: send.data.len(), key, has_prefix: plan == RtsPlan::SendsPrefix };
+    let rts = Rts {
+        len: send.data.len(),
+        key,
+        has_prefix: plan == RtsPlan::SendsPrefix,
+        sender_computes: plan == RtsPlan::Registers { computes: true },
+    };
     channel.send_bytes(Header::message(Kind::RTS, send.envelope, send.element, ours), &encode(&rts))
 }
 
@@ -214,7 +232,7 @@ impl Engine {
             RtsPlan::SendsPrefix => {
                 SendState::Pipeline(rndv_pipeline::Sender::of_prefix(send.data.len()))
             }
-            RtsPlan::Waits | RtsPlan::Registers => SendState::Waiting,
+            RtsPlan::Waits | RtsPlan::Registers { .. } => SendState::Waiting,
         };
         let message = Outbound { id, request, data: send.data };
         self.rendezvous
@@ -234,10 +252,14 @@ impl Engine {
             (SendState::Ended(completion), _) => completion.clone(),
             (SendState::Waiting, Some(_)) => return Ok(()),
             (SendState::Split(sender), Some(mut channel)) => {
-                if let SendStep::Done = sender.advance(message, &mut channel)? {
-                    *state = SendState::Waiting;
+                match sender.advance(message, &mut channel)? {
+                    SendStep::Done if sender.has_put_all() => Completion::EMPTY,
+                    SendStep::Done => {
+                        *state = SendState::Waiting;
+                        return Ok(());
+                    }
+                    SendStep::Waits | SendStep::HasMore => return Ok(()),
                 }
-                return Ok(());
             }
             (SendState::Pipeline(sender), Some(mut channel)) => {
                 match sender.advance(message, &mut channel)? {
@@ -318,7 +340,7 @@ impl Engine {
                 self.stats.counters.prefixes_kept += 1;
                 ReceiveState::Pipeline(rndv_pipeline::Receiver::new(true))
             }
-            false => ReceiveState::Matched(rts.key),
+            false => ReceiveState::Matched { key: rts.key, sender_computes: rts.sender_computes },
         };
         let message = Inbound { id, request, destination, region: None };
         self.rendezvous
@@ -338,7 +360,9 @@ impl Engine {
         let RendezvousReceive { message, state, trial, .. } =
             self.rendezvous.receives.get_mut(&id).expect("it was just found");
         let Some(mut channel) = channel!(self, id.peer) else {
-            if matches!(state, ReceiveState::Pipeline(it) if it.has_all(message)) {
+            if matches!(state, ReceiveState::Pipeline(it) if it.has_all(message))
+                || matches!(state, ReceiveState::Split(it) if it.has_all())
+            {
                 self.end_receive(id, None);
             } else if !state.transfers().is_some_and(|it| it.are_in_flight()) {
                 self.end_receive(id, Some(self.loss_of_peer(id)));
@@ -348,9 +372,14 @@ impl Engine {
         let len = message.destination.len();
         loop {
             let step = match state {
-                ReceiveState::Matched(key) => {
+                ReceiveState::Matched { key, sender_computes } => {
                     let allows_transfers = key.is_some() && message.destination.allows_transfers();
-                    let found = Match { len, allows_transfers, is_sending_too };
+                    let found = Match {
+                        len,
+                        allows_transfers,
+                        is_sending_too,
+                        sender_computes: *sender_computes,
+                    };
                     let protocol;
                     (protocol, *trial) = self.selection.protocol(found, &channel.can);
                     *state = start(protocol, key.take().unwrap_or_default(), message, &mut channel);
@@ -378,7 +407,7 @@ impl Engine {
         self.deregister(message.region);
         let counters = &mut self.stats.counters;
         *match state {
-            ReceiveState::Matched(_) | ReceiveState::Get(_) => &mut counters.get,
+            ReceiveState::Matched { .. } | ReceiveState::Get(_) => &mut counters.get,
             ReceiveState::Split(_) => &mut counters.split,
             ReceiveState::Pipeline(_) => &mut counters.fragments,
         } += 1;
@@ -417,10 +446,12 @@ fn start(
     channel: &mut Channel<'_>,
 ) -> ReceiveState {
     match protocol {
-        Protocol::Split => match rndv_split::Receiver::start(&key, message, channel) {
-            Some(receiver) => ReceiveState::Split(receiver),
-            None => start(Protocol::Get, key, message, channel),
-        },
+        Protocol::Split | Protocol::Put => {
+            match rndv_split::Receiver::start(protocol, &key, message, channel) {
+                Some(receiver) => ReceiveState::Split(receiver),
+                None => start(Protocol::Get, key, message, channel),
+            }
+        }
         Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, message)),
         Protocol::Pipeline => ReceiveState::Pipeline(rndv_pipeline::Receiver::new(false)),
     }

@@ -2,13 +2,16 @@
 //! do the copying, so two of them finish sooner than one.
 //!
 //! ```text
-//!   sender               receiver
-//!   RTS -------------->
-//!   <------------- RTR   ready to receive: a range, and a key to the receiver's buffer
-//!   put ====>  <=== get
-//!   PUT_DONE --------->
+//!   sender               receiver            sender               receiver
+//!   RTS -------------->                      RTS -------------->
+//!   <------------- RTR   ready to receive    <------------- RTR
+//!   put ====>  <=== get                      put ==============>
+//!   PUT_DONE --------->                      PUT_DONE --------->
 //!   <------------- FIN
 //! ```
+//!
+//! An RTR has a range, and a key to the receiver's buffer. On the right the receiver is computing, so it asks the
+//! sender to put the whole message. The send then ends with the put.
 //!
 //! If the put or the get is refused, the receiver waits for both to end, and starts again with the pipeline.
 
@@ -19,6 +22,7 @@ use weft_transport::{Direction, Full, Key};
 
 use super::channel::Channel;
 use super::rndv::{Inbound, Outbound, ReceiveState, ReceiveStep, SendState, SendStep};
+use super::select::Protocol;
 use super::transfer::Transfers;
 use super::wire::decode;
 use super::{Control, Kind, Malformed, MessageId};
@@ -37,10 +41,16 @@ struct Rtr {
 
 pub struct Sender {
     pub puts: Transfers,
+    puts_all: bool,
+    has_succeeded: bool,
 }
 
 impl Sender {
-    /// When this is done, the send waits for the FIN.
+    pub fn has_put_all(&self) -> bool {
+        self.puts_all && self.has_succeeded
+    }
+
+    /// When this is done, the send waits for the FIN, unless it [has put all](Self::has_put_all).
     pub fn advance(
         &mut self,
         message: &Outbound,
@@ -49,6 +59,7 @@ impl Sender {
         let Some(succeeded) = self.puts.advance(channel, &message.data, message.request)? else {
             return Ok(SendStep::Waits);
         };
+        self.has_succeeded = succeeded;
         channel.send_control(Control::about(Kind::PUT_DONE, message.id).carrying(&succeeded));
         Ok(SendStep::Done)
     }
@@ -58,19 +69,35 @@ pub struct Receiver {
     pub gets: Transfers,
     /// Whether the sender's put has succeeded, once it has ended.
     put: Option<bool>,
+    sender_puts_all: bool,
 }
 
 impl Receiver {
     /// Sends the RTR. Returns `None` if the receive's buffer cannot be registered.
-    pub fn start(key: &Key, message: &mut Inbound, channel: &mut Channel<'_>) -> Option<Self> {
+    pub fn start(
+        protocol: Protocol,
+        key: &Key,
+        message: &mut Inbound,
+        channel: &mut Channel<'_>,
+    ) -> Option<Self> {
         let buffer = message.destination.buffer();
         // SAFETY: the buffer is lent until the receive completes, and the region ends with the receive.
         let (route, region) = unsafe { channel.register(buffer, Direction::Put) }?;
-        let middle = buffer.len() / 2 / PAGE_BYTES * PAGE_BYTES;
+        let own_bytes = if protocol == Protocol::Put { 0 } else { buffer.len() / 2 };
+        let middle = own_bytes / PAGE_BYTES * PAGE_BYTES;
         let rtr = Rtr { bytes: middle..buffer.len(), key: region.key.clone() };
         message.region = Some((route, region));
         channel.send_control(Control::about(Kind::RTR, message.id).carrying(&rtr));
-        Some(Self { gets: Transfers::new(Direction::Get, key.clone(), 0, 0..middle), put: None })
+        Some(Self {
+            gets: Transfers::new(Direction::Get, key.clone(), 0, 0..middle),
+            put: None,
+            sender_puts_all: middle == 0,
+        })
+    }
+
+    /// Whether the message is in place, and the sender expects nothing more.
+    pub fn has_all(&self) -> bool {
+        self.sender_puts_all && self.put == Some(true)
     }
 
     pub fn advance(
@@ -81,6 +108,7 @@ impl Receiver {
         let got = self.gets.advance(channel, message.destination.buffer(), message.request)?;
         Ok(match got.zip(self.put) {
             None => ReceiveStep::Waits,
+            Some(_) if self.has_all() => ReceiveStep::Done,
             Some((true, true)) => {
                 channel.send_control(Control::about(Kind::FIN, message.id));
                 ReceiveStep::Done
@@ -94,8 +122,8 @@ impl Engine {
     pub(super) fn on_rtr(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
         let Rtr { bytes, key } = decode(payload)?;
         let send = self.rendezvous.answered(id, bytes.end)?;
-        send.state =
-            SendState::Split(Sender { puts: Transfers::new(Direction::Put, key, 0, bytes) });
+        let (puts_all, puts) = (bytes.start == 0, Transfers::new(Direction::Put, key, 0, bytes));
+        send.state = SendState::Split(Sender { puts, puts_all, has_succeeded: false });
         self.work.push(Work::Send(id));
         Ok(())
     }

@@ -4,6 +4,8 @@
 //! then move, since only it knows both buffers. A message whose eager prefix is kept has already begun the pipeline, and
 //! a protocol that the transport refuses falls back on a simpler one.
 
+use std::sync::Arc;
+
 use weft_settings::{Rendezvous, Settings};
 use weft_transport::{Capabilities, Mover};
 
@@ -12,6 +14,7 @@ use super::credit::CreditRequest;
 use super::eager::Variant;
 use super::tuner::{Trial, Tuner};
 use crate::memory::INLINE_BYTES;
+use crate::worker::Forecast;
 use crate::{Caller, MemoryKind, Platform, SendDescriptor};
 
 /// After this many prefixes in a row have been dropped, only one message in `PREFIX_RETRY_EVERY` has one.
@@ -31,8 +34,11 @@ pub enum Opening {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RtsPlan {
     Waits,
-    /// It registers its buffer, so that the receiver can get the bytes.
-    Registers,
+    /// It registers its buffer, so that the receiver can get the bytes. If it `computes` meanwhile, the receiver
+    /// had better get them all.
+    Registers {
+        computes: bool,
+    },
     /// It sends the message's fragments unasked, as an eager prefix.
     SendsPrefix,
 }
@@ -43,6 +49,8 @@ pub enum Protocol {
     Get,
     Split,
     Pipeline,
+    /// A split in which the sender has the whole message.
+    Put,
 }
 
 /// What the receiver knows of a matched RTS.
@@ -53,6 +61,7 @@ pub struct Match {
     pub allows_transfers: bool,
     /// Whether this worker has rendezvous sends under way too.
     pub is_sending_too: bool,
+    pub sender_computes: bool,
 }
 
 pub struct ProtocolSelection {
@@ -61,6 +70,7 @@ pub struct ProtocolSelection {
     forced: Rendezvous,
     tuner: Tuner,
     platform: Platform,
+    forecast: Arc<Forecast>,
 }
 
 /// Whether `send` opens as a [`Variant::Standard`] straight from its buffer. The send fast path asks only this.
@@ -73,12 +83,13 @@ pub fn is_plain_eager(send: &SendDescriptor, channel: &Channel<'_>) -> bool {
 }
 
 impl ProtocolSelection {
-    pub fn new(platform: Platform, settings: &Settings) -> Self {
+    pub fn new(platform: Platform, forecast: Arc<Forecast>, settings: &Settings) -> Self {
         Self {
             eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),
             forced: settings.rendezvous,
             tuner: Tuner::default(),
             platform,
+            forecast,
         }
     }
 
@@ -116,9 +127,15 @@ impl ProtocolSelection {
             && !self.platform.cpus.is_oversubscribed
             && send.data.kind() == MemoryKind::Host
             && peer.prefixes.allows(serial);
+        let is_leaving = match next.caller {
+            Caller::Waits => false,
+            Caller::Returns => true,
+            Caller::GoesOn => self.forecast.is_away(),
+        };
+        let computes = is_leaving && self.forecast.computes_through(len);
         Some(Opening::Rts(match has_prefix {
             true => RtsPlan::SendsPrefix,
-            false if can.transfer_bytes > 0 => RtsPlan::Registers,
+            false if can.transfer_bytes > 0 => RtsPlan::Registers { computes },
             false => RtsPlan::Waits,
         }))
     }
@@ -135,12 +152,18 @@ impl ProtocolSelection {
             _ if !found.allows_transfers || can.transfer_bytes == 0 => Protocol::Pipeline,
             Rendezvous::Get => Protocol::Get,
             Rendezvous::Split => Protocol::Split,
+            Rendezvous::Put => Protocol::Put,
             Rendezvous::Fragments => Protocol::Pipeline,
             Rendezvous::Auto => match can.mover {
                 Mover::Device => Protocol::Get,
                 Mover::Peer => Protocol::Pipeline,
                 // The other protocols need the sender to be running.
                 Mover::Caller if self.platform.cpus.is_oversubscribed => Protocol::Get,
+                // Whichever side is free does all the copying.
+                Mover::Caller if found.sender_computes && !found.is_sending_too => Protocol::Get,
+                Mover::Caller if !found.sender_computes && self.computes_through(found.len) => {
+                    Protocol::Put
+                }
                 Mover::Caller => {
                     return self.tuner.choose(
                         found.len,
@@ -151,6 +174,10 @@ impl ProtocolSelection {
             },
         };
         (protocol, None)
+    }
+
+    fn computes_through(&self, len: usize) -> bool {
+        self.forecast.is_away() && self.forecast.computes_through(len)
     }
 
     pub(super) fn record(&mut self, trial: Trial) {

@@ -61,7 +61,7 @@ impl Job {
                 device: Some(Box::new(SimulatedDevice::new(rank, Arc::clone(&network)))),
                 is_simulated: true,
             };
-            Arc::new(Worker::new(WorkerId::DEFAULT, fabric, addresses, platform, settings))
+            Worker::new(WorkerId::DEFAULT, fabric, addresses, platform, settings)
         });
         Self { workers: workers.collect(), network, model, seed }
     }

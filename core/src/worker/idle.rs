@@ -95,16 +95,11 @@ pub struct Sleep {
     nap: Duration,
 }
 
-/// Arms the transports. Returns their descriptors and how long to sleep, or `None` if there is work after all.
-pub fn arm(engine: &mut Engine, nap: Duration) -> Option<(SmallVec<[RawFd; 2]>, Duration)> {
-    let transports = engine.transports.fabric().arm()?;
-    Some((transports, if engine.work.is_empty() { nap } else { NAP_WHILE_STALLED }))
-}
-
 /// `None` if there is work after all.
 #[cold]
 pub fn prepare_sleep(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
-    let (transports, nap) = arm(engine, nap)?;
+    let transports = engine.transports.fabric().arm()?;
+    let nap = if engine.work.is_empty() { nap } else { NAP_WHILE_STALLED };
     let alarm = eventfd(0, EventfdFlags::CLOEXEC).ok().map(Arc::new);
     engine.sleepers.0.extend(alarm.clone());
     Some(Sleep { transports, alarm, nap })
@@ -113,15 +108,15 @@ pub fn prepare_sleep(engine: &mut Engine, nap: Duration) -> Option<Sleep> {
 impl Sleep {
     #[cold]
     pub fn until_woken(self, worker: &Worker) {
-        guard::rest(|| sleep_on(&self.transports, self.alarm.as_deref(), self.nap));
+        guard::rest(|| _ = sleep_on(&self.transports, self.alarm.as_deref(), Some(self.nap)));
         if let Some(alarm) = &self.alarm {
             worker.with(|engine| engine.sleepers.0.retain(|other| !Arc::ptr_eq(other, alarm)));
         }
     }
 }
 
-/// Sleeps until a transport or the alarm is readable, for at most `nap`.
-pub fn sleep_on(transports: &[RawFd], alarm: Option<&OwnedFd>, nap: Duration) {
+/// Sleeps until a transport or the alarm is readable, for at most `nap`. Returns whether one is.
+pub fn sleep_on(transports: &[RawFd], alarm: Option<&OwnedFd>, nap: Option<Duration>) -> bool {
     // SAFETY: the transports own these. If another thread closes them meanwhile, `poll` only
     // reports on whatever has their numbers, and the sleep ends early or at its limit.
     let transports = transports.iter().map(|&it| unsafe { BorrowedFd::borrow_raw(it) });
@@ -129,5 +124,6 @@ pub fn sleep_on(transports: &[RawFd], alarm: Option<&OwnedFd>, nap: Duration) {
         .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
         .collect();
     // An interrupted sleep is only a short one.
-    _ = rustix::event::poll(&mut watched, Timespec::try_from(nap).ok().as_ref());
+    let limit = nap.and_then(|nap| Timespec::try_from(nap).ok());
+    rustix::event::poll(&mut watched, limit.as_ref()).is_ok_and(|ready| ready > 0)
 }

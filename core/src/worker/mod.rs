@@ -1,8 +1,10 @@
 //! A worker as a program's threads see it: the engine behind its guard, and ways to wait.
 
 mod cpu_slot;
+mod forecast;
 pub(crate) mod guard;
 mod idle;
+mod nonblocking;
 mod progress_thread;
 pub(crate) mod request;
 mod slow_wait;
@@ -12,23 +14,25 @@ mod unwind;
 use std::borrow::Borrow;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 
-use parking_lot::Mutex;
 use weft_settings::Settings;
 use weft_transport::Fabric;
 
 use self::cpu_slot::CpuSlot;
+pub(crate) use self::forecast::Forecast;
 use self::idle::Idle;
 pub(crate) use self::idle::Sleepers;
+use self::progress_thread::Control;
 pub use self::progress_thread::ProgressThread;
 use self::request::{Location, RequestId};
 use self::slow_wait::SlowWaits;
 pub use self::slow_wait::{SlowWait, Waiting};
+pub use self::task::Runs;
 use self::task::Tasks;
 use crate::{
     AddressBook, Buffer, Caller, Completion, Engine, Guard, Platform, Promise, Request, Selector,
@@ -53,12 +57,16 @@ impl WorkerId {
 pub struct Worker {
     engine: Guard<Engine>,
     tasks: Arc<Tasks>,
-    /// Tasks that run no user's code, and that the progress thread may therefore run too.
-    services: Arc<Tasks>,
-    /// Changes while the program's threads make progress.
-    polls: AtomicU32,
-    /// `None` in the simulator, where a rank always makes progress.
-    progress_thread: Option<Mutex<Weak<ProgressThread>>>,
+    /// Whether the program's next poll is to be noted. Until then, a poll costs only the look at this flag.
+    is_poll_awaited: AtomicBool,
+    noted_polls: AtomicU32,
+    /// Whether a thread that waits has yielded its CPU.
+    is_yielding: AtomicBool,
+    control: Arc<Control>,
+    forecast: Arc<Forecast>,
+    /// A longer message may need its receiver's help.
+    long_bytes: usize,
+    is_simulated: bool,
     is_oversubscribed: bool,
     cpu_slot: Option<CpuSlot>,
     slow: SlowWaits,
@@ -72,17 +80,30 @@ impl Worker {
         addresses: Box<dyn AddressBook>,
         platform: Platform,
         settings: &Settings,
-    ) -> Self {
-        Self {
-            is_oversubscribed: platform.cpus.is_oversubscribed,
-            cpu_slot: platform.cpus.slot.filter(|_| settings.bind).map(CpuSlot),
-            progress_thread: (!platform.is_simulated).then(Mutex::default),
-            engine: Guard::new(Engine::new(id, fabric, addresses, platform, settings)),
-            tasks: Arc::default(),
-            services: Arc::default(),
-            polls: AtomicU32::new(0),
-            slow: SlowWaits::default(),
-        }
+    ) -> Arc<Self> {
+        let Platform { cpus, is_simulated, .. } = platform;
+        let forecast = Arc::new(Forecast::new(cpus.spare.is_some() && settings.progress_thread));
+        let mut engine = Engine::new(id, fabric, addresses, platform, &forecast, settings);
+        let eager_limit = settings.eager_limit.map_or(usize::MAX, |limit| limit.as_u64() as usize);
+        Arc::new_cyclic(|worker| {
+            let has_thread = settings.progress_thread && !is_simulated;
+            let control = Arc::new(Control::new(worker.clone(), has_thread, cpus.spare));
+            engine.report_held_packets_to(Arc::clone(&control).into());
+            Self {
+                engine: Guard::new(engine),
+                tasks: Arc::default(),
+                is_poll_awaited: AtomicBool::new(false),
+                noted_polls: AtomicU32::new(0),
+                is_yielding: AtomicBool::new(false),
+                control,
+                forecast,
+                long_bytes: nonblocking::LONG_BYTES.min(eager_limit),
+                is_simulated,
+                is_oversubscribed: cpus.is_oversubscribed,
+                cpu_slot: cpus.slot.filter(|_| settings.bind).map(CpuSlot),
+                slow: SlowWaits::default(),
+            }
+        })
     }
 
     /// Runs `work` on the engine. `work` must not call this worker.
@@ -100,9 +121,16 @@ impl Worker {
         self.with(work)
     }
 
-    /// Changes while the program's threads make progress.
+    /// A count that differs in the next call if the program's threads have made progress meanwhile.
     pub fn polls(&self) -> u32 {
-        self.polls.load(Relaxed)
+        let polls = self.noted_polls.load(SeqCst);
+        self.is_poll_awaited.store(true, SeqCst);
+        polls
+    }
+
+    /// Whether one of the program's threads is seen to be in a call, such as a long copy, though it does not poll.
+    fn is_in_a_call(&self) -> bool {
+        self.engine.is_owner_inside() || self.is_yielding.load(Relaxed)
     }
 
     /// See [`Engine::send`].
@@ -163,7 +191,18 @@ impl Worker {
 
     #[inline(always)]
     fn count_poll(&self) {
-        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+        if self.is_poll_awaited.load(Relaxed) {
+            self.note_poll();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_poll(&self) {
+        self.is_poll_awaited.store(false, Relaxed);
+        self.control.take_back();
+        self.noted_polls.fetch_add(1, SeqCst);
+        self.forecast.note_return();
     }
 
     /// The engine's guard.
@@ -179,13 +218,13 @@ impl Worker {
             #[inline(always)]
             |engine| engine.progress(),
         );
-        busy | self.tasks.run_woken(self) | self.services.run_woken(self)
+        busy | self.tasks.run_woken(self)
     }
 
     /// Polls tasks until none is woken, and leaves the transports alone.
     #[inline(always)]
     pub fn run_tasks(&self) {
-        while self.tasks.run_woken(self) | self.services.run_woken(self) {}
+        while self.tasks.run_woken(self) {}
     }
 
     /// Advances all work once, and returns what `check` then finds.
@@ -202,7 +241,13 @@ impl Worker {
 
     /// Offers the CPU to others, and the guards to this rank's other threads.
     fn give_way(&self) {
-        if self.engine.is_shared() { guard::rest(thread::yield_now) } else { thread::yield_now() }
+        self.is_yielding.store(true, Relaxed);
+        if self.engine.is_shared() {
+            guard::rest(thread::yield_now)
+        } else {
+            thread::yield_now()
+        }
+        self.is_yielding.store(false, Relaxed);
     }
 
     /// Advances all work until `check` finds something.
@@ -265,10 +310,10 @@ impl Worker {
         }
     }
 
-    /// Polls `future` once, and leaves the rest to progress. The request completes with it.
+    /// Polls `future` once, and leaves the rest to the program's calls. The request completes with it.
     pub fn spawn(&self, future: impl Future<Output = Completion> + Send + 'static) -> Request {
         let request = self.open_outside();
-        self.tasks.start(self, request.id(), Box::pin(future));
+        self.tasks.add(request.id(), Runs::InCalls, Box::pin(future)).run(self);
         request
     }
 
@@ -279,7 +324,7 @@ impl Worker {
             future.await;
             Completion::EMPTY
         };
-        self.services.start(self, request.id(), Box::pin(future));
+        self.tasks.add(request.id(), Runs::Anywhere, Box::pin(future)).run(self);
         self.with(|engine| engine.detach(request));
     }
 

@@ -1,6 +1,8 @@
 //! Waits that last long enough to sleep. Only these are recorded for the monitor, so it costs short waits nothing.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -27,6 +29,14 @@ pub struct SlowWait {
 pub(super) struct SlowWaits {
     waits: Mutex<Slab<SlowWait>>,
     current_call: OnceLock<fn() -> &'static str>,
+    /// How many of the waits sleep on the transports.
+    polling: AtomicU32,
+}
+
+impl SlowWaits {
+    pub fn is_any_polling(&self) -> bool {
+        self.polling.load(SeqCst) > 0
+    }
 }
 
 /// The entry of a [`SlowWait`], until it is dropped.
@@ -79,7 +89,7 @@ impl Worker {
         nap: Duration,
         mut check: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Option<T> {
-        let waiting = self.progress_thread.is_some().then(|| self.note_wait())?;
+        let waiting = (!self.is_simulated).then(|| self.note_wait())?;
         loop {
             let is_busy = self.progress();
             if let Some(found) = self.with(&mut check) {
@@ -100,6 +110,7 @@ impl Worker {
         mut check: impl FnMut(&mut Engine) -> Option<T>,
     ) -> T {
         let waiting = self.note_wait();
+        self.slow.polling.fetch_add(1, SeqCst);
         let mut found = None;
         let mut look = |engine: &mut Engine| {
             found = check(engine);
@@ -109,6 +120,8 @@ impl Worker {
             // A warning may be all that explains a wait that never ends.
             weft_log::deliver();
         }
+        self.slow.polling.fetch_sub(1, SeqCst);
+        self.control.note_end_of_slow_wait();
         found.expect("the look has succeeded")
     }
 
@@ -130,7 +143,7 @@ impl Worker {
         let mut sleep = None;
         let is_over = self.with(|engine| {
             let is_over = look(engine);
-            if !is_over && !self.tasks.has_woken() && !self.services.has_woken() {
+            if !is_over && !self.tasks.has_woken() {
                 sleep = idle::prepare_sleep(engine, nap).map(|sleep| (sleep, engine.missed()));
             }
             is_over

@@ -22,7 +22,7 @@ impl Drop for AbortOnUnwind<'_> {
     #[inline(never)]
     fn drop(&mut self) {
         // The simulator reports its seed as it unwinds, and then nothing runs again.
-        if self.0.progress_thread.is_some() {
+        if !self.0.is_simulated {
             std::process::abort();
         }
     }

@@ -1,4 +1,4 @@
-//! Finds out whether this host's ranks outnumber their CPUs.
+//! Finds out whether this host's ranks outnumber their CPUs, or leave some free.
 //!
 //! A rank that may run on only one CPU may have been bound there, or may share that CPU with all the other
 //! ranks. The CPUs that its manager had to hand out tell which, with no message between the ranks.
@@ -21,6 +21,19 @@ pub(super) fn fewer_than(ranks_here: usize, link: Option<BorrowedFd<'_>>, size: 
     // SLURM's daemon may run anywhere on the node, but hands out only the step's CPUs.
     !(of_slurm_step("SLURM_CPUS_ON_NODE", size).is_none_or(enough)
         && usable_cpus_of(link).is_some_and(enough))
+}
+
+/// Where a second thread of this rank may run, if the job has two CPUs for each of the `ranks_here`. A rank that is
+/// bound to one CPU gets all of the job's.
+pub(super) fn spare(ranks_here: usize, link: Option<BorrowedFd<'_>>, size: u32) -> Option<CpuSet> {
+    let enough = |cpus: usize| cpus >= 2 * ranks_here;
+    let (own, all) = (sched_getaffinity(None).ok()?, of_manager(link)?);
+    // A parent that is no manager, and SLURM's daemon, may also run on CPUs that are not the job's.
+    let of_step = of_slurm_step("SLURM_CPUS_ON_NODE", size);
+    let may_use_all = link.is_some() && of_step.is_none_or(|cpus| cpus >= all.count() as usize);
+    let cpus = if own.count() > 1 { own } else { may_use_all.then_some(all)? };
+    let has_spare = enough(all.count() as usize) && of_step.is_none_or(enough);
+    (has_spare && usable_cpus_of(link).is_some_and(enough)).then_some(cpus)
 }
 
 /// Whether this rank is unbound, on CPUs that are fewer than the `ranks_here`.

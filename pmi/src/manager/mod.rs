@@ -200,6 +200,12 @@ impl Manager {
         if has_slot { here().position(|it| it == self.rank) } else { None }
     }
 
+    /// Where a second thread of this rank may run, if this host has two CPUs for each rank.
+    pub fn spare_cpus(&self) -> Option<rustix::thread::CpuSet> {
+        let ranks_here = self.hosts.ranks_on(self.hosts.host_of(self.rank)).count();
+        cpus::spare(ranks_here, self.socket(), self.hosts.ranks())
+    }
+
     /// Publishes this rank's `value`, which all can [`get`](Self::get) after the next fence.
     ///
     /// A key is 1 to 32 letters, digits, `-` or `_`. A rank puts each key once.

@@ -485,6 +485,11 @@ impl Transport for Ofi {
             && self.reports.is_empty()
     }
 
+    /// An inject has no completion. Only the `shm` provider is known never to queue one.
+    fn may_hide_unsent(&self) -> bool {
+        self.endpoint.info.provider() != "shm"
+    }
+
     fn arm(&mut self) -> Option<RawFd> {
         self.keep_alive();
         let is_in_a_round = self.keepalive.as_ref().is_some_and(Keepalive::is_in_a_round);

@@ -296,6 +296,11 @@ impl Transport for Ucx {
         self.operations.iter().all(|(_, (_, operation))| matches!(operation, UcxOperation::Release))
     }
 
+    /// Over TCP, UCX keeps the rest of a packet that the socket has taken only in part.
+    fn may_hide_unsent(&self) -> bool {
+        self.can.mover == Mover::Peer
+    }
+
     fn arm(&mut self) -> Option<RawFd> {
         (self.worker.arm() && self.worker.callbacks.is_empty()).then_some(self.descriptor)
     }

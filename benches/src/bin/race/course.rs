@@ -22,6 +22,8 @@ pub enum Course {
     Windows,
     /// Ping-pongs of 0 bytes to 64 MiB at odd addresses, against the same
     Sizes,
+    /// Long messages behind computing, and a collective behind a sleep, against the same
+    Overlap,
     /// UCX's shared memory, against Open MPI and ucx_perftest
     UcxShm,
     /// UCX's TCP on loopback, against the same
@@ -50,7 +52,8 @@ impl Course {
     }
 
     pub fn has_row(self, name: &str) -> bool {
-        self.network().is_none() || NETWORK_ROWS.contains(&name) || name.starts_with("size-")
+        let is_of_a_family = ["size-", "overlap-"].iter().any(|it| name.starts_with(it));
+        self.network().is_none() || NETWORK_ROWS.contains(&name) || is_of_a_family
     }
 
     /// Whether the course runs the row `name` when `--rows` is not given.
@@ -58,9 +61,11 @@ impl Course {
         let home = match name.split('-').next() {
             Some("put" | "get" | "fetch") => Self::Windows,
             Some("size") => Self::Sizes,
+            Some("overlap") => Self::Overlap,
             _ => Self::Host,
         };
-        self == home || ![Self::Host, Self::Windows, Self::Sizes].contains(&self)
+        let is_a_home = [Self::Host, Self::Windows, Self::Sizes, Self::Overlap].contains(&self);
+        self == home || !is_a_home && home != Self::Overlap
     }
 
     pub fn network(self) -> Option<Network> {
@@ -79,7 +84,7 @@ impl Course {
             for_peer: &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")],
         };
         match self {
-            Self::Host | Self::Windows | Self::Sizes | Self::Programs => None,
+            Self::Host | Self::Windows | Self::Sizes | Self::Overlap | Self::Programs => None,
             Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
             Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
             Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),

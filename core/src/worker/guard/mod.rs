@@ -9,9 +9,9 @@ mod thread_id;
 
 use std::cell::UnsafeCell;
 use std::mem;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
+use std::sync::{LazyLock, Once};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
@@ -25,6 +25,13 @@ const ENTRIES_TO_LOCK: u32 = 2048;
 
 static HAS_MEMBARRIER: LazyLock<bool> =
     LazyLock::new(|| membarrier_query().contains_command(MembarrierCommand::PrivateExpedited));
+
+/// Prepares the process for the barrier that revokes a bias. The first call takes some milliseconds, unless the
+/// process has only one thread.
+pub fn register_for_barriers() {
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| _ = membarrier(MembarrierCommand::RegisterPrivateExpedited));
+}
 
 /// Gives one thread at a time the use of a `T`.
 pub struct Guard<T> {
@@ -102,6 +109,11 @@ impl<T> Guard<T> {
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.has_changed_hands.load(Relaxed) || self.owner() == ThreadId::LOCKING
+    }
+
+    /// Whether the guard has an owner that is using it. The answer may be out of date at once.
+    pub(crate) fn is_owner_inside(&self) -> bool {
+        self.is_inside[self.owner().number()].load(Relaxed)
     }
 
     #[inline(always)]
