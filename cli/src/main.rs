@@ -1,6 +1,7 @@
 //! The `weft` command. Each subcommand has a module.
 
 mod bench;
+mod check;
 mod help_files;
 mod info;
 mod run;
@@ -27,6 +28,7 @@ enum Command {
     /// Show the transports, devices, topology and settings, and why any is unusable
     Info,
     Bench(bench::Args),
+    CheckNetwork(check::Args),
     InstallHelp(help_files::Args),
     /// Run one host's ranks for a launcher
     #[command(name = weft_launcher::PROXY_SUBCOMMAND, hide = true)]
@@ -34,6 +36,9 @@ enum Command {
     /// Run a job that a rank has spawned
     #[command(name = weft_launcher::SPAWN_SUBCOMMAND, hide = true)]
     Spawned,
+    /// Describe this host for `check-network`
+    #[command(name = check::host::SUBCOMMAND, hide = true)]
+    DescribeHost,
 }
 
 fn main() -> ExitCode {
@@ -52,6 +57,8 @@ fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Info => info::run(),
         Command::Bench(args) => bench::run(args),
+        Command::CheckNetwork(args) => check::run(args),
+        Command::DescribeHost => check::host::print(),
         Command::InstallHelp(args) => help_files::run(args),
         Command::Proxy => match weft_launcher::serve_as_proxy() {
             Ok(()) => Ok(ExitCode::SUCCESS),

@@ -91,6 +91,8 @@ pub struct Member {
     /// A socket that answers another host's probe until the next fence.
     probed: Option<OwnedFd>,
     local_peers: LocalPeers,
+    /// Transports that have started, and whose address is not yet published.
+    prepared: Option<Fabric>,
     fabrics: u32,
     /// Replaced by that of rank 0 when the transports start.
     identity: JobIdentity,
@@ -126,6 +128,7 @@ impl Member {
             settings,
             layout: JobLayout { ranks, ranks_on_host, between_hosts },
             probed: probed.flatten(),
+            prepared: None,
             fabrics: 0,
             identity: JobIdentity { sends_empty_data: !is_c, ..JobIdentity::new()? },
             secret: random()?,
@@ -181,10 +184,20 @@ impl Member {
         }
     }
 
+    /// Does the part of the next [`open`](Self::open) or [`start_fabric`](Self::start_fabric) that needs
+    /// no other rank, so that a rank on which it fails can still tell the others.
+    pub fn prepare_fabric(&mut self) -> Result<&Fabric> {
+        let fabric = self.new_fabric()?;
+        Ok(self.prepared.insert(fabric))
+    }
+
+    fn new_fabric(&self) -> Result<Fabric> {
+        Fabric::start_among(&self.settings, &self.layout, &self.local_peers).map_err(other)
+    }
+
     /// Starts the transports alone. The address book has the addresses of the peers' transports.
     pub fn start_fabric(&mut self) -> Result<(Fabric, impl AddressBook + use<>)> {
-        let fabric =
-            Fabric::start_among(&self.settings, &self.layout, &self.local_peers).map_err(other)?;
+        let fabric = self.prepared.take().map_or_else(|| self.new_fabric(), Ok)?;
         self.fabrics += 1;
         let [address_key, shared_key, warned_key] =
             ["address", "terms", "warned"].map(|name| format!("{name}{}", self.fabrics));

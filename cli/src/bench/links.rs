@@ -1,11 +1,13 @@
 //! Measures between every two hosts of a job, or in a job on one host, between every two ranks.
 
+use std::time::Duration;
+
 use indicatif::ProgressBar;
 use weft::{Comm, Level, Result};
 use weft_job::Member;
 
 use super::Args;
-use super::channel::Mpi;
+use super::channel::{Channel, Mpi};
 use super::pair::{Pair, Pattern};
 use super::report::Unit;
 use super::report::links::{LinkEnd, LinkResult, Links};
@@ -43,29 +45,37 @@ fn measure_all_pairs(ranks: &Comm, args: &Args, progress: &ProgressBar) -> Resul
         ranks.barrier()?;
         if let Some(peer) = partner(me, round, ranks.size()) {
             let mut channel = Mpi::new(ranks, peer);
-            for leads in [me < peer, me > peer] {
-                let mut run_pair = |pattern, bytes| {
-                    let pair = Pair::new(&mut channel, pattern, bytes, args.check)?;
-                    if leads {
-                        pair.lead(args.time()).map(Some)
-                    } else {
-                        pair.follow().map(|()| None)
-                    }
-                };
-                let both = run_pair(Pattern::PingPong, LATENCY_BYTES)?
-                    .zip(run_pair(Pattern::Stream, bytes)?);
-                links.extend(both.map(|(latency, stream)| LinkResult {
-                    from: me,
-                    to: peer,
-                    microseconds: Unit::Microseconds.of(LATENCY_BYTES, latency.median),
-                    megabytes_per_second: Unit::Megabytes.of(bytes, stream.median),
-                }));
-            }
+            let (microseconds, megabytes_per_second) =
+                each_way(&mut channel, me < peer, bytes, args.time(), args.check)?;
+            links.push(LinkResult { from: me, to: peer, microseconds, megabytes_per_second });
         }
         progress.inc(1);
     }
     links.sort_by_key(|link| link.to);
     Ok(links)
+}
+
+/// Measures from each end of `channel` in turn. Returns the microseconds of a short message from this end, and
+/// the MB/s of its messages of `bytes`.
+pub fn each_way(
+    channel: &mut impl Channel,
+    goes_first: bool,
+    bytes: usize,
+    time: Duration,
+    is_checked: bool,
+) -> Result<(f64, f64)> {
+    let mut median = |pattern, bytes| -> Result<f64> {
+        if !goes_first {
+            Pair::new(channel, pattern, bytes, is_checked)?.follow()?;
+        }
+        let measurement = Pair::new(channel, pattern, bytes, is_checked)?.lead(time)?;
+        if goes_first {
+            Pair::new(channel, pattern, bytes, is_checked)?.follow()?;
+        }
+        Ok(measurement.median)
+    };
+    let latency = Unit::Microseconds.of(LATENCY_BYTES, median(Pattern::PingPong, LATENCY_BYTES)?);
+    Ok((latency, Unit::Megabytes.of(bytes, median(Pattern::Stream, bytes)?)))
 }
 
 fn rounds(ranks: usize) -> usize {

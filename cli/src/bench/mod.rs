@@ -1,15 +1,15 @@
 //! `weft bench`: measures the network, raw and through MPI.
 
 mod benchmark;
-mod channel;
+pub mod channel;
 mod collective;
-mod links;
-mod measure;
+pub mod links;
+pub mod measure;
 mod pair;
-mod raw;
+pub mod raw;
 mod register;
 mod report;
-mod sizes;
+pub mod sizes;
 mod sweep;
 mod window;
 

@@ -274,6 +274,11 @@ impl Channel for Raw<'_> {
     }
 }
 
+/// Advances `fabric` after its channel is done, for a peer that still waits for the last packets.
+pub fn drain(fabric: &mut Fabric) {
+    fabric.poll(&mut Inbox::default());
+}
+
 #[inline]
 fn try_send(
     fabric: &mut Fabric,

@@ -40,7 +40,7 @@ impl From<Sizes> for Vec<usize> {
     }
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, String> {
     match weft_settings::parse_size(text) {
         Some(bytes) if bytes <= LARGEST as u64 => Ok(bytes as usize),
         _ => Err(format!("{text:?} is not a size up to 1GiB: use one such as 512, 8KiB or 4M")),

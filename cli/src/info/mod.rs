@@ -19,33 +19,34 @@ pub fn run() -> Result<ExitCode, CommandError> {
     for name in unknown_names {
         eprintln!("weft: warning: {name}");
     }
-    let ucx = transports::Library::ucx();
-    let sections = [
-        build(),
-        transports::section(&settings, &ucx, &transports::Library::ofi()),
-        devices::section(Path::new("/sys/class"), &ucx),
-        topology(),
-        algorithms(&settings)?,
-        settings_section(),
-    ];
+    let [transports, devices] = network(&settings);
+    let sections =
+        [build(), transports, devices, topology(), algorithms(&settings)?, settings_section()];
     let sections = sections.map(|section| section.to_string());
     io::stdout().write_all(sections.join("\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
+/// The sections on transports and on devices. It loads both libraries.
+pub fn network(settings: &Settings) -> [Section; 2] {
+    let ucx = transports::Library::ucx();
+    let transports = transports::section(settings, &ucx, &transports::Library::ofi());
+    [transports, devices::section(Path::new("/sys/class"), &ucx)]
+}
+
 /// A title over labelled facts.
-struct Section {
+pub struct Section {
     title: &'static str,
     facts: Vec<(String, String)>,
 }
 
 impl Section {
-    fn new(title: &'static str) -> Self {
+    pub fn new(title: &'static str) -> Self {
         Self { title, facts: Vec::new() }
     }
 
     /// Adds a fact, which may have several lines.
-    fn add(&mut self, label: impl fmt::Display, fact: impl fmt::Display) {
+    pub fn add(&mut self, label: impl fmt::Display, fact: impl fmt::Display) {
         self.facts.push((label.to_string(), fact.to_string()));
     }
 }
@@ -63,7 +64,7 @@ impl fmt::Display for Section {
     }
 }
 
-fn build() -> Section {
+pub fn build() -> Section {
     let mut section = Section::new("Build");
     section.add("version", env!("CARGO_PKG_VERSION"));
     if let Some(commit) = option_env!("BUILD_COMMIT") {
