@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized race race-programs counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized race race-programs counts rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -91,6 +91,12 @@ counts: ## Count the instructions of the commonest calls
 	@scripts/deps build test
 	@scripts/install "$(TARGET)/race" >&2
 	@scripts/counts "$(TARGET)/race"
+
+rdma-counts: ## Count instructions, copies and registrations on soft-RoCE, beside Open MPI and MPICH
+	@scripts/deps build test
+	@scripts/peers
+	@scripts/install "$(TARGET)/race" >&2
+	@scripts/rdma-counts "$(TARGET)/race"
 
 lint: ## Check Rust, shell, C and Fortran
 	@scripts/deps build lint
