@@ -94,6 +94,33 @@ fn example_batch_script_runs() {
     assert_eq!(jobs, ["11112222"]);
 }
 
+/// Two of the three nodes have a second rank.
+#[test]
+fn network_check_passes_under_srun_and_explains_itself_on_one_host() {
+    let outcome = run("weft check-network || echo refused
+        FI_AUTH_KEY=hunter2 API_TOKEN=hunter2 srun -N3 -n5 --mpi=pmix weft check-network >/dev/null
+        ls; cat weft-network.txt");
+    outcome.assert_success().assert_stderr_has(&["only one host", "srun -N2", "[19/19] "]);
+    let report = &outcome.stdout;
+    assert!(
+        report.starts_with("refused\nweft-network.txt\nweft check-network: PASSED\n"),
+        "{outcome}"
+    );
+    for part in
+        ["5 ranks on 3 hosts", "tcp on eth0", "eager=3", "fragments=2", "kernel", "FI_AUTH_KEY"]
+    {
+        assert!(report.contains(part), "{part}: {outcome}");
+    }
+    assert!(!report.contains("hunter2") && !report.contains("API_TOKEN"), "{outcome}");
+    let figures =
+        |line: &&str| line.split_whitespace().filter_map(|it| it.parse::<f64>().ok()).count();
+    assert_eq!(
+        report.lines().filter(|it| it.starts_with("  node") && figures(it) == 4).count(),
+        6,
+        "{outcome}"
+    );
+}
+
 #[test]
 fn abort_and_scancel_leave_nothing_on_any_host() {
     let outcome = run(

@@ -1,6 +1,9 @@
 //! Which interface a job uses between hosts that have several. The hosts are network namespaces.
 
-use weft_cluster_tests::{Abi, Job, Launcher, compile, prefix, repository};
+use std::fs;
+use std::path::Path;
+
+use weft_cluster_tests::{Abi, Job, Launcher, Outcome, compile, prefix, repository};
 
 /// A job on `hosts` hosts. `wiring` is the SET-UP argument of `hosts.sh`.
 fn on_hosts(hosts: usize, wiring: &str) -> Job {
@@ -83,7 +86,7 @@ fn of_two_equal_interfaces_a_rank_takes_the_nearer() {
             &(memory + &package(cpu, near) + &package(cpu + 1, far)),
         );
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, format!(r#"<topology version="2.0">{machine}</topology>"#)).unwrap();
+        fs::write(&file, format!(r#"<topology version="2.0">{machine}</topology>"#)).unwrap();
         let job = on_hosts(2, "network eth0 1; network eth1 2").cpus(1);
         assert_takes(
             near,
@@ -102,4 +105,55 @@ fn bench_points_out_a_slow_host() {
     let lines: Vec<_> = outcome.assert_success().stdout.lines().collect();
     assert_eq!(lines.iter().filter(|line| line.starts_with('h')).count(), 6, "{outcome}");
     assert!(lines.contains(&"Slow host: h2"), "{outcome}");
+}
+
+/// Runs `weft check-network` after the words `before`, in `folder`.
+fn check_network(job: Job, before: &[&str], folder: &Path, options: &[&str]) -> Outcome {
+    let job = job.args(["env", "-C"]).args([folder]).args(before);
+    job.args([prefix().join("bin/weft")]).args(["check-network"]).args(options).run()
+}
+
+/// The link drops long frames, as one with too small an MTU does.
+#[test]
+fn check_names_the_pair_and_the_step_that_hang_and_overwrites_no_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let [earlier, report] =
+        ["weft-network.txt", "weft-network-2.txt"].map(|it| folder.path().join(it));
+    fs::write(&earlier, "kept").unwrap();
+    let wiring =
+        "network eth0 1; tc -n h1 qdisc add dev eth0 root tbf rate 1gbit burst 1200 latency 1s";
+    let outcome = check_network(on_hosts(2, wiring), &[], folder.path(), &["--timeout=2"]);
+    assert_eq!(outcome.status.code(), Some(1), "{outcome}");
+
+    // On a slow machine an earlier step may be the one that takes too long.
+    let step =
+        outcome.stderr.lines().filter_map(|line| line.split_once("/19] ")).next_back().unwrap().1;
+    let report = fs::read_to_string(report).unwrap();
+    assert!(report.starts_with(&format!("weft check-network: FAILED in `{step}`\n")), "{report}");
+    let failures = [(0, 1), (1, 0)].map(|(a, b)| {
+        format!("{step}: rank {a} on h{a}, with rank {b} on h{b}: it has not ended after 2 s")
+    });
+    for text in [&report, &outcome.stdout] {
+        assert!(failures.iter().any(|failure| text.contains(failure)), "{text}");
+    }
+    assert_eq!(fs::read_to_string(earlier).unwrap(), "kept");
+}
+
+#[test]
+fn check_reports_the_host_whose_transport_cannot_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let spoil = ["sh", "-c", r#"[ $PMI_RANK = 0 ] || export WEFT_DEVICE=absent0; exec "$@""#, "sh"];
+    let run =
+        || check_network(on_hosts(2, "network eth0 1"), &spoil, folder.path(), &["--report=out"]);
+    let outcome = run();
+    assert_eq!(outcome.status.code(), Some(1), "{outcome}");
+    let report = fs::read_to_string(folder.path().join("out")).unwrap();
+    for part in ["start the transports: rank 1 on h1: ", "Environment, on h1", "\"absent0\""] {
+        assert!(report.contains(part), "{report}");
+    }
+
+    let again = run();
+    again.assert_stderr_has(&["cannot create out on h0", "--report"]);
+    assert!(!again.status.success(), "{again}");
+    assert_eq!(fs::read_to_string(folder.path().join("out")).unwrap(), report);
 }

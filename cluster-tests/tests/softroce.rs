@@ -133,6 +133,9 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     let bench = [&bench[..], &["--sizes=8,64K", "--time=1", "--format=csv", "--check"]].concat();
     plan.job("bench-latency", 2, &[&bench[..], &["--raw", "latency"]].concat());
     plan.job("bench-put", 2, &[&bench[..], &["put-latency"]].concat());
+    let check =
+        [bench[0], "check-network", "--size=1K", "--timeout=120", "--report=/run/share/check.txt"];
+    plan.job("check", 2, &check);
     let consistency = compile("file_consistency", Abi::Standard);
     plan.command("./softroce-nfs.sh");
     for mount in NFS_MOUNTS {
@@ -348,6 +351,23 @@ fn libfabric_connection_with_unread_packets_closes_without_a_crash() {
     for way in WAYS_TO_CLOSE {
         quiet_job(&format!("unread-{way}"), &"closed verbs;ofi_rxm\n".repeat(2));
     }
+}
+
+#[test]
+fn network_check_passes_on_rdma_and_counts_each_protocol() {
+    let outcome = BOOT.outcome("check");
+    let line = |step: &str| outcome.stdout.lines().find(|it| it.trim_start().starts_with(step));
+    outcome.assert_success();
+    for (step, words) in [
+        ("all hosts", "rc_verbs on rxe0:1"),
+        ("eager messages", "eager=2"),
+        ("fragments", "fragments=2"),
+        ("read-only buffer", "fragments=1"),
+        ("The check", "PASSED."),
+    ] {
+        assert!(line(step).is_some_and(|it| it.contains(words)), "{step}: {outcome}");
+    }
+    assert!(!reads(BOOT.packets("check")).is_empty());
 }
 
 #[test]

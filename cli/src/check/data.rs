@@ -342,3 +342,50 @@ fn atomics(link: &Link<'_>, found: &mut Vec<Finding>) -> Result<()> {
     found.push(Finding::Detail(format!("{ADDITIONS} additions and 2 compare-and-swaps")));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use weft_settings::Settings;
+
+    use super::*;
+
+    /// Runs every check between two ranks. Returns the titles of those that found wrong data on each.
+    fn wrong_data(second_ranks_seed: Option<u64>) -> Vec<Vec<&'static str>> {
+        let run = |job: &Job| -> Result<_> {
+            let rank = job.runtime().rank();
+            let link = Link::connect(job, 1 - rank, 100_000, &mut Vec::new())?;
+            second_ranks_seed.iter().filter(|_| rank == 1).for_each(|&seed| link.seed.set(seed));
+            let mut wrong = Vec::new();
+            for (title, check) in CHECKS {
+                let mut found = Vec::new();
+                check(&link, &mut found)?;
+                wrong.extend(
+                    found.iter().any(|it| matches!(it, Finding::WrongData(_))).then_some(title),
+                );
+            }
+            Ok(wrong)
+        };
+        Job::in_process(2, &Settings::default(), run).unwrap()
+    }
+
+    /// The atomics have fixed operands, so the seed does not spoil them.
+    #[test]
+    fn each_check_notices_bytes_that_it_did_not_expect() {
+        assert!(wrong_data(None).iter().all(Vec::is_empty));
+        let all = Vec::from_iter(
+            CHECKS.map(|(title, _)| title).into_iter().filter(|it| *it != "window atomics"),
+        );
+        assert_eq!(wrong_data(Some(7)), [&all[..]; 2]);
+    }
+
+    #[test]
+    fn one_wrong_bit_is_found_and_placed() {
+        let Some(Finding::WrongData(words)) = compare(&[1, 2, 7, 4], &[1, 2, 3, 4]) else {
+            panic!()
+        };
+        assert!(
+            words.contains("1 of 4 bytes; the first is byte 2, which is 0x07 and should be 0x03"),
+            "{words}"
+        );
+    }
+}

@@ -21,8 +21,6 @@ pub enum Finding {
     Detail(String),
     /// The figures from this rank to the peer.
     Speed(Layer, Speed),
-    /// A choice that weft has logged.
-    Note(String),
     Warning(String),
     /// The check has failed, and the later steps can still run.
     WrongData(String),

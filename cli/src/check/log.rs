@@ -27,8 +27,11 @@ impl Log {
         let both = io::stderr
             .with_max_level(shown)
             .and((move || kept.clone()).with_max_level(Level::INFO));
-        let subscriber =
-            tracing_subscriber::fmt().without_time().with_target(false).with_writer(both);
+        let subscriber = tracing_subscriber::fmt()
+            .without_time()
+            .with_target(false)
+            .with_ansi(false)
+            .with_writer(both);
         subscriber
             .with_max_level(shown.max(Level::INFO))
             .try_init()
@@ -36,13 +39,20 @@ impl Log {
         Ok(log)
     }
 
-    /// The events since the last call.
-    pub fn take(&self) -> impl Iterator<Item = Finding> + use<> {
+    /// The warnings since the last call, and if `with_choices`, the other events as a section on the host.
+    pub fn take(&self, with_choices: bool) -> Vec<Finding> {
+        let (mut findings, mut choices) = (Vec::new(), Vec::new());
         let events = std::mem::take(&mut *self.0.lock().expect("no holder panics"));
-        events.into_iter().map(|event| match event.trim().split_once(' ').unwrap_or_default() {
-            ("INFO", message) => Finding::Note(message.into()),
-            (_, message) => Finding::Warning(message.into()),
-        })
+        for event in &events {
+            match event.trim().split_once(' ').unwrap_or_default() {
+                ("INFO", message) => choices.push(format!("  {message}")),
+                (_, message) => findings.push(Finding::Warning(message.into())),
+            }
+        }
+        if with_choices && !choices.is_empty() {
+            findings.push(Finding::Host(vec![format!("Choices\n{}", choices.join("\n"))]));
+        }
+        findings
     }
 }
 

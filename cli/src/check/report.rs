@@ -24,7 +24,6 @@ pub struct Report {
     host_of_rank: Vec<String>,
     failures: Vec<String>,
     warnings: ByHosts,
-    notes: ByHosts,
     routes: ByHosts,
     /// By the section's title.
     host_sections: BTreeMap<String, ByHosts>,
@@ -58,7 +57,7 @@ impl ByHosts {
 
 impl Report {
     pub fn new(file: ReportFile, job: String, total_steps: usize) -> Self {
-        let (steps, host_of_rank, failures, warnings, notes, routes, host_sections, speeds) =
+        let (steps, host_of_rank, failures, warnings, routes, host_sections, speeds) =
             Default::default();
         Self {
             file,
@@ -69,7 +68,6 @@ impl Report {
             host_of_rank,
             failures,
             warnings,
-            notes,
             routes,
             host_sections,
             speeds,
@@ -102,7 +100,6 @@ impl Report {
                     let both = self.speeds.entry((rank, peer.unwrap_or(rank))).or_default();
                     both[usize::from(*layer == Layer::Raw)] = Some(*speed);
                 }
-                Finding::Note(note) => self.notes.add(note, host),
                 Finding::Warning(warning) => self.warnings.add(warning, host),
                 Finding::WrongData(what) | Finding::Failure(what) => {
                     let with = |peer| format!(", with rank {peer} on {}", self.host(peer));
@@ -154,7 +151,6 @@ impl Report {
     fn save(&self, verdict: &str, is_final: bool) -> io::Result<()> {
         let results = self.results(usize::MAX, is_final);
         let mut text = format!("weft check-network: {verdict}\n{}\n{results}", self.job);
-        text += &list("Choices", self.by_hosts(&self.notes), usize::MAX);
         for (title, variants) in &self.host_sections {
             for (facts, hosts) in variants.entries(self.host_count()) {
                 _ = writeln!(text, "\n{title}, on {hosts}\n{facts}");

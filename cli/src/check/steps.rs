@@ -6,7 +6,8 @@
 //!
 //! If a step outlasts its limit, a watchdog thread attends the meeting in the place of the main thread.
 
-use std::io;
+use std::io::{self, Write};
+use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -33,8 +34,8 @@ const HOST_KEY: &str = "check-host";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Rank,
-    /// This rank and that peer.
-    Pair(u32),
+    /// This rank and its partner, if it has one in this round.
+    Pair(Option<u32>),
     /// All ranks. The step has fences of its own, so no meeting can be held while it runs.
     Job,
 }
@@ -108,7 +109,7 @@ impl Steps {
     ) {
         self.announce(title);
         for partner in ring::partners(&self.manager) {
-            let step = self.begin(title, partner.map_or(Scope::Rank, Scope::Pair), self.limit);
+            let step = self.begin(title, Scope::Pair(partner), self.limit);
             let mut found = Vec::new();
             let result = partner.map_or(Ok(()), |peer| work(state, peer, &mut found));
             self.end(step, result, found, || progress(state));
@@ -116,13 +117,13 @@ impl Steps {
     }
 
     /// Shows the results, and leaves the job.
-    pub fn finish(self) -> Result<std::process::ExitCode, CommandError> {
+    pub fn finish(self) -> Result<ExitCode, CommandError> {
         let has_passed = lock(&self.state).report.as_mut().is_none_or(Report::finish);
         if !first_rank_says(&self.manager, "check-passed", has_passed, || ())? {
             self.manager.exit_with(1, "");
         }
         self.manager.finalize()?;
-        Ok(std::process::ExitCode::SUCCESS)
+        Ok(ExitCode::SUCCESS)
     }
 
     fn announce(&self, title: &'static str) {
@@ -170,10 +171,9 @@ impl State {
     }
 
     fn outcome(&self, step: Step, mut findings: Vec<Finding>) -> Outcome {
-        // The choices of one rank for each host are enough, and the report has a section for the routes.
-        let has_notes = self.manager.leads_host() && step.scope == Scope::Rank;
-        findings.extend(self.log.take().filter(|it| has_notes || !matches!(it, Finding::Note(_))));
-        let peer = if let Scope::Pair(peer) = step.scope { Some(peer) } else { None };
+        // What one rank of each host logs as it starts is enough. Later events only repeat the routes.
+        findings.extend(self.log.take(self.manager.leads_host() && step.scope == Scope::Rank));
+        let peer = if let Scope::Pair(peer) = step.scope { peer } else { None };
         Outcome { host: weft::host_name(), peer, findings }
     }
 
@@ -240,7 +240,7 @@ impl State {
                 if let Finding::Failure(what) | Finding::WrongData(what) = finding {
                     let (title, host) = (step.title, &outcome.host);
                     let line = format!("weft: {title}: rank {rank} on {host}{with_peer}: {what}\n");
-                    _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
+                    _ = io::stderr().write_all(line.as_bytes());
                 }
             }
             // The first rank ends the job once it has written the report, unless it is the one that is lost.
