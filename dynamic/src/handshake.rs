@@ -4,8 +4,6 @@
 //! addresses, and that they are ready. A process that fails sends its error in place of its value,
 //! so all fail alike.
 
-use std::net::Ipv4Addr;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weft_core::{Error, PeerAddress, PeerId, Rank, Result, error};
@@ -173,7 +171,7 @@ pub async fn over_communicator(
 /// Where another job reaches this rank's monitor, if it has one. Nothing is opened to the network unless
 /// the address is `for_other_hosts`.
 fn monitor_address(runtime: &Runtime, for_other_hosts: bool) -> Result<Option<MonitorAddress>> {
-    let listen = || Ok(probe::listen(Ipv4Addr::UNSPECIFIED)?.0);
+    let listen = || Ok(probe::listen_everywhere()?.0);
     let remote =
         for_other_hosts.then(|| (listen, nic::outward_addresses().take(MAX_ADDRESSES).collect()));
     let address = runtime.monitor().map(|monitor| monitor.address(remote)).transpose();

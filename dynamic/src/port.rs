@@ -1,7 +1,7 @@
 //! Ports: where a leader listens, and the password that a caller must know.
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -39,7 +39,7 @@ pub struct PortAddress {
     /// A caller sends `password` first, and the port replies with `answer`.
     password: Token,
     answer: Token,
-    tcp: Option<(u16, Vec<Ipv4Addr>)>,
+    tcp: Option<(u16, Vec<IpAddr>)>,
 }
 
 pub struct Listener {
@@ -61,8 +61,8 @@ impl Listener {
         local.set_nonblocking(true).map_err(cannot_listen)?;
         let mut sockets = vec![local.into()];
         if for_other_hosts {
-            let (socket, at) = probe::listen(Ipv4Addr::UNSPECIFIED).map_err(cannot_listen)?;
-            address.tcp = Some((at.port(), nic::outward_addresses().take(MAX_ADDRESSES).collect()));
+            let (socket, port) = probe::listen_everywhere().map_err(cannot_listen)?;
+            address.set_tcp(port, nic::outward_addresses());
             sockets.push(socket);
         }
         Ok(Self { address, sockets, unverified: VecDeque::new() })
@@ -117,6 +117,14 @@ impl Listener {
 }
 
 impl PortAddress {
+    /// Keeps as many of the host's `addresses` as fit in a name.
+    fn set_tcp(&mut self, port: u16, addresses: impl Iterator<Item = IpAddr>) {
+        self.tcp = Some((port, addresses.take(MAX_ADDRESSES).collect()));
+        while self.to_string().len() > MAX_NAME_BYTES {
+            self.tcp.iter_mut().for_each(|(_, addresses)| _ = addresses.pop());
+        }
+    }
+
     /// Connects to the port, and waits until its owner accepts, or for `limit`.
     pub fn connect(&self, runtime: &Runtime, limit: Option<Duration>) -> Result<OwnedFd> {
         let name = shown(&self.to_string());
@@ -206,8 +214,12 @@ mod tests {
 
     #[test]
     fn the_longest_name_fits_and_a_damaged_one_never_passes_for_it() {
-        let tcp = Some((u16::MAX, vec![Ipv4Addr::BROADCAST; MAX_ADDRESSES]));
-        let address = PortAddress { id: [1; 9], password: [2; 16], answer: [3; 16], tcp };
+        let mut address = PortAddress { id: [1; 9], password: [2; 16], answer: [3; 16], tcp: None };
+        for (ip, fitting) in [(IpAddr::from([255_u8; 4]), MAX_ADDRESSES), ([255_u8; 16].into(), 8)]
+        {
+            address.set_tcp(u16::MAX, std::iter::repeat(ip));
+            assert_eq!(address.tcp, Some((u16::MAX, vec![ip; fitting])));
+        }
         let name = address.to_string();
         assert!(name.len() <= MAX_NAME_BYTES);
         assert_eq!(format!(" {name}\r\n").parse(), Ok(address.clone()));

@@ -1,7 +1,7 @@
 //! Starts a rank's [monitor](weft_monitor), and answers the monitor's calls from the rank's runtime.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,7 +37,7 @@ pub struct MonitorSetup {
 struct TcpAddress {
     host: String,
     port: u16,
-    addresses: Vec<Ipv4Addr>,
+    addresses: Vec<IpAddr>,
 }
 
 struct JobRank {
@@ -53,9 +53,9 @@ impl MonitorSetup {
     pub fn new(manager: &Manager, threads: Threads) -> Result<Self> {
         let mut remote = None;
         if manager.hosts().host_count() > 1 {
-            let (socket, at) = probe::listen(Ipv4Addr::UNSPECIFIED).map_err(cannot_monitor)?;
+            let (socket, port) = probe::listen_everywhere().map_err(cannot_monitor)?;
             let addresses = nic::outward_addresses().take(MAX_ADDRESSES).collect();
-            let address = TcpAddress { host: host_name(), port: at.port(), addresses };
+            let address = TcpAddress { host: host_name(), port, addresses };
             manager.put(ADDRESS_KEY, &encode(&address)).map_err(other)?;
             remote = Some(socket);
         }
@@ -148,13 +148,13 @@ impl MonitoredRank for JobRank {
         self.connect_to_host(port, addresses)
     }
 
-    fn connect_to_host(&self, port: u16, mut addresses: Vec<Ipv4Addr>) -> io::Result<OwnedFd> {
+    fn connect_to_host(&self, port: u16, mut addresses: Vec<IpAddr>) -> io::Result<OwnedFd> {
         // An address that both hosts have, such as that of Docker's bridge, leads back here.
         let ours = Vec::from_iter(nic::outward_addresses());
         if addresses.iter().any(|it| !ours.contains(it)) {
             addresses.retain(|it| !ours.contains(it));
         } else {
-            addresses = vec![Ipv4Addr::LOCALHOST];
+            addresses = vec![Ipv4Addr::LOCALHOST.into()];
         }
         let began = Instant::now();
         probe::Probe::start(addresses.into_iter(), port, CONNECT_TIMEOUT).into_first().ok_or_else(

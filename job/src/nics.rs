@@ -26,12 +26,12 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
     let (here, count) = (hosts.first_on(host), hosts.host_count());
     let socket = if here == manager.rank() { publish(manager)? } else { None };
     startup_fence(manager)?;
-    if settings.device.is_some() {
-        return Ok((NicChoice::default(), socket));
-    }
 
     let get = |rank, key| manager.get(rank, key).map_err(other);
     let survey = |rank| postcard::from_bytes::<HostNics>(&get(rank, SURVEY_KEY)?).map_err(other);
+    if let Some(device) = &settings.device {
+        return Ok((survey(here)?.choose_named(device), socket));
+    }
     let neighbours = [host + 1, host + count - 1].map(|host| hosts.first_on(host % count));
     let theirs = neighbours.into_iter().take(count as usize - 1).map(survey);
     let (ours, theirs) = (survey(here)?, theirs.collect::<Result<Vec<_>>>()?);

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ pub struct MonitorAddress {
     /// Authenticates a subscriber, which may only listen.
     pub(crate) secret: Secret,
     /// The monitor's TCP port and its host's addresses, if the other job has processes on other hosts.
-    pub(crate) remote: Option<(u16, Vec<Ipv4Addr>)>,
+    pub(crate) remote: Option<(u16, Vec<IpAddr>)>,
 }
 
 /// A process of a connected job.
@@ -51,12 +51,12 @@ struct ConnectedJob {
     /// The job's processes that are not lost, by peer id.
     members: BTreeMap<u32, ConnectedProcess>,
     /// The key of the relay's contact, and the relay's addresses if it is on another host.
-    relay: Option<(usize, Option<Vec<Ipv4Addr>>)>,
+    relay: Option<(usize, Option<Vec<IpAddr>>)>,
 }
 
 impl ConnectedProcess {
     /// The addresses of its host, if that is another.
-    fn remote_host(&self) -> Option<&Vec<Ipv4Addr>> {
+    fn remote_host(&self) -> Option<&Vec<IpAddr>> {
         let (_, addresses) = self.address.as_ref()?.remote.as_ref()?;
         self.pid.is_none().then_some(addresses)
     }
@@ -153,7 +153,7 @@ impl MonitorThread {
     pub(crate) fn lose_member(
         &mut self,
         name: ProcessName,
-        host: Option<Vec<Ipv4Addr>>,
+        host: Option<Vec<IpAddr>>,
         fault: &Fault,
     ) {
         let Some(job) = self.connected.jobs.get_mut(&name.job) else { return };

@@ -31,7 +31,7 @@ mod status;
 mod time_limit;
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -205,7 +205,7 @@ impl Monitor {
     /// this host's addresses.
     pub fn address(
         &self,
-        remote: Option<(impl FnOnce() -> io::Result<OwnedFd>, Vec<Ipv4Addr>)>,
+        remote: Option<(impl FnOnce() -> io::Result<OwnedFd>, Vec<IpAddr>)>,
     ) -> io::Result<MonitorAddress> {
         let mut state = self.state.lock();
         let remote = match remote {

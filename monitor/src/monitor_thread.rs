@@ -1,7 +1,6 @@
 //! The state of a rank's monitor thread: its channels, and what it does with each message.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddrV4;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, LazyLock};
@@ -226,7 +225,7 @@ impl MonitorThread {
                 absent.insert(remote)
             }
         };
-        Ok(SocketAddrV4::try_from(rustix::net::getsockname(remote)?)?.port())
+        Ok(std::net::SocketAddr::try_from(rustix::net::getsockname(remote)?)?.port())
     }
 
     pub fn connect_to_parent(&mut self, parent: u32) -> io::Result<()> {

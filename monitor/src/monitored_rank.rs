@@ -1,7 +1,7 @@
 //! What the monitor needs from the rank that it runs in.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
 use crate::{Activity, BrokenConnection, Loss, Quiescence};
@@ -39,7 +39,7 @@ pub trait MonitoredRank: Send + 'static {
     fn connect_to_rank(&self, rank: u32) -> io::Result<OwnedFd>;
 
     /// Connects to `port` of the host that has `addresses`.
-    fn connect_to_host(&self, port: u16, addresses: Vec<Ipv4Addr>) -> io::Result<OwnedFd>;
+    fn connect_to_host(&self, port: u16, addresses: Vec<IpAddr>) -> io::Result<OwnedFd>;
 
     /// The name of the host of `rank`, which is on another host.
     fn host_of(&self, rank: u32) -> String;

@@ -1,5 +1,6 @@
 //! The transports of one process, behind one set of calls.
 
+use std::cell::Cell;
 use std::os::fd::RawFd;
 use std::task::Waker;
 use std::{env, fmt};
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weft_settings::{NetworkChoice, Settings, TransportChoice};
 
-use crate::nic::HostNics;
+use crate::library_choice::{self, NicUse, Preference};
+use crate::nic::{self, HostNics, NativeFabric};
 #[cfg(feature = "ofi")]
 use crate::ofi::MultiRail;
 use crate::ptrace::PtraceException;
@@ -103,6 +105,10 @@ pub struct Fabric {
     tracers: PtraceException,
     on_network_send: Option<Waker>,
     layout: JobLayout,
+    /// The warning about a fast NIC that the network leaves unused.
+    unused_nic: Option<String>,
+    /// UCX has an RDMA device, and has not yet fallen back to TCP for any peer.
+    expects_rdma: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one, and a box would slow each send")]
@@ -192,6 +198,8 @@ impl Fabric {
             tracers: PtraceException::admit(local_peers.ancestor.filter(|_| needs_tracers)),
             on_network_send: None,
             layout: layout.clone(),
+            unused_nic: None,
+            expects_rdma: false,
         };
         if needs_network {
             fabric.start_network(settings)?;
@@ -202,7 +210,10 @@ impl Fabric {
     fn start_network(&mut self, settings: &Settings) -> Result<()> {
         let network = Network::start(settings, &self.layout);
         self.tracers.restore();
-        self.network = Some(network?);
+        let (network, unused_nic) = network?;
+        let has_ports = self.layout.between_hosts.as_ref().is_some_and(|it| !it.rdma.is_empty());
+        self.expects_rdma = has_ports && network.name() == "ucx" && network.unused_rdma().is_none();
+        (self.network, self.unused_nic) = (Some(network), unused_nic);
         Ok(())
     }
 
@@ -235,9 +246,9 @@ impl Fabric {
         Self { network: Some(Network::Sim(sim)), ..Self::default() }
     }
 
-    /// A warning for the user, if the network is TCP though this host has an RDMA device.
+    /// A warning for the user, if the network leaves a fast NIC of this host unused.
     pub fn unused_rdma(&self) -> Option<String> {
-        self.network.as_ref()?.unused_rdma()
+        self.unused_nic.clone()
     }
 
     /// The running transports in words, which are the same for any two fabrics that can talk.
@@ -285,6 +296,15 @@ impl Fabric {
             return Err(failure.expect("one of its transports is usable"));
         };
         let (link, can) = on_network!(network, it => it.connect(peer, known_as, address))?;
+        // UCX chooses a transport for each peer by itself, and names the one for packets first.
+        if self.expects_rdma && on_network!(network, it => it.carrier(link)).contains("(tcp on ") {
+            self.expects_rdma = false;
+            weft_log::warn!(
+                "rank {known_as} on {} has an RDMA device, but uses TCP to reach rank {peer}: UCX finds \
+                 no RDMA path between them; compare `weft info` and the UCX_* variables on their hosts",
+                nic::this_host()
+            );
+        }
         Ok((Route { over_network: true, link }, can))
     }
 
@@ -488,33 +508,66 @@ impl Fabric {
 }
 
 impl Network {
-    fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
-        let network = match (settings.transport, settings.network) {
-            (TransportChoice::Ucx, _) | (TransportChoice::Auto, NetworkChoice::Ucx) => {
-                Self::ucx(settings, layout)
-            }
-            (TransportChoice::Ofi, _) | (TransportChoice::Auto, NetworkChoice::Ofi) => {
-                Self::ofi(settings, layout)
-            }
-            _ => Self::fastest(settings, layout),
+    /// Also returns the warning about a fast NIC that the network leaves unused.
+    fn start(settings: &Settings, layout: &JobLayout) -> Result<(Self, Option<String>)> {
+        let nics = layout.between_hosts.as_ref();
+        let native = nics.and_then(|it| it.native);
+        let why_not_native =
+            Cell::new("WEFT_NETWORK, WEFT_TRANSPORT or a UCX_* variable asks for UCX".into());
+        let ucx = || {
+            let mut layout = layout.clone();
+            // UCX has no driver for these NICs, and would warn of their names.
+            let slingshot =
+                layout.between_hosts.iter_mut().filter(|_| native == Some(NativeFabric::Slingshot));
+            slingshot.for_each(|nics| nics.rdma.clear());
+            Self::ucx(settings, &layout)
         };
-        network.inspect(|network| weft_log::info!("started the {} transport", network.name()))
+        let ofi = || {
+            let ofi = Self::ofi(settings, layout);
+            why_not_native.set(ofi.as_ref().map_or_else(Error::to_string, Self::why_not_native));
+            ofi
+        };
+        let network = match (settings.transport, settings.network) {
+            (TransportChoice::Ucx, _) | (TransportChoice::Auto, NetworkChoice::Ucx) => ucx(),
+            (TransportChoice::Ofi, _) | (TransportChoice::Auto, NetworkChoice::Ofi) => ofi(),
+            _ => {
+                let is_set = |name| env::var_os(name).is_some();
+                let preference = match native {
+                    _ if is_set("UCX_TLS") || is_set("UCX_NET_DEVICES") => {
+                        Preference::UcxAsConfigured
+                    }
+                    Some(_) => Preference::Libfabric,
+                    None => Preference::Ucx,
+                };
+                library_choice::best(preference, &ucx, &ofi, |it| it.nic_use(native))
+            }
+        }?;
+        weft_log::info!("started the {} transport", network.name());
+        let warning = match (network.nic_use(native), native) {
+            (NicUse::Full, _) => nics.and_then(|it| it.unused_port.clone()),
+            (_, Some(fabric)) => Some(fabric.warning(&why_not_native.take())),
+            (_, None) => network.unused_rdma(),
+        };
+        Ok((network, warning))
     }
 
-    /// That is UCX, unless it cannot start, or libfabric alone drives the RDMA device.
-    fn fastest(settings: &Settings, layout: &JobLayout) -> Result<Self> {
-        let is_users_wish =
-            ["UCX_TLS", "UCX_NET_DEVICES"].iter().any(|it| env::var_os(it).is_some());
-        match Self::ucx(settings, layout) {
-            Ok(ucx) if is_users_wish || ucx.unused_rdma().is_none() => Ok(ucx),
-            Ok(ucx) => {
-                let ofi = Self::ofi(settings, layout).ok();
-                Ok(ofi.filter(|ofi| ofi.unused_rdma().is_none()).unwrap_or(ucx))
-            }
-            Err(error) => {
-                weft_log::info!("trying libfabric, since {error}");
-                Self::ofi(settings, layout).map_err(|_| error)
-            }
+    fn nic_use(&self, native: Option<NativeFabric>) -> NicUse {
+        let is_provider = |name: &&str| self.dialect().split(' ').any(|word| word == *name);
+        match native {
+            _ if self.unused_rdma().is_some() => NicUse::Unused,
+            Some(fabric) if !fabric.providers().iter().any(is_provider) => NicUse::Generic,
+            _ => NicUse::Full,
+        }
+    }
+
+    /// Why libfabric has passed over the fabric's own provider, supposing that it has.
+    fn why_not_native(&self) -> String {
+        match self {
+            #[cfg(feature = "ofi")]
+            Self::Ofi(ofi) if let Some(why) = ofi.first().why_no_rdma() => why.into(),
+            _ => "libfabric offers no such provider; check FI_PROVIDER, and that LD_LIBRARY_PATH leads to \
+                  the vendor's libfabric"
+                .into(),
         }
     }
 
@@ -546,7 +599,13 @@ impl Network {
     fn dialect(&self) -> String {
         match self {
             #[cfg(feature = "ofi")]
-            Self::Ofi(ofi) => format!("ofi with {}", ofi.first().wire_protocol()),
+            Self::Ofi(ofi) => match (ofi.first().wire_protocol(), env::var("SLINGSHOT_VNIS")) {
+                // Slingshot drops the packets between two VNIs. The provider uses the first of the list.
+                (protocol, Ok(vnis)) if protocol == "cxi" => {
+                    format!("ofi with cxi on VNI {}", vnis.split(',').next().unwrap_or_default())
+                }
+                (protocol, _) => format!("ofi with {protocol}"),
+            },
             other => other.name().into(),
         }
     }

@@ -5,6 +5,7 @@ mod error;
 mod fabric;
 mod interface;
 mod layout;
+mod library_choice;
 pub mod limits;
 #[cfg(any(feature = "ucx", feature = "ofi"))]
 mod network;

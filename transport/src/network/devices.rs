@@ -7,8 +7,9 @@ use super::locked;
 use crate::{Error, nic};
 
 const RDMA: &str = "/sys/class/infiniband";
+const SLINGSHOT: &str = "/sys/class/cxi";
 
-/// The names of the RDMA devices.
+/// The names of the RDMA devices that libibverbs drives.
 pub fn rdma() -> Vec<String> {
     nic::names_in(Path::new(RDMA))
 }
@@ -25,7 +26,7 @@ pub fn has_soft_roce() -> bool {
 /// The warning for a job that uses TCP although this host has an RDMA device. `settings` are the variables
 /// that could have ruled the device out. If none of them is set, `otherwise` is given as the reason.
 pub fn unused_rdma(settings: &[&str], otherwise: &str) -> Option<String> {
-    let device = rdma().into_iter().next()?;
+    let device = nic::names_in(Path::new(SLINGSHOT)).into_iter().chain(rdma()).next()?;
     let given =
         |name: &&str| Some(format!("{name}={}", env::var(name).ok().filter(|it| !it.is_empty())?));
     let given: Vec<_> = settings.iter().chain(&["WEFT_DEVICE"]).filter_map(given).collect();
@@ -34,7 +35,7 @@ pub fn unused_rdma(settings: &[&str], otherwise: &str) -> Option<String> {
     } else {
         &format!("it is run with {}", given.join(" and "))
     };
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = nic::this_host();
     Some(format!("{host} has the RDMA device {device}, but the job uses TCP there: {why}"))
 }
 

@@ -4,56 +4,63 @@
 //! host listens on a port, and its kernel completes each handshake. No data is ever sent or read.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use if_addrs::IfAddr;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use super::sysfs::InterfaceAddress;
+
 /// Listens on a free port at `address`, for as long as the returned socket is open.
-pub fn listen(address: Ipv4Addr) -> io::Result<(OwnedFd, SocketAddrV4)> {
-    let socket = socket()?;
-    net::bind(&socket, &SocketAddrV4::new(address, 0))?;
+pub fn listen(address: IpAddr) -> io::Result<(OwnedFd, SocketAddr)> {
+    let socket = bound_to(address)?;
     // Nothing is accepted, so the backlog must hold every handshake.
     net::listen(&socket, i32::MAX)?;
     let port = local_address(&socket)?;
     Ok((socket, port))
 }
 
+/// Listens on one free port at all addresses of this host: IPv4, and IPv6 if the kernel has it.
+pub fn listen_everywhere() -> io::Result<(OwnedFd, u16)> {
+    let listener =
+        listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()));
+    listener.map(|(socket, at)| (socket, at.port()))
+}
+
 /// TCP handshakes with one host, all started at once.
 pub struct Probe {
     /// The local address and the socket of each handshake.
-    handshakes: Vec<(Ipv4Addr, OwnedFd)>,
+    handshakes: Vec<(IpAddr, OwnedFd)>,
     deadline: Instant,
 }
 
 impl Probe {
     /// Connects to each address in `theirs` from each local address on the same subnet. If there is none, the
-    /// kernel's routing picks the local address.
-    pub fn start(theirs: impl Iterator<Item = Ipv4Addr>, port: u16, timeout: Duration) -> Self {
-        let ours = if_addrs::get_if_addrs().unwrap_or_default();
+    /// kernel's routing picks the local address, as it does for the network libraries' own connections.
+    pub fn start(theirs: impl Iterator<Item = IpAddr>, port: u16, timeout: Duration) -> Self {
+        let ours = InterfaceAddress::all();
         let mut handshakes = Vec::new();
         for to in theirs {
-            let on_its_subnet = ours.iter().filter_map(|interface| match &interface.addr {
-                IfAddr::V4(it) => (it.ip & it.netmask == to & it.netmask).then_some(it.ip),
-                IfAddr::V6(_) => None,
-            });
-            let mut sources: Vec<_> = on_its_subnet.collect();
+            let mut sources =
+                Vec::from_iter(ours.iter().filter(|it| it.is_on_subnet_of(to)).map(|it| it.ip));
             if sources.is_empty() {
-                sources.push(Ipv4Addr::UNSPECIFIED);
+                sources.push(unspecified(to));
             }
-            let to = SocketAddrV4::new(to, port);
-            handshakes.extend(sources.into_iter().filter_map(|from| connect(from, to).ok()));
+            let start = |from| {
+                let socket = connect_from(from, SocketAddr::new(to, port)).ok()?;
+                Some((local_address(&socket).ok()?.ip(), socket))
+            };
+            handshakes.extend(sources.into_iter().filter_map(start));
         }
         Self { handshakes, deadline: Instant::now() + timeout }
     }
 
-    /// Waits until it is known whether a handshake from one of `sources` succeeds.
-    pub fn succeeds_from(&self, sources: &[Ipv4Addr]) -> bool {
-        self.await_success(|source| sources.contains(source)).is_some()
+    /// Waits until it is known whether a handshake from `source` succeeds.
+    pub fn succeeds_from(&self, source: IpAddr) -> bool {
+        self.await_success(|from| from == source).is_some()
     }
 
     /// The socket of the first handshake to succeed.
@@ -61,41 +68,67 @@ impl Probe {
         self.await_success(|_| true).map(|index| self.handshakes.swap_remove(index).1)
     }
 
-    fn await_success(&self, counts: impl Fn(&Ipv4Addr) -> bool) -> Option<usize> {
-        let mut pending =
-            Vec::from_iter((0..self.handshakes.len()).filter(|&it| counts(&self.handshakes[it].0)));
-        while !pending.is_empty() {
-            let mut polls = Vec::from_iter(
-                pending.iter().map(|&it| PollFd::new(&self.handshakes[it].1, PollFlags::OUT)),
-            );
-            let left = self.deadline.saturating_duration_since(Instant::now());
-            let ended = rustix::event::poll(&mut polls, Timespec::try_from(left).ok().as_ref());
-            if let Some(at) = polls.iter().position(|it| it.revents() == PollFlags::OUT) {
-                return Some(pending[at]);
-            }
-            matches!(ended, Ok(1..) | Err(Errno::INTR)).then_some(())?;
-            let mut polls = polls.iter();
-            pending.retain(|_| polls.next().is_some_and(|it| it.revents().is_empty()));
-        }
-        None
+    fn await_success(&self, counts: impl Fn(IpAddr) -> bool) -> Option<usize> {
+        let counted = self.handshakes.iter().enumerate().filter(|(_, (from, _))| counts(*from));
+        await_success(counted.map(|(index, (_, socket))| (index, socket)).collect(), self.deadline)
     }
 }
 
-/// Starts a nonblocking connect. Returns the local address that the kernel really uses, and the socket.
-pub fn connect(from: Ipv4Addr, to: SocketAddrV4) -> io::Result<(Ipv4Addr, OwnedFd)> {
-    let socket = socket()?;
-    net::bind(&socket, &SocketAddrV4::new(from, 0))?;
-    match net::connect(&socket, &to) {
-        Ok(()) | Err(Errno::INPROGRESS) => Ok((*local_address(&socket)?.ip(), socket)),
+/// Waits for one of the numbered handshakes in `pending` to succeed, and returns its number.
+pub(super) fn await_success(
+    mut pending: Vec<(usize, &OwnedFd)>,
+    deadline: Instant,
+) -> Option<usize> {
+    while !pending.is_empty() {
+        let mut polls =
+            Vec::from_iter(pending.iter().map(|&(_, it)| PollFd::new(it, PollFlags::OUT)));
+        let left = deadline.saturating_duration_since(Instant::now());
+        let ended = rustix::event::poll(&mut polls, Timespec::try_from(left).ok().as_ref());
+        if let Some(at) = polls.iter().position(|it| it.revents() == PollFlags::OUT) {
+            return Some(pending[at].0);
+        }
+        matches!(ended, Ok(1..) | Err(Errno::INTR)).then_some(())?;
+        let mut polls = polls.iter();
+        pending.retain(|_| polls.next().is_some_and(|it| it.revents().is_empty()));
+    }
+    None
+}
+
+/// Starts a nonblocking connect, from the address that the kernel's routing picks.
+pub fn connect(to: SocketAddr) -> io::Result<OwnedFd> {
+    connect_from(unspecified(to.ip()), to)
+}
+
+fn connect_from(from: IpAddr, to: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = bound_to(from)?;
+    start_handshake(&socket, to).map(|()| socket)
+}
+
+pub(super) fn start_handshake(socket: &OwnedFd, to: SocketAddr) -> io::Result<()> {
+    match net::connect(socket, &to) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }
 
-fn socket() -> rustix::io::Result<OwnedFd> {
+/// A nonblocking TCP socket with a free port at `address`.
+pub(super) fn bound_to(address: IpAddr) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)
+    let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+    if address.is_ipv6() {
+        // The default depends on `net.ipv6.bindv6only`.
+        net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    net::bind(&socket, &SocketAddr::new(address, 0))?;
+    Ok(socket)
 }
 
-fn local_address(socket: &OwnedFd) -> rustix::io::Result<SocketAddrV4> {
+/// The unspecified address of the same family as `like`.
+fn unspecified(like: IpAddr) -> IpAddr {
+    if like.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+fn local_address(socket: &OwnedFd) -> rustix::io::Result<SocketAddr> {
     net::getsockname(socket)?.try_into()
 }

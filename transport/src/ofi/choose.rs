@@ -1,5 +1,7 @@
 //! Chooses a libfabric provider and device, and lists them for `weft info`.
 
+use std::net::IpAddr;
+
 use weft_libfabric_sys::Library;
 
 use super::info::{Info, Medium};
@@ -70,29 +72,132 @@ pub fn first_that_opens<T>(
 fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Result<Vec<Info>> {
     let none = |cause| format!("libfabric has no provider of reliable messages and RMA: {cause}");
     let mut infos = Info::all(library).map_err(|it| library::unavailable(none(it), REMEDY))?;
-    let Some(nic_choice) = between_hosts else {
-        // On one host, prefer loopback, so that no port is open to the network.
-        infos.sort_by_cached_key(|info| (info.medium(), !is_on(info, "lo"), info.is_ipv6()));
-        return Ok(infos);
-    };
-    infos.retain(|info| !matches!(&*info.provider(), "shm" | "sm2"));
-    infos.sort_by_cached_key(|info| {
-        let is_unusable = nic_choice.why_no_rdma.is_some() && info.medium() < Medium::Tcp;
-        // An endpoint on one device must keep to the subnet that all ranks have.
-        let common = nic_choice.rdma.iter().map(|port| &port.subnet).min();
-        let ports = nic_choice.rdma.iter().filter(|port| Some(&port.subnet) == common);
-        let mut chosen = ports.map(|port| &port.name).chain(&nic_choice.interface);
-        let place = chosen.position(|it| is_on(info, it)).unwrap_or(usize::MAX);
-        (is_unusable, info.medium(), place, is_on(info, "lo"), info.is_ipv6())
+    if between_hosts.is_some() {
+        infos.retain(|info| !matches!(&*info.provider(), "shm" | "sm2"));
+    }
+    let offers = Vec::from_iter(infos.iter().map(Offer::of));
+    let mut infos = Vec::from_iter(infos.into_iter().enumerate());
+    infos.sort_by_cached_key(|(index, info)| {
+        offers[*index].preference(&offers, between_hosts, &|nic| is_on(info, nic))
     });
-    Ok(infos)
+    Ok(infos.into_iter().map(|(_, info)| info).collect())
 }
 
-/// Whether `info` is for `nic`. libfabric names an RDMA device without its port, and may append the endpoint
-/// type.
+/// What the choice needs to know of an [`Info`].
+struct Offer {
+    provider: String,
+    medium: Medium,
+    address: Option<IpAddr>,
+}
+
+impl Offer {
+    fn of(info: &Info) -> Self {
+        Self { provider: info.provider(), medium: info.medium(), address: info.source_ip() }
+    }
+
+    /// A key for sorting `all` of libfabric's offers, in which the preferred one is lowest. `is_on` says
+    /// whether this one is on a NIC.
+    fn preference(
+        &self,
+        all: &[Self],
+        between_hosts: Option<&NicChoice>,
+        is_on: &dyn Fn(&str) -> bool,
+    ) -> impl Ord + use<> {
+        let unadvised = NicChoice::default();
+        let nics = between_hosts.unwrap_or(&unadvised);
+        let is_unusable = nics.why_no_rdma.is_some() && self.medium < Medium::Tcp;
+        let is_native = nics.native.is_some_and(|it| it.providers().contains(&&*self.provider));
+        // The first endpoint may be the only one, so it keeps to the subnet that all ranks have.
+        let common = nics.rdma.iter().map(|port| &port.subnet).min();
+        let ports = nics.rdma.iter().filter(|port| Some(&port.subnet) == common);
+        let place = ports.map(|port| &port.name).chain(&nics.interface).position(|it| is_on(it));
+        // The provider counts before the port, so that ranks whose own ports differ agree on the provider.
+        let provider = all.iter().position(|it| it.provider == self.provider);
+        // On one host, prefer loopback, so that no port is open to the network.
+        let is_misplaced = is_on("lo") == between_hosts.is_some();
+        let is_link_local =
+            matches!(self.address, Some(IpAddr::V6(it)) if it.is_unicast_link_local());
+        let is_unprobed = self.medium == Medium::Tcp && self.address != nics.address;
+        let address = (is_link_local, is_unprobed, self.address.is_some_and(|it| it.is_ipv6()));
+        (
+            is_unusable,
+            !is_native,
+            self.medium,
+            place.is_none(),
+            is_misplaced,
+            provider,
+            place,
+            address,
+        )
+    }
+}
+
+/// Whether `info` is for `nic`.
 pub fn is_on(info: &Info, nic: &str) -> bool {
-    let device = info.device();
+    is_device_of(&info.device(), nic) && super::port::agrees(info, nic)
+}
+
+/// Whether libfabric's `device` is `nic`. libfabric names an RDMA device without its port, and may append the
+/// endpoint type.
+fn is_device_of(device: &str, nic: &str) -> bool {
     let kind = device.strip_prefix(without_port(nic));
     kind.is_some_and(|kind| matches!(kind, "" | "-rdm" | "-dgram"))
-        && super::port::agrees(info, nic)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nic::{NativeFabric, RdmaPort};
+
+    /// The preferred one of `offers`, each of which is a provider, a device and perhaps an address.
+    fn best<'a>(offers: &[&'a str], nics: &NicChoice) -> &'a str {
+        let offer = |text: &&str| {
+            let words = Vec::from_iter(text.split(' '));
+            let medium = if words[0] == "tcp" { Medium::Tcp } else { Medium::Rdma };
+            let address = words.get(2).map(|it| it.parse().unwrap());
+            Offer { provider: words[0].into(), medium, address }
+        };
+        let all = Vec::from_iter(offers.iter().map(offer));
+        let is_on = |at: usize, nic: &str| is_device_of(offers[at].split(' ').nth(1).unwrap(), nic);
+        let preference = |&at: &usize| all[at].preference(&all, Some(nics), &|nic| is_on(at, nic));
+        offers[(0..all.len()).min_by_key(preference).unwrap()]
+    }
+
+    fn ports(names: &[&str], native: Option<NativeFabric>) -> NicChoice {
+        let port =
+            |&name: &&str| RdmaPort { name: name.into(), subnet: String::new(), is_nearest: true };
+        NicChoice { rdma: names.iter().map(port).collect(), native, ..NicChoice::default() }
+    }
+
+    #[test]
+    fn a_fabric_gets_its_own_provider_on_the_ranks_own_nic() {
+        let aws = ["efa rdmap1s0-rdm", "efa rdmap16s0-rdm", "tcp ens5 10.0.0.1"];
+        assert_eq!(
+            best(&aws, &ports(&["rdmap16s0:1", "rdmap1s0:1"], Some(NativeFabric::Efa))),
+            aws[1]
+        );
+        let cray = ["verbs;ofi_rxm rxe0 10.0.0.1", "cxi cxi0", "cxi cxi1", "tcp hsn0 10.0.0.1"];
+        assert_eq!(best(&cray, &ports(&["cxi1", "cxi0"], Some(NativeFabric::Slingshot))), cray[2]);
+        // The opx of libfabric 1.17 does not number its device.
+        for own in ["opx hfi1", "opx hfi1_0", "psm2 hfi1_0"] {
+            let offers = ["verbs;ofi_rxm hfi1_0 10.0.0.1", own];
+            assert_eq!(best(&offers, &ports(&["hfi1_0:1"], Some(NativeFabric::OmniPath))), own);
+        }
+    }
+
+    #[test]
+    fn ranks_agree_on_the_provider_though_it_lacks_the_port_of_one() {
+        let offers = ["verbs;ofi_rxm mlx5_0 10.0.0.1", "psm3 mlx5_0", "psm3 mlx5_1"];
+        assert_eq!(best(&offers, &ports(&["mlx5_1:1", "mlx5_0:1"], None)), offers[0]);
+    }
+
+    #[test]
+    fn address_is_the_one_that_reaches_or_else_ipv4_and_link_local_comes_last() {
+        let offers =
+            ["tcp lo 127.0.0.1", "tcp eth0 fe80::1", "tcp eth0 fd00::1", "tcp eth0 10.0.0.1"];
+        let by_ipv6 = NicChoice { address: "fd00::1".parse().ok(), ..NicChoice::default() };
+        assert_eq!(best(&offers, &by_ipv6), offers[2]);
+        assert_eq!(best(&offers, &NicChoice::default()), offers[3]);
+        assert_eq!(best(&offers[..3], &NicChoice::default()), offers[2]);
+    }
 }

@@ -123,11 +123,7 @@ impl Info {
         let start = NonNull::new(src_addr.cast::<u8>())?;
         // SAFETY: the entry owns an address of that length.
         let bytes = unsafe { NonNull::slice_from_raw_parts(start, src_addrlen).as_ref() };
-        match addr_format {
-            sys::FI_SOCKADDR_IN => Some((*bytes.get(4..)?.first_chunk::<4>()?).into()),
-            sys::FI_SOCKADDR_IN6 => Some((*bytes.get(8..)?.first_chunk::<16>()?).into()),
-            _ => None,
-        }
+        matches!(addr_format, sys::FI_SOCKADDR_IN | sys::FI_SOCKADDR_IN6).then(|| ip_in(bytes))?
     }
 
     pub fn medium(&self) -> Medium {
@@ -158,6 +154,15 @@ impl Drop for Info {
     fn drop(&mut self) {
         // SAFETY: this is the entry's only owner, and its `next` is null, so nothing else is freed.
         unsafe { (self.library.fi_freeinfo)(self.info.as_ptr()) }
+    }
+}
+
+/// The IP address in a `sockaddr_in` or `sockaddr_in6`.
+pub fn ip_in(name: &[u8]) -> Option<IpAddr> {
+    match u16::from_ne_bytes(*name.first_chunk()?).into() {
+        libc::AF_INET => name.get(4..)?.first_chunk::<4>().copied().map(IpAddr::from),
+        libc::AF_INET6 => name.get(8..)?.first_chunk::<16>().copied().map(IpAddr::from),
+        _ => None,
     }
 }
 

@@ -11,7 +11,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -46,7 +46,7 @@ pub struct Keepalive {
     probes: HashMap<usize, (Link, Box<sys::fi_context2>)>,
     is_soft_roce: bool,
     listener: OwnedFd,
-    pub port: SocketAddrV4,
+    pub port: SocketAddr,
 }
 
 /// The keepalive state of one link.
@@ -67,7 +67,7 @@ impl Liveness {
     }
 
     /// Counts a round in which no operation has ended. Returns whether the peer now counts as lost.
-    fn note_silence(&mut self, port: Option<SocketAddrV4>) -> bool {
+    fn note_silence(&mut self, port: Option<SocketAddr>) -> bool {
         let is_unanswered = |tcp_probe: &OwnedFd| {
             matches!(net::getpeername(tcp_probe), Ok(Some(_)))
                 && net::recv(tcp_probe, &mut [0], RecvFlags::DONTWAIT)
@@ -78,30 +78,27 @@ impl Liveness {
         {
             self.silent_rounds += 1;
             if self.silent_rounds == SILENT_ROUNDS_BEFORE_TCP_PROBE {
-                let tcp_probe = port.and_then(|it| probe::connect(Ipv4Addr::UNSPECIFIED, it).ok());
-                self.tcp_probe = tcp_probe.map(|(_, socket)| socket);
+                self.tcp_probe = port.and_then(|it| probe::connect(it).ok());
             }
         }
         self.silent_rounds == SILENT_ROUNDS_BEFORE_LOSS
     }
 
     /// Counts a round of `FI_EAGAIN`. Fails once the peer's `port` is known to be closed or unreachable.
-    fn note_eagain(&mut self, port: SocketAddrV4) -> io::Result<()> {
+    fn note_eagain(&mut self, port: SocketAddr) -> io::Result<()> {
         self.tcp_probe.take().map_or(Ok(()), |it| net::sockopt::socket_error(it)?)?;
         self.eagain_rounds = (self.eagain_rounds + 1) % EAGAIN_ROUNDS_BEFORE_TCP_PROBE;
         if self.eagain_rounds == 0 {
-            self.tcp_probe = Some(probe::connect(Ipv4Addr::UNSPECIFIED, port)?.1);
+            self.tcp_probe = Some(probe::connect(port)?);
         }
         Ok(())
     }
 }
 
 impl Keepalive {
-    /// `name` is the endpoint's libfabric address. Returns `None` unless that is an IPv4 address.
+    /// `name` is the endpoint's libfabric address. Returns `None` unless that is an IP address.
     pub fn new(name: &[u8], is_soft_roce: bool) -> Option<Self> {
-        let &[family0, family1, _, _, a, b, c, d] = name.first_chunk()?;
-        (i32::from(u16::from_ne_bytes([family0, family1])) == libc::AF_INET).then_some(())?;
-        let (listener, port) = probe::listen([a, b, c, d].into()).ok()?;
+        let (listener, port) = probe::listen(super::info::ip_in(name)?).ok()?;
         let (due, unvisited, probes) = (Instant::now() + PERIOD, Vec::new(), HashMap::new());
         Some(Self { due, polls: 0, unvisited, probes, is_soft_roce, listener, port })
     }

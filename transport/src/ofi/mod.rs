@@ -17,7 +17,7 @@ mod slots;
 mod tuning;
 
 use std::mem::MaybeUninit;
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::ptr;
 
@@ -105,7 +105,7 @@ unsafe impl Send for Ofi {}
 
 /// The libfabric part of an address: the wire protocol, the endpoint's name, the address and key of the
 /// memory for keepalive reads, and the keepalive's TCP port.
-type Packed<'a> = (&'a str, &'a [u8], [u64; 2], Option<SocketAddrV4>);
+type Packed<'a> = (&'a str, &'a [u8], [u64; 2], Option<SocketAddr>);
 
 struct OfiConnection {
     address: sys::fi_addr_t,
@@ -117,7 +117,7 @@ struct OfiConnection {
     injects_left: u8,
     keepalive_target: RemoteMemory,
     /// The TCP port that the peer keeps open while it lives.
-    port: Option<SocketAddrV4>,
+    port: Option<SocketAddr>,
     liveness: Liveness,
     loss: Option<Errno>,
     /// The link is a further rail to its peer. It gets no keepalive until it has connected.
@@ -154,6 +154,11 @@ impl Ofi {
     /// The provider and address family, which two endpoints must share in order to talk.
     pub fn wire_protocol(&self) -> String {
         self.endpoint.info.wire_protocol()
+    }
+
+    /// Why a better provider or device is not in use, if libfabric offers one.
+    pub(crate) fn why_no_rdma(&self) -> Option<&str> {
+        self.why_no_rdma.as_deref()
     }
 
     /// A warning, if this host has an RDMA device but the provider in use is not an RDMA provider.

@@ -114,6 +114,7 @@ impl Ucx {
         let devices = tuning::devices(settings, between_hosts);
         let mut tunings = tuning::wanted(settings, library::version(library));
         tunings.extend(devices.as_deref().map(|devices| ("NET_DEVICES", devices)));
+        tunings.extend(tuning::address_family(between_hosts, library::version(library)));
         let token = getrandom::u64().map_err(|error| failed(error.to_string()))?.to_le_bytes();
         let mut context = UcpContext::open(library, &tunings)?;
         if let Some(device) = devices.as_ref().filter(|_| settings.device.is_some()) {

@@ -102,6 +102,12 @@ pub fn devices(settings: &Settings, nic_choice: Option<&NicChoice>) -> Option<St
     }
 }
 
+/// Makes TCP use IPv6 if only that reaches the other hosts. UCX would prefer an interface's IPv4 address.
+pub fn address_family(nic_choice: Option<&NicChoice>, version: Version) -> Option<Tuning<'static>> {
+    let name = if version >= [1, 15, 0] { "TCP_AF_PRIO" } else { "AF_PRIO" };
+    nic_choice?.address?.is_ipv6().then_some((name, "inet6"))
+}
+
 /// Whether the environment or a `ucx.conf` gives `variable` a value.
 pub fn user_has_set(variable: &str) -> bool {
     let folders = [Some("/etc/ucx".into()), env::var_os("HOME"), env::var_os("UCX_CONFIG_DIR")];
