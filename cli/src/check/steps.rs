@@ -26,7 +26,8 @@ const WATCHDOG_PERIOD: Duration = Duration::from_millis(200);
 const START_LIMIT: Duration = Duration::from_secs(120);
 /// How long a meeting waits beyond the step's limit.
 const MEETING_GRACE: Duration = Duration::from_secs(20);
-/// How long the ranks have to print their own failures, when they cannot meet.
+/// How long a rank waits in a meeting before it prints its own failures, and how long the first rank leaves
+/// the others for that.
 const PRINTING_TIME: Duration = Duration::from_secs(2);
 const HOST_KEY: &str = "check-host";
 
@@ -53,6 +54,8 @@ struct State {
     report: Option<Report>,
     log: Log,
     meetings: u32,
+    /// When the step began whose failures this rank has printed.
+    printed_in: Option<Instant>,
     running: Option<Step>,
 }
 
@@ -73,7 +76,14 @@ impl Steps {
         limit: Duration,
     ) -> Result<Self, CommandError> {
         manager.put(HOST_KEY, weft::host_name().as_bytes())?;
-        let state = State { manager: Arc::clone(manager), report, log, meetings: 0, running: None };
+        let state = State {
+            manager: Arc::clone(manager),
+            report,
+            log,
+            meetings: 0,
+            printed_in: None,
+            running: None,
+        };
         let state = Arc::new(Mutex::new(state));
         let watched = Arc::clone(&state);
         thread::Builder::new().name("weft-watchdog".into()).spawn(move || {
@@ -197,8 +207,12 @@ impl State {
         self.meetings += 1;
         let (manager, key) = (Arc::clone(&self.manager), format!("check{}", self.meetings));
         manager.put(&key, &serde_json::to_vec(outcome)?)?;
+        let arrived = Instant::now();
         manager.fence(|| {
             progress();
+            if arrived.elapsed() > PRINTING_TIME {
+                self.print_failures(step, outcome);
+            }
             if step.began.elapsed() > step.limit + MEETING_GRACE {
                 self.end_alone(step, outcome, "a rank has died, is stopped or is cut off");
             }
@@ -223,32 +237,40 @@ impl State {
         })?)
     }
 
-    /// Ends the job when the ranks cannot meet. Each rank then prints its own failures.
-    fn end_alone(&mut self, step: Step, outcome: &Outcome, cause: &str) -> ! {
-        let (manager, rank) = (&self.manager, self.manager.rank());
-        let with_peer = outcome.peer.map(|peer| {
-            let host = manager.get(peer, HOST_KEY).unwrap_or_else(|_| b"another host".into());
+    /// Prints this rank's failures itself, the first time that it is called. The launcher may end a job that
+    /// cannot meet, before the first rank has heard of them.
+    fn print_failures(&mut self, step: Step, outcome: &Outcome) {
+        if std::mem::replace(&mut self.printed_in, Some(step.began)) == Some(step.began) {
+            return;
+        }
+        let with = |peer| {
+            let host = self.manager.get(peer, HOST_KEY).unwrap_or_else(|_| b"another host".into());
             format!(", with rank {peer} on {}", String::from_utf8_lossy(&host))
-        });
-        let with_peer = with_peer.unwrap_or_default();
+        };
+        for finding in &outcome.findings {
+            if let Finding::Failure(what) | Finding::WrongData(what) = finding {
+                let (title, rank, host) = (step.title, self.manager.rank(), &outcome.host);
+                let with_peer = outcome.peer.map(with).unwrap_or_default();
+                let line = format!("weft: {title}: rank {rank} on {host}{with_peer}: {what}\n");
+                _ = io::stderr().write_all(line.as_bytes());
+            }
+        }
+    }
+
+    /// Ends the job when the ranks cannot meet.
+    fn end_alone(&mut self, step: Step, outcome: &Outcome, cause: &str) -> ! {
+        self.print_failures(step, outcome);
         if let Some(report) = &mut self.report {
-            report.add(rank, outcome);
+            report.add(0, outcome);
             report.fail(format!("{cause}; standard error has what the other ranks saw"));
             report.finish();
         } else {
-            for finding in &outcome.findings {
-                if let Finding::Failure(what) | Finding::WrongData(what) = finding {
-                    let (title, host) = (step.title, &outcome.host);
-                    let line = format!("weft: {title}: rank {rank} on {host}{with_peer}: {what}\n");
-                    _ = io::stderr().write_all(line.as_bytes());
-                }
-            }
             // The first rank ends the job once it has written the report, unless it is the one that is lost.
             let latest = step.began + step.limit + 2 * MEETING_GRACE;
             thread::sleep(latest.saturating_duration_since(Instant::now()));
         }
         thread::sleep(PRINTING_TIME);
-        manager.abort(1)
+        self.manager.abort(1)
     }
 }
 
