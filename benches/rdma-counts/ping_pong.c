@@ -60,7 +60,7 @@ static void pass_message(int sender, char *buffer, int bytes) {
 }
 
 /* `buffers` has the one that rank 0 sends, and the one that rank 1 sends. */
-static void trace(const struct series *series, int messages, char *buffers[2]) {
+static void trace(const struct series *series, int messages, bool is_counted, char *buffers[2]) {
     tracer_forget();
     for (int i = 0; i < messages; i++) {
         int sender = i % 2, bytes = series->bytes;
@@ -69,7 +69,7 @@ static void trace(const struct series *series, int messages, char *buffers[2]) {
         while (rank == sender ? peers->ended < mine->ended : peers->begun <= mine->begun) yield_to_peer();
         if (rank != sender) yield_to_peer();
         mine->begun++;
-        tracer_enter();
+        tracer_enter(is_counted);
         pass_message(sender, buffer, bytes);
         tracer_leave();
         mine->ended++;
@@ -98,8 +98,10 @@ int main(int argc, char **argv) {
             pass_message(j % 2, buffers[j % 2], series->bytes);
         }
         tracer_start(yield_to_peer);
-        trace(series, TRACED_WARM_UPS, buffers);
-        trace(series, series->messages, buffers);
+        /* Taking turns leaves more sends unreaped, so the pools grow once more. */
+        trace(series, series->warm_ups / 2, false, buffers);
+        trace(series, TRACED_WARM_UPS, true, buffers);
+        trace(series, series->messages, true, buffers);
         tracer_stop();
         fprintf(out, "%s messages %d %d\n", series->name, series->messages, series->bytes);
         tracer_print(out, series->name);

@@ -34,7 +34,7 @@ enum {
 
 extern const char __executable_start[], etext[];
 
-static _Thread_local bool is_in_call, is_clock_stopped;
+static _Thread_local bool is_in_call, is_stepped, is_clock_stopped;
 static bool is_in_series;
 static uint64_t first_cycle;
 static _Atomic uint64_t copied_bytes;
@@ -146,17 +146,18 @@ void tracer_start(void (*idle)(void)) {
     is_in_series = is_clock_stopped = true;
 }
 
-void tracer_enter(void) {
+void tracer_enter(bool is_counted) {
     step_count = round_count = quiet_run = 0;
     first_queue = NULL;
     is_quiet = false;
     is_in_call = true;
-    set_stepping(true);
+    is_stepped = is_counted;
+    set_stepping(is_stepped);
 }
 
 void tracer_leave(void) {
     set_stepping(false);
-    is_in_call = is_quiet = false;
+    is_in_call = is_stepped = is_quiet = false;
     end_round();
     for (size_t i = 0, start = 0; i < round_count; start = rounds[i++].end)
         if (!is_idle(rounds[i].hash))
@@ -195,7 +196,7 @@ static int poll_queue(struct ibv_cq *queue, int room, struct ibv_wc *completions
     set_stepping(false);
     if (!first_queue) first_queue = queue;
     if (queue == first_queue) end_round();
-    set_stepping(true);
+    set_stepping(is_stepped);
     int found = device.poll_cq(queue, room, completions);
     if (found != 0) is_quiet = false;
     return found;
@@ -232,9 +233,9 @@ void *memmove(void *to, const void *from, size_t len) {
     if (!is_in_series) return real(to, from, len);
     set_stepping(false);
     copied_bytes += payload_in(from, len);
-    set_stepping(is_in_call && len <= LONGEST_STEPPED_COPY);
+    set_stepping(is_stepped && len <= LONGEST_STEPPED_COPY);
     real(to, from, len);
-    set_stepping(is_in_call);
+    set_stepping(is_stepped);
     return to;
 }
 
