@@ -120,6 +120,10 @@ pub enum Kind {
     },
     /// Part of the answer to an RDMA READ.
     ReadResponse,
+    /// An atomic compare-and-swap.
+    CompareAndSwap,
+    /// An atomic fetch-and-add.
+    FetchAndAdd,
     /// Anything else, such as an acknowledgement or a datagram.
     Other,
 }
@@ -135,6 +139,8 @@ impl Packet {
             // The length follows an address and a key.
             12 => Kind::Read { bytes: big_endian(&rest[12..16]) },
             13..=16 => Kind::ReadResponse,
+            19 => Kind::CompareAndSwap,
+            20 => Kind::FetchAndAdd,
             _ => Kind::Other,
         };
         let [queue_pair, number] = [4, 8].map(|at| big_endian(&header[at..at + 4]) % (1 << 24));

@@ -120,6 +120,8 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         plan.command(REPAIR_CABLE);
         plan.job(&named("side_effects"), 2, &[chosen, "WEFT_LOG=info", side_effects]);
     }
+    let nic_atomics = compile("nic_atomics", Abi::Standard).display().to_string();
+    plan.job("nic-atomics", 3, &[nic_atomics]);
     let short_queue = "FI_OFI_RXM_MSG_RX_SIZE=64";
     plan.job("computes", 2, &["WEFT_TRANSPORT=ofi", short_queue, survive, "peer_computes"]);
     for way in WAYS_TO_CLOSE {
@@ -215,7 +217,9 @@ fn put_is_an_rdma_write_and_get_an_rdma_read(library: &str) {
 
 fn windows_work_between_hosts_and_within_one_at_once(library: &str) {
     quiet_job(&format!("{library}-windows"), "passed on 2 ranks\n");
-    quiet_job(&format!("{library}-counter"), "passed on 3 ranks\n");
+    // These windows are longer than one word, and have no hints.
+    let packets = quiet_job(&format!("{library}-counter"), "passed on 3 ranks\n");
+    assert_eq!(distinct(packets, |it| matches!(it, Kind::FetchAndAdd | Kind::CompareAndSwap)), 0);
 }
 
 /// How many packets are of a kind, not counting those that were sent again.
@@ -332,6 +336,14 @@ for_both_libraries! {
 #[test]
 fn two_hosts_use_rdma_with_nothing_set() {
     assert!(reads(quiet_job("no-settings", "ok\nok\n")).contains(&MIB));
+}
+
+#[test]
+fn counter_and_hinted_window_use_rdma_atomics() {
+    let packets = quiet_job("nic-atomics", "passed on 3 ranks\n");
+    // Only rank 1 is on the other host. It draws 30 numbers, and makes 10 rounds of two swaps or more.
+    assert_eq!(distinct(packets, |kind| kind == Kind::FetchAndAdd), 30);
+    assert!(distinct(packets, |kind| kind == Kind::CompareAndSwap) >= 20);
 }
 
 #[test]

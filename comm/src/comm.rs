@@ -355,7 +355,7 @@ impl Comm {
     }
 
     /// Whether any member is of another job.
-    pub(crate) fn spans_jobs(&self) -> bool {
+    pub fn spans_jobs(&self) -> bool {
         self.is_connected() && self.parts().spans_jobs(self.runtime())
     }
 

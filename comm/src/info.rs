@@ -98,8 +98,7 @@ impl<K: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(K, V)> for Info {
     }
 }
 
-/// The hints of a communicator or a window. They are kept for the program to read back, and change nothing:
-/// weft is as fast without them.
+/// The hints of a communicator or a window. They are kept here only for the program to read back.
 pub struct ObjectHints {
     /// The keys that a program may set, with their defaults.
     defaults: &'static [(&'static str, &'static str)],

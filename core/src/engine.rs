@@ -41,6 +41,7 @@ pub struct Engine {
     pub(crate) credit_budget: proto::Budget,
     pub(crate) rendezvous: proto::RendezvousTable,
     pub(crate) rma: proto::RmaTable,
+    pub(crate) atomics: Box<proto::AtomicTable>,
     pub(crate) staging: Staging,
     pub(crate) failures: Failures,
     pub(crate) aborts: Aborts,
@@ -98,6 +99,8 @@ pub(crate) enum Work {
     Receive(MessageId),
     /// Advance a window's get or put.
     Rma(PeerId, RequestId),
+    /// Advance the NIC's atomic operations.
+    Atomics,
     /// Deregister the buffer of a send that has ended in its queue.
     Deregister(Box<(Route, Region)>),
     /// Complete a request once a device has finished with its buffer.
@@ -168,6 +171,7 @@ impl Engine {
             credit_budget: proto::Budget::new(settings.unexpected_limit.as_u64()),
             rendezvous: proto::RendezvousTable::default(),
             rma: proto::RmaTable::default(),
+            atomics: Box::new(proto::AtomicTable::new(settings)),
             staging: Staging::new(platform.device.take()),
             failures: Failures::default(),
             aborts: Aborts::default(),
@@ -249,6 +253,7 @@ impl Engine {
             Work::Send(id) => self.advance_send(id),
             Work::Receive(id) => self.advance_receive(id),
             Work::Rma(peer, request) => self.advance_rma(peer, request),
+            Work::Atomics => self.advance_atomics(),
             Work::RemoveRemote(peer) => self.free_remote(peer),
             Work::Stalled(peer) => self.advance_stalled(peer),
             Work::Deregister(registered) => {

@@ -138,7 +138,7 @@ impl Window {
         let update = operation.update(&target_buffer.datatype)?;
         let offset =
             self.offset_of(target_buffer, target).ok_or_else(|| self.outside(target_buffer))?;
-        match &target.mapped {
+        match if update.element.is_some() { &target.mapped_for_atomics } else { &target.mapped } {
             Some(mapped) => apply_mapped(
                 (mapped, &self.shared.channel),
                 (update, races),

@@ -2,7 +2,7 @@
 //!
 //! The ranks exchange four things in turn: the sizes of their parts, a handle for each host's
 //! shared mapping, who has mapped it, and their remote keys. The last is skipped if all parts are
-//! mapped.
+//! mapped. Whether to use the NICs' atomics is settled in the first and the last.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -16,8 +16,9 @@ use weft_transport::shm::{Export, Mapping};
 
 use crate::channel::WindowChannel;
 use crate::control::ControlBlock;
+use crate::nic_atomics::{NicAtomics, Preference, SendPart};
 use crate::{Flavor, MappedPart, Shared, Target, Window};
-use weft_comm::Comm;
+use weft_comm::{Comm, Info};
 
 /// Each rank's allocation begins on a new page, so that the rank's own first touch decides the NUMA
 /// node.
@@ -42,8 +43,10 @@ struct PartInfo {
     flavor: Flavor,
     bytes: usize,
     unit_bytes: usize,
-    /// The rank's host, if the rank wants its part in one mapping with the others on that host.
-    host: Option<u64>,
+    host: u64,
+    /// Whether the rank wants its part in one mapping with the others on its host.
+    wants_mapping: bool,
+    atomics: Preference,
     representation: u8,
 }
 
@@ -76,15 +79,22 @@ impl WindowMemory {
 
 impl Window {
     /// Makes a window of the `memory` of all ranks of `comm`. Displacements into this rank's part
-    /// count `unit_bytes`. If the call fails on any rank, it fails on all.
+    /// count `unit_bytes`. The `hints` can change its speed, but no result. If the call fails on any
+    /// rank, it fails on all.
     ///
     /// # Safety
     /// Memory that is given stays valid until the window is dropped, and others may write it
     /// meanwhile.
-    pub async unsafe fn new(comm: &Comm, memory: WindowMemory, unit_bytes: usize) -> Result<Self> {
+    pub async unsafe fn new(
+        comm: &Comm,
+        memory: WindowMemory,
+        unit_bytes: usize,
+        hints: &Info,
+    ) -> Result<Self> {
         comm.require_one_group()?;
         let (comm, flavor, rank) = (comm.dup(), memory.flavor(), comm.rank() as usize);
-        let parts = Self::exchange_part_info(&comm, memory, unit_bytes).await?;
+        let atomics = Preference::new(memory, unit_bytes, hints);
+        let parts = Self::exchange_part_info(&comm, memory, unit_bytes, atomics).await?;
         let (mapped_here, _export) = Self::map_memory(&comm, &parts, flavor).await?;
         let are_mapped = comm
             .allgather_results(
@@ -116,25 +126,45 @@ impl Window {
             worker.with(|engine| unsafe { engine.register_memory(memory) })
         });
         let own_keys = registration.as_ref().map(Registration::keys).unwrap_or_default();
-        let keys = match is_served {
-            true => comm.allgather_results(progress_thread.clone().map(|_| own_keys)).await,
-            false => Ok(vec![own_keys; parts.len()]),
+        let channel = WindowChannel { comm: comm.clone() };
+        // On one host the CPUs are faster than any NIC. A link to another job would outlast its connection.
+        let suits_nics = parts.iter().any(|it| it.host != parts[0].host) && !comm.spans_jobs();
+        let wanted = Preference::combine(parts.iter().map(|it| it.atomics)).filter(|_| suits_nics);
+        let (offer, atomic_region) = match wanted {
+            Some(wanted) => {
+                let part = SendPart(ptr::slice_from_raw_parts_mut(own.start, memory.bytes()));
+                // SAFETY: as for the registration above.
+                unsafe { NicAtomics::offer(&channel, wanted, part) }.await
+            }
+            None => (None, None),
         };
-        let target = |((part, mapped), keys): ((PartInfo, _), Keys)| {
+        let exchanged = match is_served {
+            true => {
+                comm.allgather_results(progress_thread.clone().map(|_| (own_keys, offer))).await
+            }
+            false => Ok(vec![(own_keys, None); parts.len()]),
+        };
+        let failure = exchanged.as_ref().err().cloned();
+        let (keys, offers): (Vec<_>, Vec<_>) = exchanged.unwrap_or_default().into_iter().unzip();
+        let nic_atomics = NicAtomics::agree(offers.into_iter());
+        let target = |((part, mapped), keys): ((PartInfo, Option<MappedPart>), Keys)| {
             let PartInfo { bytes, unit_bytes, .. } = part;
-            Target { bytes, unit_bytes, mapped, keys, target_access: AtomicU8::new(0) }
+            let mapped_for_atomics = mapped.filter(|_| nic_atomics.is_none());
+            Target {
+                bytes,
+                unit_bytes,
+                mapped,
+                mapped_for_atomics,
+                keys,
+                target_access: AtomicU8::new(0),
+            }
         };
-        let failure = keys.as_ref().err().cloned();
         let shared = Arc::new(Shared {
-            targets: parts
-                .into_iter()
-                .zip(mapped_parts)
-                .zip(keys.unwrap_or_default())
-                .map(target)
-                .collect(),
-            channel: WindowChannel { comm },
+            targets: parts.into_iter().zip(mapped_parts).zip(keys).map(target).collect(),
+            channel,
             flavor,
             own,
+            nic_atomics,
             attachments: Default::default(),
             outstanding: Default::default(),
             inbox: Default::default(),
@@ -145,6 +175,7 @@ impl Window {
             shared,
             epochs: Default::default(),
             registration,
+            atomic_region,
             _progress_thread: progress_thread.unwrap_or_default(),
         };
         failure.map_or(Ok(()), Err)?;
@@ -158,6 +189,7 @@ impl Window {
         comm: &Comm,
         memory: WindowMemory,
         unit_bytes: usize,
+        atomics: Preference,
     ) -> Result<Vec<PartInfo>> {
         let (maps, representation) =
             comm.worker().with(|it| (it.shares_memory(), it.representation().to_bits()));
@@ -166,10 +198,17 @@ impl Window {
             WindowMemory::Shared(_) => true,
             _ => false,
         };
-        let host = wants_mapping.then(|| comm.host_id());
-        let (flavor, bytes) = (memory.flavor(), memory.bytes());
+        let (flavor, bytes, host) = (memory.flavor(), memory.bytes(), comm.host_id());
         let parts = comm
-            .allgather_results(Ok(PartInfo { flavor, bytes, unit_bytes, host, representation }))
+            .allgather_results(Ok(PartInfo {
+                flavor,
+                bytes,
+                unit_bytes,
+                host,
+                wants_mapping,
+                atomics,
+                representation,
+            }))
             .await?;
         if let Some(rank) = parts.iter().position(|it| it.flavor != parts[0].flavor) {
             return Err(error!(
@@ -209,11 +248,14 @@ impl Window {
                 .map(|it| (layout, it))
                 .map_err(|it| no_memory(parts[rank].bytes, it))
         };
-        if parts.iter().all(|part| part.host.is_none()) {
+        if parts.iter().all(|part| !part.wants_mapping) {
             return Ok((alone(), None));
         }
         let is_neighbour = |&it: &usize| {
-            it == rank || parts[it].host.is_some() && parts[it].host == parts[rank].host
+            it == rank
+                || parts[it].wants_mapping
+                    && parts[rank].wants_mapping
+                    && parts[it].host == parts[rank].host
         };
         let layout =
             MappingLayout::new((0..parts.len()).filter(is_neighbour).collect(), parts, flavor);

@@ -10,7 +10,8 @@
 //! | A packet to the target's *server*, a task of that rank (`server.rs`) | Otherwise |
 //!
 //! Every atomic access is made by a CPU of the target's host, under one lock in the target's
-//! control block. So all are atomic against each other, whichever path each has taken.
+//! control block. So all are atomic against each other, whichever path each has taken. The exception
+//! is a window whose ranks have agreed to use their NICs' atomics (`nic_atomics.rs`).
 
 mod access;
 mod channel;
@@ -21,6 +22,7 @@ mod epoch;
 mod fast_path;
 mod lock_queue;
 mod locks;
+mod nic_atomics;
 mod outstanding;
 mod racing;
 mod remote;
@@ -33,6 +35,7 @@ use std::sync::atomic::AtomicU8;
 
 use parking_lot::Mutex;
 use weft_core::{Error, Keys, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
+use weft_transport::Region;
 use weft_transport::shm::Mapping;
 
 pub use self::access::{Races, RmaOperation, TargetBuffer};
@@ -42,6 +45,8 @@ pub use self::create::WindowMemory;
 use self::dynamic::Attachments;
 use self::epoch::Epochs;
 pub use self::locks::Lock;
+use self::nic_atomics::NicAtomics;
+pub use self::nic_atomics::PEER_HINTS;
 use self::outstanding::Outstanding;
 pub use self::scoped_epoch::EpochKind;
 use self::server::Inbox;
@@ -66,6 +71,7 @@ pub struct Window {
     shared: Arc<Shared>,
     epochs: Epochs,
     registration: Option<Registration>,
+    atomic_region: Option<Region>,
     _progress_thread: Option<Arc<ProgressThread>>,
 }
 
@@ -75,6 +81,7 @@ struct Shared {
     flavor: Flavor,
     targets: Box<[Target]>,
     own: MappedPart,
+    nic_atomics: Option<NicAtomics>,
     attachments: Attachments,
     outstanding: Outstanding,
     inbox: Mutex<Inbox>,
@@ -87,6 +94,8 @@ struct Target {
     bytes: usize,
     unit_bytes: usize,
     mapped: Option<MappedPart>,
+    /// As `mapped`, if atomic accesses are loads and stores too. Every access then completes at once.
+    mapped_for_atomics: Option<MappedPart>,
     keys: Keys,
     /// An [`epoch::TargetAccess`], for this target alone.
     target_access: AtomicU8,
@@ -173,5 +182,8 @@ impl Drop for Window {
         registrations.for_each(|it| {
             self.shared.channel.worker().with(|engine| engine.deregister_memory(it))
         });
+        if let Some(region) = self.atomic_region.take() {
+            self.shared.channel.worker().with(|engine| engine.deregister_for_atomics(region));
+        }
     }
 }

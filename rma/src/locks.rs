@@ -156,7 +156,7 @@ impl Window {
         {
             return Err(not_locked(rank));
         }
-        if target.mapped.is_none() {
+        if target.mapped_for_atomics.is_none() {
             return self.flush_outstanding(Some(rank));
         }
         fence(SeqCst);
@@ -206,7 +206,7 @@ impl Window {
     }
 
     async fn complete_at(&self, rank: Rank) -> Result<()> {
-        match self.target(rank)?.mapped {
+        match self.target(rank)?.mapped_for_atomics {
             Some(_) => Ok(()),
             None => self.shared.await_outstanding(Some(rank)).await,
         }

@@ -35,6 +35,8 @@ pub enum RmaPacket {
     Check(Vec<Stripe>),
     /// Asks which attachment holds these bytes. The reply is a [`RemoteAddress`].
     Locate(Range<usize>),
+    /// Asks for the other end of a link for the NIC's atomics. The reply is its address, if it has one.
+    Connect(Vec<u8>),
     Lock(Lock),
     Unlock(Lock),
     /// Says that an origin has released the lock through its mapping. There is no reply.
@@ -120,7 +122,27 @@ impl Shared {
         {
             return Ok(());
         }
-        let turn = self.take_turn(operation.target).await;
+        let mut turn = Some(self.take_turn(operation.target).await);
+        let mut end_turn = || turn.take().map_or((), |turn| self.channel.worker().keep(turn));
+        let Some(nic) = self.nic_atomics.as_ref().filter(|_| operation.update.element.is_some())
+        else {
+            return self.send_operation(operation, end_turn).await;
+        };
+        // The NIC and the server keep no order between them, so the turn lasts until the access is complete.
+        let outcome = match self.try_nic(nic, &operation).await {
+            Some(outcome) => outcome,
+            None => self.send_operation(operation, || {}).await,
+        };
+        end_turn();
+        outcome
+    }
+
+    /// Has the target's server make `operation`. The caller holds the turn to send to it.
+    async fn send_operation(
+        &self,
+        operation: RemoteOperation,
+        on_all_sent: impl FnOnce(),
+    ) -> Result<()> {
         // Only the target knows what a dynamic window holds. An operation of several packets asks
         // it first, so that a mistake changes nothing.
         let needs_range_check =
@@ -146,8 +168,7 @@ impl Shared {
             (bytes, part(&operation.fetched, piece))
         };
         let packets = operation.pieces().take_while(|_| is_accepted == Ok(true)).map(packet);
-        let is_applied =
-            self.send_all(operation.target, packets, || self.channel.worker().keep(turn)).await;
+        let is_applied = self.send_all(operation.target, packets, on_all_sent).await;
         if is_accepted? && is_applied? {
             return Ok(());
         }
@@ -205,7 +226,7 @@ impl Shared {
 
     /// Sends `packets`, each with a buffer for its reply, and returns whether the server accepted
     /// all.
-    async fn send_all(
+    pub(crate) async fn send_all(
         &self,
         target: Rank,
         packets: impl Iterator<Item = (Vec<u8>, Buffer)>,

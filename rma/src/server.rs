@@ -39,8 +39,13 @@ impl Shared {
             let (packet, operand) = postcard::take_from_bytes(&room[..length.bytes()])
                 .expect("an origin sends packets");
             let reply = match packet {
-                RmaPacket::Apply(update, stripes) => {
-                    self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand))
+                RmaPacket::Apply(update, stripes) => match &self.nic_atomics {
+                    Some(nic) => Some(self.apply_by_nic(nic, update, &stripes, operand).await),
+                    None => self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand)),
+                },
+                RmaPacket::Connect(address) => {
+                    let own = self.channel.worker().with(|it| it.accept_atomic_link(&address));
+                    postcard::to_stdvec(&own).ok().map(Ok)
                 }
                 RmaPacket::Check(stripes) => self.holds_all(&stripes).then(Vec::new).map(Ok),
                 RmaPacket::Locate(bytes) => {
@@ -118,7 +123,12 @@ impl Shared {
     }
 
     /// Applies `update` to the stripes, and returns the bytes that it has fetched.
-    fn apply(&self, update: TargetUpdate, stripes: &[Stripe], operand: &[u8]) -> Result<Vec<u8>> {
+    pub(crate) fn apply(
+        &self,
+        update: TargetUpdate,
+        stripes: &[Stripe],
+        operand: &[u8],
+    ) -> Result<Vec<u8>> {
         let start =
             if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
         // A pointer takes the provenance of whatever memory the program has exposed at its address.

@@ -119,6 +119,8 @@ settings! {
         "Whether ranks on one host may read and write each other's buffers directly.";
     "WEFT_PROGRESS_THREAD" => progress_thread: bool = "on",
         "Whether a thread advances nonblocking operations while the program is outside MPI. Windows and files keep theirs.";
+    "WEFT_NIC_ATOMICS" => nic_atomics: bool = "on",
+        "Whether a window that suits them uses the NIC's atomic operations.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
         "Forces the algorithms of collectives, which `weft info` lists. It must be the same on all ranks.";
     "WEFT_REPRODUCIBLE" => reproducible: bool = "off",

@@ -136,9 +136,11 @@ impl Comm {
             }
             None => Ok(()),
         })?;
+        let hints = &weft_comm::Info::default();
         // SAFETY: the window owns what it is given, and lends it only between epochs.
-        let inner =
-            self.wait_for(call, unsafe { window::Window::new(&self.inner, memory, unit_bytes) })?;
+        let inner = self.wait_for(call, unsafe {
+            window::Window::new(&self.inner, memory, unit_bytes, hints)
+        })?;
         let vectors = given.map(|it| (it.as_ptr().addr(), it)).into_iter().collect();
         let comm = Communicator::new(inner.comm().clone());
         let resources = ManuallyDrop::new(Resources { inner, vectors: Mutex::new(vectors) });

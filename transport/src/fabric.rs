@@ -19,8 +19,8 @@ use crate::sim::Sim;
 #[cfg(feature = "ucx")]
 use crate::ucx::Ucx;
 use crate::{
-    Capabilities, Direction, Error, Full, Header, JobLayout, Key, Link, Payload, PeerId, Region,
-    Result, Sink, Transfer, Transport,
+    Atomics, Capabilities, Direction, Error, Full, Header, JobLayout, Key, Link, Payload, PeerId,
+    Region, Result, Sink, Transfer, Transport,
 };
 
 /// The way to one peer.
@@ -99,6 +99,8 @@ pub enum Unsent {
 pub struct Fabric {
     shm: Option<Shm>,
     network: Option<Network>,
+    /// The network's atomics, once they have been asked for.
+    atomics: Option<Option<Box<dyn Atomics>>>,
     /// Shared windows need it under any transport.
     broker: Broker,
     _server: Option<shm::BrokerThread>,
@@ -193,6 +195,7 @@ impl Fabric {
         let mut fabric = Self {
             shm: needs_shm.then(|| Shm::start_among(settings, local_peers)).transpose()?,
             network: None,
+            atomics: None,
             broker: local_peers.broker.clone(),
             _server: local_peers.broker.serve().map_err(|error| shm::unavailable(&error))?,
             tracers: PtraceException::admit(local_peers.ancestor.filter(|_| needs_tracers)),
@@ -427,6 +430,13 @@ impl Fabric {
         if let Some((network, region)) = self.network.as_mut().zip(network) {
             on_network!(network, it => it.deregister(region));
         }
+    }
+
+    /// The network's atomics, which the first call opens. See [`Transport::open_atomics`].
+    pub fn atomics(&mut self) -> Option<&mut dyn Atomics> {
+        let network = self.network.as_ref()?;
+        let open = || on_network!(network, it => it.open_atomics());
+        Some(self.atomics.get_or_insert_with(open).as_deref_mut()?)
     }
 
     /// What trades files with the other processes of this host.

@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use smallvec::SmallVec;
 
-use crate::{Error, Result};
+use crate::{Atomics, Error, Result};
 
 /// The number by which this process knows another: within one job, its rank.
 pub type PeerId = u32;
@@ -193,6 +193,12 @@ pub trait Transport: Send {
     /// The local memory stays valid, and is not otherwise written, until that report. The range
     /// lies within a region that the peer keeps registered for as long.
     unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full>;
+
+    /// Opens the NIC's atomics, if a device performs them. Those that a library emulates in the target's CPU are
+    /// no faster than packets, so they do not count.
+    fn open_atomics(&self) -> Option<Box<dyn Atomics>> {
+        None
+    }
 
     /// Advances all work and reports to `sink`. Returns whether anything happened.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;

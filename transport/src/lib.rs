@@ -1,5 +1,6 @@
 //! Moves bytes between processes. Knows nothing of tags, communicators or datatypes.
 
+mod atomics;
 pub mod cache;
 mod error;
 mod fabric;
@@ -20,6 +21,7 @@ pub mod sim;
 #[cfg(feature = "ucx")]
 pub mod ucx;
 
+pub use atomics::{Atomic, AtomicCapabilities, AtomicOp, Atomics};
 pub use error::{Error, Result};
 pub use fabric::{EndpointInfo, Fabric, Keys, Registration, Route, Unsent};
 pub use interface::*;

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -13,8 +15,8 @@ use weft_transport::sim::{Model, Network};
 #[cfg(feature = "ucx")]
 use weft_transport::ucx::Ucx;
 use weft_transport::{
-    Capabilities, Direction, Error, HEADER_BYTES, Header, Link, PeerId, Result, Sink, Transfer,
-    Transport,
+    Atomic, AtomicOp, Atomics, Capabilities, Direction, Error, HEADER_BYTES, Header, Key, Link,
+    PeerId, Result, Sink, Transfer, Transport,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -258,6 +260,126 @@ fn a_sleeper_is_woken_by_a_packet<T: Transport>(make: fn(usize) -> Fixture<T>) {
     }
 }
 
+/// The atomics of two ends, with a link from the first to a region of the second.
+struct AtomicFixture {
+    ends: [Box<dyn Atomics>; 2],
+    network: Option<Network>,
+    link: Link,
+    words: Box<[AtomicU64; 3]>,
+    key: Key,
+}
+
+impl AtomicFixture {
+    fn new(mut ends: [Box<dyn Atomics>; 2], network: Option<Network>) -> Self {
+        let [(link, ours), (other, theirs)] = ends.each_mut().map(|end| end.open().unwrap());
+        assert!(ends[0].connect(link, &[7]).is_err());
+        ends[0].connect(link, &theirs).and(ends[1].connect(other, &ours)).unwrap();
+        let words = Box::<[AtomicU64; 3]>::default();
+        let memory = std::ptr::slice_from_raw_parts_mut(words.as_ptr().cast_mut().cast(), 24);
+        // SAFETY: the words are dropped after the ends, and may be written through a shared reference.
+        let key = unsafe { ends[1].register(memory) }.unwrap().key;
+        Self { ends, network, link, words, key }
+    }
+
+    /// Starts `count` copies of `atomic` together, and returns their results. `meanwhile` follows each poll.
+    fn run(
+        &mut self,
+        atomic: &Atomic,
+        count: u64,
+        meanwhile: impl Fn(&AtomicU64),
+    ) -> Vec<Result<u64>> {
+        let (mut next, mut ended, started) = (0, HashMap::new(), Instant::now());
+        while (ended.len() as u64) < count {
+            assert!(started.elapsed() < TIME_LIMIT, "the test ran out of time");
+            // SAFETY: the region lasts as long as the ends.
+            while next < count && unsafe { self.ends[0].start(self.link, atomic, next) }.is_ok() {
+                next += 1;
+            }
+            self.network.as_ref().map(Network::next_turn);
+            for end in &mut self.ends {
+                end.poll(&mut |cookie, result| assert!(ended.insert(cookie, result).is_none()));
+            }
+            meanwhile(&self.words[1]);
+        }
+        (0..count).map(|cookie| ended[&cookie].clone()).collect()
+    }
+
+    fn add_one(&self) -> Atomic {
+        Atomic { op: AtomicOp::Add, operand: 1, ..Atomic::load(8, self.key.clone(), 8) }
+    }
+}
+
+fn atomics_change_just_their_word_and_return_its_old_value(mut fixture: AtomicFixture) {
+    use AtomicOp::*;
+    let (before, operand) = (0xf0f0_f0f0_f0f0_f0f0_u64, 0x3c3c_3c3c_3c3c_3c3c_u64);
+    let cases = [
+        (Load, 0, before),
+        (CompareAndSwap, 0, before),
+        (CompareAndSwap, before, operand),
+        (Swap, 0, operand),
+        (Add, 0, before.wrapping_add(operand)),
+        (And, 0, before & operand),
+        (Or, 0, before | operand),
+        (Xor, 0, before ^ operand),
+    ];
+    // The word of 4 bytes is the low half of the one of 8.
+    let low_half = if cfg!(target_endian = "little") { 8 } else { 12 };
+    for (bytes, offset, mask) in [(4, low_half, u32::MAX.into()), (8, 8, u64::MAX)] {
+        for (op, expected, after) in cases {
+            assert!(fixture.ends[0].capabilities().has(bytes, op), "{op:?} on {bytes} bytes");
+            fixture.words.iter().for_each(|word| word.store(before, SeqCst));
+            let (operand, expected, key) = (operand & mask, expected & mask, fixture.key.clone());
+            let atomic = Atomic { op, bytes, operand, expected, key, offset };
+            assert_eq!(fixture.run(&atomic, 1, |_| {}), [Ok(before & mask)], "{atomic:?}");
+            let words = fixture.words.each_ref().map(|word| word.load(SeqCst));
+            assert_eq!(words, [before, before & !mask | after & mask, before], "{atomic:?}");
+        }
+    }
+
+    let malformed = Atomic::load(8, Key::from_slice(&[1, 2, 3]), 0);
+    assert!(matches!(fixture.run(&malformed, 1, |_| {})[..], [Err(Error::Refused(_))]));
+    fixture.words[1].store(0, SeqCst);
+    let drawn = fixture.run(&fixture.add_one(), 1000, |_| {});
+    let mut drawn = Vec::from_iter(drawn.into_iter().map(Result::unwrap));
+    drawn.sort_unstable();
+    assert_eq!(drawn, Vec::from_iter(0..1000));
+}
+
+fn sim_atomics() -> AtomicFixture {
+    let atomics = Some(Model::all_atomics());
+    let model =
+        Model { atomics, jitter_ns: 5000, queue_depth: 16, full_percent: 10, ..Model::calm() };
+    let network = Network::new(model, 2, 1);
+    let ends = [0, 1].map(|rank| network.transport(rank).open_atomics().unwrap());
+    AtomicFixture::new(ends, Some(network))
+}
+
+#[test]
+fn sim_atomics_conform() {
+    atomics_change_just_their_word_and_return_its_old_value(sim_atomics());
+}
+
+/// The shm provider stands in for a NIC.
+#[cfg(feature = "ofi")]
+#[test]
+fn ofi_atomics_conform() {
+    let fixture = ofi_fixture::<false>(2);
+    let ends = [0, 1].map(|end| fixture.ends[end].0.provider_atomics().unwrap());
+    atomics_change_just_their_word_and_return_its_old_value(AtomicFixture::new(ends, None));
+}
+
+#[test]
+fn sim_atomics_are_not_atomic_against_a_cpu() {
+    let (mut fixture, by_cpu) = (sim_atomics(), AtomicU64::new(0));
+    let add = |word: &AtomicU64| _ = [word, &by_cpu].map(|it| it.fetch_add(1, SeqCst));
+    fixture.run(&fixture.add_one(), 100, add);
+    assert!(fixture.words[1].load(SeqCst) < 100 + by_cpu.load(SeqCst));
+}
+
+fn no_atomics_are_offered_without_a_device<T: Transport>(make: fn(usize) -> Fixture<T>) {
+    assert!(make(1).ends[0].0.open_atomics().is_none());
+}
+
 macro_rules! conformance {
     ($name:ident, $make:expr $(, $extra:ident)*) => {
         mod $name {
@@ -268,7 +390,8 @@ macro_rules! conformance {
                 senders_are_heard_after_a_long_silence,
                 a_full_queue_refuses_and_then_drains,
                 gets_and_puts_move_just_their_range,
-                a_malformed_key_or_address_is_an_error
+                a_malformed_key_or_address_is_an_error,
+                no_atomics_are_offered_without_a_device
                 $(, $extra)*);
         }
     };

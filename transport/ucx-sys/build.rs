@@ -2,7 +2,8 @@
 
 use std::{env, panic, path::PathBuf, process::ExitCode};
 
-const HEADERS: &str = "#include <ucp/api/ucp.h>\n#include <ucs/debug/log_def.h>\n";
+const HEADERS: &str =
+    "#include <ucp/api/ucp.h>\n#include <uct/api/uct.h>\n#include <ucs/debug/log_def.h>\n";
 
 /// Each function is looked up at load time, so each must exist in the oldest UCX that weft supports.
 const FUNCTIONS: &[&str] = &[
@@ -21,6 +22,15 @@ const FUNCTIONS: &[&str] = &[
     "ucp_worker_(get|release)_address",
     "ucs_log_push_handler",
     "ucs_status_string",
+    // For atomics.
+    "ucs_async_context_(create|destroy)",
+    "uct_(query_components|release_component_list|component_query)",
+    "uct_config_(modify|release)",
+    "uct_ep_(create|destroy|get_address|connect_to_ep)",
+    "uct_iface_(open|close|query|get_address|get_device_address|is_reachable)",
+    "uct_md_(open|close|query|config_read|iface_config_read|mem_reg|mem_dereg|mkey_pack)",
+    "uct_rkey_(unpack|release)",
+    "uct_worker_(create|destroy)",
 ];
 
 /// Enumerations of flags. No function's signature mentions them, so bindgen must be told to generate them.
@@ -37,6 +47,8 @@ const FLAGS: &[&str] = &[
     "ucp_send_am_flags",
     "ucp_worker_params_field",
     "ucs_log_(level|func_rc)_t",
+    "uct_atomic_op_t",
+    "uct_(component_attr_field|ep_params_field|iface_open_mode|iface_params_field|md_mem_flags)",
 ];
 
 fn main() -> ExitCode {

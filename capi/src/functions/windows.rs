@@ -22,9 +22,13 @@ fn make(
 ) -> Result<Arc<Window>> {
     // SAFETY: the standard has the program keep its memory until the window is freed.
     let window = Window::insert(
-        comm.runtime().block_on(unsafe { weft_rma::Window::new(comm, memory, unit_bytes) })?,
+        comm.runtime()
+            .block_on(unsafe { weft_rma::Window::new(comm, memory, unit_bytes, &hints) })?,
     )?;
     new.set(window.handle);
+    for key in weft_rma::PEER_HINTS {
+        hints.parse::<String>(key).inspect(|value| window.hints.report(key, value));
+    }
     win_set_info(&window, hints).map(|()| window)
 }
 

@@ -11,6 +11,7 @@
 //! | `credit` | Bounds the memory that unexpected messages take |
 //! | `cancel` | Withdraws a send |
 //! | `rma` | Gets and puts for windows |
+//! | `atomics` | A NIC's atomic operations, for windows |
 //!
 //! They share `send` (starting a send), `wire` (the header), `channel` (sending), `transfer` (gets and puts) and `store`
 //! (truncation and conversion).
@@ -18,6 +19,7 @@
 //! This file takes packets in. A transport may reorder them, so each has a sequence number, and those from
 //! one peer are handled in that order.
 
+mod atomics;
 mod cancel;
 mod channel;
 mod credit;
@@ -37,6 +39,7 @@ mod wire;
 
 use weft_transport::Sink;
 
+pub(crate) use self::atomics::AtomicTable;
 pub(crate) use self::credit::{Budget, ReceiveCredits, SendCredits};
 pub(crate) use self::rma::RmaTable;
 pub(crate) use self::rndv::{RendezvousTable, Rts};

@@ -6,6 +6,7 @@ mod construction;
 mod files;
 mod hierarchy;
 mod mixed_hosts;
+mod nic_atomics;
 mod random_programs;
 mod rig;
 mod shared_files;

@@ -1,7 +1,7 @@
 //! Windows under contention, where messages overtake one another and ranks run at any pace.
 
 use weft_comm::sim::seeds;
-use weft_comm::{Builtin, Comm, Datatype, Predefined, Result};
+use weft_comm::{Builtin, Comm, Datatype, Info, Predefined, Result};
 use weft_rma::{Lock, RmaOperation, TargetBuffer, Window, WindowMemory};
 
 use crate::rig::{Cluster, lend};
@@ -23,10 +23,11 @@ fn assert_numbers_are_drawn_once(draw: impl AsyncFn(&Window) -> Result<u32>) {
     for seed in seeds(40) {
         let ranks = 2 + seed as usize % 5;
         let drawn = Cluster::random(ranks, seed).run(async |world: &Comm, _| {
-            let (mut counter, mut drawn) = ([0; 4], Vec::new());
+            let (mut counter, mut drawn, hints) = ([0; 4], Vec::new(), Info::default());
             // SAFETY: the counter outlives the window.
             let window =
-                unsafe { Window::new(world, WindowMemory::Given(&raw mut counter), 4) }.await?;
+                unsafe { Window::new(world, WindowMemory::Given(&raw mut counter), 4, &hints) }
+                    .await?;
             for _ in 0..ROUNDS {
                 drawn.push(draw(&window).await?);
             }

@@ -24,7 +24,7 @@ pub type OperationContext = *mut sys::fi_context2;
 
 /// The fields are in the order in which they must be closed.
 pub struct OfiEndpoint {
-    endpoint: Object<sys::fid_ep>,
+    pub endpoint: Object<sys::fid_ep>,
     queue: Object<sys::fid_cq>,
     addresses: Object<sys::fid_av>,
     /// The registrations that last as long as the endpoint.

@@ -1,6 +1,7 @@
 //! The transport over libfabric. Packets go by `fi_inject` or `fi_send`, and gets and puts by its RMA
 //! operations.
 
+mod atomic;
 mod choose;
 mod completion;
 mod endpoint;
@@ -452,6 +453,10 @@ impl Transport for Ofi {
             Err(cause) => self.fail_transfer(link, transfer.cookie, cause),
         }
         Ok(())
+    }
+
+    fn open_atomics(&self) -> Option<Box<dyn crate::Atomics>> {
+        self.device_atomics()
     }
 
     #[inline]

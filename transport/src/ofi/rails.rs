@@ -250,6 +250,10 @@ impl Transport for MultiRail {
         unsafe { self.endpoints[endpoint].transfer(link, Transfer { key, ..transfer }) }
     }
 
+    fn open_atomics(&self) -> Option<Box<dyn crate::Atomics>> {
+        self.first().open_atomics()
+    }
+
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         match &mut self.endpoints[..] {

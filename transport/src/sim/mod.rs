@@ -1,5 +1,6 @@
 //! A network inside one thread that delays, reorders, refuses and kills as its seed decides.
 
+mod atomic;
 mod model;
 mod network;
 
@@ -9,11 +10,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weft_settings::Settings;
 
+use self::atomic::SimAtomics;
 pub use self::model::Model;
 use self::network::{Copy, Memory, Packet, Report, State};
 pub use self::network::{Network, Traffic};
 use crate::{
-    Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
+    Atomics, Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
     Transfer, Transport,
 };
 
@@ -114,6 +116,11 @@ impl Transport for Sim {
         let Destination { rank: owner, rail, .. } = self.links[link.0 as usize];
         network.start_copy((self.rank, rail), owner, copy);
         Ok(())
+    }
+
+    fn open_atomics(&self) -> Option<Box<dyn Atomics>> {
+        let (network, can) = (Arc::clone(&self.network), self.network.lock().model.atomics?);
+        Some(Box::new(SimAtomics { network, rank: self.rank, can, links: Vec::new() }))
     }
 
     #[inline(never)]

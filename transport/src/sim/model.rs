@@ -1,6 +1,6 @@
 //! What a simulated network costs, and how it misbehaves.
 
-use crate::{Capabilities, Mover, PeerId};
+use crate::{AtomicCapabilities, AtomicOp, Capabilities, Mover, PeerId};
 
 /// The properties of a simulated network.
 #[derive(Clone, Debug)]
@@ -25,6 +25,10 @@ pub struct Model {
     pub full_percent: u8,
     /// How often, out of 100, a registration or a transfer is refused.
     pub refusal_percent: u8,
+    /// The atomics of every rank's NIC.
+    pub atomics: Option<AtomicCapabilities>,
+    /// How often, out of 100, a link for atomics does not reach the other rank's NIC.
+    pub unreachable_nic_percent: u8,
 }
 
 impl Model {
@@ -49,6 +53,8 @@ impl Model {
             queue_depth: usize::MAX,
             full_percent: 0,
             refusal_percent: 0,
+            atomics: None,
+            unreachable_nic_percent: 0,
         }
     }
 
@@ -72,8 +78,22 @@ impl Model {
             queue_depth: one_of([1, 4, 256]),
             full_percent: one_of([0, 5, 40]) as u8,
             refusal_percent: one_of([0, 0, 25]) as u8,
+            atomics: [None, Some(Self::verbs_atomics()), Some(Self::all_atomics())]
+                [one_of([0, 1, 2])],
+            unreachable_nic_percent: one_of([0, 0, 40]) as u8,
             ..Self::calm()
         }
+    }
+
+    /// The atomics of a plain verbs device.
+    pub fn verbs_atomics() -> AtomicCapabilities {
+        let ops = [AtomicOp::Load, AtomicOp::CompareAndSwap, AtomicOp::Add];
+        AtomicCapabilities::new(|bytes, op| bytes == 8 && ops.contains(&op))
+    }
+
+    /// Every atomic operation, on both sizes of word.
+    pub fn all_atomics() -> AtomicCapabilities {
+        AtomicCapabilities::new(|_, _| true)
     }
 
     /// The host of `rank`.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::atomic::{AtomicEvent, Nic};
 use super::{Model, Sim};
 use crate::{Direction, Error, Full, Header, Key, PeerId, Result};
 
@@ -89,6 +90,11 @@ impl Network {
         self.0.lock().ranks[rank as usize].traffic
     }
 
+    /// How many atomic operations the NIC of `rank` has performed for other ranks.
+    pub fn remote_atomics_at(&self, rank: PeerId) -> u64 {
+        self.0.lock().ranks[rank as usize].nic.remote_operations
+    }
+
     /// How many regions are registered.
     pub fn regions(&self) -> usize {
         self.0.lock().regions.len()
@@ -98,7 +104,7 @@ impl Network {
 pub(super) struct State {
     pub model: Model,
     random: fastrand::Rng,
-    now_ns: u64,
+    pub now_ns: u64,
     /// By time, then by the order of scheduling.
     events: BTreeMap<(u64, u64), (PeerId, Event)>,
     next_id: u64,
@@ -112,7 +118,8 @@ pub(super) struct Rank {
     pub in_flight: usize,
     /// It found its queue full, and is owed a turn when there is room.
     stalled: bool,
-    dead: bool,
+    pub dead: bool,
+    pub nic: Nic,
     /// For each rail that it has used.
     sending_until_ns: SmallVec<[u64; 1]>,
     receiving_until_ns: u64,
@@ -146,10 +153,11 @@ pub(super) enum Report {
     Lost(PeerId),
 }
 
-enum Event {
+pub(super) enum Event {
     Turn,
     Arrival { from: PeerId, packet: Packet },
     Copy { owner: PeerId, copy: Copy },
+    Atomic(Box<AtomicEvent>),
     Death(PeerId),
 }
 
@@ -200,6 +208,18 @@ impl State {
         self.regions.remove(&id).expect("a region is deregistered once");
     }
 
+    /// The region that `key` opens, and what peers may do to it.
+    pub fn region(&self, key: &[u8]) -> Result<&(Memory, Direction)> {
+        let id = key.try_into().map(u64::from_le_bytes);
+        let id = id.map_err(|_| Error::Refused("the key is malformed".into()))?;
+        Ok(self.regions.get(&id).expect("a region outlives its transfers"))
+    }
+
+    /// Decides whether a new link for atomics will work.
+    pub fn nics_reach_each_other(&mut self) -> bool {
+        self.random.u8(..100) >= self.model.unreachable_nic_percent
+    }
+
     fn refuse_sometimes(&mut self) -> Result<()> {
         if self.random.u8(..100) < self.model.refusal_percent {
             return Err(Error::Refused("the simulator refused it".into()));
@@ -216,11 +236,11 @@ impl State {
         *until_ns
     }
 
-    fn flight_ns(&mut self, from: PeerId, to: PeerId) -> u64 {
+    pub fn flight_ns(&mut self, from: PeerId, to: PeerId) -> u64 {
         self.model.latency_ns(from, to) + self.random.u64(..=self.model.jitter_ns)
     }
 
-    fn schedule(&mut self, at_ns: u64, rank: PeerId, event: Event) {
+    pub fn schedule(&mut self, at_ns: u64, rank: PeerId, event: Event) {
         self.next_id += 1;
         self.events.insert((at_ns, self.next_id), (rank, event));
     }
@@ -243,6 +263,10 @@ impl State {
                     self.vacate(rank);
                     Some(Report::Transferred(copy.cookie, self.perform(owner, &copy)))
                 }
+                Event::Atomic(event) => {
+                    self.advance_atomic(rank, event);
+                    None
+                }
                 Event::Death(peer) => Some(Report::Lost(peer)),
             };
             self.ranks[rank as usize].inbox.extend(report);
@@ -250,7 +274,7 @@ impl State {
         }
     }
 
-    fn vacate(&mut self, rank: PeerId) {
+    pub fn vacate(&mut self, rank: PeerId) {
         self.ranks[rank as usize].in_flight -= 1;
         if std::mem::take(&mut self.ranks[rank as usize].stalled) {
             self.schedule(self.now_ns, rank, Event::Turn);
@@ -263,9 +287,7 @@ impl State {
             return Err(super::killed());
         }
         self.refuse_sometimes()?;
-        let id = copy.key[..].try_into().map(u64::from_le_bytes);
-        let id = id.map_err(|_| Error::Refused("the key is malformed".into()))?;
-        let (region, peers_may) = self.regions.get(&id).expect("a region outlives its transfers");
+        let (region, peers_may) = self.region(&copy.key)?;
         let len = copy.local.0.len();
         assert!(
             [*peers_may, Direction::Get].contains(&copy.direction),

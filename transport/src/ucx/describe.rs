@@ -24,7 +24,7 @@ pub fn describe() -> Result<Description> {
 }
 
 /// Reads lines such as `# resource 1 : md 1 dev 1 flags -- tcp/eth0`.
-fn transports(context: &UcpContext) -> Vec<(String, Vec<String>)> {
+pub(super) fn transports(context: &UcpContext) -> Vec<(String, Vec<String>)> {
     // SAFETY: the context is live.
     let text = printed(|to| unsafe { context.library.ucp_context_print_info(context.handle, to) });
     let resources = text.lines().filter(|line| line.contains(" resource "));

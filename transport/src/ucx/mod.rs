@@ -1,5 +1,6 @@
 //! The transport over UCX: active messages for packets, and UCX's gets and puts.
 
+mod atomic;
 mod callbacks;
 mod context;
 mod describe;
@@ -280,6 +281,10 @@ impl Transport for Ucx {
             self.track(link, failure, Outcome::Ended(sys::UCS_OK));
         }
         Ok(())
+    }
+
+    fn open_atomics(&self) -> Option<Box<dyn crate::Atomics>> {
+        atomic::open(&self.worker.context)
     }
 
     #[inline]
