@@ -129,7 +129,7 @@ impl Engine {
             Kind::CTS => self.on_cts(about, payload),
             Kind::FRAGMENT => self.on_fragment(about, header.offset(), payload),
             Kind::PREFIX => self.on_prefix(about, header.offset(), payload),
-            Kind::PREFIX_ACK => self.on_prefix_ack(about),
+            Kind::PREFIX_ACK => self.on_prefix_ack(about, payload),
             Kind::CREDIT_REQUEST => self.on_credit_request(id.peer),
             Kind::CREDIT_REPLY => self.on_credit_reply(id.peer, payload),
             // The credit is in the header, as in any packet.

@@ -155,6 +155,10 @@ impl RendezvousTable {
         !self.receives.is_empty()
     }
 
+    fn is_sending(&self) -> bool {
+        self.sends.values().any(|send| !matches!(send.state, SendState::Ended(_)))
+    }
+
     /// Whether all that is under way is sends that wait for their receivers.
     pub fn only_awaits_matches(&self) -> bool {
         self.receives.is_empty() && self.sends.values().all(|send| send.state.awaits_answer())
@@ -332,20 +336,26 @@ impl Engine {
         let id = head.id;
         let destination = self.store().destination(&head, rts.len, data);
         // Any packet since the RTS may have been a part of the prefix, which was dropped for want of a receive.
-        let keeps_prefix = rts.has_prefix
-            && destination.len() == rts.len
-            && self.peers.get(id.peer).is_some_and(|peer| peer.accepted == id.number + 1);
-        let state = match keeps_prefix {
-            true => {
+        let peer = self.peers.get(id.peer).filter(|peer| peer.accepted == id.number + 1);
+        let (state, trial) = match peer.filter(|_| rts.has_prefix && destination.len() == rts.len) {
+            Some(peer) => {
                 self.stats.counters.prefixes_kept += 1;
-                ReceiveState::Pipeline(rndv_pipeline::Receiver::new(true))
+                let found = Match {
+                    len: rts.len,
+                    allows_transfers: destination.allows_transfers(),
+                    is_sending_too: self.rendezvous.is_sending(),
+                    sender_computes: false,
+                };
+                let judged = peer.endpoint.map(|it| self.selection.judge_prefix(found, &it.can));
+                let (wants_prefixes, trial) = judged.unwrap_or((true, None));
+                (ReceiveState::Pipeline(rndv_pipeline::Receiver::new(Some(wants_prefixes))), trial)
             }
-            false => ReceiveState::Matched { key: rts.key, sender_computes: rts.sender_computes },
+            None => {
+                (ReceiveState::Matched { key: rts.key, sender_computes: rts.sender_computes }, None)
+            }
         };
         let message = Inbound { id, request, destination, region: None };
-        self.rendezvous
-            .receives
-            .insert(id, RendezvousReceive { message, state, head, trial: None });
+        self.rendezvous.receives.insert(id, RendezvousReceive { message, state, head, trial });
         self.requests.relocate(request, Location::RendezvousReceive(id));
         self.work.push(Work::Receive(id));
     }
@@ -356,7 +366,7 @@ impl Engine {
         }
         // This may be the first packet to the sender. If connecting fails, there is no channel below.
         _ = self.endpoint(id.peer);
-        let is_sending_too = !self.rendezvous.sends.is_empty();
+        let is_sending_too = self.rendezvous.is_sending();
         let RendezvousReceive { message, state, trial, .. } =
             self.rendezvous.receives.get_mut(&id).expect("it was just found");
         let Some(mut channel) = channel!(self, id.peer) else {
@@ -453,6 +463,6 @@ fn start(
             }
         }
         Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, message)),
-        Protocol::Pipeline => ReceiveState::Pipeline(rndv_pipeline::Receiver::new(false)),
+        Protocol::Pipeline => ReceiveState::Pipeline(rndv_pipeline::Receiver::new(None)),
     }
 }

@@ -13,7 +13,8 @@
 //!
 //! On the right, the sender saves the handshake by sending an *eager prefix*: the fragments follow the RTS unasked.
 //! The receiver buffers none of them. If the receive is posted in time, it keeps them, and says so at once. If not, it
-//! drops them, and the message moves as if it had no prefix.
+//! drops them, and the message moves as if it had no prefix. A PREFIX_ACK also says whether the pipeline is still the
+//! receiver's choice for that length. If not, the sender sends no prefix until it gets a CTS for such a length.
 //!
 //! A send completes when it has had its answer, and all that the receiver wants has left. The payload of a CTS is how
 //! many bytes the receiver wants, which is less than the message's length if it is truncated.
@@ -101,13 +102,14 @@ fn fragment_bytes(len: usize, can: &Capabilities) -> usize {
 
 pub struct Receiver {
     received: usize,
-    keeps_prefix: bool,
+    /// Present if the prefix is kept: whether the receiver wants more of them.
+    wants_prefixes: Option<bool>,
     has_answered: bool,
 }
 
 impl Receiver {
-    pub fn new(keeps_prefix: bool) -> Self {
-        Self { received: 0, keeps_prefix, has_answered: false }
+    pub fn new(wants_prefixes: Option<bool>) -> Self {
+        Self { received: 0, wants_prefixes, has_answered: false }
     }
 
     pub fn has_all(&self, message: &Inbound) -> bool {
@@ -116,9 +118,9 @@ impl Receiver {
 
     pub fn advance(&mut self, message: &Inbound, channel: &mut Channel<'_>) -> ReceiveStep {
         if !std::mem::replace(&mut self.has_answered, true) {
-            channel.send_control(match self.keeps_prefix {
-                true => Control::about(Kind::PREFIX_ACK, message.id),
-                false => Control::about(Kind::CTS, message.id).carrying(&message.destination.len()),
+            channel.send_control(match self.wants_prefixes {
+                Some(wants) => Control::about(Kind::PREFIX_ACK, message.id).carrying(&wants),
+                None => Control::about(Kind::CTS, message.id).carrying(&message.destination.len()),
             });
         }
         if self.has_all(message) { ReceiveStep::Done } else { ReceiveStep::Waits }
@@ -131,16 +133,19 @@ impl Engine {
         let len = decode(payload)?;
         let sender = Sender { unsent: 0..len, is_answered: true };
         self.rendezvous.answered(id, len)?.state = SendState::Pipeline(sender);
+        self.peers.get_or_add(id.peer).prefixes.note_choice(len, true);
         self.work.push(Work::Send(id));
         Ok(())
     }
 
-    pub(super) fn on_prefix_ack(&mut self, id: MessageId) -> Result<(), Malformed> {
+    pub(super) fn on_prefix_ack(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
         let SendState::Pipeline(sender) = &mut self.rendezvous.answered(id, 0)?.state else {
             return Err(Malformed);
         };
         sender.is_answered = true;
-        self.peers.get_or_add(id.peer).prefixes.note_kept();
+        let prefixes = &mut self.peers.get_or_add(id.peer).prefixes;
+        prefixes.note_kept();
+        prefixes.note_choice(sender.unsent.end, decode(payload)?);
         self.work.push(Work::Send(id));
         Ok(())
     }
@@ -193,7 +198,7 @@ impl Engine {
         bytes: &[u8],
     ) -> Result<(), Malformed> {
         match self.rendezvous.receives.get(&id).map(|receive| &receive.state) {
-            Some(ReceiveState::Pipeline(Receiver { keeps_prefix: true, .. })) => {
+            Some(ReceiveState::Pipeline(Receiver { wants_prefixes: Some(_), .. })) => {
                 self.on_fragment(id, offset, bytes)
             }
             _ => Ok(()),

@@ -126,7 +126,7 @@ impl ProtocolSelection {
             && !is_receiving
             && !self.platform.cpus.is_oversubscribed
             && send.data.kind() == MemoryKind::Host
-            && peer.prefixes.allows(serial);
+            && peer.prefixes.allows(serial, len);
         let is_leaving = match next.caller {
             Caller::Waits => false,
             Caller::Returns => true,
@@ -180,6 +180,21 @@ impl ProtocolSelection {
         self.forecast.is_away() && self.forecast.computes_through(len)
     }
 
+    /// Whether more messages like one whose prefix is being kept should have a prefix, and the trial if it is timed.
+    pub(super) fn judge_prefix(
+        &mut self,
+        found: Match,
+        can: &Capabilities,
+    ) -> (bool, Option<Trial>) {
+        let is_tuned = self.forced == Rendezvous::Auto && can.mover == Mover::Caller;
+        if !(is_tuned && found.allows_transfers && can.transfer_bytes > 0) {
+            return (true, None);
+        }
+        let choice =
+            self.tuner.choose_pipeline(found.len, found.is_sending_too, &self.platform.now_ns);
+        (choice.is_some(), choice.flatten())
+    }
+
     pub(super) fn record(&mut self, trial: Trial) {
         self.tuner.record(trial, (self.platform.now_ns)());
     }
@@ -192,10 +207,15 @@ pub struct PrefixHistory {
     since_kept: u32,
     /// The serial of the latest of them in the send queue. It is asked about again if its RTS finds no room.
     latest: Option<u64>,
+    /// A bit for each power of two. The peer prefers to get messages of that length itself.
+    unwanted: u64,
 }
 
 impl PrefixHistory {
-    fn allows(&mut self, serial: u64) -> bool {
+    fn allows(&mut self, serial: u64, len: usize) -> bool {
+        if self.unwanted & 1 << len.ilog2() != 0 {
+            return false;
+        }
         if self.latest.replace(serial) != Some(serial) {
             self.since_kept = self.since_kept.wrapping_add(1);
         }
@@ -205,5 +225,11 @@ impl PrefixHistory {
 
     pub(super) fn note_kept(&mut self) {
         self.since_kept = 0;
+    }
+
+    /// The peer has shown whether it would have a message of `len` bytes go by the pipeline.
+    pub(super) fn note_choice(&mut self, len: usize, is_pipeline: bool) {
+        let bit = 1 << len.max(1).ilog2();
+        self.unwanted = if is_pipeline { self.unwanted & !bit } else { self.unwanted | bit };
     }
 }

@@ -4,8 +4,7 @@
 //! For each such case, a *contest* gives every protocol a short run of messages. The winner is then used for an
 //! interval, which grows each time that the same protocol wins again.
 //!
-//! The tuner does not time the eager prefix. Its runs are too short to warm the transport's ring, so they would make
-//! the prefix look slow.
+//! A message with an eager prefix counts as the pipeline's.
 
 use super::select::Protocol;
 
@@ -33,6 +32,7 @@ pub struct Tuner {
     last_finish_ns: u64,
 }
 
+#[derive(Clone)]
 struct Case {
     log2_len: u32,
     is_sending_too: bool,
@@ -71,6 +71,23 @@ impl Tuner {
             }
             None => (case.winner, None),
         }
+    }
+
+    /// As [`choose`](Self::choose), for a message that has already begun the pipeline. Returns `None`, and does not
+    /// count the message, if it is another protocol's turn.
+    pub fn choose_pipeline(
+        &mut self,
+        len: usize,
+        is_sending_too: bool,
+        now_ns: impl FnOnce() -> u64,
+    ) -> Option<Option<Trial>> {
+        let index = self.case_for(len.ilog2(), is_sending_too);
+        let before = self.cases[index].clone();
+        let (protocol, trial) = self.choose(len, is_sending_too, now_ns);
+        if protocol != Protocol::Pipeline {
+            self.cases[index] = before;
+        }
+        (protocol == Protocol::Pipeline).then_some(trial)
     }
 
     pub fn record(&mut self, trial: Trial, now_ns: u64) {
