@@ -101,7 +101,7 @@ impl Engine {
         match (process, &mut self.transports.running) {
             (Some(RemoteProcess { route: Some(route), .. }), Some(fabric)) => fabric.release(route),
             (Some(RemoteProcess { address: Some(it), .. }), Some(fabric)) => {
-                fabric.release_sender(&it.address);
+                fabric.release_sender(peer, &it.address);
             }
             _ => {}
         }

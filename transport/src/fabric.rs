@@ -464,11 +464,11 @@ impl Fabric {
     }
 
     /// See [`Transport::release_sender`].
-    pub fn release_sender(&mut self, address: &[u8]) {
+    pub fn release_sender(&mut self, peer: PeerId, address: &[u8]) {
         if let Ok(Addresses { network: Some((_, address)), .. }) = self.usable_part(address, false)
             && let Some(network) = &mut self.network
         {
-            on_network!(network, it => it.release_sender(&address))
+            on_network!(network, it => it.release_sender(peer, &address))
         }
     }
 

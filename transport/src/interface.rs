@@ -12,7 +12,8 @@ pub type PeerId = u32;
 /// The size of a [`Header`]. With 32 bytes of payload and a stamp it fills one cache line.
 pub const HEADER_BYTES: usize = 28;
 
-/// The fixed part of a packet. Transports carry it without reading it.
+/// The fixed part of a packet. It means nothing to a transport, which may only count on bytes 0 to 1 and 8 to 23
+/// being often the same as in earlier packets.
 pub type Header = [u8; HEADER_BYTES];
 
 /// What a peer needs to reach a [`Region`], the region's address included.
@@ -145,7 +146,7 @@ pub trait Transport: Send {
     fn address(&self) -> Vec<u8>;
 
     /// Connects to `peer`, which will see our packets as coming from `known_as`.
-    /// It does not wait for the peer.
+    /// It does not wait for the peer. There is one link to a peer at a time.
     fn connect(
         &mut self,
         peer: PeerId,
@@ -224,8 +225,8 @@ pub trait Transport: Send {
     /// on it afterwards.
     fn release(&mut self, link: Link);
 
-    /// Frees what is kept for the owner of `address`, which may have sent to us and has no link.
-    fn release_sender(&mut self, _address: &[u8]) {}
+    /// Frees what is kept for `peer`, the owner of `address`, which may have sent to us and has no link.
+    fn release_sender(&mut self, _peer: PeerId, _address: &[u8]) {}
 
     /// Gives up `peer`, which is known to be lost. Its transfers end without waiting for the
     /// transport to notice.

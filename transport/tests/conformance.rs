@@ -31,7 +31,7 @@ struct RecordingSink {
 
 impl Sink for RecordingSink {
     fn packet(&mut self, from: PeerId, header: &Header, payload: &[u8]) {
-        let number = u32::from_le_bytes(header[..4].try_into().unwrap());
+        let number = u32::from_le_bytes(header[24..].try_into().unwrap());
         assert_eq!(*header, header_for(number));
         assert!(self.packets.insert((from, number), payload.into()).is_none(), "a packet doubled");
     }
@@ -45,9 +45,11 @@ impl Sink for RecordingSink {
     }
 }
 
+/// As in real traffic, runs of packets share the part of the header that often repeats.
 fn header_for(number: u32) -> Header {
-    let mut header: Header = random_bytes(number.into(), HEADER_BYTES).try_into().unwrap();
-    header[..4].copy_from_slice(&number.to_le_bytes());
+    let mut header: Header = random_bytes((number / 50).into(), HEADER_BYTES).try_into().unwrap();
+    header[2..8].copy_from_slice(&random_bytes(number.into(), 6));
+    header[24..].copy_from_slice(&number.to_le_bytes());
     header
 }
 
@@ -90,8 +92,12 @@ impl<T: Transport> Fixture<T> {
     }
 
     fn send(&mut self, from: usize, link: Link, number: u32, payload: &[u8]) {
-        let (header, fill) = (header_for(number), |to: &mut [u8]| to.copy_from_slice(payload));
-        while self.ends[from].0.send(link, &header, payload.len(), fill).is_err() {
+        let (header, mut lent) = (header_for(number), payload.to_vec());
+        let mut send = |end: &mut T| match number % 3 {
+            0 => end.send(link, &header, payload.len(), |to| to.copy_from_slice(payload)),
+            _ => end.send_bytes(link, &header, &lent).inspect(|()| lent.fill(0)),
+        };
+        while send(&mut self.ends[from].0).is_err() {
             self.poll();
         }
     }

@@ -11,6 +11,7 @@ const FUNCTIONS: &[&str] = &[
     "ucp_cleanup",
     "ucp_config_(read|modify|release)",
     "ucp_context_print_info",
+    "ucp_dt_(create_generic|destroy)",
     "ucp_ep_(create|close_nbx|flush_nbx|print_info|rkey_unpack)",
     "ucp_(get|put)_nbx",
     "ucp_get_version",

@@ -2,6 +2,7 @@
 
 pub mod devices;
 pub mod locked;
+pub mod poll_timer;
 pub mod signals;
 pub mod wire;
 

@@ -522,7 +522,7 @@ impl Transport for Ofi {
 
     /// Closes the connection that a departing peer has made to this endpoint. If this end stayed open, the
     /// peer's first packets after it connects again could be lost in it.
-    fn release_sender(&mut self, address: &[u8]) {
+    fn release_sender(&mut self, _: PeerId, address: &[u8]) {
         if let Some((_, (_, name, ..))) = unpack(address).filter(|_| self.endpoint.info.is_rxm()) {
             _ = self.endpoint.insert(name).and_then(|peer| self.endpoint.remove(peer));
         }

@@ -44,7 +44,7 @@ pub fn open(context: &UcpContext) -> Option<Box<dyn Atomics>> {
     if major != 1 || !VERSIONS.contains(&minor) || locked::limit().is_some() {
         return None;
     }
-    let found = describe::transports(context);
+    let found = describe::resources(context).0;
     let candidates = TRANSPORTS.into_iter().flat_map(|name| {
         let devices = found.iter().filter(move |it| it.0 == name).flat_map(|it| &it.1);
         devices.map(move |device| (name, device))

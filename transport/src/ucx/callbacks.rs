@@ -11,8 +11,9 @@ use std::{mem, slice};
 
 use weft_ucx_sys::{self as sys, Library, ucs_status_t};
 
+use super::short_header::{Decoder, ShortHeader};
 use super::worker::{OperationId, UcpEndpoint};
-use crate::network::wire::{PacketHeader, Token};
+use crate::network::wire::Token;
 use crate::{Header, PeerId, Sink};
 
 /// An event for the next poll to handle.
@@ -32,13 +33,15 @@ pub enum CallbackEvent {
 pub struct CallbackState {
     library: &'static Library,
     pub token: Token,
+    pub decoder: RefCell<Decoder>,
     sink: Cell<Option<NonNull<dyn Sink>>>,
     events: RefCell<VecDeque<CallbackEvent>>,
 }
 
 impl CallbackState {
     pub fn new(library: &'static Library, token: Token) -> Self {
-        Self { library, token, sink: Cell::new(None), events: RefCell::default() }
+        let decoder = RefCell::new(Decoder::new(token));
+        Self { library, token, decoder, sink: Cell::new(None), events: RefCell::default() }
     }
 
     pub fn push(&self, event: CallbackEvent) {
@@ -66,8 +69,16 @@ impl CallbackState {
         busy
     }
 
-    fn deliver(&self, packet_header: &PacketHeader, payload: &[u8]) {
-        let (from, header) = (PeerId::from_le_bytes(packet_header.from), &packet_header.header);
+    /// Takes in a packet that is not on the fast path.
+    #[inline(never)]
+    fn decode(&self, header: &[u8], payload: &[u8]) {
+        let deliver =
+            &mut |from, header: &Header, payload: &[u8]| self.deliver(from, header, payload);
+        self.decoder.borrow_mut().decode(header, payload, deliver);
+    }
+
+    #[inline(always)]
+    fn deliver(&self, from: PeerId, header: &Header, payload: &[u8]) {
         match self.sink.get() {
             // SAFETY: `delivering_to` holds the sink's only borrow, and a sink cannot call UCX.
             Some(mut sink) => unsafe { sink.as_mut() }.packet(from, header, payload),
@@ -89,19 +100,24 @@ pub unsafe extern "C" fn on_message(
     len: usize,
     details: *const sys::ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the callback state outlives its worker, and UCX lends the rest for this call. A packet header
-    // needs no alignment, and any bytes are a valid one.
-    unsafe {
-        let callbacks = &*callbacks.cast::<CallbackState>();
-        let has_bytes = (*details).recv_attr & u64::from(sys::UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
-        if has_bytes && header_len == size_of::<PacketHeader>() {
-            let packet_header = &*header.cast::<PacketHeader>();
-            if packet_header.token == callbacks.token {
-                let payload =
-                    if len > 0 { slice::from_raw_parts(payload.cast(), len) } else { &[] };
-                callbacks.deliver(packet_header, payload);
-            }
+    // SAFETY: the callback state outlives its worker, and UCX lends the rest for this call.
+    let (callbacks, mut header, mut payload) = unsafe {
+        if (*details).recv_attr & u64::from(sys::UCP_AM_RECV_ATTR_FLAG_RNDV) != 0 {
+            return sys::UCS_OK;
         }
+        let bytes = |start: *const c_void, len| match len {
+            0 => &[],
+            len => slice::from_raw_parts(start.cast::<u8>(), len),
+        };
+        (&*callbacks.cast::<CallbackState>(), bytes(header, header_len), bytes(payload, len))
+    };
+    // A packet with no header of UCX's begins with its own.
+    if header.is_empty() && payload.len() >= size_of::<ShortHeader>() {
+        (header, payload) = payload.split_at(size_of::<ShortHeader>());
+    }
+    match header.try_into().ok().and_then(|short| callbacks.decoder.borrow().as_latest(short)) {
+        Some((from, header)) => callbacks.deliver(from, &header, payload),
+        None => callbacks.decode(header, payload),
     }
     sys::UCS_OK
 }

@@ -11,7 +11,7 @@ use super::tuning::{self, Tuning};
 use super::{log, worker};
 use crate::network::locked::{self, LockedBudget};
 use crate::network::wire;
-use crate::{Region, Result};
+use crate::{JobLayout, Region, Result};
 
 pub const REMEDY: &str =
     "check the UCX_* variables against what `weft info` or `ucx_info -d` lists";
@@ -27,10 +27,21 @@ pub struct UcpContext {
 
 impl UcpContext {
     /// Opens the devices. Of two `tunings` of one setting, the later wins.
-    pub fn open(library: &'static Library, tunings: &[Tuning<'_>]) -> Result<Self> {
+    pub fn open(
+        library: &'static Library,
+        layout: &JobLayout,
+        tunings: &[Tuning<'_>],
+    ) -> Result<Self> {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let params = sys::ucp_params_t {
-            field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_REQUEST_SIZE).into(),
+            field_mask: (sys::UCP_PARAM_FIELD_FEATURES
+                | sys::UCP_PARAM_FIELD_REQUEST_SIZE
+                | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS
+                | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_PPN)
+                .into(),
+            // In a large job UCX then takes a transport that needs no queue pair for each peer, such as DC.
+            estimated_num_eps: layout.ranks,
+            estimated_num_ppn: layout.ranks_on_host,
             features: (sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_WAKEUP).into(),
             request_size: size_of::<worker::OperationId>(),
             ..Default::default()

@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 use super::context::{REMEDY, UcpContext};
 use super::worker::{UcpEndpoint, UcpWorker};
 use super::{library, tuning};
-use crate::Result;
+use crate::{JobLayout, Result};
 
 /// The UCX that this process loads, and what it can use here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,12 +19,15 @@ pub struct Description {
 
 /// Loads UCX and looks for devices. It connects to nothing.
 pub fn describe() -> Result<Description> {
-    let context = UcpContext::open(library::get()?, &[])?;
-    Ok(Description { version: version(&context), transports: transports(&context) })
+    let context = UcpContext::open(library::get()?, &JobLayout::default(), &[])?;
+    Ok(Description { version: version(&context), transports: resources(&context).0 })
 }
 
+/// The transports of a context, each with its devices.
+pub(super) struct Resources(pub Vec<(String, Vec<String>)>);
+
 /// Reads lines such as `# resource 1 : md 1 dev 1 flags -- tcp/eth0`.
-pub(super) fn transports(context: &UcpContext) -> Vec<(String, Vec<String>)> {
+pub(super) fn resources(context: &UcpContext) -> Resources {
     // SAFETY: the context is live.
     let text = printed(|to| unsafe { context.library.ucp_context_print_info(context.handle, to) });
     let resources = text.lines().filter(|line| line.contains(" resource "));
@@ -35,26 +38,38 @@ pub(super) fn transports(context: &UcpContext) -> Vec<(String, Vec<String>)> {
             None => transports.push((name.into(), vec![device.into()])),
         }
     }
-    transports
+    Resources(transports)
 }
 
-/// Whether UCX has an RDMA device. Only the names of those have a port, as in `mlx5_0:1`.
-pub(super) fn has_rdma(context: &UcpContext) -> bool {
-    transports(context).iter().flat_map(|(_, devices)| devices).any(|device| device.contains(':'))
-}
-
-pub(super) fn has_shm(context: &UcpContext) -> bool {
-    transports(context).iter().any(|(name, _)| matches!(&**name, "posix" | "sysv"))
-}
-
-/// Fails unless UCX has opened `device`. UCX itself goes on without a named device if it has shared memory.
-pub(super) fn require_device(context: &UcpContext, device: &str) -> Result<()> {
-    let has_it =
-        transports(context).iter().any(|(_, devices)| devices.iter().any(|it| it == device));
-    if has_it || tuning::user_has_set("UCX_NET_DEVICES") {
-        return Ok(());
+impl Resources {
+    fn devices(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().flat_map(|(_, devices)| devices)
     }
-    Err(library::unavailable(format!("UCX cannot use WEFT_DEVICE, which is {device:?}"), REMEDY))
+
+    /// How many pairs of a transport and an RDMA port there are. Only a port's name has a colon, as in `mlx5_0:1`.
+    pub fn on_rdma(&self) -> usize {
+        self.devices().filter(|device| device.contains(':')).count()
+    }
+
+    pub fn has_shm(&self) -> bool {
+        self.0.iter().any(|(name, _)| matches!(&**name, "posix" | "sysv"))
+    }
+
+    /// Whether every packet wakes a sleeping worker. EFA's transport has no events.
+    pub fn have_events(&self) -> bool {
+        self.0.iter().all(|(name, _)| name != "srd")
+    }
+
+    /// Fails unless UCX has opened `device`. UCX itself goes on without a named device if it has shared memory.
+    pub fn require_device(&self, device: &str) -> Result<()> {
+        if self.devices().any(|it| it == device) || tuning::user_has_set("UCX_NET_DEVICES") {
+            return Ok(());
+        }
+        Err(library::unavailable(
+            format!("UCX cannot use WEFT_DEVICE, which is {device:?}"),
+            REMEDY,
+        ))
+    }
 }
 
 /// Reads lines such as `# lane[0]: 2:rc_verbs/rxe0:1.0 md[3] -> md[3]/ib/sysdev[255] am rma_bw#0`.

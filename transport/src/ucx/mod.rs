@@ -7,11 +7,14 @@ mod describe;
 mod library;
 mod log;
 mod operation;
+mod packet;
+mod short_header;
 mod tuning;
 mod worker;
 
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::RawFd;
+use std::rc::Rc;
 
 use slab::Slab;
 use weft_settings::Settings;
@@ -21,9 +24,12 @@ use self::context::{REMEDY, UcpContext};
 pub use self::describe::{Description, describe};
 use self::library::Outcome;
 use self::operation::UcxOperation;
+use self::packet::Outgoing;
+use self::short_header::Encoder;
 use self::worker::{UcpEndpoint, UcpWorker};
 use crate::network::locked::{self, LockedBudget};
-use crate::network::wire::{Address, PacketHeader, Token};
+use crate::network::poll_timer::PollTimer;
+use crate::network::wire::{Address, Token};
 use crate::network::{TCP_EAGER_BYTES, TCP_PACKET_BYTES, devices};
 use crate::{
     Capabilities, Direction, Error, Full, Header, JobLayout, Link, Mover, PeerId, Region, Result,
@@ -32,8 +38,8 @@ use crate::{
 
 /// UCX reports none of these limits for an endpoint, so they are derived from its default sizes.
 const OVER_RDMA: Capabilities = Capabilities {
-    // With weft's packet header and UCX's own, this fits the 79 inline bytes of a verbs device.
-    inline_bytes: 24,
+    // With weft's short header and UCX's own, this fits the 79 inline bytes of a verbs device.
+    inline_bytes: 48,
     // One of UCX's segments.
     eager_bytes: 8 << 10,
     packet_bytes: 8 << 10,
@@ -51,32 +57,40 @@ const OVER_TCP: Capabilities = Capabilities {
     ..OVER_RDMA
 };
 
+/// No transport of UCX has a longer short send, but for TCP.
+const SHORT_BYTES: usize = 2 << 10;
+
 /// One UCX worker. A process may have several.
 pub struct Ucx {
     address: Vec<u8>,
     descriptor: RawFd,
+    /// What a rank sleeps on if `descriptor` would not tell of every packet.
+    timer: Option<PollTimer>,
     errors: sys::ucp_err_handling_mode_t,
     can: Capabilities,
     why_no_rdma: Option<String>,
     connections: Slab<UcxConnection>,
-    /// The buffer in which the next packet is built. It is replaced only if UCX cannot send the packet at
-    /// once.
-    buffer: Vec<u8>,
-    spare_buffers: Vec<Vec<u8>>,
+    /// A shorter payload is first tried as a short send. If all are, no other kind of send is used.
+    short_bytes: usize,
+    /// The next packet. It is replaced only if UCX cannot send it at once.
+    outgoing: Rc<Outgoing>,
+    spare_packets: Vec<Rc<Outgoing>>,
     operations: Slab<(Link, UcxOperation)>,
     worker: ManuallyDrop<UcpWorker>,
 }
 
 // SAFETY: the worker is in serialized mode, which lets threads take turns, and its callbacks run
-// only inside our calls. The `Rc` in it is never cloned.
+// only inside our calls. No `Rc` in it is ever cloned.
 unsafe impl Send for Ucx {}
 
 struct UcxConnection {
     endpoint: UcpEndpoint,
     peer: PeerId,
-    known_as: PeerId,
     token: Token,
+    encoder: Encoder,
     in_flight: usize,
+    /// The payloads of the packets that UCX has queued.
+    queued_bytes: usize,
     state: LinkState,
 }
 
@@ -113,37 +127,43 @@ impl Ucx {
         let failed = |cause| library::unavailable(cause, REMEDY);
         let library = library::get()?;
         let devices = tuning::devices(settings, between_hosts);
-        let mut tunings = tuning::wanted(settings, library::version(library));
+        let rails = between_hosts.map_or(1, |it| tuning::rails(it, locked::limit()).len());
+        let mut tunings = tuning::wanted(settings, library::version(library), rails);
         tunings.extend(devices.as_deref().map(|devices| ("NET_DEVICES", devices)));
         tunings.extend(tuning::address_family(between_hosts, library::version(library)));
         let token = getrandom::u64().map_err(|error| failed(error.to_string()))?.to_le_bytes();
-        let mut context = UcpContext::open(library, &tunings)?;
+        let mut context = UcpContext::open(library, layout, &tunings)?;
+        let resources = describe::resources(&context);
         if let Some(device) = devices.as_ref().filter(|_| settings.device.is_some()) {
-            describe::require_device(&context, device)?;
-        }
-        if locked::limit().is_some() && describe::has_rdma(&context) {
-            context.locked_budget = LockedBudget::new("ucx", tuning::own_locked_bytes())?;
+            resources.require_device(device)?;
         }
         let detects_deaths = between_hosts.is_some() || settings.grace.0.is_none();
-        let can =
-            match (describe::has_rdma(&context), describe::has_shm(&context) && !detects_deaths) {
-                (true, _) => OVER_RDMA,
-                (false, true) => OVER_SHARED_MEMORY,
-                (false, false) => OVER_TCP,
-            };
+        let can = match (resources.on_rdma() > 0, resources.has_shm() && !detects_deaths) {
+            (true, _) => OVER_RDMA,
+            (false, true) => OVER_SHARED_MEMORY,
+            (false, false) => OVER_TCP,
+        };
+        // These settings depend on what UCX has found, so it must start again to take them.
         let avoids_wireup = can == OVER_TCP && tuning::must_avoid_wireup(library::version(library));
-        if avoids_wireup {
+        let (own_locked_bytes, later_tunings) = match locked::limit().filter(|_| can == OVER_RDMA) {
+            Some(limit) => tuning::for_locked_memory(resources.on_rdma(), limit),
+            None if avoids_wireup => (0, &tuning::WITHOUT_WIREUP[..]),
+            None => (0, &[][..]),
+        };
+        if !later_tunings.is_empty() {
             drop(context);
-            tunings.extend(tuning::WITHOUT_WIREUP);
-            context = UcpContext::open(library, &tunings)?;
+            tunings.extend(later_tunings);
+            context = UcpContext::open(library, layout, &tunings)?;
         }
-        let mut worker = UcpWorker::new(context, token)?;
-        if avoids_wireup {
-            worker.never_queue_sends();
+        if can == OVER_RDMA {
+            context.locked_budget = LockedBudget::new("ucx", own_locked_bytes)?;
         }
+        let timer = (!resources.have_events()).then(PollTimer::new).transpose();
+        let worker = UcpWorker::new(context, token)?;
         Ok(Self {
             address: Address { token, packed: &worker.address().map_err(failed)? }.encode(),
             descriptor: worker.descriptor().map_err(failed)?,
+            timer: timer.map_err(|error| failed(error.to_string()))?,
             errors: if detects_deaths {
                 sys::UCP_ERR_HANDLING_MODE_PEER
             } else {
@@ -152,8 +172,14 @@ impl Ucx {
             can,
             why_no_rdma: between_hosts.and_then(|nic_choice| nic_choice.why_no_rdma.clone()),
             connections: Slab::new(),
-            buffer: Vec::new(),
-            spare_buffers: Vec::new(),
+            short_bytes: match can.mover {
+                _ if avoids_wireup => usize::MAX,
+                // A short send on TCP is the slower system call.
+                Mover::Peer => 0,
+                Mover::Caller | Mover::Device => SHORT_BYTES,
+            },
+            outgoing: Rc::default(),
+            spare_packets: Vec::new(),
             operations: Slab::new(),
             worker: ManuallyDrop::new(worker),
         })
@@ -164,11 +190,7 @@ impl Ucx {
         let why = "UCX passes it over; check that its port is active and its driver installed";
         let why = self.why_no_rdma.as_deref().unwrap_or(why);
         let warning = devices::unused_rdma(&["UCX_TLS", "UCX_NET_DEVICES"], why)?;
-        let is_on_one_host = self.errors == sys::UCP_ERR_HANDLING_MODE_NONE;
-        let context = &self.worker.context;
-        let has_better =
-            describe::has_rdma(context) || (is_on_one_host && describe::has_shm(context));
-        (!has_better).then_some(warning)
+        (self.can.mover == Mover::Peer).then_some(warning)
     }
 
     #[inline]
@@ -212,9 +234,10 @@ impl Transport for Ucx {
         self.connections.insert(UcxConnection {
             endpoint,
             peer,
-            known_as,
             token,
+            encoder: Encoder::new(token, known_as),
             in_flight: 0,
+            queued_bytes: 0,
             state,
         });
         self.flush_link(link, UcxOperation::Connect);
@@ -233,32 +256,16 @@ impl Transport for Ucx {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        debug_assert!(len <= self.can.packet_bytes);
-        let connection @ &UcxConnection { endpoint, known_as, token, .. } = self.connection(link);
-        if connection.state.has_ended() {
-            return Ok(());
-        }
-        if !self.has_room(connection) {
-            return Err(Full);
-        }
+        self.send_gathered(link, header, len, fill)
+    }
 
-        let packet_len = size_of::<PacketHeader>() + len;
-        if self.buffer.len() < packet_len {
-            self.buffer.resize(packet_len, 0);
+    #[inline(always)]
+    fn send_bytes(&mut self, link: Link, header: &Header, payload: &[u8]) -> Result<(), Full> {
+        if self.send_joined(link, header, payload) {
+            Ok(())
+        } else {
+            self.send_lent(link, &{ *header }, payload)
         }
-        let packet = &mut self.buffer[..packet_len];
-        let (packet_header, payload) = packet.split_at_mut(size_of::<PacketHeader>());
-        *bytemuck::from_bytes_mut(packet_header) =
-            PacketHeader { token, from: known_as.to_le_bytes(), header: *header };
-        fill(payload);
-
-        // SAFETY: unless the send has ended, its buffer is set aside until it does.
-        match unsafe { self.worker.send(endpoint, packet) } {
-            Outcome::Ended(sys::UCS_OK) => {}
-            Outcome::Ended(sys::UCS_ERR_NO_RESOURCE) => return Err(Full),
-            outcome => self.track_send(link, outcome),
-        }
-        Ok(())
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], _peers_may: Direction) -> Result<Region> {
@@ -308,11 +315,13 @@ impl Transport for Ucx {
     }
 
     fn arm(&mut self) -> Option<RawFd> {
-        (self.worker.arm() && self.worker.callbacks.is_empty()).then_some(self.descriptor)
+        let is_idle = self.worker.arm() && self.worker.callbacks.is_empty();
+        is_idle.then(|| self.timer.as_ref().map_or(Some(self.descriptor), PollTimer::arm))?
     }
 
     fn release(&mut self, link: Link) {
         let connection = &mut self.connections[link.0 as usize];
+        self.worker.callbacks.decoder.borrow_mut().forget(connection.peer);
         let outcome = match mem::replace(&mut connection.state, LinkState::Released) {
             LinkState::Abandoned => Outcome::Ended(sys::UCS_OK),
             state => {
@@ -323,6 +332,10 @@ impl Transport for Ucx {
             }
         };
         self.track(link, UcxOperation::Release, outcome);
+    }
+
+    fn release_sender(&mut self, peer: PeerId, _address: &[u8]) {
+        self.worker.callbacks.decoder.borrow_mut().forget(peer);
     }
 
     fn abandon(&mut self, peer: PeerId) {

@@ -1,9 +1,12 @@
 //! Tracks each operation that UCX does not complete at once, and reports its result.
 
+use std::rc::Rc;
+
 use weft_ucx_sys::{self as sys, ucs_status_t};
 
 use super::callbacks::CallbackEvent;
 use super::library::Outcome;
+use super::packet::Outgoing;
 use super::worker::{OperationId, RemoteKey};
 use super::{LinkState, Ucx, UcxConnection, log};
 use crate::network::locked;
@@ -14,11 +17,13 @@ use crate::{Direction, Error, Link, Result, Sink, Transfer};
 /// always start one, so that slow peers never hold up the others.
 const LINK_OPERATIONS: usize = 64;
 const ALL_OPERATIONS: usize = 1024;
+/// A link refuses packets while UCX has queued this many bytes of them, since each queued packet costs a copy.
+const LINK_QUEUED_BYTES: usize = 16 << 10;
 
 /// An operation in flight, with whatever must stay alive until it ends.
 pub enum UcxOperation {
     Connect,
-    Send(Vec<u8>),
+    Send(Rc<Outgoing>),
     Transfer {
         direction: Direction,
         cookie: u64,
@@ -46,6 +51,11 @@ impl Ucx {
                 && self.operations.len() < ALL_OPERATIONS)
     }
 
+    #[inline]
+    pub(super) fn has_room_for_packet(&self, connection: &UcxConnection) -> bool {
+        connection.queued_bytes < LINK_QUEUED_BYTES && self.has_room(connection)
+    }
+
     /// Keeps `operation` until a poll hands it to [`Self::finish`].
     pub(super) fn track(&mut self, link: Link, operation: UcxOperation, outcome: Outcome) {
         self.connections[link.0 as usize].in_flight += 1;
@@ -56,13 +66,6 @@ impl Ucx {
     pub(super) fn flush_link(&mut self, link: Link, operation: UcxOperation) {
         let outcome = self.worker.flush(self.connection(link).endpoint);
         self.track(link, operation, outcome);
-    }
-
-    #[cold]
-    pub(super) fn track_send(&mut self, link: Link, outcome: Outcome) {
-        let next = self.spare_buffers.pop().unwrap_or_default();
-        let sent = std::mem::replace(&mut self.buffer, next);
-        self.track(link, UcxOperation::Send(sent), outcome);
     }
 
     /// # Safety
@@ -132,8 +135,9 @@ impl Ucx {
         let (link, operation) = self.operations.remove(id);
         self.connections[link.0 as usize].in_flight -= 1;
         match operation {
-            UcxOperation::Send(buffer) => {
-                self.spare_buffers.push(buffer);
+            UcxOperation::Send(packet) => {
+                self.connections[link.0 as usize].queued_bytes -= packet.len();
+                self.spare_packets.push(packet);
                 if status != sys::UCS_OK {
                     self.lose(link, status, sink);
                 }

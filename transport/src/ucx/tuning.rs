@@ -7,15 +7,19 @@ use weft_settings::Settings;
 
 use super::library::Version;
 use crate::network::{devices, locked};
-use crate::nic::{self, NicChoice};
+use crate::nic::{self, NicChoice, RdmaPort};
 
 /// A setting's name, without `UCX_`, and its value.
 pub type Tuning<'a> = (&'a str, &'a str);
 
-/// The locked memory that is kept free for UCX. Its buffers take about 77 MiB, or about 5 MiB with short
-/// queues.
-const USUAL_BUFFER_BYTES: usize = 128 << 20;
-const SHORT_BUFFER_BYTES: usize = 7 << 20;
+/// The locked memory that is kept free for each transport on each RDMA port. On soft-RoCE the two transports
+/// together take about 77 MiB, or about 5 MiB with short queues. An mlx5 port has five or more.
+const USUAL_BUFFER_BYTES: usize = 64 << 20;
+const SHORT_BUFFER_BYTES: usize = 7 << 19;
+/// Each further rail is opened only if this much more memory can be locked.
+const RAIL_BYTES: usize = 10 * USUAL_BUFFER_BYTES;
+/// A rank opens at least the first and at most the second number of equally fast ports, if the host has them.
+const RAILS: [usize; 2] = [2, 4];
 const SHORT_QUEUES: [Tuning<'static>; 3] =
     [("IB_RX_QUEUE_LEN", "128"), ("IB_RX_BUFS_GROW", "160"), ("IB_TX_BUFS_GROW", "80")];
 
@@ -33,17 +37,16 @@ pub const WITHOUT_WIREUP: [Tuning<'static>; 4] = [
     ("RNDV_THRESH", "inf"),
 ];
 
-fn is_short_of_locked_memory() -> bool {
-    locked::limit().is_some_and(|limit| limit < 2 * USUAL_BUFFER_BYTES)
-}
-
-/// How much locked memory to leave to UCX on an RDMA device.
-pub fn own_locked_bytes() -> usize {
-    if is_short_of_locked_memory() { SHORT_BUFFER_BYTES } else { USUAL_BUFFER_BYTES }
+/// How much locked memory to leave to UCX for `resources` on RDMA ports under `limit`, and the settings for that.
+pub fn for_locked_memory(resources: usize, limit: usize) -> (usize, &'static [Tuning<'static>]) {
+    match limit < 2 * resources * USUAL_BUFFER_BYTES {
+        true => (resources * SHORT_BUFFER_BYTES, &SHORT_QUEUES),
+        false => (resources * USUAL_BUFFER_BYTES, &[]),
+    }
 }
 
 /// What this host and weft's own settings call for.
-pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
+pub fn wanted(settings: &Settings, version: Version, rails: usize) -> Vec<Tuning<'static>> {
     // Otherwise the first packet that does not use UCX's `short` protocol waits for a handshake of its own.
     let mut wanted = vec![("RESOLVE_REMOTE_EP_ID", "on")];
     if devices::has_soft_roce() {
@@ -54,8 +57,11 @@ pub fn wanted(settings: &Settings, version: Version) -> Vec<Tuning<'static>> {
             wanted.push(("FENCE_MODE", "weak"));
         }
     }
-    if is_short_of_locked_memory() {
-        wanted.extend(SHORT_QUEUES);
+    // Otherwise each round of the keepalive looks at 128 peers, and a loss takes longer to notice in a larger job.
+    wanted.push(("KEEPALIVE_NUM_EPS", "inf"));
+    // Otherwise a get or a put uses one rail. Older versions accept this setting or not, but never stripe.
+    if version >= [1, 16, 0] && rails > 1 {
+        wanted.push(("MAX_RMA_RAILS", ["2", "3", "4"][rails.min(RAILS[1]) - 2]));
     }
     // weft chooses the interface, and a bridge may be the only one that leads anywhere.
     if version >= [1, 15, 0] {
@@ -89,13 +95,20 @@ pub fn must_avoid_wireup(version: Version) -> bool {
     version < [1, 14, 0] && !names.any(is_changed)
 }
 
+/// The RDMA ports to open, if the process may lock `locked_limit` bytes.
+pub fn rails(nic_choice: &NicChoice, locked_limit: Option<usize>) -> Vec<&RdmaPort> {
+    let nearest = nic_choice.rdma.iter().filter(|port| port.is_nearest).count();
+    let affordable = locked_limit.map_or(usize::MAX, |limit| (limit / RAIL_BYTES).max(1));
+    nic_choice.rails(nearest.clamp(RAILS[0], RAILS[1]).min(affordable))
+}
+
 /// The value for `UCX_NET_DEVICES`. It includes the chosen TCP interface, in case RDMA does not work.
 pub fn devices(settings: &Settings, nic_choice: Option<&NicChoice>) -> Option<String> {
     match &settings.device {
         // UCX's name of an RDMA device ends in a port.
         Some(device) => nic::port_of(device).or_else(|| Some(device.clone())),
         None => {
-            let ports = nic_choice?.rails(2).into_iter().map(|port| &port.name);
+            let ports = rails(nic_choice?, locked::limit()).into_iter().map(|port| &port.name);
             let names: Vec<_> = ports.chain(&nic_choice?.interface).cloned().collect();
             (!names.is_empty()).then(|| names.join(","))
         }
@@ -134,6 +147,33 @@ fn same_setting(name: &str, variable: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rank_opens_its_nearest_ports_as_far_as_locked_memory_allows() {
+        let opened = |ports: usize, nearest: usize, limit| {
+            let port = |index| RdmaPort {
+                name: format!("mlx5_{index}:1"),
+                subnet: "one".into(),
+                is_nearest: index < nearest,
+            };
+            let choice = NicChoice { rdma: (0..ports).map(port).collect(), ..Default::default() };
+            rails(&choice, limit).len()
+        };
+        assert_eq!(
+            [opened(1, 1, None), opened(2, 1, None), opened(8, 4, None), opened(8, 8, None)],
+            [1, 2, 4, 4]
+        );
+        assert_eq!([opened(8, 4, Some(64 << 20)), opened(8, 4, Some(2 << 30))], [1, 3]);
+    }
+
+    #[test]
+    fn port_with_more_transports_needs_more_locked_memory() {
+        let (soft_roce, mlx5) = (2, 5);
+        assert!(for_locked_memory(soft_roce, 8 << 20).0 < 8 << 20);
+        assert!(for_locked_memory(mlx5, 8 << 20).0 > 8 << 20);
+        assert!(for_locked_memory(soft_roce, 256 << 20).1.is_empty());
+        assert_eq!(for_locked_memory(mlx5, 256 << 20).1, SHORT_QUEUES);
+    }
 
     #[test]
     fn a_file_sets_only_what_it_assigns() {

@@ -11,7 +11,8 @@ use super::callbacks::{self, CallbackEvent, CallbackState};
 use super::context::{REMEDY, UcpContext};
 use super::library::{self, Outcome, check};
 use super::log;
-use crate::network::wire::{PacketHeader, Token};
+use super::packet::{self, Outgoing};
+use crate::network::wire::Token;
 use crate::{Direction, Result};
 
 /// weft has one kind of active message.
@@ -44,8 +45,10 @@ pub struct UcpWorker {
     handle: sys::ucp_worker_h,
     /// The parameters of every request. They name [`callbacks::on_end`] as the callback.
     request: sys::ucp_request_param_t,
-    /// As `request`, and also forbids UCX to use its own rendezvous protocol.
-    eager_request: sys::ucp_request_param_t,
+    /// As `request`, for an [`Outgoing`]. It forbids UCX to use its own rendezvous protocol.
+    packet_request: sys::ucp_request_param_t,
+    /// The parameters of a send that must end at once.
+    short_request: sys::ucp_request_param_t,
     /// An `Rc` because UCX holds pointers to it, which a `Box` would not allow.
     pub callbacks: Rc<CallbackState>,
     pub context: UcpContext,
@@ -75,19 +78,29 @@ impl UcpWorker {
             ..Default::default()
         };
         request.cb.send = Some(callbacks::on_end);
-        let eager_request = sys::ucp_request_param_t {
-            op_attr_mask: request.op_attr_mask | sys::UCP_OP_ATTR_FIELD_FLAGS,
+        let short_request = sys::ucp_request_param_t {
+            op_attr_mask: sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE | sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
+            ..request
+        };
+        let mut packet_request = sys::ucp_request_param_t {
+            op_attr_mask: request.op_attr_mask
+                | sys::UCP_OP_ATTR_FIELD_FLAGS
+                | sys::UCP_OP_ATTR_FIELD_DATATYPE,
             flags: sys::UCP_AM_SEND_FLAG_EAGER,
             ..request
         };
-        let worker = Self { library, handle, request, eager_request, callbacks, context };
-        worker.listen().map_err(failed)?;
+        // SAFETY: UCX copies the table of callbacks.
+        let created = check(library, || unsafe {
+            library.ucp_dt_create_generic(
+                &packet::DATATYPE,
+                ptr::null_mut(),
+                &mut packet_request.datatype,
+            )
+        });
+        let worker =
+            Self { library, handle, request, packet_request, short_request, callbacks, context };
+        created.and_then(|()| worker.listen()).map_err(failed)?;
         Ok(worker)
-    }
-
-    /// Makes every later send end at once, with `UCS_ERR_NO_RESOURCE` if UCX would have queued it.
-    pub fn never_queue_sends(&mut self) {
-        self.eager_request.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
     }
 
     fn listen(&self) -> Result<(), String> {
@@ -159,23 +172,43 @@ impl UcpWorker {
         check(self.library, create).map(|()| UcpEndpoint(handle))
     }
 
-    /// Sends an [`PacketHeader`] and the payload that follows it in `packet`.
+    /// Sends a packet by UCX's `short` protocol. `UCS_ERR_NO_RESOURCE` says that it is too long, or that there is no room.
+    #[inline(always)]
+    pub fn send_short(&self, to: UcpEndpoint, header: &[u8], payload: &[u8]) -> ucs_status_t {
+        let (header, header_len) = (header.as_ptr().cast(), header.len());
+        let (payload, len) = (payload.as_ptr().cast(), payload.len());
+        // SAFETY: such a send ends within the call, and so returns a status.
+        let status = unsafe {
+            self.library.ucp_am_send_nbx(
+                to.0,
+                MESSAGE_ID,
+                header,
+                header_len,
+                payload,
+                len,
+                &self.short_request,
+            )
+        };
+        status as isize as ucs_status_t
+    }
+
+    /// Sends the payload of `packet`, with `header`.
     ///
     /// # Safety
-    /// `packet` holds at least a packet header, and stays as it is until the send has ended.
+    /// Both stay valid until the send has ended.
     #[inline]
-    pub unsafe fn send(&self, to: UcpEndpoint, packet: &[u8]) -> Outcome {
-        let (packet_header, payload) = packet.split_at(size_of::<PacketHeader>());
-        // SAFETY: the caller keeps both parts alive.
+    pub unsafe fn send(&self, to: UcpEndpoint, header: &[u8], packet: *const Outgoing) -> Outcome {
+        let (header, header_len) = (header.as_ptr().cast(), header.len());
+        // SAFETY: the caller keeps both alive.
         Outcome::from(unsafe {
             self.library.ucp_am_send_nbx(
                 to.0,
                 MESSAGE_ID,
-                packet_header.as_ptr().cast(),
-                packet_header.len(),
-                payload.as_ptr().cast(),
-                payload.len(),
-                &self.eager_request,
+                header,
+                header_len,
+                packet.cast(),
+                1,
+                &self.packet_request,
             )
         })
     }
@@ -267,6 +300,9 @@ impl Drop for UcpWorker {
     /// Destroys the endpoints too, and waits for no peer.
     fn drop(&mut self) {
         // SAFETY: this is the handle's only owner. The callback state and the context are dropped after this.
-        log::mute(|| unsafe { self.library.ucp_worker_destroy(self.handle) });
+        log::mute(|| unsafe {
+            self.library.ucp_worker_destroy(self.handle);
+            self.library.ucp_dt_destroy(self.packet_request.datatype);
+        });
     }
 }
