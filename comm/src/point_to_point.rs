@@ -179,7 +179,7 @@ impl Comm {
         buffer_for: &mut dyn FnMut(usize) -> Option<Buffer>,
     ) -> Result<Option<Status>> {
         let selector = self.selector(from, tag, element)?.filter(|_| !self.is_instrumented());
-        Ok(selector.and_then(|selector| self.worker().try_receive(&selector, buffer_for)))
+        Ok(selector.and_then(|selector| self.worker().try_receive(&selector, 0, buffer_for)))
     }
 
     #[cold]

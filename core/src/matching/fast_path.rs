@@ -15,9 +15,14 @@ use crate::proto::{Header, MessageId};
 use crate::worker::request::RequestId;
 use crate::{Buffer, Engine, PeerId, Selector, Status};
 
-/// After this many idle polls, a blocking receive pauses between polls. Between distant cores, a tight loop takes the
-/// cache line back from the sender before the sender has written it, which costs the line another trip.
-const POLLS_BEFORE_PAUSING: u32 = 20;
+/// How a blocking receive polls.
+#[derive(Clone, Copy)]
+pub(crate) struct Spin {
+    /// How many times it may poll in vain.
+    pub polls: u32,
+    /// After this many of them it pauses between polls.
+    pub pause_after: u32,
+}
 
 impl Engine {
     /// Delivers a packet if it is a plain eager message in its turn, and `take_receive` gives a request and a
@@ -72,14 +77,14 @@ impl Engine {
         true
     }
 
-    /// The fast path for a blocking receive. It polls once, and up to `polls` more times, until something happens.
+    /// The fast path for a blocking receive. It polls once, and then spins until something happens.
     /// If that is the receive's message, and `buffer_for` its length gives a buffer, the message is received.
     #[inline(always)]
     pub(crate) fn receive_at_once<B: Borrow<Buffer>>(
         &mut self,
         selector: &Selector,
         buffer_for: impl FnOnce(usize) -> Option<B>,
-        polls: u32,
+        Spin { polls, pause_after }: Spin,
     ) -> Option<Status> {
         let queues_are_empty = self.matcher.posted.is_empty() && self.matcher.unexpected.is_empty();
         if !queues_are_empty || !self.work.is_empty() || self.failures.has_any() {
@@ -100,7 +105,7 @@ impl Engine {
                 return None;
             }
             idle_polls += 1;
-            if idle_polls > POLLS_BEFORE_PAUSING {
+            if idle_polls > pause_after {
                 std::hint::spin_loop();
             }
         }

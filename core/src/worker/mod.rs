@@ -21,7 +21,7 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 
 use weft_settings::Settings;
-use weft_transport::Fabric;
+use weft_transport::{Fabric, shm};
 
 use self::cpu_slot::CpuSlot;
 pub(crate) use self::forecast::Forecast;
@@ -34,14 +34,19 @@ use self::slow_wait::SlowWaits;
 pub use self::slow_wait::{SlowWait, Waiting};
 pub use self::task::Runs;
 use self::task::Tasks;
+use crate::matching::Spin;
+use crate::memory::INLINE_BYTES;
 use crate::{
     AddressBook, Buffer, Caller, Completion, Engine, Guard, Platform, Promise, Request, Selector,
     SendDescriptor, Status,
 };
 
-/// A blocking receive with room for more than this skips the fast path. Its message is likely to be a rendezvous,
-/// whose eager prefix needs the receive to be posted.
-const MOST_BYTES_AT_ONCE: usize = weft_transport::shm::EAGER_BYTES;
+/// After this many idle polls, a blocking receive of one cache line in shared memory pauses between polls. Between
+/// distant cores, a tight loop takes the line back from the sender before the sender has written it, which costs the
+/// line another trip. Any other message is only noticed later for a pause.
+const POLLS_BEFORE_PAUSING: u32 = 20;
+/// The usual eager limit of a network library.
+const NETWORK_BYTES_AT_ONCE: usize = 8 << 10;
 
 /// Tells a rank's workers apart. Each has its own transports, queues and requests, and shares no lock with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +71,11 @@ pub struct Worker {
     forecast: Arc<Forecast>,
     /// A longer message may need its receiver's help.
     long_bytes: usize,
+    /// A blocking receive with room for more than this skips the fast path. Its message is likely to be a rendezvous,
+    /// whose eager prefix needs the receive to be posted.
+    most_bytes_at_once: usize,
+    /// A blocking receive with room for fewer bytes than this pauses: see [`POLLS_BEFORE_PAUSING`].
+    pausing_bytes: usize,
     is_simulated: bool,
     is_oversubscribed: bool,
     cpu_slot: Option<CpuSlot>,
@@ -83,6 +93,10 @@ impl Worker {
     ) -> Arc<Self> {
         let Platform { cpus, is_simulated, .. } = platform;
         let forecast = Arc::new(Forecast::new(cpus.spare.is_some() && settings.progress_thread));
+        let (most_bytes_at_once, pausing_bytes) = match fabric.shares_memory() {
+            true => (shm::EAGER_BYTES, INLINE_BYTES + 1),
+            false => (NETWORK_BYTES_AT_ONCE, 0),
+        };
         let mut engine = Engine::new(id, fabric, addresses, platform, &forecast, settings);
         let eager_limit = settings.eager_limit.map_or(usize::MAX, |limit| limit.as_u64() as usize);
         Arc::new_cyclic(|worker| {
@@ -98,6 +112,8 @@ impl Worker {
                 control,
                 forecast,
                 long_bytes: nonblocking::LONG_BYTES.min(eager_limit),
+                most_bytes_at_once,
+                pausing_bytes,
                 is_simulated,
                 is_oversubscribed: cpus.is_oversubscribed,
                 cpu_slot: cpus.slot.filter(|_| settings.bind).map(CpuSlot),
@@ -154,9 +170,9 @@ impl Worker {
     /// Receives into `data`, and waits for that.
     #[inline(always)]
     pub fn receive_now(&self, selector: Selector, data: Buffer) -> Completion {
-        if data.len() <= MOST_BYTES_AT_ONCE
+        if data.len() <= self.most_bytes_at_once
             && let Some(status) =
-                self.try_receive(&selector, |len| data.takes_at_once(len).then_some(&data))
+                self.try_receive(&selector, data.len(), |len| data.takes_at_once(len).then_some(&data))
         {
             return status.into();
         }
@@ -171,14 +187,16 @@ impl Worker {
     pub fn try_receive<B: Borrow<Buffer>>(
         &self,
         selector: &Selector,
+        expected_bytes: usize,
         buffer_for: impl FnOnce(usize) -> Option<B>,
     ) -> Option<Status> {
         self.count_poll();
         let may_spin = !self.is_oversubscribed && !self.engine.is_shared();
         let polls = if may_spin { idle::SPINS_IN_GUARD } else { 0 };
+        let pause_after = if expected_bytes < self.pausing_bytes { POLLS_BEFORE_PAUSING } else { u32::MAX };
         let status = self.with(
             #[inline(always)]
-            |engine| engine.receive_at_once(selector, buffer_for, polls),
+            |engine| engine.receive_at_once(selector, buffer_for, Spin { polls, pause_after }),
         )?;
         self.run_tasks();
         Some(status)

@@ -49,7 +49,7 @@ const OVER_RDMA: Capabilities = Capabilities {
     rails: 1,
 };
 const OVER_SHARED_MEMORY: Capabilities =
-    Capabilities { prefix_bytes: shm::PREFIX_BYTES, mover: Mover::Caller, ..OVER_RDMA };
+    Capabilities { eager_bytes: 16 << 10, packet_bytes: 16 << 10, prefix_bytes: shm::PREFIX_BYTES, mover: Mover::Caller, ..OVER_RDMA };
 const OVER_TCP: Capabilities = Capabilities {
     eager_bytes: TCP_EAGER_BYTES,
     packet_bytes: TCP_PACKET_BYTES,
@@ -57,8 +57,9 @@ const OVER_TCP: Capabilities = Capabilities {
     ..OVER_RDMA
 };
 
-/// No transport of UCX has a longer short send, but for TCP.
-const SHORT_BYTES: usize = 2 << 10;
+/// No RDMA transport of UCX has a longer short send.
+const RDMA_SHORT_BYTES: usize = 2 << 10;
+const SHM_SHORT_BYTES: usize = 200;
 
 /// One UCX worker. A process may have several.
 pub struct Ucx {
@@ -131,13 +132,16 @@ impl Ucx {
         let mut tunings = tuning::wanted(settings, library::version(library), rails);
         tunings.extend(devices.as_deref().map(|devices| ("NET_DEVICES", devices)));
         tunings.extend(tuning::address_family(between_hosts, library::version(library)));
+        let detects_deaths = between_hosts.is_some() || settings.grace.0.is_none();
+        if !detects_deaths {
+            tunings.extend(tuning::SHM_SEGMENTS);
+        }
         let token = getrandom::u64().map_err(|error| failed(error.to_string()))?.to_le_bytes();
         let mut context = UcpContext::open(library, layout, &tunings)?;
         let resources = describe::resources(&context);
         if let Some(device) = devices.as_ref().filter(|_| settings.device.is_some()) {
             resources.require_device(device)?;
         }
-        let detects_deaths = between_hosts.is_some() || settings.grace.0.is_none();
         let can = match (resources.on_rdma() > 0, resources.has_shm() && !detects_deaths) {
             (true, _) => OVER_RDMA,
             (false, true) => OVER_SHARED_MEMORY,
@@ -176,7 +180,8 @@ impl Ucx {
                 _ if avoids_wireup => usize::MAX,
                 // A short send on TCP is the slower system call.
                 Mover::Peer => 0,
-                Mover::Caller | Mover::Device => SHORT_BYTES,
+                Mover::Caller => SHM_SHORT_BYTES,
+Mover::Device => RDMA_SHORT_BYTES,
             },
             outgoing: Rc::default(),
             spare_packets: Vec::new(),

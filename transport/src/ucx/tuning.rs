@@ -27,6 +27,10 @@ const SHORT_QUEUES: [Tuning<'static>; 3] =
 const TCP_SEGMENTS: [Tuning<'static>; 2] =
     [("TCP_TX_SEG_SIZE", "132k"), ("TCP_RX_SEG_SIZE", "132k")];
 
+/// In UCX's shared memory, a segment of this size holds a packet of 16 KiB, and an element of the queue a short one of
+/// 200 bytes.
+pub const SHM_SEGMENTS: [Tuning<'static>; 2] = [("MM_SEG_SIZE", "16448"), ("MM_FIFO_ELEM_SIZE", "256")];
+
 /// UCX 1.13 aborts if a TCP connection breaks while it holds a message of its wireup handshake. It starts
 /// that handshake for any send that does not use its `short` protocol, so these settings make every packet
 /// use that one.
@@ -140,7 +144,7 @@ fn file_sets(file: &str, variable: &str) -> bool {
 /// `UCX_RC_RX_QUEUE_LEN`.
 fn same_setting(name: &str, variable: &str) -> bool {
     let field =
-        variable.trim_start_matches("UCX").trim_start_matches("_UD").trim_start_matches("_IB");
+        ["UCX", "_UD", "_IB", "_MM"].iter().fold(variable, |rest, it| rest.trim_start_matches(it));
     name.starts_with("UCX_") && name.ends_with(field)
 }
 
