@@ -19,11 +19,11 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 pub use self::chains::Ticket;
+pub(crate) use self::fast_path::Spin;
 pub use self::freed::DropReport;
 use self::freed::Freed;
 pub use self::message::MatchedMessage;
 use self::message::StoredMessage;
-pub(crate) use self::fast_path::Spin;
 pub(crate) use self::message::{Body, MessageHead};
 pub use self::posted::Posted;
 use self::type_check::Expectations;

@@ -171,8 +171,8 @@ impl Worker {
     #[inline(always)]
     pub fn receive_now(&self, selector: Selector, data: Buffer) -> Completion {
         if data.len() <= self.most_bytes_at_once
-            && let Some(status) =
-                self.try_receive(&selector, data.len(), |len| data.takes_at_once(len).then_some(&data))
+            && let Some(status) = self
+                .try_receive(&selector, data.len(), |len| data.takes_at_once(len).then_some(&data))
         {
             return status.into();
         }
@@ -193,7 +193,8 @@ impl Worker {
         self.count_poll();
         let may_spin = !self.is_oversubscribed && !self.engine.is_shared();
         let polls = if may_spin { idle::SPINS_IN_GUARD } else { 0 };
-        let pause_after = if expected_bytes < self.pausing_bytes { POLLS_BEFORE_PAUSING } else { u32::MAX };
+        let pause_after =
+            if expected_bytes < self.pausing_bytes { POLLS_BEFORE_PAUSING } else { u32::MAX };
         let status = self.with(
             #[inline(always)]
             |engine| engine.receive_at_once(selector, buffer_for, Spin { polls, pause_after }),

@@ -278,10 +278,10 @@ impl Transport for MultiRail {
         }
     }
 
-    fn release_sender(&mut self, address: &[u8]) {
+    fn release_sender(&mut self, peer: PeerId, address: &[u8]) {
         let Some((ports, addresses)) = unpack(address) else { return };
         for (ours, theirs) in self.pairs(&ports) {
-            self.endpoints[ours].release_sender(addresses[theirs]);
+            self.endpoints[ours].release_sender(peer, addresses[theirs]);
         }
     }
 

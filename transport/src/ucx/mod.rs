@@ -48,8 +48,13 @@ const OVER_RDMA: Capabilities = Capabilities {
     mover: Mover::Device,
     rails: 1,
 };
-const OVER_SHARED_MEMORY: Capabilities =
-    Capabilities { eager_bytes: 16 << 10, packet_bytes: 16 << 10, prefix_bytes: shm::PREFIX_BYTES, mover: Mover::Caller, ..OVER_RDMA };
+const OVER_SHARED_MEMORY: Capabilities = Capabilities {
+    eager_bytes: 16 << 10,
+    packet_bytes: 16 << 10,
+    prefix_bytes: shm::PREFIX_BYTES,
+    mover: Mover::Caller,
+    ..OVER_RDMA
+};
 const OVER_TCP: Capabilities = Capabilities {
     eager_bytes: TCP_EAGER_BYTES,
     packet_bytes: TCP_PACKET_BYTES,
@@ -181,7 +186,7 @@ impl Ucx {
                 // A short send on TCP is the slower system call.
                 Mover::Peer => 0,
                 Mover::Caller => SHM_SHORT_BYTES,
-Mover::Device => RDMA_SHORT_BYTES,
+                Mover::Device => RDMA_SHORT_BYTES,
             },
             outgoing: Rc::default(),
             spare_packets: Vec::new(),

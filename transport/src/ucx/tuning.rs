@@ -29,7 +29,8 @@ const TCP_SEGMENTS: [Tuning<'static>; 2] =
 
 /// In UCX's shared memory, a segment of this size holds a packet of 16 KiB, and an element of the queue a short one of
 /// 200 bytes.
-pub const SHM_SEGMENTS: [Tuning<'static>; 2] = [("MM_SEG_SIZE", "16448"), ("MM_FIFO_ELEM_SIZE", "256")];
+pub const SHM_SEGMENTS: [Tuning<'static>; 2] =
+    [("MM_SEG_SIZE", "16448"), ("MM_FIFO_ELEM_SIZE", "256")];
 
 /// UCX 1.13 aborts if a TCP connection breaks while it holds a message of its wireup handshake. It starts
 /// that handshake for any send that does not use its `short` protocol, so these settings make every packet
