@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use weft_core::{Buffer, Promise, Request, Result, SendDescriptor, error};
+use weft_core::{Buffer, Caller, Promise, Request, Result, SendDescriptor, error};
 
 use crate::{Comm, Runtime, Session};
 
@@ -132,7 +132,7 @@ impl Comm {
         send.data.read(0, &mut copy);
         // SAFETY: the task below owns the copy until the send has completed.
         let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
-        let sending = self.worker().start_send(SendDescriptor { data, ..send });
+        let sending = self.worker().send(SendDescriptor { data, ..send }, Caller::Returns);
         self.runtime().detach(self.worker().spawn(async move {
             let completion = runtime.completion(sending).await;
             buffer.release(&runtime, serial, copy.len());

@@ -31,6 +31,8 @@ struct Shared {
     contexts: Contexts,
     /// Whether a setting asks that calls be checked, recorded or made synchronous.
     is_instrumented: bool,
+    /// A shorter nonblocking receive takes the fast path. It is 0 if calls are instrumented.
+    slow_irecv_bytes: usize,
     sends_empty_data: bool,
     /// The communicator's key in the runtime's registry.
     key: usize,
@@ -116,9 +118,11 @@ impl Comm {
         let peers = remote.as_ref().unwrap_or(&members).clone();
         let team = Team::new(contexts.collectives(), (members, rank), remote, coll_config);
         team.set_aborts_on_failure(true);
+        let is_instrumented = runtime.needs_every_call() || runtime.settings().synchronous;
         Self(Arc::new(Shared {
             sends_empty_data: runtime.identity.sends_empty_data && connection.is_none(),
-            is_instrumented: runtime.needs_every_call() || runtime.settings().synchronous,
+            is_instrumented,
+            slow_irecv_bytes: if is_instrumented { 0 } else { runtime.worker.long_bytes() + 1 },
             key,
             both_groups: OnceLock::new(),
             worker: Arc::clone(&runtime.worker),
@@ -270,6 +274,12 @@ impl Comm {
     #[inline(always)]
     pub(crate) fn is_instrumented(&self) -> bool {
         self.0.is_instrumented
+    }
+
+    /// Whether a nonblocking receive into `data` is neither instrumented, nor so long that the progress thread must know.
+    #[inline(always)]
+    pub fn is_quick_irecv(&self, data: &weft_core::Data) -> bool {
+        data.bytes() < self.0.slow_irecv_bytes
     }
 
     /// Whether collectives send messages for empty data. Jobs may differ in that, so across jobs

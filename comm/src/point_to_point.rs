@@ -97,7 +97,6 @@ impl Comm {
             Some(send) if mode == Mode::Buffered => {
                 self.send_buffered(send).map(|()| Request::DONE)
             }
-            Some(send) if caller == Caller::Returns => Ok(self.worker().start_send(send)),
             Some(send) => Ok(self.worker().send(send, caller)),
         }
     }
@@ -122,40 +121,26 @@ impl Comm {
     /// Starts a receive.
     #[inline(always)]
     pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
-        if self.is_instrumented() {
-            return self.irecv_instrumented(data.clone(), from, tag, Caller::Returns);
+        if !self.is_quick_irecv(data) {
+            return self.irecv_slowly(data.clone(), from, tag, Caller::Returns);
         }
-        self.irecv_uninstrumented(data, from, tag, Caller::Returns)
+        Ok(match self.selector(from, tag, data.element())? {
+            Some(selector) => self.worker().receive(selector, data.buffer()),
+            None => self.worker().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
+        })
     }
 
     #[cold]
     #[inline(never)]
-    fn irecv_instrumented(
-        &self,
-        data: Data,
-        from: Rank,
-        tag: Tag,
-        caller: Caller,
-    ) -> Result<Request> {
+    fn irecv_slowly(&self, data: Data, from: Rank, tag: Tag, caller: Caller) -> Result<Request> {
         self.runtime().count_bytes(|| if from == PROC_NULL { 0 } else { data.bytes() });
-        let element = self.runtime().expected_signature(&data);
-        self.irecv_uninstrumented(&data.typed(element), from, tag, caller)
-    }
-
-    #[inline(always)]
-    fn irecv_uninstrumented(
-        &self,
-        data: &Data,
-        from: Rank,
-        tag: Tag,
-        caller: Caller,
-    ) -> Result<Request> {
-        Ok(match self.selector(from, tag, data.element())? {
+        let (worker, element) = (self.worker(), self.runtime().expected_signature(&data));
+        Ok(match self.selector(from, tag, element)? {
             Some(selector) if caller == Caller::Returns => {
-                self.worker().start_receive(selector, data.buffer())
+                worker.start_receive(selector, data.buffer())
             }
-            Some(selector) => self.worker().receive(selector, data.buffer()),
-            None => self.worker().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
+            Some(selector) => worker.receive(selector, data.buffer()),
+            None => worker.with(|engine| engine.completed(Status::FROM_NOBODY.into())),
         })
     }
 
@@ -187,7 +172,7 @@ impl Comm {
     fn recv_by_request(&self, data: Data, from: Rank, tag: Tag) -> Completion {
         let started = self
             .require_no_overlap(&data, from, tag)
-            .and_then(|()| self.irecv_instrumented(data, from, tag, Caller::Waits));
+            .and_then(|()| self.irecv_slowly(data, from, tag, Caller::Waits));
         started.map_or_else(Completion::from, |it| self.worker().wait(it))
     }
 

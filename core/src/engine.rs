@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use hashbrown::HashMap;
@@ -23,7 +23,7 @@ use crate::proto::{self, MessageId};
 use crate::stats::Stats;
 use crate::worker::request::{Location, RequestId, Requests};
 use crate::worker::{Forecast, Sleepers};
-use crate::{AddressBook, Completion, PeerId, Platform, Request, Status, WorkerId};
+use crate::{AddressBook, Completion, PeerId, Platform, Request, Status, Worker, WorkerId};
 
 /// With more work than this waiting for room, a poll retries only one item for each peer.
 const MOST_RETRIES_PER_POLL: usize = 128;
@@ -47,6 +47,7 @@ pub struct Engine {
     pub(crate) aborts: Aborts,
     pub(crate) stats: Stats,
     pub(crate) sleepers: Sleepers,
+    pub(crate) worker: Weak<Worker>,
     /// How this rank stores numbers. It sends them that way, and converts those that arrive in another.
     pub(crate) representation: Representation,
 }
@@ -129,9 +130,8 @@ impl WorkQueue {
         self.ready.push_back(work);
     }
 
-    /// A control packet has found no room. No request of this rank's may be waiting for it to leave, but a peer is.
-    #[cold]
-    pub fn note_held_control(&self) {
+    /// Has the progress thread watch over work that no call of the program's may come back for.
+    pub fn need_progress_thread(&self) {
         self.progress_thread.iter().for_each(Waker::wake_by_ref);
     }
 
@@ -177,6 +177,7 @@ impl Engine {
             aborts: Aborts::default(),
             stats: Stats::default(),
             sleepers: Sleepers::default(),
+            worker: Weak::new(),
             representation: platform.representation,
             selection: proto::ProtocolSelection::new(platform, Arc::clone(forecast), settings),
         }

@@ -87,14 +87,6 @@ impl Engine {
         matches!(self.requests.location(request.id()), Some(Location::Queued(..)))
     }
 
-    /// The length of `request`, if it is a send whose RTS has left.
-    pub(crate) fn rendezvous_bytes(&self, request: &Request) -> Option<usize> {
-        match self.requests.location(request.id())? {
-            Location::RendezvousSend(id) => self.rendezvous.len_of(id),
-            _ => None,
-        }
-    }
-
     /// Whether a rendezvous or a transfer is under way, or a receive of more than `long_bytes` is posted.
     pub(crate) fn has_long_operations(&self, long_bytes: usize) -> bool {
         !self.rendezvous.is_empty()

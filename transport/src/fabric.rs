@@ -347,18 +347,28 @@ impl Fabric {
         payload: impl Payload,
     ) -> Result<(), Full> {
         let (link, len) = (route.link, payload.size());
-        if route.over_network && self.on_network_send.is_some() {
+        // Each transport gets a copy, so that a network's call does not keep the header out of registers.
+        if !route.over_network {
+            let shm = self.shm.as_mut().expect("a route is used on the fabric that made it");
+            return shm.send(
+                link,
+                &{ header },
+                len,
+                #[inline(always)]
+                move |to| payload.copy_to(to),
+            );
+        }
+        let network = self.network.as_mut().expect("a route is used on the fabric that made it");
+        let sent = match payload.contiguous() {
+            Some(bytes) => on_network!(network, it => it.send_bytes(link, &{ header }, bytes)),
+            None => {
+                on_network!(network, it => it.send(link, &{ header }, len, #[inline(always)] move |to| payload.copy_to(to)))
+            }
+        };
+        if self.on_network_send.is_some() {
             self.note_network_send();
         }
-        // Each transport gets a copy, so that a network's call does not keep the header out of registers.
-        if route.over_network
-            && let Some(bytes) = payload.contiguous()
-        {
-            let network =
-                self.network.as_mut().expect("a route is used on the fabric that made it");
-            return on_network!(network, it => it.send_bytes(link, &{ header }, bytes));
-        }
-        on_route!(self, route, it => it.send(link, &{ header }, len, #[inline(always)] move |to| payload.copy_to(to)))
+        sent
     }
 
     /// Has `waker` woken, once, at the next send over the network. A library may keep a packet until a later poll.

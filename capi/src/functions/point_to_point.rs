@@ -80,15 +80,15 @@ pub fn irecv(
     comm: &Communicator,
     request: RequestOut,
 ) -> Result<()> {
-    if comm.is_checked() {
-        return irecv_checked(data, from, tag, comm, request);
+    if !comm.is_quick_irecv(&data) {
+        return irecv_slowly(data, from, tag, comm, request);
     }
     request.set(comm.irecv(&data, from, tag)?, comm.error_target())
 }
 
 #[cold]
 #[inline(never)]
-fn irecv_checked(
+fn irecv_slowly(
     data: Data,
     from: Rank,
     tag: Tag,

@@ -88,6 +88,9 @@ fn operations_end_while_the_program_is_outside_mpi() {
             assert_passes(job("progress", Abi::Standard, transport).cpus(2), ranks);
         }
     }
+    // One rank on two CPUs has one to spare.
+    let alone = job("progress", Abi::Standard, SHM).args(["collectives_end_while_all_ranks_sleep"]);
+    assert_passes(alone, 1);
     let checked = job("progress", Abi::Standard, SHM).env("WEFT_CHECK", "on");
     assert_passes(checked.env("WEFT_CROSS_MEMORY", "off"), 2);
 }

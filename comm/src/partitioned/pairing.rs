@@ -11,7 +11,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rangemap::RangeMap;
 use weft_core::{
-    Buffer, Envelope, PeerId, Rank, Request, Result, Selector, SendDescriptor, Tag, TypeHash, error,
+    Buffer, Caller, Envelope, PeerId, Rank, Request, Result, Selector, SendDescriptor, Tag,
+    TypeHash, error,
 };
 
 use crate::Comm;
@@ -133,7 +134,7 @@ impl Pairing {
             }
             PairingSide::Out => {
                 let send = SendDescriptor { peer, envelope, element, synchronous: false, data };
-                worker.start_send(send)
+                worker.send(send, Caller::Returns)
             }
         }
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_core::{
-    Buffer, Completion, Data, Envelope, Promise, Rank, Request, Result, SendDescriptor, Tag, error,
+    Buffer, Caller, Completion, Data, Envelope, Promise, Rank, Request, Result, SendDescriptor,
+    Tag, error,
 };
 
 use super::pairing::{Pairing, PairingSide};
@@ -100,6 +101,6 @@ impl Sender {
         let Some((whole, pairing)) = &self.whole else { return Request::DONE };
         let context = pairing.own_contexts().point_to_point();
         let envelope = Envelope { context, tag: tag as Tag, ..whole.envelope };
-        self.comm.worker().start_send(SendDescriptor { envelope, data, ..*whole })
+        self.comm.worker().send(SendDescriptor { envelope, data, ..*whole }, Caller::Returns)
     }
 }

@@ -71,11 +71,11 @@ impl<'a> Channel<'a> {
         self.send(header, payload)
     }
 
-    /// Sends `control` now if there is room, and otherwise later.
+    /// Sends `control` now if there is room, and otherwise later. A peer may be waiting for it, though no request here is.
     pub fn send_control(&mut self, control: Control) {
         if !self.peer.controls.is_empty() || self.try_control(&control).is_err() {
             self.peer.queue_control(control, self.work);
-            self.work.note_held_control();
+            self.work.need_progress_thread();
         }
     }
 
@@ -84,7 +84,7 @@ impl<'a> Channel<'a> {
         while let Some(control) = self.peer.controls.pop_front() {
             if let Err(Full) = self.try_control(&control) {
                 self.peer.controls.push_front(control);
-                self.work.note_held_control();
+                self.work.need_progress_thread();
                 return Err(Full);
             }
         }

@@ -178,10 +178,6 @@ impl RendezvousTable {
         (sorted(&mut self.sends.keys()), sorted(&mut self.receives.keys()))
     }
 
-    pub fn len_of(&self, send: MessageId) -> Option<usize> {
-        self.sends.get(&send).map(|send| send.message.data.len())
-    }
-
     pub fn envelope_of(&self, send: MessageId) -> Option<Envelope> {
         self.sends.get(&send).map(|send| send.envelope)
     }

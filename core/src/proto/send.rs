@@ -64,7 +64,7 @@ impl Engine {
         if !send.data.is_plain() && self.send_at_once(&send) {
             return Request::DONE;
         }
-        let id = send.peer;
+        let (id, len) = (send.peer, send.data.len());
         if let Some(error) = self.loss_of(Some(id)) {
             return self.completed(error.into());
         }
@@ -72,6 +72,9 @@ impl Engine {
         let request = self.requests.open(Location::Queued(id, queue.next_serial()));
         queue.push(QueuedSend { request: request.id(), send, caller, region: None });
         self.transmit(id);
+        if caller == Caller::Returns && self.requests.location(request.id()).is_some() {
+            self.leave_send(len);
+        }
         request
     }
 

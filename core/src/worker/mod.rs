@@ -14,9 +14,9 @@ mod unwind;
 use std::borrow::Borrow;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 
@@ -99,9 +99,10 @@ impl Worker {
         };
         let mut engine = Engine::new(id, fabric, addresses, platform, &forecast, settings);
         let eager_limit = settings.eager_limit.map_or(usize::MAX, |limit| limit.as_u64() as usize);
-        Arc::new_cyclic(|worker| {
+        Arc::new_cyclic(|worker: &Weak<Self>| {
             let has_thread = settings.progress_thread && !is_simulated;
             let control = Arc::new(Control::new(worker.clone(), has_thread, cpus.spare));
+            engine.worker = worker.clone();
             engine.report_held_packets_to(Arc::clone(&control).into());
             Self {
                 engine: Guard::new(engine),

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Worker;
 use super::task::Runs;
-use crate::{Buffer, Caller, Completion, Engine, Envelope, Request, Selector, SendDescriptor};
+use crate::{Buffer, Completion, Engine, Request, Selector};
 
 /// Unless the user sets a lower eager limit, every transport sends this much without its receiver's help.
 pub(super) const LONG_BYTES: usize = 4 << 10;
@@ -31,38 +31,17 @@ struct Start {
 }
 
 impl Worker {
-    /// As [`send`](Self::send), for a caller that returns to the program before the send has completed.
-    #[inline(always)]
-    pub fn start_send(&self, send: SendDescriptor) -> Request {
-        let request = self.send(send, Caller::Returns);
-        if request.is_done() { request } else { self.leave_send(request) }
+    /// A nonblocking receive with room for more than this must be [started](Self::start_receive) as such.
+    pub fn long_bytes(&self) -> usize {
+        self.long_bytes
     }
 
-    #[cold]
-    #[inline(never)]
-    fn leave_send(&self, request: Request) -> Request {
-        match self.with(|engine| engine.rendezvous_bytes(&request)) {
-            Some(bytes) => self.end_start(&self.begin_start(Operation::Send, bytes)),
-            None => self.control.watch(),
-        }
-        request
-    }
-
-    /// As [`receive`](Self::receive), likewise.
-    #[inline(always)]
+    /// As [`receive`](Self::receive), for a caller that returns to the program before the receive has completed.
     pub fn start_receive(&self, selector: Selector, data: Buffer) -> Request {
-        if data.len() <= self.long_bytes {
-            return self.receive(selector, data);
-        }
-        // A copy that is made field by field lets the selector stay in registers above.
-        let Selector { peer, envelope: Envelope { context, source, tag }, element } = selector;
-        let selector = Selector { peer, envelope: Envelope { context, source, tag }, element };
         self.start_receive_by(data.len(), move |engine| engine.receive(selector, data))
     }
 
     /// As [`start_receive`](Self::start_receive), for a receive of up to `bytes` that `receive` starts.
-    #[cold]
-    #[inline(never)]
     pub fn start_receive_by(
         &self,
         bytes: usize,
@@ -125,5 +104,17 @@ impl Worker {
             self.is_poll_awaited.store(true, SeqCst);
         }
         if start.hands_over { self.control.hand_over() } else { self.control.watch() }
+    }
+}
+
+impl Engine {
+    /// The caller of a send of `bytes` is about to return to the program. This runs inside the guard, to keep it off the
+    /// fast path. That does no harm, since a send is handed over only to a thread that preempts nobody.
+    pub(crate) fn leave_send(&self, bytes: usize) {
+        if bytes <= LONG_BYTES {
+            self.work.need_progress_thread();
+        } else if let Some(worker) = self.worker.upgrade() {
+            worker.end_start(&worker.begin_start(Operation::Send, bytes));
+        }
     }
 }
