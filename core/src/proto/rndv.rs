@@ -14,13 +14,14 @@
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use weft_transport::{Direction, Full, Key, Region, Route};
 
 use super::channel::{Channel, channel};
 use super::select::{Match, Protocol, RtsPlan};
 use super::transfer::Transfers;
 use super::tuner::Trial;
-use super::wire::{decode, encode};
+use super::wire::encode;
 use super::{Header, Kind, Malformed, MessageId, QueuedSend, rndv_get, rndv_pipeline, rndv_split};
 use crate::datatype::Representation;
 use crate::engine::Work;
@@ -31,12 +32,15 @@ use crate::{Buffer, Completion, Engine, Envelope, Error, PeerId};
 
 /// A table that has held more messages than this gives its memory back when it empties.
 const MOST_SPARE_ENTRIES: usize = 1 << 12;
+/// An RTS of up to this size is built on the stack.
+const USUAL_RTS_BYTES: usize = 128;
 
-/// The payload of an RTS.
+/// The payload of an RTS. The key comes last, and takes all that is left.
 #[derive(Serialize, Deserialize)]
 pub struct Rts {
     pub len: usize,
     /// Present if the receiver may get the bytes itself.
+    #[serde(skip)]
     key: Option<Key>,
     /// Whether the fragments follow unasked: see [`rndv_pipeline`].
     has_prefix: bool,
@@ -213,14 +217,15 @@ pub(super) fn send_rts(
         // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
         *region = unsafe { channel.register(&send.data, Direction::Get) };
     }
-    let key = region.as_ref().map(|(_, region)| region.key.clone());
     let rts = Rts {
         len: send.data.len(),
-        key,
+        key: None,
         has_prefix: plan == RtsPlan::SendsPrefix,
         sender_computes: plan == RtsPlan::Registers { computes: true },
     };
-    channel.send_bytes(Header::message(Kind::RTS, send.envelope, send.element, ours), &encode(&rts))
+    let mut payload = SmallVec::<[u8; USUAL_RTS_BYTES]>::from_slice(&encode(&rts));
+    payload.extend_from_slice(region.as_ref().map_or(&[], |(_, region)| &region.key));
+    channel.send_bytes(Header::message(Kind::RTS, send.envelope, send.element, ours), &payload)
 }
 
 /// The sender's side.
@@ -312,8 +317,9 @@ impl Engine {
         header: &Header,
         payload: &[u8],
     ) -> Result<(), Malformed> {
-        let (head, rts) =
-            (MessageHead::of(id, header, self.representation), decode::<Rts>(payload)?);
+        let (rts, key) = postcard::take_from_bytes(payload).map_err(|_| Malformed)?;
+        let rts = Rts { key: (!key.is_empty()).then(|| Key::from_slice(key)), ..rts };
+        let head = MessageHead::of(id, header, self.representation);
         match self.match_posted(&head, rts.len) {
             Some(PostedReceive { request, data, .. }) => self.accept_rts(head, rts, request, data),
             None => self.add_unexpected(head, Body::Rts(rts))?,

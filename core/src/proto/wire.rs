@@ -54,8 +54,9 @@ pub struct Malformed;
 
 /// The header of every packet.
 ///
-/// A message's first packet has its envelope here. A later packet has the message's number in place of the
-/// context, and a fragment also has its offset in place of the source and the tag.
+/// A message's first packet has its envelope here. A later packet has the message's number in place of the tag and the
+/// source, and a fragment also has its offset in place of the context. So a FIN differs from the last one only where a
+/// [transport](weft_transport::Header) expects that.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 pub struct Header {
@@ -93,8 +94,8 @@ impl Header {
 
     /// The header of a later packet about message `number`.
     pub fn about(kind: Kind, number: u64, offset: usize) -> Self {
-        let (source, tag) = ((offset as u32).to_le(), ((offset as u64 >> 32) as i32).to_le());
-        Self { kind, context: number.to_le(), source, tag, ..Self::zeroed() }
+        let (source, tag) = (((number >> 32) as u32).to_le(), (number as i32).to_le());
+        Self { kind, context: (offset as u64).to_le(), source, tag, ..Self::zeroed() }
     }
 
     pub fn with_kind(self, kind: Kind) -> Self {
@@ -151,12 +152,12 @@ impl Header {
 
     /// The number of the message that a later packet is about.
     pub fn message_number(&self) -> u64 {
-        u64::from_le(self.context)
+        u64::from(u32::from_le(self.source)) << 32 | u64::from(i32::from_le(self.tag) as u32)
     }
 
     /// Where in its message a fragment belongs.
     pub fn offset(&self) -> usize {
-        (u64::from(u32::from_le(self.source)) | (i32::from_le(self.tag) as u64) << 32) as usize
+        u64::from_le(self.context) as usize
     }
 }
 
@@ -189,7 +190,10 @@ impl Control {
 }
 
 pub fn encode(value: &impl Serialize) -> Encoded {
-    postcard::to_extend(value, Encoded::new()).expect("a vector takes any bytes")
+    match postcard::to_slice(value, &mut [0; 32]) {
+        Ok(bytes) => Encoded::from_slice(bytes),
+        Err(_) => postcard::to_stdvec(value).expect("a vector takes any bytes").into(),
+    }
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Result<T, Malformed> {
@@ -201,11 +205,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fragment_keeps_its_offset_beyond_4_gib() {
+    fn fragment_keeps_a_number_and_an_offset_beyond_32_bits() {
         for offset in [0, 1 << 31, (1 << 32) + 5, crate::Length::MAX_BYTES] {
-            let sent = Header::about(Kind::FRAGMENT, 7, offset).encode(1, 2);
+            let number = offset as u64 ^ 7;
+            let sent = Header::about(Kind::FRAGMENT, number, offset).encode(1, 2);
             let header = Header::decode(&sent);
-            assert_eq!((header.message_number(), header.offset()), (7, offset));
+            assert_eq!((header.message_number(), header.offset()), (number, offset));
         }
     }
 }

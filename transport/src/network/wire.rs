@@ -55,7 +55,7 @@ impl<'a> RegionKey<'a> {
         for part in [&self.address.to_le_bytes(), &self.len.to_le_bytes(), self.packed] {
             key.extend_from_slice(part);
         }
-        key.extend(checksum(&owner, &key));
+        key.extend_from_slice(&checksum(&owner, &key));
         key
     }
 

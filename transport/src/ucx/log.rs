@@ -51,6 +51,7 @@ pub fn mute<T>(call: impl FnOnce() -> T) -> T {
 }
 
 /// Returns the previous mode. A rank may finalize in an exit handler, when `MODE` has already been destroyed.
+#[inline]
 fn switch_to(mode: LogMode) -> LogMode {
     MODE.try_with(|current| current.replace(mode)).unwrap_or(LogMode::Mute)
 }

@@ -26,7 +26,7 @@ use self::library::Outcome;
 use self::operation::UcxOperation;
 use self::packet::Outgoing;
 use self::short_header::Encoder;
-use self::worker::{UcpEndpoint, UcpWorker};
+use self::worker::{RemoteKey, UcpEndpoint, UcpWorker};
 use crate::network::locked::{self, LockedBudget};
 use crate::network::poll_timer::PollTimer;
 use crate::network::wire::{Address, Token};
@@ -86,7 +86,7 @@ pub struct Ucx {
 }
 
 // SAFETY: the worker is in serialized mode, which lets threads take turns, and its callbacks run
-// only inside our calls. No `Rc` in it is ever cloned.
+// only inside our calls. No `Rc` leaves it.
 unsafe impl Send for Ucx {}
 
 struct UcxConnection {
@@ -94,6 +94,8 @@ struct UcxConnection {
     peer: PeerId,
     token: Token,
     encoder: Encoder,
+    /// The key that was last unpacked. It is dropped before the endpoint is closed.
+    latest_key: Option<(Vec<u8>, Rc<RemoteKey>)>,
     in_flight: usize,
     /// The payloads of the packets that UCX has queued.
     queued_bytes: usize,
@@ -211,6 +213,7 @@ impl Ucx {
 
 impl Drop for Ucx {
     fn drop(&mut self) {
+        self.connections.clear();
         if self.operations.is_empty() {
             // SAFETY: this is the worker's last use.
             unsafe { ManuallyDrop::drop(&mut self.worker) };
@@ -246,6 +249,7 @@ impl Transport for Ucx {
             peer,
             token,
             encoder: Encoder::new(token, known_as),
+            latest_key: None,
             in_flight: 0,
             queued_bytes: 0,
             state,
@@ -332,6 +336,7 @@ impl Transport for Ucx {
     fn release(&mut self, link: Link) {
         let connection = &mut self.connections[link.0 as usize];
         self.worker.callbacks.decoder.borrow_mut().forget(connection.peer);
+        connection.latest_key = None;
         let outcome = match mem::replace(&mut connection.state, LinkState::Released) {
             LinkState::Abandoned => Outcome::Ended(sys::UCS_OK),
             state => {
@@ -356,7 +361,7 @@ impl Transport for Ucx {
         else {
             return;
         };
-        connection.state = LinkState::Abandoned;
+        (connection.state, connection.latest_key) = (LinkState::Abandoned, None);
         if self.errors == sys::UCP_ERR_HANDLING_MODE_PEER {
             // SAFETY: nothing uses the endpoint of a link in that state.
             let outcome = unsafe { self.worker.close(connection.endpoint, true) };

@@ -11,7 +11,7 @@ use super::worker::{OperationId, RemoteKey};
 use super::{LinkState, Ucx, UcxConnection, log};
 use crate::network::locked;
 use crate::network::wire::RegionKey;
-use crate::{Direction, Error, Link, Result, Sink, Transfer};
+use crate::{Direction, Error, Link, Mover, Result, Sink, Transfer};
 
 /// How many operations may be in flight on a link, and on all links together. An idle link may
 /// always start one, so that slow peers never hold up the others.
@@ -27,7 +27,7 @@ pub enum UcxOperation {
     Transfer {
         direction: Direction,
         cookie: u64,
-        key: RemoteKey,
+        key: Rc<RemoteKey>,
     },
     /// The flush after a put, which ends when the put's data is in place.
     FlushPut {
@@ -83,9 +83,19 @@ impl Ucx {
         let key = RegionKey::decode(key, token).ok_or_else(|| refused("its key is malformed"))?;
         let remote = key.locate(offset, local.len());
         let remote = remote.ok_or_else(|| refused("it passes the end of the peer's region"))?;
-        // SAFETY: the checksum shows that this peer made the key.
-        let key = unsafe { self.worker.unpack(endpoint, key.packed) };
-        let key = key.map_err(|cause| refused(&cause))?;
+        let key = match &mut self.connections[link.0 as usize].latest_key {
+            Some((packed, unpacked)) if packed == key.packed => Rc::clone(unpacked),
+            latest => {
+                // SAFETY: the checksum shows that this peer made the key.
+                let unpacked = unsafe { self.worker.unpack(endpoint, key.packed) };
+                let unpacked = Rc::new(unpacked.map_err(|cause| refused(&cause))?);
+                // A key of shared memory keeps that memory mapped.
+                if self.can.mover == Mover::Device {
+                    *latest = Some((key.packed.into(), Rc::clone(&unpacked)));
+                }
+                unpacked
+            }
+        };
         // SAFETY: the caller keeps both sides valid, and the key is kept until the end.
         let start = || unsafe { self.worker.transfer(endpoint, direction, local, remote, &key) };
         match log::capture(start) {

@@ -170,7 +170,7 @@ impl Ucx {
         let (encoded, payload) = unsafe {
             (&mut *self.outgoing.header.as_ptr(), std::slice::from_raw_parts(start, len))
         };
-        connection.encoder.encode(header, encoded);
+        connection.encoder.encode(header, len, encoded);
         let (endpoint, encoded) = (connection.endpoint, &*encoded);
         let status = match len < self.short_bytes {
             true => self.worker.send_short(endpoint, encoded.bytes(), payload),

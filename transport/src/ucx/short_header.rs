@@ -16,6 +16,8 @@ const FULL_BYTES: usize = size_of::<PacketHeader>();
 pub const LONGEST_BYTES: usize = FULL_BYTES + 1;
 /// How many stable parts without a slot a sender remembers. One that comes again within that time gets a slot.
 const CANDIDATES: usize = 4;
+/// A longer packet would gain nothing, and might use up a slot.
+const MOST_PAYLOAD_BYTES: usize = 2 << 10;
 
 /// A header whose stable part is replaced by an [`Id`], in bytes 0 to 1 and 8 to 11.
 pub type ShortHeader = [u8; SHORT_BYTES];
@@ -133,25 +135,34 @@ impl Encoder {
         (*stable == Stable::of(header)).then(|| id.shorten(header))
     }
 
-    /// Writes the shortest form of `header`. If the packet is sent, [`Self::note_sent`] must follow.
+    /// Writes the header of a packet with `len` bytes of payload. If the packet is sent, [`Self::note_sent`] must follow.
     #[inline]
-    pub fn encode(&mut self, header: &Header, to: &mut Encoded) {
+    pub fn encode(&mut self, header: &Header, len: usize, to: &mut Encoded) {
+        if len > MOST_PAYLOAD_BYTES {
+            return self.write_in_full(header, to);
+        }
         let stable = Stable::of(header);
         if self.latest.is_none_or(|(latest, _)| latest != stable) {
             match self.slots.get(&stable) {
                 Some(&id) => self.latest = Some((stable, id)),
-                None => return self.encode_in_full(header, to),
+                None => return self.encode_new(header, to),
             }
         }
         to.bytes[..SHORT_BYTES].copy_from_slice(&self.as_latest(header).expect("it is the latest"));
         to.len = SHORT_BYTES as u8;
     }
 
-    fn encode_in_full(&mut self, header: &Header, to: &mut Encoded) {
+    #[inline]
+    fn write_in_full(&self, header: &Header, to: &mut Encoded) {
         let full =
             PacketHeader { token: self.token, from: self.from.to_le_bytes(), header: *header };
         to.bytes[..FULL_BYTES].copy_from_slice(bytemuck::bytes_of(&full));
         to.len = FULL_BYTES as u8;
+    }
+
+    /// Writes a header that has no slot, and offers it one if it has been seen lately.
+    fn encode_new(&mut self, header: &Header, to: &mut Encoded) {
+        self.write_in_full(header, to);
         if !self.candidates.contains(&Stable::of(header)) {
             self.candidates.rotate_right(1);
             self.candidates[0] = Stable::of(header);
@@ -264,7 +275,7 @@ mod tests {
             random.fill(&mut header[2..8]);
             random.fill(&mut header[24..]);
             let (encoder, mut encoded) = (&mut encoders[random.usize(..3)], Encoded::default());
-            encoder.encode(&header, &mut encoded);
+            encoder.encode(&header, 4, &mut encoded);
             // The others find the queue full.
             if random.u8(..4) > 0 {
                 encoder.note_sent(&header, &encoded);
