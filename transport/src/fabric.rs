@@ -446,7 +446,8 @@ impl Fabric {
     pub fn atomics(&mut self) -> Option<&mut dyn Atomics> {
         let network = self.network.as_ref()?;
         let open = || on_network!(network, it => it.open_atomics());
-        Some(self.atomics.get_or_insert_with(open).as_deref_mut()?)
+        let atomics = self.atomics.get_or_insert_with(open).as_mut()?;
+        Some(&mut **atomics)
     }
 
     /// What trades files with the other processes of this host.
