@@ -347,6 +347,23 @@ fn eager_prefix_saves_the_handshake() {
 }
 
 #[test]
+fn prefixes_are_sent_only_while_the_pipeline_is_fastest() {
+    let prefixes_kept = |packet_bytes| {
+        let mut model = Model::calm();
+        let can = &mut model.capabilities;
+        (can.prefix_bytes, can.mover) = (64 << 10, weft_transport::Mover::Caller);
+        (can.eager_bytes, can.packet_bytes) = (64, packet_bytes);
+        Job::new(model, 2, 0, &Settings::default()).run(async |process| {
+            ping_pong(&process, std::iter::repeat_n(20_000, 300), 0).await;
+            process.worker.with(|engine| engine.counters()).prefixes_kept
+        })[1]
+    };
+    let (in_few_packets, in_many) = (prefixes_kept(8 << 10), prefixes_kept(64));
+    // Each rank receives 150 messages.
+    assert!(in_few_packets > 120 && in_many < 15, "{in_few_packets}, {in_many}");
+}
+
+#[test]
 fn prefix_is_kept_by_a_posted_receive_and_dropped_by_a_late_one() {
     let prefixes_kept = |lateness_ns| {
         let mut model = Model::calm();
