@@ -7,6 +7,7 @@ mod input;
 mod lines;
 mod proxy_process;
 mod remote;
+mod slingshot;
 mod supervisor;
 mod tags;
 
@@ -20,6 +21,7 @@ use weft_settings::Settings;
 use weft_topology::Level;
 
 use self::remote::AgentCommand;
+use self::slingshot::VniStep;
 use crate::JobSpec;
 use crate::failure::Failure;
 use crate::job::{Allocation, Placement};
@@ -99,7 +101,13 @@ impl JobSpec {
         }
         make_room_for_peers(placement.hosts.len());
         let plans = placement.hosts.iter().zip(HostPlan::for_each_host(&self, &placement)?);
-        let proxies = plans.map(|(host, plan)| {
+        // A spawned job must talk to its parents, so a VNI of its own would be of no use.
+        let slurm = allocation.as_ref().filter(|_| input == StdinRole::ForRanks);
+        let vni = VniStep::start(&placement.hosts, slurm)?;
+        let proxies = plans.enumerate().map(|(index, (host, mut plan))| {
+            // They come before the user's own variables, which win.
+            let of_vni = vni.as_ref().map_or(&[][..], |step| step.variables(index));
+            plan.programs.iter_mut().for_each(|it| drop(it.variables.splice(..0, of_vni.to_vec())));
             let agent = AgentCommand::to(host, allocation.as_ref(), &self.remote, &settings.ssh.0);
             (HostPlan { environment: agent.environment(), ..plan }, agent)
         });

@@ -179,7 +179,7 @@ fn is_among(patterns: &str, name: &OsStr) -> bool {
 }
 
 /// Removes the variables of the job or step around this process, which `srun` would take for options.
-fn leave_step(srun: &mut Command) {
+pub(super) fn leave_step(srun: &mut Command) {
     let is_kept = |name: &OsString| is_among("SLURM_JOB_ID SLURM_CONF SLURM_CONF_SERVER", name);
     let is_slurms = |name: &OsString| is_among("SLURM* SRUN_*", name);
     for (name, _) in
