@@ -6,12 +6,17 @@
 #
 # The hosts are `head` and node1, node2 and so on, each of which claims 16 CPUs. They have their own
 # names, networks and /dev/shm, and share all other files. Plain `ssh node1` logs in. Nothing routes
-# outside, and all of it ends with the command. It needs root.
+# outside, and all of it ends with the command. It needs root. With CLUSTER_IPV6=1 the network has
+# only IPv6, and node1 is fd77::1.
 #
 # The exit status is the command's, or 125 if the cluster did not come up.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
-readonly NETWORK=10.77.0
+if [[ -n ${CLUSTER_IPV6:-} ]]; then
+    readonly NETWORK=fd77:: PREFIX_BITS=64 FAMILIES=CommunicationParameters=EnableIPv6,DisableIPv4
+else
+    readonly NETWORK=10.77.0. PREFIX_BITS=24 FAMILIES=
+fi
 
 if (($$ != 1)); then
     declare -a as_root=()
@@ -61,6 +66,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 KillWait=2
+$FAMILIES
 NodeName=node[1-$nodes] CPUs=16
 PartitionName=all Nodes=ALL Default=YES State=UP
 EOF
@@ -85,7 +91,7 @@ start_node() {
     local -r node=node$1
     ip netns add "$node"
     ip link add "to-$node" up master eth0 type veth peer eth0 netns "$node"
-    ip -n "$node" address add "$NETWORK.$1/24" dev eth0
+    ip -n "$node" address add "$NETWORK$1/$PREFIX_BITS" dev eth0 ${FAMILIES:+nodad}
     ip -n "$node" link set eth0 up
     ip -n "$node" link set lo up
     # shellcheck disable=SC2016 # the node's shell expands it
@@ -105,18 +111,18 @@ mount -t tmpfs -o exec none /run
 mount -t tmpfs none /dev/shm
 mkdir "$state"
 hostname head
-printf '%s\n' '127.0.0.1 localhost' "$NETWORK.254 head" "$NETWORK.200 unplugged" >"$state/hosts"
+printf '%s\n' '127.0.0.1 localhost' "${NETWORK}254 head" "${NETWORK}200 unplugged" >"$state/hosts"
 mount --bind "$state/hosts" /etc/hosts
 ip link set lo up
 ip link add eth0 up type bridge
-ip address add "$NETWORK.254/24" dev eth0
+ip address add "${NETWORK}254/$PREFIX_BITS" dev eth0 ${FAMILIES:+nodad}
 configure_slurm
 configure_ssh
 
 munged --foreground --force --key-file="$state/munge.key" --socket="$state/munge.socket" \
     --pid-file="$state/munge.pid" --seed-file="$state/munge.seed" &>"$state/munged.log" &
 await munge --no-input --socket="$state/munge.socket"
-for ((number = 1; number <= nodes; number++)); do echo "$NETWORK.$number node$number" >>"$state/hosts"; done
+for ((number = 1; number <= nodes; number++)); do echo "$NETWORK$number node$number" >>"$state/hosts"; done
 slurmctld -D &>"$state/slurmctld.log" &
 await scontrol show partition
 for ((number = 1; number <= nodes; number++)); do start_node "$number"; done

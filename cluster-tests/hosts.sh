@@ -8,6 +8,10 @@
 #   network NAME NUMBER [TYPE]   gives each host the interface NAME, with the address 10.NUMBER.0.x.
 #                                It is a veth on a common switch, or with TYPE `bridge`, a bridge over one
 #   decoy NAME NUMBER TYPE       the same, but it leads nowhere
+#   ipv6 network ...             the same with only IPv6, and the address fd00:NUMBER::x
+#   routed NAME NUMBER           as `network`, but host x is on the subnet 10.NUMBER.x.0, behind a router.
+#                                Only packets from NAME's own address take that route
+#   pretend FILE TEXT            puts a file in /sys/class on every host, as a driver would
 #
 # All of it lives in namespaces of its own, and so needs no root and reaches no real network.
 set -euo pipefail
@@ -22,9 +26,15 @@ shift 2
 
 raise() {
     local -r host=$1 name=$2 number=$3
-    ip -n "h$host" address add "10.$number.0.$((host + 1))/24" dev "$name"
+    if [[ -n ${is_ipv6:-} ]]; then
+        ip -n "h$host" address add "fd00:$number::$((host + 1))/64" dev "$name" nodad
+    else
+        ip -n "h$host" address add "10.$number.0.$((host + 1))/24" dev "$name"
+    fi
     ip -n "h$host" link set "$name" up
 }
+
+ipv6() { is_ipv6=1 "$@"; }
 
 network() {
     local -r name=$1 number=$2 type=${3:-veth}
@@ -46,6 +56,27 @@ decoy() {
     for ((host = 0; host < hosts; host++)); do ip link set "h$host-$2" nomaster; done
 }
 
+routed() {
+    local -r name=$1 number=$2
+    echo 1 >/proc/sys/net/ipv4/ip_forward
+    for ((host = 0; host < hosts; host++)); do
+        local subnet=10.$number.$((host + 1))
+        ip link add "h$host-$number" up type veth peer "$name" netns "h$host"
+        ip address add "$subnet.254/24" dev "h$host-$number"
+        ip -n "h$host" -batch - <<EOF
+address add $subnet.1/24 dev $name
+link set $name up
+route add default via $subnet.254 table $((100 + number))
+rule add from $subnet.1 table $((100 + number))
+EOF
+    done
+}
+
+pretend() {
+    mkdir -p "/run/class/${1%/*}"
+    echo "$2" >"/run/class/$1"
+}
+
 mount -t tmpfs none /run
 ip link set lo up
 names=()
@@ -61,7 +92,18 @@ for ((host = 0; host < hosts; host++)); do
     while ip -n "h$host" -brief link | grep -v '^lo ' | grep -qv ' UP '; do sleep 0.05; done
 done
 
+# The pretended classes replace the real ones.
+cat >/run/enter <<'ENTER'
+hostname "h$PMI_RANK"
+if [ -d /run/class ]; then
+    # The links in the real class `net` are relative, and so still lead to the devices.
+    own=/run/class-$PMI_RANK
+    cp -a /run/class "$own" && mkdir "$own/net" && cp -P /sys/class/net/* "$own/net" &&
+        mount --bind "$own" /sys/class || exit
+fi
+exec "$@"
+ENTER
 # shellcheck disable=SC2016 # each rank's shell expands it
-enter='exec ip netns exec "h$PMI_RANK" unshare --uts sh -c '\''hostname "h$PMI_RANK"; exec "$@"'\'' sh "$@"'
+enter='exec ip netns exec "h$PMI_RANK" unshare --uts sh /run/enter "$@"'
 exec mpiexec.hydra -launcher fork -localhost 127.0.0.1 -hosts "$(IFS=,; echo "${names[*]}")" -n "$hosts" \
     sh -c "$enter" sh "$@"

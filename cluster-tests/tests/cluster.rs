@@ -310,3 +310,33 @@ fn jobs_on_different_hosts_find_each_other_with_no_server() {
         "{outcome}"
     );
 }
+
+#[test]
+fn jobs_start_spawn_and_connect_on_a_network_that_has_only_ipv6() {
+    let script =
+        "WEFT_NETWORK=ucx mpiexec -H '[fd77::1],node2' $PROCESSES halves_of_one_job_connect
+        export WEFT_NETWORK=ofi
+        srun -w node1 --mpi=pmi2 $PROCESSES server >out &
+        until [ -s out ]; do sleep 0.1; done
+        srun -w node2 --mpi=pmi2 $PROCESSES client; wait $!";
+    let job = on_cluster(2, script).env("PROCESSES", compile("processes", Abi::Mpich));
+    let outcome = job.env("CLUSTER_IPV6", "1").run();
+    assert_eq!(
+        outcome.assert_success().stdout,
+        "passed on 2 ranks\npassed on 1 ranks\n",
+        "{outcome}"
+    );
+}
+
+/// A task prolog stands in for SLURM's Slingshot plugin. It gives each step a VNI, and each node a service.
+#[test]
+fn mpiexec_gives_all_ranks_the_slingshot_vni_of_one_step() {
+    let outcome = run(r#"printf '%s\n' '#!/bin/sh' 'echo export SLINGSHOT_VNIS=10$SLURM_STEP_ID' \
+            'echo export SLINGSHOT_SVC_IDS=$SLURMD_NODENAME.$SLURM_STEP_ID' >prolog
+        printf '#!/bin/sh\nexec %s --task-prolog=%s/prolog "$@"' "$(command -v srun)" "$PWD" >srun
+        chmod +x prolog srun
+        PATH=$PWD:$PATH SLINGSHOT_VNIS=7 salloc --quiet -N2 sh -c '
+            mpiexec -ppn 1 sh -c "echo \$SLINGSHOT_VNIS \$SLINGSHOT_SVC_IDS" | sort
+            while squeue --steps --noheader | grep -q "\.[0-9]"; do sleep 0.1; done'"#);
+    assert_eq!(outcome.assert_success().stdout, "100 node1.0\n100 node2.0\n", "{outcome}");
+}

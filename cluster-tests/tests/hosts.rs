@@ -50,6 +50,44 @@ fn loopback_serves_hosts_that_have_nothing_else() {
 }
 
 #[test]
+fn hosts_talk_over_ipv6_if_nothing_else_reaches() {
+    assert_takes("eth0", on_hosts(2, "ipv6 network eth0 1"));
+    let useless_ipv4 = "for h in 0 1; do ip -n h$h address add 10.$h.0.1/24 dev eth0; done";
+    assert_takes("eth0", on_hosts(2, &format!("ipv6 network eth0 1; {useless_ipv4}")));
+}
+
+/// The ports are only pretended, so the job goes on over TCP. The log shows what UCX was told.
+#[test]
+fn roce_ports_that_are_routed_or_pass_no_tcp_are_taken_and_dead_ones_are_not() {
+    let ports = "for n in 1 2 3; do port=infiniband/r$n/ports/1; pretend $port/state '4: ACTIVE'
+        pretend $port/gid_attrs/ndevs/0 eth$n; done; network eth0 9; decoy eth1 1 veth";
+    let no_tcp = "network eth2 2; network eth3 3; for h in 0 1; do
+        for n in 2 3; do ip -n h$h rule add iif eth$n ipproto tcp blackhole pref 1; done
+        ip -n h$h rule add lookup local pref 2; ip -n h$h rule del pref 0; done";
+    for (wiring, are_separate) in [("routed eth2 2; routed eth3 3", false), (no_tcp, true)] {
+        let job = on_hosts(2, &format!("{ports}; {wiring}")).env("WEFT_NETWORK", "ucx");
+        let job = job.args([compile("exchange", Abi::Standard)]).args(["8", "1"]);
+        let outcome = job.env("WEFT_LOG", "info").run();
+        let log = &outcome.assert_success().stderr;
+        let given = |devices| log.matches(&format!("using UCX_NET_DEVICES={devices}")).count();
+        assert!(given("") > 0 && given("") == given("r2:1,r3:1,eth0\n"), "{outcome}");
+        assert_eq!(log.contains("UCX_IB_ROCE_LOCAL_SUBNET=y"), are_separate, "{outcome}");
+    }
+}
+
+#[test]
+fn slingshot_that_libfabric_cannot_drive_is_warned_of_once() {
+    let job = on_hosts(2, "network eth0 1; pretend cxi/cxi0/dev 234:0");
+    let outcome = job.args([compile("exchange", Abi::Standard)]).args(["8", "1"]).run();
+    outcome.assert_success().assert_stderr_has(&[
+        "h0 has Slingshot",
+        "cxi provider",
+        "FI_PROVIDER",
+    ]);
+    assert_eq!((outcome.stderr.lines().count(), &*outcome.stdout), (1, "ok\nok\n"), "{outcome}");
+}
+
+#[test]
 fn named_device_wins() {
     assert_takes(
         "br0",

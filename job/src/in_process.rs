@@ -67,7 +67,7 @@ impl Job {
         crate::standard_streams::reserve();
         // A network card would go on writing into the buffers of a rank that was halted.
         let settings = Settings { transport: TransportChoice::Shm, ..settings.clone() };
-        let layout = JobLayout::on_one_host(size as usize);
+        let layout = JobLayout::on_one_host(size);
         let fabrics = (0..size).map(|_| Fabric::start(&settings, &layout).map_err(other));
         let fabrics = fabrics.collect::<Result<Vec<_>>>()?;
         let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();

@@ -106,7 +106,7 @@ settings! {
     "WEFT_TRANSPORT" => transport: TransportChoice = "auto",
         "The transport for all messages. `auto` uses shared memory within a host and the network between hosts.";
     "WEFT_NETWORK" => network: NetworkChoice = "auto",
-        "The library that is used between hosts if the transport is `auto`. `auto` tries UCX first.";
+        "The library that is used between hosts if the transport is `auto`. `auto` tries UCX first, except on EFA, Slingshot and Omni-Path.";
     "WEFT_DEVICE" => device: Option<String> = "auto",
         "The RDMA device or network interface that UCX or libfabric is to use.";
     "WEFT_EAGER_LIMIT" => eager_limit: Option<bytesize::ByteSize> = "auto",

@@ -20,6 +20,9 @@ pub fn section(classes: &Path, ucx: &Library) -> Section {
             section.add(&name, rdma_port(&name, &ports.join(port), ucx));
         }
     }
+    for nic in names_in(&classes.join("cxi")) {
+        section.add(nic, "Slingshot; usable if libfabric lists it under its cxi provider");
+    }
     if section.facts.is_empty() {
         section.add("RDMA", "none: the kernel has no such device, so hosts would talk over TCP");
     } else {
@@ -89,6 +92,7 @@ mod tests {
             put(&format!("infiniband/mlx5_0/ports/{port}/link_layer"), "InfiniBand");
             put(&format!("infiniband/mlx5_0/ports/{port}/rate"), "100 Gb/sec (4X EDR)");
         }
+        put("cxi/cxi0/dev", "234:0");
         put("net/eth0/operstate", "down");
         put("net/bonding_masters", "");
 
@@ -99,6 +103,7 @@ mod tests {
             ("mlx5_0:1", "RDMA over InfiniBand, 100 Gb/sec (4X EDR); usable by rc_mlx5"),
             ("mlx5_0:2", "unusable: the port is INIT"),
             ("mlx5_0:3", "ibverbs-providers"),
+            ("cxi0", "Slingshot"),
             ("ulimit -l", "registers"),
             ("eth0", "unusable: it is down"),
         ];

@@ -1,6 +1,7 @@
 //! Lists of hosts, as people write them in files and on command lines.
 
 use std::collections::HashMap;
+use std::net::Ipv6Addr;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -107,9 +108,12 @@ impl FromStr for HostEntry {
     fn from_str(line: &str) -> Result<Self, String> {
         let counts = |word: &&str| !IGNORED_KEYS.iter().any(|[key, _]| word.starts_with(key));
         let line = Vec::from_iter(line.split_whitespace().filter(counts)).join(" ");
+        let (address, line) =
+            split_ipv6(&line).map_or((None, &*line), |(it, rest)| (Some(it), rest));
         let spaced = line.replace('=', " = ").replace(':', " : ");
         let mut words = spaced.split_whitespace();
-        let mut name = checked_name(words.next().unwrap_or_default())?;
+        let mut name =
+            checked_name(address.as_deref().or_else(|| words.next()).unwrap_or_default())?;
         let (mut slots, mut max_slots) = (None, None);
         while let Some(key) = words.next() {
             let field = match &*key.to_ascii_lowercase() {
@@ -140,11 +144,25 @@ impl FromStr for HostEntry {
     }
 }
 
+/// If `line` starts with an IPv6 address, perhaps in brackets or after `user@`, splits that from the rest.
+fn split_ipv6(line: &str) -> Option<(String, &str)> {
+    let word = line.split(' ').next()?;
+    let (user, host) = word.split_at(word.find('@').map_or(0, |at| at + 1));
+    let (address, len) = match host.strip_prefix('[') {
+        Some(inside) => inside.split_once(']').map(|(address, _)| (address, address.len() + 2))?,
+        None => (host, host.len()),
+    };
+    let address: Ipv6Addr = address.parse().ok()?;
+    Some((format!("{user}{address}"), &line[user.len() + len..]))
+}
+
 /// Checks a host's name. No name that passes has a special meaning to a shell, `ssh` or `srun`.
 pub(super) fn checked_name(name: &str) -> Result<String, String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte);
+    let (user, host) = name.rsplit_once('@').unwrap_or(("", name));
     if (1..=MAX_NAME_BYTES).contains(&name.len())
-        && name.bytes().all(is_plain)
+        && user.bytes().all(is_plain)
+        && (host.bytes().all(is_plain) || host.parse::<Ipv6Addr>().is_ok())
         && !name.starts_with('-')
     {
         return Ok(name.into());
@@ -191,6 +209,13 @@ mod tests {
         assert_eq!(read(typed.replace('\n', "").as_bytes()).unwrap(), clean);
         assert_eq!(read(b"a:2 # caf\xe9\n").unwrap(), clean[..1]);
         assert_eq!(read(b"a:2 user=me\n").unwrap(), [("me@a".into(), 2, None)]);
+    }
+
+    #[test]
+    fn an_ipv6_address_needs_brackets_only_before_a_count() {
+        let hosts = read(b"fd00::1:2\n[FD00::0:1]:2\nme@[::1] slots=3\nfd00::3 user=me\n").unwrap();
+        let hosts = Vec::from_iter(hosts.iter().map(|(name, slots, _)| (&**name, *slots)));
+        assert_eq!(hosts, [("fd00::1:2", 1), ("fd00::1", 2), ("me@::1", 3), ("me@fd00::3", 1)]);
     }
 
     #[test]
@@ -243,8 +268,9 @@ mod tests {
                     .flatten()
                     .flat_map(|it| it.0)
             {
-                let is_plain =
-                    entry.name.starts_with(char::is_alphanumeric) || entry.name.starts_with('_');
+                let is_plain = entry.name.starts_with(char::is_alphanumeric)
+                    || entry.name.starts_with('_')
+                    || entry.name.parse::<Ipv6Addr>().is_ok();
                 assert!(
                     is_plain && entry.name.is_ascii() && entry.slots > 0,
                     "seed {seed}: {text:?}"

@@ -239,7 +239,7 @@ pub(crate) fn is_this_host(name: &str) -> bool {
     let is_short_for = |short: &str, long: &str| {
         long.split('.').next().is_some_and(|it| it.eq_ignore_ascii_case(short))
     };
-    ["localhost", "127.0.0.1", &own].contains(&name)
+    ["localhost", "127.0.0.1", "::1", &own].contains(&name)
         || is_short_for(name, &own)
         || is_short_for(&own, name)
 }

@@ -1,5 +1,6 @@
 //! Chooses a rank's NICs, by comparing those of its own host with those of neighbouring hosts.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
@@ -11,7 +12,7 @@ use super::port::{RdmaPort, spread};
 use super::probe::{self, Probe};
 use super::roce_probe::{Reach, RoceProbe};
 use super::sysfs::{self, InterfaceAddress, Inventory};
-use super::{Kind, NativeFabric, Nic, without_port};
+use super::{Kind, NativeFabric, Nic, routes, without_port};
 
 /// Long enough for a TCP handshake whose first packet is lost.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -24,6 +25,8 @@ pub struct HostNics {
     pub(super) nics: Inventory,
     /// The TCP port on which the host answers probes.
     pub(super) port: Option<u16>,
+    /// The RoCE ports that lead to no router, and so only to their own subnet.
+    pub(super) unrouted: Vec<String>,
 }
 
 /// The NICs that a rank should use to reach other hosts. The default value lets the network library choose.
@@ -32,6 +35,8 @@ pub struct NicChoice {
     /// The fastest RDMA ports that reach the other hosts, on whatever subnet. The first is the rank's own.
     /// Nearer ports come first, and the ranks of a host start at different ones among equally near ports.
     pub rdma: Vec<RdmaPort>,
+    /// Whether those are RoCE ports on several subnets that no router joins.
+    pub has_separate_subnets: bool,
     /// The fabric of those ports, if libfabric is its own library.
     pub native: Option<NativeFabric>,
     /// The best interface for TCP.
@@ -64,12 +69,23 @@ impl HostNics {
     pub fn discover(host: String) -> (Self, Option<OwnedFd>) {
         let note = |error: &_| weft_log::info!("other hosts cannot probe this one: {error}");
         let (socket, port) = probe::listen_everywhere().inspect_err(note).ok().unzip();
-        (Self { host, nics: sysfs::of_this_host(), port }, socket)
+        (Self { host, port, ..Self::without_listener() }, socket)
     }
 
     /// Lists this host's NICs, and opens no port for probes.
     pub(crate) fn without_listener() -> Self {
-        Self { host: super::this_host(), nics: sysfs::of_this_host(), port: None }
+        let (nics, addresses) = (sysfs::of_this_host(), InterfaceAddress::all());
+        let gateways = [false, true].map(|is_ipv6| {
+            LazyCell::new(move || routes::interfaces_with_a_gateway(is_ipv6).unwrap_or_default())
+        });
+        let is_unrouted = |port: &&Nic| {
+            let address = addresses.iter().find(|it| port.addresses.first() == Some(&it.ip));
+            address
+                .is_some_and(|it| !gateways[usize::from(it.ip.is_ipv6())].contains(&it.interface))
+        };
+        let unrouted = nics.up.iter().filter(|nic| nic.is_rdma()).filter(is_unrouted);
+        let unrouted = unrouted.map(|port| port.name.clone()).collect();
+        Self { host: super::this_host(), nics, port: None, unrouted }
     }
 
     /// The NICs whose kind and speed equal another's, so that distance decides between them.
@@ -187,6 +203,8 @@ impl HostNics {
             None => self.nics.down.first().map(|name| format!("{name} is down")),
         };
         NicChoice {
+            has_separate_subnets: chosen.iter().any(|port| port.subnet != chosen[0].subnet)
+                && chosen.iter().any(|port| self.unrouted.contains(&port.name)),
             native: chosen.first().and_then(|port| native_fabric(port)),
             rdma: spread(chosen, local_rank, distance),
             interface: reaching.clone().or(interfaces.first().map(|nic| nic.name.clone())),

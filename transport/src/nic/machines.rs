@@ -80,6 +80,7 @@ impl Machine {
             host: host.into(),
             nics: sysfs::list(self.classes.path(), &self.addresses),
             port: None,
+            unrouted: Vec::new(),
         }
     }
 
@@ -237,7 +238,8 @@ fn roce_port_that_passes_no_tcp_serves_unless_an_equal_one_does_better() {
     assert!(slow.unused_port.unwrap().starts_with(why));
 
     let host = machine.named("here");
-    let behind_firewall = host.choose_by(&[host.clone()], 1, |_| 0, |_| false, |_| Reach::Nowhere);
+    let behind_firewall =
+        host.choose_by(std::slice::from_ref(&host), 1, |_| 0, |_| false, |_| Reach::Nowhere);
     assert_eq!(names(&behind_firewall.rdma), "mlx5_0");
 }
 

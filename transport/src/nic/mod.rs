@@ -7,6 +7,7 @@ mod native;
 mod port;
 pub mod probe;
 mod roce_probe;
+mod routes;
 mod sysfs;
 
 use std::net::IpAddr;

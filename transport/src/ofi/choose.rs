@@ -118,7 +118,9 @@ impl Offer {
         let is_link_local =
             matches!(self.address, Some(IpAddr::V6(it)) if it.is_unicast_link_local());
         let is_unprobed = self.medium == Medium::Tcp && self.address != nics.address;
-        let address = (is_link_local, is_unprobed, self.address.is_some_and(|it| it.is_ipv6()));
+        // verbs also lists a RoCE device with no IP address, and then cannot open it.
+        let family = self.address.map_or(2, |it| u8::from(it.is_ipv6()));
+        let address = (is_link_local, is_unprobed, family);
         (
             is_unusable,
             !is_native,
@@ -199,5 +201,7 @@ mod tests {
         assert_eq!(best(&offers, &by_ipv6), offers[2]);
         assert_eq!(best(&offers, &NicChoice::default()), offers[3]);
         assert_eq!(best(&offers[..3], &NicChoice::default()), offers[2]);
+        let offers = ["verbs;ofi_rxm rxe0", "verbs;ofi_rxm rxe0 fd00::1"];
+        assert_eq!(best(&offers, &NicChoice::default()), offers[1]);
     }
 }

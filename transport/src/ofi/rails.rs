@@ -4,6 +4,7 @@
 //! messages, and starts at the rank's own port if the peer can be reached from there. Memory is registered with
 //! every endpoint, and a region's key is their keys in a row.
 
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::event::epoll;
@@ -135,6 +136,8 @@ fn endpoints_within(limit: Option<usize>, own_bytes: usize) -> usize {
 fn open_others(choice: &NicChoice, count: usize, opened: &mut Vec<(RdmaPort, Ofi)>) {
     let mut infos = library::get().ok().and_then(|it| Info::all(it).ok()).unwrap_or_default();
     infos.retain(|info| info.wire_protocol() == opened[0].1.wire_protocol());
+    infos
+        .retain(|it| !matches!(it.source_ip(), Some(IpAddr::V6(ip)) if ip.is_unicast_link_local()));
     for port in &choice.rdma {
         let is_open = opened.iter().any(|(_, it)| choose::is_on(&it.endpoint.info, &port.name));
         if is_open || opened.len() == count {

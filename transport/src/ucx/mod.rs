@@ -138,6 +138,7 @@ impl Ucx {
         let rails = between_hosts.map_or(1, |it| tuning::rails(it, locked::limit()).len());
         let mut tunings = tuning::wanted(settings, library::version(library), rails);
         tunings.extend(devices.as_deref().map(|devices| ("NET_DEVICES", devices)));
+        tunings.extend(tuning::reachability(between_hosts));
         tunings.extend(tuning::address_family(between_hosts, library::version(library)));
         let detects_deaths = between_hosts.is_some() || settings.grace.0.is_none();
         if !detects_deaths {

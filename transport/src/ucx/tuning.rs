@@ -120,6 +120,11 @@ pub fn devices(settings: &Settings, nic_choice: Option<&NicChoice>) -> Option<St
     }
 }
 
+/// Makes UCX pair RoCE ports by subnet. It would otherwise pair any two, and hang if they cannot talk.
+pub fn reachability(nic_choice: Option<&NicChoice>) -> Option<Tuning<'static>> {
+    nic_choice?.has_separate_subnets.then_some(("IB_ROCE_LOCAL_SUBNET", "y"))
+}
+
 /// Makes TCP use IPv6 if only that reaches the other hosts. UCX would prefer an interface's IPv4 address.
 pub fn address_family(nic_choice: Option<&NicChoice>, version: Version) -> Option<Tuning<'static>> {
     let name = if version >= [1, 15, 0] { "TCP_AF_PRIO" } else { "AF_PRIO" };
