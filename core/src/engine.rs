@@ -98,6 +98,8 @@ pub(crate) enum Work {
     Send(MessageId),
     /// Advance a rendezvous receive.
     Receive(MessageId),
+    /// Discard the tagged prefix of this message, unless a receive claims it in time.
+    DiscardTagged(MessageId),
     /// Advance a window's get or put.
     Rma(PeerId, RequestId),
     /// Advance the NIC's atomic operations.
@@ -253,6 +255,7 @@ impl Engine {
             Work::Transmit(peer) => return Ok(self.transmit_scheduled(peer)),
             Work::Send(id) => self.advance_send(id),
             Work::Receive(id) => self.advance_receive(id),
+            Work::DiscardTagged(id) => self.discard_tagged(id),
             Work::Rma(peer, request) => self.advance_rma(peer, request),
             Work::Atomics => self.advance_atomics(),
             Work::RemoveRemote(peer) => self.free_remote(peer),

@@ -31,7 +31,7 @@ counters! {
     get,
     /// Messages that their sender has put, whole or in part.
     split,
-    /// Messages received in fragments.
+    /// Messages received in fragments, or as a tagged prefix.
     fragments,
     /// Messages whose eager prefix found its receive posted, and was kept.
     prefixes_kept,

@@ -382,6 +382,26 @@ fn prefix_is_kept_by_a_posted_receive_and_dropped_by_a_late_one() {
 }
 
 #[test]
+fn tagged_prefix_is_kept_by_a_posted_receive_and_discarded_without_one() {
+    let outcome = |lateness_ns| {
+        let mut model = Model::calm();
+        model.capabilities.tagged_bytes = 64 << 10;
+        Job::new(model, 2, 0, &Settings::default()).run(async |process| {
+            for _ in 0..if process.rank == 1 { 4 } else { 0 } {
+                process.pause(lateness_ns).await;
+                process.worker.progress();
+            }
+            assert_eq!(process.network.unreceived_tagged(), 0);
+            ping_pong(&process, [20_000].into_iter(), 0).await;
+            let counters = process.worker.with(|engine| engine.counters());
+            (counters.prefixes_kept, process.network.traffic_to(1).packets)
+        })[1]
+    };
+    // The RTS comes alone, or is followed by three fragments.
+    assert_eq!([outcome(0), outcome(1_000_000)], [(1, 1), (0, 4)]);
+}
+
+#[test]
 fn truncation_writes_only_what_fits_and_completes_the_send() {
     for seed in seeds(200) {
         job(2, seed).run(async |process| {

@@ -2,8 +2,16 @@
 
 use std::{env, panic, path::PathBuf, process::ExitCode};
 
-const HEADERS: &[&str] =
-    &["fabric", "fi_atomic", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma"];
+const HEADERS: &[&str] = &[
+    "fabric",
+    "fi_atomic",
+    "fi_cm",
+    "fi_domain",
+    "fi_endpoint",
+    "fi_errno",
+    "fi_rma",
+    "fi_tagged",
+];
 
 /// The types to generate. bindgen adds their tables of operations, and the types of those operations'
 /// arguments.

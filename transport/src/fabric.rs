@@ -20,7 +20,7 @@ use crate::sim::Sim;
 use crate::ucx::Ucx;
 use crate::{
     Atomics, Capabilities, Direction, Error, Full, Header, JobLayout, Key, Link, Payload, PeerId,
-    Region, Result, Sink, Transfer, Transport,
+    Region, Result, Sink, Tagged, Transfer, Transport,
 };
 
 /// The way to one peer.
@@ -467,6 +467,35 @@ impl Fabric {
     pub unsafe fn transfer(&mut self, route: Route, transfer: Transfer<'_>) -> Result<(), Full> {
         // SAFETY: the caller's promise is the one that the transport asks for.
         on_route!(self, route, it => unsafe { it.transfer(route.link, transfer) })
+    }
+
+    /// See [`Transport::send_tagged`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn send_tagged(
+        &mut self,
+        route: Route,
+        packet: (&Header, &[u8]),
+        number: u32,
+        message: Tagged,
+    ) -> Result<(), Full> {
+        // SAFETY: the caller makes the same promise.
+        on_route!(self, route, it => unsafe { it.send_tagged(route.link, packet, number, message) })
+    }
+
+    /// See [`Transport::receive_tagged`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn receive_tagged(
+        &mut self,
+        route: Route,
+        number: u32,
+        into: Option<Tagged>,
+    ) -> Result<(), Full> {
+        // SAFETY: the caller makes the same promise.
+        on_route!(self, route, it => unsafe { it.receive_tagged(route.link, number, into) })
     }
 
     /// See [`Transport::release`].

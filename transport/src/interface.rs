@@ -58,6 +58,9 @@ pub struct Capabilities {
     pub eager_bytes: usize,
     /// The longest message that is worth sending in packets right behind its RTS, as an *eager prefix*.
     pub prefix_bytes: usize,
+    /// The longest message that is worth sending right behind its RTS by [`Transport::send_tagged`]; 0 if the link
+    /// cannot.
+    pub tagged_bytes: usize,
     /// The longest payload of one packet.
     pub packet_bytes: usize,
     /// The longest single get or put; 0 if the link has neither.
@@ -113,6 +116,15 @@ pub struct Transfer<'a> {
     pub key: &'a [u8],
     /// Where in that region the transfer begins.
     pub offset: usize,
+    /// Comes back in [`Sink::transferred`].
+    pub cookie: u64,
+}
+
+/// The local end of a tagged message, which the library moves from the sender's memory to the receiver's.
+#[derive(Clone, Copy, Debug)]
+pub struct Tagged {
+    /// The whole message, at most [`Capabilities::tagged_bytes`] long. It need not be registered.
+    pub memory: *mut [u8],
     /// Comes back in [`Sink::transferred`].
     pub cookie: u64,
 }
@@ -199,6 +211,35 @@ pub trait Transport: Send {
     /// no faster than packets, so they do not count.
     fn open_atomics(&self) -> Option<Box<dyn Atomics>> {
         None
+    }
+
+    /// Sends a packet, and right behind it a tagged message with `number`, or else neither. A later poll reports
+    /// the message's end, exactly once. It fails only if the peer is reported lost.
+    ///
+    /// # Safety
+    /// The message's memory stays valid, and is not written, until that report.
+    unsafe fn send_tagged(
+        &mut self,
+        _link: Link,
+        _packet: (&Header, &[u8]),
+        _number: u32,
+        _message: Tagged,
+    ) -> Result<(), Full> {
+        unreachable!("its links have no tagged messages")
+    }
+
+    /// Receives the peer's tagged message with `number`, which is reported as for a send. With no memory to receive
+    /// it `into`, it is discarded. Every message needs one or the other soon after its packet has come.
+    ///
+    /// # Safety
+    /// The memory stays valid, and is not otherwise used, until the report.
+    unsafe fn receive_tagged(
+        &mut self,
+        _link: Link,
+        _number: u32,
+        _into: Option<Tagged>,
+    ) -> Result<(), Full> {
+        unreachable!("its links have no tagged messages")
     }
 
     /// Advances all work and reports to `sink`. Returns whether anything happened.

@@ -230,6 +230,41 @@ fn a_failed_get_leaves_its_buffer_alone<T: Transport>(make: fn(usize) -> Fixture
     fixture.ends[1].0.deregister(region);
 }
 
+/// One message is discarded, one is received, and one never comes, since its sender is abandoned. Any provider of
+/// libfabric over TCP can do this, though weft asks it only of one.
+#[cfg(feature = "ofi")]
+fn tagged_messages_reach_the_receive_with_their_number<T: Transport>(
+    make: fn(usize) -> Fixture<T>,
+) {
+    use weft_transport::Tagged;
+
+    let mut fixture = make(2);
+    let ((link, _), (back, _)) = (fixture.connect(0, 1), fixture.connect(1, 0));
+    let [mut discarded, mut kept, mut room] = [1, 2, 3].map(|seed| random_bytes(seed, 1_000_000));
+    for (number, memory) in [(0, &mut discarded), (1, &mut kept)] {
+        let (packet, cookie) = ((&header_for(number), &[][..]), number.into());
+        let [message, into] = [memory, &mut room].map(|it| Tagged { memory: &mut it[..], cookie });
+        // SAFETY: the buffers outlive the transfers.
+        while unsafe { fixture.ends[0].0.send_tagged(link, packet, number, message) }.is_err() {
+            fixture.poll();
+        }
+        fixture.poll_until(1, |sink| sink.packets.contains_key(&(0, number)));
+        let into = (number == 1).then_some(into);
+        // SAFETY: as above.
+        unsafe { fixture.ends[1].0.receive_tagged(back, number, into) }.unwrap();
+        fixture.poll_until(0, |sink| sink.transfers.contains_key(&cookie));
+    }
+    fixture.poll_until(1, |sink| sink.transfers.contains_key(&1));
+    assert!(room == kept && fixture.ends[1].1.transfers.len() == 1);
+
+    fixture.ends.iter_mut().for_each(|(_, sink)| sink.may_lose_peers = true);
+    let into = Tagged { memory: &mut room[..], cookie: 2 };
+    // SAFETY: as above.
+    unsafe { fixture.ends[1].0.receive_tagged(back, 2, Some(into)) }.unwrap();
+    fixture.ends[1].0.abandon(0);
+    fixture.poll_until(1, |sink| sink.transfers.get(&2).is_some_and(Result::is_err));
+}
+
 fn a_malformed_key_or_address_is_an_error<T: Transport>(make: fn(usize) -> Fixture<T>) {
     let mut fixture = make(2);
     assert!(fixture.ends[0].0.connect(1, 0, &[7]).is_err());
@@ -439,6 +474,7 @@ fn ofi_fixture<const OVER_TCP: bool>(ends: usize) -> Fixture<Ofi> {
 conformance!(
     ofi_over_tcp,
     ofi_fixture::<true>,
+    tagged_messages_reach_the_receive_with_their_number,
     a_sleeper_is_woken_by_a_packet,
     a_failed_get_leaves_its_buffer_alone
 );

@@ -1,6 +1,8 @@
 //! A protocol's only means of reaching a peer. The protocols do no I/O of their own.
 
-use weft_transport::{Capabilities, Direction, Fabric, Full, Payload, Region, Route, Transfer};
+use weft_transport::{
+    Capabilities, Direction, Fabric, Full, Payload, Region, Route, Tagged, Transfer,
+};
 
 use super::{Control, Header};
 use crate::engine::{Transports, WorkQueue};
@@ -69,6 +71,34 @@ impl<'a> Channel<'a> {
     #[inline(never)]
     pub fn send_bytes(&mut self, header: Header, payload: &[u8]) -> Result<(), Full> {
         self.send(header, payload)
+    }
+
+    /// As [`send_bytes`](Self::send_bytes), with a tagged `message` behind the packet, which has the packet's number.
+    ///
+    /// # Safety
+    /// As for [`Fabric::send_tagged`].
+    pub unsafe fn send_tagged(
+        &mut self,
+        header: Header,
+        payload: &[u8],
+        message: Tagged,
+    ) -> Result<(), Full> {
+        let peer = &mut *self.peer;
+        let packet = (&header.encode(peer.sent, peer.receive_credits.owed()), payload);
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.fabric.send_tagged(self.route, packet, peer.sent as u32, message) }?;
+        peer.sent += 1;
+        peer.receive_credits.note_returned();
+        Ok(())
+    }
+
+    /// Receives or discards the tagged message behind packet `number`.
+    ///
+    /// # Safety
+    /// As for [`Fabric::receive_tagged`].
+    pub unsafe fn receive_tagged(&mut self, number: u64, into: Option<Tagged>) -> Result<(), Full> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.fabric.receive_tagged(self.route, number as u32, into) }
     }
 
     /// Sends `control` now if there is room, and otherwise later. A peer may be waiting for it, though no request here is.

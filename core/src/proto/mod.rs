@@ -8,6 +8,7 @@
 //! | `rndv_get` | The receiver reads the sender's buffer |
 //! | `rndv_split` | The receiver reads one half while the sender writes the other |
 //! | `rndv_pipeline` | The message travels in fragments |
+//! | `rndv_tagged` | The network library moves the whole message, right behind its RTS |
 //! | `credit` | Bounds the memory that unexpected messages take |
 //! | `cancel` | Withdraws a send |
 //! | `rma` | Gets and puts for windows |
@@ -29,6 +30,7 @@ mod rndv;
 mod rndv_get;
 mod rndv_pipeline;
 mod rndv_split;
+mod rndv_tagged;
 mod select;
 mod send;
 mod send_queue;

@@ -15,14 +15,17 @@
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use weft_transport::{Direction, Full, Key, Region, Route};
+use weft_transport::{Direction, Full, Key, Region, Route, Tagged};
 
 use super::channel::{Channel, channel};
 use super::select::{Match, Protocol, RtsPlan};
 use super::transfer::Transfers;
 use super::tuner::Trial;
 use super::wire::encode;
-use super::{Header, Kind, Malformed, MessageId, QueuedSend, rndv_get, rndv_pipeline, rndv_split};
+use super::{
+    Header, Kind, Malformed, MessageId, QueuedSend, rndv_get, rndv_pipeline, rndv_split,
+    rndv_tagged,
+};
 use crate::datatype::Representation;
 use crate::engine::Work;
 use crate::matching::{Body, MessageHead, PostedReceive};
@@ -46,6 +49,8 @@ pub struct Rts {
     has_prefix: bool,
     /// Whether the sender expects to be computing, and so to be of no help.
     sender_computes: bool,
+    /// Whether a tagged prefix follows: see [`rndv_tagged`].
+    has_tagged: bool,
 }
 
 /// What one step of a sender has come to.
@@ -87,6 +92,8 @@ pub struct RendezvousSend {
     pub state: SendState,
     envelope: Envelope,
     region: Option<(Route, Region)>,
+    /// Whether the library is still sending the buffer as a tagged prefix, whatever the receiver has answered.
+    is_lent: bool,
 }
 
 pub enum SendState {
@@ -113,6 +120,7 @@ pub enum ReceiveState {
     Get(rndv_get::Receiver),
     Split(rndv_split::Receiver),
     Pipeline(rndv_pipeline::Receiver),
+    Tagged(rndv_tagged::Receiver),
 }
 
 impl SendState {
@@ -138,6 +146,7 @@ impl ReceiveState {
         match self {
             Self::Get(receiver) => Some(&mut receiver.gets),
             Self::Split(receiver) => Some(&mut receiver.gets),
+            Self::Tagged(receiver) => receiver.posted.as_mut(),
             Self::Matched { .. } | Self::Pipeline(_) => None,
         }
     }
@@ -148,6 +157,7 @@ impl ReceiveState {
 pub struct RendezvousTable {
     pub(super) sends: HashMap<MessageId, RendezvousSend>,
     pub(super) receives: HashMap<MessageId, RendezvousReceive>,
+    pub(super) tagged: rndv_tagged::Unclaimed,
 }
 
 impl RendezvousTable {
@@ -209,7 +219,7 @@ fn remove<T>(table: &mut HashMap<MessageId, T>, id: MessageId) -> T {
 
 pub(super) fn send_rts(
     channel: &mut Channel<'_>,
-    QueuedSend { send, region, .. }: &mut QueuedSend,
+    QueuedSend { request, send, region, .. }: &mut QueuedSend,
     plan: RtsPlan,
     ours: Representation,
 ) -> Result<(), Full> {
@@ -221,11 +231,19 @@ pub(super) fn send_rts(
         len: send.data.len(),
         key: None,
         has_prefix: plan == RtsPlan::SendsPrefix,
+        has_tagged: plan == RtsPlan::SendsTagged,
         sender_computes: plan == RtsPlan::Registers { computes: true },
     };
     let mut payload = SmallVec::<[u8; USUAL_RTS_BYTES]>::from_slice(&encode(&rts));
     payload.extend_from_slice(region.as_ref().map_or(&[], |(_, region)| &region.key));
-    channel.send_bytes(Header::message(Kind::RTS, send.envelope, send.element, ours), &payload)
+    let header = Header::message(Kind::RTS, send.envelope, send.element, ours);
+    match send.data.memory().filter(|_| rts.has_tagged) {
+        // SAFETY: the send does not complete while its buffer is lent.
+        Some(memory) => unsafe {
+            channel.send_tagged(header, &payload, Tagged { memory, cookie: request.0.into() })
+        },
+        None => channel.send_bytes(header, &payload),
+    }
 }
 
 /// The sender's side.
@@ -237,12 +255,13 @@ impl Engine {
             RtsPlan::SendsPrefix => {
                 SendState::Pipeline(rndv_pipeline::Sender::of_prefix(send.data.len()))
             }
-            RtsPlan::Waits | RtsPlan::Registers { .. } => SendState::Waiting,
+            RtsPlan::Waits | RtsPlan::Registers { .. } | RtsPlan::SendsTagged => SendState::Waiting,
         };
         let message = Outbound { id, request, data: send.data };
+        let (envelope, is_lent) = (send.envelope, plan == RtsPlan::SendsTagged);
         self.rendezvous
             .sends
-            .insert(id, RendezvousSend { message, state, envelope: send.envelope, region });
+            .insert(id, RendezvousSend { message, state, envelope, region, is_lent });
         self.requests.relocate(request, Location::RendezvousSend(id));
         if plan == RtsPlan::SendsPrefix && self.advance_send(id).is_err() {
             self.work.push(Work::Send(id));
@@ -250,7 +269,9 @@ impl Engine {
     }
 
     pub(crate) fn advance_send(&mut self, id: MessageId) -> Result<(), Full> {
-        let Some(RendezvousSend { message, state, .. }) = self.rendezvous.sends.get_mut(&id) else {
+        let Some(RendezvousSend { message, state, is_lent: false, .. }) =
+            self.rendezvous.sends.get_mut(&id)
+        else {
             return Ok(());
         };
         let completion = match (&mut *state, channel!(self, id.peer)) {
@@ -303,8 +324,11 @@ impl Engine {
     }
 
     pub(super) fn on_send_transferred(&mut self, id: MessageId, succeeded: bool) {
-        let puts = self.rendezvous.sends.get_mut(&id).and_then(|send| send.state.transfers());
-        puts.expect("a send keeps its protocol until its puts end").on_transferred(succeeded);
+        let send = self.rendezvous.sends.get_mut(&id).expect("a send outlives its transfers");
+        if !std::mem::take(&mut send.is_lent) {
+            let puts = send.state.transfers();
+            puts.expect("a send keeps its protocol until its puts end").on_transferred(succeeded);
+        }
         self.work.push(Work::Send(id));
     }
 }
@@ -320,6 +344,9 @@ impl Engine {
         let (rts, key) = postcard::take_from_bytes(payload).map_err(|_| Malformed)?;
         let rts = Rts { key: (!key.is_empty()).then(|| Key::from_slice(key)), ..rts };
         let head = MessageHead::of(id, header, self.representation);
+        if rts.has_tagged {
+            self.on_tagged(id);
+        }
         match self.match_posted(&head, rts.len) {
             Some(PostedReceive { request, data, .. }) => self.accept_rts(head, rts, request, data),
             None => self.add_unexpected(head, Body::Rts(rts))?,
@@ -337,6 +364,10 @@ impl Engine {
     ) {
         let id = head.id;
         let destination = self.store().destination(&head, rts.len, data);
+        let keeps_tagged = rts.has_tagged
+            && destination.len() == rts.len
+            && destination.allows_transfers()
+            && self.rendezvous.tagged.claim(id);
         // Any packet since the RTS may have been a part of the prefix, which was dropped for want of a receive.
         let peer = self.peers.get(id.peer).filter(|peer| peer.accepted == id.number + 1);
         let (state, trial) = match peer.filter(|_| rts.has_prefix && destination.len() == rts.len) {
@@ -351,6 +382,10 @@ impl Engine {
                 let judged = peer.endpoint.map(|it| self.selection.judge_prefix(found, &it.can));
                 let (wants_prefixes, trial) = judged.unwrap_or((true, None));
                 (ReceiveState::Pipeline(rndv_pipeline::Receiver::new(Some(wants_prefixes))), trial)
+            }
+            None if keeps_tagged => {
+                self.stats.counters.prefixes_kept += 1;
+                (ReceiveState::Tagged(rndv_tagged::Receiver::default()), None)
             }
             None => {
                 (ReceiveState::Matched { key: rts.key, sender_computes: rts.sender_computes }, None)
@@ -374,6 +409,7 @@ impl Engine {
         let Some(mut channel) = channel!(self, id.peer) else {
             if matches!(state, ReceiveState::Pipeline(it) if it.has_all(message))
                 || matches!(state, ReceiveState::Split(it) if it.has_all())
+                || matches!(state, ReceiveState::Tagged(it) if it.has_all())
             {
                 self.end_receive(id, None);
             } else if !state.transfers().is_some_and(|it| it.are_in_flight()) {
@@ -400,6 +436,7 @@ impl Engine {
                 ReceiveState::Get(receiver) => receiver.advance(message, &mut channel)?,
                 ReceiveState::Split(receiver) => receiver.advance(message, &mut channel)?,
                 ReceiveState::Pipeline(receiver) => receiver.advance(message, &mut channel),
+                ReceiveState::Tagged(receiver) => receiver.advance(message, &mut channel)?,
             };
             match step {
                 ReceiveStep::FallsBack => {
@@ -421,7 +458,7 @@ impl Engine {
         *match state {
             ReceiveState::Matched { .. } | ReceiveState::Get(_) => &mut counters.get,
             ReceiveState::Split(_) => &mut counters.split,
-            ReceiveState::Pipeline(_) => &mut counters.fragments,
+            ReceiveState::Pipeline(_) | ReceiveState::Tagged(_) => &mut counters.fragments,
         } += 1;
         if let Some(trial) = trial {
             self.selection.record(trial);

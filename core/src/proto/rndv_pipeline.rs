@@ -29,9 +29,9 @@ use super::rndv::{
 };
 use super::wire::decode;
 use super::{Control, Header, Kind, Malformed, MessageId};
-use crate::Engine;
 use crate::engine::Work;
 use crate::memory::GRAIN_BYTES;
+use crate::{Completion, Engine};
 
 /// Where the CPUs do the copying, a message is cut into about this many fragments, so that their copies overlap.
 const OVERLAPPING_FRAGMENTS: usize = 4;
@@ -139,13 +139,16 @@ impl Engine {
     }
 
     pub(super) fn on_prefix_ack(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
-        let SendState::Pipeline(sender) = &mut self.rendezvous.answered(id, 0)?.state else {
-            return Err(Malformed);
-        };
-        sender.is_answered = true;
         let prefixes = &mut self.peers.get_or_add(id.peer).prefixes;
+        match &mut self.rendezvous.answered(id, 0)?.state {
+            SendState::Pipeline(sender) => {
+                sender.is_answered = true;
+                prefixes.note_choice(sender.unsent.end, decode(payload)?);
+            }
+            // The prefix was a tagged one.
+            state => *state = SendState::Ended(Completion::EMPTY),
+        }
         prefixes.note_kept();
-        prefixes.note_choice(sender.unsent.end, decode(payload)?);
         self.work.push(Work::Send(id));
         Ok(())
     }

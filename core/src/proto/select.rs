@@ -41,6 +41,8 @@ pub enum RtsPlan {
     },
     /// It sends the message's fragments unasked, as an eager prefix.
     SendsPrefix,
+    /// It has the library send the whole message unasked, as a tagged prefix.
+    SendsTagged,
 }
 
 /// How the bytes of a matched RTS move.
@@ -119,14 +121,18 @@ impl ProtocolSelection {
                 (false, CreditRequest::Refused) => Some(Opening::Rts(RtsPlan::Waits)),
             };
         }
+        let fits_tagged = len <= can.tagged_bytes
+            && self.forced == Rendezvous::Auto
+            && send.data.memory().is_some();
         // A prefix is wasted unless the receive is already posted, so only a sender with nothing else to do risks one.
-        let has_prefix = len <= can.prefix_bytes
+        let has_prefix = (len <= can.prefix_bytes || fits_tagged)
             && next.caller == Caller::Waits
             && matches!(self.forced, Rendezvous::Auto | Rendezvous::Fragments)
             && !is_receiving
             && !self.platform.cpus.is_oversubscribed
             && send.data.kind() == MemoryKind::Host
-            && peer.prefixes.allows(serial, len);
+            && (fits_tagged || peer.prefixes.wants_pipeline(len))
+            && peer.prefixes.allows(serial);
         let is_leaving = match next.caller {
             Caller::Waits => false,
             Caller::Returns => true,
@@ -134,6 +140,7 @@ impl ProtocolSelection {
         };
         let computes = is_leaving && self.forecast.computes_through(len);
         Some(Opening::Rts(match has_prefix {
+            true if fits_tagged => RtsPlan::SendsTagged,
             true => RtsPlan::SendsPrefix,
             false if can.transfer_bytes > 0 => RtsPlan::Registers { computes },
             false => RtsPlan::Waits,
@@ -212,10 +219,11 @@ pub struct PrefixHistory {
 }
 
 impl PrefixHistory {
-    fn allows(&mut self, serial: u64, len: usize) -> bool {
-        if self.unwanted & 1 << len.ilog2() != 0 {
-            return false;
-        }
+    fn wants_pipeline(&self, len: usize) -> bool {
+        self.unwanted & 1 << len.ilog2() == 0
+    }
+
+    fn allows(&mut self, serial: u64) -> bool {
         if self.latest.replace(serial) != Some(serial) {
             self.since_kept = self.since_kept.wrapping_add(1);
         }

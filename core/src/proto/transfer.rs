@@ -30,6 +30,11 @@ impl Transfers {
         Self { direction, key, base, unstarted: bytes, len, in_flight: 0, has_failed: false }
     }
 
+    /// Stands for one operation that has been started in another way.
+    pub fn of_one_in_flight() -> Self {
+        Self { in_flight: 1, ..Self::new(Direction::Get, Key::new(), 0, 0..0) }
+    }
+
     /// Starts as many as there is room for. Once all have ended, returns whether they succeeded.
     pub fn advance(
         &mut self,
@@ -54,7 +59,12 @@ impl Transfers {
             self.unstarted.start = end;
             self.in_flight += 1;
         }
-        Ok((self.in_flight == 0).then_some(!self.has_failed))
+        Ok(self.outcome())
+    }
+
+    /// Whether all that have been started have succeeded, once they have ended.
+    pub fn outcome(&self) -> Option<bool> {
+        (self.in_flight == 0).then_some(!self.has_failed)
     }
 
     /// The transport has reported the end of one transfer.

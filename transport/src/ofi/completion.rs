@@ -19,6 +19,10 @@ pub enum OfiOperation {
         /// The registration of the local buffer, if the provider needs one.
         _registration: Option<MemoryRegion>,
     },
+    /// A tagged send or receive. A receive that discards its message has no cookie.
+    Tagged {
+        cookie: Option<u64>,
+    },
     /// An operation whose peer is lost. The provider may or may not still complete it.
     Abandoned,
 }
@@ -47,7 +51,12 @@ impl Ofi {
                 self.unposted.push(slot);
             }
             Some(slot) => {
-                if let (_, OfiOperation::Transfer { cookie, .. }) = self.release_slot(slot) {
+                if let (
+                    _,
+                    OfiOperation::Transfer { cookie, .. }
+                    | OfiOperation::Tagged { cookie: Some(cookie) },
+                ) = self.release_slot(slot)
+                {
                     sink.transferred(cookie, Ok(()));
                 }
             }
@@ -65,6 +74,7 @@ impl Ofi {
             Some(slot) => match self.release_slot(slot) {
                 (link, OfiOperation::Send) => self.lose(link, cause),
                 (_, OfiOperation::Abandoned) => {}
+                (link, OfiOperation::Tagged { cookie }) => self.fail_tagged(link, cookie, cause),
                 (link, OfiOperation::Transfer { cookie, .. }) => {
                     self.fail_transfer(link, cookie, cause)
                 }
@@ -83,6 +93,13 @@ impl Ofi {
             unreachable(cause)
         };
         self.reports.push(PendingReport::Transfer(cookie, error));
+    }
+
+    /// The peer waits for a tagged message, or believes that it has arrived. So any failure is a loss.
+    #[cold]
+    pub(super) fn fail_tagged(&mut self, link: Link, cookie: Option<u64>, cause: Errno) {
+        self.lose(link, cause);
+        self.reports.extend(cookie.map(|it| PendingReport::Transfer(it, unreachable(cause))));
     }
 
     #[cold]
@@ -111,12 +128,18 @@ impl Ofi {
         let is_shm = self.endpoint.info.provider() == "shm";
         let is_removed =
             (is_shm || self.endpoint.info.is_rxm()) && self.remove_address(link).is_ok();
-        for (_, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link) {
+        for (index, (_, operation)) in self.operations.iter_mut().filter(|(_, (of, _))| *of == link)
+        {
             match *operation {
                 OfiOperation::Transfer { cookie, .. } if is_shm && is_removed => {
                     self.reports.push(PendingReport::Transfer(cookie, unreachable(cause)));
                 }
                 OfiOperation::Transfer { .. } => continue,
+                // A receive whose message has not begun to arrive would never end.
+                OfiOperation::Tagged { .. } => {
+                    self.endpoint.cancel(self.slots.context(RECEIVES + index));
+                    continue;
+                }
                 _ => {}
             }
             *operation = OfiOperation::Abandoned;

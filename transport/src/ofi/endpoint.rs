@@ -261,6 +261,43 @@ impl OfiEndpoint {
         .map(drop)
     }
 
+    /// Only for a provider that needs no registration of local memory.
+    ///
+    /// # Safety
+    /// The message and the context stay untouched until the completion.
+    pub unsafe fn send_tagged(
+        &self,
+        message: *const [u8],
+        to: fi_addr_t,
+        tag: u64,
+        context: OperationContext,
+    ) -> Result<(), Errno> {
+        let (start, len, none) = (message.cast(), message.len(), ptr::null_mut());
+        // SAFETY: the caller vouches for both.
+        unsafe { call!(self.endpoint, tagged.send(start, len, none, to, tag, context.cast())) }
+            .map(drop)
+    }
+
+    /// # Safety
+    /// As for [`send_tagged`](Self::send_tagged).
+    pub unsafe fn receive_tagged(
+        &self,
+        room: *mut [u8],
+        tag: u64,
+        context: OperationContext,
+    ) -> Result<(), Errno> {
+        let (start, len, none, from) = (room.cast(), room.len(), ptr::null_mut(), sys::ADDR_UNSPEC);
+        // SAFETY: the caller vouches for both.
+        unsafe { call!(self.endpoint, tagged.recv(start, len, none, from, tag, 0, context.cast())) }
+            .map(drop)
+    }
+
+    /// Fails the receive with `context`, if there is one that no message has matched.
+    pub fn cancel(&self, context: OperationContext) {
+        // SAFETY: the provider only compares the pointer.
+        _ = unsafe { call!(self.endpoint, ops.cancel(context.cast())) };
+    }
+
     /// Starts a get.
     ///
     /// # Safety

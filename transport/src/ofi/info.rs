@@ -43,7 +43,8 @@ impl Info {
         // SAFETY: a new `fi_info` has all its parts. The list is read only before it is freed.
         unsafe {
             let wanted = &mut *hints.info.as_ptr();
-            (wanted.caps, wanted.mode) = ((sys::FI_MSG | sys::FI_RMA).into(), MODES);
+            (wanted.caps, wanted.mode) =
+                ((sys::FI_MSG | sys::FI_TAGGED | sys::FI_RMA).into(), MODES);
             (*wanted.ep_attr).type_ = sys::FI_EP_RDM;
             let domain = &mut *wanted.domain_attr;
             (domain.threading, domain.resource_mgmt) = (sys::FI_THREAD_DOMAIN, sys::FI_RM_ENABLED);

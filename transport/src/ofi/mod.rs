@@ -15,6 +15,7 @@ mod port;
 mod rails;
 mod rules;
 mod slots;
+mod tagged;
 mod tuning;
 
 use std::mem::MaybeUninit;
@@ -22,6 +23,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::ptr;
 
+use memmap2::MmapRaw;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use slab::Slab;
 use weft_libfabric_sys as sys;
@@ -42,7 +44,7 @@ use crate::network::locked::{self, LockedBudget};
 use crate::network::wire::{Address, PacketHeader, RegionKey, Token};
 use crate::{
     Capabilities, Direction, Error, Full, Header, JobLayout, Link, PeerId, Region, Result, Sink,
-    Transfer, Transport,
+    Tagged, Transfer, Transport,
 };
 
 /// The number of slots, from the first, that are posted as receives. The provider buffers packets while none
@@ -83,6 +85,8 @@ pub struct Ofi {
     endpoint: OfiEndpoint,
     slots: Slots,
     slots_descriptor: MemoryDescriptor,
+    /// The room for tagged messages that are discarded, once there has been one.
+    discarded: Option<MmapRaw>,
     unposted: Vec<usize>,
     keys: KeyMaker,
     capabilities: Capabilities,
@@ -210,6 +214,7 @@ impl Ofi {
             endpoint,
             slots,
             slots_descriptor,
+            discarded: None,
             unposted: (0..RECEIVES).collect(),
             keys,
             capabilities,
@@ -430,9 +435,8 @@ impl Transport for Ofi {
             |cause| locked::refusal(format!("libfabric cannot register {len} bytes: {cause}"));
         let key = self.keys.key_for(FIRST_REGION_NUMBER + self.regions.vacant_key());
         // SAFETY: the caller keeps the memory mapped.
-        let register = || {
-            key.and_then(|key| unsafe { endpoint.register(memory, access, key) }).map_err(refused)
-        };
+        let with_key = |key| unsafe { endpoint.register(memory, access, key) };
+        let register = || key.and_then(with_key).map_err(refused);
         let (registration, address) =
             (self.locked_budget.spend(len, register)?, endpoint.remote_address(memory));
         let packed = &registration.key().to_le_bytes();
@@ -457,6 +461,27 @@ impl Transport for Ofi {
 
     fn open_atomics(&self) -> Option<Box<dyn crate::Atomics>> {
         self.device_atomics()
+    }
+
+    unsafe fn send_tagged(
+        &mut self,
+        link: Link,
+        packet: (&Header, &[u8]),
+        number: u32,
+        message: Tagged,
+    ) -> Result<(), Full> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.start_tagged_send(link, packet, number, message) }
+    }
+
+    unsafe fn receive_tagged(
+        &mut self,
+        link: Link,
+        number: u32,
+        into: Option<Tagged>,
+    ) -> Result<(), Full> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.start_tagged_receive(link, number, into) }
     }
 
     #[inline]
@@ -491,8 +516,9 @@ impl Transport for Ofi {
     }
 
     fn flush(&mut self) -> bool {
-        self.operations.iter().all(|(_, (_, it))| matches!(it, OfiOperation::Abandoned))
-            && self.reports.is_empty()
+        self.operations.iter().all(|(_, (_, it))| {
+            matches!(it, OfiOperation::Abandoned | OfiOperation::Tagged { cookie: None })
+        }) && self.reports.is_empty()
     }
 
     /// An inject has no completion. Only the `shm` provider is known never to queue one.

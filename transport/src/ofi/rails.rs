@@ -18,7 +18,7 @@ use crate::network::locked::{self, LockedBudget};
 use crate::nic::{NicChoice, RdmaPort};
 use crate::{
     Capabilities, Direction, Error, Full, Header, JobLayout, Key, Link, PeerId, Region, Result,
-    Sink, Transfer, Transport,
+    Sink, Tagged, Transfer, Transport,
 };
 
 /// Each endpoint has buffers of its own and lengthens every poll, so a rank opens no more than this.
@@ -257,6 +257,29 @@ impl Transport for MultiRail {
         self.first().open_atomics()
     }
 
+    unsafe fn send_tagged(
+        &mut self,
+        link: Link,
+        packet: (&Header, &[u8]),
+        number: u32,
+        message: Tagged,
+    ) -> Result<(), Full> {
+        let Rail { endpoint, link, .. } = self.rails[link.0 as usize];
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.endpoints[endpoint].send_tagged(link, packet, number, message) }
+    }
+
+    unsafe fn receive_tagged(
+        &mut self,
+        link: Link,
+        number: u32,
+        into: Option<Tagged>,
+    ) -> Result<(), Full> {
+        let Rail { endpoint, link, .. } = self.rails[link.0 as usize];
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.endpoints[endpoint].receive_tagged(link, number, into) }
+    }
+
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         match &mut self.endpoints[..] {
@@ -267,6 +290,10 @@ impl Transport for MultiRail {
 
     fn flush(&mut self) -> bool {
         self.endpoints.iter_mut().all(Ofi::flush)
+    }
+
+    fn may_hide_unsent(&self) -> bool {
+        self.first().may_hide_unsent()
     }
 
     fn arm(&mut self) -> Option<RawFd> {

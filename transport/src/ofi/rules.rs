@@ -11,6 +11,8 @@ use crate::{Capabilities, Mover};
 const USUAL_PAYLOAD_BYTES: usize = 8 << 10;
 /// On the shm provider, a longer message is faster by cross-memory attach than in packets.
 const SHM_PREFIX_BYTES: usize = 20 << 10;
+/// Over TCP, the handshake of a get is a small part of a longer message's time.
+pub const TCP_TAGGED_BYTES: usize = 1 << 20;
 
 /// The version of the API to ask a library of version `library` for.
 ///
@@ -49,7 +51,8 @@ pub fn capabilities(provider: &str, limits: (usize, usize), spans_hosts: bool) -
     let (packet_bytes, prefix_bytes, mover) = match provider {
         // Beyond an inject, shm copies a packet by a system call, which costs as much as a get.
         "shm" => (inline_bytes, SHM_PREFIX_BYTES, Mover::Caller),
-        // This provider cannot be made to close a connection, so a get from a silent host would never end.
+        // This provider cannot be made to close a connection, so a get or a tagged message would never end if
+        // its peer's host fell silent.
         "tcp" if spans_hosts => (TCP_EAGER_BYTES, 0, Mover::Peer),
         "tcp" => (TCP_EAGER_BYTES, 0, Mover::Device),
         _ => (USUAL_PAYLOAD_BYTES, 0, Mover::Device),
@@ -59,6 +62,7 @@ pub fn capabilities(provider: &str, limits: (usize, usize), spans_hosts: bool) -
         inline_bytes: inline_bytes.min(packet_bytes),
         eager_bytes: packet_bytes,
         prefix_bytes,
+        tagged_bytes: if provider == "tcp" && !spans_hosts { TCP_TAGGED_BYTES } else { 0 },
         packet_bytes,
         transfer_bytes: limits.1.min(1 << 30),
         mover,

@@ -255,6 +255,7 @@ impl Transport for Shm {
             inline_bytes: lane::FIRST_LINE_BYTES,
             eager_bytes: EAGER_BYTES,
             prefix_bytes: PREFIX_BYTES,
+            tagged_bytes: 0,
             packet_bytes: bulk::MAX_PAYLOAD_BYTES,
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
             mover: Mover::Caller,

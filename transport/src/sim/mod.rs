@@ -16,7 +16,7 @@ use self::network::{Copy, Memory, Packet, Report, State};
 pub use self::network::{Network, Traffic};
 use crate::{
     Atomics, Capabilities, Direction, Error, Full, Header, Key, Link, PeerId, Region, Result, Sink,
-    Transfer, Transport,
+    Tagged, Transfer, Transport,
 };
 
 /// The seeds for a test: the one in `WEFT_SEED`, or else `count` of them, times the factor in
@@ -121,6 +121,37 @@ impl Transport for Sim {
     fn open_atomics(&self) -> Option<Box<dyn Atomics>> {
         let (network, can) = (Arc::clone(&self.network), self.network.lock().model.atomics?);
         Some(Box::new(SimAtomics { network, rank: self.rank, can, links: Vec::new() }))
+    }
+
+    unsafe fn send_tagged(
+        &mut self,
+        link: Link,
+        packet: (&Header, &[u8]),
+        number: u32,
+        message: Tagged,
+    ) -> Result<(), Full> {
+        let (header, payload) = packet;
+        self.send(link, header, payload.len(), |to| to.copy_from_slice(payload))?;
+        let mut network = self.network.lock();
+        assert!(
+            message.memory.len() <= network.model.capabilities.tagged_bytes,
+            "a message keeps to the limit"
+        );
+        let to = self.links[link.0 as usize].rank;
+        network.send_tagged(self.rank, to, number, (Memory(message.memory), message.cookie));
+        Ok(())
+    }
+
+    unsafe fn receive_tagged(
+        &mut self,
+        link: Link,
+        number: u32,
+        into: Option<Tagged>,
+    ) -> Result<(), Full> {
+        let (from, into) =
+            (self.links[link.0 as usize].rank, into.map(|it| (Memory(it.memory), it.cookie)));
+        self.network.lock().receive_tagged(from, self.rank, number, into);
+        Ok(())
     }
 
     #[inline(never)]

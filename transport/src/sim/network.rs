@@ -33,6 +33,7 @@ impl Network {
             next_id: 0,
             ranks: (0..ranks).map(|_| Rank::default()).collect(),
             regions: HashMap::new(),
+            tagged: BTreeMap::new(),
         })))
     }
 
@@ -95,6 +96,11 @@ impl Network {
         self.0.lock().ranks[rank as usize].nic.remote_operations
     }
 
+    /// How many tagged messages have arrived, and have been neither received nor discarded.
+    pub fn unreceived_tagged(&self) -> usize {
+        self.0.lock().tagged.values().filter(|it| matches!(it, Unmatched::Message(_))).count()
+    }
+
     /// How many regions are registered.
     pub fn regions(&self) -> usize {
         self.0.lock().regions.len()
@@ -110,6 +116,15 @@ pub(super) struct State {
     next_id: u64,
     pub ranks: Vec<Rank>,
     regions: HashMap<u64, (Memory, Direction)>,
+    /// By sender, receiver and number.
+    tagged: BTreeMap<(PeerId, PeerId, u32), Unmatched>,
+}
+
+/// A tagged message or its receive, whichever has come first.
+enum Unmatched {
+    Message(Vec<u8>),
+    /// Its memory and its cookie, unless it discards the message.
+    Receive(Option<(Memory, u64)>),
 }
 
 #[derive(Default)]
@@ -158,6 +173,8 @@ pub(super) enum Event {
     Arrival { from: PeerId, packet: Packet },
     Copy { owner: PeerId, copy: Copy },
     Atomic(Box<AtomicEvent>),
+    Tagged { to: PeerId, number: u32, message: (Memory, u64) },
+    Report(Report),
     Death(PeerId),
 }
 
@@ -195,6 +212,49 @@ impl State {
         let at_ns =
             self.depart_ns(rank, rail, copy.local.0.len()) + 2 * self.flight_ns(rank, owner);
         self.schedule(at_ns, rank, Event::Copy { owner, copy });
+    }
+
+    pub fn send_tagged(&mut self, from: PeerId, to: PeerId, number: u32, message: (Memory, u64)) {
+        let at_ns = self.depart_ns(from, 0, message.0.0.len()) + self.flight_ns(from, to);
+        self.schedule(at_ns, from, Event::Tagged { to, number, message });
+    }
+
+    pub fn receive_tagged(
+        &mut self,
+        from: PeerId,
+        to: PeerId,
+        number: u32,
+        into: Option<(Memory, u64)>,
+    ) {
+        self.match_tagged((from, to, number), Unmatched::Receive(into));
+        if self.ranks[from as usize].dead {
+            self.fail_tagged_receives(from, to);
+        }
+    }
+
+    fn match_tagged(&mut self, key @ (_, to, _): (PeerId, PeerId, u32), new: Unmatched) {
+        let (bytes, into) = match (self.tagged.remove(&key), new) {
+            (None, new) => return drop(self.tagged.insert(key, new)),
+            (Some(Unmatched::Message(bytes)), Unmatched::Receive(into))
+            | (Some(Unmatched::Receive(into)), Unmatched::Message(bytes)) => (bytes, into),
+            _ => panic!("a tagged message is sent once, and received once"),
+        };
+        if let Some((memory, cookie)) = into.filter(|_| !self.ranks[to as usize].dead) {
+            // SAFETY: the memory is lent until the report.
+            unsafe { &mut *memory.0 }.copy_from_slice(&bytes);
+            self.schedule(self.now_ns, to, Event::Report(Report::Transferred(cookie, Ok(()))));
+        }
+    }
+
+    fn fail_tagged_receives(&mut self, from: PeerId, to: PeerId) {
+        let all = (from, to, 0)..=(from, to, u32::MAX);
+        let waiting = self.tagged.extract_if(all, |_, it| matches!(it, Unmatched::Receive(_)));
+        for (_, receive) in Vec::from_iter(waiting) {
+            if let Unmatched::Receive(Some((_, cookie))) = receive {
+                let report = Report::Transferred(cookie, Err(super::killed()));
+                self.schedule(self.now_ns, to, Event::Report(report));
+            }
+        }
     }
 
     pub fn register(&mut self, memory: Memory, peers_may: Direction) -> Result<u64> {
@@ -267,7 +327,17 @@ impl State {
                     self.advance_atomic(rank, event);
                     None
                 }
-                Event::Death(peer) => Some(Report::Lost(peer)),
+                Event::Tagged { to, number, message: (memory, cookie) } => {
+                    // SAFETY: the memory is lent until the report.
+                    let bytes = unsafe { &*memory.0 }.to_vec();
+                    self.match_tagged((rank, to, number), Unmatched::Message(bytes));
+                    Some(Report::Transferred(cookie, Ok(())))
+                }
+                Event::Report(report) => Some(report),
+                Event::Death(peer) => {
+                    self.fail_tagged_receives(peer, rank);
+                    Some(Report::Lost(peer))
+                }
             };
             self.ranks[rank as usize].inbox.extend(report);
             return Some(rank);

@@ -45,6 +45,7 @@ const OVER_RDMA: Capabilities = Capabilities {
     packet_bytes: 8 << 10,
     transfer_bytes: 1 << 30,
     prefix_bytes: 0,
+    tagged_bytes: 0,
     mover: Mover::Device,
     rails: 1,
 };
