@@ -33,6 +33,8 @@ run_hydra() {
 
 if [[ $HOSTNAME == guest-a ]]; then
     printf %s "$name" >"/dev/udp/$PEER/9"
+    # If there is a second cable, its capture gets the name too.
+    [[ ! -e /sys/class/infiniband/rxe1 ]] || printf %s "$name" >/dev/udp/198.51.100.2/9
     run_hydra "$@" &
     run_proxy 0 || true # Hydra's status is the job's.
     wait $!

@@ -26,7 +26,7 @@ const ROCE_PORT: u16 = 4791;
 const NAME_PORT: u16 = 9;
 
 /// The jobs of one boot. Ranks are assigned to the guests round-robin. A job that fails does not stop the
-/// later jobs.
+/// later jobs. The guests start with two cables, each of which has its own subnet and RDMA devices.
 #[derive(Default)]
 pub struct Plan {
     script: String,
@@ -48,28 +48,34 @@ impl Plan {
         self
     }
 
+    /// Leaves the later jobs only the first cable.
+    pub fn unplug_second_cable(&mut self) -> &mut Self {
+        self.command("rdma link delete rxe1").command("ip link set eth1 down")
+    }
+
     /// Boots the guests and runs the jobs in order.
     pub fn run(&self) -> Boot {
         // This folder is kept until the next boot, for debugging a failure.
         let share = scratch().join("softroce");
         _ = fs::remove_dir_all(&share);
         fs::create_dir(&share).expect("the target directory is writable");
-        let capture = share.join("cable.pcap");
+        let captures = ["cable.pcap", "cable2.pcap"].map(|name| share.join(name));
         let folder = repository().join("cluster-tests");
         let mut rig = Command::new(folder.join("softroce.sh"));
         rig.args([&self.script; 2]).current_dir(folder);
-        rig.env("SOFTROCE_SHARE", &share).env("SOFTROCE_PCAP", &capture);
+        rig.env("SOFTROCE_SHARE", &share).env("SOFTROCE_CABLES", "2");
+        rig.env("SOFTROCE_PCAP", &captures[0]).env("SOFTROCE_PCAP2", &captures[1]);
         rig.env("SOFTROCE_TIMEOUT", BOOT_LIMIT.as_secs().to_string()).env("SOFTROCE_QEMU", GUEST);
         let rig = run(&rig, BOOT_LIMIT + SET_UP_LIMIT);
-        assert!(capture.exists(), "the guests did not start: {rig}");
-        Boot { rig, packets: read_capture(&capture), share }
+        assert!(captures[1].exists(), "the guests did not start: {rig}");
+        Boot { rig, packets: captures.map(|it| read_capture(&it)), share }
     }
 }
 
 /// What a [`Plan`] left behind.
 pub struct Boot {
     rig: Outcome,
-    packets: HashMap<String, Vec<Packet>>,
+    packets: [HashMap<String, Vec<Packet>>; 2],
     share: PathBuf,
 }
 
@@ -87,9 +93,16 @@ impl Boot {
         Outcome { status, stdout: stdout.collect(), stderr, command: format!("job {job}") }
     }
 
-    /// The RoCE packets, in both directions, from the start of a job to the start of the next.
+    /// The RoCE packets on the first cable, in both directions, from the start of a job to the start of the
+    /// next.
     pub fn packets(&self, job: &str) -> &[Packet] {
-        self.packets.get(job).unwrap_or_else(|| panic!("{job} is not in the capture: {}", self.rig))
+        self.packets_on(0, job)
+    }
+
+    /// The same for the cable with the index `cable`.
+    pub fn packets_on(&self, cable: usize, job: &str) -> &[Packet] {
+        let packets = self.packets[cable].get(job);
+        packets.unwrap_or_else(|| panic!("{job} is not in the capture: {}", self.rig))
     }
 }
 

@@ -50,6 +50,18 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
         programs.each_ref().map(|it| it.to_str().expect("the path is text"));
     let weft = prefix().join("bin/weft");
     let (mib, mut plan) = (&MIB.to_string(), Plan::default());
+    for (library, ..) in LIBRARIES {
+        let chosen = &format!("WEFT_NETWORK={library}");
+        // The second rail may still be connecting during the first messages.
+        plan.job(
+            &format!("{library}-rails"),
+            2,
+            &[chosen, "WEFT_LOG=info", exchange, &(MIB / 2).to_string(), "6"],
+        );
+    }
+    plan.unplug_second_cable();
+    let one_on_tcp = r#"[ "$PMI_RANK" = 0 ] || export UCX_NET_DEVICES=eth0; exec "$0" 8 2"#;
+    plan.job("one-on-tcp", 2, &["sh", "-c", one_on_tcp, exchange]);
     plan.job("no-settings", 2, &[exchange, mib, "1"]);
     for (library, tcp, brief_jobs, least_locked_mib) in LIBRARIES {
         let (named, chosen) =
@@ -209,6 +221,32 @@ fn a_mebibyte_goes_by_one_rdma_read_between_two_sends(library: &str) {
     assert!(bytes_in(packets, Kind::Send) + bytes_in(packets, Kind::Write) < MIB / 16);
 }
 
+fn both_cables_carry_one_long_message(library: &str) {
+    let outcome = BOOT.outcome(&format!("{library}-rails"));
+    let route = outcome.assert_success().stderr.lines().find(|it| it.contains("reaches rank"));
+    assert!(route.is_some_and(|it| it.contains("rxe0") && it.contains("rxe1")), "{outcome}");
+    assert!(outcome.stdout == "ok\nok\n" && !outcome.stderr.contains("WARN"), "{outcome}");
+    // This UCX connects both rails, but never stripes a get. `make test-new-networks` has one that does.
+    if outcome.stderr.contains("UCX 1.13") {
+        return;
+    }
+    let [first, second] = [0, 1].map(|cable| {
+        let asked = |packet: &Packet| {
+            let Kind::Read { bytes: bytes @ MTU.. } = packet.kind else { return None };
+            let start = usize::from_be_bytes(*packet.start.first_chunk()?);
+            Some((packet.id.0, start..start + bytes))
+        };
+        Vec::from_iter(BOOT.packets_on(cable, &format!("{library}-rails")).iter().filter_map(asked))
+    });
+    // Two reads by one host are parts of one message if their ranges touch, and are together no longer than it.
+    let is_shared = first.iter().any(|(host, a)| {
+        let mut parts =
+            second.iter().filter(|(other, b)| other == host && a.len() + b.len() <= MIB / 2);
+        parts.any(|(_, b)| a.end == b.start || b.end == a.start)
+    });
+    assert!(is_shared, "the cables carried the reads {first:x?} and {second:x?}");
+}
+
 fn put_is_an_rdma_write_and_get_an_rdma_read(library: &str) {
     let packets = quiet_job(&format!("{library}-put-and-get"), "passed on 2 ranks\n");
     assert!(bytes_in(packets, Kind::Write) >= MIB && reads(packets).contains(&MIB));
@@ -319,6 +357,7 @@ macro_rules! for_both_libraries {
 for_both_libraries! {
     eight_bytes_go_as_one_send_with_no_read,
     a_mebibyte_goes_by_one_rdma_read_between_two_sends,
+    both_cables_carry_one_long_message,
     put_is_an_rdma_write_and_get_an_rdma_read,
     windows_work_between_hosts_and_within_one_at_once,
     buffer_that_cannot_be_registered_goes_as_sends,
@@ -344,6 +383,13 @@ fn counter_and_hinted_window_use_rdma_atomics() {
     // Only rank 1 is on the other host. It draws 30 numbers, and makes 10 rounds of two swaps or more.
     assert_eq!(distinct(packets, |kind| kind == Kind::FetchAndAdd), 30);
     assert!(distinct(packets, |kind| kind == Kind::CompareAndSwap) >= 20);
+}
+
+#[test]
+fn rank_with_rdma_warns_of_a_peer_that_ucx_reaches_by_tcp() {
+    let warning = "rank 0 on guest-a has an RDMA device, but uses TCP to reach rank 1";
+    let outcome = BOOT.outcome("one-on-tcp");
+    assert_eq!(outcome.assert_success().stderr.matches(warning).count(), 1, "{outcome}");
 }
 
 #[test]
