@@ -69,7 +69,8 @@ pub fn first_that_opens<T>(
     Err(library::unavailable(first_failure.unwrap_or_else(none), REMEDY))
 }
 
-fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Result<Vec<Info>> {
+/// All that libfabric offers, best first.
+pub fn ranked(library: &'static Library, between_hosts: Option<&NicChoice>) -> Result<Vec<Info>> {
     let none = |cause| format!("libfabric has no provider of reliable messages and RMA: {cause}");
     let mut infos = Info::all(library).map_err(|it| library::unavailable(none(it), REMEDY))?;
     if between_hosts.is_some() {

@@ -12,7 +12,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use weft_settings::Settings;
 
-use super::info::{Info, Medium};
+use super::info::Medium;
 use super::{Ofi, choose, library, tuning};
 use crate::network::locked::{self, LockedBudget};
 use crate::nic::{NicChoice, RdmaPort};
@@ -134,7 +134,8 @@ fn endpoints_within(limit: Option<usize>, own_bytes: usize) -> usize {
 
 /// Adds endpoints to `opened`, which has one, until it has `count`. A port that does not open is left out.
 fn open_others(choice: &NicChoice, count: usize, opened: &mut Vec<(RdmaPort, Ofi)>) {
-    let mut infos = library::get().ok().and_then(|it| Info::all(it).ok()).unwrap_or_default();
+    let library = opened[0].1.endpoint.info.library;
+    let mut infos = choose::ranked(library, Some(choice)).unwrap_or_default();
     infos.retain(|info| info.wire_protocol() == opened[0].1.wire_protocol());
     infos
         .retain(|it| !matches!(it.source_ip(), Some(IpAddr::V6(ip)) if ip.is_unicast_link_local()));
