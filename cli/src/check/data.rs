@@ -319,12 +319,23 @@ fn get(link: &Link<'_>, found: &mut Vec<Finding>) -> Result<()> {
     })
 }
 
-/// Each end adds to a number of the other's, and then swaps it: once with a wrong guess, and once with the right.
+/// A window of one element uses the NIC's atomics where there are any, and a longer one the target's CPU.
 fn atomics(link: &Link<'_>, found: &mut Vec<Finding>) -> Result<()> {
+    for elements in [1, 2] {
+        found.extend(add_and_swap(link, elements)?);
+    }
+    let detail =
+        format!("{ADDITIONS} additions and 2 compare-and-swaps, on a counter and in an array");
+    found.push(Finding::Detail(detail));
+    Ok(())
+}
+
+/// Each end adds to a number of the other's, and then swaps it: once with a wrong guess, and once with the right.
+fn add_and_swap(link: &Link<'_>, elements: usize) -> Result<Option<Finding>> {
     // No two bytes are alike, so a NIC with the wrong byte order shows.
     const STEP: u64 = 0x0102_0304_0506_0708;
     const SUM: u64 = ADDITIONS * STEP;
-    let (mut window, place) = (link.pair.window::<u64>(1)?, (link.other(), 0));
+    let (mut window, place) = (link.pair.window::<u64>(elements)?, (link.other(), 0));
     let mut got = window.passive(|locks| {
         locks.lock(link.other(), Lock::Shared, |epoch| {
             let added = (0..ADDITIONS).map(|_| epoch.fetch_and_op(place, STEP, Sum));
@@ -336,11 +347,11 @@ fn atomics(link: &Link<'_>, found: &mut Vec<Finding>) -> Result<()> {
     })?;
     got.push(window.local()?[0]);
     let due = Vec::from_iter((0..ADDITIONS).map(|count| count * STEP).chain([SUM, SUM, !SUM]));
-    if got != due {
-        found.push(Finding::WrongData(format!("the values were {got:x?}, and should be {due:x?}")));
-    }
-    found.push(Finding::Detail(format!("{ADDITIONS} additions and 2 compare-and-swaps")));
-    Ok(())
+    Ok((got != due).then(|| {
+        Finding::WrongData(format!(
+            "in a window of {elements}, the values were {got:x?} instead of {due:x?}"
+        ))
+    }))
 }
 
 #[cfg(test)]

@@ -39,20 +39,16 @@ impl Log {
         Ok(log)
     }
 
-    /// The warnings since the last call, and if `with_choices`, the other events as a section on the host.
-    pub fn take(&self, with_choices: bool) -> Vec<Finding> {
-        let (mut findings, mut choices) = (Vec::new(), Vec::new());
-        let events = std::mem::take(&mut *self.0.lock().expect("no holder panics"));
-        for event in &events {
+    /// Adds the warnings since the last call to `found`, and returns the other events.
+    pub fn take(&self, found: &mut Vec<Finding>) -> Vec<String> {
+        let mut choices = Vec::new();
+        for event in self.0.lock().expect("no holder panics").drain(..) {
             match event.trim().split_once(' ').unwrap_or_default() {
-                ("INFO", message) => choices.push(format!("  {message}")),
-                (_, message) => findings.push(Finding::Warning(message.into())),
+                ("INFO", message) => choices.push(message.into()),
+                (_, message) => found.push(Finding::Warning(message.into())),
             }
         }
-        if with_choices && !choices.is_empty() {
-            findings.push(Finding::Host(vec![format!("Choices\n{}", choices.join("\n"))]));
-        }
-        findings
+        choices
     }
 }
 

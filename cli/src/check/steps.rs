@@ -181,8 +181,17 @@ impl State {
     }
 
     fn outcome(&self, step: Step, mut findings: Vec<Finding>) -> Outcome {
-        // What one rank of each host logs as it starts is enough. Later events only repeat the routes.
-        findings.extend(self.log.take(self.manager.leads_host() && step.scope == Scope::Rank));
+        let choices = self.log.take(&mut findings);
+        // One rank speaks for its host, and the routes have their own section.
+        let has_route = findings.iter().any(|it| matches!(it, Finding::Route(_)));
+        match step.scope {
+            _ if choices.is_empty() || has_route || !self.manager.leads_host() => {}
+            Scope::Rank => {
+                findings.push(Finding::Host(vec![format!("Choices\n  {}", choices.join("\n  "))]))
+            }
+            Scope::Pair(Some(_)) => findings.extend(choices.into_iter().map(Finding::Detail)),
+            _ => {}
+        }
         let peer = if let Scope::Pair(peer) = step.scope { peer } else { None };
         Outcome { host: weft::host_name(), peer, findings }
     }
