@@ -421,6 +421,7 @@ fn network_check_passes_on_rdma_and_counts_each_protocol() {
         ("eager messages", "eager=2"),
         ("fragments", "fragments=2"),
         ("read-only buffer", "fragments=1"),
+        ("atomics reach", "rc_verbs on rxe0:1"),
         ("The check", "PASSED."),
     ] {
         assert!(line(step).is_some_and(|it| it.contains(words)), "{step}: {outcome}");

@@ -13,6 +13,7 @@ use crate::info::Section;
 
 /// How many lines of a list the terminal gets. The file has them all.
 const LINES_SHOWN: usize = 16;
+const ALL_HOSTS: &str = "all hosts";
 const ADVICE: &str = "weft's docs/networks.md lists symptoms and their causes.";
 
 pub struct Report {
@@ -49,7 +50,7 @@ impl ByHosts {
     /// Each text, with its hosts in words.
     fn entries(&self, all_hosts: usize) -> impl Iterator<Item = (&str, String)> {
         self.0.iter().map(move |(text, hosts)| match hosts.len() == all_hosts {
-            true => (&**text, "all hosts".into()),
+            true => (&**text, ALL_HOSTS.into()),
             false => (&**text, Vec::from_iter(hosts.iter().map(|it| &**it)).join(", ")),
         })
     }
@@ -166,7 +167,11 @@ impl Report {
         for Step { title, has_failed, details } in &self.steps[..ended] {
             let details =
                 details.entries(self.host_count()).take(most_lines).map(|(text, hosts)| {
-                    if details.0.len() == 1 { text.into() } else { format!("{text} (on {hosts})") }
+                    if details.0.len() == 1 || hosts == ALL_HOSTS {
+                        text.into()
+                    } else {
+                        format!("{text} (on {hosts})")
+                    }
                 });
             let details = Vec::from_iter(details).join("\n        ");
             let result = format!("{:8}{details}", if *has_failed { "FAILED" } else { "ok" });
