@@ -249,7 +249,7 @@ impl State {
     /// Prints this rank's failures itself, the first time that it is called. The launcher may end a job that
     /// cannot meet, before the first rank has heard of them.
     fn print_failures(&mut self, step: Step, outcome: &Outcome) {
-        if std::mem::replace(&mut self.printed_in, Some(step.began)) == Some(step.began) {
+        if self.printed_in.replace(step.began) == Some(step.began) {
             return;
         }
         let with = |peer| {
