@@ -70,6 +70,8 @@ impl Worker {
             task.count_as_nonblocking(self);
             task.schedule();
         } else if !task.run_first(self) {
+            // The absence still counts, since the next such task could be left to the thread whole.
+            self.begin_absence(&start);
             return request;
         }
         self.end_start(&start);
@@ -99,11 +101,15 @@ impl Worker {
     }
 
     fn end_start(&self, start: &Start) {
+        self.begin_absence(start);
+        if start.hands_over { self.control.hand_over() } else { self.control.watch() }
+    }
+
+    fn begin_absence(&self, start: &Start) {
         if start.is_timed {
             self.forecast.end_start(start.operation != Operation::Receive);
             self.is_poll_awaited.store(true, SeqCst);
         }
-        if start.hands_over { self.control.hand_over() } else { self.control.watch() }
     }
 }
 
