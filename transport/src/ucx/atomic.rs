@@ -389,9 +389,8 @@ impl Atomics for UctAtomics {
     fn poll(&mut self, report: &mut dyn FnMut(u64, Result<u64>)) {
         self.ended.drain(..).for_each(|(cookie, result)| report(cookie, result));
         // SAFETY: the interface is live, and no callback calls this.
-        if log::mute(|| unsafe { call!(self, iface_progress(self.interface)) }) == 0 {
-            return;
-        }
+        log::mute(|| unsafe { call!(self, iface_progress(self.interface)) });
+        // `rc_mlx5` does not count a failed operation as progress, so the completions are always looked at.
         let mut in_flight = std::mem::take(&mut self.in_flight);
         for operation in in_flight.extract_if(.., |it| it.completion.get().count == 0) {
             report(operation.cookie, self.result_of(&operation, operation.completion.get().status));

@@ -55,6 +55,11 @@ impl Resources {
         self.0.iter().any(|(name, _)| matches!(&**name, "posix" | "sysv"))
     }
 
+    /// Whether some transport has RDMA and needs no queue pair for each peer.
+    pub fn have_scalable_rdma(&self) -> bool {
+        self.0.iter().any(|(name, _)| matches!(&**name, "dc_mlx5" | "srd"))
+    }
+
     /// Whether every packet wakes a sleeping worker. EFA's transport has no events.
     pub fn have_events(&self) -> bool {
         self.0.iter().all(|(name, _)| name != "srd")

@@ -163,9 +163,10 @@ impl Ucx {
             None if avoids_wireup => (0, &tuning::WITHOUT_WIREUP[..]),
             None => (0, &[][..]),
         };
-        if !later_tunings.is_empty() {
+        let for_job_size = tuning::for_job_size(layout.ranks, &resources);
+        if !later_tunings.is_empty() || for_job_size.is_some() {
             drop(context);
-            tunings.extend(later_tunings);
+            tunings.extend(later_tunings.iter().copied().chain(for_job_size));
             context = UcpContext::open(library, layout, &tunings)?;
         }
         if can == OVER_RDMA {

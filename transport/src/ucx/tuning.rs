@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use weft_settings::Settings;
 
+use super::describe::Resources;
 use super::library::Version;
 use crate::network::{devices, locked};
 use crate::nic::{self, NicChoice, RdmaPort};
@@ -48,6 +49,13 @@ pub fn for_locked_memory(resources: usize, limit: usize) -> (usize, &'static [Tu
         true => (resources * SHORT_BUFFER_BYTES, &SHORT_QUEUES),
         false => (resources * USUAL_BUFFER_BYTES, &[]),
     }
+}
+
+/// Keeps RC in a job of more than 256 `ranks`, if no better transport has RDMA. UCX would take UD, on which it only
+/// emulates gets and puts.
+pub fn for_job_size(ranks: usize, resources: &Resources) -> Option<Tuning<'static>> {
+    (ranks > 256 && resources.on_rdma() > 0 && !resources.have_scalable_rdma())
+        .then_some(("NUM_EPS", "256"))
 }
 
 /// What this host and weft's own settings call for.
@@ -174,6 +182,17 @@ mod tests {
             [1, 2, 4, 4]
         );
         assert_eq!([opened(8, 4, Some(64 << 20)), opened(8, 4, Some(2 << 30))], [1, 3]);
+    }
+
+    #[test]
+    fn large_job_keeps_rc_unless_the_device_has_dc() {
+        let is_capped = |ranks, transports: &[&str]| {
+            let on_port = |name: &&str| (name.to_string(), vec!["dev0:1".into()]);
+            for_job_size(ranks, &Resources(transports.iter().map(on_port).collect())).is_some()
+        };
+        assert!(is_capped(257, &["rc_verbs", "ud_verbs"]));
+        assert!(!is_capped(256, &["rc_verbs", "ud_verbs"]));
+        assert!(!is_capped(100_000, &["dc_mlx5", "rc_mlx5", "ud_mlx5"]));
     }
 
     #[test]
