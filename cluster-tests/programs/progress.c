@@ -136,6 +136,24 @@ static void partitions_arrive_while_both_ranks_sleep(void) {
     free(sent), free(wanted), free(received);
 }
 
+/* After the first rounds the thread posts the receives, perhaps only after the program has begun to ask. */
+static void partition_is_said_to_have_arrived_only_when_it_has(void) {
+    char *sent = blank(LONG_BYTES), *received = blank(LONG_BYTES);
+    MPI_Request requests[2];
+    MPI_Precv_init(received, 1, LONG_BYTES, MPI_BYTE, prev, 0, WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Psend_init(sent, 1, LONG_BYTES, MPI_BYTE, next, 0, WORLD, MPI_INFO_NULL, &requests[1]);
+    for (int round = 1; round <= 4 * ROUNDS; round++) {
+        memset(sent, round, LONG_BYTES);
+        MPI_Start(&requests[1]), MPI_Pready(0, requests[1]), MPI_Start(&requests[0]);
+        usleep(round % 2 ? 2000 : 0);
+        for (int has_arrived = 0; !has_arrived;) MPI_Parrived(requests[0], 0, &has_arrived);
+        CHECK(received[0] == round && received[LONG_BYTES - 1] == round);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    }
+    MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
+    free(sent), free(received);
+}
+
 /* As fesetround, which would need libm. */
 static void round_upward(unsigned long is_on) {
 #ifdef __aarch64__
@@ -209,10 +227,18 @@ static void blocking_calls_on_one_host_start_no_thread(void) {
     free(sent), free(received);
 }
 
-/* A thread that had any timer set would wake within 100 ms. */
+static double cpu_seconds_of_the_process(void) { return (double)clock() / CLOCKS_PER_SEC; }
+
+/* A thread that had any timer set would wake within 100 ms. One that spins never sleeps, but takes CPU time. */
 static void thread_stops_waking_once_nothing_is_in_flight(void) {
-    for (long before = -1, now; is_over_shared_memory() && (now = sleeps_of_the_thread()) != before; before = now)
+    if (!is_over_shared_memory()) return;
+    for (int is_quiet = 0; !is_quiet;) {
+        long sleeps = sleeps_of_the_thread();
+        double seconds = cpu_seconds_of_the_process();
+        CHECK(sleeps >= 0);
         usleep(150 * 1000);
+        is_quiet = sleeps_of_the_thread() == sleeps && cpu_seconds_of_the_process() - seconds < 0.005;
+    }
 }
 
 int main(int argc, char **argv) {
@@ -224,6 +250,7 @@ int main(int argc, char **argv) {
         CASE(long_messages_move_while_a_rank_sleeps),
         CASE(collectives_end_while_all_ranks_sleep),
         CASE(partitions_arrive_while_both_ranks_sleep),
+        CASE(partition_is_said_to_have_arrived_only_when_it_has),
         CASE(reduction_rounds_as_the_program_does),
         CASE(programs_operation_runs_only_in_its_calls),
         CASE(thread_stops_waking_once_nothing_is_in_flight),

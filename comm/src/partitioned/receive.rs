@@ -27,8 +27,8 @@ pub struct Receiver {
 
 /// The state of the latest start.
 enum Activation {
-    /// The sender's announcement has not come yet.
-    Unannounced,
+    /// The receive has been started, but its task has not run, or the sender's announcement has not come.
+    NotPosted,
     /// A receive for each of the sender's partitions. A collected receive is `Request::DONE`.
     Posted(Vec<Request>),
     Over,
@@ -54,6 +54,9 @@ impl Receiver {
 
     pub fn start(self: &Arc<Self>) -> Request {
         let receiver = Arc::clone(self);
+        if self.whole.is_some() {
+            *self.activation.lock() = Activation::NotPosted;
+        }
         self.comm.worker().start_task(Runs::Anywhere, self.data.bytes(), async move {
             let Some((whole, pairing)) = &receiver.whole else { return Status::FROM_NOBODY.into() };
             let Envelope { source, tag, .. } = whole.envelope;
@@ -69,7 +72,6 @@ impl Receiver {
         let (contexts, pieces) = match self.announced.get() {
             Some(announced) => announced.clone()?,
             None => {
-                *self.activation.lock() = Activation::Unannounced;
                 pairing.begin();
                 let announced = pairing.announced().await;
                 self.announced.get_or_init(|| announced).clone()?
@@ -109,7 +111,7 @@ impl Receiver {
         // engine's guard.
         worker.test(|_| None::<()>);
         match &*self.activation.lock() {
-            Activation::Unannounced => false,
+            Activation::NotPosted => false,
             Activation::Over => true,
             Activation::Posted(receives) => {
                 let first = index * receives.len() / self.partitions;

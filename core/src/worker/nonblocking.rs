@@ -51,8 +51,15 @@ impl Worker {
             return self.with(receive);
         }
         let start = self.begin_start(Operation::Receive, bytes);
-        let request = self.with(|engine| engine.deferring_work_if(start.defers, receive));
-        self.end_start(&start);
+        let (is_complete, request) = self.with(|engine| {
+            let request = engine.deferring_work_if(start.defers, receive);
+            (engine.peek(&request).is_some(), request)
+        });
+        if is_complete {
+            self.begin_absence(&start)
+        } else {
+            self.end_start(&start)
+        }
         request
     }
 

@@ -152,6 +152,7 @@ impl Runner<'_> {
             (false, false) => LINGER,
         };
         guard::register_for_barriers();
+        // The lease lasts through a task's own work too. It keeps the monitor from taking a long reduction for quiescence.
         let _lease = worker.engine.lease();
         while worker.polls() == self.polls && !self.alarm.must_stop.load(Relaxed) {
             if self.work() {
