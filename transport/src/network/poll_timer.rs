@@ -1,6 +1,5 @@
 //! A descriptor to sleep on, for a library that has none that tells of packets.
 
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
@@ -11,7 +10,7 @@ const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
 pub struct PollTimer(OwnedFd);
 
 impl PollTimer {
-    pub fn new() -> io::Result<Self> {
+    pub fn new() -> rustix::io::Result<Self> {
         Ok(Self(time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?))
     }
 
@@ -19,6 +18,12 @@ impl PollTimer {
     pub fn arm(&self) -> Option<RawFd> {
         let once = Itimerspec { it_interval: Timespec::default(), it_value: INTERVAL };
         time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once).ok()?;
-        Some(self.0.as_raw_fd())
+        Some(self.as_raw_fd())
+    }
+}
+
+impl AsRawFd for PollTimer {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 }

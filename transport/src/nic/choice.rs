@@ -50,14 +50,21 @@ pub struct NicChoice {
 }
 
 impl NicChoice {
-    /// The ports to open: the first `count`, and then the first of each subnet that those lack. So the rank
-    /// can be reached from any peer's own port.
+    /// At most `count` ports for a library that pairs them with a peer's by itself, and can tell networks apart only by
+    /// their prefixes. Among separate networks, one port is on the network that every rank opens.
     pub fn rails(&self, count: usize) -> Vec<&RdmaPort> {
-        let mut rails = Vec::<&RdmaPort>::new();
-        for port in &self.rdma {
-            if rails.len() < count || rails.iter().all(|it| it.subnet != port.subnet) {
-                rails.push(port);
-            }
+        let Some(common) = self.rdma.iter().min_by_key(|port| &port.subnet) else {
+            return Vec::new();
+        };
+        let is_common = |port: &&RdmaPort| port.subnet == common.subnet;
+        let is_mistakable = |port: &RdmaPort| {
+            self.rdma.iter().any(|it| it.subnet != port.subnet && it.prefix() == port.prefix())
+        };
+        let ports = self.rdma.iter().filter(|port| is_common(port) || !is_mistakable(port));
+        let mut rails = Vec::from_iter(ports.take(count));
+        if (self.has_separate_subnets || common.is_infiniband()) && !rails.iter().any(is_common) {
+            rails.pop();
+            rails.push(common);
         }
         rails
     }

@@ -205,12 +205,14 @@ fn ranks_on_different_rails_still_have_a_subnet_in_common() {
     let on_infiniband = Machine::new().infiniband("mlx5_0", 100, 1).infiniband("mlx5_1", 100, 2);
     let [ipv4, ipv6] =
         [["10.0.0.1/24", "10.1.0.1/24"], ["fd00::1/64", "fd01::1/64"]].map(dual_rail_roce);
-    for machine in [on_infiniband, ipv4, ipv6] {
-        let [first, second] = [0, 1].map(|rank| machine.of_rank(rank, &[]));
-        assert_eq!(
-            [names(first.rails(1)), names(second.rails(1))],
-            ["mlx5_0 mlx5_1", "mlx5_1 mlx5_0"]
-        );
+    let both = ["mlx5_0 mlx5_1", "mlx5_1 mlx5_0"];
+    // The two InfiniBand fabrics have the same prefix, so UCX would pair a port of one with a port of the other.
+    for (machine, opened) in [(on_infiniband, ["mlx5_0"; 2]), (ipv4, both), (ipv6, both)] {
+        let mut choices = [0, 1].map(|rank| machine.of_rank(rank, &[]));
+        choices.iter_mut().for_each(|it| it.has_separate_subnets = !it.rdma[0].is_infiniband());
+        let [first, second] = choices;
+        assert_eq!([names(first.rails(2)), names(second.rails(2))], opened);
+        assert_eq!([names(first.rails(1)), names(second.rails(1))], ["mlx5_0"; 2]);
         assert_eq!(RdmaPort::pairs(&first.rdma, &second.rdma), [(0, 1), (1, 0)]);
         assert_eq!(RdmaPort::pairs(&second.rdma, &first.rdma[..1]), [(1, 0)]);
     }

@@ -16,6 +16,16 @@ pub struct RdmaPort {
 }
 
 impl RdmaPort {
+    /// An InfiniBand subnet is named by its prefix and by its manager's LID.
+    pub(super) fn is_infiniband(&self) -> bool {
+        self.subnet.contains(' ')
+    }
+
+    /// The part of the subnet's name that is in the port's address.
+    pub(super) fn prefix(&self) -> &str {
+        self.subnet.split_once(' ').map_or(&self.subnet, |(prefix, _)| prefix)
+    }
+
     /// Pairs this rank's ports with a peer's, as indices into `ours` and `theirs`, in the order of `ours`.
     /// No port is in two pairs, and there is a pair unless a list is empty.
     ///

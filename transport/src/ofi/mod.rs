@@ -20,11 +20,10 @@ mod tuning;
 
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::ptr;
 
 use memmap2::MmapRaw;
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use slab::Slab;
 use weft_libfabric_sys as sys;
 use weft_settings::Settings;
@@ -41,6 +40,7 @@ pub use self::rails::MultiRail;
 use self::slots::Slots;
 use crate::network::devices;
 use crate::network::locked::{self, LockedBudget};
+use crate::network::poll_timer::PollTimer;
 use crate::network::wire::{Address, PacketHeader, RegionKey, Token};
 use crate::{
     Capabilities, Direction, Error, Full, Header, JobLayout, Link, PeerId, Region, Result, Sink,
@@ -69,8 +69,6 @@ const KEEPALIVE_BYTES: usize = 8;
 /// links.
 const LINKS_IN_A_POOL: usize = 8;
 const COMPLETIONS_AT_ONCE: usize = 8;
-/// How often a sleeping rank polls a provider that has no file descriptor to wait on.
-const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000 };
 
 /// One libfabric endpoint. A process may have several.
 ///
@@ -97,7 +95,7 @@ pub struct Ofi {
     address: Vec<u8>,
     /// The longest packet that is injected, including its header.
     inject_bytes: usize,
-    timer: Option<OwnedFd>,
+    timer: Option<PollTimer>,
     /// Present only in a job that spans hosts, and with a provider that has connections.
     keepalive: Option<Keepalive>,
     is_leaving: bool,
@@ -195,9 +193,7 @@ impl Ofi {
         let packed: Packed<'_> =
             (&info.wire_protocol(), &name, keepalive_target, keepalive.as_ref().map(|it| it.port));
         let packed = postcard::to_stdvec(&packed).expect("an address is plain bytes");
-        let timer =
-            || rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
-        let timer = endpoint.descriptor.is_none().then(timer).transpose();
+        let timer = endpoint.descriptor.is_none().then(PollTimer::new).transpose();
         let timer = timer.map_err(|error| Errno(error.raw_os_error().cast_unsigned()))?;
         if endpoint.info.needs(sys::FI_MR_LOCAL) {
             let (access, key) = (sys::FI_SEND | sys::FI_RECV | sys::FI_READ, keys.key_for(0)?);
@@ -532,12 +528,10 @@ impl Transport for Ofi {
         if !self.reports.is_empty() || is_in_a_round && !self.is_leaving {
             return None;
         }
-        let Some(timer) = &self.timer else {
-            return self.endpoint.descriptor.filter(|_| self.endpoint.arm());
-        };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value: POLL_INTERVAL };
-        rustix::time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).ok()?;
-        Some(timer.as_raw_fd())
+        match &self.timer {
+            Some(timer) => timer.arm(),
+            None => self.endpoint.descriptor.filter(|_| self.endpoint.arm()),
+        }
     }
 
     fn release(&mut self, link: Link) {

@@ -64,7 +64,9 @@ impl MultiRail {
         };
         let mut opened = vec![(port.clone(), first)];
         let count = endpoints_within(locked::limit(), tuning::own_locked_bytes());
-        if settings.device.is_none() && choice.rdma.len() > 1 && count > 1 {
+        // `opx` picks an endpoint's device by itself, whichever one it is asked for.
+        let can_choose = opened[0].1.endpoint.info.provider() != "opx";
+        if settings.device.is_none() && choice.rdma.len() > 1 && count > 1 && can_choose {
             library::keeping_signals(|| open_others(choice, count, &mut opened));
         }
         if let shares @ 2.. = opened.len() {
