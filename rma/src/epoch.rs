@@ -14,7 +14,7 @@ use crate::{Target, Window};
 use weft_comm::Group;
 
 /// The kind of epoch in which a target may be accessed. It is kept in an atomic byte, so that an
-/// access needs no lock to check it.
+/// access needs no lock to check it. The locks come last.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum TargetAccess {
@@ -73,6 +73,12 @@ impl Epochs {
     #[inline(always)]
     pub(crate) fn is_open(&self, target: &Target) -> bool {
         self.all.load(Relaxed) | target.target_access.load(Relaxed) != TargetAccess::Closed as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_locked(&self, target: &Target) -> bool {
+        let is_lock = |word: &AtomicU8| word.load(Relaxed) > TargetAccess::Active as u8;
+        is_lock(&self.all) || is_lock(&target.target_access)
     }
 }
 

@@ -20,13 +20,13 @@ impl Window {
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
     ) -> Option<()> {
+        let basic = target_buffer.datatype.predefined()?;
         let target = self.shared.targets.get(target_buffer.rank as usize)?;
         let mapped = match operation {
             RmaOperation::Put(_) | RmaOperation::Get(_) => &target.mapped,
             _ => &target.mapped_for_atomics,
         };
         let mapped = mapped.as_ref().filter(|_| self.epochs.is_open(target))?;
-        let basic = target_buffer.datatype.predefined()?;
         let offset =
             usize::try_from(target_buffer.displacement).ok()?.checked_mul(target.unit_bytes)?;
         let bytes = target_buffer.count.checked_mul(target_buffer.datatype.size())?;

@@ -151,9 +151,7 @@ impl Window {
             return Ok(());
         }
         let target = self.target(rank)?;
-        if !TargetAccess::of(&self.epochs.all).is_lock()
-            && !TargetAccess::of(&target.target_access).is_lock()
-        {
+        if !self.epochs.is_locked(target) {
             return Err(not_locked(rank));
         }
         if target.mapped_for_atomics.is_none() {
