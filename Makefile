@@ -49,6 +49,8 @@ test-programs: ## Run other people's programs on weft, and compare its ABIs with
 	peers=$$(scripts/peers --programs) && \
 		PEERS=$$peers MPI4PY_RANKS="$(MPI4PY_RANKS)" cargo test --workspace --test programs -- --skip mpich_suite
 
+# An incremental build inlines too little for the programs that reduce tens of gigabytes.
+test-mpich-suite: export CARGO_INCREMENTAL = 0
 test-mpich-suite: ## Run MPICH's C and Fortran test suites; SUITE_ONLY="coll/ io/" picks folders, SUITE_TRANSPORT=ucx a transport
 	@scripts/deps build test programs
 	peers=$$(scripts/peers --programs) && \
