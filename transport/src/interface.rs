@@ -61,6 +61,8 @@ pub struct Capabilities {
     /// The longest message that is worth sending right behind its RTS by [`Transport::send_tagged`]; 0 if the link
     /// cannot.
     pub tagged_bytes: usize,
+    /// Long packets are slow until they have carried this much, because each faults in a new buffer.
+    pub warm_up_bytes: usize,
     /// The longest payload of one packet.
     pub packet_bytes: usize,
     /// The longest single get or put; 0 if the link has neither.

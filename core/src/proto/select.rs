@@ -172,6 +172,7 @@ impl ProtocolSelection {
                     Protocol::Put
                 }
                 Mover::Caller => {
+                    self.tuner.warm_up(found.len, found.is_sending_too, can.warm_up_bytes);
                     return self.tuner.choose(
                         found.len,
                         found.is_sending_too,
@@ -197,6 +198,7 @@ impl ProtocolSelection {
         if !(is_tuned && found.allows_transfers && can.transfer_bytes > 0) {
             return (true, None);
         }
+        self.tuner.warm_up(found.len, found.is_sending_too, can.warm_up_bytes);
         let choice =
             self.tuner.choose_pipeline(found.len, found.is_sending_too, &self.platform.now_ns);
         (choice.is_some(), choice.flatten())

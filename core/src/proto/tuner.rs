@@ -57,6 +57,16 @@ enum Phase {
 }
 
 impl Tuner {
+    /// Has a case that is new begin with `bytes` by the pipeline, untimed. A pipeline that lost its first contest to page
+    /// faults would never run long enough to get past them.
+    pub fn warm_up(&mut self, len: usize, is_sending_too: bool, bytes: usize) {
+        let new = self.cases.len();
+        if bytes > 0 && self.case_for(len.ilog2(), is_sending_too) == new {
+            self.cases[new].winner = Protocol::Pipeline;
+            self.cases[new].phase = Phase::Interval { messages_left: bytes.div_ceil(len) as u32 };
+        }
+    }
+
     pub fn choose(
         &mut self,
         len: usize,
@@ -208,6 +218,15 @@ mod tests {
     #[test]
     fn fastest_protocol_wins_and_a_hopeless_one_is_tried_once() {
         assert_eq!(protocols_taken(&mut Tuner::default(), 1 << 20, 30, [9, 3, 4]), [1, 26, 3]);
+    }
+
+    #[test]
+    fn pipeline_is_not_timed_while_it_warms_up() {
+        let mut tuner = Tuner::default();
+        tuner.warm_up(1 << 16, false, 20 << 16);
+        assert_eq!(protocols_taken(&mut tuner, 1 << 16, 20, [3, 3, 20]), [0, 0, 20]);
+        tuner.warm_up(1 << 16, false, 20 << 16);
+        assert_eq!(protocols_taken(&mut tuner, 1 << 16, 30, [3, 3, 2]), [3, 3, 24]);
     }
 
     #[test]

@@ -63,6 +63,7 @@ pub fn capabilities(provider: &str, limits: (usize, usize), spans_hosts: bool) -
         eager_bytes: packet_bytes,
         prefix_bytes,
         tagged_bytes: if provider == "tcp" && !spans_hosts { TCP_TAGGED_BYTES } else { 0 },
+        warm_up_bytes: 0,
         packet_bytes,
         transfer_bytes: limits.1.min(1 << 30),
         mover,

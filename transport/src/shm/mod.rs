@@ -256,6 +256,7 @@ impl Transport for Shm {
             eager_bytes: EAGER_BYTES,
             prefix_bytes: PREFIX_BYTES,
             tagged_bytes: 0,
+            warm_up_bytes: 0,
             packet_bytes: bulk::MAX_PAYLOAD_BYTES,
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
             mover: Mover::Caller,

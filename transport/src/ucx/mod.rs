@@ -46,6 +46,7 @@ const OVER_RDMA: Capabilities = Capabilities {
     transfer_bytes: 1 << 30,
     prefix_bytes: 0,
     tagged_bytes: 0,
+    warm_up_bytes: 0,
     mover: Mover::Device,
     rails: 1,
 };
@@ -53,6 +54,8 @@ const OVER_SHARED_MEMORY: Capabilities = Capabilities {
     eager_bytes: 16 << 10,
     packet_bytes: 16 << 10,
     prefix_bytes: shm::PREFIX_BYTES,
+    // UCX takes the 256 segments of its queue in turn. A short packet skips one, so it takes several laps to touch all.
+    warm_up_bytes: 4 * 256 * (16 << 10),
     mover: Mover::Caller,
     ..OVER_RDMA
 };
