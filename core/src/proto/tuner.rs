@@ -14,6 +14,9 @@ const PROTOCOLS: [Protocol; 3] = [Protocol::Get, Protocol::Split, Protocol::Pipe
 const RUN_MESSAGES: u32 = 3;
 /// A run ends early if it is this many times slower than the last winner, which cold caches do not explain.
 const HOPELESS_RATIO: f32 = 2.0;
+/// While messages go by another protocol, receives are posted too late for an eager prefix. A pipeline that wins gets
+/// its prefixes back, and then takes about this part of the time of its trial.
+const PREFIX_GAIN: f32 = 0.65;
 const FIRST_INTERVAL_MESSAGES: u32 = 32;
 const LONGEST_INTERVAL_MESSAGES: u32 = 2048;
 
@@ -36,6 +39,7 @@ pub struct Tuner {
 struct Case {
     log2_len: u32,
     is_sending_too: bool,
+    has_had_prefix: bool,
     phase: Phase,
     open_trials: u32,
     /// 0 until the case has had a contest.
@@ -92,6 +96,7 @@ impl Tuner {
         now_ns: impl FnOnce() -> u64,
     ) -> Option<Option<Trial>> {
         let index = self.case_for(len.ilog2(), is_sending_too);
+        self.cases[index].has_had_prefix = true;
         let before = self.cases[index].clone();
         let (protocol, trial) = self.choose(len, is_sending_too, now_ns);
         if protocol != Protocol::Pipeline {
@@ -125,6 +130,7 @@ impl Tuner {
         self.cases.push(Case {
             log2_len,
             is_sending_too,
+            has_had_prefix: false,
             phase: Phase::Interval { messages_left },
             open_trials: 0,
             interval_messages: 0,
@@ -178,6 +184,9 @@ impl Case {
     }
 
     fn judge(&mut self) {
+        if self.has_had_prefix && self.winner != Protocol::Pipeline {
+            self.best_ns_per_byte[Protocol::Pipeline as usize] *= PREFIX_GAIN;
+        }
         let winner =
             PROTOCOLS.iter().copied().min_by(|&a, &b| self.cost(a).total_cmp(&self.cost(b)));
         let winner = winner.expect("there are protocols");
@@ -227,6 +236,17 @@ mod tests {
         assert_eq!(protocols_taken(&mut tuner, 1 << 16, 20, [3, 3, 20]), [0, 0, 20]);
         tuner.warm_up(1 << 16, false, 20 << 16);
         assert_eq!(protocols_taken(&mut tuner, 1 << 16, 30, [3, 3, 2]), [3, 3, 24]);
+    }
+
+    #[test]
+    fn pipeline_that_has_lost_its_prefixes_wins_again_unless_it_is_far_behind() {
+        for (pipeline, winner) in [(9, Protocol::Pipeline), (18, Protocol::Split)] {
+            let mut tuner = Tuner::default();
+            protocols_taken(&mut tuner, 1 << 16, 10, [10, 7, 100]);
+            assert!(tuner.choose_pipeline(1 << 16, false, || 0).is_none());
+            protocols_taken(&mut tuner, 1 << 16, FIRST_INTERVAL_MESSAGES + 10, [10, 7, pipeline]);
+            assert_eq!(tuner.choose(1 << 16, false, || 0).0, winner);
+        }
     }
 
     #[test]
