@@ -13,6 +13,7 @@ mod unwind;
 
 use std::borrow::Borrow;
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -41,10 +42,12 @@ use crate::{
     SendDescriptor, Status,
 };
 
-/// After this many idle polls, a blocking receive of one cache line in shared memory pauses between polls. Between
-/// distant cores, a tight loop takes the line back from the sender before the sender has written it, which costs the
-/// line another trip. Any other message is only noticed later for a pause.
+/// After this many idle polls, a short blocking receive in shared memory pauses between polls. A tight loop takes the
+/// polled line back from the sender before the sender has written it, which costs the line another trip.
 const POLLS_BEFORE_PAUSING: u32 = 20;
+const PAUSING_BYTES: usize = 1 << 10;
+/// A message of two cache lines was measured to be only noticed later for a pause.
+const TWO_LINES: Range<usize> = INLINE_BYTES + 1..INLINE_BYTES + 65;
 /// The usual eager limit of a network library.
 const NETWORK_BYTES_AT_ONCE: usize = 8 << 10;
 
@@ -94,7 +97,7 @@ impl Worker {
         let Platform { cpus, is_simulated, .. } = platform;
         let forecast = Arc::new(Forecast::new(cpus.spare.is_some() && settings.progress_thread));
         let (most_bytes_at_once, pausing_bytes) = match fabric.shares_memory() {
-            true => (shm::EAGER_BYTES, INLINE_BYTES + 1),
+            true => (shm::EAGER_BYTES, PAUSING_BYTES),
             false => (NETWORK_BYTES_AT_ONCE, 0),
         };
         let mut engine = Engine::new(id, fabric, addresses, platform, &forecast, settings);
@@ -194,8 +197,8 @@ impl Worker {
         self.count_poll();
         let may_spin = !self.is_oversubscribed && !self.engine.is_shared();
         let polls = if may_spin { idle::SPINS_IN_GUARD } else { 0 };
-        let pause_after =
-            if expected_bytes < self.pausing_bytes { POLLS_BEFORE_PAUSING } else { u32::MAX };
+        let pauses = expected_bytes < self.pausing_bytes && !TWO_LINES.contains(&expected_bytes);
+        let pause_after = if pauses { POLLS_BEFORE_PAUSING } else { u32::MAX };
         let status = self.with(
             #[inline(always)]
             |engine| engine.receive_at_once(selector, buffer_for, Spin { polls, pause_after }),
