@@ -16,10 +16,12 @@ use weft_process::FileId;
 
 /// The shell reads the rank's commands, and obeys the last when its input closes. Its output is the
 /// connection to the manager. It goes into the background, so that the program cannot wait for it as a
-/// child.
+/// child. It stays until the manager has acknowledged, skipping any reply to a thread that the rank's end cut short.
 const SCRIPT: &CStr = c"exec 3<&0; {
     while read -r order; do last=$order; done <&3
-    [ \"$last\" = finalize ] && echo cmd=finalize && read -r reply <&1
+    [ \"$last\" = finalize ] && echo cmd=finalize && while read -r reply; do
+        case $reply in cmd=finalize_ack*) break; esac
+    done <&1
 } &";
 
 /// The rank's handle on the shell, which ends when the rank ends or drops the handle.
@@ -78,4 +80,30 @@ fn spawn_shell(input: RawFd, output: RawFd) -> io::Result<Option<Pid>> {
         status
     };
     if status == 0 { Ok(Pid::from_raw(pid)) } else { Err(io::Error::from_raw_os_error(status)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::fd::AsFd;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn shell_awaits_the_acknowledgement_behind_a_reply_that_nobody_read() {
+        let (mut manager, link) = UnixStream::pair().unwrap();
+        Finalizer::start(link.as_fd()).unwrap().set(true).unwrap();
+        drop(link);
+        manager.write_all(b"cmd=get_result rc=0 value=1\n").unwrap();
+        let mut request = [0; 13];
+        manager.read_exact(&mut request).unwrap();
+        assert_eq!(&request, b"cmd=finalize\n");
+
+        manager.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        assert_eq!(manager.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        manager.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        manager.write_all(b"cmd=finalize_ack\n").unwrap();
+        assert_eq!(manager.read(&mut [0]).unwrap(), 0);
+    }
 }
