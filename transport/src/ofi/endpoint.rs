@@ -1,7 +1,7 @@
 //! A reliable-datagram (`FI_EP_RDM`) endpoint, with its fabric, domain, address vector and completion queue.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::os::fd::RawFd;
 use std::ptr;
 
@@ -114,7 +114,11 @@ impl OfiEndpoint {
             let endpoint = Object::open(|it| call!(domain, ops.endpoint(raw, it, none)))?;
             endpoint.bind(&addresses, 0)?;
             endpoint.bind(&queue, sys::FI_TRANSMIT | sys::FI_RECV)?;
-            endpoint.enable()?;
+            if let Err(cause) = endpoint.enable() {
+                // libfabric 2.6's rxm has by now freed a part of the endpoint, which a close would free again.
+                mem::forget((endpoint, queue, addresses, domain, fabric));
+                return Err(cause);
+            }
             let mut descriptor: RawFd = -1;
             let has_descriptor =
                 is_waitable && queue.control(sys::FI_GETWAIT, (&raw mut descriptor).cast()).is_ok();
