@@ -146,8 +146,7 @@ impl<'a> Coll<'a> {
     pub(crate) fn before_in_hierarchy(&self, distance: usize) -> usize {
         match &self.subgroup.hierarchy {
             Some(hierarchy) => {
-                hierarchy.order[(hierarchy.position + self.size() - distance) % self.size()]
-                    as usize
+                hierarchy.rank_in_ring((hierarchy.position + self.size() - distance) % self.size())
             }
             None => self.before(distance),
         }
@@ -162,7 +161,19 @@ impl<'a> Coll<'a> {
             .as_deref()
             .expect("the algorithm was chosen because there is a hierarchy");
         let view = |subgroup| Self { subgroup, ..*self };
-        (hierarchy, view(&hierarchy.inner), hierarchy.leaders.as_ref().map(view))
+        (hierarchy, view(&hierarchy.inner), hierarchy.leaders().map(view))
+    }
+
+    /// A view of some of the team's ranks, which must all take it.
+    #[must_use]
+    pub fn among(&self, subgroup: &'a Subgroup) -> Self {
+        Self { subgroup, ..*self }
+    }
+
+    /// A view of this process's rail: the rank of every group that has the same index as this process. `None`
+    /// if some group is too small to have one, or if there is no hierarchy.
+    pub fn rail(&self) -> Option<Self> {
+        Some(Self { subgroup: self.subgroup.hierarchy.as_ref()?.rail.as_ref()?, ..*self })
     }
 
     /// Selects the algorithm for moving data. `bytes` is the canonical size, which is the same on all hosts.

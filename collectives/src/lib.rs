@@ -13,6 +13,7 @@ pub mod bcast;
 mod blocks;
 mod coll;
 pub mod gather;
+mod groups;
 mod mismatch;
 pub mod neighbor;
 pub mod op;
@@ -31,6 +32,7 @@ use std::pin::Pin;
 pub use blocks::{BlockBounds, Blocks};
 pub use coll::Coll;
 pub use scratch::Scratch;
+pub use subgroup::{Hierarchy, Subgroup};
 pub use team::{CollConfig, Team};
 use weft_core::{Result, TypeHash, error};
 

@@ -3,129 +3,221 @@
 //! Each rank computes its own branch of the hierarchy, with no messages. The results agree, because every
 //! rank knows the host of every rank, and the ranks of a host know how all of them are bound.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
-use weft_core::Rank;
-use weft_topology::{Level, Locality};
+use weft_core::{Members, Rank};
+use weft_topology::Level;
 
 use crate::Team;
+use crate::groups::Groups;
 use crate::select::Placement;
 
-/// The levels of the machine at which a team is divided, from the outermost.
-const LEVELS: &[Level] = &[Level::Host, Level::Package, Level::Numa, Level::L3Cache];
+/// The levels of a host at which its ranks are divided, from the outermost.
+const HOST_LEVELS: &[Level] = &[Level::Package, Level::Numa, Level::L3Cache];
 
 /// Some ranks of a team, including this process, renumbered from 0.
 pub struct Subgroup {
-    /// The team rank of each member. `None` if the subgroup is the whole team.
-    ranks: Option<Vec<Rank>>,
+    ranks: TeamRanks,
+    /// This process's rank.
     pub rank: usize,
+    /// How many ranks there are.
     pub size: usize,
+    /// How the ranks lie on the machine.
     pub placement: Placement,
+    /// Whether these ranks are on one host, and are all of the team's ranks there.
+    pub is_whole_host: bool,
+    /// The division into groups, if there is one.
     pub hierarchy: Option<Box<Hierarchy>>,
 }
 
+/// The team rank of each member of a subgroup.
+enum TeamRanks {
+    All,
+    Listed(Members),
+    /// The rank at this index of each of the team's groups.
+    Rail(Arc<Groups>, u32),
+}
+
 /// A subgroup's division into groups, at the first level that some of its ranks share but not all. A group's
-/// first rank is its leader, and groups are numbered in the order of their leaders.
+/// first rank is its leader, and groups are numbered in the order of their leaders. The *ring* is all ranks
+/// sorted by group, and a *rail* is the ranks that have the same index in their groups.
 pub struct Hierarchy {
-    /// The group of each rank.
-    pub group_of: Vec<u32>,
-    /// The ranks sorted by group. `position` is this process's index in that order.
-    pub order: Vec<u32>,
+    groups: Arc<Groups>,
+    /// This process's group, by number.
+    pub group: usize,
+    /// This process's position in the ring.
     pub position: usize,
-    /// This process's group.
+    /// The size of the smallest group, which is the number of rails.
+    pub least_size: usize,
+    /// The size of the largest group.
+    pub greatest_size: usize,
+    /// This process's group. The process's rank there is its index.
     pub inner: Subgroup,
-    /// The subgroup of the leaders, if this process is a leader.
-    pub leaders: Option<Subgroup>,
+    /// This process's rail, if its index is below the least size. A rank of a rail is the number of its group.
+    pub rail: Option<Subgroup>,
 }
 
 impl Subgroup {
-    pub fn whole(team: &Team) -> Self {
-        let (rank, size) = (team.rank() as usize, team.members().len() as usize);
-        let subgroup =
-            Self { ranks: None, rank, size, placement: Placement::Flat, hierarchy: None };
+    pub(crate) fn whole(team: &Team) -> Self {
+        let (members, locality) = (team.members(), &team.coll_config.locality);
+        let subgroup = Self::new(TeamRanks::All, team.rank(), members.len());
         // Processes of different jobs would not agree on where each is bound.
-        let spans_jobs =
-            || !team.members().iter().all(|it| team.coll_config.locality.is_of_this_job(it));
-        if size <= 2 || spans_jobs() { subgroup } else { subgroup.divided(team, LEVELS) }
-    }
-
-    pub fn flat(ranks: Vec<Rank>, own: Rank) -> Self {
-        let rank =
-            ranks.iter().position(|&rank| rank == own).expect("a subgroup holds this process");
-        Self {
-            rank,
-            size: ranks.len(),
-            ranks: Some(ranks),
-            placement: Placement::Flat,
-            hierarchy: None,
+        if spans_jobs(team) {
+            return subgroup;
+        }
+        let groups = Groups::by_host(members, locality.hosts());
+        match groups.count() {
+            1 if subgroup.size <= 2 => Self { is_whole_host: true, ..subgroup },
+            1 => subgroup.on_whole_host(team),
+            count if count == members.len() => subgroup,
+            _ => subgroup.divided(groups, Placement::Hosts, |inner| inner.on_whole_host(team)),
         }
     }
 
-    #[inline(always)]
-    pub fn team_rank(&self, rank: usize) -> Rank {
-        self.ranks.as_ref().map_or(rank as Rank, |ranks| ranks[rank])
+    /// The ranks of `team` that may share this process's host, in order and with no hierarchy. In a team that
+    /// spans jobs those are all its ranks, since their hosts are not known.
+    pub fn near(team: &Team) -> Self {
+        let (whole, own) = (team.subgroup(), team.rank());
+        let ranks = match &whole.hierarchy {
+            _ if whole.is_whole_host || spans_jobs(team) => Members::range(0..team.members().len()),
+            Some(hierarchy) => hierarchy.groups.ranks_of(hierarchy.group as u32),
+            None => Members::range(own..own + 1),
+        };
+        Self::flat(ranks, own)
     }
 
-    fn divided(mut self, team: &Team, levels: &[Level]) -> Self {
+    /// The subgroup of these team `ranks`, with no hierarchy.
+    pub(crate) fn flat(ranks: Members, own: Rank) -> Self {
+        let (rank, size) =
+            (ranks.rank_of(own).expect("a subgroup holds this process"), ranks.len());
+        Self::new(TeamRanks::Listed(ranks), rank, size)
+    }
+
+    fn new(ranks: TeamRanks, rank: u32, size: u32) -> Self {
+        let (rank, size, placement) = (rank as usize, size as usize, Placement::Flat);
+        Self { ranks, rank, size, placement, is_whole_host: false, hierarchy: None }
+    }
+
+    /// The rank in the team of this subgroup's `rank`.
+    #[inline(always)]
+    pub fn team_rank(&self, rank: usize) -> Rank {
+        match self.ranks {
+            TeamRanks::All => rank as Rank,
+            _ => self.ranks.get(rank as Rank),
+        }
+    }
+
+    fn on_whole_host(self, team: &Team) -> Self {
+        Self { is_whole_host: true, ..self }.within_host(team, HOST_LEVELS)
+    }
+
+    /// Divides ranks of one host at the first of `levels` that they do not all share. A rank that is not bound
+    /// within a single object of that level is a group by itself.
+    fn within_host(mut self, team: &Team, levels: &[Level]) -> Self {
         let locality = &team.coll_config.locality;
-        let mut is_on_one_host = levels.first() != Some(&Level::Host);
-        for (depth, &level) in levels.iter().enumerate() {
-            if is_on_one_host && !locality.knows_locations() {
-                break;
-            }
-            let (group_of, leaders) = self.group(team, locality, level);
-            if leaders.len() == 1 {
-                is_on_one_host = true;
+        for (depth, &level) in levels.iter().enumerate().filter(|_| locality.knows_locations()) {
+            let part_of = |rank| locality.part_of(team.members().get(self.team_rank(rank))?, level);
+            let groups = Groups::listed((0..self.size).map(part_of));
+            if groups.count() == 1 {
                 continue;
-            } else if leaders.len() < self.size {
-                let ours = (0..self.size).filter(|&rank| group_of[rank] == group_of[self.rank]);
-                let inner =
-                    Self::flat(ours.map(|rank| self.team_rank(rank)).collect(), team.rank());
-                let inner = inner.divided(team, &levels[depth + 1..]);
-                let leaders = (inner.rank == 0).then(|| Self::flat(leaders, team.rank()));
-                self.hierarchy =
-                    Some(Box::new(Hierarchy::new(self.rank, group_of, inner, leaders)));
-                self.placement =
-                    if is_on_one_host { Placement::HostParts } else { Placement::Hosts };
+            } else if (groups.count() as usize) < self.size {
+                let divide = |inner: Self| inner.within_host(team, &levels[depth + 1..]);
+                self = self.divided(groups, Placement::HostParts, divide);
             }
             break;
         }
-        if is_on_one_host && locality.is_oversubscribed() {
+        if locality.is_oversubscribed() {
             self.placement = Placement::Oversubscribed;
         }
         self
     }
 
-    /// Returns the group of each rank at `level`, and the team rank of each group's leader. A rank that is
-    /// not bound within a single object of that level is a group by itself.
-    fn group(&self, team: &Team, locality: &Locality, level: Level) -> (Vec<u32>, Vec<Rank>) {
-        let (mut groups, mut leaders) = (HashMap::new(), Vec::new());
-        let group_of = |rank| {
-            let rank = self.team_rank(rank);
-            let part = team.members().get(rank).and_then(|peer| locality.part_of(peer, level));
-            let next = leaders.len() as u32;
-            let group = part.map_or(next, |part| *groups.entry(part).or_insert(next));
-            if group == next {
-                leaders.push(rank);
-            }
-            group
+    fn divided(
+        self,
+        groups: Groups,
+        placement: Placement,
+        divide: impl FnOnce(Self) -> Self,
+    ) -> Self {
+        let (groups, is_team) = (Arc::new(groups), matches!(self.ranks, TeamRanks::All));
+        let ((group, index), (least, greatest)) =
+            (groups.locate(self.rank as Rank), groups.size_bounds());
+        let ours = groups.ranks_of(group);
+        let ours = if is_team { ours } else { ours.iter().map(|it| self.ranks.get(it)).collect() };
+        let inner = divide(Self::new(TeamRanks::Listed(ours), index, groups.size(group)));
+        let rail = (index < least).then(|| {
+            let listed = (0..groups.count()).map(|it| self.ranks.get(groups.rank_at(it, index)));
+            let ranks = match is_team {
+                true => TeamRanks::Rail(groups.clone(), index),
+                false => TeamRanks::Listed(listed.collect()),
+            };
+            Self::new(ranks, group, groups.count())
+        });
+        let hierarchy = Hierarchy {
+            group: group as usize,
+            position: (groups.start(group) + index) as usize,
+            least_size: least as usize,
+            greatest_size: greatest as usize,
+            groups,
+            inner,
+            rail,
         };
-        ((0..self.size).map(group_of).collect(), leaders)
+        Self { placement, hierarchy: Some(Box::new(hierarchy)), ..self }
+    }
+}
+
+fn spans_jobs(team: &Team) -> bool {
+    !team.members().highest().is_some_and(|peer| team.coll_config.locality.is_of_this_job(peer))
+}
+
+impl TeamRanks {
+    fn get(&self, rank: Rank) -> Rank {
+        match self {
+            Self::All => rank,
+            Self::Listed(ranks) => ranks.get(rank).expect("an algorithm stays within its subgroup"),
+            Self::Rail(groups, index) => groups.rank_at(rank, *index),
+        }
     }
 }
 
 impl Hierarchy {
-    fn new(rank: usize, group_of: Vec<u32>, inner: Subgroup, leaders: Option<Subgroup>) -> Self {
-        let mut order: Vec<_> = (0..group_of.len() as u32).collect();
-        order.sort_by_key(|&rank| group_of[rank as usize]);
-        let position =
-            order.partition_point(|&it| group_of[it as usize] < group_of[rank]) + inner.rank;
-        Self { group_of, order, position, inner, leaders }
+    /// How many groups there are.
+    pub fn group_count(&self) -> usize {
+        self.groups.count() as usize
     }
 
-    /// The group of `rank`, and its rank within that group.
+    /// How many ranks `group` has.
+    pub fn group_size(&self, group: usize) -> usize {
+        self.groups.size(group as u32) as usize
+    }
+
+    /// The position in the ring at which `group` starts. One past the last group, it is the number of ranks.
+    pub fn group_start(&self, group: usize) -> usize {
+        self.groups.start(group as u32) as usize
+    }
+
+    /// The group of `rank`, and its index within that group.
     pub fn locate(&self, rank: usize) -> (usize, usize) {
-        let group = self.group_of[rank];
-        (group as usize, self.group_of[..rank].iter().filter(|&&other| other == group).count())
+        let (group, index) = self.groups.locate(rank as Rank);
+        (group as usize, index as usize)
+    }
+
+    /// The rank at `index` of `group`.
+    pub fn rank_at(&self, group: usize, index: usize) -> usize {
+        self.groups.rank_at(group as u32, index as u32) as usize
+    }
+
+    /// The rank at `position` of the ring.
+    pub fn rank_in_ring(&self, position: usize) -> usize {
+        self.groups.rank_at_position(position as u32) as usize
+    }
+
+    /// Whether the ring is in rank order, so that each group's ranks are consecutive.
+    pub fn is_in_rank_order(&self) -> bool {
+        self.groups.are_consecutive()
+    }
+
+    /// The subgroup of the leaders, which is rail 0, if this process is a leader.
+    pub fn leaders(&self) -> Option<&Subgroup> {
+        self.rail.as_ref().filter(|_| self.inner.rank == 0)
     }
 }

@@ -73,7 +73,7 @@ impl Team {
     /// A team in which only `ranks` take part. They must include this process. Packets carry the original
     /// ranks, so that teams of different members can share a context.
     #[must_use]
-    pub fn only(self, ranks: Vec<Rank>) -> Self {
+    pub fn only(self, ranks: Members) -> Self {
         Self { subgroup: Subgroup::flat(ranks, self.rank).into(), ..self }
     }
 
@@ -95,8 +95,9 @@ impl Team {
         self.rank
     }
 
+    /// The ranks that take part, with their hierarchy.
     #[inline]
-    pub(crate) fn subgroup(&self) -> &Subgroup {
+    pub fn subgroup(&self) -> &Subgroup {
         self.subgroup.get_or_init(|| Subgroup::whole(self))
     }
 }

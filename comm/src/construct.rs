@@ -145,7 +145,7 @@ impl Comm {
         if group.rank().is_none() {
             return Ok(None);
         }
-        let team = self.team_on(self.contexts().subgroups()).only(ranks);
+        let team = self.team_on(self.contexts().subgroups()).only(Members::new(&ranks));
         let proposal = Metadata::from_iter([self.fresh_contexts().to_word()]);
         let agreed = proposal.bcast(&Coll::new(self.worker(), &team, tag), 0).await?;
         let made =

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use weft_collectives::bcast::Bcast;
 use weft_collectives::gather::Gather;
 use weft_collectives::{Blocks, Coll, Collective, Root, Sizes};
-use weft_core::{Data, Datatype, Result};
+use weft_core::{Data, Datatype, Members, Result};
 use weft_topology::{Binding, CpuLocation, Level, Machine};
 
 use crate::context::Contexts;
@@ -61,7 +61,7 @@ impl Comm {
         if ranks.len() < MIN_RANKS_TO_LOCATE {
             return Ok(());
         }
-        let team = self.team_on(Contexts::LOCATIONS.collectives()).only(ranks.clone());
+        let team = self.team_on(Contexts::LOCATIONS.collectives()).only(Members::new(&ranks));
         let (coll, root) = (Coll::new(&runtime.worker, &team, 0), Root::Rank(0));
 
         let mut bindings = vec![binding; ranks.len()];

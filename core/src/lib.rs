@@ -35,7 +35,7 @@ pub use abort::{Aborted, Descendant, SERIAL_BITS};
 pub use engine::Engine;
 pub use inspect::{Pending, Traffic, UnexpectedMessage};
 pub use matching::{DropReport, MatchedMessage};
-pub use members::Members;
+pub use members::{Axis, Members};
 pub use memory::{Buffer, Data, Kernel, MemoryKind, Payload};
 pub use operation::*;
 pub use peer::{AddressBook, PeerAddress};

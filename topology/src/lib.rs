@@ -7,7 +7,7 @@ mod locality;
 mod ranges;
 
 pub use host::{BindingRule, Cpus, MemoryPolicy, Topology, cpu_list};
-pub use host_map::HostMap;
+pub use host_map::{HostMap, HostPattern};
 pub use locality::{Binding, CpuLocation, DeviceLocality, Level, Locality, Machine};
 pub use ranges::Ranges;
 

@@ -11,9 +11,10 @@ use crate::{BlockBounds, Blocks, Coll, Composed, bcast};
 pub fn run<'a>(coll: &'a Coll<'_>, mine: &'a Data, all: &'a Blocks) -> Composed<'a> {
     Box::pin(async move {
         let (hierarchy, inner, leaders) = coll.hierarchy();
-        let order: Vec<_> = hierarchy.order.iter().map(|&rank| rank as usize).collect();
-        let groups: Vec<_> =
-            order.chunk_by(|&a, &b| hierarchy.group_of[a] == hierarchy.group_of[b]).collect();
+        let order: Vec<_> = (0..coll.size()).map(|it| hierarchy.rank_in_ring(it)).collect();
+        let ranks_of =
+            |group| &order[hierarchy.group_start(group)..hierarchy.group_start(group + 1)];
+        let groups: Vec<_> = (0..hierarchy.group_count()).map(ranks_of).collect();
         let lengths = |ranks: &'_ [usize]| -> Vec<_> {
             ranks.iter().map(|&it| all.get(it).count()).collect()
         };
@@ -22,7 +23,7 @@ pub fn run<'a>(coll: &'a Coll<'_>, mine: &'a Data, all: &'a Blocks) -> Composed<
         let group_blocks =
             BlockBounds::of_lengths(groups.iter().map(|ranks| lengths(ranks).iter().sum()));
         let group_blocks = Blocks::Adjacent(scratch.clone(), group_blocks);
-        let ours = hierarchy.group_of[coll.rank()] as usize;
+        let ours = hierarchy.group;
         let our_blocks = Blocks::Adjacent(
             group_blocks.get(ours),
             BlockBounds::of_lengths(lengths(groups[ours])),

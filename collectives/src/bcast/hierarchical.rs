@@ -12,8 +12,7 @@ pub fn run<'a>(coll: &'a Coll<'_>, data: &'a Data, root: usize) -> Composed<'a> 
     Box::pin(async move {
         let (hierarchy, inner, leaders) = coll.hierarchy();
         let (roots_group, root_within) = hierarchy.locate(root);
-        let goes_first =
-            root_within != 0 && hierarchy.group_of[coll.rank()] as usize == roots_group;
+        let goes_first = root_within != 0 && hierarchy.group == roots_group;
         if goes_first {
             super::run(&inner, data, root_within).await?;
         }

@@ -16,6 +16,18 @@ pub struct HostMap {
     sections: Arc<[Section]>,
 }
 
+/// The two regular ways to place ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostPattern {
+    /// The ranks of each host are consecutive. [`HostMap::run_of`] tells how many there are.
+    Blocks,
+    /// The hosts take turns, again and again.
+    Cycle {
+        /// How many consecutive ranks a host gets in its turn.
+        ranks_per_turn: u32,
+    },
+}
+
 /// Ranks that are placed by going through `blocks` again and again.
 #[derive(Debug)]
 struct Section {
@@ -102,13 +114,47 @@ impl HostMap {
 
     /// The host that `rank` runs on.
     pub fn host_of(&self, rank: u32) -> u32 {
+        let (block, offset) = self.block_of(rank);
+        block.first_host + offset / block.ranks_per_host
+    }
+
+    /// The run of hosts with equal counts that `rank` is placed in: its ranks, and how many consecutive ones
+    /// each host gets.
+    pub fn run_of(&self, rank: u32) -> (Range<u32>, u32) {
+        let (block, offset) = self.block_of(rank);
+        let start = rank - offset;
+        (start..self.ranks.min(start + block.offsets.len() as u32), block.ranks_per_host)
+    }
+
+    /// How the ranks are placed, if that is regular.
+    pub fn pattern(&self) -> Option<HostPattern> {
+        let blocks = || self.sections.iter().flat_map(|section| &section.blocks);
+        let is_one_pass = |section: &Section| section.ranks.len() as u32 == section.period();
+        let ends_in_one_pass =
+            self.period() == self.ranks && self.sections.last().is_some_and(is_one_pass);
+        if ends_in_one_pass
+            && self.sections.iter().all(is_one_pass)
+            && blocks().map(Placed::hosts).sum::<u32>() == self.hosts
+        {
+            return Some(HostPattern::Blocks);
+        }
+        let ranks_per_turn = blocks().next()?.ranks_per_host;
+        let is_whole =
+            |it: &Placed| Some(it.offsets.len() as u32) == self.hosts.checked_mul(ranks_per_turn);
+        let is_cycle = blocks().all(|it| (it.first_host, it.ranks_per_host) == (0, ranks_per_turn))
+            && blocks().rev().skip(ends_in_one_pass.into()).all(is_whole);
+        is_cycle.then_some(HostPattern::Cycle { ranks_per_turn })
+    }
+
+    /// The block that places `rank`, and how many ranks it has placed before in that pass.
+    fn block_of(&self, rank: u32) -> (&Placed, u32) {
         assert!(rank < self.ranks, "rank {rank} is not in a job of {}", self.ranks);
         let rank = rank % self.period();
         let section = &self.sections[self.sections.partition_point(|each| each.ranks.end <= rank)];
         let offset = (rank - section.ranks.start) % section.period();
         let index = section.blocks.partition_point(|each| each.offsets.end <= offset);
         let block = &section.blocks[index];
-        block.first_host + (offset - block.offsets.start) / block.ranks_per_host
+        (block, offset - block.offsets.start)
     }
 
     /// How many ranks the job has.
