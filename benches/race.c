@@ -355,6 +355,91 @@ static void check_comm_split(void) {
 
 static const struct pattern comm_split = {fill_message, run_comm_split, check_comm_split};
 
+/* ---- Collectives among many ranks, on data that is written before each call and read after it. The root is rank 0.
+ * Where a buffer has a block for each rank, the row's size is the whole buffer's, but a block has at least a double. ---- */
+
+typedef double pair __attribute__((vector_size(16)));
+
+static void write_all(double *buffer, long length, double value) {
+    long i = 0;
+    for (; i + 2 <= length; i += 2) *(pair *)(buffer + i) = (pair){value, value};
+    if (i < length) buffer[i] = value;
+}
+
+static void read_all(const double *buffer, long length, double mean) {
+    pair sums[4] = {0};
+    long i = 0;
+    for (; i + 8 <= length; i += 8) {
+        const pair *from = (const pair *)(buffer + i);
+        sums[0] += from[0], sums[1] += from[1], sums[2] += from[2], sums[3] += from[3];
+    }
+    pair both = sums[0] + sums[1] + sums[2] + sums[3];
+    double sum = both[0] + both[1];
+    for (; i < length; i++) sum += buffer[i];
+    require(sum == mean * length, "wrong result");
+}
+
+/* Calls `step` with a new value each time. Rank r writes that value plus r. */
+static inline long repeat(long iterations, void (*step)(double value, int block, double mean)) {
+    static int calls;
+    for (long i = 0; i < iterations; i++) {
+        double value = calls++ % 1024;
+        step(value + rank, count > size ? count / size : 1, value + (size - 1) / 2.0);
+    }
+    return iterations;
+}
+
+static void fresh_bcast_once(double value, int block, double mean) {
+    (void)block, (void)mean;
+    if (rank == 0) write_all(incoming, count, value);
+    MPI_Bcast(incoming, count, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    read_all(incoming, count, value - rank);
+}
+
+static void fresh_reduce_once(double value, int block, double mean) {
+    (void)block;
+    write_all(outgoing, count, value);
+    MPI_Reduce(outgoing, incoming, count, MPI_DOUBLE, MPI_SUM, 0, MPI_COMM_WORLD);
+    if (rank == 0) read_all(incoming, count, size * mean);
+}
+
+static void fresh_allreduce_once(double value, int block, double mean) {
+    (void)block;
+    write_all(outgoing, count, value);
+    MPI_Allreduce(outgoing, incoming, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    read_all(incoming, count, size * mean);
+}
+
+static void fresh_allgather_once(double value, int block, double mean) {
+    write_all(outgoing, block, value);
+    MPI_Allgather(outgoing, block, MPI_DOUBLE, incoming, block, MPI_DOUBLE, MPI_COMM_WORLD);
+    read_all(incoming, size * block, mean);
+}
+
+static void fresh_reduce_scatter_once(double value, int block, double mean) {
+    write_all(outgoing, size * block, value);
+    MPI_Reduce_scatter_block(outgoing, incoming, block, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    read_all(incoming, block, size * mean);
+}
+
+static void fresh_alltoall_once(double value, int block, double mean) {
+    write_all(outgoing, size * block, value);
+    MPI_Alltoall(outgoing, block, MPI_DOUBLE, incoming, block, MPI_DOUBLE, MPI_COMM_WORLD);
+    read_all(incoming, size * block, mean);
+}
+
+/* Each call checks what it has read. */
+#define FRESH(name)                                                                                   \
+    static long run_fresh_##name(long iterations) { return repeat(iterations, fresh_##name##_once); } \
+    static const struct pattern fresh_##name = {nothing, run_fresh_##name, nothing};
+
+FRESH(bcast)
+FRESH(reduce)
+FRESH(allreduce)
+FRESH(allgather)
+FRESH(reduce_scatter)
+FRESH(alltoall)
+
 /* ---- Overlap. One rank computes between the start of a message and its wait, while the other only waits. ---- */
 
 static const double COMPUTE_SECONDS = 400e-6;
@@ -480,6 +565,22 @@ static const struct pattern fetch_and_op = {prepare_window, run_fetch_and_op, ch
 
 /* ---- The rows ---- */
 
+#define AT_ALL_SIZES(name, pattern, ranks)                                           \
+    {"ranks" #ranks "-" name "-8B", pattern, 8, ranks, MPI_THREAD_SINGLE},           \
+    {"ranks" #ranks "-" name "-1K", pattern, KIB, ranks, MPI_THREAD_SINGLE},         \
+    {"ranks" #ranks "-" name "-16K", pattern, 16 * KIB, ranks, MPI_THREAD_SINGLE},   \
+    {"ranks" #ranks "-" name "-256K", pattern, 256 * KIB, ranks, MPI_THREAD_SINGLE}, \
+    {"ranks" #ranks "-" name "-4M", pattern, 4 * MIB, ranks, MPI_THREAD_SINGLE}
+
+#define COLLECTIVES_AMONG(ranks)                                        \
+    {"ranks" #ranks "-barrier", &barrier, 0, ranks, MPI_THREAD_SINGLE}, \
+    AT_ALL_SIZES("bcast", &fresh_bcast, ranks),                         \
+    AT_ALL_SIZES("reduce", &fresh_reduce, ranks),                       \
+    AT_ALL_SIZES("allreduce", &fresh_allreduce, ranks),                 \
+    AT_ALL_SIZES("allgather", &fresh_allgather, ranks),                 \
+    AT_ALL_SIZES("reduce-scatter", &fresh_reduce_scatter, ranks),       \
+    AT_ALL_SIZES("alltoall", &fresh_alltoall, ranks)
+
 static const struct row rows[] = {
     {"latency-8B", &latency, 8, 2, MPI_THREAD_SINGLE},
     {"latency-1K", &latency, KIB, 2, MPI_THREAD_SINGLE},
@@ -509,6 +610,8 @@ static const struct row rows[] = {
     {"crowd-allreduce-8B", &allreduce, 8, OVERSUBSCRIBED, MPI_THREAD_SINGLE},
     {"crowd-alltoall-1K", &alltoall, KIB, OVERSUBSCRIBED, MPI_THREAD_SINGLE},
     {"threads-stream-8B", &threaded_stream, 8, 2, MPI_THREAD_MULTIPLE},
+    COLLECTIVES_AMONG(16),
+    COLLECTIVES_AMONG(64),
     {"size-0", &odd_bytes, 0, 2, MPI_THREAD_SINGLE},
     {"size-1", &odd_bytes, 1, 2, MPI_THREAD_SINGLE},
     {"size-27", &odd_bytes, 27, 2, MPI_THREAD_SINGLE},

@@ -24,6 +24,8 @@ pub enum Course {
     Sizes,
     /// Long messages behind computing, and a collective behind a sleep, against the same
     Overlap,
+    /// Collectives among 16 and 64 ranks, against the same and Open MPI's xhc and han. It runs only by name
+    Crowd,
     /// UCX's shared memory, against Open MPI and ucx_perftest
     UcxShm,
     /// UCX's TCP on loopback, against the same
@@ -51,6 +53,11 @@ impl Course {
         self.to_possible_value().expect("no course is hidden").get_name().into()
     }
 
+    /// Whether the course takes too long to run by default.
+    pub fn runs_only_by_name(self) -> bool {
+        matches!(self, Self::Crowd | Self::Programs)
+    }
+
     pub fn has_row(self, name: &str) -> bool {
         let is_of_a_family = ["size-", "overlap-"].iter().any(|it| name.starts_with(it));
         self.network().is_none() || NETWORK_ROWS.contains(&name) || is_of_a_family
@@ -62,9 +69,10 @@ impl Course {
             Some("put" | "get" | "fetch") => Self::Windows,
             Some("size") => Self::Sizes,
             Some("overlap") => Self::Overlap,
+            Some("ranks16" | "ranks64") => Self::Crowd,
             _ => Self::Host,
         };
-        let is_a_home = [Self::Host, Self::Windows, Self::Sizes, Self::Overlap].contains(&self);
+        let is_a_home = self.network().is_none() && self != Self::Programs;
         self == home || !is_a_home && home != Self::Overlap
     }
 
@@ -84,7 +92,8 @@ impl Course {
             for_peer: &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1")],
         };
         match self {
-            Self::Host | Self::Windows | Self::Sizes | Self::Overlap | Self::Programs => None,
+            Self::Host | Self::Windows | Self::Sizes | Self::Overlap => None,
+            Self::Crowd | Self::Programs => None,
             Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
             Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
             Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),

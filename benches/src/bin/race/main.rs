@@ -47,7 +47,7 @@ struct Options {
     #[arg(long, value_name = "PREFIX [NAME=VALUE]", num_args = 1.., requires = "weft")]
     baseline: Vec<String>,
 
-    /// The courses to run [default: all but `programs`, or with --rows, --peers or --baseline, `host`]
+    /// The courses to run [default: all but `crowd` and `programs`, or with --rows, --peers or --baseline, `host`]
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
@@ -95,7 +95,7 @@ fn race(options: Options) -> Result<()> {
     let baselines = Baseline::parse_all(&options.baseline)?;
     let courses = match &options.courses[..] {
         [] if options.rows.is_empty() && options.peers.is_empty() && baselines.is_empty() => {
-            Course::value_variants().iter().copied().filter(|&it| it != Course::Programs).collect()
+            Course::value_variants().iter().copied().filter(|it| !it.runs_only_by_name()).collect()
         }
         [] => vec![Course::Host],
         courses => courses.to_vec(),
@@ -179,7 +179,9 @@ fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> R
         if course == Course::Programs { programs::rows() } else { contenders[0].rows.clone() };
     rows.retain(|row| course.has_row(&row.name));
     if wanted.is_empty() {
-        rows.retain(|row| !row.runs_only_by_name() && course.runs_by_default(&row.name));
+        let may_be_slow = course == Course::Crowd;
+        rows.retain(|row| may_be_slow || !row.runs_only_by_name());
+        rows.retain(|row| course.runs_by_default(&row.name));
         return Ok(rows);
     }
     let names: Vec<&str> = rows.iter().map(|row| row.name.as_str()).collect();
