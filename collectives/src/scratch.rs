@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 
+use weft_core::sim::hollow;
 use weft_core::{Data, Datatype, Result, error};
 
 type Chunk = MaybeUninit<u128>;
@@ -45,9 +46,10 @@ impl Scratch {
         let mut memory = Vec::<Chunk>::new();
         let chunks =
             usize::try_from(bytes).map_or(usize::MAX, |it| it.div_ceil(size_of::<Chunk>()));
-        (memory.try_reserve_exact(chunks))
+        let hollow = hollow::scratch(chunks.saturating_mul(size_of::<Chunk>()));
+        (memory.try_reserve_exact(if hollow.is_some() { 0 } else { chunks }))
             .map_err(|_| error!(NoMem, "no memory is left for {bytes} bytes of scratch space"))?;
-        let start = memory.as_mut_ptr().cast::<u8>().wrapping_offset(-lowest as isize);
+        let start = hollow.unwrap_or(memory.as_mut_ptr().cast()).wrapping_offset(-lowest as isize);
         // SAFETY: the memory covers the elements and never moves. Every transfer on it ends before the
         // `Scratch` is dropped, since no future is dropped with a transfer in flight.
         let data = unsafe { Data::from_raw(start, count, datatype) }?;

@@ -78,7 +78,7 @@ impl Job {
     ) -> Result<Self> {
         let worker = Arc::clone(&process.worker);
         let hosts = process.network.with_model(|model| match &model.hosts[..] {
-            [] => HostMap::blocks(size, 1),
+            [] => HostMap::blocks(size, model.ranks_per_host),
             hosts => HostMap::from_hosts(hosts),
         });
         let identity = JobIdentity { sends_empty_data, ..JobIdentity::default() };

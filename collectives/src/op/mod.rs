@@ -7,6 +7,7 @@ mod number;
 use std::sync::{Arc, OnceLock};
 
 use weft_core::datatype::{Pair, Predefined, Representation};
+use weft_core::sim::meter::{self, Task};
 use weft_core::{Data, Datatype, Error, Kernel, Result, error};
 
 pub(crate) use self::merge::{Merge, Side};
@@ -137,8 +138,10 @@ impl Reducer {
         match &self.action {
             Action::Kernel(kernel, _) => {
                 let bytes = result.count() * result.datatype().extent().cast_unsigned();
-                // SAFETY: whoever made each `Data` vouched for its bytes.
-                unsafe { kernel(left.start(), right.start(), result.start(), bytes) };
+                if !meter::note(Task::Reduce, bytes, || [left, right, result].map(Data::start)) {
+                    // SAFETY: whoever made each `Data` vouched for its bytes.
+                    unsafe { kernel(left.start(), right.start(), result.start(), bytes) };
+                }
                 Ok(())
             }
             Action::User { function, .. } => call(&**function, left, right, result),

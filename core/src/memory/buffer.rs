@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weft_transport::Payload;
+use weft_transport::sim::hollow;
+use weft_transport::sim::meter::{self, Task};
 
 use super::fold::{Fold, Kernel};
 use super::{Data, copy, uncached};
@@ -251,7 +253,8 @@ impl Buffer {
     /// As [`write`](Self::write), for a buffer that is one whole message. A very long one bypasses the caches.
     pub(super) fn write_fragment(&self, offset: usize, from: &[u8]) {
         let memory = || self.slice(offset..offset + from.len()).memory();
-        match uncached::outgrows_caches(self.len).then(memory).flatten() {
+        let is_uncached = uncached::outgrows_caches(self.len) && !hollow::holds(self.start);
+        match is_uncached.then(memory).flatten() {
             // SAFETY: `from_raw` vouches for the memory.
             Some(to) => uncached::store(from, unsafe { &mut *to }),
             None => self.write(offset, from),
@@ -271,6 +274,9 @@ impl Buffer {
     #[inline(always)]
     pub fn copy_from(&self, from: &Self) {
         assert!(from.len <= self.len);
+        if meter::note(Task::Copy, from.len, || [from.start, self.start, self.start]) {
+            return;
+        }
         if let (Content::Plain(_), Content::Plain(_)) = (&self.content, &from.content) {
             // SAFETY: the length was just checked, and `from_raw` vouches for both.
             return unsafe { copy::block(from.start, self.start, from.len) };

@@ -1,5 +1,7 @@
 //! The loops that move bytes.
 
+use weft_transport::sim::hollow;
+
 use crate::datatype::{Shape, Stripe};
 
 pub const PAGE_BYTES: usize = 4 << 10;
@@ -28,6 +30,9 @@ pub unsafe fn block(from: *const u8, to: *mut u8, len: usize) {
 /// is so whenever a page-aligned packet fills a long block from `malloc`. Such a copy goes in short pieces.
 #[inline(never)]
 unsafe fn long_block(from: *const u8, to: *mut u8, len: usize) {
+    if hollow::holds(from) || hollow::holds(to) {
+        return;
+    }
     let is_just_ahead = (1..128).contains(&(to.addr().wrapping_sub(from.addr()) % PAGE_BYTES));
     let piece_bytes = if is_just_ahead { VECTOR_COPY_BYTES } else { len };
     for offset in (0..len).step_by(piece_bytes) {

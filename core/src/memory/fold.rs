@@ -1,5 +1,7 @@
 //! Receiving straight into a reduction.
 
+use weft_transport::sim::meter::{self, Task};
+
 use crate::datatype::Predefined;
 
 /// Combines `bytes` of elements at `left` and at `right` into `result`, which may be either.
@@ -27,6 +29,11 @@ impl Fold {
     /// `left.len()` bytes from `offset` on lie within the operand and within `result`.
     pub(super) unsafe fn apply(&self, left: &[u8], result: *mut u8, offset: usize) {
         let (right, result) = (self.right.wrapping_add(offset), result.wrapping_add(offset));
+        if meter::note(Task::Fold, left.len(), || {
+            [left.as_ptr().cast_mut(), right.cast_mut(), result]
+        }) {
+            return;
+        }
         // SAFETY: the caller vouches for the two ranges, and the third is a slice.
         unsafe { (self.kernel)(left.as_ptr(), right, result, left.len()) }
     }

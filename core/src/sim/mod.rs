@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use weft_settings::Settings;
 use weft_transport::Fabric;
-pub use weft_transport::sim::{Model, Network, seeds};
+pub use weft_transport::sim::{Distance, Hardware, Model, Network, Work, hollow, meter, seeds};
 
 pub use self::device::DeviceMemory;
 use self::device::SimulatedDevice;
@@ -56,7 +56,7 @@ impl Job {
             let clock = Arc::clone(&network);
             let platform = Platform {
                 cpus: CpuSharing::default(),
-                now_ns: Box::new(move || clock.now_ns()),
+                now_ns: Box::new(move || clock.clock_ns(rank)),
                 representation: kinds[rank as usize],
                 device: Some(Box::new(SimulatedDevice::new(rank, Arc::clone(&network)))),
                 is_simulated: true,

@@ -2,13 +2,13 @@
 
 use fastrand::Rng;
 use weft_comm::datatype::Representation;
-use weft_comm::sim::{self, Model, Process};
+use weft_comm::sim::{self, Hardware, Model, Process};
 use weft_comm::{Call, Collective, Comm, Data, Datatype, Predefined, Result};
 use weft_job::Job;
 use weft_settings::Settings;
 use weft_topology::{Binding, Machine};
 
-/// The topology of every host, which has CPUs 0 to 15.
+/// The topology of every host of a job that is not timed, which has CPUs 0 to 15.
 const HOST: &str = "package:2 [numa] l3:2 core:2 pu:2";
 
 pub struct Cluster {
@@ -37,6 +37,11 @@ impl Cluster {
         }
     }
 
+    /// A job that is timed on `hosts` hosts of `hardware`. Each rank is bound to a core.
+    pub fn on(hardware: Hardware, hosts: u32, ranks_per_host: u32) -> Self {
+        Self::new(Model::on(hardware, ranks_per_host), (hosts * ranks_per_host) as usize, 0)
+    }
+
     /// A hostile network, and ranks that lie anywhere on a few hosts, some of them unbound.
     pub fn random(ranks: usize, seed: u64) -> Self {
         let (mut random, mut cluster) =
@@ -60,10 +65,13 @@ impl Cluster {
             let size = self.kinds.len() as u32;
             let job =
                 Job::simulated(&process, size, &self.settings, self.sends_empty_data).unwrap();
-            if let Some(&binding) = self.bindings.get(process.rank as usize) {
+            let core = process.network.core_of(process.rank);
+            let on_core = core.map(|core| Binding::from_iter([core as usize]));
+            if let Some(binding) = self.bindings.get(process.rank as usize).cloned().or(on_core) {
                 job.world
                     .exchange_locations(binding, self.is_oversubscribed, || {
-                        Machine::synthetic(HOST)
+                        let topology = self.model.hardware.as_ref().map(Hardware::topology);
+                        Machine::synthetic(topology.as_deref().unwrap_or(HOST))
                     })
                     .await
                     .unwrap();

@@ -1,9 +1,16 @@
 //! A network inside one thread that delays, reorders, refuses and kills as its seed decides.
 
 mod atomic;
+mod cpus;
+mod hardware;
+pub mod hollow;
+pub mod meter;
 mod model;
 mod network;
+mod nics;
+mod timed;
 
+use std::borrow::Cow;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -11,6 +18,8 @@ use parking_lot::Mutex;
 use weft_settings::Settings;
 
 use self::atomic::SimAtomics;
+pub use self::cpus::Work;
+pub use self::hardware::{Distance, Hardware, LinkCosts};
 pub use self::model::Model;
 use self::network::{Copy, Memory, Packet, Report, State};
 pub use self::network::{Network, Traffic};
@@ -45,6 +54,30 @@ impl Sim {
     fn new(network: Arc<Mutex<State>>, rank: PeerId) -> Self {
         Self { network, rank, links: Vec::new() }
     }
+
+    fn send_packet(
+        &mut self,
+        link: Link,
+        header: &Header,
+        payload: impl FnOnce() -> Cow<'static, [u8]>,
+    ) -> Result<(), Full> {
+        let mut network = self.network.lock();
+        network.admit(self.rank)?;
+        let (Destination { rank, known_as, rail }, payload) =
+            (self.links[link.0 as usize], payload());
+        let limit = network.model.capabilities_between(self.rank, rank).packet_bytes;
+        assert!(payload.len() <= limit, "a packet keeps to the limit");
+        network.send((self.rank, rail), rank, Packet { known_as, header: *header, payload });
+        Ok(())
+    }
+}
+
+fn deliver(report: Report, sink: &mut impl Sink) {
+    match report {
+        Report::Packet(_, it) => sink.packet(it.known_as, &it.header, &it.payload),
+        Report::Transferred(cookie, result) => sink.transferred(cookie, result),
+        Report::Lost(peer) => sink.lost(peer, killed()),
+    }
 }
 
 fn killed() -> Error {
@@ -66,7 +99,8 @@ impl Transport for Sim {
         let rank = address.try_into().ok().map(PeerId::from_le_bytes);
         let rank = rank.filter(|&rank| (rank as usize) < network.ranks.len());
         let rank = rank.ok_or_else(|| Error::Unreachable("its address is malformed".into()))?;
-        let (first, can) = (Link(self.links.len() as u32), network.model.capabilities);
+        let first = Link(self.links.len() as u32);
+        let can = network.model.capabilities_between(self.rank, rank);
         self.links.extend((0..can.rails).map(|rail| Destination { rank, known_as, rail }));
         Ok((first, can))
     }
@@ -87,14 +121,19 @@ impl Transport for Sim {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
-        let mut network = self.network.lock();
-        assert!(len <= network.model.capabilities.packet_bytes, "a packet keeps to the limit");
-        network.admit(self.rank)?;
-        let Destination { rank, known_as, rail } = self.links[link.0 as usize];
-        let mut payload = vec![0; len];
-        fill(&mut payload);
-        network.send((self.rank, rail), rank, Packet { known_as, header: *header, payload });
-        Ok(())
+        self.send_packet(link, header, || {
+            let mut payload = vec![0; len];
+            fill(&mut payload);
+            payload.into()
+        })
+    }
+
+    #[inline(never)]
+    fn send_bytes(&mut self, link: Link, header: &Header, payload: &[u8]) -> Result<(), Full> {
+        self.send_packet(link, header, || match hollow::holds(payload.as_ptr()) {
+            true => hollow::payload(payload.len()).into(),
+            false => payload.to_vec().into(),
+        })
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region> {
@@ -109,11 +148,11 @@ impl Transport for Sim {
     unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
         let mut network = self.network.lock();
         let Transfer { direction, local, key, offset, cookie } = transfer;
-        let limit = network.model.capabilities.transfer_bytes;
+        let Destination { rank: owner, rail, .. } = self.links[link.0 as usize];
+        let limit = network.model.capabilities_between(self.rank, owner).transfer_bytes;
         assert!(local.len() <= limit, "a transfer keeps to the limit");
         network.admit(self.rank)?;
         let copy = Copy { direction, local: Memory(local), key: key.into(), offset, cookie };
-        let Destination { rank: owner, rail, .. } = self.links[link.0 as usize];
         network.start_copy((self.rank, rail), owner, copy);
         Ok(())
     }
@@ -156,16 +195,8 @@ impl Transport for Sim {
 
     #[inline(never)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let reports = std::mem::take(&mut self.network.lock().ranks[self.rank as usize].inbox);
-        let busy = !reports.is_empty();
-        for report in reports {
-            match report {
-                Report::Packet(it) => sink.packet(it.known_as, &it.header, &it.payload),
-                Report::Transferred(cookie, result) => sink.transferred(cookie, result),
-                Report::Lost(peer) => sink.lost(peer, killed()),
-            }
-        }
-        busy
+        let reports = std::iter::from_fn(|| self.network.lock().next_report(self.rank));
+        reports.map(|report| deliver(report, sink)).count() > 0
     }
 
     fn flush(&mut self) -> bool {

@@ -1,5 +1,6 @@
 //! What a simulated network costs, and how it misbehaves.
 
+use super::Hardware;
 use crate::{AtomicCapabilities, AtomicOp, Capabilities, Mover, PeerId};
 
 /// The properties of a simulated network.
@@ -7,8 +8,12 @@ use crate::{AtomicCapabilities, AtomicOp, Capabilities, Mover, PeerId};
 pub struct Model {
     /// What every link states.
     pub capabilities: Capabilities,
-    /// The host of each rank; if empty, each has its own.
+    /// The host of each rank. If it is empty, hosts have `ranks_per_host` consecutive ranks.
     pub hosts: Vec<u32>,
+    /// See `hosts`.
+    pub ranks_per_host: u32,
+    /// What the job is timed on. It then decides what links state, and what packets and transfers cost.
+    pub hardware: Option<Hardware>,
     /// A packet's flight between two ranks of one host.
     pub local_latency_ns: u64,
     /// A packet's flight between hosts.
@@ -47,6 +52,8 @@ impl Model {
                 rails: 1,
             },
             hosts: Vec::new(),
+            ranks_per_host: 1,
+            hardware: None,
             local_latency_ns: 100,
             remote_latency_ns: 1000,
             gap_ns: 50,
@@ -57,6 +64,17 @@ impl Model {
             refusal_percent: 0,
             atomics: None,
             unreachable_nic_percent: 0,
+        }
+    }
+
+    /// An orderly job on `hardware`, with `ranks_per_host` consecutive ranks on each host.
+    pub fn on(hardware: Hardware, ranks_per_host: u32) -> Self {
+        Self {
+            ranks_per_host,
+            remote_latency_ns: hardware.wire_ns,
+            hardware: Some(hardware),
+            queue_depth: 256,
+            ..Self::calm()
         }
     }
 
@@ -102,7 +120,16 @@ impl Model {
 
     /// The host of `rank`.
     pub fn host_of(&self, rank: PeerId) -> u32 {
-        self.hosts.get(rank as usize).copied().unwrap_or(rank)
+        self.hosts.get(rank as usize).copied().unwrap_or(rank / self.ranks_per_host)
+    }
+
+    /// What the link between two ranks states.
+    pub(super) fn capabilities_between(&self, a: PeerId, b: PeerId) -> Capabilities {
+        match &self.hardware {
+            None => self.capabilities,
+            Some(hardware) if self.host_of(a) == self.host_of(b) => hardware.local.capabilities,
+            Some(hardware) => hardware.remote.capabilities,
+        }
     }
 
     pub(super) fn latency_ns(&self, from: PeerId, to: PeerId) -> u64 {

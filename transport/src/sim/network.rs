@@ -1,5 +1,6 @@
 //! The state that simulated ranks share: a clock, and what is in flight.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
@@ -7,11 +8,13 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::atomic::{AtomicEvent, Nic};
-use super::{Model, Sim};
+use super::nics::{Connection, Step};
+use super::timed::Timed;
+use super::{Model, Sim, hollow};
 use crate::{Direction, Error, Full, Header, Key, PeerId, Result};
 
 /// A simulated network. All that happens on it follows from its model and its seed.
-pub struct Network(Arc<Mutex<State>>);
+pub struct Network(pub(super) Arc<Mutex<State>>);
 
 /// What one rank has been sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +29,7 @@ impl Network {
     /// A network of `ranks` ranks.
     pub fn new(model: Model, ranks: u32, seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
+            timed: model.hardware.as_ref().map(|it| Timed::new(it, &model, ranks)),
             model,
             random: fastrand::Rng::with_seed(seed),
             now_ns: 0,
@@ -109,6 +113,8 @@ impl Network {
 
 pub(super) struct State {
     pub model: Model,
+    /// Present if the model has hardware.
+    pub timed: Option<Timed>,
     random: fastrand::Rng,
     pub now_ns: u64,
     /// By time, then by the order of scheduling.
@@ -145,7 +151,8 @@ pub(super) struct Packet {
     /// Who the sender is to the receiver.
     pub known_as: PeerId,
     pub header: Header,
-    pub payload: Vec<u8>,
+    /// It is borrowed if it is hollow.
+    pub payload: Cow<'static, [u8]>,
 }
 
 pub(super) struct Copy {
@@ -163,7 +170,8 @@ pub(super) struct Memory(pub *mut [u8]);
 unsafe impl Send for Memory {}
 
 pub(super) enum Report {
-    Packet(Packet),
+    /// With its sender's rank.
+    Packet(PeerId, Packet),
     Transferred(u64, Result<()>),
     Lost(PeerId),
 }
@@ -173,6 +181,7 @@ pub(super) enum Event {
     Arrival { from: PeerId, packet: Packet },
     Copy { owner: PeerId, copy: Copy },
     Atomic(Box<AtomicEvent>),
+    Nic(Connection, Step),
     Tagged { to: PeerId, number: u32, message: (Memory, u64) },
     Report(Report),
     Death(PeerId),
@@ -181,6 +190,9 @@ pub(super) enum Event {
 impl State {
     /// Takes a place in the queue of `rank`.
     pub fn admit(&mut self, rank: PeerId) -> Result<(), Full> {
+        if self.is_ahead(rank) {
+            return Err(Full);
+        }
         if self.ranks[rank as usize].in_flight >= self.model.queue_depth {
             self.ranks[rank as usize].stalled = true;
             return Err(Full);
@@ -196,10 +208,14 @@ impl State {
 
     pub fn send(&mut self, (from, rail): (PeerId, u8), to: PeerId, packet: Packet) {
         let remote = self.model.host_of(from) != self.model.host_of(to);
+        let traffic = &mut self.ranks[to as usize].traffic;
+        traffic.packets += 1;
+        traffic.remote_packets += u64::from(remote);
+        if self.timed.is_some() {
+            return self.send_timed(Connection { from, to, rail }, packet);
+        }
         let mut at_ns = self.depart_ns(from, rail, packet.payload.len()) + self.flight_ns(from, to);
         let receiver = &mut self.ranks[to as usize];
-        receiver.traffic.packets += 1;
-        receiver.traffic.remote_packets += u64::from(remote);
         // A receiver that took its packets in turn would undo the jitter's reordering.
         if self.model.jitter_ns == 0 {
             at_ns = at_ns.max(receiver.receiving_until_ns);
@@ -209,6 +225,9 @@ impl State {
     }
 
     pub fn start_copy(&mut self, (rank, rail): (PeerId, u8), owner: PeerId, copy: Copy) {
+        if self.timed.is_some() {
+            return self.start_timed_copy(Connection { from: rank, to: owner, rail }, copy);
+        }
         let at_ns =
             self.depart_ns(rank, rail, copy.local.0.len()) + 2 * self.flight_ns(rank, owner);
         self.schedule(at_ns, rank, Event::Copy { owner, copy });
@@ -306,19 +325,26 @@ impl State {
     }
 
     fn next_turn(&mut self) -> Option<PeerId> {
+        if let Some(timed) = &mut self.timed {
+            timed.cpus.end_turn();
+        }
         loop {
             let ((at_ns, _), (rank, event)) = self.events.pop_first()?;
             self.now_ns = at_ns;
             if let Event::Arrival { from, .. } = event {
                 self.vacate(from);
             }
-            if self.ranks[rank as usize].dead {
+            if self.ranks[rank as usize].dead && !matches!(event, Event::Nic(..)) {
                 continue;
             }
             let report = match event {
                 Event::Turn => None,
                 Event::Arrival { from, .. } if self.ranks[from as usize].dead => continue,
-                Event::Arrival { packet, .. } => Some(Report::Packet(packet)),
+                Event::Arrival { from, packet } => Some(Report::Packet(from, packet)),
+                Event::Nic(connection, step) => {
+                    self.advance_nic(connection, step);
+                    continue;
+                }
                 Event::Copy { owner, copy } => {
                     self.vacate(rank);
                     Some(Report::Transferred(copy.cookie, self.perform(owner, &copy)))
@@ -340,7 +366,9 @@ impl State {
                 }
             };
             self.ranks[rank as usize].inbox.extend(report);
-            return Some(rank);
+            if self.begin_turn(rank) {
+                return Some(rank);
+            }
         }
     }
 
@@ -370,8 +398,10 @@ impl State {
             Direction::Get => (remote, local),
             Direction::Put => (local, remote),
         };
-        // SAFETY: both ranges were lent until now, and the range in the region was just checked.
-        unsafe { std::ptr::copy(from, to, len) };
+        if !hollow::holds(from) && !hollow::holds(to) {
+            // SAFETY: both ranges were lent until now, and the range in the region was just checked.
+            unsafe { std::ptr::copy(from, to, len) };
+        }
         Ok(())
     }
 }
