@@ -6,6 +6,7 @@ mod help_files;
 mod info;
 mod run;
 mod status;
+mod tune;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -28,6 +29,7 @@ enum Command {
     /// Show the transports, devices, topology and settings, and why any is unusable
     Info,
     Bench(bench::Args),
+    Tune(tune::Args),
     CheckNetwork(check::Args),
     InstallHelp(help_files::Args),
     /// Run one host's ranks for a launcher
@@ -57,6 +59,7 @@ fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Info => info::run(),
         Command::Bench(args) => bench::run(args),
+        Command::Tune(args) => tune::run(args),
         Command::CheckNetwork(args) => check::run(args),
         Command::DescribeHost => check::host::print(),
         Command::InstallHelp(args) => help_files::run(args),

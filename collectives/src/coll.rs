@@ -179,14 +179,20 @@ impl<'a> Coll<'a> {
     /// Selects the algorithm for moving data. `bytes` is the canonical size, which is the same on all hosts.
     #[inline(always)]
     pub(crate) fn choose<A: Algorithm>(&self, bytes: usize) -> A {
-        self.team.coll_config.algorithms.choose(self.case(bytes))
+        self.team.coll_config.algorithms.choose(self.case(bytes), || self.whole_team())
     }
 
     /// Selects the algorithm for a reduction. `bytes` is the canonical size, which is the same on all hosts.
     #[inline(always)]
     pub(crate) fn choose_to_reduce<A: Algorithm>(&self, bytes: usize, reducer: &Reducer) -> A {
         let case = Case { commutes: reducer.commutes(), ..self.case(bytes) };
-        self.team.coll_config.algorithms.choose_to_reduce(case)
+        self.team.coll_config.algorithms.choose_to_reduce(case, || self.whole_team())
+    }
+
+    /// The team, unless this view is of a part of its hierarchy.
+    #[inline(always)]
+    fn whole_team(&self) -> Option<&'a Team> {
+        std::ptr::eq(self.subgroup, self.team.subgroup()).then_some(self.team)
     }
 
     #[inline(always)]

@@ -28,6 +28,8 @@ pub struct Team {
     pub(crate) coll_config: Arc<CollConfig>,
     /// Computed at the first collective, since many communicators never run one.
     subgroup: OnceLock<Subgroup>,
+    /// The section of the tuning table that applies to the team.
+    pub(crate) tuned_section: OnceLock<Option<usize>>,
     aborts_on_failure: AtomicBool,
 }
 
@@ -43,7 +45,16 @@ impl Team {
         coll_config: Arc<CollConfig>,
     ) -> Self {
         let (subgroup, aborts_on_failure) = (OnceLock::new(), AtomicBool::new(false));
-        Self { context, members, remote, rank, coll_config, subgroup, aborts_on_failure }
+        Self {
+            context,
+            members,
+            remote,
+            rank,
+            coll_config,
+            subgroup,
+            tuned_section: OnceLock::new(),
+            aborts_on_failure,
+        }
     }
 
     /// Enables [`abort`](Self::abort), which does nothing in a new team. Enable it only if the team's tags

@@ -190,6 +190,11 @@ impl Runtime {
         &self.settings
     }
 
+    /// What overrides the choice of collective algorithms.
+    pub fn algorithms(&self) -> &AlgorithmSettings {
+        &self.coll_config.algorithms
+    }
+
     /// How messages travel to the job's rank `peer`. This connects to the peer if need be.
     pub fn endpoint_info(&self, peer: PeerId) -> Result<EndpointInfo> {
         self.worker.with(|engine| engine.endpoint_info(peer))

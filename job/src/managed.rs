@@ -19,6 +19,7 @@ use weft_transport::{Fabric, JobLayout};
 use crate::monitored_rank::MonitorSetup;
 use crate::threads::Threads;
 use crate::{Job, nics, other};
+use weft_comm::select::AlgorithmSettings;
 use weft_comm::{JobIdentity, random};
 use weft_dynamic::ParentInfo;
 
@@ -221,6 +222,8 @@ impl Member {
         startup_fence(manager)?;
         self.probed = None;
 
+        // A bad table is reported only now, so that no rank waits at the fence for one that has failed.
+        AlgorithmSettings::new(&self.settings)?;
         if rank > 0 {
             let first = manager.get(0, &shared_key).map_err(other)?;
             let (identity, secret, first) = postcard::from_bytes(&first).map_err(other)?;
@@ -283,9 +286,17 @@ impl SharedSettings {
             |name, is_on| (format!("WEFT_{name}={}", if is_on { "on" } else { "off" }), "value");
         let forced = settings.algorithm.iter().flatten();
         let forced: Vec<_> = forced.map(|(of, algorithm)| format!("{of}={algorithm}")).collect();
+        let tuning = match AlgorithmSettings::new(settings).as_ref().map(|it| it.tuning()) {
+            Ok(Some(tuning)) => format!("a tuning table with checksum {:08x}", tuning.checksum()),
+            Err(_) if settings.tuning.path().is_some() => {
+                "a tuning table that it cannot load".into()
+            }
+            _ => "no tuning table".into(),
+        };
         let choices = [
             (fabric.summary(), "WEFT_TRANSPORT, WEFT_NETWORK, FI_PROVIDER and kind of device"),
             (format!("WEFT_ALGORITHM={}", forced.join(",")), "value"),
+            (tuning, "table in WEFT_TUNING"),
             switch("REPRODUCIBLE", settings.reproducible),
             switch("CHECK", settings.check),
             switch("PROFILE", settings.profile),

@@ -2,11 +2,13 @@
 //!
 //! The table feeds the parser, the warnings about misspelt names and `weft info`.
 
+mod text_file;
 mod value;
 
 use std::ffi::OsStr;
 
-pub use value::{Assignments, Command, Output, Period};
+pub use text_file::TextFile;
+pub use value::{Assignments, Command, Input, Output, Period};
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -123,6 +125,8 @@ settings! {
         "Whether a window that suits them uses the NIC's atomic operations.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
         "Forces the algorithms of collectives, which `weft info` lists. It must be the same on all ranks.";
+    "WEFT_TUNING" => tuning: Input = "off",
+        "The table of collective algorithms that `weft tune` has written. All ranks must read the same rules.";
     "WEFT_REPRODUCIBLE" => reproducible: bool = "off",
         "Whether reductions ignore where the ranks run, so that they give the same bits under any placement.";
     "WEFT_BIND" => bind: bool = "on",

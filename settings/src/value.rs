@@ -1,9 +1,12 @@
 //! The kinds of value that a setting can hold.
 
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+
+use crate::TextFile;
 
 pub(crate) trait Value: Sized {
     /// Reads trimmed, lower-case text.
@@ -119,6 +122,42 @@ impl Value for Output {
 
     fn accepted() -> String {
         "off or a path".into()
+    }
+}
+
+/// A text file to read, if any. It is read once, so this value and its clones always give the same text.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Input {
+    path: Option<PathBuf>,
+    file: Arc<OnceLock<Result<TextFile, String>>>,
+}
+
+impl Input {
+    /// The file's path.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The file's text. `kind` is what the user calls such a file.
+    pub fn file(&self, kind: &str) -> Result<Option<&TextFile>, String> {
+        let read = |path| self.file.get_or_init(|| TextFile::read(kind, path)).as_ref();
+        self.path().map(read).transpose().map_err(String::clone)
+    }
+}
+
+impl Value for Input {
+    fn parse(text: &str) -> Option<Self> {
+        // Ranks may run in different folders, so messages give the whole path.
+        let path = Output::parse(text)?.0.map(|path| path::absolute(&path).unwrap_or(path));
+        Some(Self { path, ..Self::default() })
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        Self::parse(text)
+    }
+
+    fn accepted() -> String {
+        Output::accepted()
     }
 }
 

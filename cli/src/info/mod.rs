@@ -20,8 +20,10 @@ pub fn run() -> Result<ExitCode, CommandError> {
         eprintln!("weft: warning: {name}");
     }
     let [transports, devices] = network(&settings);
+    let choices = AlgorithmSettings::new(&settings)?;
+    let (algorithms, tuning) = (algorithms(&choices), tuning(&settings, &choices));
     let sections =
-        [build(), transports, devices, topology(), algorithms(&settings)?, settings_section()];
+        [build(), transports, devices, topology(), algorithms, tuning, settings_section()];
     let sections = sections.map(|section| section.to_string());
     io::stdout().write_all(sections.join("\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)
@@ -86,9 +88,8 @@ fn topology() -> Section {
     section
 }
 
-fn algorithms(settings: &Settings) -> weft::Result<Section> {
+fn algorithms(choices: &AlgorithmSettings) -> Section {
     let mut section = Section::new("Collective algorithms, by the first rule that holds");
-    let choices = AlgorithmSettings::new(settings)?;
     for operation in Operation::ALL {
         let forced =
             choices.forced(operation).map(|it| (it, "wherever it applies (forced)".into()));
@@ -97,7 +98,23 @@ fn algorithms(settings: &Settings) -> weft::Result<Section> {
         let lines: Vec<_> = rules.map(|(name, when)| format!("{name:width$}  {when}")).collect();
         section.add(operation.name, lines.join("\n"));
     }
-    Ok(section)
+    section
+}
+
+fn tuning(settings: &Settings, choices: &AlgorithmSettings) -> Section {
+    let mut section =
+        Section::new("Tuning table, whose rules come before those that are not forced");
+    let Some((path, tuning)) = settings.tuning.path().zip(choices.tuning()) else {
+        section.add("file", "none: `weft tune` writes one, and WEFT_TUNING loads it");
+        return section;
+    };
+    section.add("file", path.display());
+    section.add("checksum", format!("{:08x}", tuning.checksum()));
+    if settings.reproducible {
+        section.add("ignored", "the rules for reductions, because WEFT_REPRODUCIBLE is on");
+    }
+    section.add("rules", tuning);
+    section
 }
 
 fn settings_section() -> Section {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod info;
+mod tune;
 
 use weft_cluster_tests::{Job, Launcher};
 

@@ -3,6 +3,11 @@
 
 mod rule;
 pub(crate) mod table;
+mod trial;
+pub mod tuning;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use weft_core::{Result, error};
 use weft_settings::Settings;
@@ -10,6 +15,10 @@ use weft_settings::Settings;
 pub(crate) use self::rule::{Case, Placement};
 use self::rule::{Needs, When};
 use self::table::OPERATIONS;
+pub use self::trial::Choice;
+use self::trial::Trial;
+use self::tuning::Tuning;
+use crate::Team;
 
 /// The algorithms of one operation.
 pub(crate) trait Algorithm: Copy + 'static {
@@ -21,6 +30,9 @@ pub(crate) trait Algorithm: Copy + 'static {
     const RULES: &[(When, Self)];
 
     fn needs(self) -> Needs;
+
+    /// The algorithm's index in [`ALL`](Self::ALL).
+    fn index(self) -> usize;
 }
 
 /// One operation's part of the table, as `weft info` shows it.
@@ -40,27 +52,68 @@ impl Operation {
     pub fn rules(&self) -> impl Iterator<Item = (&'static str, String)> {
         (self.rules)().into_iter().map(|(algorithm, when)| (self.algorithms[algorithm], when))
     }
+
+    fn named(name: &str) -> Result<usize, String> {
+        find(name, &Vec::from_iter(OPERATIONS.iter().map(|it| it.name)), "collective")
+    }
+
+    fn algorithm_named(&self, name: &str) -> Result<usize, String> {
+        find(name, self.algorithms, &format!("{} algorithm", self.name))
+    }
 }
 
-/// The settings that override the table: `WEFT_ALGORITHM` and `WEFT_REPRODUCIBLE`.
-#[derive(Clone, Default)]
+/// The settings that override the table: `WEFT_ALGORITHM`, `WEFT_TUNING` and `WEFT_REPRODUCIBLE`.
+#[derive(Default)]
 pub struct AlgorithmSettings {
+    /// Whether anything but the table's rules may decide. It is the one test on the fast path.
+    is_overridden: AtomicBool,
     forced: [Option<u8>; OPERATIONS.len()],
+    tuning: Option<Tuning>,
+    trial: Trial,
     is_reproducible: bool,
 }
 
 impl AlgorithmSettings {
-    /// Fails if the settings name an operation or an algorithm that does not exist.
+    /// Fails if the settings name an operation or an algorithm that does not exist, or a bad tuning table.
     pub fn new(settings: &Settings) -> Result<Self> {
         let mut choices = Self { is_reproducible: settings.reproducible, ..Self::default() };
+        let bad_name = |why| error!(Arg, "in WEFT_ALGORITHM, {why}");
         for (operation, algorithm) in settings.algorithm.iter().flatten() {
-            let names: Vec<_> = OPERATIONS.iter().map(|operation| operation.name).collect();
-            let at = find(operation, &names, "collective")?;
-            let found =
-                find(algorithm, OPERATIONS[at].algorithms, &format!("{operation} algorithm"));
-            choices.forced[at] = Some(found? as u8);
+            let at = Operation::named(operation).map_err(bad_name)?;
+            let found = OPERATIONS[at].algorithm_named(algorithm).map_err(bad_name)?;
+            choices.forced[at] = Some(found as u8);
         }
+        let file = settings.tuning.file("tuning table").map_err(|why| {
+            let host = weft_topology::host_name();
+            error!(
+                Arg,
+                "on {host}, {why}; name a file that every host has in WEFT_TUNING, or unset it"
+            )
+        })?;
+        let tuning = file.map(Tuning::parse).transpose();
+        choices.tuning = tuning.map_err(|why| error!(Arg, "in WEFT_TUNING, {why}"))?;
+        choices.is_overridden = (settings.algorithm.is_some() || choices.tuning.is_some()).into();
         Ok(choices)
+    }
+
+    /// The table that `WEFT_TUNING` has loaded.
+    pub fn tuning(&self) -> Option<&Tuning> {
+        self.tuning.as_ref()
+    }
+
+    /// Runs `calls` as if a tuned rule gave `operation` this `algorithm`, or with `None`, as things are. Also
+    /// returns what the first call of that operation chose. All ranks must make the same trial, and run no
+    /// other collective meanwhile.
+    pub fn try_out<T>(
+        &self,
+        (operation, algorithm): (usize, Option<usize>),
+        calls: impl FnOnce() -> T,
+    ) -> (T, Option<Choice>) {
+        let was_overridden = self.is_overridden.swap(true, Relaxed);
+        self.trial.begin(operation, algorithm);
+        let outcome = calls();
+        self.is_overridden.store(was_overridden, Relaxed);
+        (outcome, self.trial.end())
     }
 
     /// The name of the algorithm that `WEFT_ALGORITHM` forces for `operation`, if any.
@@ -69,31 +122,64 @@ impl AlgorithmSettings {
         self.forced[at].map(|algorithm| operation.algorithms[usize::from(algorithm)])
     }
 
-    /// Returns the forced algorithm if there is one and its requirements are met. Otherwise the rules decide.
+    /// Returns the first algorithm whose requirements are met: the forced one, then those of the tuned rules,
+    /// then those of the table's rules. `whole_team` gives the team if all its ranks take part. Tuned rules
+    /// were measured on whole teams, so they do not apply to the steps within a hierarchy.
     #[inline(always)]
-    pub(crate) fn choose<A: Algorithm>(&self, case: Case) -> A {
-        if let Some(forced) = self.forced[A::OPERATION]
-            && let (algorithm, needs) = A::ALL[usize::from(forced)]
-            && needs.are_met(case)
-        {
-            return algorithm;
+    pub(crate) fn choose<'a, A: Algorithm>(
+        &self,
+        case: Case,
+        whole_team: impl FnOnce() -> Option<&'a Team>,
+    ) -> A {
+        match self.is_overridden.load(Relaxed) {
+            true => self.choose_overridden(case, whole_team()),
+            false => by_rules(case),
         }
-        let fits =
-            |(when, algorithm): &&(When, A)| when.holds(case) && algorithm.needs().are_met(case);
-        A::RULES.iter().find(fits).expect("the last rule always holds").1
     }
 
+    /// As [`choose`](Self::choose). Under `WEFT_REPRODUCIBLE` it ignores the placement, and so also the tuned
+    /// rules, which depend on that.
     #[inline(always)]
-    pub(crate) fn choose_to_reduce<A: Algorithm>(&self, mut case: Case) -> A {
+    pub(crate) fn choose_to_reduce<'a, A: Algorithm>(
+        &self,
+        mut case: Case,
+        whole_team: impl FnOnce() -> Option<&'a Team>,
+    ) -> A {
         if self.is_reproducible {
             (case.placement, case.has_hierarchy) = (Placement::Flat, false);
         }
-        self.choose(case)
+        self.choose(case, || whole_team().filter(|_| !self.is_reproducible))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn choose_overridden<A: Algorithm>(&self, case: Case, team: Option<&Team>) -> A {
+        let forced = self.forced[A::OPERATION].map(usize::from);
+        let tried = team.and(self.trial.algorithm_for(A::OPERATION));
+        let rules = self.tuning().zip(team).and_then(|(tuning, team)| {
+            let section = team.tuned_section.get_or_init(|| tuning.section_for(team));
+            section.map(|at| &tuning.sections()[at].1)
+        });
+        let rules = rules.into_iter().flatten().filter(|rule| rule.operation == A::OPERATION);
+        let tuned = rules.filter(|rule| rule.bytes.contains(case.bytes)).map(|rule| rule.algorithm);
+        let mut candidates = forced.into_iter().chain(tried).chain(tuned).map(|at| A::ALL[at].0);
+        let chosen = candidates.find(|it| it.needs().are_met(case));
+        let chosen = chosen.unwrap_or_else(|| by_rules(case));
+        if team.is_some() {
+            let choice = Choice { algorithm: chosen.index(), bytes: case.bytes };
+            self.trial.record(A::OPERATION, choice);
+        }
+        chosen
     }
 }
 
-fn find(name: &str, names: &[&str], what: &str) -> Result<usize> {
-    names.iter().position(|known| *known == name.replace('-', "_")).ok_or_else(|| {
-        error!(Arg, "WEFT_ALGORITHM names {name:?}, which is no {what}: use {}", names.join(", "))
-    })
+#[inline(always)]
+fn by_rules<A: Algorithm>(case: Case) -> A {
+    let fits = |(when, algorithm): &&(When, A)| when.holds(case) && algorithm.needs().are_met(case);
+    A::RULES.iter().find(fits).expect("the last rule always holds").1
+}
+
+fn find(name: &str, names: &[&str], what: &str) -> Result<usize, String> {
+    let at = names.iter().position(|known| *known == name.replace('-', "_"));
+    at.ok_or_else(|| format!("{name:?} is no {what}: use {}", names.join(", ")))
 }

@@ -41,6 +41,10 @@ macro_rules! table {
                 fn needs(self) -> Needs {
                     Self::ALL[self as usize].1
                 }
+
+                fn index(self) -> usize {
+                    self as usize
+                }
             }
         )*
     };

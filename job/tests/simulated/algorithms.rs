@@ -12,7 +12,7 @@ use weft_comm::{
 use crate::rig::{Cluster, lend, lend_as, perform};
 
 /// What all ranks agree on for one call.
-struct Case {
+pub struct Case {
     size: usize,
     root: usize,
     count: usize,
@@ -22,7 +22,7 @@ struct Case {
 }
 
 impl Case {
-    fn random(random: &mut Rng, size: usize) -> Self {
+    pub fn random(random: &mut Rng, size: usize) -> Self {
         let count = [0, 1, 3, 40, 700][random.usize(..5)];
         let sizes = if random.bool() { Sizes::Equal } else { Sizes::Varying };
         let (root, is_in_place, commutes) = (random.usize(..size), random.bool(), random.bool());
@@ -111,7 +111,7 @@ fn compose(first: u32, second: u32) -> u32 {
     (a * c) << 16 | (c * b + d) & 0xffff
 }
 
-async fn check(operation: &str, comm: &Comm, case: &Case) -> Result<()> {
+pub async fn check(operation: &str, comm: &Comm, case: &Case) -> Result<()> {
     let (me, &Case { size, count, sizes, .. }) = (comm.rank() as usize, case);
     let (root, is_root) = (Root::Rank(case.root), me == case.root);
     let in_place_at_root = case.is_in_place && is_root;
@@ -248,7 +248,7 @@ fn no_algorithm_lets_a_rank_leave_a_barrier_before_the_last_has_come() {
 }
 
 /// The bits of a sum, on each rank, of numbers whose rounding shows the order of adding.
-fn sum_bits(cluster: &Cluster, count: usize) -> Vec<Vec<u32>> {
+pub fn sum_bits(cluster: &Cluster, count: usize) -> Vec<Vec<u32>> {
     cluster.run(async |world, _| {
         let mut random = Rng::with_seed(world.rank().into());
         let mut sums: Vec<_> = (0..count).map(|_| (random.f32() - 0.5).powi(5).to_bits()).collect();

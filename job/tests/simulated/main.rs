@@ -13,4 +13,5 @@ mod rig;
 mod shared_files;
 mod steps;
 mod timing;
+mod tuning;
 mod windows;

@@ -5,7 +5,6 @@ mod hosts;
 mod output;
 mod placement;
 mod rank_file;
-mod text_file;
 
 use std::ffi::OsString;
 use std::num::NonZero;
@@ -21,7 +20,7 @@ pub(crate) use self::output::Piece;
 pub use self::output::{Field, Output, Pattern};
 pub(crate) use self::placement::{Placement, is_this_host};
 pub use self::rank_file::RankFile;
-pub use self::text_file::TextFile;
+pub use weft_settings::TextFile;
 
 /// Programs to run as the ranks of one job.
 ///

@@ -1,4 +1,4 @@
-//! Reads the files that describe a job, as people type and save them.
+//! Reads the files that describe a job or its settings, as people type and save them.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -7,7 +7,8 @@ use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// A host file, a rank file or a file of programs. Its errors name it.
+/// A host file, a rank file, a file of programs or a tuning table. Its errors name it.
+#[derive(Debug, PartialEq, Eq)]
 pub struct TextFile {
     /// Such as "the host file hosts.txt".
     title: String,
@@ -26,12 +27,15 @@ impl TextFile {
         }
     }
 
-    pub(super) fn new(title: String, text: &str) -> Self {
-        Self { title, text: text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ") }
+    /// A file that holds `text`. Errors call it `title`.
+    pub fn new(title: String, text: &str) -> Self {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // Files that were joined may have a byte order mark in the middle.
+        Self { title, text: text.replace(['\u{a0}', '\u{feff}'], " ") }
     }
 
     /// The lines that hold more than a comment, trimmed, each with its number.
-    pub(super) fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+    pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
         let lines = self.text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
         (1..).zip(lines).filter(|(_, line)| !line.is_empty())
     }
