@@ -9,9 +9,13 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::course::Course;
 use crate::row::Row;
 
 const SOURCE: &str = include_str!("../../../race.c");
+
+const OPEN_MPI_ON_SHARED_MEMORY: &str =
+    "--mca pml ob1 --mca btl self,sm --mca osc ^ucx --mca coll ^ucc,cuda --mca accelerator null";
 
 /// What a contender is in the race for.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -76,16 +80,24 @@ pub enum Peer {
     OpenmpiSm,
     /// Open MPI 5 on UCX
     OpenmpiUcx,
+    /// Open MPI 6 with its collective component xhc first
+    OpenmpiXhc,
+    /// Open MPI 6 with han first, which leaves a communicator on one host to tuned
+    OpenmpiHan,
     /// Intel MPI 2021, on x86-64 only
     Intel,
 }
 
 impl Peer {
-    /// The peers in `wanted`, or else all that exist for this processor.
-    pub fn chosen(wanted: &[Self]) -> impl Iterator<Item = Self> {
-        let exists = |peer| peer != Self::Intel || cfg!(target_arch = "x86_64");
+    /// The peers in `wanted`, or else those that run `course` by default.
+    pub fn chosen(wanted: &[Self], course: Course) -> impl Iterator<Item = Self> {
+        let by_default = move |peer| match peer {
+            Self::Mpich | Self::OpenmpiSm | Self::OpenmpiUcx => true,
+            Self::OpenmpiXhc | Self::OpenmpiHan => course == Course::Crowd,
+            Self::Intel => cfg!(target_arch = "x86_64"),
+        };
         let all = Self::value_variants().iter().copied();
-        all.filter(move |&peer| wanted.contains(&peer) || (wanted.is_empty() && exists(peer)))
+        all.filter(move |&peer| wanted.contains(&peer) || (wanted.is_empty() && by_default(peer)))
     }
 
     /// Whether the peer runs the programs that were built for MPICH.
@@ -97,17 +109,23 @@ impl Peer {
         match self {
             Self::Mpich => Setup {
                 directory: "mpich",
-                launcher_flags: "-bind-to core",
+                launcher_flags: "-bind-to core".into(),
+                // By itself, MPICH never yields while it waits for a message.
+                oversubscribe_flags: "-genv MPIR_CVAR_CH4_PROGRESS_THROTTLE 1 \
+                     -genv MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT 0 \
+                     -genv MPIR_CVAR_POLLS_BEFORE_YIELD 1 -genv UCX_TLS self,sm",
                 variables: &[("MPICH_CC", "cc")],
                 ..Setup::default()
             },
-            Self::OpenmpiSm => Setup::open_mpi(
-                "--mca pml ob1 --mca btl self,sm --mca osc ^ucx --mca coll ^ucc,cuda \
-                 --mca accelerator null",
-            ),
+            Self::OpenmpiSm => Setup::open_mpi(OPEN_MPI_ON_SHARED_MEMORY),
             Self::OpenmpiUcx => {
                 Setup::open_mpi("--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any")
             }
+            // With cma, xhc crashes in a reduction of over 4 KiB, for which it maps other ranks'
+            // memory. Without it, xhc leaves long messages to tuned.
+            Self::OpenmpiXhc => Setup::open_mpi_6("--mca coll_xhc_priority 100 --mca smsc ^cma"),
+            Self::OpenmpiHan => Setup::open_mpi_6("--mca coll_han_priority 100"),
+            // Intel MPI notices that ranks share cores, and then yields.
             Self::Intel => Setup {
                 directory: "intel",
                 variables: &[("I_MPI_FABRICS", "shm")],
@@ -137,7 +155,7 @@ pub fn default_peers_dir() -> Result<PathBuf> {
 #[derive(Default)]
 struct Setup {
     directory: &'static str,
-    launcher_flags: &'static str,
+    launcher_flags: String,
     /// More launcher flags, for a job with more ranks than cores.
     oversubscribe_flags: &'static str,
     variables: &'static [(&'static str, &'static str)],
@@ -145,10 +163,10 @@ struct Setup {
 }
 
 impl Setup {
-    fn open_mpi(launcher_flags: &'static str) -> Self {
+    fn open_mpi(launcher_flags: &str) -> Self {
         Self {
             directory: "openmpi",
-            launcher_flags,
+            launcher_flags: launcher_flags.into(),
             // By itself, Open MPI yields only when the whole machine is oversubscribed.
             oversubscribe_flags: "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1",
             variables: &[
@@ -158,6 +176,11 @@ impl Setup {
             ],
             ..Self::default()
         }
+    }
+
+    fn open_mpi_6(collective_flags: &str) -> Self {
+        let flags = format!("{OPEN_MPI_ON_SHARED_MEMORY} {collective_flags}");
+        Self { directory: "openmpi-6", ..Self::open_mpi(&flags) }
     }
 }
 

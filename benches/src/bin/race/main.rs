@@ -55,7 +55,7 @@ struct Options {
     #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
     rows: Vec<String>,
 
-    /// The peers to run on `host` [default: all, or with --baseline, none]
+    /// The peers to run on one host [default: all, but xhc and han only on `crowd`, or with --baseline, none]
     #[arg(long, value_name = "PEER,...", value_delimiter = ',')]
     peers: Vec<Peer>,
 
@@ -151,7 +151,7 @@ fn build_contenders(
     let mut contenders = builds.collect::<Result<Vec<_>>>()?;
     let Some(Network { peer, native, variables, for_weft, for_peer }) = course.network() else {
         if baselines.is_empty() || !options.peers.is_empty() {
-            let peers = Peer::chosen(&options.peers);
+            let peers = Peer::chosen(&options.peers, course);
             for peer in peers.filter(|it| course != Course::Programs || it.has_mpichs_abi()) {
                 contenders.push(peer.build(peers_dir, scratch)?);
             }
