@@ -128,6 +128,28 @@ impl Blocks {
         }
     }
 
+    /// The bytes of the longest block.
+    #[inline]
+    pub(crate) fn longest_bytes(&self) -> usize {
+        let longest = if matches!(self, Self::Adjacent(_, BlockBounds::Even { .. })) {
+            1
+        } else {
+            self.count()
+        };
+        (0..longest).map(|block| self.get(block).bytes()).max().unwrap_or(0)
+    }
+
+    /// The blocks as buffers, for a loop over many short ones.
+    #[inline]
+    pub(crate) fn buffers(&self) -> BlockBuffers<'_> {
+        match self {
+            Self::Adjacent(all, bounds) => {
+                BlockBuffers::Adjacent(all.buffer(), all.datatype().size(), bounds)
+            }
+            Self::Apart(blocks) => BlockBuffers::Apart(blocks),
+        }
+    }
+
     /// Allocates scratch for the blocks in `order`, adjacent and in that order. They must have one datatype.
     pub(crate) fn stage(&self, order: impl Iterator<Item = usize>) -> Result<(Scratch, Self)> {
         let bounds = BlockBounds::of_lengths(order.map(|block| self.get(block).count()));
@@ -147,6 +169,35 @@ impl Blocks {
     /// Copies the blocks of `staged`, from the first on, into the blocks in `order`.
     pub(crate) fn unstage(&self, order: impl Iterator<Item = usize>, staged: &Self) {
         order.enumerate().for_each(|(at, block)| self.get(block).copy_from(&staged.get(at)));
+    }
+}
+
+/// [`Blocks`] whose datatype has been looked into once for all of them.
+pub(crate) enum BlockBuffers<'a> {
+    /// All the bytes, and the size of an element.
+    Adjacent(Buffer, usize, &'a BlockBounds),
+    Apart(&'a [Data]),
+}
+
+impl BlockBuffers<'_> {
+    #[inline(always)]
+    pub fn get(&self, block: usize) -> Buffer {
+        match self {
+            Self::Adjacent(all, size, bounds) => {
+                let elements = bounds.of(block..block + 1);
+                all.slice(elements.start * size..elements.end * size)
+            }
+            Self::Apart(blocks) => blocks[block].buffer(),
+        }
+    }
+
+    /// All blocks in order, if they are one buffer.
+    #[inline(always)]
+    pub fn whole(&self) -> Option<&Buffer> {
+        match self {
+            Self::Adjacent(all, ..) => Some(all),
+            Self::Apart(_) => None,
+        }
     }
 }
 

@@ -17,8 +17,9 @@ use weft_core::{
 use crate::mismatch::mismatch;
 use crate::op::Reducer;
 use crate::select::{Algorithm, Case};
+use crate::shared::{Levels, Turn};
 use crate::subgroup::{Hierarchy, Subgroup};
-use crate::{Sizes, Team};
+use crate::{CollConfig, Sizes, Team};
 
 /// One rank's view of one collective operation.
 ///
@@ -34,6 +35,8 @@ pub struct Coll<'a> {
     context: Context,
     tag: Tag,
     element: TypeHash,
+    /// Set if the ranks of a host may use shared memory.
+    turn: Option<Turn<'a>>,
     is_blocking: bool,
     accepts_less: bool,
     sends_empty: bool,
@@ -75,6 +78,7 @@ impl<'a> Coll<'a> {
             context: team.context,
             tag,
             element: TypeHash::UNTYPED,
+            turn: None,
             is_blocking: false,
             accepts_less: false,
             sends_empty: false,
@@ -88,6 +92,13 @@ impl<'a> Coll<'a> {
     #[must_use]
     pub fn typed(self, element: TypeHash, sends_empty: bool) -> Self {
         Self { element, sends_empty, ..self }
+    }
+
+    /// Lets the ranks of each host use the shared memory of a stream.
+    #[inline(always)]
+    #[must_use]
+    pub fn in_turn(self, turn: Turn<'a>) -> Self {
+        Self { turn: Some(turn), ..self }
     }
 
     /// Whether no message is sent for data of this many `bytes`.
@@ -185,7 +196,9 @@ impl<'a> Coll<'a> {
     /// Selects the algorithm for a reduction. `bytes` is the canonical size, which is the same on all hosts.
     #[inline(always)]
     pub(crate) fn choose_to_reduce<A: Algorithm>(&self, bytes: usize, reducer: &Reducer) -> A {
-        let case = Case { commutes: reducer.commutes(), ..self.case(bytes) };
+        let mut case = Case { commutes: reducer.commutes(), ..self.case(bytes) };
+        // A program's own operation may have any layout, which a segment has no room for.
+        case.shares_memory &= reducer.is_builtin();
         self.team.coll_config.algorithms.choose_to_reduce(case, || self.whole_team())
     }
 
@@ -198,7 +211,8 @@ impl<'a> Coll<'a> {
     #[inline(always)]
     fn case(&self, bytes: usize) -> Case {
         let Subgroup { size: ranks, placement, ref hierarchy, .. } = *self.subgroup;
-        Case { ranks, bytes, placement, has_hierarchy: hierarchy.is_some(), commutes: true }
+        let (has_hierarchy, shares_memory) = (hierarchy.is_some(), self.shares_memory());
+        Case { ranks, bytes, placement, has_hierarchy, shares_memory, commutes: true }
     }
 
     /// Sends `data` to rank `to`.
@@ -373,6 +387,83 @@ impl<'a> Coll<'a> {
     #[inline(always)]
     fn envelope(&self, source: Rank) -> Envelope {
         Envelope { context: self.context, source, tag: self.tag }
+    }
+}
+
+/// What the algorithms that use shared memory need.
+impl<'a> Coll<'a> {
+    /// Two ranks gain nothing, since each has a lane of its own to the other. An intercommunicator has no context
+    /// to spare for [wake-ups](Self::for_wake_ups).
+    #[inline(always)]
+    fn shares_memory(&self) -> bool {
+        self.size() > 2
+            && self.subgroup.is_whole_host
+            && self.turn.is_some()
+            && self.team.remote().is_none()
+            && self.worker.shares_host_memory()
+    }
+
+    /// A view that chooses only among the algorithms that send messages.
+    pub(crate) fn by_messages(&self) -> Self {
+        Self { turn: None, ..*self }
+    }
+
+    /// A view whose messages have no element type.
+    pub(crate) fn without_type(&self) -> Self {
+        self.typed(TypeHash::UNTYPED, self.sends_empty)
+    }
+
+    /// A view for the messages that wake a rank in the call that has `tag`.
+    pub(crate) fn for_wake_ups(&self, tag: Tag) -> Self {
+        Self { context: self.team.context + 1, tag, ..self.without_type() }
+    }
+
+    /// The groups of this view's ranks, which are all of the team's on this host.
+    #[inline(always)]
+    pub(crate) fn levels(&self) -> &'a Levels {
+        self.team.levels.get_or_init(|| {
+            let locality = &self.config().locality;
+            let part_of = |rank, level| locality.part_of(self.peer_of(rank), level);
+            Box::new(Levels::new((self.rank(), self.size()), locality.is_oversubscribed(), part_of))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn worker(&self) -> &'a Worker {
+        self.worker
+    }
+
+    #[inline(always)]
+    pub(crate) fn config(&self) -> &'a CollConfig {
+        &self.team.coll_config
+    }
+
+    #[inline(always)]
+    pub(crate) fn turn(&self) -> Option<Turn<'a>> {
+        self.turn
+    }
+
+    #[inline(always)]
+    pub(crate) fn tag(&self) -> Tag {
+        self.tag
+    }
+
+    #[inline(always)]
+    pub(crate) fn element(&self) -> TypeHash {
+        self.element
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.is_blocking
+    }
+
+    pub(crate) fn peer_of(&self, rank: usize) -> PeerId {
+        self.peer(rank).0
+    }
+
+    pub(crate) fn team_rank(&self, rank: usize) -> Rank {
+        self.subgroup.team_rank(rank)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The errors of ranks that disagree about a collective's data.
 
-use weft_core::{Class, Completion, Error, Result, Status, error};
+use weft_core::{Class, Completion, Error, Rank, Result, Status, error};
 
 const REMEDY: &str = "pass matching counts and types on all ranks";
 
@@ -12,7 +12,7 @@ pub fn mismatch(
     refused: impl FnOnce() -> Result<Option<Status>>,
 ) -> Error {
     match error {
-        None => wrong_length(status, expected_bytes),
+        None => disagreement(status.source, status.length.bytes(), expected_bytes),
         Some(error) if error.class() == Class::Truncate && status != Status::EMPTY => {
             let source = status.source;
             error!(
@@ -21,12 +21,7 @@ pub fn mismatch(
             )
         }
         Some(error) if error.class() == Class::Type => match refused() {
-            Ok(Some(status)) if status.length.bytes() != expected_bytes => {
-                wrong_length(status, expected_bytes)
-            }
-            Ok(Some(Status { source, .. })) => {
-                error!(Type, "rank {source} sent elements of another type: {REMEDY}")
-            }
+            Ok(Some(status)) => disagreement(status.source, status.length.bytes(), expected_bytes),
             Ok(None) => error,
             Err(aborted) => aborted,
         },
@@ -34,8 +29,12 @@ pub fn mismatch(
     }
 }
 
-fn wrong_length(Status { source, length, .. }: Status, expected_bytes: usize) -> Error {
-    let bytes = length.bytes();
+/// The error for `bytes` from `source` that are not what was expected: in their length, or else in their type.
+#[cold]
+pub fn disagreement(source: Rank, bytes: usize, expected_bytes: usize) -> Error {
+    if bytes == expected_bytes {
+        return error!(Type, "rank {source} sent elements of another type: {REMEDY}");
+    }
     let class = if bytes > expected_bytes { Class::Truncate } else { Class::Count };
     Error::new(
         class,

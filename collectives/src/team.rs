@@ -9,6 +9,7 @@ use weft_core::{Aborted, Class, Context, Error, Members, Rank, Worker};
 use weft_topology::Locality;
 
 use crate::select::AlgorithmSettings;
+use crate::shared::{Levels, SegmentBudget};
 use crate::subgroup::Subgroup;
 
 /// What the choice of algorithms depends on, besides a call's arguments. All teams of a process share it.
@@ -17,6 +18,8 @@ pub struct CollConfig {
     pub locality: Locality,
     /// The user's overrides of the selection table.
     pub algorithms: AlgorithmSettings,
+    /// How many shared segments the process has.
+    pub segments: SegmentBudget,
 }
 
 /// The ranks of a communicator, as its collectives see them.
@@ -30,6 +33,8 @@ pub struct Team {
     subgroup: OnceLock<Subgroup>,
     /// The section of the tuning table that applies to the team.
     pub(crate) tuned_section: OnceLock<Option<usize>>,
+    /// Of the ranks on this host. It is computed at the first collective that needs it.
+    pub(crate) levels: OnceLock<Box<Levels>>,
     aborts_on_failure: AtomicBool,
 }
 
@@ -53,6 +58,7 @@ impl Team {
             coll_config,
             subgroup,
             tuned_section: OnceLock::new(),
+            levels: OnceLock::new(),
             aborts_on_failure,
         }
     }

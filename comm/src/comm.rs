@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use weft_collectives::Team;
 use weft_core::{Error, Members, Rank, Result, Worker, error};
 
-use crate::collective::STEPS_BETWEEN_EXPIRIES;
+use crate::collective::{STEPS_BETWEEN_EXPIRIES, Streams};
 use crate::connections::Connection;
 use crate::context::Contexts;
 use crate::partitioned::Pairings;
@@ -40,6 +40,7 @@ struct Shared {
     peers: Members,
     team: Team,
     collectives_started: AtomicU64,
+    streams: Streams,
     /// One more than the serial number of the latest call that made a child, or 0.
     after_last_child: AtomicU64,
     /// Whether dropping the communicator frees its contexts.
@@ -131,6 +132,7 @@ impl Comm {
             peers,
             team,
             collectives_started: AtomicU64::new(0),
+            streams: Streams::default(),
             after_last_child: AtomicU64::new(0),
             frees_contexts: AtomicBool::new(!contexts.are_predefined()),
             goes_first,
@@ -405,6 +407,11 @@ impl Comm {
             self.expire_aborts(serial);
         }
         serial
+    }
+
+    #[inline(always)]
+    pub(crate) fn streams(&self) -> &Streams {
+        &self.0.streams
     }
 
     /// What [`next_serial`](Self::next_serial) will return.

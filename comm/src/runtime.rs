@@ -82,7 +82,11 @@ impl Runtime {
             manager,
             send_buffer: Arc::default(),
             receive_blocks: ReceiveBlocks::default(),
-            coll_config: Arc::new(CollConfig { locality, algorithms }),
+            coll_config: Arc::new(CollConfig {
+                locality,
+                algorithms,
+                segments: Default::default(),
+            }),
             location: OnceLock::new(),
             serial: AtomicU64::new(0),
             settings,

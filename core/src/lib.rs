@@ -11,6 +11,7 @@
 //! | [`matching`] | Pairs messages with receives |
 //! | `proto` | The protocols, and the choice among them |
 //! | `memory` | Buffers, and every copy from or to one |
+//! | `host_memory` | Memory that the ranks of a host use directly |
 //! | `peer`, `remote` | What is kept for each other process, and how it is reached |
 //! | `failure`, `abort` | Lost processes, and collective calls that have failed |
 //! | `stats`, `inspect` | Counters, and views of the state for reports |
@@ -18,6 +19,7 @@
 mod abort;
 mod engine;
 mod failure;
+mod host_memory;
 mod inspect;
 pub mod matching;
 mod members;
@@ -33,6 +35,7 @@ mod worker;
 
 pub use abort::{Aborted, Descendant, SERIAL_BITS};
 pub use engine::Engine;
+pub use host_memory::HostMemory;
 pub use inspect::{Pending, Traffic, UnexpectedMessage};
 pub use matching::{DropReport, MatchedMessage};
 pub use members::{Axis, Members};

@@ -52,8 +52,9 @@ impl TypeHash {
         }
     }
 
+    /// Whether data of this type may be received as `other`.
     #[inline]
-    pub(crate) fn agrees_with(self, other: Self) -> bool {
+    pub fn agrees_with(self, other: Self) -> bool {
         self == other || {
             std::hint::cold_path();
             self == Self::UNTYPED || other == Self::UNTYPED

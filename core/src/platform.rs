@@ -6,6 +6,7 @@ use rustix::thread::CpuSet;
 
 use crate::datatype::Representation;
 use crate::memory::Device;
+use crate::sim::SimulatedCpu;
 
 /// The machine, as far as messaging depends on it.
 pub struct Platform {
@@ -16,8 +17,8 @@ pub struct Platform {
     pub(crate) device: Option<Box<dyn Device>>,
     /// How this rank stores numbers.
     pub(crate) representation: Representation,
-    /// A simulated rank starts no thread and never sleeps.
-    pub(crate) is_simulated: bool,
+    /// Set for a simulated rank, which starts no thread and never sleeps.
+    pub(crate) simulated_cpu: Option<Box<SimulatedCpu>>,
 }
 
 /// How a rank shares its host's CPUs with the other ranks.
@@ -40,7 +41,7 @@ impl Platform {
             now_ns: Box::new(move || started.elapsed().as_nanos() as u64),
             device: None,
             representation: Representation::NATIVE,
-            is_simulated: false,
+            simulated_cpu: None,
         }
     }
 }

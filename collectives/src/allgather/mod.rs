@@ -3,6 +3,7 @@
 mod bruck;
 mod hierarchical;
 mod ring;
+mod shared_memory;
 
 use weft_core::{Data, Result, TypeHash};
 
@@ -46,5 +47,6 @@ pub(crate) async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()
         Algorithm::Bruck => Box::pin(bruck::run(coll, mine, all)).await,
         Algorithm::Ring => ring::run(coll, mine, all).await,
         Algorithm::Hierarchical => hierarchical::run(coll, mine, all).await,
+        Algorithm::SharedMemory => shared_memory::run(coll, mine, all).await,
     }
 }

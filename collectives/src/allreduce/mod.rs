@@ -4,6 +4,7 @@ mod hierarchical;
 mod linear;
 pub(crate) mod recursive_doubling;
 mod reduce_scatter_allgather;
+mod shared_memory;
 
 use weft_core::{Result, TypeHash};
 
@@ -40,5 +41,6 @@ async fn run(coll: &Coll<'_>, reduction: &Reduction) -> Result<()> {
         Algorithm::ReduceScatterAllgather => reduce_scatter_allgather::run(coll, reduction).await,
         Algorithm::Linear => Box::pin(linear::run(coll, reduction)).await,
         Algorithm::Hierarchical => hierarchical::run(coll, reduction).await,
+        Algorithm::SharedMemory => shared_memory::run(coll, reduction).await,
     }
 }

@@ -2,6 +2,7 @@
 
 mod bruck;
 mod direct;
+mod shared_memory;
 
 use weft_core::{Result, TypeHash};
 
@@ -30,6 +31,9 @@ impl Collective for Alltoall {
         let coll = &coll.expecting(self.sizes);
         let Self { outgoing, incoming, sizes } = self;
         match (coll.choose(incoming.canonical_bytes()), outgoing) {
+            (Algorithm::SharedMemory, _) if *sizes == Sizes::Equal => {
+                shared_memory::run(coll, self).await
+            }
             (Algorithm::Bruck, _) if *sizes == Sizes::Equal => {
                 Box::pin(bruck::run(coll, outgoing.as_ref().unwrap_or(incoming), incoming)).await
             }

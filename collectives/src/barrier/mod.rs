@@ -3,6 +3,7 @@
 mod dissemination;
 mod hierarchical;
 mod linear;
+mod shared_memory;
 
 use weft_core::{Buffer, Result};
 
@@ -29,10 +30,11 @@ impl Collective for Barrier {
     }
 }
 
-async fn run(coll: &Coll<'_>) -> Result<()> {
+pub(crate) async fn run(coll: &Coll<'_>) -> Result<()> {
     match coll.choose(0) {
         Algorithm::Dissemination => dissemination::run(coll).await,
         Algorithm::Linear => linear::run(coll).await,
         Algorithm::Hierarchical => hierarchical::run(coll).await,
+        Algorithm::SharedMemory => shared_memory::run(coll).await,
     }
 }

@@ -3,6 +3,7 @@
 mod binomial;
 mod hierarchical;
 mod scatter_allgather;
+mod shared_memory;
 
 use weft_core::{Data, Result, TypeHash};
 
@@ -51,5 +52,6 @@ pub(crate) async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()>
         Algorithm::Binomial => binomial::run(coll, data, root).await,
         Algorithm::ScatterAllgather => Box::pin(scatter_allgather::run(coll, data, root)).await,
         Algorithm::Hierarchical => hierarchical::run(coll, data, root).await,
+        Algorithm::SharedMemory => shared_memory::run(coll, data, root).await,
     }
 }

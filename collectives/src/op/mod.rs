@@ -136,15 +136,34 @@ impl Reducer {
     pub fn combine(&self, left: &Data, right: &Data, result: &Data) -> Result<()> {
         assert!(left.count() == result.count() && right.count() == result.count());
         match &self.action {
-            Action::Kernel(kernel, _) => {
+            Action::Kernel(..) => {
                 let bytes = result.count() * result.datatype().extent().cast_unsigned();
-                if !meter::note(Task::Reduce, bytes, || [left, right, result].map(Data::start)) {
-                    // SAFETY: whoever made each `Data` vouched for its bytes.
-                    unsafe { kernel(left.start(), right.start(), result.start(), bytes) };
-                }
+                // SAFETY: whoever made each `Data` vouched for its bytes.
+                unsafe { self.apply(left.start(), right.start(), result.start(), bytes) };
                 Ok(())
             }
             Action::User { function, .. } => call(&**function, left, right, result),
+        }
+    }
+
+    /// As [`combine`](Self::combine), for a predefined operation, on `bytes` of elements with their padding.
+    ///
+    /// # Safety
+    /// The elements exist at all three addresses, and those of `result` are the caller's to write.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(
+        &self,
+        left: *const u8,
+        right: *const u8,
+        result: *mut u8,
+        bytes: usize,
+    ) {
+        let Action::Kernel(kernel, _) = self.action else {
+            unreachable!("the operation is predefined")
+        };
+        if !meter::note(Task::Reduce, bytes, || [left.cast_mut(), right.cast_mut(), result]) {
+            // SAFETY: the caller makes the same promise.
+            unsafe { kernel(left, right, result, bytes) };
         }
     }
 }

@@ -3,6 +3,7 @@
 mod binomial;
 mod hierarchical;
 mod reduce_scatter_gather;
+mod shared_memory;
 
 use weft_core::{Data, Result, TypeHash};
 
@@ -67,6 +68,7 @@ pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> 
         Algorithm::Binomial => binomial::run(coll, reduction, root).await,
         Algorithm::ScatterGather => reduce_scatter_gather::run(coll, reduction, root).await,
         Algorithm::Hierarchical => hierarchical::run(coll, reduction, root).await,
+        Algorithm::SharedMemory => shared_memory::run(coll, reduction, root).await,
     }
 }
 

@@ -3,6 +3,7 @@
 mod doubling;
 mod halving;
 mod pairwise;
+mod shared_memory;
 
 use weft_core::{Data, Result, TypeHash};
 
@@ -59,5 +60,6 @@ pub(crate) async fn run(
         Algorithm::Halving => Box::pin(halving::run(coll, parts, result, reducer)).await,
         Algorithm::Doubling => Box::pin(doubling::run(coll, parts, result, reducer)).await,
         Algorithm::Pairwise => pairwise::run(coll, parts, result, reducer).await,
+        Algorithm::SharedMemory => shared_memory::run(coll, parts, result, reducer).await,
     }
 }

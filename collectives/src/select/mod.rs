@@ -122,6 +122,11 @@ impl AlgorithmSettings {
         self.forced[at].map(|algorithm| operation.algorithms[usize::from(algorithm)])
     }
 
+    /// Whether `WEFT_ALGORITHM` forces an algorithm of `A` that needs shared memory.
+    pub(crate) fn forces_shared_memory<A: Algorithm>(&self) -> bool {
+        self.forced[A::OPERATION].is_some_and(|at| A::ALL[usize::from(at)].1.shared_memory)
+    }
+
     /// Returns the first algorithm whose requirements are met: the forced one, then those of the tuned rules,
     /// then those of the table's rules. `whole_team` gives the team if all its ranks take part. Tuned rules
     /// were measured on whole teams, so they do not apply to the steps within a hierarchy.
@@ -146,7 +151,8 @@ impl AlgorithmSettings {
         whole_team: impl FnOnce() -> Option<&'a Team>,
     ) -> A {
         if self.is_reproducible {
-            (case.placement, case.has_hierarchy) = (Placement::Flat, false);
+            (case.placement, case.has_hierarchy, case.shares_memory) =
+                (Placement::Flat, false, false);
         }
         self.choose(case, || whole_team().filter(|_| !self.is_reproducible))
     }

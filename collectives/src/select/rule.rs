@@ -22,22 +22,27 @@ pub struct Case {
     pub bytes: usize,
     pub placement: Placement,
     pub has_hierarchy: bool,
+    /// Whether the ranks are all of a team's on one host, and may use shared memory for this call.
+    pub shares_memory: bool,
     pub commutes: bool,
 }
 
-/// What an algorithm requires: a hierarchy, a commutative operation, or both.
+/// What an algorithm requires: any of a hierarchy, shared memory and a commutative operation.
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub hierarchy: bool,
+    pub shared_memory: bool,
     pub commuting: bool,
 }
 
 impl Needs {
-    pub const NOTHING: Self = Self { hierarchy: false, commuting: false };
+    pub const NOTHING: Self = Self { hierarchy: false, shared_memory: false, commuting: false };
 
     #[inline(always)]
     pub fn are_met(self, case: Case) -> bool {
-        (case.has_hierarchy || !self.hierarchy) && (case.commutes || !self.commuting)
+        (case.has_hierarchy || !self.hierarchy)
+            && (case.shares_memory || !self.shared_memory)
+            && (case.commutes || !self.commuting)
     }
 }
 
@@ -103,6 +108,7 @@ impl When {
             limit(self.most_ranks).map(|ranks| format!("to {ranks} ranks")),
             size(self.most_bytes).map(|bytes| format!("to {bytes}")),
             size(self.most_bytes_per_rank).map(|bytes| format!("to {bytes} for each rank")),
+            needs.shared_memory.then(|| "among three or more ranks of a host".into()),
             needs.commuting.then(|| "if the operation commutes".into()),
         ];
         let conditions: Vec<String> = conditions.into_iter().flatten().collect();

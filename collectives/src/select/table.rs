@@ -55,7 +55,9 @@ table! {
         Dissemination "dissemination";
         Linear "linear";
         Hierarchical "hierarchical" needs hierarchy;
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.on(Hosts) => Hierarchical,
         ANY.on(HostParts).least_ranks(16) => Hierarchical,
         ANY.on(Oversubscribed) => Linear,
@@ -66,7 +68,9 @@ table! {
         Binomial "binomial";
         ScatterAllgather "scatter_allgather";
         Hierarchical "hierarchical" needs hierarchy;
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.on(Hosts) => Hierarchical,
         ANY.on(HostParts) => Hierarchical,
         ANY.on(Oversubscribed) => Binomial,
@@ -97,7 +101,9 @@ table! {
         Bruck "bruck";
         Ring "ring";
         Hierarchical "hierarchical" needs hierarchy;
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.on(Hosts).most_bytes_per_rank(8 * KIB) => Hierarchical,
         ANY.least_ranks(4).most_bytes_per_rank(8 * KIB) => Bruck,
         ANY => Ring,
@@ -106,7 +112,9 @@ table! {
     Alltoall "alltoall" {
         Bruck "bruck";
         Direct "direct";
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.on(Oversubscribed) => Direct,
         ANY.least_ranks(16).most_bytes_per_rank(128) => Bruck,
         ANY => Direct,
@@ -116,7 +124,9 @@ table! {
         Binomial "binomial";
         ScatterGather "reduce_scatter_gather";
         Hierarchical "hierarchical" needs hierarchy, commuting;
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.on(Hosts) => Hierarchical,
         ANY.on(HostParts).most_bytes(64 * KIB) => Hierarchical,
         ANY.most_ranks(2) => Binomial,
@@ -129,7 +139,9 @@ table! {
         ReduceScatterAllgather "reduce_scatter_allgather";
         Linear "linear";
         Hierarchical "hierarchical" needs hierarchy, commuting;
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.on(Hosts) => Hierarchical,
         ANY.on(HostParts).least_ranks(16).most_bytes(8 * KIB) => Hierarchical,
         ANY.on(Oversubscribed).most_bytes(8 * KIB) => Linear,
@@ -141,7 +153,9 @@ table! {
         Halving "halving" needs commuting;
         Doubling "doubling";
         Pairwise "pairwise";
+        SharedMemory "shared_memory" needs shared_memory;
     } where {
+        ANY => SharedMemory,
         ANY.least_ranks(5).most_bytes_per_rank(4 * KIB) => Halving,
         ANY.least_ranks(5).most_bytes(8 * KIB) => Doubling,
         ANY => Pairwise,

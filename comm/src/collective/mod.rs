@@ -10,9 +10,11 @@ mod tag;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
-use weft_collectives::{Coll, Kind, Root};
+use weft_collectives::{Coll, Kind, Root, Stream, Turn};
 use weft_core::{Completion, Error, Request, Result, Runs, Tag, error};
 
 pub use self::arguments::{Collective, CollectiveArguments, PeerData};
@@ -29,6 +31,13 @@ use crate::{Comm, Persistent};
 pub struct Call<'a, C> {
     comm: &'a Comm,
     collective: C,
+}
+
+/// The streams through which a communicator's calls use shared memory.
+#[derive(Default)]
+pub(crate) struct Streams {
+    blocking: Stream,
+    nonblocking: Stream,
 }
 
 /// Which of a rooted operation's arguments are significant on this rank.
@@ -65,7 +74,7 @@ impl<C: Collective> Call<'_, C> {
     #[inline(always)]
     fn run_as(&self, serial: u64) -> Result<()> {
         let coll = self.comm.coll_for(&self.collective, tag(Form::Blocking, C::KIND, serial));
-        let coll = coll.blocking();
+        let coll = coll.blocking().in_turn(Turn { stream: &self.comm.streams().blocking, serial });
         self.comm.worker().without_unwinding(
             #[inline(always)]
             || match self.comm.is_inter() {
@@ -89,7 +98,9 @@ impl<C: Collective> Call<'_, C> {
     fn into_task(self) -> impl Future<Output = Completion> + Send + 'static {
         let serial = self.comm.next_serial();
         let check = self.instrument(Form::Nonblocking, serial);
-        self.comm.task(tag(Form::Nonblocking, C::KIND, serial), check, Box::new(self.collective))
+        self.comm.streams().nonblocking.start(serial);
+        let tag = tag(Form::Nonblocking, C::KIND, serial);
+        self.comm.task((tag, serial), None, check, Box::new(self.collective))
     }
 
     /// Which threads may run the operation, and its size on this rank.
@@ -106,8 +117,11 @@ impl<C: Collective> Call<'_, C> {
         }
         let (tag, (runs, bytes)) = (tag(Form::Persistent, C::KIND, serial), self.nature());
         let (comm, collective) = (self.comm.clone(), Arc::new(self.collective));
+        let (stream, starts) = (Arc::<Stream>::default(), AtomicU64::new(0));
         Persistent::new(move || {
-            Ok(comm.worker().start_task(runs, bytes, comm.task(tag, None, Arc::clone(&collective))))
+            let (start, stream) = (starts.fetch_add(1, Relaxed), Some(Arc::clone(&stream)));
+            let task = comm.task((tag, start), stream, None, Arc::clone(&collective));
+            Ok(comm.worker().start_task(runs, bytes, task))
         })
     }
 
@@ -224,28 +238,33 @@ impl Comm {
         self.runtime().detach(self.worker().spawn(async { check.await.into() }));
     }
 
+    /// The task of the call `serial` of a stream: its `own_stream`, or else that of the nonblocking calls.
     fn task<C: Collective, P: AsRef<C> + Send + 'static>(
         &self,
-        tag: Tag,
+        (tag, serial): (Tag, u64),
+        own_stream: Option<Arc<Stream>>,
         check: Option<CollectiveCheck>,
         collective: P,
     ) -> impl Future<Output = Completion> + Send + use<C, P> {
         let comm = self.clone();
         async move {
-            if let Err(error) = comm.require_all_ranks() {
-                return error.into();
-            }
-            if let Some(check) = check
-                && let Err(error) = check.await
-            {
-                return error.into();
-            }
-            let (collective, coll) = (collective.as_ref(), comm.coll_for(collective.as_ref(), tag));
-            let outcome = match comm.is_inter() {
-                true => collective.inter(&coll).await,
-                false => collective.intra(&coll).await,
+            let (collective, shared) = (collective.as_ref(), &comm.streams().nonblocking);
+            let turn = Turn { stream: own_stream.as_deref().unwrap_or(shared), serial };
+            let run = async {
+                comm.require_all_ranks()?;
+                if let Some(check) = check {
+                    check.await?;
+                }
+                let coll = comm.coll_for(collective, tag).in_turn(turn);
+                let outcome = match comm.is_inter() {
+                    true => collective.inter(&coll).await,
+                    false => collective.intra(&coll).await,
+                };
+                outcome.inspect_err(|error| coll.abort(error))
             };
-            outcome.inspect_err(|error| coll.abort(error)).into()
+            let outcome = run.await;
+            turn.stream.end(serial);
+            outcome.into()
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a whole job on one thread, over the simulated network. Each rank is an `async` function.
 
+mod cpu;
 mod device;
 
 use std::future::poll_fn;
@@ -11,6 +12,8 @@ use weft_settings::Settings;
 use weft_transport::Fabric;
 pub use weft_transport::sim::{Distance, Hardware, Model, Network, Work, hollow, meter, seeds};
 
+pub(crate) use self::cpu::Lines;
+pub use self::cpu::{SharedCounts, SimulatedCpu};
 pub use self::device::DeviceMemory;
 use self::device::SimulatedDevice;
 use crate::WorkerId;
@@ -51,6 +54,7 @@ impl Job {
         let fabrics: Vec<_> =
             (0..ranks).map(|it| Fabric::simulated(network.transport(it))).collect();
         let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();
+        let cpus = cpu::Shared::new(Arc::clone(&network), ranks, model.hardware.is_some());
         let workers = (0..).zip(fabrics).map(|(rank, fabric)| {
             let addresses = Box::new(Addresses { rank, all: Arc::clone(&addresses) });
             let clock = Arc::clone(&network);
@@ -59,7 +63,7 @@ impl Job {
                 now_ns: Box::new(move || clock.clock_ns(rank)),
                 representation: kinds[rank as usize],
                 device: Some(Box::new(SimulatedDevice::new(rank, Arc::clone(&network)))),
-                is_simulated: true,
+                simulated_cpu: Some(SimulatedCpu::new(rank, &cpus)),
             };
             Worker::new(WorkerId::DEFAULT, fabric, addresses, platform, settings)
         });

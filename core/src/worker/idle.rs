@@ -24,6 +24,10 @@ pub const FIRST_NAP: Duration = Duration::from_millis(1);
 pub const LONGEST_NAP: Duration = Duration::from_millis(100);
 /// No wake-up tells of room in a full queue, or of the end of a device's copy.
 const NAP_WHILE_STALLED: Duration = Duration::from_micros(200);
+/// A look at a flag is so much shorter than a poll of the transports that it is repeated.
+const LOOKS_PER_POLL: u32 = 8;
+/// One yield takes milliseconds while many other ranks are at work, and that is no sign of a long wait.
+const LEAST_POLLS_OF_MEMORY: u32 = 64;
 
 /// How long a wait has found nothing.
 pub struct Idle {
@@ -63,6 +67,30 @@ impl Idle {
             worker.give_way();
         }
         overdue.map(|overdue| overdue.clamp(FIRST_NAP, LONGEST_NAP))
+    }
+}
+
+impl Worker {
+    /// Polls `is_ready`, which reads memory that another rank writes, and advances all work meanwhile. Returns
+    /// false once it is time to sleep.
+    #[inline(always)]
+    pub fn poll_briefly(&self, is_ready: impl Fn() -> bool) -> bool {
+        let mut idle = Idle::new();
+        let looks = if self.is_oversubscribed { 1 } else { LOOKS_PER_POLL };
+        for polls in 0_u32.. {
+            if idle.pause(self).is_some() {
+                if polls >= LEAST_POLLS_OF_MEMORY {
+                    break;
+                }
+                self.give_way();
+            }
+            // The first look comes before any other work, since most waits end with it.
+            if (0..looks).any(|_| is_ready()) {
+                return true;
+            }
+            self.progress();
+        }
+        false
     }
 }
 

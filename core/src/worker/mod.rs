@@ -37,6 +37,7 @@ pub use self::task::Runs;
 use self::task::Tasks;
 use crate::matching::Spin;
 use crate::memory::INLINE_BYTES;
+use crate::sim::SimulatedCpu;
 use crate::{
     AddressBook, Buffer, Caller, Completion, Engine, Guard, Platform, Promise, Request, Selector,
     SendDescriptor, Status,
@@ -80,6 +81,8 @@ pub struct Worker {
     /// A blocking receive with room for fewer bytes than this pauses: see [`POLLS_BEFORE_PAUSING`].
     pausing_bytes: usize,
     is_simulated: bool,
+    simulated_cpu: Option<Box<SimulatedCpu>>,
+    shares_host_memory: bool,
     is_oversubscribed: bool,
     cpu_slot: Option<CpuSlot>,
     slow: SlowWaits,
@@ -91,10 +94,12 @@ impl Worker {
         id: WorkerId,
         fabric: Fabric,
         addresses: Box<dyn AddressBook>,
-        platform: Platform,
+        mut platform: Platform,
         settings: &Settings,
     ) -> Arc<Self> {
-        let Platform { cpus, is_simulated, .. } = platform;
+        let (cpus, simulated_cpu) = (platform.cpus, platform.simulated_cpu.take());
+        let is_simulated = simulated_cpu.is_some();
+        let shares_host_memory = is_simulated || fabric.shares_memory();
         let forecast = Arc::new(Forecast::new(cpus.spare.is_some() && settings.progress_thread));
         let (most_bytes_at_once, pausing_bytes) = match fabric.shares_memory() {
             true => (shm::EAGER_BYTES, PAUSING_BYTES),
@@ -119,6 +124,8 @@ impl Worker {
                 most_bytes_at_once,
                 pausing_bytes,
                 is_simulated,
+                simulated_cpu,
+                shares_host_memory,
                 is_oversubscribed: cpus.is_oversubscribed,
                 cpu_slot: cpus.slot.filter(|_| settings.bind).map(CpuSlot),
                 slow: SlowWaits::default(),
@@ -226,6 +233,18 @@ impl Worker {
         self.control.take_back();
         self.noted_polls.fetch_add(1, SeqCst);
         self.forecast.note_return();
+    }
+
+    /// Whether the ranks of a host may use [`HostMemory`](crate::HostMemory). All ranks of a job agree on it.
+    #[inline(always)]
+    pub fn shares_host_memory(&self) -> bool {
+        self.shares_host_memory
+    }
+
+    /// The CPU of a simulated rank.
+    #[inline(always)]
+    pub fn simulated_cpu(&self) -> Option<&SimulatedCpu> {
+        self.simulated_cpu.as_deref()
     }
 
     /// The engine's guard.

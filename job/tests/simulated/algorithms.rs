@@ -13,12 +13,12 @@ use crate::rig::{Cluster, lend, lend_as, perform};
 
 /// What all ranks agree on for one call.
 pub struct Case {
-    size: usize,
-    root: usize,
-    count: usize,
-    sizes: Sizes,
-    is_in_place: bool,
-    commutes: bool,
+    pub size: usize,
+    pub root: usize,
+    pub count: usize,
+    pub sizes: Sizes,
+    pub is_in_place: bool,
+    pub commutes: bool,
 }
 
 impl Case {

@@ -11,6 +11,7 @@ mod nic_atomics;
 mod random_programs;
 mod rig;
 mod shared_files;
+mod shared_memory;
 mod steps;
 mod timing;
 mod tuning;

@@ -119,6 +119,10 @@ fn mixed(ranks: usize, seed: u64) -> (Cluster, Vec<Host>) {
     let mut cluster = Cluster::random(ranks, seed);
     let hosts: Vec<_> = HOSTS.into_iter().cycle().skip(seed as usize % 6).take(ranks).collect();
     cluster.kinds = hosts.iter().map(|host| host.representation()).collect();
+    // The other kinds add with an operation of the test's own, so they choose other algorithms within a host.
+    for (host, &kind) in cluster.model.hosts.iter_mut().zip(&cluster.kinds) {
+        *host = 2 * *host + u32::from(kind == Representation::NATIVE);
+    }
     (cluster, hosts)
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use serde::{Deserialize, Serialize};
 
 use super::broker::{Broker, Export, FileHandle, FileRequest, failure};
@@ -66,7 +66,18 @@ impl Mapping {
         MmapOptions::new().len(len).map_raw(&file).map(Self).map_err(failure)
     }
 
+    /// Keeps the memory out of core dumps, which would otherwise allocate every page of it.
+    pub fn leave_out_of_dumps(&self) {
+        _ = self.0.advise(Advice::DontDump);
+    }
+
+    /// How long the memory is.
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     /// The memory's first byte.
+    #[inline]
     pub fn start(&self) -> *mut u8 {
         self.0.as_mut_ptr()
     }
