@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized race race-programs counts rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-scale race race-programs counts rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -75,8 +75,12 @@ test-sanitized: ## Run the tests of the Rust API under AddressSanitizer
 	$(SANITIZED) --test sanitizer --test api --test unwinding
 	WEFT_CROSS_MEMORY=off $(SANITIZED) --test api
 
+test-scale: ## Simulate jobs of up to 131,072 ranks, which takes about 10 GB of memory
+	@scripts/deps build
+	cargo test --workspace --test scale-long -- --nocapture
+
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
+test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --no-fail-fast
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 

@@ -57,7 +57,10 @@ static void dies_holding_a_lock(void) {
     MPI_Win window = window_locked_by_the_victim(TARGET);
     if (rank == size - 1) await_the_victims_end();
     expect_loss(MPI_Win_lock(rank % 2 ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, TARGET, 0, window));
-    expect_loss(MPI_Win_lock_all(0, window));
+    /* The lock of a target that is not mapped is taken by the first access. */
+    int code = MPI_Win_lock_all(0, window);
+    if (!code) code = MPI_Get(&word, 1, MPI_INT, TARGET, 0, 1, MPI_INT, window);
+    expect_loss(code ? code : MPI_Win_flush(TARGET, window));
 }
 
 /* Contention for a lock among the survivors must not be an error. */

@@ -92,10 +92,8 @@ impl Parts {
     }
 
     pub fn spans_jobs(&self, runtime: &Runtime) -> bool {
-        self.members
-            .iter()
-            .chain(self.remote.iter().flat_map(Members::iter))
-            .any(|it| it >= runtime.job_size())
+        let groups = [&self.members].into_iter().chain(&self.remote);
+        groups.filter_map(Members::highest).any(|it| it >= runtime.job_size())
     }
 }
 

@@ -1,21 +1,23 @@
 //! What ranks tell each other for weft's own purposes, such as making a communicator, a window or a file.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use weft_collectives::allgather::Allgather;
-use weft_collectives::alltoall::Alltoall;
 use weft_collectives::bcast::Bcast;
-use weft_collectives::{BlockBounds, Blocks, Coll, Collective, Root, Sizes};
-use weft_core::{Data, Datatype, Error, Result, error};
-
-use crate::Comm;
+use weft_collectives::{Blocks, Coll, Collective, Root};
+use weft_core::{Buffer, Data, Datatype, Error, Result, error};
 
 /// A list of 64-bit words. They are stored little-endian and travel as bytes, so any host can read them.
 #[derive(Default)]
 pub struct Metadata(SmallVec<[[u8; WORD_BYTES]; 8]>);
 
 const WORD_BYTES: usize = size_of::<u64>();
+
+/// A value of unknown length travels in a message of this many words, and if it is longer, in one more.
+const HEAD_WORDS: usize = 8;
 
 impl Metadata {
     fn zeros(len: usize) -> Self {
@@ -112,19 +114,90 @@ impl Metadata {
         Allgather { all: Blocks::equal(all.lend(), ranks, mine.count()), mine }
     }
 
-    /// Sends each rank its list, and returns the words that all ranks have sent here, in rank
+    /// Sends each rank in `lists` its list, and returns the words that all ranks have sent here, in rank
     /// order.
-    pub async fn alltoall(coll: &Coll<'_>, lists: Vec<Vec<u64>>) -> Result<Self> {
-        let mut lens: Self = lists.iter().map(|list| list.len() as u64).collect();
-        let cuts =
-            |lens: &Self| BlockBounds::of_lengths(lens.iter().map(|len| len as usize * WORD_BYTES));
-        let mut sent: Self = lists.into_iter().flatten().collect();
-        let outgoing = Some(Blocks::Adjacent(sent.lend(), cuts(&lens)));
-        let incoming = Blocks::equal(lens.lend(), coll.size(), WORD_BYTES);
-        Alltoall { outgoing: None, incoming, sizes: Sizes::Equal }.intra(coll).await?;
-        let mut received = Self::zeros(lens.iter().sum::<u64>() as usize);
-        let incoming = Blocks::Adjacent(received.lend(), cuts(&lens));
-        Alltoall { outgoing, incoming, sizes: Sizes::Varying }.intra(coll).await.map(|()| received)
+    ///
+    /// Cost: ceil(log2 p) rounds, in which a notice of each list travels as a block does in Bruck's
+    /// all-to-all. Then each list goes straight to its rank.
+    pub async fn alltoall(coll: &Coll<'_>, lists: BTreeMap<usize, Vec<u64>>) -> Result<Self> {
+        let (me, p) = (coll.rank(), coll.size());
+        let mut notices = Vec::from_iter(lists.iter().map(|(&to, list)| (me, to, list.len())));
+        for distance in (0..p.next_power_of_two().ilog2()).map(|round| 1 << round) {
+            let leaving = notices.extract_if(.., |(_, to, _)| (*to + p - me) % p & distance != 0);
+            let (leaving, ends) = (Vec::from_iter(leaving), [distance, p - distance]);
+            let neighbors = ends.map(|it| (me + it) % p).into();
+            notices.extend(Self::swap_values(coll, neighbors, &leaving).await?);
+        }
+        notices.sort_unstable();
+        let mut sent: Self = lists.values().flatten().copied().collect();
+        let mut received = Self::zeros(notices.iter().map(|notice| notice.2).sum());
+        let sends = sent.lend_in_pieces(lists.iter().map(|(&to, list)| (to, list.len())));
+        let receives = received.lend_in_pieces(notices.iter().map(|&(from, _, len)| (from, len)));
+        coll.exchange(sends, receives).await.map(|()| received)
+    }
+
+    /// Sends a value that the receiver need not know the length of.
+    pub(crate) async fn send_value(
+        coll: &Coll<'_>,
+        to: usize,
+        value: &impl Serialize,
+    ) -> Result<()> {
+        let mut words = Self::of_value(value);
+        let [head, rest] = words.lend_head_and_rest();
+        coll.exchange([(to, head), (to, rest)], []).await
+    }
+
+    /// Receives what [`send_value`](Self::send_value) sends.
+    pub(crate) async fn receive_value<T: DeserializeOwned>(
+        coll: &Coll<'_>,
+        from: usize,
+    ) -> Result<T> {
+        let mut words = Self::zeros(HEAD_WORDS);
+        coll.recv(from, words.lend().buffer()).await?;
+        words.0.resize(
+            HEAD_WORDS.max(1 + (words.get(0) as usize).div_ceil(WORD_BYTES)),
+            [0; WORD_BYTES],
+        );
+        let [_, rest] = words.lend_head_and_rest();
+        coll.exchange([], [(from, rest)]).await?;
+        decode(&words.into_bytes())
+    }
+
+    /// Sends one value and receives another at the same time.
+    pub(crate) async fn swap_values<T: Serialize + DeserializeOwned>(
+        coll: &Coll<'_>,
+        (to, from): (usize, usize),
+        value: &T,
+    ) -> Result<T> {
+        let mut words = Self::of_value(value);
+        let [head, rest] = words.lend_head_and_rest();
+        let sending = coll.exchange([(to, head), (to, rest)], []);
+        let received = Self::receive_value(coll, from).await;
+        sending.await.and(received)
+    }
+
+    fn of_value(value: &impl Serialize) -> Self {
+        let mut words = Self::of_bytes(&encode(value));
+        words.0.resize(words.len().max(HEAD_WORDS), [0; WORD_BYTES]);
+        words
+    }
+
+    fn lend_head_and_rest(&mut self) -> [Buffer; 2] {
+        let (all, head) = (self.lend().buffer(), HEAD_WORDS * WORD_BYTES);
+        [all.slice(0..head), all.slice(head..all.len())]
+    }
+
+    /// Cuts the words into a buffer for each rank, given how many words each has.
+    fn lend_in_pieces(
+        &mut self,
+        lens: impl Iterator<Item = (usize, usize)>,
+    ) -> Vec<(usize, Buffer)> {
+        let (all, mut end) = (self.lend().buffer(), 0);
+        let piece = |(rank, len)| {
+            end += len * WORD_BYTES;
+            (rank, all.slice(end - len * WORD_BYTES..end))
+        };
+        lens.map(piece).collect()
     }
 
     /// Exchanges words with `peer`, which may pass a different number.
@@ -140,17 +213,6 @@ impl Metadata {
         let (start, bytes) = (self.0.as_mut_ptr().cast(), self.len() * WORD_BYTES);
         // SAFETY: each use in this file ends before the words move, are read, or are dropped.
         unsafe { Data::from_raw(start, bytes, Datatype::BYTE) }.expect("the words exist")
-    }
-}
-
-impl Comm {
-    /// Returns the value of each rank of this group. If any has an error instead, all get the first.
-    pub async fn allgather_results<T: Serialize + DeserializeOwned>(
-        &self,
-        mine: Result<T>,
-    ) -> Result<Vec<T>> {
-        let all = Metadata::allgather_bytes(&self.next_coll(), &encode(&mine)).await?;
-        all.iter().map(|bytes| decode(bytes)?).collect()
     }
 }
 

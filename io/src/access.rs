@@ -2,7 +2,8 @@
 //! position.
 
 use weft_collectives::Coll;
-use weft_core::{Completion, Error, Length, Request, Result, Status};
+use weft_comm::summary::sum_before;
+use weft_core::{Completion, Error, Length, Request, Result, Status, error};
 
 use crate::agreement::{FileCall, begin_call};
 use crate::memory::Staged;
@@ -171,13 +172,14 @@ impl File {
         } else {
             FileCall::WriteOrdered
         };
-        let all =
-            begin_call(coll, call, mine.map(|it| [it.etypes as u64, pointer.claimed()])).await?;
-        let past = |start, ranks: &[[u64; 2]]| {
-            ranks.iter().try_fold(start, |position, &[etypes, _]| moved(position, etypes as i64))
-        };
-        let start = pointer.relocate(all.iter().map(|&[_, it]| it), |start| past(start, &all))?;
-        past(start, &all[..coll.rank()])
+        let own_etypes = mine.as_ref().map_or(0, |it| it.etypes.cast_unsigned());
+        let mine = mine.map(|it| (i128::from(it.etypes), pointer.claimed()));
+        let (etypes, claimed) = begin_call(coll, call, mine, |a, b| (a.0 + b.0, a.1 + b.1)).await?;
+        let etypes = i64::try_from(etypes).map_err(|_| {
+            error!(Arg, "the shared pointer cannot move by {etypes}: keep it inside the view")
+        })?;
+        let start = pointer.relocate(claimed, |start| moved(start, etypes))?;
+        moved(start, sum_before(coll, own_etypes).await?.cast_signed())
     }
 }
 

@@ -1,9 +1,10 @@
 //! Atomic mode: each access locks from its first byte to its last.
 
+use weft_comm::summary::Common;
 use weft_core::Result;
 
 use crate::access::Transfer;
-use crate::agreement::{FileCall, agree_on, begin_call, not_same};
+use crate::agreement::{FileCall, agree_on, begin_call, require_same};
 use crate::{File, IoDirection, independent};
 
 /// Who keeps the locks of atomic mode.
@@ -27,14 +28,15 @@ impl File {
         let coll = self.0.comm.next_coll();
         let tries_kernel = is_atomic && self.0.is_on_one_host;
         let device = tries_kernel.then(|| self.0.storage.device_with_locks()).flatten();
-        let mine = [is_atomic.into(), device.is_some().into(), device.unwrap_or_default()];
-        let all = begin_call(&coll, FileCall::SetAtomicity, Ok(mine)).await?;
-        if let Some(rank) = all.iter().position(|words| words[0] != all[0][0]) {
-            return Err(not_same(rank, "the atomicity"));
-        }
-        let lock_provider = if !is_atomic {
+        let rank = self.0.comm.rank();
+        let mine = Ok((Common::new(rank, is_atomic), Common::new(rank, device)));
+        let (atomicity, device) = begin_call(&coll, FileCall::SetAtomicity, mine, |a, b| {
+            (a.0.merge(b.0), a.1.merge(b.1))
+        })
+        .await?;
+        let lock_provider = if !require_same(atomicity, "the atomicity")? {
             None
-        } else if device.is_some() && all.iter().all(|words| *words == mine) {
+        } else if device.value().flatten().is_some() {
             Some(LockProvider::Kernel)
         } else {
             agree_on(&coll, self.0.server.start()).await?;

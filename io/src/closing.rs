@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weft_core::{Completion, Error, Result};
 
-use crate::agreement::{CallStart, FileCall, agree_on, allgather_or_fail, begin_call};
+use crate::agreement::{CallStart, FileCall, agree_on, begin_call, no_values};
 use crate::errors::file_error;
 use crate::file_system::revalidate_path;
 use crate::{File, Shared};
@@ -19,17 +19,17 @@ impl File {
         let Shared { comm, mode, storage, absolute_path, is_closed, .. } = &*self.0;
         let (coll, start) = loop {
             let coll = self.after_accesses().await;
-            match CallStart::gather(&coll, FileCall::Close, Ok([])).await {
+            match CallStart::exchange(&coll, FileCall::Close, Ok(()), no_values).await {
                 // The ranks that refused an extra call have yet to come to their close.
                 Ok(start) if start.is_stray_refusal() => {}
-                start => break (coll, start.map(CallStart::outcome)),
+                start => break (coll, start.map(CallStart::outcome::<()>)),
             }
         };
         // A loss closes the file too, since no later close could succeed.
         is_closed.store(!matches!(start, Ok(Err(_))), Relaxed);
         // The close has failed, but no handle may be left with which to sync or delete the file
         // later.
-        if !mode.deletes_on_close && !matches!(start, Ok(Ok(_))) {
+        if !mode.deletes_on_close && !matches!(start, Ok(Ok(()))) {
             _ = storage.sync();
         } else if mode.deletes_on_close && start.is_err() && comm.rank() == 0 {
             _ = Self::delete(absolute_path);
@@ -67,7 +67,7 @@ impl File {
         let (file, error) = (self.clone(), error.clone());
         self.0.pending.begin();
         in_the_background(self.comm(), async move {
-            _ = begin_call::<0>(&file.0.comm.next_coll(), call, Err(error)).await;
+            _ = begin_call(&file.0.comm.next_coll(), call, Err(error), no_values).await;
             file.0.pending.end();
         });
     }
@@ -77,7 +77,7 @@ impl File {
         if !comm.is_inter() {
             let (own, error) = (comm.dup(), error.clone());
             in_the_background(comm, async move {
-                _ = allgather_or_fail::<1>(&own.next_coll(), Err(error)).await;
+                _ = begin_call(&own.next_coll(), FileCall::Open, Err(error), no_values).await;
             });
         }
     }
@@ -93,8 +93,8 @@ impl File {
         in_the_background(self.comm(), async move {
             let comm = &file.0.comm;
             while let Ok(start) =
-                CallStart::gather(&comm.next_coll(), FileCall::Abandon, Ok([])).await
-                && start.outcome().is_err()
+                CallStart::exchange(&comm.next_coll(), FileCall::Abandon, Ok(()), no_values).await
+                && start.outcome::<()>().is_err()
             {}
         });
     }

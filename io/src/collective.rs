@@ -1,5 +1,8 @@
 //! A collective access, and its choice between two-phase I/O and each rank moving its own bytes.
 
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
 use weft_collectives::Coll;
 use weft_core::{Error, Result};
 
@@ -8,22 +11,25 @@ use crate::agreement::{FileCall, agree_on, begin_call};
 use crate::two_phase::TwoPhase;
 use crate::{File, IoDirection};
 
-/// What a rank tells the others before any byte moves.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct AccessExtent {
-    /// The range of file offsets that encloses the rank's bytes.
-    start: u64,
-    end: u64,
-    bytes: u64,
-    /// In a read, the size of the file as this rank sees it.
-    file_end: u64,
-    buffer_bytes: u64,
-    /// How many aggregators the rank asks for. Zero says that it cannot use two-phase I/O.
-    aggregators: u64,
-}
+/// Domains are made so short that an aggregator serves about this many ranks at once, or up to twice as many.
+const RANKS_PER_DOMAIN: u64 = 256;
+const LEAST_DOMAIN_BYTES: u64 = 4 << 10;
 
-type Words = [u64; size_of::<AccessExtent>() / size_of::<u64>()];
+/// What some ranks tell the others before any byte moves.
+#[derive(Serialize, Deserialize)]
+struct AccessExtent {
+    /// The range of file offsets that encloses their bytes.
+    span: Option<Range<u64>>,
+    /// The same for those of the ranks whose bytes have gaps.
+    span_with_gaps: Option<Range<u64>>,
+    /// Whether the range of a rank that has gaps may overlap that of another. Only then does two-phase I/O pay.
+    interleave: bool,
+    /// In a read, the greatest size of the file that any of them sees.
+    file_end: u64,
+    /// The hints of the first rank. No aggregators means that some rank cannot use two-phase I/O.
+    buffer_bytes: u64,
+    aggregators: usize,
+}
 
 impl File {
     /// Moves the data of all ranks, and returns how many bytes of the program's data this rank
@@ -36,19 +42,21 @@ impl File {
     ) -> Result<usize> {
         let extent = transfer.as_ref().map_err(Error::clone).and_then(|it| self.extent(it));
         let call = if direction == IoDirection::Read { FileCall::Read } else { FileCall::Write };
-        let all = begin_call(coll, call, extent.map(bytemuck::cast::<_, Words>)).await?;
-        let (all, transfer): (&[AccessExtent], _) = (bytemuck::cast_slice(&all), transfer?);
+        let (all, transfer) =
+            (begin_call(coll, call, extent, AccessExtent::merge).await?, transfer?);
         let Transfer { region, staged, .. } = &transfer;
 
-        let moved = if all.iter().all(|it| it.aggregators > 0) && interleave(all) {
-            let file_end = all.iter().map(|it| it.file_end).max().unwrap_or_default();
-            let region = region.part(0..region.bytes_before(file_end));
+        let moved = if all.aggregators > 0 && all.interleave {
+            let region = region.part(0..region.bytes_before(all.file_end));
             let two_phase = TwoPhase {
                 coll,
                 storage: &self.0.storage,
                 direction,
-                aggregators: self.0.aggregators.first(all[0].aggregators as usize),
-                buffer_bytes: all[0].buffer_bytes,
+                aggregators: all.aggregators,
+                aggregator: &|index| {
+                    self.0.aggregators.rank(self.0.comm.team().subgroup(), index, all.aggregators)
+                },
+                domain_bytes: all.domain_bytes(coll.size()),
             };
             two_phase.run(&region, &staged.bytes).await?;
             Ok(region.len())
@@ -70,28 +78,48 @@ impl File {
             && !self.is_atomic()
             && region.ascends()
             && file_end.is_some();
+        let has_gaps = span.end - span.start > region.len() as u64;
         Ok(AccessExtent {
-            start: span.start,
-            end: span.end,
-            bytes: region.len() as u64,
+            span: (region.len() > 0).then(|| span.clone()),
+            span_with_gaps: has_gaps.then_some(span),
+            interleave: false,
             file_end: file_end.unwrap_or_default(),
             buffer_bytes: hints.buffer_bytes as u64,
-            aggregators: if collective_buffering { hints.aggregators as u64 } else { 0 },
+            aggregators: if collective_buffering { hints.aggregators } else { 0 },
         })
     }
 }
 
-/// Whether the range of a rank that has gaps overlaps the range of another. Only then does
-/// two-phase I/O pay.
-fn interleave(all: &[AccessExtent]) -> bool {
-    let mut sorted: Vec<_> = all.iter().filter(|it| it.bytes > 0).collect();
-    sorted.sort_by_key(|it| it.start);
-    let (mut reach, mut reach_with_gaps) = (0, 0);
-    sorted.into_iter().any(|it| {
-        let has_gaps = it.end - it.start > it.bytes;
-        let overlaps = it.start < if has_gaps { reach } else { reach_with_gaps };
-        reach = reach.max(it.end);
-        reach_with_gaps = reach_with_gaps.max(if has_gaps { it.end } else { 0 });
-        overlaps
-    })
+impl AccessExtent {
+    fn merge(self, upper: Self) -> Self {
+        let overlap = |a: &Option<Range<u64>>, b: &Option<Range<u64>>| {
+            a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+        };
+        let enclose = |a: Option<Range<u64>>, b| {
+            a.into_iter().chain(b).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        };
+        Self {
+            interleave: self.interleave
+                || upper.interleave
+                || overlap(&self.span, &upper.span_with_gaps)
+                || overlap(&self.span_with_gaps, &upper.span),
+            span: enclose(self.span, upper.span),
+            span_with_gaps: enclose(self.span_with_gaps, upper.span_with_gaps),
+            file_end: self.file_end.max(upper.file_end),
+            buffer_bytes: self.buffer_bytes,
+            aggregators: if upper.aggregators > 0 { self.aggregators } else { 0 },
+        }
+    }
+
+    /// A domain is a whole buffer, unless that would hold the pieces of very many `ranks` while other
+    /// aggregators are idle.
+    fn domain_bytes(&self, ranks: usize) -> u64 {
+        let bytes = self.span.as_ref().map_or(0, |span| span.end - span.start);
+        match (ranks as u64 / RANKS_PER_DOMAIN).min(self.aggregators as u64) {
+            ..=1 => self.buffer_bytes,
+            domains => {
+                (bytes / domains).next_power_of_two().max(LEAST_DOMAIN_BYTES).min(self.buffer_bytes)
+            }
+        }
+    }
 }

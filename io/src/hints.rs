@@ -1,6 +1,7 @@
 //! The hints for two-phase I/O, and the choice of aggregators.
 
-use std::collections::HashMap;
+use serde::{Deserialize, Serialize};
+use weft_collectives::{Subgroup, Team};
 
 /// By default a host has one aggregator for this many of its ranks, rounded up.
 const RANKS_PER_AGGREGATOR: usize = 16;
@@ -16,10 +17,11 @@ pub struct Hints {
     pub aggregators: usize,
 }
 
-/// All ranks, in the order in which they become aggregators: the first of each host, then the
-/// second of each, and so on.
+/// What the choice of aggregators needs to know of a file's ranks.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Aggregators {
-    ranks: Vec<usize>,
+    ranks: usize,
+    hosts: usize,
     usual_count: usize,
 }
 
@@ -35,26 +37,44 @@ impl Hints {
     pub(crate) fn feasible(self, aggregators: &Aggregators) -> Self {
         Self {
             buffer_bytes: self.buffer_bytes.clamp(1, 256 << 20),
-            aggregators: self.aggregators.clamp(1, aggregators.ranks.len()),
+            aggregators: self.aggregators.clamp(1, aggregators.ranks),
             ..self
         }
     }
 }
 
 impl Aggregators {
-    pub fn among(host_of_each_rank: impl Iterator<Item = u64>) -> Self {
-        let mut counts = HashMap::new();
-        let place_on = |host| *counts.entry(host).and_modify(|it| *it += 1).or_insert(0_usize);
-        let places: Vec<_> = host_of_each_rank.map(place_on).collect();
-        let mut ranks: Vec<_> = (0..places.len()).collect();
-        ranks.sort_by_key(|&rank| places[rank]);
-        let usual_count =
-            places.iter().filter(|it| it.is_multiple_of(RANKS_PER_AGGREGATOR)).count();
-        Self { ranks, usual_count }
+    /// This rank's share of the counts.
+    pub fn of_rank(team: &Team) -> Self {
+        Self::at_index_on_host(Subgroup::near(team).rank)
     }
 
-    pub fn first(&self, count: usize) -> &[usize] {
-        &self.ranks[..count]
+    fn at_index_on_host(index: usize) -> Self {
+        let usual_count = index.is_multiple_of(RANKS_PER_AGGREGATOR).into();
+        Self { ranks: 1, hosts: (index == 0).into(), usual_count }
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            ranks: self.ranks + other.ranks,
+            hosts: self.hosts + other.hosts,
+            usual_count: self.usual_count + other.usual_count,
+        }
+    }
+
+    /// The rank of aggregator number `index` of `count`.
+    pub fn rank(&self, all: &Subgroup, index: usize, count: usize) -> usize {
+        let position = self.position(index, count);
+        all.hierarchy.as_ref().map_or(position, |it| it.rank_in_ring(position))
+    }
+
+    /// The aggregators are evenly spaced among the ranks sorted by host. Their numbers go round the hosts, so
+    /// that a short access is spread over the hosts too.
+    fn position(&self, index: usize, count: usize) -> usize {
+        let (round, host) = (index / self.hosts, index % self.hosts);
+        let hosts = self.hosts.min(count);
+        let place = host * (count / hosts) + host.min(count % hosts) + round;
+        place * self.ranks / count
     }
 }
 
@@ -62,10 +82,26 @@ impl Aggregators {
 mod tests {
     use super::*;
 
+    fn on_hosts(sizes: &[usize]) -> Aggregators {
+        let indices = sizes.iter().flat_map(|&size| 0..size);
+        indices.map(Aggregators::at_index_on_host).reduce(Aggregators::merge).unwrap()
+    }
+
     #[test]
     fn every_host_has_an_aggregator_before_any_has_two() {
-        let hosts = [[7; 20].as_slice(), &[3; 2], &[7, 9]].concat();
-        let aggregators = Aggregators::among(hosts.into_iter());
-        assert_eq!(aggregators.first(Hints::new(&aggregators).aggregators), [0, 20, 23, 1]);
+        let aggregators = on_hosts(&[20; 3]);
+        let count = Hints::new(&aggregators).aggregators;
+        assert!((0..count).map(|it| aggregators.position(it, count)).eq([0, 20, 40, 10, 30, 50]));
+    }
+
+    #[test]
+    fn no_rank_is_two_aggregators() {
+        let aggregators = on_hosts(&[20, 2, 1, 7]);
+        for count in 1..=30 {
+            let mut positions =
+                Vec::from_iter((0..count).map(|it| aggregators.position(it, count)));
+            positions.sort_unstable();
+            assert!(positions.is_sorted_by(|a, b| a < b) && positions[count - 1] < 30);
+        }
     }
 }

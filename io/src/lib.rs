@@ -26,6 +26,7 @@ mod storage;
 mod two_phase;
 mod view;
 
+use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -35,7 +36,7 @@ use weft_collectives::Coll;
 use weft_core::{Result, error};
 
 pub use self::access::{Coordination, FileAccess, IoDirection, Position};
-use self::agreement::{FileCall, agree_on, allgather_or_fail, begin_call, require_same};
+use self::agreement::{FileCall, agree_on, begin_call, no_values, require_same, summarize_or_fail};
 use self::atomic::LockProvider;
 use self::hints::Aggregators;
 pub use self::hints::Hints;
@@ -48,6 +49,7 @@ use self::shared_pointer::{MappedCounter, SharedPointer};
 use self::storage::Storage;
 pub use self::view::View;
 use weft_comm::Comm;
+use weft_comm::summary::Common;
 
 /// An open file. A clone is another handle of the same file.
 #[derive(Clone)]
@@ -82,31 +84,42 @@ struct Cursor {
 impl File {
     /// Opens the file at `path` on all ranks of `comm`, which pass the same `mode`.
     pub async fn open(comm: &Comm, path: &Path, mode: AccessMode) -> Result<Self> {
+        Self::open_by(comm, path, mode, |options| options.open(path).map(Arc::new)).await
+    }
+
+    /// As [`open`](Self::open), with the descriptor that `open` gives. Simulated ranks can thus share one,
+    /// where they outnumber the descriptors that their process may have.
+    pub async fn open_by(
+        comm: &Comm,
+        path: &Path,
+        mode: AccessMode,
+        open: impl Fn(&OpenOptions) -> std::io::Result<Arc<std::fs::File>>,
+    ) -> Result<Self> {
         comm.require_one_group()?;
         let comm = comm.dup();
         let coll = comm.next_coll();
-        let checked = mode.check().map(|()| mode.to_word());
-        let all = allgather_or_fail(&coll, checked.map(|word| [word])).await?;
-        require_same(&all, "the mode of opening")?;
+        let checked = mode.check().map(|()| Common::new(comm.rank(), mode.to_word()));
+        let modes = begin_call(&coll, FileCall::Open, checked, Common::merge).await?;
+        require_same(modes, "the mode of opening")?;
 
         // Rank 0 opens the file first, so that the file is created and emptied just once.
         let mode = AccessMode { is_unique: mode.is_unique && comm.size() == 1, ..mode };
-        let first = (comm.rank() == 0).then(|| Storage::open(path, mode)).transpose();
+        let first = (comm.rank() == 0).then(|| Storage::open(path, mode, &open)).transpose();
         let first = agree_on(&coll, first).await?;
-        let storage = first.map_or_else(|| Storage::open(path, mode.for_other_ranks()), Ok);
+        let storage = first.map_or_else(|| Storage::open(path, mode.for_other_ranks(), &open), Ok);
 
-        let host = comm.host_id();
-        let shares_memory = comm.worker().with(|engine| engine.shares_memory()).into();
+        let shares_memory = comm.worker().with(|engine| engine.shares_memory());
+        let host = Common::new(comm.rank(), shares_memory.then(|| comm.host_id()));
         let size = storage
             .as_ref()
             .map_err(Clone::clone)
             .and_then(|it| if mode.starts_at_end && comm.rank() == 0 { it.size() } else { Ok(0) });
-        let all = allgather_or_fail(&coll, size.map(|size| [size, host, shares_memory])).await?;
-        let position = all[0][0].cast_signed();
-        let aggregators = Aggregators::among(all.iter().map(|&[_, host, _]| host));
+        let mine = size.map(|size| (size.cast_signed(), host, Aggregators::of_rank(comm.team())));
+        let (position, host, aggregators) =
+            summarize_or_fail(&coll, mine, |a, b| (a.0, a.1.merge(b.1), a.2.merge(b.2))).await?;
 
         let is_alone = comm.size() == 1;
-        let is_on_one_host = is_alone || all.iter().all(|words| words[1..] == [host, 1]);
+        let is_on_one_host = is_alone || host.value().flatten().is_some();
         let counter =
             if is_on_one_host && !is_alone { MappedCounter::new(&comm).await } else { None };
         let server = FileServer::new(&comm);
@@ -134,7 +147,7 @@ impl File {
     /// there. No rank returns before all have done so.
     pub async fn sync(&self) -> Result<()> {
         let coll = self.after_accesses().await;
-        begin_call(&coll, FileCall::Sync, self.0.storage.sync().map(|()| [])).await.map(drop)
+        begin_call(&coll, FileCall::Sync, self.0.storage.sync(), no_values).await
     }
 
     /// The file's length in bytes.
@@ -164,8 +177,9 @@ impl File {
         let checked = checked.and_then(|()| {
             u64::try_from(bytes).map_err(|_| error!(Arg, "the size is {bytes}: use 0 or more"))
         });
+        let checked = checked.map(|it| Common::new(self.0.comm.rank(), it));
         let bytes =
-            require_same(&begin_call(&coll, call, checked.map(|it| [it])).await?, "the size")?;
+            require_same(begin_call(&coll, call, checked, Common::merge).await?, "the size")?;
         self.0.storage.forget_size();
         agree_on(&coll, if coll.rank() == 0 { change(&self.0.storage, bytes) } else { Ok(()) })
             .await

@@ -1,5 +1,6 @@
 //! Setting a file's view, and reading and moving its file pointers.
 
+use weft_comm::summary::Common;
 use weft_core::{Result, error};
 
 use crate::agreement::{FileCall, begin_call};
@@ -28,9 +29,9 @@ impl File {
     pub async fn set_view(&self, view: Result<View>, follows_shared_pointer: bool) -> Result<()> {
         let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
         let view = view.and_then(|view| self.allow_view(view, follows_shared_pointer));
-        let mine = view.as_ref().map(|_| [pointer.claimed()]).map_err(Clone::clone);
-        let all = begin_call(&coll, FileCall::SetView, mine).await?;
-        let position = pointer.relocate(all.iter().map(|&[claimed]| claimed), |_| Ok(0))?;
+        let mine = view.as_ref().map(|_| pointer.claimed()).map_err(Clone::clone);
+        let claimed = begin_call(&coll, FileCall::SetView, mine, |a, b| a + b).await?;
+        let position = pointer.relocate(claimed, |_| Ok(0))?;
         let view = match follows_shared_pointer {
             true => view?.displaced_to(self.view().offset_at(position)?),
             false => view?,
@@ -62,21 +63,20 @@ impl File {
     pub async fn seek_shared(&self, etypes: i64, whence: Whence) -> Result<()> {
         let (coll, pointer) = (self.0.comm.next_coll(), &self.0.shared_pointer);
         let fixed = self.allow_seeking().and_then(|()| self.fixed_point(whence));
-        let words = |fixed: Option<i64>| {
-            [etypes as u64, whence as u64, fixed.unwrap_or(0) as u64, pointer.claimed()]
-        };
-        let all = begin_call(&coll, FileCall::SeekShared, fixed.map(words)).await?;
-        if let Some(rank) = all.iter().position(|words| words[..2] != all[0][..2]) {
+        let arguments = Common::new(self.0.comm.rank(), (etypes, whence as u8));
+        let mine = fixed.map(|fixed| (arguments, fixed, pointer.claimed()));
+        // The largest size counts, since the last rank to come has seen the writes of all.
+        let (arguments, fixed, claimed) = begin_call(&coll, FileCall::SeekShared, mine, |a, b| {
+            (a.0.merge(b.0), a.1.max(b.1), a.2 + b.2)
+        })
+        .await?;
+        if let Some((rank, _)) = arguments.other {
             return Err(error!(
                 NotSame,
                 "ranks 0 and {rank} seek differently: pass the same on all"
             ));
         }
-        // The largest size counts, since the last rank to come has seen the writes of all.
-        let fixed = all.iter().map(|&[_, _, fixed, _]| fixed as i64).max();
-        let fixed = fixed.filter(|_| whence != Whence::Current);
-        let claims = all.iter().map(|&[.., claimed]| claimed);
-        pointer.relocate(claims, |position| moved(fixed.unwrap_or(position), etypes)).map(drop)
+        pointer.relocate(claimed, |position| moved(fixed.unwrap_or(position), etypes)).map(drop)
     }
 
     /// The position that `whence` stands for, or `None` for the pointer's current position.

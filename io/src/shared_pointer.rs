@@ -5,6 +5,7 @@
 //! or else at the file's server. A collective call adds up the ranks' own counts instead, and never
 //! touches the counter.
 
+use std::num::Wrapping;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +14,7 @@ use weft_core::Result;
 
 use crate::server::FileServer;
 use weft_comm::Comm;
+use weft_comm::summary::summarize;
 use weft_transport::shm::Mapping;
 
 /// One rank's state of the shared pointer. Its sums wrap, since only their differences matter.
@@ -37,14 +39,15 @@ impl MappedCounter {
         let allocate = || Mapping::shared(&broker, size_of::<AtomicI64>()).ok();
         let allocated = if comm.rank() == 0 { allocate() } else { None };
         let handle = allocated.as_ref().map(|(_, handle, _)| *handle);
-        let handle = comm.allgather_results(Ok(handle)).await.ok()?[0]?;
+        let handle = summarize(&comm.next_coll(), handle, Option::or).await.ok()??;
         // The export must last until all ranks have attached.
         let (mapping, _export) = match allocated {
             Some((mapping, _, export)) => (Some(mapping), Some(export)),
             None => (Mapping::attach(&broker, handle, || comm.loss_of(0).is_some()).ok(), None),
         };
-        let are_mapped = comm.allgather_results(Ok(mapping.is_some())).await.ok()?;
-        mapping.filter(|_| !are_mapped.contains(&false)).map(Self)
+        let are_mapped =
+            summarize(&comm.next_coll(), mapping.is_some(), |a, b| a && b).await.ok()?;
+        mapping.filter(|_| are_mapped).map(Self)
     }
 
     fn add(&self, amount: i64) -> i64 {
@@ -71,19 +74,19 @@ impl SharedPointer {
     }
 
     /// The etypes that this rank has claimed, which it tells the others in a collective call.
-    pub fn claimed(&self) -> u64 {
-        self.state.lock().claimed.cast_unsigned()
+    pub fn claimed(&self) -> Wrapping<i64> {
+        Wrapping(self.state.lock().claimed)
     }
 
-    /// Moves the pointer in a collective call, and returns where it was. `claims` is what each rank
-    /// has [`claimed`](Self::claimed), and `to` gives the new position from the old. All ranks pass
+    /// Moves the pointer in a collective call, and returns where it was. `sum` is what all ranks
+    /// have [`claimed`](Self::claimed), and `to` gives the new position from the old. All ranks pass
     /// the same.
     pub fn relocate(
         &self,
-        claims: impl Iterator<Item = u64>,
+        Wrapping(sum): Wrapping<i64>,
         to: impl FnOnce(i64) -> Result<i64>,
     ) -> Result<i64> {
-        let (mut state, sum) = (self.state.lock(), claims.fold(0, i64::wrapping_add_unsigned));
+        let mut state = self.state.lock();
         let position = state.origin.wrapping_add(sum);
         state.origin = to(position)?.wrapping_sub(sum);
         Ok(position)

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,7 +24,7 @@ const FILL_BYTES: u64 = 4 << 20;
 
 /// An open descriptor. Its reads and writes are never partial, and its errors name the path.
 pub struct Storage {
-    file: File,
+    file: Arc<File>,
     path: PathBuf,
     cache: Cache,
     is_regular: bool,
@@ -43,16 +44,20 @@ pub struct KernelLock<'a> {
 }
 
 impl Storage {
-    pub fn open(path: &Path, mode: AccessMode) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        mode: AccessMode,
+        open: impl FnOnce(&OpenOptions) -> io::Result<Arc<File>>,
+    ) -> Result<Self> {
         let mut options = OpenOptions::new();
         options.read(mode.reads).write(mode.writes).truncate(mode.truncates);
         options.create(mode.creates).create_new(mode.creates && mode.is_exclusive);
         revalidate_path(path);
-        let opened = options.open(path).and_then(|file| Self::new(file, path, mode));
+        let opened = open(&options).and_then(|file| Self::new(file, path, mode));
         opened.map_err(|cause| file_error(path, "cannot be opened", &cause))
     }
 
-    fn new(file: File, path: &Path, mode: AccessMode) -> io::Result<Self> {
+    fn new(file: Arc<File>, path: &Path, mode: AccessMode) -> io::Result<Self> {
         let kind = file.metadata()?.file_type();
         if kind.is_dir() {
             return Err(io::Error::from_raw_os_error(libc::EISDIR));

@@ -1,14 +1,15 @@
 //! Two-phase I/O: small pieces travel between ranks, and a few aggregators move large ones to or
 //! from the file.
 //!
-//! The file is cut into *domains* of the size of an aggregator's buffer, which are dealt to the
+//! The file is cut into *domains* of at most an aggregator's buffer, which are dealt to the
 //! aggregators in turn. In a round each aggregator serves one domain. A round begins at the first
 //! domain that still has a byte to move, so holes cost nothing.
 //!
-//! Cost of a round: an allgather of two words, an all-to-all of descriptions, and each byte sent
+//! Cost of a round: a reduction of one word, a sparse all-to-all of descriptions, and each byte sent
 //! once. An aggregator holds one domain and the list of its pieces. Other ranks hold only
 //! descriptions.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use weft_collectives::Coll;
@@ -16,7 +17,7 @@ use weft_core::datatype::Stripe;
 use weft_core::{Buffer, Data, Datatype, Result, error};
 
 use crate::IoDirection;
-use crate::agreement::allgather_or_fail;
+use crate::agreement::summarize_or_fail;
 use crate::storage::Storage;
 use crate::view::Region;
 use weft_comm::metadata::Metadata;
@@ -27,18 +28,23 @@ const LONGEST_GAP_TO_READ: usize = 8 << 10;
 /// What a rank reports once it has no byte left to move.
 const FINISHED: u64 = u64::MAX;
 
-/// One collective access. All ranks have the same aggregators and the same size of buffer.
+/// One collective access. All ranks have the same aggregators and the same size of domain.
 pub struct TwoPhase<'a> {
     pub coll: &'a Coll<'a>,
     pub storage: &'a Storage,
     pub direction: IoDirection,
-    pub aggregators: &'a [usize],
-    pub buffer_bytes: u64,
+    /// How many aggregators there are.
+    pub aggregators: usize,
+    /// The rank of each aggregator.
+    pub aggregator: &'a (dyn Fn(usize) -> usize + Sync),
+    pub domain_bytes: u64,
 }
 
 /// The bytes of a domain that one rank moves.
 struct RankPieces {
     rank: usize,
+    /// The file offset of the domain.
+    start: u64,
     stripes: Vec<Stripe>,
 }
 
@@ -58,34 +64,27 @@ impl TwoPhase<'_> {
         let (mut done, mut buffer, mut served) = (0, Vec::new(), Ok(()));
         loop {
             let next = if done < region.len() { region.offset_of(done) } else { FINISHED };
-            let all = allgather_or_fail(self.coll, served.map(|()| [next])).await?;
-            let first = match all.into_iter().min() {
-                Some([FINISHED]) | None => return Ok(()),
-                Some([offset]) => offset / self.buffer_bytes,
+            let first = match summarize_or_fail(self.coll, served.map(|()| next), u64::min).await? {
+                FINISHED => return Ok(()),
+                offset => offset / self.domain_bytes,
             };
 
-            let (mut descriptions, mut shares) = (vec![Vec::new(); self.coll.size()], Vec::new());
-            let mut own_start = 0;
-            for index in first..first + self.aggregators.len() as u64 {
-                let aggregator = self.aggregators[index as usize % self.aggregators.len()];
-                let start = index * self.buffer_bytes;
-                let rest = region.part(done..region.len().min(done + self.buffer_bytes as usize));
-                let len = rest.bytes_before(start + self.buffer_bytes);
-                if len > 0 {
-                    descriptions[aggregator] =
-                        RankPieces::describe(self.coll.rank(), &rest.part(0..len), start);
-                    shares.push((aggregator, bytes.slice(done..done + len)));
-                    done += len;
-                }
-                if aggregator == self.coll.rank() {
-                    own_start = start;
-                }
+            let (mut descriptions, mut shares) = (BTreeMap::new(), Vec::new());
+            while done < region.len()
+                && let index = region.offset_of(done) / self.domain_bytes
+                && index - first < self.aggregators as u64
+            {
+                let aggregator = (self.aggregator)(index as usize % self.aggregators);
+                let start = index * self.domain_bytes;
+                let rest = region.part(done..region.len().min(done + self.domain_bytes as usize));
+                let len = rest.bytes_before(start + self.domain_bytes);
+                let description = RankPieces::describe(self.coll.rank(), &rest.part(0..len), start);
+                descriptions.insert(aggregator, description);
+                shares.push((aggregator, bytes.slice(done..done + len)));
+                done += len;
             }
 
-            let round = AggregatorRound::new(
-                own_start,
-                &Metadata::alltoall(self.coll, descriptions).await?,
-            );
+            let round = AggregatorRound::new(&Metadata::alltoall(self.coll, descriptions).await?);
             buffer.resize(buffer.len().max(round.runs.last().map_or(0, |run| run.end)), 0);
             served = match self.direction {
                 IoDirection::Read => self.read(&round, &mut buffer, shares).await,
@@ -143,9 +142,9 @@ impl TwoPhase<'_> {
 impl RankPieces {
     /// The words that describe `region` to the aggregator of the domain that begins at `start`.
     fn describe(rank: usize, region: &Region, start: u64) -> Vec<u64> {
-        let mut words = vec![rank as u64, 0];
+        let mut words = vec![rank as u64, start, 0];
         region.walk(start, |Stripe { offset, len, stride, count }| {
-            words[1] += 1;
+            words[2] += 1;
             words.extend([offset as u64, len as u64, stride as u64, count as u64]);
         });
         words
@@ -154,12 +153,12 @@ impl RankPieces {
     /// Takes the next description from `words`.
     fn parse(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
         let mut next = || words.next().map(|word| word as usize);
-        let (rank, count) = (next()?, next()?);
+        let (rank, start, count) = (next()?, next()? as u64, next()?);
         let stripe = |_| {
             let (offset, len, stride, count) = (next()?, next()?, next()?, next()?);
             Some(Stripe { offset: offset as isize, len, stride: stride as isize, count })
         };
-        Some(Self { rank, stripes: (0..count).map(stripe).collect::<Option<_>>()? })
+        Some(Self { rank, start, stripes: (0..count).map(stripe).collect::<Option<_>>()? })
     }
 
     fn datatype(&self) -> Result<Datatype> {
@@ -170,7 +169,7 @@ impl RankPieces {
 }
 
 impl AggregatorRound {
-    fn new(start: u64, descriptions: &Metadata) -> Self {
+    fn new(descriptions: &Metadata) -> Self {
         let mut words = descriptions.iter();
         let pieces: Vec<_> = std::iter::from_fn(|| RankPieces::parse(&mut words)).collect();
         let blocks = |it: &Stripe| {
@@ -182,7 +181,7 @@ impl AggregatorRound {
         runs.sort_by_key(|run| run.start);
         let has_overlaps = runs.windows(2).any(|pair| pair[1].start < pair[0].end);
         merge(&mut runs, 0);
-        Self { start, pieces, runs, has_overlaps }
+        Self { start: pieces.first().map_or(0, |it| it.start), pieces, runs, has_overlaps }
     }
 
     /// Each rank, with its bytes of `buffer`.

@@ -6,9 +6,10 @@ use weft_collectives::op::Builtin;
 use weft_core::{Buffer, Data, Datatype, Error, PROC_NULL, Rank, Request, Result, error};
 
 use crate::channel::WindowChannel;
-use crate::remote::RemoteOperation;
+use crate::remote::{Preliminaries, RemoteOperation};
+use crate::targets::PartSize;
 use crate::update::{Change, TargetUpdate};
-use crate::{Flavor, MappedPart, Target, Window, racing};
+use crate::{Flavor, MappedPart, Shared, Window, racing};
 
 /// The elements that an operation addresses in a target's part of a window.
 pub struct TargetBuffer {
@@ -105,10 +106,12 @@ impl Window {
         self.comm()
             .runtime()
             .count_bytes(|| target_buffer.count.saturating_mul(target_buffer.datatype.size()));
-        match self.try_fast_path(races, operation, target_buffer) {
-            Some(()) => Ok(Request::DONE),
-            None => self.begin_any(races, operation, target_buffer, is_observed),
+        if let Some(target) = self.shared.targets.by_index(target_buffer.rank)
+            && self.try_fast_path(races, target, operation, target_buffer).is_some()
+        {
+            return Ok(Request::DONE);
         }
+        self.begin_any(races, operation, target_buffer, is_observed)
     }
 
     #[inline(never)]
@@ -123,10 +126,12 @@ impl Window {
             return Ok(Request::DONE);
         }
         let target = self.target(target_buffer.rank)?;
-        let room = target_buffer
-            .count
-            .checked_mul(target_buffer.datatype.size())
-            .ok_or_else(|| self.outside(target_buffer))?;
+        let is_untried = self.shared.targets.by_index(target_buffer.rank).is_none();
+        if is_untried && self.try_fast_path(races, target, operation, target_buffer).is_some() {
+            return Ok(Request::DONE);
+        }
+        let room = (target_buffer.count.checked_mul(target_buffer.datatype.size()))
+            .ok_or_else(|| outside(target_buffer, target.known_size()))?;
         if !self.epochs.is_open(target) {
             return Err(no_epoch(target_buffer, room));
         }
@@ -137,12 +142,12 @@ impl Window {
         }
         let update = operation.update(&target_buffer.datatype)?;
         let offset =
-            self.offset_of(target_buffer, target).ok_or_else(|| self.outside(target_buffer))?;
+            target.known_size().map(|it| self.shared.offset_of(target_buffer, it)).transpose()?;
         match if update.element.is_some() { &target.mapped_for_atomics } else { &target.mapped } {
             Some(mapped) => apply_mapped(
                 (mapped, &self.shared.channel),
                 (update, races),
-                (offset, target_buffer, bytes),
+                (offset.expect("a mapped part has a size"), target_buffer, bytes),
                 operand,
                 fetched,
             )
@@ -151,41 +156,33 @@ impl Window {
                 update.reducer()?;
                 let (operand, fetched) = (buffer_of(operand), buffer_of(fetched));
                 let (target, datatype) = (target_buffer.rank, target_buffer.datatype.clone());
+                let needs = Preliminaries {
+                    lock: self.epochs.defers_locks(),
+                    offset_of: offset
+                        .is_none()
+                        .then_some((target_buffer.displacement, target_buffer.count)),
+                };
+                let offset = offset.unwrap_or_default();
                 let operation =
                     RemoteOperation { update, operand, fetched, target, offset, datatype, bytes };
-                Ok(self.shared.spawn_operation(
-                    target,
-                    is_observed,
-                    Arc::clone(&self.shared).run(operation),
-                ))
+                let running = Arc::clone(&self.shared).run(operation, needs);
+                Ok(self.shared.spawn_operation(target, is_observed, running))
             }
         }
     }
+}
 
-    /// The byte offset of the first element, if all elements lie in the window. In a dynamic window
-    /// only the target can tell, so the upper bound is not checked here.
+impl Shared {
+    /// The byte offset of the first element. Fails unless all elements lie in a part of `size`. In a
+    /// dynamic window only the target can tell, so the upper bound is not checked here.
     #[inline(always)]
-    fn offset_of(&self, target_buffer: &TargetBuffer, target: &Target) -> Option<isize> {
-        let (offset, span) = span(target_buffer, target.unit_bytes)?;
+    pub(crate) fn offset_of(&self, target_buffer: &TargetBuffer, size: PartSize) -> Result<isize> {
         let may_fit =
-            span.end.cast_unsigned() <= target.bytes || self.shared.flavor == Flavor::Dynamic;
-        (span.start >= 0 && may_fit).then_some(offset)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn outside(&self, target_buffer: &TargetBuffer) -> Error {
-        let TargetBuffer { rank, displacement, count, .. } = *target_buffer;
-        let Target { bytes, unit_bytes, .. } = self.shared.targets[rank as usize];
-        let what = match span(target_buffer, unit_bytes) {
-            Some((_, span)) => format!("{} bytes at offset {}", span.len(), span.start),
-            None => format!("{count} elements"),
-        };
-        error!(
-            RmaRange,
-            "the access to {what}, from displacement {displacement}, is outside the {bytes} bytes that \
-             rank {rank} has in the window: check the displacement and the count"
-        )
+            |end: isize| end.cast_unsigned() <= size.bytes || self.flavor == Flavor::Dynamic;
+        match span(target_buffer, size.unit_bytes) {
+            Some((offset, span)) if span.start >= 0 && may_fit(span.end) => Ok(offset),
+            _ => Err(outside(target_buffer, Some(size))),
+        }
     }
 }
 
@@ -296,6 +293,22 @@ fn apply_mapped(
         }
     }
     Ok(())
+}
+
+#[cold]
+#[inline(never)]
+fn outside(target_buffer: &TargetBuffer, size: Option<PartSize>) -> Error {
+    let TargetBuffer { rank, displacement, count, .. } = *target_buffer;
+    let what = match size.and_then(|it| span(target_buffer, it.unit_bytes)) {
+        Some((_, span)) => format!("{} bytes at offset {}", span.len(), span.start),
+        None => format!("{count} elements"),
+    };
+    let bytes = size.map(|it| format!("{} ", it.bytes)).unwrap_or_default();
+    error!(
+        RmaRange,
+        "the access to {what}, from displacement {displacement}, is outside the {bytes}bytes that \
+         rank {rank} has in the window: check the displacement and the count"
+    )
 }
 
 #[cold]

@@ -12,7 +12,7 @@ use weft_comm::Comm;
 pub enum WindowTag {
     /// From an origin to a server: an `RmaPacket`.
     Packet,
-    /// From a server: the origin has the lock. A message that is not empty says that it never will.
+    /// From a server: one byte, which says that the origin has the lock or never will.
     Granted,
     /// From a target: its exposure epoch has begun.
     Posted,

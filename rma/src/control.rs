@@ -6,14 +6,28 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use serde::{Deserialize, Serialize};
 use weft_core::{Rank, Result};
 
-use crate::Lock;
 use crate::channel::WindowChannel;
 
 /// A wait for the atomics' lock yields after this many spins, since the holder may have lost its
 /// CPU.
 const SPINS_BEFORE_YIELDING: u32 = 200;
+
+/// The bit of [`ControlBlock::gate`] that the holder of an exclusive lock sets.
+const EXCLUSIVE: u32 = 1 << 31;
+
+/// The ways to ask for a target's lock.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+    /// A shared lock that takes no place in the queue, and so waits only for an exclusive lock that is held.
+    /// `MPI_Win_lock_all` takes its locks in the order of its accesses. If it queued for them, two such epochs could
+    /// each wait behind an exclusive request that waits for the other.
+    Overtaking,
+}
 
 /// The locks of one target. All zeros is the initial state.
 #[repr(C, align(128))]
@@ -32,12 +46,14 @@ pub struct ControlBlock {
     /// carry alike.
     asked: AtomicU64,
     released: AtomicU64,
+    /// How many overtaking locks are held or awaited, and [`EXCLUSIVE`].
+    gate: AtomicU32,
 }
 
 /// A position in the queue for a target's lock, which is granted in order.
 #[derive(Clone, Copy)]
 pub struct Ticket {
-    lock: Lock,
+    pub lock: LockKind,
     asked_before: u64,
 }
 
@@ -79,28 +95,42 @@ impl ControlBlock {
         }
     }
 
-    pub fn queue_for(&self, lock: Lock) -> Ticket {
-        Ticket { lock, asked_before: self.asked.fetch_add(step(lock), SeqCst) }
+    pub fn queue_for(&self, lock: LockKind) -> Ticket {
+        let asked_before = match lock {
+            LockKind::Shared => self.asked.fetch_add(1 << u32::BITS, SeqCst),
+            LockKind::Exclusive => self.asked.fetch_add(1, SeqCst),
+            LockKind::Overtaking => self.gate.fetch_add(1, SeqCst).into(),
+        };
+        Ticket { lock, asked_before }
     }
 
-    /// Whether the ticket holds the lock. A shared lock waits only for the exclusive ones before
-    /// it.
-    pub fn is_granted(&self, Ticket { lock, asked_before }: Ticket) -> bool {
+    /// Takes the lock if the ticket's turn has come, after which the ticket is spent. A shared lock waits only for
+    /// the exclusive ones before it.
+    pub fn try_take(&self, Ticket { lock, asked_before }: Ticket) -> bool {
         let released = self.released.load(SeqCst);
         match lock {
-            Lock::Shared => released as u32 == asked_before as u32,
-            Lock::Exclusive => released == asked_before,
+            LockKind::Shared => released as u32 == asked_before as u32,
+            LockKind::Exclusive => {
+                released == asked_before
+                    && self.gate.compare_exchange(0, EXCLUSIVE, SeqCst, SeqCst).is_ok()
+            }
+            LockKind::Overtaking => self.gate.load(SeqCst) & EXCLUSIVE == 0,
         }
     }
 
-    pub fn release(&self, lock: Lock) {
-        self.released.fetch_add(step(lock), SeqCst);
+    /// Whether an exclusive lock has been asked for and not released.
+    pub fn has_exclusive_request(&self) -> bool {
+        self.released.load(SeqCst) as u32 != self.asked.load(SeqCst) as u32
     }
-}
 
-fn step(lock: Lock) -> u64 {
-    match lock {
-        Lock::Shared => 1 << u32::BITS,
-        Lock::Exclusive => 1,
+    pub fn release(&self, lock: LockKind) {
+        match lock {
+            LockKind::Shared => _ = self.released.fetch_add(1 << u32::BITS, SeqCst),
+            LockKind::Exclusive => {
+                self.gate.fetch_sub(EXCLUSIVE, SeqCst);
+                self.released.fetch_add(1, SeqCst);
+            }
+            LockKind::Overtaking => _ = self.gate.fetch_sub(1, SeqCst),
+        }
     }
 }

@@ -1,15 +1,16 @@
 //! Making a window.
 //!
-//! The ranks exchange four things in turn: the sizes of their parts, a handle for each host's
-//! shared mapping, who has mapped it, and their remote keys. The last is skipped if all parts are
-//! mapped. Whether to use the NICs' atomics is settled in the first and the last.
+//! All ranks first check that they make the same window. The ranks of each host then exchange three things in
+//! turn: the sizes of their parts, a handle for their shared mapping, and who has mapped it. Unless all parts are
+//! mapped, they exchange their remote keys too, and all ranks settle whether to use the NICs' atomics. A rank learns
+//! nothing here about any one rank of another host.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::{io, ptr};
 
 use serde::{Deserialize, Serialize};
-use weft_core::{Error, Keys, Registration, Result, error};
+use weft_collectives::{Coll, Subgroup};
+use weft_core::{Error, Registration, Result, error};
 
 use weft_transport::limits;
 use weft_transport::shm::{Export, Mapping};
@@ -17,7 +18,9 @@ use weft_transport::shm::{Export, Mapping};
 use crate::channel::WindowChannel;
 use crate::control::ControlBlock;
 use crate::nic_atomics::{NicAtomics, Preference, SendPart};
-use crate::{Flavor, MappedPart, Shared, Target, Window};
+use crate::targets::{Description, PartSize, Target, Targets};
+use crate::{Flavor, MappedPart, Shared, Window};
+use weft_comm::summary::{Common, allgather_results, summarize, summarize_results};
 use weft_comm::{Comm, Info};
 
 /// Each rank's allocation begins on a new page, so that the rank's own first touch decides the NUMA
@@ -37,21 +40,27 @@ pub enum WindowMemory {
     Dynamic,
 }
 
-/// What each rank tells the others about its part.
+/// What all ranks learn of each other.
+#[derive(Serialize, Deserialize)]
+struct Overview {
+    flavor: Common<Flavor>,
+    representation: Common<u8>,
+    host: Common<u64>,
+    size: Common<PartSize>,
+    atomics: Preference,
+}
+
+/// What each rank tells the others of its host about its part.
 #[derive(Serialize, Deserialize)]
 struct PartInfo {
-    flavor: Flavor,
     bytes: usize,
-    unit_bytes: usize,
-    host: u64,
-    /// Whether the rank wants its part in one mapping with the others on its host.
-    wants_mapping: bool,
-    atomics: Preference,
-    representation: u8,
+    /// The rank's host, if it wants its part in one mapping with the others there. In a window that spans jobs, the
+    /// ranks of all hosts tell each other.
+    mapping_host: Option<u64>,
 }
 
 /// Where the parts of some ranks lie in one mapping: all their control blocks first, and then their
-/// memory.
+/// memory. The ranks are numbered among those of the host.
 struct MappingLayout {
     ranks: Vec<usize>,
     starts: Vec<usize>,
@@ -92,16 +101,29 @@ impl Window {
         hints: &Info,
     ) -> Result<Self> {
         comm.require_one_group()?;
-        let (comm, flavor, rank) = (comm.dup(), memory.flavor(), comm.rank() as usize);
+        let (comm, flavor) = (comm.dup(), memory.flavor());
+        let (all, near) = (comm.next_coll(), Subgroup::near(comm.team()));
+        let (host, rank) = (all.among(&near), near.rank);
+        let size = PartSize { bytes: memory.bytes(), unit_bytes };
         let atomics = Preference::new(memory, unit_bytes, hints);
-        let parts = Self::exchange_part_info(&comm, memory, unit_bytes, atomics).await?;
-        let (mapped_here, _export) = Self::map_memory(&comm, &parts, flavor).await?;
-        let are_mapped = comm
-            .allgather_results(
-                mapped_here.as_ref().map(|(it, _)| it.ranks.len() > 1).map_err(Clone::clone),
-            )
-            .await?;
-        let (layout, mapping) = mapped_here?;
+        let overview = Overview::exchange((&comm, &all), flavor, size, atomics).await?;
+
+        let wants_mapping = match flavor {
+            Flavor::Allocated => comm.worker().with(|engine| engine.shares_memory()),
+            _ => flavor == Flavor::Shared,
+        };
+        let part =
+            PartInfo { bytes: size.bytes, mapping_host: wants_mapping.then(|| comm.host_id()) };
+        let parts = allgather_results(&host, Ok(part)).await?;
+        let (mapped_here, _export) = Self::map_memory(&comm, (&host, &near), &parts, flavor).await;
+        let is_mapped =
+            mapped_here.as_ref().map(|(it, _)| (it.ranks.len() > 1, size)).map_err(Clone::clone);
+        let mut on_host = allgather_results(&host, is_mapped).await;
+        if near.size < all.size() {
+            let outcome = on_host.as_ref().map(|_| ()).map_err(Clone::clone);
+            on_host = summarize_results(&all, outcome, |(), ()| ()).await.and(on_host);
+        }
+        let (on_host, (layout, mapping)) = (on_host?, mapped_here?);
 
         let mut own = layout.mapped(rank, &mapping).expect("its own layout has this rank");
         if let WindowMemory::Given(given) = memory {
@@ -110,12 +132,12 @@ impl Window {
         let mapped = |other: usize| match flavor {
             Flavor::Dynamic => None,
             _ if other == rank => Some(own),
-            _ => layout.mapped(other, &mapping).filter(|_| are_mapped[other]),
+            _ => layout.mapped(other, &mapping).filter(|_| on_host[other].0),
         };
         let mapped_parts = Vec::from_iter((0..parts.len()).map(mapped));
         // Having each other mapped is mutual and transitive, so all ranks agree on whether servers
         // are needed.
-        let is_served = mapped_parts.iter().any(Option::is_none);
+        let is_served = near.size < all.size() || mapped_parts.iter().any(Option::is_none);
 
         let worker = comm.runtime().worker();
         let progress_thread = if is_served { worker.progress_thread() } else { Ok(None) };
@@ -125,11 +147,11 @@ impl Window {
             // promise ends.
             worker.with(|engine| unsafe { engine.register_memory(memory) })
         });
-        let own_keys = registration.as_ref().map(Registration::keys).unwrap_or_default();
+        let keys = registration.as_ref().map(Registration::keys).unwrap_or_default();
         let channel = WindowChannel { comm: comm.clone() };
         // On one host the CPUs are faster than any NIC. A link to another job would outlast its connection.
-        let suits_nics = parts.iter().any(|it| it.host != parts[0].host) && !comm.spans_jobs();
-        let wanted = Preference::combine(parts.iter().map(|it| it.atomics)).filter(|_| suits_nics);
+        let suits_nics = overview.host.other.is_some() && !comm.spans_jobs();
+        let wanted = overview.atomics.word_sizes().filter(|_| suits_nics);
         let (offer, atomic_region) = match wanted {
             Some(wanted) => {
                 let part = SendPart(ptr::slice_from_raw_parts_mut(own.start, memory.bytes()));
@@ -138,29 +160,39 @@ impl Window {
             }
             None => (None, None),
         };
+        let (offer, atomic_key) = offer.unzip();
+        let description = Description { size, keys, atomic_key: atomic_key.unwrap_or_default() };
         let exchanged = match is_served {
             true => {
-                comm.allgather_results(progress_thread.clone().map(|_| (own_keys, offer))).await
+                let descriptions = allgather_results(&host, Ok(description)).await;
+                let offer = descriptions
+                    .as_ref()
+                    .map_err(Clone::clone)
+                    .and(progress_thread.clone())
+                    .map(|_| offer);
+                let agreed = summarize_results(&all, offer, NicAtomics::agree).await;
+                agreed.and_then(|it| Ok((descriptions?, it)))
             }
-            false => Ok(vec![(own_keys, None); parts.len()]),
+            false => Ok(Default::default()),
         };
         let failure = exchanged.as_ref().err().cloned();
-        let (keys, offers): (Vec<_>, Vec<_>) = exchanged.unwrap_or_default().into_iter().unzip();
-        let nic_atomics = NicAtomics::agree(offers.into_iter());
-        let target = |((part, mapped), keys): ((PartInfo, Option<MappedPart>), Keys)| {
-            let PartInfo { bytes, unit_bytes, .. } = part;
-            let mapped_for_atomics = mapped.filter(|_| nic_atomics.is_none());
-            Target {
-                bytes,
-                unit_bytes,
+        let (descriptions, nic_atomics) = exchanged.unwrap_or_default();
+        let mut descriptions = descriptions.into_iter();
+        let target = |(other, mapped): (usize, Option<MappedPart>)| {
+            let target = Target {
+                size: on_host[other].1,
+                has_size: true,
                 mapped,
-                mapped_for_atomics,
-                keys,
-                target_access: AtomicU8::new(0),
-            }
+                mapped_for_atomics: mapped.filter(|_| nic_atomics.is_none()),
+                description: descriptions.next().map(Into::into).unwrap_or_default(),
+                ..Target::default()
+            };
+            (near.team_rank(other), target)
         };
+        let targets = mapped_parts.into_iter().enumerate().map(target).collect();
         let shared = Arc::new(Shared {
-            targets: parts.into_iter().zip(mapped_parts).zip(keys).map(target).collect(),
+            targets: Targets::new(targets, overview.size.value()),
+            all_locks: Default::default(),
             channel,
             flavor,
             own,
@@ -185,77 +217,29 @@ impl Window {
         Ok(window)
     }
 
-    async fn exchange_part_info(
-        comm: &Comm,
-        memory: WindowMemory,
-        unit_bytes: usize,
-        atomics: Preference,
-    ) -> Result<Vec<PartInfo>> {
-        let (maps, representation) =
-            comm.worker().with(|it| (it.shares_memory(), it.representation().to_bits()));
-        let wants_mapping = match memory {
-            WindowMemory::Allocated(_) => maps,
-            WindowMemory::Shared(_) => true,
-            _ => false,
-        };
-        let (flavor, bytes, host) = (memory.flavor(), memory.bytes(), comm.host_id());
-        let parts = comm
-            .allgather_results(Ok(PartInfo {
-                flavor,
-                bytes,
-                unit_bytes,
-                host,
-                wants_mapping,
-                atomics,
-                representation,
-            }))
-            .await?;
-        if let Some(rank) = parts.iter().position(|it| it.flavor != parts[0].flavor) {
-            return Err(error!(
-                RmaFlavor,
-                "rank {rank} makes another kind of window than rank 0: make the same call on all ranks"
-            ));
-        }
-        if let Some(rank) = parts.iter().position(|it| it.representation != parts[0].representation)
-        {
-            let remedy = "make the window among hosts of one kind";
-            return Err(error!(
-                UnsupportedOperation,
-                "rank {rank} stores numbers otherwise than rank 0: {remedy}"
-            ));
-        }
-        match parts.iter().position(|it| it.host != parts[0].host) {
-            Some(rank) if flavor == Flavor::Shared => Err(error!(
-                RmaShared,
-                "rank {rank} is not on the host of rank 0: split the communicator by MPI_COMM_TYPE_SHARED first"
-            )),
-            _ => Ok(parts),
-        }
-    }
-
-    /// Maps the memory of all this host's ranks, or if that fails, of this rank alone. The outer
-    /// error is on all ranks, and the inner one only here. The export must be kept until the next
+    /// Maps the memory of all this host's ranks, or if that fails, of this rank alone. An
+    /// error may be only here. The export must be kept until the next
     /// exchange has ended.
     async fn map_memory(
         comm: &Comm,
+        (host, near): (&Coll<'_>, &Subgroup),
         parts: &[PartInfo],
         flavor: Flavor,
-    ) -> Result<(Result<(MappingLayout, Mapping)>, Option<Export>)> {
-        let rank = comm.rank() as usize;
+    ) -> (Result<(MappingLayout, Mapping)>, Option<Export>) {
+        let rank = near.rank;
         let alone = || {
             let layout = MappingLayout::new(vec![rank], parts, flavor)?;
             Mapping::private(layout.bytes)
                 .map(|it| (layout, it))
                 .map_err(|it| no_memory(parts[rank].bytes, it))
         };
-        if parts.iter().all(|part| !part.wants_mapping) {
-            return Ok((alone(), None));
+        if parts.iter().all(|part| part.mapping_host.is_none()) {
+            return (alone(), None);
         }
         let is_neighbour = |&it: &usize| {
             it == rank
-                || parts[it].wants_mapping
-                    && parts[rank].wants_mapping
-                    && parts[it].host == parts[rank].host
+                || parts[it].mapping_host.is_some()
+                    && parts[it].mapping_host == parts[rank].mapping_host
         };
         let layout =
             MappingLayout::new((0..parts.len()).filter(is_neighbour).collect(), parts, flavor);
@@ -273,11 +257,14 @@ impl Window {
             layout => layout.as_ref().map(|_| None).map_err(Clone::clone),
         };
         let handle = made.as_ref().map(|it| it.as_ref().map(|it| it.1)).map_err(Clone::clone);
-        let (handles, layout) = (comm.allgather_results(handle).await?, layout?);
-        if let Some((mapping, _, export)) = made? {
-            return Ok((Ok((layout, mapping)), Some(export)));
+        let (handles, layout) = match (allgather_results(host, handle).await, layout) {
+            (Ok(handles), Ok(layout)) => (handles, layout),
+            (Err(error), _) | (_, Err(error)) => return (Err(error), None),
+        };
+        if let Ok(Some((mapping, _, export))) = made {
+            return (Ok((layout, mapping)), Some(export));
         }
-        let is_lost = || comm.loss_of(layout.ranks[0] as u32).is_some();
+        let is_lost = || comm.loss_of(near.team_rank(layout.ranks[0])).is_some();
         let attach = |handle| Mapping::attach(&broker, handle, is_lost);
         let mapped_here = match handles[layout.ranks[0]].map(attach) {
             Some(Ok(mapping)) => Ok((layout, mapping)),
@@ -286,7 +273,60 @@ impl Window {
             }
             _ => alone(),
         };
-        Ok((mapped_here, None))
+        (mapped_here, None)
+    }
+}
+
+impl Overview {
+    /// Fails if the ranks cannot make one window together.
+    async fn exchange(
+        (comm, coll): (&Comm, &Coll<'_>),
+        flavor: Flavor,
+        size: PartSize,
+        atomics: Preference,
+    ) -> Result<Self> {
+        let rank = comm.rank();
+        let own = Self {
+            flavor: Common::new(rank, flavor),
+            representation: Common::new(
+                rank,
+                comm.worker().with(|it| it.representation().to_bits()),
+            ),
+            host: Common::new(rank, comm.host_id()),
+            size: Common::new(rank, size),
+            atomics,
+        };
+        let all = summarize(coll, own, Self::merge).await?;
+        if let Some((rank, _)) = all.flavor.other {
+            return Err(error!(
+                RmaFlavor,
+                "rank {rank} makes another kind of window than rank 0: make the same call on all ranks"
+            ));
+        }
+        if let Some((rank, _)) = all.representation.other {
+            let remedy = "make the window among hosts of one kind";
+            return Err(error!(
+                UnsupportedOperation,
+                "rank {rank} stores numbers otherwise than rank 0: {remedy}"
+            ));
+        }
+        match all.host.other {
+            Some((rank, _)) if flavor == Flavor::Shared => Err(error!(
+                RmaShared,
+                "rank {rank} is not on the host of rank 0: split the communicator by MPI_COMM_TYPE_SHARED first"
+            )),
+            _ => Ok(all),
+        }
+    }
+
+    fn merge(self, upper: Self) -> Self {
+        Self {
+            flavor: self.flavor.merge(upper.flavor),
+            representation: self.representation.merge(upper.representation),
+            host: self.host.merge(upper.host),
+            size: self.size.merge(upper.size),
+            atomics: self.atomics.merge(upper.atomics),
+        }
     }
 }
 

@@ -23,6 +23,9 @@ pub enum TargetAccess {
     Active,
     SharedLock,
     ExclusiveLock,
+    /// For one target, an [overtaking](crate::control::LockKind::Overtaking) lock. For all, an epoch that takes
+    /// such locks as it needs them.
+    OvertakingLock,
     /// A lock with `MPI_MODE_NOCHECK`, which conflicts with no other and so was not taken.
     UncheckedLock,
 }
@@ -61,7 +64,8 @@ impl TargetAccess {
     #[inline(always)]
     pub fn of(word: &AtomicU8) -> Self {
         use TargetAccess::*;
-        [Closed, Active, SharedLock, ExclusiveLock, UncheckedLock][usize::from(word.load(Relaxed))]
+        [Closed, Active, SharedLock, ExclusiveLock, OvertakingLock, UncheckedLock]
+            [usize::from(word.load(Relaxed))]
     }
 
     pub fn store(self, word: &AtomicU8) {
@@ -70,6 +74,11 @@ impl TargetAccess {
 }
 
 impl Epochs {
+    /// Whether an access must first take its target's lock, unless that is held.
+    pub(crate) fn defers_locks(&self) -> bool {
+        TargetAccess::of(&self.all) == TargetAccess::OvertakingLock
+    }
+
     #[inline(always)]
     pub(crate) fn is_open(&self, target: &Target) -> bool {
         self.all.load(Relaxed) | target.target_access.load(Relaxed) != TargetAccess::Closed as u8

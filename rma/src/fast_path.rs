@@ -5,7 +5,7 @@ use weft_collectives::op::Builtin;
 use weft_core::datatype::Representation;
 use weft_core::{Buffer, Data};
 
-use crate::{Races, RmaOperation, TargetBuffer, Window, racing};
+use crate::{Races, RmaOperation, Target, TargetBuffer, Window, racing};
 
 /// A longer access gains nothing here, and the general path can store it past the caches.
 const MAX_BYTES: usize = 64 << 10;
@@ -17,24 +17,25 @@ impl Window {
     pub(crate) fn try_fast_path(
         &self,
         races: Races,
+        target: &Target,
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
     ) -> Option<()> {
         let basic = target_buffer.datatype.predefined()?;
-        let target = self.shared.targets.get(target_buffer.rank as usize)?;
         let mapped = match operation {
             RmaOperation::Put(_) | RmaOperation::Get(_) => &target.mapped,
             _ => &target.mapped_for_atomics,
         };
         let mapped = mapped.as_ref().filter(|_| self.epochs.is_open(target))?;
-        let offset =
-            usize::try_from(target_buffer.displacement).ok()?.checked_mul(target.unit_bytes)?;
+        let offset = usize::try_from(target_buffer.displacement)
+            .ok()?
+            .checked_mul(target.size.unit_bytes)?;
         let bytes = target_buffer.count.checked_mul(target_buffer.datatype.size())?;
         let (operand, fetched) = operation.sides();
         let is_alike = |data: &Data| {
             data.datatype().predefined() == Some(basic) && data.count() == target_buffer.count
         };
-        let fits = bytes <= MAX_BYTES && bytes <= target.bytes.checked_sub(offset)?;
+        let fits = bytes <= MAX_BYTES && bytes <= target.size.bytes.checked_sub(offset)?;
         if !(fits && operand.is_none_or(is_alike) && fetched.is_none_or(is_alike)) {
             return None;
         }

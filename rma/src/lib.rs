@@ -28,13 +28,13 @@ mod racing;
 mod remote;
 mod scoped_epoch;
 mod server;
+mod targets;
 mod update;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 
 use parking_lot::Mutex;
-use weft_core::{Error, Keys, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
+use weft_core::{Error, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
 use weft_transport::Region;
 use weft_transport::shm::Mapping;
 
@@ -44,12 +44,14 @@ use self::control::ControlBlock;
 pub use self::create::WindowMemory;
 use self::dynamic::Attachments;
 use self::epoch::Epochs;
+use self::locks::AllLocks;
 pub use self::locks::Lock;
 use self::nic_atomics::NicAtomics;
 pub use self::nic_atomics::PEER_HINTS;
 use self::outstanding::Outstanding;
 pub use self::scoped_epoch::EpochKind;
 use self::server::Inbox;
+use self::targets::{PartSize, Target, Targets};
 use weft_comm::Comm;
 
 /// How a window got its memory.
@@ -79,7 +81,8 @@ pub struct Window {
 struct Shared {
     channel: WindowChannel,
     flavor: Flavor,
-    targets: Box<[Target]>,
+    targets: Targets,
+    all_locks: Mutex<AllLocks>,
     own: MappedPart,
     nic_atomics: Option<NicAtomics>,
     attachments: Attachments,
@@ -87,18 +90,6 @@ struct Shared {
     inbox: Mutex<Inbox>,
     /// Holds every [`MappedPart`], except memory that the program gave.
     _mapping: Mapping,
-}
-
-/// What an origin knows of one rank's part of a window.
-struct Target {
-    bytes: usize,
-    unit_bytes: usize,
-    mapped: Option<MappedPart>,
-    /// As `mapped`, if atomic accesses are loads and stores too. Every access then completes at once.
-    mapped_for_atomics: Option<MappedPart>,
-    keys: Keys,
-    /// An [`epoch::TargetAccess`], for this target alone.
-    target_access: AtomicU8,
 }
 
 /// Where a rank's part and its control block lie in this process.
@@ -146,14 +137,21 @@ impl Window {
         self.shared.flavor
     }
 
-    /// The part of `rank`, or for [`PROC_NULL`], of the first rank that has any memory.
+    /// The part of `rank`, or for [`PROC_NULL`], of this host's first rank that has any memory. The part of a
+    /// rank on another host may be given as empty, with the unit of this rank's.
     pub fn part(&self, rank: Rank) -> Result<WindowPart> {
-        let target = match (rank, &self.shared.targets) {
-            (PROC_NULL, all) => all.iter().find(|it| it.bytes > 0).unwrap_or(&all[0]),
+        let targets = &self.shared.targets;
+        let target = match rank {
+            PROC_NULL => {
+                let all = targets.all_on_host().map(|(_, target)| target);
+                all.min_by_key(|it| it.size.bytes == 0).expect("this rank is on its host")
+            }
             _ => self.target(rank)?,
         };
+        let unknown = PartSize { bytes: 0, ..targets.get(self.comm().rank()).size };
+        let PartSize { bytes, unit_bytes } = target.known_size().unwrap_or(unknown);
         let start = target.mapped.map_or(std::ptr::null_mut(), |mapped| mapped.start);
-        Ok(WindowPart { start, bytes: target.bytes, unit_bytes: target.unit_bytes })
+        Ok(WindowPart { start, bytes, unit_bytes })
     }
 
     /// Returns once all ranks have called it, and the window may then be dropped. Fails if an epoch
@@ -164,7 +162,11 @@ impl Window {
 
     #[inline(always)]
     fn target(&self, rank: Rank) -> Result<&Target> {
-        self.shared.targets.get(rank as usize).ok_or_else(|| self.no_rank(rank))
+        match self.shared.targets.by_index(rank) {
+            Some(target) => Ok(target),
+            None if rank < self.comm().size() => Ok(self.shared.targets.get(rank)),
+            None => Err(self.no_rank(rank)),
+        }
     }
 
     #[cold]

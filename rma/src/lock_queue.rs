@@ -5,15 +5,20 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use weft_core::{Buffer, Rank};
 
+use crate::Shared;
 use crate::channel::WindowTag;
-use crate::control::Ticket;
-use crate::{Lock, Shared};
+use crate::control::{LockKind, Ticket};
 
-/// The payload of a [`WindowTag::Granted`] that refuses the lock.
-static REFUSAL: [u8; 1] = [0];
+/// The one byte of a [`WindowTag::Granted`].
+pub const GRANTED: u8 = 0;
+/// The lock is granted ahead of an exclusive request.
+pub const GRANTED_AHEAD: u8 = 1;
+/// The lock will never be granted.
+pub const REFUSED: u8 = 2;
 
 pub struct LockQueue<'a> {
     window: &'a Shared,
+    /// In order, except that overtaking locks are at the front.
     waiters: VecDeque<(Rank, Ticket)>,
     /// How many tickets each origin holds or waits with.
     tickets: HashMap<Rank, u32>,
@@ -24,13 +29,17 @@ impl<'a> LockQueue<'a> {
         Self { window, waiters: VecDeque::new(), tickets: HashMap::new() }
     }
 
-    pub fn request(&mut self, origin: Rank, lock: Lock) {
+    pub fn request(&mut self, origin: Rank, lock: LockKind) {
         *self.tickets.entry(origin).or_default() += 1;
-        self.waiters.push_back((origin, self.window.own.control().queue_for(lock)));
+        let waiter = (origin, self.window.own.control().queue_for(lock));
+        match lock {
+            LockKind::Overtaking => self.waiters.push_front(waiter),
+            _ => self.waiters.push_back(waiter),
+        }
         self.answer_waiters();
     }
 
-    pub fn release(&mut self, origin: Rank, lock: Lock) {
+    pub fn release(&mut self, origin: Rank, lock: LockKind) {
         self.tickets.entry(origin).and_modify(|count| *count -= 1);
         self.window.own.control().release(lock);
         self.answer_waiters();
@@ -42,8 +51,11 @@ impl<'a> LockQueue<'a> {
         // Set first, so that an origin which releases through its mapping after the test below
         // sends a recheck.
         control.has_waiters.store(true, SeqCst);
-        while let Some((origin, _)) = self.waiters.pop_front_if(|(_, it)| control.is_granted(*it)) {
-            self.window.channel.signal(origin, WindowTag::Granted);
+        while let Some((origin, ticket)) =
+            self.waiters.pop_front_if(|(_, it)| control.try_take(*it))
+        {
+            let is_ahead = ticket.lock == LockKind::Overtaking && control.has_exclusive_request();
+            self.answer(origin, if is_ahead { &GRANTED_AHEAD } else { &GRANTED });
         }
         control.has_waiters.store(!self.waiters.is_empty(), SeqCst);
     }
@@ -58,12 +70,16 @@ impl<'a> LockQueue<'a> {
             control.is_abandoned.store(true, SeqCst);
         }
         if !self.waiters.is_empty() && control.is_abandoned.load(SeqCst) {
-            for (origin, _) in self.waiters.drain(..) {
-                // SAFETY: a send only reads, and the bytes are static.
-                let refusal = unsafe { Buffer::from_raw(REFUSAL.as_ptr(), REFUSAL.len()) };
-                channel.comm.runtime().detach(channel.send(origin, WindowTag::Granted, refusal));
+            for (origin, _) in std::mem::take(&mut self.waiters) {
+                self.answer(origin, &REFUSED);
             }
         }
+    }
+
+    fn answer(&self, origin: Rank, answer: &'static u8) {
+        // SAFETY: a send only reads, and the byte is static.
+        let (channel, answer) = (&self.window.channel, unsafe { Buffer::from_raw(answer, 1) });
+        channel.comm.runtime().detach(channel.send(origin, WindowTag::Granted, answer));
     }
 }
 
@@ -71,8 +87,9 @@ impl Shared {
     /// Whether `rank` shares this rank's mapping, and holds or waits for the lock of some target in
     /// it.
     pub(crate) fn may_hold_locks(&self, rank: Rank) -> bool {
-        self.targets[rank as usize]
-            .mapped
+        self.targets
+            .on_host(rank)
+            .and_then(|it| it.mapped)
             .is_some_and(|it| it.control().mapped_locks.load(SeqCst) > 0)
     }
 }

@@ -1,16 +1,19 @@
 //! Passive target synchronization: locks, and the flushes within them.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use weft_core::{Buffer, Engine, Error, PROC_NULL, Rank, Result, error};
 
 use crate::channel::WindowTag;
+use crate::control::LockKind;
 use crate::epoch::{AccessEpoch, TargetAccess};
+use crate::lock_queue::{GRANTED_AHEAD, REFUSED};
 use crate::remote::RmaPacket;
-use crate::{MappedPart, Window};
+use crate::{MappedPart, Shared, Target, Window};
 
 /// Nothing wakes an origin that waits for a mapped target's lock. So the origin spins, then yields,
 /// and then sleeps briefly.
@@ -20,12 +23,29 @@ const NAP: Duration = Duration::from_micros(100);
 const COMPLETIONS_PER_PROGRESS: u8 = 64;
 
 /// Whom a lock keeps out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lock {
     /// Only those that want the lock exclusively.
     Shared,
     /// All others.
     Exclusive,
+}
+
+/// The locks of `MPI_Win_lock_all`.
+#[derive(Default)]
+pub struct AllLocks {
+    /// The targets whose locks the open epoch holds.
+    held: Vec<Rank>,
+    /// The targets at which that epoch has overtaken an exclusive request. The next one queues there as it
+    /// begins, so no origin overtakes a request twice.
+    overtaken: BTreeSet<Rank>,
+}
+
+impl Target {
+    /// Whether this rank holds the target's lock.
+    pub(crate) fn is_locked(&self) -> bool {
+        TargetAccess::of(&self.target_access).held().is_some()
+    }
 }
 
 impl TargetAccess {
@@ -43,10 +63,11 @@ impl TargetAccess {
     }
 
     /// The lock that was really taken, and so must be released.
-    fn held(self) -> Option<Lock> {
+    fn held(self) -> Option<LockKind> {
         match self {
-            Self::SharedLock => Some(Lock::Shared),
-            Self::ExclusiveLock => Some(Lock::Exclusive),
+            Self::SharedLock => Some(LockKind::Shared),
+            Self::ExclusiveLock => Some(LockKind::Exclusive),
+            Self::OvertakingLock => Some(LockKind::Overtaking),
             _ => None,
         }
     }
@@ -72,10 +93,13 @@ impl Window {
             TargetAccess::Closed.store(&self.epochs.all);
             TargetAccess::UncheckedLock.store(target_access);
         }
-        if !is_unchecked && let Err(error) = self.acquire(rank, lock).await {
+        let access = TargetAccess::by(lock, is_unchecked);
+        if let Some(kind) = access.held()
+            && let Err(error) = self.acquire(rank, kind).await
+        {
             return self.unlock(rank).await.and(Err(error));
         }
-        TargetAccess::by(lock, is_unchecked).store(target_access);
+        access.store(target_access);
         Ok(())
     }
 
@@ -100,23 +124,36 @@ impl Window {
         };
         self.progress_now_and_then();
         let completed = self.complete_at(rank).await;
-        completed.and(self.release(rank, target_access).await)
+        completed.and(self.shared.release(rank, target_access).await)
     }
 
     /// `MPI_Win_lock_all`: begins an epoch at all ranks. Unless it `is_unchecked`, it takes a
-    /// shared lock of each in turn.
+    /// shared lock of this rank and of those that it has mapped, which the program may load and store. Any other
+    /// rank's lock is taken by the first access to that rank.
     pub async fn lock_all(&self, is_unchecked: bool) -> Result<()> {
         {
             let mut state = self.epochs.state.lock();
             state.require_no_access()?;
             state.access = AccessEpoch::LockedAll;
         }
-        TargetAccess::UncheckedLock.store(&self.epochs.all);
-        for (rank, target) in (0..).zip(&self.shared.targets).filter(|_| !is_unchecked) {
-            if let Err(error) = self.acquire(rank, Lock::Shared).await {
+        if is_unchecked {
+            TargetAccess::UncheckedLock.store(&self.epochs.all);
+            return Ok(());
+        }
+        TargetAccess::OvertakingLock.store(&self.epochs.all);
+        let Shared { targets, all_locks, .. } = &*self.shared;
+        let mut ranks = Vec::from_iter(std::mem::take(&mut all_locks.lock().overtaken));
+        let is_at_hand =
+            |&(rank, it): &(Rank, &Target)| it.mapped.is_some() || rank == self.comm().rank();
+        ranks.extend(targets.all_on_host().filter(is_at_hand).map(|(rank, _)| rank));
+        // All origins queue in the order of the ranks, so they cannot wait for each other in a cycle.
+        ranks.sort_unstable();
+        for rank in ranks {
+            if let Err(error) = self.acquire(rank, LockKind::Shared).await {
                 return self.unlock_all().await.and(Err(error));
             }
-            TargetAccess::SharedLock.store(&target.target_access);
+            TargetAccess::SharedLock.store(&targets.get(rank).target_access);
+            all_locks.lock().held.push(rank);
         }
         Ok(())
     }
@@ -135,22 +172,41 @@ impl Window {
         TargetAccess::Closed.store(&self.epochs.all);
         self.progress_now_and_then();
         let mut outcome = self.shared.await_outstanding(None).await;
-        for (rank, target) in (0..).zip(&self.shared.targets) {
-            let target_access = TargetAccess::of(&target.target_access);
+        fence(SeqCst);
+        let held = std::mem::take(&mut self.shared.all_locks.lock().held);
+        for rank in held {
+            let (shared, target) = (&self.shared, self.shared.targets.get(rank));
+            let access = TargetAccess::of(&target.target_access);
             TargetAccess::Closed.store(&target.target_access);
-            outcome = outcome.and(self.release(rank, target_access).await);
+            if target.mapped.is_some() {
+                outcome = outcome.and(shared.release(rank, access).await);
+            } else {
+                // The servers answer at the same time.
+                let window = Arc::clone(shared);
+                let releasing = async move { window.release(rank, access).await };
+                self.comm().runtime().detach(shared.spawn_operation(rank, false, releasing));
+            }
         }
-        outcome
+        outcome.and(self.shared.await_outstanding(None).await)
     }
 
     /// `MPI_Win_flush`: completes the accesses to the locked `rank`, at the origin and at the
     /// target.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        if rank == PROC_NULL {
-            return Ok(());
+        match self.shared.targets.by_index(rank) {
+            Some(target) => self.flush_at(rank, target),
+            None => self.flush_any(rank),
         }
-        let target = self.target(rank)?;
+    }
+
+    #[inline(never)]
+    fn flush_any(&self, rank: Rank) -> Result<()> {
+        if rank == PROC_NULL { Ok(()) } else { self.flush_at(rank, self.target(rank)?) }
+    }
+
+    #[inline(always)]
+    fn flush_at(&self, rank: Rank, target: &Target) -> Result<()> {
         if !self.epochs.is_locked(target) {
             return Err(not_locked(rank));
         }
@@ -210,29 +266,19 @@ impl Window {
         }
     }
 
-    async fn acquire(&self, rank: Rank, lock: Lock) -> Result<()> {
-        let channel = &self.shared.channel;
+    async fn acquire(&self, rank: Rank, lock: LockKind) -> Result<()> {
         if let Some(mapped) = &self.target(rank)?.mapped {
             return self.acquire_mapped(rank, mapped, lock).await;
         }
-        channel
-            .send_bytes(rank, WindowTag::Packet, RmaPacket::Lock(lock).encode())
-            .await
-            .result()?;
-        let mut refusal = [0_u8];
-        // SAFETY: no future is dropped with a transfer in flight.
-        let room = unsafe { Buffer::from_raw(refusal.as_mut_ptr(), refusal.len()) };
-        let answer =
-            channel.worker().completion(channel.receive(rank, WindowTag::Granted, room)).await;
-        if answer.result()?.length.bytes() == 0 { Ok(()) } else { Err(abandoned(rank)) }
+        self.shared.ask_for_lock(rank, lock).await.map(drop)
     }
 
-    async fn acquire_mapped(&self, rank: Rank, mapped: &MappedPart, lock: Lock) -> Result<()> {
+    async fn acquire_mapped(&self, rank: Rank, mapped: &MappedPart, lock: LockKind) -> Result<()> {
         let (channel, control) = (&self.shared.channel, mapped.control());
         channel.loss_of(rank).map_or(Ok(()), Err)?;
         self.shared.own.control().mapped_locks.fetch_add(1, SeqCst);
         let ticket = control.queue_for(lock);
-        let outcome = || match control.is_granted(ticket) {
+        let outcome = || match control.try_take(ticket) {
             true => Some(Ok(())),
             false => self.lock_failure(rank, mapped).map(Err),
         };
@@ -271,24 +317,48 @@ impl Window {
         }
         mapped.control().is_abandoned.load(SeqCst).then(|| abandoned(rank))
     }
+}
+
+impl Shared {
+    /// Takes the lock of `rank` for the open epoch of `MPI_Win_lock_all`. The caller holds the turn to send to it.
+    pub(crate) async fn take_deferred_lock(&self, rank: Rank) -> Result<()> {
+        let answer = self.ask_for_lock(rank, LockKind::Overtaking).await?;
+        TargetAccess::OvertakingLock.store(&self.targets.get(rank).target_access);
+        let mut locks = self.all_locks.lock();
+        locks.held.push(rank);
+        locks.overtaken.extend((answer == GRANTED_AHEAD).then_some(rank));
+        Ok(())
+    }
+
+    /// Waits for the server of `rank` to grant its lock, and returns its answer.
+    async fn ask_for_lock(&self, rank: Rank, lock: LockKind) -> Result<u8> {
+        let (channel, mut answer) = (&self.channel, [0]);
+        channel
+            .send_bytes(rank, WindowTag::Packet, RmaPacket::Lock(lock).encode())
+            .await
+            .result()?;
+        // SAFETY: no future is dropped with a transfer in flight.
+        let room = unsafe { Buffer::from_raw(answer.as_mut_ptr(), answer.len()) };
+        channel
+            .worker()
+            .completion(channel.receive(rank, WindowTag::Granted, room))
+            .await
+            .result()?;
+        if answer[0] == REFUSED { Err(abandoned(rank)) } else { Ok(answer[0]) }
+    }
 
     async fn release(&self, rank: Rank, target_access: TargetAccess) -> Result<()> {
         let Some(lock) = target_access.held() else {
             fence(SeqCst);
             return Ok(());
         };
-        let Some(mapped) = &self.target(rank)?.mapped else {
-            return self
-                .shared
-                .request(rank, RmaPacket::Unlock(lock), Buffer::EMPTY)
-                .await
-                .map(drop);
+        let Some(mapped) = &self.targets.get(rank).mapped else {
+            return self.request(rank, RmaPacket::Unlock(lock), Buffer::EMPTY).await.map(drop);
         };
         mapped.control().release(lock);
-        self.shared.own.control().mapped_locks.fetch_sub(1, SeqCst);
+        self.own.control().mapped_locks.fetch_sub(1, SeqCst);
         if mapped.control().has_waiters.load(SeqCst) {
-            self.shared
-                .channel
+            self.channel
                 .send_bytes(rank, WindowTag::Packet, RmaPacket::Recheck.encode())
                 .await
                 .result()?;

@@ -33,10 +33,9 @@ const MAX_WORD_BYTES: usize = 8;
 const LONGEST_ADDRESS_BYTES: usize = 1 << 10;
 
 /// What the ranks of a window have agreed on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct NicAtomics {
     can: AtomicCapabilities,
-    /// The key of each rank's part.
-    keys: Box<[Key]>,
 }
 
 /// Whether a rank's hints and its part call for the NIC's atomics.
@@ -52,7 +51,7 @@ pub enum Preference {
 }
 
 /// What a rank's NIC can do for a window, and the key of the rank's part.
-pub type Offer = (AtomicCapabilities, Key);
+pub type Offer = (NicAtomics, Key);
 
 impl Preference {
     pub fn new(memory: WindowMemory, unit_bytes: usize, hints: &Info) -> Self {
@@ -80,19 +79,23 @@ impl Preference {
         }
     }
 
-    /// The word sizes for which a window with these preferences should use the NICs. `None` if there are none.
-    pub fn combine(all: impl Iterator<Item = Self>) -> Option<AtomicCapabilities> {
-        let (mut is_wanted, mut only_bytes) = (false, None);
-        for preference in all {
-            match preference {
-                Self::Cpu => return None,
-                Self::OneWord(bytes) if *only_bytes.get_or_insert(bytes) != bytes => return None,
-                Self::OneWord(_) | Self::Hinted => is_wanted = true,
-                Self::Indifferent => {}
-            }
+    /// The preference of two sets of ranks together.
+    pub fn merge(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Cpu, _) | (_, Self::Cpu) => Self::Cpu,
+            (Self::OneWord(bytes), Self::OneWord(others)) if bytes != others => Self::Cpu,
+            (Self::OneWord(_), _) | (_, Self::Indifferent) => self,
+            _ => other,
         }
-        is_wanted
-            .then(|| AtomicCapabilities::new(|bytes, _| only_bytes.is_none_or(|it| it == bytes)))
+    }
+
+    /// The word sizes for which a window with this preference should use the NICs. `None` if there are none.
+    pub fn word_sizes(self) -> Option<AtomicCapabilities> {
+        match self {
+            Self::Hinted => Some(AtomicCapabilities::new(|_, _| true)),
+            Self::OneWord(only) => Some(AtomicCapabilities::new(|bytes, _| bytes == only)),
+            Self::Indifferent | Self::Cpu => None,
+        }
     }
 }
 
@@ -115,7 +118,7 @@ impl NicAtomics {
         let Some(bytes) =
             [4, 8].into_iter().find(|&it| it <= part.0.len() && can.has(it, AtomicOp::Load))
         else {
-            return (Some((can, Key::new())), None);
+            return (Some((Self { can }, Key::new())), None);
         };
         // SAFETY: the caller makes the same promise.
         let Some(region) = worker.with(|engine| unsafe { engine.register_for_atomics(part.0) })
@@ -126,14 +129,12 @@ impl NicAtomics {
             async |address: Vec<u8>| worker.with(|engine| engine.accept_atomic_link(&address));
         let works =
             connect(channel, rank, Atomic::load(bytes, region.key.clone(), 0), accept).await;
-        (works.then(|| (can, region.key.clone())), Some(region))
+        (works.then(|| (Self { can }, region.key.clone())), Some(region))
     }
 
-    /// `None` unless every rank has made an offer, and the offers have a word size in common.
-    pub fn agree(offers: impl Iterator<Item = Option<Offer>>) -> Option<Self> {
-        let (cans, keys): (Vec<_>, Vec<_>) = offers.collect::<Option<_>>()?;
-        let can = cans.into_iter().reduce(common).filter(|it| !it.is_empty())?;
-        Some(Self { can, keys: keys.into() })
+    /// `None` unless both have been offered, and have a word size in common.
+    pub fn agree(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        Some(Self { can: common(one?.can, other?.can) }).filter(|it| !it.can.is_empty())
     }
 
     /// The type of the elements of `update`, if they are words wherever they are aligned.
@@ -156,7 +157,7 @@ impl Shared {
         let element = nic.word_type(&update).filter(|it| it.size() == bytes)?;
         let offset = operation.offset.wrapping_add(operation.datatype.gapless(0..bytes)?);
         let offset = Some(offset.cast_unsigned()).filter(|it| it.is_multiple_of(bytes))?;
-        let load = Atomic::load(bytes, nic.keys[target as usize].clone(), offset);
+        let load = Atomic::load(bytes, self.description(target).atomic_key.clone(), offset);
         let accept = async |address| {
             let mut reply = vec![0; LONGEST_ADDRESS_BYTES];
             // SAFETY: no future is dropped with a transfer in flight.
@@ -203,8 +204,11 @@ impl Shared {
         for offset in offsets {
             let operand = operands.next().unwrap_or_default();
             if offset.cast_unsigned().is_multiple_of(bytes) {
-                let load =
-                    Atomic::load(bytes, nic.keys[rank as usize].clone(), offset.cast_unsigned());
+                let load = Atomic::load(
+                    bytes,
+                    self.description(rank).atomic_key.clone(),
+                    offset.cast_unsigned(),
+                );
                 let old = self.update_word(nic, (rank, load), (update, element), operand).await?;
                 fetched.extend(old[..bytes].iter().filter(|_| update.fetches));
             } else {

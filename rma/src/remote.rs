@@ -5,12 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use weft_comm::metadata::decode;
 use weft_core::datatype::Stripe;
-use weft_core::{Buffer, Datatype, Direction, Keys, Rank, Request, Result, Status, Tag, error};
+use weft_core::{
+    Buffer, Datatype, Direction, Keys, Promise, Rank, Request, Result, Status, Tag, error,
+};
 
 use crate::channel::WindowTag;
+use crate::control::LockKind;
+use crate::targets::Description;
 use crate::update::{Change, TargetUpdate};
-use crate::{Flavor, Lock, Shared};
+use crate::{Flavor, Shared, TargetBuffer};
 
 /// An operation is cut into packets, each with no more bytes of data and no more stripes than
 /// these.
@@ -22,7 +27,7 @@ pub const LONGEST_PACKET_BYTES: usize = MOST_BYTES + 40 * (MOST_STRIPES + 2);
 /// an empty packet before its first longer one, and the server then enlarges the buffer.
 pub const SHORT_PACKET_BYTES: usize = 256;
 const PACKETS_IN_FLIGHT: usize = 4;
-/// Room for the reply to a `Locate`. No transport's keys take as much.
+/// Room for the reply to a `Locate` or a `Describe`. No transport's keys take as much.
 const LONGEST_LOCATION_BYTES: usize = 4 << 10;
 
 /// What an origin asks of a server. Offsets count from the start of the target's part, or in a
@@ -35,10 +40,12 @@ pub enum RmaPacket {
     Check(Vec<Stripe>),
     /// Asks which attachment holds these bytes. The reply is a [`RemoteAddress`].
     Locate(Range<usize>),
+    /// Asks for the [`Description`] of the target's part.
+    Describe,
     /// Asks for the other end of a link for the NIC's atomics. The reply is its address, if it has one.
     Connect(Vec<u8>),
-    Lock(Lock),
-    Unlock(Lock),
+    Lock(LockKind),
+    Unlock(LockKind),
     /// Says that an origin has released the lock through its mapping. There is no reply.
     Recheck,
 }
@@ -56,6 +63,14 @@ pub struct RemoteOperation {
     pub offset: isize,
     pub datatype: Datatype,
     pub bytes: usize,
+}
+
+/// What may have to come before an operation.
+pub struct Preliminaries {
+    /// Whether the epoch takes each target's lock at the first access.
+    pub lock: bool,
+    /// The displacement and the count, if the target's size was unknown. The operation then has no offset yet.
+    pub offset_of: Option<(isize, usize)>,
 }
 
 /// A packet that awaits its reply, with the bytes that its send reads.
@@ -116,25 +131,82 @@ impl RemoteOperation {
 }
 
 impl Shared {
-    pub(crate) async fn run(self: Arc<Self>, operation: RemoteOperation) -> Result<()> {
-        if let Some(transfer) = operation.as_transfer()
-            && self.transfer(operation.target, transfer).await
-        {
-            return Ok(());
+    pub(crate) async fn run(
+        self: Arc<Self>,
+        operation: RemoteOperation,
+        needs: Preliminaries,
+    ) -> Result<()> {
+        let mut turn = None;
+        let outcome = self.run_in_turn(operation, needs, &mut turn).await;
+        self.end_turn(&mut turn);
+        outcome
+    }
+
+    fn end_turn(&self, turn: &mut Option<Promise>) {
+        if let Some(turn) = turn.take() {
+            self.channel.worker().keep(turn);
         }
-        let mut turn = Some(self.take_turn(operation.target).await);
-        let mut end_turn = || turn.take().map_or((), |turn| self.channel.worker().keep(turn));
-        let Some(nic) = self.nic_atomics.as_ref().filter(|_| operation.update.element.is_some())
-        else {
-            return self.send_operation(operation, end_turn).await;
+    }
+
+    /// An operation that may go in packets asks for its `turn` before it first waits, which keeps its order.
+    async fn run_in_turn(
+        &self,
+        mut operation: RemoteOperation,
+        needs: Preliminaries,
+        turn: &mut Option<Promise>,
+    ) -> Result<()> {
+        let (rank, target) = (operation.target, self.targets.get(operation.target));
+        let nic = self.nic_atomics.as_ref().filter(|_| operation.update.element.is_some());
+        let needs_keys =
+            nic.is_some() || self.flavor != Flavor::Dynamic && operation.as_transfer().is_some();
+        let lacks_description =
+            || (needs_keys || needs.offset_of.is_some()) && target.description.get().is_none();
+        let lacks_lock = || needs.lock && !target.is_locked();
+        if lacks_description() || lacks_lock() {
+            *turn = Some(self.take_turn(rank).await);
+            if lacks_lock() {
+                self.take_deferred_lock(rank).await?;
+            }
+            if lacks_description() {
+                _ = target.description.set(self.describe(rank).await?);
+            }
+        }
+        if let Some(((displacement, count), size)) = needs.offset_of.zip(target.known_size()) {
+            let datatype = operation.datatype.clone();
+            operation.offset =
+                self.offset_of(&TargetBuffer { rank, displacement, count, datatype }, size)?;
+        }
+        if let Some(transfer) = operation.as_transfer() {
+            self.end_turn(turn);
+            if self.transfer(rank, transfer).await {
+                return Ok(());
+            }
+        }
+        if turn.is_none() {
+            *turn = Some(self.take_turn(rank).await);
+        }
+        let Some(nic) = nic else {
+            return self.send_operation(operation, || self.end_turn(turn)).await;
         };
         // The NIC and the server keep no order between them, so the turn lasts until the access is complete.
-        let outcome = match self.try_nic(nic, &operation).await {
+        match self.try_nic(nic, &operation).await {
             Some(outcome) => outcome,
             None => self.send_operation(operation, || {}).await,
-        };
-        end_turn();
-        outcome
+        }
+    }
+
+    /// Asks `target` about its part. The caller holds the turn to send to it.
+    async fn describe(&self, target: Rank) -> Result<Description> {
+        let mut reply = vec![0; LONGEST_LOCATION_BYTES];
+        // SAFETY: no future is dropped with a transfer in flight.
+        let room = unsafe { Buffer::from_raw(reply.as_mut_ptr(), reply.len()) };
+        self.send_all(target, std::iter::once((RmaPacket::Describe.encode(), room)), || {}).await?;
+        decode(&reply)
+    }
+
+    /// The description of `target`, which this rank has by now.
+    pub(crate) fn description(&self, target: Rank) -> &Description {
+        self.targets.get(target).description.get().expect("an operation first asks for it")
     }
 
     /// Has the target's server make `operation`. The caller holds the turn to send to it.
@@ -195,7 +267,7 @@ impl Shared {
                 let Some((keys, offset)) = &located else { return false };
                 (keys, *offset)
             }
-            _ => (&self.targets[target as usize].keys, offset),
+            _ => (&self.description(target).keys, offset),
         };
         let (worker, peer) = (self.channel.worker(), self.channel.peer(target));
         // SAFETY: the range was checked, and no rank frees or detaches memory during an access.

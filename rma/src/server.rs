@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
 
+use weft_comm::metadata::encode;
 use weft_core::datatype::Stripe;
 use weft_core::{ANY_SOURCE, Buffer, Request, Result, Status};
 
@@ -47,6 +48,7 @@ impl Shared {
                     let own = self.channel.worker().with(|it| it.accept_atomic_link(&address));
                     postcard::to_stdvec(&own).ok().map(Ok)
                 }
+                RmaPacket::Describe => Some(Ok(encode(self.description(self.channel.comm.rank())))),
                 RmaPacket::Check(stripes) => self.holds_all(&stripes).then(Vec::new).map(Ok),
                 RmaPacket::Locate(bytes) => {
                     let location = self.attachments.locate(bytes);

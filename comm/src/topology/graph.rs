@@ -1,5 +1,7 @@
 //! Graph topologies, whole and distributed.
 
+use std::collections::BTreeMap;
+
 use weft_core::{PROC_NULL, Rank, Result, error};
 
 use super::{Neighbors, Shape, parts};
@@ -86,10 +88,10 @@ impl Comm {
         let word = |leaves: bool, weight: u32, other: Rank| {
             u64::from(leaves) << 63 | u64::from(weight) << 31 | u64::from(other)
         };
-        let mut parcels = vec![Vec::new(); self.size() as usize];
+        let mut parcels = BTreeMap::<_, Vec<_>>::new();
         for &Edge { source, destination, weight } in edges {
-            parcels[source as usize].push(word(true, weight, destination));
-            parcels[destination as usize].push(word(false, weight, source));
+            parcels.entry(source as usize).or_default().push(word(true, weight, destination));
+            parcels.entry(destination as usize).or_default().push(word(false, weight, source));
         }
         let (mut own, mut weights) = (Neighbors::default(), Weights::default());
         for word in Metadata::alltoall(&self.next_coll(), parcels).await?.iter() {

@@ -1,6 +1,6 @@
 //! Cartesian topologies.
 
-use weft_core::{PROC_NULL, Rank, Result, error};
+use weft_core::{Axis, PROC_NULL, Rank, Result, error};
 
 use super::{Neighbors, Shape, parts};
 use crate::Comm;
@@ -129,12 +129,13 @@ impl Comm {
         let (grid, own) = (self.grid()?, self.rank());
         grid.require_one_each(keep.len(), "flags")?;
         let (kept, dropped): (Vec<_>, Vec<_>) = (0..keep.len()).partition(|&at| keep[at]);
-        let is_with_us = |&rank: &Rank| {
-            dropped.iter().all(|&at| grid.coordinate(rank, at) == grid.coordinate(own, at))
-        };
-        let ranks: Vec<_> = (0..self.size()).filter(is_with_us).collect();
-        let rank = ranks.partition_point(|&rank| rank < own) as Rank;
-        let members = ranks.into_iter().filter_map(|it| self.team().members().get(it)).collect();
+        let start_along = |&at: &usize| (grid.coordinate(own, at) * grid.step(at)) as Rank;
+        let axis = |&at: &usize| Axis::new(grid.dimensions[at].length as u32, grid.step(at) as i32);
+        let axes = Vec::from_iter(kept.iter().rev().map(axis));
+        let members = self.team().members().select(dropped.iter().map(start_along).sum(), &axes);
+        let descend =
+            |rank, &at: &usize| rank * grid.dimensions[at].length + grid.coordinate(own, at);
+        let rank = kept.iter().fold(0, descend) as Rank;
         let slice = Grid::new(kept.into_iter().map(|at| grid.dimensions[at]).collect())?;
         Ok(self.child(parts(members, rank, slice.around(rank))))
     }

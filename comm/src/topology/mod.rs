@@ -10,7 +10,7 @@ pub use balance::balance;
 pub use graph::{Edge, Graph, Weights};
 pub use grid::{Dimension, Grid};
 pub use weft_collectives::neighbor::Neighbors;
-use weft_core::{Error, Members, Rank, Result, error};
+use weft_core::{Axis, Error, Members, Rank, Result, error};
 
 use crate::Comm;
 use crate::comm::Parts;
@@ -87,7 +87,7 @@ impl Comm {
     ) -> Result<Option<Self>> {
         let (place, contexts) = (self.place_among(nodes)?, self.next_contexts());
         Ok(place.map(|rank| {
-            let members = self.team().members().iter().take(nodes).collect();
+            let members = self.team().members().select(0, &[Axis::new(nodes as u32, 1)]);
             Self::new(self.runtime(), contexts, self.inherit(parts(members, rank, arrange(rank))))
                 .descending_from(&[self.contexts()])
         }))

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use weft_comm::sim::seeds;
-use weft_comm::{Blocks, Bridge, Comm, Mode, Result};
+use weft_comm::{Blocks, Bridge, Comm, Level, Mode, Result, Sharing};
 
 use crate::rig::{Cluster, lend, perform};
 
@@ -104,6 +104,51 @@ fn overlapping_groups_make_their_communicators_one_after_another() {
                 if let Some(comm) = world.create_group(&world.group().include(ranks)?, 7).await? {
                     assert_eq!(peers_of(&comm).await?, ranks);
                 }
+            }
+            Ok(())
+        });
+    }
+}
+
+/// Among this many ranks a split looks for a pattern. The last rule has none.
+#[test]
+fn large_splits_agree_with_a_sort() {
+    const SIZE: u32 = 101;
+    let rules: [fn(u32) -> (Option<u32>, i64); 4] = [
+        |rank| (Some(rank / 3 % 20), -i64::from(rank)),
+        |rank| ((rank % 5 == 1).then_some(7), i64::MIN),
+        |rank| (Some((rank % 4 / 3).min(rank % 2)), (rank % 8).into()),
+        |rank| (Some(rank * rank % 97 % 3), (rank * rank % 89).into()),
+    ];
+    for seed in seeds(1) {
+        Cluster::random(SIZE as usize, seed).run(async |world, _| {
+            for rule in rules {
+                let (keys, (color, key)) =
+                    (Vec::from_iter((0..SIZE).map(rule)), rule(world.rank()));
+                let comm = world.split(color, key).await?;
+                let members = comm.iter().flat_map(|it| it.peers().iter());
+                assert_eq!(Vec::from_iter(members), split(0..SIZE, &keys, color));
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn split_by_hardware_follows_the_hosts_and_the_keys() {
+    for seed in seeds(30) {
+        let size = 2 + seed as u32 % 11;
+        let (cluster, keys) = (Cluster::random(size as usize, seed), keys(seed, size as usize));
+        cluster.run(async |world, _| {
+            let ((takes_part, key), hosts) = (keys[world.rank() as usize], &cluster.model.hosts);
+            for sharing in [Sharing::At(Level::Host), Sharing::Cluster] {
+                let part = |rank: usize| if sharing == Sharing::Cluster { 0 } else { hosts[rank] };
+                let by_part =
+                    |(rank, it): (usize, &(Option<u32>, i64))| (it.0.map(|_| part(rank)), it.1);
+                let keys = Vec::from_iter(keys.iter().enumerate().map(by_part));
+                let comm = world.split_by(takes_part.map(|_| sharing), key).await?;
+                let expected = split(0..size, &keys, keys[world.rank() as usize].0);
+                assert_eq!(peers_if_any(comm.map(|it| it.0)).await?, expected);
             }
             Ok(())
         });

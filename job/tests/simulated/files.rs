@@ -98,7 +98,8 @@ impl Case {
     /// The views either take turns, or are unrelated and so overlap.
     fn random(seed: u64, may_go_back: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (ranks, etype_bytes) = (random.usize(1..6), random.usize(1..5));
+        let most_ranks = if seed % 16 == 1 { 20 } else { 5 };
+        let (ranks, etype_bytes) = (random.usize(1..=most_ranks), random.usize(1..5));
         let common = random.bool().then(|| Shape::random(&mut random, etype_bytes, 2, may_go_back));
         let part = |rank| {
             let (displacement, shape) = match &common {

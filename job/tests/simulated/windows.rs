@@ -1,7 +1,8 @@
 //! Windows under contention, where messages overtake one another and ranks run at any pace.
 
-use weft_comm::sim::seeds;
-use weft_comm::{Builtin, Comm, Datatype, Info, Predefined, Result};
+use fastrand::Rng;
+use weft_comm::sim::{Model, Process, seeds};
+use weft_comm::{Builtin, Class, Comm, Datatype, Info, Predefined, Result};
 use weft_rma::{Lock, RmaOperation, TargetBuffer, Window, WindowMemory};
 
 use crate::rig::{Cluster, lend};
@@ -10,11 +11,17 @@ const ROUNDS: u32 = 6;
 
 /// Applies `operation` to the first word of rank 0, and waits for that.
 async fn access(window: &Window, operation: RmaOperation<'_>) -> Result<()> {
+    access_at(window, (0, 0), operation).await
+}
+
+async fn access_at(
+    window: &Window,
+    (rank, displacement): (u32, isize),
+    operation: RmaOperation<'_>,
+) -> Result<()> {
     let datatype = Datatype::new(Predefined::Uint32);
-    let request = window.start_with_request(
-        operation,
-        &TargetBuffer { rank: 0, displacement: 0, count: 1, datatype },
-    )?;
+    let request = window
+        .start_with_request(operation, &TargetBuffer { rank, displacement, count: 1, datatype })?;
     window.comm().runtime().completion(request).await.result().map(drop)
 }
 
@@ -64,6 +71,168 @@ fn exclusive_lock_admits_no_other_writer_and_no_reader() {
         window.lock(0, Lock::Shared, false).await?;
         access(window, RmaOperation::Get(&lend(&mut seen))).await?;
         assert!((old[0] + 1..u32::MAX).contains(&seen[0]), "{seen:?} after {old:?}");
-        window.unlock(0).await.map(|()| old[0])
+        window.unlock(0).await?;
+
+        window.lock_all(false).await?;
+        access(window, RmaOperation::Get(&lend(&mut seen))).await?;
+        assert!((old[0] + 1..u32::MAX).contains(&seen[0]), "{seen:?} after {old:?}");
+        window.unlock_all().await.map(|()| old[0])
     });
+}
+
+/// A writer makes its target's word odd for a while. A reader goes through the targets twice, in an order of its own.
+#[test]
+fn epoch_at_all_ranks_sees_no_exclusive_epoch_at_any() {
+    for seed in seeds(30) {
+        let ranks = 3 + seed as u32 % 5;
+        let counts = Cluster::random(ranks as usize, seed).run(async |world: &Comm, _| {
+            let mut random = Rng::with_seed(seed << 8 | u64::from(world.rank()));
+            let (mut word, mut writes, hints) = ([0; 4], 0, Info::default());
+            // SAFETY: the word outlives the window.
+            let window =
+                unsafe { Window::new(world, WindowMemory::Given(&raw mut word), 4, &hints) }
+                    .await?;
+            let mut targets = Vec::from_iter(0..ranks);
+            for _ in 0..ROUNDS {
+                random.shuffle(&mut targets);
+                if random.bool() {
+                    window.lock(targets[0], Lock::Exclusive, false).await?;
+                    for _ in 0..2 {
+                        let mut next = [read(&window, targets[0], 0).await? + 1];
+                        access_at(&window, (targets[0], 0), RmaOperation::Put(&lend(&mut next)))
+                            .await?;
+                    }
+                    window.unlock(targets[0]).await?;
+                    writes += 2;
+                } else {
+                    window.lock_all(false).await?;
+                    let mut seen = Vec::new();
+                    for &rank in targets.iter().chain(&targets) {
+                        seen.push(read(&window, rank, 0).await?);
+                    }
+                    let (first, second) = seen.split_at(targets.len());
+                    assert!(first == second && first.iter().all(|it| it % 2 == 0), "seed {seed}");
+                    window.unlock_all().await?;
+                }
+            }
+            window.free().await.map(|()| (writes, u32::from_ne_bytes(word)))
+        });
+        let (writes, words): (Vec<u32>, Vec<u32>) = counts.into_iter().unzip();
+        assert_eq!(writes.iter().sum::<u32>(), words.iter().sum(), "seed {seed}");
+    }
+}
+
+#[test]
+fn window_that_one_rank_cannot_allocate_fails_on_every_host() {
+    for seed in seeds(20) {
+        let ranks = 2 + seed as u32 % 9;
+        Cluster::random(ranks as usize, seed).run(async |world: &Comm, _| {
+            let bytes = if world.rank() == seed as u32 / 3 % ranks { usize::MAX } else { 4 };
+            let (memory, hints) = (WindowMemory::Allocated(bytes), Info::default());
+            // SAFETY: the library allocates the memory.
+            let made = unsafe { Window::new(world, memory, 4, &hints) }.await;
+            assert_eq!(made.err().map(|it| it.class()), Some(Class::NoMem), "seed {seed}");
+            Ok(())
+        });
+    }
+}
+
+/// Runs `program` on ranks of separate hosts, with a window in which each has `words` zeros.
+fn on_separate_hosts<T>(
+    ranks: usize,
+    words: impl Fn(u32) -> usize,
+    program: impl AsyncFn(&Window, &Process) -> Result<T>,
+) -> Vec<T> {
+    Cluster::new(Model::calm(), ranks, 0).run(async |world: &Comm, process| {
+        let (memory, hints) = (WindowMemory::Allocated(4 * words(world.rank())), Info::default());
+        // SAFETY: the library allocates the memory.
+        let window = unsafe { Window::new(world, memory, 4, &hints) }.await?;
+        let result = program(&window, process).await?;
+        window.free().await.map(|()| result)
+    })
+}
+
+async fn read(window: &Window, rank: u32, displacement: isize) -> Result<u32> {
+    let mut word = [u32::MAX];
+    access_at(window, (rank, displacement), RmaOperation::Get(&lend(&mut word))).await?;
+    Ok(word[0])
+}
+
+/// Sets the first word of `rank` to 1, under an exclusive lock that is asked for after 100 µs.
+async fn set_flag(window: &Window, process: &Process, rank: u32) -> Result<()> {
+    process.pause(100_000).await;
+    window.lock(rank, Lock::Exclusive, false).await?;
+    let mut one = [1];
+    access_at(window, (rank, 0), RmaOperation::Put(&lend(&mut one))).await?;
+    window.unlock(rank).await
+}
+
+/// Ranks 0 and 1 read ranks 4 and 5 in opposite orders. In between, an exclusive request arrives at each.
+#[test]
+fn epochs_at_all_ranks_do_not_wait_for_each_other_behind_exclusive_requests() {
+    on_separate_hosts(
+        6,
+        |_| 1,
+        async |window, process| match process.rank {
+            rank @ (0 | 1) => {
+                window.lock_all(false).await?;
+                assert_eq!(read(window, 4 + rank, 0).await?, 0);
+                process.pause(200_000).await;
+                assert_eq!(read(window, 5 - rank, 0).await?, 0);
+                process.pause(200_000).await;
+                window.unlock_all().await
+            }
+            rank @ (2 | 3) => set_flag(window, process, rank + 2).await,
+            _ => Ok(()),
+        },
+    );
+}
+
+/// The epochs of ranks 1 and 2 overlap, so that one of them would always hold the lock of rank 0.
+#[test]
+fn epochs_at_all_ranks_do_not_starve_an_exclusive_request() {
+    on_separate_hosts(
+        4,
+        |_| 1,
+        async |window, process| match process.rank {
+            rank @ (1 | 2) => {
+                process.pause(u64::from(rank - 1) * 100_000 + 50_000).await;
+                for _ in 0..4 {
+                    window.lock_all(false).await?;
+                    let flag = read(window, 0, 0).await?;
+                    process.pause(200_000).await;
+                    window.unlock_all().await?;
+                    if flag == 1 {
+                        return Ok(());
+                    }
+                }
+                panic!("the exclusive lock has not been granted")
+            }
+            3 => set_flag(window, process, 0).await,
+            _ => Ok(()),
+        },
+    );
+}
+
+#[test]
+fn access_is_checked_against_the_size_of_a_part_on_another_host() {
+    on_separate_hosts(
+        3,
+        |rank| 3 + rank as usize,
+        async |window, process| {
+            let (next, other) = ((process.rank + 1) % 3, (process.rank + 2) % 3);
+            window.lock_all(false).await?;
+            // The first error comes from the target's answer, and the second from what this rank has learnt.
+            for _ in 0..2 {
+                let error = read(window, next, 3 + next as isize).await.unwrap_err();
+                assert_eq!(error.class(), Class::RmaRange);
+                assert!(
+                    error.to_string().contains(&format!("the {} bytes", 12 + 4 * next)),
+                    "{error}"
+                );
+            }
+            assert_eq!(read(window, other, 2 + other as isize).await?, 0);
+            window.unlock_all().await
+        },
+    );
 }

@@ -44,11 +44,10 @@ pub async fn check_for_unreceived_messages(comm: &Comm) -> Result<()> {
 /// Waits for all messages that are on their way here. A sender's messages keep their order, so one
 /// more from each sender shows that all have come.
 async fn await_all_messages(comm: &Comm) -> Result<()> {
-    let mut notices = vec![Vec::new(); comm.size() as usize];
     let peers: Vec<_> =
         comm.worker().with(|engine| engine.endpoints().map(|(it, _)| it as usize).collect());
-    let peers = Vec::from_iter(peers.into_iter().filter(|&it| it < notices.len()));
-    peers.iter().for_each(|&peer| notices[peer].push(comm.rank().into()));
+    let peers = Vec::from_iter(peers.into_iter().filter(|&it| it < comm.size() as usize));
+    let notices = peers.iter().map(|&peer| (peer, vec![comm.rank().into()])).collect();
     let senders = Metadata::alltoall(&comm.next_coll(), notices).await?;
     let coll = comm.next_coll();
     let sends = Vec::from_iter(peers.into_iter().map(|to| coll.send(to, Buffer::EMPTY)));

@@ -1,7 +1,7 @@
 //! The state that simulated ranks share: a clock, and what is in flight.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -36,7 +36,7 @@ impl Network {
             events: BTreeMap::new(),
             next_id: 0,
             ranks: (0..ranks).map(|_| Rank::default()).collect(),
-            regions: HashMap::new(),
+            regions: BTreeMap::new(),
             tagged: BTreeMap::new(),
         })))
     }
@@ -121,7 +121,7 @@ pub(super) struct State {
     events: BTreeMap<(u64, u64), (PeerId, Event)>,
     next_id: u64,
     pub ranks: Vec<Rank>,
-    regions: HashMap<u64, (Memory, Direction)>,
+    regions: BTreeMap<u64, (Memory, Direction)>,
     /// By sender, receiver and number.
     tagged: BTreeMap<(PeerId, PeerId, u32), Unmatched>,
 }
