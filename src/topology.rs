@@ -1,7 +1,7 @@
 //! Grids and graphs of ranks.
 
 use weft_comm::CallKind::Construction;
-use weft_comm::topology::{self, Edge, Neighbors, balance};
+use weft_comm::topology::{self, Edge, Neighbors, Order, balance};
 use weft_comm::{Outgoing, PROC_NULL, Rank, Sizes};
 
 use crate::address::narrow_rank;
@@ -45,7 +45,31 @@ impl Comm {
     /// # Ok::<(), weft::Error>(())
     /// ```
     pub fn grid(&self, dimensions: &[Dimension]) -> Result<Option<Grid>> {
-        self.collective(Construction, "grid", || {
+        self.grid_in(Order::Kept, "grid", dimensions)
+    }
+
+    /// As [`grid`](Self::grid), but ranks may change, so that each host has a compact block of the grid. Give
+    /// each process its data by its coordinates in the grid, not by its old rank.
+    ///
+    /// ```
+    /// # use weft::Dimension::Periodic;
+    /// # weft::with_ranks(6, |world| {
+    /// let grid = world.reordered_grid(&[Periodic(3), Periodic(2)])?.expect("all ranks have a place");
+    /// assert_eq!(grid.coordinates(), [grid.rank() / 2, grid.rank() % 2]);
+    /// # Ok(()) })?;
+    /// # Ok::<(), weft::Error>(())
+    /// ```
+    pub fn reordered_grid(&self, dimensions: &[Dimension]) -> Result<Option<Grid>> {
+        self.grid_in(Order::ByHost, "reordered_grid", dimensions)
+    }
+
+    fn grid_in(
+        &self,
+        order: Order,
+        call: &'static str,
+        dimensions: &[Dimension],
+    ) -> Result<Option<Grid>> {
+        self.collective(Construction, call, || {
             let length = |&(Dimension::Open(length) | Dimension::Periodic(length))| length;
             let mut lengths: Vec<_> = dimensions.iter().map(length).collect();
             if lengths.contains(&0) {
@@ -57,7 +81,10 @@ impl Comm {
                     is_periodic: matches!(dimension, Dimension::Periodic(_)),
                 }
             });
-            Ok(self.inner.create_grid(topology::Grid::new(chosen.collect())?)?.map(Grid::new))
+            Ok(self
+                .inner
+                .create_grid(topology::Grid::new(chosen.collect())?, order)?
+                .map(Grid::new))
         })
     }
 
@@ -82,12 +109,27 @@ impl Comm {
 
     /// Makes a graph of all the `edges` that any rank passes. Each is a source and a destination.
     pub fn graph_of_edges(&self, edges: &[(usize, usize)]) -> Result<Graph> {
+        self.graph_in(Order::Kept, "graph_of_edges", edges)
+    }
+
+    /// As [`graph_of_edges`](Self::graph_of_edges), but ranks may change, so that fewer edges cross between
+    /// hosts. The edges name ranks of the new graph.
+    pub fn reordered_graph_of_edges(&self, edges: &[(usize, usize)]) -> Result<Graph> {
+        self.graph_in(Order::ByHost, "reordered_graph_of_edges", edges)
+    }
+
+    fn graph_in(
+        &self,
+        order: Order,
+        call: &'static str,
+        edges: &[(usize, usize)],
+    ) -> Result<Graph> {
         let edge = |&(from, to)| {
             Ok(Edge { source: narrow_rank(from)?, destination: narrow_rank(to)?, weight: 0 })
         };
-        self.construct("graph_of_edges", async {
+        self.construct(call, async {
             let edges = edges.iter().map(edge).collect::<Result<Vec<_>>>()?;
-            self.inner.create_distributed(&edges, false).await.map(Graph::new)
+            self.inner.create_distributed(&edges, false, order).await.map(Graph::new)
         })
     }
 }

@@ -106,8 +106,48 @@ static void distributed_graph_is_given_by_its_ends_or_by_anyone(void) {
     check_ring(ring, 0);
 }
 
+/* How many ranks of `comm` are on another `host` than their neighbour `to`. This frees `comm`. */
+static int crossing(MPI_Comm comm, int host, int to) {
+    int hosts[MOST];
+    MPI_Allgather(&host, 1, MPI_INT, hosts, 1, MPI_INT, comm);
+    int count = host != hosts[to];
+    MPI_Allreduce(MPI_IN_PLACE, &count, 1, MPI_INT, MPI_SUM, comm);
+    MPI_Comm_free(&comm);
+    return count;
+}
+
+/* A ring need leave each host only once. */
+static void reordered_ring_crosses_between_hosts_as_seldom_as_it_can(void) {
+    int ends[MOST], edges[MOST], place, mapped, from, to, hosts, counts[3], host = rank, one = 1;
+    int *volatile unweighted = MPI_UNWEIGHTED;
+    MPI_Comm ring;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &ring);
+    MPI_Bcast(&host, 1, MPI_INT, 0, ring), MPI_Comm_free(&ring);
+    MPI_Allreduce(&(int){host == rank}, &hosts, 1, MPI_INT, MPI_SUM, WORLD);
+
+    MPI_Cart_map(WORLD, 1, &size, &one, &mapped), MPI_Cart_create(WORLD, 1, &size, &one, 1, &ring);
+    MPI_Comm_rank(ring, &place), MPI_Cart_shift(ring, 0, 1, &from, &to);
+    CHECK(place == mapped && to == (place + 1) % size);
+    counts[0] = crossing(ring, host, to);
+
+    for (int r = 0; r < size; r++) ends[r] = r + 1, edges[r] = (r + 1) % size;
+    MPI_Graph_map(WORLD, size, ends, edges, &mapped), MPI_Graph_create(WORLD, size, ends, edges, 1, &ring);
+    MPI_Comm_rank(ring, &place);
+    CHECK_EQ(place, mapped);
+    counts[1] = crossing(ring, host, edges[place]);
+
+    MPI_Dist_graph_create(WORLD, 1, &rank, &one, &next, unweighted, MPI_INFO_NULL, 1, &ring);
+    MPI_Comm_rank(ring, &place), MPI_Dist_graph_neighbors(ring, 1, &from, unweighted, 1, &to, unweighted);
+    CHECK(edges[from] == place && to == edges[place]);
+    counts[2] = crossing(ring, host, to);
+#ifndef OTHER_MPI
+    for (int i = 0; i < LENGTH(counts); i++) CHECK_EQ(counts[i], hosts > 1 ? hosts : 0);
+#endif
+}
+
 MAIN(CASE(dims_are_balanced_around_those_given),
      CASE(grid_is_in_row_major_order_and_leaves_out_the_rest),
      CASE(slice_with_no_dimension_is_a_grid_of_one_on_every_rank),
      CASE(graph_gives_back_what_it_was_given),
-     CASE(distributed_graph_is_given_by_its_ends_or_by_anyone))
+     CASE(distributed_graph_is_given_by_its_ends_or_by_anyone),
+     CASE(reordered_ring_crosses_between_hosts_as_seldom_as_it_can))

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use weft_core::{Members, Rank};
+use weft_core::{Axis, Members, Rank};
 use weft_topology::{HostMap, HostPattern};
 
 /// A division of the ranks from 0 on into groups.
@@ -24,6 +24,8 @@ enum Form {
     Consecutive(Vec<Run>),
     /// The groups take turns, and get `turn` consecutive ranks each time.
     Cycle { turn: u32 },
+    /// The groups have one `size`, and the rank at each position is a lattice, as in a grid that is cut into blocks.
+    Lattice { order: Members, size: u32 },
     /// The rank at each position, the position of each rank, and the first position of each group.
     Table { order: Vec<Rank>, positions: Vec<u32>, starts: Vec<u32> },
 }
@@ -51,6 +53,7 @@ impl Groups {
             }
             None => None,
         };
+        let regular = regular.or_else(|| Self::in_lattice(members, hosts));
         regular.unwrap_or_else(|| Self::listed(members.iter().map(|it| Some(hosts.host_of(it)))))
     }
 
@@ -93,6 +96,44 @@ impl Groups {
         let starts_a_turn = if stride > 0 { into_turn } else { turn - 1 - into_turn } < step;
         (turn.is_multiple_of(step) && starts_a_turn)
             .then(|| Self::cycle(members.len(), hosts, turn / step))
+    }
+
+    /// Works if each axis of the members can be cut into pieces that either stay on a host or change it.
+    fn in_lattice(members: &Members, hosts: &HostMap) -> Option<Self> {
+        let (first, highest) = (members.get(0)?, members.highest()?);
+        // A host has `turn` consecutive ids, and its turn comes again after `round`.
+        let (start, turn, round) = match hosts.pattern()? {
+            HostPattern::Cycle { ranks_per_turn: turn } => (0, turn, turn * hosts.host_count()),
+            HostPattern::Blocks => {
+                let (peers, turn) =
+                    Some(hosts.run_of(first)).filter(|it| it.0.contains(&highest))?;
+                (peers.start, turn, u32::MAX)
+            }
+        };
+        let (mut within, mut between, mut weight) = (Vec::new(), Vec::new(), 1);
+        let (mut reach_in_turn, mut reach_in_round) = ((first - start) % turn, 0);
+        for axis in members.axes()? {
+            let (mut left, mut stride) = (axis.places(), u32::try_from(axis.stride()).ok()?);
+            while left > 1 {
+                let (unit, limit, reach) = match stride {
+                    _ if stride < turn => (1, turn, &mut reach_in_turn),
+                    _ if stride < round => (turn, round, &mut reach_in_round),
+                    _ => (round, u32::MAX, &mut 0),
+                };
+                let places = left.min(limit.div_ceil(stride));
+                *reach += (places - 1) * stride;
+                if *reach >= limit || !stride.is_multiple_of(unit) || !left.is_multiple_of(places) {
+                    return None;
+                }
+                let side = if (turn..round).contains(&stride) { &mut between } else { &mut within };
+                side.push(Axis::new(places, weight));
+                (left, weight) = (left / places, weight * places.cast_signed());
+                stride = stride.saturating_mul(places);
+            }
+        }
+        let (ranks, size) = (members.len(), within.iter().map(|it| it.places()).product());
+        let order = Members::lattice(0, &[within, between].concat());
+        Some(Self { ranks, count: ranks / size, form: Form::Lattice { order, size } })
     }
 
     /// Within a run of equal hosts, the groups repeat as soon as the members have moved on by whole hosts.
@@ -155,7 +196,7 @@ impl Groups {
                 };
                 runs.iter().flat_map(samples).fold(last, widen)
             }
-            Form::Cycle { .. } => widen(last, 0),
+            Form::Cycle { .. } | Form::Lattice { .. } => widen(last, 0),
             Form::Table { .. } => (0..self.count).fold(last, widen),
         }
     }
@@ -171,6 +212,7 @@ impl Groups {
                 let (round, before) = (self.count * turn, group * turn);
                 self.ranks / round * before + before.min(self.ranks % round)
             }
+            Form::Lattice { size, .. } => group * size,
             Form::Table { starts, .. } => starts[group as usize],
         }
     }
@@ -185,6 +227,10 @@ impl Groups {
             }
             Form::Cycle { turn } => {
                 (rank / turn % self.count, rank / turn / self.count * turn + rank % turn)
+            }
+            Form::Lattice { order, size } => {
+                let position = order.rank_of(rank).expect("every rank has a position");
+                (position / size, position % size)
             }
             Form::Table { positions, .. } => self.locate_position(positions[rank as usize]),
         }
@@ -211,6 +257,7 @@ impl Groups {
                 let (group, index) = self.locate_position(position);
                 self.rank_at(group, index)
             }
+            Form::Lattice { order, .. } => order.get(position).expect("every position has a rank"),
             Form::Table { order, .. } => order[position as usize],
         }
     }
@@ -220,7 +267,23 @@ impl Groups {
         match &self.form {
             Form::Consecutive(_) => true,
             Form::Cycle { turn } => self.count == 1 || self.ranks <= self.count * turn,
+            Form::Lattice { order, .. } => order.stride().is_some(),
             Form::Table { order, .. } => order.is_sorted(),
+        }
+    }
+
+    /// The rank at each position, if a lattice describes that.
+    pub fn as_lattice(&self) -> Option<Members> {
+        match self.form {
+            Form::Consecutive(_) => Some(Members::range(0..self.ranks)),
+            Form::Cycle { turn } => {
+                let round = turn * self.count;
+                let axes = [(turn, 1), (self.ranks / round, round), (self.count, turn)];
+                let axis = |(places, stride): (_, u32)| Axis::new(places, stride.cast_signed());
+                self.ranks.is_multiple_of(round).then(|| Members::lattice(0, &axes.map(axis)))
+            }
+            Form::Lattice { ref order, .. } => Some(order.clone()),
+            Form::Table { .. } => None,
         }
     }
 
@@ -264,8 +327,6 @@ fn gcd(a: u32, b: u32) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use weft_core::Axis;
-
     use super::*;
 
     /// Compares every answer with that of a plain list of lists.
@@ -324,6 +385,28 @@ mod tests {
                         hosts,
                     );
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn the_blocks_of_a_grid_and_its_planes_need_no_table() {
+        for mapping in
+            ["(0,20,6)", "(0,10,12)", "(0,4,1)", "(0,5,2)", "(0,1,7),(1,19,6)", "(0,3,5)"]
+        {
+            let hosts = HostMap::from_mapping(&format!("(vector,{mapping})"), 120).unwrap();
+            let digits = [(2, 1), (3, 2), (2, 6), (5, 12), (2, 60)].map(|it| Axis::new(it.0, it.1));
+            // Each number picks some of the digits, in some order.
+            for mut number in 0..6_usize.pow(4) {
+                let (mut left, mut axes) = (digits.to_vec(), Vec::new());
+                while number % 6 < left.len() {
+                    axes.push(left.remove(number % 6));
+                    number /= 6;
+                }
+                let first = left.iter().map(|it| it.stride().cast_unsigned()).sum();
+                let groups = check(&Members::lattice(first, &axes), &hosts);
+                let is_aligned = ["(0,20,6)", "(0,10,12)"].contains(&mapping);
+                assert!(!is_aligned || !matches!(groups.form, Form::Table { .. }), "{axes:?}");
             }
         }
     }

@@ -32,6 +32,7 @@ use std::pin::Pin;
 
 pub use blocks::{BlockBounds, Blocks};
 pub use coll::Coll;
+pub use groups::Groups;
 pub use scratch::Scratch;
 pub use shared::{SegmentBudget, Stream, Turn};
 pub use subgroup::{Hierarchy, Subgroup};

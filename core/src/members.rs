@@ -103,15 +103,18 @@ impl Members {
     /// needs a table, its cost does not depend on its length.
     #[must_use]
     pub fn select(&self, first: Rank, axes: &[Axis]) -> Self {
+        let peer = |rank| self.get(rank).expect("the ranks are those of members");
+        let listed = || Self::lattice(first, axes).iter().map(peer).collect();
+        self.select_lattice(first, axes).unwrap_or_else(listed)
+    }
+
+    /// As [`select`](Self::select), but `None` if the result needs a table of its own.
+    pub fn select_lattice(&self, first: Rank, axes: &[Axis]) -> Option<Self> {
         let ranks = Self::lattice(first, axes);
         if ranks.len == self.len && ranks.stride() == Some(1) {
-            return self.clone();
+            return Some(self.clone());
         }
-        let peer = |rank| self.get(rank).expect("the ranks are those of members");
-        match self.axes_of(first, axes) {
-            Some(axes) => Self::lattice(peer(first), &axes),
-            None => ranks.iter().map(peer).collect(),
-        }
+        Some(Self::lattice(self.get(first)?, &self.axes_of(first, axes)?))
     }
 
     /// Translates a lattice of ranks into one of processes. That is possible if no step along it carries

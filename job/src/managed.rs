@@ -298,6 +298,7 @@ impl SharedSettings {
             (format!("WEFT_ALGORITHM={}", forced.join(",")), "value"),
             (tuning, "table in WEFT_TUNING"),
             switch("REPRODUCIBLE", settings.reproducible),
+            switch("REORDER", settings.reorder),
             switch("CHECK", settings.check),
             switch("PROFILE", settings.profile),
             switch("TRACE", settings.trace.0.is_some()),

@@ -129,6 +129,8 @@ settings! {
         "The table of collective algorithms that `weft tune` has written. All ranks must read the same rules.";
     "WEFT_REPRODUCIBLE" => reproducible: bool = "off",
         "Whether reductions ignore where the ranks run, so that they give the same bits under any placement.";
+    "WEFT_REORDER" => reorder: bool = "on",
+        "Whether the topology constructors may change ranks if the program allows it. It must be the same on all ranks.";
     "WEFT_BIND" => bind: bool = "on",
         "Whether the launcher binds each rank to its share of the CPUs, and oversubscribed ranks spread themselves over the CPUs.";
     "WEFT_SSH" => ssh: Command = "ssh",

@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 
-use weft_comm::topology::{Dimension, Edge, Graph, Grid, Shape, Weights, balance};
+use weft_comm::topology::{Dimension, Edge, Graph, Grid, Order, Shape, Weights, balance};
 use weft_comm::{Class, Info, Rank, Result, error};
 
 use super::communicators::store_comm;
@@ -42,16 +42,20 @@ fn grid(dimensions: Int, lengths: Ints, periods: Ints) -> Result<Grid> {
     Grid::new(lengths.into_iter().zip(periods.values(count)?).map(dimension).collect())
 }
 
+fn order(reorder: bool) -> Order {
+    if reorder { Order::ByHost } else { Order::Kept }
+}
+
 /// Implements `MPI_Cart_create`.
 pub fn cart_create(
     comm: &Communicator,
     dimensions: Int,
     lengths: Ints,
     periods: Ints,
-    _reorder: bool,
+    reorder: bool,
     new: HandleOut,
 ) -> Result<()> {
-    let made = comm.create_grid(grid(dimensions, lengths, periods)?);
+    let made = comm.create_grid(grid(dimensions, lengths, periods)?, order(reorder));
     store_comm(comm, made.inspect_err(|_| new.set(abi().COMM_NULL))?, &new)
 }
 
@@ -63,7 +67,7 @@ pub fn cart_map(
     periods: Ints,
     rank: CountOut,
 ) -> Result<()> {
-    let new_rank = comm.place_among(grid(dimensions, lengths, periods)?.size())?;
+    let new_rank = comm.place_in_grid(&grid(dimensions, lengths, periods)?)?;
     rank.set(new_rank.map(|new_rank| new_rank as usize));
     Ok(())
 }
@@ -144,10 +148,10 @@ pub fn graph_create(
     nodes: Int,
     ends: Ints,
     edges: Ints,
-    _reorder: bool,
+    reorder: bool,
     new: HandleOut,
 ) -> Result<()> {
-    let made = comm.create_graph(graph(nodes, ends, edges)?);
+    let made = comm.create_graph(graph(nodes, ends, edges)?, order(reorder));
     store_comm(comm, made.inspect_err(|_| new.set(abi().COMM_NULL))?, &new)
 }
 
@@ -159,7 +163,7 @@ pub fn graph_map(
     edges: Ints,
     rank: CountOut,
 ) -> Result<()> {
-    let new_rank = comm.place_among(graph(nodes, ends, edges)?.nodes().len())?;
+    let new_rank = comm.place_in_graph(&graph(nodes, ends, edges)?)?;
     rank.set(new_rank.map(|new_rank| new_rank as usize));
     Ok(())
 }
@@ -204,7 +208,7 @@ pub fn graph_neighbors(
     fill(&neighbors, capacity, comm.graph()?.neighbors_of(rank)?)
 }
 
-/// Implements `MPI_Dist_graph_create_adjacent`.
+/// Implements `MPI_Dist_graph_create_adjacent`. It never reorders, since each process describes its own edges.
 pub fn dist_graph_create_adjacent(
     comm: &Communicator,
     in_degree: Int,
@@ -245,7 +249,7 @@ pub fn dist_graph_create(
     destinations: Ints,
     given_weights: Option<Ints>,
     _: Info,
-    _reorder: bool,
+    reorder: bool,
     new: HandleOut,
 ) -> Result<()> {
     let count = count.non_negative(Class::Arg)?;
@@ -259,11 +263,8 @@ pub fn dist_graph_create(
     };
     let each_source = sources.flat_map(|(source, degree)| std::iter::repeat_n(source, degree));
     let edges: Vec<_> = each_source.enumerate().map(edge).collect();
-    store_comm(
-        comm,
-        Some(comm.runtime().block_on(comm.create_distributed(&edges, weights.is_some()))?),
-        &new,
-    )
+    let made = comm.create_distributed(&edges, weights.is_some(), order(reorder));
+    store_comm(comm, Some(comm.runtime().block_on(made)?), &new)
 }
 
 fn weights(weights: Option<Ints>, count: usize) -> Result<Option<Vec<u32>>> {

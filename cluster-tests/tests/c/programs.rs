@@ -194,6 +194,15 @@ fn communicators_are_made_on_the_numbers_of_ranks_that_have_tripped_others() {
     }
 }
 
+/// The hosts take turns, and the first gets one rank more.
+#[test]
+fn topologies_and_windows_are_made_across_unequal_hosts() {
+    for program in ["topologies", "windows"] {
+        let hosts = ["-launcher", "fork", "-H", "a:3,b:2", "--map-by", "node"];
+        assert_passes(Job::new(compile(program, Abi::Standard)).options(&hosts), 5);
+    }
+}
+
 #[test]
 fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
     let outcome =

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use weft_core::{PROC_NULL, Rank, Result, error};
 
-use super::{Neighbors, Shape, parts};
+use super::reorder::members_at;
+use super::{Neighbors, Order, Shape, parts};
 use crate::Comm;
 use crate::metadata::Metadata;
 
@@ -52,14 +53,22 @@ impl Graph {
 
 impl Comm {
     /// A communicator of the first ranks, joined as in `graph`. It takes no message.
-    pub fn create_graph(&self, graph: Graph) -> Result<Option<Self>> {
-        self.arranged(graph.0.len(), |rank| {
+    pub fn create_graph(&self, graph: Graph, order: Order) -> Result<Option<Self>> {
+        let members = self.members_for((graph.0.len(), order), || self.order_for_graph(&graph))?;
+        Ok(self.arranged(members, |rank| {
             let sources = graph.0[rank as usize].clone();
             (
                 Shape::Graph(graph),
                 Neighbors { destinations: sources.clone(), sources, are_paired: false },
             )
-        })
+        }))
+    }
+
+    /// The rank that this process has in `graph` under [`Order::ByHost`], if it has one.
+    pub fn place_in_graph(&self, graph: &Graph) -> Result<Option<Rank>> {
+        let members =
+            self.members_for((graph.0.len(), Order::ByHost), || self.order_for_graph(graph))?;
+        Ok(members.rank_of(self.runtime().rank()))
     }
 
     /// A distributed graph in which each rank gives all its own edges, which may end at
@@ -79,10 +88,20 @@ impl Comm {
     }
 
     /// A distributed graph in which any rank may give any edges.
-    pub async fn create_distributed(&self, edges: &[Edge], is_weighted: bool) -> Result<Self> {
+    pub async fn create_distributed(
+        &self,
+        edges: &[Edge],
+        is_weighted: bool,
+        order: Order,
+    ) -> Result<Self> {
         self.require_one_group()?;
         let ends = edges.iter().flat_map(|edge| [edge.source, edge.destination]);
         require_ranks(ends, self.size() as usize)?;
+        let holders = match order {
+            Order::Kept => None,
+            Order::ByHost => self.order_for_edges(edges, is_weighted).await?,
+        };
+        let holder = |node: Rank| holders.as_ref().map_or(node, |it| it[node as usize]) as usize;
         // Each end of an edge is told of it in one word: whether the edge leaves that end, its
         // weight, and its other end.
         let word = |leaves: bool, weight: u32, other: Rank| {
@@ -90,8 +109,8 @@ impl Comm {
         };
         let mut parcels = BTreeMap::<_, Vec<_>>::new();
         for &Edge { source, destination, weight } in edges {
-            parcels.entry(source as usize).or_default().push(word(true, weight, destination));
-            parcels.entry(destination as usize).or_default().push(word(false, weight, source));
+            parcels.entry(holder(source)).or_default().push(word(true, weight, destination));
+            parcels.entry(holder(destination)).or_default().push(word(false, weight, source));
         }
         let (mut own, mut weights) = (Neighbors::default(), Weights::default());
         for word in Metadata::alltoall(&self.next_coll(), parcels).await?.iter() {
@@ -102,7 +121,10 @@ impl Comm {
             ranks.push((word % (1 << 31)) as Rank);
             weights.push((word >> 31) as u32);
         }
-        self.create_adjacent(own.sources, own.destinations, is_weighted.then_some(weights))
+        let members = self.team().members();
+        let members = holders.map_or_else(|| members.clone(), |ranks| members_at(members, ranks));
+        let shape = Shape::Distributed(is_weighted.then_some(weights));
+        Ok(self.arranged(members, |_| (shape, own)).expect("every process has a node"))
     }
 }
 

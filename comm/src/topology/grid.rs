@@ -2,7 +2,7 @@
 
 use weft_core::{Axis, PROC_NULL, Rank, Result, error};
 
-use super::{Neighbors, Shape, parts};
+use super::{Neighbors, Order, Shape, parts};
 use crate::Comm;
 
 /// One dimension of a grid.
@@ -78,18 +78,18 @@ impl Grid {
         Ok([-i128::from(by), by.into()].map(|by| self.moved(rank, dimension, by)))
     }
 
-    fn moved(&self, rank: Rank, dimension: usize, by: i128) -> Rank {
+    pub(super) fn moved(&self, rank: Rank, dimension: usize, by: i128) -> Rank {
         let (from, step) = (self.coordinate(rank, dimension), self.step(dimension));
         let to = self.dimensions[dimension].wrap(from as i128 + by);
         to.map_or(PROC_NULL, |to| (rank as usize - from * step + to * step) as Rank)
     }
 
-    fn coordinate(&self, rank: Rank, dimension: usize) -> usize {
+    pub(super) fn coordinate(&self, rank: Rank, dimension: usize) -> usize {
         rank as usize / self.step(dimension) % self.dimensions[dimension].length
     }
 
     /// How far apart in rank the neighbours along a dimension are.
-    fn step(&self, dimension: usize) -> usize {
+    pub(super) fn step(&self, dimension: usize) -> usize {
         self.dimensions[dimension + 1..].iter().map(|later| later.length).product()
     }
 
@@ -119,8 +119,15 @@ impl Dimension {
 
 impl Comm {
     /// A communicator of the first ranks, arranged in `grid`. It takes no message.
-    pub fn create_grid(&self, grid: Grid) -> Result<Option<Self>> {
-        self.arranged(grid.size, |rank| grid.around(rank))
+    pub fn create_grid(&self, grid: Grid, order: Order) -> Result<Option<Self>> {
+        let members = self.members_for((grid.size, order), || self.order_for_grid(&grid))?;
+        Ok(self.arranged(members, |rank| grid.around(rank)))
+    }
+
+    /// The rank that this process has in `grid` under [`Order::ByHost`], if it has one.
+    pub fn place_in_grid(&self, grid: &Grid) -> Result<Option<Rank>> {
+        let members = self.members_for((grid.size, Order::ByHost), || self.order_for_grid(grid))?;
+        Ok(members.rank_of(self.runtime().rank()))
     }
 
     /// Cuts the communicator's grid into grids that have only the dimensions to `keep`. It takes no

@@ -1,8 +1,9 @@
-//! Grids and graphs of ranks. Ranks are never reordered.
+//! Grids and graphs of ranks.
 
 mod balance;
 mod graph;
 mod grid;
+mod reorder;
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ pub use balance::balance;
 pub use graph::{Edge, Graph, Weights};
 pub use grid::{Dimension, Grid};
 pub use weft_collectives::neighbor::Neighbors;
-use weft_core::{Axis, Error, Members, Rank, Result, error};
+use weft_core::{Error, Members, Rank, Result, error};
 
 use crate::Comm;
 use crate::comm::Parts;
@@ -21,6 +22,15 @@ pub struct Topology {
     /// The kind of topology, with what this rank knows of the whole.
     pub shape: Shape,
     neighbors: Arc<Neighbors>,
+}
+
+/// MPI's `reorder`: which process takes each place of a topology.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Each keeps its rank.
+    Kept,
+    /// The ranks change if fewer edges then cross between hosts.
+    ByHost,
 }
 
 /// The kinds of topology.
@@ -65,9 +75,13 @@ impl Comm {
         }
     }
 
-    /// This process's rank in a topology of `nodes` ranks, if it is among them. Fails if the
-    /// communicator is too small.
-    pub fn place_among(&self, nodes: usize) -> Result<Option<Rank>> {
+    /// The processes of a topology of `nodes` ranks: those that `reorder` gives, or else the first ones. Fails if
+    /// the communicator is too small.
+    fn members_for(
+        &self,
+        (nodes, order): (usize, Order),
+        reorder: impl FnOnce() -> Option<Members>,
+    ) -> Result<Members> {
         self.require_one_group()?;
         if nodes > self.size() as usize {
             let size = self.size();
@@ -76,21 +90,21 @@ impl Comm {
                 "the topology has {nodes} places, but there are {size} ranks: make it smaller"
             ));
         }
-        Ok(Some(self.rank()).filter(|&rank| (rank as usize) < nodes))
+        let reordered = (order == Order::ByHost).then(reorder).flatten();
+        Ok(reordered.unwrap_or_else(|| self.first_members(nodes)))
     }
 
-    /// A communicator of the first `nodes` ranks. `arrange` gives the topology as one rank sees it.
+    /// A communicator of `members`, if this process is one. `arrange` gives the topology as one rank sees it.
     fn arranged(
         &self,
-        nodes: usize,
+        members: Members,
         arrange: impl FnOnce(Rank) -> (Shape, Neighbors),
-    ) -> Result<Option<Self>> {
-        let (place, contexts) = (self.place_among(nodes)?, self.next_contexts());
-        Ok(place.map(|rank| {
-            let members = self.team().members().select(0, &[Axis::new(nodes as u32, 1)]);
+    ) -> Option<Self> {
+        let contexts = self.next_contexts();
+        members.rank_of(self.runtime().rank()).map(|rank| {
             Self::new(self.runtime(), contexts, self.inherit(parts(members, rank, arrange(rank))))
                 .descending_from(&[self.contexts()])
-        }))
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use weft_comm::datatype::{Order, Representation};
-use weft_comm::topology::{Dimension, Grid, balance};
+use weft_comm::topology::{self, Dimension, Grid, balance};
 use weft_comm::{
     Builtin, Comm, Data, Datatype, Info, Level, Mode, Op, Predefined, Request, Result, Sharing,
 };
@@ -106,7 +106,8 @@ fn cost_of_a_typical_program(ranks: u32, ranks_per_host: u32) -> Cost {
         }
 
         let dimensions = lengths.map(|length| Dimension { length, is_periodic: true });
-        let grid = world.create_grid(Grid::new(dimensions.into())?)?.unwrap();
+        let grid =
+            world.create_grid(Grid::new(dimensions.into())?, topology::Order::ByHost)?.unwrap();
         for (dimension, by) in [(0, 1), (0, -1), (1, 1), (1, -1)] {
             shift(&grid, grid.grid()?.shift(grid.rank(), dimension, by)?).await?;
         }

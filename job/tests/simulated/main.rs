@@ -9,6 +9,7 @@ mod hierarchy;
 mod mixed_hosts;
 mod nic_atomics;
 mod random_programs;
+mod reorder;
 mod rig;
 mod shared_files;
 mod shared_memory;
