@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-scale race race-programs counts rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-scale test-many-hosts race race-programs counts rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -79,8 +79,13 @@ test-scale: ## Simulate jobs of up to 131,072 ranks, which takes about 10 GB of 
 	@scripts/deps build
 	cargo test --workspace --test scale-long -- --nocapture
 
+# Each test has ten thousand processes and threads, so they take turns.
+test-many-hosts: ## Start jobs on 2,000 hosts through a mock of ssh, and count the launcher's descriptors and bytes
+	@scripts/deps build test
+	cargo test --workspace --test many_hosts -- --nocapture --test-threads=1
+
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
+test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-many-hosts ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --no-fail-fast
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 

@@ -35,6 +35,9 @@ enum Command {
     /// Run one host's ranks for a launcher
     #[command(name = weft_launcher::PROXY_SUBCOMMAND, hide = true)]
     Proxy,
+    /// The same, as a task of a SLURM step
+    #[command(name = weft_launcher::STEP_SUBCOMMAND, hide = true)]
+    StepProxy,
     /// Run a job that a rank has spawned
     #[command(name = weft_launcher::SPAWN_SUBCOMMAND, hide = true)]
     Spawned,
@@ -63,13 +66,15 @@ fn main() -> ExitCode {
         Command::CheckNetwork(args) => check::run(args),
         Command::DescribeHost => check::host::print(),
         Command::InstallHelp(args) => help_files::run(args),
-        Command::Proxy => match weft_launcher::serve_as_proxy() {
-            Ok(()) => Ok(ExitCode::SUCCESS),
-            Err(error) => Err(format!("the proxy has no launcher: {error}").into()),
-        },
+        Command::Proxy => weft_launcher::serve_as_proxy().map_err(no_launcher),
+        Command::StepProxy => weft_launcher::serve_in_step().map_err(no_launcher),
     };
     outcome.unwrap_or_else(|failure| {
         eprintln!("weft: {failure}");
         ExitCode::FAILURE
     })
+}
+
+fn no_launcher(error: std::io::Error) -> CommandError {
+    format!("the proxy has no launcher: {error}").into()
 }

@@ -91,6 +91,23 @@ fn values_of_any_length_reach_every_rank() {
 }
 
 #[test]
+fn values_cross_a_tree_of_hosts_and_a_second_program_gets_its_own() {
+    if is_rerun() {
+        let (manager, turn) = (Manager::from_env().unwrap(), std::env::var("TURN").unwrap());
+        manager.put("turn", turn.as_bytes()).unwrap();
+        exchange_values(&manager);
+        (0..5).for_each(|rank| assert_eq!(manager.get(rank, "turn").unwrap(), turn.as_bytes()));
+        manager.finalize().unwrap();
+        return println!("rank is done");
+    }
+    let script = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&script, r#"TURN=1 "$@" && TURN=2 "$@""#).unwrap();
+    let hosts = "weft run -launcher fork -branch-count 1 -H a,b,c -n 5";
+    let output = passes(&format!("{hosts} sh {}", script.path().display()));
+    assert_eq!(output.matches("rank is done").count(), 10);
+}
+
+#[test]
 fn fence_calls_idle_which_may_get() {
     on_ranks(2, |manager| {
         manager.put("address", b"here").unwrap();

@@ -84,6 +84,27 @@ fn mpiexec_takes_its_hosts_from_the_allocation_unless_it_is_given_some() {
     assert_eq!(jobs, ["1122", "112", "12", "221", "123123"]);
 }
 
+/// With a width of 1 the proxies form a chain, whose first node is SLURM's first and not the job's.
+#[test]
+fn one_srun_starts_all_proxies_and_they_join_a_tree() {
+    let outcome = run(r#"export WEFT_LAUNCH_WIDTH=1; seq 100000 >data
+        salloc --quiet -N3 sh -c '
+            mpiexec -H node3,node1,node2 -stdin 2 sh -c "echo \$PMI_RANK \$(hostname) \$SLURM_STEP_ID \$(wc -l)" <data | sort
+            WEFT_LAUNCH_WIDTH=unlimited mpiexec -ppn 1 printenv SLURM_STEP_ID | sort
+            mpiexec -ppn 1 sh -c "[ \$PMI_RANK != 2 ] || kill -KILL \$PPID; exec sleep 100" || echo lost
+            ip -n node2 route add prohibit 10.77.0.3; mpiexec -ppn 1 sleep 100 || echo unreachable
+            while squeue --steps --noheader | grep -q "\.[0-9]"; do sleep 0.1; done'
+        left"#);
+    let expected = "0 node3 0 0\n1 node1 0 0\n2 node2 0 100000\n1\n2\n3\nlost\nunreachable\n";
+    assert_eq!(outcome.assert_success().stdout, expected, "{outcome}");
+    assert_eq!(outcome.stderr.lines().count(), 2, "{outcome}");
+    outcome.assert_stderr_has(&[
+        "process was lost",
+        "on node3: node2 cannot connect",
+        "WEFT_LAUNCH_WIDTH=unlimited",
+    ]);
+}
+
 #[test]
 fn example_batch_script_runs() {
     let script = repository().join("examples/job.sbatch");
@@ -238,13 +259,14 @@ fn task_that_ends_before_init_under_plain_srun_ends_the_job() {
 fn ssh_starts_ranks_where_the_options_say() {
     let jobs = placements(
         "mpiexec -hosts node2:2,node1 $PLACEMENT
+        WEFT_LAUNCH_WIDTH=1 mpiexec -hosts node3,node1:2,node2 $PLACEMENT
         mpiexec -H node1,head -ppn 2 -n 5 $PLACEMENT
         mpiexec -n 1 -host node3 $PLACEMENT : -n 2 -host node1 $PLACEMENT
         printf 'node%s\\n' 3 3 1 >nodes
         PBS_NODEFILE=nodes mpiexec --prefix /usr -genvnone -outfile-pattern on.%h $PLACEMENT; cat on.node3 on.node1
         LSB_MCPU_HOSTS='node2 2 node1 2' mpiexec --rank-by node $PLACEMENT",
     );
-    assert_eq!(jobs, ["221", "11dd1", "311", "331", "2121"]);
+    assert_eq!(jobs, ["221", "3112", "11dd1", "311", "331", "2121"]);
 }
 
 #[test]

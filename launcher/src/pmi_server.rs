@@ -1,17 +1,23 @@
 //! The manager's end of PMI-1, for the ranks of one host. It does no I/O.
 //!
-//! What concerns the whole job goes out as a [`PmiUpdate`], which the launcher's [`PmiRelay`] passes to the
-//! server of every host.
+//! What concerns other hosts goes out as a [`PmiUpdate`]. weft's own ranks use these extensions:
+//!
+//! | Request | Meaning |
+//! | --- | --- |
+//! | `put scope=host` | The value stays on this host, and may be longer |
+//! | `get host=N` | Fetches such a value from host `N` |
+//! | `get_mapping offset=N` | A piece of a mapping that is too long for a value |
+//! | `end` | Ends the job with a message of the rank's |
 
 use std::collections::{BTreeMap, HashMap};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use serde::{Deserialize, Serialize};
 use weft_monitor::Fault;
 use weft_pmi::PROCESS_MAPPING;
-use weft_pmi::wire::PmiMessage;
+use weft_pmi::wire::{LONG_VALUE_BYTES, PmiMessage};
 
+use crate::pmi_relay::{HostKey, Lookups, PmiUpdate};
 use crate::proxy_protocol::HostPlan;
 
 /// The limits that `get_maxes` announces. As in C, they count a terminator.
@@ -24,7 +30,15 @@ pub(crate) struct PmiServer {
     store_name: String,
     universe: u32,
     ranks: BTreeMap<u32, RankState>,
+    host: u32,
+    mapping: String,
+    /// The pairs that every host has.
     store: HashMap<String, String>,
+    /// The pairs that only this host has, and those that join them when the next barrier ends.
+    own: HashMap<String, String>,
+    own_staged: Vec<(String, String)>,
+    /// The values of other hosts, and the ranks that wait for them.
+    lookups: Lookups<u32>,
     /// The pairs put on this host since the last barrier.
     unsent: Vec<(String, String)>,
     /// The pairs put on all hosts, which become visible when the barrier ends.
@@ -44,52 +58,23 @@ struct RankState {
     in_barrier: bool,
 }
 
-/// A change that the servers of all hosts must know of.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum PmiUpdate {
-    Put(Vec<(String, String)>),
-    /// From a server: all ranks of its host are in the barrier. From the relay: all ranks of the job are.
-    Arrived,
-    Departed(u32),
-}
-
-/// Decides which of the servers' updates are passed on to all servers.
-pub(crate) struct PmiRelay {
-    hosts: usize,
-    arrivals: usize,
-    has_departures: bool,
-}
-
-impl PmiRelay {
-    pub fn new(hosts: usize) -> Self {
-        Self { hosts, arrivals: 0, has_departures: false }
-    }
-
-    pub fn relay(&mut self, update: PmiUpdate) -> Option<PmiUpdate> {
-        let is_for_all = match update {
-            PmiUpdate::Put(_) => true,
-            PmiUpdate::Arrived => {
-                self.arrivals = (self.arrivals + 1) % self.hosts;
-                self.arrivals == 0
-            }
-            PmiUpdate::Departed(_) => !std::mem::replace(&mut self.has_departures, true),
-        };
-        is_for_all.then_some(update)
-    }
-}
-
 impl PmiServer {
     pub fn new(plan: &HostPlan) -> Self {
         let rank = |&(rank, program)| (rank, RankState { program, ..RankState::default() });
         // One that is too long for PMI is left out, and the ranks then compare their hosts' names.
         let mapping = (plan.mapping.len() < VALUE_LIMIT)
             .then(|| (PROCESS_MAPPING.into(), plan.mapping.clone()));
-        let (unsent, staged, replies, update) = Default::default();
+        let (own, own_staged, unsent, staged, replies, update) = Default::default();
         Self {
             store_name: plan.job_name(),
             universe: plan.universe,
             ranks: plan.ranks.iter().map(rank).collect(),
+            host: plan.host,
+            mapping: plan.mapping.clone(),
             store: mapping.into_iter().collect(),
+            own,
+            own_staged,
+            lookups: Lookups::new(),
             unsent,
             staged,
             arrivals: 0,
@@ -104,7 +89,6 @@ impl PmiServer {
         let state = self.ranks.get_mut(&rank).expect("the rank is of this host");
         let reply = match request.field::<String>("cmd")?.as_str() {
             "abort" => return Err(Fault::Aborted(request.field("exitcode").unwrap_or(1))),
-            // This request is weft's extension of PMI-1.
             "end" => {
                 let message =
                     BASE64.decode(request.find("words").unwrap_or_default()).unwrap_or_default();
@@ -130,11 +114,23 @@ impl PmiServer {
             "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={}", self.store_name),
             "get_appnum" => format!("appnum rc=0 appnum={}", state.program),
             "get_universe_size" => format!("universe_size rc=0 size={}", self.universe),
-            "put" => self.put(request.field("key")?, request.field("value")?).into(),
-            "get" => match self.store.get(&request.field::<String>("key")?) {
-                Some(value) => format!("get_result rc=0 value={value}"),
-                None => "get_result rc=-1 msg=no_such_key".into(),
-            },
+            "get_mapping" => {
+                let rest =
+                    self.mapping.get(request.field::<usize>("offset")?..).unwrap_or_default();
+                format!("mapping rc=0 value={rest:.LONG_VALUE_BYTES$}")
+            }
+            "put" => {
+                let stays = request.find("scope") == Some("host");
+                self.put(request.field("key")?, request.field("value")?, stays).into()
+            }
+            "get" if request.find("host").is_some() => {
+                self.get_from_host(
+                    rank,
+                    HostKey { host: request.field("host")?, key: request.field("key")? },
+                );
+                return Ok(());
+            }
+            "get" => get_result(self.store.get(&request.field::<String>("key")?)),
             "barrier_in" if std::mem::replace(&mut state.in_barrier, true) => {
                 return Err(Fault::Protocol("it entered one barrier twice".into()));
             }
@@ -167,13 +163,29 @@ impl PmiServer {
             PmiUpdate::Put(pairs) => self.staged.extend(pairs),
             PmiUpdate::Arrived => {
                 self.store.extend(self.staged.drain(..));
+                self.own.extend(self.own_staged.drain(..));
+                self.lookups.clear_cache();
                 self.end_barrier("rc=0");
             }
             PmiUpdate::Departed(rank) => {
                 self.departed = Some(rank);
                 self.refuse_barrier(rank);
             }
+            PmiUpdate::Lookup(key) => {
+                let value = self.own.get(&key.key).cloned();
+                self.update.push(PmiUpdate::Answer(key, value));
+            }
+            PmiUpdate::Answer(key, value) => {
+                let ranks = self.lookups.answer(&key, value.as_ref());
+                self.replies
+                    .extend(ranks.into_iter().map(|rank| (rank, get_result(value.as_ref()))));
+            }
         }
+    }
+
+    /// Whether this host has values that no other has.
+    pub fn holds_keys(&self) -> bool {
+        !self.own.is_empty() || !self.own_staged.is_empty()
     }
 
     /// The updates that are now to be sent to the relay.
@@ -192,12 +204,26 @@ impl PmiServer {
         self.ranks[&rank].is_active
     }
 
-    fn put(&mut self, key: String, value: String) -> &'static str {
-        if key.len() >= KEY_LIMIT || value.len() >= VALUE_LIMIT {
+    fn put(&mut self, key: String, value: String, stays: bool) -> &'static str {
+        let (pairs, most_bytes) = match stays {
+            true => (&mut self.own_staged, LONG_VALUE_BYTES),
+            false => (&mut self.unsent, VALUE_LIMIT - 1),
+        };
+        if key.len() >= KEY_LIMIT || value.len() > most_bytes {
             return "put_result rc=-1 msg=key_or_value_is_too_long";
         }
-        self.unsent.push((key, value));
+        pairs.push((key, value));
         "put_result rc=0"
+    }
+
+    fn get_from_host(&mut self, rank: u32, key: HostKey) {
+        if key.host == self.host {
+            self.replies.push((rank, get_result(self.own.get(&key.key))));
+        } else if let value @ Some(_) = self.lookups.cached(&key) {
+            self.replies.push((rank, get_result(value)));
+        } else if self.lookups.wait(&key, rank) {
+            self.update.push(PmiUpdate::Lookup(key));
+        }
     }
 
     fn count_arrival(&mut self) {
@@ -225,6 +251,13 @@ impl PmiServer {
                 self.replies.push((rank, format!("barrier_out {result}")));
             }
         }
+    }
+}
+
+fn get_result(value: Option<&String>) -> String {
+    match value {
+        Some(value) => format!("get_result rc=0 value={value}"),
+        None => "get_result rc=-1 msg=no_such_key".into(),
     }
 }
 
@@ -278,20 +311,21 @@ mod tests {
     }
 
     #[test]
-    fn hub_passes_on_every_put_the_last_arrival_and_the_first_departure() {
-        let mut relay = PmiRelay::new(2);
-        let update = [
-            PmiUpdate::Put(vec![]),
-            PmiUpdate::Arrived,
-            PmiUpdate::Arrived,
-            PmiUpdate::Arrived,
-            PmiUpdate::Departed(1),
-            PmiUpdate::Departed(0),
-        ];
-        assert_eq!(
-            update.map(|it| relay.relay(it).is_some()),
-            [true, false, true, false, true, false]
-        );
+    fn mapping_that_is_too_long_for_a_value_comes_in_pieces() {
+        let mapping = String::from_iter((0..9000).map(|it| format!("{it},")));
+        let server = &mut PmiServer::new(&HostPlan {
+            mapping: mapping.clone(),
+            ranks: vec![(0, 0)],
+            ..HostPlan::default()
+        });
+        ask(server, 0, INIT).unwrap();
+        assert!(ask(server, 0, "cmd=get key=PMI_process_mapping").unwrap()[0].1.contains("rc=-1"));
+        let pieces = [0, 1, 2, 3].map(|piece| {
+            let replies =
+                ask(server, 0, &format!("cmd=get_mapping offset={}", piece * LONG_VALUE_BYTES));
+            replies.unwrap()[0].1.trim_end().rsplit('=').next().unwrap().to_owned()
+        });
+        assert_eq!((pieces.concat(), &*pieces[3]), (mapping, ""));
     }
 
     #[test]

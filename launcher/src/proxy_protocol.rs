@@ -1,4 +1,4 @@
-//! The messages between the launcher and a proxy, which travel over the proxy's standard streams.
+//! The messages between the launcher and a proxy. A relay between them sends and receives the same.
 //!
 //! Output and input move one chunk at a time, and each chunk is asked for. So both ends can always read the
 //! stream, and a slow reader never holds up a signal or the report of a failure.
@@ -12,9 +12,9 @@ use weft_pmi::JOB_NAME_PREFIX;
 use weft_topology::{BindingRule, HostMap, Ranges};
 
 use crate::failure::Failure;
-use crate::job::Placement;
-use crate::pmi_server::PmiUpdate;
-use crate::{JobSpec, Program};
+use crate::job::{Piece, Placement};
+use crate::pmi_relay::PmiUpdate;
+use crate::{Field, JobSpec, Program};
 
 /// The most output or input in one message.
 pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
@@ -24,7 +24,7 @@ const MAX_BANNER_BYTES: u64 = 1 << 20;
 /// The line with which a proxy starts. Its version follows.
 const GREETING: &str = "weft proxy, version ";
 
-/// What a proxy is to run. It is the first message that the launcher sends.
+/// What a proxy is to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct HostPlan {
     pub job_id: u64,
@@ -33,6 +33,8 @@ pub(crate) struct HostPlan {
     /// Which ranks share a host, as PMI has it.
     pub mapping: String,
     pub programs: Vec<Program>,
+    /// This host's number in the mapping.
+    pub host: u32,
     /// The ranks of this host, each with the index of its program.
     pub ranks: Vec<(u32, u32)>,
     /// The launcher's environment, if the proxy does not inherit it.
@@ -46,6 +48,7 @@ pub(crate) struct HostPlan {
     /// Whether each rank's standard error is its standard output.
     pub merges_output: bool,
     pub reports_exits: bool,
+    pub reports_pids: bool,
     /// Which MPI the programs get. By default weft, in the ABI that each asks for.
     pub abi: Option<crate::Abi>,
 }
@@ -55,9 +58,11 @@ impl HostPlan {
         format!("{JOB_NAME_PREFIX}{:016x}", self.job_id)
     }
 
-    pub fn for_each_host(job: &JobSpec, placement: &Placement) -> Result<Vec<Self>, Failure> {
+    /// What the plans of all hosts have in common.
+    pub fn common(job: &JobSpec, placement: &Placement) -> Result<Self, Failure> {
         let hosts: Vec<_> = placement.ranks.iter().map(|&(host, _)| host).collect();
-        let common = Self {
+        let mut tag = job.output.tag.iter().flat_map(|tag| &tag.0);
+        let mut common = Self {
             job_id: getrandom::u64().map_err(Failure::of_host)?,
             size: hosts.len() as u32,
             universe: placement.universe,
@@ -69,20 +74,14 @@ impl HostPlan {
             writers: job.output.writers.clone().unwrap_or(Ranges::all()),
             merges_output: job.output.is_merged,
             reports_exits: job.reports_exits,
+            reports_pids: tag.any(|piece| matches!(piece, Piece::Field(Field::Pid))),
             abi: job.abi,
             ..Self::default()
         };
-        let mut plans = vec![common; placement.hosts.len()];
-        if let Some(file) = &job.rank_file {
-            plans.iter_mut().for_each(|plan| plan.binding.pins.clear());
-            for (&host, (_, cpus)) in hosts.iter().zip(&file.0) {
-                plans[host as usize].binding.pins.push(cpus.clone());
-            }
+        if job.rank_file.is_some() {
+            common.binding.pins.clear();
         }
-        for (rank, &(host, program)) in (0..).zip(&placement.ranks) {
-            plans[host as usize].ranks.push((rank, program));
-        }
-        Ok(plans)
+        Ok(common)
     }
 }
 
@@ -90,7 +89,10 @@ impl HostPlan {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum ProxyCommand {
     /// Send the next chunk from this pipe. The first chunk is sent unasked.
-    Resume(Pipe),
+    Resume {
+        host: u32,
+        pipe: Pipe,
+    },
     /// A chunk of standard input for the ranks that read it. It is empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     PmiUpdate(PmiUpdate),
@@ -99,7 +101,9 @@ pub(crate) enum ProxyCommand {
     /// Pass this signal to the ranks, and start no more of them.
     End(i32),
     /// Say what the job's ranks are doing. It goes to the host of rank 0.
-    Report,
+    Report {
+        host: u32,
+    },
     /// The launcher is still there. Only proxies on other hosts get it.
     Heartbeat,
     /// Kill everything. Closing the link means the same.
@@ -109,12 +113,12 @@ pub(crate) enum ProxyCommand {
 /// A message from a proxy to the launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ProxyEvent {
-    /// What a rank wrote. Empty at the end of the pipe.
+    /// What a rank wrote. Empty if the pipe has ended in the middle of a line.
     Output(Pipe, #[serde(with = "serde_bytes")] Vec<u8>),
     /// A line of the proxy's own, for the user.
     Remark(String),
     PmiUpdate(PmiUpdate),
-    /// A rank and its process id.
+    /// A rank and its process id, if the plan asks for them.
     Started(u32, u32),
     /// There is room for more input, or no rank of this host reads it any more.
     InputTaken {
@@ -123,8 +127,11 @@ pub(crate) enum ProxyEvent {
     Failed(Failure),
     /// What the ranks are doing, unless they are not running MPI.
     Report(Option<String>),
-    /// No process is left and all output has been sent.
-    Finished,
+    /// No process is left and all output has been sent. A proxy that holds keys answers lookups until its link
+    /// closes.
+    Finished {
+        holds_keys: bool,
+    },
 }
 
 /// One of a rank's two outputs.
@@ -144,17 +151,20 @@ impl Stream {
     pub const BOTH: [Self; 2] = [Self::Out, Self::Err];
 }
 
-pub(crate) fn greet(mut link: impl Write) -> io::Result<()> {
-    link.write_all(format!("\n{GREETING}{}\n", env!("CARGO_PKG_VERSION")).as_bytes())
+/// `detail` is a word for the reader, or empty.
+pub(crate) fn greet(mut link: impl Write, detail: &str) -> io::Result<()> {
+    link.write_all(format!("\n{GREETING}{} {detail}\n", env!("CARGO_PKG_VERSION")).as_bytes())
 }
 
-/// Reads past the greeting, and whatever comes before it.
-pub(crate) fn await_greeting(link: impl BufRead) -> io::Result<()> {
+/// Reads past the greeting, and whatever comes before it. Returns its detail.
+pub(crate) fn await_greeting(link: impl BufRead) -> io::Result<String> {
     for line in link.take(MAX_BANNER_BYTES).split(b'\n') {
-        match String::from_utf8_lossy(&line?).strip_prefix(GREETING) {
-            Some(env!("CARGO_PKG_VERSION")) => return Ok(()),
-            Some(version) => {
-                return Err(io::Error::other(format!("its weft is version {version}")));
+        let line = line?;
+        let line = String::from_utf8_lossy(&line);
+        match line.strip_prefix(GREETING).map(|rest| rest.split_once(' ').ok_or(rest)) {
+            Some(Ok((env!("CARGO_PKG_VERSION"), detail))) => return Ok(detail.into()),
+            Some(Ok((version, _)) | Err(version)) => {
+                return Err(io::Error::other(format!("its weft is another, of version {version}")));
             }
             None => {}
         }
@@ -192,9 +202,9 @@ mod tests {
     fn what_a_login_prints_before_the_greeting_is_passed_over() {
         let mut bytes = b"Welcome\n\xff no newline".to_vec();
         assert_eq!(await_greeting(&bytes[..]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
-        greet(&mut bytes).and_then(|()| send(&mut bytes, &ProxyCommand::Kill)).unwrap();
+        greet(&mut bytes, "detail").and_then(|()| send(&mut bytes, &ProxyCommand::Kill)).unwrap();
         let mut link = &bytes[..];
-        await_greeting(&mut link).unwrap();
+        assert_eq!(await_greeting(&mut link).unwrap(), "detail");
         assert_eq!(receive::<ProxyCommand>(link).unwrap(), ProxyCommand::Kill);
     }
 

@@ -21,11 +21,12 @@ use weft_topology::Level;
 
 use crate::failure::Failure;
 use crate::job::{Placement, is_this_host};
-use crate::pmi_server::{PmiRelay, PmiServer};
+use crate::pmi_server::PmiServer;
 use crate::proxy::pmi_sockets::PmiSockets;
 use crate::proxy::poller::{Poller, Source};
 use crate::proxy::start::RankStarter;
 use crate::proxy_protocol::HostPlan;
+use crate::tree::HostShare;
 use crate::{JobSpec, SPAWN_SUBCOMMAND};
 
 /// How often to poll for the children's exits: seldom at first, and often once a child has closed its PMI
@@ -80,8 +81,9 @@ impl JobSpec {
     fn manage(&self) -> Result<(), SpawnError> {
         let placement = Placement::new(self, None).map_err(Failure::of_host)?;
         make_room_for_peers(placement.ranks.len());
-        if placement.hosts.iter().all(|host| is_this_host(host)) {
-            return Ok(run_here(HostPlan::for_each_host(self, &placement)?.remove(0))?);
+        if matches!(&placement.hosts[..], [host] if is_this_host(host)) {
+            let common = HostPlan::common(self, &placement)?;
+            return Ok(run_here(HostShare::of_each_host(self, &placement)[0].plan(common))?);
         }
         let missing =
             |cause| format!("other hosts need `weft` beside the library or on PATH: {cause}");
@@ -121,7 +123,7 @@ impl Drop for Children {
 }
 
 fn run_here(plan: HostPlan) -> Result<(), Failure> {
-    let (mut pmi_sockets, mut relay) = (PmiSockets::new(PmiServer::new(&plan)), PmiRelay::new(1));
+    let mut pmi_sockets = PmiSockets::new(PmiServer::new(&plan));
     let (starter, mut poller, mut children) =
         (RankStarter::new(plan)?, Poller::new()?, Children(Vec::new()));
     for (index, &(rank, _)) in starter.plan.ranks.iter().enumerate() {
@@ -143,11 +145,8 @@ fn run_here(plan: HostPlan) -> Result<(), Failure> {
             }
             None => true,
         });
-        pmi_sockets
-            .take_updates()
-            .into_iter()
-            .filter_map(|it| relay.relay(it))
-            .for_each(|it| pmi_sockets.handle_update(it));
+        // This server is the job's only one.
+        pmi_sockets.take_updates().into_iter().for_each(|it| pmi_sockets.handle_update(it));
         if let Some((rank, fault)) = pmi_sockets.take_faults().into_iter().next() {
             return Err(Failure::of_rank(rank, fault));
         }

@@ -342,6 +342,10 @@ impl MonitorThread {
                 Role::Unauthenticated(_) | Role::LocalClient,
                 MonitorMessage::Hello { secret, rank },
             ) if u128::from_ne_bytes(secret) == u128::from_ne_bytes(self.secret) => {
+                // The name of the child's host is fetched now, since a lost host could not give it.
+                if !self.is_on_this_host(rank) {
+                    self.monitored.host_of(rank);
+                }
                 self.contacts[key].role = Role::Child(rank);
                 self.bring_up_to_date(key);
             }

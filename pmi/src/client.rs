@@ -13,8 +13,8 @@ use rustix::net::{RecvFlags, SendFlags};
 use weft_process::FileId;
 
 use super::idle_interval;
-use super::wire::{Decoder, Malformed, PmiMessage};
-use crate::{Error, Result};
+use super::wire::{Decoder, LONG_VALUE_BYTES, Malformed, PmiMessage};
+use crate::{Error, JOB_NAME_PREFIX, PROCESS_MAPPING, Result};
 
 /// SLURM takes each request in a single read of this size.
 const MAX_REQUEST_BYTES: usize = 1024;
@@ -95,14 +95,20 @@ impl PmiClient {
         Ok(self)
     }
 
-    /// Publishes any bytes, as text, over as many keys as they need.
+    fn is_weft(&self) -> bool {
+        self.store_name.starts_with(JOB_NAME_PREFIX)
+    }
+
+    /// Publishes any bytes, as text, over as many keys as they need. weft's own manager keeps them on this host.
     pub fn put_bytes(&self, key: &str, value: &[u8]) -> Result<()> {
         let text = BASE64.encode(value);
         let mut rest = text.as_str();
+        let scope = if self.is_weft() { " scope=host" } else { "" };
         for index in 0_u64.. {
-            let head = format!("put kvsname={} key={key}.{index} value=", self.store_name);
+            let head = format!("put kvsname={} key={key}.{index}{scope} value=", self.store_name);
             let room = MAX_REQUEST_BYTES.saturating_sub("cmd=\n\0".len() + head.len());
-            let room = room.min(self.max_value_bytes);
+            let room =
+                if self.is_weft() { LONG_VALUE_BYTES } else { room.min(self.max_value_bytes) };
             if room < MIN_PIECE_BYTES {
                 return Err(Error::Protocol(format!("it leaves only {room} bytes for a value")));
             }
@@ -117,12 +123,15 @@ impl PmiClient {
         Ok(())
     }
 
-    /// Reads what [`Self::put_bytes`] published.
-    pub fn get_bytes(&self, key: &str) -> Result<Option<Vec<u8>>> {
+    /// Reads what [`Self::put_bytes`] published on `host`.
+    pub fn get_bytes(&self, host: u32, key: &str) -> Result<Option<Vec<u8>>> {
         let damaged = || Error::Protocol(format!("it returned a damaged value for {key}"));
         let mut text = String::new();
+        let place = if self.is_weft() { format!(" host={host}") } else { String::new() };
         for index in 0_u64.. {
-            let Some(piece) = self.get_text(&format!("{key}.{index}"))? else { return Ok(None) };
+            let Some(piece) = self.get(&format!("key={key}.{index}{place}"))? else {
+                return Ok(None);
+            };
             text += piece.strip_prefix([MORE_FOLLOWS, LAST_PIECE]).ok_or_else(damaged)?;
             if piece.starts_with(LAST_PIECE) {
                 break;
@@ -131,9 +140,26 @@ impl PmiClient {
         BASE64.decode(text).map(Some).map_err(|_| damaged())
     }
 
-    pub fn get_text(&self, key: &str) -> Result<Option<String>> {
+    /// The text that says which ranks share a host, if the manager has one.
+    pub fn mapping(&self) -> Result<Option<String>> {
+        let short = self.get(&format!("key={PROCESS_MAPPING}"))?;
+        if short.is_some() || !self.is_weft() {
+            return Ok(short);
+        }
+        let mut text = String::new();
+        loop {
+            let reply =
+                self.request_or_fail(&format!("get_mapping offset={}", text.len()), "mapping")?;
+            match reply.find("value").unwrap_or_default() {
+                "" => return Ok(Some(text)),
+                piece => text += piece,
+            }
+        }
+    }
+
+    fn get(&self, fields: &str) -> Result<Option<String>> {
         let reply =
-            self.request(&format!("get kvsname={} key={key}", self.store_name), "get_result")?;
+            self.request(&format!("get kvsname={} {fields}", self.store_name), "get_result")?;
         Ok(if reply.refusal().is_some() { None } else { Some(reply.field("value")?) })
     }
 

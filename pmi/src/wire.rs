@@ -5,6 +5,9 @@ use std::str::FromStr;
 /// The longest line that is read, without its newline.
 const MAX_LINE_BYTES: usize = 64 * 1024;
 
+/// The longest value in weft's own extensions of the protocol.
+pub const LONG_VALUE_BYTES: usize = 16 * 1024;
+
 /// Bytes that are not PMI-1.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {

@@ -8,7 +8,7 @@ mod value;
 use std::ffi::OsStr;
 
 pub use text_file::TextFile;
-pub use value::{Assignments, Command, Input, Output, Period};
+pub use value::{Assignments, Command, Input, Limit, Output, Period};
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -135,6 +135,8 @@ settings! {
         "Whether the launcher binds each rank to its share of the CPUs, and oversubscribed ranks spread themselves over the CPUs.";
     "WEFT_SSH" => ssh: Command = "ssh",
         "The command by which the launcher logs in to another host. It must accept the options of `ssh`.";
+    "WEFT_LAUNCH_WIDTH" => launch_width: Limit = "64",
+        "How many hosts the launcher, or one host, starts. `unlimited` has the launcher start all, for hosts that cannot reach each other.";
     "WEFT_TASK_FARM" => task_farm: bool = "off",
         "Whether tasks that `srun` or another launcher starts with no PMI may run as separate jobs of one rank.";
     "WEFT_NAMES" => names: Option<std::path::PathBuf> = "auto",

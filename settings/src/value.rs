@@ -107,6 +107,23 @@ impl Value for Period {
     }
 }
 
+/// The most of something, from 1 up. `None` means unlimited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit(pub Option<usize>);
+
+impl Value for Limit {
+    fn parse(text: &str) -> Option<Self> {
+        if text == "unlimited" {
+            return Some(Self(None));
+        }
+        text.parse().ok().filter(|&it| it > 0).map(|it| Self(Some(it)))
+    }
+
+    fn accepted() -> String {
+        "a number from 1 up, or unlimited".into()
+    }
+}
+
 /// A file to write, if any.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output(pub Option<PathBuf>);

@@ -43,7 +43,7 @@ const OPTIONS: &[(&str, Values, &str)] = &[
         ONE,
         "launch-agent max-vm-size hnp dvm-uri report-uri report-events tmpdir pmix-prefix \
          app-pmix-prefix spawn-timeout forward-signals keepalive demux topolib localhost \
-         branch-count pmi-connect",
+         pmi-connect",
     ),
     ("it is for another launcher's own processes", Values::Optional, "dvm"),
     ("names are published in WEFT_NAMES", ONE, "ompi-server nameserver"),

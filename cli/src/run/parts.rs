@@ -21,6 +21,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("PRTE_MCA_prte_default_hostfile", "--default-hostfile"),
     ("OMPI_MCA_plm_rsh_args", "--launcher-exec-args"),
     ("PRTE_MCA_plm_ssh_args", "--launcher-exec-args"),
+    ("I_MPI_HYDRA_BRANCH_COUNT", "--branch-count"),
     ("HYDRA_HOST_FILE", "--default-hostfile"),
     ("I_MPI_HYDRA_HOST_FILE", "--default-hostfile"),
     ("HYDRA_BOOTSTRAP", "--launcher"),

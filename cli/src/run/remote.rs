@@ -39,6 +39,10 @@ pub(super) struct Args {
     #[arg(short = 'r', long, hide = true)]
     rsh: Option<String>,
 
+    /// Intel MPI's name for `WEFT_LAUNCH_WIDTH`. 0 and below mean no tree.
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    branch_count: Option<i64>,
+
     #[arg(long, hide = true)]
     enable_x: bool,
 
@@ -91,6 +95,10 @@ pub(super) fn apply<'a>(
                 (None, agent.cloned().unwrap_or_default(), false);
         }
         remote.arguments.extend(part.launcher_exec_args.iter().flat_map(|it| words(it)));
+        if let Some(count) = part.branch_count {
+            let width = if count > 0 { count.to_string() } else { "unlimited".into() };
+            all.variables.push(("WEFT_LAUNCH_WIDTH".into(), width.into()));
+        }
         remote.forwards_x11 |= part.enable_x;
         remote.prefix = part.prefix.clone().or(remote.prefix.take());
         if let Some(interface) = &part.iface {

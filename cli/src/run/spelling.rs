@@ -39,6 +39,7 @@ const MCA_OPTIONS: &[&str] = &["mca", "gmca", "omca", "gomca", "prtemca", "pmixm
 const PARAMETERS: &[(&str, &str)] = &[
     ("plm_rsh_agent plm_ssh_agent orte_rsh_agent", "--rsh={}"),
     ("plm_rsh_args plm_ssh_args", "--launcher-exec-args={}"),
+    ("routed_radix", "--branch-count={}"),
     ("rmaps_base_mapping_policy rmaps_default_mapping_policy", "--map-by={}"),
     ("rmaps_base_ranking_policy rmaps_default_ranking_policy", "--rank-by={}"),
     ("hwloc_base_binding_policy hwloc_default_binding_policy", "--bind-to={}"),
@@ -47,6 +48,7 @@ const PARAMETERS: &[(&str, &str)] = &[
 
 /// The MCA parameters that stand for an option when they have one of these values.
 const SWITCHES: &[(&str, &str, &str)] = &[
+    ("plm_rsh_no_tree_spawn plm_ssh_no_tree_spawn", "1 true yes", "--branch-count=0"),
     ("rmaps", "seq", "--map-by=seq"),
     ("rmaps_base_oversubscribe", "1 true yes", "--oversubscribe"),
     ("hwloc_base_use_hwthreads_as_cpus", "1 true yes", "--use-hwthread-cpus"),
@@ -172,7 +174,7 @@ impl NormalizedArgs {
         let text = value.to_string_lossy().to_ascii_lowercase();
         let option = PARAMETERS.iter().find(|it| has_word(it.0, name)).map(|it| it.1);
         let switch =
-            SWITCHES.iter().find(|it| it.0 == name && has_word(it.1, &text)).map(|it| it.2);
+            SWITCHES.iter().find(|it| has_word(it.0, name) && has_word(it.1, &text)).map(|it| it.2);
         match option.or(switch) {
             Some(option) => self.implied.push(filled(option, value)),
             None => {

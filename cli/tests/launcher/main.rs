@@ -7,6 +7,7 @@ mod peers;
 mod schedulers;
 mod starting;
 mod streams;
+mod tree;
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

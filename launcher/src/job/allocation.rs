@@ -1,5 +1,6 @@
 //! The hosts that a scheduler has given to the job around this process.
 
+use std::collections::HashSet;
 use std::env;
 
 use super::TextFile;
@@ -10,6 +11,7 @@ const MAX_HOSTS: usize = 1 << 17;
 pub(crate) struct Allocation {
     pub scheduler: Scheduler,
     pub hosts: Hosts,
+    names: HashSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,18 +41,19 @@ impl Allocation {
             let value = env::var(name).ok().filter(|it| !it.trim().is_empty())?;
             let unreadable =
                 |why| format!("{name} cannot be read ({why}): give the hosts with --hostfile");
-            Some(read(&value).map(|hosts| Self { scheduler, hosts }).map_err(unreadable))
+            let names = |hosts: &Hosts| hosts.0.iter().map(|entry| entry.name.clone()).collect();
+            Some(
+                read(&value)
+                    .map(|hosts| Self { scheduler, names: names(&hosts), hosts })
+                    .map_err(unreadable),
+            )
         });
         found.transpose()
     }
 
     /// The scheduler's own name for `host`, if it is one of these.
     pub fn name_of(&self, host: &str) -> Option<&str> {
-        let names = self.hosts.0.iter().map(|entry| &*entry.name);
-        names
-            .clone()
-            .find(|&it| it == host)
-            .or_else(|| names.clone().find(|&it| Some(it) == host.split('.').next()))
+        self.names.get(host).or_else(|| self.names.get(host.split('.').next()?)).map(String::as_str)
     }
 }
 

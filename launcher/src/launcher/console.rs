@@ -15,10 +15,9 @@ use weft_process::detach;
 use super::SupervisorEvent;
 use super::files::Files;
 use super::lines::Merger;
-use super::proxy_process::CommandSender;
 use crate::Output;
 use crate::failure::Failure;
-use crate::proxy_protocol::{Pipe, ProxyCommand, Stream};
+use crate::proxy_protocol::{Pipe, Stream};
 
 /// The pipe for the launcher's own messages, which are merged with the ranks' lines.
 const LAUNCHER: Pipe = Pipe { rank: u32::MAX, stream: Stream::Err };
@@ -44,7 +43,7 @@ struct Writer {
     /// A merger for each target that has unfinished lines or paused pipes.
     mergers: BTreeMap<Target, Merger>,
     broken: BTreeSet<Target>,
-    commands: CommandSender,
+    resume: Box<dyn Fn(Pipe) + Send>,
     supervisor_events: Sender<SupervisorEvent>,
 }
 
@@ -55,12 +54,12 @@ enum Target {
 }
 
 impl Console {
-    /// `prompter` is the rank whose unfinished lines are shown.
+    /// `prompter` is the rank whose unfinished lines are shown. `resume` asks for a pipe's next chunk.
     pub fn open(
         output: &Output,
         files: Files,
         prompter: u32,
-        commands: &CommandSender,
+        resume: impl Fn(Pipe) + Clone + Send + 'static,
         supervisor_events: &Sender<SupervisorEvent>,
     ) -> io::Result<Self> {
         let files = Arc::new(files);
@@ -73,7 +72,7 @@ impl Console {
                 prompter,
                 mergers: BTreeMap::new(),
                 broken: BTreeSet::new(),
-                commands: commands.clone(),
+                resume: Box::new(resume.clone()),
                 supervisor_events: supervisor_events.clone(),
             };
             detach("output", move || writer.run(&inbox)).map(|()| tasks)
@@ -124,9 +123,7 @@ impl Writer {
             let mut mergers = std::mem::take(&mut self.mergers);
             mergers.retain(|&target, merger| {
                 let text = merger.take_text(clock);
-                merger
-                    .take_resumable()
-                    .for_each(|pipe| self.commands.send(ProxyCommand::Resume(pipe)));
+                merger.take_resumable().for_each(&self.resume);
                 self.write(target, &text);
                 !merger.is_idle()
             });

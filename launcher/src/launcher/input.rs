@@ -1,6 +1,5 @@
 //! Passes standard input to the hosts whose ranks read it.
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
@@ -9,43 +8,24 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use weft_process::{detach, signals};
 
-use super::proxy_process::CommandSender;
 use crate::proxy_protocol::{CHUNK_BYTES, ProxyCommand};
+use crate::tree::Children;
 
 /// How often a job in the background checks whether it has the terminal again.
 const FOREGROUND_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A host's answer to a chunk: it has room for another, or wants no more.
-pub(super) struct InputAck {
-    pub host: usize,
-    pub wants_more: bool,
-}
-
-/// Sends one chunk, and one more each time that all of `hosts` have answered on the channel that it returns.
-pub(super) fn forward(
-    commands: CommandSender,
-    mut hosts: BTreeSet<usize>,
-) -> io::Result<Sender<InputAck>> {
+/// Sends one chunk, and one more each time that `true` is sent on the channel that it returns.
+pub(super) fn forward(children: Children) -> io::Result<Sender<bool>> {
     let (taken, room) = mpsc::channel();
     detach("input", move || {
         // Reading the terminal from the background then fails, instead of stopping the launcher.
         signals::block_only(&[libc::SIGTTIN]);
-        while !hosts.is_empty() {
+        loop {
             let chunk = read_chunk();
             let ended = chunk.is_empty();
-            hosts
-                .iter()
-                .for_each(|&host| commands.send_to(host, ProxyCommand::Input(chunk.clone())));
-            if ended {
+            children.send(ProxyCommand::Input(chunk));
+            if ended || room.recv() != Ok(true) {
                 return;
-            }
-            let mut awaited = hosts.clone();
-            while !awaited.is_empty() {
-                let Ok(InputAck { host, wants_more }) = room.recv() else { return };
-                awaited.remove(&host);
-                if !wants_more {
-                    hosts.remove(&host);
-                }
             }
         }
     })?;
@@ -54,10 +34,10 @@ pub(super) fn forward(
 
 /// Gives the ranks no input, and calls `on_end` when the launcher's own ends.
 pub(super) fn await_end(
-    commands: &CommandSender,
+    children: &Children,
     on_end: impl FnOnce() + Send + 'static,
-) -> io::Result<Sender<InputAck>> {
-    commands.send(ProxyCommand::Input(Vec::new()));
+) -> io::Result<Sender<bool>> {
+    children.send(ProxyCommand::Input(Vec::new()));
     detach("parent-pipe", move || {
         while !read_chunk().is_empty() {}
         on_end();

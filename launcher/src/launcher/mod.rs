@@ -5,8 +5,6 @@ mod display;
 mod files;
 mod input;
 mod lines;
-mod proxy_process;
-mod remote;
 mod slingshot;
 mod supervisor;
 mod tags;
@@ -20,13 +18,12 @@ use weft_process::make_room_for_peers;
 use weft_settings::Settings;
 use weft_topology::Level;
 
-use self::remote::AgentCommand;
 use self::slingshot::VniStep;
 use crate::JobSpec;
 use crate::failure::Failure;
 use crate::job::{Allocation, Placement};
-use crate::pmi_server::PmiUpdate;
 use crate::proxy_protocol::HostPlan;
+use crate::tree::{AgentCommand, HostShare, Subtree};
 
 /// The one argument with which a rank starts `weft` to run a job that it spawns.
 pub const SPAWN_SUBCOMMAND: &str = "run-spawned";
@@ -35,9 +32,8 @@ pub const SPAWN_SUBCOMMAND: &str = "run-spawned";
 enum SupervisorEvent {
     Signal(i32),
     Failed(Failure),
-    PmiUpdate(PmiUpdate),
     Report(Option<String>),
-    ProxyGone,
+    ProxiesGone,
     /// A writer has written all that it was given before a flush.
     Flushed,
 }
@@ -56,7 +52,8 @@ impl JobSpec {
     /// The job gets this process's standard streams and signals for good, so exit after this call.
     /// The running executable is started again as each host's proxy: given
     /// [`PROXY_SUBCOMMAND`](crate::PROXY_SUBCOMMAND), it must call
-    /// [`serve_as_proxy`](crate::serve_as_proxy).
+    /// [`serve_as_proxy`](crate::serve_as_proxy), and given [`STEP_SUBCOMMAND`](crate::STEP_SUBCOMMAND),
+    /// [`serve_in_step`](crate::serve_in_step).
     pub fn run(self) -> ExitCode {
         conclude(self.launch(StdinRole::ForRanks))
     }
@@ -99,19 +96,21 @@ impl JobSpec {
         if self.is_dry_run {
             return Ok(0);
         }
-        make_room_for_peers(placement.hosts.len());
-        let plans = placement.hosts.iter().zip(HostPlan::for_each_host(&self, &placement)?);
         // A spawned job must talk to its parents, so a VNI of its own would be of no use.
         let slurm = allocation.as_ref().filter(|_| input == StdinRole::ForRanks);
         let vni = VniStep::start(&placement.hosts, slurm)?;
-        let proxies = plans.enumerate().map(|(index, (host, mut plan))| {
-            // They come before the user's own variables, which win.
-            let of_vni = vni.as_ref().map_or(&[][..], |step| step.variables(index));
-            plan.programs.iter_mut().for_each(|it| drop(it.variables.splice(..0, of_vni.to_vec())));
-            let agent = AgentCommand::to(host, allocation.as_ref(), &self.remote, &settings.ssh.0);
-            (HostPlan { environment: agent.environment(), ..plan }, agent)
+        let weft = std::env::current_exe()?;
+        let hosts = HostShare::of_each_host(&self, &placement).into_iter().map(|mut host| {
+            host.variables.extend_from_slice(
+                vni.as_ref().map_or(&[], |it| it.variables(host.index as usize)),
+            );
+            let (allocation, ssh) = (allocation.as_ref(), &settings.ssh.0);
+            (AgentCommand::to(&mut host.name, allocation, &self.remote, ssh, &weft), host)
         });
-        Ok(supervisor::supervise(&self, &placement, proxies, input, settings.grace.0)?)
+        let width = settings.launch_width.0;
+        let subtrees = Subtree::of_job(&HostPlan::common(&self, &placement)?, width, hosts);
+        make_room_for_peers(subtrees.len());
+        Ok(supervisor::supervise(&self, &placement, subtrees, input, settings.grace.0)?)
     }
 }
 

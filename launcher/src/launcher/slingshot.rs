@@ -1,7 +1,7 @@
 //! Gets one Slingshot VNI (virtual network identifier) for all the hosts of a job under SLURM.
 //!
 //! Slingshot carries packets only within a VNI. SLURM gives each step its own, and a step of one node
-//! usually none, so the steps of the proxies have none in common. One more step therefore spans all the hosts,
+//! usually none, and the launcher's own host is in no step. One more step therefore spans all the hosts,
 //! and idles until the job ends. The NICs admit any process of a step's user to its VNI, so the ranks need only
 //! that step's variables.
 
@@ -12,9 +12,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-use super::remote::leave_step;
 use crate::failure::Failure;
 use crate::job::{Allocation, Scheduler};
+use crate::tree::{leave_step, node_list};
 
 /// What libfabric's `cxi` provider reads. The last two differ from node to node.
 const VARIABLES: [&str; 4] =
@@ -51,7 +51,7 @@ impl VniStep {
         VARIABLES.iter().for_each(|name| _ = srun.env_remove(name));
         srun.args(SRUN.split(' '))
             .args(["--nodes", "--ntasks"].map(|option| format!("{option}={}", nodes.len())))
-            .arg(format!("--nodelist={}", nodes.join(",")))
+            .arg(format!("--nodelist={}", node_list(nodes.iter().copied())))
             // The tasks end with their input, which also closes if the launcher is killed.
             .args([
                 "/bin/sh",

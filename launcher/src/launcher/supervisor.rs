@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use libc::{SIGCONT, SIGSTOP, SIGTERM, SIGTSTP};
@@ -12,15 +12,14 @@ use weft_process::{detach, signals};
 
 use super::console::Console;
 use super::files::Files;
-use super::proxy_process::{CommandSender, EventSinks, ProxyProcess};
-use super::remote::AgentCommand;
 use super::tags::{Fields, Tagger};
 use super::{StdinRole, SupervisorEvent, input};
 use crate::failure::Failure;
 use crate::job::Placement;
-use crate::pmi_server::{PmiRelay, PmiUpdate};
+use crate::pmi_relay::PmiUpdate;
 use crate::proxy::heartbeat::HEARTBEAT_INTERVAL;
-use crate::proxy_protocol::{HostPlan, ProxyCommand};
+use crate::proxy_protocol::{Pipe, ProxyCommand, ProxyEvent};
+use crate::tree::{Children, Parent, Subtree};
 use crate::{JobSpec, job_signals};
 
 const TERM_TO_KILL: Duration = Duration::from_secs(1);
@@ -31,9 +30,6 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(4);
 const SIGNAL_TO_KILL: Duration = Duration::from_secs(3);
 /// Once the ranks have gone, how long a launcher that was told to end waits for a stalled reader.
 const SIGNAL_TO_EXIT: Duration = Duration::from_millis(500);
-/// How long a proxy may take after the command to kill. The proxy gives up on its own processes a little
-/// sooner.
-const KILL_TO_ABANDON: Duration = Duration::from_secs(12);
 /// How long a stalled proxy may keep the launcher from being suspended.
 const SUSPEND_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -41,7 +37,7 @@ const SUSPEND_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) fn supervise(
     job: &JobSpec,
     placement: &Arc<Placement>,
-    proxies: impl Iterator<Item = (HostPlan, AgentCommand)>,
+    subtrees: Vec<Subtree>,
     input: StdinRole,
     grace: Option<Duration>,
 ) -> Result<u8, Failure> {
@@ -49,30 +45,33 @@ pub(super) fn supervise(
     let files = Files::create(&job.output, placement.ranks.len() as u32, &fields)?;
     let (supervisor_events, inbox) = mpsc::channel();
     let mut caught = Signals::new(job_signals::caught().chain([SIGTSTP, SIGCONT]))?;
-    let (hosts, host_of_rank) =
-        (placement.hosts.len(), placement.ranks.iter().map(|it| it.0).collect());
-    let (commands, inboxes) = CommandSender::new(hosts, host_of_rank);
-    let asked = job.readers();
-    let readers = (0..).zip(&placement.ranks).filter(|&(rank, _)| asked.contains(rank));
-    let prompter = readers.clone().next().map_or(0, |(rank, _)| rank);
-    let console = Console::open(&job.output, files, prompter, &commands, &supervisor_events)?;
+    let (children, events) = Children::start(subtrees, Parent::Launcher);
+    let readers = job.readers();
+    let prompter = (0..placement.ranks.len() as u32).find(|&rank| readers.contains(rank));
+    let (resumed, ranks) = (children.clone(), Arc::clone(placement));
+    let resume = move |pipe: Pipe| {
+        if let Some(&(host, _)) = ranks.ranks.get(pipe.rank as usize) {
+            resumed.send(ProxyCommand::Resume { host, pipe });
+        }
+    };
+    let console =
+        Console::open(&job.output, files, prompter.unwrap_or(0), resume, &supervisor_events)?;
     let orphaned = supervisor_events.clone();
     let input_taken = match input {
-        StdinRole::ForRanks => input::forward(
-            commands.clone(),
-            readers.map(|(_, &(host, _))| host as usize).collect(),
-        )?,
-        StdinRole::ParentPipe => input::await_end(&commands, move || {
+        StdinRole::ForRanks if prompter.is_none() => mpsc::channel().0,
+        StdinRole::ForRanks => input::forward(children.clone())?,
+        StdinRole::ParentPipe => input::await_end(&children, move || {
             _ = orphaned.send(SupervisorEvent::Failed(Failure::Orphaned))
         })?,
     };
     let sinks = EventSinks {
-        host: 0,
+        children: children.clone(),
         console: console.clone(),
         tagger: Tagger::new(job.output.tag.clone(), fields),
         input_taken,
         supervisor_events: supervisor_events.clone(),
     };
+    detach("events", move || sinks.route(events))?;
     detach("signals", move || {
         signals::block_only(&[]);
         _ = caught
@@ -82,10 +81,9 @@ pub(super) fn supervise(
 
     let mut supervisor = Supervisor {
         inbox,
-        commands,
+        children,
         console,
-        proxies: Vec::new(),
-        relay: PmiRelay::new(hosts),
+        host_of_rank_zero: placement.ranks[0].0,
         schedule: Vec::new(),
         grace,
         is_quiet: job.is_quiet,
@@ -97,26 +95,47 @@ pub(super) fn supervise(
     };
     supervisor.plan(job.time_limit.map(|limit| (limit, Step::TimeOut(limit))));
     supervisor.plan([(Duration::ZERO, Step::Heartbeat)]);
-    for (host, ((plan, agent), commands)) in proxies.zip(inboxes).enumerate() {
-        match ProxyProcess::start(agent, plan, commands, EventSinks { host, ..sinks.clone() }) {
-            Ok(proxy) => supervisor.proxies.push(proxy),
-            Err(failure) => {
-                supervisor.fail(failure);
-                break;
-            }
-        }
-    }
     supervisor.await_ranks();
     supervisor.await_output();
     Ok(supervisor.status.unwrap_or(0))
 }
 
+/// Where the proxies' events go.
+struct EventSinks {
+    children: Children,
+    console: Console,
+    tagger: Tagger,
+    input_taken: Sender<bool>,
+    supervisor_events: Sender<SupervisorEvent>,
+}
+
+impl EventSinks {
+    /// Hands each event to the thread that deals with it, and never waits for one.
+    fn route(mut self, events: Receiver<ProxyEvent>) {
+        let tell = |event| _ = self.supervisor_events.send(event);
+        for event in events {
+            match event {
+                ProxyEvent::Output(pipe, chunk) => {
+                    self.console.write(pipe, self.tagger.tag(pipe, chunk))
+                }
+                ProxyEvent::Remark(text) => self.console.remark(&text),
+                ProxyEvent::Started(rank, pid) => self.tagger.note_pid(rank, pid),
+                ProxyEvent::InputTaken { wants_more } => _ = self.input_taken.send(wants_more),
+                ProxyEvent::Failed(failure) => tell(SupervisorEvent::Failed(failure)),
+                ProxyEvent::Report(report) => tell(SupervisorEvent::Report(report)),
+                ProxyEvent::Finished { .. } => self.children.close(),
+                ProxyEvent::PmiUpdate(_) => unreachable!("the root of the tree passes none up"),
+            }
+        }
+        tell(SupervisorEvent::ProxiesGone);
+    }
+}
+
 struct Supervisor {
     inbox: Receiver<SupervisorEvent>,
-    commands: CommandSender,
+    children: Children,
     console: Console,
-    proxies: Vec<Arc<ProxyProcess>>,
-    relay: PmiRelay,
+    host_of_rank_zero: u32,
     /// The steps to take and their times. The earliest is last.
     schedule: Vec<(Instant, Step)>,
     grace: Option<Duration>,
@@ -138,15 +157,13 @@ enum Step {
     EndGrace,
     End(i32),
     Kill,
-    Abandon,
 }
 
 impl Supervisor {
     fn await_ranks(&mut self) {
-        let mut running = self.proxies.len();
-        while running > 0 {
+        loop {
             match self.receive(self.schedule.last().map(|(due, _)| *due)) {
-                Some(SupervisorEvent::ProxyGone) => running -= 1,
+                Some(SupervisorEvent::ProxiesGone) => return,
                 Some(event) => self.handle(event),
                 None => self.take_step(),
             }
@@ -162,22 +179,18 @@ impl Supervisor {
     fn take_step(&mut self) {
         match self.schedule.pop().expect("a step was due").1 {
             Step::Heartbeat => {
-                self.commands.send(ProxyCommand::Heartbeat);
+                self.children.send(ProxyCommand::Heartbeat);
                 self.plan([(HEARTBEAT_INTERVAL, Step::Heartbeat)]);
             }
             Step::TimeOut(limit) => {
                 self.overdue = Some(limit);
-                self.commands.send(ProxyCommand::Report);
+                self.children.send(ProxyCommand::Report { host: self.host_of_rank_zero });
                 self.plan([(REPORT_TIMEOUT, Step::GiveUpOnReport)]);
             }
             Step::GiveUpOnReport => self.time_out(None),
             Step::EndGrace => self.end(SIGTERM, Duration::ZERO, TERM_TO_KILL),
-            Step::End(signal) => self.commands.send(ProxyCommand::End(signal)),
-            Step::Kill => {
-                self.commands.send(ProxyCommand::Kill);
-                self.proxies.iter().for_each(|proxy| proxy.give_up_if_silent());
-            }
-            Step::Abandon => self.proxies.iter().for_each(|proxy| proxy.kill()),
+            Step::End(signal) => self.children.send(ProxyCommand::End(signal)),
+            Step::Kill => self.children.send(ProxyCommand::Kill),
         }
     }
 
@@ -215,17 +228,12 @@ impl Supervisor {
             }
             SupervisorEvent::Signal(SIGTSTP) => {
                 // The threads that write the command stop with this process, so it must leave first.
-                self.commands.send_and_wait(ProxyCommand::Signal(SIGSTOP), SUSPEND_TIMEOUT);
+                self.children.send_and_wait(ProxyCommand::Signal(SIGSTOP), SUSPEND_TIMEOUT);
                 _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
             }
-            SupervisorEvent::Signal(signal) => self.commands.send(ProxyCommand::Signal(signal)),
-            SupervisorEvent::PmiUpdate(update) => self
-                .relay
-                .relay(update)
-                .into_iter()
-                .for_each(|it| self.commands.send(ProxyCommand::PmiUpdate(it))),
+            SupervisorEvent::Signal(signal) => self.children.send(ProxyCommand::Signal(signal)),
             SupervisorEvent::Report(report) => self.time_out(report),
-            SupervisorEvent::ProxyGone | SupervisorEvent::Flushed => {}
+            SupervisorEvent::ProxiesGone | SupervisorEvent::Flushed => {}
         }
     }
 
@@ -248,7 +256,7 @@ impl Supervisor {
             if is_told {
                 self.console.remark(&failure);
             }
-            self.commands.send(ProxyCommand::PmiUpdate(PmiUpdate::Departed(rank)));
+            self.children.send(ProxyCommand::PmiUpdate(PmiUpdate::Departed(rank)));
             self.plan(self.grace.map(|grace| (grace, Step::EndGrace)));
             return;
         }
@@ -269,10 +277,6 @@ impl Supervisor {
     fn end(&mut self, signal: i32, delay: Duration, timeout: Duration) {
         self.is_ending = true;
         self.schedule.clear();
-        self.plan([
-            (delay, Step::End(signal)),
-            (delay + timeout, Step::Kill),
-            (delay + timeout + KILL_TO_ABANDON, Step::Abandon),
-        ]);
+        self.plan([(delay, Step::End(signal)), (delay + timeout, Step::Kill)]);
     }
 }

@@ -11,7 +11,6 @@ use crate::proxy_protocol::{Pipe, Stream};
 use crate::{Field, Pattern};
 
 /// What the fields of a pattern stand for.
-#[derive(Clone)]
 pub(super) struct Fields {
     placement: Arc<Placement>,
     start: Instant,
@@ -60,7 +59,6 @@ fn local_time(format: &CStr) -> Vec<u8> {
     text
 }
 
-#[derive(Clone)]
 pub(super) struct Tagger {
     tag: Option<Pattern>,
     fields: Fields,

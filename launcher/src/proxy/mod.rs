@@ -12,7 +12,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
@@ -33,10 +32,7 @@ use self::streams::Streams;
 use crate::failure::Failure;
 use crate::job_signals;
 use crate::pmi_server::PmiServer;
-use crate::proxy_protocol::{self, HostPlan, ProxyCommand, ProxyEvent};
-
-/// The one argument with which a [`JobSpec`](crate::JobSpec) starts its own executable again.
-pub const PROXY_SUBCOMMAND: &str = "proxy";
+use crate::proxy_protocol::{HostPlan, ProxyCommand, ProxyEvent};
 
 /// How long to start ranks without serving any. Ranks start fastest while those before them wait for an
 /// answer.
@@ -48,26 +44,27 @@ const KILL_INTERVAL: Duration = Duration::from_millis(10);
 /// driver.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Runs this host's ranks for the launcher on standard input and output.
-///
-/// It takes over the process: its signals, its children and its limit on open files.
-pub fn serve_as_proxy() -> io::Result<()> {
-    let commands = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let events = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    proxy_protocol::greet(&events)?;
-    let plan = frame::receive(&commands)?;
-    // There is nobody to tell if the launcher has gone.
-    let report = |event| _ = frame::send(&events, &event);
-    if let Err(failure) = Proxy::new(plan, commands, &report).and_then(Proxy::run) {
-        report(ProxyEvent::Failed(failure));
+/// Runs this host's ranks, and returns when the parent has closed the link or has vanished.
+pub(crate) fn serve(plan: HostPlan, commands: &File, events: &File) {
+    // There is nobody to tell if the parent has gone.
+    let report = |event| _ = frame::send(events, &event);
+    let mut heartbeat = Heartbeat::default();
+    let outcome = Proxy::new(plan, commands, &mut heartbeat, &report).and_then(Proxy::run);
+    let server = outcome.map_err(ProxyEvent::Failed).map_err(report).ok();
+    let mut server = server.filter(|it| it.holds_keys() && heartbeat.failure().is_none());
+    report(ProxyEvent::Finished { holds_keys: server.is_some() });
+    // Even a proxy with no keys reads on. To exit with commands unread would reset srun's connection, and lose the
+    // end of the output.
+    while let Some(command) = heartbeat.await_command(commands) {
+        if let (Some(server), ProxyCommand::PmiUpdate(update)) = (&mut server, command) {
+            server.handle_update(update);
+            server.take_updates().into_iter().map(ProxyEvent::PmiUpdate).for_each(report);
+        }
     }
-    report(ProxyEvent::Finished);
-    // To exit with commands unread would reset srun's connection, and lose the end of the output.
-    io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
 }
 
 struct Proxy<'a> {
-    commands: File,
+    commands: &'a File,
     report: &'a dyn Fn(ProxyEvent),
     poller: Poller,
     signals: SignalDelivery<UnixStream, SignalOnly>,
@@ -80,7 +77,7 @@ struct Proxy<'a> {
     /// The exit code of each rank that has ended, as a shell would give it.
     exit_codes: BTreeMap<u32, i32>,
     pmi_sockets: PmiSockets,
-    heartbeat: Heartbeat,
+    heartbeat: &'a mut Heartbeat,
     /// The time from which every remaining process is killed.
     kill_from: Option<Instant>,
 }
@@ -88,7 +85,8 @@ struct Proxy<'a> {
 impl<'a> Proxy<'a> {
     fn new(
         plan: HostPlan,
-        commands: File,
+        commands: &'a File,
+        heartbeat: &'a mut Heartbeat,
         report: &'a dyn Fn(ProxyEvent),
     ) -> Result<Self, Failure> {
         let starter = RankStarter::new(plan)?;
@@ -100,7 +98,7 @@ impl<'a> Proxy<'a> {
         }
         let (read, write) = UnixStream::pair()?;
         let mut poller = Poller::new()?;
-        poller.add_source(&commands, Source::Launcher)?;
+        poller.add_source(commands, Source::Launcher)?;
         poller.add_source(&read, Source::Signals)?;
         let caught = job_signals::caught().chain([libc::SIGCHLD]);
         Ok(Self {
@@ -114,13 +112,14 @@ impl<'a> Proxy<'a> {
             input: Input::new(&starter.plan),
             exit_codes: BTreeMap::new(),
             pmi_sockets: PmiSockets::new(PmiServer::new(&starter.plan)),
-            heartbeat: Heartbeat::default(),
+            heartbeat,
             starter,
             kill_from: None,
         })
     }
 
-    fn run(mut self) -> Result<(), Failure> {
+    /// Returns the PMI server, whose values other hosts may still need.
+    fn run(mut self) -> Result<PmiServer, Failure> {
         loop {
             if let Err(failure) = self.start_ranks() {
                 self.fail(failure);
@@ -131,9 +130,10 @@ impl<'a> Proxy<'a> {
                 }
                 self.kill_after(LINGER);
             }
-            if self.heartbeat.has_expired() {
-                self.fail(Failure::of_host("it has heard nothing from the launcher for a minute"));
-                self.unstarted = 0..0;
+            if self.heartbeat.has_expired()
+                && let Some(failure) = self.heartbeat.failure()
+            {
+                self.fail(failure);
                 self.kill_after(Duration::ZERO);
             }
             match self.kill_from.and_then(|from| Instant::now().checked_duration_since(from)) {
@@ -164,7 +164,7 @@ impl<'a> Proxy<'a> {
                 weft_topology::host_name()
             )));
         }
-        Ok(())
+        Ok(self.pmi_sockets.into_server())
     }
 
     fn start_ranks(&mut self) -> Result<(), Failure> {
@@ -183,7 +183,9 @@ impl<'a> Proxy<'a> {
                     false => command.stderr(output()),
                 }
             })?;
-            (self.report)(ProxyEvent::Started(rank, child.id()));
+            if self.starter.plan.reports_pids {
+                (self.report)(ProxyEvent::Started(rank, child.id()));
+            }
             self.process_tree.add(Pid::from_child(&child), rank);
             self.pmi_sockets.add(rank, socket, &mut self.poller)?;
             if let Some(pipe) = child.stdin.take() {
@@ -219,15 +221,15 @@ impl<'a> Proxy<'a> {
     }
 
     fn handle_command(&mut self) -> io::Result<Option<ProxyEvent>> {
-        let command = frame::receive(&self.commands).or_else(|_launcher_has_gone| {
-            self.poller.forget(&self.commands).map(|()| ProxyCommand::Kill)
+        let command = frame::receive(self.commands).or_else(|_launcher_has_gone| {
+            self.poller.forget(self.commands).map(|()| ProxyCommand::Kill)
         })?;
         if matches!(command, ProxyCommand::End(_) | ProxyCommand::Kill) {
             self.unstarted = 0..0;
         }
         self.heartbeat.note(&command);
         match command {
-            ProxyCommand::Resume(pipe) => self.streams.resume(pipe, &self.poller)?,
+            ProxyCommand::Resume { pipe, .. } => self.streams.resume(pipe, &self.poller)?,
             ProxyCommand::Input(chunk) => return self.input.accept(chunk, &self.poller),
             ProxyCommand::Signal(number) | ProxyCommand::End(number) => {
                 if let Some(signal) = Signal::from_named_raw(number) {
@@ -235,7 +237,9 @@ impl<'a> Proxy<'a> {
                 }
             }
             ProxyCommand::PmiUpdate(update) => self.pmi_sockets.handle_update(update),
-            ProxyCommand::Report => return Ok(Some(ProxyEvent::Report(self.report_status()))),
+            ProxyCommand::Report { .. } => {
+                return Ok(Some(ProxyEvent::Report(self.report_status())));
+            }
             ProxyCommand::Heartbeat => {}
             ProxyCommand::Kill => self.kill_after(Duration::ZERO),
         }

@@ -9,7 +9,8 @@ use weft_monitor::Fault;
 use weft_pmi::wire::Decoder;
 
 use super::poller::{Poller, Source};
-use crate::pmi_server::{PmiServer, PmiUpdate};
+use crate::pmi_relay::PmiUpdate;
+use crate::pmi_server::PmiServer;
 
 /// How long to wait for a rank's exit after its socket has closed. The exit status says more than the
 /// closing.
@@ -66,6 +67,10 @@ impl PmiSockets {
 
     pub fn take_updates(&mut self) -> Vec<PmiUpdate> {
         self.server.take_updates()
+    }
+
+    pub fn into_server(self) -> PmiServer {
+        self.server
     }
 
     /// How many sockets are open.

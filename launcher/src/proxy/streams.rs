@@ -1,6 +1,6 @@
 //! Carries the ranks' output to the launcher.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
@@ -13,6 +13,8 @@ use crate::proxy_protocol::{CHUNK_BYTES, Pipe, ProxyEvent, Stream};
 #[derive(Default)]
 pub(super) struct Streams {
     outputs: BTreeMap<Pipe, File>,
+    /// The pipes that are in the middle of a line. The launcher need not hear of the end of any other.
+    unfinished: BTreeSet<Pipe>,
 }
 
 impl Streams {
@@ -38,10 +40,13 @@ impl Streams {
             }
             Err(error) => return Err(error),
         }
-        if chunk.is_empty() {
-            self.outputs.remove(&pipe);
+        let was_unfinished = self.unfinished.remove(&pipe);
+        match chunk.last() {
+            None => _ = self.outputs.remove(&pipe),
+            Some(b'\n') => {}
+            Some(_) => _ = self.unfinished.insert(pipe),
         }
-        Ok(Some(ProxyEvent::Output(pipe, chunk)))
+        Ok((was_unfinished || !chunk.is_empty()).then_some(ProxyEvent::Output(pipe, chunk)))
     }
 
     pub fn resume(&self, pipe: Pipe, poller: &Poller) -> io::Result<()> {
@@ -50,11 +55,13 @@ impl Streams {
 
     /// What the pipes hold once their writers have gone.
     pub fn drain(&mut self) -> impl Iterator<Item = ProxyEvent> + use<> {
-        std::mem::take(&mut self.outputs).into_iter().filter_map(|(pipe, file)| {
+        let Self { outputs, unfinished } = std::mem::take(self);
+        outputs.into_iter().filter_map(move |(pipe, file)| {
             let held = rustix::io::ioctl_fionread(&file).ok()?;
             let mut rest = Vec::new();
             file.take(held).read_to_end(&mut rest).ok()?;
-            Some(ProxyEvent::Output(pipe, rest))
+            (unfinished.contains(&pipe) || !rest.is_empty())
+                .then_some(ProxyEvent::Output(pipe, rest))
         })
     }
 }

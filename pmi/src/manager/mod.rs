@@ -26,7 +26,7 @@ pub use output::wait_until_output_is_read;
 
 use crate::client::PmiClient;
 use crate::pmix::Pmix;
-use crate::{Error, JOB_NAME_PREFIX, PROCESS_MAPPING, Result, abort_status};
+use crate::{Error, JOB_NAME_PREFIX, Result, abort_status};
 
 /// With a rank and a piece number added, a key stays under PMI's 64 bytes.
 const MAX_KEY_BYTES: usize = 32;
@@ -80,7 +80,7 @@ impl Manager {
             job_name,
             rank,
             size,
-            hosts: HostMap::blocks(1, 1),
+            hosts: HostMap::blocks(size, size),
             is_oversubscribed: false,
             release: Mutex::default(),
             round: AtomicU32::new(0),
@@ -89,7 +89,7 @@ impl Manager {
         if size > 1 {
             let mapping = match &manager.backend {
                 Backend::Alone(_) => None,
-                Backend::Pmi(client) => client.get_text(PROCESS_MAPPING)?,
+                Backend::Pmi(client) => client.mapping()?,
                 Backend::Pmix(pmix) => {
                     pmix.get_bytes(None, "pmix.anlmap").and_then(|it| it.try_into().ok())
                 }
@@ -97,8 +97,9 @@ impl Manager {
             // For a distribution that its mapping cannot express, SLURM wrongly says that each task has its
             // own node.
             let is_possible = |it: &HostMap| {
-                cpus::of_slurm_step("SLURM_STEP_NUM_NODES", size)
-                    .is_none_or(|nodes| it.host_count() as usize <= nodes)
+                manager.is_weft()
+                    || cpus::of_slurm_step("SLURM_STEP_NUM_NODES", size)
+                        .is_none_or(|nodes| it.host_count() as usize <= nodes)
             };
             manager.hosts = match mapping
                 .and_then(|text| HostMap::from_mapping(&text, size))
@@ -233,12 +234,14 @@ impl Manager {
         }
     }
 
-    /// What `rank` put under `key` before a fence. A value of up to 700 bytes takes one request.
+    /// What `rank` put under `key` before a fence. A value of up to 700 bytes takes one request, for which weft's
+    /// own manager may have to ask the rank's host.
     pub fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
         let full_key = self.key_of_rank(rank, key)?;
         let value = match &self.backend {
             Backend::Alone(store) => store.lock().get(&full_key).cloned(),
-            Backend::Pmi(client) => client.get_bytes(&full_key)?,
+            Backend::Pmi(_) if rank >= self.size => None,
+            Backend::Pmi(client) => client.get_bytes(self.hosts.host_of(rank), &full_key)?,
             Backend::Pmix(pmix) => pmix.get_bytes(Some(rank), &full_key),
         };
         value.ok_or_else(|| Error::Absent { rank, key: key.into() })

@@ -9,13 +9,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-use crate::failure::Failure;
+use serde::{Deserialize, Serialize};
+
 use crate::job::{Allocation, Scheduler, is_this_host};
 use crate::proxy::start::is_of_a_manager;
-use crate::{Agent, PROXY_SUBCOMMAND, Remote};
+use crate::{Agent, PROXY_SUBCOMMAND, Remote, STEP_SUBCOMMAND};
 
 /// The options of `srun`. The step shares the node with any other, and leaves binding and PMI to the proxy.
-const SRUN: &str = "--nodes=1 --ntasks=1 --overlap --overcommit --mpi=none --cpu-bind=none --quiet";
+const SRUN: &str = "--overlap --overcommit --mpi=none --cpu-bind=none --quiet";
+/// More options for a step of several proxies. Only task 0 talks to the launcher. Tasks may end early, but the
+/// tree would wait for good for one that has failed to start.
+const SRUN_MANY: &str = "--ntasks-per-node=1 --input=0 --wait=0 --kill-on-bad-exit=1";
 /// The options of ssh. There is no terminal to ask for a password on.
 const SSH: &str = "-T -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=15";
 /// Runs the `weft` under the prefix `$0` if the host has one, and else `$1`.
@@ -27,24 +31,34 @@ const OF_ONE_HOST: &str = "SLURM* SRUN_* SSH_* HOSTNAME HOST DISPLAY XDG_RUNTIME
 const OF_DEVICES: &str = "CUDA_VISIBLE_DEVICES* ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES \
                           GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK SLINGSHOT_*";
 
-/// The command that starts the proxy of one host.
-pub(super) struct AgentCommand {
-    host: String,
+/// The command that starts a proxy on a host.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct AgentCommand {
     agent: Agent,
     /// The agent's command and its first arguments. Empty for [`Agent::Fork`].
     words: Vec<OsString>,
     /// What the far side runs the proxy under.
     wrapper: Vec<OsString>,
     prefix: Option<PathBuf>,
+    /// The launcher's executable. Empty for [`Agent::Fork`].
+    weft: OsString,
 }
 
 impl AgentCommand {
-    /// Chooses how to reach `host`. `ssh` is the user's command for ssh.
+    /// Starts a proxy on the host of its parent.
+    pub fn fork() -> Self {
+        let (words, wrapper, prefix, weft) = Default::default();
+        Self { agent: Agent::Fork, words, wrapper, prefix, weft }
+    }
+
+    /// Chooses how to reach `host`, and changes that to the name by which the agent knows it. `ssh` is the user's
+    /// command for ssh, and `weft` the launcher's executable.
     pub fn to(
-        host: &str,
+        host: &mut String,
         allocation: Option<&Allocation>,
         remote: &Remote,
         ssh: &[String],
+        weft: &Path,
     ) -> Self {
         let node = allocation.and_then(|it| Some((it.scheduler, it.name_of(host)?)));
         let scheduler = node.map(|(scheduler, _)| scheduler);
@@ -60,7 +74,7 @@ impl AgentCommand {
         };
         let found = |name: &str| vec![find(name).map_or(name.into(), OsString::from)];
         let mut words = match agent {
-            Agent::Fork => Vec::new(),
+            Agent::Fork => return Self::fork(),
             _ if !remote.command.is_empty() => remote.command.clone(),
             Agent::Ssh => ssh.iter().map(Into::into).collect(),
             Agent::Rsh => vec!["rsh".into()],
@@ -76,17 +90,24 @@ impl AgentCommand {
             words.push(if remote.forwards_x11 { "-X" } else { "-x" }.into());
         }
         let is_outside_pbs = is_login && scheduler == Some(Scheduler::Pbs);
+        if let Some((_, name)) = node.filter(|_| !is_login) {
+            *host = name.into();
+        }
         Self {
-            host: node.filter(|_| agent != Agent::Fork && !is_login).map_or(host, |it| it.1).into(),
             agent,
             words,
             wrapper: is_outside_pbs.then(pbs_attach).flatten().unwrap_or_default(),
-            prefix: remote.prefix.clone().filter(|_| agent != Agent::Fork),
+            prefix: remote.prefix.clone(),
+            weft: weft.into(),
         }
     }
 
     pub fn is_remote(&self) -> bool {
         self.agent != Agent::Fork
+    }
+
+    pub fn is_srun(&self) -> bool {
+        self.agent == Agent::Srun
     }
 
     /// What the proxy does not inherit of this process's environment.
@@ -109,52 +130,72 @@ impl AgentCommand {
             .collect()
     }
 
-    pub fn command(&self) -> io::Result<Command> {
-        let weft = env::current_exe()?;
-        let Some((program, arguments)) = self.words.split_first() else {
-            let mut command = Command::new(weft);
-            command.arg0("weft").arg(PROXY_SUBCOMMAND);
-            return Ok(command);
-        };
-        let mut proxy = self.wrapper.clone();
-        if let Some(prefix) = &self.prefix {
-            proxy.extend(["/bin/sh".into(), "-c".into(), PREFIXED.into(), prefix.into()]);
-        }
-        proxy.extend([weft.into(), PROXY_SUBCOMMAND.into()]);
-
-        let mut command = Command::new(program);
-        command.args(arguments).stderr(Stdio::piped());
-        match self.agent {
-            Agent::Srun => {
-                leave_step(&mut command);
-                command.args(SRUN.split(' ')).arg(format!("--nodelist={}", self.host)).args(proxy);
+    /// The command that starts one proxy on `host`.
+    pub(super) fn command(&self, host: &str) -> io::Result<Command> {
+        let mut command = match self.agent {
+            Agent::Fork => {
+                let mut command = Command::new(env::current_exe()?);
+                command.arg0("weft").arg(PROXY_SUBCOMMAND);
                 return Ok(command);
             }
+            Agent::Srun => {
+                let mut command = self.srun(host, 1);
+                command.args(self.proxy(PROXY_SUBCOMMAND));
+                return Ok(command);
+            }
+            _ => self.bare_command(),
+        };
+        match self.agent {
             Agent::Ssh => _ = command.args(SSH.split(' ')).arg("--"),
             Agent::Qrsh => _ = command.args(["-inherit", "-V"]),
-            Agent::Rsh | Agent::Blaunch | Agent::Fork => {}
+            _ => {}
         }
         // The far side gives this to a shell.
+        let proxy = self.proxy(PROXY_SUBCOMMAND);
         let line = shlex::bytes::try_join(proxy.iter().map(|word| word.as_bytes()));
-        command.arg(&self.host).arg(OsString::from_vec(line.map_err(io::Error::other)?));
+        command.arg(host).arg(OsString::from_vec(line.map_err(io::Error::other)?));
         Ok(command)
     }
 
-    fn program(&self) -> Option<impl std::fmt::Display> {
-        self.words.first().map(|program| program.display())
+    /// The `srun` that starts a proxy on each of `count` `nodes`.
+    pub(super) fn step_command(&self, nodes: &str, count: usize) -> Command {
+        let mut command = self.srun(nodes, count);
+        command.args(SRUN_MANY.split(' ')).args(self.proxy(STEP_SUBCOMMAND));
+        command
     }
 
-    pub fn failure_to_start(&self, cause: &io::Error) -> Failure {
-        let program = self.program().map_or("weft".into(), |it| it.to_string());
-        Failure::Host {
-            host: self.host.clone(),
-            cause: format!("`{program}` cannot be run here: {cause}"),
+    fn srun(&self, nodes: &str, count: usize) -> Command {
+        let mut command = self.bare_command();
+        leave_step(&mut command);
+        command.args(["--nodes", "--ntasks"].map(|option| format!("{option}={count}")));
+        command.args(SRUN.split(' ')).arg(format!("--nodelist={nodes}"));
+        command
+    }
+
+    fn bare_command(&self) -> Command {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).stderr(Stdio::piped());
+        command
+    }
+
+    /// The words that run on the far side.
+    fn proxy(&self, subcommand: &str) -> Vec<OsString> {
+        let mut words = self.wrapper.clone();
+        if let Some(prefix) = &self.prefix {
+            words.extend(["/bin/sh".into(), "-c".into(), PREFIXED.into(), prefix.into()]);
         }
+        words.extend([self.weft.clone(), subcommand.into()]);
+        words
     }
 
-    /// The failure for a proxy whose output has ended early, for `cause`.
-    pub fn failure(&self, has_greeted: bool, cause: &str) -> Failure {
-        let remedy = match self.agent {
+    /// The agent's name, if there is an agent.
+    pub(super) fn program(&self) -> Option<String> {
+        self.words.first().map(|program| program.display().to_string())
+    }
+
+    /// What to check if the agent fails.
+    pub(super) fn remedy(&self) -> &'static str {
+        match self.agent {
             Agent::Ssh | Agent::Rsh => {
                 "it needs a login with no password, and weft at the same path"
             }
@@ -162,12 +203,7 @@ impl AgentCommand {
                 "it needs a parallel environment with control_slaves, and weft at the same path"
             }
             _ => "it needs weft at the same path",
-        };
-        let cause = match self.program().filter(|_| !has_greeted) {
-            Some(program) => format!("{program} failed ({cause}); {remedy}"),
-            None => format!("the `weft proxy` process was lost ({cause})"),
-        };
-        Failure::Host { host: self.host.clone(), cause }
+        }
     }
 }
 
@@ -179,7 +215,7 @@ fn is_among(patterns: &str, name: &OsStr) -> bool {
 }
 
 /// Removes the variables of the job or step around this process, which `srun` would take for options.
-pub(super) fn leave_step(srun: &mut Command) {
+pub(crate) fn leave_step(srun: &mut Command) {
     let is_kept = |name: &OsString| is_among("SLURM_JOB_ID SLURM_CONF SLURM_CONF_SERVER", name);
     let is_slurms = |name: &OsString| is_among("SLURM* SRUN_*", name);
     for (name, _) in
