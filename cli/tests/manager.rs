@@ -175,7 +175,7 @@ fn abort_ends_the_job_while_another_thread_is_in_a_fence() {
 
 #[test]
 fn oversubscription_counts_the_cpus_of_all_ranks_together() {
-    let allowed = || rustix::thread::sched_getaffinity(None).unwrap();
+    let allowed = || weft_topology::CpuSet::of_this_thread().unwrap();
     if is_rerun() {
         let before = allowed();
         let manager = Manager::from_env().unwrap();
@@ -183,7 +183,7 @@ fn oversubscription_counts_the_cpus_of_all_ranks_together() {
         println!("oversubscribed={}", manager.is_oversubscribed());
         return manager.finalize().unwrap();
     }
-    let cpus: Vec<usize> = (0..1024).filter(|&cpu| allowed().is_set(cpu)).take(2).collect();
+    let cpus: Vec<usize> = allowed().iter().take(2).collect();
     let (a, b) = (cpus[0], cpus[cpus.len() - 1]);
     let only_one = std::thread::available_parallelism().unwrap().get() == 1;
     let hydra = format!("taskset -c {a},{b} mpiexec.hydra");

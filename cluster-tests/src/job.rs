@@ -146,9 +146,8 @@ fn is_setting(name: &OsStr) -> bool {
 
 /// The first `count` of the CPUs that this process may use, as `taskset` lists them.
 fn first_cpus(count: usize) -> String {
-    let allowed = rustix::thread::sched_getaffinity(None).expect("a process has an affinity");
-    let cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-    cpus.take(count).map(|cpu| cpu.to_string()).collect::<Vec<_>>().join(",")
+    let allowed = weft_process::CpuSet::of_this_thread().expect("a process has an affinity");
+    allowed.iter().take(count).map(|cpu| cpu.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// How a command ended and what it printed.

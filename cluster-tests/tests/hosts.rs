@@ -98,8 +98,7 @@ fn named_device_wins() {
 /// hwloc is shown a host with one package for each of two CPUs, and a card on each.
 #[test]
 fn of_two_equal_interfaces_a_rank_takes_the_nearer() {
-    let cpus = rustix::thread::sched_getaffinity(None).unwrap();
-    let cpu = (0..).find(|&cpu| cpus.is_set(cpu)).unwrap();
+    let cpu = weft_process::CpuSet::of_this_thread().unwrap().iter().next().unwrap();
     let part = |kind: &str, cpus: &[usize], inside: &str| {
         let word =
             |word| cpus.iter().filter(|&it| it / 32 == word).map(|it| 1_u32 << (it % 32)).sum();

@@ -5,7 +5,7 @@ use weft_collectives::bcast::Bcast;
 use weft_collectives::gather::Gather;
 use weft_collectives::{Blocks, Coll, Collective, Root, Sizes};
 use weft_core::{Data, Datatype, Members, Result};
-use weft_topology::{Binding, CpuLocation, Level, Machine};
+use weft_topology::{CpuLocation, CpuSet, Level, Machine};
 
 use crate::context::Contexts;
 use crate::{Comm, Runtime};
@@ -34,7 +34,9 @@ impl Runtime {
             Level::Host => 0,
             _ => self
                 .location
-                .get_or_init(|| locate(&[Binding::current()], Machine::load)[0])
+                .get_or_init(|| {
+                    locate(&[CpuSet::of_this_thread().unwrap_or_default()], Machine::load)[0]
+                })
                 .at(level)?,
         };
         let host = match among_jobs {
@@ -51,7 +53,7 @@ impl Comm {
     /// algorithms.
     pub async fn exchange_locations(
         &self,
-        mut binding: Binding,
+        binding: CpuSet,
         is_oversubscribed: bool,
         machine: impl FnOnce() -> weft_topology::Result<Machine>,
     ) -> Result<()> {
@@ -64,14 +66,8 @@ impl Comm {
         let team = self.team_on(Contexts::LOCATIONS.collectives()).only(Members::new(&ranks));
         let (coll, root) = (Coll::new(&runtime.worker, &team, 0), Root::Rank(0));
 
-        let mut bindings = vec![binding; ranks.len()];
-        // SAFETY: the gather ends before either is touched again.
-        let (mine, all) =
-            unsafe { (lend(std::slice::from_mut(&mut binding)), lend(&mut bindings)) };
-        let all = Blocks::equal(all, ranks.len(), size_of::<Binding>());
-        Gather { mine, all, root, sizes: Sizes::Equal }.intra(&coll).await?;
-
-        let locations = match bindings.iter().all(|other| *other == binding) {
+        let bindings = gather_bindings(&coll, &binding).await?;
+        let locations = match coll.rank() > 0 || bindings.iter().all(|other| *other == binding) {
             true => vec![CpuLocation::UNKNOWN; ranks.len()],
             false => locate(&bindings, machine),
         };
@@ -90,6 +86,22 @@ impl Comm {
     }
 }
 
+/// The `binding` of every rank, on the first. What the other ranks get means nothing.
+async fn gather_bindings(coll: &Coll<'_>, binding: &CpuSet) -> Result<Vec<CpuSet>> {
+    let (mut own, root) = (binding.words().to_vec(), Root::Rank(0));
+    let (mut length, mut lengths) = ([own.len()], vec![0_usize; coll.size()]);
+    // SAFETY: the gather ends before either is touched again.
+    let (mine, all) = unsafe { (lend(&mut length), lend(&mut lengths)) };
+    let all = Blocks::equal(all, coll.size(), size_of::<usize>());
+    Gather { mine, all, root, sizes: Sizes::Equal }.intra(coll).await?;
+
+    let mut sets = Vec::from_iter(lengths.into_iter().map(|length| vec![0_u64; length]));
+    // SAFETY: as above.
+    let (mine, all) = unsafe { (lend(&mut own), sets.iter_mut().map(|it| lend(it)).collect()) };
+    Gather { mine, all: Blocks::Apart(all), root, sizes: Sizes::Varying }.intra(coll).await?;
+    Ok(sets.into_iter().map(CpuSet::from_words).collect())
+}
+
 /// # Safety
 /// As for [`Data::from_raw`].
 unsafe fn lend(values: &mut [impl Pod]) -> Data {
@@ -102,7 +114,7 @@ unsafe fn lend(values: &mut [impl Pod]) -> Data {
 /// The location of each of `bindings`. A job runs correctly without them, so a failure of hwloc is only a
 /// warning.
 fn locate(
-    bindings: &[Binding],
+    bindings: &[CpuSet],
     machine: impl FnOnce() -> weft_topology::Result<Machine>,
 ) -> Vec<CpuLocation> {
     let machine = machine().inspect_err(|error| weft_log::warn!("{error}"));

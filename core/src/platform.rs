@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rustix::thread::CpuSet;
+use weft_process::CpuSet;
 
 use crate::datatype::Representation;
 use crate::memory::Device;
@@ -22,7 +22,7 @@ pub struct Platform {
 }
 
 /// How a rank shares its host's CPUs with the other ranks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CpuSharing {
     /// Whether the host has more ranks than CPUs.
     pub is_oversubscribed: bool,

@@ -1,6 +1,5 @@
 //! A whole job inside one process: a thread for each rank, over real shared memory.
 
-use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
@@ -73,8 +72,7 @@ impl Job {
         let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();
         let identity = JobIdentity::new()?;
         // Tests run side by side, so one CPU for each rank is not enough.
-        let is_oversubscribed =
-            2 * size > std::thread::available_parallelism().map_or(1, NonZero::get);
+        let is_oversubscribed = 2 * size > weft_process::usable_cpus();
         let cpus = CpuSharing { is_oversubscribed, ..CpuSharing::default() };
         let jobs = (0..).zip(fabrics).map(|(rank, fabric)| {
             let addresses_of_ranks =
@@ -83,7 +81,7 @@ impl Job {
                 WorkerId::DEFAULT,
                 fabric,
                 addresses_of_ranks,
-                Platform::native(cpus),
+                Platform::native(cpus.clone()),
                 &settings,
             );
             let hosts = HostMap::blocks(size as u32, size as u32);

@@ -12,7 +12,7 @@ use weft_monitor::{Secret, StepTasks};
 use weft_pmi::Manager;
 use weft_process::mark_new_threads;
 use weft_settings::{LogLevel, Settings};
-use weft_topology::{Binding, Machine, host_name};
+use weft_topology::{CpuSet, Machine, host_name};
 use weft_transport::shm::{self, Broker, LocalPeers};
 use weft_transport::{Fabric, JobLayout};
 
@@ -169,7 +169,7 @@ impl Member {
         )?;
         monitor.map_or(Ok(()), |it| it.begin(job.runtime(), manager, *secret))?;
         job.runtime().block_on(job.world.exchange_locations(
-            Binding::current(),
+            CpuSet::of_this_thread().unwrap_or_default(),
             manager.is_oversubscribed(),
             Machine::load,
         ))?;

@@ -8,14 +8,14 @@ use std::os::fd::OwnedFd;
 use weft_core::Result;
 use weft_pmi::Manager;
 use weft_settings::Settings;
-use weft_topology::{Binding, DeviceLocality, host_name};
+use weft_topology::{CpuSet, DeviceLocality, host_name};
 use weft_transport::nic::{HostNics, Nic, NicChoice};
 
 use crate::managed::startup_fence;
 use crate::other;
 
 const SURVEY_KEY: &str = "nics";
-/// The key for the CPUs near each candidate NIC. Its value is empty if hwloc cannot tell.
+/// The key for the CPUs near each candidate NIC. Its list is empty if hwloc cannot tell.
 const VICINITIES_KEY: &str = "nic-cpus";
 
 /// Chooses this rank's NICs. All ranks call it, and keep the returned socket until their next
@@ -35,10 +35,11 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
     let neighbours = [host + 1, host + count - 1].map(|host| hosts.first_on(host % count));
     let theirs = neighbours.into_iter().take(count as usize - 1).map(survey);
     let (ours, theirs) = (survey(here)?, theirs.collect::<Result<Vec<_>>>()?);
-    let (vicinities, binding) = (get(here, VICINITIES_KEY)?, Binding::current());
-    let vicinities: &[DeviceLocality] = bytemuck::try_cast_slice(&vicinities).map_err(other)?;
+    let (vicinities, binding) =
+        (get(here, VICINITIES_KEY)?, CpuSet::of_this_thread().unwrap_or_default());
+    let vicinities: Vec<DeviceLocality> = postcard::from_bytes(&vicinities).map_err(other)?;
     let distance = |nic: &Nic| {
-        let found = ours.tied_nics().zip(vicinities).find(|(tied, _)| *tied == nic);
+        let found = ours.tied_nics().zip(&vicinities).find(|(tied, _)| *tied == nic);
         found.map_or(DeviceLocality::FAR, |(_, vicinity)| vicinity.distance(&binding))
     };
     let local_rank = hosts.ranks_on(host).take_while(|&rank| rank != manager.rank()).count();
@@ -54,6 +55,8 @@ fn publish(manager: &Manager) -> Result<Option<OwnedFd>> {
         if tied_nics.is_empty() { Ok(Vec::new()) } else { DeviceLocality::of_each(&tied_nics) };
     let vicinities = vicinities.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
     manager.put(SURVEY_KEY, &postcard::to_stdvec(&survey).map_err(other)?).map_err(other)?;
-    manager.put(VICINITIES_KEY, bytemuck::cast_slice(&vicinities)).map_err(other)?;
+    manager
+        .put(VICINITIES_KEY, &postcard::to_stdvec(&vicinities).map_err(other)?)
+        .map_err(other)?;
     Ok(socket)
 }

@@ -14,9 +14,9 @@ use std::time::Duration;
 use std::{env, io, mem};
 
 use parking_lot::{Condvar, Mutex};
-use rustix::thread::{CpuSet, sched_setaffinity};
 use weft_monitor::{Fault, frame};
 use weft_process::{add_exit_handler, detach, make_room_for_peers, move_above_select, signals};
+use weft_topology::CpuSet;
 use weft_topology::Level;
 
 use crate::failure::Failure;
@@ -67,7 +67,7 @@ impl JobSpec {
         };
         let manage = move || {
             signals::block_all();
-            cpus.iter().for_each(|cpus| _ = sched_setaffinity(None, cpus));
+            cpus.iter().for_each(|cpus| _ = cpus.bind_this_thread());
             let outcome = self.manage();
             let status = outcome.as_ref().err().map_or(0, |it| it.status);
             if on_end(outcome) {

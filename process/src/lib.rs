@@ -1,6 +1,7 @@
-//! The resources that weft shares with the program in one process: signals, descriptors, threads,
+//! The resources that weft shares with the program in one process: signals, descriptors, threads, CPUs,
 //! exit handlers and standard error. Crash reports are here too, since they are a signal handler.
 
+mod cpu_set;
 mod crash;
 mod descriptors;
 mod exit_handler;
@@ -8,6 +9,7 @@ pub mod signals;
 mod stderr;
 mod threads;
 
+pub use cpu_set::{CpuSet, usable_cpus};
 pub use crash::report_crashes;
 pub use descriptors::{
     FileId, credentials_of, make_room_for_peers, move_above_select, original_limit,

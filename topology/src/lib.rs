@@ -8,8 +8,9 @@ mod ranges;
 
 pub use host::{BindingRule, Cpus, MemoryPolicy, Topology, cpu_list};
 pub use host_map::{HostMap, HostPattern};
-pub use locality::{Binding, CpuLocation, DeviceLocality, Level, Locality, Machine};
+pub use locality::{CpuLocation, DeviceLocality, Level, Locality, Machine};
 pub use ranges::Ranges;
+pub use weft_process::CpuSet;
 
 /// The result of a query of hwloc.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -12,6 +12,7 @@ mod growth;
 mod inheritance;
 mod installation;
 mod losses;
+mod many_cpus;
 mod netpipe;
 mod processes;
 mod programs;

@@ -7,7 +7,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::sched_getcpu;
+use weft_process::CpuSet;
 
 /// A thread does little else if it begins this many waits within a tick of the scheduler.
 const WAITS: u32 = 32;
@@ -32,15 +33,12 @@ impl CpuSlot {
         }
     }
 
-    fn take(self) -> rustix::io::Result<()> {
-        let allowed = sched_getaffinity(None)?;
-        let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-        let ours = cpus.nth(self.0 % allowed.count() as usize);
+    fn take(self) -> std::io::Result<()> {
+        let allowed = CpuSet::of_this_thread()?;
+        let ours = allowed.iter().nth(self.0 % allowed.count());
         let Some(cpu) = ours.filter(|&cpu| cpu != sched_getcpu()) else { return Ok(()) };
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        sched_setaffinity(None, &only)?;
-        sched_setaffinity(None, &allowed)
+        CpuSet::from_iter([cpu]).bind_this_thread()?;
+        allowed.bind_this_thread()
     }
 }
 
@@ -50,10 +48,10 @@ mod tests {
 
     #[test]
     fn thread_that_takes_its_slot_keeps_all_its_cpus() {
-        let allowed = sched_getaffinity(None).unwrap();
+        let allowed = CpuSet::of_this_thread().unwrap();
         for slot in 0..3 {
             CpuSlot(slot).take().unwrap();
-            assert_eq!(sched_getaffinity(None).unwrap(), allowed);
+            assert_eq!(CpuSet::of_this_thread().unwrap(), allowed);
         }
     }
 }

@@ -97,7 +97,7 @@ impl Worker {
         mut platform: Platform,
         settings: &Settings,
     ) -> Arc<Self> {
-        let (cpus, simulated_cpu) = (platform.cpus, platform.simulated_cpu.take());
+        let (cpus, simulated_cpu) = (platform.cpus.clone(), platform.simulated_cpu.take());
         let is_simulated = simulated_cpu.is_some();
         let shares_host_memory = is_simulated || fabric.shares_memory();
         let forecast = Arc::new(Forecast::new(cpus.spare.is_some() && settings.progress_thread));

@@ -6,7 +6,7 @@ use weft_comm::sim::{self, Hardware, Model, Process};
 use weft_comm::{Call, Collective, Comm, Data, Datatype, Predefined, Result};
 use weft_job::Job;
 use weft_settings::Settings;
-use weft_topology::{Binding, Machine};
+use weft_topology::{CpuSet, Machine};
 
 /// The topology of every host of a job that is not timed, which has CPUs 0 to 15.
 const HOST: &str = "package:2 [numa] l3:2 core:2 pu:2";
@@ -17,7 +17,7 @@ pub struct Cluster {
     pub settings: Settings,
     pub kinds: Vec<Representation>,
     /// The CPUs of each rank. With none, no host is surveyed.
-    pub bindings: Vec<Binding>,
+    pub bindings: Vec<CpuSet>,
     pub is_oversubscribed: bool,
     pub sends_empty_data: bool,
 }
@@ -66,7 +66,7 @@ impl Cluster {
             let job =
                 Job::simulated(&process, size, &self.settings, self.sends_empty_data).unwrap();
             let core = process.network.core_of(process.rank);
-            let on_core = core.map(|core| Binding::from_iter([core as usize]));
+            let on_core = core.map(|core| CpuSet::from_iter([core as usize]));
             if let Some(binding) = self.bindings.get(process.rank as usize).cloned().or(on_core) {
                 job.world
                     .exchange_locations(binding, self.is_oversubscribed, || {

@@ -201,7 +201,7 @@ fn change_slots(entries: &mut [HostEntry], job: &JobSpec) -> bool {
 /// The slots of this host, in a job that names no hosts. hwloc is loaded only if a number of ranks
 /// depends on them.
 fn slots_here(job: &JobSpec) -> Result<u32, String> {
-    let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let usable = weft_process::usable_cpus();
     let needs_cores =
         |it: &Program| it.hosts.is_none() && (it.ranks.is_none() || job.keeps_to_slots);
     let slots = match job.programs.iter().any(needs_cores) {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
@@ -13,9 +12,8 @@ use std::{env, fs};
 
 use rustix::fs::Access;
 use rustix::process::{self, Resource, Rlimit, Signal};
-use rustix::thread::{CpuSet, sched_setaffinity};
 use weft_pmi::SOCKET_VARIABLE;
-use weft_topology::{Level, Topology, cpu_list, host_name};
+use weft_topology::{CpuSet, Level, Topology, cpu_list, host_name};
 
 use crate::Program;
 use crate::abi::{Swap, lone_rank_guards};
@@ -92,7 +90,7 @@ impl RankStarter {
     /// host is oversubscribed.
     pub fn confine(&self) -> Result<(), Failure> {
         if self.plan.binding.names_cpus() {
-            _ = sched_setaffinity(None, &cpu_set(&self.shares.concat()));
+            _ = CpuSet::from_iter(self.shares.concat()).bind_this_thread();
         }
         self.plan.binding.memory.iter().try_for_each(|it| it.apply()).map_err(Failure::of_host)
     }
@@ -158,7 +156,7 @@ impl RankStarter {
     fn prepare(&self, command: &mut Command, index: usize, pmi: &UnixStream) {
         let (pmi, slot) = (pmi.as_raw_fd(), self.pmi_slot.as_raw_fd());
         let (proxy, file_limit) = (process::getpid(), self.file_limit);
-        let share = self.shares.get(index).map(|cpus| cpu_set(cpus));
+        let share = self.shares.get(index).map(|cpus| CpuSet::from_iter(cpus.iter().copied()));
         let prepare = move || {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if process::getppid() != Some(proxy) {
@@ -170,7 +168,7 @@ impl RankStarter {
             }
             if let Some(cpus) = &share {
                 // Some sandboxes forbid binding. The job is then slower, but still right.
-                _ = sched_setaffinity(None, cpus);
+                _ = cpus.bind_this_thread();
             }
             Ok(process::setrlimit(Resource::Nofile, file_limit)?)
         };
@@ -277,7 +275,7 @@ fn cannot_start(program: &Program, cause: String, missing: bool) -> Failure {
 /// The CPUs of each rank. hwloc is loaded only if the answer depends on it.
 fn shares(HostPlan { ranks, binding, .. }: &HostPlan) -> Result<Vec<Vec<usize>>, Failure> {
     // This is less than the affinity allows where a cgroup has a quota.
-    let usable = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let usable = weft_process::usable_cpus();
     let binds = match binding.to {
         None => binding.width.is_some() || (2..=usable).contains(&ranks.len()),
         Some(level) => level != Level::Host,
@@ -287,10 +285,4 @@ fn shares(HostPlan { ranks, binding, .. }: &HostPlan) -> Result<Vec<Vec<usize>>,
     }
     let topology = Topology::load().map_err(Failure::of_host)?;
     topology.bindings(ranks.len(), binding).map_err(Failure::of_host)
-}
-
-fn cpu_set(cpus: &[usize]) -> CpuSet {
-    let mut set = CpuSet::new();
-    cpus.iter().for_each(|&cpu| set.set(cpu));
-    set
 }

@@ -159,9 +159,7 @@ impl Manager {
     /// How many processes the job has room for, including its own ranks.
     pub fn universe_size(&self) -> u32 {
         let told = match &self.backend {
-            Backend::Alone(_) => {
-                std::thread::available_parallelism().ok().map(|it| it.get() as u32)
-            }
+            Backend::Alone(_) => Some(weft_process::usable_cpus() as u32),
             Backend::Pmi(client) => client.universe_size(),
             Backend::Pmix(pmix) => pmix.number("pmix.univ.size"),
         };
@@ -169,7 +167,7 @@ impl Manager {
     }
 
     /// The CPUs that the manager had to hand out on this host, or `None` without a manager.
-    pub fn cpus(&self) -> Option<rustix::thread::CpuSet> {
+    pub fn cpus(&self) -> Option<weft_process::CpuSet> {
         (!matches!(self.backend, Backend::Alone(_))).then(|| cpus::of_manager(self.socket()))?
     }
 
@@ -202,7 +200,7 @@ impl Manager {
     }
 
     /// Where a second thread of this rank may run, if this host has two CPUs for each rank.
-    pub fn spare_cpus(&self) -> Option<rustix::thread::CpuSet> {
+    pub fn spare_cpus(&self) -> Option<weft_process::CpuSet> {
         let ranks_here = self.hosts.ranks_on(self.hosts.host_of(self.rank)).count();
         cpus::spare(ranks_here, self.socket(), self.hosts.ranks())
     }

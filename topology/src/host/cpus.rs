@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
 use super::binding::{counted, noun};
 use super::{Topology, cpu_list};
 use crate::{Level, Ranges};
 
-/// Room to name 1,024 CPUs one by one.
-const MAX_LIST_BYTES: usize = 8192;
+/// Room to name 8,192 CPUs one by one, which is the most that Linux supports.
+const MAX_LIST_BYTES: usize = 64 << 10;
 
 /// CPUs that are named by number. Each host looks the numbers up in its own topology.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,12 +81,14 @@ impl Topology {
     fn find_threads(&self, numbers: &Ranges) -> Result<Vec<Vec<usize>>, String> {
         let foreign =
             |cpu| format!("CPU {cpu} is not among the job's, which are {}", cpu_list(&self.cpus));
+        let end = self.cpus.last().map_or(0, |last| last + 1);
         let cpus = match numbers.is_all() {
             true => self.cpus.clone(),
-            false => numbers.below(CpuSet::MAX_CPU).map_err(|cpu| foreign(cpu as usize))?,
+            false => numbers.below(end).map_err(|cpu| foreign(cpu as usize))?,
         };
-        let checked =
-            |cpu| if self.cpus.contains(&cpu) { Ok(vec![cpu]) } else { Err(foreign(cpu)) };
+        let checked = |cpu| {
+            if self.cpus.binary_search(&cpu).is_ok() { Ok(vec![cpu]) } else { Err(foreign(cpu)) }
+        };
         cpus.into_iter().map(checked).collect()
     }
 

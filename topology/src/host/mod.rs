@@ -10,13 +10,12 @@ use std::fmt;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::types::ObjectType;
 use hwlocality::topology::builder::{TopologyBuilder, TypeFilter};
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::Serialize;
 
 pub use self::binding::BindingRule;
 pub use self::cpus::Cpus;
 pub use self::memory::MemoryPolicy;
-use crate::{Error, Level, Result};
+use crate::{CpuSet, Error, Level, Result};
 
 /// The part of this host that the process may run on. It displays as one line.
 #[derive(Clone, Debug, Serialize)]
@@ -49,8 +48,8 @@ struct Part {
 impl Topology {
     /// Asks hwloc, for no more than binding needs.
     pub fn load() -> Result<Self> {
-        let affinity = sched_getaffinity(None).map_err(unreadable)?;
-        Self::build(this_host()?, &|cpu| cpu < CpuSet::MAX_CPU && affinity.is_set(cpu))
+        let affinity = CpuSet::of_this_thread().map_err(unreadable)?;
+        Self::build(this_host()?, &|cpu| affinity.contains(cpu))
     }
 
     fn build(builder: TopologyBuilder, allowed: &impl Fn(usize) -> bool) -> Result<Self> {
@@ -85,8 +84,10 @@ impl Topology {
 
     /// This topology, restricted to `cpus`.
     fn within(&self, cpus: &[usize]) -> Self {
-        let kept =
-            |part: &Vec<usize>| Vec::from_iter(part.iter().copied().filter(|it| cpus.contains(it)));
+        let cpus = &CpuSet::from_iter(cpus.iter().copied());
+        let kept = |part: &Vec<usize>| {
+            Vec::from_iter(part.iter().copied().filter(|&it| cpus.contains(it)))
+        };
         let parts =
             |all: &Vec<Vec<usize>>| all.iter().map(kept).filter(|it| !it.is_empty()).collect();
         Self::of(self.machine.within(cpus), self.parts.iter().map(parts).collect())
@@ -114,11 +115,11 @@ impl Part {
         (!parts.is_empty()).then(|| Self { cpus: Self::cpus_of(&parts), cores, parts })
     }
 
-    fn within(&self, cpus: &[usize]) -> Self {
+    fn within(&self, cpus: &CpuSet) -> Self {
         if self.parts.is_empty() {
             return self.clone();
         }
-        let kept = self.parts.iter().filter(|part| part.cpus.iter().any(|it| cpus.contains(it)));
+        let kept = self.parts.iter().filter(|part| part.cpus.iter().any(|&it| cpus.contains(it)));
         let parts = Vec::from_iter(kept.map(|part| part.within(cpus)));
         // A core is one core, however many of its threads are left.
         let cores = self.cores.min(parts.iter().map(|part| part.cores).sum());

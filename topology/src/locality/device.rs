@@ -1,19 +1,17 @@
 //! How near a network device is to a set of CPUs.
 
-use bytemuck::{Pod, Zeroable};
 use hwlocality::object::TopologyObject;
 use hwlocality::object::types::ObjectType;
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
+use serde::{Deserialize, Serialize};
 
-use super::Binding;
-use crate::Result;
 use crate::host::{this_host, unreadable};
+use crate::{CpuSet, Result};
 
 /// Where a device is: the CPUs of the part of the host that it is attached to, and those of the package
 /// around that part.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct DeviceLocality([Binding; 2]);
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeviceLocality([CpuSet; 2]);
 
 impl DeviceLocality {
     /// Finds each of `devices` by the kernel's name for it. This scans the PCI buses.
@@ -27,7 +25,7 @@ impl DeviceLocality {
         let hwloc = builder.build().map_err(unreadable)?;
         let cpus_of = |part: Option<&TopologyObject>| match part.and_then(TopologyObject::cpuset) {
             Some(cpus) => cpus.iter_set().map(usize::from).collect(),
-            None => Binding::zeroed(),
+            None => CpuSet::default(),
         };
         let locality = |name: &&str| {
             let is_named =
@@ -46,7 +44,7 @@ impl DeviceLocality {
 
     /// How far the device is from a process with `binding`: 0 in its own part, 1 in its package, and
     /// otherwise [`FAR`](Self::FAR).
-    pub fn distance(&self, binding: &Binding) -> usize {
+    pub fn distance(&self, binding: &CpuSet) -> usize {
         self.0.iter().position(|cpus| cpus.holds(binding)).unwrap_or(Self::FAR)
     }
 }
@@ -78,10 +76,10 @@ mod tests {
         let builder = TopologyBuilder::new().from_xml(&xml).unwrap();
         let found = DeviceLocality::find(builder, &["mlx5_0", "mlx5_1"]).unwrap();
         let bindings = [&[0][..], &[1], &[0, 1], &[2], &[0, 2]];
-        let distances = |locality: DeviceLocality| {
+        let distances = |locality: &DeviceLocality| {
             bindings.map(|cpus| locality.distance(&cpus.iter().copied().collect()))
         };
-        assert_eq!(distances(found[0]), [0, 1, 1, 2, 2]);
-        assert_eq!(distances(found[1]), [DeviceLocality::FAR; 5]);
+        assert_eq!(distances(&found[0]), [0, 1, 1, 2, 2]);
+        assert_eq!(distances(&found[1]), [DeviceLocality::FAR; 5]);
     }
 }

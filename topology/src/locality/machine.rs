@@ -1,48 +1,14 @@
 //! Which parts of a host hold a given set of CPUs.
 
-use bytemuck::{Pod, Zeroable};
 use hwlocality::object::TopologyObject;
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder};
-use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{CpuLocation, Level};
-use crate::Result;
 use crate::host::{this_host, unreadable};
-
-/// The CPUs that a process may run on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Binding([u8; CpuSet::MAX_CPU / 8]);
-
-impl Binding {
-    /// The binding of the calling thread. It is empty on a host with more CPUs than a `Binding` can hold.
-    pub fn current() -> Self {
-        let affinity = sched_getaffinity(None).unwrap_or_default();
-        (0..CpuSet::MAX_CPU).filter(|&cpu| affinity.is_set(cpu)).collect()
-    }
-
-    fn first(&self) -> Option<u16> {
-        let (index, byte) = (0..).zip(self.0).find(|&(_, byte)| byte != 0)?;
-        Some(index * 8 + byte.trailing_zeros() as u16)
-    }
-
-    pub(super) fn holds(&self, other: &Self) -> bool {
-        self.0.iter().zip(other.0).all(|(ours, theirs)| theirs & !ours == 0)
-    }
-}
-
-impl FromIterator<usize> for Binding {
-    fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
-        let mut binding = Self::zeroed();
-        for cpu in cpus.into_iter().filter(|&cpu| cpu < CpuSet::MAX_CPU) {
-            binding.0[cpu / 8] |= 1 << (cpu % 8);
-        }
-        binding
-    }
-}
+use crate::{CpuSet, Result};
 
 /// The CPUs of every part of a host, by level.
-pub struct Machine(Vec<Vec<Binding>>);
+pub struct Machine(Vec<Vec<CpuSet>>);
 
 impl Machine {
     /// Loads all of this host, so that ranks which are confined to different parts of it see the same
@@ -67,10 +33,11 @@ impl Machine {
     }
 
     /// The location of a process with `binding`. Each part is numbered by its first CPU.
-    pub fn location_of(&self, binding: &Binding) -> CpuLocation {
+    pub fn location_of(&self, binding: &CpuSet) -> CpuLocation {
         CpuLocation::new(|level| {
-            binding.first()?;
-            self.0[level as usize].iter().find(|part| part.holds(binding))?.first()
+            binding.iter().next()?;
+            let part = self.0[level as usize].iter().find(|part| part.holds(binding))?;
+            part.iter().next()?.try_into().ok()
         })
     }
 }
@@ -91,6 +58,18 @@ mod tests {
         assert_eq!(location(&[5, 6]), [Some(0), Some(0), Some(4), None, None]);
         assert_eq!(location(&[7, 8]), [None; 5]);
         assert_eq!(location(&[]), [None; 5]);
-        assert_eq!(machine.location_of(&Binding::from_iter([0])).at(Level::L2Cache), None);
+        assert_eq!(machine.location_of(&CpuSet::from_iter([0])).at(Level::L2Cache), None);
+    }
+
+    #[test]
+    fn cpus_above_1024_have_locations_of_their_own() {
+        let machine = Machine::synthetic("package:4 core:256 pu:2").unwrap();
+        let location = |cpus: &[usize]| {
+            let location = machine.location_of(&cpus.iter().copied().collect());
+            [Level::Package, Level::Core, Level::HwThread].map(|level| location.at(level))
+        };
+        assert_eq!(location(&[2047]), [Some(1536), Some(2046), Some(2047)]);
+        assert_eq!(location(&[1024, 1535]), [Some(1024), None, None]);
+        assert_eq!(location(&[1023, 1024]), [None; 3]);
     }
 }

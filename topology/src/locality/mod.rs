@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 pub use device::DeviceLocality;
 pub use level::{CpuLocation, Level};
-pub use machine::{Binding, Machine};
+pub use machine::Machine;
 
 use crate::HostMap;
 

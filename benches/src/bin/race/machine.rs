@@ -6,8 +6,8 @@ use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::types::ObjectType;
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Serialize;
+use weft_process::CpuSet;
 
 /// The hardware, as the report describes it.
 #[derive(Serialize)]
@@ -24,16 +24,16 @@ impl Machine {
     /// Confines this process, and so every job, to the first two cores that it may use.
     pub fn claim_two_cores() -> Result<Self> {
         let topology = Topology::new()?;
-        let allowed = sched_getaffinity(None)?;
+        let allowed = CpuSet::of_this_thread()?;
         let mut threads = topology.objects_with_type(ObjectType::Core).filter_map(|core| {
             let threads = core.cpuset()?;
-            threads.iter_set().map(usize::from).find(|&cpu| allowed.is_set(cpu))
+            threads.iter_set().map(usize::from).find(|&cpu| allowed.contains(cpu))
         });
         let (Some(first), Some(second)) = (threads.next(), threads.next()) else {
             bail!("the race needs two cores");
         };
         let cpus = [first, second];
-        sched_setaffinity(None, &set_of(cpus))?;
+        CpuSet::from_iter(cpus).bind_this_thread()?;
 
         let package = topology.objects_with_type(ObjectType::Package).next();
         let caches = topology.cpu_cache_stats();
@@ -48,10 +48,10 @@ impl Machine {
 
     /// Brings a rank back to the race's cores: on a larger machine a launcher may bind it elsewhere.
     pub fn confine(&self, rank: Pid) -> Result<()> {
-        let bound = sched_getaffinity(Some(rank))?;
-        let within = set_of(self.cpus.into_iter().filter(|&cpu| bound.is_set(cpu)));
-        let cpus = if within.count() > 0 { within } else { set_of(self.cpus) };
-        Ok(sched_setaffinity(Some(rank), &cpus)?)
+        let bound = CpuSet::of_process(Some(rank))?;
+        let within = CpuSet::from_iter(self.cpus.into_iter().filter(|&cpu| bound.contains(cpu)));
+        let cpus = if within.count() > 0 { within } else { CpuSet::from_iter(self.cpus) };
+        Ok(cpus.bind_process(Some(rank))?)
     }
 }
 
@@ -63,10 +63,4 @@ fn processor(package: &TopologyObject) -> Option<String> {
         (Some(family), Some(model)) => format!("{name} (family {family}, model {model})"),
         _ => name,
     })
-}
-
-fn set_of(cpus: impl IntoIterator<Item = usize>) -> CpuSet {
-    let mut set = CpuSet::new();
-    cpus.into_iter().for_each(|cpu| set.set(cpu));
-    set
 }

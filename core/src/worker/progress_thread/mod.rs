@@ -18,7 +18,7 @@ use std::{io, mem};
 
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::thread::CpuSet;
+use weft_process::CpuSet;
 
 use self::float_mode::FloatMode;
 use super::Worker;

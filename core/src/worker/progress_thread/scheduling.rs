@@ -2,7 +2,7 @@
 
 use std::{mem, ptr};
 
-use rustix::thread::{CpuSet, sched_setaffinity};
+use weft_process::CpuSet;
 
 /// Since Linux 6.12, a thread that wakes preempts one with a longer slice. This is the shortest allowed.
 const SHORT_SLICE_NS: u64 = 100_000;
@@ -15,7 +15,7 @@ pub struct Scheduling {
 impl Scheduling {
     /// Moves this thread to `cpus`. Without any, it keeps those of the thread that started it.
     pub fn of_this_thread(cpus: Option<&CpuSet>) -> Self {
-        cpus.inspect(|cpus| _ = sched_setaffinity(None, cpus));
+        cpus.inspect(|cpus| _ = cpus.bind_this_thread());
         Self { is_preempting: None }
     }
 
