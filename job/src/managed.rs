@@ -293,10 +293,12 @@ impl SharedSettings {
             }
             _ => "no tuning table".into(),
         };
+        let width = settings.monitor_width.0.map_or("unlimited".into(), |it| it.to_string());
         let choices = [
             (fabric.summary(), "WEFT_TRANSPORT, WEFT_NETWORK, FI_PROVIDER and kind of device"),
             (format!("WEFT_ALGORITHM={}", forced.join(",")), "value"),
             (tuning, "table in WEFT_TUNING"),
+            (format!("WEFT_MONITOR_WIDTH={width}"), "value"),
             switch("REPRODUCIBLE", settings.reproducible),
             switch("REORDER", settings.reorder),
             switch("CHECK", settings.check),

@@ -12,6 +12,7 @@ use weft_monitor::{
     Activity, BrokenConnection, Loss, Monitor, MonitorSockets, MonitoredRank, Quiescence, Secret,
 };
 use weft_pmi::Manager;
+use weft_process::detach;
 use weft_topology::host_name;
 use weft_transport::nic::{self, probe};
 
@@ -22,7 +23,6 @@ use weft_comm::metadata::{decode, encode};
 
 const ADDRESS_KEY: &str = "monitor";
 const MAX_ADDRESSES: usize = 16;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A rank that has not polled for this long is outside MPI.
 const SAMPLE_TIME: Duration = Duration::from_millis(20);
 
@@ -143,12 +143,23 @@ impl MonitoredRank for JobRank {
         self.runtime.worker().visit(|engine| engine.isolate(&error));
     }
 
-    fn connect_to_rank(&self, rank: u32) -> io::Result<OwnedFd> {
-        let TcpAddress { port, addresses, .. } = self.address_of(rank).map_err(io::Error::other)?;
-        self.connect_to_host(port, addresses)
+    fn finds_address_within(&self, rank: u32, timeout: Duration) -> bool {
+        let (manager, (found, is_found)) = (Arc::clone(&self.manager), std::sync::mpsc::channel());
+        _ = detach("weft-monitor", move || _ = found.send(manager.get(rank, ADDRESS_KEY).is_ok()));
+        is_found.recv_timeout(timeout) == Ok(true)
     }
 
-    fn connect_to_host(&self, port: u16, mut addresses: Vec<IpAddr>) -> io::Result<OwnedFd> {
+    fn connect_to_rank(&self, rank: u32, timeout: Duration) -> io::Result<OwnedFd> {
+        let TcpAddress { port, addresses, .. } = self.address_of(rank).map_err(io::Error::other)?;
+        self.connect_to_host(port, addresses, timeout)
+    }
+
+    fn connect_to_host(
+        &self,
+        port: u16,
+        mut addresses: Vec<IpAddr>,
+        timeout: Duration,
+    ) -> io::Result<OwnedFd> {
         // An address that both hosts have, such as that of Docker's bridge, leads back here.
         let ours = Vec::from_iter(nic::outward_addresses());
         if addresses.iter().any(|it| !ours.contains(it)) {
@@ -157,13 +168,11 @@ impl MonitoredRank for JobRank {
             addresses = vec![Ipv4Addr::LOCALHOST.into()];
         }
         let began = Instant::now();
-        probe::Probe::start(addresses.into_iter(), port, CONNECT_TIMEOUT).into_first().ok_or_else(
-            || {
-                let is_silent = began.elapsed() >= CONNECT_TIMEOUT / 2;
-                if is_silent { io::ErrorKind::TimedOut } else { io::ErrorKind::ConnectionRefused }
-                    .into()
-            },
-        )
+        probe::Probe::start(addresses.into_iter(), port, timeout).into_first().ok_or_else(|| {
+            let is_silent = began.elapsed() >= timeout / 2;
+            if is_silent { io::ErrorKind::TimedOut } else { io::ErrorKind::ConnectionRefused }
+                .into()
+        })
     }
 
     fn host_of(&self, rank: u32) -> String {

@@ -28,14 +28,12 @@ pub struct BrokenConnections {
     pub alarm: Arc<OwnedFd>,
     /// When to ask the rank for the connections that its transports have found broken.
     due: Option<Instant>,
-    /// The ranks that wait for the others to finalize too.
-    finalizing: HashSet<u32>,
 }
 
 impl BrokenConnections {
     pub fn new() -> io::Result<Self> {
         let alarm = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        Ok(Self { known: HashSet::new(), alarm, due: None, finalizing: HashSet::new() })
+        Ok(Self { known: HashSet::new(), alarm, due: None })
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -63,7 +61,6 @@ impl BrokenConnections {
         self.known
             .iter()
             .for_each(|broken| channel.send(&MonitorMessage::BrokenConnection(broken.clone())));
-        self.finalizing.iter().for_each(|&rank| channel.send(&MonitorMessage::Finalizing(rank)));
     }
 }
 
@@ -74,22 +71,6 @@ impl MonitorThread {
                 .take_broken_connections()
                 .into_iter()
                 .for_each(|broken| self.note_broken_connection(broken, None));
-        }
-        self.release_if_all_finalize();
-    }
-
-    pub(crate) fn note_finalizing(&mut self, rank: u32, from: Option<usize>) {
-        if self.broken_connections.finalizing.insert(rank) {
-            self.flood(&MonitorMessage::Finalizing(rank), from);
-        }
-    }
-
-    pub(crate) fn release_if_all_finalize(&mut self) {
-        let is_done =
-            |rank| self.broken_connections.finalizing.contains(&rank) || self.lost_ranks.has(rank);
-        if !self.broken_connections.finalizing.is_empty() && (0..self.manager.size()).all(is_done) {
-            self.shut_down(None);
-            self.monitored.release();
         }
     }
 

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use rangemap::RangeSet;
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -30,6 +31,11 @@ pub enum MonitorMessage {
     Hello {
         secret: Secret,
         rank: u32,
+        host: String,
+    },
+    /// The first message on a [detour](crate::detours).
+    Detour {
+        secret: Secret,
     },
     /// A rank has died or departed.
     Lost(LostRank),
@@ -42,14 +48,20 @@ pub enum MonitorMessage {
         id: u64,
         kind: QueryKind,
         timeout: Duration,
+        /// On a detour, the neighbour that is being passed by.
+        skipped: Option<u32>,
+    },
+    /// Acknowledges a query of all ranks' activities.
+    Asked {
+        id: u64,
     },
     Answer {
         id: u64,
         reply: QueryReply,
     },
     BrokenConnection(BrokenConnection),
-    /// This rank is finalizing, and a broken connection keeps it from meeting the others in a barrier.
-    Finalizing(u32),
+    /// From a child: these ranks are [finalizing](crate::finalizing).
+    Finalizing(RangeSet<u32>),
     /// The first message from a process of a connected job. From then on the sender hears of every loss.
     Subscribe {
         secret: Secret,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use weft_topology::host_name;
 
 use crate::channel::{MonitorChannel, MonitorMessage};
-use crate::monitor_thread::{MonitorThread, Role};
+use crate::monitor_thread::{CONNECT_TIMEOUT, MonitorThread, Role};
 use crate::peer_process::PeerProcess;
 use crate::{Fault, Loss, ProcessName, Secret};
 
@@ -120,7 +120,7 @@ impl MonitorThread {
         let channel = match remote.filter(|_| host.is_some()) {
             Some((port, addresses)) => self
                 .monitored
-                .connect_to_host(port, addresses)
+                .connect_to_host(port, addresses, CONNECT_TIMEOUT)
                 .and_then(MonitorChannel::between_hosts),
             None => Self::connect_locally(&job_name, name.rank).map(|(channel, _)| channel),
         };

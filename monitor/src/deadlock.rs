@@ -1,44 +1,106 @@
-//! Proves a deadlock from the replies to two queries in a row.
+//! Proves a deadlock from the replies to two queries, or *rounds*.
 //!
-//! If no rank's packet counts have changed between the queries, there was a moment at which all ranks had
+//! If no rank's packet counts have changed between the rounds, there was a moment at which all ranks had
 //! those counts. If the packets sent then add up to the packets accepted, no packet was in flight. If every
 //! thread has also polled again since, and found nothing to do, no thread ever will find anything.
+//!
+//! Each rank compares its own two states, so the replies are only sums.
+
+use serde::{Deserialize, Serialize};
 
 use crate::Quiescence;
 
 /// A thread's first sleep may have begun before the first query. Its second follows a whole poll.
 const SLEEPS_FOR_A_POLL: u64 = 2;
 
-/// Compares each round of replies with those before.
+/// Names a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Round {
+    pub root: u32,
+    pub number: u64,
+    /// How many ranks the root knows to be lost.
+    pub lost: usize,
+}
+
+/// The sum of the quiescent ranks' replies to a round.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    ranks: usize,
+    sent: u64,
+    accepted: u64,
+    /// How many of the ranks are as they were in the baseline.
+    unchanged: usize,
+    /// How many of the unchanged ranks have polled since the baseline, in all their threads.
+    polled: usize,
+}
+
+/// A rank's states in the two rounds that a later round may be compared with.
+#[derive(Default)]
+pub struct PastStates {
+    baseline: Option<(Round, Quiescence)>,
+    latest: Option<(Round, Quiescence)>,
+}
+
+/// The root's part.
 #[derive(Default)]
 pub struct DeadlockDetector {
-    /// The earliest replies since which nothing has changed, in rank order.
-    first: Vec<(u32, Quiescence)>,
+    /// The earliest round that all ranks have answered, and since which nothing has changed.
+    pub baseline: Option<Round>,
     is_proved: bool,
 }
 
-impl DeadlockDetector {
-    /// Takes the replies of the quiescent ranks, out of so many `living` ranks. Returns true once for each
-    /// deadlock.
-    pub fn check(&mut self, mut replies: Vec<(u32, Quiescence)>, living: usize) -> bool {
-        replies.sort_unstable_by_key(|(rank, _)| *rank);
-        replies.dedup_by_key(|(rank, _)| *rank);
-        let total =
-            |count: fn(&Quiescence) -> u64| replies.iter().map(|(_, it)| count(it)).sum::<u64>();
-        if replies.len() != living || total(|it| it.sent) != total(|it| it.accepted) {
-            return false;
+impl Tally {
+    pub fn merge(&mut self, other: Self) {
+        self.ranks += other.ranks;
+        self.sent += other.sent;
+        self.accepted += other.accepted;
+        self.unchanged += other.unchanged;
+        self.polled += other.polled;
+    }
+}
+
+impl PastStates {
+    /// This rank's reply to `round`. A rank that has changed its parent may be asked twice, and then has none.
+    pub fn reply(
+        &mut self,
+        round: Round,
+        baseline: Option<Round>,
+        now: Quiescence,
+    ) -> Option<Tally> {
+        match self.latest.replace((round, now.clone())) {
+            Some(latest) if latest.0 == round => {
+                self.latest = Some(latest);
+                return None;
+            }
+            Some(latest) if Some(latest.0) == baseline => self.baseline = Some(latest),
+            _ => {}
         }
-        let pairs = || self.first.iter().zip(&replies);
         let began = |it: &Quiescence| Vec::from_iter(it.waits.iter().map(|(began, _)| *began));
-        let state = |(rank, it): &(u32, Quiescence)| (*rank, it.sent, it.accepted, began(it));
-        if self.first.len() != living || pairs().any(|(then, now)| state(then) != state(now)) {
-            *self = Self { first: replies, is_proved: false };
+        let state = |it: &Quiescence| (it.sent, it.accepted, began(it));
+        let then = self.baseline.as_ref().filter(|(past, then)| {
+            Some(*past) == baseline && past.lost == round.lost && state(then) == state(&now)
+        });
+        let has_polled = then.is_some_and(|(_, then)| {
+            let mut threads = then.waits.iter().zip(&now.waits);
+            threads.all(|((_, then), (_, now))| *now >= then + SLEEPS_FOR_A_POLL)
+        });
+        let (unchanged, polled) = (then.is_some().into(), has_polled.into());
+        Some(Tally { ranks: 1, sent: now.sent, accepted: now.accepted, unchanged, polled })
+    }
+}
+
+impl DeadlockDetector {
+    /// Takes the replies to `round` in a job of `size` ranks. Returns true once for each deadlock.
+    pub fn check(&mut self, round: Round, tally: Tally, size: u32) -> bool {
+        let living = size as usize - round.lost;
+        if tally.ranks != living || tally.sent != tally.accepted {
             return false;
         }
-        let mut threads =
-            pairs().flat_map(|((_, then), (_, now))| then.waits.iter().zip(&now.waits));
-        threads.all(|((_, then), (_, now))| *now >= then + SLEEPS_FOR_A_POLL)
-            && !std::mem::replace(&mut self.is_proved, true)
+        if tally.unchanged != living {
+            *self = Self { baseline: Some(round), is_proved: false };
+            return false;
+        }
+        tally.polled == living && !std::mem::replace(&mut self.is_proved, true)
     }
 }
 
@@ -48,15 +110,32 @@ mod tests {
 
     use super::*;
 
+    fn quiescent(&[sent, accepted, began, sleeps]: &[u64; 4]) -> Quiescence {
+        Quiescence { sent, accepted, waits: vec![(Duration::from_secs(began), sleeps)] }
+    }
+
     /// A rank is given as its packets sent and accepted, the start of its wait, and its number of sleeps.
     fn verdicts<const N: usize>(queries: [&[[u64; 4]]; N]) -> [bool; N] {
-        let quiescent = |&[sent, accepted, began, sleeps]: &[u64; 4]| Quiescence {
-            sent,
-            accepted,
-            waits: vec![(Duration::from_secs(began), sleeps)],
-        };
-        let mut detector = DeadlockDetector::default();
-        queries.map(|ranks| detector.check((0..).zip(ranks.iter().map(quiescent)).collect(), 2))
+        let (mut detector, mut pasts) = <(DeadlockDetector, [PastStates; 2])>::default();
+        let mut round = Round { root: 0, number: 0, lost: 0 };
+        queries.map(|ranks| {
+            round.number += 1;
+            let mut tally = Tally::default();
+            for (past, rank) in pasts.iter_mut().zip(ranks) {
+                tally.merge(past.reply(round, detector.baseline, quiescent(rank)).unwrap());
+            }
+            detector.check(round, tally, 2)
+        })
+    }
+
+    #[test]
+    fn rank_counts_once_in_a_round_and_as_changed_after_a_loss() {
+        let (mut past, state) = (PastStates::default(), || quiescent(&[0; 4]));
+        let round = |number, lost| Round { root: 0, number, lost };
+        let mut unchanged =
+            |now| past.reply(now, Some(round(1, 0)), state()).map(|it| it.unchanged);
+        let rounds = [round(1, 0), round(1, 0), round(2, 0), round(3, 1)];
+        assert_eq!(rounds.map(&mut unchanged), [Some(0), None, Some(1), Some(0)]);
     }
 
     #[test]

@@ -1,10 +1,9 @@
 //! Detects the deaths and deadlocks of a job and reports its status, under any launcher.
 //!
-//! Each rank has a *monitor thread*, which sleeps until something happens. The threads form a tree: each has
-//! a channel (a socket) to the first living rank of its host, and that rank has one to the first living rank
-//! of the job, the *root*. A channel that closes shows a death, and the tree passes every [`Loss`] to all
-//! survivors. Queries travel through the same tree: those of `weft status`, and those by which the root
-//! proves a deadlock.
+//! Each rank has a *monitor thread*, which sleeps until something happens. The threads form a tree of bounded
+//! width, whose edges are channels (sockets) and whose *root* is rank 0 while that lives. A channel that closes
+//! shows a death, and the tree passes every [`Loss`] to all survivors. Queries travel through the same tree:
+//! those of `weft status`, and those by which the root proves a deadlock.
 //!
 //! A rank that does not answer is never taken for dead, since it may be suspended.
 
@@ -12,8 +11,10 @@ mod broken_connections;
 mod channel;
 mod connected_jobs;
 mod deadlock;
+mod detours;
 mod exit_timer;
 mod fault;
+mod finalizing;
 pub mod frame;
 mod loss;
 mod lost_ranks;
@@ -22,6 +23,8 @@ mod monitored_rank;
 mod pauses;
 mod peer_process;
 mod query;
+mod rank_group;
+mod rank_list;
 mod report;
 mod restart;
 mod running_job;
@@ -29,6 +32,8 @@ mod slurm_tasks;
 mod startup;
 mod status;
 mod time_limit;
+mod tree;
+mod wait_graph;
 
 use std::io;
 use std::net::IpAddr;
@@ -46,9 +51,7 @@ use weft_process::{say, signals};
 use weft_settings::Settings;
 use weft_topology::host_name;
 
-use self::channel::MonitorMessage;
 pub use self::connected_jobs::{ConnectedProcess, MonitorAddress};
-use self::deadlock::DeadlockDetector;
 pub use self::fault::Fault;
 pub use self::loss::{BrokenConnection, Loss, ProcessName};
 pub use self::monitor_thread::END_DELAY;
@@ -58,7 +61,7 @@ pub use self::report::StatusReport;
 pub use self::restart::RestartError;
 pub use self::running_job::RunningJob;
 pub use self::slurm_tasks::StepTasks;
-pub use self::status::{Activity, Clause, Quiescence, RankStatus, Wait};
+pub use self::status::{Activity, Clause, Quiescence, Wait};
 
 /// How long a starting rank waits for its children in the tree to connect.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -195,8 +198,7 @@ impl Monitor {
 
     fn announce_end(&self, status: u8) {
         if let Some(mut state) = self.state.try_lock_for(LOCK_TIMEOUT) {
-            state.is_ending = true;
-            state.flood(&MonitorMessage::End(status), None);
+            state.spread_end(status, None);
         }
     }
 
@@ -239,8 +241,9 @@ impl Monitor {
     /// living ranks have called this, each is [released](MonitoredRank::release).
     pub fn announce_finalize(&self) {
         let mut state = self.state.lock();
-        state.note_finalizing(self.manager.rank(), None);
-        state.release_if_all_finalize();
+        let rank = self.manager.rank();
+        state.note_finalizing(std::iter::once(rank..rank + 1).collect());
+        state.advance_finalizing();
     }
 
     /// Shuts down the monitors of the whole job, and waits for this rank's monitor thread. All ranks must

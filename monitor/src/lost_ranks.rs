@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
+use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use weft_process::say;
-use weft_topology::host_name;
 
 use crate::channel::{MonitorChannel, MonitorMessage};
-use crate::monitor_thread::{END_DELAY, MonitorThread};
+use crate::monitor_thread::{END_DELAY, MonitorThread, Role};
 use crate::{Fault, Loss};
 
 /// How long to wait for a loss's cause. A rank on the lost rank's host may know more than the first to
@@ -23,6 +23,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 pub struct LostRank {
     pub(crate) rank: u32,
     pub(crate) fault: Fault,
+    /// The name of the rank's host. It travels along, so that not every rank has to look it up.
+    host: String,
     /// Whether the user has been told, or need not be.
     is_told: bool,
 }
@@ -32,6 +34,8 @@ pub struct LostRanks {
     is_grace_waived: bool,
     /// By rank, each with the time at which this monitor first heard of it.
     known: BTreeMap<u32, (LostRank, Instant)>,
+    /// The keys of `known`.
+    ranks: RangeSet<u32>,
     /// The first rank that died. Its fault gives the job's exit code.
     first: Option<u32>,
     /// When to repair the tree, and to tell the user of new losses.
@@ -39,8 +43,9 @@ pub struct LostRanks {
 }
 
 impl LostRank {
-    pub fn new(rank: u32, fault: Fault) -> Self {
-        Self { rank, is_told: fault == Fault::Departed, fault }
+    /// The sentence that tells the user of this loss.
+    fn describe(&self) -> String {
+        self.fault.describe(self.rank, &self.host)
     }
 
     /// Orders two reports of one rank. The greater says more, and replaces the other.
@@ -63,7 +68,8 @@ impl Fault {
 
 impl LostRanks {
     pub fn new(grace: Option<Duration>) -> Self {
-        Self { grace, is_grace_waived: false, known: BTreeMap::new(), first: None, due: None }
+        let (known, ranks) = (BTreeMap::new(), RangeSet::new());
+        Self { grace, is_grace_waived: false, known, ranks, first: None, due: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,8 +92,12 @@ impl LostRanks {
         self.known.contains_key(&rank)
     }
 
-    pub fn ranks(&self) -> Vec<u32> {
-        self.known.keys().copied().collect()
+    pub fn ranks(&self) -> &RangeSet<u32> {
+        &self.ranks
+    }
+
+    pub fn count(&self) -> usize {
+        self.known.len()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -101,16 +111,10 @@ impl LostRanks {
 }
 
 impl MonitorThread {
-    /// The parent of `rank` in the tree: the first living rank of its host, or if `rank` is that itself, the
-    /// first living rank of the job.
-    pub(crate) fn parent_of(&self, rank: u32) -> Option<u32> {
-        let hosts = self.manager.hosts();
-        let local = hosts.ranks_on(hosts.host_of(rank)).take_while(|&it| it < rank);
-        local.chain(0..rank).find(|it| !self.lost_ranks.known.contains_key(it))
-    }
-
     pub(crate) fn find_a_parent(&mut self) {
-        while let Some(parent) = self.parent_of(self.manager.rank()).filter(|_| !self.is_ending) {
+        while let Some(parent) =
+            self.tree().parent_of(self.manager.rank()).filter(|_| !self.is_ending)
+        {
             let Err(cause) = self.connect_to_parent(parent) else { return };
             self.note_unreachable(parent, cause.kind());
         }
@@ -118,10 +122,13 @@ impl MonitorThread {
 
     /// Counts `rank` as lost, since no channel to it can be opened.
     fn note_unreachable(&mut self, rank: u32, how: ErrorKind) {
-        self.note_lost_rank(
-            LostRank::new(rank, self.pauses.judge(Fault::of_closed_channel(how), None)),
-            None,
-        );
+        self.detect_loss(rank, self.pauses.judge(Fault::of_closed_channel(how), None));
+    }
+
+    /// Takes note of a loss that this monitor has seen itself.
+    pub(crate) fn detect_loss(&mut self, rank: u32, fault: Fault) {
+        let (host, is_told) = (self.host_name_of(rank), fault == Fault::Departed);
+        self.note_lost_rank(LostRank { rank, fault, host, is_told }, None);
     }
 
     /// Gives `loss` to the monitored rank and passes it on in the tree, if it says anything new. `from` is
@@ -134,8 +141,9 @@ impl MonitorThread {
             return;
         }
         self.lost_ranks.known.insert(rank, (loss.clone(), before.map_or(now, |(_, since)| since)));
+        self.lost_ranks.ranks.insert(rank..rank + 1);
         self.lost_ranks.due = Some(now);
-        let failure = self.failure_of(&loss);
+        let failure = loss.describe();
         let has_departed = loss.fault == Fault::Departed;
         if !has_departed
             && *self.lost_ranks.first.get_or_insert(rank) == rank
@@ -162,7 +170,7 @@ impl MonitorThread {
             let hosts = self.manager.hosts().clone();
             for sibling in hosts.ranks_on(hosts.host_of(rank)).filter(|&it| it > rank) {
                 self.note_lost_rank(
-                    LostRank { rank: sibling, fault: Fault::Gone, is_told: true },
+                    LostRank { rank: sibling, fault: Fault::Gone, is_told: true, ..loss.clone() },
                     None,
                 );
             }
@@ -194,27 +202,35 @@ impl MonitorThread {
             None => !self.manager.is_weft() || loss.fault == Fault::Silent,
         };
         if is_news {
-            say(self.failure_of(&loss));
+            say(loss.describe());
         }
         self.note_lost_rank(LostRank { is_told: true, ..loss }, None);
     }
 
     /// Probes the ranks that should now connect to this rank as their parent. Otherwise nobody would notice
     /// a rank that has died together with its parent. Returns whether any is alive and has yet to connect.
+    ///
+    /// A probe stays open, since new ones would in time fill the backlog of a suspended rank, which would then
+    /// look lost. A probe that has closed is repeated.
     fn probe_orphans(&mut self) -> bool {
         let mut is_open = false;
         for rank in self.missing_children() {
+            if self.probe_of(rank).is_some() {
+                is_open = true;
+                continue;
+            }
             match self.connect_to(rank) {
-                Ok(_) => is_open = true,
+                Ok((channel, process)) => {
+                    _ = self.add(channel, Role::Probe(rank), process);
+                    is_open = true;
+                }
                 Err(cause) => self.note_unreachable(rank, cause.kind()),
             }
         }
         is_open
     }
 
-    fn failure_of(&self, LostRank { rank, fault, .. }: &LostRank) -> String {
-        let host =
-            if self.is_on_this_host(*rank) { host_name() } else { self.monitored.host_of(*rank) };
-        fault.describe(*rank, &host)
+    pub(crate) fn probe_of(&self, rank: u32) -> Option<usize> {
+        self.contacts.iter().find(|(_, it)| it.role == Role::Probe(rank)).map(|(key, _)| key)
     }
 }

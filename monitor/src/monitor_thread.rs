@@ -1,5 +1,6 @@
 //! The state of a rank's monitor thread: its channels, and what it does with each message.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -18,22 +19,25 @@ use crate::broken_connections::BrokenConnections;
 use crate::channel::{EdgePoller, MonitorChannel, MonitorMessage};
 use crate::connected_jobs::ConnectedJobs;
 use crate::exit_timer::ExitTimer;
+use crate::finalizing::Finalizing;
 use crate::frame::MAX_MESSAGE_BYTES;
 use crate::lost_ranks::{LostRank, LostRanks};
 use crate::pauses::Pauses;
 use crate::peer_process::PeerProcess;
 use crate::query::Queries;
 use crate::restart::KeptChannels;
+use crate::tree::Tree;
 use crate::{
     Fault, Loss, MonitorSockets, MonitoredRank, ProcessName, Secret, address_of, time_limit,
 };
 
 /// How long the other ranks get when one ends the job. Often all are exiting, and only one prints why.
 pub const END_DELAY: Duration = Duration::from_millis(250);
-/// The most connections that may be waiting to authenticate, besides one for each host. Beyond that the
-/// oldest is dropped.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most connections that may be waiting to authenticate, besides those of the children on other hosts.
+/// Beyond that the oldest is dropped.
 const MAX_UNAUTHENTICATED: usize = 256;
-const MAX_HELLO_BYTES: usize = 64;
+const MAX_HELLO_BYTES: usize = 128;
 
 // The keys of what is polled besides the contacts.
 pub const WAKE_UP: usize = usize::MAX / 2;
@@ -55,7 +59,10 @@ pub struct MonitorThread {
     pub exit_timer: ExitTimer,
     /// Whether the job's end has a known cause. Later deaths are then not reported.
     pub is_ending: bool,
+    /// The status with which the neighbours have been told to end.
+    told_end: Option<u8>,
     pub broken_connections: BrokenConnections,
+    pub finalizing: Finalizing,
     pub connected: ConnectedJobs,
     /// The secret with which a process of a connected job subscribes.
     pub subscribers_secret: Secret,
@@ -63,7 +70,10 @@ pub struct MonitorThread {
     /// `None` once the monitor has shut down.
     sockets: Option<MonitorSockets>,
     poller: Arc<EdgePoller>,
-    secret: Secret,
+    pub secret: Secret,
+    tree_width: u32,
+    /// The names of the neighbours' hosts, by number. The manager may not answer for a host that is lost.
+    host_names: HashMap<u32, String>,
 }
 
 /// A process that this monitor has a channel to.
@@ -83,10 +93,15 @@ pub enum Role {
     /// The contact connected at this time, from the network or as an unknown user, and has yet to send a
     /// secret.
     Unauthenticated(Instant),
-    /// A process of this user on this host that has not said that it is a rank, such as `weft status`.
-    LocalClient,
+    /// A process that may ask, and is no neighbour: one of this user on this host, such as `weft status`, or a
+    /// rank that has come by a detour.
+    Client,
     Parent(u32),
     Child(u32),
+    /// A rank that has lost its parent, and is to become a child.
+    Probe(u32),
+    /// A rank that this monitor asks by a [detour](crate::detours).
+    Detour,
     /// A process of a connected job, which is told of this job's losses.
     Subscriber,
     /// A process of a connected job, which tells of that job's losses.
@@ -129,13 +144,21 @@ impl MonitorThread {
             pauses: Pauses::default(),
             queries: Queries::new(settings.deadlock),
             is_ending: false,
+            told_end: None,
             broken_connections,
+            finalizing: Finalizing::default(),
             connected: ConnectedJobs::default(),
             subscribers_secret,
             kept_channels: KeptChannels::default(),
             sockets: Some(sockets),
             poller: Arc::new(poller),
             secret,
+            tree_width: settings
+                .monitor_width
+                .0
+                .and_then(|it| it.try_into().ok())
+                .unwrap_or(u32::MAX),
+            host_names: HashMap::new(),
         };
         monitor_thread.join_tree();
         Ok(monitor_thread)
@@ -173,13 +196,31 @@ impl MonitorThread {
             self.advance_lost_ranks();
             self.advance_queries();
             self.advance_broken_connections();
+            self.advance_finalizing();
             self.advance_pause();
         }
         self.sockets.is_some()
     }
 
+    pub fn tree(&self) -> Tree<'_> {
+        Tree { hosts: self.manager.hosts(), width: self.tree_width, lost: self.lost_ranks.ranks() }
+    }
+
+    /// The key of the parent's contact.
+    pub fn parent(&self) -> Option<usize> {
+        self.contacts.iter().find(|(_, it)| matches!(it.role, Role::Parent(_))).map(|(key, _)| key)
+    }
+
     pub fn is_root(&self) -> bool {
-        !self.contacts.iter().any(|(_, it)| matches!(it.role, Role::Parent(_)))
+        self.parent().is_none()
+    }
+
+    pub fn host_name_of(&self, rank: u32) -> String {
+        match self.host_names.get(&self.manager.hosts().host_of(rank)) {
+            _ if self.is_on_this_host(rank) => host_name(),
+            Some(name) => name.clone(),
+            None => self.monitored.host_of(rank),
+        }
     }
 
     /// Sends `message` to every neighbour in the tree, except the one that it came `from`.
@@ -191,9 +232,17 @@ impl MonitorThread {
     }
 
     pub fn end_job(&mut self, status: u8, from: Option<usize>) {
-        self.is_ending = true;
         self.exit_timer.schedule(END_DELAY, status, String::new());
-        self.flood(&MonitorMessage::End(status), from);
+        self.spread_end(status, from);
+    }
+
+    /// Tells the neighbours that the job ends. Only the first call does, since all ranks may be ending it.
+    pub fn spread_end(&mut self, status: u8, from: Option<usize>) {
+        self.is_ending = true;
+        if self.told_end.is_none() {
+            self.told_end = Some(status);
+            self.flood(&MonitorMessage::End(status), from);
+        }
     }
 
     pub fn shut_down(&mut self, from: Option<usize>) {
@@ -231,8 +280,10 @@ impl MonitorThread {
     pub fn connect_to_parent(&mut self, parent: u32) -> io::Result<()> {
         let (channel, process) = self.connect_to(parent)?;
         let key = self.add(channel, Role::Parent(parent), process)?;
-        let hello = MonitorMessage::Hello { secret: self.secret, rank: self.manager.rank() };
-        self.contacts[key].channel.send(&hello);
+        let (secret, rank) = (self.secret, self.manager.rank());
+        self.contacts[key].channel.send(&MonitorMessage::Hello { secret, rank, host: host_name() });
+        self.host_names.insert(self.manager.hosts().host_of(parent), self.host_name_of(parent));
+        self.finalizing.is_sent = false;
         self.bring_up_to_date(key);
         Ok(())
     }
@@ -241,12 +292,23 @@ impl MonitorThread {
         self.pauses.send_all(&mut self.contacts[neighbour].channel);
         self.lost_ranks.send_all(&mut self.contacts[neighbour].channel);
         self.broken_connections.send_all(&mut self.contacts[neighbour].channel);
+        if let Some(status) = self.told_end {
+            self.contacts[neighbour].channel.send(&MonitorMessage::End(status));
+        }
     }
 
     pub fn connect_to(&self, rank: u32) -> io::Result<(MonitorChannel, Option<PeerProcess>)> {
+        self.connect_within(rank, CONNECT_TIMEOUT)
+    }
+
+    pub fn connect_within(
+        &self,
+        rank: u32,
+        timeout: Duration,
+    ) -> io::Result<(MonitorChannel, Option<PeerProcess>)> {
         if !self.is_on_this_host(rank) {
             return Ok((
-                MonitorChannel::between_hosts(self.monitored.connect_to_rank(rank)?)?,
+                MonitorChannel::between_hosts(self.monitored.connect_to_rank(rank, timeout)?)?,
                 None,
             ));
         }
@@ -280,6 +342,13 @@ impl MonitorThread {
         Ok(self.contacts.insert(Contact { channel, role, unanswered: 0, is_paused: None, process }))
     }
 
+    pub fn remove_contact(&mut self, key: usize) -> Contact {
+        for mut query in self.queries.forget(key) {
+            self.close_detours(&mut query);
+        }
+        self.contacts.remove(key)
+    }
+
     fn accept_connections(&mut self, is_local: bool) {
         let listener = |sockets: &MonitorSockets| match &sockets.remote {
             Some(remote) if !is_local => {
@@ -290,11 +359,8 @@ impl MonitorThread {
         while let Some(socket) = self.sockets.as_ref().and_then(listener) {
             let added = if is_local {
                 let is_known = can_tell_users_apart();
-                let role = if is_known {
-                    Role::LocalClient
-                } else {
-                    Role::Unauthenticated(Instant::now())
-                };
+                let role =
+                    if is_known { Role::Client } else { Role::Unauthenticated(Instant::now()) };
                 own_process_at(&socket)
                     .and_then(|it| self.add(MonitorChannel::new(socket), role, it))
             } else {
@@ -303,7 +369,8 @@ impl MonitorThread {
                     .and_then(|channel| self.add(channel, unauthenticated, None))
             };
             added.into_iter().for_each(|key| self.read_messages(key));
-            let most = MAX_UNAUTHENTICATED + self.manager.hosts().host_count() as usize;
+            let most = MAX_UNAUTHENTICATED
+                + self.manager.hosts().host_count().min(self.tree_width) as usize;
             let unauthenticated = self.contacts.iter().filter_map(|(key, it)| match it.role {
                 Role::Unauthenticated(since) => Some((since, key)),
                 _ => None,
@@ -339,20 +406,22 @@ impl MonitorThread {
     fn handle_message(&mut self, key: usize, message: MonitorMessage) {
         match (self.contacts[key].role, message) {
             (
-                Role::Unauthenticated(_) | Role::LocalClient,
-                MonitorMessage::Hello { secret, rank },
+                Role::Unauthenticated(_) | Role::Client,
+                MonitorMessage::Hello { secret, rank, host },
             ) if u128::from_ne_bytes(secret) == u128::from_ne_bytes(self.secret) => {
-                // The name of the child's host is fetched now, since a lost host could not give it.
-                if !self.is_on_this_host(rank) {
-                    self.monitored.host_of(rank);
-                }
                 self.contacts[key].role = Role::Child(rank);
+                self.host_names.insert(self.manager.hosts().host_of(rank), host);
+                self.probe_of(rank).into_iter().for_each(|probe| _ = self.remove_contact(probe));
                 self.bring_up_to_date(key);
             }
-            (
-                Role::Unauthenticated(_) | Role::LocalClient,
-                MonitorMessage::Subscribe { secret },
-            ) if u128::from_ne_bytes(secret) == u128::from_ne_bytes(self.subscribers_secret) => {
+            (Role::Unauthenticated(_) | Role::Client, MonitorMessage::Detour { secret })
+                if u128::from_ne_bytes(secret) == u128::from_ne_bytes(self.secret) =>
+            {
+                self.contacts[key].role = Role::Client;
+            }
+            (Role::Unauthenticated(_) | Role::Client, MonitorMessage::Subscribe { secret })
+                if u128::from_ne_bytes(secret) == u128::from_ne_bytes(self.subscribers_secret) =>
+            {
                 self.contacts[key].role = Role::Subscriber;
                 self.lost_ranks.send_all(&mut self.contacts[key].channel);
             }
@@ -364,10 +433,13 @@ impl MonitorThread {
             }
             (Role::Relay(_), _) => {}
             (Role::Unauthenticated(_) | Role::Subscriber, _)
-            | (_, MonitorMessage::Hello { .. } | MonitorMessage::Subscribe { .. }) => {
-                _ = self.contacts.remove(key)
-            }
-            (_, MonitorMessage::Finalizing(rank)) => self.note_finalizing(rank, Some(key)),
+            | (
+                _,
+                MonitorMessage::Hello { .. }
+                | MonitorMessage::Detour { .. }
+                | MonitorMessage::Subscribe { .. },
+            ) => _ = self.remove_contact(key),
+            (_, MonitorMessage::Finalizing(ranks)) => self.note_finalizing(ranks),
             (_, MonitorMessage::BrokenConnection(broken)) => {
                 self.note_broken_connection(broken, Some(key))
             }
@@ -382,21 +454,23 @@ impl MonitorThread {
                 }
             }
             (_, MonitorMessage::Restart | MonitorMessage::NoRestart(_)) => {}
-            (_, MonitorMessage::Ask { id, kind, timeout }) => self.answer(key, id, kind, timeout),
+            (_, MonitorMessage::Ask { id, kind, timeout, skipped }) => {
+                self.answer(key, id, kind, timeout, skipped)
+            }
+            (_, MonitorMessage::Asked { id }) => self.take_acknowledgement(key, id),
             (_, MonitorMessage::Answer { id, reply }) => self.take_answer(key, id, reply),
         }
     }
 
     fn handle_disconnect(&mut self, key: usize, how: ErrorKind) {
-        let Contact { role, process, is_paused, .. } = self.contacts.remove(key);
-        self.queries.forget(key);
+        let Contact { role, process, is_paused, .. } = self.remove_contact(key);
         if let Role::Relay(relay) = role {
             return self.replace_relay(relay, how);
         }
         let Some(rank) = role.rank().filter(|_| !self.is_ending) else { return };
         let fault =
             process.map_or_else(|| Fault::of_closed_channel(how), |process| process.fault());
-        self.note_lost_rank(LostRank::new(rank, self.pauses.judge(fault, is_paused)), None);
+        self.detect_loss(rank, self.pauses.judge(fault, is_paused));
         if role == Role::Parent(rank) {
             self.find_a_parent();
         }

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use crate::{Activity, BrokenConnection, Loss, Quiescence};
 
@@ -35,11 +36,20 @@ pub trait MonitoredRank: Send + 'static {
     /// Fails whatever still waits: every rank has come to finalize, and some may have exited.
     fn release(&self);
 
+    /// Whether the manager gives the address of `rank` within `timeout`. It may have to ask that rank's host,
+    /// which may be suspended, and [`connect_to_rank`](Self::connect_to_rank) would wait for that.
+    fn finds_address_within(&self, rank: u32, timeout: Duration) -> bool;
+
     /// Connects to the TCP socket among the [`MonitorSockets`](crate::MonitorSockets) of `rank`.
-    fn connect_to_rank(&self, rank: u32) -> io::Result<OwnedFd>;
+    fn connect_to_rank(&self, rank: u32, timeout: Duration) -> io::Result<OwnedFd>;
 
     /// Connects to `port` of the host that has `addresses`.
-    fn connect_to_host(&self, port: u16, addresses: Vec<IpAddr>) -> io::Result<OwnedFd>;
+    fn connect_to_host(
+        &self,
+        port: u16,
+        addresses: Vec<IpAddr>,
+        timeout: Duration,
+    ) -> io::Result<OwnedFd>;
 
     /// The name of the host of `rank`, which is on another host.
     fn host_of(&self, rank: u32) -> String;

@@ -3,14 +3,19 @@
 
 use std::time::{Duration, Instant};
 
+use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use weft_process::say;
 use weft_settings::OnDeadlock;
 use weft_topology::host_name;
 
 use crate::channel::MonitorMessage;
+use crate::deadlock::{DeadlockDetector, PastStates, Round, Tally};
+use crate::detours::Detours;
 use crate::monitor_thread::MonitorThread;
-use crate::{Activity, DeadlockDetector, Quiescence, RankStatus, StatusReport, time_limit};
+use crate::rank_group::RankGroup;
+use crate::wait_graph::{Cycle, CycleSearch, EdgePage, SearchStep};
+use crate::{Activity, StatusReport, time_limit};
 
 /// How often the root checks whether its own rank is quiescent, and if so asks the others.
 const PROOF_INTERVAL: Duration = Duration::from_millis(500);
@@ -18,46 +23,79 @@ pub const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A neighbour with more unanswered queries is suspended, and must not be sent more than its kernel buffers.
 const MAX_UNANSWERED: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum QueryKind {
     /// What the asked rank is doing.
     OwnActivity,
     /// What every rank is doing.
-    Activities,
-    /// Which ranks are quiescent. A rank that is not quiescent rules out a deadlock, and asks no further.
-    Quiescence,
+    Activities {
+        /// Ranks that have answered already, and only pass the query on.
+        except: RangeSet<u32>,
+        /// Ranks that each get an entry of their own.
+        apart: Vec<u32>,
+    },
+    /// Whether all ranks are quiescent. A rank that is not rules out a deadlock, and asks no further.
+    Quiescence { round: Round, baseline: Option<Round> },
+    /// Which peers the ranks from this one on wait for.
+    Edges(u32),
 }
 
+/// A query fills the one field that belongs to its kind.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueryReply {
     pub report: StatusReport,
-    quiescent: Vec<(u32, Quiescence)>,
+    tally: Tally,
+    edges: EdgePage,
 }
 
-/// The queries whose replies this monitor awaits, and the root's search for a deadlock.
+/// The queries whose replies this monitor awaits, and the search for a deadlock.
 pub struct Queries {
     open: Vec<Query>,
     ids_given: u64,
+    past_states: PastStates,
     detector: DeadlockDetector,
     next_proof: Instant,
     on_deadlock: OnDeadlock,
 }
 
-struct Query {
+pub struct Query {
     id: u64,
+    pub kind: QueryKind,
     purpose: Purpose,
     /// The contacts that have yet to answer.
-    awaited: Vec<usize>,
-    reply: QueryReply,
-    deadline: Instant,
+    pub awaited: Vec<usize>,
+    pub reply: QueryReply,
+    pub deadline: Instant,
+    pub detours: Detours,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     Answer { contact: usize, id: u64 },
-    Proof,
-    DeadlockReport,
+    Proof(Round),
+    CycleSearch(CycleSearch),
+    DeadlockReport(Cycle),
     TimeLimitReport,
+}
+
+impl QueryKind {
+    fn all_activities(apart: Vec<u32>) -> Self {
+        Self::Activities { except: RangeSet::new(), apart }
+    }
+}
+
+impl Query {
+    /// The message that passes this query on when so much time is `left`.
+    pub fn ask(&self, left: Duration, skipped: Option<u32>) -> MonitorMessage {
+        // Each rank must time out before its asker, so that a partial reply arrives. A proof has no use for
+        // one, and would run out of time in a deep tree.
+        let is_proof = matches!(self.kind, QueryKind::Quiescence { .. });
+        let timeout = if is_proof { left } else { left * 4 / 5 };
+        MonitorMessage::Ask { id: self.id, kind: self.kind.clone(), timeout, skipped }
+    }
+
+    fn is_for(&self, asker: usize) -> bool {
+        matches!(self.purpose, Purpose::Answer { contact, .. } if contact == asker)
+    }
 }
 
 impl Queries {
@@ -66,6 +104,7 @@ impl Queries {
         Self {
             open: Vec::new(),
             ids_given: 0,
+            past_states: PastStates::default(),
             detector: DeadlockDetector::default(),
             next_proof,
             on_deadlock,
@@ -74,41 +113,63 @@ impl Queries {
 
     pub fn deadline(&self, is_root: bool) -> Option<Instant> {
         let proof = (is_root && !self.is_proving()).then_some(self.next_proof);
-        self.open.iter().map(|it| it.deadline).chain(proof).min()
+        self.open.iter().map(|it| it.detours.due.unwrap_or(it.deadline)).chain(proof).min()
     }
 
-    /// Drops the queries of `contact`, which has disconnected, and stops waiting for its replies.
-    pub fn forget(&mut self, contact: usize) {
-        self.open.retain(
-            |it| !matches!(it.purpose, Purpose::Answer { contact: asker, .. } if asker == contact),
-        );
-        self.open.iter_mut().for_each(|it| it.awaited.retain(|&other| other != contact));
+    /// Stops waiting for the replies of `contact`, which has disconnected. Returns the queries that were its own.
+    pub fn forget(&mut self, contact: usize) -> Vec<Query> {
+        for query in &mut self.open {
+            query.awaited.retain(|&other| other != contact);
+            query.detours.forget(contact);
+        }
+        self.open.extract_if(.., |it| it.is_for(contact)).collect()
     }
 
     /// Whether a query for a deadlock is open. Such a query counts only if it begins after the last has
     /// ended.
     fn is_proving(&self) -> bool {
-        self.open.iter().any(|it| it.purpose == Purpose::Proof)
+        self.open.iter().any(|it| matches!(it.purpose, Purpose::Proof(_)))
     }
 }
 
 impl MonitorThread {
-    pub(crate) fn answer(&mut self, contact: usize, id: u64, kind: QueryKind, timeout: Duration) {
-        self.query(kind, Purpose::Answer { contact, id }, timeout.min(QUERY_TIMEOUT));
+    /// Begins to answer a [`MonitorMessage::Ask`].
+    pub(crate) fn answer(
+        &mut self,
+        contact: usize,
+        id: u64,
+        kind: QueryKind,
+        timeout: Duration,
+        skipped: Option<u32>,
+    ) {
+        let asker = &mut self.contacts[contact];
+        if matches!(kind, QueryKind::Activities { .. }) && asker.role.rank().is_some() {
+            asker.channel.send(&MonitorMessage::Asked { id });
+        }
+        self.query(kind, Purpose::Answer { contact, id }, timeout.min(QUERY_TIMEOUT), skipped);
+    }
+
+    pub(crate) fn take_acknowledgement(&mut self, contact: usize, id: u64) {
+        if let Some(query) = self.queries.open.iter_mut().find(|it| it.id == id) {
+            query.detours.silent.retain(|&it| Some(it) != self.contacts[contact].role.rank());
+        }
     }
 
     pub(crate) fn take_answer(&mut self, contact: usize, id: u64, reply: QueryReply) {
         self.contacts[contact].unanswered = self.contacts[contact].unanswered.saturating_sub(1);
-        if let Some(query) = self.queries.open.iter_mut().find(|it| it.id == id) {
-            query.awaited.retain(|&other| other != contact);
-            query.reply.report.statuses.extend(reply.report.statuses);
-            query.reply.quiescent.extend(reply.quiescent);
-        }
+        let Some(query) = self.queries.open.iter_mut().find(|it| it.id == id) else { return };
+        query.awaited.retain(|&other| other != contact);
+        query.detours.report_of(contact).unwrap_or(&mut query.reply.report).merge(reply.report);
+        query.reply.tally.merge(reply.tally);
+        query.reply.edges.merge(reply.edges);
+        let needless = self.contacts[contact].role.rank().map(|rank| query.detours.cancel(rank));
+        needless.into_iter().flatten().for_each(|key| _ = self.remove_contact(key));
     }
 
     pub(crate) fn meet_time_limit(&mut self) {
         if !std::mem::replace(&mut self.is_ending, true) && self.is_root() {
-            self.query(QueryKind::Activities, Purpose::TimeLimitReport, time_limit::HOLD * 3 / 4);
+            let (kind, timeout) = (QueryKind::all_activities(Vec::new()), time_limit::HOLD * 3 / 4);
+            self.query(kind, Purpose::TimeLimitReport, timeout, None);
         }
     }
 
@@ -116,76 +177,123 @@ impl MonitorThread {
         let now = Instant::now();
         if self.is_root() && !self.queries.is_proving() && self.queries.next_proof <= now {
             self.queries.next_proof = now + PROOF_INTERVAL;
-            self.query(QueryKind::Quiescence, Purpose::Proof, QUERY_TIMEOUT);
+            let (root, number) = (self.manager.rank(), self.queries.ids_given);
+            let round = Round { root, number, lost: self.lost_ranks.count() };
+            let kind = QueryKind::Quiescence { round, baseline: self.queries.detector.baseline };
+            self.query(kind, Purpose::Proof(round), QUERY_TIMEOUT, None);
+        }
+        let is_due = |it: &mut Query| it.detours.due.take_if(|due| *due <= now).is_some();
+        for mut query in Vec::from_iter(self.queries.open.extract_if(.., is_due)) {
+            self.open_detours(&mut query);
+            self.queries.open.push(query);
         }
         let has_ended = |it: &Query| it.awaited.is_empty() || it.deadline <= now;
         while let Some(at) = self.queries.open.iter().position(has_ended) {
-            let Query { purpose, reply, .. } = self.queries.open.swap_remove(at);
-            self.conclude(purpose, reply);
+            let mut query = self.queries.open.swap_remove(at);
+            self.close_detours(&mut query);
+            self.conclude(query.purpose, query.reply);
         }
     }
 
-    fn query(&mut self, kind: QueryKind, purpose: Purpose, timeout: Duration) {
+    /// Passes a query on to all neighbours but the asker and the `skipped` one, and adds this rank's reply.
+    fn query(
+        &mut self,
+        kind: QueryKind,
+        purpose: Purpose,
+        timeout: Duration,
+        skipped: Option<u32>,
+    ) {
         self.queries.ids_given += 1;
-        let (id, rank, deadline) =
-            (self.queries.ids_given, self.manager.rank(), Instant::now() + timeout);
-        let is_for_proof = kind == QueryKind::Quiescence;
-        let quiescent =
-            (is_for_proof && !self.is_ending).then(|| self.monitored.quiescence()).flatten();
-        let mut awaited = Vec::new();
-        if kind == QueryKind::Activities || quiescent.is_some() {
-            // Each rank on the way must time out before the rank that has asked it.
-            let ask = MonitorMessage::Ask { id, kind, timeout: timeout * 3 / 4 };
-            for (key, contact) in &mut self.contacts {
-                let has_asked =
-                    matches!(purpose, Purpose::Answer { contact, .. } if contact == key);
-                if contact.role.rank().is_some()
-                    && !has_asked
-                    && contact.unanswered < MAX_UNANSWERED
-                {
-                    contact.channel.send(&ask);
-                    contact.unanswered += 1;
-                    awaited.push(key);
-                }
+        let (id, now, mut reply) = (self.queries.ids_given, Instant::now(), QueryReply::default());
+        let spreads = match kind {
+            QueryKind::OwnActivity => false,
+            QueryKind::Quiescence { round, baseline } => {
+                self.tally(round, baseline).map(|tally| reply.tally = tally).is_some()
             }
+            QueryKind::Activities { .. } | QueryKind::Edges(_) => true,
+        };
+        let takes_detours = matches!(kind, QueryKind::Activities { .. });
+        let detours = Detours::new(takes_detours.then(|| now + timeout / 3));
+        let (awaited, deadline) = (Vec::new(), now + timeout);
+        let mut query = Query { id, kind, purpose, awaited, reply, deadline, detours };
+        let ask = query.ask(timeout, None);
+        for (key, contact) in self.contacts.iter_mut().filter(|_| spreads) {
+            let rank = contact.role.rank().filter(|&it| Some(it) != skipped && !query.is_for(key));
+            let Some(rank) = rank else { continue };
+            if contact.unanswered < MAX_UNANSWERED {
+                contact.channel.send(&ask);
+                contact.unanswered += 1;
+            } else if !takes_detours {
+                continue;
+            }
+            query.awaited.push(key);
+            query.detours.silent.push(rank);
         }
-        let statuses = Vec::from_iter((!is_for_proof).then(|| self.status()));
-        let report =
-            StatusReport { size: self.manager.size(), statuses, lost: self.lost_ranks.ranks() };
-        let reply =
-            QueryReply { report, quiescent: Vec::from_iter(quiescent.map(|it| (rank, it))) };
-        self.queries.open.push(Query { id, purpose, awaited, reply, deadline });
+        // This may take a while, so the neighbours were asked first.
+        self.add_activity(&query.kind, &mut query.reply);
+        self.queries.open.push(query);
     }
 
-    fn status(&self) -> RankStatus {
+    /// This rank's reply to `round`, if it is quiescent and knows of as many losses as the root does.
+    fn tally(&mut self, round: Round, baseline: Option<Round>) -> Option<Tally> {
+        let may_reply = !self.is_ending && round.lost == self.lost_ranks.count();
+        let now = may_reply.then(|| self.monitored.quiescence()).flatten()?;
+        self.queries.past_states.reply(round, baseline, now)
+    }
+
+    fn add_activity(&self, kind: &QueryKind, reply: &mut QueryReply) {
+        let rank = self.manager.rank();
+        let stays_apart = match kind {
+            QueryKind::OwnActivity => false,
+            QueryKind::Activities { except, apart } if !except.contains(&rank) => {
+                apart.contains(&rank)
+            }
+            QueryKind::Edges(first) if rank >= *first => {
+                let activity = self.monitored.activity();
+                let peer = activity.waits().iter().find_map(|it| it.object.as_ref()?.peer);
+                return peer.into_iter().for_each(|peer| reply.edges.add(rank, peer));
+            }
+            _ => return,
+        };
         let activity = match self.monitored.activity() {
             Activity::Outside if self.is_ending => Activity::NotWaiting,
             activity => activity,
         };
-        RankStatus { rank: self.manager.rank(), host: host_name(), activity }
+        let (report, host) = (&mut reply.report, self.manager.hosts().host_of(rank));
+        (report.size, report.lost) = (self.manager.size(), self.lost_ranks.ranks().clone());
+        report.add_rank(RankGroup::of(rank, host, host_name(), activity), stays_apart);
     }
 
     fn conclude(&mut self, purpose: Purpose, reply: QueryReply) {
-        match purpose {
+        let size = self.manager.size();
+        let (kind, purpose) = match purpose {
             Purpose::Answer { contact, id } => {
-                self.contacts[contact].channel.send(&MonitorMessage::Answer { id, reply });
+                return self.contacts[contact].channel.send(&MonitorMessage::Answer { id, reply });
             }
-            Purpose::Proof => {
-                let living = self.manager.size() as usize - reply.report.lost.len();
-                if self.queries.detector.check(reply.quiescent, living) {
-                    self.query(QueryKind::Activities, Purpose::DeadlockReport, QUERY_TIMEOUT);
+            Purpose::Proof(round) => match self.queries.detector.check(round, reply.tally, size) {
+                true => (QueryKind::Edges(0), Purpose::CycleSearch(CycleSearch::default())),
+                false => return,
+            },
+            Purpose::CycleSearch(mut search) => match search.advance(reply.edges, size) {
+                SearchStep::Fetch(first) => (QueryKind::Edges(first), Purpose::CycleSearch(search)),
+                SearchStep::Found(cycle) => {
+                    (QueryKind::all_activities(cycle.shown.clone()), Purpose::DeadlockReport(cycle))
                 }
-            }
-            Purpose::DeadlockReport => {
-                say(reply.report.of_deadlock());
+            },
+            Purpose::DeadlockReport(cycle) => {
+                say(reply.report.of_deadlock(&cycle));
                 if self.queries.on_deadlock == OnDeadlock::End {
                     self.end_job(1, None);
                 }
+                return;
             }
-            Purpose::TimeLimitReport => say(format_args!(
-                "the job is being ended by SIGTERM, as at SLURM's time limit. Its ranks were:{}",
-                reply.report
-            )),
-        }
+            Purpose::TimeLimitReport => {
+                return say(format_args!(
+                    "the job is being ended by SIGTERM, as at SLURM's time limit. Its ranks were:{}",
+                    reply.report
+                ));
+            }
+        };
+        self.query(kind, purpose, QUERY_TIMEOUT, None);
     }
 }

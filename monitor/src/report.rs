@@ -1,194 +1,155 @@
-//! Formats what all ranks are doing in few lines, for `weft status` and for a deadlock.
+//! What all ranks are doing, in few lines, for `weft status` and for a deadlock. Each monitor merges the
+//! reports of its neighbours, so a report's size does not grow with the job.
 
-use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Formatter};
-use std::time::Duration;
 
+use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Activity, Clause, RankStatus, Wait};
+use crate::rank_group::RankGroup;
+use crate::rank_list::RankList;
+use crate::wait_graph::Cycle;
 
-const MAX_ENTRIES: usize = 32;
-const MAX_RANGES: usize = 12;
+const MAX_SHOWN_GROUPS: usize = 32;
+/// More are kept than shown, since a group that is small in one subtree may turn out to be large.
+const MAX_KEPT_GROUPS: usize = 64;
 
 /// What the ranks of a job have answered. It prints as indented lines, each after a newline.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StatusReport {
     /// How many ranks the job has.
     pub size: u32,
-    /// The status of each rank that has answered, in any order.
-    pub statuses: Vec<RankStatus>,
-    /// The ranks that are known to be lost.
-    pub lost: Vec<u32>,
+    pub(crate) answered: RangeSet<u32>,
+    pub(crate) lost: RangeSet<u32>,
+    /// The ranks of a deadlock's cycle, each in a group of its own.
+    apart: Vec<RankGroup>,
+    /// The smallest groups come first, since they are the likeliest to explain the rest.
+    groups: Vec<RankGroup>,
+    /// The ranks of the groups that there was no room for.
+    others: RankList,
 }
 
 impl StatusReport {
+    /// Adds the group of one rank. A rank that `stays_apart` is merged with no other.
+    pub(crate) fn add_rank(&mut self, group: RankGroup, stays_apart: bool) {
+        self.answered.extend(group.ranks.first().map(|rank| rank..rank + 1));
+        if stays_apart { self.apart.push(group) } else { self.add_groups([group]) }
+    }
+
+    /// Adds the report of other ranks.
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.size = self.size.max(other.size);
+        self.answered.extend(other.answered);
+        self.lost.extend(other.lost);
+        self.apart.extend(other.apart);
+        self.others.merge(other.others);
+        self.add_groups(other.groups);
+    }
+
+    fn add_groups(&mut self, groups: impl IntoIterator<Item = RankGroup>) {
+        for group in groups {
+            match self.groups.iter_mut().find(|it| it.is_like(&group)) {
+                Some(like) => like.merge(group),
+                None => self.groups.push(group),
+            }
+        }
+        self.groups.sort_by_cached_key(|it| (it.ranks.count(), it.ranks.first()));
+        let kept = self.groups.len().min(MAX_KEPT_GROUPS);
+        self.groups.drain(kept..).for_each(|it| self.others.merge(it.ranks));
+    }
+
     /// The report of a proved deadlock: a heading, the cycle of waiting ranks, and then the other ranks.
-    pub fn of_deadlock(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| {
+    pub(crate) fn of_deadlock(&self, cycle: &Cycle) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
             f.write_str("deadlock: every rank waits in MPI, and no message is on its way")?;
-            let cycle = self.cycle();
-            let shown = &cycle[..cycle.len().min(MAX_ENTRIES / 2)];
-            if let Some(first) = cycle.first() {
+            if let Some(first) = cycle.shown.first() {
                 f.write_str("\n  the cycle: ")?;
-                shown.iter().try_for_each(|it| write!(f, "rank {} -> ", it.rank))?;
-                if cycle.len() > shown.len() {
-                    write!(f, "{} more -> ", cycle.len() - shown.len())?;
+                cycle.shown.iter().try_for_each(|rank| write!(f, "rank {rank} -> "))?;
+                if cycle.more > 0 {
+                    write!(f, "{} more -> ", cycle.more)?;
                 }
-                write!(f, "rank {}", first.rank)?;
+                write!(f, "rank {first}")?;
             }
-            shown.iter().try_for_each(|it| write_entry(f, &[it]))?;
-            self.write_all_but(f, shown)
+            let group_of = |&rank| self.apart.iter().find(|it| it.ranks.first() == Some(rank));
+            cycle.shown.iter().filter_map(group_of).try_for_each(|it| write!(f, "{it}"))?;
+            write!(f, "{self}")
         })
-    }
-
-    /// A cycle of ranks: each waits for the next, and the last for the first. It is empty if there is none.
-    fn cycle(&self) -> Vec<&RankStatus> {
-        let mut unseen: HashMap<_, _> = self.statuses.iter().map(|it| (it.rank, it)).collect();
-        for start in 0..self.size {
-            let (mut path, mut next) = (Vec::new(), Some(start));
-            while let Some(status) = next.and_then(|rank| unseen.remove(&rank)) {
-                path.push(status);
-                next = waits_of(status).iter().find_map(|it| it.object.as_ref()?.peer);
-            }
-            if let Some(at) = path.iter().position(|it| Some(it.rank) == next) {
-                return path.split_off(at);
-            }
-        }
-        Vec::new()
-    }
-
-    fn write_all_but(&self, f: &mut Formatter<'_>, written: &[&RankStatus]) -> fmt::Result {
-        let mut alike = HashMap::<_, Vec<_>>::new();
-        for it in self.statuses.iter().filter(|it| !written.contains(it)) {
-            alike.entry(grouping_key(it)).or_default().push(it);
-        }
-        // The smallest groups come first, since they are the likeliest to explain the rest.
-        let mut entries = Vec::from_iter(alike.into_values());
-        entries.sort_by_key(|ranks| (ranks.len(), ranks.iter().map(|it| it.rank).min()));
-        let rest = entries.split_off(entries.len().min(MAX_ENTRIES));
-        entries.iter().try_for_each(|ranks| write_entry(f, ranks))?;
-
-        let known: BTreeSet<_> =
-            self.statuses.iter().map(|it| &it.rank).chain(&self.lost).collect();
-        let others: [(BTreeSet<_>, _); 3] = [
-            (rest.iter().flatten().map(|it| it.rank).collect(), "in other waits"),
-            (self.lost.iter().copied().collect(), "lost"),
-            (
-                (0..self.size).filter(|rank| !known.contains(rank)).collect(),
-                "no answer: suspended, or not between MPI_Init and MPI_Finalize",
-            ),
-        ];
-        let mut others = others.iter().filter(|(ranks, _)| !ranks.is_empty());
-        others.try_for_each(|(ranks, state)| write!(f, "\n  {}: {state}", in_words(ranks)))
     }
 }
 
 impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.write_all_but(f, &[])
-    }
-}
+        let (shown, rest) = self.groups.split_at(self.groups.len().min(MAX_SHOWN_GROUPS));
+        shown.iter().try_for_each(|group| write!(f, "{group}"))?;
 
-fn waits_of(status: &RankStatus) -> &[Wait] {
-    if let Activity::Waiting(waits) = &status.activity { waits } else { &[] }
-}
-
-/// Ranks with equal keys share an entry of the report. The key leaves out their times and their peers.
-fn grouping_key(status: &RankStatus) -> impl Eq + std::hash::Hash {
-    let waits = waits_of(status).iter().map(|wait| {
-        let clauses = wait.object.iter().chain(&wait.notes);
-        let message = clauses.map(|it| (&it.before, it.peer.is_some(), &it.after));
-        (&wait.call, wait.object.is_some(), Vec::from_iter(message))
-    });
-    (std::mem::discriminant(&status.activity), Vec::from_iter(waits))
-}
-
-/// Writes one entry. `ranks` have the same [`grouping_key`], and there is at least one.
-fn write_entry(f: &mut Formatter<'_>, ranks: &[&RankStatus]) -> fmt::Result {
-    let hosts = Vec::from_iter(BTreeSet::from_iter(ranks.iter().map(|it| it.host.as_str())));
-    let hosts = if let [host] = hosts[..] { host.into() } else { format!("{} hosts", hosts.len()) };
-    let who = format!("\n  {} on {hosts}", in_words(&ranks.iter().map(|it| it.rank).collect()));
-    match &ranks[0].activity {
-        Activity::Outside => write!(f, "{who}: outside MPI"),
-        Activity::Busy => write!(f, "{who}: testing, or in calls that do not wait long"),
-        Activity::NotWaiting => {
-            write!(f, "{who}: outside MPI, or in a call that had not waited long")
-        }
-        Activity::Waiting(threads) => (0..threads.len()).try_for_each(|thread| {
-            f.write_str(&who)?;
-            write_wait(f, &Vec::from_iter(ranks.iter().map(|it| &waits_of(it)[thread])))
-        }),
-    }
-}
-
-fn write_wait(f: &mut Formatter<'_>, waits: &[&Wait]) -> fmt::Result {
-    let durations = || waits.iter().map(|it| it.duration);
-    let [least, most] =
-        [durations().min(), durations().max()].map(|it| time(it.unwrap_or_default()));
-    let since = if least == most { most } else { format!("{least} to {most}") };
-    write!(f, ": in {} for {since}", waits[0].call)?;
-    if waits[0].object.is_some() {
-        write!(f, ", {}", folded(waits.iter().filter_map(|it| it.object.as_ref())))?;
-    }
-    (0..waits[0].notes.len())
-        .try_for_each(|note| write!(f, "\n    {}", folded(waits.iter().map(|it| &it.notes[note]))))
-}
-
-/// Merges `clauses`, which differ only in their peers.
-fn folded<'a>(clauses: impl Iterator<Item = &'a Clause> + Clone) -> String {
-    let peers = in_words(&clauses.clone().filter_map(|it| it.peer).collect());
-    clauses.take(1).map(|Clause { before, after, .. }| format!("{before}{peers}{after}")).collect()
-}
-
-/// Lists ranks, as in "ranks 0-3, 7".
-fn in_words(ranks: &BTreeSet<u32>) -> String {
-    let ranks = Vec::from_iter(ranks);
-    let range = |range: &[&u32]| match range {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => range[0].to_string(),
-    };
-    let ranges = Vec::from_iter(ranks.chunk_by(|a, b| **a + 1 == **b).map(range));
-    let list = ranges[..ranges.len().min(MAX_RANGES)].join(", ");
-    match ranks.len() {
-        0 => String::new(),
-        1 => format!("rank {list}"),
-        all if ranges.len() > MAX_RANGES => format!("ranks {list}, ... ({all} in all)"),
-        _ => format!("ranks {list}"),
-    }
-}
-
-fn time(duration: Duration) -> String {
-    match duration.as_secs() {
-        0..10 => format!("{:.1} s", duration.as_secs_f64()),
-        seconds @ 10..120 => format!("{seconds} s"),
-        seconds @ 120..7200 => format!("{} min", seconds / 60),
-        seconds => format!("{:.1} h", seconds as f64 / 3600.0),
+        let (mut others, known) = (self.others.clone(), &self.answered | &self.lost);
+        rest.iter().for_each(|group| others.merge(group.ranks.clone()));
+        let lists = [
+            (others, "in other waits"),
+            (self.lost.iter().cloned().collect(), "lost"),
+            (
+                known.gaps(&(0..self.size)).collect(),
+                "no answer: suspended, or not between MPI_Init and MPI_Finalize",
+            ),
+        ];
+        let mut lists = lists.iter().filter(|(ranks, _)| ranks.count() > 0);
+        lists.try_for_each(|(ranks, state)| write!(f, "\n  {ranks}: {state}"))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::Duration;
 
-    fn waiting(rank: u32, peer: u32, seconds: u64) -> RankStatus {
+    use weft_topology::HostMap;
+
+    use super::*;
+    use crate::tree::Tree;
+    use crate::{Activity, Clause, Wait};
+
+    fn waiting(call: &str, peer: u32, seconds: u64) -> Activity {
         let object = Some(Clause { before: "for ".into(), peer: Some(peer), after: "!".into() });
-        let wait = Wait {
-            call: "W".into(),
-            duration: Duration::from_secs(seconds),
-            object,
-            notes: vec![],
-        };
-        RankStatus { rank, host: format!("h{}", rank / 4), activity: Activity::Waiting(vec![wait]) }
+        let duration = Duration::from_secs(seconds);
+        Activity::Waiting(vec![Wait { call: call.into(), duration, object, notes: vec![] }])
+    }
+
+    fn group(rank: u32, host: u32, activity: Activity) -> RankGroup {
+        RankGroup::of(rank, host, format!("h{host}"), activity)
+    }
+
+    /// The report at the root, and the most bytes that any rank has sent.
+    fn merged(hosts: &HostMap, activity: impl Fn(u32) -> Activity) -> (String, usize) {
+        fn of_subtree(
+            tree: &Tree<'_>,
+            rank: u32,
+            activity: &impl Fn(u32) -> Activity,
+            most_bytes: &mut usize,
+        ) -> StatusReport {
+            let mut report = StatusReport { size: tree.hosts.ranks(), ..Default::default() };
+            report.add_rank(group(rank, tree.hosts.host_of(rank), activity(rank)), false);
+            for child in tree.children_of(rank) {
+                let sent = of_subtree(tree, child, activity, most_bytes);
+                let sent = postcard::to_stdvec(&sent).unwrap();
+                *most_bytes = sent.len().max(*most_bytes);
+                report.merge(postcard::from_bytes(&sent).unwrap());
+            }
+            report
+        }
+        let (tree, mut most_bytes) = (Tree { hosts, width: 4, lost: &RangeSet::new() }, 0);
+        (of_subtree(&tree, 0, &activity, &mut most_bytes).to_string(), most_bytes)
     }
 
     #[test]
     fn like_ranks_share_a_line_and_the_odd_one_comes_first() {
-        let mut statuses =
-            Vec::from_iter([0, 1, 2, 5].map(|it| waiting(it, 3, 11 + 60 * u64::from(it))));
-        statuses.push(RankStatus { activity: Activity::Outside, ..waiting(3, 0, 0) });
+        let lost = std::iter::once(4..5).collect();
+        let mut report = StatusReport { size: 8, lost, ..Default::default() };
+        for rank in [0, 1, 2, 5] {
+            report
+                .add_rank(group(rank, rank / 4, waiting("W", 3, 11 + 60 * u64::from(rank))), false);
+        }
+        report.add_rank(group(3, 0, Activity::Outside), false);
         assert_eq!(
-            StatusReport { size: 8, statuses, lost: vec![4] }.to_string(),
+            report.to_string(),
             "\n  rank 3 on h0: outside MPI\
              \n  ranks 0-2, 5 on 2 hosts: in W for 11 s to 5 min, for rank 3!\
              \n  rank 4: lost\
@@ -197,35 +158,50 @@ mod tests {
     }
 
     #[test]
-    fn cycle_leaves_out_the_ranks_that_only_lead_to_it() {
-        let statuses =
-            [(0, 2), (1, 3), (2, 3), (3, 2)].map(|(rank, peer)| waiting(rank, peer, 1)).into();
-        let text = StatusReport { size: 4, statuses, lost: vec![] }.of_deadlock().to_string();
+    fn ranks_of_the_cycle_come_first_and_in_its_order() {
+        let mut report = StatusReport { size: 4, ..Default::default() };
+        for (rank, peer) in [(0, 2), (1, 3), (2, 3), (3, 2)] {
+            report.add_rank(group(rank, 0, waiting("W", peer, 1)), rank > 1);
+        }
+        let text = report.of_deadlock(&Cycle { shown: vec![3, 2], more: 0 }).to_string();
         assert_eq!(
             Vec::from_iter(text.lines().skip(1)),
             [
-                "  the cycle: rank 2 -> rank 3 -> rank 2",
-                "  rank 2 on h0: in W for 1.0 s, for rank 3!",
+                "  the cycle: rank 3 -> rank 2 -> rank 3",
                 "  rank 3 on h0: in W for 1.0 s, for rank 2!",
+                "  rank 2 on h0: in W for 1.0 s, for rank 3!",
                 "  ranks 0-1 on h0: in W for 1.0 s, for ranks 2-3!"
             ]
         );
     }
 
     #[test]
-    fn report_of_a_large_job_stays_short() {
-        let unlike = |rank| {
-            let mut status = waiting(rank, (rank + 1) % 10_000, 1);
-            let Activity::Waiting(waits) = &mut status.activity else { unreachable!() };
-            waits[0].call = format!("W{}", rank % 100);
-            status
-        };
-        let report = StatusReport {
-            size: 10_000,
-            statuses: (0..10_000).map(unlike).collect(),
-            lost: vec![],
-        };
-        let text = report.of_deadlock().to_string();
-        assert!(text.lines().count() < 60 && text.len() < 16_000, "{text}");
+    fn cyclic_placement_is_reported_exactly() {
+        let hosts = HostMap::from_mapping("(vector,(0,32,1))", 32 * 128).unwrap();
+        let activity =
+            |rank| if rank == 4000 { Activity::Outside } else { waiting("W", rank + 1, 1) };
+        assert_eq!(
+            merged(&hosts, activity).0,
+            "\n  rank 4000 on h0: outside MPI\
+             \n  ranks 0-3999, 4001-4095 on 32 hosts: in W for 1.0 s, for ranks 1-4000, 4002-4096!"
+        );
+    }
+
+    #[test]
+    fn scattered_ranks_are_counted_in_bytes_that_do_not_grow_with_the_job() {
+        let activity = |rank| if rank % 2 == 0 { Activity::Outside } else { waiting("W", rank, 1) };
+        let [(_, small), (text, large)] =
+            [5000, 20_000].map(|ranks| merged(&HostMap::blocks(ranks, 100), activity));
+        assert!(large < 2 * small, "{small} and {large} bytes");
+        assert!(text.contains("20, 22, ... (10000 in all) on 200 hosts: outside MPI"), "{text}");
+        assert!(text.ends_with("21, 23, ...!"), "{text}");
+    }
+
+    #[test]
+    fn report_of_many_unlike_waits_stays_short_and_leaves_out_no_rank() {
+        let activity = |rank| waiting(&format!("W{rank}"), 0, 1);
+        let (text, bytes) = merged(&HostMap::blocks(500, 10), activity);
+        assert!(text.ends_with("\n  ranks 32-499: in other waits"), "{text}");
+        assert!(text.lines().count() == 34 && bytes < 4000, "{bytes} bytes: {text}");
     }
 }

@@ -10,6 +10,7 @@ use weft_process::credentials_of;
 
 use crate::channel::MonitorMessage;
 use crate::query::{QUERY_TIMEOUT, QueryKind};
+use crate::rank_list::count_of;
 use crate::{PREFIX, StatusReport, address_of, frame};
 
 /// The timeout for a rank of this host that answers only for itself.
@@ -64,18 +65,14 @@ impl RunningJob {
         // Each rank of this host is asked directly, since its path in the tree may lead through a suspended
         // rank.
         let mut report = StatusReport::default();
-        let mut merge = |found: StatusReport| {
-            (report.size, report.lost) = (found.size, found.lost);
-            report.statuses.extend(found.statuses);
-        };
         let local = self.ask(self.ranks.iter().copied(), QueryKind::OwnActivity, LOCAL_TIMEOUT);
-        let awake = local.iter().flat_map(|it| &it.statuses).map(|it| it.rank).next();
-        let has_more = local.iter().any(|it| it.size as usize > self.ranks.len() + it.lost.len());
-        let all = self.ask(awake.filter(|_| has_more), QueryKind::Activities, QUERY_TIMEOUT);
-        local.into_iter().chain(all).for_each(&mut merge);
+        local.into_iter().for_each(|it| report.merge(it));
+        let awake = report.answered.first().map(|ranks| ranks.start);
+        if report.size as usize > self.ranks.len() + count_of(&report.lost) {
+            let kind = QueryKind::Activities { except: report.answered.clone(), apart: Vec::new() };
+            self.ask(awake, kind, QUERY_TIMEOUT).into_iter().for_each(|it| report.merge(it));
+        }
         report.size = report.size.max(self.ranks.last().map_or(0, |last| last + 1));
-        report.statuses.sort_by_key(|it| it.rank);
-        report.statuses.dedup_by_key(|it| it.rank);
         report
     }
 
@@ -95,7 +92,7 @@ impl RunningJob {
     ) -> Vec<StatusReport> {
         let (deadline, ask) = (
             Instant::now() + timeout,
-            MonitorMessage::Ask { id: 0, kind, timeout: timeout * 3 / 4 },
+            MonitorMessage::Ask { id: 0, kind, timeout: timeout * 3 / 4, skipped: None },
         );
         let sockets = ranks.into_iter().filter_map(|rank| self.connect_to(rank));
         let sockets = Vec::from_iter(sockets.filter(|socket| frame::send(socket, &ask).is_ok()));

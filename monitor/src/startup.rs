@@ -11,7 +11,6 @@ use weft_pmi::Manager;
 use weft_topology::host_name;
 
 use crate::Fault;
-use crate::lost_ranks::LostRank;
 use crate::monitor_thread::MonitorThread;
 
 const NETWORK_KEY: &str = "_network";
@@ -29,11 +28,11 @@ fn network() -> Vec<u8> {
 
 impl MonitorThread {
     pub(crate) fn join_tree(&mut self) {
-        let Some(parent) = self.parent_of(self.manager.rank()) else { return };
+        let Some(parent) = self.tree().parent_of(self.manager.rank()) else { return };
         match self.connect_to_parent(parent) {
             Ok(()) => {}
             Err(cause) if self.shows_a_death(parent, &cause) => {
-                self.note_lost_rank(LostRank::new(parent, Fault::Gone), None);
+                self.detect_loss(parent, Fault::Gone);
                 self.find_a_parent();
             }
             Err(cause) if self.is_on_this_host(parent) && self.manager.is_weft() => {
@@ -47,28 +46,14 @@ impl MonitorThread {
     pub(crate) fn missing_children(&self) -> Vec<u32> {
         let present: HashSet<_> =
             self.contacts.iter().filter_map(|(_, it)| it.role.rank()).collect();
-        let (own, hosts) = (self.manager.rank(), self.manager.hosts());
-        let local = hosts.ranks_on(hosts.host_of(own));
-        // While no rank is lost, the only channels between hosts lead from the first rank of each host to
-        // rank 0.
-        let remote_ranks: Vec<_> = match (self.lost_ranks.is_empty(), own) {
-            (true, 0) => (1..hosts.host_count()).map(|host| hosts.first_on(host)).collect(),
-            (true, _) => Vec::new(),
-            (false, _) => {
-                (own..self.manager.size()).filter(|&it| !self.is_on_this_host(it)).collect()
-            }
-        };
-        let is_absent = |rank: &u32| {
-            !present.contains(rank)
-                && !self.lost_ranks.has(*rank)
-                && self.parent_of(*rank) == Some(own)
-        };
-        local.chain(remote_ranks).filter(is_absent).collect()
+        let mut children = self.tree().children_of(self.manager.rank());
+        children.retain(|rank| !present.contains(rank));
+        children
     }
 
     /// Tells the job if the start has left this rank without a channel that it should have.
     pub(crate) fn check_for_partition(&mut self) {
-        let lacks_a_parent = self.is_root() && self.parent_of(self.manager.rank()).is_some();
+        let lacks_a_parent = self.is_root() && self.tree().parent_of(self.manager.rank()).is_some();
         if lacks_a_parent || !self.has_all_children() {
             self.note_partition(None);
         }
@@ -96,7 +81,7 @@ impl MonitorThread {
             if self.is_on_this_host(rank)
                 && self.connect_to(rank).is_err_and(|cause| self.shows_a_death(rank, &cause))
             {
-                self.note_lost_rank(LostRank::new(rank, Fault::Gone), None);
+                self.detect_loss(rank, Fault::Gone);
             }
         }
         true

@@ -4,17 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// One rank's line in a [`StatusReport`](super::StatusReport).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RankStatus {
-    /// Its rank in the job.
-    pub rank: u32,
-    /// The name of its host.
-    pub host: String,
-    /// What it is doing.
-    pub activity: Activity,
-}
-
 /// What a rank is doing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Activity {
@@ -26,6 +15,12 @@ pub enum Activity {
     NotWaiting,
     /// These threads of the rank wait.
     Waiting(Vec<Wait>),
+}
+
+impl Activity {
+    pub(crate) fn waits(&self) -> &[Wait] {
+        if let Self::Waiting(waits) = self { waits } else { &[] }
+    }
 }
 
 /// One thread's wait.

@@ -145,6 +145,8 @@ settings! {
         "How many seconds the other ranks may go on after a rank is lost.";
     "WEFT_DEADLOCK" => deadlock: OnDeadlock = "end",
         "Whether a deadlock ends the job, or is only reported.";
+    "WEFT_MONITOR_WIDTH" => monitor_width: Limit = "16",
+        "How many hosts one host's monitor connects to as their parent. It must be the same on all ranks.";
     "WEFT_BACKTRACE" => backtrace: bool = "on",
         "Whether a rank that crashes prints a backtrace, if the program has no handler for the signal.";
     "WEFT_CHECK" => check: bool = "off",
