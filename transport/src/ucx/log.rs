@@ -1,6 +1,6 @@
 //! Takes UCX's errors and warnings off standard output, which belongs to the program.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use weft_ucx_sys::{self as sys, Library, VaList, ucs_log_func_rc_t, ucs_log_level_t};
@@ -18,6 +18,8 @@ enum LogMode {
 
 thread_local! {
     static MODE: RefCell<LogMode> = const { RefCell::new(LogMode::Warn) };
+    /// Whether the last line was about a refused connection.
+    static WAS_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
 unsafe extern "C" {
@@ -74,6 +76,9 @@ unsafe extern "C" fn on_line(
     unsafe { vsnprintf(bytes.as_mut_ptr(), bytes.len(), format, arguments) };
     let line = CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy();
 
+    let is_refused = line.starts_with("connect(") && line.ends_with("Connection refused");
+    let is_advice_on_refusal = WAS_REFUSED.replace(is_refused) && line.contains("somaxconn");
+
     // UCX's destructors log after thread-local values are gone; those lines are dropped.
     let _ = MODE.try_with(|mode| match (&mut *mode.borrow_mut(), level) {
         (LogMode::Capture(first @ None), sys::UCS_LOG_LEVEL_ERROR) => *first = Some(line.into()),
@@ -86,6 +91,8 @@ unsafe extern "C" fn on_line(
         _ if line.starts_with("network device") && !tuning::user_has_set("UCX_NET_DEVICES") => {
             weft_log::info!("UCX: {line}")
         }
+        // The peer has usually ended. weft reports the loss itself, and only if that matters.
+        _ if is_refused || is_advice_on_refusal => weft_log::info!("UCX: {line}"),
         _ => match locked::remedy(&line) {
             Some(remedy) => weft_log::warn!("UCX: {line}; {remedy}"),
             None => weft_log::warn!("UCX: {line}"),
