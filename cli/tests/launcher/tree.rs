@@ -11,10 +11,12 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{Outcome, Run, wait_until};
 
-/// A mock of ssh, which notes who calls whom. A host that `$WALLED` names can log in nowhere.
+/// A mock of ssh, which notes who calls whom. A host that `$WALLED` names can log in nowhere, and one that `$MUTE`
+/// names never answers.
 const TREE: &str = r#"
 printf '%s\n' '#!/bin/bash' 'host=${@: -2:1}; echo "${WHERE-.}>$host" >>calls; echo $$ >$host.pid' \
     '[ "${WHERE-.}" != "$WALLED" ] || { echo Permission denied >&2; exit 255; }' \
+    'echo Warning: a new host >&2; [ $host != "$MUTE" ] || exec sleep 1000' \
     'exec env -i PATH=/usr/bin:/bin WHERE=$host sh -c "exec ${!#}"' >ssh
 chmod +x ssh
 export WEFT_SSH=./ssh WEFT_LAUNCH_WIDTH=2
@@ -92,9 +94,20 @@ fn loss_of_a_relay_or_of_the_launcher_leaves_nothing() {
         kill_process(pid.unwrap_or(Pid::from_child(&run.child)), Signal::KILL).unwrap();
         wait_until("no process to be left", || run.processes().is_empty());
         if pid.is_some() {
-            run.finish().assert_failed(1, "on h2: the `weft proxy` process was lost");
+            let outcome = run.finish();
+            outcome.assert_failed(1, "on h2: the `weft proxy` process was lost (signal: 9");
+            outcome.assert_failed(1, "the way to 1 more of the job's hosts");
         }
     }
+}
+
+#[test]
+fn login_that_hangs_below_a_relay_ends_with_the_launcher() {
+    let run = start(r#"MUTE=h3 exec "$@" sh -c 'echo ready; exec sleep 100'"#, "");
+    run.await_lines("out", 6);
+    run.await_lines("h3.pid", 1);
+    run.signal(Signal::KILL);
+    wait_until("no process to be left", || run.processes().is_empty());
 }
 
 /// That is how a program with MPICH's own library exchanges addresses.

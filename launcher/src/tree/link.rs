@@ -3,7 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -181,6 +181,8 @@ impl Link {
         let said = Vec::from_iter(String::from_utf8_lossy(&said).split_whitespace()).join(" ");
         Some(self.failure(&match status {
             _ if !has_ended(&error) => error.to_string(),
+            // What an agent had printed before it was killed is not the cause.
+            Some(status) if status.signal() == Some(libc::SIGKILL) => status.to_string(),
             _ if !said.is_empty() => said,
             Some(status) => status.to_string(),
             None => "its connection has closed".into(),
