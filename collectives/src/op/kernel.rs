@@ -1,4 +1,5 @@
-//! The loops of the predefined reduction operations. On x86-64 they are also compiled for AVX2.
+//! The loops of the predefined reduction operations. On x86-64 they are also compiled for AVX2. On Arm they use
+//! NEON, which every CPU has.
 
 use std::ffi::{c_long, c_ulong};
 
@@ -26,8 +27,9 @@ unsafe fn apply<T: Copy>(
         for at in (0..batched).step_by(BATCH) {
             let mut batch = left.add(at).cast::<[T; BATCH]>().read_unaligned();
             let other = right.add(at).cast::<[T; BATCH]>().read_unaligned();
-            for (value, other) in batch.iter_mut().zip(other) {
-                *value = op(*value, other);
+            // With `zip`, only a build with link-time optimization would vectorize this.
+            for (index, value) in batch.iter_mut().enumerate() {
+                *value = op(*value, other[index]);
             }
             result.add(at).cast::<[T; BATCH]>().write_unaligned(batch);
         }
