@@ -129,7 +129,7 @@ impl SimulatedCpu {
         }
         let mut counts = self.counts.lock();
         match work {
-            Work::Copy => counts.copied_bytes += bytes as u64,
+            Work::Copy | Work::Write => counts.copied_bytes += bytes as u64,
             Work::Reduce => counts.reduced_bytes += bytes as u64,
         }
     }

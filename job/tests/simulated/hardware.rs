@@ -9,7 +9,7 @@ use crate::timing::{Timed, hollow_doubles};
 const MIB: usize = 1 << 20;
 
 /// Starts `count` messages of `bytes` to each of `to` and from each of `from`, and waits for all.
-async fn exchange(
+pub async fn exchange(
     world: &Comm,
     to: &[u32],
     from: &[u32],
@@ -89,6 +89,7 @@ fn collectives_and_messages_see_the_levels_of_a_host() {
 fn cores_share_their_nodes_memory_and_work_is_charged_once() {
     let hardware = Hardware { cache_bytes: 0, packages: 1, ..Hardware::epyc_128(1) };
     let (core_rate, node_rate) = (hardware.core_memory_rate, hardware.node_memory_rate);
+    let cached_ns = 1.0 / hardware.copy_rate[Distance::Core as usize];
     let cluster = Cluster::on(hardware, 1, 64);
     let time = |stride, is_charged: bool| {
         let times = cluster.run(async |_, process| {
@@ -106,7 +107,7 @@ fn cores_share_their_nodes_memory_and_work_is_charged_once() {
         });
         times.into_iter().max().unwrap() as f64 / (8 * MIB) as f64
     };
-    assert_near(time(16, false), 2.0 / core_rate);
+    assert_near(time(16, false), cached_ns + 2.0 / core_rate);
     assert_near(time(1, false), 16.0 * 2.0 / node_rate);
     assert_near(time(1, true), 16.0 / node_rate);
 }

@@ -2,6 +2,7 @@
 
 mod aborts;
 mod algorithms;
+mod calibration;
 mod construction;
 mod files;
 mod hardware;

@@ -7,8 +7,10 @@ use crate::PeerId;
 /// What a rank does with bytes in memory that it shares with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// It copies them to or from a buffer of its own.
+    /// It copies them to a buffer of its own.
     Copy,
+    /// It overwrites them from a buffer of its own.
+    Write,
     /// It combines them with a buffer of its own.
     Reduce,
 }
@@ -55,14 +57,14 @@ struct Pass {
     is_others_buffer: bool,
     /// How many of this rank's buffers it reads or writes.
     own_buffers: u8,
-    /// Its cost for each byte, beyond a copy's.
-    extra_ns: f64,
+    /// Its cost for each byte, if all buffers are cached.
+    byte_ns: f64,
 }
 
 impl Pass {
-    /// A copy between a buffer and lines that are shared with `other`.
-    fn shared(bytes: usize, other: PeerId) -> Self {
-        Self { bytes, other, is_others_buffer: false, own_buffers: 1, extra_ns: 0.0 }
+    /// A pass over a buffer, and over lines that are shared with `other`.
+    fn shared(bytes: usize, other: PeerId, byte_ns: f64) -> Self {
+        Self { bytes, other, is_others_buffer: false, own_buffers: 1, byte_ns }
     }
 }
 
@@ -106,6 +108,10 @@ impl Cpus {
     pub fn distance(&self, a: PeerId, b: PeerId) -> Option<Distance> {
         let (a, b) = (self.place(a), self.place(b));
         (a.0 == b.0).then(|| self.hardware.distance(a.1, b.1))
+    }
+
+    pub fn distance_on_host(&self, a: PeerId, b: PeerId) -> Distance {
+        self.distance(a, b).expect("ranks that share memory share a host")
     }
 
     pub fn link(&self, a: PeerId, b: PeerId) -> LinkCosts {
@@ -154,15 +160,31 @@ impl Cpus {
 
     /// Charges `rank` for `work` on shared bytes that `other` last had, and returns its clock.
     pub fn work(&mut self, rank: PeerId, work: Work, bytes: usize, other: PeerId) -> u64 {
-        let extra_ns = if work == Work::Reduce { self.hardware.operand_rate.recip() } else { 0.0 };
-        self.pass(rank, Pass { extra_ns, ..Pass::shared(bytes, other) })
+        let byte_ns = self.byte_ns(work, self.distance_on_host(rank, other));
+        self.pass(rank, Pass::shared(bytes, other, byte_ns))
+    }
+
+    /// Charges `rank` for copying bytes that a NIC has written, which are in no cache near it.
+    pub fn copy_from_nic(&mut self, rank: PeerId, bytes: usize) {
+        self.spend(rank, self.hardware.line_trip_ns[Distance::Numa as usize]);
+        self.pass(rank, Pass::shared(bytes, rank, self.byte_ns(Work::Copy, Distance::Numa)));
+    }
+
+    fn byte_ns(&self, work: Work, distance: Distance) -> f64 {
+        let Hardware { copy_rate, write_rate, operand_rate, .. } = &self.hardware;
+        match work {
+            Work::Copy => copy_rate[distance as usize].recip(),
+            Work::Write => write_rate[distance as usize].recip(),
+            Work::Reduce => copy_rate[distance as usize].recip() + operand_rate.recip(),
+        }
     }
 
     /// Charges `rank` for a cross-memory attach to a buffer of `owner`, and returns its clock.
     pub fn attach(&mut self, rank: PeerId, bytes: usize, owner: PeerId) -> u64 {
         self.spend(rank, self.hardware.attach_ns);
-        let extra_ns = self.hardware.pin_rate.recip();
-        self.pass(rank, Pass { is_others_buffer: true, extra_ns, ..Pass::shared(bytes, owner) })
+        let copy_ns = self.byte_ns(Work::Copy, self.distance_on_host(rank, owner));
+        let pass = Pass::shared(bytes, owner, copy_ns + self.hardware.pin_rate.recip());
+        self.pass(rank, Pass { is_others_buffer: true, ..pass })
     }
 
     /// A NIC reads or writes memory of `rank`. It does not wait for the CPUs, but leaves them less.
@@ -174,29 +196,28 @@ impl Cpus {
 
     fn charge_metered(&mut self) {
         let ([copied, reduced, folded], Some(rank)) = (meter::take(), self.running) else { return };
-        let operand_ns = self.hardware.operand_rate.recip();
+        let [copy_ns, reduce_ns] =
+            [Work::Copy, Work::Reduce].map(|it| self.byte_ns(it, Distance::Core));
         // A fold's packet has been charged as a copy.
-        let fold_ns = operand_ns - self.hardware.copy_rate[Distance::Core as usize].recip();
-        for (bytes, own_buffers, extra_ns) in
-            [(copied, 2, 0.0), (reduced, 3, operand_ns), (folded, 1, fold_ns)]
+        for (bytes, own_buffers, byte_ns) in
+            [(copied, 2, copy_ns), (reduced, 3, reduce_ns), (folded, 1, reduce_ns - copy_ns)]
         {
             if bytes > 0 {
-                self.pass(rank, Pass { own_buffers, extra_ns, ..Pass::shared(bytes, rank) });
+                self.pass(rank, Pass { own_buffers, ..Pass::shared(bytes, rank, byte_ns) });
             }
         }
     }
 
     /// A pass goes at the pace of the slowest of the core, its own node's memory, and the other rank's node.
     fn pass(&mut self, rank: PeerId, pass: Pass) -> u64 {
-        let Pass { bytes, other, is_others_buffer, own_buffers, extra_ns } = pass;
+        let Pass { bytes, other, is_others_buffer, own_buffers, byte_ns } = pass;
         let (start_ns, hardware) = (self.clock_ns(rank), &self.hardware);
-        let distance = self.distance(rank, other).expect("ranks that share memory share a host");
+        let distance = self.distance_on_host(rank, other);
         let ranks = self.cpus[rank as usize].ranks_on_host;
         let misses = hardware.miss_ratio(ranks, self.working_set_bytes);
         let own = misses * f64::from(own_buffers);
         let others = if is_others_buffer { misses } else { 0.0 };
-        let copy_ns = hardware.copy_rate[distance as usize].recip();
-        let byte_ns = (copy_ns + extra_ns).max((own + others) / hardware.core_memory_rate);
+        let byte_ns = byte_ns + (own + others) / hardware.core_memory_rate;
         let mut end_ns = start_ns + (bytes as f64 * byte_ns) as u64;
         // Lines from another cache pass through the port of that cache's node.
         let others = if distance > Distance::Cache { 1.0 } else { others };

@@ -33,13 +33,15 @@ pub struct Hardware {
     pub cache_bytes: usize,
     /// A cache line's trip from one core to another, by [`Distance`].
     pub line_trip_ns: [u64; 5],
-    /// How fast a core copies cached bytes to or from lines that another core last had, by [`Distance`].
+    /// How fast a core copies cached bytes that another core last wrote, by [`Distance`].
     pub copy_rate: [f64; 5],
+    /// How fast it copies cached bytes of its own to lines that another core last read.
+    pub write_rate: [f64; 5],
     /// A reduction takes as long as a copy, and in addition reads its second operand at this rate.
     pub operand_rate: f64,
-    /// How fast one core reads and writes memory, both counted.
+    /// Each buffer that is not cached adds the time of moving it at this rate.
     pub core_memory_rate: f64,
-    /// The same for all who use a NUMA node's memory.
+    /// How fast a NUMA node's memory is read and written, by all cores together.
     pub node_memory_rate: f64,
     /// The fixed cost of a cross-memory attach.
     pub attach_ns: u64,
@@ -72,6 +74,13 @@ pub struct LinkCosts {
     pub real_packet_bytes: usize,
 }
 
+impl LinkCosts {
+    /// How many real packets carry a payload of `len` bytes.
+    pub(super) fn packets(&self, len: usize) -> u64 {
+        len.div_ceil(self.real_packet_bytes).max(1) as u64
+    }
+}
+
 impl Hardware {
     /// Two 64-core EPYCs of the third generation, with 8 NUMA nodes and 16 L3 caches in all, and `nics` InfiniBand
     /// NICs of 200 Gb/s.
@@ -83,7 +92,6 @@ impl Hardware {
             caches_per_node: 2,
             cores_per_cache: 8,
             line_trip_ns: [0, 23, 90, 110, 197],
-            node_memory_rate: 340.0 / 8.0,
             nics,
             ..Self::two_cores(Distance::Cache)
         };
@@ -118,14 +126,15 @@ impl Hardware {
             caches_per_node: if shares_cache { 1 } else { 2 },
             cores_per_cache: if shares_cache { 2 } else { 1 },
             cache_bytes: 32 << 20,
-            line_trip_ns: [0, 50, 200, 200, 200],
-            copy_rate: [40.0, 25.0, 12.0, 12.0, 8.0],
-            operand_rate: 60.0,
-            core_memory_rate: 25.0,
-            node_memory_rate: 50.0,
-            attach_ns: 1000,
-            pin_rate: 25.0,
-            local: costs(local, 20, 25),
+            line_trip_ns: [0, 46, 228, 228, 228],
+            copy_rate: [110.0, 65.0, 33.0, 33.0, 18.0],
+            write_rate: [110.0, 81.0, 37.0, 37.0, 21.0],
+            operand_rate: 72.0,
+            core_memory_rate: 34.0,
+            node_memory_rate: 340.0 / 8.0,
+            attach_ns: 1260,
+            pin_rate: 21.0,
+            local: costs(local, 25, 30),
             remote: costs(remote, 100, 100),
             nics: 1,
             nic_rate: 24.0,
@@ -140,6 +149,7 @@ impl Hardware {
         const FREE: f64 = f64::INFINITY;
         Self {
             copy_rate: [FREE; 5],
+            write_rate: [FREE; 5],
             operand_rate: FREE,
             core_memory_rate: FREE,
             node_memory_rate: FREE,

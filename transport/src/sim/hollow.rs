@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-const BYTES: usize = 1 << 36;
+const BYTES: usize = 1 << 35;
 /// The start of the mapping stands for the payloads of packets.
 const PACKET_BYTES: usize = 1 << 26;
 /// Shorter scratch space may hold what an algorithm has to know, such as counts, so it stays real.
 const MIN_SCRATCH_BYTES: usize = 32 << 10;
 
-/// The mapping's address. Until there is one, it is an address that no process can map.
-static START: AtomicUsize = AtomicUsize::new(1 << 62);
+/// The mapping's address. Until there is one, it is the top of the address space, which is the kernel's.
+static START: AtomicUsize = AtomicUsize::new(BYTES.wrapping_neg());
 
 static MAPPING: LazyLock<MmapRaw> = LazyLock::new(|| {
     let mapping = MmapOptions::new().len(BYTES).no_reserve_swap().map_anon();
@@ -36,9 +36,9 @@ pub fn holds(address: *const u8) -> bool {
     address.addr().wrapping_sub(START.load(Relaxed)) < BYTES
 }
 
-/// Hollow memory for the running rank. It overlaps that of other ranks, but none of this rank's last 32 GiB.
+/// Hollow memory for the running rank. It overlaps that of other ranks, but none of this rank's last 16 GiB.
 pub fn allocate(bytes: usize) -> *mut u8 {
-    assert!(bytes <= BYTES / 4, "a hollow buffer has at most 16 GiB");
+    assert!(bytes <= BYTES / 4, "a hollow buffer has at most 8 GiB");
     let start = Some(USED.get()).filter(|&used| used > 0 && used + bytes <= BYTES);
     let start = start.unwrap_or(PACKET_BYTES);
     USED.set(start + bytes.next_multiple_of(64));

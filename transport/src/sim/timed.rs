@@ -20,6 +20,21 @@ impl Timed {
         let cpus = Cpus::new(hardware.clone(), model, ranks);
         Self { nics: Nics::new(cpus.hosts() * hardware.nics as usize), cpus }
     }
+
+    /// Charges `rank` for a packet with a payload of `len` bytes.
+    fn receive(&mut self, from: PeerId, rank: PeerId, len: usize) {
+        let (link, distance) = (self.cpus.link(from, rank), self.cpus.distance(from, rank));
+        let is_inline = len <= link.capabilities.inline_bytes;
+        // Within a host, the receiver waits for the header's line, and then for the payload's first.
+        let trip_ns = distance.map_or(0, |it| self.cpus.hardware.line_trip_ns[it as usize]);
+        let packet_ns = link.receive_ns + if is_inline { trip_ns } else { 2 * trip_ns };
+        self.cpus.spend(rank, link.packets(len) * packet_ns);
+        match distance {
+            _ if is_inline => {}
+            Some(_) => _ = self.cpus.work(rank, Work::Copy, len, from),
+            None => self.cpus.copy_from_nic(rank, len),
+        }
+    }
 }
 
 /// For code that reads and writes shared memory directly. With no [`Hardware`], work takes no time.
@@ -28,8 +43,7 @@ impl Network {
     pub fn line_trip_ns(&self, a: PeerId, b: PeerId) -> u64 {
         let state = self.0.lock();
         let Some(Timed { cpus, .. }) = &state.timed else { return state.model.local_latency_ns };
-        let distance = cpus.distance(a, b).expect("ranks that share memory share a host");
-        cpus.hardware.line_trip_ns[distance as usize]
+        cpus.hardware.line_trip_ns[cpus.distance_on_host(a, b) as usize]
     }
 
     /// Charges `rank` for `work` on shared `bytes` that `other` last wrote, or last read if `rank` writes them.
@@ -114,26 +128,19 @@ impl State {
     pub(super) fn send_timed(&mut self, connection: Connection, packet: Packet) {
         let (Connection { from, to, .. }, cpus) = (connection, self.cpus());
         let (link, len) = (cpus.link(from, to), packet.payload.len());
-        let packets = len.div_ceil(link.real_packet_bytes).max(1) as u64;
-        let (start_ns, distance) = (cpus.clock_ns(from), cpus.distance(from, to));
+        let packets = link.packets(len);
+        let (start_ns, is_local) = (cpus.clock_ns(from), cpus.distance(from, to).is_some());
         let mut end_ns = cpus.spend(from, packets * link.send_ns);
-        let is_inline = len <= link.capabilities.inline_bytes;
-        if !is_inline {
-            end_ns = cpus.work(from, Work::Copy, len, if distance.is_some() { to } else { from });
+        if len > link.capabilities.inline_bytes {
+            end_ns = cpus.work(from, Work::Write, len, if is_local { to } else { from });
         }
         let event = Event::Arrival { from, packet };
-        match distance {
-            Some(distance) => {
-                // The receiver fetches the header's line, and then those of the payload.
-                let trips = if is_inline { 1 } else { 2 };
-                let flight_ns = trips * cpus.hardware.line_trip_ns[distance as usize];
-                self.schedule(start_ns + (end_ns - start_ns) / packets + flight_ns, to, event);
-            }
-            None => {
-                let (bytes, delay_ns) = (HEADER_BYTES + len, cpus.hardware.wire_ns);
-                self.post(end_ns, connection, Message { bytes, rank: to, delay_ns, event });
-            }
+        if is_local {
+            // A train arrives with its first packet.
+            return self.schedule(start_ns + (end_ns - start_ns) / packets, to, event);
         }
+        let (bytes, delay_ns) = (HEADER_BYTES + len, cpus.hardware.wire_ns);
+        self.post(end_ns, connection, Message { bytes, rank: to, delay_ns, event });
     }
 
     pub(super) fn start_timed_copy(&mut self, connection: Connection, copy: Copy) {
@@ -162,14 +169,8 @@ impl State {
             return None;
         }
         let report = self.ranks[rank as usize].inbox.pop_front()?;
-        if let (Report::Packet(from, packet), Some(Timed { cpus, .. })) = (&report, &mut self.timed)
-        {
-            let (link, len) = (cpus.link(*from, rank), packet.payload.len());
-            cpus.spend(rank, len.div_ceil(link.real_packet_bytes).max(1) as u64 * link.receive_ns);
-            if len > link.capabilities.inline_bytes {
-                let writer = if cpus.distance(*from, rank).is_some() { *from } else { rank };
-                cpus.work(rank, Work::Copy, len, writer);
-            }
+        if let (Report::Packet(from, packet), Some(timed)) = (&report, &mut self.timed) {
+            timed.receive(*from, rank, packet.payload.len());
         }
         Some(report)
     }
