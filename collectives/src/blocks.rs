@@ -112,6 +112,17 @@ impl Blocks {
         }
     }
 
+    /// A range of consecutive blocks, renumbered from 0. Panics unless the blocks are `Adjacent`.
+    pub(crate) fn some(&self, blocks: Range<usize>) -> Self {
+        let bounds = match self {
+            Self::Adjacent(_, BlockBounds::Even { each, remainder: 0, .. }) => {
+                BlockBounds::Even { blocks: blocks.len(), each: *each, remainder: 0 }
+            }
+            _ => BlockBounds::of_lengths(blocks.clone().map(|block| self.get(block).count())),
+        };
+        Self::Adjacent(self.span(blocks), bounds)
+    }
+
     #[inline]
     pub(crate) fn element(&self) -> TypeHash {
         match self {

@@ -119,6 +119,11 @@ impl<'a> Coll<'a> {
         Self { accepts_less: sizes == Sizes::AtMost, ..*self }
     }
 
+    /// Whether a receive may get less than fills its buffer.
+    pub(crate) fn accepts_less(&self) -> bool {
+        self.accepts_less
+    }
+
     /// For an intercommunicator, a view whose sends and receives address the remote group.
     #[must_use]
     pub fn remote_view(&self) -> Self {
@@ -172,7 +177,7 @@ impl<'a> Coll<'a> {
             .as_deref()
             .expect("the algorithm was chosen because there is a hierarchy");
         let view = |subgroup| Self { subgroup, ..*self };
-        (hierarchy, view(&hierarchy.inner), hierarchy.leaders().map(view))
+        (hierarchy, view(&hierarchy.inner), hierarchy.leaders.as_ref().map(view))
     }
 
     /// A view of some of the team's ranks, which must all take it.
@@ -181,16 +186,24 @@ impl<'a> Coll<'a> {
         Self { subgroup, ..*self }
     }
 
-    /// A view of this process's rail: the rank of every group that has the same index as this process. `None`
-    /// if some group is too small to have one, or if there is no hierarchy.
-    pub fn rail(&self) -> Option<Self> {
-        Some(Self { subgroup: self.subgroup.hierarchy.as_ref()?.rail.as_ref()?, ..*self })
-    }
-
     /// Selects the algorithm for moving data. `bytes` is the canonical size, which is the same on all hosts.
     #[inline(always)]
     pub(crate) fn choose<A: Algorithm>(&self, bytes: usize) -> A {
         self.team.coll_config.algorithms.choose(self.case(bytes), || self.whole_team())
+    }
+
+    /// Selects the algorithm for blocks of these `sizes`, whose canonical sum is `bytes` if they are equal. If they
+    /// vary, the ranks agree on no length, so the rules for the shortest data decide. The tuned rules do not, since
+    /// they were measured on equal blocks.
+    #[inline(always)]
+    pub(crate) fn choose_for_blocks<A: Algorithm>(
+        &self,
+        sizes: Sizes,
+        bytes: impl FnOnce() -> usize,
+    ) -> A {
+        let is_equal = sizes == Sizes::Equal;
+        let case = self.case(if is_equal { bytes() } else { 0 });
+        self.team.coll_config.algorithms.choose(case, || self.whole_team().filter(|_| is_equal))
     }
 
     /// Selects the algorithm for a reduction. `bytes` is the canonical size, which is the same on all hosts.
@@ -275,6 +288,19 @@ impl<'a> Coll<'a> {
         // a send that the peer will never receive.
         started.rotate_left(send_count);
         Step { coll: self, failure: None, left: started }
+    }
+
+    /// Runs `work` while the transfers of `started` are in flight, and ends when both have ended. The two must
+    /// not send to the same rank, nor receive from the same rank.
+    pub(crate) async fn overlap<T>(
+        &self,
+        started: impl Future<Output = Result<()>>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        // After a failure, only the abort is sure to end the transfers.
+        let outcome = work.await.inspect_err(|error| self.abort(error));
+        let transfers = started.await;
+        outcome.and_then(|value| transfers.map(|()| value))
     }
 
     // The next three functions are not inlined, so that all algorithms share one copy of the engine's long
@@ -365,7 +391,7 @@ impl<'a> Coll<'a> {
     fn fail(&self, completion: Completion, rank: usize, expected_bytes: usize) -> Error {
         let untyped = Selector { element: TypeHash::UNTYPED, ..self.selector(rank) };
         let refused = || self.worker.with(|engine| engine.probe(untyped));
-        let error = mismatch(completion, expected_bytes, refused);
+        let error = mismatch(completion, (expected_bytes, self.accepts_less), refused);
         self.abort(&error);
         error
     }

@@ -19,6 +19,11 @@ impl Scratch {
         Self::new(model.datatype().clone(), model.count())
     }
 
+    /// As [`like`](Self::like), for `count` elements.
+    pub(crate) fn like_with_count(model: &Data, count: usize) -> Result<Self> {
+        Self::new(model.datatype().clone(), count)
+    }
+
     /// Room for the values of `count` elements of `datatype`, with no gaps.
     pub(crate) fn packed(datatype: &Datatype, count: usize) -> Result<Self> {
         Self::new(datatype.packed(), count)

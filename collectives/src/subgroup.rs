@@ -34,27 +34,25 @@ pub struct Subgroup {
 enum TeamRanks {
     All,
     Listed(Members),
-    /// The rank at this index of each of the team's groups.
-    Rail(Arc<Groups>, u32),
+    /// The first rank of each of the team's groups.
+    Leaders(Arc<Groups>),
 }
 
-/// A subgroup's division into groups, at the first level that some of its ranks share but not all. A group's
-/// first rank is its leader, and groups are numbered in the order of their leaders. The *ring* is all ranks
-/// sorted by group, and a *rail* is the ranks that have the same index in their groups.
+/// A subgroup's division into groups: by host, or else at the first level that some of its ranks share but not
+/// all. A group's first rank is its leader, and groups are numbered in the order of their leaders. The *ring* is all
+/// ranks sorted by group.
 pub struct Hierarchy {
     groups: Arc<Groups>,
     /// This process's group, by number.
     pub group: usize,
     /// This process's position in the ring.
     pub position: usize,
-    /// The size of the smallest group, which is the number of rails.
-    pub least_size: usize,
     /// The size of the largest group.
     pub greatest_size: usize,
     /// This process's group. The process's rank there is its index.
     pub inner: Subgroup,
-    /// This process's rail, if its index is below the least size. A rank of a rail is the number of its group.
-    pub rail: Option<Subgroup>,
+    /// The leaders, if this process is one. A rank there is the number of its group.
+    pub leaders: Option<Subgroup>,
 }
 
 impl Subgroup {
@@ -69,7 +67,10 @@ impl Subgroup {
         match groups.count() {
             1 if subgroup.size <= 2 => Self { is_whole_host: true, ..subgroup },
             1 => subgroup.on_whole_host(team),
-            count if count == members.len() => subgroup,
+            2 if subgroup.size == 2 => subgroup,
+            count if count == members.len() => {
+                subgroup.divided(groups, Placement::OnePerHost, |inner| inner)
+            }
             _ => subgroup.divided(groups, Placement::Hosts, |inner| inner.on_whole_host(team)),
         }
     }
@@ -139,27 +140,31 @@ impl Subgroup {
         divide: impl FnOnce(Self) -> Self,
     ) -> Self {
         let (groups, is_team) = (Arc::new(groups), matches!(self.ranks, TeamRanks::All));
-        let ((group, index), (least, greatest)) =
-            (groups.locate(self.rank as Rank), groups.size_bounds());
+        let (group, index) = groups.locate(self.rank as Rank);
         let ours = groups.ranks_of(group);
         let ours = if is_team { ours } else { ours.iter().map(|it| self.ranks.get(it)).collect() };
         let inner = divide(Self::new(TeamRanks::Listed(ours), index, groups.size(group)));
-        let rail = (index < least).then(|| {
-            let listed = (0..groups.count()).map(|it| self.ranks.get(groups.rank_at(it, index)));
+        let leaders = (index == 0).then(|| {
+            let listed = (0..groups.count()).map(|it| self.ranks.get(groups.rank_at(it, 0)));
             let ranks = match is_team {
-                true => TeamRanks::Rail(groups.clone(), index),
+                true => TeamRanks::Leaders(groups.clone()),
                 false => TeamRanks::Listed(listed.collect()),
             };
-            Self::new(ranks, group, groups.count())
+            let is_across_hosts = matches!(placement, Placement::Hosts | Placement::OnePerHost);
+            let placement = if is_across_hosts && groups.count() > 2 {
+                Placement::OnePerHost
+            } else {
+                Placement::Flat
+            };
+            Self { placement, ..Self::new(ranks, group, groups.count()) }
         });
         let hierarchy = Hierarchy {
             group: group as usize,
             position: (groups.start(group) + index) as usize,
-            least_size: least as usize,
-            greatest_size: greatest as usize,
+            greatest_size: groups.size_bounds().1 as usize,
             groups,
             inner,
-            rail,
+            leaders,
         };
         Self { placement, hierarchy: Some(Box::new(hierarchy)), ..self }
     }
@@ -174,7 +179,7 @@ impl TeamRanks {
         match self {
             Self::All => rank,
             Self::Listed(ranks) => ranks.get(rank).expect("an algorithm stays within its subgroup"),
-            Self::Rail(groups, index) => groups.rank_at(rank, *index),
+            Self::Leaders(groups) => groups.rank_at(rank, 0),
         }
     }
 }
@@ -214,10 +219,5 @@ impl Hierarchy {
     /// Whether the ring is in rank order, so that each group's ranks are consecutive.
     pub fn is_in_rank_order(&self) -> bool {
         self.groups.are_consecutive()
-    }
-
-    /// The subgroup of the leaders, which is rail 0, if this process is a leader.
-    pub fn leaders(&self) -> Option<&Subgroup> {
-        self.rail.as_ref().filter(|_| self.inner.rank == 0)
     }
 }

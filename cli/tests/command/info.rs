@@ -77,7 +77,9 @@ fn info_prints_the_selection_table_under_what_is_forced() {
     assert!(
         fact(&info, "allgather").starts_with("ring  ") && fact(&info, "scan").ends_with("(forced)")
     );
-    assert_eq!(fact(&info, "barrier"), "hierarchical   across hosts");
+    let (algorithm, condition) = fact(&info, "barrier").split_once(' ').unwrap();
+    assert_eq!(algorithm, "shared_memory");
+    assert_eq!(condition.trim(), "among three or more ranks of a host");
     let misspelt = weft("info").env("WEFT_ALGORITHM", "alreduce=linear").run();
     misspelt.assert_stderr_has(&["alreduce", "no collective", "allreduce"]);
 }

@@ -207,7 +207,7 @@ fn topologies_and_windows_are_made_across_unequal_hosts() {
 fn unknown_algorithm_stops_the_job_and_lists_the_real_ones() {
     let outcome =
         job("collectives", Abi::Standard, ("WEFT_ALGORITHM", "bcast=rnig")).ranks(2).run();
-    outcome.assert_stderr_has(&["WEFT_ALGORITHM", "rnig", "binomial, scatter_allgather"]);
+    outcome.assert_stderr_has(&["WEFT_ALGORITHM", "rnig", "binomial, knomial, scatter_allgather"]);
     assert_eq!(outcome.stdout, "");
 }
 

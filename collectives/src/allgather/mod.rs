@@ -4,10 +4,12 @@ mod bruck;
 mod hierarchical;
 mod ring;
 mod shared_memory;
+mod split_rail;
 
 use weft_core::{Data, Result, TypeHash};
 
 use crate::select::table::Allgather as Algorithm;
+use crate::tree::RADIX;
 use crate::{Blocks, Coll, Collective, Kind, bcast};
 
 /// The arguments of an allgather.
@@ -44,9 +46,11 @@ impl Collective for Allgather {
 
 pub(crate) async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
     match coll.choose(all.canonical_bytes()) {
-        Algorithm::Bruck => Box::pin(bruck::run(coll, mine, all)).await,
+        Algorithm::Bruck => Box::pin(bruck::run::<2>(coll, mine, all)).await,
+        Algorithm::RadixBruck => Box::pin(bruck::run::<RADIX>(coll, mine, all)).await,
         Algorithm::Ring => ring::run(coll, mine, all).await,
         Algorithm::Hierarchical => hierarchical::run(coll, mine, all).await,
         Algorithm::SharedMemory => shared_memory::run(coll, mine, all).await,
+        Algorithm::SplitRail => split_rail::run(coll, mine, all).await,
     }
 }

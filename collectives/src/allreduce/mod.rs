@@ -3,8 +3,10 @@
 mod hierarchical;
 mod linear;
 pub(crate) mod recursive_doubling;
+mod recursive_multiplying;
 mod reduce_scatter_allgather;
 mod shared_memory;
+mod split_rail;
 
 use weft_core::{Result, TypeHash};
 
@@ -38,9 +40,13 @@ async fn run(coll: &Coll<'_>, reduction: &Reduction) -> Result<()> {
     match coll.choose_to_reduce(reduction.mine.canonical_bytes(), &reduction.reducer) {
         _ if coll.skips(reduction.mine.bytes()) => Ok(()),
         Algorithm::RecursiveDoubling => recursive_doubling::run(coll, reduction).await,
+        Algorithm::RecursiveMultiplying => {
+            Box::pin(recursive_multiplying::run(coll, reduction)).await
+        }
         Algorithm::ReduceScatterAllgather => reduce_scatter_allgather::run(coll, reduction).await,
         Algorithm::Linear => Box::pin(linear::run(coll, reduction)).await,
         Algorithm::Hierarchical => hierarchical::run(coll, reduction).await,
         Algorithm::SharedMemory => shared_memory::run(coll, reduction).await,
+        Algorithm::SplitRail => split_rail::run(coll, reduction).await,
     }
 }

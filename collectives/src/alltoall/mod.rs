@@ -2,6 +2,7 @@
 
 mod bruck;
 mod direct;
+mod hierarchical;
 mod shared_memory;
 
 use weft_core::{Result, TypeHash};
@@ -30,15 +31,17 @@ impl Collective for Alltoall {
     async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
         let Self { outgoing, incoming, sizes } = self;
-        match (coll.choose(incoming.canonical_bytes()), outgoing) {
-            (Algorithm::SharedMemory, _) if *sizes == Sizes::Equal => {
-                shared_memory::run(coll, self).await
-            }
-            (Algorithm::Bruck, _) if *sizes == Sizes::Equal => {
+        let is_equal = *sizes == Sizes::Equal;
+        match (coll.choose_for_blocks(*sizes, || incoming.canonical_bytes()), outgoing) {
+            (Algorithm::SharedMemory, _) if is_equal => shared_memory::run(coll, self).await,
+            (Algorithm::Bruck, _) if is_equal => {
                 Box::pin(bruck::run(coll, outgoing.as_ref().unwrap_or(incoming), incoming)).await
             }
-            (_, Some(outgoing)) => direct::run(coll, outgoing, incoming).await,
-            (_, None) => Box::pin(direct::in_place(coll, incoming)).await,
+            (Algorithm::Hierarchical, _) => {
+                Box::pin(hierarchical::run(coll, outgoing.as_ref(), incoming)).await
+            }
+            (_, Some(outgoing)) => direct::run(coll, outgoing, incoming, direct::ALL).await,
+            (_, None) => Box::pin(direct::in_place(coll, incoming, direct::ALL)).await,
         }
     }
 

@@ -2,25 +2,34 @@
 
 use weft_core::Buffer;
 
+use super::shared_memory;
 use crate::tree::Tree;
 use crate::{Coll, Composed};
 
-/// Each group reports to its leader up a tree. The leaders run a barrier, and then release their groups.
+/// Each group reports to its leader, through shared memory or up a tree of messages. The leaders run a barrier, and
+/// then release their groups.
 ///
-/// Cost: a barrier of the leaders, and 2 ceil(log2 g) rounds within a group of g.
+/// Cost: a barrier of the leaders, and within a group of g, one through shared memory or 2 ceil(log2 g) rounds.
 pub fn run<'a>(coll: &'a Coll<'_>) -> Composed<'a> {
     Box::pin(async move {
         let (_, inner, leaders) = coll.hierarchy();
-        let tree = Tree::new(&inner, 0);
+        let among_leaders = async {
+            match &leaders {
+                Some(leaders) => super::run(leaders).await,
+                None => Ok(()),
+            }
+        };
+        if let Some(channel) = shared_memory::open_around(&inner).await? {
+            return shared_memory::around(&inner, channel, among_leaders).await;
+        }
+        let tree = Tree::new::<2>(&inner, 0);
         for child in tree.children.iter().rev() {
             inner.recv(child.start, Buffer::EMPTY).await?;
         }
         if let Some(parent) = tree.parent {
             inner.send_recv(parent, Buffer::EMPTY, parent, Buffer::EMPTY).await?;
         }
-        if let Some(leaders) = leaders {
-            super::run(&leaders).await?;
-        }
+        among_leaders.await?;
         for child in &tree.children {
             inner.send(child.start, Buffer::EMPTY).await?;
         }

@@ -3,6 +3,7 @@
 mod dissemination;
 mod hierarchical;
 mod linear;
+mod radix_dissemination;
 mod shared_memory;
 
 use weft_core::{Buffer, Result};
@@ -33,6 +34,7 @@ impl Collective for Barrier {
 pub(crate) async fn run(coll: &Coll<'_>) -> Result<()> {
     match coll.choose(0) {
         Algorithm::Dissemination => dissemination::run(coll).await,
+        Algorithm::RadixDissemination => Box::pin(radix_dissemination::run(coll)).await,
         Algorithm::Linear => linear::run(coll).await,
         Algorithm::Hierarchical => hierarchical::run(coll).await,
         Algorithm::SharedMemory => shared_memory::run(coll).await,

@@ -45,6 +45,44 @@ async fn in_one_group(channel: &mut Channel<'_>, own: usize, takes_turns: bool) 
 }
 
 async fn up_the_levels(channel: &mut Channel<'_>, own: usize, levels: &Levels) -> Result<()> {
+    report(channel, own, levels).await?;
+    await_all_reports(channel, levels).await
+}
+
+/// The channel for [`around`], or `None` if the call is to use messages.
+pub async fn open_around<'a>(coll: &'a Coll<'a>) -> Result<Option<Channel<'a>>> {
+    match coll.choose(0) {
+        super::Algorithm::SharedMemory => {
+            Channel::open::<super::Algorithm>(coll, coll.levels().count() + 2, 0).await
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A barrier in which rank 0 runs `between` once all ranks have come, and before any leaves.
+pub async fn around(
+    coll: &Coll<'_>,
+    mut channel: Channel<'_>,
+    between: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let (own, levels) = (coll.rank(), coll.levels());
+    let release = step(levels.count() + 1);
+    let steps = async {
+        report(&mut channel, own, levels).await?;
+        if own > 0 {
+            return channel.fetch(0, release, 0).await.map(drop);
+        }
+        await_all_reports(&mut channel, levels).await?;
+        between.await?;
+        channel.post(release, &Buffer::EMPTY, own).await
+    };
+    let outcome = steps.await;
+    channel.close(outcome).await
+}
+
+/// Posts once every rank of the groups that this one is first in has come.
+#[inline(always)]
+async fn report(channel: &mut Channel<'_>, own: usize, levels: &Levels) -> Result<()> {
     let (position, mut level) = (levels.position_of(own), 0);
     for group in levels.groups().take_while(|group| group.positions().start == position) {
         for child in 1..group.child_count() {
@@ -52,7 +90,11 @@ async fn up_the_levels(channel: &mut Channel<'_>, own: usize, levels: &Levels) -
         }
         level += 1;
     }
-    channel.post(step(level), &Buffer::EMPTY, own).await?;
+    channel.post(step(level), &Buffer::EMPTY, own).await
+}
+
+#[inline(always)]
+async fn await_all_reports(channel: &mut Channel<'_>, levels: &Levels) -> Result<()> {
     channel.fetch(levels.rank_at(0), step(levels.count()), 0).await.map(drop)
 }
 

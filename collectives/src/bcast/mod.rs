@@ -1,13 +1,15 @@
 //! Broadcast: every rank gets the root's data.
 
-mod binomial;
 mod hierarchical;
+mod knomial;
 mod scatter_allgather;
 mod shared_memory;
+mod split_rail;
 
 use weft_core::{Data, Result, TypeHash};
 
 use crate::select::table::Bcast as Algorithm;
+use crate::tree::RADIX;
 use crate::{Coll, Collective, Kind, Root};
 
 /// The arguments of a broadcast.
@@ -49,9 +51,11 @@ impl Collective for Bcast {
 pub(crate) async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     match coll.choose(data.canonical_bytes()) {
         _ if coll.skips(data.bytes()) => Ok(()),
-        Algorithm::Binomial => binomial::run(coll, data, root).await,
+        Algorithm::Binomial => knomial::run::<2>(coll, data, root).await,
+        Algorithm::Knomial => Box::pin(knomial::run::<RADIX>(coll, data, root)).await,
         Algorithm::ScatterAllgather => Box::pin(scatter_allgather::run(coll, data, root)).await,
         Algorithm::Hierarchical => hierarchical::run(coll, data, root).await,
         Algorithm::SharedMemory => shared_memory::run(coll, data, root).await,
+        Algorithm::SplitRail => split_rail::run(coll, data, root).await,
     }
 }

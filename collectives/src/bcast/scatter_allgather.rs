@@ -13,7 +13,7 @@ use crate::{BlockBounds, Coll};
 pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     let (bounds, whole) = (agree_on_bounds(coll, data, root).await?, data.buffer());
     let pieces = |ranks: Range<usize>| whole.slice(bounds.of(ranks));
-    let tree = Tree::new(coll, root);
+    let tree = Tree::new::<2>(coll, root);
     coll.exchange([], tree.parent.map(|parent| (parent, pieces(tree.span.clone())))).await?;
     for child in &tree.children {
         coll.exchange([(child.start, pieces(child.clone()))], []).await?;
@@ -40,7 +40,7 @@ async fn agree_on_bounds(coll: &Coll<'_>, data: &Data, root: usize) -> Result<Bl
     let table = unsafe {
         Data::from_raw(bounds.as_mut_ptr().cast(), size_of_val(&*bounds), Datatype::BYTE)
     }?;
-    super::binomial::run(coll, &table, root).await?;
+    super::knomial::run::<2>(coll, &table, root).await?;
     let bounds = bounds.into_iter().map(|cut| u64::from_le(cut) as usize);
     match bounds.clone().next_back() {
         Some(sent) if sent != bytes => Err(error!(

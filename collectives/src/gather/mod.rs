@@ -1,11 +1,13 @@
 //! Gather: the root gets every rank's block.
 
-mod binomial;
+mod knomial;
 pub(crate) mod linear;
+mod varying;
 
 use weft_core::{Data, Result, TypeHash};
 
 use crate::select::table::Gather as Algorithm;
+use crate::tree::RADIX;
 use crate::{Blocks, Coll, Collective, Kind, Root, Sizes};
 
 /// The arguments of a gather.
@@ -34,10 +36,13 @@ impl Collective for Gather {
         if coll.rank() == root {
             all.get(root).copy_from(mine);
         }
-        match coll.choose(mine.canonical_bytes() * coll.size()) {
-            Algorithm::Binomial if self.sizes == Sizes::Equal => {
-                binomial::run(coll, mine, all, root).await
+        let is_equal = self.sizes == Sizes::Equal;
+        match coll.choose_for_blocks(self.sizes, || mine.canonical_bytes() * coll.size()) {
+            Algorithm::Binomial if is_equal => knomial::run::<2>(coll, mine, all, root).await,
+            Algorithm::Knomial if is_equal => {
+                Box::pin(knomial::run::<RADIX>(coll, mine, all, root)).await
             }
+            Algorithm::Knomial => Box::pin(varying::run(coll, mine, all, root)).await,
             Algorithm::Binomial | Algorithm::Linear => linear::run(coll, mine, all, root).await,
         }
     }

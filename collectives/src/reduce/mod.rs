@@ -1,14 +1,16 @@
 //! Reduce: the root gets the reduction of all ranks' data.
 
-mod binomial;
 mod hierarchical;
+mod knomial;
 mod reduce_scatter_gather;
 mod shared_memory;
+mod split_rail;
 
 use weft_core::{Data, Result, TypeHash};
 
 use crate::op::Reducer;
 use crate::select::table::Reduce as Algorithm;
+use crate::tree::RADIX;
 use crate::{Coll, Collective, Kind, Root, Scratch};
 
 /// The arguments of a reduce.
@@ -65,10 +67,12 @@ impl Collective for Reduce {
 pub(crate) async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> Result<()> {
     match coll.choose_to_reduce(reduction.mine.canonical_bytes(), &reduction.reducer) {
         _ if coll.skips(reduction.mine.bytes()) => Ok(()),
-        Algorithm::Binomial => binomial::run(coll, reduction, root).await,
+        Algorithm::Binomial => knomial::run::<2>(coll, reduction, root).await,
+        Algorithm::Knomial => Box::pin(knomial::run::<RADIX>(coll, reduction, root)).await,
         Algorithm::ScatterGather => reduce_scatter_gather::run(coll, reduction, root).await,
         Algorithm::Hierarchical => hierarchical::run(coll, reduction, root).await,
         Algorithm::SharedMemory => shared_memory::run(coll, reduction, root).await,
+        Algorithm::SplitRail => split_rail::run(coll, reduction, root).await,
     }
 }
 

@@ -4,6 +4,7 @@ mod doubling;
 mod halving;
 mod pairwise;
 mod shared_memory;
+mod split_rail;
 
 use weft_core::{Data, Result, TypeHash};
 
@@ -61,5 +62,6 @@ pub(crate) async fn run(
         Algorithm::Doubling => Box::pin(doubling::run(coll, parts, result, reducer)).await,
         Algorithm::Pairwise => pairwise::run(coll, parts, result, reducer).await,
         Algorithm::SharedMemory => shared_memory::run(coll, parts, result, reducer).await,
+        Algorithm::SplitRail => split_rail::run(coll, parts, result, reducer).await,
     }
 }

@@ -1,11 +1,13 @@
 //! Scatter: the root sends every rank a block.
 
-mod binomial;
+mod knomial;
 pub(crate) mod linear;
+mod varying;
 
 use weft_core::{Data, Result, TypeHash};
 
 use crate::select::table::Scatter as Algorithm;
+use crate::tree::RADIX;
 use crate::{Blocks, Coll, Collective, Kind, Root, Sizes};
 
 /// The arguments of a scatter.
@@ -31,10 +33,13 @@ impl Collective for Scatter {
     async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
         let (Self { mine, all, .. }, root) = (self, self.root.rank());
-        match coll.choose(mine.canonical_bytes() * coll.size()) {
-            Algorithm::Binomial if self.sizes == Sizes::Equal => {
-                binomial::run(coll, all, mine, root).await
+        let is_equal = self.sizes == Sizes::Equal;
+        match coll.choose_for_blocks(self.sizes, || mine.canonical_bytes() * coll.size()) {
+            Algorithm::Binomial if is_equal => knomial::run::<2>(coll, all, mine, root).await,
+            Algorithm::Knomial if is_equal => {
+                Box::pin(knomial::run::<RADIX>(coll, all, mine, root)).await
             }
+            Algorithm::Knomial => Box::pin(varying::run(coll, all, mine, root)).await,
             Algorithm::Binomial | Algorithm::Linear => linear::run(coll, all, mine, root).await,
         }
     }

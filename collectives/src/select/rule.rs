@@ -9,6 +9,8 @@ pub enum Placement {
     Flat,
     /// The ranks are on several hosts, and some share a host.
     Hosts,
+    /// The ranks are on several hosts, one on each.
+    OnePerHost,
     /// The ranks are on several packages, NUMA nodes or caches of one host, and some share one of those.
     HostParts,
     /// The ranks are on one host, which has more ranks than CPUs.
@@ -101,6 +103,7 @@ impl When {
             self.placement.map(|placement| match placement {
                 Placement::Flat => "with no hierarchy".into(),
                 Placement::Hosts => "across hosts".into(),
+                Placement::OnePerHost => "with one rank on each host".into(),
                 Placement::HostParts => "across parts of a host".into(),
                 Placement::Oversubscribed => "with more ranks than CPUs".into(),
             }),

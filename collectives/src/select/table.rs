@@ -3,7 +3,7 @@
 //! A limit in bytes applies to the whole operation on one rank. Where there is a block for each rank, that is
 //! the sum of all the blocks.
 
-use super::rule::Placement::{HostParts, Hosts, Oversubscribed};
+use super::rule::Placement::{HostParts, Hosts, OnePerHost, Oversubscribed};
 use super::rule::{ANY, Needs, When};
 use super::{Algorithm, Operation};
 
@@ -53,12 +53,14 @@ macro_rules! table {
 table! {
     Barrier "barrier" {
         Dissemination "dissemination";
+        RadixDissemination "radix_dissemination";
         Linear "linear";
         Hierarchical "hierarchical" needs hierarchy;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
         ANY.on(Hosts) => Hierarchical,
+        ANY.on(OnePerHost) => RadixDissemination,
         ANY.on(HostParts).least_ranks(16) => Hierarchical,
         ANY.on(Oversubscribed) => Linear,
         ANY => Dissemination,
@@ -66,12 +68,18 @@ table! {
 
     Bcast "bcast" {
         Binomial "binomial";
+        Knomial "knomial";
         ScatterAllgather "scatter_allgather";
         Hierarchical "hierarchical" needs hierarchy;
+        SplitRail "split_rail" needs hierarchy;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
-        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Hosts).most_bytes(64 * KIB) => Hierarchical,
+        ANY.on(Hosts) => SplitRail,
+        ANY.on(OnePerHost).most_bytes(2 * KIB) => Knomial,
+        ANY.on(OnePerHost).most_bytes(64 * KIB) => Binomial,
+        ANY.on(OnePerHost) => SplitRail,
         ANY.on(HostParts) => Hierarchical,
         ANY.on(Oversubscribed) => Binomial,
         ANY.most_ranks(4) => Binomial,
@@ -81,8 +89,11 @@ table! {
 
     Gather "gather" {
         Binomial "binomial";
+        Knomial "knomial";
         Linear "linear";
     } where {
+        ANY.on(Hosts).least_ranks(64).most_bytes_per_rank(KIB) => Knomial,
+        ANY.on(OnePerHost).least_ranks(64).most_bytes_per_rank(KIB) => Knomial,
         ANY.on(Oversubscribed) => Linear,
         ANY.least_ranks(8).most_bytes_per_rank(KIB) => Binomial,
         ANY => Linear,
@@ -90,8 +101,11 @@ table! {
 
     Scatter "scatter" {
         Binomial "binomial";
+        Knomial "knomial";
         Linear "linear";
     } where {
+        ANY.on(Hosts).least_ranks(64).most_bytes_per_rank(KIB) => Knomial,
+        ANY.on(OnePerHost).least_ranks(64).most_bytes_per_rank(KIB) => Knomial,
         ANY.on(Oversubscribed) => Linear,
         ANY.least_ranks(8).most_bytes_per_rank(KIB) => Binomial,
         ANY => Linear,
@@ -99,12 +113,16 @@ table! {
 
     Allgather "allgather" {
         Bruck "bruck";
+        RadixBruck "radix_bruck";
         Ring "ring";
         Hierarchical "hierarchical" needs hierarchy;
+        SplitRail "split_rail" needs hierarchy;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
         ANY.on(Hosts).most_bytes_per_rank(8 * KIB) => Hierarchical,
+        ANY.on(Hosts) => SplitRail,
+        ANY.on(OnePerHost).most_bytes_per_rank(8 * KIB) => RadixBruck,
         ANY.least_ranks(4).most_bytes_per_rank(8 * KIB) => Bruck,
         ANY => Ring,
     }
@@ -112,9 +130,12 @@ table! {
     Alltoall "alltoall" {
         Bruck "bruck";
         Direct "direct";
+        Hierarchical "hierarchical" needs hierarchy;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
+        ANY.on(Hosts).least_ranks(64).most_bytes_per_rank(256) => Hierarchical,
+        ANY.on(OnePerHost).least_ranks(64).most_bytes_per_rank(256) => Hierarchical,
         ANY.on(Oversubscribed) => Direct,
         ANY.least_ranks(16).most_bytes_per_rank(128) => Bruck,
         ANY => Direct,
@@ -122,12 +143,16 @@ table! {
 
     Reduce "reduce" {
         Binomial "binomial";
+        Knomial "knomial";
         ScatterGather "reduce_scatter_gather";
         Hierarchical "hierarchical" needs hierarchy, commuting;
+        SplitRail "split_rail" needs hierarchy, commuting;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
-        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Hosts).most_bytes(64 * KIB) => Hierarchical,
+        ANY.on(Hosts) => SplitRail,
+        ANY.on(OnePerHost).most_bytes(2 * KIB) => Knomial,
         ANY.on(HostParts).most_bytes(64 * KIB) => Hierarchical,
         ANY.most_ranks(2) => Binomial,
         ANY.most_bytes(64 * KIB) => Binomial,
@@ -136,13 +161,17 @@ table! {
 
     Allreduce "allreduce" {
         RecursiveDoubling "recursive_doubling";
+        RecursiveMultiplying "recursive_multiplying";
         ReduceScatterAllgather "reduce_scatter_allgather";
         Linear "linear";
         Hierarchical "hierarchical" needs hierarchy, commuting;
+        SplitRail "split_rail" needs hierarchy, commuting;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
-        ANY.on(Hosts) => Hierarchical,
+        ANY.on(Hosts).most_bytes(64 * KIB) => Hierarchical,
+        ANY.on(Hosts) => SplitRail,
+        ANY.on(OnePerHost).most_bytes(2 * KIB) => RecursiveMultiplying,
         ANY.on(HostParts).least_ranks(16).most_bytes(8 * KIB) => Hierarchical,
         ANY.on(Oversubscribed).most_bytes(8 * KIB) => Linear,
         ANY.most_bytes(8 * KIB) => RecursiveDoubling,
@@ -153,10 +182,12 @@ table! {
         Halving "halving" needs commuting;
         Doubling "doubling";
         Pairwise "pairwise";
+        SplitRail "split_rail" needs hierarchy, commuting;
         SharedMemory "shared_memory" needs shared_memory;
     } where {
         ANY => SharedMemory,
         ANY.least_ranks(5).most_bytes_per_rank(4 * KIB) => Halving,
+        ANY.on(Hosts).least_ranks(5) => SplitRail,
         ANY.least_ranks(5).most_bytes(8 * KIB) => Doubling,
         ANY => Pairwise,
     }

@@ -128,7 +128,12 @@ impl Shape {
         }
         let hosts = Groups::by_host(members, locality.hosts()).count() as usize;
         let ranks_per_host = subgroup.size.div_ceil(hosts);
-        Some(Self { hosts, ranks_per_host, placement: subgroup.placement })
+        // A table needs no word for one rank on each host, since the counts show it.
+        let placement = match subgroup.placement {
+            Placement::OnePerHost => Placement::Flat,
+            other => other,
+        };
+        Some(Self { hosts, ranks_per_host, placement })
     }
 
     /// The shapes that have the same placement, and counts within a quarter of this one's.

@@ -227,6 +227,37 @@ fn every_algorithm_agrees_with_the_reference_on_any_placement() {
     }
 }
 
+/// Trees of several levels and several rounds of a wide radix take more hosts than the test above has.
+#[test]
+fn algorithms_for_many_hosts_agree_with_the_reference_on_many_hosts() {
+    let is_for_hosts = |name: &&&str| {
+        ["knomial", "radix_bruck", "recursive_multiplying", "split_rail", "hierarchical"]
+            .contains(name)
+    };
+    for operation in Operation::ALL.iter().filter(|operation| operation.name != "barrier") {
+        for algorithm in operation.algorithms.iter().filter(is_for_hosts) {
+            println!("{}={algorithm}", operation.name);
+            for seed in seeds(3) {
+                let (mut random, size) = (Rng::with_seed(seed), [27, 37, 67][seed as usize % 3]);
+                let mut cluster = Cluster::random(size, seed);
+                // One host has many ranks, or the ranks are dealt in turn, or each is alone.
+                let host = |rank: u32| {
+                    [random.u32(..32).saturating_sub(16), rank % 23, rank][seed as usize % 3]
+                };
+                cluster.model.hosts = (0..size as u32).map(host).collect();
+                cluster.bindings.clear();
+                cluster.settings.algorithm =
+                    Some(vec![(operation.name.into(), (*algorithm).into())]);
+                let count = if operation.name == "reduce_scatter" { 2 } else { 40 };
+                let sizes = [Sizes::Varying, Sizes::Equal, Sizes::Varying][seed as usize % 3];
+                let commutes = seed % 3 < 2 || *algorithm == "split_rail";
+                let case = Case { count, sizes, commutes, ..Case::random(&mut random, size) };
+                cluster.run(async |world, _| check(operation.name, world, &case).await);
+            }
+        }
+    }
+}
+
 #[test]
 fn no_algorithm_lets_a_rank_leave_a_barrier_before_the_last_has_come() {
     let barrier = Operation::ALL.iter().find(|operation| operation.name == "barrier").unwrap();

@@ -36,11 +36,17 @@ fn long_allgather_brings_each_block_to_each_host_once_under_a_cyclic_placement()
     let mut cluster = on_hosts((0..12).map(|rank| rank % 3).collect());
     (cluster.model.capabilities.eager_bytes, cluster.model.capabilities.packet_bytes) =
         (1 << 16, 1 << 16);
-    let arrivals = cluster.run(async |world, process| {
-        let mut all = vec![0; 12 * 3000];
-        perform(world, world.allgather(None, Blocks::equal(lend(&mut all), 12, 3000))?).await?;
-        Ok(process.network.traffic_to(process.rank).remote_packets)
-    });
+    let arrivals = |cluster: &Cluster| {
+        cluster.run(async |world, process| {
+            let mut all = vec![0; 12 * 3000];
+            perform(world, world.allgather(None, Blocks::equal(lend(&mut all), 12, 3000))?).await?;
+            Ok(process.network.traffic_to(process.rank).remote_packets)
+        })
+    };
+    // Each rank brings in a block of each other host.
+    assert_eq!(arrivals(&cluster), [2; 12]);
+    cluster.settings.algorithm = Some(vec![("allgather".into(), "ring".into())]);
+    let arrivals = arrivals(&cluster);
     // The last of a host may also hear from the next host's first that it has credit again.
     assert!(arrivals[..3] == [11; 3] && arrivals[3..9] == [0; 6], "{arrivals:?}");
 }

@@ -2,6 +2,7 @@
 
 mod aborts;
 mod algorithms;
+mod between_hosts;
 mod calibration;
 mod construction;
 mod files;

@@ -8,12 +8,13 @@ use crate::rig::{Cluster, lend, perform};
 const RANKS: [usize; 6] = [4, 16, 100, 256, 1000, 4096];
 const OPERATIONS: [&str; 7] =
     ["barrier", "bcast", "reduce", "allreduce", "gather", "scatter", "allgather"];
-const STEP_NS: u64 = 1000;
+const FLIGHT_NS: u64 = 1_000_000;
 
-/// In one step a rank can send one message and receive one, of any length.
-fn one_port() -> Model {
+/// Sending or receiving a message of any length takes 1 ns. So a time shows both the flights on the longest path, and
+/// the messages that wait for each other there.
+fn counting() -> Model {
     let mut model =
-        Model { gap_ns: STEP_NS, remote_latency_ns: 0, bytes_per_ns: u64::MAX, ..Model::calm() };
+        Model { gap_ns: 1, remote_latency_ns: FLIGHT_NS, bytes_per_ns: u64::MAX, ..Model::calm() };
     (model.capabilities.eager_bytes, model.capabilities.packet_bytes) = (64 << 10, 64 << 10);
     model
 }
@@ -33,24 +34,26 @@ async fn run_once(operation: &str, world: &Comm) -> Result<()> {
     }
 }
 
-fn steps(operation: &str, ranks: usize) -> u64 {
-    let ends = Cluster::new(one_port(), ranks, 0).run(async |world, process| {
+/// The rounds, and the messages that are sent one after another in them.
+fn steps(operation: &str, ranks: usize) -> (u64, u64) {
+    let ends = Cluster::new(counting(), ranks, 0).run(async |world, process| {
         run_once(operation, world).await.map(|()| process.network.now_ns())
     });
-    ends.into_iter().max().unwrap() / STEP_NS
+    let end_ns = ends.into_iter().max().unwrap();
+    (end_ns / FLIGHT_NS, end_ns % FLIGHT_NS)
 }
 
 #[test]
 fn steps_grow_as_the_logarithm_and_are_as_the_docs_say() {
     let row = |operation: &&str| {
         let counts = RANKS.map(|ranks| {
-            let (steps, log) =
+            let ((rounds, messages), log) =
                 (steps(operation, ranks), u64::from(ranks.next_power_of_two().ilog2()));
             assert!(
-                (log..=2 * log).contains(&steps),
-                "{operation} on {ranks} ranks takes {steps} steps"
+                rounds <= log && messages <= 5 * log,
+                "{operation} on {ranks} ranks takes {rounds} rounds and {messages} messages"
             );
-            steps.to_string()
+            format!("{rounds} ({messages})")
         });
         format!("| {operation} | {} |\n", counts.join(" | "))
     };

@@ -1,4 +1,4 @@
-//! Reduce up a binomial tree.
+//! Reduce up a k-nomial tree, of which the binomial tree is a case.
 
 use weft_core::Result;
 
@@ -9,9 +9,13 @@ use crate::{Coll, Scratch};
 
 /// Each rank reduces its subtree's data, in rank order, and sends the result to its parent.
 ///
-/// Cost: ceil(log2 p) rounds of n bytes.
-pub async fn run(coll: &Coll<'_>, reduction: &Reduction, root: usize) -> Result<()> {
-    let (Reduction { mine, result, reducer }, tree) = (reduction, Tree::new(coll, root));
+/// Cost: ceil(log_k p) rounds of k - 1 messages of n bytes.
+pub async fn run<const K: usize>(
+    coll: &Coll<'_>,
+    reduction: &Reduction,
+    root: usize,
+) -> Result<()> {
+    let (Reduction { mine, result, reducer }, tree) = (reduction, Tree::new::<K>(coll, root));
     let is_inside = tree.parent.is_some() && !tree.children.is_empty();
     let scratch = is_inside.then(|| Scratch::like(mine)).transpose()?;
     let (mut partial, total) = (mine, scratch.as_deref().unwrap_or(result));
