@@ -214,6 +214,8 @@ impl Runtime {
     pub fn yield_to_a_death(&self) {
         if self.worker.with(|engine| engine.misses_a_peer()) {
             std::thread::sleep(TIME_TO_REPORT_A_DEATH);
+            // On a busy host the end may be late, and each rank of the job would add its own message.
+            self.monitor().iter().for_each(|monitor| monitor.exit_within(TIME_TO_REPORT_A_DEATH));
         }
     }
 

@@ -9,9 +9,11 @@ use weft_process::detach;
 
 use crate::time_limit;
 
+/// The clones of a timer are one timer.
+#[derive(Clone)]
 pub struct ExitTimer {
     manager: Arc<Manager>,
-    plan: Option<Arc<(Mutex<PlannedExit>, Condvar)>>,
+    plan: Arc<(Mutex<Option<PlannedExit>>, Condvar)>,
 }
 
 struct PlannedExit {
@@ -23,31 +25,33 @@ struct PlannedExit {
 
 impl ExitTimer {
     pub fn new(manager: Arc<Manager>) -> Self {
-        Self { manager, plan: None }
+        Self { manager, plan: Arc::default() }
     }
 
     /// Has the process exit with `status` after `delay`. An earlier time that is already set stays.
-    pub fn schedule(&mut self, delay: Duration, status: u8, message: String) {
+    pub fn schedule(&self, delay: Duration, status: u8, message: String) {
         time_limit::disarm();
-        let due = Instant::now() + delay;
-        if let Some((plan, changed)) = self.plan.as_deref() {
-            let mut plan = plan.lock();
-            *plan = PlannedExit { due: due.min(plan.due), status, message };
-            changed.notify_one();
-            return;
+        let (due, mut plan) = (Instant::now() + delay, self.plan.0.lock());
+        let earlier = plan.as_ref().map(|it| it.due);
+        *plan = Some(PlannedExit { due: due.min(earlier.unwrap_or(due)), status, message });
+        drop(plan);
+        self.plan.1.notify_all();
+        let timer = self.clone();
+        if earlier.is_none() && detach("weft-exit", move || timer.exit_within(delay)).is_err() {
+            self.plan.0.lock().iter().for_each(|it| self.manager.exit_with(it.status, &it.message));
         }
-        let shared = Arc::new((Mutex::new(PlannedExit { due, status, message }), Condvar::new()));
-        let (manager, kept) = (Arc::clone(&self.manager), Arc::clone(&shared));
-        let keep_time = move || {
-            let (mut plan, changed) = (kept.0.lock(), &kept.1);
-            while let Some(left) = plan.due.checked_duration_since(Instant::now()) {
-                changed.wait_for(&mut plan, left);
+    }
+
+    /// Waits for the exit, if that is due within `limit`. Otherwise this returns at once.
+    pub fn exit_within(&self, limit: Duration) {
+        let mut plan = self.plan.0.lock();
+        while let Some(PlannedExit { due, status, message }) = &*plan {
+            match due.checked_duration_since(Instant::now()) {
+                Some(left) if left > limit => return,
+                Some(left) => _ = self.plan.1.wait_for(&mut plan, left),
+                // The lock stays held, so only one thread gets here.
+                None => self.manager.exit_with(*status, message),
             }
-            manager.exit_with(plan.status, &plan.message)
-        };
-        if detach("weft-exit", keep_time).is_err() {
-            self.manager.exit_with(status, &shared.0.lock().message);
         }
-        self.plan = Some(shared);
     }
 }

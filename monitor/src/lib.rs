@@ -52,6 +52,7 @@ use weft_settings::Settings;
 use weft_topology::host_name;
 
 pub use self::connected_jobs::{ConnectedProcess, MonitorAddress};
+use self::exit_timer::ExitTimer;
 pub use self::fault::Fault;
 pub use self::loss::{BrokenConnection, Loss, ProcessName};
 pub use self::monitor_thread::END_DELAY;
@@ -104,6 +105,8 @@ impl MonitorSockets {
 pub struct Monitor {
     state: Arc<Mutex<MonitorThread>>,
     manager: Arc<Manager>,
+    /// It is outside the state's lock, which the monitor thread holds while it connects.
+    exit_timer: ExitTimer,
     /// Wakes the monitor thread after another thread has changed its state.
     wake_up: OwnedFd,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -129,7 +132,8 @@ impl Monitor {
         state.monitored.on_broken_connection(Box::new(move || {
             _ = rustix::io::write(&alarm, &1_u64.to_ne_bytes())
         }));
-        let (poller, state) = (state.poller(), Arc::new(Mutex::new(state)));
+        let (poller, exit_timer) = (state.poller(), state.exit_timer.clone());
+        let state = Arc::new(Mutex::new(state));
         let wake_up = eventfd(0, EventfdFlags::CLOEXEC)?;
         poller.add_source(&wake_up, monitor_thread::WAKE_UP, epoll::EventFlags::IN)?;
         let shared = Arc::clone(&state);
@@ -159,7 +163,7 @@ impl Monitor {
             signals::block_all();
             while turn(None) {}
         })?;
-        Ok(Self { state, manager, wake_up, thread: Mutex::new(Some(thread)) })
+        Ok(Self { state, manager, exit_timer, wake_up, thread: Mutex::new(Some(thread)) })
     }
 
     /// Says whether this rank is *paused*, which means that it has no session open. The exit of a paused
@@ -194,6 +198,11 @@ impl Monitor {
         say(message);
         self.announce_end(1);
         self.manager.exit_with(1, "")
+    }
+
+    /// Waits for this process's exit, if the job's end has a known cause and is due within `limit`.
+    pub fn exit_within(&self, limit: Duration) {
+        self.exit_timer.exit_within(limit);
     }
 
     fn announce_end(&self, status: u8) {

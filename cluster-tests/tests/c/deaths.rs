@@ -25,6 +25,18 @@ fn one_line_names_the_rank_and_the_cause() {
     }
 }
 
+/// A rank with a fatal error waits one second for the job's end, which here comes later, as it may on a busy host.
+#[test]
+fn end_that_comes_late_adds_no_message_from_the_survivors() {
+    let outcome = fault_job(&[], "killed").env("WEFT_GRACE", "1.5").run();
+    outcome.assert_stderr_has(&["weft: rank 2 on "]);
+    assert_eq!(
+        (outcome.status.code(), outcome.stderr.lines().count()),
+        (Some(137), 1),
+        "{outcome}"
+    );
+}
+
 #[test]
 fn survivors_get_errors_talk_on_and_finalize() {
     for transport in TRANSPORTS {

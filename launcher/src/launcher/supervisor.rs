@@ -248,9 +248,13 @@ impl Supervisor {
         if self.is_ending {
             return;
         }
+        let is_told = match failure {
+            Failure::Rank { .. } => !self.is_quiet,
+            // The ranks' own grace period has ended first. They only repeat the loss that began it.
+            Failure::EndedJob { .. } if self.status.is_some() => false,
+            _ => failure.needs_telling(),
+        };
         self.status.get_or_insert(failure.status());
-        let is_told =
-            failure.needs_telling() && !(self.is_quiet && matches!(failure, Failure::Rank { .. }));
         let has_long_grace = self.grace.is_none_or(|grace| grace > SHORT_GRACE);
         if let Some(rank) = failure.lost_rank().filter(|_| has_long_grace) {
             if is_told {

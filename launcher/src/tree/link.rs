@@ -176,13 +176,14 @@ impl Link {
             self.kill();
         }
         let (status, error) = (self.wait(), error?);
+        // What an agent had printed before it was killed is not the cause.
+        let stderr_tail =
+            stderr_tail.filter(|_| status.and_then(|it| it.signal()) != Some(libc::SIGKILL));
         let said =
             stderr_tail.and_then(|it| it.recv_timeout(STDERR_TIMEOUT).ok()).unwrap_or_default();
         let said = Vec::from_iter(String::from_utf8_lossy(&said).split_whitespace()).join(" ");
         Some(self.failure(&match status {
             _ if !has_ended(&error) => error.to_string(),
-            // What an agent had printed before it was killed is not the cause.
-            Some(status) if status.signal() == Some(libc::SIGKILL) => status.to_string(),
             _ if !said.is_empty() => said,
             Some(status) => status.to_string(),
             None => "its connection has closed".into(),
