@@ -79,10 +79,11 @@ test-scale: ## Simulate jobs of up to 131,072 ranks, which takes about 10 GB of 
 	@scripts/deps build
 	cargo test --workspace --test scale-long -- --nocapture
 
-# Each test has ten thousand processes and threads, so they take turns.
-test-many-hosts: ## Start jobs on 2,000 hosts through a mock of ssh, and count the launcher's descriptors and bytes
+# Each test has thousands of processes and threads, so they take turns.
+test-many-hosts: ## Start commands on 2,000 hosts and MPI jobs on 200, through a mock of ssh, and count descriptors and bytes
 	@scripts/deps build test
 	cargo test --workspace --test many_hosts -- --nocapture --test-threads=1
+	cargo test --workspace --test trees -- --ignored --nocapture --test-threads=1
 
 test-long: MPI4PY_RANKS = 1 2 3
 test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-many-hosts ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs

@@ -13,12 +13,15 @@
 #                                Only packets from NAME's own address take that route
 #   pretend FILE TEXT            puts a file in /sys/class on every host, as a driver would
 #
+# With HOSTS_LOGIN=1, COMMAND runs just once, on none of the hosts, and WEFT_SSH names a mock of ssh that logs in to them.
+# The mock leaves its process id in /run/login-HOST. No other processes are then visible, and all end with COMMAND.
+#
 # All of it lives in namespaces of its own, and so needs no root and reaches no real network.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
 if [[ -z ${INSIDE_HOSTS:-} ]]; then
-    INSIDE_HOSTS=1 exec unshare --map-root-user --net --mount "$0" "$@"
+    INSIDE_HOSTS=1 exec unshare --map-root-user --net --mount ${HOSTS_LOGIN:+--pid --kill-child --mount-proc} "$0" "$@"
 fi
 declare -ri hosts=$1
 readonly set_up=$2
@@ -91,6 +94,19 @@ eval "$set_up"
 for ((host = 0; host < hosts; host++)); do
     while ip -n "h$host" -brief link | grep -v '^lo ' | grep -qv ' UP '; do sleep 0.05; done
 done
+
+if [[ -n ${HOSTS_LOGIN:-} ]]; then
+    cat >/run/ssh <<'SSH'
+#!/bin/bash
+host=${*: -2:1}
+echo $$ >"/run/login-$host"
+exec ip netns exec "$host" unshare --uts sh -c "hostname $host; exec ${!#}"
+SSH
+    chmod +x /run/ssh
+    # The script stays process 1, which reaps the orphans.
+    WEFT_SSH=/run/ssh "$@" && exit
+    exit
+fi
 
 # The pretended classes replace the real ones.
 cat >/run/enter <<'ENTER'
