@@ -37,8 +37,11 @@ impl ExitTimer {
         drop(plan);
         self.plan.1.notify_all();
         let timer = self.clone();
-        if earlier.is_none() && detach("weft-exit", move || timer.exit_within(delay)).is_err() {
-            self.plan.0.lock().iter().for_each(|it| self.manager.exit_with(it.status, &it.message));
+        if earlier.is_none()
+            && detach("weft-exit", move || timer.exit_within(delay)).is_err()
+            && let Some(plan) = &*self.plan.0.lock()
+        {
+            self.manager.exit_with(plan.status, &plan.message);
         }
     }
 

@@ -121,7 +121,10 @@ mod tests {
             ("b slots=2", "line 3: write `rank 0=HOST"),
             ("rank 1=b core=1", "line 3: write `rank 0=HOST"),
             ("rank 1=b slot=3-1", "line 3: \"3-1\" is not a list"),
-            (&format!("rank 1=b slot={}0", "0,".repeat(5000)), "line 3: a list of cores may have"),
+            (
+                &format!("rank 1=b slot={}0", "0,".repeat(40_000)),
+                "line 3: a list of cores may have",
+            ),
             ("rank 1=$(b) slot=1", "line 3: \"$(b)\" is not a host's name"),
             ("rank 4000000000=b slot=1", "has no line for rank 1"),
         ] {
