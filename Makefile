@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-scale test-many-hosts race race-programs counts rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -79,6 +79,18 @@ test-scale: ## Simulate jobs of up to 131,072 ranks, which takes about 10 GB of 
 	@scripts/deps build
 	cargo test --workspace --test scale-long -- --nocapture
 
+# Each collective takes about 10 GB of memory, so they take turns. The tests' usual build is too slow for them.
+NIC_BOUND = CARGO_PROFILE_DEV_OPT_LEVEL=2 CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false \
+	cargo test --workspace --target-dir "$(TARGET)/optimized" --test simulated-long -- --nocapture --test-threads=1
+
+test-one-nic: ## Simulate a long broadcast and allreduce on 1,024 hosts of 128 ranks, against the bound of one NIC
+	@scripts/deps build
+	$(NIC_BOUND) one_nic
+
+test-four-nics: ## The same with four NICs on each host
+	@scripts/deps build
+	$(NIC_BOUND) four_nics
+
 # Each test has thousands of processes and threads, so they take turns.
 test-many-hosts: ## Start commands on 2,000 hosts and MPI jobs on 200, through a mock of ssh, and count descriptors and bytes
 	@scripts/deps build test
@@ -86,7 +98,7 @@ test-many-hosts: ## Start commands on 2,000 hosts and MPI jobs on 200, through a
 	cargo test --workspace --test trees -- --ignored --nocapture --test-threads=1
 
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-many-hosts ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
+test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --no-fail-fast
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 

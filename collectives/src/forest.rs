@@ -17,11 +17,12 @@ use crate::rails::Rails;
 use crate::subgroup::Hierarchy;
 use crate::{BlockBounds, Blocks, Scratch};
 
-/// The k of the trees. It is prime, so that a host's turns do not all fall on ranks that share a NIC.
-const ARITY: usize = 7;
+/// The k of the trees. Each level adds a segment's time to the filling of the pipeline, so they are wide. It is
+/// prime, so that a host's turns do not all fall on ranks that share a NIC.
+const ARITY: usize = 11;
 /// Data of n bytes has sqrt(n / this) segments. More of them shorten the time in which the pipeline fills, but
 /// each costs a step.
-const SEGMENT_SCALE_BYTES: usize = 256 << 10;
+const SEGMENT_SCALE_BYTES: usize = 64 << 10;
 /// Each segment may give a rank new peers.
 const MOST_SEGMENTS: usize = 64;
 /// More rails spread the work of a step more evenly over the hosts. So hosts with few ranks get up to this many,

@@ -194,6 +194,18 @@ fn communicators_are_made_on_the_numbers_of_ranks_that_have_tripped_others() {
     }
 }
 
+/// By default these algorithms are for more ranks, or for longer data.
+#[test]
+fn collectives_for_many_hosts_pass_across_unequal_hosts() {
+    let algorithms = "bcast=split_rail,reduce=split_rail,allreduce=split_rail,allgather=split_rail,\
+        reduce_scatter=split_rail,alltoall=hierarchical,gather=knomial,scatter=knomial";
+    for program in ["collectives", "collective_errors"] {
+        let hosts = ["-launcher", "fork", "-H", "a:3,b:2,c:1", "--map-by", "node"];
+        let job = job(program, Abi::Standard, ("WEFT_ALGORITHM", algorithms));
+        assert_passes(job.options(&hosts), 6);
+    }
+}
+
 /// The hosts take turns, and the first gets one rank more.
 #[test]
 fn topologies_and_windows_are_made_across_unequal_hosts() {

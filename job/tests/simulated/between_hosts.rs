@@ -1,16 +1,18 @@
 //! Collectives between hosts: long data in segments, short blocks in bundles, and what each costs.
 
 use fastrand::Rng;
-use weft_comm::sim::{Model, seeds};
+use weft_comm::sim::{Hardware, Model, seeds};
 use weft_comm::{
     BlockBounds, Blocks, Builtin, Class, Comm, Datatype, Op, Predefined, Result, Root, Sizes,
     TypeHash,
 };
 
 use crate::algorithms::sum_bits;
+use crate::nic_bound::assert_is_near;
 use crate::rig::{Cluster, lend, lend_as, perform};
+use crate::timing::Timed;
 
-/// The words of two segments, which no number of ranks divides.
+/// The words of four segments, which no number of ranks divides.
 const LONG: usize = (1 << 18) + 13;
 
 /// Hosts of 3, 2, 2, 1 and 1 ranks, on a network that reorders.
@@ -220,4 +222,25 @@ fn short_blocks_connect_a_rank_to_few_others() {
         Ok(())
     });
     assert!(peers <= 3 * 7, "{peers}");
+}
+
+#[test]
+fn long_collectives_are_near_the_bound_of_the_nics() {
+    assert_is_near(Timed::Bcast, (14, 16, 1));
+    assert_is_near(Timed::Bcast, (14, 32, 4));
+    assert_is_near(Timed::Allreduce, (14, 16, 1));
+}
+
+#[test]
+fn short_collectives_are_faster_with_the_wide_radix() {
+    for (collective, operation, narrow) in [
+        (Timed::Barrier, "barrier", "dissemination"),
+        (Timed::Bcast, "bcast", "binomial"),
+        (Timed::Allreduce, "allreduce", "recursive_doubling"),
+    ] {
+        let cluster = || Cluster::on(Hardware::epyc_128(1), 64, 1);
+        let [wide_ns, narrow_ns] =
+            [cluster(), forcing(cluster(), operation, narrow)].map(|it| it.time(collective, 8).ns);
+        assert!(wide_ns < narrow_ns, "{operation}: {wide_ns} ns, and {narrow_ns} ns by {narrow}");
+    }
 }

@@ -10,6 +10,7 @@ mod hardware;
 mod hierarchy;
 mod mixed_hosts;
 mod nic_atomics;
+mod nic_bound;
 mod random_programs;
 mod reorder;
 mod rig;
