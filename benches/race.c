@@ -755,7 +755,11 @@ static struct batch time_batch(long iterations) {
     double began = now();
     batch.operations = row->pattern->run(iterations);
     double seconds = now() - began;
-    MPI_Allreduce(&seconds, &batch.seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    /* Not an allreduce: xhc's spins, and would take the cores from the ranks that are still being timed. */
+    double all[size];
+    MPI_Allgather(&seconds, 1, MPI_DOUBLE, all, 1, MPI_DOUBLE, MPI_COMM_WORLD);
+    qsort(all, size, sizeof *all, ascending);
+    batch.seconds = all[size - 1];
     return batch;
 }
 
