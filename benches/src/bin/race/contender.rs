@@ -84,6 +84,8 @@ pub enum Peer {
     OpenmpiXhc,
     /// Open MPI 6 with han first, which leaves a communicator on one host to tuned
     OpenmpiHan,
+    /// Open MPI 6 with acoll first
+    OpenmpiAcoll,
     /// Intel MPI 2021, on x86-64 only
     Intel,
 }
@@ -93,7 +95,7 @@ impl Peer {
     pub fn chosen(wanted: &[Self], course: Course) -> impl Iterator<Item = Self> {
         let by_default = move |peer| match peer {
             Self::Mpich | Self::OpenmpiSm | Self::OpenmpiUcx => true,
-            Self::OpenmpiXhc | Self::OpenmpiHan => course == Course::Crowd,
+            Self::OpenmpiXhc | Self::OpenmpiHan | Self::OpenmpiAcoll => course == Course::Crowd,
             Self::Intel => cfg!(target_arch = "x86_64"),
         };
         let all = Self::value_variants().iter().copied();
@@ -125,6 +127,7 @@ impl Peer {
             // memory. Without it, xhc leaves long messages to tuned.
             Self::OpenmpiXhc => Setup::open_mpi_6("--mca coll_xhc_priority 100 --mca smsc ^cma"),
             Self::OpenmpiHan => Setup::open_mpi_6("--mca coll_han_priority 100"),
+            Self::OpenmpiAcoll => Setup::open_mpi_6("--mca coll_acoll_priority 100"),
             // Intel MPI notices that ranks share cores, and then yields.
             Self::Intel => Setup {
                 directory: "intel",

@@ -24,7 +24,7 @@ pub enum Course {
     Sizes,
     /// Long messages behind computing, and a collective behind a sleep, against the same
     Overlap,
-    /// Collectives among 16 and 64 ranks, against the same and Open MPI's xhc and han. It runs only by name
+    /// Collectives among 16 and 64 ranks, against the same and Open MPI's xhc, han and acoll. It runs only by name
     Crowd,
     /// UCX's shared memory, against Open MPI and ucx_perftest
     UcxShm,

@@ -55,7 +55,7 @@ struct Options {
     #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
     rows: Vec<String>,
 
-    /// The peers to run on one host [default: all, but xhc and han only on `crowd`, or with --baseline, none]
+    /// The peers to run on one host [default: all, but Open MPI 6 only on `crowd`, or with --baseline, none]
     #[arg(long, value_name = "PEER,...", value_delimiter = ',')]
     peers: Vec<Peer>,
 
