@@ -102,6 +102,12 @@ static void nonblocking_collective(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+/* By then the barriers use shared memory. */
+static void skips_a_barrier(void) {
+    for (int i = 0; i < 100; i++) MPI_Barrier(WORLD);
+    rank == 0 ? take(1, 0) : (void)MPI_Barrier(WORLD);
+}
+
 static void locks(void) {
     MPI_Win window;
     void *base;
@@ -228,7 +234,7 @@ int main(int argc, char **argv) {
         CASE(survives), CASE(survives_and_stays), CASE(cycle), CASE(long_sends), CASE(short_sends),
         CASE(the_others_finalize), CASE(nonblocking_collective), CASE(locks), CASE(threads_all_wait),
         CASE(slow), CASE(threads_help), CASE(suspended), CASE(debugged), CASE(generalized),
-        CASE(accepts), CASE(stalls), CASE(serves), CASE(calls_and_dies),
+        CASE(accepts), CASE(stalls), CASE(serves), CASE(calls_and_dies), CASE(skips_a_barrier),
     };
     CHECK(argc > 1);
     int level = strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;

@@ -127,6 +127,17 @@ static void dies_during_its_gets(void) {
     await_the_victims_end();
 }
 
+/* By then the calls use shared memory. The second argument names the call. */
+static void dies_among_many_collectives(void) {
+    int code = MPI_SUCCESS;
+    for (int call = 0; !code; call++) {
+        if (rank == VICTIM && call == 100) raise(SIGKILL);
+        if (strcmp(argument, "bcast") == 0) code = MPI_Bcast(&word, 1, MPI_INT, 0, WORLD);
+        else code = MPI_Allreduce(&rank, &word, 1, MPI_INT, MPI_SUM, WORLD);
+    }
+    expect_loss(code);
+}
+
 /* The second argument has a letter for each turn: in `a` or `b` rank 0 or the victim polls, and in `A` or `B` it
  * starts a send to the other. Then the victim dies. A message would connect them, so signals pass the turn,
  * and files in the working directory hold the process ids. */
@@ -246,7 +257,7 @@ int main(int argc, char **argv) {
         CASE(dies_holding_a_lock), CASE(dies_holding_no_lock), CASE(dies_inside_an_atomic_access),
         CASE(dies_during_its_gets), CASE(dies_while_two_connect), CASE(cannot_connect),
         CASE(only_receives), CASE(sends_and_dies), CASE(sends_and_cuts_its_cable),
-        CASE(serves_collectives), CASE(cannot_connect_to_its_server),
+        CASE(serves_collectives), CASE(cannot_connect_to_its_server), CASE(dies_among_many_collectives),
     };
     CHECK(argc > 1);
     argument = argc > 2 ? argv[2] : "";

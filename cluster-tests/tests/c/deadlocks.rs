@@ -36,6 +36,7 @@ fn every_kind_of_wait_can_be_part_of_a_deadlock() {
         ("long_sends", ["in MPI_Send", "for rank 0 to receive a message with tag 5 on \"ring\""]),
         ("the_others_finalize", ["in MPI_Finalize", "for any rank to send a message with any tag"]),
         ("nonblocking_collective", ["in MPI_Wait", "a message of a nonblocking barrier"]),
+        ("skips_a_barrier", ["rank 0 -> rank 1 -> rank 0", "in MPI_Barrier"]),
         ("locks", ["ranks 0-3", "in MPI_Win_lock"]),
         ("threads_all_wait", ["with tag 1", "with tag 2"]),
     ] {

@@ -45,6 +45,13 @@ fn target_outlives_an_origin_that_dies_during_its_gets() {
     }
 }
 
+#[test]
+fn death_fails_the_collectives_that_use_shared_memory() {
+    for call in ["bcast", "allreduce"] {
+        assert_survive(3, &job(4, &["dies_among_many_collectives", call]).run());
+    }
+}
+
 /// If UCX 1.13 runs its wireup handshake, one of its assertions fails: always in the first case, and in half
 /// the runs of the second.
 #[test]

@@ -100,6 +100,13 @@ fn suite_passes_with_eight_ranks_on_two_cpus() {
     suite(Abi::Standard, 8, SHM, |job| job.cpus(2));
 }
 
+#[test]
+fn collectives_through_shared_memory_are_right_while_ranks_are_late() {
+    for ranks in [3, 7] {
+        assert_passes(job("repeated_collectives", Abi::Standard, SHM), ranks);
+    }
+}
+
 /// The programs that make mistakes on purpose are left out.
 #[test]
 fn suite_raises_no_alarm_when_checked() {

@@ -38,7 +38,7 @@ impl Mapping {
         // The kernel accepts a memory file of any size, so a private mapping tests whether `len` is possible.
         drop(Self::private(len)?);
         let secret = getrandom::u64()?.to_ne_bytes();
-        let export = broker.export(Arc::new(memory_file("weft-window", len + secret.len())?))?;
+        let export = broker.export(Arc::new(memory_file("weft-shared", len + secret.len())?))?;
         export.file().write_all_at(&secret, len as u64)?;
         let handle = MappingHandle { handle: export.handle(), len, secret };
         Ok((Self(MmapOptions::new().len(len).map_raw(export.file())?), handle, export))
