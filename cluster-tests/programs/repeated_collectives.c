@@ -5,7 +5,7 @@
 #include "check.h"
 
 /* Longer than a waiting rank polls, so that the others sleep. */
-enum { LATE_MICROSECONDS = 30000, MOST_COUNT = 100000 };
+enum { LATE_MICROSECONDS = 30000, MOST_COUNT = 300000 };
 
 static int sent[MOST_COUNT], received[MOST_COUNT];
 
@@ -80,7 +80,7 @@ static void memory_comes_with_the_calls_and_goes_with_the_communicator(void) {
 
 static void any_calls_follow_each_other_while_ranks_are_late(void) {
     for (int i = 0; i < 600; i++) {
-        int most = (MOST_COUNT - size) >> random_below(17);
+        int most = (MOST_COUNT - size) >> random_below(19);
         if (random_below(60 * size) == rank) usleep(LATE_MICROSECONDS);
         check_call(random_below(OPERATIONS), 1 + random_below(most), random_below(size));
     }

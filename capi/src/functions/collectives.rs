@@ -123,6 +123,7 @@ pub fn alltoall<P: PeerBlocks>(
 
 /// Implements `MPI_Reduce`, `MPI_Reduce_c`, `MPI_Ireduce`, `MPI_Ireduce_c`, `MPI_Reduce_init` and
 /// `MPI_Reduce_init_c`.
+#[inline(always)]
 pub fn reduce(
     data: Reduction<Arg<i64>>,
     root: Root,

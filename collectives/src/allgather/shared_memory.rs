@@ -12,16 +12,19 @@ const PIECE_BYTES: usize = 64 << 10;
 ///
 /// Cost: each rank copies its own block twice and every other once, and reads p - 1 flags for each piece.
 pub async fn run(coll: &Coll<'_>, mine: &Data, all: &Blocks) -> Result<()> {
-    let pieces = all.longest_bytes().div_ceil(PIECE_BYTES).max(1);
+    // Ranks that share a CPU take few turns, so that each finds its result still in the cache.
+    let piece_bytes =
+        if coll.levels().is_oversubscribed { Channel::MOST_POST_BYTES } else { PIECE_BYTES };
+    let pieces = all.longest_bytes().div_ceil(piece_bytes).max(1);
     let opened = Channel::open::<super::Algorithm>(coll, pieces, all.canonical_bytes()).await?;
     let Some(mut channel) = opened else {
         return by_messages(coll, mine, all).await;
     };
-    channel.prepare_ring((2 * mine.bytes()).clamp(16 << 10, 2 * PIECE_BYTES), mine.start());
+    channel.prepare_ring((2 * mine.bytes()).clamp(16 << 10, 2 * piece_bytes), mine.start());
     let (own, levels, buffers) = (coll.rank(), coll.levels(), all.buffers());
     // The piece `number` of a block, if it has one.
     let piece_of = |total_bytes: usize, number: usize| {
-        let bytes = number * PIECE_BYTES..total_bytes.min((number + 1) * PIECE_BYTES);
+        let bytes = number * piece_bytes..total_bytes.min((number + 1) * piece_bytes);
         let exists = if number == 0 { !coll.skips(total_bytes) } else { !bytes.is_empty() };
         exists.then_some((Step { number, total_bytes }, bytes))
     };

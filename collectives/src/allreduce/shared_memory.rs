@@ -8,8 +8,8 @@ use crate::shared::{self, Recipients};
 
 /// The ranks of each group reduce a slice each, level by level, and every rank copies the slices of the highest.
 ///
-/// Cost: each rank copies 2 n bytes and combines about n. Short data takes a cache line's trip for each level and
-/// one more.
+/// Cost: each rank combines about n bytes and copies n. Short data takes another copy, and a cache line's trip for
+/// each level and one more.
 #[inline(always)]
 pub fn run<'a>(
     coll: &'a Coll<'_>,

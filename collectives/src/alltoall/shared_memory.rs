@@ -8,51 +8,67 @@ use crate::{Coll, Collective, Composed};
 
 /// A post stays in its writer's cache until it is read.
 const POST_BYTES: usize = 128 << 10;
+/// The most of one block in a post. Long pieces for few ranks are copied faster than short ones for all.
+const PIECE_BYTES: usize = 64 << 10;
 
-/// In each round a rank posts a piece of each of its blocks, and copies its piece from the post of every other
-/// rank. That needs no scratch in place.
+/// In each round a rank posts a piece of its blocks for some ranks, and copies its piece from the posts of those
+/// same ranks. That needs no scratch in place.
 ///
-/// Cost: each byte is copied twice, and a rank reads p - 1 flags in each round.
+/// Cost: each byte is copied twice, and a rank reads a flag for each piece.
 pub async fn run(coll: &Coll<'_>, call: &Alltoall) -> Result<()> {
     let (outgoing, incoming) = (call.outgoing.as_ref().unwrap_or(&call.incoming), &call.incoming);
     let (own, ranks, levels) = (coll.rank(), coll.size(), coll.levels());
     let (sent, received) = (outgoing.buffers(), incoming.buffers());
-    let (block_bytes, piece_bytes) = (sent.get(own).len(), POST_BYTES / ranks);
+    let block_bytes = sent.get(own).len();
     if coll.skips(block_bytes) {
         return Ok(());
     }
-    let rounds = block_bytes.div_ceil(piece_bytes).max(1);
+    let piece_bytes = block_bytes.clamp(1, PIECE_BYTES);
+    let partners_per_round = ranks.min(POST_BYTES / piece_bytes);
+    let rounds_per_piece = ranks.div_ceil(partners_per_round);
+    let rounds = block_bytes.div_ceil(piece_bytes).max(1) * rounds_per_piece;
     let opened =
         Channel::open::<super::Algorithm>(coll, rounds, incoming.canonical_bytes()).await?;
     let Some(mut channel) = opened else { return by_messages(coll, call).await };
     let window = (2 * ranks * block_bytes).clamp(16 << 10, 2 * POST_BYTES);
     channel.prepare_ring(window, outgoing.get(own).start());
+    let position = levels.position_of(own);
     let exchange = async {
         for number in 0..rounds {
-            let bytes = number * piece_bytes..block_bytes.min((number + 1) * piece_bytes);
+            let start = number / rounds_per_piece * piece_bytes;
+            let bytes = start..block_bytes.min(start + piece_bytes);
             let (len, step) = (bytes.len(), Step { number, total_bytes: block_bytes });
-            let place_of = |rank| rank * len..(rank + 1) * len;
-            let room = channel.reserve(number, ranks * len).await?;
+            // Two ranks are partners in the round that has the sum of their positions.
+            let first_sum = number % rounds_per_piece * partners_per_round;
+            let width = partners_per_round.min(ranks - first_sum);
+            let first = (first_sum + ranks - position) % ranks;
+            let partners = || {
+                let positions = (first..ranks).chain(0..first).take(width);
+                positions.map(|it| levels.rank_at(it)).enumerate().filter(|it| it.1 != own)
+            };
+            // A post for all ranks is in their order, so that it takes only one copy.
+            let place = |index: usize, reader: usize| {
+                let at = if width == ranks { reader } else { index };
+                at * len..(at + 1) * len
+            };
+
+            let room = channel.reserve(number, width * len).await?;
             match sent.whole().filter(|_| rounds == 1) {
                 Some(whole) => channel.copy(&room, whole, own),
-                None => (0..ranks).filter(|&rank| rank != own).for_each(|rank| {
-                    channel.copy(
-                        &room.slice(place_of(rank)),
-                        &sent.get(rank).slice(bytes.clone()),
-                        own,
-                    );
+                None => partners().for_each(|(index, rank)| {
+                    let piece = sent.get(rank).slice(bytes.clone());
+                    channel.copy(&room.slice(place(index, rank)), &piece, own);
                 }),
             }
             channel.publish(step).await?;
             if number == 0 {
                 incoming.get(own).copy_from(&outgoing.get(own));
             }
-            let position = levels.position_of(own);
-            for rank in (position + 1..ranks).chain(0..position).map(|it| levels.rank_at(it)) {
+            for (index, rank) in partners() {
                 let block = received.get(rank);
                 let step = Step { number, total_bytes: block.len() };
-                let post = channel.fetch(rank, step, ranks * len).await?;
-                channel.copy(&block.slice(bytes.clone()), &post.slice(place_of(own)), rank);
+                let post = channel.fetch(rank, step, width * len).await?;
+                channel.copy(&block.slice(bytes.clone()), &post.slice(place(index, own)), rank);
             }
             channel.release(number + 1);
         }

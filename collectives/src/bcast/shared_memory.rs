@@ -2,7 +2,7 @@
 
 use weft_core::{Data, Result};
 
-use crate::shared::{Channel, Levels, Step};
+use crate::shared::{Channel, Levels, Step, at_once};
 use crate::{Coll, Composed};
 
 /// Readers start after the first piece, and the next is written while they read.
@@ -17,6 +17,13 @@ const WINDOW_BYTES: usize = 512 << 10;
 #[inline(always)]
 pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     let (buffer, total_bytes) = (data.buffer(), data.bytes());
+    let done = match coll.rank() == root {
+        true => at_once::post(coll, 1, &buffer),
+        false => at_once::fetch(coll, 1, root, &buffer),
+    };
+    if let Some(outcome) = done {
+        return outcome;
+    }
     let pieces = total_bytes.div_ceil(PIECE_BYTES).max(1);
     let opened = Channel::open::<super::Algorithm>(coll, pieces, data.canonical_bytes()).await?;
     let Some(mut channel) = opened else {

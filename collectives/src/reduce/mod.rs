@@ -47,8 +47,9 @@ impl Collective for Reduce {
         self.reduction.mine.element()
     }
 
-    async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
-        run(coll, &self.reduction, self.root.rank()).await
+    #[inline(always)]
+    fn intra(&self, coll: &Coll<'_>) -> impl Future<Output = Result<()>> {
+        run(coll, &self.reduction, self.root.rank())
     }
 
     async fn inter(&self, coll: &Coll<'_>) -> Result<()> {

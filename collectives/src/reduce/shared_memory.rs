@@ -8,7 +8,7 @@ use crate::shared::{self, Recipients};
 
 /// The ranks of each group reduce a slice each, level by level, and the root copies the slices of the highest.
 ///
-/// Cost: each rank copies n bytes and combines about n, and the root copies n more.
+/// Cost: each rank combines about n bytes, and the root copies n. Short data is first copied by each rank.
 #[inline(always)]
 pub fn run<'a>(
     coll: &'a Coll<'_>,

@@ -9,7 +9,7 @@ use crate::{Blocks, Coll};
 /// The ranks of each group reduce a slice each, level by level, and each rank copies its block from the slices of
 /// the highest.
 ///
-/// Cost: each rank copies n bytes and its block, and combines about n.
+/// Cost: each rank combines about n bytes, and copies its block. Short data is first copied whole.
 #[inline(always)]
 pub fn run<'a>(
     coll: &'a Coll<'_>,

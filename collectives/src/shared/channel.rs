@@ -7,42 +7,18 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use weft_core::sim::{SimulatedCpu, Work, hollow};
-use weft_core::{Buffer, Result, TypeHash};
+use weft_core::{Buffer, Result};
 
 use super::Turn;
-use super::ring::Ring;
-use super::segment::{INLINE_BYTES, RING_BYTES, Segment, Slot, Stamp};
-use super::setup::{self, Share};
+use super::segment::{INLINE_BYTES, RING_BYTES, Slot, Stamp};
+use super::setup;
+use super::state::State;
 use crate::mismatch::disagreement;
 use crate::select::Algorithm;
 use crate::{Coll, Composed};
 
-/// How many bits of a stamp number the steps of a call.
-const STEP_BITS: u32 = 22;
-/// The slots of a call's steps lie this far apart, which leaves those between to the next calls.
-const SLOT_STRIDE: usize = 17;
 /// A nonblocking call is woken by messages, and so gains nothing from shared memory unless it has this much data.
 const LEAST_NONBLOCKING_BYTES: usize = 64 << 10;
-/// A rank that never has to wait still advances its other operations after this many algorithms.
-const USES_PER_PROGRESS: u32 = 8;
-
-/// What a rank keeps of a segment between calls.
-pub struct State {
-    pub(super) segment: Segment,
-    ring: Ring,
-    /// The first stamp that no algorithm has had.
-    next: Stamp,
-    /// This rank's own flag.
-    pub(super) released: Stamp,
-    /// The highest stamp that this rank has posted or released.
-    pub(super) reached: Stamp,
-    /// Every rank is known to have released the stamps below this.
-    all_released: Stamp,
-    /// The rank that this one last had to wait for.
-    pub(super) last_awaited: usize,
-    uses: u32,
-    _share: Share,
-}
 
 /// A step of an algorithm, with the length of all the data that its posts are pieces of.
 #[derive(Clone, Copy)]
@@ -100,9 +76,7 @@ impl<'a> Channel<'a> {
         }
         let Some(mut state) = state else { return Ok(None) };
 
-        // No stamp is 0, which is what a new slot holds.
-        let first = state.next.max(turn.serial << STEP_BITS | 1);
-        let fits = first.saturating_add(steps as u64) >> STEP_BITS == turn.serial;
+        let (first, fits) = state.first_stamp(turn.serial, steps);
         if fits {
             state.next = first + steps as u64;
         }
@@ -140,15 +114,13 @@ impl<'a> Channel<'a> {
 
     #[inline(always)]
     pub(super) fn slot(&self, rank: usize, step: usize) -> &Slot {
-        let of_call = self.stamp(step) as usize % (1 << STEP_BITS);
-        self.state().segment.slot(rank, self.turn.serial as usize + of_call * SLOT_STRIDE)
+        self.state().slot(rank, self.stamp(step))
     }
 
     /// Whether `rank` has posted in `step`. A post of another kind of call never counts.
     #[inline(always)]
     pub fn has_post(&self, rank: usize, step: usize) -> bool {
-        let slot = self.slot(rank, step);
-        slot.stamp.load(Acquire) == self.stamp(step) && slot.tag.load(Relaxed) == self.coll.tag()
+        self.slot(rank, step).has_post(self.stamp(step), self.coll.tag())
     }
 
     /// Waits for room, and returns the `len` bytes of this rank's post in `step`, for it to fill and
@@ -194,10 +166,7 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     pub async fn publish(&mut self, Step { number, total_bytes }: Step) -> Result<()> {
         let (slot, stamp) = (self.slot(self.coll.rank(), number), self.stamp(number));
-        slot.tag.store(self.coll.tag(), Relaxed);
-        slot.element.store(self.coll.element().0, Relaxed);
-        slot.total_bytes.store(total_bytes as u64, Relaxed);
-        slot.stamp.store(stamp, Release);
+        slot.publish(stamp, self.coll.tag(), (total_bytes, self.coll.element()));
         self.note_write(slot.stamp.as_ptr().addr(), stamp);
         self.wake_sleepers().await
     }
@@ -207,6 +176,22 @@ impl<'a> Channel<'a> {
     pub async fn post(&mut self, step: Step, data: &Buffer, last_user: usize) -> Result<()> {
         let room = self.reserve(step.number, data.len()).await?;
         self.copy(&room, data, last_user);
+        self.publish(step).await
+    }
+
+    /// Posts the `len` bytes of this rank's last long post, which was in the step `earlier`, where they lie.
+    pub async fn post_again(&mut self, earlier: usize, step: Step, len: usize) -> Result<()> {
+        let (own, stamp) = (self.coll.rank(), self.stamp(step.number));
+        self.reserve(step.number, 0).await?;
+        // SAFETY: both slots are this rank's. No rank reads the later, and none writes the earlier any more.
+        let offset = unsafe {
+            let payload = self.slot(own, step.number).payload.get();
+            payload.write(self.slot(own, earlier).payload.get().read());
+            payload.cast::<usize>().read()
+        };
+        if len > INLINE_BYTES {
+            self.state_mut().ring.hold(offset, (stamp, len));
+        }
         self.publish(step).await
     }
 
@@ -229,9 +214,9 @@ impl<'a> Channel<'a> {
     pub fn take(&self, rank: usize, step: Step, len: usize) -> Result<Buffer> {
         let slot = self.slot(rank, step.number);
         self.note_read(slot.stamp.as_ptr().addr(), rank);
-        let (bytes, element) = (slot.total_bytes.load(Relaxed), slot.element.load(Relaxed));
-        if bytes != step.total_bytes as u64 || !TypeHash(element).agrees_with(self.coll.element()) {
-            let error = disagreement(self.coll.team_rank(rank), bytes as usize, step.total_bytes);
+        if !slot.agrees_with((step.total_bytes, self.coll.element())) {
+            let bytes = slot.total_bytes.load(Relaxed) as usize;
+            let error = disagreement(self.coll.team_rank(rank), bytes, step.total_bytes);
             self.coll.abort(&error);
             return Err(error);
         }
@@ -278,9 +263,7 @@ impl<'a> Channel<'a> {
     pub async fn close(mut self, outcome: Result<()>) -> Result<()> {
         self.release((self.state().next - self.first) as usize);
         let woken = self.wake_sleepers().await;
-        let state = self.state_mut();
-        state.uses = state.uses.wrapping_add(1);
-        if state.uses.is_multiple_of(USES_PER_PROGRESS) && self.coll.is_blocking() {
+        if self.state_mut().count_use() && self.coll.is_blocking() {
             self.coll.worker().progress();
         }
         outcome.and(woken)
@@ -333,21 +316,7 @@ fn set_up<'a>(coll: &'a Coll<'_>, Turn { stream, serial }: Turn<'a>) -> Composed
             return Ok(());
         }
         let (made, outcome) = setup::run(coll).await;
-        *stream.state.lock() = made.map(|(segment, _share)| {
-            let (ring, last_awaited) = (Ring::new(), coll.rank());
-            let (next, released, reached, all_released, uses) = (0, 0, 0, 1, 0);
-            Box::new(State {
-                segment,
-                ring,
-                next,
-                released,
-                reached,
-                all_released,
-                last_awaited,
-                uses,
-                _share,
-            })
-        });
+        *stream.state.lock() = made.map(|made| Box::new(State::new(made, coll.rank())));
         outcome
     })
 }

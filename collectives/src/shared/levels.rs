@@ -12,6 +12,8 @@ use weft_topology::Level;
 const MOST_CHILDREN: usize = 16;
 /// So few ranks are one group, wherever they are.
 const MOST_UNDIVIDED: usize = 4;
+/// How many ranks accumulate a slice in turn, where each step costs a turn on a CPU.
+const GROUP_IF_OVERSUBSCRIBED: usize = 8;
 const HOST_LEVELS: [Level; 3] = [Level::Package, Level::Numa, Level::L3Cache];
 
 /// This rank's view of the groups.
@@ -24,6 +26,12 @@ pub struct Levels {
     children: Vec<Vec<u32>>,
     /// Whether the ranks take turns on too few CPUs. They are then one group.
     pub is_oversubscribed: bool,
+    /// The fewest ranks that any group of the lowest level has.
+    pub narrowest: usize,
+    /// The most.
+    pub widest: usize,
+    /// Smaller groups, if the ranks are oversubscribed.
+    divided: Option<Box<Self>>,
 }
 
 /// This rank's group at some level.
@@ -37,7 +45,20 @@ impl Levels {
         is_oversubscribed: bool,
         part_of: impl Fn(usize, Level) -> Option<u32>,
     ) -> Self {
-        let is_flat = is_oversubscribed || ranks <= MOST_UNDIVIDED;
+        if !is_oversubscribed {
+            return Self::of((own, ranks), ranks <= MOST_UNDIVIDED, part_of);
+        }
+        let groups = ranks.div_ceil(GROUP_IF_OVERSUBSCRIBED);
+        let divided = Self::of((own, ranks), false, |rank, _| Some((rank * groups / ranks) as u32));
+        let flat = Self::of((own, ranks), true, part_of);
+        Self { is_oversubscribed, divided: Some(Box::new(divided)), ..flat }
+    }
+
+    fn of(
+        (own, ranks): (usize, usize),
+        is_flat: bool,
+        part_of: impl Fn(usize, Level) -> Option<u32>,
+    ) -> Self {
         let place = |rank| HOST_LEVELS.map(|level| part_of(rank, level).filter(|_| !is_flat));
         let mut places = Vec::from_iter((0..ranks).map(|rank| (place(rank), rank as u32)));
         places.sort_unstable();
@@ -46,7 +67,7 @@ impl Levels {
 
         // Each pass joins the groups that agree in the first `depth` parts.
         let (mut starts, mut children) = (Vec::from_iter(0..ranks as u32), Vec::new());
-        let mut depth = HOST_LEVELS.len();
+        let (mut depth, mut narrowest, mut widest) = (HOST_LEVELS.len(), ranks, 1);
         while starts.len() > 1 {
             let joins_all = is_flat || !children.is_empty() && starts.len() <= MOST_CHILDREN;
             let parts =
@@ -58,6 +79,9 @@ impl Levels {
             let groups =
                 Vec::from_iter(starts.chunk_by(|a, b| parts(a) == parts(b)).flat_map(divide));
             if groups.len() < starts.len() {
+                for group in groups.iter().filter(|_| children.is_empty()) {
+                    (narrowest, widest) = (narrowest.min(group.len()), widest.max(group.len()));
+                }
                 let ours = groups.partition_point(|group| group[0] <= positions[own]) - 1;
                 let end = groups.get(ours + 1).map_or(ranks as u32, |next| next[0]);
                 children.push(groups[ours].iter().copied().chain([end]).collect());
@@ -66,7 +90,27 @@ impl Levels {
             depth = depth.saturating_sub(1);
         }
         let order = places.into_iter().map(|it| it.1).collect();
-        Self { order, positions, children, is_oversubscribed }
+        Self {
+            order,
+            positions,
+            children,
+            is_oversubscribed: false,
+            narrowest,
+            widest,
+            divided: None,
+        }
+    }
+
+    /// The levels of a reduction that accumulates, which takes a step for each rank of a lowest group.
+    #[inline]
+    pub fn for_accumulating(&self) -> &Self {
+        self.divided.as_deref().unwrap_or(self)
+    }
+
+    /// This rank's group at the lowest level.
+    #[inline]
+    pub fn lowest(&self) -> Group<'_> {
+        Group(&self.children[0])
     }
 
     /// How many levels there are.

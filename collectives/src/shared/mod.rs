@@ -8,13 +8,17 @@
 //! | `stream` | A sequence of calls that use one segment, and the order among them |
 //! | `setup` | How the ranks agree to have a segment |
 //! | `segment` | The layout of the memory |
+//! | `state` | What a rank keeps between calls |
 //! | `channel` | Posting, fetching and releasing |
+//! | `at_once` | The same for one short post, with no wait |
 //! | `wait` | Waiting for another rank's flag |
 //! | `ring` | Where a rank puts its long posts |
 //! | `levels` | The groups of ranks that share a cache, a NUMA node or a package |
+//! | `slices` | How a reduction's data is divided |
 //! | `reduction` | Reduce, allreduce and reduce-scatter, which differ only in who gets what |
 //! | `reduction_by_messages` | The same sums, for a call that has no segment |
 
+pub(crate) mod at_once;
 mod channel;
 mod levels;
 mod reduction;
@@ -22,6 +26,8 @@ mod reduction_by_messages;
 mod ring;
 mod segment;
 mod setup;
+mod slices;
+mod state;
 mod stream;
 mod wait;
 

@@ -1,8 +1,8 @@
 //! Reductions through shared memory.
 //!
-//! Each group combines the results of its children from first to last, so the order of the operations depends only
-//! on the [`Levels`]: not on the count, the root or who does the work. The data goes through in pieces, and the
-//! ranks of a group each work on one slice of a piece.
+//! The ranks of a group each own one [slice](super::slices) of the data, and combine that slice of what the group's
+//! children have. Short data is posted whole for that. Long data is not copied at all: each slice goes round its
+//! lowest group, whose ranks add their own part to it where it lies.
 
 use std::ops::Range;
 
@@ -10,15 +10,12 @@ use weft_core::sim::Work;
 use weft_core::{Buffer, Data, Result};
 
 use super::levels::Group;
-use super::{Channel, Levels, Step, reduction_by_messages};
+use super::slices::{Pieces, Slices, overlap};
+use super::{Channel, Levels, Step, at_once, reduction_by_messages};
 use crate::op::Reducer;
 use crate::select::Algorithm;
 use crate::{BlockBounds, Coll};
 
-/// A piece stays in its writer's cache until it is read.
-const PIECE_BYTES: usize = 128 << 10;
-/// A shorter slice is not worth the flags that it takes.
-const LEAST_SLICE_BYTES: usize = 4 << 10;
 /// Up to this length, the ranks that need the result of a single group work it out themselves, which saves a step.
 const MOST_UNSLICED_BYTES: usize = 2 << 10;
 /// Where a step costs each rank a turn on a CPU, that pays for longer.
@@ -45,69 +42,6 @@ impl Recipients<'_> {
     }
 }
 
-/// How the ranks of a group divide a piece. The *owners* of the slices are spread evenly over the group.
-#[derive(Clone)]
-pub(super) struct Slices {
-    positions: Range<usize>,
-    elements: Range<usize>,
-    /// How many elements a slice has. The last may have fewer.
-    each: usize,
-    pub owners: usize,
-}
-
-impl Slices {
-    #[inline(always)]
-    pub fn new(positions: Range<usize>, elements: &Range<usize>, extent: usize) -> Self {
-        let (elements, bytes) = (elements.clone(), elements.len() * extent);
-        if positions.len() == 1 || bytes < 2 * LEAST_SLICE_BYTES {
-            return Self { positions, each: elements.len(), elements, owners: 1 };
-        }
-        let owners = positions.len().min(bytes / LEAST_SLICE_BYTES);
-        let each = elements.len().div_ceil(owners).next_multiple_of(16);
-        Self { positions, each, owners: elements.len().div_ceil(each), elements }
-    }
-
-    /// The position and the elements of an owner.
-    #[inline(always)]
-    pub fn owner(&self, index: usize) -> (usize, Range<usize>) {
-        let start = self.elements.start + index * self.each;
-        let step = if index == 0 { 0 } else { index * self.positions.len() / self.owners };
-        (self.positions.start + step, start..self.elements.end.min(start + self.each))
-    }
-
-    /// The elements of the rank at `position`, if it is an owner.
-    #[inline(always)]
-    pub fn owned_by(&self, position: usize) -> Option<Range<usize>> {
-        let step = position - self.positions.start;
-        let index = match self.owners {
-            1 => 0,
-            owners => (step * owners).div_ceil(self.positions.len()),
-        };
-        let (found, elements) = (index < self.owners).then(|| self.owner(index))?;
-        (found == position).then_some(elements)
-    }
-
-    /// The owners that have some of `wanted`. An empty piece has one owner, whose post shows that it is empty.
-    #[inline(always)]
-    pub fn owners_of(&self, wanted: &Range<usize>) -> Range<usize> {
-        let Range { start, end } = overlap(wanted, &self.elements);
-        match self.owners {
-            1 => 0..usize::from(start < end || self.elements.is_empty()),
-            _ if start == end => 0..0,
-            _ => {
-                (start - self.elements.start) / self.each
-                    ..(end - self.elements.start).div_ceil(self.each)
-            }
-        }
-    }
-}
-
-#[inline(always)]
-pub(super) fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
-    let start = a.start.max(b.start);
-    start..a.end.min(b.end).max(start)
-}
-
 /// Reduces `mine` with a predefined operation. `result` has the elements that this rank gets, and is either those
 /// elements of `mine` or apart from it.
 #[inline(always)]
@@ -117,35 +51,44 @@ pub async fn reduce<A: Algorithm>(
     recipients: Recipients<'_>,
 ) -> Result<()> {
     let (levels, extent) = (coll.levels(), mine.datatype().extent().cast_unsigned());
-    let (bytes, steps_per_piece) = (mine.count() * extent, levels.count() + 1);
-    let per_piece = if bytes <= PIECE_BYTES { mine.count() } else { PIECE_BYTES / extent };
-    let pieces = if bytes <= PIECE_BYTES { 1 } else { mine.count().div_ceil(per_piece) };
-    let Some(mut channel) =
-        Channel::open::<A>(coll, pieces * steps_per_piece, mine.bytes()).await?
-    else {
+    let (own, bytes) = (coll.rank(), mine.count() * extent);
+    let only_gives = matches!(recipients, Recipients::Root(root) if root != own);
+    if only_gives
+        && levels.count() == 1
+        && bytes == mine.bytes()
+        && let Some(outcome) = at_once::post(coll, levels.count() + 1, &mine.buffer())
+    {
+        return outcome;
+    }
+
+    let pieces = Pieces::new(levels, mine.count(), extent);
+    let levels = pieces.levels;
+    let lowest_steps = if pieces.are_accumulated { levels.widest } else { 1 };
+    let steps = pieces.count * (lowest_steps + levels.count());
+    let Some(mut channel) = Channel::open::<A>(coll, steps, mine.bytes()).await? else {
         return Box::pin(reduction_by_messages::run(coll, (mine, result, reducer), recipients))
             .await;
     };
-    let (own, wanted) = (coll.rank(), recipients.elements_of(coll.rank(), mine.count()));
+    let wanted = recipients.elements_of(own, mine.count());
     let work = Reducing { levels, own, mine, result, reducer, wanted, extent };
     let most_unsliced = match (levels.is_oversubscribed, recipients) {
         (true, Recipients::All) => MOST_UNSLICED_BYTES_IF_OVERSUBSCRIBED,
-        (true, _) => usize::MAX,
-        (false, Recipients::Each(_)) => PIECE_BYTES,
+        (true, _) | (_, Recipients::Each(_)) => usize::MAX,
         (false, _) => MOST_UNSLICED_BYTES,
     };
-    let piece = |index: usize| index * per_piece..mine.count().min((index + 1) * per_piece);
-    let pieces = (0..pieces).map(|index| (index * steps_per_piece, piece(index)));
-    // Ranks that need nothing back may run ahead, which takes more room.
-    let posts_in_flight = if matches!(recipients, Recipients::Root(_)) { 32 } else { 2 };
-    channel.prepare_ring(
-        (posts_in_flight * per_piece * extent).clamp(32 << 10, 2 * PIECE_BYTES) + (16 << 10),
-        mine.start(),
-    );
+    let piece_bytes = pieces.get(0).len() * extent;
+    let window = match recipients {
+        _ if pieces.are_accumulated => piece_bytes / levels.narrowest + piece_bytes / coll.size(),
+        // Ranks that need nothing back may run ahead, which takes more room.
+        Recipients::Root(_) => (32 * bytes).clamp(32 << 10, 256 << 10),
+        _ => (2 * bytes).max(32 << 10),
+    };
+    channel.prepare_ring(window + (16 << 10), mine.start());
     let outcome = match recipients {
-        _ if levels.count() > 1 || bytes > most_unsliced => work.sliced(&mut channel, pieces).await,
+        _ if pieces.are_accumulated => Box::pin(work.accumulated(&mut channel, pieces)).await,
+        _ if levels.count() > 1 || bytes > most_unsliced => work.sliced(&mut channel).await,
         Recipients::All if levels.is_oversubscribed => work.by_first_to_finish(&mut channel).await,
-        _ => work.unsliced(&mut channel, pieces).await,
+        _ => work.unsliced(&mut channel).await,
     };
     channel.close(outcome).await
 }
@@ -161,67 +104,120 @@ struct Reducing<'a> {
     extent: usize,
 }
 
-/// A piece's first step, and its elements.
-type Piece = (usize, Range<usize>);
-
 impl Reducing<'_> {
-    /// Level by level, the owners of a group's slices combine what the owners of its children have posted. A rank
-    /// posts the next piece before it waits for the result, so it waits once for each piece.
-    async fn sliced(
+    /// Level by level, the owners of a group's slices combine what the owners of its children have posted.
+    async fn sliced(&self, channel: &mut Channel<'_>) -> Result<()> {
+        let all = 0..self.mine.count();
+        self.post_input(channel).await?;
+        self.combine_levels(channel, (0, 0), &all).await?;
+        self.collect(channel, self.levels.count(), &all).await
+    }
+
+    /// As [`sliced`](Self::sliced), but piece by piece, and the lowest groups accumulate. A rank makes room for the
+    /// next piece before it waits for the result, so that its group can go on.
+    async fn accumulated(&self, channel: &mut Channel<'_>, pieces: Pieces<'_>) -> Result<()> {
+        let steps_per_piece = self.levels.widest + self.levels.count();
+        self.post_room(channel, 0, &pieces.get(0)).await?;
+        for index in 0..pieces.count {
+            let (first, elements) = (index * steps_per_piece, pieces.get(index));
+            let next = first + steps_per_piece;
+            self.accumulate(channel, first, &elements).await?;
+            self.combine_levels(channel, (1, first + self.levels.widest), &elements).await?;
+            if index + 1 < pieces.count {
+                self.post_room(channel, next, &pieces.get(index + 1)).await?;
+            }
+            self.collect(channel, next - 1, &elements).await?;
+            channel.release(next);
+        }
+        Ok(())
+    }
+
+    /// Posts the room, still unwritten, in which this rank's slice of its lowest group is to be accumulated.
+    async fn post_room(
         &self,
         channel: &mut Channel<'_>,
-        mut pieces: impl Iterator<Item = Piece>,
+        step: usize,
+        elements: &Range<usize>,
     ) -> Result<()> {
-        let position = self.levels.position_of(self.own);
-        let mut piece = pieces.next().expect("even no data is a piece");
-        self.post_input(channel, &piece).await?;
-        loop {
-            let (first, elements) = &piece;
-            for (step, group) in (*first..).zip(self.levels.groups()) {
-                let slices = Slices::new(group.positions(), elements, self.extent);
-                if let Some(slice) = slices.owned_by(position) {
-                    let room = channel.reserve(step + 1, slice.len() * self.extent).await?;
-                    self.combine(channel, (group, step), elements, &slice, &room).await?;
-                    channel.publish(self.step(step + 1)).await?;
+        let slices = Slices::new(self.levels.lowest().positions(), elements, self.extent);
+        let ours = slices.owned_by(self.levels.position_of(self.own)).unwrap_or_default();
+        channel.reserve(step, ours.len() * self.extent).await?;
+        channel.publish(self.step(step)).await
+    }
+
+    /// In each step, this rank adds its part to the slice that the rank before it has just added to. The last is
+    /// its own slice, which it then posts. The rooms were posted in the step `first`.
+    async fn accumulate(
+        &self,
+        channel: &mut Channel<'_>,
+        first: usize,
+        elements: &Range<usize>,
+    ) -> Result<()> {
+        let (group, last) = (self.levels.lowest().positions(), first + self.levels.widest);
+        let (slices, ranks) = (Slices::new(group.clone(), elements, self.extent), group.len());
+        let index = self.levels.position_of(self.own) - group.start;
+        let before = |distance| group.start + (index + ranks - distance) % ranks;
+        let previous = self.levels.rank_at(before(1));
+        for distance in 1..=ranks {
+            channel.fetch(previous, self.step(first + distance - 1), 0).await?;
+            if let Some(slice) = slices.owned_by(before(distance)) {
+                let (owner, len) =
+                    (self.levels.rank_at(before(distance)), slice.len() * self.extent);
+                let room = channel.fetch(owner, self.step(first), len).await?;
+                let input = self.mine.slice(slice);
+                if distance == 1 {
+                    self.copy_in(channel, &room, &input);
+                } else {
+                    channel.note_work(Work::Reduce, len, previous);
+                    // SAFETY: both have the slice's elements, and no other rank uses the room in this step.
+                    unsafe {
+                        self.reducer.apply(start_of(&room), input.start(), start_of(&room), len)
+                    };
                 }
-                channel.release(step + 1);
+                if distance == ranks {
+                    channel.post_again(first, self.step(last), len).await?;
+                }
             }
-            let next = pieces.next();
-            if let Some(next) = &next {
-                self.post_input(channel, next).await?;
+            if distance < ranks {
+                channel.post(self.step(first + distance), &Buffer::EMPTY, self.own).await?;
             }
-            self.collect(channel, first + self.levels.count(), elements).await?;
-            let Some(next) = next else { return Ok(()) };
-            channel.release(next.0);
-            piece = next;
         }
+        channel.release(last);
+        Ok(())
+    }
+
+    /// Does this rank's work in the groups from `level` up. The children of the first have posted in `step`.
+    async fn combine_levels(
+        &self,
+        channel: &mut Channel<'_>,
+        (level, step): (usize, usize),
+        elements: &Range<usize>,
+    ) -> Result<()> {
+        for (step, group) in (step..).zip(self.levels.groups().skip(level)) {
+            let slices = Slices::new(group.positions(), elements, self.extent);
+            if let Some(slice) = slices.owned_by(self.levels.position_of(self.own)) {
+                let room = channel.reserve(step + 1, slice.len() * self.extent).await?;
+                self.combine(channel, (group, step), elements, &slice, &room).await?;
+                channel.publish(self.step(step + 1)).await?;
+            }
+            channel.release(step + 1);
+        }
+        Ok(())
     }
 
     /// In a single group, each rank combines the elements that it gets, straight into its result.
     #[inline(always)]
-    async fn unsliced(
-        &self,
-        channel: &mut Channel<'_>,
-        pieces: impl Iterator<Item = Piece>,
-    ) -> Result<()> {
-        for piece in pieces {
-            let ((step, elements), part) = (&piece, overlap(&self.wanted, &piece.1));
-            self.post_input(channel, &piece).await?;
-            if !part.is_empty() || self.mine.count() == 0 {
-                for rank in channel.latest_first() {
-                    if !channel.has_post(rank, *step) {
-                        channel.await_post(rank, *step).await?;
-                    }
-                }
-                let to = self
-                    .result
-                    .start()
-                    .wrapping_add(part.start.saturating_sub(self.wanted.start) * self.extent);
-                self.combine_inputs(channel, *step, elements, &part, to)?;
-            }
-            channel.release(step + 2);
+    async fn unsliced(&self, channel: &mut Channel<'_>) -> Result<()> {
+        self.post_input(channel).await?;
+        if self.wanted.is_empty() && self.mine.count() > 0 {
+            return Ok(());
         }
-        Ok(())
+        for rank in channel.latest_first() {
+            if !channel.has_post(rank, 0) {
+                channel.await_post(rank, 0).await?;
+            }
+        }
+        self.combine_inputs(channel, &self.wanted, self.result.start())
     }
 
     /// Where ranks take turns on the CPUs, the first that finds all posts combines them, and the others copy its
@@ -229,7 +225,7 @@ impl Reducing<'_> {
     #[inline(always)]
     async fn by_first_to_finish(&self, channel: &mut Channel<'_>) -> Result<()> {
         let (all, bytes) = (0..self.mine.count(), self.mine.count() * self.extent);
-        self.post_input(channel, &(0, all.clone())).await?;
+        self.post_input(channel).await?;
         for rank in channel.latest_first() {
             if !channel.has_post(rank, 0) {
                 channel.await_post(rank, 0).await?;
@@ -242,7 +238,7 @@ impl Reducing<'_> {
             }
         }
         let room = channel.reserve(1, bytes).await?;
-        self.combine_inputs(channel, 0, &all, &all, start_of(&room))?;
+        self.combine_inputs(channel, &all, start_of(&room))?;
         channel.publish(self.step(1)).await?;
         channel.finish();
         self.copy_out(channel, &room, &all, &all, self.own);
@@ -255,13 +251,18 @@ impl Reducing<'_> {
     }
 
     #[inline(always)]
-    async fn post_input(&self, channel: &mut Channel<'_>, (step, elements): &Piece) -> Result<()> {
-        let room = channel.reserve(*step, elements.len() * self.extent).await?;
-        let input = self.mine.slice(elements.clone());
+    async fn post_input(&self, channel: &mut Channel<'_>) -> Result<()> {
+        let room = channel.reserve(0, self.mine.count() * self.extent).await?;
+        self.copy_in(channel, &room, self.mine);
+        channel.publish(self.step(0)).await
+    }
+
+    #[inline(always)]
+    fn copy_in(&self, channel: &Channel<'_>, room: &Buffer, input: &Data) {
+        assert_eq!(room.len(), input.count() * self.extent);
         // SAFETY: the room holds as many elements.
-        let posted = unsafe { input.relocated(start_of(&room)) };
+        let posted = unsafe { input.relocated(start_of(room)) };
         channel.copy(&posted.buffer(), &input.buffer(), self.own);
-        channel.publish(self.step(*step)).await
     }
 
     /// Combines `slice` of what the children of `group` have posted in `step`, into `room`.
@@ -308,17 +309,15 @@ impl Reducing<'_> {
         Ok(())
     }
 
-    /// As [`combine_ranks`](Self::combine_ranks), for all ranks.
+    /// As [`combine_ranks`](Self::combine_ranks), for the inputs of all ranks.
     #[inline(always)]
     fn combine_inputs(
         &self,
         channel: &Channel<'_>,
-        step: usize,
-        elements: &Range<usize>,
         part: &Range<usize>,
         to: *mut u8,
     ) -> Result<()> {
-        self.combine_ranks(channel, (0..channel.coll.size(), step), elements, part, to)
+        self.combine_ranks(channel, (0..channel.coll.size(), 0), &(0..self.mine.count()), part, to)
     }
 
     /// Combines `part` of the `elements` that each rank at two or more `positions` has posted in `step`. The posts

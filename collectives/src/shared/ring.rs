@@ -42,9 +42,15 @@ impl Ring {
             }
         }
         let previous = self.last_use[entered(start)].iter().copied().max().unwrap_or(0);
-        self.last_use[start / CHUNK_BYTES..entered(start).end].fill(stamp);
+        self.hold(start, (stamp, len));
         self.head = (start + len).next_multiple_of(ALIGNMENT);
         (start, previous)
+    }
+
+    /// Notes that the latest post, `stamp`, has the `len` bytes at `start`.
+    #[inline]
+    pub fn hold(&mut self, start: usize, (stamp, len): (Stamp, usize)) {
+        self.last_use[start / CHUNK_BYTES..(start + len).div_ceil(CHUNK_BYTES)].fill(stamp);
     }
 }
 

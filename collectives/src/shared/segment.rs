@@ -2,9 +2,10 @@
 //! only the pages that are used take memory.
 
 use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
-use weft_core::HostMemory;
+use weft_core::{HostMemory, Tag, TypeHash};
 
 const LINE_BYTES: usize = 64;
 const PAGE_BYTES: usize = 4 << 10;
@@ -54,6 +55,29 @@ pub struct Slot {
     pub total_bytes: AtomicU64,
     /// Short data, or else its offset in the writer's ring.
     pub payload: UnsafeCell<[u8; INLINE_BYTES]>,
+}
+
+impl Slot {
+    /// Shows the other ranks the payload, as a piece of data that has this length and element type.
+    #[inline(always)]
+    pub fn publish(&self, stamp: Stamp, tag: Tag, (total_bytes, element): (usize, TypeHash)) {
+        self.tag.store(tag, Relaxed);
+        self.element.store(element.0, Relaxed);
+        self.total_bytes.store(total_bytes as u64, Relaxed);
+        self.stamp.store(stamp, Release);
+    }
+
+    #[inline(always)]
+    pub fn has_post(&self, stamp: Stamp, tag: Tag) -> bool {
+        self.stamp.load(Acquire) == stamp && self.tag.load(Relaxed) == tag
+    }
+
+    /// Whether the post is a piece of data that has this length and element type.
+    #[inline(always)]
+    pub fn agrees_with(&self, (total_bytes, element): (usize, TypeHash)) -> bool {
+        self.total_bytes.load(Relaxed) == total_bytes as u64
+            && TypeHash(self.element.load(Relaxed)).agrees_with(element)
+    }
 }
 
 pub struct Segment {

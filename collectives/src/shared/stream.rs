@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::channel::State;
+use super::state::State;
 
 /// The segment of a sequence of calls, once they have one.
 #[derive(Default)]

@@ -13,6 +13,8 @@ use weft_core::{Buffer, Result, Tag};
 
 use super::Channel;
 use super::segment::Stamp;
+use super::state::State;
+use crate::Coll;
 
 impl Channel<'_> {
     /// Waits until `is_ready`, which `writer` brings about by the time that it reaches `stamp`.
@@ -72,34 +74,10 @@ impl Channel<'_> {
     /// Wakes the ranks that sleep until this one has got as far as it now has.
     #[inline(always)]
     pub async fn wake_sleepers(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.owes_wake_up) {
-            // Either this rank sees the sleeper, or the sleeper sees the flag.
-            fence(SeqCst);
-            if self.state().segment.common().sleepers.0.load(SeqCst) > 0 {
-                return Box::pin(self.send_wake_ups()).await;
-            }
+        if std::mem::take(&mut self.owes_wake_up) && has_sleepers(self.state()) {
+            return Box::pin(send_wake_ups(self.coll, self.state())).await;
         }
         Ok(())
-    }
-
-    #[cold]
-    async fn send_wake_ups(&mut self) -> Result<()> {
-        let (coll, mut outcome) = (self.coll, Ok(()));
-        for rank in 0..coll.size() {
-            let (sleeper, reached) = (self.state().segment.sleeper(rank), self.state().reached);
-            let word = sleeper.waker.load(SeqCst);
-            let tag = word as Tag;
-            if word == waker_word(coll.rank(), tag)
-                && sleeper.until.load(SeqCst) <= reached
-                && sleeper.waker.compare_exchange(word, 0, SeqCst, Relaxed).is_ok()
-            {
-                // The sleeper may be in another call, whose abort must not fail this one.
-                let wake_ups = coll.for_wake_ups(tag);
-                let sent = wake_ups.send(rank, Buffer::EMPTY).await;
-                outcome = outcome.and(if tag == coll.tag() { sent } else { Ok(()) });
-            }
-        }
-        outcome
     }
 
     /// The ranks, starting with the one that this rank last had to wait for. Where ranks take turns on a CPU,
@@ -109,6 +87,33 @@ impl Channel<'_> {
         let first = self.state().last_awaited;
         (first..self.coll.size()).chain(0..first)
     }
+}
+
+/// Follows the writing of a flag. Either this rank sees a sleeper, or the sleeper sees the flag.
+#[inline(always)]
+pub fn has_sleepers(state: &State) -> bool {
+    fence(SeqCst);
+    state.segment.common().sleepers.0.load(SeqCst) > 0
+}
+
+#[cold]
+pub async fn send_wake_ups(coll: &Coll<'_>, state: &State) -> Result<()> {
+    let mut outcome = Ok(());
+    for rank in 0..coll.size() {
+        let sleeper = state.segment.sleeper(rank);
+        let word = sleeper.waker.load(SeqCst);
+        let tag = word as Tag;
+        if word == waker_word(coll.rank(), tag)
+            && sleeper.until.load(SeqCst) <= state.reached
+            && sleeper.waker.compare_exchange(word, 0, SeqCst, Relaxed).is_ok()
+        {
+            // The sleeper may be in another call, whose abort must not fail this one.
+            let wake_ups = coll.for_wake_ups(tag);
+            let sent = wake_ups.send(rank, Buffer::EMPTY).await;
+            outcome = outcome.and(if tag == coll.tag() { sent } else { Ok(()) });
+        }
+    }
+    outcome
 }
 
 fn waker_word(writer: usize, tag: Tag) -> u64 {

@@ -14,6 +14,7 @@ use crate::Comm;
 impl Comm {
     /// Gives the root the reduction of all ranks' data. An argument that is not significant on this
     /// rank is empty.
+    #[inline(always)]
     pub fn reduce(
         &self,
         mine: Option<Data>,

@@ -5,18 +5,20 @@
 //! So a thread that does little but wait moves itself to its CPU slot, and stays free to be moved away.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::thread::sched_getcpu;
 use weft_process::CpuSet;
 
-/// A thread does little else if it begins this many waits within a tick of the scheduler.
+use super::forecast::cpu_time;
+
+/// A thread does little else if it begins this many waits in so little time on a CPU.
 const WAITS: u32 = 32;
-const TICK: Duration = Duration::from_millis(4);
+const MOST_CPU_TIME: Duration = Duration::from_millis(1);
 
 thread_local! {
-    /// How many waits have begun, and since when.
-    static COUNT: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
+    /// How many waits have begun, and the thread's CPU time before the first.
+    static COUNT: Cell<(u32, Duration)> = const { Cell::new((0, Duration::ZERO)) };
 }
 
 /// See [`CpuSharing::slot`](crate::CpuSharing::slot).
@@ -24,11 +26,15 @@ thread_local! {
 pub struct CpuSlot(pub usize);
 
 impl CpuSlot {
-    /// This thread begins to wait, at `now`.
-    pub fn note_wait(self, now: Instant) {
-        let (waits, since) = COUNT.get().unwrap_or((0, now));
-        COUNT.set((waits < WAITS).then_some((waits + 1, since)));
-        if waits == WAITS && now - since < TICK {
+    /// This thread begins to wait.
+    pub fn note_wait(self) {
+        let (waits, before) = COUNT.get();
+        if waits < WAITS {
+            return COUNT.set((waits + 1, before));
+        }
+        let now = cpu_time();
+        COUNT.set((0, now));
+        if now - before < MOST_CPU_TIME {
             _ = self.take();
         }
     }

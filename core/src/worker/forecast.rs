@@ -46,7 +46,12 @@ struct Absence {
     first_start: Option<CpuReading>,
 }
 
-/// A thread's CPU time. Reading it takes a system call.
+/// This thread's CPU time. Reading it takes a system call.
+pub fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// A thread's CPU time at some moment.
 struct CpuReading {
     thread: usize,
     at: Instant,
@@ -55,8 +60,7 @@ struct CpuReading {
 
 impl CpuReading {
     fn now() -> Self {
-        let used = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-        Self { thread: current_thread(), at: Instant::now(), used }
+        Self { thread: current_thread(), used: cpu_time(), at: Instant::now() }
     }
 
     /// For how long since this reading the thread has not run, if it is the caller.

@@ -58,7 +58,7 @@ impl Idle {
         if let (None, Some(slot)) = (self.yielding_since, worker.cpu_slot)
             && !worker.engine.is_shared()
         {
-            slot.note_wait(now);
+            slot.note_wait();
         }
         let patience =
             if worker.is_oversubscribed { YIELD_IF_OVERSUBSCRIBED_FOR } else { YIELD_FOR };

@@ -88,6 +88,32 @@ fn data_of_many_pieces_agrees_with_the_reference() {
     }
 }
 
+/// The ranks keep so many communicators with a segment that the last can have none.
+#[test]
+fn reduction_of_several_pieces_has_the_same_bits_with_no_segment() {
+    const COUNT: usize = 170_001;
+    let cluster = Cluster { is_oversubscribed: true, ..forced(one_host(9, 1)) };
+    cluster.run(async |world, _| {
+        let comms = Vec::from_iter((0..40).map(|_| world.dup()));
+        for comm in &comms {
+            perform(comm, comm.barrier()).await?;
+        }
+        let mut random = Rng::with_seed(world.rank().into());
+        let mine = Vec::from_iter((0..COUNT).map(|_| (random.f32() - 0.5).to_bits()));
+        let mut sums = [mine.clone(), mine];
+        for (comm, sums) in [&comms[0], &comms[39]].into_iter().zip(&mut sums) {
+            let data = lend_as(sums, COUNT, &Datatype::new(Predefined::Float));
+            perform(comm, comm.allreduce(None, data, SUM)?).await?;
+        }
+        assert!(sums[0] == sums[1]);
+        let (mut ours, mut count) = (vec![1_u32; COUNT], vec![0; COUNT]);
+        let call = comms[39].reduce(Some(lend(&mut ours)), lend(&mut count), SUM, Root::Rank(8))?;
+        perform(&comms[39], call).await?;
+        assert!(world.rank() != 8 || count.iter().all(|&it| it == 9));
+        Ok(())
+    });
+}
+
 #[test]
 fn calls_in_flight_and_persistent_calls_started_in_any_order_keep_their_data_apart() {
     for seed in seeds(20) {
@@ -115,7 +141,7 @@ fn calls_in_flight_and_persistent_calls_started_in_any_order_keep_their_data_apa
 }
 
 #[test]
-fn float_sum_has_the_same_bits_with_a_segment_and_without_for_any_count_and_root() {
+fn float_sum_has_the_same_bits_with_a_segment_and_without_for_any_root() {
     let sums = |cluster: &Cluster, count: usize, root: Option<usize>| {
         let mut all = cluster.run(async |world, _| {
             let mut random = Rng::with_seed(world.rank().into());
@@ -140,6 +166,14 @@ fn float_sum_has_the_same_bits_with_a_segment_and_without_for_any_count_and_root
             assert!(sums(&with, count, root) == due[..count], "seed {seed}");
             assert!(sums(&without, count, root) == due[..count], "seed {seed}");
         }
+    }
+    // Long data has another order, and short of 256 KiB it gets no segment by itself.
+    for seed in seeds(2) {
+        let without = Cluster { is_oversubscribed: seed % 2 == 0, ..one_host(11, seed) };
+        let with = forced(Cluster { is_oversubscribed: seed % 2 == 0, ..one_host(11, seed) });
+        let due = sums(&without, 40_001, None);
+        assert!(sums(&with, 40_001, None) == due, "seed {seed}");
+        assert!(sums(&with, 40_001, Some(4)) == due, "seed {seed}");
     }
 }
 
@@ -187,9 +221,9 @@ fn trips_and_copies_on_128_cores_are_near_the_least_possible() {
     let limits = [
         (Timed::Barrier, 3, 0.0, 0.0),
         (Timed::Bcast, 1, 1.0, 1.13),
-        (Timed::Reduce, 3, 1.0, 2.02),
-        (Timed::Allreduce, 3, 2.0, 3.01),
-        (Timed::ReduceScatter, 3, 1.0, 2.02),
+        (Timed::Reduce, 3, 1.0, 1.14),
+        (Timed::Allreduce, 3, 2.0, 2.13),
+        (Timed::ReduceScatter, 3, 1.0, 1.14),
         (Timed::Allgather, 1, 1.0, 1.01),
         (Timed::Alltoall, 1, 1.0, 2.0),
     ];
