@@ -61,6 +61,8 @@ pub fn run(args: Args) -> Result<ExitCode, CommandError> {
     // The table is measured against the defaults, and WEFT_TUNING may already name the file to come.
     let settings = &mut member.settings;
     (settings.algorithm, settings.tuning, settings.reproducible) = Default::default();
+    // The checker's own collectives would be taken for those that are timed.
+    settings.check = false;
     let job = member.open().map_err(|error| error.at(member.manager.rank(), "tune"))?;
     let world = weft::world_of(&job);
     let is_first = world.rank() == 0;

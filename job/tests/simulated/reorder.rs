@@ -115,6 +115,14 @@ fn a_large_grid_is_reordered_with_no_table_and_no_message() {
     });
 }
 
+/// Each host has a strip of eight squares of 4 x 4, so at most every fourth line of edges is cut.
+#[test]
+fn a_large_grid_is_reordered_though_the_last_host_is_short() {
+    let [before, after] =
+        grid_crossing(&on_hosts((0..4624).map(|rank| rank / 128)), &[68, 68], false);
+    assert!(before > 2400 && after < 68 * 16 + 36 * 4 + 1, "{before} and {after}");
+}
+
 #[test]
 fn the_setting_keeps_the_order() {
     let mut cluster = on_hosts((0..16).map(|rank| rank / 4));

@@ -36,12 +36,17 @@ impl Comm {
         let hosts = self.hosts_to_fill(grid.size())?;
         let members = self.first_members(grid.size());
         let (least, most) = hosts.size_bounds();
-        if least < most {
-            let graph = (members.len() <= MOST_BISECTED_RANKS)
-                .then(|| WeightedGraph::new(grid.size(), edges_of(grid)))?;
+        if least < most && members.len() <= MOST_BISECTED_RANKS {
+            let graph = WeightedGraph::new(grid.size(), edges_of(grid));
             let along = |at| (0..members.len()).map(|it| grid.coordinate(it, at) as u32).collect();
             let axes = Vec::from_iter((0..grid.dimensions().len()).map(along));
             return Some(members_at(&members, graph.ranks_by_node(&hosts, &axes)?));
+        }
+        let last = hosts.count() - 1;
+        let only_last_is_short =
+            hosts.are_consecutive() && last.checked_mul(most) == Some(hosts.start(last));
+        if least < most && !only_last_is_short {
+            return None;
         }
         let axes = tile::better_tiling(grid, &hosts)?;
         let by_formula = || {

@@ -1,4 +1,4 @@
-//! Cuts a grid into equal blocks, one for each host. The order is a formula, so no rank needs a table of it.
+//! Cuts a grid into equal blocks, which fill the hosts. The order is a formula, so no rank needs a table of it.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,14 @@ use weft_core::{Axis, PROC_NULL, Rank};
 use crate::topology::{Dimension, Grid};
 
 /// The lattice that gives each place of `grid` a position among the ranks sorted by host, if fewer edges then
-/// cross between hosts. All `hosts` have as many ranks.
+/// cross between hosts. All `hosts` have as many ranks, or they are consecutive and only the last has fewer.
 pub fn better_tiling(grid: &Grid, hosts: &Groups) -> Option<Vec<Axis>> {
     let per_host = hosts.size(0) as usize;
-    let (crossing, block) = best_block(grid, per_host);
-    let (mut axes, mut within, mut between) = (Vec::new(), 1, per_host);
+    // If the last host is short, each host gets several blocks, and fewer edges cross than are counted here.
+    let divides_both = |it: &usize| per_host.is_multiple_of(*it) && grid.size().is_multiple_of(*it);
+    let volume = (1..=per_host).rfind(divides_both)?;
+    let (crossing, block) = best_block(grid, volume);
+    let (mut axes, mut within, mut between) = (Vec::new(), 1, volume);
     for (dimension, side) in grid.dimensions().iter().zip(block).rev() {
         let blocks = dimension.length / side;
         axes.push(Axis::new(side as u32, within as i32));
@@ -69,7 +72,8 @@ fn crossing_in_rank_order(grid: &Grid, hosts: &Groups) -> usize {
             PROC_NULL => false,
             next => hosts.locate(next).0 != hosts.locate(rank).0,
         };
-        (0..period as Rank).filter(crosses).count() * (size / period)
+        let among_first = |ranks: usize| (0..ranks as Rank).filter(crosses).count();
+        among_first(period) * (size / period) + among_first(size % period)
     };
     grid.dimensions().iter().enumerate().map(along).sum()
 }
