@@ -9,13 +9,16 @@ const ALIGNMENT: usize = 64;
 pub struct Ring {
     /// Where the last post ended.
     head: usize,
+    /// The highest stamp that a post has had to wait for. If that wait has failed, the next post takes it on,
+    /// since it may start in the same chunk.
+    awaited: Stamp,
     /// The stamp of the last post in each chunk.
     last_use: [Stamp; RING_BYTES / CHUNK_BYTES],
 }
 
 impl Ring {
     pub fn new() -> Self {
-        Self { head: 0, last_use: [0; _] }
+        Self { head: 0, awaited: 0, last_use: [0; _] }
     }
 
     /// Finds room for the post `stamp` of `len` bytes. Returns its offset, and the last stamp that all ranks must
@@ -41,10 +44,10 @@ impl Ring {
                 start = (held + 1) * CHUNK_BYTES;
             }
         }
-        let previous = self.last_use[entered(start)].iter().copied().max().unwrap_or(0);
+        self.awaited = self.last_use[entered(start)].iter().copied().fold(self.awaited, Stamp::max);
         self.hold(start, (stamp, len));
         self.head = (start + len).next_multiple_of(ALIGNMENT);
-        (start, previous)
+        (start, self.awaited)
     }
 
     /// Notes that the latest post, `stamp`, has the `len` bytes at `start`.
@@ -68,6 +71,10 @@ mod tests {
             let window = random.usize(..2 * RING_BYTES);
             let (start, previous) = ring.allocate((stamp, len), window, released);
             assert!(start + len <= RING_BYTES && previous < released);
+            let is_aborted_while_it_waits = random.u8(..10) == 0;
+            if is_aborted_while_it_waits {
+                continue;
+            }
             freed = freed.max(previous);
             posts.retain(|post| post.0 > freed);
             assert!(posts.iter().all(|&(_, from, to)| to <= start || start + len <= from));

@@ -258,6 +258,39 @@ fn algorithms_for_many_hosts_agree_with_the_reference_on_many_hosts() {
     }
 }
 
+/// The elements are the columns of a matrix of two rows, so a fifth would overlap the first.
+#[test]
+fn every_reduction_keeps_the_columns_of_a_matrix_apart() {
+    let function = Arc::new(|left: &Data, right: &Data| {
+        let (lefts, rights) = (left.start().cast::<u32>(), right.start().cast::<u32>());
+        let cells = (0..left.count()).flat_map(|column| [column, column + 4]);
+        // SAFETY: each column has these two cells.
+        cells.for_each(|at| unsafe { *rights.add(at) += *lefts.add(at) });
+        Ok(())
+    });
+    let operations = Operation::ALL.iter().filter(|it| ["reduce", "allreduce"].contains(&it.name));
+    for (operation, seed) in operations.flat_map(|it| seeds(4).map(move |seed| (it, seed))) {
+        for algorithm in operation.algorithms {
+            forcing(operation.name, algorithm, seed).run(async |world, _| {
+                let column = Datatype::new(Predefined::Uint32).strided(2, 1, 16)?.resized(0, 4)?;
+                let (mut cells, mut sums) = (Vec::from_iter(1..=8_u32), vec![0_u32; 8]);
+                let (mine, result) =
+                    (lend_as(&mut cells, 4, &column), lend_as(&mut sums, 4, &column));
+                let op = Op::User { function: function.clone(), commutes: true };
+                match operation.name {
+                    "reduce" => {
+                        perform(world, world.reduce(Some(mine), result, op, Root::Rank(0))?).await?
+                    }
+                    _ => perform(world, world.allreduce(Some(mine), result, op)?).await?,
+                }
+                let due = cells.iter().map(|cell| cell * world.size());
+                assert!(world.rank() > 0 || due.eq(sums), "{algorithm}, seed {seed}");
+                Ok(())
+            });
+        }
+    }
+}
+
 #[test]
 fn no_algorithm_lets_a_rank_leave_a_barrier_before_the_last_has_come() {
     let barrier = Operation::ALL.iter().find(|operation| operation.name == "barrier").unwrap();
