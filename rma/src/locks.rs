@@ -210,10 +210,11 @@ impl Window {
         if !self.epochs.is_locked(target) {
             return Err(not_locked(rank));
         }
+        // Puts and gets of a mapped target are plain copies, even where its atomics go through the NIC.
+        fence(SeqCst);
         if target.mapped_for_atomics.is_none() {
             return self.flush_outstanding(Some(rank));
         }
-        fence(SeqCst);
         self.progress_now_and_then();
         Ok(())
     }
