@@ -78,6 +78,8 @@ unsafe extern "C" fn on_line(
 
     let is_refused = line.starts_with("connect(") && line.ends_with("Connection refused");
     let is_advice_on_refusal = WAS_REFUSED.replace(is_refused) && line.contains("somaxconn");
+    let is_about_missing_transport =
+        line.starts_with("transport") && line.contains(" not available");
 
     // UCX's destructors log after thread-local values are gone; those lines are dropped.
     let _ = MODE.try_with(|mode| match (&mut *mode.borrow_mut(), level) {
@@ -87,6 +89,10 @@ unsafe extern "C" fn on_line(
         }
         // This warning is about one of weft's own tunings, for a transport that is not in use.
         _ if line.starts_with("invalid configuration") => weft_log::debug!("UCX: {line}"),
+        // UCX also warns of a transport that weft has left out, if the host lacks it anyway.
+        _ if is_about_missing_transport && !tuning::user_has_set("UCX_TLS") => {
+            weft_log::debug!("UCX: {line}")
+        }
         // If UCX lacks a device that weft has named, weft reports the consequence itself.
         _ if line.starts_with("network device") && !tuning::user_has_set("UCX_NET_DEVICES") => {
             weft_log::info!("UCX: {line}")
