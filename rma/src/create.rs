@@ -24,8 +24,8 @@ use weft_comm::summary::{Common, allgather_results, summarize, summarize_results
 use weft_comm::{Comm, Info};
 
 /// Each rank's allocation begins on a new page, so that the rank's own first touch decides the NUMA
-/// node.
-const PAGE_BYTES: usize = 4 << 10;
+/// node. On Arm, Linux may have pages of up to 64 KiB.
+const PAGE_BYTES: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4 << 10 };
 
 /// What one rank brings to a window.
 #[derive(Clone, Copy)]

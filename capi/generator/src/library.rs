@@ -14,7 +14,8 @@ const PREAMBLE: &str = r#"/* Generated from capi/table. */
 #if defined __x86_64__
 #define JUMP(target) "jmp *" target "@GOTPCREL(%rip)"
 #elif defined __aarch64__
-#define JUMP(target) "b " target
+/* The hint is `bti c`. Without it a call faults, if the compiler marks its libraries for branch protection. */
+#define JUMP(target) "hint 34\nb " target
 #elif defined __riscv
 #define JUMP(target) "tail " target "@plt"
 #else

@@ -9,6 +9,7 @@ use rustc_apfloat::{Float, ieee};
 /// A type that can be added and multiplied. Every bit pattern must be a valid value.
 pub trait Arithmetic: Copy {
     /// Whether the CPU has vector instructions for this type.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const IS_NATIVE: bool = true;
 
     fn plus(self, other: Self) -> Self;

@@ -15,8 +15,11 @@ pub(super) struct ProcessTree {
 impl ProcessTree {
     /// Makes this process the parent of every orphan below it, so that none can slip away.
     pub fn new() -> io::Result<Self> {
-        process::set_child_subreaper(Some(process::getpid()))?;
-        Ok(Self { ranks: HashMap::new() })
+        match process::set_child_subreaper(Some(process::getpid())) {
+            // QEMU's emulation of a process refuses this. Only the ranks' process groups are then killed.
+            Ok(()) | Err(Errno::INVAL) => Ok(Self { ranks: HashMap::new() }),
+            Err(cause) => Err(cause.into()),
+        }
     }
 
     pub fn add(&mut self, pid: Pid, rank: u32) {

@@ -48,6 +48,19 @@ pub(super) unsafe fn collect(context: *mut c_void, fault: usize) {
             return *registers = saved;
         }
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a call has left its return address in the link register. The program counter is put back.
+    unsafe {
+        const LINK_REGISTER: usize = 30;
+        let registers =
+            context.cast::<libc::ucontext_t>().as_mut().map(|it| &raw mut it.uc_mcontext);
+        if let Some(registers) = registers.filter(|&it| (*it).pc as usize == fault) {
+            record(fault);
+            (*registers).pc = (*registers).regs[LINK_REGISTER].wrapping_sub(4);
+            unwind();
+            return (*registers).pc = fault as u64;
+        }
+    }
     _ = (context, fault);
     unwind();
 }

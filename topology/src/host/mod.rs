@@ -158,8 +158,12 @@ pub fn cpu_list(cpus: &[usize]) -> String {
 
 pub(crate) fn this_host() -> Result<TopologyBuilder> {
     // hwloc's x86 component adds nothing to what Linux says, and it would move this thread to each CPU in
-    // turn.
-    TopologyBuilder::new().without_component("x86").map_err(unreadable)
+    // turn. On other CPUs, hwloc refuses the name.
+    let builder = TopologyBuilder::new();
+    match cfg!(any(target_arch = "x86_64", target_arch = "x86")) {
+        true => builder.without_component("x86").map_err(unreadable),
+        false => Ok(builder),
+    }
 }
 
 pub(crate) fn unreadable(cause: impl ToString) -> Error {
