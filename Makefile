@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -97,8 +97,12 @@ test-many-hosts: ## Start commands on 2,000 hosts and MPI jobs on 200, through a
 	cargo test --workspace --test many_hosts -- --nocapture --test-threads=1
 	cargo test --workspace --test trees -- --ignored --nocapture --test-threads=1
 
+test-arm: ## Build for 64-bit Arm, and run the conformance and C tests under QEMU
+	@scripts/deps build test arm
+	scripts/test-arm
+
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
+test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts test-arm ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --no-fail-fast
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 

@@ -74,9 +74,13 @@ pub fn install(prefix: &Path, destdir: Option<&Path>) {
     run(&script, INSTALL_LIMIT).assert_success();
 }
 
-/// Where weft is installed. The first call builds and installs the tree as it stands.
+/// Where weft is installed. The first call builds and installs the tree as it stands, unless `INSTALLED_PREFIX` names
+/// an installation for another CPU. `INSTALLED_CC` then names the C compiler for that CPU.
 pub fn prefix() -> &'static Path {
     static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+        if let Some(installed) = env::var_os("INSTALLED_PREFIX") {
+            return installed.into();
+        }
         let prefix = scratch().join("prefix");
         install(&prefix, None);
         prefix
@@ -103,10 +107,12 @@ pub fn compile(name: &str, abi: Abi) -> PathBuf {
 }
 
 fn compiler(source: &Path, abi: Abi) -> Command {
+    let cc = env::var_os("INSTALLED_CC").unwrap_or("cc".into());
     let mut command = match abi {
         Abi::Standard => Command::new(prefix().join("bin/mpicc")),
-        Abi::Mpich | Abi::OpenMpi => Command::new("cc"),
+        Abi::Mpich | Abi::OpenMpi => Command::new(&cc),
     };
+    command.env("MPICH_CC", cc);
     command.args(C_FLAGS).arg(source);
     match abi {
         Abi::Standard => return command,

@@ -189,6 +189,8 @@ impl fmt::Display for Outcome {
 
 /// Runs `command` with no input. After `limit` it ends the command's process group and panics.
 pub fn run(command: &Command, limit: Duration) -> Outcome {
+    // An installation for another CPU runs in an emulator.
+    let limit = if env::var_os("INSTALLED_PREFIX").is_some() { 5 * limit } else { limit };
     let mut limited = Command::new("timeout");
     limited.arg("--kill-after=5").arg(limit.as_secs_f64().to_string());
     limited.arg(command.get_program()).args(command.get_args());

@@ -66,7 +66,7 @@ fn overflow_and_several_threads_get_one_backtrace() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn wild_call_and_spoilt_stack_show_the_frames_that_there_are() {
     crash("calls_nowhere")
         .run()
