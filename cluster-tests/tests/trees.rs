@@ -14,7 +14,7 @@ const FUNCTIONS: &str = r#"
 cd /run; mkfifo in out; ulimit -n 1024
 start() {
     ranks=$((HOSTS * PPN))
-    "$BIN/mpiexec" -hosts "$(seq -s, -f 'h%.0f' 0 $((HOSTS - 1)))" -ppn $PPN -n $ranks \
+    "$BIN/mpiexec" $OPTIONS -hosts "$(seq -s, -f 'h%.0f' 0 $((HOSTS - 1)))" -ppn $PPN -n $ranks \
         sh -c 'echo $$ >rank-$PMI_RANK; exec "$0" "$@"' "$PROGRAM" "$@" <in >out &
     launcher=$!
     exec 3>in 4<out
@@ -85,6 +85,44 @@ fn monitor_passes_by_a_suspended_inner_rank_and_replaces_dead_ones() {
         await_status h3 'ranks 4-13 on 5 hosts: outside MPI' 'ranks 0-3: lost'
         kill -KILL $(cat rank-{4..13}); await_end"#;
     assert_ends(&on_hosts(7, 2, script).run(), "exit 137\n", &["SIGKILL"; 14]);
+}
+
+/// The detour to rank 3 needs an address from the suspended proxy. The second query needs other addresses after that.
+#[test]
+fn lookup_on_a_suspended_host_holds_up_no_later_one() {
+    let script = r#"WEFT_MONITOR_WIDTH=2 start
+        kill -STOP $(cat login-h1 rank-{2,3})
+        for query in first second; do
+            await_status h0 'rank 0 on h0: outside MPI' 'ranks 1, 4-13 on 6 hosts: in MPI_Bcast' \
+                'ranks 2-3: no answer: suspended, or not between MPI_Init and MPI_Finalize'
+        done
+        kill -CONT $(cat login-h1 rank-{2,3})
+        order allreduce; exec 3>&-; await_end"#;
+    assert_ends(&on_hosts(7, 2, script).run(), "exit 0\n", &[]);
+}
+
+/// Rank 0's monitor gets the addresses for its detours from the proxy that is asking it. A job that has not got
+/// far enough by its time limit is run again with a longer one.
+#[test]
+fn report_at_the_time_limit_passes_by_a_suspended_rank() {
+    let script = r#"for ((limit = 5; ; limit *= 2)); do
+            SECONDS=0
+            WEFT_MONITOR_WIDTH=2 OPTIONS="--timeout $limit" start 2>report && kill -STOP $(<rank-2) &&
+                ((SECONDS < limit - 1)) && break
+            await_end >/dev/null
+        done
+        await_end; cat report >&2"#;
+    let outcome = on_hosts(7, 2, script).run();
+    assert_eq!(outcome.assert_success().stdout, "exit 124\n", "{outcome}");
+    outcome.assert_stderr_has(&["ranks 1, 3-13 on 7 hosts: in MPI_Bcast", "rank 2: no answer"]);
+}
+
+/// Ranks that cannot all reach each other have no barrier but the one through the monitor's tree.
+#[test]
+fn job_with_a_broken_connection_finalizes_through_a_narrow_tree() {
+    let script = r#"WEFT_MONITOR_WIDTH=2 $BIN/mpiexec -hosts h0,h1,h2,h3,h4,h5,h6 -ppn 2 -n 14 "$PROGRAM" cannot_connect"#;
+    let outcome = on_hosts(7, 2, script).env("PROGRAM", compile("losses", Abi::Standard)).run();
+    assert_eq!(outcome.assert_success().stdout.matches("finalized").count(), 14, "{outcome}");
 }
 
 /// What a process holds after a step of a job, and what it has sent and received in that step.

@@ -145,7 +145,11 @@ impl MonitoredRank for JobRank {
 
     fn finds_address_within(&self, rank: u32, timeout: Duration) -> bool {
         let (manager, (found, is_found)) = (Arc::clone(&self.manager), std::sync::mpsc::channel());
-        _ = detach("weft-monitor", move || _ = found.send(manager.get(rank, ADDRESS_KEY).is_ok()));
+        let deadline = Some(Instant::now() + timeout);
+        // The wait is on another thread, since only weft's own manager keeps the deadline, and only while it runs.
+        _ = detach("weft-monitor", move || {
+            _ = found.send(manager.get_by(rank, ADDRESS_KEY, deadline).is_ok())
+        });
         is_found.recv_timeout(timeout) == Ok(true)
     }
 

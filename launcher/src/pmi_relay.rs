@@ -55,9 +55,17 @@ impl<Asker> Lookups<Asker> {
 
     /// Has `asker` wait for `key`. Returns whether it is the first, so that the lookup must be sent on.
     pub fn wait(&mut self, key: &HostKey, asker: Asker) -> bool {
-        let askers = self.askers.entry(key.clone()).or_default();
-        askers.push(asker);
-        askers.len() == 1
+        let is_first = !self.askers.contains_key(key);
+        self.askers.entry(key.clone()).or_default().push(asker);
+        is_first
+    }
+
+    /// Returns whether `asker` was waiting. Its lookup stays open, and the answer will be kept.
+    pub fn stop_waiting(&mut self, asker: &Asker) -> bool
+    where
+        Asker: PartialEq,
+    {
+        self.askers.values_mut().any(|askers| askers.extract_if(.., |it| it == asker).count() > 0)
     }
 
     /// Keeps an answer, and returns those who wait for it.

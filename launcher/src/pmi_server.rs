@@ -6,6 +6,7 @@
 //! | --- | --- |
 //! | `put scope=host` | The value stays on this host, and may be longer |
 //! | `get host=N` | Fetches such a value from host `N` |
+//! | `cancel_get` | Has such a `get` fail now, unless it has been answered. It has no reply of its own |
 //! | `get_mapping offset=N` | A piece of a mapping that is too long for a value |
 //! | `end` | Ends the job with a message of the rank's |
 
@@ -103,7 +104,7 @@ impl PmiServer {
                 format!("response_to_init pmi_version=1 pmi_subversion=1 rc={code}")
             }
             // A rank between two sessions may still have to answer a peer that is new to it.
-            command if !state.is_active && command != "get" => {
+            command if !state.is_active && !matches!(command, "get" | "cancel_get") => {
                 return Err(Fault::Protocol(format!("{command:.40} came before init")));
             }
             "get_maxes" => {
@@ -130,6 +131,8 @@ impl PmiServer {
                 );
                 return Ok(());
             }
+            "cancel_get" if self.lookups.stop_waiting(&rank) => get_result(None),
+            "cancel_get" => return Ok(()),
             "get" => get_result(self.store.get(&request.field::<String>("key")?)),
             "barrier_in" if std::mem::replace(&mut state.in_barrier, true) => {
                 return Err(Fault::Protocol("it entered one barrier twice".into()));
@@ -308,6 +311,24 @@ mod tests {
         let released = [0, 1, 2].map(|rank| (rank, "cmd=barrier_out rc=0\n".into()));
         assert_eq!(ask(server, 1, "cmd=barrier_in").unwrap(), released);
         assert!(ask(server, 1, "cmd=get key=k").unwrap()[0].1.ends_with("rc=0 value=v\n"));
+    }
+
+    #[test]
+    fn get_has_one_reply_whether_its_cancel_or_its_answer_comes_first() {
+        let (server, key) = (&mut server(), HostKey { host: 1, key: "k".into() });
+        let mut decoder = Decoder::default();
+        decoder.feed(b"cmd=get key=k host=1\n");
+        let get = decoder.pop().unwrap().unwrap();
+        server.handle_request(0, &get).unwrap();
+        assert_eq!(server.take_updates(), [PmiUpdate::Lookup(key.clone())]);
+        let refusal = (0, "cmd=get_result rc=-1 msg=no_such_key\n".into());
+        assert_eq!(ask(server, 0, "cmd=cancel_get").unwrap(), [refusal]);
+
+        server.handle_request(1, &get).unwrap();
+        assert_eq!(server.take_updates(), []);
+        server.handle_update(PmiUpdate::Answer(key, Some("v".into())));
+        let value = (1, "cmd=get_result rc=0 value=v\n".into());
+        assert_eq!(ask(server, 1, "cmd=cancel_get").unwrap(), [value]);
     }
 
     #[test]

@@ -123,13 +123,20 @@ impl PmiClient {
         Ok(())
     }
 
-    /// Reads what [`Self::put_bytes`] published on `host`.
-    pub fn get_bytes(&self, host: u32, key: &str) -> Result<Option<Vec<u8>>> {
+    /// Reads what [`Self::put_bytes`] published on `host`. weft's own manager may have to ask that host, and
+    /// finds nothing if it has no answer by the `deadline`.
+    pub fn get_bytes(
+        &self,
+        host: u32,
+        key: &str,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Vec<u8>>> {
         let damaged = || Error::Protocol(format!("it returned a damaged value for {key}"));
         let mut text = String::new();
         let place = if self.is_weft() { format!(" host={host}") } else { String::new() };
+        let deadline = deadline.filter(|_| self.is_weft());
         for index in 0_u64.. {
-            let Some(piece) = self.get(&format!("key={key}.{index}{place}"))? else {
+            let Some(piece) = self.get(&format!("key={key}.{index}{place}"), deadline)? else {
                 return Ok(None);
             };
             text += piece.strip_prefix([MORE_FOLLOWS, LAST_PIECE]).ok_or_else(damaged)?;
@@ -142,7 +149,7 @@ impl PmiClient {
 
     /// The text that says which ranks share a host, if the manager has one.
     pub fn mapping(&self) -> Result<Option<String>> {
-        let short = self.get(&format!("key={PROCESS_MAPPING}"))?;
+        let short = self.get(&format!("key={PROCESS_MAPPING}"), None)?;
         if short.is_some() || !self.is_weft() {
             return Ok(short);
         }
@@ -157,9 +164,23 @@ impl PmiClient {
         }
     }
 
-    fn get(&self, fields: &str) -> Result<Option<String>> {
-        let reply =
-            self.request(&format!("get kvsname={} {fields}", self.store_name), "get_result")?;
+    fn get(&self, fields: &str, deadline: Option<Instant>) -> Result<Option<String>> {
+        let request = format!("get kvsname={} {fields}", self.store_name);
+        let reply = match deadline {
+            None => self.request(&request, "get_result")?,
+            Some(deadline) => {
+                let Some(mut inbox) = self.inbox.try_lock_until(deadline) else { return Ok(None) };
+                self.send(&request)?;
+                match self.reply_by(&mut inbox, "get_result", Some(deadline))? {
+                    Some(reply) => reply,
+                    // The get has exactly one reply, even if that crosses the cancel.
+                    None => {
+                        self.send("cancel_get")?;
+                        self.reply(&mut inbox, "get_result")?
+                    }
+                }
+            }
+        };
         Ok(if reply.refusal().is_some() { None } else { Some(reply.field("value")?) })
     }
 
@@ -232,11 +253,22 @@ impl PmiClient {
     }
 
     fn reply(&self, inbox: &mut Inbox, answer: &str) -> Result<PmiMessage> {
+        Ok(self.reply_by(inbox, answer, None)?.expect("the wait has no deadline"))
+    }
+
+    fn reply_by(
+        &self,
+        inbox: &mut Inbox,
+        answer: &str,
+        deadline: Option<Instant>,
+    ) -> Result<Option<PmiMessage>> {
         loop {
+            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
             match inbox.pop()? {
-                Some(reply) if reply.find("cmd") == Some(answer) => return Ok(reply),
+                Some(reply) if reply.find("cmd") == Some(answer) => return Ok(Some(reply)),
                 Some(unexpected) => return Err(unexpected.lacks("cmd").into()),
-                None => self.receive(inbox, None)?,
+                None if left == Some(Duration::ZERO) => return Ok(None),
+                None => self.receive(inbox, left.and_then(|it| it.try_into().ok()).as_ref())?,
             };
         }
     }

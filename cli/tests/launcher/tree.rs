@@ -49,6 +49,13 @@ fn hosts_start_each_other_unless_the_width_is_unlimited() {
 }
 
 #[test]
+fn host_logs_in_only_to_hosts_of_its_own_user() {
+    let line = r#"printf '%s\n' 'h1 user=alice' h2 'h3 user=bob' alice@h4 h5 >hosts
+        WEFT_LAUNCH_WIDTH=1 "$WEFT" run -f hosts"#;
+    assert_eq!(calls(line).lines(), [".>alice@h1 .>bob@h3 .>h2 alice@h1>alice@h4 h2>h5"]);
+}
+
+#[test]
 fn host_that_cannot_log_in_to_another_is_one_message_with_the_way_out() {
     let outcome = start(r#"WALLED=h2 "$@" sleep 100"#, "").finish();
     outcome.assert_failed(1, "cannot run the job on h3: ./ssh failed on");

@@ -6,6 +6,7 @@ pub(crate) mod pmi_sockets;
 pub(crate) mod poller;
 mod process_tree;
 pub(crate) mod start;
+mod status;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
-use weft_monitor::{Fault, RunningJob, frame};
+use weft_monitor::{Fault, frame};
 
 use self::heartbeat::Heartbeat;
 use self::input::Input;
@@ -28,6 +29,7 @@ use self::pmi_sockets::PmiSockets;
 use self::poller::{Poller, Source};
 use self::process_tree::ProcessTree;
 use self::start::RankStarter;
+use self::status::StatusQuery;
 use self::streams::Streams;
 use crate::failure::Failure;
 use crate::job_signals;
@@ -77,6 +79,7 @@ struct Proxy<'a> {
     /// The exit code of each rank that has ended, as a shell would give it.
     exit_codes: BTreeMap<u32, i32>,
     pmi_sockets: PmiSockets,
+    status_query: Option<StatusQuery>,
     heartbeat: &'a mut Heartbeat,
     /// The time from which every remaining process is killed.
     kill_from: Option<Instant>,
@@ -112,6 +115,7 @@ impl<'a> Proxy<'a> {
             input: Input::new(&starter.plan),
             exit_codes: BTreeMap::new(),
             pmi_sockets: PmiSockets::new(PmiServer::new(&starter.plan)),
+            status_query: None,
             heartbeat,
             starter,
             kill_from: None,
@@ -216,6 +220,9 @@ impl<'a> Proxy<'a> {
             Source::Pmi(rank) => self.pmi_sockets.serve(rank),
             Source::Output(pipe) => return self.streams.read(pipe, &self.poller),
             Source::Input => return self.input.write(&self.poller),
+            Source::Status => {
+                return self.status_query.take().map(|it| it.finish(&self.poller)).transpose();
+            }
         }
         Ok(None)
     }
@@ -238,22 +245,15 @@ impl<'a> Proxy<'a> {
             }
             ProxyCommand::PmiUpdate(update) => self.pmi_sockets.handle_update(update),
             ProxyCommand::Report { .. } => {
-                return Ok(Some(ProxyEvent::Report(self.report_status())));
+                match StatusQuery::start(self.starter.plan.job_name(), &mut self.poller) {
+                    Ok(query) => self.status_query = Some(query),
+                    Err(_) => return Ok(Some(ProxyEvent::Report(None))),
+                }
             }
             ProxyCommand::Heartbeat => {}
             ProxyCommand::Kill => self.kill_after(Duration::ZERO),
         }
         Ok(None)
-    }
-
-    /// Asks the ranks what they are doing, and shuts down their monitors, since the ranks are about to be
-    /// ended.
-    fn report_status(&self) -> Option<String> {
-        let name = self.starter.plan.job_name();
-        let job = RunningJob::all().ok()?.into_iter().find(|it| it.is_called(&name))?;
-        let report = job.report().to_string();
-        job.shut_down_monitors();
-        Some(report)
     }
 
     fn handle_signals(&mut self) {

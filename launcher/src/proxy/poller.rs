@@ -20,6 +20,7 @@ pub(crate) enum Source {
     Pmi(u32),
     Output(Pipe),
     Input,
+    Status,
 }
 
 pub(crate) struct Poller {
@@ -71,7 +72,7 @@ fn number_of(fd: impl AsFd) -> usize {
 
 fn interest(source: Source) -> EventFlags {
     match source {
-        Source::Signals | Source::Launcher | Source::Pmi(_) => EventFlags::IN,
+        Source::Signals | Source::Launcher | Source::Pmi(_) | Source::Status => EventFlags::IN,
         Source::Output(_) => EventFlags::IN | EventFlags::ONESHOT,
         Source::Input => EventFlags::OUT | EventFlags::ONESHOT,
     }

@@ -63,6 +63,10 @@ impl HostShare {
         shares
     }
 
+    fn user(&self) -> Option<&str> {
+        self.name.rsplit_once('@').map(|(user, _)| user)
+    }
+
     fn add(&mut self, rank: u32, program: u32) {
         match self.ranks.last_mut().filter(|run| run.program == program) {
             Some(run) if run.count == 1 => (run.stride, run.count) = (rank - run.first, 2),
@@ -90,7 +94,8 @@ impl HostShare {
 }
 
 impl Subtree {
-    /// The launcher's children. Hosts share a subtree only if the same command reaches them.
+    /// The launcher's children. Hosts share a subtree only if the same command reaches them as the same user. A
+    /// name with no user stands for the launcher's, which a relay of another user would take for its own.
     pub fn of_job(
         common: &HostPlan,
         width: Option<usize>,
@@ -100,7 +105,8 @@ impl Subtree {
         for (agent, host) in hosts {
             // A step has one task on each node, so a node that the job names in two ways needs a second step.
             let may_share = !agent.is_srun() || nodes.insert(host.name.clone());
-            match groups.iter_mut().find(|group| may_share && group.agent == agent) {
+            let is_alike = |it: &Self| it.agent == agent && it.hosts[0].user() == host.user();
+            match groups.iter_mut().find(|group| may_share && is_alike(group)) {
                 Some(group) => group.hosts.push(host),
                 None => {
                     let common = HostPlan { environment: agent.environment(), ..common.clone() };

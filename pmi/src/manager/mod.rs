@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -235,11 +236,19 @@ impl Manager {
     /// What `rank` put under `key` before a fence. A value of up to 700 bytes takes one request, for which weft's
     /// own manager may have to ask the rank's host.
     pub fn get(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        self.get_by(rank, key, None)
+    }
+
+    /// As [`get`](Self::get), but under weft's own manager the value is absent if its host has not answered by
+    /// the `deadline`. The link is then free for other requests.
+    pub fn get_by(&self, rank: u32, key: &str, deadline: Option<Instant>) -> Result<Vec<u8>> {
         let full_key = self.key_of_rank(rank, key)?;
         let value = match &self.backend {
             Backend::Alone(store) => store.lock().get(&full_key).cloned(),
             Backend::Pmi(_) if rank >= self.size => None,
-            Backend::Pmi(client) => client.get_bytes(self.hosts.host_of(rank), &full_key)?,
+            Backend::Pmi(client) => {
+                client.get_bytes(self.hosts.host_of(rank), &full_key, deadline)?
+            }
             Backend::Pmix(pmix) => pmix.get_bytes(Some(rank), &full_key),
         };
         value.ok_or_else(|| Error::Absent { rank, key: key.into() })
