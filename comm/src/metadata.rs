@@ -123,7 +123,7 @@ impl Metadata {
         let (me, p) = (coll.rank(), coll.size());
         let mut notices = Vec::from_iter(lists.iter().map(|(&to, list)| (me, to, list.len())));
         for distance in (0..p.next_power_of_two().ilog2()).map(|round| 1 << round) {
-            let leaving = notices.extract_if(.., |(_, to, _)| (*to + p - me) % p & distance != 0);
+            let leaving = notices.extract_if(.., |(_, to, _)| ((*to + p - me) % p) & distance != 0);
             let (leaving, ends) = (Vec::from_iter(leaving), [distance, p - distance]);
             let neighbors = ends.map(|it| (me + it) % p).into();
             notices.extend(Self::swap_values(coll, neighbors, &leaving).await?);

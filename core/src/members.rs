@@ -240,7 +240,7 @@ impl Members {
 fn digits(axes: &[Axis], mut rank: Rank) -> impl Iterator<Item = (u32, Axis)> {
     axes.iter().map(move |&axis| {
         let digit = rank % axis.len;
-        rank = rank / axis.len;
+        rank /= axis.len;
         (digit, axis)
     })
 }

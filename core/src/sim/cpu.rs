@@ -38,11 +38,14 @@ struct Write {
     trips: u32,
 }
 
+/// Memory that a rank has made, and in a timed simulation, its cache lines.
+type Memory = (Weak<Mapping>, Option<Arc<Lines>>);
+
 /// What the CPUs of a job share.
 pub(super) struct Shared {
     network: Arc<Network>,
     is_timed: bool,
-    memories: Mutex<Vec<(Weak<Mapping>, Option<Arc<Lines>>)>>,
+    memories: Mutex<Vec<Memory>>,
     /// For each rank, those that wait for one of its flags.
     watchers: Vec<Mutex<Vec<(PeerId, Waker)>>>,
 }

@@ -114,7 +114,8 @@ fn overlapping_groups_make_their_communicators_one_after_another() {
 #[test]
 fn large_splits_agree_with_a_sort() {
     const SIZE: u32 = 101;
-    let rules: [fn(u32) -> (Option<u32>, i64); 4] = [
+    type ColorAndKey = fn(u32) -> (Option<u32>, i64);
+    let rules: [ColorAndKey; 4] = [
         |rank| (Some(rank / 3 % 20), -i64::from(rank)),
         |rank| ((rank % 5 == 1).then_some(7), i64::MIN),
         |rank| (Some((rank % 4 / 3).min(rank % 2)), (rank % 8).into()),

@@ -152,7 +152,7 @@ fn a_mesh_that_is_numbered_at_random_is_cut_nearly_into_its_quarters() {
         let [before, after] = [Order::Kept, Order::ByHost].map(|order| {
             let make = async |world: &Comm| {
                 let made = world.create_graph(graph()?, order)?;
-                if order == Order::ByHost && world.rank() % 16 == 0 {
+                if order == Order::ByHost && world.rank().is_multiple_of(16) {
                     assert_eq!(made.as_ref().map(Comm::rank), world.place_in_graph(&graph()?)?);
                 }
                 Ok(made)
