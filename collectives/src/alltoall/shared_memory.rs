@@ -24,13 +24,16 @@ pub async fn run(coll: &Coll<'_>, call: &Alltoall) -> Result<()> {
         return Ok(());
     }
     let piece_bytes = block_bytes.clamp(1, PIECE_BYTES);
-    let partners_per_round = ranks.min(POST_BYTES / piece_bytes);
+    // Where each round costs a turn on a CPU, there are fewer.
+    let post_bytes = if levels.is_oversubscribed { Channel::MOST_POST_BYTES } else { POST_BYTES };
+    let partners_per_round = ranks.min(post_bytes / piece_bytes);
     let rounds_per_piece = ranks.div_ceil(partners_per_round);
     let rounds = block_bytes.div_ceil(piece_bytes).max(1) * rounds_per_piece;
     let opened =
         Channel::open::<super::Algorithm>(coll, rounds, incoming.canonical_bytes()).await?;
     let Some(mut channel) = opened else { return by_messages(coll, call).await };
-    let window = (2 * ranks * block_bytes).clamp(16 << 10, 2 * POST_BYTES);
+    let window = (2 * ranks * block_bytes)
+        .clamp(16 << 10, 2 * if rounds == 1 { POST_BYTES } else { post_bytes });
     channel.prepare_ring(window, outgoing.get(own).start());
     let position = levels.position_of(own);
     let exchange = async {

@@ -29,8 +29,12 @@ pub async fn run(coll: &Coll<'_>, data: &Data, root: usize) -> Result<()> {
     let Some(mut channel) = opened else {
         return by_messages(coll, data, root).await;
     };
-    channel.prepare_ring(WINDOW_BYTES, data.start());
     let (own, levels) = (coll.rank(), coll.levels());
+    // Ranks that share a CPU do as much as they can in each turn.
+    channel.prepare_ring(
+        if levels.is_oversubscribed { usize::MAX } else { WINDOW_BYTES },
+        data.start(),
+    );
     let (parent, has_children) = match levels.count() == 1 || total_bytes <= Channel::INLINE_BYTES {
         true => (root, false),
         false => place_in_tree(levels, own, root, pieces > 1),

@@ -1,6 +1,6 @@
 //! The fast path of a blocking call in which a rank only posts short data, or only fetches it.
 //!
-//! It does what a [`Channel`](super::Channel) would, in a third of the time. If the rank would have to wait, or
+//! It does what a [`Channel`](super::Channel) would, with no state machine. If the rank would have to wait, or
 //! anything is amiss, it changes nothing and returns `None`.
 
 use std::pin::pin;
