@@ -125,6 +125,30 @@ fn job_with_a_broken_connection_finalizes_through_a_narrow_tree() {
     assert_eq!(outcome.assert_success().stdout.matches("finalized").count(), 14, "{outcome}");
 }
 
+/// With a width of 3, the launcher's children are the relays of h0, h2 and h4. In the second job h0 and h4 have no route
+/// to each other, and what h2 sends to h4 vanishes. Each prints the values that the hosts fetch, and h4's connections.
+#[test]
+fn lookups_go_straight_to_a_sibling_or_else_through_the_launcher() {
+    let script = r#"cat >rank <<'END'
+            pmi() { echo "cmd=$*" >&$PMI_FD; read -r reply <&$PMI_FD; }
+            pmi init pmi_version=1 pmi_subversion=1
+            for round in a b; do
+                pmi put key=k scope=host value=$round$PMI_RANK; pmi barrier_in
+                for host in {0..5}; do pmi get key=k host=$host; values+=${reply##*=}; done
+                pmi barrier_in
+            done
+            [ $PMI_RANK != 4 ] || ss -Htn state established | wc -l >connections
+            pmi barrier_in; echo $values; pmi finalize
+END
+        run() { WEFT_LAUNCH_WIDTH=3 $BIN/mpiexec -hosts h0,h1,h2,h3,h4,h5 -n 6 bash rank </dev/null | uniq; cat connections; }
+        run
+        ip -n h0 route add prohibit 10.1.5.1; ip -n h4 route add prohibit 10.1.1.1
+        ip rule add from 10.1.3.1 to 10.1.5.1 blackhole
+        run"#;
+    let values = "a0a1a2a3a4a5b0b1b2b3b4b5";
+    assert_ends(&on_hosts(6, 1, script).run(), &format!("{values}\n4\n{values}\n0\n"), &[]);
+}
+
 /// What a process holds after a step of a job, and what it has sent and received in that step.
 #[derive(Clone, Copy, Debug)]
 struct Cost {
@@ -159,7 +183,7 @@ fn costs_on(hosts: usize) -> [[Cost; 2]; 3] {
 
 #[test]
 #[ignore = "`make test-many-hosts` runs it"]
-fn only_the_launchers_traffic_in_addresses_doubles_from_100_hosts_to_200() {
+fn descriptors_and_bytes_stay_bounded_from_100_hosts_to_200() {
     let [few, many] = [100, 200].map(costs_on);
     // Rank 0 has more peers in a collective, as the logarithm grows.
     for ([launcher, root], [larger_launcher, larger_root]) in few.into_iter().zip(many) {
@@ -169,9 +193,8 @@ fn only_the_launchers_traffic_in_addresses_doubles_from_100_hosts_to_200() {
     }
     let per_host = |step: usize| many[step][0].bytes.saturating_sub(few[step][0].bytes) / 100;
     assert!(per_host(0) < 100 && per_host(1) < 10);
-    // This does grow: in an allreduce each host has peers in other subtrees, whose addresses pass through the
-    // launcher. Each of the 8 subtrees may fetch each address once, in less than 400 bytes.
-    assert!(per_host(2) < 8 * 400);
+    // In an allreduce each host has peers in other subtrees. Ten of their addresses would exceed this.
+    assert!(few[2][0].bytes.max(many[2][0].bytes) < 2000);
 }
 
 /// Rank 13 is above 11 other hosts in the monitor's tree, and h4 above 3 in the launcher's. h38 is an inner node of both.

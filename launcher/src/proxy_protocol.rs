@@ -14,6 +14,7 @@ use weft_topology::{BindingRule, HostMap, Ranges};
 use crate::failure::Failure;
 use crate::job::{Piece, Placement};
 use crate::pmi_relay::PmiUpdate;
+use crate::tree::Sibling;
 use crate::{Field, JobSpec, Program};
 
 /// The most output or input in one message.
@@ -96,6 +97,8 @@ pub(crate) enum ProxyCommand {
     /// A chunk of standard input for the ranks that read it. It is empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
     PmiUpdate(PmiUpdate),
+    /// Where the parent's relays listen. Only they get it.
+    Siblings(Vec<Sibling>),
     /// Pass this signal to the ranks.
     Signal(i32),
     /// Pass this signal to the ranks, and start no more of them.
@@ -118,6 +121,8 @@ pub(crate) enum ProxyEvent {
     /// A line of the proxy's own, for the user.
     Remark(String),
     PmiUpdate(PmiUpdate),
+    /// Where a relay listens for its siblings. It goes no further than the parent.
+    Listening(Sibling),
     /// A rank and its process id, if the plan asks for them.
     Started(u32, u32),
     /// There is room for more input, or no rank of this host reads it any more.

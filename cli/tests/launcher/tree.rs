@@ -128,6 +128,23 @@ fn key_with_no_host_is_found_on_every_host() {
     );
 }
 
+/// h7 waits for an answer from h1's relay when that is killed.
+#[test]
+fn loss_of_a_sibling_with_a_lookup_open_is_one_message() {
+    let script = r#"init; pmi put key=k scope=host value=v; pmi barrier_in
+        if [ $WHERE = h7 ]; then
+            pmi get key=k host=1; kill -STOP $(<h1.pid)
+            echo cmd=get key=k host=2 >&$PMI_FD; pmi get_appnum; kill -KILL $(<h1.pid)
+            read -r reply <&$PMI_FD && echo $reply >&2
+        fi
+        exec sleep 100"#;
+    let run = job("", script);
+    wait_until("no process to be left", || {
+        !run.text("err").is_empty() && run.processes().is_empty()
+    });
+    run.finish().assert_failed(1, "on h1: the `weft proxy` process was lost");
+}
+
 #[test]
 fn value_is_fetched_from_a_host_whose_ranks_have_ended() {
     let script = r#"init; [ $WHERE != h3 ] || pmi put key=k scope=host value=kept; pmi barrier_in

@@ -124,7 +124,9 @@ impl EventSinks {
                 ProxyEvent::Failed(failure) => tell(SupervisorEvent::Failed(failure)),
                 ProxyEvent::Report(report) => tell(SupervisorEvent::Report(report)),
                 ProxyEvent::Finished { .. } => self.children.close(),
-                ProxyEvent::PmiUpdate(_) => unreachable!("the root of the tree passes none up"),
+                ProxyEvent::PmiUpdate(_) | ProxyEvent::Listening(_) => {
+                    unreachable!("the root of the tree passes none up")
+                }
             }
         }
         tell(SupervisorEvent::ProxiesGone);

@@ -250,7 +250,7 @@ impl<'a> Proxy<'a> {
                     Err(_) => return Ok(Some(ProxyEvent::Report(None))),
                 }
             }
-            ProxyCommand::Heartbeat => {}
+            ProxyCommand::Heartbeat | ProxyCommand::Siblings(_) => {}
             ProxyCommand::Kill => self.kill_after(Duration::ZERO),
         }
         Ok(None)

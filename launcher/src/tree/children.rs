@@ -9,10 +9,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weft_process::detach;
 
-use super::Subtree;
 use super::link::{Link, QueuedCommand};
+use super::{Sibling, Subtree};
 use crate::failure::Failure;
-use crate::pmi_relay::{Destination, PmiRelay};
+use crate::pmi_relay::{Destination, PmiRelay, PmiUpdate};
 use crate::proxy_protocol::{ProxyCommand, ProxyEvent};
 
 /// How long a child may take after the command to kill. A proxy gives up on its own processes a little sooner.
@@ -36,6 +36,8 @@ struct State {
     /// The number of the child that leads to each host.
     child_of_host: HashMap<u32, usize>,
     pmi: PmiRelay,
+    /// The children that listen for their siblings, until they are introduced to each other.
+    listening: Vec<(usize, Sibling)>,
     /// `None` once all children have gone.
     events: Option<Sender<ProxyEvent>>,
     running: usize,
@@ -83,6 +85,7 @@ impl Children {
             children,
             child_of_host,
             pmi: PmiRelay::new(count, parent == Parent::Launcher),
+            listening: Vec::new(),
             events: Some(events),
             running: count,
             present: count,
@@ -91,7 +94,9 @@ impl Children {
             is_killed: false,
             kill_to_abandon: KILL_TO_ABANDON + ABANDON_MARGIN * relay_levels,
         })));
-        for (number, (subtree, commands)) in subtrees.into_iter().zip(queues).enumerate() {
+        let relays = subtrees.iter().filter(|it| it.hosts.len() > 1).count();
+        for (number, (mut subtree, commands)) in subtrees.into_iter().zip(queues).enumerate() {
+            subtree.has_siblings = relays > 1;
             let inbox = Inbox { all: all.clone(), number };
             if all.is_ending() {
                 inbox.end(None);
@@ -128,6 +133,11 @@ impl Children {
     /// Reports a failure of this process's own among the children's events.
     pub fn fail(&self, failure: Failure) {
         self.0.lock().fail(failure);
+    }
+
+    /// Adds `event` to the children's events.
+    pub(super) fn emit(&self, event: ProxyEvent) {
+        self.0.lock().emit(event);
     }
 
     /// Whether the job has failed or has been told to end.
@@ -193,6 +203,7 @@ impl State {
                     .filter(|it| it.takes_heartbeats)
                     .for_each(|it| it.send(&queued));
             }
+            ProxyCommand::Siblings(_) => unreachable!("a relay keeps these for itself"),
             ProxyCommand::Signal(_) => to_all(&self.children),
             ProxyCommand::End(_) => {
                 self.is_ending = true;
@@ -219,6 +230,7 @@ impl State {
                 self.pmi.accept_from_child(number, update, &self.child_of_host);
                 self.send_pmi_updates();
             }
+            ProxyEvent::Listening(sibling) => self.listening.push((number, sibling)),
             ProxyEvent::InputTaken { wants_more } => self.note_ack(number, wants_more),
             ProxyEvent::Failed(failure) => self.fail(failure),
             ProxyEvent::Finished { holds_keys } => self.finish(number, holds_keys),
@@ -266,6 +278,9 @@ impl State {
 
     fn send_pmi_updates(&mut self) {
         for (destination, update) in self.pmi.take_updates() {
+            if destination == Destination::Children && update == PmiUpdate::Arrived {
+                self.introduce_siblings();
+            }
             let children = match destination {
                 Destination::Parent => {
                     self.emit(ProxyEvent::PmiUpdate(update));
@@ -277,6 +292,12 @@ impl State {
             let queued = Arc::new(QueuedCommand::new(ProxyCommand::PmiUpdate(update)));
             children.iter().for_each(|child| child.send(&queued));
         }
+    }
+
+    fn introduce_siblings(&mut self) {
+        let (numbers, siblings): (Vec<_>, _) = self.listening.drain(..).unzip();
+        let queued = Arc::new(QueuedCommand::new(ProxyCommand::Siblings(siblings)));
+        numbers.into_iter().for_each(|number| self.children[number].send(&queued));
     }
 
     fn emit(&self, event: ProxyEvent) {

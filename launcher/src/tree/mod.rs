@@ -13,13 +13,16 @@
 
 mod agent;
 mod children;
+mod handshake;
 mod link;
 mod relay;
+mod siblings;
 mod step;
 mod subtree;
 
 pub(crate) use self::agent::{AgentCommand, leave_step};
 pub(crate) use self::children::{Children, Parent};
 pub use self::relay::{PROXY_SUBCOMMAND, STEP_SUBCOMMAND, serve_as_proxy, serve_in_step};
+pub(crate) use self::siblings::Sibling;
 pub(crate) use self::step::node_list;
 pub(crate) use self::subtree::{HostShare, Subtree};

@@ -10,6 +10,7 @@ use signal_hook::iterator::Signals;
 use weft_monitor::frame;
 use weft_process::{detach, make_room_for_peers};
 
+use super::siblings::Siblings;
 use super::{Children, Parent, Subtree, step};
 use crate::failure::Failure;
 use crate::proxy::heartbeat::Heartbeat;
@@ -55,15 +56,18 @@ fn serve(commands: File, events: File) -> io::Result<bool> {
         return Ok(false);
     }
     let signals = Signals::new(job_signals::caught())?;
+    let hosts = subtree.has_siblings.then(|| subtree.hosts.iter().map(|it| it.index).collect());
+    let most_siblings = subtree.width.filter(|_| subtree.has_siblings).unwrap_or(0);
     let subtrees = subtree.into_children();
-    make_room_for_peers(subtrees.len());
+    make_room_for_peers(subtrees.len() + most_siblings);
     let (children, merged) = Children::start(subtrees, Parent::Relay);
-    relay(&children, merged, signals, commands, &events)?;
+    relay(&children, &Siblings::new(children.clone(), hosts), merged, signals, commands, &events)?;
     Ok(children.is_ending())
 }
 
 fn relay(
     children: &Children,
+    siblings: &Siblings,
     merged: Receiver<ProxyEvent>,
     mut signals: Signals,
     commands: File,
@@ -80,13 +84,16 @@ fn relay(
         std::thread::Builder::new().name("parent".into()).spawn_scoped(scope, || {
             let mut heartbeat = Heartbeat::default();
             while let Some(command) = heartbeat.await_command(&commands) {
-                children.send(command);
+                siblings.pass_down(command);
             }
             heartbeat.failure().into_iter().for_each(|failure| children.fail(failure));
             children.close();
         })?;
         // There is nobody to tell if the parent has gone.
-        merged.into_iter().for_each(|event| _ = frame::send(events, &event));
+        merged
+            .into_iter()
+            .flat_map(|it| siblings.pass_up(it))
+            .for_each(|event| _ = frame::send(events, &event));
         Ok(())
     })
 }

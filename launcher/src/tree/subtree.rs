@@ -21,6 +21,8 @@ pub(crate) struct Subtree {
     /// The most children on other hosts that a node has. `None` if there is no limit.
     pub width: Option<usize>,
     pub hosts: Vec<HostShare>,
+    /// Whether its parent has several relays.
+    pub(super) has_siblings: bool,
 }
 
 /// What a host's plan does not have in common with the others.
@@ -110,7 +112,13 @@ impl Subtree {
                 Some(group) => group.hosts.push(host),
                 None => {
                     let common = HostPlan { environment: agent.environment(), ..common.clone() };
-                    groups.push(Self { common, agent, width, hosts: vec![host] });
+                    groups.push(Self {
+                        common,
+                        agent,
+                        width,
+                        hosts: vec![host],
+                        has_siblings: false,
+                    });
                 }
             }
         }
@@ -159,7 +167,13 @@ impl Subtree {
     }
 
     fn with(&self, hosts: Vec<HostShare>) -> Self {
-        Self { common: self.common.clone(), agent: self.agent.clone(), width: self.width, hosts }
+        Self {
+            common: self.common.clone(),
+            agent: self.agent.clone(),
+            width: self.width,
+            hosts,
+            has_siblings: false,
+        }
     }
 }
 
