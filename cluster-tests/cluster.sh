@@ -82,7 +82,7 @@ configure_ssh() {
     echo "* $(<"$state/key.pub")" >"$state/known_hosts"
     printf '%s\n' "HostKey $state/key" "AuthorizedKeysFile $state/key.pub" 'StrictModes no' 'UsePAM no' \
         'PasswordAuthentication no' 'KbdInteractiveAuthentication no' 'AllowUsers root' 'PidFile none' \
-        "ForceCommand printf 'Welcome'; eval \"\$SSH_ORIGINAL_COMMAND\"" >"$state/sshd_config"
+        "SetEnv HOME=$state" "ForceCommand printf 'Welcome'; eval \"\$SSH_ORIGINAL_COMMAND\"" >"$state/sshd_config"
     printf '%s\n' "IdentityFile $state/key" "UserKnownHostsFile $state/known_hosts" >"$state/ssh_config"
     mount --bind "$state/ssh_config" /etc/ssh/ssh_config
 }
