@@ -33,11 +33,13 @@ await_status() {
 }
 await_rest() { await_status $1 'rank 0 on h0: outside MPI' "ranks 1-$((ranks - 1)) on $((HOSTS - 1)) hosts: in MPI_Bcast"; }
 
-# Prints the launcher's descriptors and bytes, and then those of rank 0, of whose bytes only TCP's payload counts.
+# Prints the descriptors and bytes of the launcher, of rank 0 and of h0's relay. Of the last two, only TCP's payload counts.
 count() {
-    echo $(ls /proc/$launcher/fd | wc -l) $(awk '/^[rw]char/ { n += $2 } END { print n }' /proc/$launcher/io) \
-        $(ls /proc/$(<rank-0)/fd | wc -l) \
-        $(ss -N h0 -tin | grep -oE 'bytes_(acked|received):[0-9]+' | awk -F: '{ n += $2 } END { print n }')
+    echo $(ls /proc/$launcher/fd | wc -l) $(awk '/^[rw]char/ { n += $2 } END { print n }' /proc/$launcher/io)
+    for pid in $(cat rank-0 login-h0); do
+        ls /proc/$pid/fd | wc -l
+        ss -N h0 -tinpO | grep pid=$pid, | grep -oE 'bytes_(acked|received):[0-9]+' | awk -F: '{ n += $2 } END { print n + 0 }'
+    done
 }
 
 # Prints the job's exit code, and waits until none of its processes is left.
@@ -156,11 +158,11 @@ struct Cost {
     bytes: usize,
 }
 
-/// The costs at the launcher and at rank 0 of three steps: the start with a broadcast and a reduction, one
-/// `weft status`, and the first allreduce. The launcher's tree is narrow, so that its subtrees are as large as they
+/// The costs at the launcher, at rank 0 and at h0's relay of three steps: the start with a broadcast and a reduction,
+/// one `weft status`, and the first allreduce. The launcher's tree is narrow, so that its subtrees are as large as they
 /// are by default in a job of eight times the hosts.
-fn costs_on(hosts: usize) -> [[Cost; 2]; 3] {
-    let script = "echo 0 0 0 0; WEFT_LAUNCH_WIDTH=8 start threaded; count
+fn costs_on(hosts: usize) -> [[Cost; 3]; 3] {
+    let script = "echo 0 0 0 0 0 0; WEFT_LAUNCH_WIDTH=8 start threaded; count
         await_rest h0; count; ip netns exec h0 $BIN/weft status >/dev/null; count
         count; order allreduce; count
         exec 3>&-; await_end";
@@ -168,15 +170,17 @@ fn costs_on(hosts: usize) -> [[Cost; 2]; 3] {
     assert_eq!(outcome.assert_success().stderr, "");
     let counts = outcome.stdout.strip_suffix("exit 0\n").unwrap().split_whitespace();
     let counts = Vec::from_iter(counts.map(|it| it.parse::<usize>().unwrap()));
-    let costs = [0, 8, 16].map(|step| {
+    let costs = [0, 12, 24].map(|step| {
         let cost = |at: usize| Cost {
-            descriptors: counts[at + 4],
-            bytes: counts[at + 5] - counts[at + 1],
+            descriptors: counts[at + 6],
+            bytes: counts[at + 7] - counts[at + 1],
         };
-        [cost(step), cost(step + 2)]
+        [cost(step), cost(step + 2), cost(step + 4)]
     });
-    for (step, [launcher, root]) in ["start", "status", "allreduce"].iter().zip(costs) {
-        println!("{hosts} hosts, {step}: the launcher {launcher:?}, rank 0 {root:?}");
+    for (step, [launcher, root, relay]) in ["start", "status", "allreduce"].iter().zip(costs) {
+        println!(
+            "{hosts} hosts, {step}: the launcher {launcher:?}, rank 0 {root:?}, the relay {relay:?}"
+        );
     }
     costs
 }
@@ -186,7 +190,7 @@ fn costs_on(hosts: usize) -> [[Cost; 2]; 3] {
 fn descriptors_and_bytes_stay_bounded_from_100_hosts_to_200() {
     let [few, many] = [100, 200].map(costs_on);
     // Rank 0 has more peers in a collective, as the logarithm grows.
-    for ([launcher, root], [larger_launcher, larger_root]) in few.into_iter().zip(many) {
+    for ([launcher, root, _], [larger_launcher, larger_root, _]) in few.into_iter().zip(many) {
         assert_eq!(larger_launcher.descriptors, launcher.descriptors);
         assert!(larger_root.descriptors < root.descriptors * 4 / 3);
         assert!(larger_root.bytes < root.bytes * 3 / 2);
@@ -195,6 +199,8 @@ fn descriptors_and_bytes_stay_bounded_from_100_hosts_to_200() {
     assert!(per_host(0) < 100 && per_host(1) < 10);
     // In an allreduce each host has peers in other subtrees. Ten of their addresses would exceed this.
     assert!(few[2][0].bytes.max(many[2][0].bytes) < 2000);
+    // A relay carries addresses for its own 25 hosts: each has 8 peers, and gives and takes less than 400 bytes.
+    assert!((1..25 * 8 * 2 * 400).contains(&many[2][2].bytes));
 }
 
 /// Rank 13 is above 11 other hosts in the monitor's tree, and h4 above 3 in the launcher's. h38 is an inner node of both.
