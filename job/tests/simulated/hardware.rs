@@ -119,6 +119,10 @@ fn no_collective_beats_its_bounds() {
         let timing = cluster.time(collective, MIB / 2);
         assert!(timing.ns > timing.nic_bound_ns.max(timing.memory_bound_ns), "{collective:?}");
     }
+    // On full hosts, many ranks share a node's memory, and each makes many short copies in a turn.
+    let full = Cluster::on(Hardware::epyc_128(4).with_packet_trains(), 2, 128);
+    let timing = full.time(Timed::Bcast, 16 * MIB);
+    assert!(timing.ns > timing.memory_bound_ns, "{timing:?}");
 }
 
 #[test]

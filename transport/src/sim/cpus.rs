@@ -1,8 +1,13 @@
 //! Each rank's CPU, which does one thing at a time, and the memory that the CPUs of a NUMA node share.
 
+use std::collections::BTreeMap;
+
 use super::hardware::{Distance, Hardware, LinkCosts};
 use super::{Model, hollow, meter};
 use crate::PeerId;
+
+/// A request that takes a node's memory no longer than this, such as a short packet, passes those before it.
+const MOST_UNQUEUED_NS: f64 = 25.0;
 
 /// What a rank does with bytes in memory that it shares with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +46,9 @@ struct Cpu {
 /// A NUMA node's memory.
 #[derive(Clone, Default)]
 struct Node {
-    /// When it would have served all that it has been asked for.
-    busy_until_ns: f64,
-    /// The ranks that have lately used it, and until when.
-    users: Vec<(PeerId, u64)>,
+    /// The start and the end of each time in which it is busy. A rank's clock runs ahead during its turn, so
+    /// requests do not come in the order of their times, and later ones fill the gaps.
+    busy: BTreeMap<u64, f64>,
 }
 
 /// One pass of a CPU over some bytes.
@@ -190,8 +194,9 @@ impl Cpus {
     /// A NIC reads or writes memory of `rank`. It does not wait for the CPUs, but leaves them less.
     pub fn note_dma(&mut self, rank: PeerId, bytes: usize, at_ns: u64) {
         let (node, rate) = (self.node_of(rank), self.hardware.node_memory_rate);
-        let until_ns = &mut self.nodes[node].busy_until_ns;
-        *until_ns = until_ns.max(at_ns as f64) + bytes as f64 / rate;
+        if rate.is_finite() {
+            self.nodes[node].serve([self.now_ns, at_ns], bytes as f64 / rate);
+        }
     }
 
     fn charge_metered(&mut self) {
@@ -225,7 +230,10 @@ impl Cpus {
             let duration_ns = streams * bytes as f64 / self.hardware.node_memory_rate;
             if duration_ns >= 1.0 {
                 let node = self.node_of(owner);
-                end_ns = end_ns.max(self.nodes[node].serve(rank, start_ns, duration_ns));
+                let served_ns = self.nodes[node].serve([self.now_ns, start_ns], duration_ns);
+                if duration_ns > MOST_UNQUEUED_NS {
+                    end_ns = end_ns.max(served_ns);
+                }
             }
         }
         self.cpus[rank as usize].busy_until_ns = end_ns;
@@ -239,15 +247,22 @@ impl Cpus {
 }
 
 impl Node {
-    /// When the node has served `rank` for `duration_ns`. It serves in order, but a short request behind long ones
-    /// gets at least an equal share.
-    fn serve(&mut self, rank: PeerId, start_ns: u64, duration_ns: f64) -> u64 {
-        self.users.retain(|&(user, until_ns)| user != rank && until_ns > start_ns);
-        self.busy_until_ns = self.busy_until_ns.max(start_ns as f64) + duration_ns;
-        // The share of one more user is left for the NICs.
-        let shared_ns = start_ns as f64 + duration_ns * (self.users.len() + 2) as f64;
-        let end_ns = self.busy_until_ns.min(shared_ns) as u64;
-        self.users.push((rank, end_ns));
-        end_ns
+    /// Takes the first `duration_ns` that are free from `start_ns` on, and returns their end.
+    fn serve(&mut self, [now_ns, start_ns]: [u64; 2], duration_ns: f64) -> u64 {
+        while let Some(past) = self.busy.first_entry().filter(|it| *it.get() < now_ns as f64) {
+            past.remove();
+        }
+        let ongoing =
+            self.busy.range(..=start_ns).next_back().filter(|it| *it.1 >= start_ns as f64);
+        let (from_ns, free_ns) = ongoing.map_or((start_ns, start_ns as f64), |it| (*it.0, *it.1));
+        let mut end_ns = free_ns + duration_ns;
+        while let Some((&later_ns, &until_ns)) =
+            self.busy.range(from_ns + 1..).next().filter(|it| *it.0 as f64 <= end_ns)
+        {
+            self.busy.remove(&later_ns);
+            end_ns += until_ns - later_ns as f64;
+        }
+        self.busy.insert(from_ns, end_ns);
+        end_ns as u64
     }
 }
