@@ -125,7 +125,10 @@ impl Peer {
             }
             // With cma, xhc crashes in a reduction of over 4 KiB, for which it maps other ranks'
             // memory. Without it, xhc leaves long messages to tuned.
-            Self::OpenmpiXhc => Setup::open_mpi_6("--mca coll_xhc_priority 100 --mca smsc ^cma"),
+            // An allreduce then crashes unless the broadcast in it copies as much as the reduction.
+            Self::OpenmpiXhc => Setup::open_mpi_6(
+                "--mca coll_xhc_priority 100 --mca smsc ^cma --mca coll_xhc_bcast_cico_max 4096",
+            ),
             Self::OpenmpiHan => Setup::open_mpi_6("--mca coll_han_priority 100"),
             Self::OpenmpiAcoll => Setup::open_mpi_6("--mca coll_acoll_priority 100"),
             // Intel MPI notices that ranks share cores, and then yields.
