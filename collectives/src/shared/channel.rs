@@ -70,7 +70,9 @@ impl<'a> Channel<'a> {
             turn.come().await;
         }
         let mut state = turn.stream.state.lock().take();
-        if state.is_none() && (setup::is_due(turn.serial, bytes) || is_forced()) {
+        let is_due =
+            || setup::is_due(turn.serial, bytes, coll.config().locality.is_oversubscribed());
+        if state.is_none() && (is_due() || is_forced()) {
             set_up(coll, turn).await?;
             state = turn.stream.state.lock().take();
         }

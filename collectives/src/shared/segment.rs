@@ -141,6 +141,12 @@ impl Segment {
         unsafe { self.at(self.offsets.slots + slot * size_of::<Slot>()) }
     }
 
+    /// Makes the pages of the unused slots of `rank`. Once all exist, the kernel maps many at each fault.
+    pub fn touch_slots(&self, rank: usize) {
+        let firsts = (0..SLOTS).step_by(SLOTS_PER_TILE);
+        firsts.for_each(|index| self.slot(rank, index).stamp.store(0, Relaxed));
+    }
+
     /// The first byte of the first rank's ring. The rings of the others follow.
     #[inline(always)]
     pub fn rings(&self) -> *mut u8 {

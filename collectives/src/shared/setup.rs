@@ -16,6 +16,8 @@ use crate::{Coll, barrier, bcast};
 /// Short calls first try at this serial number, by when a segment is likely to repay its cost. They try again at
 /// each further power of two.
 const FIRST_TRY: u64 = 32;
+/// Where ranks share CPUs, each message costs a turn on one, so a segment repays sooner.
+const FIRST_TRY_IF_OVERSUBSCRIBED: u64 = 8;
 /// How many calls in a row try, since not every call is one that could use a segment.
 const CALLS_PER_TRY: u64 = 16;
 /// A call with this much data repays a segment by itself.
@@ -46,8 +48,9 @@ impl Drop for Share {
 }
 
 /// Whether the call `serial` of this many `bytes` tries to make a segment.
-pub fn is_due(serial: u64, bytes: usize) -> bool {
-    bytes >= REPAYING_BYTES || serial >= FIRST_TRY && serial - (1 << serial.ilog2()) < CALLS_PER_TRY
+pub fn is_due(serial: u64, bytes: usize, is_oversubscribed: bool) -> bool {
+    let first = if is_oversubscribed { FIRST_TRY_IF_OVERSUBSCRIBED } else { FIRST_TRY };
+    bytes >= REPAYING_BYTES || serial >= first && serial - (1 << serial.ilog2()) < CALLS_PER_TRY
 }
 
 /// Gives every rank of `coll` a segment, or none of them. That holds even where the call fails.
@@ -69,7 +72,10 @@ pub async fn run(coll: &Coll<'_>) -> (Option<(Segment, Share)>, Result<()>) {
     }
     // SAFETY: the memory is new, and has that length.
     let segment = memory.map(|memory| unsafe { Segment::new(memory, coll.size()) });
-    segment.iter().for_each(|it| _ = it.common().attached.0.fetch_add(1, SeqCst));
+    if let Some(segment) = &segment {
+        segment.touch_slots(coll.rank());
+        segment.common().attached.0.fetch_add(1, SeqCst);
+    }
 
     let outcome = barrier::run(coll).await;
     let give_up = |count| (count != coll.size() as u32).then_some(count | GIVEN_UP);
