@@ -358,7 +358,7 @@ static const struct pattern comm_split = {fill_message, run_comm_split, check_co
 /* ---- Collectives among many ranks, on data that is written before each call and read after it. The root is rank 0.
  * Where a buffer has a block for each rank, the row's size is the whole buffer's, but a block has at least a double. ---- */
 
-typedef double pair __attribute__((vector_size(16)));
+typedef double pair __attribute__((vector_size(16), aligned(8)));
 
 static void write_all(double *buffer, long length, double value) {
     long i = 0;
@@ -562,6 +562,8 @@ static void check_fetch_and_op(void) {
 }
 
 static const struct pattern fetch_and_op = {prepare_window, run_fetch_and_op, check_fetch_and_op};
+
+#include "drawn/drawn.h"
 
 /* ---- The rows ---- */
 
@@ -913,11 +915,14 @@ static void measure(double seconds) {
         measure_memory_after_alltoall();
     else
         measure_memory_after_ring();
+    close_drawn();
     fputc('\n', results);
     fflush(results);
 }
 
 static const struct row *row_named(const char *name) {
+    const struct row *described = drawn_row(name);
+    if (described) return described;
     for (int i = 0; i < ROWS; i++) {
         size_t compared = rows[i].ranks == 0 ? strlen(rows[i].name) - 1 : strlen(rows[i].name) + 1;
         if (strncmp(name, rows[i].name, compared) == 0) return &rows[i];
@@ -944,7 +949,7 @@ static void serve(const char *path, double seconds) {
     require(connect(driver, (struct sockaddr *)&address, sizeof address) == 0, "no driver");
     from_driver = fdopen(driver, "r");
     results = fdopen(dup(driver), "w");
-    for (char name[64]; fscanf(from_driver, "%63s", name) == 1;) {
+    for (char name[96]; fscanf(from_driver, "%95s", name) == 1;) {
         row = row_named(name);
         measure(seconds);
     }

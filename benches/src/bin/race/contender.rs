@@ -12,7 +12,19 @@ use serde::Serialize;
 use crate::course::Course;
 use crate::row::Row;
 
-const SOURCE: &str = include_str!("../../../race.c");
+macro_rules! sources {
+    ($($path:literal),*) => { [$(($path, include_str!(concat!("../../../", $path)))),*] };
+}
+
+const SOURCES: [(&str, &str); 7] = sources!(
+    "race.c",
+    "drawn/drawn.h",
+    "drawn/case.h",
+    "drawn/collectives.h",
+    "drawn/files.h",
+    "drawn/messages.h",
+    "drawn/windows.h"
+);
 
 const OPEN_MPI_ON_SHARED_MEMORY: &str =
     "--mca pml ob1 --mca btl self,sm --mca osc ^ucx --mca coll ^ucc,cuda --mca accelerator null";
@@ -221,10 +233,10 @@ impl Contender {
         let (library, rows, variables) = Default::default();
         let mut built = Self { name, role, library, rows, prefix, setup, program, variables };
 
-        let source = scratch.join("race.c");
-        fs::write(&source, SOURCE)?;
+        fs::create_dir_all(scratch.join("drawn"))?;
+        SOURCES.iter().try_for_each(|(path, text)| fs::write(scratch.join(path), text))?;
         let mut mpicc = built.command(&built.prefix.join("bin/mpicc"));
-        mpicc.arg("-O2").arg(source).arg("-o").arg(&built.program);
+        mpicc.arg("-O2").arg(scratch.join("race.c")).arg("-o").arg(&built.program);
         output_of(mpicc.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(built.prefix.join("lib")))?;
 
         let listing = output_of(built.command(&built.program).arg("--list"))?;

@@ -26,6 +26,8 @@ pub enum Course {
     Overlap,
     /// Collectives among 16 and 64 ranks, against the same and Open MPI's xhc, han and acoll. It runs only by name
     Crowd,
+    /// Cases that --seed draws, of every operation, size and datatype. It runs only by name
+    Drawn,
     /// UCX's shared memory, against Open MPI and ucx_perftest
     UcxShm,
     /// UCX's TCP on loopback, against the same
@@ -55,7 +57,7 @@ impl Course {
 
     /// Whether the course takes too long to run by default.
     pub fn runs_only_by_name(self) -> bool {
-        matches!(self, Self::Crowd | Self::Programs)
+        matches!(self, Self::Crowd | Self::Drawn | Self::Programs)
     }
 
     pub fn has_row(self, name: &str) -> bool {
@@ -93,7 +95,7 @@ impl Course {
         };
         match self {
             Self::Host | Self::Windows | Self::Sizes | Self::Overlap => None,
-            Self::Crowd | Self::Programs => None,
+            Self::Crowd | Self::Drawn | Self::Programs => None,
             Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
             Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
             Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),

@@ -7,6 +7,7 @@
 mod comparison;
 mod contender;
 mod course;
+mod drawn;
 mod job;
 mod machine;
 mod native;
@@ -47,7 +48,7 @@ struct Options {
     #[arg(long, value_name = "PREFIX [NAME=VALUE]", num_args = 1.., requires = "weft")]
     baseline: Vec<String>,
 
-    /// The courses to run [default: all but `crowd` and `programs`, or with --rows, --peers or --baseline, `host`]
+    /// The courses to run [default: all but `crowd`, `drawn` and `programs`, or with --rows, --peers or --baseline, `host`]
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
@@ -58,6 +59,14 @@ struct Options {
     /// The peers to run on one host [default: all, but Open MPI 6 only on `crowd`, or with --baseline, none]
     #[arg(long, value_name = "PEER,...", value_delimiter = ',')]
     peers: Vec<Peer>,
+
+    /// What draws the cases of the course `drawn` [default: a new one, which the report names]
+    #[arg(long, default_value_t = fastrand::u32(..), hide_default_value = true)]
+    seed: u32,
+
+    /// How many cases to draw
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..))]
+    cases: u16,
 
     /// How many rounds to run, each with new jobs [default: 8, or 16 if no peer runs]
     #[arg(long)]
@@ -110,7 +119,12 @@ fn race(options: Options) -> Result<()> {
             contenders.iter().any(|it| it.role != Role::Weft),
             "none of those peers can run this course"
         );
-        let rows = choose_rows(course, &options.rows, &contenders)?;
+        let is_drawing = course == Course::Drawn && options.rows.is_empty();
+        let seed = is_drawing.then_some(options.seed);
+        let rows = match seed {
+            Some(seed) => drawn::rows(seed.into(), options.cases.into()),
+            None => choose_rows(course, &options.rows, &contenders)?,
+        };
 
         let has_peers = contenders.iter().any(|it| it.role == Role::Peer);
         let runner = Runner {
@@ -123,7 +137,7 @@ fn race(options: Options) -> Result<()> {
         };
         let measurements = runner.run(&rows)?;
 
-        let report = Report::new(course, &runner, &rows, &measurements);
+        let report = Report::new((course, seed), &runner, &rows, &measurements);
         writeln!(io::stdout(), "{report}")?;
         if let Some(path) = options.plot.as_ref().filter(|_| reports.is_empty()) {
             plot::draw(&report.charts(), path)
@@ -175,6 +189,14 @@ fn build_contenders(
 
 /// The rows in `wanted`, or else the course's own, in the order of `race.c`.
 fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> Result<Vec<Row>> {
+    if course == Course::Drawn {
+        let example = "drawn-halo-4096-face-8-2-none";
+        let complaint = |name| format!("{name:?} is not a case: use a name such as {example}");
+        return wanted
+            .iter()
+            .map(|it| drawn::row_named(it).with_context(|| complaint(it)))
+            .collect();
+    }
     let mut rows =
         if course == Course::Programs { programs::rows() } else { contenders[0].rows.clone() };
     rows.retain(|row| course.has_row(&row.name));

@@ -8,12 +8,13 @@ use serde::Serialize;
 use crate::comparison::{Comparison, FEWEST_BATCHES, FEWEST_ROUNDS, Figure};
 use crate::contender::Role;
 use crate::course::Course;
+use crate::drawn::Summary;
 use crate::machine::Machine;
 use crate::native;
 use crate::placement::{Batch, Placement};
 use crate::plot::Chart;
 use crate::row::{Row, Unit};
-use crate::runner::{Measurements, Runner};
+use crate::runner::{Measurements, Rounds, Runner};
 use crate::statistics::{Estimate, geometric_mean, median};
 
 const TOO_FEW: &str = "too few";
@@ -21,6 +22,8 @@ const TOO_FEW: &str = "too few";
 #[derive(Serialize)]
 pub struct Report<'a> {
     course: Course,
+    /// What drew the cases.
+    seed: Option<u32>,
     machine: &'a Machine,
     rounds: usize,
     libraries: Vec<Library<'a>>,
@@ -32,6 +35,8 @@ pub struct Report<'a> {
     dropped_batches: usize,
     /// One for each placement, nearest first, and then one for the rows with no probe.
     tables: Vec<Table<'a>>,
+    /// Of the drawn cases.
+    summaries: Vec<Summary>,
 }
 
 #[derive(Serialize)]
@@ -70,7 +75,7 @@ struct Mean<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(
-        course: Course,
+        (course, seed): (Course, Option<u32>),
         runner: &Runner<'a>,
         rows: &'a [Row],
         measured: &'a Measurements,
@@ -78,13 +83,13 @@ impl<'a> Report<'a> {
         let rows_with = |is_probed| {
             rows.iter().zip(&measured.rows).filter(move |(row, _)| row.is_probed == is_probed)
         };
+        let compare_row = |(row, by_contender): (&'a Row, &Vec<Rounds>), placement| {
+            let figures = (runner.contenders.iter().zip(by_contender))
+                .map(|(it, rounds)| Figure::new(&it.name, it.role, rounds, placement));
+            Comparison::new(row, figures.collect())
+        };
         let compare = |placement: Option<Placement>| -> Vec<Comparison> {
-            let comparisons = rows_with(placement.is_some()).map(|(row, by_contender)| {
-                let figures = (runner.contenders.iter().zip(by_contender))
-                    .map(|(it, rounds)| Figure::new(&it.name, it.role, rounds, placement));
-                Comparison::new(row, figures.collect())
-            });
-            comparisons.collect()
+            rows_with(placement.is_some()).map(|it| compare_row(it, placement)).collect()
         };
         let libraries: Vec<Library> = (runner.contenders.iter())
             .map(|it| Library { name: &it.name, role: it.role, version: &it.library })
@@ -116,10 +121,20 @@ impl<'a> Report<'a> {
                 geometric_means,
             });
         }
+        // Every case counts once: by the placements that have a ratio for it, or else by all its batches.
+        let ratio_of = |case: (&'a Row, &Vec<Rounds>)| {
+            let placed = placements.iter().filter_map(|&it| compare_row(case, Some(it)).ratio);
+            let ratio = geometric_mean(&Vec::from_iter(placed));
+            Some((case.0.name.as_str(), ratio.or_else(|| compare_row(case, None).ratio)?))
+        };
+        let cases = rows.iter().zip(&measured.rows).filter(|_| course == Course::Drawn);
+        let summaries = Summary::of_families(&Vec::from_iter(cases.filter_map(ratio_of)));
         let variables =
             env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
         Self {
             course,
+            seed,
+            summaries,
             machine: runner.machine,
             rounds: runner.rounds,
             libraries,
@@ -205,6 +220,15 @@ impl fmt::Display for Report<'_> {
                 writeln!(f, "on {rows} of {} rows\n", rows + rows_left_out)?;
             }
         }
+        if !self.summaries.is_empty() {
+            writeln!(
+                f,
+                "weft's time over the best peer's, in all placements:\n\n{}",
+                Summary::HEAD
+            )?;
+            self.summaries.iter().try_for_each(|it| writeln!(f, "{it}"))?;
+            writeln!(f)?;
+        }
         if has_gaps {
             let fewest = rounds.min(FEWEST_ROUNDS);
             write!(f, "\"{TOO_FEW}\": fewer than {fewest} round(s) had {FEWEST_BATCHES} batches ")?;
@@ -230,6 +254,9 @@ impl fmt::Display for Report<'_> {
         writeln!(f, "- Data caches: {}", caches.join(", "))?;
         if let (dropped, probed @ 1..) = (self.dropped_batches, self.probed_batches) {
             writeln!(f, "- Batches dropped for their probes: {dropped} of {probed}")?;
+        }
+        if let Some(seed) = self.seed {
+            writeln!(f, "- Seed: {seed}")?;
         }
         writeln!(f, "- Linux: {kernel}")?;
         for Library { name, version, .. } in &self.libraries {
