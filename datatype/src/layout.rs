@@ -4,7 +4,9 @@
 //! of them, by division and bisection, so nothing is remembered between the fragments of a message.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use crate::run::{Run, Table};
 
 /// A sequence notes where every so many parts begin, and a search steps over those between.
 const PARTS_PER_MARK: usize = 16;
@@ -28,6 +30,23 @@ struct Sequence {
     parts: Box<[Layout]>,
     /// The packed offset at which each whole group of [`PARTS_PER_MARK`] parts ends.
     marks: Box<[usize]>,
+    /// It is made at the first copy.
+    table: OnceLock<Option<Table>>,
+}
+
+impl Sequence {
+    fn table(&self, bytes: usize) -> Option<&Table> {
+        let stripe = |it: &Layout| Stripe {
+            offset: it.offset,
+            len: it.unit_bytes,
+            stride: it.stride,
+            count: it.count,
+        };
+        let is_flat = || self.parts.iter().all(|part| part.sequence.is_none());
+        self.table
+            .get_or_init(|| is_flat().then(|| Table::of(self.parts.iter().map(stripe), bytes))?)
+            .as_ref()
+    }
 }
 
 /// Puts one part after another. Blocks that touch become one, and so do evenly spaced ones.
@@ -61,7 +80,7 @@ pub struct Stripe {
 
 impl Stripe {
     /// The offset of each block.
-    pub fn offsets(self) -> impl Iterator<Item = isize> {
+    pub fn offsets(self) -> impl Iterator<Item = isize> + Clone {
         (0..self.count as isize)
             .map(move |at| self.offset.wrapping_add(self.stride.wrapping_mul(at)))
     }
@@ -126,7 +145,14 @@ impl Layout {
             Some(*end)
         });
         let (marks, block) = (ends.collect(), Self::block(bytes_of(&parts)));
-        Self { sequence: Some(Arc::new(Sequence { parts: parts.into(), marks })), ..block }
+        Self {
+            sequence: Some(Arc::new(Sequence {
+                parts: parts.into(),
+                marks,
+                table: OnceLock::new(),
+            })),
+            ..block
+        }
     }
 
     fn offset_of(&self, copy: usize) -> isize {
@@ -163,8 +189,13 @@ impl Layout {
         })
     }
 
-    /// Visits the stripes that hold the `packed` bytes, in order, with offsets from `origin`.
-    pub fn walk(&self, origin: isize, packed: Range<usize>, visit: &mut impl FnMut(Stripe)) {
+    /// Visits the runs that hold the `packed` bytes, in order, with offsets from `origin`. Without `TABLES`, all are stripes.
+    pub fn walk<const TABLES: bool>(
+        &self,
+        origin: isize,
+        packed: Range<usize>,
+        visit: &mut impl FnMut(Run<'_>),
+    ) {
         if packed.is_empty() {
             return;
         }
@@ -172,33 +203,41 @@ impl Layout {
         let (mut first, head) = (packed.start / unit, packed.start % unit);
         let (last, tail) = (packed.end / unit, packed.end % unit);
         if first == last {
-            return self.walk_inside(origin, first, head..tail, visit);
+            return self.walk_inside::<TABLES>(origin, first, head..tail, visit);
         }
         if head > 0 {
-            self.walk_inside(origin, first, head..unit, visit);
+            self.walk_inside::<TABLES>(origin, first, head..unit, visit);
             first += 1;
         }
         if first < last {
-            self.walk_copies(origin, first..last, visit);
+            self.walk_copies::<TABLES>(origin, first..last, visit);
         }
         if tail > 0 {
-            self.walk_inside(origin, last, 0..tail, visit);
+            self.walk_inside::<TABLES>(origin, last, 0..tail, visit);
         }
     }
 
     /// Walks some of the bytes of one copy.
-    fn walk_inside(
+    fn walk_inside<const TABLES: bool>(
         &self,
         origin: isize,
         copy: usize,
         packed: Range<usize>,
-        visit: &mut impl FnMut(Stripe),
+        visit: &mut impl FnMut(Run<'_>),
     ) {
         let origin = origin.wrapping_add(self.offset_of(copy));
-        let Some(Sequence { parts, marks }) = self.sequence.as_deref() else {
+        let Some(sequence @ Sequence { parts, marks, .. }) = self.sequence.as_deref() else {
             let offset = origin.wrapping_add_unsigned(packed.start);
-            return visit(Stripe { offset, len: packed.len(), stride: 0, count: 1 });
+            return visit(Run::Stripe(Stripe { offset, len: packed.len(), stride: 0, count: 1 }));
         };
+        if TABLES
+            && let Some(&Table::Words { first, width, ref offsets }) =
+                sequence.table(self.unit_bytes)
+            && (packed.start | packed.end).is_multiple_of(width)
+        {
+            let offsets = &offsets[packed.start / width..packed.end / width];
+            return visit(Run::Words { offset: origin.wrapping_add(first), width, offsets });
+        }
         let groups = marks.partition_point(|&end| end <= packed.start);
         let mut end = marks[..groups].last().copied().unwrap_or(0);
         for part in &parts[groups * PARTS_PER_MARK..] {
@@ -207,37 +246,62 @@ impl Layout {
             if start >= packed.end {
                 break;
             } else if packed.start <= start && end <= packed.end {
-                part.walk_copies(origin, 0..part.count, visit);
+                part.walk_copies::<TABLES>(origin, 0..part.count, visit);
             } else if packed.start < end {
                 let within = packed.start.max(start) - start..packed.end.min(end) - start;
-                part.walk(origin, within, visit);
+                part.walk::<TABLES>(origin, within, visit);
             }
         }
     }
 
     /// Walks whole copies, which takes no division.
     #[inline(always)]
-    fn walk_copies(&self, origin: isize, copies: Range<usize>, visit: &mut impl FnMut(Stripe)) {
-        match self.parts() {
-            Some(parts) => self.walk_copies_of(parts, origin, copies, visit),
-            None => visit(Stripe {
+    fn walk_copies<const TABLES: bool>(
+        &self,
+        origin: isize,
+        copies: Range<usize>,
+        visit: &mut impl FnMut(Run<'_>),
+    ) {
+        match &self.sequence {
+            Some(sequence) => self.walk_copies_of::<TABLES>(sequence, origin, copies, visit),
+            None => visit(Run::Stripe(Stripe {
                 offset: origin.wrapping_add(self.offset_of(copies.start)),
                 len: self.unit_bytes,
                 stride: self.stride,
                 count: copies.len(),
-            }),
+            })),
         }
     }
 
-    fn walk_copies_of(
+    fn walk_copies_of<const TABLES: bool>(
         &self,
-        parts: &[Self],
+        sequence: &Sequence,
         origin: isize,
         copies: Range<usize>,
-        visit: &mut impl FnMut(Stripe),
+        visit: &mut impl FnMut(Run<'_>),
     ) {
-        for origin in copies.map(|copy| origin.wrapping_add(self.offset_of(copy))) {
-            parts.iter().for_each(|part| part.walk_copies(origin, 0..part.count, visit));
+        let origins = copies.clone().map(|copy| origin.wrapping_add(self.offset_of(copy)));
+        match TABLES.then(|| sequence.table(self.unit_bytes)).flatten() {
+            Some(Table::Fields(fields)) => visit(Run::Records {
+                offset: origin.wrapping_add(self.offset_of(copies.start)),
+                stride: self.stride,
+                count: copies.len(),
+                bytes: self.unit_bytes,
+                fields,
+            }),
+            Some(&Table::Words { first, width, ref offsets }) => {
+                origins.for_each(|it| {
+                    visit(Run::Words { offset: it.wrapping_add(first), width, offsets })
+                });
+            }
+            None => {
+                for origin in origins {
+                    sequence
+                        .parts
+                        .iter()
+                        .for_each(|part| part.walk_copies::<TABLES>(origin, 0..part.count, visit));
+                }
+            }
         }
     }
 }

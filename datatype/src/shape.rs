@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::layout::Layout;
-use crate::{Predefined, Signature, Stripe};
+use crate::{Predefined, Run, Signature, Stripe};
 
 /// The layout and the signature of a derived type, repeated without end. Offsets count from the first element's
 /// address, and the *packed* bytes are the elements' bytes in the order in which they travel.
@@ -68,6 +68,15 @@ impl Shape {
     /// Visits in order the stripes that hold the `packed` bytes.
     #[inline]
     pub fn walk(&self, packed: Range<usize>, visit: &mut impl FnMut(Stripe)) {
-        self.layout.walk(0, packed, visit);
+        self.layout.walk::<false>(0, packed, &mut |run| match run {
+            Run::Stripe(stripe) => visit(stripe),
+            _ => unreachable!("no table was asked for"),
+        });
+    }
+
+    /// As [`walk`](Self::walk), in the forms that are copied fastest.
+    #[inline]
+    pub fn walk_runs(&self, packed: Range<usize>, visit: &mut impl FnMut(Run<'_>)) {
+        self.layout.walk::<true>(0, packed, visit);
     }
 }

@@ -9,7 +9,7 @@ use weft_transport::sim::meter::{self, Task};
 
 use super::fold::{Fold, Kernel};
 use super::{Data, copy, uncached};
-use crate::datatype::{Predefined, Shape, Signature, Stripe};
+use crate::datatype::{Datatype, Predefined, Shape, Signature, Stripe};
 
 /// Two scattered buffers exchange their bytes through this many on the stack.
 const BOUNCE_BYTES: usize = 4 << 10;
@@ -91,6 +91,21 @@ impl Buffer {
                 Self { start, len, content: Content::Formed { form: Form::of(shape), skip: 0 } }
             }
         }
+    }
+
+    /// The `packed` bytes of the elements of `datatype` that lie from `start` on.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw), over just those bytes.
+    pub unsafe fn of_type(start: *mut u8, datatype: &Datatype, packed: Range<usize>) -> Self {
+        // SAFETY: the slice leaves only the bytes that the caller vouches for.
+        let whole = unsafe {
+            match datatype.shape_or_basic() {
+                Err(basic) => Self::of_basics(start, packed.end, basic),
+                Ok(shape) => Self::of_elements(start, packed.end, shape),
+            }
+        };
+        whole.slice(packed)
     }
 
     /// A buffer to receive into, which stores in `result` what `kernel` makes of the elements that

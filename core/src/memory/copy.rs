@@ -2,11 +2,14 @@
 
 use weft_transport::sim::hollow;
 
-use crate::datatype::{Shape, Stripe};
+use crate::datatype::{Field, Run, Shape, Stripe};
 
 pub const PAGE_BYTES: usize = 4 << 10;
 /// glibc's `memcpy` uses vector instructions up to this length, and `rep movsb` beyond it.
 const VECTOR_COPY_BYTES: usize = 2 << 10;
+/// Records that span this much stay in the first cache while their fields are copied in turn.
+const RECORDS_BYTES: usize = 2 << 10;
+const LEAST_RECORDS: usize = 8;
 
 /// `memcpy`, with no call for the lengths of most short messages.
 ///
@@ -59,9 +62,9 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 /// Those bytes are valid.
 pub unsafe fn pack(shape: &Shape, start: *mut u8, offset: usize, to: &mut [u8]) {
     let mut packed = to.as_mut_ptr();
-    shape.walk(offset..offset + to.len(), &mut |it| {
-        // SAFETY: the stripes are the bytes vouched for, and add up to the length of `to`.
-        packed = unsafe { stripe::<true>(start, it, packed) };
+    shape.walk_runs(offset..offset + to.len(), &mut |it| {
+        // SAFETY: the runs are the bytes vouched for, and add up to the length of `to`.
+        packed = unsafe { copy_run::<true>(start, it, packed) };
     });
 }
 
@@ -71,57 +74,142 @@ pub unsafe fn pack(shape: &Shape, start: *mut u8, offset: usize, to: &mut [u8]) 
 /// As there, and the bytes are writable.
 pub unsafe fn unpack(shape: &Shape, start: *mut u8, offset: usize, from: &[u8]) {
     let mut packed = from.as_ptr().cast_mut();
-    shape.walk(offset..offset + from.len(), &mut |it| {
-        // SAFETY: the stripes are the bytes vouched for, and `from` is only read.
-        packed = unsafe { stripe::<false>(start, it, packed) };
+    shape.walk_runs(offset..offset + from.len(), &mut |it| {
+        // SAFETY: the runs are the bytes vouched for, and `from` is only read.
+        packed = unsafe { copy_run::<false>(start, it, packed) };
     });
 }
 
-/// Copies `stripe`, whose offset is from `base`, to `packed` or from it. Returns the end of what it
-/// used of `packed`.
+/// As [`copy_stripe`], for any run.
+#[inline(always)]
+unsafe fn copy_run<const PACKS: bool>(base: *mut u8, run: Run<'_>, packed: *mut u8) -> *mut u8 {
+    // SAFETY: the caller makes the same promise.
+    unsafe {
+        match run {
+            Run::Stripe(stripe) => copy_stripe::<PACKS>(base, stripe, packed),
+            Run::Words { offset, width: 8, offsets } => {
+                words::<PACKS, 8>(base.wrapping_offset(offset), offsets, packed)
+            }
+            Run::Words { offset, offsets, .. } => {
+                words::<PACKS, 4>(base.wrapping_offset(offset), offsets, packed)
+            }
+            Run::Records { offset, stride, count, bytes, fields } => {
+                records::<PACKS>(base, Stripe { offset, len: bytes, stride, count }, fields, packed)
+            }
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn words<const PACKS: bool, const WIDTH: usize>(
+    base: *mut u8,
+    offsets: &[i32],
+    mut packed: *mut u8,
+) -> *mut u8 {
+    for &offset in offsets {
+        let spread = base.wrapping_offset(offset as isize);
+        let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
+        // SAFETY: both lie in what the caller vouches for.
+        unsafe { to.copy_from_nonoverlapping(from, WIDTH) };
+        packed = packed.wrapping_add(WIDTH);
+    }
+    packed
+}
+
+/// Copies some records one field after another, so that each loop knows its length. `all` has a block for each record.
+#[inline(never)]
+unsafe fn records<const PACKS: bool>(
+    base: *mut u8,
+    all: Stripe,
+    fields: &[Field],
+    packed: *mut u8,
+) -> *mut u8 {
+    let at_once = (RECORDS_BYTES / all.stride.unsigned_abs().max(all.len)).max(LEAST_RECORDS);
+    for first in (0..all.count).step_by(at_once) {
+        let base =
+            base.wrapping_offset(all.offset.wrapping_add(all.stride.wrapping_mul(first as isize)));
+        let (count, mut packed) =
+            (at_once.min(all.count - first), packed.wrapping_add(first * all.len));
+        for &Field { offset, len } in fields {
+            // SAFETY: the fields are the bytes that the caller vouches for.
+            unsafe {
+                blocks::<PACKS>(
+                    base,
+                    Stripe { offset, len, stride: all.stride, count },
+                    packed,
+                    all.len,
+                )
+            };
+            packed = packed.wrapping_add(len);
+        }
+    }
+    packed.wrapping_add(all.count * all.len)
+}
+
+/// Copies `stripe`, whose offset is from `base`, to `packed` if it `PACKS`, and otherwise from it. Returns the end of
+/// what it used of `packed`.
 ///
 /// # Safety
 /// The stripe's bytes and as many at `packed` are valid, and do not overlap.
 #[inline(always)]
-unsafe fn stripe<const PACKS: bool>(base: *mut u8, stripe: Stripe, packed: *mut u8) -> *mut u8 {
-    /// Inlined where `len` is a constant, so that a block takes no call.
-    #[inline(always)]
-    unsafe fn each<const PACKS: bool>(
-        base: *mut u8,
-        Stripe { offset, stride, count, .. }: Stripe,
-        len: usize,
-        mut packed: *mut u8,
-    ) -> *mut u8 {
-        let mut spread = base.wrapping_offset(offset);
-        let mut copy_one = || {
-            let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
-            // SAFETY: both lie in what the caller vouches for.
-            unsafe { to.copy_from_nonoverlapping(from, len) };
-            (spread, packed) = (spread.wrapping_offset(stride), packed.wrapping_add(len));
-        };
-        // A loop of one short block runs at half its speed if it happens to straddle two lines of code.
-        for _ in 0..count / 4 {
-            copy_one();
-            copy_one();
-            copy_one();
-            copy_one();
-        }
-        (0..count % 4).for_each(|_| copy_one());
-        packed
-    }
+pub unsafe fn copy_stripe<const PACKS: bool>(
+    base: *mut u8,
+    stripe: Stripe,
+    packed: *mut u8,
+) -> *mut u8 {
+    let spread = base.wrapping_offset(stripe.offset);
+    let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
     // SAFETY: the caller makes the same promise.
     unsafe {
-        match stripe.len {
-            8 => each::<PACKS>(base, stripe, 8, packed),
-            4 => each::<PACKS>(base, stripe, 4, packed),
-            16 => each::<PACKS>(base, stripe, 16, packed),
-            2 => each::<PACKS>(base, stripe, 2, packed),
-            1 => each::<PACKS>(base, stripe, 1, packed),
-            12 => each::<PACKS>(base, stripe, 12, packed),
-            24 => each::<PACKS>(base, stripe, 24, packed),
-            32 => each::<PACKS>(base, stripe, 32, packed),
-            len => each::<PACKS>(base, stripe, len, packed),
+        match (stripe.count, stripe.len) {
+            (1, len @ 17..=32) => ends::<16>(from, to, len),
+            (1, len) => block(from, to, len),
+            _ => blocks::<PACKS>(base, stripe, packed, stripe.len),
         }
+    }
+    packed.wrapping_add(stripe.len * stripe.count)
+}
+
+/// As [`copy_stripe`], with the packed blocks `step` apart.
+#[inline(never)]
+unsafe fn blocks<const PACKS: bool>(
+    base: *mut u8,
+    stripe: Stripe,
+    mut packed: *mut u8,
+    step: usize,
+) {
+    let (Stripe { len, stride, count, .. }, mut spread) =
+        (stripe, base.wrapping_offset(stripe.offset));
+    /// A loop in which a block takes no call.
+    macro_rules! each {
+        (|$from:ident, $to:ident| $copy:expr) => {{
+            let mut copy_one = || {
+                let ($from, $to) = if PACKS { (spread, packed) } else { (packed, spread) };
+                // SAFETY: both lie in what the caller vouches for.
+                unsafe { $copy };
+                (spread, packed) = (spread.wrapping_offset(stride), packed.wrapping_add(step));
+            };
+            // A loop of one short block runs at half its speed if it happens to straddle two lines of code.
+            for _ in 0..count / 4 {
+                copy_one();
+                copy_one();
+                copy_one();
+                copy_one();
+            }
+            (0..count % 4).for_each(|_| copy_one());
+        }};
+    }
+    match len {
+        1 => each!(|from, to| to.copy_from_nonoverlapping(from, 1)),
+        4 => each!(|from, to| to.copy_from_nonoverlapping(from, 4)),
+        8 => each!(|from, to| to.copy_from_nonoverlapping(from, 8)),
+        16 => each!(|from, to| to.copy_from_nonoverlapping(from, 16)),
+        2..4 => each!(|from, to| ends::<2>(from, to, len)),
+        5..8 => each!(|from, to| ends::<4>(from, to, len)),
+        9..16 => each!(|from, to| ends::<8>(from, to, len)),
+        17..=32 => each!(|from, to| ends::<16>(from, to, len)),
+        33..=64 => each!(|from, to| ends::<32>(from, to, len)),
+        _ => each!(|from, to| to.copy_from_nonoverlapping(from, len)),
     }
 }
 

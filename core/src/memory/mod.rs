@@ -16,6 +16,7 @@ mod uncached;
 
 pub use self::buffer::{Buffer, MemoryKind};
 pub(crate) use self::convert::Converter;
+pub use self::copy::copy_stripe;
 pub use self::data::Data;
 pub use self::destination::Payload;
 pub(crate) use self::destination::{Destination, Finished};
