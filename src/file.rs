@@ -103,7 +103,8 @@ impl File {
     }
 
     fn with_mode(comm: &Comm, call: &'static str, path: &Path, mode: AccessMode) -> Result<Self> {
-        let inner = comm.wait_for(call, file::File::open(&comm.inner, path, mode))?;
+        let inner =
+            comm.wait_for(call, file::File::open(&comm.inner, path, mode, Default::default()))?;
         Ok(Self { comm: Communicator::new(inner.comm().clone()), inner })
     }
 

@@ -48,15 +48,17 @@ impl File {
 
         let moved = if all.aggregators > 0 && all.interleave {
             let region = region.part(0..region.bytes_before(all.file_end));
+            let striping = self.hints().striping;
+            let aggregators = striping.aggregators(all.aggregators);
             let two_phase = TwoPhase {
                 coll,
                 storage: &self.0.storage,
                 direction,
-                aggregators: all.aggregators,
+                aggregators,
                 aggregator: &|index| {
-                    self.0.aggregators.rank(self.0.comm.team().subgroup(), index, all.aggregators)
+                    self.0.aggregators.rank(self.0.comm.team().subgroup(), index, aggregators)
                 },
-                domain_bytes: all.domain_bytes(coll.size()),
+                domain_bytes: striping.domain_bytes(all.domain_bytes(coll.size()) as usize) as u64,
             };
             two_phase.run(&region, &staged.bytes).await?;
             Ok(region.len())

@@ -13,6 +13,19 @@ const NFS: u32 = 0x6969;
 /// Also virtiofs.
 const FUSE: u32 = 0x6573_5546;
 const PLAN_9: u32 = 0x0102_1997;
+const LUSTRE: u32 = 0x0bd0_0bd0;
+/// ext4, XFS and tmpfs. They overwrite in place, so a page that has its blocks never needs more.
+const IN_PLACE: [u32; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
+
+/// Whether `file` is on Lustre.
+pub fn is_on_lustre(file: impl AsFd) -> bool {
+    fstatfs(file).is_ok_and(|mount| mount.f_type as u32 == LUSTRE)
+}
+
+/// Whether stores in a mapping of `file` are as safe as writes.
+pub fn suits_mapping(file: impl AsFd) -> bool {
+    fstatfs(file).is_ok_and(|mount| IN_PLACE.contains(&(mount.f_type as u32)))
+}
 
 /// Whether a file system of this `statfs` type may cache bytes that another host has since changed,
 /// and write them back. A local file system cannot, and a parallel one keeps its caches coherent.

@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 use weft_collectives::{Subgroup, Team};
 
+use crate::Striping;
+
 /// By default a host has one aggregator for this many of its ranks, rounded up.
 const RANKS_PER_AGGREGATOR: usize = 16;
+const MOST_BUFFER_BYTES: usize = 256 << 20;
 
 /// What a program may say about its collective accesses.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +18,8 @@ pub struct Hints {
     pub buffer_bytes: usize,
     /// How many ranks are aggregators: `cb_nodes`.
     pub aggregators: usize,
+    /// The file's stripes, as its file system tells them, or else as the program has.
+    pub striping: Striping,
 }
 
 /// What the choice of aggregators needs to know of a file's ranks.
@@ -31,12 +36,17 @@ impl Hints {
             collective_buffering: true,
             buffer_bytes: 4 << 20,
             aggregators: aggregators.usual_count,
+            striping: Striping::default(),
         }
     }
 
     pub(crate) fn feasible(self, aggregators: &Aggregators) -> Self {
         Self {
-            buffer_bytes: self.buffer_bytes.clamp(1, 256 << 20),
+            buffer_bytes: self.buffer_bytes.clamp(1, MOST_BUFFER_BYTES),
+            striping: Striping {
+                unit_bytes: self.striping.unit_bytes.min(MOST_BUFFER_BYTES),
+                ..self.striping
+            },
             aggregators: self.aggregators.clamp(1, aggregators.ranks),
             ..self
         }

@@ -15,6 +15,7 @@ mod file_system;
 mod hints;
 mod independent;
 mod info;
+mod mapped;
 mod memory;
 mod mode;
 mod pending;
@@ -23,6 +24,7 @@ mod range_locks;
 mod server;
 mod shared_pointer;
 mod storage;
+mod striping;
 mod two_phase;
 mod view;
 
@@ -47,6 +49,7 @@ pub use self::pointers::Whence;
 use self::server::FileServer;
 use self::shared_pointer::{MappedCounter, SharedPointer};
 use self::storage::Storage;
+pub use self::striping::Striping;
 pub use self::view::View;
 use weft_comm::Comm;
 use weft_comm::summary::Common;
@@ -82,9 +85,16 @@ struct Cursor {
 }
 
 impl File {
-    /// Opens the file at `path` on all ranks of `comm`, which pass the same `mode`.
-    pub async fn open(comm: &Comm, path: &Path, mode: AccessMode) -> Result<Self> {
-        Self::open_by(comm, path, mode, |options| options.open(path).map(Arc::new)).await
+    /// Opens the file at `path` on all ranks of `comm`, which pass the same `mode`. A new file gets the `striping`
+    /// of rank 0, if its file system has stripes.
+    pub async fn open(
+        comm: &Comm,
+        path: &Path,
+        mode: AccessMode,
+        striping: Striping,
+    ) -> Result<Self> {
+        Self::open_by(comm, path, (mode, striping), |options| options.open(path).map(Arc::new))
+            .await
     }
 
     /// As [`open`](Self::open), with the descriptor that `open` gives. Simulated ranks can thus share one,
@@ -92,7 +102,7 @@ impl File {
     pub async fn open_by(
         comm: &Comm,
         path: &Path,
-        mode: AccessMode,
+        (mode, striping): (AccessMode, Striping),
         open: impl Fn(&OpenOptions) -> std::io::Result<Arc<std::fs::File>>,
     ) -> Result<Self> {
         comm.require_one_group()?;
@@ -104,9 +114,11 @@ impl File {
 
         // Rank 0 opens the file first, so that the file is created and emptied just once.
         let mode = AccessMode { is_unique: mode.is_unique && comm.size() == 1, ..mode };
-        let first = (comm.rank() == 0).then(|| Storage::open(path, mode, &open)).transpose();
+        let first =
+            (comm.rank() == 0).then(|| Storage::open(path, (mode, striping), &open)).transpose();
         let first = agree_on(&coll, first).await?;
-        let storage = first.map_or_else(|| Storage::open(path, mode.for_other_ranks(), &open), Ok);
+        let storage = first
+            .map_or_else(|| Storage::open(path, (mode.for_other_ranks(), striping), &open), Ok);
 
         let shares_memory = comm.worker().with(|engine| engine.shares_memory());
         let host = Common::new(comm.rank(), shares_memory.then(|| comm.host_id()));
@@ -114,8 +126,11 @@ impl File {
             .as_ref()
             .map_err(Clone::clone)
             .and_then(|it| if mode.starts_at_end && comm.rank() == 0 { it.size() } else { Ok(0) });
-        let mine = size.map(|size| (size.cast_signed(), host, Aggregators::of_rank(comm.team())));
-        let (position, host, aggregators) =
+        let found = storage.as_ref().ok().filter(|_| comm.rank() == 0).and_then(Storage::striping);
+        let striping = found.unwrap_or(striping);
+        let mine = size
+            .map(|size| ((size.cast_signed(), striping), host, Aggregators::of_rank(comm.team())));
+        let ((position, striping), host, aggregators) =
             summarize_or_fail(&coll, mine, |a, b| (a.0, a.1.merge(b.1), a.2.merge(b.2))).await?;
 
         let is_alone = comm.size() == 1;
@@ -130,7 +145,9 @@ impl File {
             storage: storage?,
             absolute_path: std::path::absolute(path).unwrap_or_else(|_| path.into()),
             mode,
-            hints: Mutex::new(Hints::new(&aggregators)),
+            hints: Mutex::new(
+                Hints { striping, ..Hints::new(&aggregators) }.feasible(&aggregators),
+            ),
             aggregators,
             is_on_one_host,
             lock_provider: Mutex::new(None),

@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -16,8 +16,12 @@ use weft_core::Result;
 
 use crate::cache::Cache;
 use crate::errors::file_error;
-use crate::file_system::{current_size, is_incoherent, revalidate_path};
-use crate::{AccessMode, IoDirection};
+use crate::file_system::{
+    current_size, is_incoherent, is_on_lustre, revalidate_path, suits_mapping,
+};
+use crate::mapped::Window;
+use crate::striping::DELAY_LAYOUT;
+use crate::{AccessMode, IoDirection, Striping};
 
 /// Where space can be reserved only by writing it, the writes have this size.
 const FILL_BYTES: u64 = 4 << 20;
@@ -27,6 +31,8 @@ pub struct Storage {
     file: Arc<File>,
     path: PathBuf,
     cache: Cache,
+    /// Present if short pieces may be written through a mapping.
+    window: Option<Mutex<Window>>,
     is_regular: bool,
     is_readable: bool,
     /// Whether this rank has changed the file since the last sync.
@@ -46,14 +52,26 @@ pub struct KernelLock<'a> {
 impl Storage {
     pub fn open(
         path: &Path,
-        mode: AccessMode,
+        (mode, striping): (AccessMode, Striping),
         open: impl FnOnce(&OpenOptions) -> io::Result<Arc<File>>,
     ) -> Result<Self> {
         let mut options = OpenOptions::new();
         options.read(mode.reads).write(mode.writes).truncate(mode.truncates);
         options.create(mode.creates).create_new(mode.creates && mode.is_exclusive);
+        let sets_stripes = mode.creates && striping != Striping::default();
+        if sets_stripes {
+            options.custom_flags(DELAY_LAYOUT);
+        }
         revalidate_path(path);
-        let opened = open(&options).and_then(|file| Self::new(file, path, mode));
+        let opened = open(&options).and_then(|file| {
+            if sets_stripes
+                && is_on_lustre(&file)
+                && let Err(cause) = striping.request(&file)
+            {
+                weft_log::info!("{} has not got the stripes of its hints: {cause}", path.display());
+            }
+            Self::new(file, path, mode)
+        });
         opened.map_err(|cause| file_error(path, "cannot be opened", &cause))
     }
 
@@ -67,6 +85,7 @@ impl Storage {
             false => Cache::trusted(),
         };
         Ok(Self {
+            window: (kind.is_file() && mode.writes && suits_mapping(&file)).then(Mutex::default),
             file,
             path: path.into(),
             cache,
@@ -108,6 +127,23 @@ impl Storage {
             let failed = format!("did not take all of {} bytes at byte {offset}", from.len());
             file_error(&self.path, failed, &cause)
         })
+    }
+
+    pub fn striping(&self) -> Option<Striping> {
+        is_on_lustre(&self.file).then(|| Striping::of(&self.file))?
+    }
+
+    pub fn may_map(&self) -> bool {
+        self.window.is_some()
+    }
+
+    /// Lends `store` the address of the bytes `span`, which lie before the file's end. Returns whether it could.
+    pub fn write_mapped(&self, span: Range<u64>, store: impl FnOnce(*mut u8)) -> bool {
+        self.is_dirty.store(true, Relaxed);
+        self.window
+            .as_ref()
+            .and_then(|window| window.lock().map(&self.file, span).map(store))
+            .is_some()
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -18,12 +18,10 @@ use weft_core::{Buffer, Data, Datatype, Result, error};
 
 use crate::IoDirection;
 use crate::agreement::summarize_or_fail;
+use crate::independent::LONGEST_GAP_TO_READ;
 use crate::storage::Storage;
 use crate::view::Region;
 use weft_comm::metadata::Metadata;
-
-/// Reading across a gap of this size costs about as much as one more system call.
-const LONGEST_GAP_TO_READ: usize = 8 << 10;
 
 /// What a rank reports once it has no byte left to move.
 const FINISHED: u64 = u64::MAX;

@@ -6,7 +6,7 @@
 use std::ops::{ControlFlow, Range};
 
 use weft_core::datatype::Stripe;
-use weft_core::{Datatype, Result, error};
+use weft_core::{Buffer, Datatype, Result, error};
 
 /// The bytes of a filetype, repeated from a displacement on. Each repetition is a *tile*. A
 /// *position* counts etypes in the view, and an *offset* counts bytes in the file.
@@ -172,6 +172,9 @@ impl Region {
 
     /// How many of the region's bytes lie before `offset`. The region must ascend.
     pub fn bytes_before(&self, offset: u64) -> usize {
+        if self.bytes.is_empty() || self.offset_of(self.len() - 1) < offset {
+            return self.len();
+        }
         let (mut low, mut high) = (0, self.len());
         while low < high {
             let middle = low.midpoint(high);
@@ -186,6 +189,40 @@ impl Region {
         self.view.filetype.walk(self.bytes.clone(), |stripe| {
             visit(Stripe { offset: stripe.offset + shift, ..stripe });
         });
+    }
+
+    /// The region must ascend.
+    pub fn has_gaps(&self) -> bool {
+        let span = self.span();
+        span.end - span.start > self.len() as u64
+    }
+
+    /// Whether its blocks are so many that `bytes_per_block` for each would cover its span. The region must ascend.
+    pub fn is_dense(&self, bytes_per_block: u64) -> bool {
+        let (span, mut blocks) = (self.span(), 0);
+        let needed = (span.end - span.start).div_ceil(bytes_per_block).max(3);
+        // Where the blocks are many, a short part holds enough of them.
+        let mut counted = 0..self.len().min(bytes_per_block as usize / 8);
+        while blocks < needed && !counted.is_empty() {
+            self.part(counted.clone()).walk(0, |stripe| blocks += stripe.count as u64);
+            counted = counted.end..self.len().min(4 * counted.end);
+        }
+        blocks >= needed && self.has_gaps()
+    }
+
+    /// The region as a buffer, in a copy or a mapping of its span that begins at `start`.
+    ///
+    /// # Safety
+    /// As for [`Buffer::from_raw`], over the span.
+    pub unsafe fn within(&self, start: *mut u8) -> Buffer {
+        let (filetype, tiles) = (&self.view.filetype, self.tiles());
+        let first_tile = self.view.displacement as isize + tiles.start as isize * filetype.extent();
+        let origin = start.wrapping_offset(first_tile - self.span().start as isize);
+        let skipped = tiles.start * filetype.size();
+        // SAFETY: only the region's bytes are left in the buffer, and the caller vouches for those.
+        unsafe {
+            Buffer::of_type(origin, filetype, self.bytes.start - skipped..self.bytes.end - skipped)
+        }
     }
 
     /// Visits in order the longest runs that have no gap. `visit` gets a run's file offset, and the

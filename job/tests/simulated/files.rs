@@ -8,8 +8,8 @@ use weft_comm::datatype::{ByteOrder, LongDouble, Representation};
 use weft_comm::sim::seeds;
 use weft_comm::{Class, Comm, Datatype, Predefined, Result};
 use weft_io::{
-    AccessMode, Coordination, File, FileAccess, Hints, IoDirection, Position, UserBuffer, View,
-    Whence,
+    AccessMode, Coordination, File, FileAccess, Hints, IoDirection, Position, Striping, UserBuffer,
+    View, Whence,
 };
 
 use crate::rig::{Cluster, lend_as};
@@ -117,6 +117,10 @@ impl Case {
         };
         let parts = (0..ranks).map(part).collect();
         let (buffer_bytes, aggregators) = (random.usize(5..400), random.usize(1..5));
+        let striping = Striping {
+            unit_bytes: random.usize(..200).saturating_sub(100),
+            servers: random.usize(..4),
+        };
         Self {
             etype_bytes,
             parts,
@@ -125,7 +129,7 @@ impl Case {
             } else {
                 Coordination::Collective
             },
-            hints: Hints { collective_buffering: true, buffer_bytes, aggregators },
+            hints: Hints { collective_buffering: true, buffer_bytes, aggregators, striping },
             contents: (0..random.usize(..1200)).map(|_| random.u8(..)).collect(),
         }
     }
@@ -146,6 +150,7 @@ impl Case {
                 world,
                 path,
                 AccessMode { reads: true, writes, ..AccessMode::default() },
+                self.hints.striping,
             )
             .await?;
             let part = &self.parts[world.rank() as usize];
@@ -259,7 +264,7 @@ fn aggregator_on_an_unlike_host_leaves_the_bytes_as_they_are() {
     let cluster = Cluster { kinds, ..Cluster::random(2, 0) };
     let found = cluster.run(async |world, _| {
         let (rank, mode) = (world.rank(), AccessMode { reads: true, ..AccessMode::default() });
-        let file = File::open(world, scratch.path(), mode).await?;
+        let file = File::open(world, scratch.path(), mode, Striping::default()).await?;
         let (kind, mut found) = (cluster.kinds[rank as usize], Vec::new());
         let number = Datatype::stored_as(Predefined::Uint32, kind);
         let view = View::new(4 * i64::from(rank), &number, number.resized(0, 8)?)?;

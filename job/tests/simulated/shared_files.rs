@@ -48,7 +48,7 @@ fn after_a_loss_close_ends_the_file_and_its_server_still_answers_the_survivors()
         let mut reader = std::fs::File::open(&path).unwrap();
         Cluster::new(Model::hostile(seed), ranks as usize, seed).run(async |world, process| {
             let mode = AccessMode { writes: true, deletes_on_close, ..AccessMode::default() };
-            let file = File::open(world, &path, mode).await?;
+            let file = File::open(world, &path, mode, Default::default()).await?;
             file.set_atomic(true).await?;
             wait_for_ranks(process, &opened, ranks).await;
             if world.rank() == victim {
@@ -90,7 +90,7 @@ fn atomic_appends_all_arrive_though_the_serving_rank_has_dropped_the_file() {
         let ranks = 2 + seed as u8 % 4;
         Cluster::new(Model::hostile(seed), ranks.into(), seed).run(async |world, _| {
             let mode = AccessMode { writes: true, truncates: true, ..AccessMode::default() };
-            let file = File::open(world, scratch.path(), mode).await?;
+            let file = File::open(world, scratch.path(), mode, Default::default()).await?;
             file.set_atomic(true).await?;
             for record in (0..EACH).map(|it| it + EACH * world.rank() as u8) {
                 append(&file, record).await?;

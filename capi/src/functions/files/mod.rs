@@ -31,7 +31,8 @@ pub fn file_open(
         Class::Amode => error.within(format!("amode is {amode}")),
         _ => error,
     };
-    let opened = comm.runtime().block_on(file::File::open(comm, path, mode_of(amode)));
+    let striping = file::Striping::from_info(&hints);
+    let opened = comm.runtime().block_on(file::File::open(comm, path, mode_of(amode), striping));
     let file = File::insert(opened.map_err(with_value)?, amode)?;
     new.set(file.handle);
     file_set_info(&file, hints)
