@@ -23,7 +23,9 @@ use crate::proto::{self, MessageId};
 use crate::stats::Stats;
 use crate::worker::request::{Location, RequestId, Requests};
 use crate::worker::{Forecast, Sleepers};
-use crate::{AddressBook, Completion, PeerId, Platform, Request, Status, Worker, WorkerId};
+use crate::{
+    AddressBook, Completion, Context, PeerId, Platform, Request, Status, Worker, WorkerId,
+};
 
 /// With more work than this waiting for room, a poll retries only one item for each peer.
 const MOST_RETRIES_PER_POLL: usize = 128;
@@ -42,6 +44,7 @@ pub struct Engine {
     pub(crate) rendezvous: proto::RendezvousTable,
     pub(crate) rma: proto::RmaTable,
     pub(crate) atomics: Box<proto::AtomicTable>,
+    pub(crate) services: proto::Services,
     pub(crate) staging: Staging,
     pub(crate) failures: Failures,
     pub(crate) aborts: Aborts,
@@ -104,6 +107,8 @@ pub(crate) enum Work {
     Rma(PeerId, RequestId),
     /// Advance the NIC's atomic operations.
     Atomics,
+    /// Advance the service of this context.
+    Service(Context),
     /// Deregister the buffer of a send that has ended in its queue.
     Deregister(Box<(Route, Region)>),
     /// Complete a request once a device has finished with its buffer.
@@ -174,6 +179,7 @@ impl Engine {
             rendezvous: proto::RendezvousTable::default(),
             rma: proto::RmaTable::default(),
             atomics: Box::new(proto::AtomicTable::new(settings)),
+            services: proto::Services::default(),
             staging: Staging::new(platform.device.take()),
             failures: Failures::default(),
             aborts: Aborts::default(),
@@ -253,6 +259,7 @@ impl Engine {
     fn advance(&mut self, work: Work) -> Result<bool, Work> {
         let outcome = match work {
             Work::Transmit(peer) => return Ok(self.transmit_scheduled(peer)),
+            Work::Service(context) => return Ok(self.advance_service(context)),
             Work::Send(id) => self.advance_send(id),
             Work::Receive(id) => self.advance_receive(id),
             Work::DiscardTagged(id) => self.discard_tagged(id),

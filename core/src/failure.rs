@@ -118,6 +118,7 @@ impl Engine {
         let (sends, receives) = self.rendezvous.messages_with(id);
         sends.into_iter().for_each(|message| self.work.push(Work::Send(message)));
         receives.into_iter().for_each(|message| self.work.push(Work::Receive(message)));
+        self.schedule_services();
     }
 
     /// Fails every operation, now and later, with `error`.

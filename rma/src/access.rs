@@ -1,15 +1,14 @@
 //! Puts, gets and accumulates: checking their arguments, and choosing how they reach the target.
 
-use std::sync::Arc;
-
 use weft_collectives::op::Builtin;
 use weft_core::{Buffer, Data, Datatype, Error, PROC_NULL, Rank, Request, Result, error};
 
 use crate::channel::WindowChannel;
-use crate::remote::{Preliminaries, RemoteOperation};
+use crate::remote::Preliminaries;
+use crate::stream::{Access, Operand};
 use crate::targets::PartSize;
 use crate::update::{Change, TargetUpdate};
-use crate::{Flavor, MappedPart, Shared, Window, racing};
+use crate::{Completed, Flavor, MappedPart, Shared, Window, racing};
 
 /// The elements that an operation addresses in a target's part of a window.
 pub struct TargetBuffer {
@@ -65,22 +64,22 @@ impl Window {
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
     ) -> Result<()> {
-        let request = self.begin(races, operation, target_buffer, false)?;
+        let request = self.begin(races, operation, target_buffer, None)?;
         if !request.is_done() {
             self.comm().runtime().detach(request);
         }
         Ok(())
     }
 
-    /// Starts an access, and returns a request that completes once the access has, at the target
-    /// too.
+    /// Starts an access, and returns a request that ends once the access has `completed`.
     #[inline(always)]
     pub fn start_with_request(
         &self,
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
+        completed: Completed,
     ) -> Result<Request> {
-        self.start_with_request_as(Races::Excluded, operation, target_buffer)
+        self.start_with_request_as(Races::Excluded, operation, target_buffer, completed)
     }
 
     /// As [`start_with_request`](Self::start_with_request), with a choice of what may race.
@@ -90,9 +89,10 @@ impl Window {
         races: Races,
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
+        completed: Completed,
     ) -> Result<Request> {
         self.progress_now_and_then();
-        self.begin(races, operation, target_buffer, true)
+        self.begin(races, operation, target_buffer, Some(completed))
     }
 
     #[inline(always)]
@@ -101,7 +101,7 @@ impl Window {
         races: Races,
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
-        is_observed: bool,
+        request: Option<Completed>,
     ) -> Result<Request> {
         self.comm()
             .runtime()
@@ -111,7 +111,7 @@ impl Window {
         {
             return Ok(Request::DONE);
         }
-        self.begin_any(races, operation, target_buffer, is_observed)
+        self.begin_any(races, operation, target_buffer, request)
     }
 
     #[inline(never)]
@@ -120,7 +120,7 @@ impl Window {
         races: Races,
         operation: RmaOperation<'_>,
         target_buffer: &TargetBuffer,
-        is_observed: bool,
+        request: Option<Completed>,
     ) -> Result<Request> {
         if target_buffer.rank == PROC_NULL {
             return Ok(Request::DONE);
@@ -154,19 +154,24 @@ impl Window {
             .map(|()| Request::DONE),
             None => {
                 update.reducer()?;
-                let (operand, fetched) = (buffer_of(operand), buffer_of(fetched));
-                let (target, datatype) = (target_buffer.rank, target_buffer.datatype.clone());
+                let (operand, fetched) = (Operand::new(buffer_of(operand)), buffer_of(fetched));
+                let TargetBuffer { rank, displacement, count, ref datatype } = *target_buffer;
+                let (start, gaps) = match datatype.gapless(0..bytes) {
+                    Some(start) => (start, None),
+                    None => (0, Some(datatype.clone())),
+                };
                 let needs = Preliminaries {
                     lock: self.epochs.defers_locks(),
-                    offset_of: offset
-                        .is_none()
-                        .then_some((target_buffer.displacement, target_buffer.count)),
+                    offset_of: offset.is_none().then(|| TargetBuffer {
+                        rank,
+                        displacement,
+                        count,
+                        datatype: datatype.clone(),
+                    }),
                 };
-                let offset = offset.unwrap_or_default();
-                let operation =
-                    RemoteOperation { update, operand, fetched, target, offset, datatype, bytes };
-                let running = Arc::clone(&self.shared).run(operation, needs);
-                Ok(self.shared.spawn_operation(target, is_observed, running))
+                let offset = offset.unwrap_or_default().wrapping_add(start);
+                let access = Access { update, races, operand, fetched, offset, gaps, bytes };
+                Ok(self.shared.start_remote((rank, target), access, needs, request))
             }
         }
     }

@@ -1,11 +1,13 @@
 //! Sending and receiving a window's own messages, on the window's duplicate of the communicator.
 
 use weft_core::{
-    ANY_SOURCE, Buffer, Caller, Completion, Context, Envelope, Error, PeerId, Rank, Request,
-    Selector, SendDescriptor, Tag, TypeHash, Worker,
+    ANY_SOURCE, Advance, Buffer, Caller, Completion, Context, Engine, Envelope, Error, PeerId,
+    Rank, Request, Selector, SendDescriptor, Tag, TypeHash, Worker,
 };
 
 use weft_comm::Comm;
+
+use crate::stream::Streams;
 
 /// The tag of a window's message, which says what the message is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +63,19 @@ impl WindowChannel {
         let envelope = Envelope { context: self.context(kind), source: from, tag };
         let peer = (from != ANY_SOURCE).then(|| self.peer(from));
         self.worker().receive(Selector { peer, envelope, element: TypeHash::UNTYPED }, data)
+    }
+
+    pub fn stream_context(&self) -> Context {
+        self.comm.contexts().point_to_point()
+    }
+
+    /// Runs `work` inside the engine, unless the window has no streams.
+    #[inline]
+    pub fn with_streams<R>(
+        &self,
+        work: impl FnOnce(&mut Streams, &mut Engine) -> (R, Advance),
+    ) -> Option<R> {
+        self.worker().with(|engine| engine.with_service(self.stream_context(), work))
     }
 
     /// Whether a message has arrived.

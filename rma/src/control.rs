@@ -1,7 +1,7 @@
 //! A target's locks: the one of `MPI_Win_lock`, and the one that makes accumulates atomic.
 //!
-//! They lie in a control block beside the target's memory. An origin that has the target mapped
-//! changes the block itself, and the target's server does so for the other origins.
+//! They lie in a control block, which the ranks of the target's host map and change by themselves. The target's server
+//! does so for the other origins.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -14,6 +14,7 @@ use crate::channel::WindowChannel;
 /// A wait for the atomics' lock yields after this many spins, since the holder may have lost its
 /// CPU.
 const SPINS_BEFORE_YIELDING: u32 = 200;
+const SPINS_IN_THE_ENGINE: u32 = 8;
 
 /// The bit of [`ControlBlock::gate`] that the holder of an exclusive lock sets.
 const EXCLUSIVE: u32 = 1 << 31;
@@ -68,6 +69,27 @@ impl ControlBlock {
         let outcome = update();
         self.atomic_owner.store(0, Release);
         Ok(outcome)
+    }
+
+    /// As [`atomically`](Self::atomically) for `rank`, but gives up soon, and returns the rank that holds the lock.
+    #[inline(always)]
+    pub fn try_atomically<T>(&self, rank: Rank, update: impl FnOnce() -> T) -> Result<T, Rank> {
+        let mut spins = 0;
+        while let Err(owner) = self.begin_update(rank) {
+            spins += 1;
+            if spins == SPINS_IN_THE_ENGINE {
+                return Err(owner - 1);
+            }
+            std::hint::spin_loop();
+        }
+        let outcome = update();
+        self.atomic_owner.store(0, Release);
+        Ok(outcome)
+    }
+
+    /// Whether `rank` holds the lock for atomic accesses.
+    pub fn is_updated_by(&self, rank: Rank) -> bool {
+        self.atomic_owner.load(SeqCst) == rank + 1
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 //! nothing here about any one rank of another host.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::{io, ptr};
 
 use serde::{Deserialize, Serialize};
@@ -18,8 +19,9 @@ use weft_transport::shm::{Export, Mapping};
 use crate::channel::WindowChannel;
 use crate::control::ControlBlock;
 use crate::nic_atomics::{NicAtomics, Preference, SendPart};
+use crate::stream::{Streams, Surroundings};
 use crate::targets::{Description, PartSize, Target, Targets};
-use crate::{Flavor, MappedPart, Shared, Window};
+use crate::{Flavor, MappedControl, MappedPart, Shared, Window};
 use weft_comm::summary::{Common, allgather_results, summarize, summarize_results};
 use weft_comm::{Comm, Info};
 
@@ -59,10 +61,11 @@ struct PartInfo {
     mapping_host: Option<u64>,
 }
 
-/// Where the parts of some ranks lie in one mapping: all their control blocks first, and then their
-/// memory. The ranks are numbered among those of the host.
+/// Where the parts of some ranks lie in one mapping: all their control blocks first, then their streams' claims,
+/// and then their memory. The ranks are numbered among those of the host.
 struct MappingLayout {
     ranks: Vec<usize>,
+    claims_per_rank: usize,
     starts: Vec<usize>,
     bytes: usize,
 }
@@ -109,7 +112,9 @@ impl Window {
         let overview = Overview::exchange((&comm, &all), flavor, size, atomics).await?;
 
         let wants_mapping = match flavor {
-            Flavor::Allocated => comm.worker().with(|engine| engine.shares_memory()),
+            Flavor::Allocated | Flavor::Created => {
+                comm.worker().with(|engine| engine.shares_memory())
+            }
             _ => flavor == Flavor::Shared,
         };
         let part =
@@ -132,7 +137,12 @@ impl Window {
         let mapped = |other: usize| match flavor {
             Flavor::Dynamic => None,
             _ if other == rank => Some(own),
+            Flavor::Created => None,
             _ => layout.mapped(other, &mapping).filter(|_| on_host[other].0),
+        };
+        let control = |other: usize| {
+            let is_shared = flavor != Flavor::Dynamic && (other == rank || on_host[other].0);
+            layout.control(other, &mapping).filter(|_| is_shared)
         };
         let mapped_parts = Vec::from_iter((0..parts.len()).map(mapped));
         // Having each other mapped is mutual and transitive, so all ranks agree on whether servers
@@ -160,6 +170,21 @@ impl Window {
             }
             None => (None, None),
         };
+        // A packet may come as soon as any rank has left the last exchange.
+        if is_served {
+            let streams = Streams::new(Surroundings {
+                context: channel.stream_context(),
+                rank: comm.rank(),
+                peers: comm.peers().clone(),
+                own,
+                claims: layout
+                    .control(rank, &mapping)
+                    .expect("its own layout has this rank")
+                    .claims,
+                is_oversubscribed: worker.is_oversubscribed(),
+            });
+            worker.with(|engine| engine.add_service(channel.stream_context(), Box::new(streams)));
+        }
         let (offer, atomic_key) = offer.unzip();
         let description = Description { size, keys, atomic_key: atomic_key.unwrap_or_default() };
         let exchanged = match is_served {
@@ -183,6 +208,7 @@ impl Window {
                 size: on_host[other].1,
                 has_size: true,
                 mapped,
+                control: control(other),
                 mapped_for_atomics: mapped.filter(|_| nic_atomics.is_none()),
                 description: descriptions.next().map(Into::into).unwrap_or_default(),
                 ..Target::default()
@@ -196,6 +222,8 @@ impl Window {
             channel,
             flavor,
             own,
+            is_served,
+            index_in_mapping: layout.ranks.partition_point(|&it| it < rank) as u32,
             nic_atomics,
             attachments: Default::default(),
             outstanding: Default::default(),
@@ -332,7 +360,15 @@ impl Overview {
 
 impl MappingLayout {
     fn new(ranks: Vec<usize>, parts: &[PartInfo], flavor: Flavor) -> Result<Self> {
-        let mut end = (ranks.len() * size_of::<ControlBlock>()).next_multiple_of(PAGE_BYTES);
+        // Only a created window has ranks that share a mapping and yet need streams to each other.
+        let claims_per_rank = match flavor {
+            Flavor::Created => {
+                ranks.len().next_multiple_of(size_of::<ControlBlock>() / size_of::<AtomicU32>())
+            }
+            _ => 0,
+        };
+        let bytes_per_rank = size_of::<ControlBlock>() + claims_per_rank * size_of::<AtomicU32>();
+        let mut end = (ranks.len() * bytes_per_rank).next_multiple_of(PAGE_BYTES);
         let mut starts = Vec::with_capacity(ranks.len());
         for &rank in &ranks {
             starts.push(end);
@@ -345,7 +381,20 @@ impl MappingLayout {
             end = next
                 .ok_or_else(|| no_memory(parts[rank].bytes, io::ErrorKind::OutOfMemory.into()))?;
         }
-        Ok(Self { ranks, starts, bytes: end })
+        Ok(Self { ranks, claims_per_rank, starts, bytes: end })
+    }
+
+    fn control(&self, rank: usize, mapping: &Mapping) -> Option<MappedControl> {
+        let (at, blocks) =
+            (self.ranks.binary_search(&rank).ok()?, mapping.start().cast::<ControlBlock>());
+        let claims = blocks
+            .wrapping_add(self.ranks.len())
+            .cast::<AtomicU32>()
+            .wrapping_add(at * self.claims_per_rank);
+        Some(MappedControl {
+            block: blocks.wrapping_add(at),
+            claims: ptr::slice_from_raw_parts(claims, self.claims_per_rank),
+        })
     }
 
     fn mapped(&self, rank: usize, mapping: &Mapping) -> Option<MappedPart> {

@@ -10,7 +10,7 @@ use weft_core::{Buffer, Engine, Rank, Request, Result, error};
 
 use crate::channel::WindowTag;
 use crate::scoped_epoch::FailureRing;
-use crate::{Target, Window};
+use crate::{Completed, Target, Window};
 use weft_comm::Group;
 
 /// The kind of epoch in which a target may be accessed. It is kept in an atomic byte, so that an
@@ -123,9 +123,21 @@ impl Window {
         fence(SeqCst);
         let met =
             self.comm().runtime().completion(self.comm().barrier().start_as_step()).await.result();
+        self.end_fence(opens, met).and(completed)
+    }
+
+    /// As [`fence`](Self::fence), which all ranks then call in this form. A blocking barrier is the faster one.
+    pub fn blocking_fence(&self, opens: bool) -> Result<()> {
+        self.require_no_epoch().map_err(|error| self.comm().refuse_operation(error))?;
+        let completed = self.flush_outstanding(None, Completed::AtTarget);
+        fence(SeqCst);
+        self.end_fence(opens, self.comm().barrier().run()).and(completed)
+    }
+
+    fn end_fence<T>(&self, opens: bool, met: Result<T>) -> Result<()> {
         if opens && met.is_ok() { TargetAccess::Active } else { TargetAccess::Closed }
             .store(&self.epochs.all);
-        met.and(completed)
+        met.map(drop)
     }
 
     fn require_no_epoch(&self) -> Result<()> {

@@ -1,19 +1,21 @@
 //! One-sided communication. A window is memory that the other ranks of a communicator read and
 //! write by themselves.
 //!
-//! An access takes the first of three paths that can serve it:
+//! An access takes the first of four paths that can serve it:
 //!
 //! | Path | When |
 //! | --- | --- |
 //! | Loads and stores (`access.rs`, `fast_path.rs`) | The target's memory is *mapped* in this process |
-//! | The transport's get or put (`remote.rs`) | Neither buffer has gaps, and nothing is combined |
-//! | A packet to the target's *server*, a task of that rank (`server.rs`) | Otherwise |
+//! | The network's get or put (`remote.rs`) | Neither buffer has gaps, and nothing is combined |
+//! | A stream of packets that the target's engine applies (`stream/`) | The window is not dynamic, and no NIC makes its atomics |
+//! | A message to the target's *server*, a task of that rank (`server.rs`) | Otherwise |
 //!
 //! Every atomic access is made by a CPU of the target's host, under one lock in the target's
 //! control block. So all are atomic against each other, whichever path each has taken. The exception
 //! is a window whose ranks have agreed to use their NICs' atomics (`nic_atomics.rs`).
 
 mod access;
+mod apply;
 mod channel;
 mod control;
 mod create;
@@ -28,10 +30,12 @@ mod racing;
 mod remote;
 mod scoped_epoch;
 mod server;
+mod stream;
 mod targets;
 mod update;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use parking_lot::Mutex;
 use weft_core::{Error, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
@@ -51,6 +55,8 @@ pub use self::nic_atomics::PEER_HINTS;
 use self::outstanding::Outstanding;
 pub use self::scoped_epoch::EpochKind;
 use self::server::Inbox;
+pub use self::stream::Completed;
+use self::stream::Streams;
 use self::targets::{PartSize, Target, Targets};
 use weft_comm::Comm;
 
@@ -84,6 +90,10 @@ struct Shared {
     targets: Targets,
     all_locks: Mutex<AllLocks>,
     own: MappedPart,
+    /// Whether some rank is not mapped by all. The engine then holds the window's [`Streams`].
+    is_served: bool,
+    /// This rank's index among those that share its mapping.
+    index_in_mapping: u32,
     nic_atomics: Option<NicAtomics>,
     attachments: Attachments,
     outstanding: Outstanding,
@@ -111,6 +121,25 @@ impl MappedPart {
         // SAFETY: the block lies in the mapping of the window that holds `self`, and zeros are a
         // valid block.
         unsafe { &*self.control }
+    }
+}
+
+/// Where a rank's control block and the claims of its streams lie in this process.
+#[derive(Clone, Copy)]
+struct MappedControl {
+    block: *const ControlBlock,
+    claims: *const [AtomicU32],
+}
+
+// SAFETY: both consist of atomics.
+unsafe impl Send for MappedControl {}
+// SAFETY: as above.
+unsafe impl Sync for MappedControl {}
+
+impl MappedControl {
+    fn block(&self) -> &ControlBlock {
+        // SAFETY: as for `MappedPart::control`.
+        unsafe { &*self.block }
     }
 }
 
@@ -179,6 +208,11 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         self.shared.close_inbox();
+        let channel = &self.shared.channel;
+        channel.with_streams(|streams: &mut Streams, engine| {
+            (streams.close(engine), Default::default())
+        });
+        drop(channel.worker().with(|engine| engine.remove_service(channel.stream_context())));
         let registrations =
             self.shared.attachments.take_all().into_iter().chain(self.registration.take());
         registrations.for_each(|it| {

@@ -89,7 +89,7 @@ impl Shared {
     pub(crate) fn may_hold_locks(&self, rank: Rank) -> bool {
         self.targets
             .on_host(rank)
-            .and_then(|it| it.mapped)
-            .is_some_and(|it| it.control().mapped_locks.load(SeqCst) > 0)
+            .and_then(|it| it.control)
+            .is_some_and(|it| it.block().mapped_locks.load(SeqCst) > 0)
     }
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 use weft_core::{Buffer, Engine, Error, PROC_NULL, Rank, Result, error};
 
 use crate::channel::WindowTag;
-use crate::control::LockKind;
+use crate::control::{ControlBlock, LockKind};
 use crate::epoch::{AccessEpoch, TargetAccess};
 use crate::lock_queue::{GRANTED_AHEAD, REFUSED};
 use crate::remote::RmaPacket;
-use crate::{MappedPart, Shared, Target, Window};
+use crate::{Completed, Shared, Target, Window};
 
 /// Nothing wakes an origin that waits for a mapped target's lock. So the origin spins, then yields,
 /// and then sleeps briefly.
@@ -128,7 +128,7 @@ impl Window {
     }
 
     /// `MPI_Win_lock_all`: begins an epoch at all ranks. Unless it `is_unchecked`, it takes a
-    /// shared lock of this rank and of those that it has mapped, which the program may load and store. Any other
+    /// shared lock of this rank and of those whose locks it has mapped, which takes no message. Any other
     /// rank's lock is taken by the first access to that rank.
     pub async fn lock_all(&self, is_unchecked: bool) -> Result<()> {
         {
@@ -144,7 +144,7 @@ impl Window {
         let Shared { targets, all_locks, .. } = &*self.shared;
         let mut ranks = Vec::from_iter(std::mem::take(&mut all_locks.lock().overtaken));
         let is_at_hand =
-            |&(rank, it): &(Rank, &Target)| it.mapped.is_some() || rank == self.comm().rank();
+            |&(rank, it): &(Rank, &Target)| it.control.is_some() || rank == self.comm().rank();
         ranks.extend(targets.all_on_host().filter(is_at_hand).map(|(rank, _)| rank));
         // All origins queue in the order of the ranks, so they cannot wait for each other in a cycle.
         ranks.sort_unstable();
@@ -178,42 +178,47 @@ impl Window {
             let (shared, target) = (&self.shared, self.shared.targets.get(rank));
             let access = TargetAccess::of(&target.target_access);
             TargetAccess::Closed.store(&target.target_access);
-            if target.mapped.is_some() {
+            if target.control.is_some() {
                 outcome = outcome.and(shared.release(rank, access).await);
             } else {
                 // The servers answer at the same time.
                 let window = Arc::clone(shared);
                 let releasing = async move { window.release(rank, access).await };
-                self.comm().runtime().detach(shared.spawn_operation(rank, false, releasing));
+                self.comm().runtime().detach(shared.spawn_operation(
+                    rank,
+                    (false, false),
+                    releasing,
+                ));
             }
         }
         outcome.and(self.shared.await_outstanding(None).await)
     }
 
-    /// `MPI_Win_flush`: completes the accesses to the locked `rank`, at the origin and at the
-    /// target.
+    /// `MPI_Win_flush` and `MPI_Win_flush_local`: waits until the accesses to the locked `rank` have `completed`.
     #[inline(always)]
-    pub fn flush(&self, rank: Rank) -> Result<()> {
+    pub fn flush(&self, rank: Rank, completed: Completed) -> Result<()> {
         match self.shared.targets.by_index(rank) {
-            Some(target) => self.flush_at(rank, target),
-            None => self.flush_any(rank),
+            Some(target) => self.flush_at(rank, target, completed),
+            None => self.flush_any(rank, completed),
         }
     }
 
     #[inline(never)]
-    fn flush_any(&self, rank: Rank) -> Result<()> {
-        if rank == PROC_NULL { Ok(()) } else { self.flush_at(rank, self.target(rank)?) }
+    fn flush_any(&self, rank: Rank, completed: Completed) -> Result<()> {
+        if rank == PROC_NULL { Ok(()) } else { self.flush_at(rank, self.target(rank)?, completed) }
     }
 
     #[inline(always)]
-    fn flush_at(&self, rank: Rank, target: &Target) -> Result<()> {
+    fn flush_at(&self, rank: Rank, target: &Target, completed: Completed) -> Result<()> {
         if !self.epochs.is_locked(target) {
             return Err(not_locked(rank));
         }
         // Puts and gets of a mapped target are plain copies, even where its atomics go through the NIC.
-        fence(SeqCst);
+        if completed == Completed::AtTarget {
+            fence(SeqCst);
+        }
         if target.mapped_for_atomics.is_none() {
-            return self.flush_outstanding(Some(rank));
+            self.flush_outstanding(Some(rank), completed)?;
         }
         self.progress_now_and_then();
         Ok(())
@@ -231,20 +236,19 @@ impl Window {
     }
 
     /// As [`flush`](Self::flush), for all targets that are locked.
-    pub fn flush_all(&self) -> Result<()> {
+    pub fn flush_all(&self, completed: Completed) -> Result<()> {
         if !matches!(
             self.epochs.state.lock().access,
             AccessEpoch::Locked(_) | AccessEpoch::LockedAll
         ) {
             return Err(error!(RmaSync, "no rank is locked: flush between a lock and its unlock"));
         }
-        self.complete_all()
+        self.flush_outstanding(None, completed).inspect(|()| self.sync())
     }
 
     /// Completes all accesses that have been started, in any kind of epoch.
     pub fn complete_all(&self) -> Result<()> {
-        self.sync();
-        self.flush_outstanding(None)
+        self.flush_outstanding(None, Completed::AtTarget).inspect(|()| self.sync())
     }
 
     /// `MPI_Win_sync`: orders this rank's own loads and stores against the accesses of others. This
@@ -256,8 +260,15 @@ impl Window {
     }
 
     #[inline(never)]
-    fn flush_outstanding(&self, target: Option<Rank>) -> Result<()> {
-        self.comm().runtime().block_on(self.shared.await_outstanding(target))
+    pub(crate) fn flush_outstanding(
+        &self,
+        target: Option<Rank>,
+        completed: Completed,
+    ) -> Result<()> {
+        if !self.shared.is_served {
+            return Ok(());
+        }
+        self.comm().runtime().block_on(self.shared.await_completed(target, completed))
     }
 
     async fn complete_at(&self, rank: Rank) -> Result<()> {
@@ -268,20 +279,25 @@ impl Window {
     }
 
     async fn acquire(&self, rank: Rank, lock: LockKind) -> Result<()> {
-        if let Some(mapped) = &self.target(rank)?.mapped {
-            return self.acquire_mapped(rank, mapped, lock).await;
+        if let Some(control) = &self.target(rank)?.control {
+            return self.acquire_mapped(rank, control.block(), lock).await;
         }
         self.shared.ask_for_lock(rank, lock).await.map(drop)
     }
 
-    async fn acquire_mapped(&self, rank: Rank, mapped: &MappedPart, lock: LockKind) -> Result<()> {
-        let (channel, control) = (&self.shared.channel, mapped.control());
+    async fn acquire_mapped(
+        &self,
+        rank: Rank,
+        control: &ControlBlock,
+        lock: LockKind,
+    ) -> Result<()> {
+        let channel = &self.shared.channel;
         channel.loss_of(rank).map_or(Ok(()), Err)?;
         self.shared.own.control().mapped_locks.fetch_add(1, SeqCst);
         let ticket = control.queue_for(lock);
         let outcome = || match control.try_take(ticket) {
             true => Some(Ok(())),
-            false => self.lock_failure(rank, mapped).map(Err),
+            false => self.lock_failure(rank, control).map(Err),
         };
         let mut polls = 0_u32;
         loop {
@@ -311,12 +327,12 @@ impl Window {
 
     /// An error if a loss means that the lock of `rank` may never be granted. The caller's ticket
     /// then stays in the queue for good, so the lock is marked as abandoned for later origins too.
-    fn lock_failure(&self, rank: Rank, mapped: &MappedPart) -> Option<Error> {
+    fn lock_failure(&self, rank: Rank, control: &ControlBlock) -> Option<Error> {
         let is_ahead = |lost: Rank| lost == rank || self.shared.may_hold_locks(lost);
         if self.shared.channel.lost_ranks().into_iter().any(is_ahead) {
-            mapped.control().is_abandoned.store(true, SeqCst);
+            control.is_abandoned.store(true, SeqCst);
         }
-        mapped.control().is_abandoned.load(SeqCst).then(|| abandoned(rank))
+        control.is_abandoned.load(SeqCst).then(|| abandoned(rank))
     }
 }
 
@@ -353,12 +369,12 @@ impl Shared {
             fence(SeqCst);
             return Ok(());
         };
-        let Some(mapped) = &self.targets.get(rank).mapped else {
+        let Some(control) = &self.targets.get(rank).control else {
             return self.request(rank, RmaPacket::Unlock(lock), Buffer::EMPTY).await.map(drop);
         };
-        mapped.control().release(lock);
+        control.block().release(lock);
         self.own.control().mapped_locks.fetch_sub(1, SeqCst);
-        if mapped.control().has_waiters.load(SeqCst) {
+        if control.block().has_waiters.load(SeqCst) {
             self.channel
                 .send_bytes(rank, WindowTag::Packet, RmaPacket::Recheck.encode())
                 .await

@@ -21,7 +21,8 @@ use weft_core::{Buffer, Rank, Result};
 use weft_transport::{Atomic, AtomicCapabilities, AtomicOp, Key, Region};
 
 use crate::channel::WindowChannel;
-use crate::remote::{RemoteOperation, RmaPacket};
+use crate::remote::RmaPacket;
+use crate::stream::Access;
 use crate::update::{Change, Element, TargetUpdate};
 use crate::{Shared, WindowMemory};
 
@@ -151,11 +152,12 @@ impl Shared {
     pub(crate) async fn try_nic(
         &self,
         nic: &NicAtomics,
-        operation: &RemoteOperation,
+        target: Rank,
+        operation: &Access,
     ) -> Option<Result<()>> {
-        let &RemoteOperation { update, target, bytes, .. } = operation;
+        let &Access { update, bytes, .. } = operation;
         let element = nic.word_type(&update).filter(|it| it.size() == bytes)?;
-        let offset = operation.offset.wrapping_add(operation.datatype.gapless(0..bytes)?);
+        let offset = operation.gaps.is_none().then_some(operation.offset)?;
         let offset = Some(offset.cast_unsigned()).filter(|it| it.is_multiple_of(bytes))?;
         let load = Atomic::load(bytes, self.description(target).atomic_key.clone(), offset);
         let accept = async |address| {
@@ -170,7 +172,8 @@ impl Shared {
 
         let mut operand = [0; MAX_WORD_BYTES];
         if update.change != Change::Keep {
-            operation.operand.read(0, &mut operand[..bytes]);
+            // SAFETY: the operand is read at once.
+            unsafe { operation.operand.buffer() }.read(0, &mut operand[..bytes]);
         }
         let old = self.update_word(nic, (target, load), (update, element), &operand[..bytes]).await;
         Some(old.map(|old| {

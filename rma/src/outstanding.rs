@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 use weft_core::{Completion, Error, Promise, Rank, Request, Result};
 
-use crate::Shared;
+use crate::stream::Streams;
+use crate::{Completed, Shared};
 
 /// An origin that has this many outstanding operations waits for half of them, which bounds its
 /// memory.
@@ -24,7 +25,8 @@ pub struct Outstanding {
 #[derive(Default)]
 struct State {
     next_serial: u64,
-    in_flight: BTreeSet<(Rank, u64)>,
+    /// For each operation, whether it uses a buffer of the program's.
+    in_flight: BTreeMap<(Rank, u64), bool>,
     flushes: Vec<(FlushScope, Promise)>,
     /// For each target, the first error that no flush has reported yet.
     failures: BTreeMap<Rank, Error>,
@@ -40,9 +42,15 @@ struct State {
 struct FlushScope {
     target: Option<Rank>,
     before_serial: u64,
+    completed: Completed,
 }
 
 impl Outstanding {
+    /// Whether no operation runs as a task. A new one may then go to its stream at once, and overtakes none.
+    pub fn is_empty(&self) -> bool {
+        self.count.load(Acquire) == 0
+    }
+
     /// Returns true once for each target. The caller holds the turn to send to `target`.
     pub fn is_first_long_packet_to(&self, target: Rank) -> bool {
         self.state.lock().announced.insert(target)
@@ -50,21 +58,21 @@ impl Outstanding {
 }
 
 impl State {
-    fn has_any(&self, FlushScope { target, before_serial }: FlushScope) -> bool {
-        match target {
-            Some(rank) => self.in_flight.range((rank, 0)..(rank, before_serial)).next().is_some(),
-            None => self.in_flight.iter().any(|&(_, serial)| serial < before_serial),
-        }
+    fn has_any(&self, FlushScope { target, before_serial, completed }: FlushScope) -> bool {
+        let ids = target.map_or((0, 0)..(Rank::MAX, 0), |rank| (rank, 0)..(rank, before_serial));
+        (self.in_flight.range(ids)).any(|(&(_, serial), &lends)| {
+            serial < before_serial && (lends || completed == Completed::AtTarget)
+        })
     }
 }
 
 impl Shared {
     /// Runs `access` in the background. Its error goes to the returned request if that
-    /// `is_observed`, and otherwise to the next flush.
+    /// `is_observed`, and otherwise to the next flush. A local flush waits for it only if it `lends` a buffer.
     pub(crate) fn spawn_operation(
         self: &Arc<Self>,
         target: Rank,
-        is_observed: bool,
+        (is_observed, lends): (bool, bool),
         access: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Request {
         let (worker, count) = (self.channel.worker(), &self.outstanding.count);
@@ -75,7 +83,7 @@ impl Shared {
         let mut state = self.outstanding.state.lock();
         let id = (target, state.next_serial);
         state.next_serial += 1;
-        state.in_flight.insert(id);
+        state.in_flight.insert(id, lends);
         drop(state);
 
         let shared = Arc::clone(self);
@@ -89,7 +97,7 @@ impl Shared {
     fn finish_operation(&self, id: (Rank, u64), failure: Option<Error>) {
         let state = &mut *self.outstanding.state.lock();
         state.in_flight.remove(&id);
-        self.outstanding.count.fetch_sub(1, Relaxed);
+        self.outstanding.count.fetch_sub(1, Release);
         if let Some(error) = failure {
             state.failures.entry(id.0).or_insert(error);
         }
@@ -100,9 +108,49 @@ impl Shared {
 
     /// Waits for the operations started so far: to `target`, or with `None`, to all targets.
     pub(crate) async fn await_outstanding(&self, target: Option<Rank>) -> Result<()> {
+        if self.is_served {
+            self.await_completed(target, Completed::AtTarget).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// As [`await_outstanding`](Self::await_outstanding), until they have `completed`.
+    pub(crate) async fn await_completed(
+        &self,
+        target: Option<Rank>,
+        completed: Completed,
+    ) -> Result<()> {
+        let peer = target.map(|rank| self.channel.peer(rank));
+        let flushes =
+            self.channel.with_streams(|streams, engine| streams.flush(engine, peer, completed));
+        let mut outcome = self.await_tasks(target, completed).await;
+        for flush in flushes.unwrap_or_default() {
+            outcome = outcome.and(self.channel.worker().completion(flush).await.result().map(drop));
+        }
+        outcome
+    }
+
+    /// Waits until the streams hold few enough accesses, if they hold `accesses` now.
+    pub(crate) fn limit_streams(&self, accesses: usize) {
+        if accesses >= MOST_OUTSTANDING {
+            let has_room = |streams: &mut Streams, _: &mut _| {
+                (streams.accesses() <= MOST_OUTSTANDING / 2, Default::default())
+            };
+            let context = self.channel.stream_context();
+            self.channel
+                .worker()
+                .wait_until(|engine| engine.with_service(context, has_room).filter(|&it| it));
+        }
+    }
+
+    async fn await_tasks(&self, target: Option<Rank>, completed: Completed) -> Result<()> {
         let completed = {
             let mut state = self.outstanding.state.lock();
-            let scope = FlushScope { target, before_serial: state.next_serial };
+            if state.in_flight.is_empty() && state.failures.is_empty() {
+                return Ok(());
+            }
+            let scope = FlushScope { target, before_serial: state.next_serial, completed };
             let (request, promise) =
                 state.has_any(scope).then(|| self.channel.worker().promise()).unzip();
             state.flushes.extend(promise.map(|promise| (scope, promise)));

@@ -9,6 +9,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use weft_core::datatype::Stripe;
 use weft_core::{Buffer, Data, Kernel, Result};
 
 use crate::update::{Change, TargetUpdate};
@@ -93,11 +94,27 @@ pub fn apply(
 /// `packed` has as many bytes as `piece`.
 unsafe fn transfer(target: &Data, piece: Range<usize>, mut packed: *mut u8, stores: bool) {
     target.datatype().walk(piece, |stripe| {
-        for block in stripe.offsets().map(|offset| target.start().wrapping_offset(offset)) {
-            let (from, to) = if stores { (packed, block) } else { (block, packed) };
-            // SAFETY: whoever made the data vouched for its blocks, which add up to the piece.
-            unsafe { copy(from, to, stripe.len) };
-            packed = packed.wrapping_add(stripe.len);
-        }
+        // SAFETY: whoever made the data vouched for its blocks, which add up to the piece.
+        packed = unsafe { copy_stripe(target.start(), stripe, packed, stores) };
     });
+}
+
+/// Copies `stripe`, whose offset is from `start`, to `packed`, or with `stores`, the other way. Returns the end of what
+/// it used of `packed`.
+///
+/// # Safety
+/// As for [`copy`].
+pub unsafe fn copy_stripe(
+    start: *mut u8,
+    stripe: Stripe,
+    mut packed: *mut u8,
+    stores: bool,
+) -> *mut u8 {
+    for block in stripe.offsets().map(|offset| start.wrapping_offset(offset)) {
+        let (from, to) = if stores { (packed, block) } else { (block, packed) };
+        // SAFETY: the caller makes the same promise.
+        unsafe { copy(from, to, stripe.len) };
+        packed = packed.wrapping_add(stripe.len);
+    }
+    packed
 }

@@ -1,21 +1,23 @@
-//! The origin's side of an operation whose target is not mapped, and the packets that it sends.
+//! The origin's side of an operation whose target is not mapped: its path, and its messages to a server.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use serde::{Deserialize, Serialize};
 use weft_comm::metadata::decode;
 use weft_core::datatype::Stripe;
 use weft_core::{
-    Buffer, Datatype, Direction, Keys, Promise, Rank, Request, Result, Status, Tag, error,
+    Buffer, Direction, Engine, Keys, Promise, Rank, Request, Result, Status, Tag, error,
 };
 
 use crate::channel::WindowTag;
 use crate::control::LockKind;
-use crate::targets::Description;
+use crate::stream::{Access, LEAST_PACKET_BYTES, Neighbor, Streams, abandoned};
+use crate::targets::{Description, Path, Target};
 use crate::update::{Change, TargetUpdate};
-use crate::{Flavor, Shared, TargetBuffer};
+use crate::{Completed, Flavor, Shared, TargetBuffer};
 
 /// An operation is cut into packets, each with no more bytes of data and no more stripes than
 /// these.
@@ -53,24 +55,12 @@ pub enum RmaPacket {
 /// The remote keys of registered memory, and an offset in that memory.
 pub type RemoteAddress = (Keys, usize);
 
-/// A put, get or accumulate for a target that is not mapped. The origin has checked all that it
-/// can.
-pub struct RemoteOperation {
-    pub update: TargetUpdate,
-    pub operand: Buffer,
-    pub fetched: Buffer,
-    pub target: Rank,
-    pub offset: isize,
-    pub datatype: Datatype,
-    pub bytes: usize,
-}
-
 /// What may have to come before an operation.
 pub struct Preliminaries {
     /// Whether the epoch takes each target's lock at the first access.
     pub lock: bool,
-    /// The displacement and the count, if the target's size was unknown. The operation then has no offset yet.
-    pub offset_of: Option<(isize, usize)>,
+    /// The elements, if the target's size was unknown. The access's offset then counts from the first of them.
+    pub offset_of: Option<TargetBuffer>,
 }
 
 /// A packet that awaits its reply, with the bytes that its send reads.
@@ -86,12 +76,16 @@ impl RmaPacket {
     }
 }
 
-impl RemoteOperation {
+impl Access {
     /// Where `bytes` of the operation lie at the target. `None` if that takes too many stripes for
     /// one packet.
     fn stripes(&self, bytes: Range<usize>) -> Option<Vec<Stripe>> {
+        let Some(datatype) = &self.gaps else {
+            let offset = self.offset.wrapping_add_unsigned(bytes.start);
+            return Some(vec![Stripe { offset, len: bytes.len(), stride: 0, count: 1 }]);
+        };
         let mut stripes = Vec::new();
-        self.datatype.walk(bytes, |stripe| {
+        datatype.walk(bytes, |stripe| {
             if stripes.len() <= MOST_STRIPES {
                 stripes.push(Stripe { offset: stripe.offset.wrapping_add(self.offset), ..stripe });
             }
@@ -118,28 +112,99 @@ impl RemoteOperation {
     }
 
     /// The origin's buffer and the target's offset, if a transport's get or put could make the
-    /// operation.
+    /// access. The access must stay where it is while the buffer is used.
     fn as_transfer(&self) -> Option<(Direction, Buffer, usize)> {
         let (direction, local) = match (self.update.element, self.update.change) {
+            _ if self.gaps.is_some() => return None,
             (Some(_), _) => return None,
-            (None, Change::Replace) => (Direction::Put, self.operand.clone()),
+            // SAFETY: a put only reads, and the caller keeps the access in place.
+            (None, Change::Replace) => (Direction::Put, unsafe { self.operand.buffer() }),
             (None, _) => (Direction::Get, self.fetched.slice(0..self.bytes)),
         };
-        let offset = self.offset.wrapping_add(self.datatype.gapless(0..self.bytes)?);
-        local.memory().map(|_| (direction, local, offset.cast_unsigned()))
+        local.memory().map(|_| (direction, local, self.offset.cast_unsigned()))
     }
 }
 
 impl Shared {
-    pub(crate) async fn run(
-        self: Arc<Self>,
-        operation: RemoteOperation,
+    /// Starts `access`, and returns its request if the caller wants one that ends when the access has so completed.
+    #[inline]
+    pub(crate) fn start_remote(
+        self: &Arc<Self>,
+        (rank, target): (Rank, &Target),
+        access: Access,
         needs: Preliminaries,
-    ) -> Result<()> {
-        let mut turn = None;
-        let outcome = self.run_in_turn(operation, needs, &mut turn).await;
-        self.end_turn(&mut turn);
-        outcome
+        request: Option<Completed>,
+    ) -> Request {
+        let is_ready = needs.offset_of.is_none() && (!needs.lock || target.is_locked());
+        let streams = match self.path_to(rank, target) {
+            Path::Stream => true,
+            Path::TransfersFirst => access.as_transfer().is_none(),
+            Path::Server => false,
+        };
+        if streams && is_ready && self.outstanding.is_empty() {
+            let (request, accesses) = self.push(rank, access, request);
+            self.limit_streams(accesses);
+            return request;
+        }
+        let (window, lends) = (Arc::clone(self), access.lends());
+        let is_observed = request.is_some_and(|it| it == Completed::AtTarget || lends);
+        let running = self.spawn_operation(rank, (is_observed, lends), async move {
+            let mut turn = None;
+            let outcome = window.run_in_turn(rank, access, needs, &mut turn).await;
+            window.end_turn(&mut turn);
+            outcome
+        });
+        if is_observed {
+            return running;
+        }
+        self.channel.comm.runtime().detach(running);
+        Request::DONE
+    }
+
+    #[inline]
+    fn path_to(&self, rank: Rank, target: &Target) -> Path {
+        *target.path.get_or_init(|| {
+            if self.flavor == Flavor::Dynamic || self.nic_atomics.is_some() {
+                return Path::Server;
+            }
+            let (peer, keys) =
+                (self.channel.peer(rank), target.description.get().map(|it| &it.keys));
+            let open = |streams: &mut Streams, engine: &mut Engine| {
+                let reach = engine
+                    .reach(peer, keys)
+                    .ok()
+                    .filter(|it| it.packet_bytes >= LEAST_PACKET_BYTES)?;
+                let near = reach.cross_memory.zip(target.control).and_then(
+                    |((process, start), control)| {
+                        let claim_index = self.index_in_mapping;
+                        let claim =
+                            control.claims.cast::<AtomicU32>().wrapping_add(claim_index as usize);
+                        let near =
+                            Neighbor { process, start, control: control.block, claim, claim_index };
+                        (control.claims.len() > claim_index as usize).then_some(near)
+                    },
+                );
+                let has_transfers = reach.has_transfers && near.is_none();
+                streams.open((rank, peer), reach.packet_bytes, near);
+                Some(if has_transfers { Path::TransfersFirst } else { Path::Stream })
+            };
+            let opened = self
+                .channel
+                .with_streams(|streams, engine| (open(streams, engine), Default::default()));
+            opened.flatten().unwrap_or(Path::Server)
+        })
+    }
+
+    /// Appends `access` to the open stream to `rank`. Returns its request, and how many accesses the streams hold.
+    #[inline]
+    fn push(&self, rank: Rank, access: Access, request: Option<Completed>) -> (Request, usize) {
+        let peer = self.channel.peer(rank);
+        let pushed = self.channel.with_streams(|streams, engine| {
+            let (request, advance) = streams.push(engine, peer, access, request);
+            ((request, streams.accesses()), advance)
+        });
+        // A task may outlive a window that is dropped after an error.
+        pushed.unwrap_or((Request::DONE, 0))
     }
 
     fn end_turn(&self, turn: &mut Option<Promise>) {
@@ -151,14 +216,16 @@ impl Shared {
     /// An operation that may go in packets asks for its `turn` before it first waits, which keeps its order.
     async fn run_in_turn(
         &self,
-        mut operation: RemoteOperation,
+        rank: Rank,
+        mut operation: Access,
         needs: Preliminaries,
         turn: &mut Option<Promise>,
     ) -> Result<()> {
-        let (rank, target) = (operation.target, self.targets.get(operation.target));
+        let target = self.targets.get(rank);
+        let path = self.path_to(rank, target);
+        let transfers = path != Path::Stream && operation.as_transfer().is_some();
         let nic = self.nic_atomics.as_ref().filter(|_| operation.update.element.is_some());
-        let needs_keys =
-            nic.is_some() || self.flavor != Flavor::Dynamic && operation.as_transfer().is_some();
+        let needs_keys = nic.is_some() || self.flavor != Flavor::Dynamic && transfers;
         let lacks_description =
             || (needs_keys || needs.offset_of.is_some()) && target.description.get().is_none();
         let lacks_lock = || needs.lock && !target.is_locked();
@@ -171,12 +238,10 @@ impl Shared {
                 _ = target.description.set(self.describe(rank).await?);
             }
         }
-        if let Some(((displacement, count), size)) = needs.offset_of.zip(target.known_size()) {
-            let datatype = operation.datatype.clone();
-            operation.offset =
-                self.offset_of(&TargetBuffer { rank, displacement, count, datatype }, size)?;
+        if let Some((elements, size)) = needs.offset_of.zip(target.known_size()) {
+            operation.offset = operation.offset.wrapping_add(self.offset_of(&elements, size)?);
         }
-        if let Some(transfer) = operation.as_transfer() {
+        if let Some(transfer) = operation.as_transfer().filter(|_| transfers) {
             self.end_turn(turn);
             if self.transfer(rank, transfer).await {
                 return Ok(());
@@ -185,13 +250,18 @@ impl Shared {
         if turn.is_none() {
             *turn = Some(self.take_turn(rank).await);
         }
+        if path != Path::Server {
+            let (request, _) = self.push(rank, operation, Some(Completed::AtTarget));
+            self.end_turn(turn);
+            return self.channel.worker().completion(request).await.result().map(drop);
+        }
         let Some(nic) = nic else {
-            return self.send_operation(operation, || self.end_turn(turn)).await;
+            return self.send_operation(rank, operation, || self.end_turn(turn)).await;
         };
         // The NIC and the server keep no order between them, so the turn lasts until the access is complete.
-        match self.try_nic(nic, &operation).await {
+        match self.try_nic(nic, rank, &operation).await {
             Some(outcome) => outcome,
-            None => self.send_operation(operation, || {}).await,
+            None => self.send_operation(rank, operation, || {}).await,
         }
     }
 
@@ -212,7 +282,8 @@ impl Shared {
     /// Has the target's server make `operation`. The caller holds the turn to send to it.
     async fn send_operation(
         &self,
-        operation: RemoteOperation,
+        target: Rank,
+        operation: Access,
         on_all_sent: impl FnOnce(),
     ) -> Result<()> {
         // Only the target knows what a dynamic window holds. An operation of several packets asks
@@ -224,7 +295,7 @@ impl Shared {
             let checks = operation
                 .pieces()
                 .map(|(_, stripes)| (RmaPacket::Check(stripes).encode(), Buffer::EMPTY));
-            is_accepted = self.send_all(operation.target, checks, || {}).await;
+            is_accepted = self.send_all(target, checks, || {}).await;
         }
         let part = |whole: &Buffer, piece| {
             if whole.is_empty() { Buffer::EMPTY } else { whole.slice(piece) }
@@ -232,7 +303,8 @@ impl Shared {
         let packet = |(piece, stripes): (Range<usize>, _)| {
             let (mut bytes, operand) = (
                 RmaPacket::Apply(operation.update, stripes).encode(),
-                part(&operation.operand, piece.clone()),
+                // SAFETY: the operand is only read, and the access stays where it is.
+                part(&unsafe { operation.operand.buffer() }, piece.clone()),
             );
             let head = bytes.len();
             bytes.resize(head + operand.len(), 0);
@@ -240,11 +312,11 @@ impl Shared {
             (bytes, part(&operation.fetched, piece))
         };
         let packets = operation.pieces().take_while(|_| is_accepted == Ok(true)).map(packet);
-        let is_applied = self.send_all(operation.target, packets, on_all_sent).await;
+        let is_applied = self.send_all(target, packets, on_all_sent).await;
         if is_accepted? && is_applied? {
             return Ok(());
         }
-        let RemoteOperation { bytes, offset, target, .. } = operation;
+        let Access { bytes, offset, .. } = operation;
         Err(error!(
             RmaRange,
             "the access to {bytes} bytes at address {offset:#x} is outside the memory that rank {target} \
@@ -311,10 +383,7 @@ impl Shared {
                 (worker.completion(sending).await, worker.completion(reply).await);
             let Status { tag, .. } = sent.result().and(replied.result())?;
             if tag == WindowTag::Abandoned as Tag {
-                return Err(error!(
-                    ProcAborted,
-                    "a process was lost inside an atomic access to the memory of rank {target}"
-                ));
+                return Err(abandoned(target));
             }
             Ok(so_far? && tag == WindowTag::Done as Tag)
         };

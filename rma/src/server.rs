@@ -1,5 +1,4 @@
-//! The target's side: a task that carries out the packets of the origins that have not mapped its
-//! memory.
+//! The target's *server*: a task that answers for its lock and its keys, and makes the accesses that no stream takes.
 
 use std::future::poll_fn;
 use std::ops::Range;
@@ -12,8 +11,8 @@ use weft_core::{ANY_SOURCE, Buffer, Request, Result, Status};
 use crate::channel::WindowTag;
 use crate::lock_queue::LockQueue;
 use crate::remote::{LONGEST_PACKET_BYTES, RmaPacket, SHORT_PACKET_BYTES};
-use crate::update::{Change, TargetUpdate};
-use crate::{Flavor, Shared, racing};
+use crate::update::TargetUpdate;
+use crate::{Flavor, Races, Shared, apply};
 
 /// The server's receive for the next packet, kept where dropping the window can cancel it.
 pub struct Inbox {
@@ -133,38 +132,12 @@ impl Shared {
     ) -> Result<Vec<u8>> {
         let start =
             if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
-        // A pointer takes the provenance of whatever memory the program has exposed at its address.
-        let address = |offset| {
-            std::ptr::with_exposed_provenance_mut::<u8>(
-                start.expose_provenance().wrapping_add_signed(offset),
-            )
-        };
-        // SAFETY: the stripes lie in the window, and the origin has an epoch open.
-        let load =
-            |at, to: &mut [u8]| unsafe { racing::copy(address(at), to.as_mut_ptr(), to.len()) };
-        // SAFETY: as above.
-        let store =
-            |at, from: &[u8]| unsafe { racing::copy(from.as_ptr(), address(at), from.len()) };
         let bytes = stripes.iter().map(|stripe| stripe.len * stripe.count).sum();
-        let (mut packed, mut fetched) =
-            (vec![0; bytes], vec![0; if update.fetches { bytes } else { 0 }]);
-        let mut work = || {
-            if update.fetches || update.change != Change::Replace {
-                blocks(stripes).for_each(|(at, within)| load(at, &mut packed[within]));
-            }
-            // SAFETY: all three outlive the call, which only reads the operand.
-            let [operand, target, fetched] = unsafe {
-                [
-                    Buffer::from_raw(operand.as_ptr(), operand.len()),
-                    Buffer::from_raw(packed.as_mut_ptr(), bytes),
-                    Buffer::from_raw(fetched.as_mut_ptr(), fetched.len()),
-                ]
-            };
-            update.apply(&operand, &target, &fetched).expect("its origin has checked it");
-            if update.change != Change::Keep {
-                blocks(stripes).for_each(|(at, within)| store(at, &packed[within]));
-            }
-        };
+        let mut fetched = vec![0; if update.fetches { bytes } else { 0 }];
+        let (how, elements) = ((update, Races::Tolerated), (start, stripes.iter().copied(), bytes));
+        // SAFETY: the stripes lie in the window, and the origin has an epoch open.
+        let work =
+            || unsafe { apply::to_stripes(how, elements, operand, &mut fetched, &mut Vec::new()) };
         if update.element.is_some() {
             self.own.control().atomically(&self.channel, work)?
         } else {

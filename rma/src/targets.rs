@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use weft_core::{Keys, Rank};
 use weft_transport::Key;
 
-use crate::MappedPart;
+use crate::{MappedControl, MappedPart};
 
 /// What an origin knows of one rank's part of a window.
 #[derive(Default)]
@@ -19,12 +19,27 @@ pub struct Target {
     /// Whether `size` was known when the window was made. It always is if the part is mapped.
     pub has_size: bool,
     pub mapped: Option<MappedPart>,
+    /// Present if this process maps the target's locks, whether or not it maps its memory.
+    pub control: Option<MappedControl>,
+    /// It is chosen at the first access that is not a load or a store.
+    pub path: OnceLock<Path>,
     /// As `mapped`, if atomic accesses are loads and stores too. Every access then completes at once.
     pub mapped_for_atomics: Option<MappedPart>,
     /// A rank of another host is asked for it by the first access that needs it.
     pub description: OnceLock<Description>,
     /// A [`TargetAccess`](crate::epoch::TargetAccess), for this target alone.
     pub target_access: AtomicU8,
+}
+
+/// Which accesses to a target go by its stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Path {
+    /// All.
+    Stream,
+    /// Those that the network's gets and puts cannot make.
+    TransfersFirst,
+    /// None.
+    Server,
 }
 
 /// The size of a part.

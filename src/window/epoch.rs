@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::slice;
 
 use weft_comm::{Builtin, Data, Op, error};
-use weft_rma::{self as window, Races, RmaOperation, TargetBuffer};
+use weft_rma::{self as window, Completed, Races, RmaOperation, TargetBuffer};
 
 use crate::address::narrow_rank;
 use crate::element::{lend, lend_mut, zeroed_vec};
@@ -193,8 +193,9 @@ impl<'env, T: Element> Epoch<'env, T> {
     fn finish(&self, access: RmaOperation<'_>, place: Place<'_, T>, data: &Data) -> Result<()> {
         // The caller may be polling for a value from a rank that has given up.
         self.window.require_no_failure()?;
+        let (target, completed) = (&place.resolve(data)?, Completed::AtTarget);
         let started =
-            self.window.start_with_request_as(Races::Tolerated, access, &place.resolve(data)?)?;
+            self.window.start_with_request_as(Races::Tolerated, access, target, completed)?;
         self.comm.runtime().wait(started).result().map(drop)
     }
 }

@@ -469,6 +469,16 @@ impl Fabric {
         on_route!(self, route, it => unsafe { it.transfer(route.link, transfer) })
     }
 
+    /// See [`Shm::cross_memory`].
+    pub fn cross_memory(
+        &self,
+        route: Route,
+        keys: &Keys,
+    ) -> Option<(crate::shm::CrossMemory, usize)> {
+        let shm = self.shm.as_ref().filter(|_| !route.over_network)?;
+        shm.cross_memory(route.link, keys.for_route(route)?)
+    }
+
     /// See [`Transport::send_tagged`].
     ///
     /// # Safety

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use weft_comm::{Builtin, Data, Group, Rank, Result};
-use weft_rma::{Lock, RmaOperation, TargetBuffer};
+use weft_rma::{Completed, Lock, RmaOperation, TargetBuffer};
 
 use crate::abi::{Number, abi};
 use crate::arguments::{Flag, Operand, RequestOut, RmaWindow, Swap};
@@ -42,7 +42,10 @@ impl CompletionMethod for RequestOut {
         operation: RmaOperation<'_>,
         target: &TargetBuffer,
     ) -> Result<()> {
-        self.set(window.start_with_request(operation, target)?, window.error_target())
+        self.set(
+            window.start_with_request(operation, target, Completed::Locally)?,
+            window.error_target(),
+        )
     }
 }
 
@@ -120,7 +123,7 @@ fn run(window: &Window, call: impl Future<Output = Result<()>>) -> Result<()> {
 
 /// Implements `MPI_Win_fence`.
 pub fn win_fence(assertions: c_int, window: &Window) -> Result<()> {
-    run(window, window.fence(assertions & abi().MODE_NOSUCCEED == 0))
+    window.blocking_fence(assertions & abi().MODE_NOSUCCEED == 0)
 }
 
 pub fn refuse_fence(window: &Window, error: weft_comm::Error) -> weft_comm::Error {
@@ -174,15 +177,26 @@ pub fn win_unlock_all(window: &Window) -> Result<()> {
     run(window, window.unlock_all())
 }
 
-/// Implements `MPI_Win_flush` and `MPI_Win_flush_local`.
+/// Implements `MPI_Win_flush`.
 #[inline(always)]
 pub fn win_flush(rank: Rank, window: &Window) -> Result<()> {
-    window.flush(rank)
+    window.flush(rank, Completed::AtTarget)
 }
 
-/// Implements `MPI_Win_flush_all` and `MPI_Win_flush_local_all`.
+/// Implements `MPI_Win_flush_local`.
+#[inline(always)]
+pub fn win_flush_local(rank: Rank, window: &Window) -> Result<()> {
+    window.flush(rank, Completed::Locally)
+}
+
+/// Implements `MPI_Win_flush_all`.
 pub fn win_flush_all(window: &Window) -> Result<()> {
-    window.flush_all()
+    window.flush_all(Completed::AtTarget)
+}
+
+/// Implements `MPI_Win_flush_local_all`.
+pub fn win_flush_local_all(window: &Window) -> Result<()> {
+    window.flush_all(Completed::Locally)
 }
 
 /// Implements `MPI_Win_sync`.

@@ -12,6 +12,7 @@
 //! | `credit` | Bounds the memory that unexpected messages take |
 //! | `cancel` | Withdraws a send |
 //! | `rma` | Gets and puts for windows |
+//! | `service` | Active messages, which windows send |
 //! | `atomics` | A NIC's atomic operations, for windows |
 //!
 //! They share `send` (starting a send), `wire` (the header), `channel` (sending), `transfer` (gets and puts) and `store`
@@ -34,6 +35,7 @@ mod rndv_tagged;
 mod select;
 mod send;
 mod send_queue;
+mod service;
 mod store;
 mod transfer;
 mod tuner;
@@ -48,6 +50,8 @@ pub(crate) use self::rndv::{RendezvousTable, Rts};
 pub(crate) use self::select::{PrefixHistory, ProtocolSelection};
 pub(crate) use self::send::QueuedSend;
 pub(crate) use self::send_queue::SendQueue;
+pub(crate) use self::service::Services;
+pub use self::service::{Advance, Label, Reach, Service};
 pub(crate) use self::wire::{Control, Header, Kind, Malformed, MessageId};
 use crate::failure::Witness;
 use crate::worker::request::{Location, RequestId};
@@ -139,6 +143,7 @@ impl Engine {
             Kind::CANCEL => self.on_cancel(about),
             Kind::CANCELLED => self.on_cancelled(about),
             Kind::ABORT => self.on_abort(payload),
+            Kind::ACTIVE => self.on_active(id.peer, header, payload),
             _ => Err(Malformed),
         }
     }

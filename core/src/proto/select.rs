@@ -204,6 +204,10 @@ impl ProtocolSelection {
         (choice.is_some(), choice.flatten())
     }
 
+    pub(super) fn now_ns(&self) -> u64 {
+        (self.platform.now_ns)()
+    }
+
     pub(super) fn record(&mut self, trial: Trial) {
         self.tuner.record(trial, (self.platform.now_ns)());
     }

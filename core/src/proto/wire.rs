@@ -40,6 +40,8 @@ impl Kind {
     pub const CANCELLED: Self = Self(17);
     // In `../abort.rs`.
     pub const ABORT: Self = Self(18);
+    // In `service.rs`.
+    pub const ACTIVE: Self = Self(19);
 }
 
 /// Names a message by the other process, and by the sequence number of the message's first packet.

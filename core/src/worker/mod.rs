@@ -241,6 +241,11 @@ impl Worker {
         self.shares_host_memory
     }
 
+    /// Whether the host has more ranks than CPUs.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.is_oversubscribed
+    }
+
     /// The CPU of a simulated rank.
     #[inline(always)]
     pub fn simulated_cpu(&self) -> Option<&SimulatedCpu> {
@@ -372,9 +377,7 @@ impl Worker {
 
     /// A request that completes when its promise is kept.
     pub fn promise(&self) -> (Request, Promise) {
-        let request = self.open_outside();
-        let promise = Promise(request.id());
-        (request, promise)
+        self.with(Engine::promise)
     }
 
     /// Completes the request of one of this worker's promises.

@@ -73,7 +73,7 @@ async fn write_square(
     let open = |options: &std::fs::OpenOptions| {
         Ok(Arc::clone(shared.get_or_init(|| options.open(path).unwrap().into())))
     };
-    let file = File::open_by(grid, path, mode, open).await?;
+    let file = File::open_by(grid, path, (mode, Default::default()), open).await?;
     let (cell, corner) =
         (Datatype::new(Predefined::Uint32), grid.grid()?.coordinates(grid.rank())?);
     let dimensions = grid.grid()?.dimensions();

@@ -38,7 +38,7 @@ fn at(displacement: isize, count: usize, datatype: &Datatype) -> TargetBuffer {
 }
 
 async fn access(window: &Window, operation: RmaOperation<'_>, place: &TargetBuffer) -> Result<()> {
-    let request = window.start_with_request(operation, place)?;
+    let request = window.start_with_request(operation, place, weft_rma::Completed::AtTarget)?;
     window.comm().runtime().completion(request).await.result().map(drop)
 }
 

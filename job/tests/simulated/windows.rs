@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use weft_comm::sim::{Model, Process, seeds};
 use weft_comm::{Builtin, Class, Comm, Datatype, Info, Predefined, Result};
-use weft_rma::{Lock, RmaOperation, TargetBuffer, Window, WindowMemory};
+use weft_rma::{Completed, Lock, RmaOperation, TargetBuffer, Window, WindowMemory};
 
 use crate::rig::{Cluster, lend};
 
@@ -20,8 +20,11 @@ async fn access_at(
     operation: RmaOperation<'_>,
 ) -> Result<()> {
     let datatype = Datatype::new(Predefined::Uint32);
-    let request = window
-        .start_with_request(operation, &TargetBuffer { rank, displacement, count: 1, datatype })?;
+    let request = window.start_with_request(
+        operation,
+        &TargetBuffer { rank, displacement, count: 1, datatype },
+        Completed::AtTarget,
+    )?;
     window.comm().runtime().completion(request).await.result().map(drop)
 }
 

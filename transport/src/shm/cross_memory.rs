@@ -1,9 +1,11 @@
 //! Copies straight between the memories of two processes.
 
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::Direction;
 
@@ -41,28 +43,75 @@ impl Process {
     }
 }
 
+/// A process whose memory this one can copy to and from.
+#[derive(Clone, Copy)]
+pub struct CrossMemory {
+    pub(super) pid: u32,
+}
+
+impl CrossMemory {
+    /// Copies between the `local` pieces and as many bytes in the `remote` ranges of addresses. Neither list has more
+    /// than 1,024 entries.
+    ///
+    /// # Safety
+    /// Nothing else uses the side that is written, and for a get `local` is ours to write.
+    pub unsafe fn copy_ranges(
+        self,
+        direction: Direction,
+        local: &[*mut [u8]],
+        remote: &[Range<usize>],
+    ) -> io::Result<()> {
+        let call = match direction {
+            Direction::Get => libc::process_vm_readv,
+            Direction::Put => libc::process_vm_writev,
+        };
+        let piece = |start: *mut u8, iov_len| libc::iovec { iov_base: start.cast(), iov_len };
+        let mut here: Pieces = local.iter().map(|it| piece(it.cast(), it.len())).collect();
+        let mut there: Pieces =
+            remote.iter().map(|it| piece(it.start as *mut u8, it.len())).collect();
+        // The kernel stops a little short of 2 GiB.
+        while !here.is_empty() {
+            let (pid, counts) = (self.pid as libc::pid_t, [&here, &there].map(|it| it.len() as _));
+            // SAFETY: the kernel checks the ranges, and the caller answers for what is written.
+            match unsafe { call(pid, here.as_ptr(), counts[0], there.as_ptr(), counts[1], 0) } {
+                -1 => return Err(io::Error::last_os_error()),
+                0 if here.iter().any(|it| it.iov_len > 0) => {
+                    return Err(io::Error::from_raw_os_error(libc::EFAULT));
+                }
+                moved => {
+                    [&mut here, &mut there].into_iter().for_each(|it| skip(it, moved as usize))
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+type Pieces = SmallVec<[libc::iovec; 8]>;
+
+fn skip(pieces: &mut Pieces, mut bytes: usize) {
+    pieces.retain(|piece| {
+        let own = bytes.min(piece.iov_len);
+        (piece.iov_base, piece.iov_len) =
+            (piece.iov_base.wrapping_byte_add(own), piece.iov_len - own);
+        bytes -= own;
+        piece.iov_len > 0
+    });
+}
+
 /// Copies between `local` and as many bytes at `remote` in process `pid`.
 ///
 /// # Safety
-/// Nothing else uses the side that is written, and for a get `local` is ours to write.
+/// As for [`CrossMemory::copy_ranges`].
 pub unsafe fn copy(
     direction: Direction,
     local: *mut [u8],
     pid: u32,
     remote: usize,
 ) -> io::Result<()> {
-    let call = match direction {
-        Direction::Get => libc::process_vm_readv,
-        Direction::Put => libc::process_vm_writev,
-    };
-    let here = libc::iovec { iov_base: local.cast(), iov_len: local.len() };
-    let there = libc::iovec { iov_base: remote as *mut _, iov_len: local.len() };
-    // SAFETY: the kernel checks both ranges, and the caller answers for what is written.
-    match unsafe { call(pid as libc::pid_t, &here, 1, &there, 1, 0) } {
-        -1 => Err(io::Error::last_os_error()),
-        moved if moved as usize == local.len() => Ok(()),
-        _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
-    }
+    let remote = remote..remote.saturating_add(local.len());
+    // SAFETY: the caller makes the same promise.
+    unsafe { CrossMemory { pid }.copy_ranges(direction, &[local], &[remote]) }
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ use slab::Slab;
 use weft_settings::Settings;
 
 pub use self::broker::{Broker, BrokerThread, Export};
+pub use self::cross_memory::CrossMemory;
 use self::cross_memory::Process;
 use self::doorbell::Doorbell;
 use self::link::{LinkState, PendingLink, ShmAddress};
@@ -141,6 +142,12 @@ impl Shm {
             events: Vec::new(),
             receiver: Receiver::new(segment, file),
         })
+    }
+
+    /// The peer of `link`, and the address of the region that has `key`, if the peer's memory can be copied.
+    pub fn cross_memory(&self, link: Link, key: &[u8]) -> Option<(CrossMemory, usize)> {
+        let LinkState::Attached { pid, .. } = self.links[link.0 as usize] else { return None };
+        Some((CrossMemory { pid: pid? }, usize::from_ne_bytes(key.try_into().ok()?)))
     }
 
     /// Begins a send on a link with no lane. Returns `None` if the packet is to be dropped.

@@ -186,7 +186,10 @@ impl Runner<'_> {
         }
         worker.with(|engine| {
             self.follow_float_mode();
-            engine.progress()
+            engine.services.is_in_background = true;
+            let is_busy = engine.progress();
+            engine.services.is_in_background = false;
+            is_busy
         })
     }
 
