@@ -70,6 +70,18 @@ fn race_reports_the_rows_that_ran() {
 }
 
 #[test]
+fn drawn_cases_are_summed_up_by_family() {
+    let directory = tempfile::tempdir().unwrap();
+    install_mpich(&directory.path().join("mpich"), "");
+    let rows = "--rows=drawn-read-300-mesh-1-2-none,drawn-ibcast-9-bytes-4-2-even";
+    race(directory.path(), &["--weft=mpich", "--courses=drawn", rows, "--json=out.json"])
+        .assert_success();
+    let summaries = read_report(directory.path())["summaries"].take();
+    let counts = elements(&summaries).iter().map(|it| format!("{} {}", it["cases"], it["count"]));
+    assert_eq!(Vec::from_iter(counts), [r#""collective" 1"#, r#""file" 1"#, r#""all" 2"#]);
+}
+
+#[test]
 fn each_baseline_runs_with_its_own_variables() {
     let directory = tempfile::tempdir().unwrap();
     let prefix = directory.path().join("mpich");
@@ -116,7 +128,10 @@ fn every_row_passes_right_data_and_notices_wrong_data() {
 
     // The other rows repeat these patterns with another size, thread level or number of ranks.
     let patterns = "latency-1K relay-64K stream-8B strided-512K deep-queue barrier allreduce-8B \
-                    bcast-1M alltoall-64K comm-split size-333 overlap-send-4M memory-alltoall-2";
+                    bcast-1M alltoall-64K comm-split size-333 overlap-send-4M memory-alltoall-2 \
+                    drawn-send-100-bytes-1-2-none drawn-halo-4000-mesh-3-2-all drawn-alltoall-300-particles-1-2-none \
+                    drawn-allreduce-99-doubles-1-2-none drawn-put_fence_created-900-face-2-2-odd \
+                    drawn-get_flush_allocated-64-column-1-2-none drawn-count_flush_created-8-doubles-2-2-none";
     for row in patterns.split(' ') {
         let run_row =
             |program| Job::new(program).args([row, "1e-4"]).launcher(Launcher::Hydra).run();

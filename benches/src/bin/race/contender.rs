@@ -114,9 +114,13 @@ impl Peer {
         all.filter(move |&peer| wanted.contains(&peer) || (wanted.is_empty() && by_default(peer)))
     }
 
-    /// Whether the peer runs the programs that were built for MPICH.
-    pub fn has_mpichs_abi(&self) -> bool {
-        matches!(self, Self::Mpich | Self::Intel)
+    /// Whether the peer has the ABI that the course's programs were built for.
+    pub fn can_run(self, course: Course) -> bool {
+        match course {
+            Course::Programs => matches!(self, Self::Mpich | Self::Intel),
+            Course::Applications => matches!(self, Self::OpenmpiSm | Self::OpenmpiUcx),
+            _ => true,
+        }
     }
 
     fn setup(self) -> Setup {
@@ -273,6 +277,21 @@ impl Contender {
         let preloads = Vec::from_iter(preloads.into_iter().map(OsString::from));
         mpiexec.args(["-genv", "LD_PRELOAD"]).arg(preloads.join(":".as_ref()));
         mpiexec.arg("-n").arg(ranks.to_string());
+        mpiexec
+    }
+
+    /// The start of a command that runs a program for Open MPI's ABI on this library, behind `preload`.
+    pub fn launch_for_open_mpi_abi(&self, ranks: usize, preload: PathBuf) -> Command {
+        let mut mpiexec = self.command(&self.prefix.join("bin/mpiexec"));
+        mpiexec.args(self.setup.launcher_flags.split_whitespace());
+        mpiexec.envs(self.variables.iter().cloned());
+        let folder = self.prefix.join(if self.role == Role::Peer { "lib" } else { "lib/openmpi" });
+        let mut preloads = OsString::from("LD_PRELOAD=");
+        preloads.push(preload);
+        for library in ["libmpi.so.40", "libmpi_mpifh.so.40"] {
+            preloads.extend([":".into(), folder.join(library).into_os_string()]);
+        }
+        mpiexec.arg("-x").arg(preloads).arg("-n").arg(ranks.to_string());
         mpiexec
     }
 

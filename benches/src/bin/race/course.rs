@@ -38,6 +38,8 @@ pub enum Course {
     OfiTcp,
     /// IMB-MPI1 and OpenFOAM, against MPICH and Intel MPI. It runs only by name
     Programs,
+    /// LAMMPS, HPC Challenge, PETSc and Quantum ESPRESSO, against Open MPI. It runs only by name
+    Applications,
 }
 
 /// A network library, as all the contenders of a course are to use it.
@@ -57,7 +59,7 @@ impl Course {
 
     /// Whether the course takes too long to run by default.
     pub fn runs_only_by_name(self) -> bool {
-        matches!(self, Self::Crowd | Self::Drawn | Self::Programs)
+        matches!(self, Self::Crowd | Self::Drawn | Self::Programs | Self::Applications)
     }
 
     pub fn has_row(self, name: &str) -> bool {
@@ -72,6 +74,7 @@ impl Course {
             Some("size") => Self::Sizes,
             Some("overlap") => Self::Overlap,
             Some("ranks16" | "ranks64") => Self::Crowd,
+            Some("app") => Self::Applications,
             _ => Self::Host,
         };
         let is_a_home = self.network().is_none() && self != Self::Programs;
@@ -95,7 +98,7 @@ impl Course {
         };
         match self {
             Self::Host | Self::Windows | Self::Sizes | Self::Overlap => None,
-            Self::Crowd | Self::Drawn | Self::Programs => None,
+            Self::Crowd | Self::Drawn | Self::Programs | Self::Applications => None,
             Self::UcxShm => Some(ucx(&[("UCX_TLS", "sm,self")])),
             Self::UcxTcp => Some(ucx(&[("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")])),
             Self::OfiShm => Some(ofi(&[("FI_PROVIDER", "shm")])),

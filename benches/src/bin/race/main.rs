@@ -4,6 +4,7 @@
 //! take turns, [`placement`] sorts their batches by how far apart the cores were, and [`comparison`]
 //! compares the batches of each placement.
 
+mod applications;
 mod comparison;
 mod contender;
 mod course;
@@ -27,6 +28,7 @@ use std::{env, fs, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
+use applications::Applications;
 use contender::{Baseline, Contender, Peer, Role};
 use course::{Course, Network};
 use machine::Machine;
@@ -48,7 +50,7 @@ struct Options {
     #[arg(long, value_name = "PREFIX [NAME=VALUE]", num_args = 1.., requires = "weft")]
     baseline: Vec<String>,
 
-    /// The courses to run [default: all but `crowd`, `drawn` and `programs`, or with --rows, --peers or --baseline, `host`]
+    /// The courses to run [default: all but `crowd`, `drawn`, `programs` and `applications`, or with --rows, --peers or --baseline, `host`]
     #[arg(long, value_name = "COURSE,...", value_delimiter = ',')]
     courses: Vec<Course>,
 
@@ -131,6 +133,9 @@ fn race(options: Options) -> Result<()> {
             machine: &machine,
             contenders: &contenders,
             programs: (course == Course::Programs).then_some(Programs { peers_dir: &peers_dir }),
+            applications: (course == Course::Applications)
+                .then(|| Applications::new(&peers_dir))
+                .transpose()?,
             reference: reference.as_ref(),
             rounds: options.rounds.map_or(if has_peers { 8 } else { 16 }, NonZeroUsize::get),
             seconds: f64::from(options.time) / 1e3,
@@ -166,7 +171,7 @@ fn build_contenders(
     let Some(Network { peer, native, variables, for_weft, for_peer }) = course.network() else {
         if baselines.is_empty() || !options.peers.is_empty() {
             let peers = Peer::chosen(&options.peers, course);
-            for peer in peers.filter(|it| course != Course::Programs || it.has_mpichs_abi()) {
+            for peer in peers.filter(|it| it.can_run(course)) {
                 contenders.push(peer.build(peers_dir, scratch)?);
             }
         }
@@ -197,8 +202,11 @@ fn choose_rows(course: Course, wanted: &[String], contenders: &[Contender]) -> R
             .map(|it| drawn::row_named(it).with_context(|| complaint(it)))
             .collect();
     }
-    let mut rows =
-        if course == Course::Programs { programs::rows() } else { contenders[0].rows.clone() };
+    let mut rows = match course {
+        Course::Programs => programs::rows(),
+        Course::Applications => applications::rows(),
+        _ => contenders[0].rows.clone(),
+    };
     rows.retain(|row| course.has_row(&row.name));
     if wanted.is_empty() {
         let may_be_slow = course == Course::Crowd;

@@ -65,7 +65,7 @@ impl Row {
 
     pub fn unit(&self) -> Unit {
         match self.name.split('-').next() {
-            Some("start" | "openfoam") => Unit::MillisecondsPerJob,
+            Some("start" | "openfoam" | "app") => Unit::MillisecondsPerJob,
             Some("memory") => Unit::MebibytesPerRank,
             Some("idle") => Unit::NanosecondsPerPoll,
             _ => Unit::MicrosecondsPerOperation,

@@ -9,6 +9,7 @@ use std::collections::hash_map::Entry;
 
 use anyhow::{Context, Result};
 
+use crate::applications::Applications;
 use crate::contender::Contender;
 use crate::job::{self, Job};
 use crate::machine::Machine;
@@ -22,6 +23,7 @@ pub struct Runner<'a> {
     pub contenders: &'a [Contender],
     /// Runs the rows, if they are other people's programs.
     pub programs: Option<Programs<'a>>,
+    pub applications: Option<Applications<'a>>,
     pub reference: Option<&'a Reference>,
     pub rounds: usize,
     /// For how long a row is timed in one turn.
@@ -72,6 +74,8 @@ impl Runner<'_> {
         let contender = &self.contenders[index];
         if let Some(programs) = &self.programs {
             return Ok(vec![Batch::unprobed(programs.run(row, contender)?)]);
+        } else if let Some(applications) = &self.applications {
+            return Ok(vec![Batch::unprobed(applications.run(row, contender)?)]);
         }
         let command = contender.launch(row, self.machine.cpus.len(), self.seconds);
         match row.unit() {
