@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts shared-lines rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -111,14 +111,19 @@ race: ## Race weft against other MPI libraries; ARGS=--help lists the options
 	@scripts/install "$(TARGET)/race" >&2
 	@cargo run --quiet --package weft-benches --bin race -- --weft "$(TARGET)/race" $(ARGS)
 
-race-programs: ## Race OpenFOAM and the Intel MPI Benchmarks on weft, MPICH and Intel MPI
+race-programs: ## Race other people's benchmarks and applications on weft and on the peers of their ABIs
 	@scripts/peers --programs >/dev/null
-	@$(MAKE) --no-print-directory race ARGS='--courses programs $(ARGS)'
+	@$(MAKE) --no-print-directory race ARGS='--courses programs,applications $(ARGS)'
 
 counts: ## Count the instructions of the commonest calls
 	@scripts/deps build test
 	@scripts/install "$(TARGET)/race" >&2
 	@scripts/counts "$(TARGET)/race"
+
+shared-lines: ## Count the cache lines that threads on separate communicators share
+	@scripts/deps build test
+	@scripts/install "$(TARGET)/race" >&2
+	@scripts/shared-lines "$(TARGET)/race"
 
 rdma-counts: ## Count instructions, copies and registrations on soft-RoCE, beside Open MPI and MPICH
 	@scripts/deps build test

@@ -106,7 +106,11 @@ impl<T: Element> Persistent<T> {
 
     /// Whether [`wait`](Self::wait) would return at once. It advances all operations.
     pub fn is_ready(&self) -> bool {
-        let has_ended = |started| self.comm.runtime().test(|all| all.peek(started).map(drop));
+        let has_ended = |started| {
+            self.comm
+                .runtime()
+                .test(weft_comm::WorkerSet::of(started), |all| all.peek(started).map(drop))
+        };
         self.operation.active().is_none_or(|started| has_ended(started).is_some())
     }
 

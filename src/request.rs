@@ -5,7 +5,7 @@ use std::{fmt, mem, ptr};
 
 use weft_comm::{
     BufferCheck, Completion, Data, Mode, Rank, RequestList, RequestState, Requests, Runtime, Tag,
-    WaitMode,
+    WaitMode, WorkerSet,
 };
 
 use crate::{Communicator, Result, Status};
@@ -196,7 +196,11 @@ impl<'a, T> Request<'a, T> {
     pub fn is_ready(&self) -> bool {
         let runtime = self.comm.runtime();
         runtime
-            .call("is_ready", || runtime.test(|all| self.has_ended(&all).then_some(())))
+            .call("is_ready", || {
+                runtime.test(self.with_started(WorkerSet::of), |all| {
+                    self.has_ended(&all).then_some(())
+                })
+            })
             .is_some()
     }
 
@@ -311,6 +315,13 @@ struct List<'a, 'b, T>(&'a [Request<'b, T>]);
 
 impl<T> RequestList for List<'_, '_, T> {
     type Completed = ();
+
+    fn workers(&self) -> WorkerSet {
+        self.0
+            .iter()
+            .map(|it| it.with_started(WorkerSet::of))
+            .fold(WorkerSet::EMPTY, WorkerSet::union)
+    }
 
     #[inline]
     fn scan(

@@ -43,8 +43,8 @@ pub fn init() -> Result<Comm> {
 /// Opens the world or a session, for the function `call`.
 pub(crate) fn open(model: Model, call: &'static str) -> Result<&'static Job> {
     with_instance(|instance| match JOB.get() {
-        None => JOB.get_or_init(|| instance.open(model, call).and_then(prepare)).clone(),
-        Some(Ok(_)) => instance.open(model, call).map(|opened| opened.job),
+        None => JOB.get_or_init(|| instance.open(model, false, call).and_then(prepare)).clone(),
+        Some(Ok(_)) => instance.open(model, false, call).map(|opened| opened.job),
         Some(Err(error)) => Err(error.clone()),
     })
 }

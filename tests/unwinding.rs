@@ -98,7 +98,10 @@ fn a_subscriber_that_calls_init_during_init_does_not_hang() {
 fn a_panic_of_the_library_ends_the_process() {
     let output = apart("a_panic_of_the_library_ends_the_process", || {
         let fail = |job: &Job| {
-            job.runtime().wait_until(|_| -> Option<weft::Result<()>> { panic!("a bug") })
+            job.runtime()
+                .wait_until(weft_comm::WorkerSet::DEFAULT, |_| -> Option<weft::Result<()>> {
+                    panic!("a bug")
+                })
         };
         _ = panic::catch_unwind(|| Job::in_process(1, &Settings::default(), fail));
     });

@@ -528,7 +528,40 @@ static void registered_representation_converts_and_scales(void) {
 #define BEYOND_THE_STANDARD
 #endif
 
-MAIN(CASE(every_form_moves_its_column_and_leaves_the_gaps), CASE(view_is_given_back_and_places_the_pointers),
+/* The ranks' pieces interleave over more than one mapping's worth of the file, and each rank writes its own alone. */
+static void close_pieces_are_written_and_read_alone_without_touching_others(void) {
+    enum { PIECES = 9000, PERIOD = 2000, START = 77 };
+    size_t length = START + (size_t)PERIOD * (PIECES - 1) + 3 * size;
+    char *whole = blank(length), *own = filled(3 * PIECES, rank), *found = blank(3 * PIECES + 3);
+    for (int owner = 0; owner < size; owner++) {
+        char *theirs = filled(3 * PIECES, owner);
+        for (int i = 0; i < PIECES; i++) memcpy(whole + START + (size_t)PERIOD * i + 3 * owner, theirs + 3 * i, 3);
+        free(theirs);
+    }
+    MPI_Datatype piece, tile;
+    MPI_Type_contiguous(3, MPI_BYTE, &piece);
+    MPI_Type_create_resized(piece, 0, PERIOD, &tile);
+    MPI_Type_commit(&tile);
+    prepare(NULL, 0);
+    MPI_File file = open_as(MPI_MODE_WRONLY | MPI_MODE_CREATE);
+    OK(MPI_File_set_view(file, START + 3 * rank, MPI_BYTE, tile, "native", MPI_INFO_NULL));
+    OK(MPI_File_write(file, own, 3 * PIECES, MPI_BYTE, IGNORE));
+    OK(MPI_File_close(&file));
+
+    MPI_Status status;
+    int count;
+    file = open_as(MPI_MODE_RDONLY);
+    OK(MPI_File_set_view(file, START + 3 * rank, MPI_BYTE, tile, "native", MPI_INFO_NULL));
+    OK(MPI_File_read_at(file, 1, found + 1, 3 * PIECES + 2, MPI_BYTE, &status));
+    MPI_Get_count(&status, MPI_BYTE, &count);
+    CHECK(count >= 3 * PIECES - 1 && !memcmp(found + 1, own + 1, 3 * PIECES - 1) && found[3 * PIECES] == 0);
+    conclude(&file, whole, length);
+    MPI_Type_free(&piece), MPI_Type_free(&tile);
+    free(whole), free(own), free(found);
+}
+
+MAIN(CASE(close_pieces_are_written_and_read_alone_without_touching_others),
+     CASE(every_form_moves_its_column_and_leaves_the_gaps), CASE(view_is_given_back_and_places_the_pointers),
      CASE(read_past_the_end_gives_what_there_is), CASE(shared_pointer_gives_each_record_a_place_of_its_own),
      CASE(ordered_access_goes_by_rank_from_where_the_pointer_is),
      CASE(sequential_file_takes_a_view_where_it_has_got_to), CASE(nonblocking_collectives_wait_for_nobody),

@@ -134,6 +134,69 @@ static void threads_fill_partitions_and_complete_requests(void) {
     MPI_Request_free(&parted[0]), MPI_Request_free(&parted[1]), free(out), free(in);
 }
 
+static MPI_Comm own[THREADS];
+
+static void *exchange_on_own_communicator(void *argument) {
+    int id = (int)(intptr_t)argument, number = -1;
+    MPI_Comm comm = MPI_Comm_f2c(MPI_Comm_c2f(own[id]));
+    MPI_Request persistent;
+    MPI_Recv_init(&number, 1, MPI_INT, prev, 1, comm, &persistent);
+    for (int round = 0; round < ROUNDS; round++) {
+        int bytes = round % 50 == 49 ? 200001 : round;
+        char *out = filled(bytes, id + round), *in = blank(bytes);
+        MPI_Request sending;
+        MPI_Message message;
+        MPI_Start(&persistent);
+        MPI_Isend(out, bytes, MPI_BYTE, next, 0, comm, &sending);
+        MPI_Mprobe(MPI_ANY_SOURCE, 0, comm, &message, MPI_STATUS_IGNORE);
+        MPI_Mrecv(in, bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+        MPI_Send(&round, 1, MPI_INT, next, 1, comm);
+        MPI_Waitall(2, (MPI_Request[]){sending, persistent}, MPI_STATUSES_IGNORE);
+        CHECK(holds(in, bytes, id + round) && number == round);
+        free(out), free(in);
+    }
+    MPI_Request_free(&persistent);
+    return NULL;
+}
+
+static MPI_Request crossing[2 * THREADS + 1];
+static char *crossing_out[THREADS], *crossing_in[THREADS];
+
+static void *post_receive(void *argument) {
+    int id = (int)(intptr_t)argument;
+    crossing_in[id] = blank(LONG_BYTES);
+    MPI_Irecv(crossing_in[id], LONG_BYTES, MPI_BYTE, prev, 2, own[id], &crossing[id]);
+    return NULL;
+}
+
+/* The receives are those of threads that have ended, and the next rank's sends end only if this one advances them. */
+static void any_call_advances_and_completes_requests_of_all_communicators(void) {
+    in_threads(post_receive, NULL);
+    for (int id = 0; id < THREADS; id++) {
+        MPI_Ssend(crossing_out[id] = filled(LONG_BYTES, id), LONG_BYTES, MPI_BYTE, next, 2, own[id]);
+        MPI_Irecv(NULL, 0, MPI_BYTE, prev, 3, own[id], &crossing[THREADS + id]);
+    }
+    MPI_Ibarrier(WORLD, &crossing[2 * THREADS]);
+    for (int ended = 0, index; ended <= THREADS; ended++) {
+        MPI_Waitany(LENGTH(crossing), crossing, &index, MPI_STATUS_IGNORE);
+        CHECK(index == 2 * THREADS || (index < THREADS && holds(crossing_in[index], LONG_BYTES, index)));
+    }
+    int has_ended = 1;
+    MPI_Testall(LENGTH(crossing), crossing, &has_ended, MPI_STATUSES_IGNORE);
+    CHECK(!has_ended);
+    MPI_Cancel(&crossing[THREADS]);
+    MPI_Barrier(WORLD);
+    for (int id = 0; id < THREADS; id++) {
+        if (id > 0) MPI_Send(NULL, 0, MPI_BYTE, next, 3, own[id]);
+        MPI_Comm_free(&own[id]), free(crossing_out[id]), free(crossing_in[id]);
+    }
+    MPI_Status statuses[LENGTH(crossing)];
+    MPI_Waitall(LENGTH(crossing), crossing, statuses);
+    MPI_Test_cancelled(&statuses[THREADS], &has_ended);
+    CHECK(has_ended);
+    CHECK_STATUS(statuses[THREADS + 1], prev, 3, 0);
+}
+
 int main(int argc, char **argv) {
     const char *names[] = {"single", "funneled", "serialized", "multiple"};
     const int levels[] = {MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
@@ -158,6 +221,9 @@ int main(int argc, char **argv) {
         MPI_Barrier(WORLD);
         in_threads(take_mail, send_mail);
         for (int i = 0; i < THREADS * MAIL; i++) CHECK_EQ(times_taken[i], 1);
+        for (int id = 0; id < THREADS; id++) MPI_Comm_dup(WORLD, &own[id]);
+        in_threads(exchange_on_own_communicator, reduce_in_main);
+        any_call_advances_and_completes_requests_of_all_communicators();
     }
     return finish();
 }

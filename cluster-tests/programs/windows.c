@@ -294,6 +294,48 @@ ON_EACH_FLAVOR(mistakes_are_named_and_touch_nothing, CELLS) {
     CHECK(settled(w, 0) == 0 && settled(w, CELLS - 1) == 0 && two[0] == 1);
 }
 
+/* Each rank is now in MPI and now outside, so that its origins' packets are applied, withdrawn, or a part of each. */
+ON_EACH_FLAVOR(accesses_are_made_once_whether_or_not_the_target_attends, 20000) {
+    enum { LONGEST = 20000, TURNS = 1500 };
+    static long ones[LONGEST], expected[LONGEST], found[LONGEST];
+    unsigned state = rank + 1;
+    for (int i = 0; i < LONGEST; i++) ones[i] = 1, expected[i] = 0;
+    MPI_Win_lock_all(0, w->win);
+    for (int turn = 0; turn < TURNS; turn++) {
+        state = state * 1664525 + 1013904223;
+        int count = 1 + (state >> 8) % (turn % 16 ? 40 : LONGEST), first = (state >> 12) % (LONGEST - count + 1);
+        long before;
+        MPI_Accumulate(ones, count, MPI_LONG, next, cell(w, next, first), count, MPI_LONG, MPI_SUM, w->win);
+        for (int i = first; i < first + count; i++) expected[i]++;
+        MPI_Fetch_and_op(ones, &before, MPI_LONG, next, cell(w, next, first), MPI_SUM, w->win);
+        MPI_Win_flush(next, w->win);
+        CHECK_EQ(before, expected[first]++);
+        MPI_Get(found, count, MPI_LONG, next, cell(w, next, first), count, MPI_LONG, w->win);
+        MPI_Win_flush_local(next, w->win);
+        CHECK(!memcmp(found, expected + first, count * sizeof(long)));
+        for (double end = MPI_Wtime() + (state >> 28) * 1e-6 * (turn / 100 % 2); MPI_Wtime() < end;) continue;
+    }
+    MPI_Win_unlock_all(w->win);
+}
+
+ON_EACH_FLAVOR(buffer_may_change_once_its_access_is_locally_complete, 4000) {
+    static long sent[1000];
+    MPI_Win_lock_all(0, w->win);
+    for (int count = 1, first = 0; count <= 1000; first += 2 * count, count *= 10) {
+        MPI_Request request;
+        for (int i = 0; i < count; i++) sent[i] = first + i;
+        MPI_Put(sent, count, MPI_LONG, next, cell(w, next, first), count, MPI_LONG, w->win);
+        MPI_Win_flush_local_all(w->win);
+        for (int i = 0; i < count; i++) sent[i] = first + count + i;
+        MPI_Rput(sent, count, MPI_LONG, next, cell(w, next, first + count), count, MPI_LONG, w->win, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        memset(sent, -1, sizeof sent);
+    }
+    MPI_Win_unlock_all(w->win);
+    CHECK_EQ(settled(w, 2221), 2221);
+    for (int i = 0; i < 2222; i++) CHECK_EQ(w->cells[i], i);
+}
+
 static void freed_window_is_refused(void) {
     struct window window = make(ALLOCATED, CELLS);
     MPI_Win stale = window.win;
@@ -303,7 +345,9 @@ static void freed_window_is_refused(void) {
 }
 #define BEYOND_THE_STANDARD                                                                              \
     CASE(passive_epoch_ends_while_the_target_makes_no_call), CASE(mistakes_are_named_and_touch_nothing), \
-        CASE(messages_move_while_a_rank_polls_a_window), CASE(freed_window_is_refused)
+        CASE(messages_move_while_a_rank_polls_a_window), CASE(freed_window_is_refused),                    \
+        CASE(accesses_are_made_once_whether_or_not_the_target_attends),                                  \
+        CASE(buffer_may_change_once_its_access_is_locally_complete)
 #else
 #define BEYOND_THE_STANDARD
 #endif

@@ -12,7 +12,7 @@ const MAX_NEAR_MISSES: usize = 3;
 impl Runtime {
     /// What a thread of this rank waits for, with the messages that it might have meant.
     pub fn explain(&self, wait: &SlowWait) -> Wait {
-        let (object, notes) = self.worker.visit(|engine| {
+        let (object, notes) = self.workers[wait.worker.0 as usize].visit(|engine| {
             // A wait for a nonblocking collective is reported as a wait for one of that collective's
             // messages.
             let has_a_peer = |it: &Pending| !matches!(it, Pending::Receive(None, _));

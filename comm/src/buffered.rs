@@ -121,19 +121,29 @@ impl Comm {
         let attached = nearer.into_iter().flatten().find(|buffer| buffer.is_attached());
         let buffer = Arc::clone(attached.unwrap_or(&runtime.send_buffer));
 
+        let reserve = || {
+            buffer.reserve(len).or_else(|_| {
+                while self.message_worker().progress() {}
+                buffer.reserve(len)
+            })
+        };
+        // A message that leaves at once needs no copy, but must fit all the same.
+        let serial = reserve()?;
+        if self.message_worker().with(|engine| engine.try_send(&send)) {
+            buffer.release(&runtime, serial, len);
+            return Ok(());
+        }
         let mut copy = Vec::new();
-        copy.try_reserve_exact(len)
-            .map_err(|_| error!(NoMem, "no memory is left to copy a message of {len} bytes"))?;
-        let serial = buffer.reserve(len).or_else(|_| {
-            while self.worker().progress() {}
-            buffer.reserve(len)
-        })?;
+        if copy.try_reserve_exact(len).is_err() {
+            buffer.release(&runtime, serial, len);
+            return Err(error!(NoMem, "no memory is left to copy a message of {len} bytes"));
+        }
         copy.resize(len, 0);
         send.data.read(0, &mut copy);
         // SAFETY: the task below owns the copy until the send has completed.
         let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
-        let sending = self.worker().send(SendDescriptor { data, ..send }, Caller::Returns);
-        self.runtime().detach(self.worker().spawn(async move {
+        let sending = self.message_worker().send(SendDescriptor { data, ..send }, Caller::Returns);
+        self.runtime().detach(self.message_worker().spawn(async move {
             let completion = runtime.completion(sending).await;
             buffer.release(&runtime, serial, copy.len());
             completion

@@ -28,6 +28,8 @@ struct Shared {
     runtime: Arc<Runtime>,
     /// The runtime's worker, which takes one load less to reach from here.
     worker: Arc<Worker>,
+    /// The worker of sends, receives and probes.
+    message_worker: Arc<Worker>,
     contexts: Contexts,
     /// Whether a setting asks that calls be checked, recorded or made synchronous.
     is_instrumented: bool,
@@ -59,7 +61,7 @@ impl Drop for Shared {
     fn drop(&mut self) {
         self.runtime.registry.remove(self.key);
         if *self.frees_contexts.get_mut() {
-            self.worker.with(|engine| engine.free_contexts(self.contexts.range()));
+            self.runtime.with_engines(|engine| engine.free_contexts(self.contexts.range()));
         }
     }
 }
@@ -99,6 +101,10 @@ impl Parts {
 
 impl Comm {
     pub(crate) fn new(runtime: &Arc<Runtime>, contexts: Contexts, parts: Parts) -> Self {
+        // The ranks of other jobs know only the default worker.
+        let is_local = runtime.has_thread_workers() && !parts.spans_jobs(runtime);
+        let message_worker =
+            Arc::clone(if is_local { runtime.worker_for(contexts) } else { &runtime.worker });
         let Parts { members, rank, remote, goes_first, topology, connection, session } = parts;
         let coll_config = Arc::clone(&runtime.coll_config);
         let (key, has_losses) = runtime.registry.insert(CommEntry {
@@ -109,10 +115,10 @@ impl Comm {
             name: None,
             outlasts_losses: false,
         });
-        runtime.worker.with(|engine| engine.open_contexts(contexts.range()));
+        runtime.with_engines(|engine| engine.open_contexts(contexts.range()));
         if has_losses {
             let entry = runtime.registry.with_entry(key, |entry| entry.clone());
-            runtime.worker.with(|engine| runtime.revoke(engine, &entry));
+            runtime.with_engines(|engine| runtime.revoke(engine, &entry));
         }
         let peers = remote.as_ref().unwrap_or(&members).clone();
         let team = Team::new(contexts.collectives(), (members, rank), remote, coll_config);
@@ -125,6 +131,7 @@ impl Comm {
             key,
             both_groups: OnceLock::new(),
             worker: Arc::clone(&runtime.worker),
+            message_worker,
             runtime: Arc::clone(runtime),
             contexts,
             peers,
@@ -247,7 +254,8 @@ impl Comm {
         let [first, made] = [first_unused, serial].map(|it| self.contexts().made_by_call(it));
         if first_unused > 0 && first < made && serial - first_unused <= MOST_CALLS_BETWEEN_SIBLINGS
         {
-            self.worker().with(|engine| engine.free_contexts(first.to_word()..made.to_word()));
+            self.runtime()
+                .with_engines(|engine| engine.free_contexts(first.to_word()..made.to_word()));
         }
         made
     }
@@ -318,7 +326,13 @@ impl Comm {
         &self.0.pairings
     }
 
-    /// The worker that carries the communicator's messages.
+    /// The worker that carries the communicator's sends, receives and probes.
+    #[inline]
+    pub fn message_worker(&self) -> &Worker {
+        &self.0.message_worker
+    }
+
+    /// The worker that carries all its other messages.
     #[inline]
     pub fn worker(&self) -> &Worker {
         &self.0.worker

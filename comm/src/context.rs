@@ -63,6 +63,11 @@ impl Contexts {
         self.0
     }
 
+    /// The block's number, which grows by one with each call of the parent.
+    pub(crate) fn number(self) -> u64 {
+        self.0 / BLOCK
+    }
+
     /// The block that holds the context id `word`.
     pub fn from_word(word: u64) -> Self {
         Self(word / BLOCK * BLOCK)

@@ -13,8 +13,8 @@ use crate::Runtime;
 /// What a rank knows of the departures in its job.
 #[derive(Default)]
 pub struct Departures {
-    /// Runs from the job's first pause on, so that this rank answers a pausing one while it computes.
-    progress_thread: Mutex<Option<Arc<ProgressThread>>>,
+    /// They run from the job's first pause on, so that this rank answers a pausing one while it computes.
+    progress_threads: Mutex<Vec<Arc<ProgressThread>>>,
     state: Mutex<State>,
 }
 
@@ -29,7 +29,8 @@ impl Runtime {
     /// Starts the progress thread, since a rank of the job has paused between sessions.
     pub fn expect_pauses(&self) {
         // If no thread can be had, a rank that pauses waits for this one's next call.
-        *self.departures.progress_thread.lock() = self.worker.progress_thread().unwrap_or_default();
+        let threads = self.workers.iter().filter_map(|it| it.progress_thread().ok()?).collect();
+        *self.departures.progress_threads.lock() = threads;
     }
 
     /// Fails with `error` what is addressed to `peer`, which has departed.
@@ -39,7 +40,7 @@ impl Runtime {
         if departures.are_losses {
             self.note_death(peer, error);
         } else {
-            self.worker.visit(|engine| engine.lose(peer, error));
+            self.visit_engines(|engine| engine.lose(peer, error));
         }
     }
 

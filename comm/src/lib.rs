@@ -40,6 +40,7 @@ mod split;
 pub mod summary;
 pub mod topology;
 mod unreceive;
+mod workers;
 
 pub use activity::is_point_to_point;
 pub use attributes::Attributes;
@@ -68,6 +69,7 @@ pub use weft_core::Data;
 pub use weft_core::datatype::{self, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,
-    Promise, Rank, Request, Result, Status, Tag, TypeHash, error, sim,
+    Promise, Rank, Request, Result, Status, Tag, TypeHash, WorkerId, error, sim,
 };
 pub use weft_topology::{Level, host_name};
+pub use workers::WorkerSet;

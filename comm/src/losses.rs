@@ -7,7 +7,7 @@
 //! waits for another that has given up. Its waiting receives from any source fail too. A later receive from
 //! any source fails only if no sender is left.
 
-use weft_core::{Engine, Error, PeerId, error};
+use weft_core::{Engine, Error, PeerId, WorkerId, error};
 use weft_monitor::{BrokenConnection, Loss, ProcessName};
 
 use crate::Runtime;
@@ -48,8 +48,11 @@ impl Runtime {
         self.while_connected(lost.peers(), |is_needed| {
             let loss = RecordedLoss { lost, unreachable, error: error.clone() };
             let failed = if is_needed { self.registry.record(loss) } else { Vec::new() };
-            self.worker.visit(|engine| {
-                match unreachable {
+            self.visit_engines(|engine| {
+                let knows = |&peer: &PeerId| {
+                    peer < self.job_size() || engine.worker_id() == WorkerId::DEFAULT
+                };
+                match unreachable.filter(knows) {
                     Some(peer) => engine.lose(peer, error),
                     None => engine.note_loss_elsewhere(),
                 }
@@ -75,7 +78,8 @@ impl Runtime {
             let (peer, cause) = (ProcessName { job, rank }, cause.to_string());
             Some(BrokenConnection { reporter, peer, peer_id, cause })
         };
-        self.worker.visit(Engine::take_unreachable).into_iter().filter_map(report).collect()
+        let unreachable = self.workers.iter().flat_map(|it| it.visit(Engine::take_unreachable));
+        unreachable.filter_map(report).collect()
     }
 
     /// Revokes the contexts of a communicator on which nothing can succeed after the losses so far.

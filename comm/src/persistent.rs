@@ -1,6 +1,6 @@
 //! Persistent requests, which are set up once and are then inactive or active in turn.
 
-use weft_core::{Completion, Request, Result, error};
+use weft_core::{Completion, Request, Result, WorkerId, error};
 
 use crate::{BufferCheck, Partitions, RequestState, Requests, Runtime};
 
@@ -11,6 +11,7 @@ pub struct Persistent {
     start: Box<dyn Fn() -> Result<Request> + Send + Sync>,
     /// The request of the latest start, until its completion is collected.
     active: Option<Request>,
+    worker: WorkerId,
     buffer_check: Option<BufferCheck>,
     partitions: Option<Partitions>,
 }
@@ -18,11 +19,23 @@ pub struct Persistent {
 impl Persistent {
     /// An inactive request, each start of which calls `start`.
     pub(crate) fn new(start: impl Fn() -> Result<Request> + Send + Sync + 'static) -> Self {
-        Self { start: Box::new(start), active: None, buffer_check: None, partitions: None }
+        Self {
+            start: Box::new(start),
+            active: None,
+            worker: WorkerId::DEFAULT,
+            buffer_check: None,
+            partitions: None,
+        }
     }
 
-    pub(crate) fn with_buffer_check(self, buffer_check: Option<BufferCheck>) -> Self {
-        Self { buffer_check, ..self }
+    /// Makes it a send or a receive through `worker`.
+    pub(crate) fn of_messages(self, worker: WorkerId, buffer_check: Option<BufferCheck>) -> Self {
+        Self { worker, buffer_check, ..self }
+    }
+
+    /// The worker that completes each of its operations.
+    pub fn worker(&self) -> WorkerId {
+        self.worker
     }
 
     pub(crate) fn with_partitions(self, partitions: Partitions) -> Self {

@@ -4,7 +4,7 @@ use weft_collectives::Scratch;
 use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Caller, Completion, Data, Engine, Envelope, Error, MatchedMessage,
     PROC_NULL, PeerId, Rank, Request, Result, Selector, SendDescriptor, Status, Tag, TypeHash,
-    error,
+    WorkerId, error,
 };
 
 use crate::{Comm, Persistent, Runtime};
@@ -25,11 +25,11 @@ pub enum Mode {
 
 /// A message that a probe has taken out of matching.
 #[must_use = "the message is lost unless it is received"]
-pub struct ProbedMessage(Option<MatchedMessage>);
+pub struct ProbedMessage(Option<MatchedMessage>, WorkerId);
 
 impl ProbedMessage {
     /// What a probe of [`PROC_NULL`] finds.
-    pub const FROM_NOBODY: Self = Self(None);
+    pub const FROM_NOBODY: Self = Self(None, WorkerId::DEFAULT);
 
     /// Its sender, tag and length.
     pub fn status(&self) -> Status {
@@ -38,8 +38,8 @@ impl ProbedMessage {
 
     /// A way to make it again from its bytes, should they be of no use once received.
     pub fn undo(&self) -> impl FnOnce(Vec<u8>) -> Self + use<> {
-        let undo = self.0.as_ref().map(MatchedMessage::undo);
-        |bytes| Self(undo.map(|undo| undo(bytes)))
+        let (undo, worker) = (self.0.as_ref().map(MatchedMessage::undo), self.1);
+        move |bytes| Self(undo.map(|undo| undo(bytes)), worker)
     }
 
     /// Fails if its elements are not of the given type.
@@ -97,7 +97,7 @@ impl Comm {
             Some(send) if mode == Mode::Buffered => {
                 self.send_buffered(send).map(|()| Request::DONE)
             }
-            Some(send) => Ok(self.worker().send(send, caller)),
+            Some(send) => Ok(self.message_worker().send(send, caller)),
         }
     }
 
@@ -110,7 +110,7 @@ impl Comm {
 
     #[inline(never)]
     fn finish_send(&self, request: Request, mode: Mode) -> Result<()> {
-        let is_dropped = self.worker().wait(request).result()?.is_cancelled();
+        let is_dropped = self.message_worker().wait(request).result()?.is_cancelled();
         if is_dropped && mode == Mode::Synchronous {
             let remedy = "receive every message before freeing it";
             return Err(error!(Comm, "the receiver has freed the communicator: {remedy}"));
@@ -125,8 +125,10 @@ impl Comm {
             return self.irecv_slowly(data.clone(), from, tag, Caller::Returns);
         }
         Ok(match self.selector(from, tag, data.element())? {
-            Some(selector) => self.worker().receive(selector, data.buffer()),
-            None => self.worker().with(|engine| engine.completed(Status::FROM_NOBODY.into())),
+            Some(selector) => self.message_worker().receive(selector, data.buffer()),
+            None => {
+                self.message_worker().with(|engine| engine.completed(Status::FROM_NOBODY.into()))
+            }
         })
     }
 
@@ -134,7 +136,7 @@ impl Comm {
     #[inline(never)]
     fn irecv_slowly(&self, data: Data, from: Rank, tag: Tag, caller: Caller) -> Result<Request> {
         self.runtime().count_bytes(|| if from == PROC_NULL { 0 } else { data.bytes() });
-        let (worker, element) = (self.worker(), self.runtime().expected_signature(&data));
+        let (worker, element) = (self.message_worker(), self.runtime().expected_signature(&data));
         Ok(match self.selector(from, tag, element)? {
             Some(selector) if caller == Caller::Returns => {
                 worker.start_receive(selector, data.buffer())
@@ -149,7 +151,7 @@ impl Comm {
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
         match self.selector(from, tag, data.element()) {
             Ok(Some(selector)) if !self.is_instrumented() => {
-                self.worker().receive_now(selector, data.buffer())
+                self.message_worker().receive_now(selector, data.buffer())
             }
             Ok(_) => self.recv_by_request(data.clone(), from, tag),
             Err(error) => error.into(),
@@ -164,7 +166,8 @@ impl Comm {
         buffer_for: &mut dyn FnMut(usize) -> Option<Buffer>,
     ) -> Result<Option<Status>> {
         let selector = self.selector(from, tag, element)?.filter(|_| !self.is_instrumented());
-        Ok(selector.and_then(|selector| self.worker().try_receive(&selector, 0, buffer_for)))
+        Ok(selector
+            .and_then(|selector| self.message_worker().try_receive(&selector, 0, buffer_for)))
     }
 
     #[cold]
@@ -173,7 +176,7 @@ impl Comm {
         let started = self
             .require_no_overlap(&data, from, tag)
             .and_then(|()| self.irecv_slowly(data, from, tag, Caller::Waits));
-        started.map_or_else(Completion::from, |it| self.worker().wait(it))
+        started.map_or_else(Completion::from, |it| self.message_worker().wait(it))
     }
 
     /// Sends and receives at the same time. Each peer is a rank and a tag.
@@ -189,7 +192,9 @@ impl Comm {
             .check_source(from.0, from.1)
             .and_then(|()| self.require_no_overlap(incoming, from.0, from.1));
         match checked.and_then(|()| start()) {
-            Ok(sending) => both(self.recv(incoming, from.0, from.1), self.worker().wait(sending)),
+            Ok(sending) => {
+                both(self.recv(incoming, from.0, from.1), self.message_worker().wait(sending))
+            }
             Err(error) => error.into(),
         }
     }
@@ -242,10 +247,10 @@ impl Comm {
 
     fn await_both(&self, [receiving, sending]: [Request; 2], copy: Option<Scratch>) -> Request {
         let comm = self.clone();
-        self.worker().spawn(async move {
+        self.message_worker().spawn(async move {
             let _copy = copy;
-            let received = comm.worker().completion(receiving).await;
-            both(received, comm.worker().completion(sending).await)
+            let received = comm.message_worker().completion(receiving).await;
+            both(received, comm.message_worker().completion(sending).await)
         })
     }
 
@@ -253,19 +258,21 @@ impl Comm {
     pub fn send_init(&self, data: Data, to: Rank, tag: Tag, mode: Mode) -> Result<Persistent> {
         self.send_descriptor(&data, to, tag, mode)?;
         let (comm, check) = (self.clone(), self.send_check(&data, to, tag));
-        Ok(Persistent::new(move || comm.isend(&data, to, tag, mode)).with_buffer_check(check))
+        let send = Persistent::new(move || comm.isend(&data, to, tag, mode));
+        Ok(send.of_messages(self.message_worker().id(), check))
     }
 
     /// A receive that can be started again and again.
     pub fn recv_init(&self, data: Data, from: Rank, tag: Tag) -> Result<Persistent> {
         self.selector(from, tag, data.element())?;
         let (comm, check) = (self.clone(), self.receive_check(&data, from, tag));
-        Ok(Persistent::new(move || comm.irecv(&data, from, tag)).with_buffer_check(check))
+        let receive = Persistent::new(move || comm.irecv(&data, from, tag));
+        Ok(receive.of_messages(self.message_worker().id(), check))
     }
 
     /// Describes the message that a receive would now get, if there is one.
     pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
-        self.worker().test(self.prober(from, tag)?).transpose()
+        self.message_worker().test(self.prober(from, tag)?).transpose()
     }
 
     /// Waits for a message, and describes it.
@@ -280,7 +287,7 @@ impl Comm {
         tag: Tag,
         element: TypeHash,
     ) -> Result<Option<ProbedMessage>> {
-        self.worker().test(self.matched_prober(from, tag, element)?).transpose()
+        self.message_worker().test(self.matched_prober(from, tag, element)?).transpose()
     }
 
     /// Waits for a message, and takes it.
@@ -296,7 +303,7 @@ impl Comm {
         find: impl Fn(&mut Engine) -> Option<Result<T>>,
     ) -> Result<T> {
         let mut earlier = None;
-        self.worker().wait_until(|engine| {
+        self.message_worker().wait_until(|engine| {
             find(engine).or_else(|| {
                 let failures = Some(engine.wildcard_failures()).filter(|_| from == ANY_SOURCE)?;
                 let mut new = failures[*earlier.get_or_insert(failures.len())..].iter();
@@ -327,7 +334,8 @@ impl Comm {
         let selector = self.selector(from, tag, element)?;
         Ok(move |engine: &mut Engine| match selector {
             Some(selector) => {
-                Some(engine.matched_probe(selector).transpose()?.map(Some).map(ProbedMessage))
+                let found = engine.matched_probe(selector).transpose()?;
+                Some(found.map(|it| ProbedMessage(Some(it), engine.worker_id())))
             }
             None => Some(Ok(ProbedMessage::FROM_NOBODY)),
         })
@@ -398,12 +406,13 @@ impl Comm {
 impl Runtime {
     /// Starts to receive a message that one of this runtime's communicators gave out.
     pub fn imrecv(&self, message: ProbedMessage, data: &Data) -> Request {
-        self.worker.start_receive_by(data.bytes(), self.receiver_of(message, data))
+        self.workers[message.1.0 as usize]
+            .start_receive_by(data.bytes(), self.receiver_of(message, data))
     }
 
     /// Receives such a message.
     pub fn mrecv(&self, message: ProbedMessage, data: &Data) -> Completion {
-        self.wait(self.worker.with(self.receiver_of(message, data)))
+        self.wait(self.workers[message.1.0 as usize].with(self.receiver_of(message, data)))
     }
 
     fn receiver_of(
@@ -422,7 +431,7 @@ impl Runtime {
     /// Undoes the probe that took `message`.
     pub fn put_back(&self, message: ProbedMessage) {
         if let Some(matched) = message.0 {
-            self.worker.with(|engine| engine.put_back(matched));
+            self.workers[message.1.0 as usize].with(|engine| engine.put_back(matched));
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use weft_core::Result;
 
-use crate::{Requests, Runtime};
+use crate::{Requests, Runtime, WorkerSet};
 
 /// Whether a call blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,9 @@ pub trait RequestList {
     /// What the face learns of a request that has completed.
     type Completed;
 
+    /// The workers of the requests that may be pending.
+    fn workers(&self) -> WorkerSet;
+
     /// Calls `visit` with the index and the state of each request in turn, for as long as `visit` returns true.
     /// Every completion that is passed to `visit` is reported to the program, so the list may collect it here.
     fn scan(
@@ -52,19 +55,6 @@ pub trait RequestList {
 }
 
 impl Runtime {
-    /// Runs [`wait_until`](Self::wait_until) or [`test`](Self::test), as `mode` says.
-    #[inline(always)]
-    pub fn wait_or_test<T>(
-        &self,
-        mode: WaitMode,
-        check: impl FnMut(Requests<'_>) -> Option<T>,
-    ) -> Option<T> {
-        match mode {
-            WaitMode::Wait => Some(self.wait_until(check)),
-            WaitMode::Test => self.test(check),
-        }
-    }
-
     /// Finds the first complete request of `list`, and passes its index and its result to `report`, which must
     /// not call this runtime. Returns how many requests were reported, which is one.
     #[inline(always)]
@@ -88,7 +78,7 @@ impl Runtime {
         if mode == WaitMode::Wait {
             // A wait makes no progress if a request is complete already. Without this, requests that complete as
             // they start would starve the others.
-            self.progress();
+            self.progress(list.workers());
         }
         self.complete_at_most(usize::MAX, mode, list, report)
     }
@@ -101,7 +91,7 @@ impl Runtime {
         mut list: L,
         mut report: impl FnMut(usize, L::Completed),
     ) -> Result<RequestState<usize>> {
-        let found = self.wait_or_test(mode, |requests| {
+        let found = self.wait_or_test(mode, list.workers(), |requests| {
             let (mut count, mut is_pending) = (0, false);
             let scanned = list.scan(
                 requests,

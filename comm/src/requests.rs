@@ -1,38 +1,71 @@
 //! Waiting for requests, testing them and ending them.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use weft_core::{Completion, Engine, Promise, Request, Status};
+use weft_core::{Completion, Engine, Promise, Request, Status, Worker};
 
-use crate::{Comm, Runtime};
+use crate::{Comm, Runtime, WaitMode, WorkerSet};
 
-/// A runtime's requests, as a wait or a test sees them while it holds the engine's guard.
-pub struct Requests<'a>(&'a mut Engine);
+/// Some workers' requests, as a wait or a test sees them while it holds those engines' guards.
+pub struct Requests<'a>(Engines<'a>);
+
+enum Engines<'a> {
+    One(&'a mut Engine),
+    Several(Vec<&'a mut Engine>),
+}
+
+const NOT_ENTERED: &str = "a wait enters the worker of each of its requests";
 
 impl Requests<'_> {
+    /// `None` only for a request that needs no engine.
+    #[inline(always)]
+    fn engine_of(&mut self, request: &Request) -> Option<&mut Engine> {
+        match &mut self.0 {
+            Engines::One(engine) => Some(engine),
+            Engines::Several(_) if request.is_done() => None,
+            Engines::Several(all) => Some(
+                all.iter_mut().find(|it| it.worker_id() == request.worker()).expect(NOT_ENTERED),
+            ),
+        }
+    }
+
     /// How `request` ended, if it has.
     #[inline]
     pub fn peek(&self, request: &Request) -> Option<&Completion> {
-        self.0.peek(request)
+        match &self.0 {
+            Engines::One(engine) => engine.peek(request),
+            Engines::Several(_) if request.is_done() => Some(&Completion::EMPTY),
+            Engines::Several(all) => all
+                .iter()
+                .find(|it| it.worker_id() == request.worker())
+                .expect(NOT_ENTERED)
+                .peek(request),
+        }
     }
 
     /// Collects `request` if it has ended, and leaves [`Request::DONE`] in its place.
     #[inline(always)]
     pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
-        self.0.take(request)
+        match self.engine_of(request) {
+            Some(engine) => engine.take(request),
+            None => Some(Completion::EMPTY),
+        }
     }
 
     /// See [`Engine::take_success`].
     #[inline(always)]
     pub fn take_success(&mut self, request: &mut Request) -> Option<Status> {
-        self.0.take_success(request)
+        self.engine_of(request)?.take_success(request)
     }
 
     /// As [`Runtime::cancel`], for a request that another thread may be waiting for.
     pub fn cancel(&mut self, request: &Request) {
-        self.0.cancel(request);
+        if let Some(engine) = self.engine_of(request) {
+            engine.cancel(request);
+        }
     }
 }
 
@@ -40,12 +73,12 @@ impl Runtime {
     /// Waits for `request`.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Completion {
-        self.worker.wait(request)
+        self.worker_of(&request).wait(request)
     }
 
     /// Waits for `request`, as a future.
     pub fn completion(&self, request: Request) -> impl Future<Output = Completion> + Send {
-        self.worker.completion(request)
+        self.worker_of(&request).completion(request)
     }
 
     /// Runs an `async` call to its end.
@@ -54,22 +87,82 @@ impl Runtime {
         self.worker.block_on(call)
     }
 
-    /// Advances all work until `check` finds something. `check` must not call this runtime; a
-    /// user's code that does may run between two of its calls.
+    /// Advances all work until `check` finds something among the requests of `workers`. `check` must not call this
+    /// runtime; a user's code that does may run between two of its calls.
     #[inline(always)]
-    pub fn wait_until<T>(&self, mut check: impl FnMut(Requests<'_>) -> Option<T>) -> T {
-        self.worker.wait_until(|engine| check(Requests(engine)))
+    pub fn wait_until<T>(
+        &self,
+        workers: WorkerSet,
+        check: impl FnMut(Requests<'_>) -> Option<T>,
+    ) -> T {
+        self.wait_or_test(WaitMode::Wait, workers, check).expect("a wait finds something")
     }
 
     /// As [`wait_until`](Self::wait_until), but gives up after advancing all work once.
-    #[inline]
-    pub fn test<T>(&self, mut check: impl FnMut(Requests<'_>) -> Option<T>) -> Option<T> {
-        self.worker.test(|engine| check(Requests(engine)))
+    #[inline(always)]
+    pub fn test<T>(
+        &self,
+        workers: WorkerSet,
+        check: impl FnMut(Requests<'_>) -> Option<T>,
+    ) -> Option<T> {
+        self.wait_or_test(WaitMode::Test, workers, check)
     }
 
-    /// Advances all work once.
-    pub fn progress(&self) {
-        self.worker.progress();
+    /// Runs [`wait_until`](Self::wait_until) or [`test`](Self::test), as `mode` says.
+    #[inline(always)]
+    pub fn wait_or_test<T>(
+        &self,
+        mode: WaitMode,
+        workers: WorkerSet,
+        mut check: impl FnMut(Requests<'_>) -> Option<T>,
+    ) -> Option<T> {
+        if workers != WorkerSet::DEFAULT {
+            let mut found = None;
+            self.on_thread_workers(mode, workers, &mut |requests| {
+                found = check(requests);
+                found.is_some()
+            });
+            return found;
+        }
+        let check = |engine: &mut Engine| check(Requests(Engines::One(engine)));
+        match mode {
+            WaitMode::Wait => Some(self.worker.wait_until(check)),
+            WaitMode::Test => self.worker.test(check),
+        }
+    }
+
+    #[inline(never)]
+    fn on_thread_workers(
+        &self,
+        mode: WaitMode,
+        workers: WorkerSet,
+        check: &mut dyn FnMut(Requests<'_>) -> bool,
+    ) {
+        let mut all = workers.ids().filter_map(|id| self.workers.get(id.0 as usize));
+        let Some(first) = all.next() else {
+            // No request of the list can be pending, so no guard is needed.
+            return assert!(check(Requests(Engines::Several(Vec::new()))), "{NOT_ENTERED}");
+        };
+        let is_alone = all.clone().next().is_none();
+        let mut check = |engine: &mut Engine| match is_alone {
+            true => check(Requests(Engines::One(engine))).then_some(()),
+            false => enter(all.clone(), vec![engine], check).then_some(()),
+        };
+        match mode {
+            WaitMode::Wait => first.wait_until(&mut check),
+            WaitMode::Test => {
+                all.clone().for_each(|worker| _ = worker.progress());
+                first.test(&mut check);
+            }
+        }
+    }
+
+    /// Advances the work of `workers` once.
+    pub(crate) fn progress(&self, workers: WorkerSet) {
+        workers
+            .ids()
+            .filter_map(|id| self.workers.get(id.0 as usize))
+            .for_each(|it| _ = it.progress());
     }
 
     /// A request that completes when the program passes its promise to [`keep`](Self::keep), as a generalized
@@ -87,7 +180,7 @@ impl Runtime {
 
     /// Tries to end `request` without effect. Its status says whether that succeeded.
     pub fn cancel(&self, request: &Request) {
-        self.worker.with(|engine| engine.cancel(request));
+        self.worker_of(request).with(|engine| engine.cancel(request));
     }
 
     /// Runs `work` in the background, from this rank's next progress on.
@@ -109,7 +202,9 @@ impl Runtime {
 
     /// Lets `request` end unobserved.
     pub fn detach(&self, request: Request) {
-        self.worker.with(|engine| engine.detach(request));
+        if !request.is_done() {
+            self.worker_of(&request).with(|engine| engine.detach(request));
+        }
     }
 
     /// As [`detach`](Self::detach), and keeps `owner`, which holds the operation's buffer, until the end.
@@ -121,12 +216,28 @@ impl Runtime {
     fn keeping(&self, request: Request, owner: impl Send + 'static) -> Request {
         // If the runtime ends first, a peer may still be copying, so the owner must leak.
         let owner = std::mem::ManuallyDrop::new(owner);
-        let worker = std::sync::Arc::clone(&self.worker);
-        self.worker.spawn(async move {
+        let worker = Arc::clone(self.worker_of(&request));
+        self.worker_of(&request).spawn(async move {
             let completion = worker.completion(request).await;
             drop(std::mem::ManuallyDrop::into_inner(owner));
             completion
         })
+    }
+}
+
+/// Runs `check` inside the guards of `workers` too.
+fn enter<'a>(
+    mut workers: impl Iterator<Item = &'a Arc<Worker>>,
+    entered: Vec<&mut Engine>,
+    check: &mut dyn FnMut(Requests<'_>) -> bool,
+) -> bool {
+    match workers.next() {
+        None => check(Requests(Engines::Several(entered))),
+        Some(worker) => worker.with(|engine| {
+            let mut entered: Vec<&mut Engine> = entered;
+            entered.push(engine);
+            enter(workers, entered, check)
+        }),
     }
 }
 

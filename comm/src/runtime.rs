@@ -29,6 +29,8 @@ const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 /// processes.
 pub struct Runtime {
     pub(crate) worker: Arc<Worker>,
+    /// That one, and the thread workers.
+    pub(crate) workers: Box<[Arc<Worker>]>,
     pub(crate) rank: PeerId,
     pub(crate) identity: JobIdentity,
     pub(crate) remote_processes: Mutex<RemoteProcesses>,
@@ -53,9 +55,10 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// The runtime of the process `rank` of a job. It has no communicator yet.
+    /// The runtime of the process `rank` of a job. The first of the `workers` is the default one. It has no
+    /// communicator yet.
     pub fn new(
-        worker: Arc<Worker>,
+        workers: Vec<Arc<Worker>>,
         (identity, rank): (JobIdentity, PeerId),
         manager: Option<Arc<Manager>>,
         hosts: HostMap,
@@ -63,7 +66,8 @@ impl Runtime {
         hooks: Hooks,
     ) -> Result<Self> {
         let (locality, algorithms) = (Locality::new(hosts), AlgorithmSettings::new(&settings)?);
-        worker.name_calls_by(calls::current);
+        workers.iter().for_each(|worker| worker.name_calls_by(calls::current));
+        let worker = Arc::clone(&workers[0]);
         if settings.check || settings.synchronous {
             worker.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
         }
@@ -76,6 +80,7 @@ impl Runtime {
             expects_threads: AtomicBool::new(false),
             is_finalizing: AtomicBool::new(false),
             worker,
+            workers: workers.into(),
             rank,
             identity,
             remote_processes: Mutex::default(),
@@ -98,7 +103,7 @@ impl Runtime {
         self.serial.fetch_add(1, Relaxed)
     }
 
-    /// The worker that carries this process's messages.
+    /// The default worker.
     #[inline(always)]
     pub fn worker(&self) -> &Arc<Worker> {
         &self.worker
@@ -146,7 +151,10 @@ impl Runtime {
 
     /// Whether a thread that is outside MPI may make a call while another waits.
     pub fn may_threads_call(&self) -> bool {
-        (self.expects_threads.load(Relaxed) || self.guard().is_shared()) && !self.is_finalizing()
+        (self.expects_threads.load(Relaxed)
+            || self.guard().is_shared()
+            || self.has_thread_workers())
+            && !self.is_finalizing()
     }
 
     /// Says that this process has begun to leave its job.
@@ -212,7 +220,7 @@ impl Runtime {
     /// Called by a process that is about to fail. If the cause may be a peer's death, this waits a
     /// moment, so that whoever monitors that peer can end the job with the real cause.
     pub fn yield_to_a_death(&self) {
-        if self.worker.with(|engine| engine.misses_a_peer()) {
+        if self.misses_a_peer() {
             std::thread::sleep(TIME_TO_REPORT_A_DEATH);
             // On a busy host the end may be late, and each rank of the job would add its own message.
             self.monitor().iter().for_each(|monitor| monitor.exit_within(TIME_TO_REPORT_A_DEATH));

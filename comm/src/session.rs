@@ -69,7 +69,7 @@ impl Session {
     /// As [`Runtime::detach`], for a request on one of the session's communicators. If it is a send, the end of
     /// the session waits for it.
     pub fn detach(&self, runtime: &Runtime, request: Request) {
-        match runtime.worker.with(|engine| engine.is_sending(&request)) {
+        match runtime.worker_of(&request).with(|engine| engine.is_sending(&request)) {
             true => self.await_at_the_end(runtime, request),
             false => runtime.detach(request),
         }
@@ -80,7 +80,7 @@ impl Session {
         if self.0.is_abandoned.load(Relaxed) {
             return runtime.detach(request);
         } else if freed.len() == freed.capacity() {
-            runtime.worker.with(|engine| freed.retain_mut(|it| engine.take(it).is_none()));
+            freed.retain_mut(|it| runtime.worker_of(it).with(|engine| engine.take(it).is_none()));
             // The next sweep then comes after as many requests as it has to look at.
             let kept = freed.len();
             freed.reserve(kept);

@@ -8,7 +8,7 @@ impl Comm {
     /// Lets [`unreceive`](Self::unreceive) give back a message that was too long, on all of this rank's
     /// communicators. Such a message then takes memory of its own length until its receive is collected.
     pub fn keep_truncated_messages(&self) {
-        self.worker().with(|engine| engine.keep_truncated_messages());
+        self.runtime().with_engines(|engine| engine.keep_truncated_messages());
     }
 
     /// Ends a receive into `data` so that a later one gets its message. If that has begun to arrive, this
@@ -19,7 +19,7 @@ impl Comm {
     pub fn unreceive(&self, mut receive: Request, data: &Data, serial: u64) {
         self.runtime().cancel(&receive);
         let (earlier, truncated, Completion { status, error }) =
-            self.worker().wait_until(|engine| {
+            self.message_worker().wait_until(|engine| {
                 engine.peek(&receive)?;
                 let earlier = engine.position_of_returned(&receive);
                 Some((earlier, engine.take_truncated(&receive), engine.take(&mut receive)?))
@@ -41,6 +41,6 @@ impl Comm {
             }
         };
         let message = MatchedMessage::returned(peer, envelope, element, payload, position);
-        self.worker().with(|engine| engine.put_back(message));
+        self.message_worker().with(|engine| engine.put_back(message));
     }
 }

@@ -340,6 +340,12 @@ impl Engine {
         self.requests.detach(request);
     }
 
+    /// The worker that it belongs to.
+    #[inline(always)]
+    pub fn worker_id(&self) -> WorkerId {
+        self.requests.worker
+    }
+
     /// How this rank stores numbers.
     pub fn representation(&self) -> Representation {
         self.representation

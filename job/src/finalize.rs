@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use weft_core::{Data, Datatype, Error, Members, Result};
+use weft_core::{Data, Datatype, Engine, Error, Members, Result};
+use weft_transport::Fabric;
 
 use crate::{Job, other};
 use weft_comm::{Builtin, Comm, Op};
@@ -55,14 +56,14 @@ impl Job {
             Err(error) if self.has_survived() => self.survivors_barrier(error),
             outcome => outcome,
         };
-        runtime.worker().stop_progress_thread();
+        runtime.workers().iter().for_each(|it| it.stop_progress_thread());
         met?;
         let Some(manager) = runtime.manager() else { return Ok(()) };
         let (monitor, _waiting) = (runtime.monitor(), runtime.worker().note_wait());
-        let fabric = runtime.worker().with(|engine| engine.close());
+        let fabrics = runtime.workers().iter().map(|it| it.with(Engine::close)).collect();
         // After a loss the manager's fence is skipped, since it would wait for the lost ranks too.
         if monitor.is_none_or(|it| it.waive_grace()) {
-            fabric.shut_down(|idle| manager.fence(idle)).map_err(other)?;
+            Fabric::shut_down_all(fabrics, |idle| manager.fence(idle)).map_err(other)?;
         }
         monitor.inspect(|it| it.shut_down());
         Ok(())
@@ -90,7 +91,7 @@ impl Job {
         let runtime = self.runtime();
         // Both are asked, since the runtime hears of a loss before the engine does, and fails new
         // communicators from then on.
-        let has_lost = runtime.has_losses() || runtime.worker().with(|it| it.misses_a_peer());
+        let has_lost = runtime.has_losses() || runtime.misses_a_peer();
         runtime.monitor().is_some() && has_lost
     }
 

@@ -85,7 +85,7 @@ impl Job {
                 &settings,
             );
             let hosts = HostMap::blocks(size as u32, size as u32);
-            Self::new(worker, (identity, rank), None, hosts, settings.clone())
+            Self::new(vec![worker], (identity, rank), None, hosts, settings.clone())
         });
         jobs.collect()
     }

@@ -71,8 +71,8 @@ impl Instance {
     }
 
     /// Opens the world or one more session, for the function `call`. If the process is not in its job, this joins
-    /// it, which waits for all the job's processes.
-    pub fn open(&mut self, model: Model, call: &'static str) -> Result<Opened> {
+    /// it, which waits for all the job's processes. With `has_threads`, several threads will make calls at once.
+    pub fn open(&mut self, model: Model, has_threads: bool, call: &'static str) -> Result<Opened> {
         let opened = match self.job {
             _ if self.is_exiting => {
                 return Err(error!(
@@ -86,12 +86,12 @@ impl Instance {
                     "this process is a fork of a rank: call `exec` before using MPI"
                 ));
             }
-            Some(job) if self.has_left => Opened::joined(job.rejoin(call)?),
+            Some(job) if self.has_left => Opened::joined(job.rejoin(has_threads, call)?),
             Some(job) => job.resume().map(|()| Opened { job, has_joined: false, parents: None })?,
-            None => Opened::joined(Job::join(call)?),
+            None => Opened::joined(Job::join(has_threads, call)?),
         };
         // The world and each session may have a thread of its own.
-        if self.is_open() {
+        if has_threads || self.is_open() {
             opened.job.runtime().expect_threads();
         }
         (self.job, self.has_left) = (Some(opened.job), false);

@@ -12,6 +12,7 @@ mod monitored_rank;
 mod nics;
 mod pause;
 mod standard_streams;
+mod thread_workers;
 mod threads;
 
 use std::sync::Arc;
@@ -45,7 +46,7 @@ pub struct Job {
 impl Job {
     /// Makes the runtime, with the hooks of the crates above `weft-comm`, and its two communicators.
     fn new(
-        worker: Arc<Worker>,
+        workers: Vec<Arc<Worker>>,
         (identity, rank): (JobIdentity, Rank),
         manager: Option<Arc<Manager>>,
         hosts: HostMap,
@@ -58,7 +59,7 @@ impl Job {
             connector: Box::new(JobConnector::default()),
         };
         let runtime =
-            Arc::new(Runtime::new(worker, (identity, rank), manager, hosts, settings, hooks)?);
+            Arc::new(Runtime::new(workers, (identity, rank), manager, hosts, settings, hooks)?);
         Ok(Self {
             world: Comm::with_members(&runtime, Contexts::WORLD, Members::range(0..size)),
             alone: Comm::with_members(&runtime, Contexts::ALONE, Members::range(rank..rank + 1)),
@@ -82,7 +83,7 @@ impl Job {
             hosts => HostMap::from_hosts(hosts),
         });
         let identity = JobIdentity { sends_empty_data, ..JobIdentity::default() };
-        Self::new(worker, (identity, process.rank), None, hosts, settings.clone())
+        Self::new(vec![worker], (identity, process.rank), None, hosts, settings.clone())
     }
 
     /// Whether the caller is a forked copy of the rank, which is no part of the job.

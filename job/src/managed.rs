@@ -1,7 +1,7 @@
 //! Joining the job that a process manager started.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
@@ -18,7 +18,7 @@ use weft_transport::{Fabric, JobLayout};
 
 use crate::monitored_rank::MonitorSetup;
 use crate::threads::Threads;
-use crate::{Job, nics, other};
+use crate::{Job, nics, other, thread_workers};
 use weft_comm::select::AlgorithmSettings;
 use weft_comm::{JobIdentity, random};
 use weft_dynamic::ParentInfo;
@@ -27,8 +27,8 @@ const START_WARNING_DELAY: Duration = Duration::from_secs(30);
 
 impl Job {
     /// Joins the job that this process was started in. With no process manager, that is a job of
-    /// one. An error is reported as that of `call`.
-    pub fn join(call: &'static str) -> Result<Self> {
+    /// one. With `has_threads`, several threads will make calls at once. An error is reported as that of `call`.
+    pub fn join(has_threads: bool, call: &'static str) -> Result<Self> {
         let threads = Threads::now();
         if threads.is_one() {
             weft_core::register_for_barriers();
@@ -49,12 +49,12 @@ impl Job {
                 ..job
             })
         };
-        let job = member.open_monitored(threads);
+        let job = member.open_monitored(threads, has_threads);
         job.and_then(with_parents).map_err(|error| error.at(member.manager.rank(), call))
     }
 
     /// Starts anew the job that this process has [left](Self::leave), together with all its ranks.
-    pub fn rejoin(&self, call: &'static str) -> Result<Self> {
+    pub fn rejoin(&self, has_threads: bool, call: &'static str) -> Result<Self> {
         let (before, threads) = (self.runtime(), Threads::now());
         let rejoin = || {
             if before.damage() != (Vec::new(), false) {
@@ -73,7 +73,7 @@ impl Job {
             // The second run traces to another file, so that the first run's trace is kept.
             member.settings.trace = before.settings().trace.clone();
             member.settings.trace.0.iter_mut().for_each(|path| _ = path.add_extension("2.json"));
-            member.open_monitored(threads)
+            member.open_monitored(threads, has_threads)
         };
         // Release the manager again, since a process that cannot rejoin may still end in any way.
         let release = |_: &_| before.manager().iter().for_each(|manager| _ = manager.release());
@@ -95,6 +95,10 @@ pub struct Member {
     /// Transports that have started, and whose address is not yet published.
     prepared: Option<Fabric>,
     fabrics: u32,
+    /// Whether the program's threads will make calls at once. `None` for a tool, which gets no thread workers.
+    has_threads: Option<bool>,
+    /// As many as rank 0 wants, once the transports have started.
+    thread_workers: usize,
     /// Replaced by that of rank 0 when the transports start.
     identity: JobIdentity,
     /// The monitor's password, which is replaced likewise.
@@ -131,6 +135,8 @@ impl Member {
             probed: probed.flatten(),
             prepared: None,
             fabrics: 0,
+            has_threads: None,
+            thread_workers: 0,
             identity: JobIdentity { sends_empty_data: !is_c, ..JobIdentity::new()? },
             secret: random()?,
         })
@@ -143,25 +149,28 @@ impl Member {
 
     /// As [`open`](Self::open), and starts the monitor. `threads` are those from before any library
     /// started.
-    fn open_monitored(&mut self, threads: Threads) -> Result<Job> {
+    fn open_monitored(&mut self, threads: Threads, has_threads: bool) -> Result<Job> {
+        self.has_threads = Some(has_threads);
         let monitor = MonitorSetup::new(&self.manager, threads)?;
         mark_new_threads(|| self.open_under(Some(monitor)))
     }
 
     fn open_under(&mut self, monitor: Option<MonitorSetup>) -> Result<Job> {
         let (fabric, addresses) = self.start_fabric()?;
-        let platform = Platform::native(self.cpu_sharing());
-        let Self { manager, settings, identity, secret, .. } = self;
-        let worker =
-            Worker::new(WorkerId::DEFAULT, fabric, Box::new(addresses), platform, settings);
-        // A program may exit without finalizing, and the libraries' destructors must not meet the thread.
-        let known = Arc::downgrade(&worker);
+        let mut workers = vec![self.worker(WorkerId::DEFAULT, fabric, Box::new(addresses))];
+        if self.thread_workers > 0 {
+            workers.extend(self.start_thread_workers()?);
+            Worker::join_as_siblings(&workers, self.cpus_for_threads());
+        }
+        // A program may exit without finalizing, and the libraries' destructors must not meet the threads.
+        let known = Vec::from_iter(workers.iter().map(Arc::downgrade));
         weft_process::add_exit_handler(move |_| {
-            known.upgrade().inspect(|worker| worker.stop_progress_thread_at_exit());
+            known.iter().filter_map(Weak::upgrade).for_each(|it| it.stop_progress_thread_at_exit());
         });
+        let Self { manager, settings, identity, secret, .. } = self;
         let (rank, hosts) = (manager.rank(), manager.hosts().clone());
         let job = Job::new(
-            worker,
+            workers,
             (*identity, rank),
             Some(Arc::clone(manager)),
             hosts,
@@ -174,6 +183,38 @@ impl Member {
             Machine::load,
         ))?;
         Ok(job)
+    }
+
+    fn worker(&self, id: WorkerId, fabric: Fabric, addresses: Box<dyn AddressBook>) -> Arc<Worker> {
+        Worker::new(id, fabric, addresses, Platform::native(self.cpu_sharing()), &self.settings)
+    }
+
+    fn start_thread_workers(&self) -> Result<Vec<Arc<Worker>>> {
+        let start = |id: u32| {
+            let fabric = Fabric::start_beside(&self.settings, &self.layout, &self.local_peers)
+                .map_err(|cause| {
+                    error!(
+                        Other,
+                        "a worker for threads cannot start: {cause}; or set WEFT_THREAD_WORKERS=0"
+                    )
+                })?;
+            let (manager, address_key) =
+                (Arc::clone(&self.manager), format!("address{}-{id}", self.fabrics));
+            manager.put(&address_key, &fabric.address()).map_err(other)?;
+            Ok(self.worker(
+                WorkerId(id),
+                fabric,
+                Box::new(PublishedAddresses { manager, address_key }),
+            ))
+        };
+        let workers = (1..=self.thread_workers as u32).map(start).collect::<Result<_>>()?;
+        startup_fence(&self.manager).map(|()| workers)
+    }
+
+    /// This rank's share of its host's CPUs.
+    fn cpus_for_threads(&self) -> usize {
+        let own = weft_process::usable_cpus();
+        if self.manager.spare_cpus().is_some() { own } else { 1 }
     }
 
     /// How this rank shares its host's CPUs.
@@ -207,13 +248,18 @@ impl Member {
         let put = |key, value: &[u8]| manager.put(key, value).map_err(other);
 
         let shared = SharedSettings::of(&fabric, &self.settings);
+        let wanted =
+            |it| thread_workers::wanted(&self.settings, it, self.cpus_for_threads(), &fabric);
+        let wanted = self.has_threads.map_or(Ok(0), wanted);
+        let mut thread_workers = wanted.clone().unwrap_or_default();
         let leads_host = manager.leads_host();
         let warning = leads_host.then(|| fabric.unused_rdma()).flatten();
         put(&address_key, &fabric.address())?;
         if rank == 0 {
             put(
                 &shared_key,
-                &postcard::to_stdvec(&(self.identity, self.secret, &shared)).map_err(other)?,
+                &postcard::to_stdvec(&(self.identity, self.secret, &shared, thread_workers))
+                    .map_err(other)?,
             )?;
         }
         if leads_host && host + 1 < hosts.host_count() {
@@ -223,13 +269,14 @@ impl Member {
         self.probed = None;
 
         // A bad table is reported only now, so that no rank waits at the fence for one that has failed.
-        AlgorithmSettings::new(&self.settings)?;
+        AlgorithmSettings::new(&self.settings).and(wanted)?;
         if rank > 0 {
             let first = manager.get(0, &shared_key).map_err(other)?;
-            let (identity, secret, first) = postcard::from_bytes(&first).map_err(other)?;
+            let (identity, secret, first, count) = postcard::from_bytes(&first).map_err(other)?;
             shared.agree_with(&first)?;
-            (self.identity, self.secret) = (identity, secret);
+            (self.identity, self.secret, thread_workers) = (identity, secret, count);
         }
+        self.thread_workers = thread_workers;
         // Of consecutive hosts that have the same problem, only the first warns.
         if let Some(warning) = warning
             && (host == 0

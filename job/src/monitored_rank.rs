@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use weft_core::{Result, error};
+use weft_core::{Result, SlowWait, error};
 use weft_monitor::{
     Activity, BrokenConnection, Loss, Monitor, MonitorSockets, MonitoredRank, Quiescence, Secret,
 };
@@ -85,6 +85,10 @@ impl MonitorSetup {
 }
 
 impl JobRank {
+    fn slow_waits(&self) -> Vec<SlowWait> {
+        self.runtime.workers().iter().flat_map(|it| it.slow_waits()).collect()
+    }
+
     fn address_of(&self, rank: u32) -> Result<TcpAddress> {
         decode(&self.manager.get(rank, ADDRESS_KEY).map_err(other)?)
     }
@@ -92,14 +96,14 @@ impl JobRank {
 
 impl MonitoredRank for JobRank {
     fn activity(&self) -> Activity {
-        let worker = self.runtime.worker();
-        let polls = worker.polls();
-        if worker.slow_waits().is_empty() {
+        let polls = || Vec::from_iter(self.runtime.workers().iter().map(|it| it.polls()));
+        let before = polls();
+        if self.slow_waits().is_empty() {
             std::thread::sleep(SAMPLE_TIME);
         }
-        match Vec::from_iter(worker.slow_waits().iter().map(|it| self.runtime.explain(it))) {
+        match Vec::from_iter(self.slow_waits().iter().map(|it| self.runtime.explain(it))) {
             waits if !waits.is_empty() => Activity::Waiting(waits),
-            _ if worker.polls() == polls => Activity::Outside,
+            _ if polls() == before => Activity::Outside,
             _ => Activity::Busy,
         }
     }
@@ -113,17 +117,22 @@ impl MonitoredRank for JobRank {
     }
 
     fn quiescence(&self) -> Option<Quiescence> {
-        let waits = self.runtime.worker().slow_waits();
+        let waits = self.slow_waits();
         let is_asleep = !waits.is_empty() && waits.iter().all(|it| it.naps > 0);
         if !is_asleep || may_be_woken(&self.runtime, waits.len(), &self.threads_of_libraries) {
             return None;
         }
-        let traffic = self.runtime.worker().visit(|engine| engine.traffic_at_rest())?;
+        let (mut sent, mut accepted) = (0, 0);
+        for worker in self.runtime.workers() {
+            let traffic = worker
+                .visit(|engine| engine.traffic_at_rest())
+                .filter(|_| !worker.has_woken_tasks())?;
+            (sent, accepted) = (sent + traffic.sent, accepted + traffic.accepted);
+        }
         // The sleeps are counted again, since only those after the packet counts were read show a new poll.
-        let later =
-            Some(self.runtime.worker().slow_waits()).filter(|it| it.len() == waits.len())?;
+        let later = Some(self.slow_waits()).filter(|it| it.len() == waits.len())?;
         let waits = later.iter().map(|it| (it.since - self.began, it.naps)).collect();
-        Some(Quiescence { sent: traffic.sent, accepted: traffic.accepted, waits })
+        Some(Quiescence { sent, accepted, waits })
     }
 
     fn lose(&self, loss: &Loss) {
@@ -131,7 +140,11 @@ impl MonitoredRank for JobRank {
     }
 
     fn on_broken_connection(&self, notify: Box<dyn Fn() + Send>) {
-        self.runtime.worker().with(|engine| engine.on_unreachable(notify));
+        let notify = Arc::new(parking_lot::Mutex::new(notify));
+        self.runtime.visit_engines(|engine| {
+            let notify = Arc::clone(&notify);
+            engine.on_unreachable(Box::new(move || notify.lock()()));
+        });
     }
 
     fn take_broken_connections(&self) -> Vec<BrokenConnection> {
@@ -140,7 +153,7 @@ impl MonitoredRank for JobRank {
 
     fn release(&self) {
         let error = error!(ProcAborted, "the other ranks have left the job");
-        self.runtime.worker().visit(|engine| engine.isolate(&error));
+        self.runtime.visit_engines(|engine| engine.isolate(&error));
     }
 
     fn finds_address_within(&self, rank: u32, timeout: Duration) -> bool {

@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use weft_core::{Buffer, Caller, Envelope, Result, SendDescriptor, TypeHash};
+use weft_core::{Buffer, Caller, Envelope, Result, SendDescriptor, TypeHash, Worker};
 
 use crate::{Job, other};
 use weft_comm::Contexts;
@@ -23,7 +23,8 @@ impl Job {
         let runtime = self.runtime();
         runtime.monitor().inspect(|monitor| monitor.set_paused(true));
         if self.may_depart() {
-            await_delivery(runtime);
+            let deadline = Instant::now() + DELIVERY_TIMEOUT;
+            runtime.workers().iter().for_each(|it| await_delivery(runtime, it, deadline));
         }
         let manager = runtime.manager().filter(|_| self.may_depart());
         manager.inspect(|manager| manager.keep_values());
@@ -45,8 +46,10 @@ impl Job {
         weft_launcher::release_children();
         self.pause();
         // Stop using the network libraries before their own exit handlers run.
-        runtime.worker().stop_progress_thread();
-        runtime.worker().with(|engine| engine.halt());
+        for worker in runtime.workers() {
+            worker.stop_progress_thread();
+            worker.with(|engine| engine.halt());
+        }
     }
 
     /// Takes a [`pause`](Self::pause) back, if there is one.
@@ -63,20 +66,19 @@ impl Job {
 /// Each peer gets a message that nobody receives, which is then cancelled. The answer to a
 /// cancellation shows that all earlier messages have arrived, and needs no call of the peer's
 /// program.
-fn await_delivery(runtime: &Runtime) {
+fn await_delivery(runtime: &Runtime, worker: &Worker, deadline: Instant) {
     let context = Contexts::FINALIZE.child(u64::MAX).point_to_point();
     let envelope = Envelope { context, source: runtime.rank(), tag: 0 };
     let send = |peer| {
         let (element, data) = (TypeHash::UNTYPED, Buffer::EMPTY);
         let send = SendDescriptor { peer, envelope, element, synchronous: true, data };
-        (runtime.worker().send(send, Caller::GoesOn), false)
+        (worker.send(send, Caller::GoesOn), false)
     };
-    let peers = runtime.worker().with(|engine| Vec::from_iter(engine.connected_peers()));
+    let peers = worker.with(|engine| Vec::from_iter(engine.connected_peers()));
     let peers =
         peers.into_iter().filter(|&peer| peer < runtime.job_size() && peer != runtime.rank());
-    let (mut sends, deadline) =
-        (Vec::from_iter(peers.map(send)), Instant::now() + DELIVERY_TIMEOUT);
-    runtime.worker().wait_until(|engine| {
+    let mut sends = Vec::from_iter(peers.map(send));
+    worker.wait_until(|engine| {
         sends.retain_mut(|(send, is_cancelled)| {
             if !engine.is_queued(send) && !std::mem::replace(is_cancelled, true) {
                 engine.cancel(send);

@@ -8,7 +8,7 @@ mod value;
 use std::ffi::OsStr;
 
 pub use text_file::TextFile;
-pub use value::{Assignments, Command, Input, Limit, Output, Period};
+pub use value::{Assignments, Command, Count, Input, Limit, Output, Period};
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -121,6 +121,8 @@ settings! {
         "Whether ranks on one host may read and write each other's buffers directly.";
     "WEFT_PROGRESS_THREAD" => progress_thread: bool = "on",
         "Whether a thread advances nonblocking operations while the program is outside MPI. Windows and files keep theirs.";
+    "WEFT_THREAD_WORKERS" => thread_workers: Count = "auto",
+        "How many more workers, up to 15, carry the sends and receives of threads on separate communicators. The value of rank 0 holds.";
     "WEFT_NIC_ATOMICS" => nic_atomics: bool = "on",
         "Whether a window that suits them uses the NIC's atomic operations.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",

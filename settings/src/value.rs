@@ -124,6 +124,20 @@ impl Value for Limit {
     }
 }
 
+/// How many of something. `None` leaves that to weft.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count(pub Option<usize>);
+
+impl Value for Count {
+    fn parse(text: &str) -> Option<Self> {
+        if text == "auto" { Some(Self(None)) } else { text.parse().ok().map(Some).map(Self) }
+    }
+
+    fn accepted() -> String {
+        "a number, or auto".into()
+    }
+}
+
 /// A file to write, if any.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output(pub Option<PathBuf>);

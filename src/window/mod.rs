@@ -302,7 +302,7 @@ impl<T: Element> Window<T> {
         let is_exposed = || self.owner.is_exposed.load(Acquire);
         self.comm.call(call, || {
             if is_exposed() {
-                self.comm.runtime().wait_until(|all| all.peek(&self.closing).map(drop));
+                self.comm.runtime().wait_until(weft_comm::WorkerSet::of(&self.closing), |all| all.peek(&self.closing).map(drop));
             }
             match is_exposed() {
                 false => Ok(()),

@@ -178,6 +178,16 @@ impl Fabric {
         layout: &JobLayout,
         local_peers: &LocalPeers,
     ) -> Result<Self> {
+        let server = local_peers.broker.serve().map_err(|error| shm::unavailable(&error))?;
+        Ok(Self { _server: server, ..Self::start_beside(settings, layout, local_peers)? })
+    }
+
+    /// As [`start_among`](Self::start_among), in a process whose first fabric runs until this one is shut down.
+    pub fn start_beside(
+        settings: &Settings,
+        layout: &JobLayout,
+        local_peers: &LocalPeers,
+    ) -> Result<Self> {
         let spans_hosts = layout.between_hosts.is_some();
         let (needs_shm, needs_network) = match settings.transport {
             TransportChoice::Auto => (true, spans_hosts),
@@ -197,7 +207,7 @@ impl Fabric {
             network: None,
             atomics: None,
             broker: local_peers.broker.clone(),
-            _server: local_peers.broker.serve().map_err(|error| shm::unavailable(&error))?,
+            _server: None,
             tracers: PtraceException::admit(local_peers.ancestor.filter(|_| needs_tracers)),
             on_network_send: None,
             layout: layout.clone(),
@@ -549,21 +559,41 @@ impl Fabric {
         Some(descriptors)
     }
 
+    /// Whether an RDMA device may register only so much of this process's memory.
+    pub fn has_locked_memory_limit(&self) -> bool {
+        std::cfg_select! {
+            any(feature = "ucx", feature = "ofi") => { crate::network::locked::limit().is_some() }
+            _ => { false }
+        }
+    }
+
     /// Closes every transport. `meet` returns once all peers have called it as often, and calls
     /// its argument while it waits.
     pub fn shut_down<E>(
-        mut self,
+        self,
+        meet: impl FnMut(&mut dyn FnMut()) -> Result<(), E>,
+    ) -> Result<(), E> {
+        Self::shut_down_all(vec![self], meet)
+    }
+
+    /// As [`shut_down`](Self::shut_down), for the fabrics of one process.
+    pub fn shut_down_all<E>(
+        mut all: Vec<Self>,
         mut meet: impl FnMut(&mut dyn FnMut()) -> Result<(), E>,
     ) -> Result<(), E> {
+        let poll =
+            |all: &mut [Self]| all.iter_mut().fold(false, |busy, it| it.poll(&mut Discard) | busy);
         // No link closes while a peer still needs it, and no process leaves while one is closing.
-        meet(&mut || while self.poll(&mut Discard) {})?;
-        on_each!(self, it => it.disconnect());
-        while !self.flush() {
-            if !self.poll(&mut Discard) {
+        meet(&mut || while poll(&mut all) {})?;
+        for fabric in &mut all {
+            on_each!(fabric, it => it.disconnect());
+        }
+        while !all.iter_mut().all(Self::flush) {
+            if !poll(&mut all) {
                 std::thread::yield_now();
             }
         }
-        meet(&mut || while self.poll(&mut Discard) {})
+        meet(&mut || while poll(&mut all) {})
     }
 }
 

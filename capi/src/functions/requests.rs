@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ptr::NonNull;
 
-use weft_comm::{Class, Error, RequestList, RequestState, Requests, Result, WaitMode};
+use weft_comm::{Class, Error, RequestList, RequestState, Requests, Result, WaitMode, WorkerSet};
 
 use crate::abi::{HandlePtr, HandleSlice, SUCCESS, StoredHandle, abi};
 use crate::arguments::{CountOut, Flag, Indices, RequestOut, StatusOut, Statuses};
@@ -36,12 +36,14 @@ impl CompletionCall {
     #[inline(always)]
     fn until<T>(
         self,
+        requests: HandleSlice,
         mut check: impl FnMut(RequestTable) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let runtime = process::runtime()?;
-        runtime
-            .wait_or_test(self.mode(), |engine| RequestTable::open(engine, &mut check).transpose())
-            .transpose()
+        let workers = requests::workers_of(runtime, requests);
+        let check =
+            |engine: Requests<'_>| RequestTable::open(workers, engine, &mut check).transpose();
+        runtime.wait_or_test(self.mode(), workers, check).transpose()
     }
 
     #[inline(always)]
@@ -58,10 +60,15 @@ impl CompletionCall {
 }
 
 /// The program's array of requests, and what the call does to those that are complete.
-struct RequestArray(HandleSlice, CompletionCall);
+struct RequestArray(HandleSlice, WorkerSet, CompletionCall);
 
 impl RequestList for RequestArray {
     type Completed = Outcome;
+
+    #[inline(always)]
+    fn workers(&self) -> WorkerSet {
+        self.1
+    }
 
     #[inline(always)]
     fn scan(
@@ -69,8 +76,9 @@ impl RequestList for RequestArray {
         engine: Requests<'_>,
         mut visit: impl FnMut(usize, RequestState<Outcome>) -> bool,
     ) -> Result<()> {
-        let Self(requests, call_kind) = *self;
+        let Self(requests, workers, call_kind) = *self;
         RequestTable::open(
+            workers,
             engine,
             #[inline(always)]
             |mut table| {
@@ -136,8 +144,10 @@ fn any(
     call_kind: CompletionCall,
     found: impl Fn(Option<usize>),
 ) -> Result<(), Failure> {
-    let (list, mut unusual) = (RequestArray(requests, call_kind), None);
-    let state = process::runtime()?.complete_any(
+    let runtime = process::runtime()?;
+    let (list, mut unusual) =
+        (RequestArray(requests, requests::workers_of(runtime, requests), call_kind), None);
+    let state = runtime.complete_any(
         call_kind.mode(),
         list,
         #[inline(always)]
@@ -181,7 +191,7 @@ pub fn waitall(
     call: &'static str,
 ) -> Result<(), Failure> {
     let mut report = StatusWriter::new(statuses, requests.len(), call);
-    CompletionCall::Wait.until(|mut table| {
+    CompletionCall::Wait.until(requests, |mut table| {
         loop {
             report.len = collect_successes(&mut table, requests, &report.statuses, report.len);
             let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
@@ -244,7 +254,7 @@ pub fn testall(
     call: &'static str,
 ) -> Result<(), Failure> {
     let mut report = StatusWriter::new(statuses, requests.len(), call);
-    let finished = call_kind.until(|mut table| {
+    let finished = call_kind.until(requests, |mut table| {
         for request in requests.iter() {
             if let RequestState::Pending = table.peek(request.get())? {
                 return Ok(None);
@@ -269,8 +279,9 @@ pub fn some(
 ) -> Result<(), Failure> {
     indices.check(requests.len())?;
     let mut report = StatusWriter::new(statuses, requests.len(), call);
-    let list = RequestArray(requests, call_kind);
-    let state = process::runtime()?.complete_some(call_kind.mode(), list, |index, outcome| {
+    let runtime = process::runtime()?;
+    let list = RequestArray(requests, requests::workers_of(runtime, requests), call_kind);
+    let state = runtime.complete_some(call_kind.mode(), list, |index, outcome| {
         // SAFETY: the report was empty, and gains at most one entry for each request.
         unsafe { indices.set(report.len, index) };
         report.push(index, RequestState::Complete(outcome));
@@ -396,8 +407,8 @@ pub fn for_handle(handle: usize, work: impl FnOnce(usize) -> Result<()>) -> Resu
 /// Implements `MPI_Cancel`.
 pub fn cancel(request: HandlePtr) -> Result<(), Failure> {
     // The closure always finds something, so this neither waits nor polls.
-    let generalized =
-        CompletionCall::Wait.until(|mut table| table.cancel(request.get()).map(Some))?;
+    let generalized = CompletionCall::Wait
+        .until(request.into(), |mut table| table.cancel(request.get()).map(Some))?;
     let code = generalized.flatten().map(|(it, is_complete)| it.cancel(is_complete));
     Failure::unless_success(code.unwrap_or(SUCCESS))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use weft_comm::{Guard, Result};
+use weft_comm::{Guard, Result, WorkerId};
 
 use super::{HandleKind, HandleTable, Object};
 
@@ -29,13 +29,16 @@ impl Callers {
     }
 }
 
-/// A handle table behind a biased lock, for a kind of object that fast paths look up.
-pub struct GuardedTable<T>(Guard<HandleTable<Counted<T>>>);
+/// For each worker, a handle table behind a biased lock, for a kind of object that fast paths look up.
+pub struct GuardedTable<T>([Guard<HandleTable<Counted<T>>>; WorkerId::LIMIT]);
 
 /// An object with a count of the calls that use it. An atomic count would cost more than a send's checks, because an
 /// atomic instruction waits for the stores of the previous message.
-#[expect(clippy::redundant_allocation, reason = "the outer count is the one that is not atomic")]
-pub struct Counted<T>(Rc<Arc<T>>);
+pub struct Counted<T>(Rc<Padded<T>>);
+
+/// Gives the count lines of its own, since every call writes it.
+#[repr(align(128))]
+struct Padded<T>(Arc<T>);
 
 // SAFETY: the `Rc` is cloned and dropped only inside its table's guard.
 unsafe impl<T: Send + Sync> Send for Counted<T> {}
@@ -51,18 +54,24 @@ impl<T: InGuardedTable> Object for Counted<T> {
 
 impl<T: InGuardedTable> GuardedTable<T> {
     pub const fn new() -> Self {
-        Self(Guard::new(HandleTable::new()))
+        Self([const { Guard::new(HandleTable::new()) }; _])
     }
 
+    /// The default worker's.
     pub fn guard(&self) -> &Guard<impl Sized> {
-        &self.0
+        &self.0[0]
+    }
+
+    #[inline(always)]
+    fn of(&self, handle: usize) -> &Guard<HandleTable<Counted<T>>> {
+        &self.0[T::KIND.worker_of(handle).0 as usize]
     }
 
     /// Inserts the object that `make` returns when given the new handle.
-    pub fn insert(&self, make: impl FnOnce(usize) -> T) -> Result<Arc<T>> {
-        self.0.with(|table| {
-            let made = Arc::new(make(table.next_handle()?));
-            table.insert(Counted(Rc::new(Arc::clone(&made)))).map(|_| made)
+    pub fn insert(&self, worker: WorkerId, make: impl FnOnce(usize) -> T) -> Result<Arc<T>> {
+        self.0[worker.0 as usize].with(|table| {
+            let made = Arc::new(make(table.next_handle(worker)?));
+            table.insert_with(worker, || Counted(Rc::new(Padded(Arc::clone(&made))))).map(|_| made)
         })
     }
 
@@ -72,41 +81,43 @@ impl<T: InGuardedTable> GuardedTable<T> {
         if callers == Callers::None as u8 {
             return None;
         }
-        self.0.with(|table| {
+        self.of(handle).with(|table| {
             let Counted(found) = table.get(handle)?;
-            let count = (callers == Callers::Concurrent as u8).then(|| Counted(Rc::clone(found)));
-            Some(Borrowed { object: NonNull::from(&***found), count })
+            let count =
+                (callers == Callers::Concurrent as u8).then(|| (Counted(Rc::clone(found)), handle));
+            Some(Borrowed { object: NonNull::from(&*found.0), count })
         })
     }
 
     /// A reference that keeps the object alive even if its handle is freed.
     pub fn find_owned(&self, handle: usize) -> Option<Arc<T>> {
-        self.0.with(|table| table.get(handle).map(|it| Arc::clone(&it.0)))
+        self.of(handle).with(|table| table.get(handle).map(|it| Arc::clone(&it.0.0)))
     }
 
     /// As [`find_owned`](Self::find_owned), for every object that is `wanted`.
     pub fn find_all_owned(&self, wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        self.0.with(|table| {
-            table.objects().filter(|it| wanted(&it.0)).map(|it| Arc::clone(&it.0)).collect()
-        })
+        let find = |table: &mut HandleTable<Counted<T>>| {
+            Vec::from_iter(table.objects().map(|it| &it.0.0).filter(|it| wanted(it)).cloned())
+        };
+        self.0.iter().flat_map(|guard| guard.with(find)).collect()
     }
 
     /// Takes a handle back. Its object lasts until the calls that use it end.
     pub fn remove(&self, handle: usize) {
-        drop(self.0.with(|table| Rc::into_inner(table.remove(handle)?.0)));
+        drop(self.of(handle).with(|table| Rc::into_inner(table.remove(handle)?.0)));
     }
 
     #[inline(never)]
-    fn release(&self, Counted(count): Counted<T>) {
-        drop(self.0.with(|_| Rc::into_inner(count)));
+    fn release(&self, (Counted(count), handle): (Counted<T>, usize)) {
+        drop(self.of(handle).with(|_| Rc::into_inner(count)));
     }
 }
 
 /// An object that stays valid until the end of the current call.
 pub struct Borrowed<T: InGuardedTable> {
     object: NonNull<T>,
-    /// Present only if another thread might free the object during the call.
-    count: Option<Counted<T>>,
+    /// Present only if another thread might free the object during the call. It comes with the handle.
+    count: Option<(Counted<T>, usize)>,
 }
 
 impl<T: InGuardedTable> Borrowed<T> {

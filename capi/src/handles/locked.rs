@@ -21,7 +21,7 @@ impl<T: Object + Clone> LockedTable<T> {
     /// Inserts the object that `make` returns when given the new handle, and returns that object.
     pub fn insert_with(&self, make: impl FnOnce(usize) -> T) -> Result<T> {
         let mut table = self.0.lock();
-        let object = make(table.next_handle()?);
+        let object = make(table.next_handle(weft_comm::WorkerId::DEFAULT)?);
         table.insert(object.clone()).map(|_| object)
     }
 

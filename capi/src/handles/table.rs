@@ -4,11 +4,13 @@
 //! often the slot has been used, so a copy of a freed handle does not name the slot's next object. All of it fits
 //! in an `int`, as MPICH's ABI, attribute keys and `MPI_Comm_toint` need.
 
-use weft_comm::{Result, error};
+use weft_comm::{Result, WorkerId, error};
 
 use crate::abi::abi;
 
 const INDEX_BITS: u32 = 26;
+/// Each thread worker has its own tables, and its id in their handles above these bits.
+const THREAD_INDEX_BITS: u32 = INDEX_BITS - WorkerId::LIMIT.ilog2();
 const FIRST_SLOTS: usize = 8;
 
 /// The number that no table gives out, which is therefore free for a special handle.
@@ -26,8 +28,12 @@ pub enum HandleKind {
     Info = 0x7,
     Win = 0x8,
     Keyval = 0x9,
+    /// A communicator of a thread worker.
+    ThreadComm = 0xa,
     Request = 0xb,
     Message = 0xc,
+    /// A request of a thread worker.
+    ThreadRequest = 0xd,
     Session = 0xe,
 }
 
@@ -53,7 +59,38 @@ impl HandleKind {
     /// Whether `handle` is one that a table of this kind could give.
     #[inline(always)]
     pub fn is_user_handle(self, handle: usize) -> bool {
-        self.index(handle) <= SPARE_INDEX
+        self.index(handle) <= SPARE_INDEX || self.worker_of(handle) != WorkerId::DEFAULT
+    }
+
+    /// The kind of the handles that belong to thread workers, if there are any.
+    #[inline(always)]
+    fn of_thread_workers(self) -> Option<Self> {
+        match self {
+            Self::Comm => Some(Self::ThreadComm),
+            Self::Request => Some(Self::ThreadRequest),
+            _ => None,
+        }
+    }
+
+    /// The worker whose table would hold `handle`.
+    #[inline(always)]
+    pub fn worker_of(self, handle: usize) -> WorkerId {
+        let index = self.of_thread_workers().map(|kind| kind.index(handle));
+        WorkerId(
+            index.filter(|&it| it <= SPARE_INDEX).map_or(0, |it| it as u32 >> THREAD_INDEX_BITS),
+        )
+    }
+
+    /// The first handle of `worker`'s table, and its highest number.
+    #[inline(always)]
+    fn numbers_of(self, worker: WorkerId) -> (usize, usize) {
+        match self.of_thread_workers().filter(|_| worker != WorkerId::DEFAULT) {
+            Some(kind) => (
+                kind.handle((worker.0 as usize) << THREAD_INDEX_BITS),
+                (1 << THREAD_INDEX_BITS) - 1,
+            ),
+            None => (self.handle(0), SPARE_INDEX),
+        }
     }
 
     #[inline(always)]
@@ -92,23 +129,26 @@ impl<T: Object> HandleTable<T> {
         Self { slots: Vec::new(), vacant: Vec::new() }
     }
 
-    /// The handle that the next object will get. Fails if the table is at its limit.
-    pub fn next_handle(&mut self) -> Result<usize> {
-        let number = self.take_vacant()?;
+    /// The handle that the next object will get in the table of `worker`. Fails if the table is at its limit.
+    pub fn next_handle(&mut self, worker: WorkerId) -> Result<usize> {
+        let (first, highest) = T::KIND.numbers_of(worker);
+        let number = self.take_vacant(highest)?;
         self.vacant.push(number);
-        Ok(Self::handle_of(number))
+        Ok(first + (number as usize & highest))
     }
 
     /// Returns the object's handle.
     #[inline(always)]
     pub fn insert(&mut self, object: T) -> Result<usize> {
-        self.insert_with(|| object)
+        self.insert_with(WorkerId::DEFAULT, || object)
     }
 
-    /// As [`insert`](Self::insert), but `make` builds the object in its slot, which saves a copy from the stack.
+    /// As [`insert`](Self::insert), for the table of `worker`. `make` builds the object in its slot, which saves a copy
+    /// from the stack.
     #[inline(always)]
-    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Result<usize> {
-        let handle = Self::handle_of(self.take_vacant()?);
+    pub fn insert_with(&mut self, worker: WorkerId, make: impl FnOnce() -> T) -> Result<usize> {
+        let (first, highest) = T::KIND.numbers_of(worker);
+        let handle = first + (self.take_vacant(highest)? as usize & highest);
         let slot = self.slot(handle).expect("a slot is vacant");
         slot.handle = handle;
         // A vacant slot has nothing to drop.
@@ -150,16 +190,11 @@ impl<T: Object> HandleTable<T> {
         Some(object)
     }
 
-    #[inline(always)]
-    fn handle_of(number: u32) -> usize {
-        T::KIND.handle(number as usize & SPARE_INDEX)
-    }
-
     /// The content of the slot that has `handle`, or that had it last.
     #[inline(always)]
     fn object_of(&mut self, handle: usize) -> Option<&mut Option<T>> {
         let Slot { object, .. } = self.slot(handle).filter(|slot| slot.handle == handle)?;
-        debug_assert!(object.is_none() || T::KIND.index(handle) < SPARE_INDEX);
+        debug_assert!(object.is_none() || T::KIND.index(handle) != SPARE_INDEX);
         Some(object)
     }
 
@@ -177,19 +212,16 @@ impl<T: Object> HandleTable<T> {
     }
 
     #[inline(always)]
-    fn take_vacant(&mut self) -> Result<u32> {
-        self.vacant.pop().map_or_else(|| self.grow(), Ok)
+    fn take_vacant(&mut self, highest: usize) -> Result<u32> {
+        self.vacant.pop().map_or_else(|| self.grow(highest), Ok)
     }
 
     /// Doubles a full table, and takes one of the new vacant numbers.
     #[cold]
-    fn grow(&mut self) -> Result<u32> {
+    fn grow(&mut self, highest: usize) -> Result<u32> {
         let old = self.slots.len();
-        if old > SPARE_INDEX {
-            return Err(error!(
-                NoMem,
-                "{SPARE_INDEX} handles of one kind are the limit: free some"
-            ));
+        if old > highest {
+            return Err(error!(NoMem, "{highest} handles of one kind are the limit: free some"));
         }
         self.slots.resize_with(FIRST_SLOTS.max(2 * old), || Slot { handle: 0, object: None });
         let Some(last) = old.checked_sub(1) else {

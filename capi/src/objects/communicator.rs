@@ -63,7 +63,8 @@ impl Communicator {
 
     /// Gives `comm` a handle.
     pub fn insert(comm: Comm, handler: Errhandler) -> Result<Arc<Self>> {
-        let made = COMMUNICATORS.insert(|handle| Self::new(comm, handle, handler, c""))?;
+        let made = COMMUNICATORS
+            .insert(comm.message_worker().id(), |handle| Self::new(comm, handle, handler, c""))?;
         requests::note_new_comm(made.handle);
         Ok(made)
     }

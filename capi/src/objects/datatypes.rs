@@ -134,7 +134,10 @@ pub fn unnamed(datatype: Datatype, combiner: c_int, integers: &[c_int]) -> Resul
     let mut contents = Contents::default();
     (contents.combiner, contents.integers) = call.clone();
     let handle = DATATYPES.with(|table| {
-        let origin = TypeOrigin::Unnamed { handle: table.next_handle()?, contents };
+        let origin = TypeOrigin::Unnamed {
+            handle: table.next_handle(weft_comm::WorkerId::DEFAULT)?,
+            contents,
+        };
         table.insert(Entry::new(Arc::new(TypeDefinition { datatype, origin }), true))
     })?;
     handles.insert(call, handle);

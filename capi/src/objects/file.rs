@@ -131,11 +131,13 @@ impl File {
 
     /// Waits for a split ordered access that has begun, since that access has yet to move the shared pointer.
     pub fn wait_for_shared_pointer(&self) {
-        self.comm().runtime().wait_until(|requests| match &*self.split.lock() {
-            Some(split) if split.stem.ends_with("_ordered") => {
-                requests.peek(&split.request).map(drop)
+        self.comm().runtime().wait_until(weft_comm::WorkerSet::DEFAULT, |requests| {
+            match &*self.split.lock() {
+                Some(split) if split.stem.ends_with("_ordered") => {
+                    requests.peek(&split.request).map(drop)
+                }
+                _ => Some(()),
             }
-            _ => Some(()),
         });
     }
 }

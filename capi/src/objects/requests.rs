@@ -1,13 +1,14 @@
 //! The table of the requests that a program holds.
 //!
-//! The table's guard is entered alone or inside the engine's guard, never around it.
+//! Each worker has a table of its own. A table's guard is entered alone or inside the engines' guards, never around them,
+//! and several are entered in the order of their workers.
 
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use weft_comm::{
     BufferCheck, Class, Completion, Error, Guard, Partitions, Persistent, Promise, Request,
-    RequestState, Requests, Result, Runtime, Session, Status, error,
+    RequestState, Requests, Result, Runtime, Session, Status, WorkerId, WorkerSet, error,
 };
 
 use super::generalized::{CompletedGrequest, GrequestCallbacks};
@@ -15,13 +16,34 @@ use super::sections::SectionCopy;
 use crate::abi::{HandlePtr, HandleSlice, abi};
 use crate::error::{ErrorTarget, invalid_handle};
 use crate::handles::{HandleKind, HandleTable, Object, SPARE_INDEX};
+use crate::process;
 
 /// How many uncompleted requests an error lists.
 const MOST_LISTED: usize = 8;
 /// The table is searched once for every so many of its slots per freed communicator, which bounds the cost of a free.
 const SLOTS_PER_FREE: usize = 64;
 
-pub static REQUESTS: Guard<HandleTable<Entry>> = Guard::new(HandleTable::new());
+pub static REQUESTS: [Guard<HandleTable<Entry>>; WorkerId::LIMIT] =
+    [const { Guard::new(HandleTable::new()) }; _];
+
+#[inline(always)]
+fn table_of(handle: usize) -> &'static Guard<HandleTable<Entry>> {
+    &REQUESTS[HandleKind::Request.worker_of(handle).0 as usize]
+}
+
+/// The workers whose tables and engines hold the requests in `variables`. A handle that names nothing counts as
+/// the default worker's, or as that of a worker whose table is empty.
+#[inline(always)]
+pub fn workers_of(runtime: &Runtime, variables: HandleSlice) -> WorkerSet {
+    if runtime.has_thread_workers() { workers_in_handles(variables) } else { WorkerSet::DEFAULT }
+}
+
+#[inline(never)]
+fn workers_in_handles(variables: HandleSlice) -> WorkerSet {
+    let handles = variables.iter().map(HandlePtr::get);
+    let in_tables = handles.filter(|&it| it != done_handle() && it != abi().REQUEST_NULL);
+    in_tables.map(|it| HandleKind::Request.worker_of(it)).fold(WorkerSet::EMPTY, WorkerSet::with)
+}
 
 /// The error handler and the session of each freed communicator that requests may still name, by its old handle.
 /// They are copied to the requests in batches, since that takes a search of the table. This lock is taken inside
@@ -101,13 +123,17 @@ impl Entry {
 
     /// If the request's communicator has been freed, takes over its error handler and its session.
     fn inherit_from_freed_comm(&mut self) -> &mut Self {
-        if let Some((errhandler, session)) = freed_comm(self.error_target) {
-            self.error_target = errhandler;
-            if session.is_some() {
-                self.extras.get_or_insert_default().session = session;
-            }
+        if let Some(freed) = freed_comm(self.error_target) {
+            self.inherit(freed);
         }
         self
+    }
+
+    fn inherit(&mut self, (errhandler, session): (ErrorTarget, Option<Session>)) {
+        self.error_target = errhandler;
+        if session.is_some() {
+            self.extras.get_or_insert_default().session = session;
+        }
     }
 
     /// Does what is due now that the operation has ended with `completion`.
@@ -140,10 +166,20 @@ pub fn insert(request: Request, error_target: ErrorTarget) -> Result<usize> {
     if request.is_done() {
         return Ok(done_handle());
     }
-    REQUESTS.with(
+    if request.worker() != WorkerId::DEFAULT {
+        return insert_for(request.worker(), Entry { request, error_target, extras: None });
+    }
+    REQUESTS[0].with(
         #[inline(always)]
-        |table| table.insert_with(|| Entry { request, error_target, extras: None }),
+        |table| {
+            table.insert_with(WorkerId::DEFAULT, || Entry { request, error_target, extras: None })
+        },
     )
+}
+
+#[inline(never)]
+fn insert_for(worker: WorkerId, entry: Entry) -> Result<usize> {
+    REQUESTS[worker.0 as usize].with(|table| table.insert_with(worker, || entry))
 }
 
 /// As [`insert`], for a send or a receive whose buffer is checked.
@@ -168,14 +204,16 @@ pub fn insert_generalized(runtime: &Runtime, callbacks: GrequestCallbacks) -> Re
 }
 
 fn insert_kind(request: Request, kind: RequestKind, error_target: ErrorTarget) -> Result<usize> {
+    let worker =
+        if let RequestKind::Persistent(it) = &kind { it.worker() } else { request.worker() };
     let extras = Some(Box::new(Extras { kind, ..Extras::default() }));
-    REQUESTS.with(|table| table.insert(Entry { request, error_target, extras }))
+    insert_for(worker, Entry { request, error_target, extras })
 }
 
 /// Has a new collective request fill `copies` at each start, and write them back at each completion. If the
 /// request completed as it started, returns them instead.
 pub fn attach_copies(handle: usize, copies: Vec<SectionCopy>) -> Vec<SectionCopy> {
-    REQUESTS.with(|table| match table.get(handle) {
+    table_of(handle).with(|table| match table.get(handle) {
         Some(entry) => std::mem::replace(&mut entry.extras.get_or_insert_default().copies, copies),
         None => copies,
     })
@@ -184,7 +222,7 @@ pub fn attach_copies(handle: usize, copies: Vec<SectionCopy>) -> Vec<SectionCopy
 /// Completes a generalized request. If the program has already freed it, returns its callbacks, so that the caller
 /// can run the free callback.
 pub fn complete_generalized(runtime: &Runtime, handle: usize) -> Result<Option<GrequestCallbacks>> {
-    let (promise, is_freed) = REQUESTS.with(|table| {
+    let (promise, is_freed) = table_of(handle).with(|table| {
         let pending = table.get(handle).and_then(Entry::generalized);
         let found = pending.and_then(|it| Some((it.promise.take()?, std::mem::take(&mut it.is_freed))));
         found.ok_or_else(|| {
@@ -197,7 +235,8 @@ pub fn complete_generalized(runtime: &Runtime, handle: usize) -> Result<Option<G
 
 /// The partitions of a partitioned request.
 pub fn partitions(handle: usize) -> Result<Partitions> {
-    let found = REQUESTS.with(|table| table.get(handle)?.persistent()?.partitions().cloned());
+    let found =
+        table_of(handle).with(|table| table.get(handle)?.persistent()?.partitions().cloned());
     found.ok_or_else(|| {
         error!(
             Request,
@@ -209,7 +248,7 @@ pub fn partitions(handle: usize) -> Result<Partitions> {
 /// Fails unless each handle is null or names a request.
 #[inline(always)]
 pub fn check_all(variables: HandleSlice) -> Result<()> {
-    REQUESTS.with(|table| {
+    Tables::open(workers_of(process::runtime()?, variables), |mut table| {
         let bad = variables.position(
             0,
             #[inline(always)]
@@ -226,12 +265,12 @@ pub fn check_all(variables: HandleSlice) -> Result<()> {
 
 /// Fails unless `handle` names an inactive persistent request.
 pub fn check_startable(handle: usize) -> Result<()> {
-    REQUESTS.with(|table| startable(table, handle).map(drop))
+    table_of(handle).with(|table| startable(table, handle).map(drop))
 }
 
 /// Starts a persistent request.
 pub fn start(handle: usize) -> Result<()> {
-    let mut kind = REQUESTS.with(|table| {
+    let mut kind = table_of(handle).with(|table| {
         let extras = startable(table, handle)?;
         extras.copies.iter_mut().for_each(SectionCopy::fill);
         Ok(std::mem::replace(&mut extras.kind, RequestKind::Starting))
@@ -240,7 +279,7 @@ pub fn start(handle: usize) -> Result<()> {
         unreachable!("only a persistent request is startable")
     };
     let started = persistent.start();
-    REQUESTS.with(|table| {
+    table_of(handle).with(|table| {
         std::mem::swap(&mut find(table, handle)?.extras.get_or_insert_default().kind, &mut kind);
         started
     })
@@ -276,7 +315,8 @@ pub fn require_all_complete(session_of: SessionOf) -> Result<()> {
     let is_open = |it: &&mut Entry| {
         it.active().is_some() && it.extras.as_ref().is_none_or(|it| it.session.is_none())
     };
-    let mut open: Vec<_> = REQUESTS.with(|table| {
+    // A checked job has no thread workers.
+    let mut open: Vec<_> = REQUESTS[0].with(|table| {
         table.objects().map(Entry::inherit_from_freed_comm).filter(is_open).map(describe).collect()
     });
     open.retain(
@@ -298,21 +338,27 @@ pub fn require_all_complete(session_of: SessionOf) -> Result<()> {
 
 /// The object whose error handler gets this request's errors.
 pub fn error_target(handle: usize) -> ErrorTarget {
-    REQUESTS.with(|table| {
+    table_of(handle).with(|table| {
         table.get(handle).map_or(ErrorTarget::None, |it| it.inherit_from_freed_comm().error_target)
     })
 }
 
-/// Sends the errors of the requests on `old` to `new`.
+/// Sends the errors of the default worker's requests on `old` to `new`.
 pub fn redirect_errors(old: ErrorTarget, new: ErrorTarget) {
-    REQUESTS.with(|table| {
+    REQUESTS[0].with(|table| {
         table.objects().filter(|it| it.error_target == old).for_each(|it| it.error_target = new)
     });
 }
 
 /// Lets the requests on the communicator `handle`, which is being freed, keep its error handler and its session.
 pub fn note_freed_comm(handle: usize, errhandler: ErrorTarget, session: Option<Session>) {
-    REQUESTS.with(|table| {
+    if let worker @ WorkerId(1..) = HandleKind::Comm.worker_of(handle) {
+        REQUESTS[worker.0 as usize].with(|table| {
+            let on_it = table.objects().filter(|it| it.error_target == ErrorTarget::Comm(handle));
+            on_it.for_each(|entry| entry.inherit((errhandler, session.clone())));
+        });
+    }
+    REQUESTS[0].with(|table| {
         let mut freed = FREED_COMMS.lock();
         if table.len() == 0 {
             return freed.clear();
@@ -329,7 +375,7 @@ pub fn note_freed_comm(handle: usize, errhandler: ErrorTarget, session: Option<S
 /// Makes sure that no request mistakes the new communicator `handle` for a freed one that had the same handle.
 pub fn note_new_comm(handle: usize) {
     if freed_comm(ErrorTarget::Comm(handle)).is_some() {
-        REQUESTS.with(inherit_from_freed_comms);
+        REQUESTS[0].with(inherit_from_freed_comms);
     }
 }
 
@@ -353,7 +399,7 @@ pub fn free(
     if handle == done_handle() {
         return Ok(None);
     }
-    let removed = REQUESTS.with(|table| {
+    let removed = table_of(handle).with(|table| {
         match find(table, handle)?.inherit_from_freed_comm().generalized() {
             Some(Generalized { is_freed: true, .. }) => Err(unknown(handle)),
             Some(Generalized { promise: Some(_), is_freed, .. }) => {
@@ -406,16 +452,77 @@ pub struct FailedRequest {
     pub error_target: ErrorTarget,
 }
 
-/// The table and the engine's requests, with both guards held.
+/// The tables of some workers, with their guards held.
+enum Tables<'a> {
+    One(&'a mut HandleTable<Entry>),
+    Several(Vec<(WorkerId, &'a mut HandleTable<Entry>)>),
+}
+
+impl Tables<'_> {
+    #[inline(always)]
+    fn open<R>(workers: WorkerSet, work: impl FnOnce(Tables<'_>) -> R) -> R {
+        let mut ids = workers.ids();
+        match (ids.next(), ids.next()) {
+            (Some(only), None) => REQUESTS[only.0 as usize].with(
+                #[inline(always)]
+                |table| work(Tables::One(table)),
+            ),
+            _ => Self::enter(workers.ids(), Vec::new(), work),
+        }
+    }
+
+    #[inline(never)]
+    fn enter<R>(
+        mut ids: impl Iterator<Item = WorkerId>,
+        entered: Vec<(WorkerId, &mut HandleTable<Entry>)>,
+        work: impl FnOnce(Tables<'_>) -> R,
+    ) -> R {
+        let Some(id) = ids.next() else { return work(Tables::Several(entered)) };
+        REQUESTS[id.0 as usize].with(|table| {
+            let mut entered: Vec<(_, &mut HandleTable<Entry>)> = entered;
+            entered.push((id, table));
+            Tables::enter(ids, entered, work)
+        })
+    }
+
+    /// The table that would hold `handle`, if it is among these.
+    #[inline(always)]
+    fn of(&mut self, handle: usize) -> Option<&mut HandleTable<Entry>> {
+        match self {
+            Self::One(table) => Some(table),
+            Self::Several(all) => {
+                let worker = HandleKind::Request.worker_of(handle);
+                all.iter_mut().find(|it| it.0 == worker).map(|it| &mut *it.1)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn get(&mut self, handle: usize) -> Option<&mut Entry> {
+        self.of(handle)?.get(handle)
+    }
+
+    #[inline(always)]
+    fn find(&mut self, handle: usize) -> Result<&mut Entry> {
+        self.get(handle).ok_or_else(|| unknown(handle))
+    }
+}
+
+/// Some workers' tables and their engines' requests, with all those guards held.
 pub struct RequestTable<'a, 'b> {
-    table: &'a mut HandleTable<Entry>,
+    table: Tables<'a>,
     engine: Requests<'b>,
 }
 
 impl RequestTable<'_, '_> {
     #[inline(always)]
-    pub fn open<R>(engine: Requests<'_>, work: impl FnOnce(RequestTable<'_, '_>) -> R) -> R {
-        REQUESTS.with(
+    pub fn open<R>(
+        workers: WorkerSet,
+        engine: Requests<'_>,
+        work: impl FnOnce(RequestTable<'_, '_>) -> R,
+    ) -> R {
+        Tables::open(
+            workers,
             #[inline(always)]
             |table| work(RequestTable { table, engine }),
         )
@@ -428,7 +535,7 @@ impl RequestTable<'_, '_> {
         } else if handle == abi().REQUEST_NULL {
             return Ok(RequestState::Inactive);
         }
-        let entry = find(self.table, handle)?;
+        let entry = self.table.find(handle)?;
         let state = match entry.persistent() {
             Some(persistent) => persistent.peek(&self.engine),
             None => entry.active().map_or(RequestState::Inactive, |request| {
@@ -454,7 +561,7 @@ impl RequestTable<'_, '_> {
         if handle != done_handle() {
             let entry = self.table.get(handle).filter(|entry| entry.extras.is_none())?;
             status = self.engine.take_success(&mut entry.request)?;
-            self.table.forget(handle);
+            self.table.of(handle)?.forget(handle);
         }
         variable.set(abi().REQUEST_NULL);
         Some(status)
@@ -469,7 +576,7 @@ impl RequestTable<'_, '_> {
         } else if handle == abi().REQUEST_NULL {
             return Ok(RequestState::Inactive);
         }
-        let entry = find(self.table, handle)?;
+        let entry = self.table.find(handle)?;
         match entry.kind() {
             Some(RequestKind::Persistent(persistent)) => {
                 return Ok(persistent.collect(&mut self.engine).map(|it| entry.outcome(it, true)));
@@ -481,7 +588,7 @@ impl RequestTable<'_, '_> {
             return Ok(RequestState::Pending);
         };
         let outcome = entry.outcome(completion, true);
-        self.table.remove(handle);
+        self.table.of(handle).and_then(|table| table.remove(handle));
         variable.set(abi().REQUEST_NULL);
         Ok(RequestState::Complete(outcome))
     }
@@ -491,7 +598,7 @@ impl RequestTable<'_, '_> {
         if handle == done_handle() {
             return Ok(None);
         }
-        let entry = find(self.table, handle)?;
+        let entry = self.table.find(handle)?;
         entry.active().into_iter().for_each(|request| self.engine.cancel(request));
         Ok(entry.generalized().map(|it| (it.callbacks, it.promise.is_none())))
     }

@@ -62,7 +62,15 @@ impl Window {
         };
         let (handler, hints) = (Mutex::new(Errhandler::fatal()), ObjectHints::of_window());
         let (name, attributes) = Default::default();
-        WINDOWS.insert(|handle| Self { window, handle, handler, name, hints, own, attributes })
+        WINDOWS.insert(weft_comm::WorkerId::DEFAULT, |handle| Self {
+            window,
+            handle,
+            handler,
+            name,
+            hints,
+            own,
+            attributes,
+        })
     }
 
     #[inline(always)]

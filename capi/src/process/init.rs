@@ -100,11 +100,9 @@ fn open(
     thread_level: c_int,
     call: &'static str,
 ) -> Result<&'static Process> {
-    let process = Process::of(instance.open(model, call)?)?;
-    if thread_level == abi().THREAD_MULTIPLE {
-        process.has_threads.store(true, Relaxed);
-        process.job.runtime().expect_threads();
-    }
+    let has_threads = thread_level == abi().THREAD_MULTIPLE;
+    let process = Process::of(instance.open(model, has_threads, call)?)?;
+    process.has_threads.fetch_or(has_threads, Relaxed);
     Ok(process)
 }
 
@@ -134,7 +132,7 @@ unsafe fn set_trust(process: &Process, is_trusted: bool) {
     // SAFETY: as above.
     unsafe {
         set(process.job.runtime().guard(), is_trusted);
-        set(&requests::REQUESTS, is_trusted);
+        set(&requests::REQUESTS[0], is_trusted);
         set(&messages::MESSAGES, is_trusted);
         set(communicator::COMMUNICATORS.guard(), is_trusted);
         set(&datatypes::DATATYPES, is_trusted);

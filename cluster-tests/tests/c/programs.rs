@@ -64,6 +64,11 @@ fn suite_passes_without_cross_memory_attach() {
 }
 
 #[test]
+fn suite_passes_with_thread_workers() {
+    suite(Abi::Mpich, 3, ("WEFT_THREAD_WORKERS", "2"), |job| job);
+}
+
+#[test]
 fn suite_passes_over_ucx() {
     suite(Abi::Standard, 3, UCX, |job| job);
 }
@@ -146,6 +151,11 @@ fn every_thread_level_works_with_real_threads() {
         for level in ["single", "funneled", "serialized", "multiple"] {
             assert_passes(job("threads", abi, transport).args([level]), 2);
         }
+        // On a network, only ranks with several CPUs have thread workers by default.
+        assert_passes(
+            job("threads", abi, transport).args(["multiple"]).env("WEFT_THREAD_WORKERS", "3"),
+            2,
+        );
     }
 }
 

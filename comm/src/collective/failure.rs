@@ -83,7 +83,9 @@ impl Comm {
         let child = makes_one.then(|| self.contexts().made_by_call(first).range());
         others.extend(child.clone().map(|contexts| Aborted { contexts, serials: None }));
         self.team().abort(self.worker(), serials, others, error);
-        child.into_iter().for_each(|it| self.worker().with(|engine| engine.free_contexts(it)));
+        child
+            .into_iter()
+            .for_each(|it| self.runtime().with_engines(|engine| engine.free_contexts(it.clone())));
     }
 
     /// Gives up a new communicator that cannot be handed to the program because of `error`, and

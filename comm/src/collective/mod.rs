@@ -98,7 +98,9 @@ impl<C: Collective> Call<'_, C> {
     fn into_task(self) -> impl Future<Output = Completion> + Send + 'static {
         let serial = self.comm.next_serial();
         let check = self.instrument(Form::Nonblocking, serial);
-        self.comm.streams().nonblocking.start(serial);
+        if !self.collective.calls_the_program() {
+            self.comm.streams().nonblocking.start(serial);
+        }
         let tag = tag(Form::Nonblocking, C::KIND, serial);
         self.comm.task((tag, serial), None, check, Box::new(self.collective))
     }
@@ -255,7 +257,11 @@ impl Comm {
                 if let Some(check) = check {
                     check.await?;
                 }
-                let coll = comm.coll_for(collective, tag).in_turn(turn);
+                let mut coll = comm.coll_for(collective, tag);
+                // A call that stands still while the program computes must not hold up the later ones.
+                if own_stream.is_some() || !collective.calls_the_program() {
+                    coll = coll.in_turn(turn);
+                }
                 let outcome = match comm.is_inter() {
                     true => collective.inter(&coll).await,
                     false => collective.intra(&coll).await,

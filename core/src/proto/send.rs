@@ -58,6 +58,11 @@ impl Engine {
             .is_ok()
     }
 
+    /// Sends a message only if it can leave at once, and returns whether it has.
+    pub fn try_send(&mut self, send: &SendDescriptor) -> bool {
+        self.send_at_once(send)
+    }
+
     #[inline(never)]
     fn send_slowly(&mut self, send: SendDescriptor, caller: Caller) -> Request {
         // Data of a derived type takes the fast path here, so that the inlined copy of it stays short.

@@ -44,7 +44,7 @@ impl Idle {
     /// Follows a poll that found nothing. Returns how long to sleep, once it is time to.
     #[inline(always)]
     pub fn pause(&mut self, worker: &Worker) -> Option<Duration> {
-        let spins = if worker.engine.is_shared() { SPINS_AMONG_THREADS } else { SPINS };
+        let spins = if worker.has_rival_threads() { SPINS_AMONG_THREADS } else { SPINS };
         if !worker.is_oversubscribed && self.polls < spins {
             self.polls += 1;
             return None;

@@ -7,6 +7,7 @@ mod idle;
 mod nonblocking;
 mod progress_thread;
 pub(crate) mod request;
+mod siblings;
 mod slow_wait;
 mod task;
 mod unwind;
@@ -17,7 +18,7 @@ use std::ops::Range;
 use std::pin::pin;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 
@@ -31,6 +32,7 @@ pub(crate) use self::idle::Sleepers;
 use self::progress_thread::Control;
 pub use self::progress_thread::ProgressThread;
 use self::request::{Location, RequestId};
+use self::siblings::Siblings;
 use self::slow_wait::SlowWaits;
 pub use self::slow_wait::{SlowWait, Waiting};
 pub use self::task::Runs;
@@ -59,12 +61,17 @@ pub struct WorkerId(pub u32);
 impl WorkerId {
     /// The worker that every rank has.
     pub const DEFAULT: Self = Self(0);
+    /// A rank has no more workers than this.
+    pub const LIMIT: usize = 16;
 }
 
 /// What a rank sends and receives through. Any number of threads may use it, and any number of workers may live in
 /// one process.
 pub struct Worker {
+    id: WorkerId,
     engine: Guard<Engine>,
+    /// Set if the rank has other workers.
+    siblings: OnceLock<Siblings>,
     tasks: Arc<Tasks>,
     /// Whether the program's next poll is to be noted. Until then, a poll costs only the look at this flag.
     is_poll_awaited: AtomicBool,
@@ -113,7 +120,9 @@ impl Worker {
             engine.worker = worker.clone();
             engine.report_held_packets_to(Arc::clone(&control).into());
             Self {
+                id,
                 engine: Guard::new(engine),
+                siblings: OnceLock::new(),
                 tasks: Arc::default(),
                 is_poll_awaited: AtomicBool::new(false),
                 noted_polls: AtomicU32::new(0),
@@ -133,6 +142,12 @@ impl Worker {
         })
     }
 
+    /// Which of its rank's workers it is.
+    #[inline(always)]
+    pub fn id(&self) -> WorkerId {
+        self.id
+    }
+
     /// Runs `work` on the engine. `work` must not call this worker.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
@@ -142,9 +157,9 @@ impl Worker {
         )
     }
 
-    /// As [`with`](Self::with), for one of the library's own threads. The guard's owner stays its owner.
+    /// As [`with`](Self::with), but the guard's owner stays its owner.
     pub fn visit<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
-        let _lease = self.engine.lease();
+        let _lease = (!self.engine.is_ours()).then(|| self.engine.lease());
         self.with(work)
     }
 
@@ -202,7 +217,8 @@ impl Worker {
         buffer_for: impl FnOnce(usize) -> Option<B>,
     ) -> Option<Status> {
         self.count_poll();
-        let may_spin = !self.is_oversubscribed && !self.engine.is_shared();
+        self.advance_siblings();
+        let may_spin = !self.is_oversubscribed && !self.has_rival_threads();
         let polls = if may_spin { idle::SPINS_IN_GUARD } else { 0 };
         let pauses = expected_bytes < self.pausing_bytes && !TWO_LINES.contains(&expected_bytes);
         let pause_after = if pauses { POLLS_BEFORE_PAUSING } else { u32::MAX };
@@ -257,15 +273,37 @@ impl Worker {
         &self.engine
     }
 
-    /// Advances all pending work once. Returns whether anything happened.
-    #[inline(never)]
+    /// Whether other threads of the rank may need this thread's CPU, or the guard.
+    #[inline(always)]
+    fn has_rival_threads(&self) -> bool {
+        self.engine.is_shared()
+            || self.siblings.get().is_some_and(Siblings::has_more_threads_than_cpus)
+    }
+
+    #[inline(always)]
+    fn advance_siblings(&self) -> bool {
+        self.siblings.get().is_some_and(|siblings| siblings.advance(self))
+    }
+
+    /// Advances all pending work once, and now and then that of the rank's other workers. Returns whether anything happened.
+    #[inline(always)]
     pub fn progress(&self) -> bool {
+        self.progress_alone() | self.advance_siblings()
+    }
+
+    #[inline(never)]
+    fn progress_alone(&self) -> bool {
         self.count_poll();
         let busy = self.with(
             #[inline(always)]
             |engine| engine.progress(),
         );
         busy | self.tasks.run_woken(self)
+    }
+
+    /// Whether a task waits for its next poll.
+    pub fn has_woken_tasks(&self) -> bool {
+        self.tasks.has_woken()
     }
 
     /// Polls tasks until none is woken, and leaves the transports alone.
@@ -289,7 +327,7 @@ impl Worker {
     /// Offers the CPU to others, and the guards to this rank's other threads.
     fn give_way(&self) {
         self.is_yielding.store(true, Relaxed);
-        if self.engine.is_shared() {
+        if self.has_rival_threads() {
             guard::rest(thread::yield_now)
         } else {
             thread::yield_now()

@@ -99,7 +99,7 @@ struct Slot {
 }
 
 pub(crate) struct Requests {
-    worker: WorkerId,
+    pub worker: WorkerId,
     slots: Vec<Slot>,
     /// The number of slots, if none is vacant.
     first_vacant: u32,

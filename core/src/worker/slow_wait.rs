@@ -10,13 +10,16 @@ use slab::Slab;
 
 use super::Worker;
 use super::idle::{self, Idle};
-use crate::{Engine, Pending};
+use super::siblings::LOOK_INTERVAL;
+use crate::{Engine, Pending, WorkerId};
 
 /// A thread's wait that has lasted for a millisecond or more.
 #[derive(Clone, Debug)]
 pub struct SlowWait {
     /// The function that the program called.
     pub call: &'static str,
+    /// The worker that it waits on.
+    pub worker: WorkerId,
     /// When the wait turned slow.
     pub since: Instant,
     /// What the wait last found missing.
@@ -77,8 +80,13 @@ impl Worker {
     /// Records a wait that this thread begins. A wait for something other than a packet
     /// takes no naps, and so is never part of a deadlock.
     pub fn note_wait(&self) -> Waiting<'_> {
-        let wait =
-            SlowWait { call: self.current_call(), since: Instant::now(), missed: None, naps: 0 };
+        let wait = SlowWait {
+            call: self.current_call(),
+            worker: self.id,
+            since: Instant::now(),
+            missed: None,
+            naps: 0,
+        };
         Waiting { waits: &self.slow.waits, key: self.slow.waits.lock().insert(wait) }
     }
 
@@ -132,13 +140,16 @@ impl Worker {
         waiting: &Waiting<'_>,
         look: &mut dyn FnMut(&mut Engine) -> bool,
     ) -> bool {
-        if self.progress() {
+        let siblings = self.siblings.get();
+        if self.progress() || siblings.is_some_and(|it| it.look(self)) {
             *idle = Idle::new();
             return self.with(look);
         }
         let Some(nap) = idle.pause(self) else {
             return self.with(look);
         };
+        let is_watching = siblings.is_some_and(|it| it.is_any_other_used(self));
+        let nap = if is_watching { nap.min(LOOK_INTERVAL) } else { nap };
         // The last look and the arming are one step, so no other thread's work is missed.
         let mut sleep = None;
         let is_over = self.with(|engine| {

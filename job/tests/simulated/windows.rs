@@ -239,3 +239,83 @@ fn access_is_checked_against_the_size_of_a_part_on_another_host() {
         },
     );
 }
+
+/// Each origin adds to a stretch of its own in every target, through datatypes with and without gaps, and flushes only
+/// now and then. What it fetches shows every earlier access of its own, in order.
+#[test]
+fn accumulates_of_any_shape_keep_their_order_across_packets() {
+    const WORDS: usize = 600;
+    for seed in seeds(60) {
+        let ranks = 2 + seed as usize % 3;
+        Cluster::random(ranks, seed).run(async |world: &Comm, _| {
+            let mut random = Rng::with_seed(seed << 8 | u64::from(world.rank()));
+            let (mut words, hints) = (vec![0_u32; ranks * WORDS], Info::default());
+            let memory = WindowMemory::Given(std::ptr::slice_from_raw_parts_mut(
+                words.as_mut_ptr().cast(),
+                4 * words.len(),
+            ));
+            // SAFETY: the words outlive the window.
+            let window = unsafe { Window::new(world, memory, 4, &hints) }.await?;
+            let (mut expected, mut results) = (vec![vec![0_u32; WORDS]; ranks], Vec::new());
+            window.lock_all(false).await?;
+            for _ in 0..20 {
+                let (rank, mut index) = (random.usize(..ranks), random.usize(..50));
+                let (most_blocks, widest_gap) = (random.usize(1..100), random.usize(..3));
+                let mut indices = Vec::new();
+                while indices.len() < most_blocks * 5 && index < WORDS {
+                    indices.push(index);
+                    index += 1 + random.usize(..=widest_gap);
+                }
+                let datatype = Datatype::new(Predefined::Uint32)
+                    .indexed(indices.iter().map(|&it| (1, 4 * it as isize)))?;
+                let displacement = (world.rank() as usize * WORDS) as isize;
+                let target = TargetBuffer { rank: rank as u32, displacement, count: 1, datatype };
+                let mut operand = Vec::from_iter(indices.iter().map(|_| random.u32(..1000)));
+                let (before, mut fetched) =
+                    (Vec::from_iter(indices.iter().map(|&it| expected[rank][it])), operand.clone());
+                indices.iter().zip(&operand).for_each(|(&at, added)| expected[rank][at] += added);
+                if random.bool() {
+                    window.start(
+                        RmaOperation::Accumulate(&lend(&mut operand), Builtin::Sum),
+                        &target,
+                    )?;
+                    fetched.clone_from(&before);
+                } else {
+                    window.start(
+                        RmaOperation::Fetch(&lend(&mut operand), Builtin::Sum, &lend(&mut fetched)),
+                        &target,
+                    )?;
+                }
+                results.push((operand, fetched, before));
+            }
+            window.unlock_all().await?;
+            assert!(results.iter().all(|(_, fetched, before)| fetched == before), "seed {seed}");
+            window.free().await
+        });
+    }
+}
+
+#[test]
+fn short_put_is_locally_complete_before_its_target_has_it() {
+    on_separate_hosts(
+        2,
+        |_| 1,
+        async |window, process| {
+            let (mut word, datatype) = ([7], Datatype::new(Predefined::Uint32));
+            let target =
+                TargetBuffer { rank: 1 - process.rank, displacement: 0, count: 1, datatype };
+            window.lock_all(false).await?;
+            let request = window.start_with_request(
+                RmaOperation::Put(&lend(&mut word)),
+                &target,
+                Completed::Locally,
+            )?;
+            assert!(request.is_done());
+            word.fill(9);
+            window.unlock_all().await?;
+            window.fence(true).await?;
+            assert_eq!(read(window, process.rank, 0).await?, 7);
+            Ok(())
+        },
+    );
+}

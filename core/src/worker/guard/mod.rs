@@ -34,12 +34,14 @@ pub fn register_for_barriers() {
 }
 
 /// Gives one thread at a time the use of a `T`.
+#[repr(C, align(128))]
 pub struct Guard<T> {
-    /// A [`ThreadId`]. It changes under the mutex.
+    /// A [`ThreadId`]. It changes under the mutex. Other threads read it, so nothing that changes often shares its lines.
     owner: AtomicU64,
+    has_changed_hands: AtomicBool,
+    _padding: [u8; 119],
     /// A flag for each thread id, since a former owner may raise and lower its flag once more, at any later time.
     is_inside: [AtomicBool; THREAD_IDS],
-    has_changed_hands: AtomicBool,
     mutex: Mutex<Handover>,
     leases: Mutex<()>,
     value: UnsafeCell<T>,
@@ -60,6 +62,7 @@ impl<T> Guard<T> {
     pub const fn new(value: T) -> Self {
         Self {
             owner: AtomicU64::new(ThreadId::UNCLAIMED.0),
+            _padding: [0; _],
             is_inside: [const { AtomicBool::new(false) }; THREAD_IDS],
             has_changed_hands: AtomicBool::new(false),
             mutex: Mutex::new(Handover { former_owner: None, entries_to_lock: 0 }),
@@ -98,7 +101,15 @@ impl<T> Guard<T> {
 
     /// Makes every use take the mutex until the lease is dropped. Leases take turns.
     pub fn lease(&self) -> Lease<'_, T> {
-        let turn = self.leases.lock();
+        self.begin_lease(self.leases.lock())
+    }
+
+    /// As [`lease`](Self::lease), unless another lease lasts.
+    pub(crate) fn try_lease(&self) -> Option<Lease<'_, T>> {
+        self.leases.try_lock().map(|turn| self.begin_lease(turn))
+    }
+
+    fn begin_lease<'a>(&'a self, turn: MutexGuard<'a, ()>) -> Lease<'a, T> {
         let mut handover = self.mutex.lock();
         handover.former_owner = Some(self.owner());
         self.revoke_bias();
@@ -109,6 +120,21 @@ impl<T> Guard<T> {
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.has_changed_hands.load(Relaxed) || self.owner() == ThreadId::LOCKING
+    }
+
+    /// Whether any thread has entered, other than by a lease.
+    pub(crate) fn is_claimed(&self) -> bool {
+        self.owner() != ThreadId::UNCLAIMED
+    }
+
+    /// Whether the calling thread is the owner.
+    #[inline]
+    pub(crate) fn is_ours(&self) -> bool {
+        self.owner().thread() == current_thread()
+    }
+
+    pub(crate) fn owning_thread(&self) -> Option<usize> {
+        Some(self.owner()).filter(|it| it.number() != 0).map(ThreadId::thread)
     }
 
     /// Whether the guard has an owner that is using it. The answer may be out of date at once.

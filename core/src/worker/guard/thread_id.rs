@@ -9,7 +9,11 @@ pub const THREAD_IDS: usize = 1 << NUMBER_BITS;
 
 /// The thread pointer of each id. A later thread that gets the same pointer inherits the id.
 static THREADS: [AtomicUsize; THREAD_IDS] = [const { AtomicUsize::new(0) }; THREAD_IDS];
-static IS_RESTING: [AtomicBool; THREAD_IDS] = [const { AtomicBool::new(false) }; THREAD_IDS];
+static IS_RESTING: [Flag; THREAD_IDS] = [const { Flag(AtomicBool::new(false)) }; THREAD_IDS];
+
+/// Each thread writes its own in every yield.
+#[repr(align(128))]
+struct Flag(AtomicBool);
 
 /// A thread's pointer and a small number of its own, in one word.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +51,7 @@ impl ThreadId {
     /// A resting thread is not on its way into a guard. Before it next enters one, it will see what the caller has
     /// stored with `SeqCst`.
     pub fn is_resting(self) -> bool {
-        IS_RESTING[self.number()].load(SeqCst)
+        IS_RESTING[self.number()].0.load(SeqCst)
     }
 }
 
@@ -61,7 +65,7 @@ struct Resting(&'static AtomicBool);
 
 impl Resting {
     fn begin(id: ThreadId) -> Self {
-        let flag = &IS_RESTING[id.number()];
+        let flag = &IS_RESTING[id.number()].0;
         flag.store(true, Release);
         Self(flag)
     }
