@@ -64,9 +64,9 @@ pub fn run<'a>(
     let mut done = 0;
     let run_all = || {
         for (skip, access) in accesses {
-            // SAFETY: the access stays where it is.
             let (direction, local) = match access.update.fetches {
                 true => (Direction::Get, access.fetched.clone()),
+                // SAFETY: the access stays where it is.
                 false => (Direction::Put, unsafe { access.operand.buffer() }),
             };
             let memory = local
