@@ -56,7 +56,7 @@ pub struct Capabilities {
     pub inline_bytes: usize,
     /// The longest payload for which a packet is better than a rendezvous.
     pub eager_bytes: usize,
-    /// The longest message that is worth sending in packets right behind its RTS, as an *eager prefix*.
+    /// The longest message that is worth beginning in packets right behind its RTS, as an *eager prefix*.
     pub prefix_bytes: usize,
     /// The longest message that is worth sending right behind its RTS by [`Transport::send_tagged`]; 0 if the link
     /// cannot.

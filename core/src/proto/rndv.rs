@@ -94,6 +94,8 @@ pub struct RendezvousSend {
     region: Option<(Route, Region)>,
     /// Whether the library is still sending the buffer as a tagged prefix, whatever the receiver has answered.
     is_lent: bool,
+    /// Present if it began with a prefix of either kind: whether the receiver has kept that.
+    pub is_prefix_kept: Option<bool>,
 }
 
 pub enum SendState {
@@ -223,14 +225,16 @@ pub(super) fn send_rts(
     plan: RtsPlan,
     ours: Representation,
 ) -> Result<(), Full> {
-    if matches!(plan, RtsPlan::Registers { .. }) && region.is_none() {
+    if matches!(plan, RtsPlan::Registers { .. } | RtsPlan::SendsPrefix { registers: true })
+        && region.is_none()
+    {
         // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
         *region = unsafe { channel.register(&send.data, Direction::Get) };
     }
     let rts = Rts {
         len: send.data.len(),
         key: None,
-        has_prefix: plan == RtsPlan::SendsPrefix,
+        has_prefix: matches!(plan, RtsPlan::SendsPrefix { .. }),
         has_tagged: plan == RtsPlan::SendsTagged,
         sender_computes: plan == RtsPlan::Registers { computes: true },
     };
@@ -252,18 +256,22 @@ impl Engine {
     pub(super) fn await_rts_answer(&mut self, id: MessageId, queued: QueuedSend, plan: RtsPlan) {
         let QueuedSend { request, send, region, .. } = queued;
         let state = match plan {
-            RtsPlan::SendsPrefix => {
+            RtsPlan::SendsPrefix { .. } => {
                 SendState::Pipeline(rndv_pipeline::Sender::of_prefix(send.data.len()))
             }
             RtsPlan::Waits | RtsPlan::Registers { .. } | RtsPlan::SendsTagged => SendState::Waiting,
         };
-        let message = Outbound { id, request, data: send.data };
-        let (envelope, is_lent) = (send.envelope, plan == RtsPlan::SendsTagged);
-        self.rendezvous
-            .sends
-            .insert(id, RendezvousSend { message, state, envelope, region, is_lent });
+        let (sends_now, is_lent) =
+            (matches!(state, SendState::Pipeline(_)), plan == RtsPlan::SendsTagged);
+        let is_prefix_kept = (sends_now || is_lent).then(|| {
+            self.peers.get_or_add(id.peer).prefixes.note_start(send.data.len());
+            false
+        });
+        let (message, envelope) = (Outbound { id, request, data: send.data }, send.envelope);
+        let send = RendezvousSend { message, state, envelope, region, is_lent, is_prefix_kept };
+        self.rendezvous.sends.insert(id, send);
         self.requests.relocate(request, Location::RendezvousSend(id));
-        if plan == RtsPlan::SendsPrefix && self.advance_send(id).is_err() {
+        if sends_now && self.advance_send(id).is_err() {
             self.work.push(Work::Send(id));
         }
     }
@@ -302,7 +310,11 @@ impl Engine {
                 false => self.loss_of_peer(id).into(),
             },
         };
-        let RendezvousSend { message, region, .. } = remove(&mut self.rendezvous.sends, id);
+        let RendezvousSend { message, region, is_prefix_kept, .. } =
+            remove(&mut self.rendezvous.sends, id);
+        if let Some((is_kept, peer)) = is_prefix_kept.zip(self.peers.get_mut(id.peer)) {
+            peer.prefixes.note_end(message.data.len(), is_kept);
+        }
         self.deregister(region);
         self.complete(message.request, completion);
         Ok(())

@@ -11,8 +11,8 @@
 //!
 //! A fragment carries its offset, so fragments may take different rails and arrive in any order.
 //!
-//! On the right, the sender saves the handshake by sending an *eager prefix*: the fragments follow the RTS unasked.
-//! The receiver buffers none of them. If the receive is posted in time, it keeps them, and says so at once. If not, it
+//! On the right, the sender saves the handshake by sending an *eager prefix*: the first fragments follow the RTS
+//! unasked. The receiver buffers none of them. If the receive is posted in time, it keeps them, and says so at once. If not, it
 //! drops them, and the message moves as if it had no prefix. A PREFIX_ACK also says whether the pipeline is still the
 //! receiver's choice for that length. If not, the sender sends no prefix until it gets a CTS for such a length.
 //!
@@ -38,6 +38,8 @@ const OVERLAPPING_FRAGMENTS: usize = 4;
 const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 /// A sender yields after this many fragments, so that a worker that also receives does both in turn.
 const FRAGMENTS_PER_TURN: usize = 8;
+/// A prefix ends after this many bytes, which last until the answer comes.
+pub const UNANSWERED_BYTES: usize = 256 << 10;
 const CACHE_LINE_BYTES: usize = 64;
 
 pub struct Sender {
@@ -62,17 +64,23 @@ impl Sender {
         channel: &mut Channel<'_>,
     ) -> Result<SendStep, Full> {
         let fragment_bytes = fragment_bytes(self.unsent.end, &channel.can);
-        for turn in 0..self.unsent.len().div_ceil(fragment_bytes).min(FRAGMENTS_PER_TURN) {
+        let is_due = |it: &Self| {
+            !it.unsent.is_empty() && (it.is_answered || it.unsent.start < UNANSWERED_BYTES)
+        };
+        for turn in 0..FRAGMENTS_PER_TURN {
+            if !is_due(self) {
+                break;
+            }
             match self.send_fragment(message, channel, fragment_bytes.min(self.unsent.len())) {
                 Err(Full) if turn == 0 => return Err(Full),
                 Err(Full) => break,
                 Ok(()) => {}
             }
         }
-        Ok(match (self.unsent.is_empty(), self.is_answered) {
-            (false, _) => SendStep::HasMore,
-            (true, false) => SendStep::Waits,
-            (true, true) => SendStep::Done,
+        Ok(match (is_due(self), self.is_answered) {
+            (true, _) => SendStep::HasMore,
+            (false, false) => SendStep::Waits,
+            (false, true) => SendStep::Done,
         })
     }
 
@@ -140,7 +148,9 @@ impl Engine {
 
     pub(super) fn on_prefix_ack(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
         let prefixes = &mut self.peers.get_or_add(id.peer).prefixes;
-        match &mut self.rendezvous.answered(id, 0)?.state {
+        let send = self.rendezvous.answered(id, 0)?;
+        *send.is_prefix_kept.as_mut().ok_or(Malformed)? = true;
+        match &mut send.state {
             SendState::Pipeline(sender) => {
                 sender.is_answered = true;
                 prefixes.note_choice(sender.unsent.end, decode(payload)?);
@@ -148,7 +158,6 @@ impl Engine {
             // The prefix was a tagged one.
             state => *state = SendState::Ended(Completion::EMPTY),
         }
-        prefixes.note_kept();
         self.work.push(Work::Send(id));
         Ok(())
     }

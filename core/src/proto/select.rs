@@ -12,6 +12,7 @@ use weft_transport::{Capabilities, Mover};
 use super::channel::Channel;
 use super::credit::CreditRequest;
 use super::eager::Variant;
+use super::rndv_pipeline::UNANSWERED_BYTES;
 use super::tuner::{Trial, Tuner};
 use crate::memory::INLINE_BYTES;
 use crate::worker::Forecast;
@@ -20,6 +21,8 @@ use crate::{Caller, MemoryKind, Platform, SendDescriptor};
 /// After this many prefixes in a row have been dropped, only one message in `PREFIX_RETRY_EVERY` has one.
 const DROPPED_PREFIXES_TOLERATED: u32 = 2;
 const PREFIX_RETRY_EVERY: u32 = 16;
+/// The prefixes of the sends to one peer add up to no more, which bounds the copying that late receives waste.
+const MOST_PREFIX_BYTES_IN_FLIGHT: usize = 4 << 20;
 
 /// How the first message of a send queue opens.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,8 +42,11 @@ pub enum RtsPlan {
     Registers {
         computes: bool,
     },
-    /// It sends the message's fragments unasked, as an eager prefix.
-    SendsPrefix,
+    /// It sends the message's first fragments unasked, as an eager prefix. If it also `registers`, a receiver that has
+    /// dropped them needs no more of its help.
+    SendsPrefix {
+        registers: bool,
+    },
     /// It has the library send the whole message unasked, as a tagged prefix.
     SendsTagged,
 }
@@ -124,24 +130,29 @@ impl ProtocolSelection {
         let fits_tagged = len <= can.tagged_bytes
             && self.forced == Rendezvous::Auto
             && send.data.memory().is_some();
-        // A prefix is wasted unless the receive is already posted, so only a sender with nothing else to do risks one.
-        let has_prefix = (len <= can.prefix_bytes || fits_tagged)
-            && next.caller == Caller::Waits
-            && matches!(self.forced, Rendezvous::Auto | Rendezvous::Fragments)
-            && !is_receiving
-            && !self.platform.cpus.is_oversubscribed
-            && send.data.kind() == MemoryKind::Host
-            && (fits_tagged || peer.prefixes.wants_pipeline(len))
-            && peer.prefixes.allows(serial);
         let is_leaving = match next.caller {
             Caller::Waits => false,
             Caller::Returns => true,
             Caller::GoesOn => self.forecast.is_away(),
         };
         let computes = is_leaving && self.forecast.computes_through(len);
+        let is_oversubscribed = self.platform.cpus.is_oversubscribed;
+        // A prefix is wasted unless the receive is already posted. Between CPUs that costs only a copy, but a network
+        // carries it, so there only a sender with nothing else to do risks one.
+        let is_worth_a_prefix = match can.mover == Mover::Caller && !fits_tagged {
+            true if is_oversubscribed => len <= UNANSWERED_BYTES,
+            true => !computes,
+            false => next.caller == Caller::Waits && !is_receiving && !is_oversubscribed,
+        };
+        let has_prefix = (len <= can.prefix_bytes || fits_tagged)
+            && is_worth_a_prefix
+            && matches!(self.forced, Rendezvous::Auto | Rendezvous::Fragments)
+            && send.data.kind() == MemoryKind::Host
+            && (fits_tagged || peer.prefixes.wants_pipeline(len))
+            && peer.prefixes.allows(serial);
         Some(Opening::Rts(match has_prefix {
             true if fits_tagged => RtsPlan::SendsTagged,
-            true => RtsPlan::SendsPrefix,
+            true => RtsPlan::SendsPrefix { registers: is_oversubscribed && can.transfer_bytes > 0 },
             false if can.transfer_bytes > 0 => RtsPlan::Registers { computes },
             false => RtsPlan::Waits,
         }))
@@ -195,8 +206,12 @@ impl ProtocolSelection {
         can: &Capabilities,
     ) -> (bool, Option<Trial>) {
         let is_tuned = self.forced == Rendezvous::Auto && can.mover == Mover::Caller;
-        if !(is_tuned && found.allows_transfers && can.transfer_bytes > 0) {
+        if !(is_tuned && found.allows_transfers && can.transfer_bytes > 0)
+            || self.platform.cpus.is_oversubscribed
+        {
             return (true, None);
+        } else if self.computes_through(found.len) {
+            return (false, None);
         }
         self.tuner.warm_up(found.len, found.is_sending_too, can.warm_up_bytes);
         let choice =
@@ -209,17 +224,18 @@ impl ProtocolSelection {
     }
 
     pub(super) fn record(&mut self, trial: Trial) {
-        self.tuner.record(trial, (self.platform.now_ns)());
+        self.tuner.record(trial, &self.platform.now_ns);
     }
 }
 
 /// What a sender has learnt of whether one peer keeps eager prefixes.
 #[derive(Default)]
 pub struct PrefixHistory {
-    /// How many messages could have had a prefix since the peer last kept one.
-    since_kept: u32,
-    /// The serial of the latest of them in the send queue. It is asked about again if its RTS finds no room.
+    /// How many prefixes in a row the peer has dropped, and how many messages have gone without one since.
+    dropped: u32,
+    /// The serial of the latest of those messages in the send queue. It is asked about again if its RTS finds no room.
     latest: Option<u64>,
+    bytes_in_flight: usize,
     /// A bit for each power of two. The peer prefers to get messages of that length itself.
     unwanted: u64,
 }
@@ -230,15 +246,23 @@ impl PrefixHistory {
     }
 
     fn allows(&mut self, serial: u64) -> bool {
-        if self.latest.replace(serial) != Some(serial) {
-            self.since_kept = self.since_kept.wrapping_add(1);
+        if self.dropped < DROPPED_PREFIXES_TOLERATED {
+            return self.bytes_in_flight < MOST_PREFIX_BYTES_IN_FLIGHT;
+        } else if self.latest.replace(serial) != Some(serial) {
+            self.dropped = self.dropped.wrapping_add(1);
         }
-        self.since_kept <= DROPPED_PREFIXES_TOLERATED
-            || self.since_kept.is_multiple_of(PREFIX_RETRY_EVERY)
+        self.dropped.is_multiple_of(PREFIX_RETRY_EVERY)
     }
 
-    pub(super) fn note_kept(&mut self) {
-        self.since_kept = 0;
+    /// A send of `len` bytes has begun with a prefix.
+    pub(super) fn note_start(&mut self, len: usize) {
+        self.bytes_in_flight += len.min(UNANSWERED_BYTES);
+    }
+
+    /// That send has ended.
+    pub(super) fn note_end(&mut self, len: usize, is_kept: bool) {
+        self.bytes_in_flight = self.bytes_in_flight.saturating_sub(len.min(UNANSWERED_BYTES));
+        self.dropped = if is_kept { 0 } else { self.dropped.saturating_add(1) };
     }
 
     /// The peer has shown whether it would have a message of `len` bytes go by the pipeline.

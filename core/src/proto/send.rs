@@ -42,9 +42,10 @@ impl Engine {
         self.send_slowly(SendDescriptor { peer, envelope, element, synchronous, data }, caller)
     }
 
-    /// The fast path: a plain eager message, with room for it and nothing ahead of it, needs no request.
+    /// The fast path: a plain eager message, with room for it and nothing ahead of it, needs no request. Returns
+    /// whether the message has left.
     #[inline(always)]
-    fn send_at_once(&mut self, send: &SendDescriptor) -> bool {
+    pub fn send_at_once(&mut self, send: &SendDescriptor) -> bool {
         let Some(mut channel) = channel!(self, send.peer) else { return false };
         select::is_plain_eager(send, &channel)
             && channel.peer.send_queue.is_empty()
@@ -56,11 +57,6 @@ impl Engine {
                 &send.data,
             )
             .is_ok()
-    }
-
-    /// Sends a message only if it can leave at once, and returns whether it has.
-    pub fn try_send(&mut self, send: &SendDescriptor) -> bool {
-        self.send_at_once(send)
     }
 
     #[inline(never)]

@@ -1,17 +1,21 @@
 //! Finds the fastest protocol for long messages within a host, by timing real ones.
 //!
 //! The best protocol differs between CPUs, between sizes, and with whether the worker is sending at the same time.
-//! For each such case, a *contest* gives every protocol a short run of messages. The winner is then used for an
+//! For each such case, a *contest* gives every protocol a short run of bursts. The winner is then used for an
 //! interval, which grows each time that the same protocol wins again.
 //!
+//! Messages that are under way at once delay each other, so they take one protocol and are timed together, as a *burst*.
 //! A message with an eager prefix counts as the pipeline's.
 
+use super::rndv_pipeline::UNANSWERED_BYTES;
 use super::select::Protocol;
 
 /// In the order of their declaration.
 const PROTOCOLS: [Protocol; 3] = [Protocol::Get, Protocol::Split, Protocol::Pipeline];
-/// The first message of a run pays for cold caches and page faults, so only the run's best time counts.
-const RUN_MESSAGES: u32 = 3;
+/// The first burst of a run pays for cold caches and page faults, so only the run's best time counts.
+const RUN_BURSTS: u32 = 3;
+/// A stream that never pauses is timed by this many of its messages.
+const LONGEST_BURST_MESSAGES: u32 = 16;
 /// A run ends early if it is this many times slower than the last winner, which cold caches do not explain.
 const HOPELESS_RATIO: f32 = 2.0;
 /// While messages go by another protocol, receives are posted too late for an eager prefix. A pipeline that wins gets
@@ -23,16 +27,23 @@ const LONGEST_INTERVAL_MESSAGES: u32 = 2048;
 /// A message that is being timed.
 pub struct Trial {
     case: usize,
+}
+
+#[derive(Clone)]
+struct Burst {
     protocol: Protocol,
-    len: usize,
     started_ns: u64,
+    messages: u32,
+    open_trials: u32,
+    bytes: usize,
+    /// The bytes that stand for copying which the burst's time leaves out.
+    untimed_bytes: usize,
 }
 
 #[derive(Default)]
 pub struct Tuner {
     /// There are few: at most two for each power of two.
     cases: Vec<Case>,
-    last_finish_ns: u64,
 }
 
 #[derive(Clone)]
@@ -41,7 +52,7 @@ struct Case {
     is_sending_too: bool,
     has_had_prefix: bool,
     phase: Phase,
-    open_trials: u32,
+    burst: Option<Burst>,
     /// 0 until the case has had a contest.
     interval_messages: u32,
     best_ns_per_byte: [f32; PROTOCOLS.len()],
@@ -53,7 +64,7 @@ enum Phase {
     /// The last winner has the first turn.
     Contest {
         turn: usize,
-        messages: u32,
+        bursts: u32,
     },
     Interval {
         messages_left: u32,
@@ -79,12 +90,20 @@ impl Tuner {
     ) -> (Protocol, Option<Trial>) {
         let index = self.case_for(len.ilog2(), is_sending_too);
         let case = &mut self.cases[index];
-        match case.next_contestant() {
-            Some(protocol) => {
-                (protocol, Some(Trial { case: index, protocol, len, started_ns: now_ns() }))
-            }
-            None => (case.winner, None),
+        if case.burst.is_none() {
+            let Some(protocol) = case.next_contestant() else { return (case.winner, None) };
+            let (started_ns, messages, open_trials, bytes, untimed_bytes) = (now_ns(), 0, 0, 0, 0);
+            case.burst =
+                Some(Burst { protocol, started_ns, messages, open_trials, bytes, untimed_bytes });
         }
+        let burst = case.burst.as_mut().expect("it has just been begun");
+        if burst.messages == LONGEST_BURST_MESSAGES {
+            return (burst.protocol, None);
+        }
+        burst.messages += 1;
+        burst.open_trials += 1;
+        burst.bytes += len;
+        (burst.protocol, Some(Trial { case: index }))
     }
 
     /// As [`choose`](Self::choose), for a message that has already begun the pipeline. Returns `None`, and does not
@@ -101,17 +120,24 @@ impl Tuner {
         let (protocol, trial) = self.choose(len, is_sending_too, now_ns);
         if protocol != Protocol::Pipeline {
             self.cases[index] = before;
+        } else if let Some(burst) = self.cases[index].burst.as_mut().filter(|_| trial.is_some()) {
+            // In an exchange, this worker has copied as much for its own prefix before it saw the peer's.
+            burst.untimed_bytes += if is_sending_too { len.min(UNANSWERED_BYTES) } else { 0 };
         }
         (protocol == Protocol::Pipeline).then_some(trial)
     }
 
-    pub fn record(&mut self, trial: Trial, now_ns: u64) {
-        // Time spent queuing behind another message does not count for this message.
-        let started_ns = trial.started_ns.max(std::mem::replace(&mut self.last_finish_ns, now_ns));
+    pub fn record(&mut self, trial: Trial, now_ns: impl FnOnce() -> u64) {
         let case = &mut self.cases[trial.case];
-        case.open_trials -= 1;
-        let best = &mut case.best_ns_per_byte[trial.protocol as usize];
-        *best = best.min((now_ns - started_ns) as f32 / trial.len as f32);
+        let has_ended = |burst: &mut Burst| {
+            burst.open_trials -= 1;
+            burst.open_trials == 0
+        };
+        let Some(burst) = case.burst.take_if(has_ended) else { return };
+        // The pipeline copies each byte twice.
+        let timed_bytes = burst.bytes - burst.untimed_bytes / 2;
+        let best = &mut case.best_ns_per_byte[burst.protocol as usize];
+        *best = best.min((now_ns() - burst.started_ns) as f32 / timed_bytes as f32);
     }
 
     /// A new case begins with an interval of its nearest neighbour's winner, since a few messages would not
@@ -132,7 +158,7 @@ impl Tuner {
             is_sending_too,
             has_had_prefix: false,
             phase: Phase::Interval { messages_left },
-            open_trials: 0,
+            burst: None,
             interval_messages: 0,
             best_ns_per_byte: [f32::INFINITY; PROTOCOLS.len()],
             winner,
@@ -148,24 +174,20 @@ impl Case {
             match self.phase {
                 Phase::Interval { messages_left: 0 } => {
                     self.best_ns_per_byte.fill(f32::INFINITY);
-                    self.phase = Phase::Contest { turn: 0, messages: 0 };
+                    self.phase = Phase::Contest { turn: 0, bursts: 0 };
                 }
                 Phase::Interval { messages_left } => {
                     self.phase = Phase::Interval { messages_left: messages_left - 1 };
                     return None;
                 }
-                Phase::Contest { turn, .. } if turn == PROTOCOLS.len() => match self.open_trials {
-                    0 => self.judge(),
-                    _ => return None,
-                },
-                Phase::Contest { turn, messages } => {
+                Phase::Contest { turn, .. } if turn == PROTOCOLS.len() => self.judge(),
+                Phase::Contest { turn, bursts } => {
                     let protocol = PROTOCOLS[(self.winner as usize + turn) % PROTOCOLS.len()];
-                    if messages < RUN_MESSAGES && !self.is_hopeless(protocol) {
-                        self.phase = Phase::Contest { turn, messages: messages + 1 };
-                        self.open_trials += 1;
+                    if bursts < RUN_BURSTS && !self.is_hopeless(protocol) {
+                        self.phase = Phase::Contest { turn, bursts: bursts + 1 };
                         return Some(protocol);
                     }
-                    self.phase = Phase::Contest { turn: turn + 1, messages: 0 };
+                    self.phase = Phase::Contest { turn: turn + 1, bursts: 0 };
                 }
             }
         }
@@ -214,11 +236,10 @@ mod tests {
     ) -> [u32; PROTOCOLS.len()] {
         let mut taken = [0; PROTOCOLS.len()];
         for _ in 0..messages {
-            let started_ns = tuner.last_finish_ns;
-            let (protocol, trial) = tuner.choose(len, false, || started_ns);
+            let (protocol, trial) = tuner.choose(len, false, || 0);
             taken[protocol as usize] += 1;
             if let Some(trial) = trial {
-                tuner.record(trial, started_ns + ns_per_byte[protocol as usize] * len as u64);
+                tuner.record(trial, || ns_per_byte[protocol as usize] * len as u64);
             }
         }
         taken
@@ -250,13 +271,17 @@ mod tests {
     }
 
     #[test]
-    fn contest_is_judged_only_once_its_trials_have_ended() {
+    fn messages_that_end_together_are_timed_together() {
         let mut tuner = Tuner::default();
-        let chosen = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, || 0)));
-        for trial in chosen.into_iter().filter_map(|(_, trial)| trial) {
-            let now_ns =
-                tuner.last_finish_ns + if trial.protocol == Protocol::Split { 30 } else { 40 };
-            tuner.record(trial, now_ns);
+        for _ in 0..3 * RUN_BURSTS {
+            let burst = Vec::from_iter((0..20).map(|_| tuner.choose(1 << 20, false, || 0)));
+            let protocol = burst[0].0;
+            assert!(burst.iter().all(|it| it.0 == protocol));
+            for (index, trial) in burst.into_iter().filter_map(|it| it.1).enumerate() {
+                // All gets are reported by one poll, but the others end one by one.
+                let ends_ns = [400, 300 * index as u64 / 15, 500 * index as u64 / 15];
+                tuner.record(trial, || ends_ns[protocol as usize]);
+            }
         }
         assert_eq!(tuner.choose(1 << 20, false, || 0).0, Protocol::Split);
     }

@@ -49,8 +49,8 @@ use crate::{
 
 /// The longest message that goes in one packet. For a longer one, it is faster to overlap the two copies.
 pub const EAGER_BYTES: usize = 24 << 10;
-/// The longest eager prefix. For more data, a single copy that both cores share is faster.
-pub(crate) const PREFIX_BYTES: usize = 64 << 10;
+/// The longest message with an eager prefix. In a longer one, the handshake does not show.
+pub(crate) const PREFIX_BYTES: usize = 1 << 20;
 
 /// A peer's broker answers well within this time, unless the peer is suspended.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);

@@ -33,7 +33,7 @@ use crate::network::wire::{Address, Token};
 use crate::network::{TCP_EAGER_BYTES, TCP_PACKET_BYTES, devices};
 use crate::{
     Capabilities, Direction, Error, Full, Header, JobLayout, Link, Mover, PeerId, Region, Result,
-    Sink, Transfer, Transport, shm,
+    Sink, Transfer, Transport,
 };
 
 /// UCX reports none of these limits for an endpoint, so they are derived from its default sizes.
@@ -53,7 +53,7 @@ const OVER_RDMA: Capabilities = Capabilities {
 const OVER_SHARED_MEMORY: Capabilities = Capabilities {
     eager_bytes: 16 << 10,
     packet_bytes: 16 << 10,
-    prefix_bytes: shm::PREFIX_BYTES,
+    prefix_bytes: 64 << 10,
     // UCX takes the 256 segments of its queue in turn. A short packet skips one, so it takes several laps to touch all.
     warm_up_bytes: 4 * 256 * (16 << 10),
     mover: Mover::Caller,
