@@ -197,6 +197,47 @@ static void any_call_advances_and_completes_requests_of_all_communicators(void) 
     CHECK_STATUS(statuses[THREADS + 1], prev, 3, 0);
 }
 
+static MPI_Request left_alone;
+static int left_out = 7, left_in;
+
+static void *leave_exchange_on_freed_communicator(void *argument) {
+    if (argument) return NULL;
+    MPI_Isendrecv(&left_out, 1, MPI_INT, next, 0, &left_in, 1, MPI_INT, prev, 0, own[0], &left_alone);
+    MPI_Comm_free(&own[0]);
+    return NULL;
+}
+
+static void another_thread_ends_the_last_use_of_a_communicator(void) {
+    MPI_Comm_dup(WORLD, &own[0]);
+    for (int turn = 0; turn < size; turn++) {
+        if (turn == rank) in_threads(leave_exchange_on_freed_communicator, NULL);
+        MPI_Barrier(WORLD);
+    }
+    for (double start = MPI_Wtime(); MPI_Wtime() < start + 0.05;)
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+    MPI_Wait(&left_alone, MPI_STATUS_IGNORE);
+    CHECK_EQ(left_in, 7);
+}
+
+static void buffered_send_reuses_the_room_of_one_on_another_communicator(void) {
+    int bytes = LONG_BYTES + MPI_BSEND_OVERHEAD;
+    char *room = blank(bytes), *message = blank(LONG_BYTES);
+    MPI_Comm_dup(WORLD, &own[0]);
+    MPI_Buffer_attach(room, bytes);
+    for (int round = 0; round < 10 && rank < 2; round++) {
+        MPI_Comm comm = round % 2 ? WORLD : own[0];
+        if (rank == 0) {
+            MPI_Bsend(message, LONG_BYTES, MPI_BYTE, 1, 0, comm);
+            MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, WORLD, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Recv(message, LONG_BYTES, MPI_BYTE, 0, 0, comm, MPI_STATUS_IGNORE);
+            MPI_Send(NULL, 0, MPI_BYTE, 0, 1, WORLD);
+        }
+    }
+    MPI_Buffer_detach(&room, &bytes);
+    MPI_Comm_free(&own[0]), free(room), free(message);
+}
+
 int main(int argc, char **argv) {
     const char *names[] = {"single", "funneled", "serialized", "multiple"};
     const int levels[] = {MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED,
@@ -224,6 +265,8 @@ int main(int argc, char **argv) {
         for (int id = 0; id < THREADS; id++) MPI_Comm_dup(WORLD, &own[id]);
         in_threads(exchange_on_own_communicator, reduce_in_main);
         any_call_advances_and_completes_requests_of_all_communicators();
+        another_thread_ends_the_last_use_of_a_communicator();
+        if (size > 1) buffered_send_reuses_the_room_of_one_on_another_communicator();
     }
     return finish();
 }

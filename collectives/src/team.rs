@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use weft_core::{Aborted, Class, Context, Error, Members, Rank, Worker};
+use weft_core::{Aborted, Class, Context, Error, Members, PeerId, Rank, Worker};
 use weft_topology::Locality;
 
 use crate::select::AlgorithmSettings;
@@ -73,13 +73,25 @@ impl Team {
     /// `error`. `others` names any further messages of the same call, which are aborted too.
     #[cold]
     pub fn abort(&self, worker: &Worker, serials: Range<u64>, others: Vec<Aborted>, error: &Error) {
+        self.abort_among((worker, PeerId::MAX), serials, others, error);
+    }
+
+    /// As [`abort`](Self::abort), through a worker that reaches only the processes below `peers_end`.
+    #[cold]
+    pub fn abort_among(
+        &self,
+        (worker, peers_end): (&Worker, PeerId),
+        serials: Range<u64>,
+        others: Vec<Aborted>,
+        error: &Error,
+    ) {
         // A lost process needs no abort, since every survivor learns of the loss anyway.
         if !self.aborts_on_failure.load(Relaxed) || error.class() == Class::ProcAborted {
             return;
         }
         let own = self.members.get(self.rank);
         let peers = self.members.iter().chain(self.remote.iter().flat_map(Members::iter));
-        let peers = peers.filter(|&peer| Some(peer) != own);
+        let peers = peers.filter(|&peer| Some(peer) != own && peer < peers_end);
         let group = if self.remote.is_some() { " of one of the groups" } else { "" };
         let error = error.clone().told_by(format_args!("rank {}{group}", self.rank));
         let contexts = self.context..self.context + Self::CONTEXTS;

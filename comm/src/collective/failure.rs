@@ -4,7 +4,9 @@
 //! failing rank sends the others an *abort notice*, and those that still need a message of the call
 //! get that rank's error.
 
-use weft_core::{Aborted, Descendant, Error, Result, SERIAL_BITS};
+use std::ops::Range;
+
+use weft_core::{Aborted, Descendant, Error, Result, SERIAL_BITS, WorkerId};
 
 use crate::Comm;
 use crate::context::Contexts;
@@ -82,10 +84,20 @@ impl Comm {
         let makes_one = matches!(kind, CallKind::Duplication | CallKind::Construction);
         let child = makes_one.then(|| self.contexts().made_by_call(first).range());
         others.extend(child.clone().map(|contexts| Aborted { contexts, serials: None }));
-        self.team().abort(self.worker(), serials, others, error);
+        self.abort_on_all_workers(serials, others, error);
         child
             .into_iter()
             .for_each(|it| self.runtime().with_engines(|engine| engine.free_contexts(it.clone())));
+    }
+
+    /// The messages of a communicator that is aborted whole, or of its descendants, may be any worker's.
+    fn abort_on_all_workers(&self, serials: Range<u64>, others: Vec<Aborted>, error: &Error) {
+        let (runtime, is_whole) = (self.runtime(), others.iter().any(|it| it.serials.is_none()));
+        for worker in runtime.workers()[1..].iter().filter(|_| is_whole) {
+            let worker = (&**worker, runtime.job_size());
+            self.team().abort_among(worker, serials.clone(), others.clone(), error);
+        }
+        self.team().abort(self.worker(), serials, others, error);
     }
 
     /// Gives up a new communicator that cannot be handed to the program because of `error`, and
@@ -93,7 +105,7 @@ impl Comm {
     #[cold]
     pub fn abandon(self, error: Error) -> Error {
         let all = Aborted { contexts: self.contexts().range(), serials: None };
-        self.team().abort(self.worker(), 0..1, vec![all], &error);
+        self.abort_on_all_workers(0..1, vec![all], &error);
         error
     }
 
@@ -104,14 +116,17 @@ impl Comm {
         let may_be_lacked = parents.iter().filter(|it| !it.are_predefined());
         let ancestors = Vec::from_iter(may_be_lacked.map(|it| it.range().start));
         if !ancestors.is_empty() {
-            let child = Descendant {
+            let child = || Descendant {
                 contexts: self.contexts().range(),
-                ancestors,
+                ancestors: ancestors.clone(),
                 members: self.team().members().clone(),
                 remote: self.team().remote().cloned(),
                 own: self.runtime().rank(),
             };
-            self.worker().with(|engine| engine.add_descendant(child));
+            match self.message_worker().id() {
+                WorkerId::DEFAULT => self.worker().with(|engine| engine.add_descendant(child())),
+                _ => self.runtime().with_engines(|engine| engine.add_descendant(child())),
+            }
         }
         self
     }

@@ -2,7 +2,7 @@
 //!
 //! While each worker has a thread that polls it, that takes only loads of words that nobody writes. A thread polls in turn
 //! the other workers that it has used last itself. At most once in a millisecond it also asks each of the rest whether it
-//! has been polled, and polls those that have not.
+//! has been polled, and polls those that have not. While that finds work, it *helps* them after each of its own polls.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,7 +35,7 @@ pub struct Siblings {
 
 struct Watch {
     next_look: Instant,
-    /// Each worker's count of polls at the last look, and whether it had stood still since the one before.
+    /// Each worker's count of polls at the last look, and whether it needs help until the next.
     seen: [(u32, bool); WorkerId::LIMIT],
 }
 
@@ -135,13 +135,16 @@ impl Worker {
         }
     }
 
-    /// Advances a worker that another thread may own, and leaves it that thread's.
+    /// Advances a worker that another thread may own. Unless it has tasks, it stays that thread's.
     fn help(&self) -> bool {
-        let _lease = match self.engine.is_ours() {
+        let lease = match self.engine.is_ours() {
             true => None,
             false if let Some(lease) = self.engine.try_lease() => Some(lease),
             false => return false,
         };
-        self.with(Engine::progress) | self.tasks.run_woken(self)
+        let is_busy = self.with(Engine::progress);
+        // A task may free a communicator, which takes a lease of every worker.
+        drop(lease);
+        is_busy | self.tasks.run_woken(self)
     }
 }
