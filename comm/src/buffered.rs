@@ -11,6 +11,9 @@ use weft_core::{Buffer, Caller, Promise, Request, Result, SendDescriptor, error}
 
 use crate::{Comm, Runtime, Session};
 
+/// An automatic buffer keeps this much memory for later copies.
+const AUTOMATIC_SPARE_BYTES: usize = 64 << 20;
+
 /// How many bytes buffered sends may hold at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
@@ -33,6 +36,9 @@ struct State {
     in_flight: BTreeSet<u64>,
     /// The pending flushes. Each completes once all messages before its serial have left.
     flushes: VecDeque<(u64, Promise)>,
+    /// Memory that earlier copies have used. New memory would cost a fault for each page.
+    spares: Vec<Vec<u8>>,
+    spare_bytes: usize,
 }
 
 impl SendBuffer {
@@ -49,7 +55,9 @@ impl SendBuffer {
     /// Waits until the buffer's messages have left, and returns what was attached.
     pub fn detach(&self, runtime: &Runtime) -> Option<(Capacity, usize)> {
         _ = runtime.wait(self.flush(runtime));
-        self.0.lock().attached.take()
+        let state = &mut *self.0.lock();
+        (state.spares, state.spare_bytes) = (Vec::new(), 0);
+        state.attached.take()
     }
 
     /// A request that completes once the messages that are now in the buffer have left.
@@ -83,6 +91,33 @@ impl SendBuffer {
                 state.in_flight.insert(serial);
                 Ok(serial)
             }
+        }
+    }
+
+    /// Memory for a copy of `len` bytes, which may be longer.
+    fn room_for(&self, len: usize) -> Option<Vec<u8>> {
+        let mut room = {
+            let state = &mut *self.0.lock();
+            state.spares.pop().inspect(|it| state.spare_bytes -= it.len()).unwrap_or_default()
+        };
+        if !(len..=2 * len).contains(&room.len()) {
+            room = Vec::new();
+            room.try_reserve_exact(len).ok()?;
+            room.resize(len, 0);
+        }
+        Some(room)
+    }
+
+    fn keep_spare(&self, room: Vec<u8>) {
+        let state = &mut *self.0.lock();
+        let most = match state.attached {
+            Some((Capacity::Bytes(bytes), _)) => bytes,
+            Some((Capacity::Automatic, _)) => AUTOMATIC_SPARE_BYTES,
+            None => 0,
+        };
+        if state.spare_bytes + room.len() <= most {
+            state.spare_bytes += room.len();
+            state.spares.push(room);
         }
     }
 
@@ -123,29 +158,28 @@ impl Comm {
 
         let reserve = || {
             buffer.reserve(len).or_else(|_| {
-                while self.message_worker().progress() {}
+                runtime.workers().iter().for_each(|worker| while worker.progress() {});
                 buffer.reserve(len)
             })
         };
         // A message that leaves at once needs no copy, but must fit all the same.
         let serial = reserve()?;
-        if self.message_worker().with(|engine| engine.try_send(&send)) {
+        if self.message_worker().with(|engine| engine.send_at_once(&send)) {
             buffer.release(&runtime, serial, len);
             return Ok(());
         }
-        let mut copy = Vec::new();
-        if copy.try_reserve_exact(len).is_err() {
+        let Some(mut copy) = buffer.room_for(len) else {
             buffer.release(&runtime, serial, len);
             return Err(error!(NoMem, "no memory is left to copy a message of {len} bytes"));
-        }
-        copy.resize(len, 0);
-        send.data.read(0, &mut copy);
+        };
+        send.data.read(0, &mut copy[..len]);
         // SAFETY: the task below owns the copy until the send has completed.
         let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
         let sending = self.message_worker().send(SendDescriptor { data, ..send }, Caller::Returns);
         self.runtime().detach(self.message_worker().spawn(async move {
             let completion = runtime.completion(sending).await;
-            buffer.release(&runtime, serial, copy.len());
+            buffer.keep_spare(copy);
+            buffer.release(&runtime, serial, len);
             completion
         }));
         Ok(())

@@ -126,7 +126,7 @@ impl Runtime {
         }
         let check = |engine: &mut Engine| check(Requests(Engines::One(engine)));
         match mode {
-            WaitMode::Wait => Some(self.worker.wait_until(check)),
+            WaitMode::Wait => Some(self.worker.wait_for_requests(check)),
             WaitMode::Test => self.worker.test(check),
         }
     }

@@ -16,6 +16,8 @@ use crate::file_system::current_size;
 
 /// How one descriptor uses the kernel's page cache.
 pub struct Cache {
+    /// Whether the policy is [`Policy::Trusted`], which never changes.
+    is_trusted: bool,
     policy: Mutex<Policy>,
     /// A lower bound on the file's size.
     known_size: AtomicU64,
@@ -50,7 +52,16 @@ impl Cache {
     }
 
     fn new(policy: Policy) -> Self {
-        Self { policy: policy.into(), known_size: 0.into() }
+        Self { is_trusted: policy == Policy::Trusted, policy: policy.into(), known_size: 0.into() }
+    }
+
+    /// Whether all ranks see the same size and bytes.
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
+    fn policy(&self) -> Policy {
+        if self.is_trusted { Policy::Trusted } else { *self.policy.lock() }
     }
 
     /// From now on, reads must see what other hosts have written.
@@ -71,7 +82,7 @@ impl Cache {
     /// of `to` with the padding of its reply.
     pub fn read(&self, file: &File, offset: u64, to: &mut [u8]) -> io::Result<usize> {
         let mut end = offset + to.len() as u64;
-        if *self.policy.lock() == Policy::Bypassed && end > self.known_size.load(Relaxed) {
+        if self.policy() == Policy::Bypassed && end > self.known_size.load(Relaxed) {
             let size = current_size(file)?;
             self.known_size.store(size, Relaxed);
             end = size.clamp(offset, end);
@@ -85,7 +96,7 @@ impl Cache {
 
     /// Runs `call`, a read or write of `file`, as the policy demands. The call may be repeated.
     fn access<T>(&self, file: &File, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let policy = *self.policy.lock();
+        let policy = self.policy();
         if policy != Policy::Emptied {
             match call() {
                 // Direct I/O must be aligned on this file system.

@@ -69,8 +69,10 @@ impl File {
     }
 
     fn extent(&self, Transfer { direction, region, .. }: &Transfer) -> Result<AccessExtent> {
-        let (span, hints) = (region.span(), self.hints());
+        let (span, has_gaps, hints) = (region.span(), region.has_gaps(), self.hints());
         let file_end = match direction {
+            // Only two-phase I/O needs the size, and then a rank that has gaps tells it.
+            IoDirection::Read if !has_gaps && self.0.storage.has_common_size() => Some(0),
             IoDirection::Read => self.0.storage.end()?,
             IoDirection::Write => Some(u64::MAX),
         };
@@ -80,7 +82,6 @@ impl File {
             && !self.is_atomic()
             && region.ascends()
             && file_end.is_some();
-        let has_gaps = span.end - span.start > region.len() as u64;
         Ok(AccessExtent {
             span: (region.len() > 0).then(|| span.clone()),
             span_with_gaps: has_gaps.then_some(span),

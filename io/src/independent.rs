@@ -13,7 +13,7 @@ use crate::view::Region;
 const BATCH_BYTES: usize = 4 << 20;
 /// Reading across a gap of this size costs about as much as one more system call.
 pub const LONGEST_GAP_TO_READ: usize = 8 << 10;
-/// Every page of a mapped span is written to the disk, so each must hold some block.
+/// Every page of a mapped span is written to the disk, so the mean gap must be well under a page.
 const LONGEST_GAP_TO_MAP: u64 = 2 << 10;
 /// Close runs are taken in spans of up to this size, which stay in a core's own cache.
 const SPAN_BYTES: u64 = 256 << 10;

@@ -1,6 +1,6 @@
 //! Writing many short pieces of a local file through a mapping, with no system call for each.
 //!
-//! Reading the gaps and writing them back would need a lock that every other writer of the file takes too.
+//! Sieving would serve too, but it writes the gaps back, and so needs a lock that every other writer of the file takes.
 
 use std::fs::{File, OpenOptions};
 use std::ops::Range;

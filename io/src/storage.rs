@@ -170,6 +170,11 @@ impl Storage {
         self.is_regular.then(|| self.size()).transpose()
     }
 
+    /// Whether it has a size, which is the same for all ranks.
+    pub fn has_common_size(&self) -> bool {
+        self.is_regular && self.cache.is_trusted()
+    }
+
     /// Called when another rank changes the size.
     pub fn forget_size(&self) {
         self.cache.forget_size();

@@ -297,19 +297,16 @@ impl Shared {
                 .map(|(_, stripes)| (RmaPacket::Check(stripes).encode(), Buffer::EMPTY));
             is_accepted = self.send_all(target, checks, || {}).await;
         }
-        let part = |whole: &Buffer, piece| {
-            if whole.is_empty() { Buffer::EMPTY } else { whole.slice(piece) }
-        };
         let packet = |(piece, stripes): (Range<usize>, _)| {
             let (mut bytes, operand) = (
                 RmaPacket::Apply(operation.update, stripes).encode(),
                 // SAFETY: the operand is only read, and the access stays where it is.
-                part(&unsafe { operation.operand.buffer() }, piece.clone()),
+                unsafe { operation.operand.buffer() }.slice_unless_empty(piece.clone()),
             );
             let head = bytes.len();
             bytes.resize(head + operand.len(), 0);
             operand.read(0, &mut bytes[head..]);
-            (bytes, part(&operation.fetched, piece))
+            (bytes, operation.fetched.slice_unless_empty(piece))
         };
         let packets = operation.pieces().take_while(|_| is_accepted == Ok(true)).map(packet);
         let is_applied = self.send_all(target, packets, on_all_sent).await;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use weft_comm::{Class, Rank, Result};
+use weft_comm::{Class, Error, Rank, Result};
 
 use super::{Arg, Check};
 use crate::abi::{Handle, HandleSlice, Number, StoredHandle, abi};
@@ -48,10 +48,12 @@ fn check_each<T, U>(
     values: impl Iterator<Item = T>,
     check: impl Fn(Arg<T>) -> Result<U>,
 ) -> Result<Vec<U>> {
-    let checked = values.enumerate().map(|(at, value)| {
-        check(Arg::new(name, value)).map_err(|error| error.within(format_args!("at index {at}")))
-    });
-    checked.collect()
+    let mut checked = Vec::with_capacity(values.size_hint().0);
+    for (at, value) in values.enumerate() {
+        let within = |error: Error| error.within(format_args!("at index {at}"));
+        checked.push(check(Arg::new(name, value)).map_err(within)?);
+    }
+    Ok(checked)
 }
 
 fn variables(array: Arg<*mut StoredHandle>, len: usize) -> Result<HandleSlice> {

@@ -111,32 +111,39 @@ impl<N: Number, D: Number> PeerBlocks for VaryingBlocks<N, D> {
     }
 
     fn blocks(&self, peers: usize) -> Result<Blocks> {
-        let block = |count: usize, offset: isize, datatype: Datatype| {
-            let offset = if self.is_in_place() { 0 } else { offset };
-            let start = self.start.map(|start| start.wrapping_byte_offset(offset));
-            // SAFETY: see the module's comment.
-            self.start.holding(unsafe { Check::data(start, count, datatype) }?)
-        };
         let displacements = self.displacements.values(peers)?.iter().map(|it| it.wide() as isize);
         let counts = self.counts.counts(peers)?;
         let most = counts.iter().copied().max().unwrap_or(0);
         let places = counts.into_iter().zip(displacements);
-        let blocks: Result<_> = match &self.types {
+        let mut blocks = Vec::with_capacity(peers);
+        match &self.types {
             Types::One(datatype) => {
                 let datatype = Check::committed_for(most, *datatype)?;
-                places
-                    .map(|(count, at)| block(count, datatype.extents(at)?, datatype.clone()))
-                    .collect()
+                for (count, at) in places {
+                    blocks.push(self.block(count, datatype.extents(at)?, datatype.clone())?);
+                }
             }
-            // Programs leave the types of empty blocks null.
-            Types::Each(types) => (places.zip(types.handles(peers, Ok)?))
-                .map(|((count, at), datatype)| match count {
-                    0 => Ok(Data::EMPTY),
-                    _ => block(count, at, Check::committed(datatype)?),
-                })
-                .collect(),
-        };
-        blocks.map(Blocks::Apart)
+            Types::Each(types) => {
+                for ((count, at), datatype) in places.zip(types.handles(peers, Ok)?) {
+                    // Programs leave the types of empty blocks null.
+                    blocks.push(match count {
+                        0 => Data::EMPTY,
+                        _ => self.block(count, at, Check::committed(datatype)?)?,
+                    });
+                }
+            }
+        }
+        Ok(Blocks::Apart(blocks))
+    }
+}
+
+impl<N: Number, D: Number> VaryingBlocks<N, D> {
+    #[inline(always)]
+    fn block(&self, count: usize, offset: isize, datatype: Datatype) -> Result<Data> {
+        let offset = if self.is_in_place() { 0 } else { offset };
+        let start = self.start.map(|start| start.wrapping_byte_offset(offset));
+        // SAFETY: see the module's comment.
+        self.start.holding(unsafe { Check::data(start, count, datatype) }?)
     }
 }
 

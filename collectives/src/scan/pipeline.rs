@@ -1,6 +1,6 @@
 //! Pipelined scan.
 
-use weft_core::{Data, Result};
+use weft_core::Result;
 
 use super::Scan;
 use crate::reduce::Reduction;
@@ -16,27 +16,31 @@ pub async fn run(coll: &Coll<'_>, Scan { reduction, is_inclusive }: &Scan) -> Re
     let (Reduction { mine, result, reducer }, me) = (reduction, coll.rank());
     let segments = mine.canonical_bytes().div_ceil(SEGMENT_BYTES).min(mine.count()).max(1);
     let bounds = BlockBounds::even(mine.count(), segments);
-    let longest = mine.slice(bounds.of(0..1));
-    let (theirs, apart) = (Scratch::like(&longest)?, Scratch::like(&longest)?);
-    let pass_on =
-        |total: &Data| coll.exchange((me + 1 < coll.size()).then(|| (me + 1, total.buffer())), []);
+    let longest = || Scratch::like_with_count(mine, bounds.of(0..1).len());
+    let theirs = (me > 0).then(longest).transpose()?;
+    let apart = (me > 0 && !is_inclusive).then(longest).transpose()?;
     for elements in (0..segments).map(|segment| bounds.of(segment..segment + 1)) {
         let mine = mine.slice(elements.clone());
-        if me == 0 {
-            if *is_inclusive {
+        let total = match &theirs {
+            None if *is_inclusive => {
                 result.slice(elements).copy_from(&mine);
+                mine
             }
-            pass_on(&mine).await?;
-            continue;
+            None => mine,
+            Some(theirs) => {
+                let (theirs, result) = (theirs.slice(0..mine.count()), result.slice(elements));
+                let total = apart.as_ref().map_or(result.clone(), |it| it.slice(0..mine.count()));
+                coll.recv(me - 1, theirs.buffer()).await?;
+                reducer.combine(&theirs, &mine, &total)?;
+                if !is_inclusive {
+                    result.copy_from(&theirs);
+                }
+                total
+            }
+        };
+        if me + 1 < coll.size() {
+            coll.send(me + 1, total.buffer()).await?;
         }
-        let (theirs, result) = (theirs.slice(0..mine.count()), result.slice(elements));
-        let total = if *is_inclusive { result.clone() } else { apart.slice(0..mine.count()) };
-        coll.recv(me - 1, theirs.buffer()).await?;
-        reducer.combine(&theirs, &mine, &total)?;
-        if !is_inclusive {
-            result.copy_from(&theirs);
-        }
-        pass_on(&total).await?;
     }
     Ok(())
 }

@@ -196,6 +196,8 @@ table! {
         Doubling "doubling";
         Pipeline "pipeline";
     } where {
+        ANY.most_ranks(2) => Pipeline,
+        ANY.on(Oversubscribed) => Pipeline,
         ANY.most_bytes_per_rank(32 * KIB) => Doubling,
         ANY => Pipeline,
     }

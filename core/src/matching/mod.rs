@@ -128,8 +128,18 @@ impl Engine {
     }
 
     /// Describes the message that a receive would now get.
+    #[inline(always)]
     pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>> {
         self.note_probe(selector);
+        let may_fail = self.failures.has_any() || self.aborts.may_cover(selector.envelope.context);
+        if self.matcher.unexpected.is_empty() && !may_fail {
+            return Ok(None);
+        }
+        self.probe_unexpected(selector)
+    }
+
+    #[inline(never)]
+    fn probe_unexpected(&mut self, selector: Selector) -> Result<Option<Status>> {
         let found = self.find_unexpected(selector)?.map(|it| self.matcher.unexpected.get(it));
         Ok(found.map(|(envelope, message)| Status::of(envelope, message.length())))
     }
@@ -140,6 +150,7 @@ impl Engine {
         self.take_unexpected(selector)
     }
 
+    #[inline(always)]
     fn note_probe(&mut self, selector: Selector) {
         self.matcher.latest_probe = Some(selector);
         self.requests.missed.set(None);

@@ -13,6 +13,8 @@ use crate::datatype::{Datatype, Predefined, Shape, Signature, Stripe};
 
 /// Two scattered buffers exchange their bytes through this many on the stack.
 const BOUNCE_BYTES: usize = 4 << 10;
+/// A shorter copy is made by short stores anyway.
+const LEAST_BOUNCED_BYTES: usize = 3 << 10;
 
 /// Where a buffer's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,6 +182,12 @@ impl Buffer {
         part
     }
 
+    /// As [`slice`](Self::slice), for a buffer that is empty if the operation does not use it.
+    #[must_use]
+    pub fn slice_unless_empty(&self, bytes: Range<usize>) -> Self {
+        if self.is_empty() { Self::EMPTY } else { self.slice(bytes) }
+    }
+
     /// The same bytes with no meaning, so that no receiver converts them.
     #[must_use]
     pub fn untyped(&self) -> Self {
@@ -342,6 +350,28 @@ impl Form {
         unsafe { copy::pack(shape, start, offset, to) }
     }
 
+    /// As [`read`](Self::read), into lines that another core has read. Short stores fetch each such line, which takes
+    /// three times as long as one long copy that replaces them whole.
+    ///
+    /// # Safety
+    /// As for `read`.
+    #[inline(never)]
+    unsafe fn read_into_packet(&self, start: *mut u8, offset: usize, to: &mut [u8]) {
+        if to.len() < LEAST_BOUNCED_BYTES {
+            // SAFETY: the caller makes the same promise.
+            return unsafe { self.read(start, offset, to) };
+        }
+        let mut bounce = [0; 2 * BOUNCE_BYTES];
+        for (index, to) in to.chunks_mut(bounce.len()).enumerate() {
+            let (offset, piece) = (offset + index * bounce.len(), &mut bounce[..to.len()]);
+            // SAFETY: as above, and the two slices are equally long.
+            unsafe {
+                self.read(start, offset, piece);
+                copy::block(piece.as_ptr(), to.as_mut_ptr(), to.len());
+            }
+        }
+    }
+
     /// # Safety
     /// As for [`read`](Self::read), and the bytes are writable.
     #[inline(never)]
@@ -397,6 +427,13 @@ impl Payload for BufferPayload<'_> {
 
     #[inline(always)]
     fn copy_to(&self, to: &mut [u8]) {
-        self.read(0, to);
+        match self.formed {
+            None => self.read(0, to),
+            Some((form, skip)) => {
+                assert!(to.len() <= self.len);
+                // SAFETY: the length was just checked, and `Buffer::from_raw` vouches for the bytes.
+                unsafe { form.read_into_packet(self.start, skip, to) }
+            }
+        }
     }
 }

@@ -7,6 +7,9 @@ use crate::datatype::{Field, Run, Shape, Stripe};
 pub const PAGE_BYTES: usize = 4 << 10;
 /// glibc's `memcpy` uses vector instructions up to this length, and `rep movsb` beyond it.
 const VECTOR_COPY_BYTES: usize = 2 << 10;
+/// On AMD's CPUs, glibc gives up `rep movsb` for a copy that outgrows the core's own cache, and is then slower on lines
+/// that another core holds.
+const STRING_COPY_BYTES: usize = 256 << 10;
 /// Records that span this much stay in the first cache while their fields are copied in turn.
 const RECORDS_BYTES: usize = 2 << 10;
 const LEAST_RECORDS: usize = 8;
@@ -37,7 +40,7 @@ unsafe fn long_block(from: *const u8, to: *mut u8, len: usize) {
         return;
     }
     let is_just_ahead = (1..128).contains(&(to.addr().wrapping_sub(from.addr()) % PAGE_BYTES));
-    let piece_bytes = if is_just_ahead { VECTOR_COPY_BYTES } else { len };
+    let piece_bytes = if is_just_ahead { VECTOR_COPY_BYTES } else { STRING_COPY_BYTES };
     for offset in (0..len).step_by(piece_bytes) {
         // SAFETY: the caller vouches for `len` bytes at each end.
         unsafe {

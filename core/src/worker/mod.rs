@@ -351,6 +351,31 @@ impl Worker {
         }
     }
 
+    /// As [`wait_until`](Self::wait_until), for a `check` that finds nothing new until a request completes. It may scan
+    /// a long list, so it does not run after every poll.
+    #[inline(always)]
+    pub fn wait_for_requests<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> T {
+        let (mut idle, mut seen) = (Idle::new(), None);
+        loop {
+            let found = self.with(|engine| {
+                let completions = Some(engine.requests.completions);
+                if std::mem::replace(&mut seen, completions) == completions {
+                    None
+                } else {
+                    check(engine)
+                }
+            });
+            if let Some(found) = found {
+                return found;
+            }
+            if self.progress() {
+                idle = Idle::new();
+            } else if idle.pause(self).is_some() {
+                return self.wait_slowly(idle, check);
+            }
+        }
+    }
+
     /// Waits for `request` and collects it.
     #[inline(always)]
     pub fn wait(&self, mut request: Request) -> Completion {

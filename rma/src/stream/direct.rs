@@ -10,7 +10,9 @@ use crate::update::Change;
 
 /// Other atomic accesses wait while this much is read, changed and written back.
 const PIECE_BYTES: usize = 64 << 10;
-/// Up to this many puts, or gets, share a system call.
+/// That of any element.
+const ALIGNMENT: usize = 16;
+/// Up to this many accesses share a system call.
 const MOST_GATHERED: usize = 64;
 
 /// Why the accesses were not all made.
@@ -31,6 +33,10 @@ struct Batch {
 }
 
 impl Batch {
+    fn new(direction: Direction) -> Self {
+        Self { direction, local: SmallVec::new(), remote: SmallVec::new() }
+    }
+
     fn push(&mut self, local: *mut [u8], address: usize) {
         self.local.push(local);
         // The kernel pins the pages of each remote range anew.
@@ -52,16 +58,15 @@ impl Batch {
     }
 }
 
-/// Makes each access but for as many bytes as it comes with. Returns how many bytes that has covered.
+/// Makes each access, less the number of leading bytes that it is paired with. Returns how many bytes that has covered.
 pub fn run<'a>(
     (window, near): (&Surroundings, &Neighbor),
     engine: &Engine,
     accesses: impl Iterator<Item = (usize, &'a Access)>,
     scratch: &mut Vec<u8>,
 ) -> (u64, Result<(), Stopped>) {
-    let mut batch =
-        Batch { direction: Direction::Get, local: SmallVec::new(), remote: SmallVec::new() };
-    let mut done = 0;
+    let mut batch = Batch::new(Direction::Get);
+    let (mut updates, mut done) = (Updates::default(), 0);
     let run_all = || {
         for (skip, access) in accesses {
             let (direction, local) = match access.update.fetches {
@@ -80,62 +85,113 @@ pub fn run<'a>(
                 batch.run(near, &mut done)?;
                 batch.direction = direction;
             }
-            match memory {
-                Some(memory) => batch.push(memory, near.start + access.offset as usize + skip),
-                None => in_pieces((window, near), engine, (skip, access), scratch, &mut done)?,
+            let start = near.start + access.offset as usize;
+            if let Some(memory) = memory {
+                updates.run((window, near), engine, scratch, &mut done)?;
+                batch.push(memory, start + skip);
+                continue;
+            }
+            let step = PIECE_BYTES - PIECE_BYTES % access.update.grain_bytes();
+            for at in (skip..access.bytes).step_by(step) {
+                let piece = at..access.bytes.min(at + step);
+                while !updates.push(access, piece.clone(), start) {
+                    updates.run((window, near), engine, scratch, &mut done)?;
+                }
             }
         }
-        batch.run(near, &mut done)
+        batch.run(near, &mut done)?;
+        updates.run((window, near), engine, scratch, &mut done)
     };
     let outcome = run_all();
     (done, outcome)
 }
 
-/// Makes an access through a copy of the target's bytes.
-fn in_pieces(
-    (window, near): (&Surroundings, &Neighbor),
-    engine: &Engine,
-    (skip, access): (usize, &Access),
-    scratch: &mut Vec<u8>,
-    done: &mut u64,
-) -> Result<(), Stopped> {
-    let update = &access.update;
-    let step = PIECE_BYTES - PIECE_BYTES % update.grain_bytes();
-    scratch.resize(scratch.len().max(step.min(access.bytes)), 0);
-    for piece in (skip..access.bytes).step_by(step).map(|at| at..access.bytes.min(at + step)) {
-        let local = &raw mut scratch[..piece.len()];
-        let address = near.start + access.offset as usize + piece.start;
-        let remote = address..address + piece.len();
-        // SAFETY: the scratch memory is ours, and the range was seen to lie in the window.
-        let copy = |direction| unsafe {
-            near.process.copy_ranges(direction, &[local], std::slice::from_ref(&remote))
-        };
-        let part =
-            |all: &Buffer| if all.is_empty() { Buffer::EMPTY } else { all.slice(piece.clone()) };
-        let apply = || {
-            if update.fetches || update.change != Change::Replace {
-                copy(Direction::Get)?;
+/// Pieces of accesses that are made on a copy of the target's bytes. They share one read and one write.
+#[derive(Default)]
+struct Updates<'a> {
+    /// Each has its access, its part of that access, and the index of its target.
+    pieces: SmallVec<[(&'a Access, Range<usize>, usize); 8]>,
+    /// No two overlap.
+    targets: SmallVec<[Target; 8]>,
+    copy_bytes: usize,
+}
+
+struct Target {
+    addresses: Range<usize>,
+    /// Where its copy begins in the scratch memory.
+    offset: usize,
+    is_read: bool,
+    is_written: bool,
+}
+
+impl<'a> Updates<'a> {
+    /// Adds a `piece` of an access whose target is at `start`. Returns false if the earlier pieces must be made first.
+    fn push(&mut self, access: &'a Access, piece: Range<usize>, start: usize) -> bool {
+        let addresses = start + piece.start..start + piece.end;
+        let overlaps =
+            |it: &Target| it.addresses.start < addresses.end && addresses.start < it.addresses.end;
+        let index = match self.targets.iter().position(overlaps) {
+            _ if self.pieces.len() == MOST_GATHERED => return false,
+            Some(index) if self.targets[index].addresses == addresses => index,
+            None if self.copy_bytes + piece.len() <= PIECE_BYTES => {
+                let is_read = access.update.fetches || access.update.change != Change::Replace;
+                let offset = self.copy_bytes;
+                self.targets.push(Target { addresses, offset, is_read, is_written: false });
+                self.copy_bytes += piece.len().next_multiple_of(ALIGNMENT);
+                self.targets.len() - 1
             }
-            // SAFETY: the access stays where it is, and the scratch memory is ours.
-            let (operand, target) =
-                unsafe { (access.operand.buffer(), Buffer::from_raw(local.cast(), local.len())) };
-            update
-                .apply(&part(&operand), &target, &part(&access.fetched))
-                .expect("it has been checked");
-            if update.change == Change::Keep { Ok(()) } else { copy(Direction::Put) }
+            _ => return false,
         };
-        let copied = match update.element {
-            None => apply(),
-            // SAFETY: the window's mapping outlives its streams.
-            Some(_) => window.atomically(engine, unsafe { &*near.control }, apply).map_err(
-                |it| match it {
-                    Locked::Busy => Stopped::Busy,
-                    Locked::Abandoned => Stopped::Abandoned,
-                },
-            )?,
-        };
-        copied.map_err(|_| Stopped::Refused)?;
-        *done += piece.len() as u64;
+        self.targets[index].is_written |= access.update.change != Change::Keep;
+        self.pieces.push((access, piece, index));
+        true
     }
-    Ok(())
+
+    fn run(
+        &mut self,
+        (window, near): (&Surroundings, &Neighbor),
+        engine: &Engine,
+        scratch: &mut Vec<u8>,
+        done: &mut u64,
+    ) -> Result<(), Stopped> {
+        if self.pieces.is_empty() {
+            return Ok(());
+        }
+        let Self { pieces, targets, copy_bytes } = std::mem::take(self);
+        scratch.resize(scratch.len().max(copy_bytes), 0);
+        let copies = scratch.as_mut_ptr();
+        let copy_of = |it: &Target| {
+            std::ptr::slice_from_raw_parts_mut(copies.wrapping_add(it.offset), it.addresses.len())
+        };
+        let copy = |direction, picks: fn(&&Target) -> bool| {
+            let mut batch = Batch::new(direction);
+            targets.iter().filter(picks).for_each(|it| batch.push(copy_of(it), it.addresses.start));
+            batch.run(near, &mut 0)
+        };
+        let apply = || {
+            copy(Direction::Get, |it| it.is_read)?;
+            for (access, piece, index) in &pieces {
+                let part = |all: &Buffer| all.slice_unless_empty(piece.clone());
+                let copy = copy_of(&targets[*index]);
+                // SAFETY: the access stays where it is, and the scratch memory is ours.
+                let (operand, target) =
+                    unsafe { (access.operand.buffer(), Buffer::from_raw(copy.cast(), copy.len())) };
+                (access.update.apply(&part(&operand), &target, &part(&access.fetched)))
+                    .expect("it has been checked");
+            }
+            copy(Direction::Put, |it| it.is_written)
+        };
+        if pieces.iter().any(|it| it.0.update.element.is_some()) {
+            // SAFETY: the window's mapping outlives its streams.
+            let applied = window.atomically(engine, unsafe { &*near.control }, apply);
+            applied.map_err(|it| match it {
+                Locked::Busy => Stopped::Busy,
+                Locked::Abandoned => Stopped::Abandoned,
+            })??;
+        } else {
+            apply()?;
+        }
+        *done += pieces.iter().map(|it| it.1.len() as u64).sum::<u64>();
+        Ok(())
+    }
 }

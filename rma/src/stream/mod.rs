@@ -34,7 +34,7 @@ use crate::control::ControlBlock;
 /// The least room in a packet that holds a record of any one element.
 pub const LEAST_PACKET_BYTES: usize = 128;
 
-/// The bits of a label's second word. Below them a request has one more than the index of its claim, or 0 for none.
+/// A label's first word is a packet's serial number, and these are bits of its second. Below them a request has one more than the index of its claim, or 0 for none.
 const REPLY: u32 = 1 << 31;
 /// The reply comes from the progress thread.
 const IN_BACKGROUND: u32 = 1 << 30;

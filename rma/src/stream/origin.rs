@@ -30,7 +30,7 @@ const BYTES_FOR_A_PACKET: u64 = 4 << 10;
 const MOST_GATHERED_BYTES: usize = 2 << 10;
 
 /// An origin waits for a reply about as long as its own copies would take: a system call, and a nanosecond for this
-/// many bytes.
+/// many bytes. An atomic access takes two such copies.
 const PATIENCE_NS: u64 = 2_500;
 const BYTES_PER_NS: u64 = 10;
 /// After each miss in a row, an origin makes its accesses itself for so many times longer, up to the limit.
@@ -406,7 +406,8 @@ impl Queue {
     }
 
     fn patience_ns(&self) -> u64 {
-        PATIENCE_NS + (self.end - self.completed) / BYTES_PER_NS
+        let is_atomic = self.accesses.front().is_some_and(|it| it.1.update.element.is_some());
+        (PATIENCE_NS + (self.end - self.completed) / BYTES_PER_NS) << u8::from(is_atomic)
     }
 
     fn back_off(&mut self, now_ns: u64) {
