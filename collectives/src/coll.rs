@@ -275,18 +275,22 @@ impl<'a> Coll<'a> {
         S: IntoIterator<Item = (usize, Buffer)>,
         R: IntoIterator<Item = (usize, Buffer)>,
     {
-        let has_bytes = |(_, data): &(usize, Buffer)| !self.skips(data.len());
-        let sends = sends
-            .into_iter()
-            .filter(has_bytes)
-            .map(|(to, data)| self.start_send(to, &data, Caller::GoesOn));
-        let mut started: SmallVec<[_; 8]> = sends.filter(|it| !it.request.is_done()).collect();
-        let receives = receives.into_iter().filter(has_bytes);
+        let mut started = SmallVec::<[_; 4]>::new();
+        for (to, data) in sends.into_iter().filter(|it| !self.skips(it.1.len())) {
+            let sending = self.start_send(to, &data, Caller::GoesOn);
+            if !sending.request.is_done() {
+                started.push(sending);
+            }
+        }
         let send_count = started.len();
-        started.extend(receives.map(|(from, data)| self.start_recv(from, &data)));
+        for (from, data) in receives.into_iter().filter(|it| !self.skips(it.1.len())) {
+            started.push(self.start_recv(from, &data));
+        }
         // Wait for the receives first. A failed receive aborts the collective, and only that abort completes
         // a send that the peer will never receive.
-        started.rotate_left(send_count);
+        if send_count > 0 {
+            started.rotate_left(send_count);
+        }
         Step { coll: self, failure: None, left: started }
     }
 

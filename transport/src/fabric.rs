@@ -386,6 +386,11 @@ impl Fabric {
         self.on_network_send = Some(waker);
     }
 
+    /// See [`Shm::note_oversubscription`].
+    pub fn note_oversubscription(&self) {
+        self.shm.iter().for_each(Shm::note_oversubscription);
+    }
+
     #[cold]
     #[inline(never)]
     fn note_network_send(&mut self) {

@@ -77,15 +77,21 @@ impl<T: InGuardedTable> GuardedTable<T> {
 
     #[inline(always)]
     pub fn find(&self, handle: usize) -> Option<Borrowed<T>> {
+        let (object, count) = self.look_up(handle)?;
+        Some(Borrowed { object, count: count.map(|it| (it, handle)) })
+    }
+
+    /// Its result fits in registers. One that went through memory would slow the calls on predefined objects too.
+    #[inline(never)]
+    fn look_up(&self, handle: usize) -> Option<(NonNull<T>, Option<Counted<T>>)> {
         let callers = CALLERS.load(Acquire);
         if callers == Callers::None as u8 {
             return None;
         }
         self.of(handle).with(|table| {
             let Counted(found) = table.get(handle)?;
-            let count =
-                (callers == Callers::Concurrent as u8).then(|| (Counted(Rc::clone(found)), handle));
-            Some(Borrowed { object: NonNull::from(&*found.0), count })
+            let count = (callers == Callers::Concurrent as u8).then(|| Counted(Rc::clone(found)));
+            Some((NonNull::from(&*found.0), count))
         })
     }
 

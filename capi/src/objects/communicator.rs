@@ -85,13 +85,7 @@ impl Communicator {
     pub fn find(handle: usize) -> Option<Borrowed<Communicator>> {
         if handle == abi().COMM_WORLD {
             return Self::world().map(Borrowed::forever);
-        }
-        Self::find_other(handle)
-    }
-
-    #[inline(never)]
-    fn find_other(handle: usize) -> Option<Borrowed<Communicator>> {
-        if handle == abi().COMM_SELF {
+        } else if handle == abi().COMM_SELF {
             return Self::predefined(1).map(Borrowed::forever);
         }
         COMMUNICATORS.find(handle)

@@ -6,6 +6,9 @@ use crate::Coll;
 use crate::op::{Merge, Side};
 use crate::reduce::Reduction;
 
+/// Less is combined sooner from scratch memory than on arrival.
+const LEAST_FOLDED_BYTES: usize = 1 << 10;
+
 /// Pairs of ranks exchange their partial results and both reduce them in rank order, so all get the same
 /// bits. If p is not a power of two, the first few odd ranks hand their data to the rank before them and sit
 /// out.
@@ -30,7 +33,12 @@ pub async fn run(coll: &Coll<'_>, Reduction { mine, result, reducer }: &Reductio
         let other = new_rank ^ (1 << round);
         let partner = if other < pairs { 2 * other } else { other + pairs };
         let side = if partner < me { Side::Left } else { Side::Right };
-        let merge = Merge::staged(reducer, side, partial, result)?;
+        // What is being sent must not change.
+        let merge = match partial.start() == result.start() || partial.bytes() < LEAST_FOLDED_BYTES
+        {
+            true => Merge::staged(reducer, side, partial, result),
+            false => Merge::in_order(reducer, side, partial, result),
+        }?;
         coll.send_recv(partner, partial.buffer(), partner, merge.buffer()).await?;
         merge.finish()?;
         partial = result;

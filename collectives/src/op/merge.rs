@@ -43,13 +43,21 @@ impl<'a> Merge<'a> {
     /// A merge that may write `result` at any time after the receive has started. `result` may be `ours`.
     #[inline]
     pub fn new(reducer: &'a Reducer, side: Side, ours: &'a Data, result: &'a Data) -> Result<Self> {
-        // `Destination::Fold` always takes the arriving elements as the left operand. Short data is not
-        // folded, but must use the same order to give the same bits.
-        let side = if reducer.commutes() { Side::Left } else { side };
+        Self::in_order(reducer, if reducer.commutes() { Side::Left } else { side }, ours, result)
+    }
+
+    /// As [`new`](Self::new), but it keeps to `side` even if the operation commutes.
+    #[inline(always)]
+    pub fn in_order(
+        reducer: &'a Reducer,
+        side: Side,
+        ours: &'a Data,
+        result: &'a Data,
+    ) -> Result<Self> {
         if let Action::Kernel(kernel, _) = reducer.action
             && ours.bytes() > size_of::<InlineBuffer>()
             // SAFETY: a reducer is used with data of the type that it was made for.
-            && let Some(fold) = unsafe { Buffer::folding(kernel, ours, result) }
+            && let Some(fold) = unsafe { Buffer::folding(kernel, (ours, side == Side::Right), result) }
         {
             return Ok(Self { reducer, side, ours, result, destination: Destination::Fold(fold) });
         }

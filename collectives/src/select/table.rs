@@ -175,6 +175,7 @@ table! {
         ANY.on(HostParts).least_ranks(16).most_bytes(8 * KIB) => Hierarchical,
         ANY.on(Oversubscribed).most_bytes(8 * KIB) => Linear,
         ANY.most_bytes(8 * KIB) => RecursiveDoubling,
+        ANY.most_ranks(2).most_bytes(256 * KIB) => RecursiveDoubling,
         ANY => ReduceScatterAllgather,
     }
 

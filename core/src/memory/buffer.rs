@@ -1,5 +1,6 @@
 //! Memory lent to an operation.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -111,14 +112,19 @@ impl Buffer {
     }
 
     /// A buffer to receive into, which stores in `result` what `kernel` makes of the elements that
-    /// arrive and those of `right`. `None` unless they are of a predefined type.
+    /// arrive and of `ours`. `None` unless they are of a predefined type.
     ///
     /// # Safety
     /// `kernel` is one for that type.
-    pub unsafe fn folding(kernel: Kernel, right: &Data, result: &Data) -> Option<Self> {
+    pub unsafe fn folding(
+        kernel: Kernel,
+        (ours, is_ours_left): (&Data, bool),
+        result: &Data,
+    ) -> Option<Self> {
         let basic = result.datatype().predefined()?;
-        assert!(right.datatype().predefined() == Some(basic) && right.count() == result.count());
-        let form = Arc::new(Form::Folding(Fold { kernel, basic, right: right.start() }));
+        assert!(ours.datatype().predefined() == Some(basic) && ours.count() == result.count());
+        let form =
+            Arc::new(Form::Folding(Fold { kernel, basic, ours: ours.start(), is_ours_left }));
         let content = Content::Formed { form, skip: 0 };
         Some(Self { start: result.start(), len: result.bytes(), content })
     }
@@ -361,13 +367,19 @@ impl Form {
             // SAFETY: the caller makes the same promise.
             return unsafe { self.read(start, offset, to) };
         }
-        let mut bounce = [0; 2 * BOUNCE_BYTES];
+        let shape = self.host_shape().expect("the CPU reads neither a fold nor a device");
+        let mut bounce = [MaybeUninit::<u8>::uninit(); 2 * BOUNCE_BYTES];
         for (index, to) in to.chunks_mut(bounce.len()).enumerate() {
-            let (offset, piece) = (offset + index * bounce.len(), &mut bounce[..to.len()]);
-            // SAFETY: as above, and the two slices are equally long.
+            let (offset, piece) = (offset + index * bounce.len(), bounce.as_mut_ptr().cast());
+            // SAFETY: as above, and the piece is filled before it is read.
             unsafe {
-                self.read(start, offset, piece);
-                copy::block(piece.as_ptr(), to.as_mut_ptr(), to.len());
+                copy::pack(
+                    shape,
+                    start,
+                    offset,
+                    std::ptr::slice_from_raw_parts_mut(piece, to.len()),
+                );
+                copy::block(piece, to.as_mut_ptr(), to.len());
             }
         }
     }

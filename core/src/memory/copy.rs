@@ -62,9 +62,9 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 /// Fills `to` with the packed bytes of `shape` at `start`, from `offset` on.
 ///
 /// # Safety
-/// Those bytes are valid.
-pub unsafe fn pack(shape: &Shape, start: *mut u8, offset: usize, to: &mut [u8]) {
-    let mut packed = to.as_mut_ptr();
+/// Those bytes are valid, and `to` is writable.
+pub unsafe fn pack(shape: &Shape, start: *mut u8, offset: usize, to: *mut [u8]) {
+    let mut packed = to.cast::<u8>();
     shape.walk_runs(offset..offset + to.len(), &mut |it| {
         // SAFETY: the runs are the bytes vouched for, and add up to the length of `to`.
         packed = unsafe { copy_run::<true>(start, it, packed) };

@@ -106,6 +106,9 @@ impl Worker {
     ) -> Arc<Self> {
         let (cpus, simulated_cpu) = (platform.cpus.clone(), platform.simulated_cpu.take());
         let is_simulated = simulated_cpu.is_some();
+        if cpus.is_oversubscribed {
+            fabric.note_oversubscription();
+        }
         let shares_host_memory = is_simulated || fabric.shares_memory();
         let forecast = Arc::new(Forecast::new(cpus.spare.is_some() && settings.progress_thread));
         let (most_bytes_at_once, pausing_bytes) = match fabric.shares_memory() {

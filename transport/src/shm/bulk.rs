@@ -6,7 +6,8 @@
 //!
 //! Senders claim blocks in the ring's order, and so avoid the block that was released last. The
 //! receiver's core still holds that block's lines, and writing them is several times slower than
-//! writing lines that have moved on to the shared cache.
+//! writing lines that have moved on to the shared cache. Ranks that take turns on the CPUs claim the first free block
+//! instead, since all their rings together would outgrow that cache.
 
 use std::ops::Range;
 use std::ptr;
@@ -93,6 +94,10 @@ impl Blocks {
     }
 }
 
+fn goes_round(segment: &Segment) -> bool {
+    segment.control().is_oversubscribed.load(Relaxed) == 0
+}
+
 #[inline]
 fn block_at(offset: usize) -> usize {
     offset / BLOCK_BYTES % BLOCKS
@@ -147,7 +152,8 @@ impl Writer {
 
     /// Claims the first free block after the current one.
     fn claim_block(&mut self, segment: &Segment, lane: usize) -> Result<(), Full> {
-        let (blocks, next) = (&segment.control().blocks, block_at(self.room.end % lap_bytes()));
+        let (blocks, goes_round) = (&segment.control().blocks, goes_round(segment));
+        let next = if goes_round { block_at(self.room.end % lap_bytes()) } else { 0 };
         let try_claim = |block: usize, releases: u64| {
             let claim = blocks.claims[block].load(Relaxed);
             let ours = (releases + 1) * LANES as u64 + lane as u64;
@@ -163,7 +169,7 @@ impl Writer {
         };
         self.room = block * BLOCK_BYTES..(block + 1) * BLOCK_BYTES;
         self.blocks_claimed += 1;
-        if self.blocks_claimed == PREFAULT_AT_BLOCK {
+        if self.blocks_claimed == PREFAULT_AT_BLOCK && goes_round {
             segment.prefault_ring(lap_bytes() + GAPS_BYTES);
         }
         Ok(())
@@ -208,7 +214,7 @@ impl Reader {
                 segment.control().blocks.release(finished);
             }
             self.blocks_read += 1;
-            if self.blocks_read == PREFAULT_AT_BLOCK {
+            if self.blocks_read == PREFAULT_AT_BLOCK && goes_round(segment) {
                 segment.prefault_ring(lap_bytes() + GAPS_BYTES);
             }
         }

@@ -111,6 +111,11 @@ impl Shm {
         Self::start_among(settings, &LocalPeers::default())
     }
 
+    /// Tells the senders that the host's ranks take turns on its CPUs.
+    pub fn note_oversubscription(&self) {
+        self.receiver.segment().control().is_oversubscribed.store(1, Relaxed);
+    }
+
     /// Makes this process's segment.
     pub fn start_among(settings: &Settings, local_peers: &LocalPeers) -> Result<Self> {
         Self::create(settings.cross_memory, local_peers).map_err(|error| unavailable(&error))

@@ -68,6 +68,8 @@ pub struct Control {
     pub secret: AtomicU64,
     /// Nonzero if a sender may take a free lane as it connects, with no offer.
     pub has_lanes_for_all: AtomicU32,
+    /// Not 0 if the host's ranks take turns on its CPUs.
+    pub is_oversubscribed: AtomicU32,
     /// The number of the owner's last sleep, or 0 once a sender has rung for it. While it is not 0,
     /// a sender that changes the queue's head must also ring the doorbell.
     pub sleeping: CachePadded<AtomicU32>,
