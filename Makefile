@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts shared-lines rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts datatype-loops shared-lines rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -119,6 +119,11 @@ counts: ## Count the instructions of the commonest calls
 	@scripts/deps build test
 	@scripts/install "$(TARGET)/race" >&2
 	@scripts/counts "$(TARGET)/race"
+
+datatype-loops: ## Time the packing of derived datatypes beside hand-written loops
+	@scripts/install "$(TARGET)/race" >&2
+	@"$(TARGET)/race/bin/mpicc" -O3 -o "$(TARGET)/race/datatype-loops" benches/datatype-loops.c
+	@"$(TARGET)/race/datatype-loops"
 
 shared-lines: ## Count the cache lines that threads on separate communicators share
 	@scripts/deps build test

@@ -136,6 +136,19 @@ fn random_type(random: &mut Rng, depth: u32) -> (Datatype, Naive) {
     (made.unwrap(), naive)
 }
 
+/// Short blocks that do not overlap, as the fields of a record or the nodes of a mesh are.
+fn random_blocks(random: &mut Rng, count: std::ops::Range<usize>) -> (Datatype, Naive) {
+    let (unit, mut end) = ([1, 4, 8, 12, 24, 40, 100][random.usize(..7)], 0);
+    let byte = Naive { values: vec![(Predefined::Char, 0)], ..Naive::default() };
+    let blocks = Vec::from_iter((0..random.usize(count)).map(|_| {
+        let length = random.usize(1..=if unit == 1 { 30 } else { 3 }) * unit;
+        end += length + random.usize(..3) * unit;
+        (length, (end - length) as isize)
+    }));
+    let naive = Naive::of_blocks(blocks.iter().map(|&(length, at)| (&byte, length, at)));
+    (Datatype::new(Predefined::Char).indexed(blocks).unwrap(), naive)
+}
+
 fn random_darray(
     random: &mut Rng,
     (old, naive): (&Datatype, &Naive),
@@ -177,14 +190,18 @@ struct Case {
 fn for_random_cases(check: impl Fn(&mut Rng, Case)) {
     for seed in seeds(3000) {
         let mut random = Rng::with_seed(seed);
-        let (datatype, one) = random_type(&mut random, 1 + seed as u32 % 4);
+        let (datatype, one) = match seed % 6 {
+            depth @ 0..4 => random_type(&mut random, 1 + depth as u32),
+            4 => random_blocks(&mut random, 1..6),
+            _ => random_blocks(&mut random, 17..60),
+        };
         // A failing test shows its output, whose last line is then its seed.
         println!("WEFT_SEED={seed}");
         assert_eq!(datatype.size(), one.bytes().len());
         assert_eq!((datatype.lower_bound(), datatype.extent()), one.bounds());
         assert_eq!(datatype.true_bounds(), one.true_bounds());
 
-        let count = random.usize(1..4);
+        let count = random.usize(1..if seed % 6 == 4 { 40 } else { 4 });
         let naive = Naive::of_blocks([(&one, count, 0)]);
         let (lowest, reach) = naive.true_bounds();
         let mut memory = vec![0; reach as usize];
@@ -227,7 +244,8 @@ fn writing_a_random_type_in_pieces_touches_just_the_bytes_of_its_type_map() {
         let (mut packed, mut expected) = (vec![0; places.len()], memory.clone());
         random.fill(&mut packed);
         places.iter().zip(&packed).for_each(|(&place, &byte)| expected[place] = byte);
-        let piece = random.usize(1..50);
+        let longest = if random.bool() { 50 } else { 5000 };
+        let piece = random.usize(1..longest);
         for (index, bytes) in packed.chunks(piece).enumerate() {
             data.buffer().write(index * piece, bytes);
         }

@@ -233,10 +233,24 @@ impl Layout {
         if TABLES
             && let Some(&Table::Words { first, width, ref offsets }) =
                 sequence.table(self.unit_bytes)
-            && (packed.start | packed.end).is_multiple_of(width)
         {
-            let offsets = &offsets[packed.start / width..packed.end / width];
-            return visit(Run::Words { offset: origin.wrapping_add(first), width, offsets });
+            let (origin, whole) =
+                (origin.wrapping_add(first), packed.start.div_ceil(width)..packed.end / width);
+            let part_of_word = |bytes: Range<usize>| {
+                let offset = offsets[bytes.start / width] as isize + (bytes.start % width) as isize;
+                let offset = origin.wrapping_add(offset);
+                Run::Stripe(Stripe { offset, len: bytes.len(), stride: 0, count: 1 })
+            };
+            if whole.start > whole.end {
+                return visit(part_of_word(packed));
+            } else if packed.start < whole.start * width {
+                visit(part_of_word(packed.start..whole.start * width));
+            }
+            visit(Run::Words { offset: origin, width, offsets: &offsets[whole.clone()] });
+            if whole.end * width < packed.end {
+                visit(part_of_word(whole.end * width..packed.end));
+            }
+            return;
         }
         let groups = marks.partition_point(|&end| end <= packed.start);
         let mut end = marks[..groups].last().copied().unwrap_or(0);

@@ -1,5 +1,7 @@
 //! The forms in which a layout's bytes are copied fastest.
 
+use std::ops::RangeInclusive;
+
 use crate::Stripe;
 
 /// Some packed bytes, as one loop copies them.
@@ -10,7 +12,7 @@ pub enum Run<'a> {
     Stripe(Stripe),
     /// `count` records of `bytes`, `stride` apart from `offset` on. Each is the same few `fields`.
     Records { offset: isize, stride: isize, count: usize, bytes: usize, fields: &'a [Field] },
-    /// Words of `width` bytes, which is 4 or 8, at `offsets` from `offset`.
+    /// Words of `width` bytes, at `offsets` from `offset`.
     Words { offset: isize, width: usize, offsets: &'a [i32] },
 }
 
@@ -26,7 +28,9 @@ pub struct Field {
 /// A record has no more fields than this.
 const MOST_FIELDS: usize = 16;
 /// Blocks that average more words than this are copied faster one by one. It also bounds a table's memory.
-const MOST_WORDS_PER_PART: usize = 6;
+const MOST_WORDS_PER_PART: usize = 8;
+/// A word is as wide as the blocks allow, within these lengths.
+const WORD_BYTES: RangeInclusive<usize> = 4..=64;
 
 /// The blocks of one unit of a layout, listed so that copying them needs no decision for each.
 #[derive(Debug)]
@@ -49,9 +53,8 @@ impl Table {
         if blocks.clone().nth(MOST_FIELDS).is_none() {
             return Some(Self::Fields(blocks.collect()));
         }
-        let width = [8, 4]
-            .into_iter()
-            .find(|&width| parts.clone().all(|it| it.len.is_multiple_of(width)))?;
+        let width =
+            WORD_BYTES.rev().find(|&width| parts.clone().all(|it| it.len.is_multiple_of(width)))?;
         if bytes / width > MOST_WORDS_PER_PART * parts.len() {
             return None;
         }

@@ -2,6 +2,7 @@
 
 use weft_transport::sim::hollow;
 
+use super::records::Moves;
 use crate::datatype::{Field, Run, Shape, Stripe};
 
 pub const PAGE_BYTES: usize = 4 << 10;
@@ -59,6 +60,19 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Copies 64 bytes or more, 64 at a time.
+#[inline(always)]
+unsafe fn lines(from: *const u8, to: *mut u8, len: usize) {
+    let mut at = 0;
+    while at < len {
+        // The last piece may overlap the one before.
+        let start = at.min(len - 64);
+        // SAFETY: `len` is at least 64, so each piece stays in range.
+        unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), 64) };
+        at += 64;
+    }
+}
+
 /// Fills `to` with the packed bytes of `shape` at `start`, from `offset` on.
 ///
 /// # Safety
@@ -90,11 +104,8 @@ unsafe fn copy_run<const PACKS: bool>(base: *mut u8, run: Run<'_>, packed: *mut 
     unsafe {
         match run {
             Run::Stripe(stripe) => copy_stripe::<PACKS>(base, stripe, packed),
-            Run::Words { offset, width: 8, offsets } => {
-                words::<PACKS, 8>(base.wrapping_offset(offset), offsets, packed)
-            }
-            Run::Words { offset, offsets, .. } => {
-                words::<PACKS, 4>(base.wrapping_offset(offset), offsets, packed)
+            Run::Words { offset, width, offsets } => {
+                words::<PACKS>(base.wrapping_offset(offset), width, offsets, packed)
             }
             Run::Records { offset, stride, count, bytes, fields } => {
                 records::<PACKS>(base, Stripe { offset, len: bytes, stride, count }, fields, packed)
@@ -103,23 +114,50 @@ unsafe fn copy_run<const PACKS: bool>(base: *mut u8, run: Run<'_>, packed: *mut 
     }
 }
 
+/// Runs `$each!` with the copy of `$len` bytes that takes no call, if there is one.
+macro_rules! by_length {
+    ($len:ident, $each:ident) => {
+        match $len {
+            1 => $each!(|from, to| to.copy_from_nonoverlapping(from, 1)),
+            4 => $each!(|from, to| to.copy_from_nonoverlapping(from, 4)),
+            8 => $each!(|from, to| to.copy_from_nonoverlapping(from, 8)),
+            16 => $each!(|from, to| to.copy_from_nonoverlapping(from, 16)),
+            24 => $each!(|from, to| to.copy_from_nonoverlapping(from, 24)),
+            2..4 => $each!(|from, to| ends::<2>(from, to, $len)),
+            5..8 => $each!(|from, to| ends::<4>(from, to, $len)),
+            9..16 => $each!(|from, to| ends::<8>(from, to, $len)),
+            17..=32 => $each!(|from, to| ends::<16>(from, to, $len)),
+            33..=64 => $each!(|from, to| ends::<32>(from, to, $len)),
+            65..=512 => $each!(|from, to| lines(from, to, $len)),
+            _ => $each!(|from, to| to.copy_from_nonoverlapping(from, $len)),
+        }
+    };
+}
+
 #[inline(never)]
-unsafe fn words<const PACKS: bool, const WIDTH: usize>(
+unsafe fn words<const PACKS: bool>(
     base: *mut u8,
+    width: usize,
     offsets: &[i32],
     mut packed: *mut u8,
 ) -> *mut u8 {
-    for &offset in offsets {
-        let spread = base.wrapping_offset(offset as isize);
-        let (from, to) = if PACKS { (spread, packed) } else { (packed, spread) };
-        // SAFETY: both lie in what the caller vouches for.
-        unsafe { to.copy_from_nonoverlapping(from, WIDTH) };
-        packed = packed.wrapping_add(WIDTH);
+    macro_rules! each {
+        (|$from:ident, $to:ident| $copy:expr) => {
+            for &offset in offsets {
+                let spread = base.wrapping_offset(offset as isize);
+                let ($from, $to) = if PACKS { (spread, packed) } else { (packed, spread) };
+                // SAFETY: both lie in what the caller vouches for.
+                unsafe { $copy };
+                packed = packed.wrapping_add(width);
+            }
+        };
     }
+    by_length!(width, each);
     packed
 }
 
-/// Copies some records one field after another, so that each loop knows its length. `all` has a block for each record.
+/// `all` has a block for each record. Records of many fields are copied some at a time and one field after another, so
+/// that each loop knows its length.
 #[inline(never)]
 unsafe fn records<const PACKS: bool>(
     base: *mut u8,
@@ -127,6 +165,11 @@ unsafe fn records<const PACKS: bool>(
     fields: &[Field],
     packed: *mut u8,
 ) -> *mut u8 {
+    if let Some(moves) = (all.count >= LEAST_RECORDS).then(|| Moves::of(fields)).flatten() {
+        // SAFETY: the caller makes the same promise.
+        unsafe { moves.copy::<PACKS>(base, all, packed) };
+        return packed.wrapping_add(all.count * all.len);
+    }
     let at_once = (RECORDS_BYTES / all.stride.unsigned_abs().max(all.len)).max(LEAST_RECORDS);
     for first in (0..all.count).step_by(at_once) {
         let base =
@@ -202,18 +245,7 @@ unsafe fn blocks<const PACKS: bool>(
             (0..count % 4).for_each(|_| copy_one());
         }};
     }
-    match len {
-        1 => each!(|from, to| to.copy_from_nonoverlapping(from, 1)),
-        4 => each!(|from, to| to.copy_from_nonoverlapping(from, 4)),
-        8 => each!(|from, to| to.copy_from_nonoverlapping(from, 8)),
-        16 => each!(|from, to| to.copy_from_nonoverlapping(from, 16)),
-        2..4 => each!(|from, to| ends::<2>(from, to, len)),
-        5..8 => each!(|from, to| ends::<4>(from, to, len)),
-        9..16 => each!(|from, to| ends::<8>(from, to, len)),
-        17..=32 => each!(|from, to| ends::<16>(from, to, len)),
-        33..=64 => each!(|from, to| ends::<32>(from, to, len)),
-        _ => each!(|from, to| to.copy_from_nonoverlapping(from, len)),
-    }
+    by_length!(len, each);
 }
 
 #[cfg(test)]

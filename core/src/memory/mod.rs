@@ -11,6 +11,7 @@ mod destination;
 mod fold;
 mod pack;
 mod pool;
+mod records;
 mod staging;
 mod uncached;
 
