@@ -125,6 +125,8 @@ pub(crate) struct WorkQueue {
     /// For each [`Work::Stalled`], the work that it stands for.
     stalled: HashMap<PeerId, VecDeque<Work>>,
     progress_thread: Option<Waker>,
+    /// Whether a peer waits for some of the work, so that the poll had better end.
+    pub is_urgent: bool,
 }
 
 impl WorkQueue {
@@ -238,6 +240,7 @@ impl Engine {
         if self.transports.is_halted() {
             return false;
         }
+        self.work.is_urgent = false;
         let mut busy = false;
         for _ in 0..self.work.ready.len() {
             let Some(work) = self.work.ready.pop_front() else { break };

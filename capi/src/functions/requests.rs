@@ -53,6 +53,8 @@ impl CompletionCall {
         request: HandlePtr,
     ) -> Result<RequestState<Outcome>> {
         match self {
+            _ if request.get() == abi().REQUEST_NULL => Ok(RequestState::Inactive),
+            _ if table.is_pending(request.get()) => Ok(RequestState::Pending),
             Self::Wait | Self::Test => table.collect(request),
             Self::GetStatus => table.peek(request.get()),
         }
@@ -256,7 +258,9 @@ pub fn testall(
     let mut report = StatusWriter::new(statuses, requests.len(), call);
     let finished = call_kind.until(requests, |mut table| {
         for request in requests.iter() {
-            if let RequestState::Pending = table.peek(request.get())? {
+            if table.is_pending(request.get())
+                || matches!(table.peek(request.get())?, RequestState::Pending)
+            {
                 return Ok(None);
             }
         }

@@ -88,6 +88,11 @@ impl Sink for Engine {
             self.on_loss(peer, error, Witness::ThisWorker);
         }
     }
+
+    #[inline(always)]
+    fn is_sated(&self) -> bool {
+        self.work.is_urgent
+    }
 }
 
 impl Engine {

@@ -385,6 +385,8 @@ impl Engine {
         let (state, trial) = match peer.filter(|_| rts.has_prefix && destination.len() == rts.len) {
             Some(peer) => {
                 self.stats.counters.prefixes_kept += 1;
+                // The answer leaves before the prefix is copied, so that the sender need not wait for that.
+                self.work.is_urgent = true;
                 let found = Match {
                     len: rts.len,
                     allows_transfers: destination.allows_transfers(),
