@@ -243,12 +243,18 @@ fn writing_a_random_type_in_pieces_touches_just_the_bytes_of_its_type_map() {
     for_random_cases(|random, Case { data, memory, places, .. }| {
         let (mut packed, mut expected) = (vec![0; places.len()], memory.clone());
         random.fill(&mut packed);
-        places.iter().zip(&packed).for_each(|(&place, &byte)| expected[place] = byte);
         let longest = if random.bool() { 50 } else { 5000 };
         let piece = random.usize(1..longest);
         for (index, bytes) in packed.chunks(piece).enumerate() {
             data.buffer().write(index * piece, bytes);
         }
+        // Where a type overlaps itself, any of the bytes for a place may stay.
+        let mut is_right = vec![false; memory.len()];
+        for (&place, &byte) in places.iter().zip(&packed) {
+            is_right[place] |= memory[place] == byte;
+            expected[place] = memory[place];
+        }
+        assert!(places.iter().all(|&place| is_right[place]));
         assert_eq!(memory, expected);
     });
 }

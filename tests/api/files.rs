@@ -70,7 +70,7 @@ fn grid_with_halos_is_written_by_four_ranks_and_read_by_three() {
 }
 
 #[test]
-fn interleaved_pieces_become_few_system_calls_only_when_collective() {
+fn interleaved_pieces_become_few_system_calls() {
     const ROWS: usize = 5000;
     let (_directory, path) = scratch();
     with_ranks(4, |world| {
@@ -82,13 +82,10 @@ fn interleaved_pieces_become_few_system_calls_only_when_collective() {
             calls("syscw:", || view.write_at_all(0, &own))?,
             calls("syscr:", || view.read_at_all(0, &mut own).map(drop))?,
         ];
-        let [writes, reads, gathered_writes, gathered_reads] = world.all_reduce(counts, Sum)?;
-        assert!(writes.min(reads) >= 4 * ROWS, "{writes} and {reads}");
-        // Ranks also make such calls to wake each other.
-        assert!(
-            gathered_writes.max(gathered_reads) < 200,
-            "{gathered_writes} and {gathered_reads}"
-        );
+        // Ranks also make such calls to wake each other. Only some file systems take writes through a mapping.
+        let [writes, others @ ..] = world.all_reduce(counts, Sum)?;
+        assert!(!(200..4 * ROWS).contains(&writes), "{writes}");
+        assert!(others.iter().all(|&it| it < 200), "{others:?}");
         file.close()
     })
     .unwrap();

@@ -84,7 +84,7 @@ impl Check {
             // SAFETY: see the module's comment.
             len => unsafe { HandleSlice::new(array.non_null()?, len) },
         };
-        requests::check_all(variables).map(|()| variables)
+        requests::check_all(crate::process::runtime()?, variables).map(|()| variables)
     }
 
     /// As [`requests`](Self::requests), for an array that the body must not change.

@@ -16,7 +16,6 @@ use super::sections::SectionCopy;
 use crate::abi::{HandlePtr, HandleSlice, abi};
 use crate::error::{ErrorTarget, invalid_handle};
 use crate::handles::{HandleKind, HandleTable, Object, SPARE_INDEX};
-use crate::process;
 
 /// How many uncompleted requests an error lists.
 const MOST_LISTED: usize = 8;
@@ -247,8 +246,8 @@ pub fn partitions(handle: usize) -> Result<Partitions> {
 
 /// Fails unless each handle is null or names a request.
 #[inline(always)]
-pub fn check_all(variables: HandleSlice) -> Result<()> {
-    Tables::open(workers_of(process::runtime()?, variables), |mut table| {
+pub fn check_all(runtime: &Runtime, variables: HandleSlice) -> Result<()> {
+    Tables::open(workers_of(runtime, variables), |mut table| {
         let bad = variables.position(
             0,
             #[inline(always)]
