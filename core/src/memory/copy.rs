@@ -60,19 +60,6 @@ unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// Copies 64 bytes or more, 64 at a time.
-#[inline(always)]
-unsafe fn lines(from: *const u8, to: *mut u8, len: usize) {
-    let mut at = 0;
-    while at < len {
-        // The last piece may overlap the one before.
-        let start = at.min(len - 64);
-        // SAFETY: `len` is at least 64, so each piece stays in range.
-        unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), 64) };
-        at += 64;
-    }
-}
-
 /// Fills `to` with the packed bytes of `shape` at `start`, from `offset` on.
 ///
 /// # Safety
@@ -128,7 +115,6 @@ macro_rules! by_length {
             9..16 => $each!(|from, to| ends::<8>(from, to, $len)),
             17..=32 => $each!(|from, to| ends::<16>(from, to, $len)),
             33..=64 => $each!(|from, to| ends::<32>(from, to, $len)),
-            65..=512 => $each!(|from, to| lines(from, to, $len)),
             _ => $each!(|from, to| to.copy_from_nonoverlapping(from, $len)),
         }
     };

@@ -10,7 +10,7 @@ use std::collections::hash_map::Entry;
 use anyhow::{Context, Result};
 
 use crate::applications::Applications;
-use crate::contender::Contender;
+use crate::contender::{Contender, Role};
 use crate::job::{self, Job};
 use crate::machine::Machine;
 use crate::native::{self, Reference};
@@ -53,10 +53,7 @@ impl Runner<'_> {
             for (index, row) in rows.iter().enumerate() {
                 // Going first may help or harm, so the contenders take turns at that too.
                 for contender in (0..count).map(|turn| (round + turn) % count) {
-                    let turn = self.run_turn(row, contender, &mut jobs).with_context(|| {
-                        format!("{} on {}", row.name, self.contenders[contender].name)
-                    });
-                    batches[index][contender].push(turn?);
+                    batches[index][contender].push(self.run_turn(row, contender, &mut jobs)?);
                 }
                 if let Some(reference) = self.reference.filter(|_| row.name == native::ROW) {
                     let cost = reference.time(self.machine.cpus, self.seconds);
@@ -70,7 +67,22 @@ impl Runner<'_> {
         Ok(Measurements { rows: batches, reference: reference_costs })
     }
 
+    /// Some drawn cases crash a peer, at once or in a later case. It then has another try in a new job, and after that
+    /// no figure.
     fn run_turn(&self, row: &Row, index: usize, jobs: &mut Jobs) -> Result<Vec<Batch>> {
+        let Contender { name, role, .. } = &self.contenders[index];
+        let may_fail = *role == Role::Peer && row.name.starts_with("drawn-");
+        for _ in 0..2 {
+            match self.measure(row, index, jobs) {
+                Err(_) if may_fail => eprintln!("race: {name} has failed in {}", row.name),
+                turn => return turn.with_context(|| format!("{} on {name}", row.name)),
+            }
+            jobs.remove(&index);
+        }
+        Ok(Vec::new())
+    }
+
+    fn measure(&self, row: &Row, index: usize, jobs: &mut Jobs) -> Result<Vec<Batch>> {
         let contender = &self.contenders[index];
         if let Some(programs) = &self.programs {
             return Ok(vec![Batch::unprobed(programs.run(row, contender)?)]);
