@@ -75,6 +75,14 @@ impl SendBuffer {
         self.0.lock().attached.is_some()
     }
 
+    fn has_room_for(&self, len: usize) -> bool {
+        let state = self.0.lock();
+        state.attached.is_some_and(|(capacity, _)| match capacity {
+            Capacity::Bytes(bytes) => len <= bytes.saturating_sub(state.held_bytes),
+            Capacity::Automatic => true,
+        })
+    }
+
     /// Reserves `len` bytes for a message, and returns the message's serial.
     fn reserve(&self, len: usize) -> Result<u64> {
         let state = &mut *self.0.lock();
@@ -151,10 +159,15 @@ impl Comm {
     }
 
     pub(crate) fn send_buffered(&self, send: SendDescriptor) -> Result<()> {
-        let (runtime, len) = (Arc::clone(self.runtime()), send.data.len());
+        let len = send.data.len();
         let nearer = [self.own_buffer().get(), self.session().map(Session::send_buffer)];
         let attached = nearer.into_iter().flatten().find(|buffer| buffer.is_attached());
-        let buffer = Arc::clone(attached.unwrap_or(&runtime.send_buffer));
+        let buffer = attached.unwrap_or(&self.runtime().send_buffer);
+        // A message that leaves at once needs no copy, but must fit all the same.
+        if buffer.has_room_for(len) && self.message_worker().with(|it| it.send_at_once(&send)) {
+            return Ok(());
+        }
+        let (runtime, buffer) = (Arc::clone(self.runtime()), Arc::clone(buffer));
 
         let reserve = || {
             buffer.reserve(len).or_else(|_| {
@@ -162,12 +175,7 @@ impl Comm {
                 buffer.reserve(len)
             })
         };
-        // A message that leaves at once needs no copy, but must fit all the same.
         let serial = reserve()?;
-        if self.message_worker().with(|engine| engine.send_at_once(&send)) {
-            buffer.release(&runtime, serial, len);
-            return Ok(());
-        }
         let Some(mut copy) = buffer.room_for(len) else {
             buffer.release(&runtime, serial, len);
             return Err(error!(NoMem, "no memory is left to copy a message of {len} bytes"));

@@ -8,12 +8,15 @@ use weft_core::{Error, Result};
 
 use crate::access::Transfer;
 use crate::agreement::{FileCall, agree_on, begin_call};
+use crate::independent::LONGEST_GAP_TO_READ;
 use crate::two_phase::TwoPhase;
 use crate::{File, IoDirection};
 
 /// Domains are made so short that an aggregator serves about this many ranks at once, or up to twice as many.
 const RANKS_PER_DOMAIN: u64 = 256;
 const LEAST_DOMAIN_BYTES: u64 = 4 << 10;
+/// Reading this many times one's own bytes from a local file's cached pages takes no longer than two-phase I/O.
+const MOST_SIEVED_RATIO: u64 = 4;
 
 /// What some ranks tell the others before any byte moves.
 #[derive(Serialize, Deserialize)]
@@ -69,7 +72,12 @@ impl File {
     }
 
     fn extent(&self, Transfer { direction, region, .. }: &Transfer) -> Result<AccessExtent> {
-        let (span, has_gaps, hints) = (region.span(), region.has_gaps(), self.hints());
+        let (span, hints) = (region.span(), self.hints());
+        let sieves = *direction == IoDirection::Read
+            && self.0.storage.is_local()
+            && span.end - span.start
+                <= (MOST_SIEVED_RATIO * region.len() as u64).max(LONGEST_GAP_TO_READ as u64);
+        let has_gaps = region.has_gaps() && !(sieves && region.ascends());
         let file_end = match direction {
             // Only two-phase I/O needs the size, and then a rank that has gaps tells it.
             IoDirection::Read if !has_gaps && self.0.storage.has_common_size() => Some(0),

@@ -34,6 +34,7 @@ pub struct Storage {
     /// Present if short pieces may be written through a mapping.
     window: Option<Mutex<Window>>,
     is_regular: bool,
+    is_local: bool,
     is_readable: bool,
     /// Whether this rank has changed the file since the last sync.
     is_dirty: AtomicBool,
@@ -84,8 +85,10 @@ impl Storage {
             true => Cache::distrusted(&file, mode.writes)?,
             false => Cache::trusted(),
         };
+        let is_local = kind.is_file() && suits_mapping(&file);
         Ok(Self {
-            window: (kind.is_file() && mode.writes && suits_mapping(&file)).then(Mutex::default),
+            window: (is_local && mode.writes).then(Mutex::default),
+            is_local,
             file,
             path: path.into(),
             cache,
@@ -131,6 +134,11 @@ impl Storage {
 
     pub fn striping(&self) -> Option<Striping> {
         is_on_lustre(&self.file).then(|| Striping::of(&self.file))?
+    }
+
+    /// Whether the file is known to lie on this host, whose ranks then share its cached pages.
+    pub fn is_local(&self) -> bool {
+        self.is_local
     }
 
     pub fn may_map(&self) -> bool {

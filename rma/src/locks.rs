@@ -255,7 +255,7 @@ impl Window {
     /// makes progress once.
     #[inline(never)]
     pub fn sync(&self) {
-        self.shared.channel.worker().test(|_| None::<()>);
+        self.shared.channel.worker().progress_in_passing();
         fence(SeqCst);
     }
 

@@ -131,11 +131,19 @@ impl Engine {
     #[inline(always)]
     pub fn probe(&mut self, selector: Selector) -> Result<Option<Status>> {
         self.note_probe(selector);
-        let may_fail = self.failures.has_any() || self.aborts.may_cover(selector.envelope.context);
-        if self.matcher.unexpected.is_empty() && !may_fail {
-            return Ok(None);
+        if self.has_nothing_on(selector.envelope.context) {
+            Ok(None)
+        } else {
+            self.probe_unexpected(selector)
         }
-        self.probe_unexpected(selector)
+    }
+
+    /// The fast path of a probe, which a program may repeat without end.
+    #[inline(always)]
+    fn has_nothing_on(&self, context: Context) -> bool {
+        self.matcher.unexpected.is_empty()
+            && !self.failures.has_any()
+            && !self.aborts.may_cover(context)
     }
 
     #[inline(never)]
@@ -145,9 +153,14 @@ impl Engine {
     }
 
     /// Takes out of matching the message that a receive would now get.
+    #[inline(always)]
     pub fn matched_probe(&mut self, selector: Selector) -> Result<Option<MatchedMessage>> {
         self.note_probe(selector);
-        self.take_unexpected(selector)
+        if self.has_nothing_on(selector.envelope.context) {
+            Ok(None)
+        } else {
+            self.take_unexpected(selector)
+        }
     }
 
     #[inline(always)]

@@ -110,7 +110,7 @@ pub struct RendezvousReceive {
     pub message: Inbound,
     pub state: ReceiveState,
     head: MessageHead,
-    trial: Option<Trial>,
+    pub trial: Option<Trial>,
 }
 
 pub enum ReceiveState {

@@ -171,8 +171,9 @@ impl Engine {
         offset: usize,
         bytes: &[u8],
     ) -> Result<(), Malformed> {
-        let Some(RendezvousReceive { message, state: ReceiveState::Pipeline(receiver), .. }) =
-            self.rendezvous.receives.get_mut(&id)
+        let Some(RendezvousReceive {
+            message, state: ReceiveState::Pipeline(receiver), trial, ..
+        }) = self.rendezvous.receives.get_mut(&id)
         else {
             return Err(Malformed);
         };
@@ -184,7 +185,12 @@ impl Engine {
         if !is_wanted {
             return Err(Malformed);
         }
+        let timer = trial.as_mut().and_then(|it| it.copying_ns.as_mut());
+        let timer = timer.map(|total| (total, self.selection.now_ns()));
         destination.write(offset, bytes, *request, &mut self.staging);
+        if let Some((total_ns, started_ns)) = timer {
+            *total_ns += self.selection.now_ns() - started_ns;
+        }
         receiver.received += bytes.len();
         if receiver.has_all(message) {
             self.work.push(Work::Receive(id));

@@ -5,9 +5,12 @@
 //! interval, which grows each time that the same protocol wins again.
 //!
 //! Messages that are under way at once delay each other, so they take one protocol and are timed together, as a *burst*.
+//! In an exchange that time would depend on what the peer chooses, and the two could settle on different protocols, which
+//! is slowest. So there the pipeline costs twice the time of this worker's copies, and a split, which needs an idle
+//! sender, is not tried.
+//!
 //! A message with an eager prefix counts as the pipeline's.
 
-use super::rndv_pipeline::UNANSWERED_BYTES;
 use super::select::Protocol;
 
 /// In the order of their declaration.
@@ -27,6 +30,8 @@ const LONGEST_INTERVAL_MESSAGES: u32 = 2048;
 /// A message that is being timed.
 pub struct Trial {
     case: usize,
+    /// Present if only the receiver's copies are timed: how long they have taken so far.
+    pub copying_ns: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -36,8 +41,7 @@ struct Burst {
     messages: u32,
     open_trials: u32,
     bytes: usize,
-    /// The bytes that stand for copying which the burst's time leaves out.
-    untimed_bytes: usize,
+    copying_ns: u64,
 }
 
 #[derive(Default)]
@@ -92,9 +96,9 @@ impl Tuner {
         let case = &mut self.cases[index];
         if case.burst.is_none() {
             let Some(protocol) = case.next_contestant() else { return (case.winner, None) };
-            let (started_ns, messages, open_trials, bytes, untimed_bytes) = (now_ns(), 0, 0, 0, 0);
+            let (started_ns, messages, open_trials, bytes, copying_ns) = (now_ns(), 0, 0, 0, 0);
             case.burst =
-                Some(Burst { protocol, started_ns, messages, open_trials, bytes, untimed_bytes });
+                Some(Burst { protocol, started_ns, messages, open_trials, bytes, copying_ns });
         }
         let burst = case.burst.as_mut().expect("it has just been begun");
         if burst.messages == LONGEST_BURST_MESSAGES {
@@ -103,7 +107,8 @@ impl Tuner {
         burst.messages += 1;
         burst.open_trials += 1;
         burst.bytes += len;
-        (burst.protocol, Some(Trial { case: index }))
+        let copying_ns = (is_sending_too && burst.protocol == Protocol::Pipeline).then_some(0);
+        (burst.protocol, Some(Trial { case: index, copying_ns }))
     }
 
     /// As [`choose`](Self::choose), for a message that has already begun the pipeline. Returns `None`, and does not
@@ -120,9 +125,6 @@ impl Tuner {
         let (protocol, trial) = self.choose(len, is_sending_too, now_ns);
         if protocol != Protocol::Pipeline {
             self.cases[index] = before;
-        } else if let Some(burst) = self.cases[index].burst.as_mut().filter(|_| trial.is_some()) {
-            // In an exchange, this worker has copied as much for its own prefix before it saw the peer's.
-            burst.untimed_bytes += if is_sending_too { len.min(UNANSWERED_BYTES) } else { 0 };
         }
         (protocol == Protocol::Pipeline).then_some(trial)
     }
@@ -130,14 +132,15 @@ impl Tuner {
     pub fn record(&mut self, trial: Trial, now_ns: impl FnOnce() -> u64) {
         let case = &mut self.cases[trial.case];
         let has_ended = |burst: &mut Burst| {
+            burst.copying_ns += trial.copying_ns.unwrap_or(0);
             burst.open_trials -= 1;
             burst.open_trials == 0
         };
         let Some(burst) = case.burst.take_if(has_ended) else { return };
-        // The pipeline copies each byte twice.
-        let timed_bytes = burst.bytes - burst.untimed_bytes / 2;
+        let ns =
+            trial.copying_ns.map_or_else(|| now_ns() - burst.started_ns, |_| 2 * burst.copying_ns);
         let best = &mut case.best_ns_per_byte[burst.protocol as usize];
-        *best = best.min((now_ns() - burst.started_ns) as f32 / timed_bytes as f32);
+        *best = best.min(ns as f32 / burst.bytes as f32);
     }
 
     /// A new case begins with an interval of its nearest neighbour's winner, since a few messages would not
@@ -200,13 +203,15 @@ impl Case {
     /// The pipeline is never hopeless, since a peer's first fragment may have to map the ring.
     fn is_hopeless(&self, protocol: Protocol) -> bool {
         let cost = self.cost(protocol);
-        protocol != Protocol::Pipeline
-            && cost.is_finite()
-            && cost > HOPELESS_RATIO * self.cost(self.winner)
+        match protocol {
+            Protocol::Pipeline => false,
+            Protocol::Split if self.is_sending_too => true,
+            _ => cost.is_finite() && cost > HOPELESS_RATIO * self.cost(self.winner),
+        }
     }
 
     fn judge(&mut self) {
-        if self.has_had_prefix && self.winner != Protocol::Pipeline {
+        if self.has_had_prefix && !self.is_sending_too && self.winner != Protocol::Pipeline {
             self.best_ns_per_byte[Protocol::Pipeline as usize] *= PREFIX_GAIN;
         }
         let winner =
@@ -284,6 +289,19 @@ mod tests {
             }
         }
         assert_eq!(tuner.choose(1 << 20, false, || 0).0, Protocol::Split);
+    }
+
+    #[test]
+    fn in_an_exchange_the_pipeline_is_charged_for_its_copies_and_not_for_a_slow_peer() {
+        for (copying_ns, winner) in [(40, Protocol::Pipeline), (60, Protocol::Get)] {
+            let mut tuner = Tuner::default();
+            while let (protocol, Some(mut trial)) = tuner.choose(1 << 20, true, || 0) {
+                assert_ne!(protocol, Protocol::Split);
+                trial.copying_ns = trial.copying_ns.map(|_| copying_ns);
+                tuner.record(trial, || if protocol == Protocol::Get { 100 } else { 500 });
+            }
+            assert_eq!(tuner.choose(1 << 20, true, || 0).0, winner);
+        }
     }
 
     #[test]

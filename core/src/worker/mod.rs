@@ -51,6 +51,10 @@ const POLLS_BEFORE_PAUSING: u32 = 20;
 const PAUSING_BYTES: usize = 1 << 10;
 /// A message of two cache lines was measured to be only noticed later for a pause.
 const TWO_LINES: Range<usize> = INLINE_BYTES + 1..INLINE_BYTES + 65;
+/// On an oversubscribed host, one in so many calls that find nothing yields, which takes a hundred times as long as a test.
+const TESTS_PER_YIELD: u32 = 4;
+const PASSES_PER_YIELD: u32 = 64;
+
 /// The usual eager limit of a network library.
 const NETWORK_BYTES_AT_ONCE: usize = 8 << 10;
 
@@ -78,6 +82,7 @@ pub struct Worker {
     noted_polls: AtomicU32,
     /// Whether a thread that waits has yielded its CPU.
     is_yielding: AtomicBool,
+    idle_calls: AtomicU32,
     control: Arc<Control>,
     forecast: Arc<Forecast>,
     /// A longer message may need its receiver's help.
@@ -130,6 +135,7 @@ impl Worker {
                 is_poll_awaited: AtomicBool::new(false),
                 noted_polls: AtomicU32::new(0),
                 is_yielding: AtomicBool::new(false),
+                idle_calls: AtomicU32::new(0),
                 control,
                 forecast,
                 long_bytes: nonblocking::LONG_BYTES.min(eager_limit),
@@ -322,9 +328,25 @@ impl Worker {
         let found = self.with(check);
         // A caller that tests in a loop must not keep a peer off the CPU.
         if found.is_none() && !busy && self.is_oversubscribed {
-            self.give_way();
+            self.give_way_every(TESTS_PER_YIELD);
         }
         found
+    }
+
+    /// Advances all work once, in a call that waits for nothing, but with which a program may poll a window.
+    #[inline]
+    pub fn progress_in_passing(&self) {
+        if !self.progress() && self.is_oversubscribed {
+            self.give_way_every(PASSES_PER_YIELD);
+        }
+    }
+
+    fn give_way_every(&self, calls: u32) {
+        let idle_calls = self.idle_calls.load(Relaxed) + 1;
+        self.idle_calls.store(if idle_calls < calls { idle_calls } else { 0 }, Relaxed);
+        if idle_calls >= calls {
+            self.give_way();
+        }
     }
 
     /// Offers the CPU to others, and the guards to this rank's other threads.
