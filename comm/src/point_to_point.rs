@@ -272,7 +272,7 @@ impl Comm {
 
     /// Describes the message that a receive would now get, if there is one.
     pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
-        self.message_worker().test(self.prober(from, tag)?).transpose()
+        self.try_to_find(self.prober(from, tag)?)
     }
 
     /// Waits for a message, and describes it.
@@ -287,12 +287,20 @@ impl Comm {
         tag: Tag,
         element: TypeHash,
     ) -> Result<Option<ProbedMessage>> {
-        self.message_worker().test(self.matched_prober(from, tag, element)?).transpose()
+        self.try_to_find(self.matched_prober(from, tag, element)?)
     }
 
     /// Waits for a message, and takes it.
     pub fn mprobe(&self, from: Rank, tag: Tag, element: TypeHash) -> Result<ProbedMessage> {
         self.wait_to_find(from, self.matched_prober(from, tag, element)?)
+    }
+
+    /// A poll would take the line of the next message from its sender, so one that is here already comes first.
+    #[inline(always)]
+    fn try_to_find<T>(&self, find: impl Fn(&mut Engine) -> Option<Result<T>>) -> Result<Option<T>> {
+        let worker = self.message_worker();
+        let found = worker.with(|engine| engine.has_unexpected().then(|| find(engine))?);
+        found.or_else(|| worker.test(find)).transpose()
     }
 
     /// A wait for any source fails at a loss, as a receive that was posted would.

@@ -125,8 +125,8 @@ pub(crate) struct WorkQueue {
     /// For each [`Work::Stalled`], the work that it stands for.
     stalled: HashMap<PeerId, VecDeque<Work>>,
     progress_thread: Option<Waker>,
-    /// Whether a peer waits for some of the work, so that the poll had better end.
-    pub is_urgent: bool,
+    /// Whether a peer or a probe waits for what this poll has brought, so that the poll had better end.
+    pub is_awaited: bool,
 }
 
 impl WorkQueue {
@@ -220,6 +220,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
         let Some(mut fabric) = self.transports.take_for_poll() else { return false };
+        self.work.is_awaited = false;
         let has_polled = fabric.poll(self);
         self.transports.restore(fabric);
         let busy = has_polled | self.run_work_if_any();
@@ -240,7 +241,6 @@ impl Engine {
         if self.transports.is_halted() {
             return false;
         }
-        self.work.is_urgent = false;
         let mut busy = false;
         for _ in 0..self.work.ready.len() {
             let Some(work) = self.work.ready.pop_front() else { break };

@@ -13,7 +13,9 @@ use crate::channel::WindowChannel;
 
 /// A wait for the atomics' lock yields after this many spins, since the holder may have lost its
 /// CPU.
-const SPINS_BEFORE_YIELDING: u32 = 200;
+const SPINS_BEFORE_YIELDING: u32 = 24;
+/// Each look at that lock takes its line from the holder, who may well want it again at once.
+const PAUSES_PER_SPIN: u32 = 8;
 const SPINS_IN_THE_ENGINE: u32 = 8;
 
 /// The bit of [`ControlBlock::gate`] that the holder of an exclusive lock sets.
@@ -101,6 +103,7 @@ impl ControlBlock {
     fn wait_to_update(&self, channel: &WindowChannel) -> Result<()> {
         let mut spins = 0;
         loop {
+            (0..PAUSES_PER_SPIN).for_each(|_| std::hint::spin_loop());
             match self.atomic_owner.load(Relaxed) {
                 0 if self.begin_update(channel.comm.rank()).is_ok() => return Ok(()),
                 atomic_owner @ 1.. if spins == SPINS_BEFORE_YIELDING => {
@@ -109,10 +112,7 @@ impl ControlBlock {
                     channel.loss_of(atomic_owner - 1).filter(is_stuck).map_or(Ok(()), Err)?;
                     std::thread::yield_now();
                 }
-                _ => {
-                    spins = SPINS_BEFORE_YIELDING.min(spins + 1);
-                    std::hint::spin_loop();
-                }
+                _ => spins = SPINS_BEFORE_YIELDING.min(spins + 1),
             }
         }
     }

@@ -138,6 +138,12 @@ impl Engine {
         }
     }
 
+    /// Whether any message waits for a receive.
+    #[inline(always)]
+    pub fn has_unexpected(&self) -> bool {
+        !self.matcher.unexpected.is_empty()
+    }
+
     /// The fast path of a probe, which a program may repeat without end.
     #[inline(always)]
     fn has_nothing_on(&self, context: Context) -> bool {
@@ -303,6 +309,8 @@ impl Engine {
             self.drop_message(message);
         } else {
             let holds_its_sender = message.holds_its_sender();
+            self.work.is_awaited |=
+                self.matcher.latest_probe.is_some_and(|it| it.envelope.matches(envelope));
             let ticket = self.matcher.unexpected.push(envelope, message);
             if holds_its_sender {
                 self.note_cancellable(id, ticket, envelope.context);

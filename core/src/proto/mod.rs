@@ -91,7 +91,7 @@ impl Sink for Engine {
 
     #[inline(always)]
     fn is_sated(&self) -> bool {
-        self.work.is_urgent
+        self.work.is_awaited
     }
 }
 

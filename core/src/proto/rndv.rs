@@ -386,7 +386,7 @@ impl Engine {
             Some(peer) => {
                 self.stats.counters.prefixes_kept += 1;
                 // The answer leaves before the prefix is copied, so that the sender need not wait for that.
-                self.work.is_urgent = true;
+                self.work.is_awaited = true;
                 let found = Match {
                     len: rts.len,
                     allows_transfers: destination.allows_transfers(),

@@ -141,7 +141,7 @@ impl ProtocolSelection {
         // carries it, so there only a sender with nothing else to do risks one.
         let is_worth_a_prefix = match can.mover == Mover::Caller && !fits_tagged {
             true if is_oversubscribed => len <= UNANSWERED_BYTES,
-            true => !computes,
+            true => !computes || is_receiving,
             false => next.caller == Caller::Waits && !is_receiving && !is_oversubscribed,
         };
         let has_prefix = (len <= can.prefix_bytes || fits_tagged)
@@ -164,6 +164,7 @@ impl ProtocolSelection {
         found: Match,
         can: &Capabilities,
     ) -> (Protocol, Option<Trial>) {
+        let is_busy = found.is_sending_too || self.forecast.computes_through(found.len);
         let protocol = match self.forced {
             // A get of nothing is only the FIN.
             _ if found.len == 0 => Protocol::Get,
@@ -178,8 +179,8 @@ impl ProtocolSelection {
                 // The other protocols need the sender to be running.
                 Mover::Caller if self.platform.cpus.is_oversubscribed => Protocol::Get,
                 // Whichever side is free does all the copying.
-                Mover::Caller if found.sender_computes && !found.is_sending_too => Protocol::Get,
-                Mover::Caller if !found.sender_computes && self.computes_through(found.len) => {
+                Mover::Caller if found.sender_computes && !is_busy => Protocol::Get,
+                Mover::Caller if !found.sender_computes && self.leaves_copying(&found) => {
                     Protocol::Put
                 }
                 Mover::Caller => {
@@ -195,8 +196,11 @@ impl ProtocolSelection {
         (protocol, None)
     }
 
-    fn computes_through(&self, len: usize) -> bool {
-        self.forecast.is_away() && self.forecast.computes_through(len)
+    /// Whether this receiver computes while its sender, which receives nothing from it, is free to do all the copying.
+    fn leaves_copying(&self, found: &Match) -> bool {
+        !found.is_sending_too
+            && self.forecast.is_away()
+            && self.forecast.computes_through(found.len)
     }
 
     /// Whether more messages like one whose prefix is being kept should have a prefix, and the trial if it is timed.
@@ -210,7 +214,7 @@ impl ProtocolSelection {
             || self.platform.cpus.is_oversubscribed
         {
             return (true, None);
-        } else if self.computes_through(found.len) {
+        } else if self.leaves_copying(&found) {
             return (false, None);
         }
         self.tuner.warm_up(found.len, found.is_sending_too, can.warm_up_bytes);
