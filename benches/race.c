@@ -756,12 +756,17 @@ static struct batch time_batch(long iterations) {
     MPI_Barrier(MPI_COMM_WORLD);
     double began = now();
     batch.operations = row->pattern->run(iterations);
-    double seconds = now() - began;
+    double span[2] = {began, now()}, all[size][2];
     /* Not an allreduce: xhc's spins, and would take the cores from the ranks that are still being timed. */
-    double all[size];
-    MPI_Allgather(&seconds, 1, MPI_DOUBLE, all, 1, MPI_DOUBLE, MPI_COMM_WORLD);
-    qsort(all, size, sizeof *all, ascending);
-    batch.seconds = all[size - 1];
+    MPI_Allgather(span, 2, MPI_DOUBLE, all, 2, MPI_DOUBLE, MPI_COMM_WORLD);
+    /* The ranks of some drawn cases never wait for each other, so each could be timed within its own turn on a core. */
+    for (int other = 0; other < size; other++)
+        if (all[other][0] < began) began = all[other][0];
+    batch.seconds = 0;
+    for (int other = 0; other < size; other++) {
+        double seconds = all[other][1] - (is_open ? began : all[other][0]);
+        if (seconds > batch.seconds) batch.seconds = seconds;
+    }
     return batch;
 }
 

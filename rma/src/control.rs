@@ -37,9 +37,6 @@ pub enum LockKind {
 pub struct ControlBlock {
     /// The lock for atomic accesses: one more than the rank that holds it, or 0.
     atomic_owner: AtomicU32,
-    /// How many locks of mapped targets this block's rank holds or waits for. Other ranks read it
-    /// if that rank is lost.
-    pub mapped_locks: AtomicU32,
     /// Whether a ticket for this target's lock will never be released, so that waiting is useless.
     pub is_abandoned: AtomicBool,
     /// Whether the server has origins that wait for the lock, and so must be told of each release.
@@ -51,6 +48,11 @@ pub struct ControlBlock {
     released: AtomicU64,
     /// How many overtaking locks are held or awaited, and [`EXCLUSIVE`].
     gate: AtomicU32,
+    /// Keeps what only this block's rank writes off the line that its origins write.
+    _padding: [u8; 64],
+    /// How many locks of mapped targets this block's rank holds or waits for. Other ranks read it
+    /// if that rank is lost.
+    pub mapped_locks: AtomicU32,
 }
 
 /// A position in the queue for a target's lock, which is granted in order.
