@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-static const int SIZES[] = {0, 1, 8, 31, 57, 200, 1000, 4096, 8193, 24576, 24577, 65536, 65537, LONG_BYTES};
+static const int SIZES[] = {0, 1, 8, 31, 57, 200, 1000, 4096, 8193, 32768, 32769, 65536, 65537, LONG_BYTES};
 
 enum form { BLOCKING, NONBLOCKING, PERSISTENT, FORMS };
 enum mode { STANDARD, SYNCHRONOUS, BUFFERED, READY, MODES };

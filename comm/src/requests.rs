@@ -14,7 +14,7 @@ pub struct Requests<'a>(Engines<'a>);
 
 enum Engines<'a> {
     One(&'a mut Engine),
-    Several(Vec<&'a mut Engine>),
+    Several(&'a mut [&'a mut Engine]),
 }
 
 const NOT_ENTERED: &str = "a wait enters the worker of each of its requests";
@@ -124,10 +124,15 @@ impl Runtime {
             });
             return found;
         }
-        let check = |engine: &mut Engine| check(Requests(Engines::One(engine)));
         match mode {
-            WaitMode::Wait => Some(self.worker.wait_for_requests(check)),
-            WaitMode::Test => self.worker.test(check),
+            WaitMode::Wait => Some(self.worker.wait_for_requests(
+                #[inline(always)]
+                |engine| check(Requests(Engines::One(engine))),
+            )),
+            WaitMode::Test => self.worker.test(
+                #[inline(always)]
+                |engine| check(Requests(Engines::One(engine))),
+            ),
         }
     }
 
@@ -141,7 +146,7 @@ impl Runtime {
         let mut all = workers.ids().filter_map(|id| self.workers.get(id.0 as usize));
         let Some(first) = all.next() else {
             // No request of the list can be pending, so no guard is needed.
-            return assert!(check(Requests(Engines::Several(Vec::new()))), "{NOT_ENTERED}");
+            return assert!(check(Requests(Engines::Several(&mut []))), "{NOT_ENTERED}");
         };
         let is_alone = all.clone().next().is_none();
         let mut check = |engine: &mut Engine| match is_alone {
@@ -232,7 +237,10 @@ fn enter<'a>(
     check: &mut dyn FnMut(Requests<'_>) -> bool,
 ) -> bool {
     match workers.next() {
-        None => check(Requests(Engines::Several(entered))),
+        None => {
+            let mut entered: Vec<&mut Engine> = entered;
+            check(Requests(Engines::Several(&mut entered)))
+        }
         Some(worker) => worker.with(|engine| {
             let mut entered: Vec<&mut Engine> = entered;
             entered.push(engine);

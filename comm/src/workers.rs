@@ -33,6 +33,12 @@ impl WorkerSet {
         Self::EMPTY.with(request.worker())
     }
 
+    /// The worker, if there is just one.
+    #[inline(always)]
+    pub fn only(self) -> Option<WorkerId> {
+        self.0.is_power_of_two().then(|| WorkerId(self.0.trailing_zeros()))
+    }
+
     /// Those of both sets.
     #[must_use]
     pub fn union(self, other: Self) -> Self {

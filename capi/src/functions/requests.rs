@@ -41,9 +41,25 @@ impl CompletionCall {
     ) -> Result<Option<T>> {
         let runtime = process::runtime()?;
         let workers = requests::workers_of(runtime, requests);
-        let check =
-            |engine: Requests<'_>| RequestTable::open(workers, engine, &mut check).transpose();
-        runtime.wait_or_test(self.mode(), workers, check).transpose()
+        let found = runtime.wait_or_test(
+            self.mode(),
+            workers,
+            #[inline(always)]
+            |engine| {
+                RequestTable::open(
+                    workers,
+                    engine,
+                    #[inline(always)]
+                    #[expect(
+                        clippy::redundant_closure,
+                        reason = "a reference's call is not inlined"
+                    )]
+                    |table| check(table),
+                )
+                .transpose()
+            },
+        );
+        found.transpose()
     }
 
     #[inline(always)]
@@ -193,22 +209,26 @@ pub fn waitall(
     call: &'static str,
 ) -> Result<(), Failure> {
     let mut report = StatusWriter::new(statuses, requests.len(), call);
-    CompletionCall::Wait.until(requests, |mut table| {
-        loop {
-            report.len = collect_successes(&mut table, requests, &report.statuses, report.len);
-            let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
-            if table.is_pending(request.get()) {
-                return Ok(None);
-            }
-            match table.collect(request)? {
-                RequestState::Pending => return Ok(None),
-                RequestState::Complete(Outcome::Failed(failed)) => {
-                    return stop_waiting(&mut table, requests, failed, &mut report).map(Some);
+    CompletionCall::Wait.until(
+        requests,
+        #[inline(always)]
+        |mut table| {
+            loop {
+                report.len = collect_successes(&mut table, requests, &report.statuses, report.len);
+                let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
+                if table.is_pending(request.get()) {
+                    return Ok(None);
                 }
-                state => report.push(report.len, state),
+                match table.collect(request)? {
+                    RequestState::Pending => return Ok(None),
+                    RequestState::Complete(Outcome::Failed(failed)) => {
+                        return stop_waiting(&mut table, requests, failed, &mut report).map(Some);
+                    }
+                    state => report.push(report.len, state),
+                }
             }
-        }
-    })?;
+        },
+    )?;
     report.finish()
 }
 

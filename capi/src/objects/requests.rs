@@ -247,19 +247,23 @@ pub fn partitions(handle: usize) -> Result<Partitions> {
 /// Fails unless each handle is null or names a request.
 #[inline(always)]
 pub fn check_all(runtime: &Runtime, variables: HandleSlice) -> Result<()> {
-    Tables::open(workers_of(runtime, variables), |mut table| {
-        let bad = variables.position(
-            0,
-            #[inline(always)]
-            |_, variable| {
-                let handle = variable.get();
-                table.get(handle).is_none()
-                    && handle != done_handle()
-                    && handle != abi().REQUEST_NULL
-            },
-        );
-        bad.and_then(|index| variables.get(index)).map_or(Ok(()), |it| Err(unknown(it.get())))
-    })
+    Tables::open(
+        workers_of(runtime, variables),
+        #[inline(always)]
+        |mut table| {
+            let bad = variables.position(
+                0,
+                #[inline(always)]
+                |_, variable| {
+                    let handle = variable.get();
+                    table.get(handle).is_none()
+                        && handle != done_handle()
+                        && handle != abi().REQUEST_NULL
+                },
+            );
+            bad.and_then(|index| variables.get(index)).map_or(Ok(()), |it| Err(unknown(it.get())))
+        },
+    )
 }
 
 /// Fails unless `handle` names an inactive persistent request.
@@ -454,19 +458,18 @@ pub struct FailedRequest {
 /// The tables of some workers, with their guards held.
 enum Tables<'a> {
     One(&'a mut HandleTable<Entry>),
-    Several(Vec<(WorkerId, &'a mut HandleTable<Entry>)>),
+    Several(&'a mut [(WorkerId, &'a mut HandleTable<Entry>)]),
 }
 
 impl Tables<'_> {
     #[inline(always)]
     fn open<R>(workers: WorkerSet, work: impl FnOnce(Tables<'_>) -> R) -> R {
-        let mut ids = workers.ids();
-        match (ids.next(), ids.next()) {
-            (Some(only), None) => REQUESTS[only.0 as usize].with(
+        match workers.only() {
+            Some(only) => REQUESTS[only.0 as usize].with(
                 #[inline(always)]
                 |table| work(Tables::One(table)),
             ),
-            _ => Self::enter(workers.ids(), Vec::new(), work),
+            None => Self::enter(workers.ids(), Vec::new(), work),
         }
     }
 
@@ -476,7 +479,11 @@ impl Tables<'_> {
         entered: Vec<(WorkerId, &mut HandleTable<Entry>)>,
         work: impl FnOnce(Tables<'_>) -> R,
     ) -> R {
-        let Some(id) = ids.next() else { return work(Tables::Several(entered)) };
+        let Some(id) = ids.next() else {
+            let mut entered =
+                Vec::from_iter(entered.into_iter().map(|(id, table)| (id, &mut *table)));
+            return work(Tables::Several(&mut entered));
+        };
         REQUESTS[id.0 as usize].with(|table| {
             let mut entered: Vec<(_, &mut HandleTable<Entry>)> = entered;
             entered.push((id, table));
@@ -490,6 +497,7 @@ impl Tables<'_> {
         match self {
             Self::One(table) => Some(table),
             Self::Several(all) => {
+                std::hint::cold_path();
                 let worker = HandleKind::Request.worker_of(handle);
                 all.iter_mut().find(|it| it.0 == worker).map(|it| &mut *it.1)
             }

@@ -63,9 +63,14 @@ impl<'a> Channel<'a> {
     fn send_on(&mut self, route: Route, header: Header, payload: impl Payload) -> Result<(), Full> {
         let peer = &mut *self.peer;
         self.fabric.send(route, header.encode(peer.sent, peer.receive_credits.owed()), payload)?;
-        peer.sent += 1;
-        peer.receive_credits.note_returned();
+        self.note_sent();
         Ok(())
+    }
+
+    #[inline(always)]
+    fn note_sent(&mut self) {
+        self.peer.sent += 1;
+        self.peer.receive_credits.note_returned();
     }
 
     #[inline(never)]
@@ -87,8 +92,7 @@ impl<'a> Channel<'a> {
         let packet = (&header.encode(peer.sent, peer.receive_credits.owed()), payload);
         // SAFETY: the caller makes the same promise.
         unsafe { self.fabric.send_tagged(self.route, packet, peer.sent as u32, message) }?;
-        peer.sent += 1;
-        peer.receive_credits.note_returned();
+        self.note_sent();
         Ok(())
     }
 

@@ -31,7 +31,7 @@ use crate::engine::Work;
 use crate::matching::{Body, MessageHead, PostedReceive};
 use crate::memory::Destination;
 use crate::worker::request::{Location, RequestId};
-use crate::{Buffer, Completion, Engine, Envelope, Error, PeerId};
+use crate::{Buffer, Caller, Completion, Engine, Envelope, Error, PeerId};
 
 /// A table that has held more messages than this gives its memory back when it empties.
 const MOST_SPARE_ENTRIES: usize = 1 << 12;
@@ -76,6 +76,8 @@ pub struct Outbound {
     pub id: MessageId,
     pub request: RequestId,
     pub data: Buffer,
+    /// Whether the send's caller does nothing but wait for it.
+    pub is_awaited: bool,
 }
 
 /// What the protocol of a receive works on.
@@ -254,7 +256,7 @@ pub(super) fn send_rts(
 impl Engine {
     /// Keeps a send whose RTS has left.
     pub(super) fn await_rts_answer(&mut self, id: MessageId, queued: QueuedSend, plan: RtsPlan) {
-        let QueuedSend { request, send, region, .. } = queued;
+        let QueuedSend { request, send, region, caller } = queued;
         let state = match plan {
             RtsPlan::SendsPrefix { .. } => {
                 SendState::Pipeline(rndv_pipeline::Sender::of_prefix(send.data.len()))
@@ -267,7 +269,8 @@ impl Engine {
             self.peers.get_or_add(id.peer).prefixes.note_start(send.data.len());
             false
         });
-        let (message, envelope) = (Outbound { id, request, data: send.data }, send.envelope);
+        let (is_awaited, envelope) = (caller == Caller::Waits, send.envelope);
+        let message = Outbound { id, request, data: send.data, is_awaited };
         let send = RendezvousSend { message, state, envelope, region, is_lent, is_prefix_kept };
         self.rendezvous.sends.insert(id, send);
         self.requests.relocate(request, Location::RendezvousSend(id));

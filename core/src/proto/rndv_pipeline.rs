@@ -33,7 +33,8 @@ use crate::engine::Work;
 use crate::memory::GRAIN_BYTES;
 use crate::{Completion, Engine};
 
-/// Where the CPUs do the copying, a message is cut into about this many fragments, so that their copies overlap.
+/// Where the CPUs do the copying, the message of a sender that only waits is cut into about this many fragments, so that
+/// their copies overlap. Any other sender has more to copy, and each fragment would only cost a cache line's trip.
 const OVERLAPPING_FRAGMENTS: usize = 4;
 const MIN_FRAGMENT_BYTES: usize = 4 << 10;
 /// A sender yields after this many fragments, so that a worker that also receives does both in turn.
@@ -63,7 +64,7 @@ impl Sender {
         message: &Outbound,
         channel: &mut Channel<'_>,
     ) -> Result<SendStep, Full> {
-        let fragment_bytes = fragment_bytes(self.unsent.end, &channel.can);
+        let fragment_bytes = fragment_bytes(self.unsent.end, &channel.can, message.is_awaited);
         let is_due = |it: &Self| {
             !it.unsent.is_empty() && (it.is_answered || it.unsent.start < UNANSWERED_BYTES)
         };
@@ -86,7 +87,7 @@ impl Sender {
 
     fn send_fragment(
         &mut self,
-        Outbound { id, request, data }: &Outbound,
+        Outbound { id, request, data, .. }: &Outbound,
         channel: &mut Channel<'_>,
         len: usize,
     ) -> Result<(), Full> {
@@ -101,8 +102,9 @@ impl Sender {
     }
 }
 
-fn fragment_bytes(len: usize, can: &Capabilities) -> usize {
-    let fragments = if can.mover == Mover::Caller { OVERLAPPING_FRAGMENTS } else { 1 };
+fn fragment_bytes(len: usize, can: &Capabilities, is_awaited: bool) -> usize {
+    let fragments =
+        if can.mover == Mover::Caller && is_awaited { OVERLAPPING_FRAGMENTS } else { 1 };
     let ideal = len.div_ceil(fragments.max(can.rails.into())).max(MIN_FRAGMENT_BYTES);
     // A reduction is applied to each fragment as it arrives, so no value may be cut in two.
     ideal.next_multiple_of(CACHE_LINE_BYTES).min(can.packet_bytes / GRAIN_BYTES * GRAIN_BYTES)

@@ -382,14 +382,17 @@ impl Worker {
     pub fn wait_for_requests<T>(&self, mut check: impl FnMut(&mut Engine) -> Option<T>) -> T {
         let (mut idle, mut seen) = (Idle::new(), None);
         loop {
-            let found = self.with(|engine| {
-                let completions = Some(engine.requests.completions);
-                if std::mem::replace(&mut seen, completions) == completions {
-                    None
-                } else {
-                    check(engine)
-                }
-            });
+            let found = self.with(
+                #[inline(always)]
+                |engine| {
+                    let completions = Some(engine.requests.completions);
+                    if std::mem::replace(&mut seen, completions) == completions {
+                        None
+                    } else {
+                        check(engine)
+                    }
+                },
+            );
             if let Some(found) = found {
                 return found;
             }

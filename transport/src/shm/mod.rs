@@ -47,8 +47,8 @@ use crate::{
     Transfer, Transport, limits, prefetch,
 };
 
-/// The longest message that goes in one packet. For a longer one, it is faster to overlap the two copies.
-pub const EAGER_BYTES: usize = 24 << 10;
+/// The longest message that goes in one packet.
+pub const EAGER_BYTES: usize = bulk::MAX_PAYLOAD_BYTES;
 /// The longest message with an eager prefix. In a longer one, the handshake does not show.
 pub(crate) const PREFIX_BYTES: usize = 1 << 20;
 
