@@ -295,11 +295,13 @@ impl Comm {
         self.wait_to_find(from, self.matched_prober(from, tag, element)?)
     }
 
-    /// A poll would take the line of the next message from its sender, so one that is here already comes first.
+    /// A poll would take the line of the next message from its sender, so with nothing else to advance, one that is
+    /// here already comes first.
     #[inline(always)]
     fn try_to_find<T>(&self, find: impl Fn(&mut Engine) -> Option<Result<T>>) -> Result<Option<T>> {
         let worker = self.message_worker();
-        let found = worker.with(|engine| engine.has_unexpected().then(|| find(engine))?);
+        let found = worker.with(|engine| engine.has_only_unexpected().then(|| find(engine))?);
+        worker.run_tasks();
         found.or_else(|| worker.test(find)).transpose()
     }
 

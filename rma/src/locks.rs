@@ -231,8 +231,14 @@ impl Window {
         let completions = self.epochs.completions.load(Relaxed).wrapping_add(1);
         self.epochs.completions.store(completions, Relaxed);
         if completions.is_multiple_of(COMPLETIONS_PER_PROGRESS) {
-            self.sync();
+            self.progress_and_yield();
         }
+    }
+
+    #[inline(never)]
+    fn progress_and_yield(&self) {
+        self.shared.channel.worker().test(|_| None::<()>);
+        fence(SeqCst);
     }
 
     /// As [`flush`](Self::flush), for all targets that are locked.

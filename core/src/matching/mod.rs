@@ -138,10 +138,13 @@ impl Engine {
         }
     }
 
-    /// Whether any message waits for a receive.
+    /// Whether some message waits for a receive, and no send or receive for a poll.
     #[inline(always)]
-    pub fn has_unexpected(&self) -> bool {
+    pub fn has_only_unexpected(&self) -> bool {
         !self.matcher.unexpected.is_empty()
+            && self.matcher.posted.is_empty()
+            && self.rendezvous.is_empty()
+            && self.work.is_empty()
     }
 
     /// The fast path of a probe, which a program may repeat without end.

@@ -227,7 +227,7 @@ pub(super) fn send_rts(
     plan: RtsPlan,
     ours: Representation,
 ) -> Result<(), Full> {
-    if matches!(plan, RtsPlan::Registers { .. } | RtsPlan::SendsPrefix { registers: true })
+    if matches!(plan, RtsPlan::Registers { .. } | RtsPlan::SendsPrefix { registers: true, .. })
         && region.is_none()
     {
         // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
@@ -238,7 +238,10 @@ pub(super) fn send_rts(
         key: None,
         has_prefix: matches!(plan, RtsPlan::SendsPrefix { .. }),
         has_tagged: plan == RtsPlan::SendsTagged,
-        sender_computes: plan == RtsPlan::Registers { computes: true },
+        sender_computes: matches!(
+            plan,
+            RtsPlan::Registers { computes: true } | RtsPlan::SendsPrefix { computes: true, .. }
+        ),
     };
     let mut payload = SmallVec::<[u8; USUAL_RTS_BYTES]>::from_slice(&encode(&rts));
     payload.extend_from_slice(region.as_ref().map_or(&[], |(_, region)| &region.key));

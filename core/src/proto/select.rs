@@ -21,8 +21,9 @@ use crate::{Caller, MemoryKind, Platform, SendDescriptor};
 /// After this many prefixes in a row have been dropped, only one message in `PREFIX_RETRY_EVERY` has one.
 const DROPPED_PREFIXES_TOLERATED: u32 = 2;
 const PREFIX_RETRY_EVERY: u32 = 16;
-/// The prefixes of the sends to one peer add up to no more, which bounds the copying that late receives waste.
-const MOST_PREFIX_BYTES_IN_FLIGHT: usize = 4 << 20;
+/// The prefixes of the sends to one peer add up to no more, which bounds the copying that late receives waste, and
+/// leaves half of a receiver's ring to its other senders.
+const MOST_PREFIX_BYTES_IN_FLIGHT: usize = 1 << 20;
 
 /// How the first message of a send queue opens.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +47,7 @@ pub enum RtsPlan {
     /// dropped them needs no more of its help.
     SendsPrefix {
         registers: bool,
+        computes: bool,
     },
     /// It has the library send the whole message unasked, as a tagged prefix.
     SendsTagged,
@@ -141,7 +143,8 @@ impl ProtocolSelection {
         // carries it, so there only a sender with nothing else to do risks one.
         let is_worth_a_prefix = match can.mover == Mover::Caller && !fits_tagged {
             true if is_oversubscribed => len <= UNANSWERED_BYTES,
-            true => !computes || is_receiving,
+            // The rest of a longer message would wait for the computing to end.
+            true => !computes || is_receiving && len <= UNANSWERED_BYTES,
             false => next.caller == Caller::Waits && !is_receiving && !is_oversubscribed,
         };
         let has_prefix = (len <= can.prefix_bytes || fits_tagged)
@@ -152,7 +155,10 @@ impl ProtocolSelection {
             && peer.prefixes.allows(serial);
         Some(Opening::Rts(match has_prefix {
             true if fits_tagged => RtsPlan::SendsTagged,
-            true => RtsPlan::SendsPrefix { registers: is_oversubscribed && can.transfer_bytes > 0 },
+            true => RtsPlan::SendsPrefix {
+                registers: (is_oversubscribed || computes) && can.transfer_bytes > 0,
+                computes,
+            },
             false if can.transfer_bytes > 0 => RtsPlan::Registers { computes },
             false => RtsPlan::Waits,
         }))
