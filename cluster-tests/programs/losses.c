@@ -185,6 +185,9 @@ static void cannot_connect(void) {
     /* One of these sends is the victim's first message to its destination, and so needs a new connection. */
     for (int other = 0; rank == VICTIM && other < size; other++)
         if (other != VICTIM && MPI_Send(&word, 1, MPI_INT, other, 5, WORLD)) break;
+    /* UCX's TCP may abort a rank that is just connecting to the victim as that closes its listener. */
+    if (rank != VICTIM && strcmp(argument, "awaited") == 0)
+        CHECK(MPI_Recv(&word, 1, MPI_INT, MPI_ANY_SOURCE, 9, WORLD, MPI_STATUS_IGNORE) != MPI_SUCCESS);
     fail_in_collectives(WORLD);
     if (rank == VICTIM) return;
     CHECK_EQ(MPI_Comm_create_group(WORLD, others, 0, &without_the_victim), MPI_SUCCESS);

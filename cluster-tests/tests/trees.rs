@@ -122,7 +122,7 @@ fn report_at_the_time_limit_passes_by_a_suspended_rank() {
 /// Ranks that cannot all reach each other have no barrier but the one through the monitor's tree.
 #[test]
 fn job_with_a_broken_connection_finalizes_through_a_narrow_tree() {
-    let script = r#"WEFT_MONITOR_WIDTH=2 $BIN/mpiexec -hosts h0,h1,h2,h3,h4,h5,h6 -ppn 2 -n 14 "$PROGRAM" cannot_connect"#;
+    let script = r#"WEFT_MONITOR_WIDTH=2 $BIN/mpiexec -hosts h0,h1,h2,h3,h4,h5,h6 -ppn 2 -n 14 "$PROGRAM" cannot_connect awaited"#;
     let outcome = on_hosts(7, 2, script).env("PROGRAM", compile("losses", Abi::Standard)).run();
     assert_eq!(outcome.assert_success().stdout.matches("finalized").count(), 14, "{outcome}");
 }
