@@ -18,8 +18,9 @@ const BOOT_LIMIT: Duration = Duration::from_secs(25 * 60);
 /// The first boot on a machine also fetches a kernel.
 const SET_UP_LIMIT: Duration = Duration::from_secs(5 * 60);
 
-/// A guest with one CPU and no AVX takes little more than half the work to emulate.
-const GUEST: &str = "-cpu Nehalem -smp 1";
+/// A guest with one CPU and no AVX takes much less work to emulate. But unless a second CPU is possible, QEMU drops
+/// the guest's memory barriers. Its own I/O thread can then miss a virtio notification, and the cable stalls for good.
+const GUEST: &str = "-cpu Nehalem -smp 1,maxcpus=2";
 
 const ROCE_PORT: u16 = 4791;
 /// Where `softroce-job.sh` sends the name of each job.
