@@ -8,7 +8,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 WEFT = "$(TARGET)/release/weft"
 DEMO_SIZES = 8,128,1K,8K,64K,512K,4M
 
-.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts datatype-loops shared-lines rdma-counts lint help
+.PHONY: build demo deps install test test-quick test-long test-new-networks test-programs test-gpu test-mpich-suite test-mpich-suite-long test-flang test-sanitized test-arm test-scale test-one-nic test-four-nics test-many-hosts race race-programs counts datatype-loops shared-lines rdma-counts lint help
 .NOTPARALLEL:
 
 build: ## Build the command and the libraries, optimized
@@ -48,6 +48,10 @@ test-programs: ## Run other people's programs on weft, and compare its ABIs with
 	@scripts/deps build test programs
 	peers=$$(scripts/peers --programs) && \
 		PEERS=$$peers MPI4PY_RANKS="$(MPI4PY_RANKS)" cargo test --workspace --test programs -- --skip mpich_suite
+
+test-gpu: ## Run the tests of GPU buffers on a stand-in for the driver; GPU=real uses this host's, and then benchmarks it
+	@scripts/deps build test programs
+	scripts/test-gpu $(GPU)
 
 # An incremental build inlines too little for the programs that reduce tens of gigabytes.
 test-mpich-suite: export CARGO_INCREMENTAL = 0
@@ -102,7 +106,7 @@ test-arm: ## Build for 64-bit Arm, and run the conformance and C tests under QEM
 	scripts/test-arm
 
 test-long: MPI4PY_RANKS = 1 2 3
-test-long: test-new-networks test-programs test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts test-arm ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
+test-long: test-new-networks test-programs test-gpu test-mpich-suite-long test-flang test-sanitized test-scale test-one-nic test-four-nics test-many-hosts test-arm ## Those stages, all tests with SEED_FACTOR times the seeds and kills, and REPEATS plain runs
 	SIM_SEED_FACTOR=$(SEED_FACTOR) cargo test --workspace --no-fail-fast
 	for _ in $$(seq $(REPEATS)); do cargo test --workspace --tests || exit; done
 
@@ -136,7 +140,7 @@ rdma-counts: ## Count instructions, copies and registrations on soft-RoCE, besid
 	@scripts/install "$(TARGET)/race" >&2
 	@scripts/rdma-counts "$(TARGET)/race"
 
-lint: ## Check Rust, shell, C and Fortran
+lint: ## Check Rust, shell, Python, C and Fortran; needs micromamba
 	@scripts/deps build lint
 	@scripts/lint
 

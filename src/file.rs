@@ -176,7 +176,7 @@ impl File {
         data: &(impl Sendable + ?Sized),
     ) -> Result<()> {
         // SAFETY: the access ends before the borrow does.
-        let memory = Ok(UserBuffer::new(unsafe { data.lend() }, Representation::NATIVE));
+        let memory = UserBuffer::new(unsafe { data.lend() }, Representation::NATIVE);
         let position = Position::Shared;
         self.perform(
             call,
@@ -353,7 +353,7 @@ impl<'a, T: Element> FileView<'a, T> {
                 "the view has {len} elements, but {count} are to move from offset {offset}: pass \
                  fewer, or a larger layout"
             )),
-            _ => Ok(UserBuffer::new(data, self.format)),
+            _ => UserBuffer::new(data, self.format),
         };
         let position = Position::Within(self.view.clone(), signed(offset as u64));
         FileAccess { direction, coordination, position, memory }

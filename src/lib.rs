@@ -26,6 +26,8 @@
 //! Ranks write and read a [`File`] together, each through its own view. Files, windows and spawned programs
 //! take hints as an [`Info`].
 //!
+//! With the Cargo feature `gpu`, the module `gpu` has memory on a GPU.
+//!
 //! A library can use MPI apart from the rest of its program, in a [`Session`].
 //!
 //! A call that fails returns an [`Error`], which names the rank, the call and a remedy:
@@ -48,6 +50,8 @@ pub mod derived;
 mod element;
 pub mod external32;
 mod file;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod group;
 mod info;
 mod intercomm;

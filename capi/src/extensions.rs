@@ -46,20 +46,37 @@ extern "C" fn weft_delete_no_attribute() -> c_int {
     SUCCESS
 }
 
-/// Whether buffers may be on a GPU. Implements `MPIX_Query_cuda_support`, `MPIX_Query_hip_support`,
-/// `MPIX_Query_rocm_support` and `MPIX_Query_ze_support`.
+fn takes_memory_of(vendor: &str) -> bool {
+    weft_comm::gpu::available_vendor().is_some_and(|it| it.name == vendor)
+}
+
+/// Implements `MPIX_Query_cuda_support`.
 #[unsafe(no_mangle)]
-extern "C" fn weft_takes_device_memory() -> c_int {
-    0
+extern "C" fn weft_takes_cuda_memory() -> c_int {
+    takes_memory_of("cuda").into()
+}
+
+/// Implements `MPIX_Query_hip_support` and `MPIX_Query_rocm_support`.
+#[unsafe(no_mangle)]
+extern "C" fn weft_takes_hip_memory() -> c_int {
+    takes_memory_of("hip").into()
+}
+
+/// Implements `MPIX_Query_ze_support`.
+#[unsafe(no_mangle)]
+extern "C" fn weft_takes_ze_memory() -> c_int {
+    takes_memory_of("ze").into()
 }
 
 /// Implements MPICH's `MPIX_GPU_query_support`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn weft_query_device_memory(_vendor: c_int, is_supported: *mut c_int) -> c_int {
+unsafe extern "C" fn weft_query_device_memory(vendor: c_int, is_supported: *mut c_int) -> c_int {
+    // In the order of `MPIX_GPU_SUPPORT_CUDA`, `_ZE` and `_HIP`.
+    let name = usize::try_from(vendor).ok().and_then(|it| ["cuda", "ze", "hip"].get(it).copied());
     call("MPIX_GPU_query_support", ErrorTarget::None, || {
         // SAFETY: the program passes its variable.
         unsafe { Check::flag(Arg::new("is_supported", is_supported)) }?
-            .set(weft_takes_device_memory() != 0);
+            .set(name.is_some_and(takes_memory_of));
         Ok(())
     })
 }

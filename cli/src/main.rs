@@ -26,7 +26,7 @@ const LAUNCHER_NAMES: [&str; 2] = ["mpiexec", "mpirun"];
 enum Command {
     Run(Box<run::Args>),
     Status(status::Args),
-    /// Show the transports, devices, topology and settings, and why any is unusable
+    /// Show the transports, devices, GPUs, topology and settings, and why any is unusable
     Info,
     Bench(bench::Args),
     Tune(tune::Args),
@@ -44,6 +44,9 @@ enum Command {
     /// Describe this host for `check-network`
     #[command(name = check::host::SUBCOMMAND, hide = true)]
     DescribeHost,
+    /// List this host's GPUs for a proxy
+    #[command(name = weft_launcher::GPUS_SUBCOMMAND, hide = true)]
+    ListGpus,
 }
 
 fn main() -> ExitCode {
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Tune(args) => tune::run(args),
         Command::CheckNetwork(args) => check::run(args),
         Command::DescribeHost => check::host::print(),
+        Command::ListGpus => info::gpus::print_for_proxy(),
         Command::InstallHelp(args) => help_files::run(args),
         Command::Proxy => weft_launcher::serve_as_proxy().map_err(no_launcher),
         Command::StepProxy => weft_launcher::serve_in_step().map_err(no_launcher),

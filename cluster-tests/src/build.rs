@@ -15,6 +15,31 @@ const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
 const COMPILE_LIMIT: Duration = Duration::from_secs(2 * 60);
 const C_FLAGS: &[&str] = &["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
 
+/// The programs in `programs/` that run on any number of ranks and take no argument.
+pub const SUITE: &[&str] = &[
+    "environment",
+    "sends",
+    "matching",
+    "requests",
+    "predefined_types",
+    "derived_types",
+    "communicators",
+    "attributes",
+    "topologies",
+    "collectives",
+    "intercollectives",
+    "neighbors",
+    "errors",
+    "object_errors",
+    "collective_errors",
+    "sessions",
+    "partitioned",
+    "generalized",
+    "queries",
+    "windows",
+    "files",
+];
+
 /// The binary interface that a program is built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
@@ -106,7 +131,8 @@ pub fn compile(name: &str, abi: Abi) -> PathBuf {
     program
 }
 
-fn compiler(source: &Path, abi: Abi) -> Command {
+/// The command that compiles `source` for `abi`, to which the caller adds the output.
+pub fn compiler(source: &Path, abi: Abi) -> Command {
     let cc = env::var_os("INSTALLED_CC").unwrap_or("cc".into());
     let mut command = match abi {
         Abi::Standard => Command::new(prefix().join("bin/mpicc")),

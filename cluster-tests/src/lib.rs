@@ -15,7 +15,8 @@ pub mod softroce;
 mod symbols;
 
 pub use build::{
-    Abi, compile, debian_open_mpi, install, network_libraries, prefix, repository, scratch,
+    Abi, SUITE, compile, compiler, debian_open_mpi, install, network_libraries, prefix, repository,
+    scratch,
 };
 pub use job::{Job, Launcher, Outcome, in_shell, on_cluster, run};
 pub use symbols::{assert_has_fortran_symbols, symbols};

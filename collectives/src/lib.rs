@@ -16,6 +16,7 @@ mod coll;
 mod forest;
 pub mod gather;
 mod groups;
+mod messages;
 mod mismatch;
 pub mod neighbor;
 pub mod op;
@@ -36,6 +37,7 @@ use std::pin::Pin;
 pub use blocks::{BlockBounds, Blocks};
 pub use coll::Coll;
 pub use groups::Groups;
+pub use messages::Messages;
 pub use scratch::Scratch;
 pub use shared::{SegmentBudget, Stream, Turn};
 pub use subgroup::{Hierarchy, Subgroup};
@@ -53,6 +55,11 @@ pub trait Collective: Send + Sync + 'static {
     #[inline(always)]
     fn element(&self) -> TypeHash {
         TypeHash::UNTYPED
+    }
+
+    /// This rank's part on an intracommunicator as a list of messages, if that is all that it consists of.
+    fn messages(&self, _: &Coll<'_>) -> Option<Messages> {
+        None
     }
 
     /// Does this rank's part on an intracommunicator.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weft_core::{Data, PROC_NULL, Rank, Result, TypeHash};
 
-use crate::{Blocks, Coll, Collective, Kind, Sizes};
+use crate::{Blocks, Coll, Collective, Kind, Messages, Sizes};
 
 /// The edges at one rank. Several edges between the same two ranks match in order.
 #[derive(Debug, Default)]
@@ -46,16 +46,37 @@ impl Collective for Exchange {
         self.incoming.element()
     }
 
+    fn messages(&self, _: &Coll<'_>) -> Option<Messages> {
+        let (sends, receives) = (self.sends().collect(), self.receives().collect());
+        Some(Messages { sends, receives, sizes: self.sizes })
+    }
+
     async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
-        let Neighbors { sources, destinations, are_paired } = &*self.neighbors;
-        let edge =
-            |rank: Rank, data: Data| (rank != PROC_NULL).then(|| (rank as usize, data.buffer()));
-        let sends = destinations.iter().enumerate().filter_map(|(at, &to)| match &self.outgoing {
+        let on_host = |(rank, data): (usize, Data)| (rank, data.buffer());
+        coll.exchange(self.sends().map(on_host), self.receives().map(on_host)).await
+    }
+}
+
+impl Exchange {
+    #[inline(always)]
+    fn sends(&self) -> impl Iterator<Item = (usize, Data)> {
+        let destinations = self.neighbors.destinations.iter().enumerate();
+        destinations.filter_map(|(at, &to)| match &self.outgoing {
             Outgoing::Same(data) => edge(to, data.clone()),
             Outgoing::Each(blocks) => edge(to, blocks.get(at)),
-        });
-        let order = (0..sources.len()).map(|at| at ^ usize::from(*are_paired));
-        coll.exchange(sends, order.filter_map(|at| edge(sources[at], self.incoming.get(at)))).await
+        })
     }
+
+    #[inline(always)]
+    fn receives(&self) -> impl Iterator<Item = (usize, Data)> {
+        let Neighbors { sources, are_paired, .. } = &*self.neighbors;
+        let order = (0..sources.len()).map(|at| at ^ usize::from(*are_paired));
+        order.filter_map(|at| edge(sources[at], self.incoming.get(at)))
+    }
+}
+
+#[inline(always)]
+fn edge(rank: Rank, data: Data) -> Option<(usize, Data)> {
+    (rank != PROC_NULL).then_some((rank as usize, data))
 }

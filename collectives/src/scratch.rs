@@ -15,7 +15,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// Room for as many elements as `model` has, laid out and aligned as a user's function expects.
-    pub(crate) fn like(model: &Data) -> Result<Self> {
+    pub fn like(model: &Data) -> Result<Self> {
         Self::new(model.datatype().clone(), model.count())
     }
 
@@ -33,8 +33,7 @@ impl Scratch {
     pub fn copy_of(data: &Data) -> Result<Self> {
         let mut copy = Self::packed(data.datatype(), data.count())?;
         copy.data = copy.data.typed(data.element());
-        copy.copy_from(data);
-        Ok(copy)
+        copy.buffer().copy_across(&data.located()?).map(|()| copy)
     }
 
     fn new(datatype: Datatype, count: usize) -> Result<Self> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Completion, Data, PROC_NULL, Rank, Request, Result, Tag, error,
+    ANY_SOURCE, ANY_TAG, Buffer, Completion, Data, PROC_NULL, Rank, Request, Result, Tag, error,
 };
 
 use crate::{Comm, Mode, calls};
@@ -117,7 +117,7 @@ impl BufferCheck {
     pub(crate) fn begin(&mut self) -> Result<()> {
         let checked = &mut *self.0;
         if checked.description.is_send {
-            checked.state = State::Sending(checked.checksum());
+            checked.state = State::Sending(checked.checksum()?);
             return Ok(());
         }
         let (mut active, mut starts) = (checked.receive_blocks.0.lock(), Vec::new());
@@ -144,7 +144,7 @@ impl BufferCheck {
     #[cold]
     pub fn finish(&mut self, mut completion: Completion) -> Completion {
         let has_changed = match self.0.state {
-            State::Sending(before) => before != self.0.checksum(),
+            State::Sending(before) => Ok(before) != self.0.checksum(),
             State::Changed => true,
             State::Inactive | State::Receiving(_) => false,
         };
@@ -186,15 +186,17 @@ impl Checked {
         blocks
     }
 
-    fn checksum(&self) -> u32 {
-        let (buffer, mut hasher) = (self.data.buffer(), crc32fast::Hasher::new());
+    fn checksum(&self) -> Result<u32> {
+        let (buffer, mut hasher) = (self.data.located()?, crc32fast::Hasher::new());
         let mut chunk = vec![0; buffer.len().min(CHUNK_BYTES)];
         for start in (0..buffer.len()).step_by(CHUNK_BYTES) {
             let chunk = &mut chunk[..CHUNK_BYTES.min(buffer.len() - start)];
-            buffer.read(start, chunk);
+            // SAFETY: the chunk is not otherwise used during the copy.
+            let room = unsafe { Buffer::from_raw(chunk.as_mut_ptr(), chunk.len()) };
+            room.copy_across(&buffer.slice(start..start + room.len()))?;
             hasher.update(chunk);
         }
-        hasher.finalize()
+        Ok(hasher.finalize())
     }
 }
 

@@ -180,9 +180,9 @@ impl Comm {
             buffer.release(&runtime, serial, len);
             return Err(error!(NoMem, "no memory is left to copy a message of {len} bytes"));
         };
-        send.data.read(0, &mut copy[..len]);
         // SAFETY: the task below owns the copy until the send has completed.
-        let data = unsafe { Buffer::from_raw(copy.as_ptr(), len) };
+        let data = unsafe { Buffer::from_raw(copy.as_mut_ptr(), len) };
+        data.copy_across(&send.data).inspect_err(|_| buffer.release(&runtime, serial, len))?;
         let sending = self.message_worker().send(SendDescriptor { data, ..send }, Caller::Returns);
         self.runtime().detach(self.message_worker().spawn(async move {
             let completion = runtime.completion(sending).await;

@@ -22,8 +22,14 @@ struct Entry {
 }
 
 impl Info {
-    /// The key and value that list the kinds of memory that weft accepts. GPU memory is not among them.
-    pub const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+    /// Adds the key that lists the kinds of memory which weft accepts.
+    #[must_use]
+    pub fn with_memory_kinds(mut self) -> Self {
+        let of_gpus = weft_core::gpu::available_vendor().map(|vendor| vendor.memory_kinds);
+        let kinds = Vec::from_iter(["mpi", "system"].into_iter().chain(of_gpus));
+        self.set("mpi_memory_alloc_kinds", kinds.join(","));
+        self
+    }
 
     /// The contents of `MPI_INFO_ENV`, which describe how a process was started.
     pub fn of_environment(command_line: &[Vec<u8>], job_size: Option<u32>) -> Self {
@@ -145,7 +151,7 @@ impl ObjectHints {
 
     /// Every hint, with its current value.
     pub fn get(&self) -> Info {
-        let mut info = Info::from_iter(self.defaults.iter().copied().chain([Info::MEMORY_KINDS]));
+        let mut info = Info::from_iter(self.defaults.iter().copied()).with_memory_kinds();
         info.extend(self.changed.lock().iter());
         info
     }

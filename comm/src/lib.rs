@@ -46,7 +46,7 @@ pub use activity::is_point_to_point;
 pub use attributes::Attributes;
 pub use buffer_check::BufferCheck;
 pub use buffered::{Capacity, SendBuffer};
-pub use collective::{Call, CallKind, Collective, Role};
+pub use collective::{Call, CallKind, Collective, Role, reduce_locally};
 pub use comm::Comm;
 pub use connections::Connection;
 pub use context::{Contexts, hash};
@@ -65,11 +65,11 @@ pub use split::Sharing;
 pub use weft_collectives::neighbor::Outgoing;
 pub use weft_collectives::op::{Builtin, Op, Reducer};
 pub use weft_collectives::{BlockBounds, Blocks, Root, Sizes, select};
-pub use weft_core::Data;
 pub use weft_core::datatype::{self, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,
     Promise, Rank, Request, Result, Status, Tag, TypeHash, WorkerId, error, sim,
 };
+pub use weft_core::{Data, HostCopy, MemoryKind, gpu};
 pub use weft_topology::{Level, host_name};
 pub use workers::WorkerSet;

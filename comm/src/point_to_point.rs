@@ -4,7 +4,7 @@ use weft_collectives::Scratch;
 use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Caller, Completion, Data, Engine, Envelope, Error, MatchedMessage,
     PROC_NULL, PeerId, Rank, Request, Result, Selector, SendDescriptor, Status, Tag, TypeHash,
-    WorkerId, error,
+    WorkerId, error, gpu,
 };
 
 use crate::{Comm, Persistent, Runtime};
@@ -125,7 +125,7 @@ impl Comm {
             return self.irecv_slowly(data.clone(), from, tag, Caller::Returns);
         }
         Ok(match self.selector(from, tag, data.element())? {
-            Some(selector) => self.message_worker().receive(selector, data.buffer()),
+            Some(selector) => self.message_worker().receive(selector, data.located()?),
             None => {
                 self.message_worker().with(|engine| engine.completed(Status::FROM_NOBODY.into()))
             }
@@ -139,9 +139,9 @@ impl Comm {
         let (worker, element) = (self.message_worker(), self.runtime().expected_signature(&data));
         Ok(match self.selector(from, tag, element)? {
             Some(selector) if caller == Caller::Returns => {
-                worker.start_receive(selector, data.buffer())
+                worker.start_receive(selector, data.located()?)
             }
-            Some(selector) => worker.receive(selector, data.buffer()),
+            Some(selector) => worker.receive(selector, data.located()?),
             None => worker.with(|engine| engine.completed(Status::FROM_NOBODY.into())),
         })
     }
@@ -150,9 +150,10 @@ impl Comm {
     #[inline(always)]
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
         match self.selector(from, tag, data.element()) {
-            Ok(Some(selector)) if !self.is_instrumented() => {
-                self.message_worker().receive_now(selector, data.buffer())
-            }
+            Ok(Some(selector)) if !self.is_instrumented() => match data.located() {
+                Ok(buffer) => self.message_worker().receive_now(selector, buffer),
+                Err(error) => error.into(),
+            },
             Ok(_) => self.recv_by_request(data.clone(), from, tag),
             Err(error) => error.into(),
         }
@@ -189,7 +190,7 @@ impl Comm {
     ) -> Completion {
         let start = || self.start_send(outgoing, to, Mode::Standard, Caller::GoesOn);
         let checked = self
-            .check_source(from.0, from.1)
+            .check_receive(incoming, from.0, from.1)
             .and_then(|()| self.require_no_overlap(incoming, from.0, from.1));
         match checked.and_then(|()| start()) {
             Ok(sending) => {
@@ -232,6 +233,15 @@ impl Comm {
         self.selector(from, tag, TypeHash::UNTYPED).map(drop)
     }
 
+    /// As [`check_source`](Self::check_source), for a receive into `data`.
+    #[inline(always)]
+    pub(crate) fn check_receive(&self, data: &Data, from: Rank, tag: Tag) -> Result<()> {
+        match self.selector(from, tag, TypeHash::UNTYPED)? {
+            Some(_) if gpu::may_be_in_use() => data.located().map(drop),
+            _ => Ok(()),
+        }
+    }
+
     /// Starts neither unless both can start.
     fn start_both(
         &self,
@@ -240,7 +250,7 @@ impl Comm {
         incoming: &Data,
         (from, receive_tag): (Rank, Tag),
     ) -> Result<[Request; 2]> {
-        self.check_source(from, receive_tag)?;
+        self.check_receive(incoming, from, receive_tag)?;
         let sending = self.isend(outgoing, to, send_tag, Mode::Standard)?;
         Ok([self.irecv(incoming, from, receive_tag)?, sending])
     }
@@ -264,7 +274,7 @@ impl Comm {
 
     /// A receive that can be started again and again.
     pub fn recv_init(&self, data: Data, from: Rank, tag: Tag) -> Result<Persistent> {
-        self.selector(from, tag, data.element())?;
+        self.check_receive(&data, from, tag)?;
         let (comm, check) = (self.clone(), self.receive_check(&data, from, tag));
         let receive = Persistent::new(move || comm.irecv(&data, from, tag));
         Ok(receive.of_messages(self.message_worker().id(), check))
@@ -363,7 +373,8 @@ impl Comm {
         if tag < 0 {
             return Err(bad_tag(tag));
         }
-        Ok(self.peer(to)?.map(|peer| SendDescriptor {
+        let Some(peer) = self.peer(to)? else { return Ok(None) };
+        Ok(Some(SendDescriptor {
             peer,
             envelope: Envelope {
                 context: self.contexts().point_to_point(),
@@ -372,7 +383,7 @@ impl Comm {
             },
             element: data.element(),
             synchronous: mode == Mode::Synchronous,
-            data: data.buffer(),
+            data: data.located()?,
         }))
     }
 
@@ -431,10 +442,14 @@ impl Runtime {
         data: &Data,
     ) -> impl FnOnce(&mut Engine) -> Request {
         self.count_bytes(|| data.bytes());
-        let wanted = self.expected_signature(data);
-        move |engine| match message.0 {
-            Some(matched) => engine.receive_matched(matched, wanted, data.buffer()),
-            None => engine.completed(Status::FROM_NOBODY.into()),
+        let (wanted, buffer) = (self.expected_signature(data), data.located());
+        move |engine| match (message.0, buffer) {
+            (Some(matched), Ok(buffer)) => engine.receive_matched(matched, wanted, buffer),
+            (Some(matched), Err(error)) => {
+                engine.put_back(matched);
+                engine.completed(error.into())
+            }
+            (None, _) => engine.completed(Status::FROM_NOBODY.into()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Undoing a receive that nobody will wait for.
 
-use weft_core::{Completion, Data, Envelope, MatchedMessage, Request};
+use weft_core::{Buffer, Completion, Data, Envelope, MatchedMessage, Request};
 
 use crate::Comm;
 
@@ -36,7 +36,15 @@ impl Comm {
             }
             (None, None) => {
                 let mut bytes = vec![0; status.length.bytes()];
-                data.buffer().read(0, &mut bytes);
+                // SAFETY: the vector is not otherwise used during the copy.
+                let room = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), bytes.len()) };
+                let copied =
+                    data.located().and_then(|it| room.copy_across(&it.slice(0..room.len())));
+                if let Err(error) = copied {
+                    return weft_log::warn!(
+                        "the message of a receive that was dropped is lost: {error}"
+                    );
+                }
                 bytes.into()
             }
         };

@@ -167,7 +167,7 @@ impl Engine {
         id: WorkerId,
         fabric: Fabric,
         addresses: Box<dyn AddressBook>,
-        mut platform: Platform,
+        platform: Platform,
         forecast: &Arc<Forecast>,
         settings: &Settings,
     ) -> Self {
@@ -182,7 +182,7 @@ impl Engine {
             rma: proto::RmaTable::default(),
             atomics: Box::new(proto::AtomicTable::new(settings)),
             services: proto::Services::default(),
-            staging: Staging::new(platform.device.take()),
+            staging: Staging::default(),
             failures: Failures::default(),
             aborts: Aborts::default(),
             stats: Stats::default(),
@@ -275,7 +275,9 @@ impl Engine {
                 self.transports.fabric().deregister(route, region);
                 return Ok(true);
             }
-            Work::Complete(request, completion) if self.staging.release(request) => {
+            Work::Complete(request, completion)
+                if self.staging.release(request, &mut self.requests) =>
+            {
                 self.requests.complete(request, *completion);
                 return Ok(true);
             }
@@ -304,7 +306,7 @@ impl Engine {
     /// Completes a send or a receive, as soon as no device is copying from or to its buffer.
     #[inline(always)]
     pub(crate) fn complete(&mut self, request: RequestId, completion: Completion) {
-        if self.staging.release(request) {
+        if self.staging.release(request, &mut self.requests) {
             self.requests.complete(request, completion);
         } else {
             // A returned message keeps its position, in case its receive is undone again.

@@ -60,6 +60,8 @@ pub(crate) struct Peer {
     pub next_rail: u8,
     /// Whether a [`Work::Transmit`] is queued for the peer.
     pub is_transmit_queued: bool,
+    /// Whether the peer is on this host. It is known once there is an endpoint.
+    pub is_on_host: bool,
     /// Why the peer is lost, if it is.
     pub lost: Option<Error>,
 }
@@ -80,6 +82,7 @@ impl Peer {
             prefixes: PrefixHistory::default(),
             next_rail: 0,
             is_transmit_queued: false,
+            is_on_host: false,
             lost: None,
         }
     }
@@ -217,6 +220,7 @@ impl Engine {
         } else if known_as == peer {
             peers.own_id = Some(peer);
         }
+        peers.get_or_add(peer).is_on_host = same_host;
         let can = self.selection.limit(can);
         weft_log::debug!("made a route peer={peer} can={can:?}");
         if weft_log::is_enabled(weft_log::Level::INFO)

@@ -5,7 +5,6 @@ use std::time::Instant;
 use weft_process::CpuSet;
 
 use crate::datatype::Representation;
-use crate::memory::Device;
 use crate::sim::SimulatedCpu;
 
 /// The machine, as far as messaging depends on it.
@@ -13,8 +12,6 @@ pub struct Platform {
     pub(crate) cpus: CpuSharing,
     /// A steady clock, in nanoseconds.
     pub(crate) now_ns: Box<dyn Fn() -> u64 + Send>,
-    /// What copies [device memory](crate::MemoryKind::Device), if there is any.
-    pub(crate) device: Option<Box<dyn Device>>,
     /// How this rank stores numbers.
     pub(crate) representation: Representation,
     /// Set for a simulated rank, which starts no thread and never sleeps.
@@ -39,7 +36,6 @@ impl Platform {
         Self {
             cpus,
             now_ns: Box::new(move || started.elapsed().as_nanos() as u64),
-            device: None,
             representation: Representation::NATIVE,
             simulated_cpu: None,
         }

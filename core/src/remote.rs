@@ -111,5 +111,6 @@ impl Engine {
     fn drop_peer(&mut self, id: PeerId) {
         self.stats.counters.eager += self.peers.get(id).map_or(0, |peer| peer.accepted);
         self.peers.remove(id);
+        self.staging.forget(id);
     }
 }

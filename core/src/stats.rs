@@ -33,6 +33,10 @@ counters! {
     split,
     /// Messages received in fragments, or as a tagged prefix.
     fragments,
+    /// Messages copied from device to device on one host.
+    device_to_device,
+    /// Messages received through pinned blocks, from or to a device.
+    staged,
     /// Messages whose eager prefix found its receive posted, and was kept.
     prefixes_kept,
     /// Packets that overtook an earlier one, and whose payload had to be copied aside.

@@ -1,9 +1,9 @@
 //! The protocols on a hostile simulated network, against a plain reference.
 
-use weft_core::sim::{DeviceMemory, Job, Model, Process, seeds};
+use weft_core::sim::{DeviceMemory, Job, Model, Process, SimulatedDevice, seeds};
 use weft_core::{
-    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Datatype, Envelope, Rank, Request,
-    Selector, SendDescriptor, Status, Tag, TypeHash,
+    ANY_SOURCE, ANY_TAG, Buffer, Caller, Class, Completion, Counters, Datatype, Envelope, Rank,
+    Request, Selector, SendDescriptor, Status, Tag, TypeHash,
 };
 use weft_settings::{Rendezvous, Settings};
 
@@ -491,7 +491,7 @@ impl Placed {
     const GAP: u8 = 0x77;
 
     fn start(
-        bytes: &[u8],
+        (device, bytes): (&SimulatedDevice, &[u8]),
         random: &mut fastrand::Rng,
         start: impl FnOnce(Buffer) -> Request,
     ) -> Self {
@@ -499,7 +499,7 @@ impl Placed {
         let mut host = vec![Self::GAP; stride * bytes.len()];
         host.iter_mut().step_by(stride).zip(bytes).for_each(|(to, from)| *to = *from);
         let datatype = Datatype::BYTE.resized(0, stride as isize).unwrap();
-        let device = (random.u8(..4) > 0).then(|| DeviceMemory::new(&host));
+        let device = (random.u8(..4) > 0).then(|| device.allocate(&host));
         // SAFETY: the memory has that many elements, and every test finishes its operations.
         let data = unsafe {
             match &device {
@@ -512,16 +512,24 @@ impl Placed {
         Self { request: start(data), host, device, stride }
     }
 
-    fn send(process: &Process, bytes: &[u8], random: &mut fastrand::Rng) -> Self {
+    fn send(
+        (process, device): (&Process, &SimulatedDevice),
+        bytes: &[u8],
+        random: &mut fastrand::Rng,
+    ) -> Self {
         let envelope = Envelope { context: 0, source: process.rank, tag: 0 };
         let (peer, element, synchronous) = (1 - process.rank, TypeHash::UNTYPED, random.bool());
         let send = |data| SendDescriptor { peer, envelope, element, synchronous, data };
-        Self::start(bytes, random, |data| process.worker.send(send(data), Caller::Waits))
+        Self::start((device, bytes), random, |data| process.worker.send(send(data), Caller::Waits))
     }
 
-    fn receive(process: &Process, capacity: usize, random: &mut fastrand::Rng) -> Self {
+    fn receive(
+        (process, device): (&Process, &SimulatedDevice),
+        capacity: usize,
+        random: &mut fastrand::Rng,
+    ) -> Self {
         let receive = |data| process.worker.receive(selector(1 - process.rank, 0), data);
-        Self::start(&vec![0; capacity], random, receive)
+        Self::start((device, &vec![0; capacity]), random, receive)
     }
 
     /// Returns the memory too, so that a late copy to it can be seen.
@@ -533,17 +541,26 @@ impl Placed {
     }
 }
 
+/// Two ranks, on one host for every other seed.
+fn job_with_devices(seed: u64) -> Job {
+    let rendezvous = if seed % 7 == 6 { Rendezvous::Fragments } else { Rendezvous::Auto };
+    let model = Model { hosts: vec![0, seed as u32 % 2], ..Model::hostile(seed) };
+    Job::new(model, 2, seed, &Settings { rendezvous, ..Settings::default() })
+}
+
 #[test]
 fn messages_from_and_to_a_device_arrive_whole_and_in_order() {
-    for seed in seeds(200) {
-        job(2, seed).run(async |process| {
+    let mut used = Counters::default();
+    for seed in seeds(400) {
+        let counters = job_with_devices(seed).run(async |process| {
             let mut random = fastrand::Rng::with_seed(2 * seed + u64::from(process.rank));
+            let device = SimulatedDevice::new(&process);
             let mut started = Vec::new();
             for Sent { bytes, .. } in messages(seed, 0, 1) {
                 let capacity = [bytes.len() / 2, bytes.len(), bytes.len() + 9][random.usize(..3)];
                 let operation = match process.rank {
-                    0 => Placed::send(&process, &bytes, &mut random),
-                    _ => Placed::receive(&process, capacity, &mut random),
+                    0 => Placed::send((&process, &device), &bytes, &mut random),
+                    _ => Placed::receive((&process, &device), capacity, &mut random),
                 };
                 started.push((operation, bytes, capacity));
                 process.pause(random.u64(..3000)).await;
@@ -560,19 +577,49 @@ fn messages_from_and_to_a_device_arrive_whole_and_in_order() {
                     );
                 }
             }
+            process.worker.with(|engine| engine.counters())
         });
+        used = used + counters[1];
+    }
+    let is_one_seed = seeds(400).count() == 1;
+    assert!(
+        is_one_seed || used.device_to_device > 0 && used.staged > 0 && used.get > 0,
+        "{used:?}"
+    );
+}
+
+#[test]
+fn message_whose_device_fails_arrives_whole_or_fails_at_both_ends() {
+    for seed in seeds(600) {
+        let outcomes = job_with_devices(seed).run(async |process| {
+            let mut random = fastrand::Rng::with_seed(2 * seed + u64::from(process.rank));
+            let device = SimulatedDevice::new(&process);
+            if u64::from(process.rank) == seed / 2 % 2 {
+                device.fail_after(random.u64(..4));
+            }
+            let sent = Vec::from_iter((0..LONGEST).map(|it| (it % 251) as u8));
+            let operation = match process.rank {
+                0 => Placed::send((&process, &device), &sent, &mut random),
+                _ => Placed::receive((&process, &device), LONGEST, &mut random),
+            };
+            let (completion, bytes, _) = operation.finish(&process).await;
+            assert!(completion.error.is_some() || bytes == sent);
+            completion.error.is_some()
+        });
+        assert!(outcomes != [true, false], "only the send has failed under seed {seed}");
     }
 }
 
 #[test]
 fn device_has_finished_with_a_buffer_when_its_request_fails() {
     for seed in seeds(300) {
-        job(2, seed).run(async |process| {
+        job_with_devices(seed).run(async |process| {
             let mut random = fastrand::Rng::with_seed(2 * seed + u64::from(process.rank));
+            let device = SimulatedDevice::new(&process);
             let mut operations = Vec::new();
             for Sent { bytes, .. } in messages(seed, process.rank, 1 - process.rank) {
-                operations.push(Placed::receive(&process, LONGEST, &mut random));
-                operations.push(Placed::send(&process, &bytes, &mut random));
+                operations.push(Placed::receive((&process, &device), LONGEST, &mut random));
+                operations.push(Placed::send((&process, &device), &bytes, &mut random));
             }
             if process.rank == 1 {
                 process.pause(random.u64(..30_000)).await;
@@ -583,7 +630,7 @@ fn device_has_finished_with_a_buffer_when_its_request_fails() {
                 finished.extend(operation.finish(&process).await.2);
             }
             // A further copy makes the device end any that is left.
-            let mut last = DeviceMemory::new(&[1]);
+            let mut last = device.allocate(&[1]);
             let envelope = Envelope { context: 1, source: 0, tag: 0 };
             // SAFETY: the send is waited for.
             let data = unsafe { last.buffer(1, Datatype::BYTE) };

@@ -52,7 +52,6 @@ impl File {
             }
         }
         info.set("filename", self.path().as_os_str().as_bytes());
-        info.extend([Info::MEMORY_KINDS]);
-        info
+        info.with_memory_kinds()
     }
 }

@@ -2,7 +2,7 @@
 //! representation.
 
 use weft_core::datatype::Representation;
-use weft_core::{Buffer, Data, Result, error};
+use weft_core::{Buffer, Data, MemoryKind, Result, error};
 
 use crate::IoDirection;
 
@@ -10,7 +10,7 @@ use crate::IoDirection;
 pub enum UserBuffer {
     /// Bytes that are stored in the file as they are.
     Plain(Buffer),
-    /// Values that the file stores in another representation.
+    /// Values that the file stores in another representation, or that are on a device.
     Converted(Box<dyn Conversion>),
 }
 
@@ -42,13 +42,20 @@ struct Standard {
     format: Representation,
 }
 
+/// Bytes on a device, which a file system cannot reach.
+struct OnDevice(Buffer);
+
 impl UserBuffer {
     /// `data`, in a file that stores numbers as `format` does.
-    pub fn new(data: Data, format: Representation) -> Self {
-        match format == data.datatype().representation() {
-            true => Self::Plain(data.buffer()),
-            false => Self::Converted(Box::new(Standard { data, format })),
-        }
+    pub fn new(data: Data, format: Representation) -> Result<Self> {
+        let bytes = data.located()?;
+        Ok(match bytes.kind() {
+            _ if format != data.datatype().representation() => {
+                Self::Converted(Box::new(Standard { data, format }))
+            }
+            MemoryKind::Host => Self::Plain(bytes),
+            MemoryKind::Device => Self::Converted(Box::new(OnDevice(bytes))),
+        })
     }
 
     /// Gives the bytes their form in the file. A write is converted whole beforehand, so a value
@@ -102,5 +109,23 @@ impl Conversion for Standard {
 
     fn decode(&self, stored: &Buffer) -> Result<usize> {
         self.data.unpack_some(self.format, stored)
+    }
+}
+
+impl Conversion for OnDevice {
+    fn stored_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    fn encode(&self, stored: &Buffer) -> Result<()> {
+        stored.copy_across(&self.0)
+    }
+
+    fn decode(&self, stored: &Buffer) -> Result<usize> {
+        self.0.copy_across(stored).map(|()| stored.len())
     }
 }

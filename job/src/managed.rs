@@ -117,6 +117,9 @@ impl Member {
     fn join_through(manager: Arc<Manager>, is_c: bool) -> Result<Self> {
         let (settings, unknown_names) = Settings::from_env().map_err(other)?;
         log_to_stderr(settings.log);
+        if !settings.gpu {
+            weft_core::gpu::ignore_drivers();
+        }
         if settings.backtrace {
             weft_process::report_crashes(manager.rank(), &host_name(), !is_c);
         }

@@ -38,14 +38,28 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
     let (vicinities, binding) =
         (get(here, VICINITIES_KEY)?, CpuSet::of_this_thread().unwrap_or_default());
     let vicinities: Vec<DeviceLocality> = postcard::from_bytes(&vicinities).map_err(other)?;
+    let from_cpus = || vicinities.iter().map(|it| it.distance(&binding)).collect();
+    let distances = from_gpu(settings, &ours).unwrap_or_else(from_cpus);
     let distance = |nic: &Nic| {
-        let found = ours.tied_nics().zip(&vicinities).find(|(tied, _)| *tied == nic);
-        found.map_or(DeviceLocality::FAR, |(_, vicinity)| vicinity.distance(&binding))
+        let found = ours.tied_nics().zip(&distances).find(|(tied, _)| *tied == nic);
+        found.map_or(DeviceLocality::FAR, |(_, &distance)| distance)
     };
     let local_rank = hosts.ranks_on(host).take_while(|&rank| rank != manager.rank()).count();
     let advice = ours.choose(&theirs, local_rank, distance);
     tracing::debug!(?ours, ?advice, "chose among the NICs");
     Ok((advice, socket))
+}
+
+/// How far each of the tied NICs is from the rank's GPU, if it has been given one.
+fn from_gpu(settings: &Settings, nics: &HostNics) -> Option<Vec<usize>> {
+    let tied_nics = Vec::from_iter(nics.tied_nics().map(Nic::device));
+    let gpu = settings.near_gpu.as_ref().filter(|_| !tied_nics.is_empty())?;
+    let note = |_: &_| {
+        tracing::warn!(
+            "the NIC is chosen near the CPUs, since hwloc finds no GPU at WEFT_NEAR_GPU={gpu}"
+        )
+    };
+    DeviceLocality::levels_from(gpu, &tied_nics).inspect_err(note).ok()
 }
 
 fn publish(manager: &Manager) -> Result<Option<OwnedFd>> {

@@ -26,5 +26,6 @@ pub use job::{
     TextFile,
 };
 pub use launcher::SPAWN_SUBCOMMAND;
+pub use proxy::gpus::GPUS_SUBCOMMAND;
 pub use spawn::{SpawnError, await_children_at_exit, release_children};
 pub use tree::{PROXY_SUBCOMMAND, STEP_SUBCOMMAND, serve_as_proxy, serve_in_step};

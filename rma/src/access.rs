@@ -1,7 +1,7 @@
 //! Puts, gets and accumulates: checking their arguments, and choosing how they reach the target.
 
 use weft_collectives::op::Builtin;
-use weft_core::{Buffer, Data, Datatype, Error, PROC_NULL, Rank, Request, Result, error};
+use weft_core::{Buffer, Data, Datatype, Error, PROC_NULL, Rank, Request, Result, error, gpu};
 
 use crate::channel::WindowChannel;
 use crate::remote::Preliminaries;
@@ -106,7 +106,9 @@ impl Window {
         self.comm()
             .runtime()
             .count_bytes(|| target_buffer.count.saturating_mul(target_buffer.datatype.size()));
-        if let Some(target) = self.shared.targets.by_index(target_buffer.rank)
+        if gpu::may_be_in_use() {
+            return self.begin_located(races, operation, target_buffer, request);
+        } else if let Some(target) = self.shared.targets.by_index(target_buffer.rank)
             && self.try_fast_path(races, target, operation, target_buffer).is_some()
         {
             return Ok(Request::DONE);
@@ -115,7 +117,7 @@ impl Window {
     }
 
     #[inline(never)]
-    fn begin_any(
+    pub(crate) fn begin_any(
         &self,
         races: Races,
         operation: RmaOperation<'_>,

@@ -28,6 +28,8 @@ pub enum WindowTag {
     OutOfRange,
     /// A server's reply: a rank was lost inside an atomic access to the server's memory.
     Abandoned,
+    /// A server's reply: its device could not be copied from or to.
+    DeviceFailed,
     /// From a rank that has given up a scoped epoch: the error that made it do so.
     Failed,
 }
@@ -122,9 +124,10 @@ impl WindowChannel {
     /// and the tag can give the outcome.
     fn context(&self, kind: WindowTag) -> Context {
         match kind {
-            WindowTag::Done | WindowTag::OutOfRange | WindowTag::Abandoned => {
-                self.comm.contexts().subgroups()
-            }
+            WindowTag::Done
+            | WindowTag::OutOfRange
+            | WindowTag::Abandoned
+            | WindowTag::DeviceFailed => self.comm.contexts().subgroups(),
             _ => self.comm.contexts().point_to_point(),
         }
     }

@@ -19,10 +19,11 @@ use weft_transport::shm::{Export, Mapping};
 use crate::channel::WindowChannel;
 use crate::control::ControlBlock;
 use crate::nic_atomics::{NicAtomics, Preference, SendPart};
+use crate::on_device::is_on_device;
 use crate::stream::{Streams, Surroundings};
 use crate::targets::{Description, PartSize, Target, Targets};
 use crate::{Flavor, MappedControl, MappedPart, Shared, Window};
-use weft_comm::summary::{Common, allgather_results, summarize, summarize_results};
+use weft_comm::summary::{Common, allgather_results, summarize_results};
 use weft_comm::{Comm, Info};
 
 /// Each rank's allocation begins on a new page, so that the rank's own first touch decides the NUMA
@@ -50,6 +51,7 @@ struct Overview {
     host: Common<u64>,
     size: Common<PartSize>,
     atomics: Preference,
+    is_on_devices: bool,
 }
 
 /// What each rank tells the others of its host about its part.
@@ -108,8 +110,14 @@ impl Window {
         let (all, near) = (comm.next_coll(), Subgroup::near(comm.team()));
         let (host, rank) = (all.among(&near), near.rank);
         let size = PartSize { bytes: memory.bytes(), unit_bytes };
-        let atomics = Preference::new(memory, unit_bytes, hints);
-        let overview = Overview::exchange((&comm, &all), flavor, size, atomics).await?;
+        let located = match memory {
+            WindowMemory::Given(memory) => is_on_device(memory),
+            _ => Ok(false),
+        };
+        let is_on_device = located == Ok(true);
+        let atomics =
+            if is_on_device { Preference::Cpu } else { Preference::new(memory, unit_bytes, hints) };
+        let overview = Overview::exchange((&comm, &all), flavor, size, atomics, located).await?;
 
         let wants_mapping = match flavor {
             Flavor::Allocated | Flavor::Created => {
@@ -136,7 +144,7 @@ impl Window {
         }
         let mapped = |other: usize| match flavor {
             Flavor::Dynamic => None,
-            _ if other == rank => Some(own),
+            _ if other == rank => Some(own).filter(|_| !is_on_device),
             Flavor::Created => None,
             _ => layout.mapped(other, &mapping).filter(|_| on_host[other].0),
         };
@@ -147,11 +155,13 @@ impl Window {
         let mapped_parts = Vec::from_iter((0..parts.len()).map(mapped));
         // Having each other mapped is mutual and transitive, so all ranks agree on whether servers
         // are needed.
-        let is_served = near.size < all.size() || mapped_parts.iter().any(Option::is_none);
+        let is_served = near.size < all.size()
+            || overview.is_on_devices
+            || mapped_parts.iter().any(Option::is_none);
 
         let worker = comm.runtime().worker();
         let progress_thread = if is_served { worker.progress_thread() } else { Ok(None) };
-        let registration = (is_served && memory.bytes() > 0).then(|| {
+        let registration = (is_served && memory.bytes() > 0 && !is_on_device).then(|| {
             let memory = ptr::slice_from_raw_parts_mut(own.start, memory.bytes());
             // SAFETY: the window deregisters the memory before it is unmapped or the caller's
             // promise ends.
@@ -223,6 +233,8 @@ impl Window {
             flavor,
             own,
             is_served,
+            is_on_devices: overview.is_on_devices,
+            has_device_memory: is_on_device.into(),
             index_in_mapping: layout.ranks.partition_point(|&it| it < rank) as u32,
             nic_atomics,
             attachments: Default::default(),
@@ -312,9 +324,10 @@ impl Overview {
         flavor: Flavor,
         size: PartSize,
         atomics: Preference,
+        is_on_device: Result<bool>,
     ) -> Result<Self> {
         let rank = comm.rank();
-        let own = Self {
+        let own = is_on_device.map(|is_on_devices| Self {
             flavor: Common::new(rank, flavor),
             representation: Common::new(
                 rank,
@@ -323,8 +336,9 @@ impl Overview {
             host: Common::new(rank, comm.host_id()),
             size: Common::new(rank, size),
             atomics,
-        };
-        let all = summarize(coll, own, Self::merge).await?;
+            is_on_devices,
+        });
+        let all = summarize_results(coll, own, Self::merge).await?;
         if let Some((rank, _)) = all.flavor.other {
             return Err(error!(
                 RmaFlavor,
@@ -354,6 +368,7 @@ impl Overview {
             host: self.host.merge(upper.host),
             size: self.size.merge(upper.size),
             atomics: self.atomics.merge(upper.atomics),
+            is_on_devices: self.is_on_devices || upper.is_on_devices,
         }
     }
 }

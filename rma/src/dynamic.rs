@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use weft_core::{Registration, Result, error};
 
+use crate::on_device::is_on_device;
 use crate::remote::RemoteAddress;
 use crate::{Flavor, Window};
 
@@ -15,7 +17,7 @@ pub struct Attachments(Mutex<BTreeMap<usize, Attachment>>);
 
 struct Attachment {
     end: usize,
-    /// `None` for an attachment of no bytes.
+    /// `None` for an attachment of no bytes, or on a device.
     registration: Option<Registration>,
 }
 
@@ -51,6 +53,8 @@ impl Window {
     /// it meanwhile.
     pub unsafe fn attach(&self, memory: *mut [u8]) -> Result<()> {
         self.require_dynamic()?;
+        let is_on_device = is_on_device(memory)?;
+        self.shared.has_device_memory.fetch_or(is_on_device, Relaxed);
         let (start, bytes) = (memory.cast::<u8>().expose_provenance(), memory.len());
         let (mut attachments, end) =
             (self.shared.attachments.0.lock(), start.saturating_add(bytes));
@@ -66,8 +70,8 @@ impl Window {
             // SAFETY: the caller makes the same promise.
             self.shared.channel.worker().with(|engine| unsafe { engine.register_memory(memory) })
         };
-        attachments
-            .insert(start, Attachment { end, registration: (bytes > 0).then(register_memory) });
+        let registration = (bytes > 0 && !is_on_device).then(register_memory);
+        attachments.insert(start, Attachment { end, registration });
         Ok(())
     }
 

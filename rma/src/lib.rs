@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | Loads and stores (`access.rs`, `fast_path.rs`) | The target's memory is *mapped* in this process |
 //! | The network's get or put (`remote.rs`) | Neither buffer has gaps, and nothing is combined |
-//! | A stream of packets that the target's engine applies (`stream/`) | The window is not dynamic, and no NIC makes its atomics |
+//! | A stream of packets that the target's engine applies (`stream/`) | The window is not dynamic or on a GPU, and no NIC makes its atomics |
 //! | A message to the target's *server*, a task of that rank (`server.rs`) | Otherwise |
 //!
 //! Every atomic access is made by a CPU of the target's host, under one lock in the target's
@@ -25,6 +25,7 @@ mod fast_path;
 mod lock_queue;
 mod locks;
 mod nic_atomics;
+mod on_device;
 mod outstanding;
 mod racing;
 mod remote;
@@ -35,7 +36,7 @@ mod targets;
 mod update;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use parking_lot::Mutex;
 use weft_core::{Error, PROC_NULL, ProgressThread, Rank, Registration, Result, error};
@@ -92,6 +93,10 @@ struct Shared {
     own: MappedPart,
     /// Whether some rank is not mapped by all. The engine then holds the window's [`Streams`].
     is_served: bool,
+    /// Whether any rank has made the window on device memory.
+    is_on_devices: bool,
+    /// Whether this rank has, or has ever attached some.
+    has_device_memory: AtomicBool,
     /// This rank's index among those that share its mapping.
     index_in_mapping: u32,
     nic_atomics: Option<NicAtomics>,
@@ -164,6 +169,11 @@ impl Window {
     /// How the window got its memory.
     pub fn flavor(&self) -> Flavor {
         self.shared.flavor
+    }
+
+    /// The first byte of this rank's part, which may be on a device.
+    pub fn own_start(&self) -> *mut u8 {
+        self.shared.origin_of_offsets()
     }
 
     /// The part of `rank`, or for [`PROC_NULL`], of this host's first rank that has any memory. The part of a

@@ -164,7 +164,7 @@ impl Shared {
     #[inline]
     fn path_to(&self, rank: Rank, target: &Target) -> Path {
         *target.path.get_or_init(|| {
-            if self.flavor == Flavor::Dynamic || self.nic_atomics.is_some() {
+            if self.flavor == Flavor::Dynamic || self.nic_atomics.is_some() || self.is_on_devices {
                 return Path::Server;
             }
             let (peer, keys) =
@@ -381,6 +381,12 @@ impl Shared {
             let Status { tag, .. } = sent.result().and(replied.result())?;
             if tag == WindowTag::Abandoned as Tag {
                 return Err(abandoned(target));
+            } else if tag == WindowTag::DeviceFailed as Tag {
+                let remedy = "see the warning of that rank";
+                return Err(error!(
+                    Other,
+                    "rank {target} could not reach its window on the GPU: {remedy}"
+                ));
             }
             Ok(so_far? && tag == WindowTag::Done as Tag)
         };

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use weft_comm::metadata::encode;
 use weft_core::datatype::Stripe;
@@ -41,7 +42,24 @@ impl Shared {
             let reply = match packet {
                 RmaPacket::Apply(update, stripes) => match &self.nic_atomics {
                     Some(nic) => Some(self.apply_by_nic(nic, update, &stripes, operand).await),
-                    None => self.holds_all(&stripes).then(|| self.apply(update, &stripes, operand)),
+                    None if !self.holds_all(&stripes) => None,
+                    None if self.has_device_memory.load(Relaxed) => {
+                        match Box::pin(self.apply_on_device(update, &stripes, operand)).await {
+                            Ok(Some(fetched)) => Some(Ok(fetched)),
+                            Ok(None) => Some(self.apply(update, &stripes, operand)),
+                            Err(error) => {
+                                weft_log::warn!(
+                                    "an access of rank {source} to a window has failed: {error}"
+                                );
+                                _ = self
+                                    .channel
+                                    .send_bytes(source, WindowTag::DeviceFailed, Vec::new())
+                                    .await;
+                                continue;
+                            }
+                        }
+                    }
+                    None => Some(self.apply(update, &stripes, operand)),
                 },
                 RmaPacket::Connect(address) => {
                     let own = self.channel.worker().with(|it| it.accept_atomic_link(&address));
@@ -123,6 +141,11 @@ impl Shared {
             )
     }
 
+    /// The address that the offsets in a packet count from.
+    pub(crate) fn origin_of_offsets(&self) -> *mut u8 {
+        if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start }
+    }
+
     /// Applies `update` to the stripes, and returns the bytes that it has fetched.
     pub(crate) fn apply(
         &self,
@@ -130,8 +153,7 @@ impl Shared {
         stripes: &[Stripe],
         operand: &[u8],
     ) -> Result<Vec<u8>> {
-        let start =
-            if self.flavor == Flavor::Dynamic { std::ptr::null_mut() } else { self.own.start };
+        let start = self.origin_of_offsets();
         let bytes = stripes.iter().map(|stripe| stripe.len * stripe.count).sum();
         let mut fetched = vec![0; if update.fetches { bytes } else { 0 }];
         let (how, elements) = ((update, Races::Tolerated), (start, stripes.iter().copied(), bytes));

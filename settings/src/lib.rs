@@ -14,6 +14,18 @@ use value::{Value, choice};
 const PREFIX: &str = "WEFT_";
 
 choice! {
+    /// Whether a NIC is given device memory.
+    GpuDirect {
+        /// If the kernel is seen to let it.
+        Auto = "auto",
+        /// Whenever the network library takes it.
+        On = "on",
+        /// Never.
+        Off = "off",
+    }
+}
+
+choice! {
     /// Which transports carry a job's messages.
     TransportChoice {
         /// Shared memory on a host, the network between hosts.
@@ -125,6 +137,14 @@ settings! {
         "How many more workers, up to 15, carry the sends and receives of threads on separate communicators. The value of rank 0 holds.";
     "WEFT_NIC_ATOMICS" => nic_atomics: bool = "on",
         "Whether a window that suits them uses the NIC's atomic operations.";
+    "WEFT_GPU" => gpu: bool = "on",
+        "Whether buffers may be on a GPU. `off` spares a program that uses a GPU, but passes only host memory, a query for each buffer.";
+    "WEFT_GPU_IPC" => gpu_ipc: bool = "on",
+        "Whether a GPU may copy a message straight from another rank's GPU on its host.";
+    "WEFT_GPU_DIRECT" => gpu_direct: GpuDirect = "auto",
+        "Whether the NIC may read and write a GPU's memory, if UCX or libfabric can. `auto` asks for the kernel module nvidia_peermem.";
+    "WEFT_NEAR_GPU" => near_gpu: Option<String> = "auto",
+        "The PCI address of the GPU near which a rank's NIC is chosen. `--gpus-per-proc` sets it. `auto` chooses near the rank's CPUs.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
         "Forces the algorithms of collectives, which `weft info` lists. It must be the same on all ranks.";
     "WEFT_TUNING" => tuning: Input = "off",

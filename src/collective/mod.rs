@@ -2,6 +2,8 @@
 
 mod derived_counts;
 mod moving;
+#[cfg(feature = "gpu")]
+mod on_device;
 mod plan;
 mod reducing;
 
@@ -9,6 +11,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use weft_comm::{BlockBounds, Blocks, CallKind, Data, Sizes, error};
 
+#[cfg(feature = "gpu")]
+pub use self::on_device::OnDevice;
 pub use self::plan::{Plan, Planner};
 use crate::element::{lend, lend_mut, units_in, whole_datatype};
 use crate::{Communicator, Element, Result};

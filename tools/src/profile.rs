@@ -160,11 +160,14 @@ impl fmt::Display for Profile {
         let (most, rank) = self.outside.most;
         let imbalance = most.as_secs_f64() / self.mean_of(&self.outside).max(f64::MIN_POSITIVE);
         write!(f, "\n  imbalance: rank {rank} was outside MPI for {imbalance:.2} times the mean")?;
-        let Counters { eager, get, split, fragments, .. } = self.counters;
+        let Counters { eager, get, split, fragments, device_to_device, staged, .. } = self.counters;
         write!(
             f,
             "\n  protocols: {eager} messages eager, {get} by get, {split} by get and put, {fragments} in fragments"
         )?;
+        if device_to_device + staged > 0 {
+            write!(f, ", {device_to_device} from GPU to GPU, {staged} through pinned blocks")?;
+        }
         let transports = Vec::from_iter(self.transports.iter().map(String::as_str)).join(", ");
         write!(f, "\n  transports: {}", if transports.is_empty() { "none" } else { &transports })
     }

@@ -8,7 +8,7 @@ mod ranges;
 
 pub use host::{BindingRule, Cpus, MemoryPolicy, Topology, cpu_list};
 pub use host_map::{HostMap, HostPattern};
-pub use locality::{CpuLocation, DeviceLocality, Level, Locality, Machine};
+pub use locality::{CpuLocation, DeviceLocality, Level, Locality, Machine, deal_devices};
 pub use ranges::Ranges;
 pub use weft_process::CpuSet;
 

@@ -426,6 +426,19 @@ impl Fabric {
         on_route!(self, route, it => unsafe { it.register(memory, peers_may) })
     }
 
+    /// See [`Transport::register_on_device`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn register_on_device(
+        &mut self,
+        route: Route,
+        memory: (*mut [u8], u32),
+    ) -> Result<Region> {
+        // SAFETY: the caller's promise is the one that the transport asks for.
+        on_route!(self, route, it => unsafe { it.register_on_device(memory) })
+    }
+
     /// See [`Transport::deregister`].
     pub fn deregister(&mut self, route: Route, region: Region) {
         on_route!(self, route, it => it.deregister(region))

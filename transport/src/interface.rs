@@ -71,6 +71,8 @@ pub struct Capabilities {
     pub mover: Mover,
     /// How many independent ways, such as NICs, lead to the peer: see [`Transport::rail`]. At least 1.
     pub rails: u8,
+    /// Whether a get may be from or to the memory of a GPU.
+    pub reaches_devices: bool,
 }
 
 /// What does the work of a get or a put.
@@ -114,6 +116,8 @@ pub struct Transfer<'a> {
     pub direction: Direction,
     /// The local memory, at most [`Capabilities::transfer_bytes`] long. It need not be registered.
     pub local: *mut [u8],
+    /// The ordinal of the GPU that has the local memory, on a link that [reaches one](Capabilities::reaches_devices).
+    pub gpu: Option<u32>,
     /// The key of the peer's region. It came from outside, so it may be malformed.
     pub key: &'a [u8],
     /// Where in that region the transfer begins.
@@ -198,6 +202,14 @@ pub trait Transport: Send {
     /// # Safety
     /// `memory` stays mapped until the region is deregistered, and is writable if peers may put.
     unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region>;
+
+    /// As [`register`](Self::register), for gets from the memory of the GPU with the given ordinal.
+    ///
+    /// # Safety
+    /// As there.
+    unsafe fn register_on_device(&mut self, _memory: (*mut [u8], u32)) -> Result<Region> {
+        unreachable!("its links reach no device")
+    }
 
     /// Closes a region of this transport to peers.
     fn deregister(&mut self, region: Region);

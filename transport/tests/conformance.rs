@@ -199,8 +199,14 @@ fn gets_and_puts_move_just_their_range<T: Transport>(make: fn(usize) -> Fixture<
         }
         // SAFETY: `remote` outlives the region.
         let region = unsafe { fixture.ends[1].0.register(&mut remote[..], direction) }.unwrap();
-        let transfer =
-            Transfer { direction, local: &mut local[..len], key: &region.key, offset, cookie };
+        let transfer = Transfer {
+            direction,
+            gpu: None,
+            local: &mut local[..len],
+            key: &region.key,
+            offset,
+            cookie,
+        };
         fixture.transfer(link, transfer).unwrap();
         assert!(local == expected_local && remote == expected_remote, "{direction:?}");
         fixture.ends[1].0.deregister(region);
@@ -216,7 +222,7 @@ fn a_failed_get_leaves_its_buffer_alone<T: Transport>(make: fn(usize) -> Fixture
     // SAFETY: `remote` outlives the region.
     let region = unsafe { fixture.ends[1].0.register(&mut remote[..], Direction::Get) }.unwrap();
     let (direction, key, room) = (Direction::Get, &region.key, &raw mut local[..]);
-    let get = |cookie| Transfer { direction, local: room, key, offset: 0, cookie };
+    let get = |cookie| Transfer { direction, gpu: None, local: room, key, offset: 0, cookie };
     fixture.transfer(link, get(0)).unwrap();
 
     fixture.ends.iter_mut().for_each(|(_, sink)| sink.may_lose_peers = true);
@@ -271,7 +277,8 @@ fn a_malformed_key_or_address_is_an_error<T: Transport>(make: fn(usize) -> Fixtu
     let (link, can) = fixture.connect(0, 1);
     if can.transfer_bytes > 0 {
         let (direction, local) = (Direction::Get, &mut [0; 8]);
-        let transfer = Transfer { direction, local, key: &[1, 2, 3], offset: 0, cookie: 0 };
+        let transfer =
+            Transfer { direction, gpu: None, local, key: &[1, 2, 3], offset: 0, cookie: 0 };
         assert!(matches!(fixture.transfer(link, transfer), Err(Error::Refused(_))));
     }
     fixture.send(0, link, 0, b"the link still works");
@@ -516,7 +523,7 @@ mod ofi_on_several_ports {
             let (rail, offset) = (fixture.ends[0].0.rail(link, index), 50_000 * usize::from(index));
             let (direction, key, cookie) = (Direction::Get, &region.key, index.into());
             fixture
-                .transfer(rail, Transfer { direction, local: half, key, offset, cookie })
+                .transfer(rail, Transfer { direction, gpu: None, local: half, key, offset, cookie })
                 .unwrap();
             fixture.send(0, rail, index.into(), b"by this rail");
         }

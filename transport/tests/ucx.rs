@@ -66,7 +66,8 @@ impl Process {
     }
 
     fn get(&mut self, link: Link, local: &mut [u8], key: &[u8]) {
-        let transfer = Transfer { direction: Direction::Get, local, key, offset: 0, cookie: 0 };
+        let transfer =
+            Transfer { direction: Direction::Get, gpu: None, local, key, offset: 0, cookie: 0 };
         // SAFETY: each test keeps the memory until the get has ended or its process is gone.
         unsafe { self.ucx.transfer(link, transfer) }.unwrap();
     }

@@ -105,7 +105,7 @@ impl Check {
         let within = at.non_negative(Class::Arg).ok().filter(|&at| at <= whole.count());
         let at =
             within.ok_or_else(|| at.refuse(Class::Arg, &format!("use 0 to {}", whole.count())))?;
-        Ok(Packed { rest: whole.slice(at..whole.count()).buffer(), at, position: variable })
+        Ok(Packed { rest: whole.slice(at..whole.count()).located()?, at, position: variable })
     }
 
     /// The data of all partitions together, and how many partitions there are.

@@ -10,7 +10,8 @@ use weft_comm::{Datatype, Error, Result, error};
 
 use super::descriptor;
 use crate::abi::{Number, SUCCESS, abi};
-use crate::call::replace_next_error;
+use crate::call::{call, replace_next_error};
+use crate::error::ErrorTarget;
 use crate::handles::{HandleKind, numbering};
 use crate::objects::datatypes::{self, Contents, TypeDefinition};
 use crate::objects::requests;
@@ -124,7 +125,14 @@ impl Sections {
         let Some(section) = (unsafe { descriptor::section(buffer) }) else {
             return unsafe { descriptor::address(buffer) };
         };
-        let mut copy = SectionCopy::new(section, is_result);
+        let mut copy = match SectionCopy::new(section, is_result) {
+            Ok(copy) => copy,
+            Err(error) => {
+                self.0.get_or_insert_default();
+                replace_next_error(Some(error));
+                return std::ptr::null_mut();
+            }
+        };
         let address = copy.address();
         self.0.get_or_insert_default().copies.push(copy);
         address.cast()
@@ -144,8 +152,12 @@ impl Sections {
                 copies,
             );
         }
-        copies.iter_mut().for_each(SectionCopy::write_back);
-        code
+        match copies.iter_mut().try_for_each(SectionCopy::write_back) {
+            Err(error) if code == SUCCESS => {
+                call("a collective call", ErrorTarget::None, || Err(error.into()))
+            }
+            _ => code,
+        }
     }
 
     /// The count and the datatype that describe `section`, which holds `times` such buffers. Invalid arguments are

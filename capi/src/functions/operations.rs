@@ -32,5 +32,5 @@ pub fn reduce_local(data: Reduction<Arg<i64>>) -> Result<()> {
     let count = data.count.count()?;
     let (left, right, op) = data.operands(count, count)?;
     let left = left.ok_or_else(|| error!(Buffer, "inbuf is MPI_IN_PLACE: pass a real buffer"))?;
-    Reducer::new(op, left.datatype())?.combine(&left, &right, &right)
+    weft_comm::reduce_locally(&Reducer::new(op, left.datatype())?, &left, &right)
 }

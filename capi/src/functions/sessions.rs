@@ -44,7 +44,7 @@ pub fn session_finalize((session, variable): (Arc<Session>, HandleOut)) -> Resul
 pub fn session_get_info(session: &Session, info: HandleOut) -> Result<()> {
     let levels = thread_levels().into_iter().filter(|&(level, _)| level == session.thread_level);
     let level = levels.map(|(_, name)| ("thread_level", name));
-    info.set_info(&Info::from_iter(level.chain([Info::MEMORY_KINDS])))
+    info.set_info(&Info::from_iter(level).with_memory_kinds())
 }
 
 /// Implements `MPI_Session_get_num_psets`.

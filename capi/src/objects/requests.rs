@@ -137,7 +137,8 @@ impl Entry {
 
     /// Does what is due now that the operation has ended with `completion`.
     fn outcome(&mut self, mut completion: Completion, is_collected: bool) -> Outcome {
-        self.copies().for_each(SectionCopy::write_back);
+        let written = self.copies().try_for_each(SectionCopy::write_back);
+        completion.error = completion.error.or(written.err());
         match self.kind() {
             Some(RequestKind::Generalized(Generalized { callbacks, .. })) => {
                 let completed = CompletedGrequest { callbacks: *callbacks, is_collected };
@@ -275,7 +276,7 @@ pub fn check_startable(handle: usize) -> Result<()> {
 pub fn start(handle: usize) -> Result<()> {
     let mut kind = table_of(handle).with(|table| {
         let extras = startable(table, handle)?;
-        extras.copies.iter_mut().for_each(SectionCopy::fill);
+        extras.copies.iter_mut().try_for_each(SectionCopy::fill)?;
         Ok(std::mem::replace(&mut extras.kind, RequestKind::Starting))
     })?;
     let RequestKind::Persistent(persistent) = &mut kind else {

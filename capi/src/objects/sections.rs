@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use weft_comm::{Data, Datatype, Error, Result, error};
+use weft_comm::{Buffer, Data, Datatype, Error, MemoryKind, Result, error, gpu};
 
 /// Whether the process has ever made a [`SectionCopy`]. Until it has, no call has to look at `CURRENT`.
 static HAS_COPIES: AtomicBool = AtomicBool::new(false);
@@ -163,6 +163,17 @@ impl Section {
         self.type_of(count, datatype)?.resized(0, bytes / step_bytes * last.stride_bytes)
     }
 
+    /// Its bytes, if they are on a device.
+    fn on_device(&self) -> Result<Option<Buffer>> {
+        if !gpu::may_be_in_use() {
+            return Ok(None);
+        }
+        let datatype = self.type_of(self.bytes(), &Datatype::BYTE)?;
+        // SAFETY: the caller of `new` vouched for the runs.
+        let bytes = unsafe { Data::from_raw(self.start, 1, datatype) }?.located()?;
+        Ok((bytes.kind() == MemoryKind::Device).then_some(bytes))
+    }
+
     /// Calls `visit` with each run's address, and its offset in a contiguous copy.
     fn for_each_run(&self, mut visit: impl FnMut(*mut u8, usize)) {
         let Dimension { steps, stride_bytes } = self.dimensions[0];
@@ -223,14 +234,14 @@ pub fn of_argument(name: &str, error: Error) -> Error {
 
 impl SectionCopy {
     /// Makes a copy and fills it. If `is_result`, the copy is to be written back.
-    pub fn new(section: Section, is_result: bool) -> Self {
+    pub fn new(section: Section, is_result: bool) -> Result<Self> {
         let copy = vec![0; section.bytes().div_ceil(size_of::<u128>())];
         let mut copied = Self { section, copy, before: None, is_result };
-        copied.fill();
+        copied.fill()?;
         let start = copied.address().addr();
         HAS_COPIES.store(true, Relaxed);
         CURRENT.with_borrow_mut(|all| all.push(start..start + copied.section.bytes()));
-        copied
+        Ok(copied)
     }
 
     /// The address of the copy's bytes, which stays the same when `self` moves.
@@ -238,21 +249,27 @@ impl SectionCopy {
         self.copy.as_mut_ptr().cast()
     }
 
-    pub fn fill(&mut self) {
+    pub fn fill(&mut self) -> Result<()> {
         let (copy, len) = (self.address(), self.section.run_bytes);
         // SAFETY: the caller of `Section::new` vouched for the runs, and the copy is as long as all of them.
-        self.section
-            .for_each_run(|run, at| unsafe { copy.add(at).copy_from_nonoverlapping(run, len) });
+        unsafe {
+            match self.section.on_device()? {
+                Some(from) => Buffer::from_raw(copy, from.len()).copy_across(&from)?,
+                None => self
+                    .section
+                    .for_each_run(|run, at| copy.add(at).copy_from_nonoverlapping(run, len)),
+            }
+        }
         self.before = self.is_result.then(|| self.copy.clone());
+        Ok(())
     }
 
     /// Writes the bytes that the operation has changed back to the section, once. The other bytes may not be part of
     /// its result, and the program or another operation may have written there since.
-    pub fn write_back(&mut self) {
-        let Some(before) = self.before.take() else { return };
-        let (before, copy, len) =
-            (before.as_ptr().cast::<u8>(), self.address(), self.section.run_bytes);
-        self.section.for_each_run(|run, at| {
+    pub fn write_back(&mut self) -> Result<()> {
+        let Some(before) = self.before.take() else { return Ok(()) };
+        let (before, copy) = (before.as_ptr().cast::<u8>(), self.address());
+        let merge = |run: *mut u8, at: usize, len: usize| {
             for byte in 0..len {
                 // SAFETY: as in `fill`.
                 unsafe {
@@ -262,6 +279,17 @@ impl SectionCopy {
                     }
                 }
             }
-        });
+        };
+        let Some(on_device) = self.section.on_device()? else {
+            self.section.for_each_run(|run, at| merge(run, at, self.section.run_bytes));
+            return Ok(());
+        };
+        let mut current = vec![0_u8; on_device.len()];
+        let start = current.as_mut_ptr();
+        // SAFETY: the vector is used only through this address.
+        let on_host = unsafe { Buffer::from_raw(start, on_device.len()) };
+        on_host.copy_across(&on_device)?;
+        merge(start, 0, on_host.len());
+        on_device.copy_across(&on_host)
     }
 }

@@ -50,7 +50,7 @@ impl Window {
         window.comm().set_errors_are_fatal(true);
         let part = window.part(window.comm().rank())?;
         let own = PredefinedAttributes {
-            address: part.start.expose_provenance(),
+            address: window.own_start().expose_provenance(),
             bytes: part.bytes.cast_signed(),
             unit_bytes: part.unit_bytes.try_into().unwrap_or(abi().UNDEFINED),
             flavor: match window.flavor() {

@@ -15,7 +15,7 @@ pub struct Buffers {
     pub bytes: usize,
     pub outgoing: Vec<u8>,
     pub incoming: Vec<u8>,
-    is_checked: bool,
+    pub is_checked: bool,
 }
 
 impl Buffers {
@@ -62,9 +62,9 @@ pub trait Channel {
 
 /// The safe Rust API.
 pub struct Mpi<'a> {
-    world: &'a Comm,
-    peer: usize,
-    buffers: Buffers,
+    pub world: &'a Comm,
+    pub peer: usize,
+    pub buffers: Buffers,
 }
 
 impl<'a> Mpi<'a> {

@@ -3,6 +3,7 @@
 mod benchmark;
 pub mod channel;
 mod collective;
+mod device;
 pub mod links;
 pub mod measure;
 mod pair;
@@ -55,6 +56,10 @@ pub struct Args {
     /// Also measure the transport with no MPI above it
     #[arg(long)]
     raw: bool,
+
+    /// Put the buffers on a GPU. --raw then measures the driver's own copies, on the GPU and to pinned memory
+    #[arg(long)]
+    gpu: bool,
 
     /// Measure these side by side [default: what WEFT_TRANSPORT says]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', alias = "transport")]
@@ -137,7 +142,14 @@ impl Args {
         let is_links = subject == Subject::Links;
         let is_mpi_only = matches!(subject, Subject::Collective(_) | Subject::Window(_));
         let lacks_sizes = subject.is_raw_only() && self.sizes().contains(&0);
+        let has_gpu_form =
+            matches!(subject, Subject::Pair(_) | Subject::Collective(_)) && !subject.is_raw_only();
         let mistakes = [
+            (self.gpu && !has_gpu_form, "has no --gpu form"),
+            (
+                self.gpu && self.raw && self.sizes().contains(&0),
+                "needs --sizes above 0 for the driver's copies",
+            ),
             (self.raw && (is_links || is_mpi_only), "has no --raw form"),
             (self.check && (is_mpi_only || subject == Subject::Register), "has no --check"),
             (is_links && self.transports().len() > 1, "takes one of --transports at a time"),

@@ -178,7 +178,7 @@ impl<'a> Raw<'a> {
                 };
                 let local = std::ptr::slice_from_raw_parts_mut(local.wrapping_add(done), len);
                 let (key, offset) = (&self.keys[key][..], remote.start + done);
-                let transfer = Transfer { direction, local, key, offset, cookie: 0 };
+                let transfer = Transfer { direction, gpu: None, local, key, offset, cookie: 0 };
                 // SAFETY: both ends keep their buffers until they have met in `unload`, and no
                 // round ends with a transfer in flight.
                 match unsafe { self.fabric.transfer(self.route, transfer) } {

@@ -3,22 +3,12 @@
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
-use serde::Serialize;
 use weft::Result;
 use weft_comm::error;
 
 use super::measure::Measurement;
 use super::raw::Raw;
-
-/// Which memory is registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Memory {
-    /// A new mapping each time, which no cache of registrations can know.
-    New,
-    /// One buffer, again and again.
-    Reused,
-}
+use super::report::sweep::Memory;
 
 pub fn measure(
     raw: &mut Raw<'_>,

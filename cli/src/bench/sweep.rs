@@ -4,6 +4,7 @@
 
 use indicatif::ProgressBar;
 use weft::Result;
+use weft::gpu::Gpu;
 use weft_comm::error;
 use weft_job::Member;
 use weft_pmi::Manager;
@@ -14,12 +15,12 @@ use super::Args;
 use super::benchmark::Subject;
 use super::channel::{Channel, Mpi};
 use super::collective::Trial;
+use super::device::{self, MpiOnDevice};
 use super::measure::Measurement;
 use super::pair::{Pair, Pattern};
 use super::raw::Raw;
-use super::register::{self, Memory};
-use super::report::sweep::{Layer, Point, Series, Sweep};
-use super::window;
+use super::report::sweep::{Layer, Memory, Point, Series, Sweep};
+use super::{register, window};
 
 /// All ranks call it. The series are complete on rank 0.
 pub fn measure(
@@ -32,14 +33,17 @@ pub fn measure(
     if transports.is_empty() {
         transports.push(member.settings.transport);
     }
-    let (on_mpi, on_raw) = (!subject.is_raw_only(), args.raw || subject.is_raw_only());
+    let gpu = args.gpu.then(|| device::gpu_of(&member.manager)).transpose()?;
+    let copier = gpu.filter(|_| args.raw && member.manager.rank() == 0);
+    let (on_mpi, on_raw) = (!subject.is_raw_only(), args.raw && !args.gpu || subject.is_raw_only());
     let series =
         if subject == Subject::Register { 2 } else { usize::from(on_mpi) + usize::from(on_raw) };
-    progress.set_length((transports.len() * series * args.sizes().len()) as u64);
+    let series = transports.len() * series + if copier.is_some() { 2 } else { 0 };
+    progress.set_length((series * args.sizes().len()) as u64);
 
     let scope = scope(&member.manager, subject)?;
     let mut runner =
-        Runner { subject, args, progress, transport: transports[0], series: Vec::new() };
+        Runner { subject, args, gpu, progress, transport: transports[0], series: Vec::new() };
     for transport in transports {
         (member.settings.transport, runner.transport) = (transport, transport);
         if on_mpi {
@@ -47,6 +51,14 @@ pub fn measure(
         }
         if on_raw {
             runner.on_the_transport(member)?;
+        }
+    }
+    if let Some(gpu) = copier {
+        runner.transport = TransportChoice::Auto;
+        for memory in [Memory::Device, Memory::Pinned] {
+            runner.add(Layer::Raw, Some(memory), None, |bytes| {
+                Ok(Some((device::measure_copy(gpu, memory, bytes, args.time())?, None)))
+            })?;
         }
     }
     Ok(Sweep::new(args.benchmark, scope, args.check, runner.series))
@@ -73,6 +85,7 @@ fn scope(manager: &Manager, subject: Subject) -> Result<String> {
 struct Runner<'a> {
     subject: Subject,
     args: &'a Args,
+    gpu: Option<Gpu>,
     progress: &'a ProgressBar,
     transport: TransportChoice,
     series: Vec<Series>,
@@ -84,9 +97,9 @@ impl Runner<'_> {
         let world = weft::world_of(&job);
         match (self.subject, partner(&member.manager)) {
             (Subject::Collective(operation), _) => {
-                let time = self.args.time();
-                self.add(Layer::Mpi, None, None, |bytes| {
-                    Ok(Some((Trial::new(&world, operation, bytes)?.measure(time)?, None)))
+                let (time, gpu) = (self.args.time(), self.gpu);
+                self.add(Layer::Mpi, gpu.map(|_| Memory::Device), None, |bytes| {
+                    Ok(Some((Trial::new(&world, operation, bytes, gpu)?.measure(time)?, None)))
                 })?;
             }
             (Subject::Window(access), _) => {
@@ -94,6 +107,11 @@ impl Runner<'_> {
                 self.add(Layer::Mpi, None, None, |bytes| {
                     Ok(window::measure(&world, access, bytes, time)?.map(|it| (it, None)))
                 })?;
+            }
+            (Subject::Pair(pattern), Some(peer)) if let Some(gpu) = self.gpu => {
+                let info = job.runtime().endpoint_info(peer)?;
+                let channel = &mut MpiOnDevice::new(&world, peer as usize, gpu)?;
+                self.run_pair(channel, Layer::Mpi, info, pattern, peer)?;
             }
             (Subject::Pair(pattern), Some(peer)) => {
                 let info = job.runtime().endpoint_info(peer)?;
@@ -145,7 +163,7 @@ impl Runner<'_> {
         peer: PeerId,
     ) -> Result<()> {
         let (args, has_protocols) = (self.args, !self.subject.is_raw_only());
-        self.add(layer, None, Some(&info), |bytes| {
+        self.add(layer, self.gpu.map(|_| Memory::Device), Some(&info), |bytes| {
             let pair = Pair::new(channel, pattern, bytes, args.check)?;
             let protocol = has_protocols.then(|| C::protocol(bytes, &info.can));
             match peer {

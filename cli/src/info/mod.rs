@@ -1,6 +1,7 @@
 //! `weft info`: what this build can use on this host and, for what it cannot, why.
 
 mod devices;
+pub mod gpus;
 mod transports;
 
 use std::io::{self, Write};
@@ -22,8 +23,16 @@ pub fn run() -> Result<ExitCode, CommandError> {
     let [transports, devices] = network(&settings);
     let choices = AlgorithmSettings::new(&settings)?;
     let (algorithms, tuning) = (algorithms(&choices), tuning(&settings, &choices));
-    let sections =
-        [build(), transports, devices, topology(), algorithms, tuning, settings_section()];
+    let sections = [
+        build(),
+        transports,
+        devices,
+        gpus::section(&settings),
+        topology(),
+        algorithms,
+        tuning,
+        settings_section(),
+    ];
     let sections = sections.map(|section| section.to_string());
     io::stdout().write_all(sections.join("\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)

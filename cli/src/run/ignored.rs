@@ -51,7 +51,7 @@ const OPTIONS: &[(&str, Values, &str)] = &[
     ("give all the hosts with --host or --hostfile", ONE, "add-host add-hostfile"),
     ("hosts are used in the order given", ONE, "order-nodes arch soft"),
     ("use --bind-to and --map-by", ONE, "binding cpu-bind cf cartofile"),
-    ("ranks see all of their host's GPUs", ONE, "gpus-per-proc gpu-subdevs-per-proc"),
+    ("--gpus-per-proc gives out whole GPUs", ONE, "gpu-subdevs-per-proc"),
     ("the hosts must have the files already", FLAG, "s preload-binary"),
     ("the hosts must have the files already", ONE, "preload-files"),
     ("there is no session directory", FLAG, "set-cwd-to-session-dir"),

@@ -70,6 +70,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "POLICY", value_parser = directives::parse_memory)]
     membind: Option<Directives>,
 
+    /// Show each rank only so many GPUs, those nearest to its CPUs
+    #[arg(long, value_name = "GPUS", value_parser = parse_count, allow_negative_numbers = true)]
+    gpus_per_proc: Option<NonZero<u32>>,
+
     /// Let ranks be bound to the same cores. Ranks that are not bound may always outnumber them
     #[arg(long)]
     oversubscribe: bool,
@@ -177,9 +181,11 @@ pub(super) fn apply<'a>(
     warnings.extend(disagreement(&parts, "--rank-by", |it| it.rank_by.as_ref()));
     warnings.extend(disagreement(&parts, "--bind-to", |it| it.bind_to.as_ref()));
     warnings.extend(disagreement(&parts, "--cpu-set", |it| it.cpu_set.as_ref()));
+    warnings.extend(disagreement(&parts, "--gpus-per-proc", |it| it.gpus_per_proc));
     for part in parts {
         warnings.extend(part.directives().filter_map(|it| policy.note(it, job)));
         job.ranks_per_host = part.ppn.or(job.ranks_per_host);
+        job.binding.gpus = part.gpus_per_proc.or(job.binding.gpus);
         job.rank_file = part.rankmap.clone().or(job.rank_file.take());
     }
     policy.read_file(job)?;

@@ -2,33 +2,8 @@
 
 use std::time::Duration;
 
-use weft_cluster_tests::{Abi, Job, Launcher, compile};
+use weft_cluster_tests::{Abi, Job, Launcher, SUITE, compile};
 use weft_transport::sim::seeds;
-
-/// The programs that run on any number of ranks and take no argument.
-const SUITE: &[&str] = &[
-    "environment",
-    "sends",
-    "matching",
-    "requests",
-    "predefined_types",
-    "derived_types",
-    "communicators",
-    "attributes",
-    "topologies",
-    "collectives",
-    "intercollectives",
-    "neighbors",
-    "errors",
-    "object_errors",
-    "collective_errors",
-    "sessions",
-    "partitioned",
-    "generalized",
-    "queries",
-    "windows",
-    "files",
-];
 
 const SHM: (&str, &str) = ("WEFT_TRANSPORT", "shm");
 const UCX: (&str, &str) = ("WEFT_TRANSPORT", "ucx");

@@ -8,7 +8,7 @@ mod shared_memory;
 use weft_core::{Result, TypeHash};
 
 use crate::select::table::Alltoall as Algorithm;
-use crate::{Blocks, Coll, Collective, Kind, Sizes};
+use crate::{Blocks, Coll, Collective, Kind, Messages, Sizes};
 
 /// The arguments of an all-to-all.
 pub struct Alltoall {
@@ -20,6 +20,18 @@ pub struct Alltoall {
     pub sizes: Sizes,
 }
 
+impl Alltoall {
+    #[inline(always)]
+    fn algorithm(&self, coll: &Coll<'_>) -> Algorithm {
+        match coll.choose_for_blocks(self.sizes, || self.incoming.canonical_bytes()) {
+            Algorithm::SharedMemory | Algorithm::Bruck if self.sizes != Sizes::Equal => {
+                Algorithm::Direct
+            }
+            algorithm => algorithm,
+        }
+    }
+}
+
 impl Collective for Alltoall {
     const KIND: Kind = Kind::Alltoall;
 
@@ -28,13 +40,25 @@ impl Collective for Alltoall {
         self.incoming.element()
     }
 
+    /// This rank's own block is a message too.
+    fn messages(&self, coll: &Coll<'_>) -> Option<Messages> {
+        let outgoing = self.outgoing.as_ref()?;
+        let with_block = |blocks: &Blocks, rank: usize| (rank, blocks.get(rank));
+        matches!(self.algorithm(coll), Algorithm::Direct).then(|| Messages {
+            sends: (0..coll.size()).map(|it| with_block(outgoing, coll.after(it))).collect(),
+            receives: (0..coll.size())
+                .map(|it| with_block(&self.incoming, coll.before(it)))
+                .collect(),
+            sizes: self.sizes,
+        })
+    }
+
     async fn intra(&self, coll: &Coll<'_>) -> Result<()> {
         let coll = &coll.expecting(self.sizes);
-        let Self { outgoing, incoming, sizes } = self;
-        let is_equal = *sizes == Sizes::Equal;
-        match (coll.choose_for_blocks(*sizes, || incoming.canonical_bytes()), outgoing) {
-            (Algorithm::SharedMemory, _) if is_equal => shared_memory::run(coll, self).await,
-            (Algorithm::Bruck, _) if is_equal => {
+        let Self { outgoing, incoming, .. } = self;
+        match (self.algorithm(coll), outgoing) {
+            (Algorithm::SharedMemory, _) => shared_memory::run(coll, self).await,
+            (Algorithm::Bruck, _) => {
                 Box::pin(bruck::run(coll, outgoing.as_ref().unwrap_or(incoming), incoming)).await
             }
             (Algorithm::Hierarchical, _) => {

@@ -14,10 +14,11 @@ use weft_collectives::scatter::Scatter;
 use weft_collectives::{BlockBounds, Blocks, Root};
 use weft_core::Data;
 
+use super::on_device::Stage;
 use crate::{Comm, Role};
 
 /// A collective operation with its arguments.
-pub trait Collective: weft_collectives::Collective {
+pub trait Collective: weft_collectives::Collective + Stage {
     #[doc(hidden)]
     fn arguments(&self, comm: &Comm) -> CollectiveArguments<'_>;
 

@@ -5,6 +5,7 @@ mod arguments;
 mod failure;
 mod moving;
 mod neighbor;
+mod on_device;
 mod reducing;
 mod tag;
 
@@ -15,11 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use weft_collectives::{Coll, Kind, Root, Stream, Turn};
-use weft_core::{Completion, Error, Request, Result, Runs, Tag, error};
+use weft_core::{Completion, Error, Request, Result, Runs, Tag, error, gpu};
 
 pub use self::arguments::{Collective, CollectiveArguments, PeerData};
 pub use self::failure::CallKind;
 pub(crate) use self::failure::STEPS_BETWEEN_EXPIRIES;
+use self::on_device::Placed;
+pub use self::on_device::reduce_locally;
 pub use self::tag::Form;
 pub(crate) use self::tag::in_words;
 use self::tag::tag;
@@ -54,32 +57,44 @@ impl<C: Collective> Call<'_, C> {
     /// Runs the operation to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
-        if self.comm.is_instrumented() || self.comm.runtime().registry.has_losses() {
-            return self.run_instrumented();
+        if self.comm.is_instrumented()
+            || self.comm.runtime().registry.has_losses()
+            || gpu::may_be_in_use()
+        {
+            return self.run_slowly();
         }
-        self.run_as(self.comm.next_serial())
+        self.run_as(&self.collective, self.comm.next_serial())
     }
 
     #[cold]
     #[inline(never)]
-    fn run_instrumented(&self) -> Result<()> {
+    fn run_slowly(&self) -> Result<()> {
         let serial = self.comm.next_serial();
         self.comm.require_all_ranks()?;
         if let Some(check) = self.instrument(Form::Blocking, serial) {
             self.comm.runtime().block_on(check)?;
         }
-        self.run_as(serial)
+        let (runtime, coll) = (self.comm.runtime(), self.coll(serial));
+        let placed = runtime.block_on(Placed::begin(&self.collective, self.comm, &coll))?;
+        let Some(collective) = placed.on_host(&self.collective) else { return Ok(()) };
+        self.run_as(collective, serial)?;
+        runtime.block_on(placed.end(self.comm))
     }
 
     #[inline(always)]
-    fn run_as(&self, serial: u64) -> Result<()> {
+    fn coll(&self, serial: u64) -> Coll<'_> {
         let coll = self.comm.coll_for(&self.collective, tag(Form::Blocking, C::KIND, serial));
-        let coll = coll.blocking().in_turn(Turn { stream: &self.comm.streams().blocking, serial });
+        coll.blocking().in_turn(Turn { stream: &self.comm.streams().blocking, serial })
+    }
+
+    #[inline(always)]
+    fn run_as(&self, collective: &C, serial: u64) -> Result<()> {
+        let coll = self.coll(serial);
         self.comm.worker().without_unwinding(
             #[inline(always)]
             || match self.comm.is_inter() {
-                true => run_between(&self.collective, &coll),
-                false => poll_once(pin!(self.collective.intra(&coll))),
+                true => run_between(collective, &coll),
+                false => poll_once(pin!(collective.intra(&coll))),
             },
         )
     }
@@ -262,11 +277,20 @@ impl Comm {
                 if own_stream.is_some() || !collective.calls_the_program() {
                     coll = coll.in_turn(turn);
                 }
+                let placed = match gpu::may_be_in_use() {
+                    true => Box::pin(Placed::begin(collective, &comm, &coll)).await?,
+                    false => Placed::OnHost,
+                };
+                let Some(collective) = placed.on_host(collective) else { return Ok(()) };
                 let outcome = match comm.is_inter() {
                     true => collective.inter(&coll).await,
                     false => collective.intra(&coll).await,
                 };
-                outcome.inspect_err(|error| coll.abort(error))
+                outcome.inspect_err(|error| coll.abort(error))?;
+                match placed {
+                    Placed::OnHost => Ok(()),
+                    placed => Box::pin(placed.end(&comm)).await,
+                }
             };
             let outcome = run.await;
             turn.stream.end(serial);

@@ -85,9 +85,9 @@ impl Comm {
 }
 
 /// Part `index` of `parts` equal parts of `data`. Hosts whose types differ in size cut at the same values.
-fn piece(data: &Data, index: usize, parts: usize) -> Buffer {
+fn piece(data: &Data, index: usize, parts: usize) -> Result<Buffer> {
     let canonical =
         |index| (data.canonical_bytes() as u128 * index as u128 / parts as u128) as usize;
-    data.buffer()
-        .slice(data.local_offset(canonical(index))..data.local_offset(canonical(index + 1)))
+    let bytes = data.local_offset(canonical(index))..data.local_offset(canonical(index + 1));
+    Ok(data.located()?.slice(bytes))
 }

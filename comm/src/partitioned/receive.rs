@@ -44,6 +44,7 @@ impl Receiver {
         } else if tag == ANY_TAG {
             return Err(error!(Tag, "the tag is MPI_ANY_TAG: a partitioned receive names a tag"));
         }
+        comm.check_receive(&data, from, tag)?;
         let whole = comm.selector(from, tag, data.element())?;
         let whole = whole.and_then(|whole| {
             Some((whole, Pairing::new(comm, PairingSide::In, (whole.peer?, from), tag, 0)))
@@ -80,7 +81,10 @@ impl Receiver {
         let receive = |index| {
             let (context, tag) = (contexts.point_to_point(), index as Tag);
             let envelope = Envelope { context, tag, ..whole.envelope };
-            worker.receive(Selector { envelope, ..whole }, piece(&self.data, index, pieces))
+            match piece(&self.data, index, pieces) {
+                Ok(data) => worker.receive(Selector { envelope, ..whole }, data),
+                Err(error) => worker.with(|it| it.completed(error.into())),
+            }
         };
         *self.activation.lock() = Activation::Posted((0..pieces).map(receive).collect());
 

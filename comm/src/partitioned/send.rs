@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_core::{
-    Buffer, Caller, Completion, Data, Envelope, Promise, Rank, Request, Result, SendDescriptor,
-    Tag, error,
+    Caller, Completion, Data, Envelope, Promise, Rank, Request, Result, SendDescriptor, Tag, error,
 };
 
 use super::pairing::{Pairing, PairingSide};
@@ -72,10 +71,7 @@ impl Sender {
                 return Err(error);
             }
         }
-        activation.sends.extend(indices.iter().map(|&index| {
-            let data = piece(&self.data, index, self.partitions);
-            self.post(index, data)
-        }));
+        activation.sends.extend(indices.iter().map(|&index| self.post(index)));
         activation.unsent -= indices.len();
         if let Some(promise) = activation.all_sent.take_if(|_| activation.unsent == 0) {
             self.comm.worker().keep(promise);
@@ -97,10 +93,14 @@ impl Sender {
         Ok(())
     }
 
-    fn post(&self, tag: usize, data: Buffer) -> Request {
+    fn post(&self, index: usize) -> Request {
         let Some((whole, pairing)) = &self.whole else { return Request::DONE };
+        let data = match piece(&self.data, index, self.partitions) {
+            Ok(data) => data,
+            Err(error) => return self.comm.worker().with(|it| it.completed(error.into())),
+        };
         let context = pairing.own_contexts().point_to_point();
-        let envelope = Envelope { context, tag: tag as Tag, ..whole.envelope };
+        let envelope = Envelope { context, tag: index as Tag, ..whole.envelope };
         self.comm.worker().send(SendDescriptor { envelope, data, ..*whole }, Caller::Returns)
     }
 }

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
+use weft_gpu::{Allocation, Device};
 use weft_transport::Payload;
 use weft_transport::sim::hollow;
 use weft_transport::sim::meter::{self, Task};
@@ -22,7 +23,7 @@ const LEAST_BOUNCED_BYTES: usize = 3 << 10;
 pub enum MemoryKind {
     /// The CPU and the transports can reach them.
     Host,
-    /// Only their device can copy them. Sends and receives take such a buffer, and no method of it copies.
+    /// Only their device can copy them. Sends, receives and [`Buffer::copy_across`] take such a buffer.
     Device,
 }
 
@@ -51,7 +52,7 @@ enum Form {
     /// Bytes that arrive are combined with others, and the result is stored.
     Folding(Fold),
     /// Elements of any type, at addresses that are a device's.
-    OnDevice(Shape),
+    OnDevice(Shape, Allocation),
 }
 
 // SAFETY: whoever made the buffer vouched for its memory, on whichever thread makes progress.
@@ -129,15 +130,16 @@ impl Buffer {
         Some(Self { start: result.start(), len: result.bytes(), content })
     }
 
-    /// The same bytes, with their addresses taken to be those of the platform's device.
-    pub(crate) fn on_device(self) -> Self {
+    /// The same bytes, with their addresses taken to be those of the device of `allocation`.
+    pub(crate) fn on_device(self, allocation: Allocation) -> Self {
         let (shape, skip) = match &self.content {
             Content::Plain(basic) => (Shape::of(*basic), 0),
             Content::Formed { form, skip } => {
                 (form.host_shape().expect("it is not a fold").clone(), *skip)
             }
         };
-        Self { content: Content::Formed { form: Arc::new(Form::OnDevice(shape)), skip }, ..self }
+        let form = Arc::new(Form::OnDevice(shape, allocation));
+        Self { content: Content::Formed { form, skip }, ..self }
     }
 
     /// Its length in bytes.
@@ -162,7 +164,7 @@ impl Buffer {
     #[inline(always)]
     pub fn kind(&self) -> MemoryKind {
         match &self.content {
-            Content::Formed { form, .. } if matches!(**form, Form::OnDevice(_)) => {
+            Content::Formed { form, .. } if matches!(**form, Form::OnDevice(..)) => {
                 MemoryKind::Device
             }
             _ => MemoryKind::Host,
@@ -202,7 +204,7 @@ impl Buffer {
             Content::Formed { form, skip } => {
                 let form = match &**form {
                     Form::Typed(shape) => Form::Typed(shape.untyped()),
-                    Form::OnDevice(shape) => Form::OnDevice(shape.untyped()),
+                    Form::OnDevice(shape, it) => Form::OnDevice(shape.untyped(), it.clone()),
                     Form::Folding(_) => unreachable!("a fold needs its type"),
                 };
                 Content::Formed { form: Arc::new(form), skip: *skip }
@@ -228,24 +230,51 @@ impl Buffer {
         match &self.content {
             Content::Plain(basic) => (Signature::of(*basic), 0),
             Content::Formed { form, skip } => match &**form {
-                Form::Typed(shape) | Form::OnDevice(shape) => (shape.signature().clone(), *skip),
+                Form::Typed(shape) | Form::OnDevice(shape, _) => (shape.signature().clone(), *skip),
                 Form::Folding(fold) => (Signature::of(fold.basic), *skip),
             },
         }
     }
 
-    /// Where some `bytes` of a buffer on a device lie: an address, and stripes that count from it.
-    pub(super) fn device_stripes(&self, bytes: Range<usize>) -> (*mut u8, Vec<Stripe>) {
-        assert!(bytes.end <= self.len);
-        let mut stripes = Vec::new();
+    /// Its shape, where in that it begins, and its allocation, if it is on a device.
+    fn device_form(&self) -> Option<(&Shape, usize, &Allocation)> {
         match &self.content {
-            Content::Formed { form, skip } if let Form::OnDevice(shape) = &**form => {
-                shape
-                    .walk(skip + bytes.start..skip + bytes.end, &mut |stripe| stripes.push(stripe));
+            Content::Formed { form, skip } if let Form::OnDevice(shape, allocation) = &**form => {
+                Some((shape, *skip, allocation))
             }
-            _ => unreachable!("the buffer is on a device"),
+            _ => None,
         }
-        (self.start, stripes)
+    }
+
+    /// The allocation of a buffer on a device.
+    pub(crate) fn allocation(&self) -> Option<&Allocation> {
+        self.device_form().map(|(.., allocation)| allocation)
+    }
+
+    /// The device of a buffer that is on one.
+    pub(crate) fn device(&self) -> &Arc<Device> {
+        &self.allocation().expect("the buffer is on a device").device
+    }
+
+    /// Its memory, if that is a device's and has no gaps.
+    pub(crate) fn device_memory(&self) -> Option<*mut [u8]> {
+        let (shape, skip, _) = self.device_form().filter(|_| self.len > 0)?;
+        let start = self.start.wrapping_offset(shape.gapless(skip..skip + self.len)?);
+        Some(std::ptr::slice_from_raw_parts_mut(start, self.len))
+    }
+
+    /// The same with the GPU's ordinal, if a NIC may be given that memory.
+    pub(crate) fn memory_for_nic(&self) -> Option<(*mut [u8], u32)> {
+        let allocation = self.allocation().filter(|it| !it.is_managed)?;
+        Some((self.device_memory()?, allocation.device.ordinal))
+    }
+
+    /// Visits the stripes of a buffer on a device, each with the address of its first block.
+    pub(super) fn walk_on_device(&self, mut visit: impl FnMut(usize, Stripe)) {
+        let (shape, skip, _) = self.device_form().expect("the buffer is on a device");
+        let start = self.start.expose_provenance();
+        shape
+            .walk(skip..skip + self.len, &mut |it| visit(start.wrapping_add_signed(it.offset), it));
     }
 
     /// Fills `to` with the bytes from `offset` on.
@@ -343,7 +372,7 @@ impl Form {
     fn host_shape(&self) -> Option<&Shape> {
         match self {
             Self::Typed(shape) => Some(shape),
-            Self::Folding(_) | Self::OnDevice(_) => None,
+            Self::Folding(_) | Self::OnDevice(..) => None,
         }
     }
 
@@ -393,7 +422,7 @@ impl Form {
             match self {
                 Self::Typed(shape) => copy::unpack(shape, start, offset, from),
                 Self::Folding(fold) => fold.apply(from, start, offset),
-                Self::OnDevice(_) => unreachable!("the CPU does not write a device"),
+                Self::OnDevice(..) => unreachable!("the CPU does not write a device"),
             }
         }
     }

@@ -119,7 +119,7 @@ impl Data {
         Self { start, ..self.clone() }
     }
 
-    /// The bytes of the elements, in order.
+    /// The bytes of the elements, in order, if they are in host memory. For a program's, see [`located`](Self::located).
     #[inline(always)]
     pub fn buffer(&self) -> Buffer {
         let (start, len) = (self.start, self.bytes());

@@ -1,63 +1,55 @@
-//! Moves a message's bytes between its buffer and the transports, which reach only host memory.
+//! Moves a message's bytes between a buffer on a device and the packets, which hold only host memory.
 //!
-//! For a buffer on a device that takes blocks of host memory, and copies that end later. The blocks belong to the
-//! request, which must not complete until it has been [released](Staging::release).
+//! That takes blocks of pinned memory, and copies that end later. Both belong to the request, which must not complete
+//! until it has been [released](Staging::release).
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use hashbrown::HashMap;
+use weft_gpu::{Copying, Lane, Pinned, Rows};
 
-use super::{Buffer, MemoryKind};
-use crate::datatype::Stripe;
-use crate::worker::request::RequestId;
+use super::{Buffer, MemoryKind, Sharing};
+use crate::worker::request::{RequestId, Requests};
+use crate::{Error, Result};
 
-/// A send has this many pieces on their way from the device, so that copying and sending overlap.
-const PIECES_AHEAD: usize = 4;
+/// A driver takes microseconds to start a copy, so one copy serves the packets of up to this many bytes.
+const BLOCK_BYTES: usize = 512 << 10;
+/// A short message has at least this many blocks, if it has as many packets, so that its copies overlap too.
+const LEAST_BLOCKS: usize = 4;
+/// A send has this many blocks on their way from the device, so that copying and sending overlap.
+const BLOCKS_AHEAD: usize = 4;
 
-/// The copy engine of a device, such as a GPU's stream.
-pub trait Device: Send {
-    /// Starts a copy. Copies end in the order in which they were started.
-    ///
-    /// # Safety
-    /// The memory at both ends stays valid until the copy has ended, and nothing else writes it meanwhile.
-    unsafe fn start(&mut self, copy: DeviceCopy);
-
-    /// How many copies have ended so far.
-    fn ended(&mut self) -> u64;
-}
-
-/// A copy between stripes of a device's memory and packed bytes on the host.
-pub struct DeviceCopy {
-    pub is_to_host: bool,
-    /// The device address that the stripes' offsets count from.
-    pub base: *mut u8,
-    pub stripes: Vec<Stripe>,
-    pub host: *mut u8,
-}
-
+#[derive(Default)]
 pub struct Staging {
-    device: Option<Box<dyn Device>>,
-    /// How many copies have been started.
-    started: u64,
-    /// For each request, its blocks in the order of their copies.
-    blocks: HashMap<RequestId, VecDeque<Block>>,
+    requests: HashMap<RequestId, Staged>,
+    sharing: Option<Box<Sharing>>,
 }
 
-struct Block {
-    /// Where in the buffer its bytes belong.
-    offset: usize,
-    bytes: Vec<u8>,
-    /// Its copy has ended once the device has ended this many.
-    copy: u64,
+/// What is kept for one request.
+#[derive(Default)]
+struct Staged {
+    /// The copies in flight in their order, each with what must outlive it.
+    copies: VecDeque<(Box<dyn Copying>, Box<dyn Send>)>,
+    /// A send's blocks, each with its part of the buffer. The last ones are still being copied.
+    fetched: VecDeque<(Range<usize>, Pinned)>,
+    gathered: Option<Gathered>,
+    failure: Option<Error>,
+}
+
+/// The bytes that have come for a receive, and whose copy to the device has not begun.
+struct Gathered {
+    to: Buffer,
+    memory: Pinned,
+    capacity: usize,
+    /// The parts of the buffer, whose bytes follow each other in the memory.
+    parts: Vec<Range<usize>>,
+    len: usize,
 }
 
 impl Staging {
-    pub fn new(device: Option<Box<dyn Device>>) -> Self {
-        Self { device, started: 0, blocks: HashMap::new() }
-    }
-
-    /// The `piece` of `data` in host memory, or `None` while a device is still copying it there.
+    /// The `piece` of `data` in host memory, or `None` while a device is still copying it there, or [has
+    /// failed](Self::has_failed) to.
     ///
     /// A send asks for its pieces in order, up to `end`. All but the last have the same length.
     ///
@@ -74,85 +66,173 @@ impl Staging {
         if data.kind() == MemoryKind::Host || piece.is_empty() {
             return Some(if piece.is_empty() { Buffer::EMPTY } else { data.slice(piece) });
         }
-        let ended = self.drop_blocks(request, |block| block.offset < piece.start);
-        let latest = self.blocks[&request].back();
-        let mut next = latest.map_or(piece.start, |block| block.offset + block.bytes.len());
-        while next < end && self.blocks[&request].len() < PIECES_AHEAD {
-            let len = piece.len().min(end - next);
-            self.start(request, data, next, vec![0; len], true);
-            next += len;
-        }
-        let block = self.blocks[&request].front().filter(|block| block.copy <= ended)?;
-        assert_eq!(
-            block.offset..block.offset + block.bytes.len(),
-            piece,
-            "pieces are fetched in order"
-        );
-        // SAFETY: the copy has ended, and the block stays until a later call.
-        Some(unsafe { Buffer::from_raw(block.bytes.as_ptr(), block.bytes.len()) })
+        let start = self.requests.entry(request).or_default().fetch(data, piece.clone(), end)?;
+        // SAFETY: the block's copy has ended, and the block stays until a later call.
+        Some(unsafe { Buffer::from_raw(start, piece.len()) })
     }
 
     /// Stores `bytes` at `offset` in `to`, which is the whole of a message.
+    #[inline]
     pub fn store(&mut self, request: RequestId, to: &Buffer, offset: usize, bytes: &[u8]) {
         match to.kind() {
             MemoryKind::Host => to.write_fragment(offset, bytes),
             MemoryKind::Device if bytes.is_empty() => {}
             MemoryKind::Device => {
-                self.drop_blocks(request, |_| true);
-                self.start(request, to, offset, bytes.into(), false);
+                self.requests.entry(request).or_default().store(to, offset, bytes)
             }
         }
     }
 
-    /// Frees the blocks of `request` and returns true, unless the device is still copying for it.
+    /// Has `request` wait for a copy that has been started, or fail if it could not be. `held` is kept until then.
+    pub fn track(
+        &mut self,
+        request: RequestId,
+        copying: Result<Box<dyn Copying>>,
+        held: impl Send + 'static,
+    ) {
+        self.requests.entry(request).or_default().track(copying, held);
+    }
+
+    /// How many copies of `request` have not ended.
+    pub fn in_flight(&mut self, request: RequestId) -> usize {
+        self.requests.get_mut(&request).map_or(0, Staged::poll)
+    }
+
+    /// Makes `request` end in `error`, unless it has an earlier one.
+    pub fn fail(&mut self, request: RequestId, error: Error) {
+        self.track(request, Err(error), ());
+    }
+
+    pub fn has_failed(&self, request: RequestId) -> bool {
+        self.requests.get(&request).is_some_and(|it| it.failure.is_some())
+    }
+
+    /// Frees what `request` holds, gives it the device's error if there was one, and returns true, unless the device
+    /// is still copying for it.
     #[inline(always)]
-    pub fn release(&mut self, request: RequestId) -> bool {
-        self.blocks.is_empty() || self.release_blocks(request)
+    pub fn release(&mut self, request: RequestId, requests: &mut Requests) -> bool {
+        self.requests.is_empty() || self.release_staged(request, requests)
     }
 
     #[cold]
-    fn release_blocks(&mut self, request: RequestId) -> bool {
-        self.drop_blocks(request, |_| true);
-        self.blocks[&request].is_empty() && self.blocks.remove(&request).is_some()
+    fn release_staged(&mut self, request: RequestId, requests: &mut Requests) -> bool {
+        let Some(staged) = self.requests.get_mut(&request) else { return true };
+        staged.flush();
+        if staged.poll() > 0 {
+            return false;
+        }
+        if let Some(error) = self.requests.remove(&request).and_then(|it| it.failure) {
+            requests.set_error(request, error);
+        }
+        true
     }
 
-    /// Frees the first blocks of `request`, while their copies have ended and they are `is_spent`. Returns how many
-    /// copies have ended.
-    fn drop_blocks(&mut self, request: RequestId, is_spent: impl Fn(&Block) -> bool) -> u64 {
-        let ended = self.device().ended();
-        let blocks = self.blocks.entry(request).or_default();
-        while blocks.pop_front_if(|block| block.copy <= ended && is_spent(block)).is_some() {}
-        ended
+    /// What this worker shares with its peers.
+    pub fn sharing(&mut self) -> &mut Sharing {
+        self.sharing.get_or_insert_default()
     }
 
-    fn start(
-        &mut self,
-        request: RequestId,
-        data: &Buffer,
-        offset: usize,
-        mut bytes: Vec<u8>,
-        is_to_host: bool,
-    ) {
-        let (base, stripes) = data.device_stripes(offset..offset + bytes.len());
-        let copy = DeviceCopy { is_to_host, base, stripes, host: bytes.as_mut_ptr() };
-        // SAFETY: the block is kept until the copy has ended, and so is the request that has the buffer.
-        unsafe { self.device().start(copy) };
-        self.started += 1;
-        self.blocks.entry(request).or_default().push_back(Block {
-            offset,
-            bytes,
-            copy: self.started,
-        });
-    }
-
-    fn device(&mut self) -> &mut dyn Device {
-        self.device.as_deref_mut().expect("a buffer is on a device only if the platform has one")
+    /// Unmaps all that was mapped of a process that is no longer a peer.
+    pub fn forget(&mut self, peer: crate::PeerId) {
+        self.sharing.iter_mut().for_each(|sharing| sharing.forget(peer));
     }
 }
 
-/// If the engine ends while the device is copying, the blocks must outlive it.
+impl Staged {
+    fn track(&mut self, copying: Result<Box<dyn Copying>>, held: impl Send + 'static) {
+        match copying {
+            Ok(copying) => self.copies.push_back((copying, Box::new(held))),
+            Err(error) => _ = self.failure.get_or_insert(error),
+        }
+    }
+
+    /// Drops the copies that have ended, and returns how many are left.
+    fn poll(&mut self) -> usize {
+        while let Some(outcome) = self.copies.front_mut().and_then(|(copying, _)| copying.poll()) {
+            self.failure = self.failure.take().or(outcome.err());
+            self.copies.pop_front();
+        }
+        self.copies.len()
+    }
+
+    #[cold]
+    fn fetch(&mut self, data: &Buffer, piece: Range<usize>, end: usize) -> Option<*mut u8> {
+        self.fetched.pop_front_if(|(bytes, _)| bytes.end <= piece.start);
+        let mut next = self.fetched.back().map_or(piece.start, |(bytes, _)| bytes.end);
+        while next < end && self.fetched.len() < BLOCKS_AHEAD && self.failure.is_none() {
+            let bytes = next..end.min(next + block_bytes(end, piece.len()));
+            next = bytes.end;
+            let copying = Pinned::new(data.device(), bytes.len()).and_then(|memory| {
+                let to = memory.start().expose_provenance();
+                // SAFETY: the block is kept until the copy has ended, and so is the request that has the buffer.
+                let copying = unsafe { data.slice(bytes.clone()).start_copy(Lane::ToHost, to) }?;
+                self.fetched.push_back((bytes, memory));
+                Ok(copying)
+            });
+            self.track(copying, ());
+        }
+        let is_ready = self.copies.len() < self.fetched.len() || self.poll() < self.fetched.len();
+        let (bytes, memory) =
+            self.fetched.front().filter(|_| is_ready && self.failure.is_none())?;
+        assert!(
+            bytes.start <= piece.start && piece.end <= bytes.end,
+            "pieces are fetched in order"
+        );
+        Some(memory.start().wrapping_add(piece.start - bytes.start))
+    }
+
+    #[cold]
+    fn store(&mut self, to: &Buffer, offset: usize, bytes: &[u8]) {
+        if self.gathered.as_ref().is_some_and(|it| it.len + bytes.len() > it.capacity) {
+            self.flush();
+        }
+        if self.gathered.is_none() && self.failure.is_none() {
+            self.poll();
+            let capacity = block_bytes(to.len(), bytes.len());
+            let (to, parts) = (to.clone(), Vec::new());
+            match Pinned::new(to.device(), capacity) {
+                Ok(memory) => {
+                    self.gathered = Some(Gathered { to, memory, capacity, parts, len: 0 })
+                }
+                Err(error) => self.failure = Some(error),
+            }
+        }
+        let Some(Gathered { memory, capacity, parts, len, .. }) = &mut self.gathered else {
+            return;
+        };
+        // SAFETY: the block is ours, and has room for the bytes.
+        unsafe { memory.start().add(*len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        *len += bytes.len();
+        match parts.last_mut().filter(|last| last.end == offset) {
+            Some(last) => last.end += bytes.len(),
+            None => parts.push(offset..offset + bytes.len()),
+        }
+        if len == capacity {
+            self.flush();
+        }
+    }
+
+    /// Starts the copy of what has been gathered.
+    fn flush(&mut self) {
+        let Some(Gathered { to, memory, parts, .. }) = self.gathered.take() else { return };
+        let (mut rows, mut from) = (Vec::<Rows>::new(), memory.start().expose_provenance());
+        for part in parts {
+            to.slice(part.clone()).push_rows(Lane::ToDevice, from, &mut rows);
+            from += part.len();
+        }
+        // SAFETY: the block is kept until the copy has ended, and so is the request that has the buffer.
+        self.track(unsafe { to.device().context.start(Lane::ToDevice, &rows) }, memory);
+    }
+}
+
+/// The length of the blocks of a message, which is a whole number of its pieces.
+fn block_bytes(message_bytes: usize, piece_bytes: usize) -> usize {
+    ((message_bytes / LEAST_BLOCKS).min(BLOCK_BYTES) / piece_bytes).max(1) * piece_bytes
+}
+
+/// If the engine ends while a device is copying, the blocks must outlive it.
 impl Drop for Staging {
     fn drop(&mut self) {
-        self.blocks.drain().for_each(std::mem::forget);
+        self.requests.drain().for_each(std::mem::forget);
     }
 }

@@ -1,12 +1,15 @@
 //! A protocol's only means of reaching a peer. The protocols do no I/O of their own.
 
+use std::sync::Arc;
+
+use weft_gpu::Device;
 use weft_transport::{
     Capabilities, Direction, Fabric, Full, Payload, Region, Route, Tagged, Transfer,
 };
 
 use super::{Control, Header};
 use crate::engine::{Transports, WorkQueue};
-use crate::memory::Staging;
+use crate::memory::{BlockHandle, PinnedMapping, SharedBlock, Staging};
 use crate::peer::{Endpoint, Peer, Peers};
 use crate::{Buffer, PeerId};
 
@@ -131,8 +134,7 @@ impl<'a> Channel<'a> {
         self.send_bytes(Header::about(*kind, *message, 0), payload)
     }
 
-    /// Opens `data` to the peer's gets, or to its puts too. Returns `None` if `data` has gaps, is not in host
-    /// memory, or is refused.
+    /// Opens `data` to the peer's gets, or to its puts too. Returns `None` if `data` has gaps, or is refused.
     ///
     /// # Safety
     /// `data` stays valid until the region is deregistered.
@@ -142,9 +144,43 @@ impl<'a> Channel<'a> {
         peer_may: Direction,
     ) -> Option<(Route, Region)> {
         // SAFETY: the caller makes the same promise.
-        let region = unsafe { self.fabric.register(self.route, data.memory()?, peer_may) };
+        let region = unsafe {
+            match data.memory() {
+                Some(memory) => self.fabric.register(self.route, memory, peer_may),
+                None => {
+                    let memory = data.memory_for_nic().filter(|_| self.reaches_devices())?;
+                    let region = self.fabric.register_on_device(self.route, memory);
+                    self.staging.sharing().is_refused_by_network |= region.is_err();
+                    region
+                }
+            }
+        };
         let log = |cause: &_| weft_log::debug!("a buffer was not registered cause={cause}");
         Some((self.route, region.inspect_err(log).ok()?))
+    }
+
+    pub fn deregister(&mut self, (route, region): (Route, Region)) {
+        self.fabric.deregister(route, region);
+    }
+
+    /// Whether gets from and to device memory are worth trying.
+    pub fn reaches_devices(&mut self) -> bool {
+        self.can.reaches_devices
+            && self.can.transfer_bytes > 0
+            && !self.staging.sharing().is_refused_by_network
+    }
+
+    /// Whether the peer can map this process's blocks, and the other way.
+    pub fn shares_blocks(&self) -> bool {
+        self.peer.is_on_host && self.fabric.shares_memory()
+    }
+
+    pub fn take_block(&mut self, device: &Arc<Device>) -> Option<SharedBlock> {
+        self.staging.sharing().take_block(self.fabric.broker(), device)
+    }
+
+    pub fn attach_block(&mut self, handle: BlockHandle) -> Option<Arc<PinnedMapping>> {
+        self.staging.sharing().attach(self.fabric.broker(), self.peer.id, handle)
     }
 
     /// Starts a get or a put, on each rail in turn.

@@ -4,11 +4,13 @@
 //! | --- | --- |
 //! | `select` | Chooses the protocol of each message |
 //! | `eager` | A short message travels with its header |
-//! | `rndv` | What the three rendezvous protocols share: the RTS, the FIN, and the tables of messages |
+//! | `rndv` | What the rendezvous protocols share: the RTS, the FIN, and the tables of messages |
 //! | `rndv_get` | The receiver reads the sender's buffer |
 //! | `rndv_split` | The receiver reads one half while the sender writes the other |
 //! | `rndv_pipeline` | The message travels in fragments |
 //! | `rndv_tagged` | The network library moves the whole message, right behind its RTS |
+//! | `rndv_ipc` | The receiver's device copies from the sender's |
+//! | `rndv_staged` | The message passes through pinned blocks, from or to a device |
 //! | `credit` | Bounds the memory that unexpected messages take |
 //! | `cancel` | Withdraws a send |
 //! | `rma` | Gets and puts for windows |
@@ -29,8 +31,10 @@ pub(crate) mod eager;
 mod rma;
 mod rndv;
 mod rndv_get;
+mod rndv_ipc;
 mod rndv_pipeline;
 mod rndv_split;
+mod rndv_staged;
 mod rndv_tagged;
 mod select;
 mod send;
@@ -141,6 +145,10 @@ impl Engine {
             Kind::FRAGMENT => self.on_fragment(about, header.offset(), payload),
             Kind::PREFIX => self.on_prefix(about, header.offset(), payload),
             Kind::PREFIX_ACK => self.on_prefix_ack(about, payload),
+            Kind::SEND_FAILED => self.on_send_failed(about),
+            Kind::STAGE => self.on_stage(about, payload),
+            Kind::BLOCK => self.on_block(about, payload),
+            Kind::BLOCK_DONE => self.on_block_done(about),
             Kind::CREDIT_REQUEST => self.on_credit_request(id.peer),
             Kind::CREDIT_REPLY => self.on_credit_reply(id.peer, payload),
             // The credit is in the header, as in any packet.

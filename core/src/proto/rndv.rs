@@ -18,20 +18,20 @@ use smallvec::SmallVec;
 use weft_transport::{Direction, Full, Key, Region, Route, Tagged};
 
 use super::channel::{Channel, channel};
-use super::select::{Match, Protocol, RtsPlan};
+use super::select::{DeviceMatch, DeviceProtocol, Match, Protocol, RtsPlan, Source};
 use super::transfer::Transfers;
 use super::tuner::Trial;
 use super::wire::encode;
 use super::{
-    Header, Kind, Malformed, MessageId, QueuedSend, rndv_get, rndv_pipeline, rndv_split,
-    rndv_tagged,
+    Header, Kind, Malformed, MessageId, QueuedSend, rndv_get, rndv_ipc, rndv_pipeline, rndv_split,
+    rndv_staged, rndv_tagged,
 };
 use crate::datatype::Representation;
 use crate::engine::Work;
 use crate::matching::{Body, MessageHead, PostedReceive};
 use crate::memory::Destination;
 use crate::worker::request::{Location, RequestId};
-use crate::{Buffer, Caller, Completion, Engine, Envelope, Error, PeerId};
+use crate::{Buffer, Caller, Completion, Engine, Envelope, Error, MemoryKind, PeerId, error};
 
 /// A table that has held more messages than this gives its memory back when it empties.
 const MOST_SPARE_ENTRIES: usize = 1 << 12;
@@ -45,6 +45,7 @@ pub struct Rts {
     /// Present if the receiver may get the bytes itself.
     #[serde(skip)]
     key: Option<Key>,
+    source: Source,
     /// Whether the fragments follow unasked: see [`rndv_pipeline`].
     has_prefix: bool,
     /// Whether the sender expects to be computing, and so to be of no help.
@@ -66,7 +67,7 @@ pub enum SendStep {
 pub enum ReceiveStep {
     /// It needs a packet from the peer, or the end of a transfer.
     Waits,
-    /// A transfer was refused, so the receiver starts again with the pipeline.
+    /// A transfer was refused, so the receiver starts again with a simpler protocol.
     FallsBack,
     Done,
 }
@@ -98,6 +99,8 @@ pub struct RendezvousSend {
     is_lent: bool,
     /// Present if it began with a prefix of either kind: whether the receiver has kept that.
     pub is_prefix_kept: Option<bool>,
+    /// Present if the receiver has asked for blocks.
+    pub staged: Option<Box<rndv_staged::Sender>>,
 }
 
 pub enum SendState {
@@ -113,18 +116,23 @@ pub struct RendezvousReceive {
     pub state: ReceiveState,
     head: MessageHead,
     pub trial: Option<Trial>,
+    /// Present if either buffer is on a device, once a protocol has been chosen.
+    devices: Option<Box<DeviceMatch>>,
 }
 
 pub enum ReceiveState {
     /// No protocol has been chosen yet.
     Matched {
         key: Option<Key>,
+        source: Source,
         sender_computes: bool,
     },
     Get(rndv_get::Receiver),
     Split(rndv_split::Receiver),
     Pipeline(rndv_pipeline::Receiver),
     Tagged(rndv_tagged::Receiver),
+    Ipc(rndv_ipc::Receiver),
+    Staged(Box<rndv_staged::Receiver>),
 }
 
 impl SendState {
@@ -151,7 +159,8 @@ impl ReceiveState {
             Self::Get(receiver) => Some(&mut receiver.gets),
             Self::Split(receiver) => Some(&mut receiver.gets),
             Self::Tagged(receiver) => receiver.posted.as_mut(),
-            Self::Matched { .. } | Self::Pipeline(_) => None,
+            Self::Staged(receiver) => receiver.transfers(),
+            Self::Matched { .. } | Self::Pipeline(_) | Self::Ipc(_) => None,
         }
     }
 }
@@ -233,9 +242,16 @@ pub(super) fn send_rts(
         // SAFETY: the buffer is lent until the send completes, and the region ends with the send.
         *region = unsafe { channel.register(&send.data, Direction::Get) };
     }
+    let offer = (plan == RtsPlan::Offers).then(|| channel.staging.sharing().offer(&send.data));
+    let offer = offer.flatten().map(|offer| encode(&offer));
     let rts = Rts {
         len: send.data.len(),
         key: None,
+        source: match send.data.kind() {
+            MemoryKind::Host => Source::Host,
+            MemoryKind::Device if offer.is_some() => Source::Offered,
+            MemoryKind::Device => Source::Device,
+        },
         has_prefix: matches!(plan, RtsPlan::SendsPrefix { .. }),
         has_tagged: plan == RtsPlan::SendsTagged,
         sender_computes: matches!(
@@ -245,6 +261,7 @@ pub(super) fn send_rts(
     };
     let mut payload = SmallVec::<[u8; USUAL_RTS_BYTES]>::from_slice(&encode(&rts));
     payload.extend_from_slice(region.as_ref().map_or(&[], |(_, region)| &region.key));
+    offer.iter().for_each(|offer| payload.extend_from_slice(offer));
     let header = Header::message(Kind::RTS, send.envelope, send.element, ours);
     match send.data.memory().filter(|_| rts.has_tagged) {
         // SAFETY: the send does not complete while its buffer is lent.
@@ -264,7 +281,9 @@ impl Engine {
             RtsPlan::SendsPrefix { .. } => {
                 SendState::Pipeline(rndv_pipeline::Sender::of_prefix(send.data.len()))
             }
-            RtsPlan::Waits | RtsPlan::Registers { .. } | RtsPlan::SendsTagged => SendState::Waiting,
+            RtsPlan::Waits | RtsPlan::Registers { .. } | RtsPlan::SendsTagged | RtsPlan::Offers => {
+                SendState::Waiting
+            }
         };
         let (sends_now, is_lent) =
             (matches!(state, SendState::Pipeline(_)), plan == RtsPlan::SendsTagged);
@@ -274,7 +293,15 @@ impl Engine {
         });
         let (is_awaited, envelope) = (caller == Caller::Waits, send.envelope);
         let message = Outbound { id, request, data: send.data, is_awaited };
-        let send = RendezvousSend { message, state, envelope, region, is_lent, is_prefix_kept };
+        let send = RendezvousSend {
+            message,
+            state,
+            envelope,
+            region,
+            is_lent,
+            is_prefix_kept,
+            staged: None,
+        };
         self.rendezvous.sends.insert(id, send);
         self.requests.relocate(request, Location::RendezvousSend(id));
         if sends_now && self.advance_send(id).is_err() {
@@ -283,14 +310,16 @@ impl Engine {
     }
 
     pub(crate) fn advance_send(&mut self, id: MessageId) -> Result<(), Full> {
-        let Some(RendezvousSend { message, state, is_lent: false, .. }) =
+        let Some(RendezvousSend { message, state, staged, is_lent: false, .. }) =
             self.rendezvous.sends.get_mut(&id)
         else {
             return Ok(());
         };
         let completion = match (&mut *state, channel!(self, id.peer)) {
             (SendState::Ended(completion), _) => completion.clone(),
-            (SendState::Waiting, Some(_)) => return Ok(()),
+            (SendState::Waiting, Some(mut channel)) => {
+                return staged.as_mut().map_or(Ok(()), |it| it.advance(message, &mut channel));
+            }
             (SendState::Split(sender), Some(mut channel)) => {
                 match sender.advance(message, &mut channel)? {
                     SendStep::Done if sender.has_put_all() => Completion::EMPTY,
@@ -316,8 +345,11 @@ impl Engine {
                 false => self.loss_of_peer(id).into(),
             },
         };
-        let RendezvousSend { message, region, is_prefix_kept, .. } =
+        let RendezvousSend { message, region, is_prefix_kept, staged, .. } =
             remove(&mut self.rendezvous.sends, id);
+        if let Some(sender) = staged {
+            self.end_staged_send(&message, *sender);
+        }
         if let Some((is_kept, peer)) = is_prefix_kept.zip(self.peers.get_mut(id.peer)) {
             peer.prefixes.note_end(message.data.len(), is_kept);
         }
@@ -408,11 +440,13 @@ impl Engine {
                 (ReceiveState::Tagged(rndv_tagged::Receiver::default()), None)
             }
             None => {
-                (ReceiveState::Matched { key: rts.key, sender_computes: rts.sender_computes }, None)
+                let Rts { key, source, sender_computes, .. } = rts;
+                (ReceiveState::Matched { key, source, sender_computes }, None)
             }
         };
         let message = Inbound { id, request, destination, region: None };
-        self.rendezvous.receives.insert(id, RendezvousReceive { message, state, head, trial });
+        let receive = RendezvousReceive { message, state, head, trial, devices: None };
+        self.rendezvous.receives.insert(id, receive);
         self.requests.relocate(request, Location::RendezvousReceive(id));
         self.work.push(Work::Receive(id));
     }
@@ -424,7 +458,7 @@ impl Engine {
         // This may be the first packet to the sender. If connecting fails, there is no channel below.
         _ = self.endpoint(id.peer);
         let is_sending_too = self.rendezvous.is_sending();
-        let RendezvousReceive { message, state, trial, .. } =
+        let RendezvousReceive { message, state, trial, devices, .. } =
             self.rendezvous.receives.get_mut(&id).expect("it was just found");
         let Some(mut channel) = channel!(self, id.peer) else {
             if matches!(state, ReceiveState::Pipeline(it) if it.has_all(message))
@@ -440,7 +474,19 @@ impl Engine {
         let len = message.destination.len();
         loop {
             let step = match state {
-                ReceiveState::Matched { key, sender_computes } => {
+                ReceiveState::Matched { key, source, .. }
+                    if *source != Source::Host
+                        || message.destination.buffer().kind() == MemoryKind::Device =>
+                {
+                    let found = self.selection.match_devices(
+                        (*source, key.take()),
+                        &message.destination,
+                        &mut channel,
+                    );
+                    *state = start_for_devices(devices.insert(found), message, &mut channel);
+                    continue;
+                }
+                ReceiveState::Matched { key, sender_computes, .. } => {
                     let allows_transfers = key.is_some() && message.destination.allows_transfers();
                     let found = Match {
                         len,
@@ -457,8 +503,16 @@ impl Engine {
                 ReceiveState::Split(receiver) => receiver.advance(message, &mut channel)?,
                 ReceiveState::Pipeline(receiver) => receiver.advance(message, &mut channel),
                 ReceiveState::Tagged(receiver) => receiver.advance(message, &mut channel)?,
+                ReceiveState::Ipc(receiver) => receiver.advance(message, &mut channel)?,
+                ReceiveState::Staged(receiver) => receiver.advance(message, &mut channel)?,
             };
             match step {
+                ReceiveStep::FallsBack if let Some(found) = devices => {
+                    channel.staging.sharing().is_refused_by_network |=
+                        matches!(state, ReceiveState::Get(_));
+                    *state = start_for_devices(found, message, &mut channel);
+                    continue;
+                }
                 ReceiveStep::FallsBack => {
                     *state = start(Protocol::Pipeline, Key::new(), message, &mut channel);
                     continue;
@@ -471,13 +525,15 @@ impl Engine {
     }
 
     fn end_receive(&mut self, id: MessageId, failure: Option<Error>) {
-        let RendezvousReceive { message, state, head, trial } =
+        let RendezvousReceive { message, state, head, trial, .. } =
             remove(&mut self.rendezvous.receives, id);
         self.deregister(message.region);
         let counters = &mut self.stats.counters;
         *match state {
             ReceiveState::Matched { .. } | ReceiveState::Get(_) => &mut counters.get,
             ReceiveState::Split(_) => &mut counters.split,
+            ReceiveState::Ipc(_) => &mut counters.device_to_device,
+            ReceiveState::Staged(_) => &mut counters.staged,
             ReceiveState::Pipeline(_) | ReceiveState::Tagged(_) => &mut counters.fragments,
         } += 1;
         if let Some(trial) = trial {
@@ -496,7 +552,7 @@ impl Engine {
         self.work.push(Work::Receive(id));
     }
 
-    fn deregister(&mut self, region: Option<(Route, Region)>) {
+    pub(super) fn deregister(&mut self, region: Option<(Route, Region)>) {
         if let Some((route, region)) = region {
             self.transports.fabric().deregister(route, region);
         }
@@ -524,4 +580,32 @@ fn start(
         Protocol::Get => ReceiveState::Get(rndv_get::Receiver::new(key, message)),
         Protocol::Pipeline => ReceiveState::Pipeline(rndv_pipeline::Receiver::new(None)),
     }
+}
+
+/// The receiver's first state in the next protocol that is left to try.
+#[cold]
+fn start_for_devices(
+    found: &mut DeviceMatch,
+    message: &mut Inbound,
+    channel: &mut Channel<'_>,
+) -> ReceiveState {
+    let key = found.key.clone();
+    match found.protocols.pop_front() {
+        Some(DeviceProtocol::Ipc) => ReceiveState::Ipc(rndv_ipc::Receiver::new(key)),
+        Some(DeviceProtocol::Get) => start(Protocol::Get, key, message, channel),
+        Some(DeviceProtocol::StagedFromBuffer) => {
+            ReceiveState::Staged(Box::new(rndv_staged::Receiver::of_buffer(key)))
+        }
+        Some(DeviceProtocol::StagedFromBlocks { is_mapped }) => {
+            let receiver = rndv_staged::Receiver::of_blocks(message, is_mapped, channel);
+            ReceiveState::Staged(Box::new(receiver))
+        }
+        None => start(Protocol::Pipeline, key, message, channel),
+    }
+}
+
+/// The error of a receive whose sender could not copy the message from its device.
+#[cold]
+pub(super) fn failure_of_sender() -> Error {
+    error!(Other, "the sender could not copy the message from its GPU: see the error of its send")
 }

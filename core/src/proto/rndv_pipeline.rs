@@ -17,7 +17,8 @@
 //! receiver's choice for that length. If not, the sender sends no prefix until it gets a CTS for such a length.
 //!
 //! A send completes when it has had its answer, and all that the receiver wants has left. The payload of a CTS is how
-//! many bytes the receiver wants, which is less than the message's length if it is truncated.
+//! many bytes the receiver wants, which is less than the message's length if it is truncated. If the
+//! sender's device fails, a SEND_FAILED takes the place of the other fragments, and both requests fail.
 
 use std::ops::Range;
 
@@ -26,6 +27,7 @@ use weft_transport::{Capabilities, Full, Mover};
 use super::channel::Channel;
 use super::rndv::{
     Inbound, Outbound, ReceiveState, ReceiveStep, RendezvousReceive, SendState, SendStep,
+    failure_of_sender,
 };
 use super::wire::decode;
 use super::{Control, Header, Kind, Malformed, MessageId};
@@ -73,6 +75,10 @@ impl Sender {
                 break;
             }
             match self.send_fragment(message, channel, fragment_bytes.min(self.unsent.len())) {
+                Err(Full) if channel.staging.has_failed(message.request) => {
+                    channel.send_control(Control::about(Kind::SEND_FAILED, message.id));
+                    return Ok(SendStep::Done);
+                }
                 Err(Full) if turn == 0 => return Err(Full),
                 Err(Full) => break,
                 Ok(()) => {}
@@ -197,6 +203,18 @@ impl Engine {
         if receiver.has_all(message) {
             self.work.push(Work::Receive(id));
         }
+        Ok(())
+    }
+
+    pub(super) fn on_send_failed(&mut self, id: MessageId) -> Result<(), Malformed> {
+        let Some(RendezvousReceive { message, state: ReceiveState::Pipeline(receiver), .. }) =
+            self.rendezvous.receives.get_mut(&id)
+        else {
+            return Err(Malformed);
+        };
+        receiver.received = message.destination.len();
+        self.staging.fail(message.request, failure_of_sender());
+        self.work.push(Work::Receive(id));
         Ok(())
     }
 

@@ -4,17 +4,20 @@
 //! then move, since only it knows both buffers. A message whose eager prefix is kept has already begun the pipeline, and
 //! a protocol that the transport refuses falls back on a simpler one.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weft_settings::{Rendezvous, Settings};
-use weft_transport::{Capabilities, Mover};
+use weft_transport::{Capabilities, Key, Mover};
 
 use super::channel::Channel;
 use super::credit::CreditRequest;
 use super::eager::Variant;
 use super::rndv_pipeline::UNANSWERED_BYTES;
+use super::rndv_staged;
 use super::tuner::{Trial, Tuner};
-use crate::memory::INLINE_BYTES;
+use crate::memory::{Destination, INLINE_BYTES};
 use crate::worker::Forecast;
 use crate::{Caller, MemoryKind, Platform, SendDescriptor};
 
@@ -51,6 +54,32 @@ pub enum RtsPlan {
     },
     /// It has the library send the whole message unasked, as a tagged prefix.
     SendsTagged,
+    /// It says where the buffer is on its device, so that the receiver's device can copy the bytes.
+    Offers,
+}
+
+/// Where the bytes of an RTS are.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    Host,
+    Device,
+    /// On a device, and the key is an [offer](RtsPlan::Offers).
+    Offered,
+}
+
+/// How the bytes of a matched RTS may move from or to a device, other than by the pipeline.
+#[derive(Clone, Copy)]
+pub enum DeviceProtocol {
+    Ipc,
+    Get,
+    StagedFromBuffer,
+    StagedFromBlocks { is_mapped: bool },
+}
+
+/// The protocols that are left to try for such a message, best first, and the key of its RTS.
+pub struct DeviceMatch {
+    pub protocols: VecDeque<DeviceProtocol>,
+    pub key: Key,
 }
 
 /// How the bytes of a matched RTS move.
@@ -78,6 +107,7 @@ pub struct ProtocolSelection {
     eager_limit: Option<usize>,
     /// The user's `WEFT_RENDEZVOUS`.
     forced: Rendezvous,
+    has_ipc: bool,
     tuner: Tuner,
     platform: Platform,
     forecast: Arc<Forecast>,
@@ -97,6 +127,7 @@ impl ProtocolSelection {
         Self {
             eager_limit: settings.eager_limit.map(|limit| limit.as_u64() as usize),
             forced: settings.rendezvous,
+            has_ipc: settings.gpu_ipc,
             tuner: Tuner::default(),
             platform,
             forecast,
@@ -129,6 +160,12 @@ impl ProtocolSelection {
                 (false, CreditRequest::Refused) => Some(Opening::Rts(RtsPlan::Waits)),
             };
         }
+        if send.data.kind() == MemoryKind::Device {
+            return Some(Opening::Rts(match peer.is_on_host && self.has_ipc {
+                true => RtsPlan::Offers,
+                false => RtsPlan::Registers { computes: false },
+            }));
+        }
         let fits_tagged = len <= can.tagged_bytes
             && self.forced == Rendezvous::Auto
             && send.data.memory().is_some();
@@ -150,7 +187,6 @@ impl ProtocolSelection {
         let has_prefix = (len <= can.prefix_bytes || fits_tagged)
             && is_worth_a_prefix
             && matches!(self.forced, Rendezvous::Auto | Rendezvous::Fragments)
-            && send.data.kind() == MemoryKind::Host
             && (fits_tagged || peer.prefixes.wants_pipeline(len))
             && peer.prefixes.allows(serial);
         Some(Opening::Rts(match has_prefix {
@@ -200,6 +236,48 @@ impl ProtocolSelection {
             },
         };
         (protocol, None)
+    }
+
+    /// How the bytes of a matched RTS may move, if either buffer is on a device.
+    #[cold]
+    pub(super) fn match_devices(
+        &self,
+        (source, key): (Source, Option<Key>),
+        destination: &Destination,
+        channel: &mut Channel<'_>,
+    ) -> Box<DeviceMatch> {
+        let (to, can) = (destination.buffer(), channel.can);
+        let is_free = self.forced != Rendezvous::Fragments && destination.takes_any_order();
+        let is_registered = key.is_some() && source != Source::Offered;
+        let is_long = destination.len() >= rndv_staged::least_bytes(&can);
+        let has_gets = can.transfer_bytes > 0 && can.mover != Mover::Peer;
+        let takes_gets = destination.allows_transfers() || to.kind() == MemoryKind::Device;
+        let is_mapped = channel.shares_blocks();
+        let candidates = [
+            (DeviceProtocol::Ipc, source == Source::Offered && to.device_memory().is_some()),
+            (
+                DeviceProtocol::Get,
+                is_registered
+                    && channel.reaches_devices()
+                    && (destination.allows_transfers() || to.memory_for_nic().is_some()),
+            ),
+            // Where a CPU makes the gets, the pipeline shares the copying between two.
+            (
+                DeviceProtocol::StagedFromBuffer,
+                source == Source::Host
+                    && is_registered
+                    && is_long
+                    && has_gets
+                    && can.mover == Mover::Device,
+            ),
+            (
+                DeviceProtocol::StagedFromBlocks { is_mapped },
+                source != Source::Host && is_long && (is_mapped || has_gets && takes_gets),
+            ),
+        ];
+        let suit = candidates.into_iter().filter(|&(_, suits)| suits && is_free && !to.is_empty());
+        let protocols = suit.map(|(protocol, _)| protocol).collect();
+        Box::new(DeviceMatch { protocols, key: key.unwrap_or_default() })
     }
 
     /// Whether this receiver computes while its sender, which receives nothing from it, is free to do all the copying.

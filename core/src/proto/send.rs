@@ -119,7 +119,11 @@ impl Engine {
             Opening::Rts(plan) => rndv::send_rts(&mut channel, &mut queued, plan, ours),
             Opening::RequestCredit => unreachable!("it has been made"),
         };
-        if sent.is_err() {
+        if sent.is_err() && channel.staging.has_failed(queued.request) {
+            // The request gets the device's error as it is released.
+            self.end_queued_send(queued, Completion::EMPTY);
+            return Ok(true);
+        } else if sent.is_err() {
             channel.peer.send_queue.push_front(serial, queued);
             return Err(Full);
         }

@@ -47,12 +47,15 @@ impl Transfers {
         while !self.unstarted.is_empty() && !self.has_failed {
             let start = self.unstarted.start;
             let end = start + self.unstarted.len().min(piece_bytes);
-            let Some(local) = local.slice(start..end).memory().filter(|_| end > start) else {
+            let piece = local.slice(start..end);
+            let on_device = || piece.memory_for_nic().map(|(memory, gpu)| (memory, Some(gpu)));
+            let local = piece.memory().map(|memory| (memory, None)).or_else(on_device);
+            let Some((local, gpu)) = local.filter(|_| end > start) else {
                 self.has_failed = true;
                 break;
             };
             let (direction, offset, cookie) = (self.direction, self.base + start, request.0.into());
-            let transfer = Transfer { direction, local, key: &self.key, offset, cookie };
+            let transfer = Transfer { direction, local, gpu, key: &self.key, offset, cookie };
             // SAFETY: a request does not complete while it has transfers in flight, and the peer keeps its region
             // until it is told that they have ended.
             unsafe { channel.transfer(transfer) }?;

@@ -42,6 +42,12 @@ impl Kind {
     pub const ABORT: Self = Self(18);
     // In `service.rs`.
     pub const ACTIVE: Self = Self(19);
+    // In `rndv_pipeline.rs`.
+    pub const SEND_FAILED: Self = Self(20);
+    // In `rndv_staged.rs`.
+    pub const STAGE: Self = Self(21);
+    pub const BLOCK: Self = Self(22);
+    pub const BLOCK_DONE: Self = Self(23);
 }
 
 /// Names a message by the other process, and by the sequence number of the message's first packet.

@@ -14,8 +14,7 @@ pub use weft_transport::sim::{Distance, Hardware, Model, Network, Work, hollow, 
 
 pub(crate) use self::cpu::Lines;
 pub use self::cpu::{SharedCounts, SimulatedCpu};
-pub use self::device::DeviceMemory;
-use self::device::SimulatedDevice;
+pub use self::device::{DeviceMemory, SimulatedDevice};
 use crate::WorkerId;
 use crate::datatype::Representation;
 use crate::{AddressBook, CpuSharing, Engine, PeerAddress, PeerId, Platform, Result, Worker};
@@ -55,14 +54,18 @@ impl Job {
             (0..ranks).map(|it| Fabric::simulated(network.transport(it))).collect();
         let addresses: Arc<[_]> = fabrics.iter().map(Fabric::address).collect();
         let cpus = cpu::Shared::new(Arc::clone(&network), ranks, model.hardware.is_some());
+        let shared_model = Arc::new(model.clone());
         let workers = (0..).zip(fabrics).map(|(rank, fabric)| {
-            let addresses = Box::new(Addresses { rank, all: Arc::clone(&addresses) });
+            let addresses = Box::new(Addresses {
+                rank,
+                all: Arc::clone(&addresses),
+                model: Arc::clone(&shared_model),
+            });
             let clock = Arc::clone(&network);
             let platform = Platform {
                 cpus: CpuSharing::default(),
                 now_ns: Box::new(move || clock.clock_ns(rank)),
                 representation: kinds[rank as usize],
-                device: Some(Box::new(SimulatedDevice::new(rank, Arc::clone(&network)))),
                 simulated_cpu: Some(SimulatedCpu::new(rank, &cpus)),
             };
             Worker::new(WorkerId::DEFAULT, fabric, addresses, platform, settings)
@@ -166,11 +169,13 @@ impl Drop for SeedReminder {
 struct Addresses {
     rank: PeerId,
     all: Arc<[Vec<u8>]>,
+    model: Arc<Model>,
 }
 
 impl AddressBook for Addresses {
     fn lookup(&mut self, peer: PeerId) -> Result<PeerAddress> {
         let address = self.all[peer as usize].clone();
-        Ok(PeerAddress { address, known_as: self.rank, same_host: false })
+        let same_host = self.model.host_of(peer) == self.model.host_of(self.rank);
+        Ok(PeerAddress { address, known_as: self.rank, same_host })
     }
 }

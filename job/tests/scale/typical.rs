@@ -87,7 +87,7 @@ async fn write_square(
         direction: IoDirection::Write,
         coordination: Coordination::Collective,
         position: Position::At(0),
-        memory: Ok(UserBuffer::new(lend(&mut cells), Representation::NATIVE)),
+        memory: UserBuffer::new(lend(&mut cells), Representation::NATIVE),
     };
     file.perform(access).await?;
     file.close().await

@@ -172,7 +172,7 @@ impl Case {
     ) -> Result<usize> {
         let spaced = Datatype::BYTE.resized(0, part.spacing as isize)?;
         let data = lend_as(memory, part.etypes * self.etype_bytes, &spaced);
-        let memory = Ok(UserBuffer::new(data, Representation::NATIVE));
+        let memory = UserBuffer::new(data, Representation::NATIVE);
         let position = Position::At(part.position as i64);
         file.perform(FileAccess { direction, coordination: self.coordination, position, memory })
             .await
@@ -270,7 +270,7 @@ fn aggregator_on_an_unlike_host_leaves_the_bytes_as_they_are() {
         let view = View::new(4 * i64::from(rank), &number, number.resized(0, 8)?)?;
         for format in [kind, Representation::EXTERNAL32] {
             let mut bytes = [0; 8];
-            let memory = Ok(UserBuffer::new(lend_as(&mut bytes, 2, &number), format));
+            let memory = UserBuffer::new(lend_as(&mut bytes, 2, &number), format);
             let (direction, position) = (IoDirection::Read, Position::Within(view.clone(), 0));
             file.perform(FileAccess {
                 direction,

@@ -12,8 +12,7 @@ use crate::rig::{Cluster, lend_as};
 
 async fn append(file: &File, record: u8) -> Result<()> {
     let mut record = [record];
-    let memory =
-        Ok(UserBuffer::new(lend_as(&mut record, 1, &Datatype::BYTE), Representation::NATIVE));
+    let memory = UserBuffer::new(lend_as(&mut record, 1, &Datatype::BYTE), Representation::NATIVE);
     let (direction, position) = (IoDirection::Write, Position::Shared);
     file.perform(FileAccess {
         direction,

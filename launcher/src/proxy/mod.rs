@@ -1,5 +1,6 @@
 //! The process that runs a job's ranks on one host: one thread around one poll.
 
+pub(crate) mod gpus;
 pub(crate) mod heartbeat;
 mod input;
 pub(crate) mod pmi_sockets;

@@ -15,6 +15,7 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 use weft_pmi::SOCKET_VARIABLE;
 use weft_topology::{CpuSet, Level, Topology, cpu_list, host_name};
 
+use super::gpus::{self, GpuShare};
 use crate::Program;
 use crate::abi::{Swap, lone_rank_guards};
 use crate::failure::Failure;
@@ -42,6 +43,8 @@ pub(crate) struct RankStarter {
     pub plan: HostPlan,
     /// The CPUs of each of the plan's ranks. Empty if they are not bound.
     shares: Vec<Vec<usize>>,
+    /// The GPUs of each. Empty if all ranks see all.
+    gpus: Vec<GpuShare>,
     /// Keeps free the number that every rank finds in `PMI_FD`.
     pmi_slot: OwnedFd,
     /// The limit that the user set, which the ranks get back.
@@ -55,11 +58,28 @@ impl RankStarter {
         let pmi_slot = rustix::io::fcntl_dupfd_cloexec(io::stderr().as_fd(), LOWEST_PMI_FD)?;
         let file_limit = process::getrlimit(Resource::Nofile);
         let swap = Swap::locate(plan.abi).map_err(Failure::of_host)?;
-        let starter = Self { plan, shares, pmi_slot, file_limit, swap };
+        let mut starter = Self { plan, shares, gpus: Vec::new(), pmi_slot, file_limit, swap };
+        starter.gpus = starter.gpu_shares().map_err(Failure::of_host)?;
         for program in BTreeSet::from_iter(starter.plan.ranks.iter().map(|&(_, program)| program)) {
             starter.check_abi(&starter.plan.programs[program as usize])?;
         }
         Ok(starter)
+    }
+
+    /// The first rank's environment says which GPUs there are.
+    fn gpu_shares(&self) -> Result<Vec<GpuShare>, String> {
+        let Some((each, &(_, first))) = self.plan.binding.gpus.zip(self.plan.ranks.first()) else {
+            return Ok(Vec::new());
+        };
+        let program = &self.plan.programs[first as usize];
+        let mut lister = Command::new(env::current_exe().map_err(|error| error.to_string())?);
+        lister.envs(self.passed_on(program).chain(&program.variables).cloned());
+        let binding = |index| match self.shares.get(index) {
+            Some(cpus) => CpuSet::from_iter(Vec::clone(cpus)),
+            None => CpuSet::of_this_thread().unwrap_or_default(),
+        };
+        let bindings = Vec::from_iter((0..self.plan.ranks.len()).map(binding));
+        gpus::shares(lister, |name| self.variable(program, name), &bindings, each.get() as usize)
     }
 
     fn check_abi(&self, program: &Program) -> Result<(), Failure> {
@@ -97,11 +117,14 @@ impl RankStarter {
 
     /// A line for each rank that says where it may run.
     pub fn bindings(&self) -> impl Iterator<Item = String> {
-        self.plan.ranks.iter().enumerate().map(|(index, (rank, _))| match self.shares.get(index) {
-            Some(cpus) => {
-                format!("rank {rank} on {} is bound to CPUs {}", host_name(), cpu_list(cpus))
-            }
-            None => format!("rank {rank} on {} is not bound", host_name()),
+        self.plan.ranks.iter().enumerate().map(|(index, (rank, _))| {
+            let cpus =
+                self.shares.get(index).map(|cpus| format!("bound to CPUs {}", cpu_list(cpus)));
+            let gpus = self.gpus.get(index).map(|GpuShare { visible, pci_addresses }| {
+                format!(", and has GPUs {} at {}", visible.1, pci_addresses.join(", "))
+            });
+            let (cpus, gpus) = (cpus.unwrap_or("not bound".into()), gpus.unwrap_or_default());
+            format!("rank {rank} on {} is {cpus}{gpus}", host_name())
         })
     }
 
@@ -136,6 +159,9 @@ impl RankStarter {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
             };
+        }
+        if let Some(GpuShare { visible, pci_addresses }) = self.gpus.get(index) {
+            command.env(&visible.0, &visible.1).env("WEFT_NEAR_GPU", &pci_addresses[0]);
         }
         command.env("PMI_FD", self.pmi_slot.as_raw_fd().to_string());
         let (local_rank, local_size) = (index as u32, self.plan.ranks.len() as u32);

@@ -38,6 +38,8 @@ pub struct BindingRule {
     pub width: Option<NonZero<u32>>,
     /// Whether ranks may be bound to the same cores when there are too few.
     pub may_overload: bool,
+    /// How many GPUs each rank gets. By default it sees all.
+    pub gpus: Option<NonZero<u32>>,
     /// Whether each rank's CPUs are printed.
     pub is_reported: bool,
 }

@@ -1,4 +1,4 @@
-//! How near a network device is to a set of CPUs.
+//! How near a NIC or a GPU is to a set of CPUs, and to another device.
 
 use hwlocality::object::TopologyObject;
 use hwlocality::object::types::ObjectType;
@@ -14,29 +14,41 @@ use crate::{CpuSet, Result};
 pub struct DeviceLocality([CpuSet; 2]);
 
 impl DeviceLocality {
-    /// Finds each of `devices` by the kernel's name for it. This scans the PCI buses.
+    /// Finds each of `devices` by the kernel's name for it, or by its PCI address. This scans the PCI buses.
     pub fn of_each(devices: &[&str]) -> Result<Vec<Self>> {
         Self::find(this_host()?, devices)
     }
 
     fn find(builder: TopologyBuilder, devices: &[&str]) -> Result<Vec<Self>> {
-        let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).map_err(unreadable)?;
-        let builder = builder.with_io_type_filter(TypeFilter::KeepImportant).map_err(unreadable)?;
-        let hwloc = builder.build().map_err(unreadable)?;
+        let hwloc = with_devices(builder)?;
         let cpus_of = |part: Option<&TopologyObject>| match part.and_then(TopologyObject::cpuset) {
             Some(cpus) => cpus.iter_set().map(usize::from).collect(),
             None => CpuSet::default(),
         };
         let locality = |name: &&str| {
-            let is_named =
-                |it: &&TopologyObject| it.name().is_some_and(|it| it.to_str() == Ok(name));
-            let device = hwloc.os_devices().find(is_named);
+            let device = device_named(&hwloc, name);
             Self([
                 cpus_of(device.and_then(TopologyObject::first_non_io_ancestor)),
                 cpus_of(device.and_then(|it| it.first_ancestor_with_type(ObjectType::Package))),
             ])
         };
         Ok(devices.iter().map(locality).collect())
+    }
+
+    /// For each of `devices`, how many levels above `origin` the two first share a bridge or a part of the host.
+    pub fn levels_from(origin: &str, devices: &[&str]) -> Result<Vec<usize>> {
+        Self::find_levels(this_host()?, origin, devices)
+    }
+
+    fn find_levels(builder: TopologyBuilder, origin: &str, devices: &[&str]) -> Result<Vec<usize>> {
+        let hwloc = with_devices(builder)?;
+        let origin = device_named(&hwloc, origin)
+            .ok_or_else(|| unreadable(format!("hwloc knows no device {origin:?}")))?;
+        let levels = |name: &&str| {
+            let device = device_named(&hwloc, name)?;
+            origin.ancestors().position(|above| device.is_in_subtree(above))
+        };
+        Ok(devices.iter().map(|name| levels(name).unwrap_or(usize::MAX)).collect())
     }
 
     /// The distance of a device that is in no known place.
@@ -47,6 +59,43 @@ impl DeviceLocality {
     pub fn distance(&self, binding: &CpuSet) -> usize {
         self.0.iter().position(|cpus| cpus.holds(binding)).unwrap_or(Self::FAR)
     }
+}
+
+fn with_devices(builder: TopologyBuilder) -> Result<hwlocality::Topology> {
+    let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).map_err(unreadable)?;
+    let builder = builder.with_io_type_filter(TypeFilter::KeepImportant).map_err(unreadable)?;
+    builder.build().map_err(unreadable)
+}
+
+fn device_named<'a>(hwloc: &'a hwlocality::Topology, name: &str) -> Option<&'a TopologyObject> {
+    let is_named = |it: &&TopologyObject| it.name().is_some_and(|it| it.to_str() == Ok(name));
+    hwloc.os_devices().find(is_named).or_else(|| hwloc.pci_device_by_bus_id_string(name).ok()?)
+}
+
+/// Gives `each` of the `devices`, which are at least that many, to every process with one of the `bindings`.
+///
+/// In each round a device goes to one process, the nearest first. So none is idle while another is shared.
+pub fn deal_devices(
+    devices: &[DeviceLocality],
+    bindings: &[CpuSet],
+    each: usize,
+) -> Vec<Vec<usize>> {
+    assert!(each <= devices.len());
+    let mut shares = vec![Vec::new(); bindings.len()];
+    while shares.iter().any(|share| share.len() < each) {
+        let mut free = Vec::from_iter(0..devices.len());
+        for distance in 0..=DeviceLocality::FAR {
+            for (share, binding) in shares.iter_mut().zip(bindings) {
+                let suits =
+                    |it: &usize| devices[*it].distance(binding) <= distance && !share.contains(it);
+                let taken =
+                    Vec::from_iter(free.iter().copied().filter(suits).take(each - share.len()));
+                free.retain(|it| !taken.contains(it));
+                share.extend(taken);
+            }
+        }
+    }
+    shares
 }
 
 #[cfg(test)]
@@ -81,5 +130,61 @@ mod tests {
         };
         assert_eq!(distances(&found[0]), [0, 1, 1, 2, 2]);
         assert_eq!(distances(&found[1]), [DeviceLocality::FAR; 5]);
+    }
+
+    /// Two packages of two CPUs. Each has two switches, and each switch a GPU and a NIC. The first switches are in the
+    /// second package.
+    fn host_with_gpus() -> TopologyBuilder {
+        let pci = |bus: u8, class: &str, inside: &str| {
+            let kind = format!("{class} [10de:0000] [0000:0000] 00");
+            format!(
+                r#"<object type="PCIDev" pci_busid="0000:{bus:02x}:00.0" pci_type="{kind}">{inside}</object>"#
+            )
+        };
+        let switch = |index: u8| {
+            let (bus, nic) = (
+                2 * index + 1,
+                format!(r#"<object type="OSDev" name="mlx5_{index}" osdev_type="3"/>"#),
+            );
+            let devices = pci(bus, "0302", "") + &pci(bus + 1, "0207", &nic);
+            let buses = format!("0000:[{bus:02x}-{:02x}]", bus + 1);
+            format!(
+                r#"<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="{buses}">{devices}</object>"#
+            )
+        };
+        let package = |cpus: [u8; 2], first: u8| {
+            let [a, b] = cpus.map(|mask| part("PU", mask, &[]));
+            part("Package", cpus[0] | cpus[1], &[a, b, switch(first), switch(first + 1)])
+        };
+        let parts = [part("NUMANode", 15, &[]), package([1, 2], 2), package([4, 8], 0)];
+        let machine = part("Machine", 15, &parts);
+        let xml = format!(r#"<?xml version="1.0"?><topology version="2.0">{machine}</topology>"#);
+        TopologyBuilder::new().from_xml(&xml).unwrap()
+    }
+
+    #[test]
+    fn ranks_get_near_gpus_and_share_one_only_when_all_are_taken() {
+        let addresses = ["0000:01:00.0", "0000:03:00.0", "0000:05:00.0", "0000:07:00.0"];
+        let gpus = DeviceLocality::find(host_with_gpus(), &addresses).unwrap();
+        let dealt = |cpus: &[usize], each| {
+            deal_devices(
+                &gpus,
+                &Vec::from_iter(cpus.iter().map(|&it| CpuSet::from_iter([it]))),
+                each,
+            )
+        };
+        assert_eq!(dealt(&[0, 1, 2, 3], 1), [[2], [3], [0], [1]]);
+        assert_eq!(dealt(&[0, 2], 2), [[2, 3], [0, 1]]);
+        assert_eq!(dealt(&[0, 0, 1, 1, 2, 2, 3, 3], 1).concat(), [2, 3, 2, 3, 0, 1, 0, 1]);
+        assert_eq!(dealt(&[0, 0, 1, 2], 1), [[2], [3], [1], [0]]);
+        assert_eq!(dealt(&[0, 2], 3), [[2, 3, 0], [0, 1, 2]]);
+    }
+
+    #[test]
+    fn nic_on_a_gpus_own_switch_is_nearer_than_one_in_its_package() {
+        let nics = ["mlx5_0", "mlx5_1", "mlx5_2", "eth9"];
+        let levels = DeviceLocality::find_levels(host_with_gpus(), "0000:03:00.0", &nics);
+        assert_eq!(levels.unwrap(), [1, 0, 2, usize::MAX]);
+        assert!(DeviceLocality::find_levels(host_with_gpus(), "0000:09:00.0", &nics).is_err());
     }
 }

@@ -7,7 +7,7 @@ mod machine;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-pub use device::DeviceLocality;
+pub use device::{DeviceLocality, deal_devices};
 pub use level::{CpuLocation, Level};
 pub use machine::Machine;
 

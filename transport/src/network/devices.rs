@@ -3,10 +3,14 @@
 use std::env;
 use std::path::Path;
 
+use weft_settings::{GpuDirect, Settings};
+
 use super::locked;
 use crate::{Error, nic};
 
 const RDMA: &str = "/sys/class/infiniband";
+/// One of these exists if the kernel lets RDMA devices register the memory of NVIDIA's GPUs.
+const PEER_MEMORY: [&str; 2] = ["/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem"];
 const SLINGSHOT: &str = "/sys/class/cxi";
 
 /// The names of the RDMA devices that libibverbs drives.
@@ -21,6 +25,15 @@ pub fn is_soft_roce(device: &str) -> bool {
 
 pub fn has_soft_roce() -> bool {
     rdma().iter().any(|device| is_soft_roce(device))
+}
+
+/// Whether the NICs are to be given device memory. Without the kernel's help UCX accepts it too, but copies it more
+/// slowly than weft does.
+pub fn allows_gpu_direct(settings: &Settings) -> bool {
+    let has_module = || PEER_MEMORY.iter().any(|it| Path::new(it).exists());
+    settings.gpu
+        && (settings.gpu_direct == GpuDirect::On
+            || settings.gpu_direct == GpuDirect::Auto && has_module())
 }
 
 /// The warning for a job that uses TCP although this host has an RDMA device. `settings` are the variables

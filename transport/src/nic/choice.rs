@@ -108,7 +108,7 @@ impl HostNics {
     }
 
     /// Chooses NICs for the rank of this host that has the index `local_rank` there. `distance` says how far
-    /// each NIC is from that rank's CPUs.
+    /// each NIC is from that rank's CPUs, or from its GPU.
     pub fn choose(
         &self,
         others: &[Self],

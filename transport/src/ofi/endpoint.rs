@@ -201,11 +201,38 @@ impl OfiEndpoint {
         access: u32,
         key: u64,
     ) -> Result<MemoryRegion, Errno> {
-        let (start, len, none) = (memory.cast(), memory.len(), ptr::null_mut());
-        // SAFETY: the caller keeps the memory mapped.
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.register_on((memory, None), access, key) }
+    }
+
+    /// As [`register`](Self::register), for the memory of the host or of the GPU with the given ordinal.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn register_on(
+        &self,
+        (memory, gpu): (*mut [u8], Option<u32>),
+        access: u32,
+        key: u64,
+    ) -> Result<MemoryRegion, Errno> {
+        let (start, len, none) = (memory.cast_const().cast(), memory.len(), ptr::null_mut());
+        // SAFETY: the caller keeps the memory mapped, and zeros are valid attributes.
         let region = unsafe {
-            Object::open(|it| {
-                call!(self.domain, mr.reg(start, len, access.into(), 0, key, 0, it, none))
+            Object::open(|it| match gpu {
+                None => call!(self.domain, mr.reg(start, len, access.into(), 0, key, 0, it, none)),
+                Some(gpu) => {
+                    let block = sys::iovec { iov_base: start.cast_mut(), iov_len: len };
+                    let mut wanted = sys::fi_mr_attr {
+                        mr_iov: &block,
+                        iov_count: 1,
+                        access: access.into(),
+                        requested_key: key,
+                        iface: sys::FI_HMEM_CUDA,
+                        ..std::mem::zeroed()
+                    };
+                    wanted.device.cuda = gpu.cast_signed();
+                    call!(self.domain, mr.regattr(&wanted, 0, it))
+                }
             })
         }?;
         if self.info.needs(sys::FI_MR_ENDPOINT) {

@@ -73,6 +73,28 @@ impl Info {
         info.map(|info| Self { library, info }).ok_or(Errno(sys::FI_ENOMEM))
     }
 
+    /// The same provider and device, if it can also reach device memory.
+    pub fn with_device_memory(&self) -> Option<Self> {
+        let (library, hints, mut list) = (self.library, self.try_clone().ok()?, ptr::null_mut());
+        // SAFETY: the copy is ours, and has all its parts. The list is read only before it is freed.
+        unsafe {
+            let wanted = &mut *hints.as_ptr();
+            wanted.caps |= u64::from(sys::FI_HMEM);
+            ((*wanted.tx_attr).caps, (*wanted.rx_attr).caps) = (0, 0);
+            (*wanted.tx_attr).inject_size = 0;
+            (*wanted.domain_attr).mr_mode |= sys::FI_MR_HMEM.cast_signed();
+            let (version, none) = (rules::api_version((library.fi_version)()), ptr::null());
+            Errno::check((library.fi_getinfo)(version, none, none, 0, wanted, &mut list)).ok()?;
+            let first = Self::copy(library, list);
+            (library.fi_freeinfo)(list);
+            first.ok().filter(Self::has_device_memory)
+        }
+    }
+
+    pub fn has_device_memory(&self) -> bool {
+        self.raw().caps & u64::from(sys::FI_HMEM) != 0 && self.medium() == Medium::Rdma
+    }
+
     pub fn try_clone(&self) -> Result<Self, Errno> {
         Self::copy(self.library, self.as_ptr())
     }

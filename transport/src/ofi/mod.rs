@@ -138,7 +138,8 @@ impl Ofi {
     pub fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
         let between_hosts = layout.between_hosts.as_ref();
         let library = library::get()?;
-        let open = |info| Self::open(info, between_hosts.is_some());
+        let wants_devices = between_hosts.is_some() && devices::allows_gpu_direct(settings);
+        let open = |info| Self::open_preferring(wants_devices, info, between_hosts.is_some());
         let choose =
             || choose::first_that_opens(library, settings.device.as_deref(), between_hosts, open);
         let (ofi, why_no_rdma) = library::keeping_signals(choose)?;
@@ -172,8 +173,18 @@ impl Ofi {
             .filter(|_| self.endpoint.info.medium() >= Medium::Tcp && self.wire_protocol() != "shm")
     }
 
+    /// Opens `info` so that it reaches device memory, if that is wanted and the provider can.
+    fn open_preferring(wants_devices: bool, info: Info, spans_hosts: bool) -> Result<Self, Errno> {
+        let with_devices = wants_devices.then(|| info.with_device_memory()).flatten();
+        let opened = with_devices.and_then(|info| Self::open(info, spans_hosts).ok());
+        opened.map_or_else(|| Self::open(info, spans_hosts), Ok)
+    }
+
     fn open(info: Info, spans_hosts: bool) -> Result<Self, Errno> {
-        let capabilities = rules::capabilities(&info.provider(), info.limits(), spans_hosts);
+        let capabilities = Capabilities {
+            reaches_devices: info.has_device_memory(),
+            ..rules::capabilities(&info.provider(), info.limits(), spans_hosts)
+        };
         let slots = Slots::new(KEEPALIVE_SLOT + 1, capabilities.packet_bytes)
             .map_err(|_| Errno(sys::FI_ENOMEM))?;
         let mut keys = KeyMaker::new(info.own_key_bytes());
@@ -285,6 +296,30 @@ impl Ofi {
     }
 
     /// # Safety
+    /// As for [`Transport::register`].
+    unsafe fn register_on(
+        &mut self,
+        (memory, gpu): (*mut [u8], Option<u32>),
+        peers_may: Direction,
+    ) -> Result<Region> {
+        let write = if peers_may == Direction::Put { sys::FI_REMOTE_WRITE } else { 0 };
+        let access = sys::FI_REMOTE_READ | write;
+        let (endpoint, len) = (&self.endpoint, memory.len());
+        let locked_bytes = if gpu.is_none() { len } else { 0 };
+        let refused =
+            |cause| locked::refusal(format!("libfabric cannot register {len} bytes: {cause}"));
+        let key = self.keys.key_for(FIRST_REGION_NUMBER + self.regions.vacant_key());
+        // SAFETY: the caller keeps the memory mapped.
+        let with_key = |key| unsafe { endpoint.register_on((memory, gpu), access, key) };
+        let register = || key.and_then(with_key).map_err(refused);
+        let (registration, address) =
+            (self.locked_budget.spend(locked_bytes, register)?, endpoint.remote_address(memory));
+        let packed = &registration.key().to_le_bytes();
+        let key = RegionKey { address, len: len as u64, packed }.encode(self.token);
+        Ok(Region { id: self.regions.insert((registration, locked_bytes)) as u64, key })
+    }
+
+    /// # Safety
     /// As for [`Transport::transfer`].
     unsafe fn begin_transfer(
         &mut self,
@@ -292,7 +327,7 @@ impl Ofi {
         slot: usize,
         transfer: Transfer<'_>,
     ) -> Result<(), Errno> {
-        let Transfer { direction, local, key, offset, cookie } = transfer;
+        let Transfer { direction, local, gpu, key, offset, cookie } = transfer;
         let &OfiConnection { address: peer, token, loss, .. } = &self.connections[link.0 as usize];
         loss.map_or(Ok(()), Err)?;
         let locate = |region: RegionKey<'_>| {
@@ -303,8 +338,9 @@ impl Ofi {
         let access = if direction == Direction::Get { sys::FI_READ } else { sys::FI_WRITE };
         // SAFETY: the caller keeps both sides valid, and the registration is kept to the end.
         unsafe {
-            let needs_one = self.endpoint.info.needs(sys::FI_MR_LOCAL);
-            let register = || self.endpoint.register(local, access, self.keys.key_for(slot)?);
+            let needs_one = self.endpoint.info.needs(sys::FI_MR_LOCAL) || gpu.is_some();
+            let register =
+                || self.endpoint.register_on((local, gpu), access, self.keys.key_for(slot)?);
             let _registration = needs_one.then(register).transpose()?;
             let descriptor =
                 _registration.as_ref().map_or(ptr::null_mut(), MemoryRegion::descriptor);
@@ -424,20 +460,8 @@ impl Transport for Ofi {
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region> {
-        let write = if peers_may == Direction::Put { sys::FI_REMOTE_WRITE } else { 0 };
-        let access = sys::FI_REMOTE_READ | write;
-        let (endpoint, len) = (&self.endpoint, memory.len());
-        let refused =
-            |cause| locked::refusal(format!("libfabric cannot register {len} bytes: {cause}"));
-        let key = self.keys.key_for(FIRST_REGION_NUMBER + self.regions.vacant_key());
-        // SAFETY: the caller keeps the memory mapped.
-        let with_key = |key| unsafe { endpoint.register(memory, access, key) };
-        let register = || key.and_then(with_key).map_err(refused);
-        let (registration, address) =
-            (self.locked_budget.spend(len, register)?, endpoint.remote_address(memory));
-        let packed = &registration.key().to_le_bytes();
-        let key = RegionKey { address, len: len as u64, packed }.encode(self.token);
-        Ok(Region { id: self.regions.insert((registration, len)) as u64, key })
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.register_on((memory, None), peers_may) }
     }
 
     fn deregister(&mut self, region: Region) {

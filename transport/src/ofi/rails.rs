@@ -101,6 +101,29 @@ impl MultiRail {
         Ok(Self { endpoints, ports, rails: Slab::new(), regions: Slab::new(), epoll })
     }
 
+    /// # Safety
+    /// As for [`Transport::register`].
+    unsafe fn register_on(
+        &mut self,
+        memory: (*mut [u8], Option<u32>),
+        peers_may: Direction,
+    ) -> Result<Region> {
+        let (mut parts, mut key) = (SmallVec::new(), Key::new());
+        let registered = self.endpoints.iter_mut().try_for_each(|endpoint| {
+            // SAFETY: the caller makes the same promise.
+            let part = unsafe { endpoint.register_on(memory, peers_may) }?;
+            key.extend_from_slice(&part.key);
+            parts.push(part);
+            Ok(())
+        });
+        let region = Region { id: self.regions.insert(parts) as u64, key };
+        if let Err(error) = registered {
+            self.deregister(region);
+            return Err(error);
+        }
+        Ok(region)
+    }
+
     /// The first endpoint. All have the same provider.
     pub fn first(&self) -> &Ofi {
         &self.endpoints[0]
@@ -150,7 +173,8 @@ fn open_others(choice: &NicChoice, count: usize, opened: &mut Vec<(RdmaPort, Ofi
             weft_log::info!("libfabric offers nothing on {}", port.name);
             continue;
         };
-        match Ofi::open(infos.remove(at), true) {
+        match Ofi::open_preferring(opened[0].1.capabilities.reaches_devices, infos.remove(at), true)
+        {
             Ok(ofi) => opened.push((port.clone(), ofi)),
             Err(cause) => weft_log::info!("libfabric cannot open {}: {cause}", port.name),
         }
@@ -226,20 +250,13 @@ impl Transport for MultiRail {
     }
 
     unsafe fn register(&mut self, memory: *mut [u8], peers_may: Direction) -> Result<Region> {
-        let (mut parts, mut key) = (SmallVec::new(), Key::new());
-        let registered = self.endpoints.iter_mut().try_for_each(|endpoint| {
-            // SAFETY: the caller makes the same promise.
-            let part = unsafe { endpoint.register(memory, peers_may) }?;
-            key.extend_from_slice(&part.key);
-            parts.push(part);
-            Ok(())
-        });
-        let region = Region { id: self.regions.insert(parts) as u64, key };
-        if let Err(error) = registered {
-            self.deregister(region);
-            return Err(error);
-        }
-        Ok(region)
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.register_on((memory, None), peers_may) }
+    }
+
+    unsafe fn register_on_device(&mut self, (memory, gpu): (*mut [u8], u32)) -> Result<Region> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.register_on((memory, Some(gpu)), Direction::Get) }
     }
 
     fn deregister(&mut self, region: Region) {

@@ -68,6 +68,7 @@ pub fn capabilities(provider: &str, limits: (usize, usize), spans_hosts: bool) -
         transfer_bytes: limits.1.min(1 << 30),
         mover,
         rails: 1,
+        reaches_devices: false,
     }
 }
 

@@ -273,6 +273,7 @@ impl Transport for Shm {
             transfer_bytes: if crosses { cross_memory::MAX_COPY_BYTES } else { 0 },
             mover: Mover::Caller,
             rails: 1,
+            reaches_devices: false,
         };
         Ok((link, capabilities))
     }

@@ -112,6 +112,7 @@ impl Hardware {
             transfer_bytes: 1 << 30,
             mover: Mover::Caller,
             rails: 1,
+            reaches_devices: false,
         };
         let remote = super::Model::calm().capabilities;
         let costs = |capabilities: Capabilities, send_ns, receive_ns| LinkCosts {

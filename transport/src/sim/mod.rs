@@ -28,6 +28,14 @@ use crate::{
     Tagged, Transfer, Transport,
 };
 
+/// A simulated device's address is a host address with this bit set, which no mapping has.
+pub const DEVICE_BIT: usize = 1 << 55;
+
+fn behind_device(memory: *mut [u8]) -> *mut [u8] {
+    let start = std::ptr::with_exposed_provenance_mut(memory.addr() & !DEVICE_BIT);
+    std::ptr::slice_from_raw_parts_mut(start, memory.len())
+}
+
 /// The seeds for a test: the one in `WEFT_SEED`, or else `count` of them, times the factor in
 /// `SIM_SEED_FACTOR` for a longer search.
 pub fn seeds(count: u64) -> std::ops::Range<u64> {
@@ -141,13 +149,19 @@ impl Transport for Sim {
         Ok(Region { id, key: Key::from_slice(&id.to_le_bytes()) })
     }
 
+    unsafe fn register_on_device(&mut self, (memory, _): (*mut [u8], u32)) -> Result<Region> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.register(behind_device(memory), Direction::Get) }
+    }
+
     fn deregister(&mut self, region: Region) {
         self.network.lock().deregister(region.id);
     }
 
     unsafe fn transfer(&mut self, link: Link, transfer: Transfer<'_>) -> Result<(), Full> {
         let mut network = self.network.lock();
-        let Transfer { direction, local, key, offset, cookie } = transfer;
+        let Transfer { direction, local, gpu, key, offset, cookie } = transfer;
+        let local = if gpu.is_some() { behind_device(local) } else { local };
         let Destination { rank: owner, rail, .. } = self.links[link.0 as usize];
         let limit = network.model.capabilities_between(self.rank, owner).transfer_bytes;
         assert!(local.len() <= limit, "a transfer keeps to the limit");

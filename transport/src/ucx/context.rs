@@ -20,7 +20,7 @@ pub const REMEDY: &str =
 pub struct UcpContext {
     pub library: &'static Library,
     pub handle: sys::ucp_context_h,
-    /// The registered regions and their lengths, indexed by [`Region::id`].
+    /// The registered regions and the host memory that each locks, indexed by [`Region::id`].
     mappings: Slab<(sys::ucp_mem_h, usize)>,
     pub locked_budget: LockedBudget,
 }
@@ -66,13 +66,30 @@ impl UcpContext {
         Ok(Self { library, handle, mappings: Slab::new(), locked_budget: LockedBudget::default() })
     }
 
+    /// Whether this build of UCX knows CUDA's memory.
+    pub fn has_cuda(&self) -> bool {
+        let mut found = sys::ucp_context_attr_t {
+            field_mask: sys::UCP_ATTR_FIELD_MEMORY_TYPES.into(),
+            ..Default::default()
+        };
+        // SAFETY: it writes only the field that is asked for.
+        let status = unsafe { self.library.ucp_context_query(self.handle, &mut found) };
+        status == sys::UCS_OK && found.memory_types & 1 << sys::UCS_MEMORY_TYPE_CUDA != 0
+    }
+
     /// Registers `memory` and packs its key. UCX caches registrations, and intercepts `munmap` to invalidate
     /// them.
     ///
     /// # Safety
     /// `memory` stays mapped until the region is given to [`Self::deregister`].
-    pub unsafe fn register(&mut self, memory: *mut [u8], token: wire::Token) -> Result<Region> {
+    pub unsafe fn register(
+        &mut self,
+        memory: *mut [u8],
+        memory_type: sys::ucs_memory_type_t,
+        token: wire::Token,
+    ) -> Result<Region> {
         let library = self.library;
+        let locked_bytes = if memory_type == sys::UCS_MEMORY_TYPE_HOST { memory.len() } else { 0 };
         let refused =
             |cause| locked::refusal(format!("UCX cannot register {} bytes: {cause}", memory.len()));
         let params = sys::ucp_mem_map_params_t {
@@ -82,18 +99,18 @@ impl UcpContext {
                 .into(),
             address: memory.cast(),
             length: memory.len(),
-            memory_type: sys::UCS_MEMORY_TYPE_HOST,
+            memory_type,
             ..Default::default()
         };
         let (mut mapping, mut packed, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: the caller keeps the memory mapped. UCX's key is copied before its release.
         unsafe {
             let map = || library.ucp_mem_map(self.handle, &params, &mut mapping);
-            self.locked_budget.spend(memory.len(), || check(library, map).map_err(refused))?;
+            self.locked_budget.spend(locked_bytes, || check(library, map).map_err(refused))?;
             let packing = || library.ucp_rkey_pack(self.handle, mapping, &mut packed, &mut len);
             if let Err(cause) = check(library, packing) {
                 library.ucp_mem_unmap(self.handle, mapping);
-                self.locked_budget.refund(memory.len());
+                self.locked_budget.refund(locked_bytes);
                 return Err(refused(cause));
             }
             let key = wire::RegionKey {
@@ -103,7 +120,7 @@ impl UcpContext {
             };
             let key = key.encode(token);
             library.ucp_rkey_buffer_release(packed);
-            Ok(Region { id: self.mappings.insert((mapping, memory.len())) as u64, key })
+            Ok(Region { id: self.mappings.insert((mapping, locked_bytes)) as u64, key })
         }
     }
 

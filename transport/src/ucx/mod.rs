@@ -49,6 +49,7 @@ const OVER_RDMA: Capabilities = Capabilities {
     warm_up_bytes: 0,
     mover: Mover::Device,
     rails: 1,
+    reaches_devices: false,
 };
 const OVER_SHARED_MEMORY: Capabilities = Capabilities {
     eager_bytes: 16 << 10,
@@ -175,6 +176,8 @@ impl Ucx {
         if can == OVER_RDMA {
             context.locked_budget = LockedBudget::new("ucx", own_locked_bytes)?;
         }
+        let reaches_devices =
+            can == OVER_RDMA && devices::allows_gpu_direct(settings) && context.has_cuda();
         let timer = (!resources.have_events()).then(PollTimer::new).transpose();
         let worker = UcpWorker::new(context, token)?;
         Ok(Self {
@@ -186,7 +189,7 @@ impl Ucx {
             } else {
                 sys::UCP_ERR_HANDLING_MODE_NONE
             },
-            can,
+            can: Capabilities { reaches_devices, ..can },
             why_no_rdma: between_hosts.and_then(|nic_choice| nic_choice.why_no_rdma.clone()),
             connections: Slab::new(),
             short_bytes: match can.mover {
@@ -291,7 +294,13 @@ impl Transport for Ucx {
     unsafe fn register(&mut self, memory: *mut [u8], _peers_may: Direction) -> Result<Region> {
         let token = self.worker.callbacks.token;
         // SAFETY: the caller keeps the memory mapped.
-        unsafe { self.worker.context.register(memory, token) }
+        unsafe { self.worker.context.register(memory, sys::UCS_MEMORY_TYPE_HOST, token) }
+    }
+
+    unsafe fn register_on_device(&mut self, (memory, _): (*mut [u8], u32)) -> Result<Region> {
+        let token = self.worker.callbacks.token;
+        // SAFETY: the caller keeps the memory mapped.
+        unsafe { self.worker.context.register(memory, sys::UCS_MEMORY_TYPE_CUDA, token) }
     }
 
     fn deregister(&mut self, region: Region) {

@@ -75,7 +75,7 @@ impl Ucx {
         link: Link,
         transfer: Transfer<'_>,
     ) -> Result<()> {
-        let Transfer { direction, local, key, offset, cookie } = transfer;
+        let Transfer { direction, local, gpu, key, offset, cookie } = transfer;
         let &UcxConnection { endpoint, token, state, .. } = self.connection(link);
         if let LinkState::Lost(status) = state {
             return Err(self.unreachable(status));
@@ -97,7 +97,9 @@ impl Ucx {
             }
         };
         // SAFETY: the caller keeps both sides valid, and the key is kept until the end.
-        let start = || unsafe { self.worker.transfer(endpoint, direction, local, remote, &key) };
+        let start = || unsafe {
+            self.worker.transfer(endpoint, direction, (local, gpu.is_some()), remote, &key)
+        };
         match log::capture(start) {
             (Outcome::Ended(status), Some(cause)) if is_refusal(status) => Err(refused(&cause)),
             (outcome, _) => {

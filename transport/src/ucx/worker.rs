@@ -232,11 +232,16 @@ impl UcpWorker {
         &self,
         peer: UcpEndpoint,
         direction: Direction,
-        local: *mut [u8],
+        (local, is_on_device): (*mut [u8], bool),
         remote: u64,
         key: &RemoteKey,
     ) -> Outcome {
-        let (library, request) = (self.library, &self.request);
+        let on_device = is_on_device.then(|| sys::ucp_request_param_t {
+            op_attr_mask: self.request.op_attr_mask | sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+            memory_type: sys::UCS_MEMORY_TYPE_CUDA,
+            ..self.request
+        });
+        let (library, request) = (self.library, on_device.as_ref().unwrap_or(&self.request));
         let (start, len, key) = (local.cast::<c_void>(), local.len(), key.handle);
         // SAFETY: the caller keeps all three valid.
         Outcome::from(unsafe {

@@ -96,10 +96,10 @@ fn access(
 
 fn memory(file: &File, FileData { direction, data, datatype }: FileData) -> Result<UserBuffer> {
     match file.datarep()? {
-        Datarep::Standard(format) => Ok(UserBuffer::new(data?, format)),
+        Datarep::Standard(format) => UserBuffer::new(data?, format),
         Datarep::Registered(callbacks) => match callbacks.converter(direction) {
             Some(_) => converted(data?, DatatypeRef::new(datatype), callbacks),
-            None => Ok(UserBuffer::Plain(data?.buffer())),
+            None => UserBuffer::new(data?, weft_comm::datatype::Representation::NATIVE),
         },
     }
 }

@@ -8,7 +8,6 @@ use super::{JSON_VERSION, Report, Unit, plot};
 use crate::CommandError;
 use crate::bench::benchmark::Benchmark;
 use crate::bench::measure::Measurement;
-use crate::bench::register::Memory;
 
 const COLUMN: usize = 12;
 
@@ -37,6 +36,20 @@ pub struct Series {
 pub enum Layer {
     Mpi,
     Raw,
+}
+
+/// Which memory a series is about, if not the usual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Memory {
+    /// A new mapping each time, which no cache of registrations can know.
+    New,
+    /// One buffer, again and again.
+    Reused,
+    /// A GPU's.
+    Device,
+    /// Pinned host memory, to which a GPU copies.
+    Pinned,
 }
 
 /// The figures for one size. The percentiles are of the slow end, whatever the unit.
@@ -69,6 +82,9 @@ impl Series {
         let kind = match (self.memory, self.layer) {
             (Some(Memory::New), _) => "new memory",
             (Some(Memory::Reused), _) => "reused memory",
+            (Some(Memory::Device), Layer::Mpi) => "MPI on the GPU",
+            (Some(Memory::Device), Layer::Raw) => "device copy",
+            (Some(Memory::Pinned), _) => "pinned copy",
             (None, Layer::Mpi) => "MPI",
             (None, Layer::Raw) => "raw",
         };

@@ -1,0 +1,82 @@
+/* What weft asks of the driver, and what it does when the driver fails. It runs on two ranks, and on the stand-in only. */
+#include "device.h"
+
+static int pass(char *buffer, int bytes) {
+    return rank == 0 ? MPI_Send(buffer, bytes, MPI_BYTE, 1, 0, WORLD)
+                     : MPI_Recv(buffer, bytes, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void allocation_is_mapped_once_and_no_byte_touches_the_host(void) {
+    struct stand_in before = *stand_in();
+    char *buffer = with_pattern(DEVICE, 4 * LONG_BYTES, rank);
+    for (int i = 0; i < 4; i++) pass(buffer + i * LONG_BYTES, LONG_BYTES);
+    CHECK(has_pattern(buffer, 4 * LONG_BYTES, 0));
+    CHECK_EQ(stand_in()->imports - before.imports, rank);
+    CHECK_EQ(stand_in()->copies - before.copies, 4 * rank);
+    CHECK_EQ(stand_in()->bytes_to_host, before.bytes_to_host);
+    release(DEVICE, buffer);
+}
+
+/* Each allocation has an address of its own, so only the sender can know that the earlier ones are gone. */
+static void mappings_of_freed_allocations_are_closed(void) {
+    char *spacers[8];
+    for (int i = 0; i < 8; i++) {
+        spacers[i] = with_pattern(DEVICE, LONG_BYTES, 0);
+        char *buffer = with_pattern(DEVICE, LONG_BYTES, rank + i);
+        pass(buffer, LONG_BYTES);
+        CHECK(has_pattern(buffer, LONG_BYTES, i));
+        CHECK_EQ(stand_in()->open_imports, rank);
+        release(DEVICE, buffer);
+    }
+    for (int i = 0; i < 8; i++) release(DEVICE, spacers[i]);
+}
+
+static void refused_mapping_goes_through_pinned_blocks(void) {
+    struct stand_in before = *stand_in();
+    char *buffer = with_pattern(DEVICE, 16 << 20, rank);
+    stand_in()->refuses_imports = 1;
+    pass(buffer, 16 << 20);
+    stand_in()->refuses_imports = 0;
+    CHECK(has_pattern(buffer, 16 << 20, 0));
+    long copies = stand_in()->copies - before.copies;
+    CHECK(copies >= 8 && copies <= 40);
+    CHECK_EQ(stand_in()->pageable_copies, before.pageable_copies);
+    release(DEVICE, buffer);
+}
+
+static void column_is_one_copy(void) {
+    char *buffer = with_pattern(DEVICE, 1600, rank);
+    long before = stand_in()->copies;
+    MPI_Datatype column;
+    MPI_Type_vector(100, 1, 2, MPI_LONG, &column), MPI_Type_commit(&column);
+    if (rank == 0) MPI_Send(buffer, 1, column, 1, 0, WORLD);
+    else MPI_Recv(buffer, 1, column, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    CHECK_EQ(stand_in()->copies - before, 1);
+    MPI_Type_free(&column), release(DEVICE, buffer);
+}
+
+static void failed_copy_is_an_error_at_each_end_that_it_concerns(void) {
+    static const char cause[] = "cuMemcpyAsync has failed with CUDA_ERROR_ECC_UNCORRECTABLE (the memory has a fault)";
+    errors_return();
+    char *buffer = with_pattern(POOLED, 8 * LONG_BYTES, rank);
+    for (int failing = 0; failing < 2; failing++)
+        for (int bytes = 100000; bytes <= 8 * LONG_BYTES; bytes *= 80) {
+            stand_in()->copies_until_failure = rank == failing ? 1 + (bytes > LONG_BYTES) * 5 : 0;
+            const char *words = rank == failing ? cause : "the sender could not copy";
+            if (rank < failing) CHECK_EQ(pass(buffer, bytes), MPI_SUCCESS);
+            else refused(__LINE__, MPI_ERR_OTHER, words, rank ? "MPI_Recv" : "MPI_Send", pass(buffer, bytes));
+        }
+    stand_in()->copies_until_failure = 1;
+    REFUSED(MPI_ERR_OTHER, cause, MPI_Send(buffer, 8, MPI_BYTE, next, 0, WORLD));
+    stand_in()->copies_until_failure = rank;
+    REFUSED(MPI_ERR_OTHER, cause, MPI_Allreduce(MPI_IN_PLACE, buffer, 100, MPI_INT, MPI_SUM, WORLD));
+    pass(buffer, LONG_BYTES);
+    CHECK(has_pattern(buffer, LONG_BYTES, 0));
+    release(POOLED, buffer);
+}
+
+static void no_context_is_made_but_the_programs(void) { CHECK_EQ(stand_in()->contexts, 1); }
+
+GPU_MAIN(CASE(allocation_is_mapped_once_and_no_byte_touches_the_host), CASE(mappings_of_freed_allocations_are_closed),
+         CASE(refused_mapping_goes_through_pinned_blocks), CASE(column_is_one_copy),
+         CASE(failed_copy_is_an_error_at_each_end_that_it_concerns), CASE(no_context_is_made_but_the_programs))
