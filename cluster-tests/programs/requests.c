@@ -198,7 +198,7 @@ static void unmatched_synchronous_send_is_cancelled(void) {
     const char *transport = getenv("WEFT_TRANSPORT");
     for (int probes = transport && strcmp(transport, "shm"); probes <= 1; probes++) {
         int done = 0;
-        MPI_Issend(out, 4, MPI_BYTE, rank, 0, WORLD, requests);
+        MPI_Issend(out, 0, MPI_BYTE, rank, 0, WORLD, requests);
         if (probes) MPI_Probe(rank, 0, WORLD, &status);
         MPI_Cancel(requests), MPI_Test(requests, &done, &status);
         CHECK(done && cancelled(&status));

@@ -64,7 +64,7 @@ pub use session::{ProcessSet, Session, SessionUse};
 pub use split::Sharing;
 pub use weft_collectives::neighbor::Outgoing;
 pub use weft_collectives::op::{Builtin, Op, Reducer};
-pub use weft_collectives::{BlockBounds, Blocks, Root, Sizes, select};
+pub use weft_collectives::{BlockBounds, Blocks, Root, Scratch, Sizes, select};
 pub use weft_core::datatype::{self, Datatype, Predefined};
 pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weft_comm::datatype::Representation;
-use weft_comm::{Buffer, Data, Predefined, Result, error};
+use weft_comm::{Buffer, Data, MemoryKind, Predefined, Result, Scratch, error};
 use weft_io::{Conversion, IoDirection};
 
 use super::datatypes::DatatypeRef;
@@ -147,8 +147,15 @@ impl DatarepCallbacks {
 }
 
 impl UserConversion {
+    /// Room on the host in the layout of the data, if that is on a device. The converters run on the CPU.
+    fn host_copy(&self) -> Result<Option<Scratch>> {
+        (self.data.located()?.kind() == MemoryKind::Device)
+            .then(|| Scratch::like(&self.data))
+            .transpose()
+    }
+
     /// Converts every whole value that `stored` has room for, and returns how many those are.
-    fn convert(&self, direction: IoDirection, stored: &Buffer) -> Result<usize> {
+    fn convert(&self, direction: IoDirection, own: &Data, stored: &Buffer) -> Result<usize> {
         let converter = self.callbacks.converter(direction).expect("it was made for this one");
         let start = stored.memory().expect("stored bytes have no gaps").cast::<c_void>();
         let (mut first, mut offset) = (0, 0);
@@ -157,8 +164,8 @@ impl UserConversion {
             // SAFETY: both buffers hold these values.
             let code = unsafe {
                 match *converter {
-                    Converter::Narrow(it) => self.call(it, count as c_int, file, position),
-                    Converter::Wide(it) => self.call(it, count as i64, file, position),
+                    Converter::Narrow(it) => self.call(it, own, count as c_int, file, position),
+                    Converter::Wide(it) => self.call(it, own, count as i64, file, position),
                 }
             };
             if code != SUCCESS {
@@ -173,16 +180,18 @@ impl UserConversion {
     }
 
     /// # Safety
-    /// `function` is one of the callbacks, and `file` holds `count` values of the data from `position` on.
+    /// `function` is one of the callbacks, `own` is the data or a copy on the host, and `file` holds `count` of its
+    /// values from `position` on.
     unsafe fn call<N>(
         &self,
         function: ConversionFn<N>,
+        own: &Data,
         mut count: N,
         file: *mut c_void,
         mut position: i64,
     ) -> c_int {
         let (own, state, datatype) =
-            (self.data.start().cast(), self.callbacks.extra_state, self.datatype.handle());
+            (own.start().cast(), self.callbacks.extra_state, self.datatype.handle());
         let mut code = SUCCESS;
         // SAFETY: the program gave this function and its state together, in this language.
         unsafe {
@@ -232,11 +241,21 @@ impl Conversion for UserConversion {
     }
 
     fn encode(&self, stored: &Buffer) -> Result<()> {
-        self.convert(IoDirection::Write, stored).map(drop)
+        let copy = self.host_copy()?;
+        if let Some(copy) = &copy {
+            copy.buffer().copy_across(&self.data.located()?)?;
+        }
+        self.convert(IoDirection::Write, copy.as_deref().unwrap_or(&self.data), stored).map(drop)
     }
 
     fn decode(&self, stored: &Buffer) -> Result<usize> {
-        let values = self.convert(IoDirection::Read, stored)?;
-        Ok(self.data.datatype().length_of(values).expect("they are in the data").bytes())
+        let copy = self.host_copy()?;
+        let values =
+            self.convert(IoDirection::Read, copy.as_deref().unwrap_or(&self.data), stored)?;
+        let len = self.data.datatype().length_of(values).expect("they are in the data").bytes();
+        if let Some(copy) = &copy {
+            self.data.located()?.copy_across(&copy.buffer().slice(0..len))?;
+        }
+        Ok(len)
     }
 }
