@@ -98,3 +98,7 @@ pub use window::{Epoch, Lock, Locks, Place, Window};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/coming-from.md")]
 struct ComingFrom;
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../docs/gpu.md")]
+struct GpuPage;

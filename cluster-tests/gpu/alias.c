@@ -21,7 +21,7 @@ static void begin(void) {
 }
 
 /* MPI_BOTTOM and MPI_IN_PLACE stay as they are. */
-static word on_device(word address) {
+static inline word on_device(word address) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, begin);
     return is_aliased && address > 4096 && address < ALIAS_BIT ? address | ALIAS_BIT : address;

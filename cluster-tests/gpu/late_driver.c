@@ -7,15 +7,15 @@
 
 #define DRIVER "libcuda.so.1"
 #define NAME_OF(function) #function
-#define CU(function, ...) CHECK_EQ(((typeof(function) *)dlsym(driver, NAME_OF(function)))(__VA_ARGS__), CUDA_SUCCESS)
+#define CU(function, ...) CHECK_EQ((__extension__(typeof(function) *) dlsym(driver, NAME_OF(function)))(__VA_ARGS__), CUDA_SUCCESS)
 
 static void pass_round(void *out, void *in) {
     MPI_Sendrecv(out, LONG_BYTES, MPI_BYTE, next, 0, in, LONG_BYTES, MPI_BYTE, prev, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
 static void queries_tell_of_the_driver_and_do_not_load_it(void) {
-    int (*query_cuda)(void) = dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"), is_supported[3];
-    int (*query)(int, int *) = dlsym(RTLD_DEFAULT, "MPIX_GPU_query_support");
+    __extension__ int (*query_cuda)(void) = dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"), is_supported[3];
+    __extension__ int (*query)(int, int *) = dlsym(RTLD_DEFAULT, "MPIX_GPU_query_support");
     MPI_Info info;
     MPI_Comm_get_info(WORLD, &info);
     for (int vendor = 0; vendor < 3; vendor++) query(vendor, &is_supported[vendor]);

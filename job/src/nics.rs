@@ -53,7 +53,7 @@ pub fn advise(manager: &Manager, settings: &Settings) -> Result<(NicChoice, Opti
 /// How far each of the tied NICs is from the rank's GPU, if it has been given one.
 fn from_gpu(settings: &Settings, nics: &HostNics) -> Option<Vec<usize>> {
     let tied_nics = Vec::from_iter(nics.tied_nics().map(Nic::device));
-    let gpu = settings.near_gpu.as_ref().filter(|_| !tied_nics.is_empty())?;
+    let gpu = &settings.near_gpu.as_ref().filter(|_| !tied_nics.is_empty())?.0;
     let note = |_: &_| {
         tracing::warn!(
             "the NIC is chosen near the CPUs, since hwloc finds no GPU at WEFT_NEAR_GPU={gpu}"

@@ -8,7 +8,7 @@ mod value;
 use std::ffi::OsStr;
 
 pub use text_file::TextFile;
-pub use value::{Assignments, Command, Count, Input, Limit, Output, Period};
+pub use value::{Assignments, Command, Count, Input, Limit, Output, PciAddress, Period};
 use value::{Value, choice};
 
 const PREFIX: &str = "WEFT_";
@@ -143,7 +143,7 @@ settings! {
         "Whether a GPU may copy a message straight from another rank's GPU on its host.";
     "WEFT_GPU_DIRECT" => gpu_direct: GpuDirect = "auto",
         "Whether the NIC may read and write a GPU's memory, if UCX or libfabric can. `auto` asks for the kernel module nvidia_peermem.";
-    "WEFT_NEAR_GPU" => near_gpu: Option<String> = "auto",
+    "WEFT_NEAR_GPU" => near_gpu: Option<PciAddress> = "auto",
         "The PCI address of the GPU near which a rank's NIC is chosen. `--gpus-per-proc` sets it. `auto` chooses near the rank's CPUs.";
     "WEFT_ALGORITHM" => algorithm: Option<Assignments> = "auto",
         "Forces the algorithms of collectives, which `weft info` lists. It must be the same on all ranks.";
@@ -292,6 +292,15 @@ mod tests {
             assert_eq!(limit.unwrap().as_u64(), 4096, "{value}");
         }
         assert!(read("WEFT_EAGER_LIMIT", "-1").is_err());
+    }
+
+    #[test]
+    fn pci_address_may_be_written_as_any_tool_prints_it() {
+        for value in ["0000:3b:00.0", "00000000:3B:00.0", "3b:00.0"] {
+            let address = read("WEFT_NEAR_GPU", value).unwrap().0.near_gpu;
+            assert_eq!(address.unwrap().0, "0000:3b:00.0", "{value}");
+        }
+        assert!(read("WEFT_NEAR_GPU", "1").is_err());
     }
 
     #[test]

@@ -73,6 +73,26 @@ impl Value for String {
     }
 }
 
+/// A PCI address, in the kernel's form. `nvidia-smi` writes the domain with eight digits, and `lspci` leaves it out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PciAddress(pub String);
+
+impl Value for PciAddress {
+    fn parse(text: &str) -> Option<Self> {
+        let numbers = text.split([':', '.']).map(|it| u32::from_str_radix(it, 16).ok());
+        let (domain, [bus, device, function]) = match numbers.collect::<Option<Vec<_>>>()?[..] {
+            [bus, device, function] => (0, [bus, device, function]),
+            [domain, bus, device, function] => (domain, [bus, device, function]),
+            _ => return None,
+        };
+        Some(Self(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")))
+    }
+
+    fn accepted() -> String {
+        "a PCI address such as 0000:3b:00.0".into()
+    }
+}
+
 impl Value for PathBuf {
     fn parse(text: &str) -> Option<Self> {
         Some(text.into())

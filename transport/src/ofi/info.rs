@@ -79,7 +79,7 @@ impl Info {
         // SAFETY: the copy is ours, and has all its parts. The list is read only before it is freed.
         unsafe {
             let wanted = &mut *hints.as_ptr();
-            wanted.caps |= u64::from(sys::FI_HMEM);
+            wanted.caps |= sys::FI_HMEM;
             ((*wanted.tx_attr).caps, (*wanted.rx_attr).caps) = (0, 0);
             (*wanted.tx_attr).inject_size = 0;
             (*wanted.domain_attr).mr_mode |= sys::FI_MR_HMEM.cast_signed();
@@ -92,7 +92,7 @@ impl Info {
     }
 
     pub fn has_device_memory(&self) -> bool {
-        self.raw().caps & u64::from(sys::FI_HMEM) != 0 && self.medium() == Medium::Rdma
+        self.raw().caps & sys::FI_HMEM != 0 && self.medium() == Medium::Rdma
     }
 
     pub fn try_clone(&self) -> Result<Self, Errno> {

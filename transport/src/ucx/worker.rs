@@ -236,7 +236,7 @@ impl UcpWorker {
         remote: u64,
         key: &RemoteKey,
     ) -> Outcome {
-        let on_device = is_on_device.then(|| sys::ucp_request_param_t {
+        let on_device = is_on_device.then_some(sys::ucp_request_param_t {
             op_attr_mask: self.request.op_attr_mask | sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE,
             memory_type: sys::UCS_MEMORY_TYPE_CUDA,
             ..self.request
