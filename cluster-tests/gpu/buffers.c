@@ -64,12 +64,15 @@ static void gaps_are_left_alone_and_types_may_span_allocations(void) {
     for (int i = 0; i < 3 * ROWS; i++) CHECK_EQ(grid[i], i % 3 == 2 ? 10 * (i - 2) + prev : 10 * i + rank);
 
     long *other = placed(DEVICE, (long[]){7 + rank, 0}, 2 * sizeof(long));
+    /* Static memory lies below the device's, and the stack above it. */
+    static long lowest[2];
+    lowest[0] = 3 + rank;
     for (int i = 0; i < 2; i++) {
-        MPI_Aint places[] = {(MPI_Aint)(on_host + i), (MPI_Aint)(other + i), (MPI_Aint)(on_device + i)};
-        MPI_Type_create_hindexed_block(3, 1, places, MPI_LONG, &both[i]), MPI_Type_commit(&both[i]);
+        MPI_Aint places[] = {(MPI_Aint)(on_host + i), (MPI_Aint)(other + i), (MPI_Aint)(on_device + i), (MPI_Aint)(lowest + i)};
+        MPI_Type_create_hindexed_block(4, 1, places, MPI_LONG, &both[i]), MPI_Type_commit(&both[i]);
     }
     MPI_Sendrecv(MPI_BOTTOM, 1, both[0], next, 0, MPI_BOTTOM, 1, both[1], prev, 0, WORLD, MPI_STATUS_IGNORE);
-    CHECK(on_host[1] == prev && long_at(other + 1) == 7 + prev && long_at(on_device + 1) == prev);
+    CHECK(on_host[1] == prev && lowest[1] == 3 + prev && long_at(other + 1) == 7 + prev && long_at(on_device + 1) == prev);
     MPI_Type_free(&column), MPI_Type_free(&both[0]), MPI_Type_free(&both[1]);
     free(grid), release(DEVICE, on_device), release(DEVICE, other);
 }

@@ -69,6 +69,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st contexts[GPUS];
 static _Thread_local CUcontext stack[STACK_DEPTH];
 static _Thread_local int depth;
+static _Thread_local CUstreamCaptureMode capture_mode;
 static CUstream streams;
 /* In the order of their addresses. */
 static struct range ranges[MOST_RANGES];
@@ -342,6 +343,7 @@ CUresult cuMemHostRegister(void *start, size_t bytes, unsigned flags) {
     IN_CONTEXT;
     require(flags == CU_MEMHOSTREGISTER_PORTABLE, "pins memory for one context only");
     uintptr_t address = (uintptr_t)start;
+    counts.pins++;
     require(lowest_free(address, bytes, 1) == address, "pins memory twice, or has unmapped pinned memory");
     add((struct range){.address = address, .bytes = bytes, .backing = address, .kind = REGISTERED, .gpu = current - contexts});
     return CUDA_SUCCESS;
@@ -401,8 +403,14 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     return event->stream = stream, event->copies = stream->started, CUDA_SUCCESS;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    CUstreamCaptureMode before = capture_mode;
+    return capture_mode = *mode, *mode = before, CUDA_SUCCESS;
+}
+
 CUresult cuEventQuery(CUevent event) {
     IN_CONTEXT;
+    require(capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, "would spoil a graph that another thread captures");
     return advance(event->stream, event->copies, now_ns());
 }
 

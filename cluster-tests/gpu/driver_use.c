@@ -31,6 +31,33 @@ static void mappings_of_freed_allocations_are_closed(void) {
     for (int i = 0; i < 8; i++) release(DEVICE, spacers[i]);
 }
 
+static void mappings_of_other_allocations_outlast_a_free(void) {
+    long before = stand_in()->imports;
+    char *kept = with_pattern(DEVICE, LONG_BYTES, rank);
+    for (int i = 0; i < 40; i++) {
+        char *temporary = with_pattern(DEVICE, LONG_BYTES, rank + i);
+        pass(kept, LONG_BYTES), pass(temporary, LONG_BYTES);
+        CHECK(has_pattern(temporary, LONG_BYTES, i));
+        release(DEVICE, temporary);
+    }
+    CHECK_EQ(stand_in()->imports - before, 41 * rank);
+    release(DEVICE, kept);
+}
+
+static void long_collective_is_pinned_and_leaves_messages_their_blocks(void) {
+    enum { BYTES = 129 << 20 };
+    struct stand_in before = *stand_in();
+    CUdeviceptr buffer;
+    CU(cuMemAlloc(&buffer, BYTES));
+    MPI_Bcast((void *)buffer, BYTES, MPI_BYTE, 0, WORLD);
+    CHECK_EQ(stand_in()->pageable_copies, before.pageable_copies);
+    MPI_Allreduce((void *)buffer, (char *)buffer + BYTES / 2, BYTES / 2, MPI_BYTE, MPI_BOR, WORLD);
+    before = *stand_in();
+    for (int i = 0; i < 20; i++) pass((char *)buffer, 8), MPI_Barrier(WORLD);
+    CHECK(stand_in()->pins - before.pins <= 1);
+    CU(cuMemFree(buffer));
+}
+
 static void refused_mapping_goes_through_pinned_blocks(void) {
     struct stand_in before = *stand_in();
     char *buffer = with_pattern(DEVICE, 16 << 20, rank);
@@ -78,5 +105,6 @@ static void failed_copy_is_an_error_at_each_end_that_it_concerns(void) {
 static void no_context_is_made_but_the_programs(void) { CHECK_EQ(stand_in()->contexts, 1); }
 
 GPU_MAIN(CASE(allocation_is_mapped_once_and_no_byte_touches_the_host), CASE(mappings_of_freed_allocations_are_closed),
+         CASE(mappings_of_other_allocations_outlast_a_free), CASE(long_collective_is_pinned_and_leaves_messages_their_blocks),
          CASE(refused_mapping_goes_through_pinned_blocks), CASE(column_is_one_copy),
          CASE(failed_copy_is_an_error_at_each_end_that_it_concerns), CASE(no_context_is_made_but_the_programs))

@@ -32,6 +32,9 @@ static void driver_is_noticed_whenever_it_comes(void) {
     void *other = dlopen("libBrokenLocale.so.1", RTLD_LAZY);
     pass_round(on_host, got);
     CHECK(other && !dlclose(other) && !dlopen("libBrokenLocale.so.1", RTLD_LAZY | RTLD_NOLOAD));
+    /* One that stays is watched in its turn. */
+    CHECK(dlopen("libBrokenLocale.so.1", RTLD_LAZY));
+    for (int i = 0; i < 1000; i++) MPI_Sendrecv(on_host, 8, MPI_BYTE, next, 0, got, 8, MPI_BYTE, prev, 0, WORLD, MPI_STATUS_IGNORE);
     void *driver = dlopen(DRIVER, RTLD_LAZY);
     pass_round(on_host, got);
     CUcontext context;

@@ -6,7 +6,7 @@
 
 struct stand_in {
     /* So far. */
-    long contexts, queries, copies, pageable_copies, bytes_to_host, imports;
+    long contexts, queries, copies, pageable_copies, bytes_to_host, imports, pins;
     /* Now. */
     long open_imports;
     /* If it is above 0, the asynchronous copy that brings it to 0 is refused. */

@@ -48,7 +48,7 @@ impl Collective for Exchange {
 
     fn messages(&self, _: &Coll<'_>) -> Option<Messages> {
         let (sends, receives) = (self.sends().collect(), self.receives().collect());
-        Some(Messages { sends, receives, sizes: self.sizes })
+        Some(Messages { sends, receives, sizes: self.sizes, window: usize::MAX })
     }
 
     async fn intra(&self, coll: &Coll<'_>) -> Result<()> {

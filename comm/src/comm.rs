@@ -280,7 +280,7 @@ impl Comm {
     /// The one flag that takes calls off the fast paths, to be checked, recorded or made
     /// synchronous.
     #[inline(always)]
-    pub(crate) fn is_instrumented(&self) -> bool {
+    pub fn is_instrumented(&self) -> bool {
         self.0.is_instrumented
     }
 

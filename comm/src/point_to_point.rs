@@ -63,15 +63,16 @@ impl Comm {
         mode: Mode,
         caller: Caller,
     ) -> Result<Request> {
-        if self.is_instrumented() {
-            return self.start_send_instrumented(data.clone(), to, mode, caller);
+        if self.is_instrumented() || gpu::may_be_in_use() {
+            return self.start_send_slowly(data.clone(), to, mode, caller);
         }
-        self.start_send_uninstrumented(data, to, mode, caller)
+        let send = self.describe_send(data, to, mode, |data| Ok(data.buffer()))?;
+        self.start_described(send, mode, caller)
     }
 
     #[cold]
     #[inline(never)]
-    fn start_send_instrumented(
+    fn start_send_slowly(
         &self,
         data: Data,
         to: (Rank, Tag),
@@ -81,18 +82,18 @@ impl Comm {
         self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
         let mode = if must_wait { Mode::Synchronous } else { mode };
-        self.start_send_uninstrumented(&self.with_signature(data), to, mode, caller)
+        let send = self.send_descriptor(&self.with_signature(data), to.0, to.1, mode)?;
+        self.start_described(send, mode, caller)
     }
 
     #[inline(always)]
-    fn start_send_uninstrumented(
+    fn start_described(
         &self,
-        data: &Data,
-        (to, tag): (Rank, Tag),
+        send: Option<SendDescriptor>,
         mode: Mode,
         caller: Caller,
     ) -> Result<Request> {
-        match self.send_descriptor(data, to, tag, mode)? {
+        match send {
             None => Ok(Request::DONE),
             Some(send) if mode == Mode::Buffered => {
                 self.send_buffered(send).map(|()| Request::DONE)
@@ -121,11 +122,11 @@ impl Comm {
     /// Starts a receive.
     #[inline(always)]
     pub fn irecv(&self, data: &Data, from: Rank, tag: Tag) -> Result<Request> {
-        if !self.is_quick_irecv(data) {
+        if !self.is_quick_irecv(data) || gpu::may_be_in_use() {
             return self.irecv_slowly(data.clone(), from, tag, Caller::Returns);
         }
         Ok(match self.selector(from, tag, data.element())? {
-            Some(selector) => self.message_worker().receive(selector, data.located()?),
+            Some(selector) => self.message_worker().receive(selector, data.buffer()),
             None => {
                 self.message_worker().with(|engine| engine.completed(Status::FROM_NOBODY.into()))
             }
@@ -150,11 +151,10 @@ impl Comm {
     #[inline(always)]
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
         match self.selector(from, tag, data.element()) {
-            Ok(Some(selector)) if !self.is_instrumented() => match data.located() {
-                Ok(buffer) => self.message_worker().receive_now(selector, buffer),
-                Err(error) => error.into(),
-            },
-            Ok(_) => self.recv_by_request(data.clone(), from, tag),
+            Ok(Some(selector)) if !self.is_instrumented() && !gpu::may_be_in_use() => {
+                self.message_worker().receive_now(selector, data.buffer())
+            }
+            Ok(_) => self.recv_slowly(data.clone(), from, tag),
             Err(error) => error.into(),
         }
     }
@@ -173,7 +173,13 @@ impl Comm {
 
     #[cold]
     #[inline(never)]
-    fn recv_by_request(&self, data: Data, from: Rank, tag: Tag) -> Completion {
+    fn recv_slowly(&self, data: Data, from: Rank, tag: Tag) -> Completion {
+        if !self.is_instrumented()
+            && let Ok(Some(selector)) = self.selector(from, tag, data.element())
+        {
+            let receive = |buffer| self.message_worker().receive_now(selector, buffer);
+            return data.located().map_or_else(Completion::from, receive);
+        }
         let started = self
             .require_no_overlap(&data, from, tag)
             .and_then(|()| self.irecv_slowly(data, from, tag, Caller::Waits));
@@ -370,6 +376,17 @@ impl Comm {
         tag: Tag,
         mode: Mode,
     ) -> Result<Option<SendDescriptor>> {
+        self.describe_send(data, (to, tag), mode, Data::located)
+    }
+
+    #[inline(always)]
+    fn describe_send(
+        &self,
+        data: &Data,
+        (to, tag): (Rank, Tag),
+        mode: Mode,
+        locate: impl FnOnce(&Data) -> Result<Buffer>,
+    ) -> Result<Option<SendDescriptor>> {
         if tag < 0 {
             return Err(bad_tag(tag));
         }
@@ -383,7 +400,7 @@ impl Comm {
             },
             element: data.element(),
             synchronous: mode == Mode::Synchronous,
-            data: data.located()?,
+            data: locate(data)?,
         }))
     }
 

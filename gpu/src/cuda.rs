@@ -54,6 +54,7 @@ const MEMORY_TYPE_UNIFIED: c_uint = 4;
 const STREAM_NON_BLOCKING: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
 const HOST_REGISTER_PORTABLE: c_uint = 1;
+const CAPTURE_MODE_RELAXED: c_uint = 2;
 const IPC_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 
 #[repr(C)]
@@ -127,6 +128,7 @@ api! {
     cuMemcpy2DAsync_v2(*const Copy2d, Handle);
     cuStreamCreate(*mut Handle, c_uint);
     cuStreamSynchronize(Handle);
+    cuThreadExchangeStreamCaptureMode(*mut c_uint);
     cuEventCreate(*mut Handle, c_uint);
     cuEventRecord(Handle, Handle);
     cuEventQuery(Handle);
@@ -187,7 +189,12 @@ impl Api {
     /// Runs `work` with `context` current, and then restores the thread's own.
     fn within<T>(&self, context: Handle, work: impl FnOnce() -> Result<T>) -> Result<T> {
         call!(self, cuCtxPushCurrent_v2(context))?;
+        // While any thread of the program captures a graph, polling an event would otherwise fail and spoil the graph.
+        let mut mode = CAPTURE_MODE_RELAXED;
+        let mut exchange_mode = || _ = call!(self, cuThreadExchangeStreamCaptureMode(&mut mode));
+        exchange_mode();
         let outcome = work();
+        exchange_mode();
         _ = call!(self, cuCtxPopCurrent_v2(&mut 0));
         outcome
     }
@@ -320,6 +327,12 @@ impl Driver for Cuda {
         (0..count as u32).map(describe).collect()
     }
 
+    fn has_default_context(&self) -> bool {
+        let (api, mut is_active) = (self.api, 0);
+        let ask = |device| call!(api, cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active));
+        api.device(0).and_then(ask).is_ok() && is_active != 0
+    }
+
     fn allocate(&self, ordinal: u32, bytes: usize) -> Result<Address> {
         let mut address = 0;
         let allocate = || call!(self.api, cuMemAlloc_v2(&mut address, bytes));
@@ -360,6 +373,11 @@ impl CudaContext {
         self.require_alive().and_then(|()| self.api.within(self.context, work))
     }
 
+    /// Whether the driver still has the mapping at `start`. If not, the context is gone, and its handle may dangle.
+    fn has_mapping(&self, start: Address) -> bool {
+        self.api.attributes([ATTRIBUTE_MEMORY_TYPE], start).is_ok_and(|[kind]| kind != 0)
+    }
+
     fn stream(&self, lane: Lane) -> Result<Handle> {
         let (slot, mut stream) = (&self.streams[lane as usize], 0);
         if slot.get().is_none() {
@@ -371,7 +389,8 @@ impl CudaContext {
     /// The caller vouches for the memory.
     fn enqueue(&self, rows: Rows, stream: Handle) -> Result<()> {
         let Rows { from, to, len, count } = rows;
-        if count > 1 && from.1.min(to.1) >= len as isize {
+        // Two blocks may be evenly spaced by chance, and lie in different kinds of memory.
+        if count > 2 && from.1.min(to.1) >= len as isize {
             let [from, to] = [from, to].map(|(device, pitch)| Copy2dEnd {
                 memory_type: MEMORY_TYPE_UNIFIED,
                 device,
@@ -409,6 +428,13 @@ impl Context for Arc<CudaContext> {
         Ok(Box::new(Event { context: Arc::clone(self), event }))
     }
 
+    fn make_current(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.within(|| {
+            work();
+            Ok(())
+        })
+    }
+
     unsafe fn pin(&self, memory: *mut [u8]) -> bool {
         let (start, len) = (memory.cast(), memory.len());
         self.within(|| call!(self.api, cuMemHostRegister_v2(start, len, HOST_REGISTER_PORTABLE)))
@@ -417,7 +443,9 @@ impl Context for Arc<CudaContext> {
     }
 
     unsafe fn unpin(&self, start: *mut u8) {
-        _ = self.within(|| call!(self.api, cuMemHostUnregister(start)));
+        if self.has_mapping(start.addr()) {
+            _ = self.within(|| call!(self.api, cuMemHostUnregister(start)));
+        }
     }
 
     fn allocation_id(&self, address: Address) -> Option<u64> {
@@ -440,7 +468,9 @@ impl Context for Arc<CudaContext> {
     }
 
     unsafe fn close(&self, start: Address) {
-        _ = self.within(|| call!(self.api, cuIpcCloseMemHandle(start)));
+        if self.has_mapping(start) {
+            _ = self.within(|| call!(self.api, cuIpcCloseMemHandle(start)));
+        }
     }
 }
 

@@ -15,6 +15,9 @@ pub trait Context: Send + Sync {
     /// The memory at both ends stays valid until the copy has ended, and nothing else writes it meanwhile.
     unsafe fn start(&self, lane: Lane, rows: &[Rows]) -> Result<Box<dyn Copying>>;
 
+    /// Runs `work` with this as the thread's context, unless it fails.
+    fn make_current(&self, work: &mut dyn FnMut()) -> Result<()>;
+
     /// Locks host memory, so that copies from and to it are asynchronous. Returns whether it did.
     ///
     /// # Safety
@@ -99,6 +102,13 @@ impl Device {
         static PROCESS: LazyLock<u64> =
             LazyLock::new(|| getrandom::u64().expect("the kernel has random numbers"));
         Self::in_address_space(context, ordinal, *PROCESS)
+    }
+
+    /// Runs `work`, which calls a library that uses the thread's context.
+    pub fn with_current<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let (mut work, mut outcome) = (Some(work), None);
+        self.context.make_current(&mut || outcome = work.take().map(|work| work()))?;
+        Ok(outcome.expect("it has run"))
     }
 
     /// A device of a simulated process.

@@ -48,6 +48,9 @@ pub trait Driver: Send + Sync {
     /// The GPUs that this process sees, in the order of their ordinals. It makes no context.
     fn gpus(&self) -> Result<Vec<Gpu>>;
 
+    /// Whether the program has made the context that a library gets if it chooses no GPU.
+    fn has_default_context(&self) -> bool;
+
     /// Allocates `bytes`, which are not none, on the GPU with `ordinal`.
     fn allocate(&self, ordinal: u32, bytes: usize) -> Result<usize>;
 
@@ -89,6 +92,11 @@ pub struct Allocation {
     pub is_exportable: bool,
     /// Whether the driver moves its pages between the host and the device, so that no NIC can be given them.
     pub is_managed: bool,
+}
+
+/// Whether a library can use the driver on any thread without making a context.
+pub fn has_default_context() -> bool {
+    loader::driver().is_some_and(Driver::has_default_context)
 }
 
 /// The allocation that holds `address`, or `None` for host memory. Fails if it is neither.

@@ -30,6 +30,15 @@ static NEVER: AtomicUsize = AtomicUsize::new(0);
 
 /// How many libraries had ever been loaded at the latest search for a driver.
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
+/// How many buffers have been passed since then, and how often a new last library has been watched.
+static QUIET_CALLS: AtomicUsize = AtomicUsize::new(0);
+static LATER_WATCHES: AtomicUsize = AtomicUsize::new(0);
+/// A watched library is never unloaded. So it is watched only once it has stayed for a while, and only so many are.
+const CALLS_BEFORE_WATCH: usize = 1000;
+const MOST_LATER_WATCHES: usize = 64;
+
+static IS_TOO_OLD: AtomicBool = AtomicBool::new(false);
+static IS_ASKED_FOR: AtomicBool = AtomicBool::new(false);
 static IS_IGNORING: AtomicBool = AtomicBool::new(false);
 static DRIVER: OnceLock<Box<dyn Driver>> = OnceLock::new();
 
@@ -40,8 +49,11 @@ pub fn may_be_in_use() -> bool {
     unsafe { &*WATCHED.load(Relaxed) }.load(Relaxed) != 0
 }
 
-/// Takes every buffer for host memory from now on.
+/// Takes every buffer for host memory from now on, unless [`load_driver`] has given the program a way to device memory.
 pub fn ignore_drivers() {
+    if IS_ASKED_FOR.load(Relaxed) {
+        return;
+    }
     IS_IGNORING.store(true, Relaxed);
     WATCHED.store(ptr::from_ref(&NEVER).cast_mut(), Release);
 }
@@ -49,7 +61,8 @@ pub fn ignore_drivers() {
 /// The vendor whose device memory this process can pass, if its driver is loaded or installed.
 pub fn available_vendor() -> Option<&'static Vendor> {
     let installed = || VENDORS.into_iter().find(|vendor| is_installed(vendor));
-    driver().map(Driver::vendor).or_else(installed).filter(|_| !IS_IGNORING.load(Relaxed))
+    let vendor = driver().map(Driver::vendor).or_else(installed);
+    vendor.filter(|_| !IS_IGNORING.load(Relaxed) && !IS_TOO_OLD.load(Relaxed))
 }
 
 /// Loads a driver, for a program that asks for a GPU.
@@ -61,7 +74,9 @@ pub fn load_driver() -> Result<&'static dyn Driver> {
     for vendor in VENDORS {
         // SAFETY: a driver may be loaded at any time, on any thread.
         match unsafe { Library::new(vendor.library) } {
-            Ok(library) => return adopt(vendor, library),
+            Ok(library) => {
+                return adopt(vendor, library).inspect(|_| IS_ASKED_FOR.store(true, Relaxed));
+            }
             Err(cause) => causes.push(cause.to_string()),
         }
     }
@@ -76,7 +91,15 @@ pub(crate) fn driver() -> Option<&'static dyn Driver> {
         return None;
     }
     let loads = count_loads();
-    if LOADS_SEEN.load(Acquire) == loads { None } else { search(loads) }
+    if LOADS_SEEN.load(Acquire) == loads {
+        if QUIET_CALLS.fetch_add(1, Relaxed) != CALLS_BEFORE_WATCH
+            || LATER_WATCHES.fetch_add(1, Relaxed) >= MOST_LATER_WATCHES
+        {
+            return None;
+        }
+        WATCHED.store(ptr::from_ref(&UNCHECKED).cast_mut(), Release);
+    }
+    search(loads)
 }
 
 /// Takes no lock, since a library's constructor may call MPI while the loader holds its own.
@@ -94,16 +117,16 @@ fn search(loads: u64) -> Option<&'static dyn Driver> {
         }
         None => {}
     }
-    // Holding on to each later library would keep the program from unloading it.
     let may_come = || VENDORS.into_iter().any(is_installed);
     let next = link.unwrap_or_else(|| if may_come() { &ALWAYS } else { &NEVER });
     _ = WATCHED.compare_exchange(watched, ptr::from_ref(next).cast_mut(), AcqRel, Relaxed);
+    QUIET_CALLS.store(0, Relaxed);
     LOADS_SEEN.store(loads, Release);
     None
 }
 
 fn adopt(vendor: &Vendor, library: Library) -> Result<&'static dyn Driver> {
-    let bound = (vendor.bind)(library)?;
+    let bound = (vendor.bind)(library).inspect_err(|_| IS_TOO_OLD.store(true, Relaxed))?;
     let driver = DRIVER.get_or_init(|| bound);
     WATCHED.store(ptr::from_ref(&ALWAYS).cast_mut(), Release);
     Ok(&**driver)

@@ -12,17 +12,20 @@ use weft_error::{Result, error};
 use crate::Device;
 
 const LEAST_BYTES: usize = 4 << 10;
-/// A longer block is not kept, and so is not pinned: that would take as long as its one copy.
-const MOST_PINNED_BYTES: usize = 128 << 20;
-const MOST_SPARE_BYTES: usize = 256 << 20;
+/// The blocks of messages are no longer than this.
+const SHORT_BYTES: usize = 2 << 20;
+/// A longer block is not kept.
+const MOST_KEPT_BYTES: usize = 128 << 20;
+/// What short and long blocks may each keep, so that a long collective cannot take the messages' room.
+const MOST_SPARE_BYTES: [usize; 2] = [64 << 20, 256 << 20];
 
 /// The pinned blocks that are not in use. The length of each is a power of two.
 #[derive(Default)]
-pub(crate) struct Spares(Mutex<SpareBlocks>);
+pub(crate) struct Spares([Mutex<SpareBlocks>; 2]);
 
 #[derive(Default)]
 struct SpareBlocks {
-    by_power: [Vec<MmapRaw>; MOST_PINNED_BYTES.ilog2() as usize + 1],
+    by_power: [Vec<MmapRaw>; MOST_KEPT_BYTES.ilog2() as usize + 1],
     bytes: usize,
 }
 
@@ -37,7 +40,7 @@ pub struct Pinned {
 impl Pinned {
     /// A block of `bytes` or more.
     pub fn new(device: &Arc<Device>, bytes: usize) -> Result<Self> {
-        let is_kept = bytes <= MOST_PINNED_BYTES;
+        let is_kept = bytes <= MOST_KEPT_BYTES;
         let len = if is_kept { bytes.max(LEAST_BYTES).next_power_of_two() } else { bytes };
         if let Some(memory) = is_kept.then(|| device.spares.take(len)).flatten() {
             return Ok(Self { memory: Some(memory), device: Some(Arc::clone(device)) });
@@ -48,7 +51,7 @@ impl Pinned {
         })?);
         let whole = std::ptr::slice_from_raw_parts_mut(memory.as_mut_ptr(), len);
         // SAFETY: the block is unpinned before it is unmapped.
-        let is_pinned = is_kept && unsafe { device.context.pin(whole) };
+        let is_pinned = unsafe { device.context.pin(whole) };
         Ok(Self { memory: Some(memory), device: is_pinned.then(|| Arc::clone(device)) })
     }
 
@@ -60,9 +63,8 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        if let Some((memory, device)) = self.memory.take().zip(self.device.as_ref())
-            && let Some(surplus) = device.spares.keep(memory)
-        {
+        let Some((memory, device)) = self.memory.take().zip(self.device.as_ref()) else { return };
+        for surplus in device.spares.keep(memory) {
             // SAFETY: it was pinned, and its copies have ended.
             unsafe { device.context.unpin(surplus.as_mut_ptr()) };
         }
@@ -71,19 +73,26 @@ impl Drop for Pinned {
 
 impl Spares {
     fn take(&self, len: usize) -> Option<MmapRaw> {
-        let spares = &mut *self.0.lock();
+        let spares = &mut *self.0[usize::from(len > SHORT_BYTES)].lock();
         spares.by_power[len.ilog2() as usize].pop().inspect(|_| spares.bytes -= len)
     }
 
-    /// Gives `memory` back if there is no room for it.
-    fn keep(&self, memory: MmapRaw) -> Option<MmapRaw> {
-        let spares = &mut *self.0.lock();
-        if spares.bytes + memory.len() > MOST_SPARE_BYTES {
-            return Some(memory);
+    /// Returns the blocks for which there is then no room. Those of other lengths go first, as they are used no more.
+    fn keep(&self, memory: MmapRaw) -> Vec<MmapRaw> {
+        if memory.len() > MOST_KEPT_BYTES {
+            return vec![memory];
         }
+        let (class, own) = (usize::from(memory.len() > SHORT_BYTES), memory.len().ilog2() as usize);
+        let (spares, mut surplus) = (&mut *self.0[class].lock(), Vec::new());
         spares.bytes += memory.len();
-        spares.by_power[memory.len().ilog2() as usize].push(memory);
-        None
+        spares.by_power[own].push(memory);
+        while spares.bytes > MOST_SPARE_BYTES[class] {
+            let is_other = |&power: &usize| power != own && !spares.by_power[power].is_empty();
+            let power = (0..spares.by_power.len()).rfind(is_other).unwrap_or(own);
+            surplus.extend(spares.by_power[power].pop());
+            spares.bytes -= 1 << power;
+        }
+        surplus
     }
 }
 

@@ -103,10 +103,7 @@ impl Window {
         target_buffer: &TargetBuffer,
         request: Option<Completed>,
     ) -> Result<Request> {
-        self.comm()
-            .runtime()
-            .count_bytes(|| target_buffer.count.saturating_mul(target_buffer.datatype.size()));
-        if gpu::may_be_in_use() {
+        if self.is_instrumented || gpu::may_be_in_use() {
             return self.begin_located(races, operation, target_buffer, request);
         } else if let Some(target) = self.shared.targets.by_index(target_buffer.rank)
             && self.try_fast_path(races, target, operation, target_buffer).is_some()

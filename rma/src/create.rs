@@ -244,6 +244,7 @@ impl Window {
         });
         // The window is made even after a failure, since dropping it deregisters the memory.
         let window = Window {
+            is_instrumented: shared.channel.comm.is_instrumented(),
             shared,
             epochs: Default::default(),
             registration,

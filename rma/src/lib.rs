@@ -79,6 +79,8 @@ pub enum Flavor {
 pub struct Window {
     shared: Arc<Shared>,
     epochs: Epochs,
+    /// The communicator's, where an access finds it in one load.
+    is_instrumented: bool,
     registration: Option<Registration>,
     atomic_region: Option<Region>,
     _progress_thread: Option<Arc<ProgressThread>>,

@@ -20,7 +20,7 @@ pub fn is_on_device(memory: *mut [u8]) -> Result<bool> {
 }
 
 impl Window {
-    /// Begins an access whose buffers may be on a device.
+    /// Begins an access that is instrumented, or whose buffers may be on a device.
     #[cold]
     #[inline(never)]
     pub(crate) fn begin_located(
@@ -30,6 +30,8 @@ impl Window {
         target_buffer: &TargetBuffer,
         request: Option<Completed>,
     ) -> Result<Request> {
+        let bytes = target_buffer.count.saturating_mul(target_buffer.datatype.size());
+        self.comm().runtime().count_bytes(|| bytes);
         if target_buffer.rank == PROC_NULL {
             return Ok(Request::DONE);
         }
@@ -41,6 +43,13 @@ impl Window {
         let copy = |data: Option<&Data>| data.map_or(Ok(None), HostCopy::of);
         let copies = [copy(operand)?, copy(expected)?, copy(fetched)?];
         if copies.iter().all(Option::is_none) {
+            let target = self.shared.targets.by_index(target_buffer.rank);
+            if target
+                .and_then(|it| self.try_fast_path(races, it, operation, target_buffer))
+                .is_some()
+            {
+                return Ok(Request::DONE);
+            }
             return self.begin_any(races, operation, target_buffer, request);
         }
         copies[..2].iter().flatten().try_for_each(HostCopy::load)?;
@@ -64,10 +73,8 @@ impl Window {
             }
         };
         let running = self.begin_any(races, on_host, target_buffer, Some(Completed::AtTarget))?;
-        let fetched_bytes = target_buffer.count * target_buffer.datatype.size();
         // It holds all the copies until the access has ended.
-        let store =
-            move || copies.last().into_iter().flatten().try_for_each(|it| it.store(fetched_bytes));
+        let store = move || copies.last().into_iter().flatten().try_for_each(|it| it.store(bytes));
         if running.is_done() {
             return store().map(|()| running);
         }

@@ -72,6 +72,7 @@ impl Check {
         datatype: Datatype,
     ) -> Result<Data> {
         if buf.value.addr() == abi().IN_PLACE {
+            std::hint::cold_path();
             refuse_in_place(buf.name, count)?;
         }
         // SAFETY: see the module's comment.

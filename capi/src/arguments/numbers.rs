@@ -74,8 +74,11 @@ impl Check {
 
     #[inline(always)]
     pub fn dest(dest: Arg<c_int>) -> Result<Rank> {
+        if let rank @ 0.. = dest.value {
+            return Ok(rank.cast_unsigned());
+        }
+        std::hint::cold_path();
         match dest.value {
-            rank @ 0.. => Ok(rank.cast_unsigned()),
             rank if rank == abi().PROC_NULL => Ok(PROC_NULL),
             rank if rank == abi().ANY_SOURCE => {
                 Err(dest.map(|_| "MPI_ANY_SOURCE").refuse(Class::Rank, "a send must name a rank"))
@@ -86,8 +89,11 @@ impl Check {
 
     #[inline(always)]
     pub fn source(source: Arg<c_int>) -> Result<Rank> {
+        if let rank @ 0.. = source.value {
+            return Ok(rank.cast_unsigned());
+        }
+        std::hint::cold_path();
         match source.value {
-            rank @ 0.. => Ok(rank.cast_unsigned()),
             rank if rank == abi().ANY_SOURCE => Ok(ANY_SOURCE),
             rank if rank == abi().PROC_NULL => Ok(PROC_NULL),
             _ => Err(source.refuse(Class::Rank, "use a rank, MPI_ANY_SOURCE or MPI_PROC_NULL")),
@@ -119,7 +125,10 @@ impl Check {
     pub fn tag_or_any(tag: Arg<c_int>) -> Result<Tag> {
         match tag.value {
             value @ 0.. => Ok(value),
-            value if value == abi().ANY_TAG => Ok(ANY_TAG),
+            value if value == abi().ANY_TAG => {
+                std::hint::cold_path();
+                Ok(ANY_TAG)
+            }
             _ => Err(tag.refuse(Class::Tag, "use 0 or more, or MPI_ANY_TAG")),
         }
     }

@@ -5,7 +5,7 @@ use weft_core::Result;
 use crate::{Blocks, Coll, Scratch};
 
 /// How many peers a rank exchanges with at once. Messages to more peers would only wait in queues.
-const WINDOW: usize = 32;
+pub const WINDOW: usize = 32;
 
 /// The ranks to which blocks go, and those from which blocks come.
 #[derive(Clone, Copy)]

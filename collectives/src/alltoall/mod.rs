@@ -50,6 +50,7 @@ impl Collective for Alltoall {
                 .map(|it| with_block(&self.incoming, coll.before(it)))
                 .collect(),
             sizes: self.sizes,
+            window: direct::WINDOW,
         })
     }
 

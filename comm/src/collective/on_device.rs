@@ -40,7 +40,8 @@ impl<C: Collective> Placed<C> {
             } else if let Some(messages) =
                 (!comm.is_inter()).then(|| collective.messages(coll)).flatten()
             {
-                return messages.run(coll).await.map(|()| Self::Done);
+                let has_run = messages.run_if_on_device(coll).await?;
+                return Ok(if has_run { Self::Done } else { Self::OnHost });
             }
             let mut copies = Copies::default();
             let staged = collective.stage(comm, &mut copies)?.filter(|_| !copies.0.is_empty());

@@ -16,12 +16,11 @@ use crate::worker::request::RequestId;
 use crate::{Buffer, Engine, PeerId, Selector, Status};
 
 /// How a blocking receive polls.
-#[derive(Clone, Copy)]
-pub(crate) struct Spin {
+pub(crate) struct Spin<F> {
     /// How many times it may poll in vain.
     pub polls: u32,
-    /// After this many of them it pauses between polls.
-    pub pause_after: u32,
+    /// Whether it pauses after so many of them.
+    pub pauses_after: F,
 }
 
 impl Engine {
@@ -84,7 +83,7 @@ impl Engine {
         &mut self,
         selector: &Selector,
         buffer_for: impl FnOnce(usize) -> Option<B>,
-        Spin { polls, pause_after }: Spin,
+        Spin { polls, pauses_after }: Spin<impl Fn(u32) -> bool>,
     ) -> Option<Status> {
         let queues_are_empty = self.matcher.posted.is_empty() && self.matcher.unexpected.is_empty();
         if !queues_are_empty || !self.work.is_empty() || self.failures.has_any() {
@@ -105,7 +104,7 @@ impl Engine {
                 return None;
             }
             idle_polls += 1;
-            if idle_polls > pause_after {
+            if pauses_after(idle_polls) {
                 std::hint::spin_loop();
             }
         }

@@ -2,10 +2,15 @@
 
 use std::ops::Range;
 
+use hashbrown::HashSet;
 use weft_gpu::{Allocation, Copying, Lane, Rows, allocation_at};
 
 use super::{Buffer, Data, MemoryKind};
+use crate::datatype::Stripe;
 use crate::{Error, Result, error};
+
+/// A driver reserves addresses in aligned regions of at least this length, which the host's memory does not share.
+const REGION_BYTES: usize = 2 << 20;
 
 impl Data {
     /// The bytes of a program's elements, in whatever kind of memory they are. Fails if some of them are in none.
@@ -32,9 +37,26 @@ impl Data {
         match allocation_at(span.start)? {
             Some(allocation) if span.end <= allocation.addresses.end => Ok(Some(allocation)),
             None if self.datatype().predefined().is_some() => Ok(None),
-            None if allocation_at(span.end - 1).is_ok_and(|it| it.is_none()) => Ok(None),
+            None if self.is_all_on_host(&span) => Ok(None),
             _ => self.allocation_by_blocks(),
         }
+    }
+
+    /// Whether elements whose lowest byte is in host memory have all their bytes there.
+    fn is_all_on_host(&self, span: &Range<usize>) -> bool {
+        let is_on_host = |address| allocation_at(address).is_ok_and(|it| it.is_none());
+        let mut is_so = is_on_host(span.end - 1);
+        if is_so && span.len() > REGION_BYTES {
+            let mut regions = HashSet::new();
+            // Evenly spaced blocks are of one array, if there are more than two.
+            self.datatype().walk(0..self.bytes(), |Stripe { offset, stride, count, .. }| {
+                for offset in [offset, offset + stride * (count as isize - 1)] {
+                    let address = self.start().addr().wrapping_add_signed(offset);
+                    is_so &= !regions.insert(address / REGION_BYTES) || is_on_host(address);
+                }
+            });
+        }
+        is_so
     }
 
     /// A datatype may join blocks of several allocations, and of host memory.

@@ -2,14 +2,14 @@
 //!
 //! Mapping either takes about a millisecond, so mappings are kept. A peer's allocation is known by its id, which a later
 //! allocation at the same address does not have. But a mapping also keeps the memory of an allocation that has been freed.
-//! So an exporter looks for freed ones whenever it exports a new one, and then begins a new *epoch*, at which its peers
-//! close what they have mapped of it.
+//! So an exporter looks for freed ones whenever it exports a new one, and its offers name the latest of those. A peer
+//! that has missed some closes all that it has mapped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weft_gpu::{Allocation, Device, Pin};
@@ -18,8 +18,12 @@ use weft_transport::shm::{Broker, Export, Mapping, MappingHandle};
 use super::Buffer;
 use crate::PeerId;
 
-/// With more exports than this, a new epoch begins.
+/// With more exports than this, all are withdrawn.
 const MOST_EXPORTS: usize = 1024;
+/// An offer names so many withdrawn exports.
+const MOST_NAMED: usize = 16;
+/// A NIC that has refused device memory so often in a row is not asked again.
+const MOST_REFUSALS: usize = 8;
 /// The length of a shared block.
 pub const SHARED_BLOCK_BYTES: usize = 2 << 20;
 /// Each takes a descriptor.
@@ -29,12 +33,44 @@ const MOST_SHARED_BLOCKS: usize = 32;
 pub struct Sharing {
     /// By id. The handle is `None` if the driver has refused one.
     exports: BTreeMap<u64, (Allocation, Option<Vec<u8>>)>,
-    epoch: u64,
+    withdrawn: Withdrawn,
     peers: HashMap<PeerId, Imports>,
     free_blocks: Arc<Mutex<Vec<OwnBlock>>>,
     blocks: usize,
-    /// Whether the network has refused device memory, which it is then not offered again.
-    pub is_refused_by_network: bool,
+    pub nic: NicRefusals,
+}
+
+/// The exports that have been withdrawn: how many, and the ids of the latest, newest first.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Withdrawn {
+    count: usize,
+    latest: VecDeque<u64>,
+}
+
+/// The device memory that the NIC has refused.
+#[derive(Default)]
+pub struct NicRefusals {
+    allocations: HashSet<u64>,
+    in_a_row: usize,
+}
+
+impl NicRefusals {
+    pub fn is_worth_asking(&self) -> bool {
+        self.in_a_row < MOST_REFUSALS
+    }
+
+    pub fn has_refused(&self, allocation: &Allocation) -> bool {
+        self.allocations.contains(&allocation.id)
+    }
+
+    /// Notes how a use of device memory has ended. `None` stands for a peer's.
+    pub fn note(&mut self, allocation: Option<&Allocation>, is_accepted: bool) {
+        self.in_a_row = if is_accepted { 0 } else { self.in_a_row + 1 };
+        if self.allocations.len() >= MOST_EXPORTS {
+            self.allocations.clear();
+        }
+        self.allocations.extend(allocation.filter(|_| !is_accepted).map(|it| it.id));
+    }
 }
 
 /// Where a buffer with no gaps lies on its process's device.
@@ -42,7 +78,7 @@ pub struct Sharing {
 pub struct Offer {
     address_space: u64,
     address: usize,
-    epoch: u64,
+    withdrawn: Withdrawn,
     /// The id, the start and the handle of its allocation, if another process can map that.
     export: Option<(u64, usize, Vec<u8>)>,
 }
@@ -50,7 +86,8 @@ pub struct Offer {
 /// What has been mapped of one peer. `None` stands for a refusal, which is not asked for again.
 #[derive(Default)]
 struct Imports {
-    epoch: u64,
+    /// How many of the peer's exports are known to be withdrawn.
+    withdrawn: usize,
     /// By the allocation's id, and the address of the device that has mapped it.
     allocations: HashMap<(u64, usize), Option<Arc<Import>>>,
     blocks: HashMap<usize, Option<Arc<PinnedMapping>>>,
@@ -147,18 +184,22 @@ impl Sharing {
         let handle = allocation.is_exportable.then(|| self.export(allocation)).flatten();
         let export = handle.map(|handle| (allocation.id, allocation.addresses.start, handle));
         let address_space = allocation.device.address_space;
-        Some(Offer { address_space, address, epoch: self.epoch, export })
+        Some(Offer { address_space, address, withdrawn: self.withdrawn.clone(), export })
     }
 
     fn export(&mut self, allocation: &Allocation) -> Option<Vec<u8>> {
         if let Some((_, handle)) = self.exports.get(&allocation.id) {
             return handle.clone();
         }
-        let before = self.exports.len();
-        self.exports.retain(|&id, (it, _)| {
-            before < MOST_EXPORTS && it.device.context.allocation_id(it.addresses.start) == Some(id)
-        });
-        self.epoch += u64::from(self.exports.len() < before);
+        let is_full = self.exports.len() >= MOST_EXPORTS;
+        let is_withdrawn = |&id: &u64, (it, _): &mut (Allocation, _)| {
+            is_full || it.device.context.allocation_id(it.addresses.start) != Some(id)
+        };
+        for (id, _) in self.exports.extract_if(.., is_withdrawn) {
+            self.withdrawn.count += 1;
+            self.withdrawn.latest.push_front(id);
+            self.withdrawn.latest.truncate(MOST_NAMED);
+        }
         let handle = allocation.device.context.export(allocation.addresses.start);
         let handle = handle.inspect_err(note_refusal).ok();
         self.exports.insert(allocation.id, (allocation.clone(), handle.clone()));
@@ -176,9 +217,10 @@ impl Sharing {
             return Some((offer.address, None));
         }
         let imports = self.peers.entry(peer).or_default();
-        if offer.epoch > imports.epoch {
-            imports.epoch = offer.epoch;
-            imports.allocations.clear();
+        let Withdrawn { count, latest } = &offer.withdrawn;
+        if let news @ 1.. = count.saturating_sub(imports.withdrawn) {
+            imports.withdrawn = *count;
+            imports.allocations.retain(|(id, _), _| news <= latest.len() && !latest.contains(id));
         }
         let (id, start, handle) = offer.export.as_ref()?;
         let open = || {

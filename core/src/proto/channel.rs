@@ -149,8 +149,12 @@ impl<'a> Channel<'a> {
                 Some(memory) => self.fabric.register(self.route, memory, peer_may),
                 None => {
                     let memory = data.memory_for_nic().filter(|_| self.reaches_devices())?;
-                    let region = self.fabric.register_on_device(self.route, memory);
-                    self.staging.sharing().is_refused_by_network |= region.is_err();
+                    let allocation = data
+                        .allocation()
+                        .filter(|it| !self.staging.sharing().nic.has_refused(it))?;
+                    let register = || self.fabric.register_on_device(self.route, memory);
+                    let region = allocation.device.with_current(register).ok()?;
+                    self.staging.sharing().nic.note(Some(allocation), region.is_ok());
                     region
                 }
             }
@@ -167,7 +171,7 @@ impl<'a> Channel<'a> {
     pub fn reaches_devices(&mut self) -> bool {
         self.can.reaches_devices
             && self.can.transfer_bytes > 0
-            && !self.staging.sharing().is_refused_by_network
+            && self.staging.sharing().nic.is_worth_asking()
     }
 
     /// Whether the peer can map this process's blocks, and the other way.

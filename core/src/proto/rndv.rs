@@ -508,8 +508,13 @@ impl Engine {
             };
             match step {
                 ReceiveStep::FallsBack if let Some(found) = devices => {
-                    channel.staging.sharing().is_refused_by_network |=
-                        matches!(state, ReceiveState::Get(_));
+                    if matches!(state, ReceiveState::Get(_)) {
+                        channel
+                            .staging
+                            .sharing()
+                            .nic
+                            .note(message.destination.buffer().allocation(), false);
+                    }
                     *state = start_for_devices(found, message, &mut channel);
                     continue;
                 }
@@ -518,7 +523,12 @@ impl Engine {
                     continue;
                 }
                 ReceiveStep::Waits => {}
-                ReceiveStep::Done => self.end_receive(id, None),
+                ReceiveStep::Done => {
+                    if devices.is_some() && matches!(state, ReceiveState::Get(_)) {
+                        channel.staging.sharing().nic.note(None, true);
+                    }
+                    self.end_receive(id, None)
+                }
             }
             return Ok(());
         }

@@ -259,6 +259,9 @@ impl ProtocolSelection {
                 DeviceProtocol::Get,
                 is_registered
                     && channel.reaches_devices()
+                    && !to
+                        .allocation()
+                        .is_some_and(|it| channel.staging.sharing().nic.has_refused(it))
                     && (destination.allows_transfers() || to.memory_for_nic().is_some()),
             ),
             // Where a CPU makes the gets, the pipeline shares the copying between two.

@@ -58,7 +58,13 @@ impl Transfers {
             let transfer = Transfer { direction, local, gpu, key: &self.key, offset, cookie };
             // SAFETY: a request does not complete while it has transfers in flight, and the peer keeps its region
             // until it is told that they have ended.
-            unsafe { channel.transfer(transfer) }?;
+            let mut start = || unsafe { channel.transfer(transfer) };
+            let started =
+                if gpu.is_some() { piece.device().with_current(start).ok() } else { Some(start()) };
+            if started.transpose()?.is_none() {
+                self.has_failed = true;
+                break;
+            }
             self.unstarted.start = end;
             self.in_flight += 1;
         }

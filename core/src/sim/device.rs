@@ -103,6 +103,11 @@ impl Context for SimulatedContext {
         Ok(Box::new(SimulatedCopy { queue: Arc::clone(&self.0), number }))
     }
 
+    fn make_current(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+
     unsafe fn pin(&self, _: *mut [u8]) -> bool {
         true
     }

@@ -229,14 +229,20 @@ impl Worker {
         self.advance_siblings();
         let may_spin = !self.is_oversubscribed && !self.has_rival_threads();
         let polls = if may_spin { idle::SPINS_IN_GUARD } else { 0 };
-        let pauses = expected_bytes < self.pausing_bytes && !TWO_LINES.contains(&expected_bytes);
-        let pause_after = if pauses { POLLS_BEFORE_PAUSING } else { u32::MAX };
+        let pauses_after =
+            move |polls| polls > POLLS_BEFORE_PAUSING && self.pauses_for(expected_bytes);
         let status = self.with(
             #[inline(always)]
-            |engine| engine.receive_at_once(selector, buffer_for, Spin { polls, pause_after }),
+            |engine| engine.receive_at_once(selector, buffer_for, Spin { polls, pauses_after }),
         )?;
         self.run_tasks();
         Some(status)
+    }
+
+    /// If this were inlined, it would be computed before the first poll.
+    #[inline(never)]
+    fn pauses_for(&self, expected_bytes: usize) -> bool {
+        expected_bytes < self.pausing_bytes && !TWO_LINES.contains(&expected_bytes)
     }
 
     #[inline(never)]

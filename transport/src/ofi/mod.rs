@@ -26,7 +26,7 @@ use std::ptr;
 use memmap2::MmapRaw;
 use slab::Slab;
 use weft_libfabric_sys as sys;
-use weft_settings::Settings;
+use weft_settings::{GpuDirect, Settings};
 
 pub use self::choose::{Description, describe};
 use self::completion::{OfiOperation, PendingReport};
@@ -138,7 +138,10 @@ impl Ofi {
     pub fn start(settings: &Settings, layout: &JobLayout) -> Result<Self> {
         let between_hosts = layout.between_hosts.as_ref();
         let library = library::get()?;
-        let wants_devices = between_hosts.is_some() && devices::allows_gpu_direct(settings);
+        // With `FI_HMEM`, rxm pins its buffers through the GPU's runtime, which makes a context on the first GPU.
+        let wants_devices = between_hosts.is_some()
+            && devices::allows_gpu_direct(settings)
+            && (settings.gpu_direct == GpuDirect::On || weft_gpu::has_default_context());
         let open = |info| Self::open_preferring(wants_devices, info, between_hosts.is_some());
         let choose =
             || choose::first_that_opens(library, settings.device.as_deref(), between_hosts, open);

@@ -123,6 +123,7 @@ impl Writer {
         if self.room > lines {
             return true;
         }
+        std::hint::cold_path();
         self.room = lane.consumed.load(Acquire).wrapping_add(LINES).wrapping_sub(self.position);
         self.room > lines
     }
@@ -177,10 +178,26 @@ impl Writer {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Full> {
         assert!(len <= MAX_PAYLOAD_BYTES);
-        if !self.has_room(lane, len) {
+        // With a constant, the commonest record needs none of the loops.
+        match lines_for(len) {
+            1 => self.push_lines(1, lane, header, (stamped_len, len), fill),
+            lines => self.push_lines(lines, lane, header, (stamped_len, len), fill),
+        }
+    }
+
+    #[inline(always)]
+    fn push_lines(
+        &mut self,
+        lines: u32,
+        lane: &Lane,
+        header: &Header,
+        (stamped_len, len): (usize, usize),
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Full> {
+        if !self.has_more_room_than(lane, lines) {
             return Err(Full);
         }
-        let (start, lines) = (self.position, lines_for(len));
+        let start = self.position;
         self.position = start.wrapping_add(lines);
         self.room -= lines;
         self.stale[slot(start)] = false;
