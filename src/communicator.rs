@@ -37,6 +37,7 @@ struct Shared {
 impl Communicator {
     pub(crate) fn new(inner: weft_comm::Comm) -> Self {
         inner.keep_truncated_messages();
+        inner.set_name("");
         let ((name, attributes, receives), _session) =
             (Default::default(), inner.session().map(|it| it.begin_use()));
         Self { inner, shared: Arc::new(Shared { name, attributes, receives, _session }) }

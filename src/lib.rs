@@ -61,6 +61,7 @@ mod persistent;
 mod point_to_point;
 mod probe;
 mod process;
+mod recovery;
 mod request;
 mod scope;
 mod session;

@@ -109,7 +109,7 @@ impl<T: Element> Persistent<T> {
         let has_ended = |started| {
             self.comm
                 .runtime()
-                .test(weft_comm::WorkerSet::of(started), |all| all.peek(started).map(drop))
+                .test(weft_comm::WorkerSet::of(started), |all| all.has_ended(started).then_some(()))
         };
         self.operation.active().is_none_or(|started| has_ended(started).is_some())
     }

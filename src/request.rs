@@ -237,7 +237,7 @@ impl<'a, T> Request<'a, T> {
     }
 
     fn has_ended(&self, requests: &Requests<'_>) -> bool {
-        self.with_started(|started| requests.peek(started).is_some())
+        self.with_started(|started| requests.has_ended(started))
     }
 
     fn with_started<R>(&self, look: impl FnOnce(&weft_comm::Request) -> R) -> R {

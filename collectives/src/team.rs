@@ -85,8 +85,10 @@ impl Team {
         others: Vec<Aborted>,
         error: &Error,
     ) {
-        // A lost process needs no abort, since every survivor learns of the loss anyway.
-        if !self.aborts_on_failure.load(Relaxed) || error.class() == Class::ProcAborted {
+        // Every survivor learns of a loss or a revocation anyway.
+        if !self.aborts_on_failure.load(Relaxed)
+            || matches!(error.class(), Class::ProcAborted | Class::Revoked)
+        {
             return;
         }
         let own = self.members.get(self.rank);

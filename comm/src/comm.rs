@@ -12,6 +12,7 @@ use crate::collective::{STEPS_BETWEEN_EXPIRIES, Streams};
 use crate::connections::Connection;
 use crate::context::Contexts;
 use crate::partitioned::Pairings;
+use crate::recovery::{Faults, Recovery};
 use crate::registry::CommEntry;
 use crate::topology::Topology;
 use crate::{Group, Level, Runtime, SendBuffer, Session, Similarity, calls};
@@ -33,6 +34,7 @@ struct Shared {
     contexts: Contexts,
     /// Whether a setting asks that calls be checked, recorded or made synchronous.
     is_instrumented: bool,
+    faults: Arc<Faults>,
     /// A shorter nonblocking receive takes the fast path. It is 0 if calls are instrumented.
     slow_irecv_bytes: usize,
     sends_empty_data: bool,
@@ -59,9 +61,12 @@ struct Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.runtime.registry.remove(self.key);
+        self.runtime.registry.remove(self.key, self.runtime.settings().recovery);
         if *self.frees_contexts.get_mut() {
-            self.runtime.with_engines(|engine| engine.free_contexts(self.contexts.range()));
+            self.runtime.with_engines(|engine| {
+                engine.free_contexts(self.contexts.range());
+                Recovery::with(engine, |service, _| service.note_freed(self.contexts));
+            });
         }
     }
 }
@@ -107,15 +112,21 @@ impl Comm {
             Arc::clone(if is_local { runtime.worker_for(contexts) } else { &runtime.worker });
         let Parts { members, rank, remote, goes_first, topology, connection, session } = parts;
         let coll_config = Arc::clone(&runtime.coll_config);
+        let faults = Arc::<Faults>::default();
         let (key, has_losses) = runtime.registry.insert(CommEntry {
             contexts,
             members: members.clone(),
             remote: remote.clone(),
+            goes_first,
+            faults: Arc::clone(&faults),
             maker: calls::current(),
             name: None,
             outlasts_losses: false,
         });
-        runtime.with_engines(|engine| engine.open_contexts(contexts.range()));
+        runtime.with_engines(|engine| {
+            engine.open_contexts(contexts.range());
+            Recovery::with(engine, |service, _| service.note_made(contexts));
+        });
         if has_losses {
             let entry = runtime.registry.with_entry(key, |entry| entry.clone());
             runtime.with_engines(|engine| runtime.revoke(engine, &entry));
@@ -124,7 +135,11 @@ impl Comm {
         let team = Team::new(contexts.collectives(), (members, rank), remote, coll_config);
         team.set_aborts_on_failure(true);
         let is_instrumented = runtime.needs_every_call() || runtime.settings().synchronous;
+        if is_instrumented {
+            faults.divert();
+        }
         Self(Arc::new(Shared {
+            faults,
             sends_empty_data: runtime.identity.sends_empty_data && connection.is_none(),
             is_instrumented,
             slow_irecv_bytes: if is_instrumented { 0 } else { runtime.worker.long_bytes() + 1 },
@@ -227,6 +242,9 @@ impl Comm {
     /// Says that the program holds the communicator. Reports call it `name`, unless that is empty.
     pub fn set_name(&self, name: &str) {
         self.runtime().registry.with_entry(self.0.key, |entry| entry.name = Some(name.into()));
+        if self.runtime().has_losses() {
+            self.update_wildcards();
+        }
     }
 
     /// Whether the program has a handle of the communicator. If not, it is one of weft's own.
@@ -277,8 +295,22 @@ impl Comm {
         self.runtime().part_at(Level::Host, self.spans_jobs()).expect("a process is on one host")
     }
 
-    /// The one flag that takes calls off the fast paths, to be checked, recorded or made
-    /// synchronous.
+    /// The one flag that takes calls off the fast paths. It is set if they are instrumented, if a member is lost, and if
+    /// the communicator is revoked.
+    #[inline(always)]
+    pub(crate) fn is_diverted(&self) -> bool {
+        self.0.faults.is_diverted()
+    }
+
+    pub(crate) fn faults(&self) -> &Faults {
+        &self.0.faults
+    }
+
+    pub(crate) fn entry(&self) -> CommEntry {
+        self.runtime().registry.with_entry(self.0.key, |entry| entry.clone())
+    }
+
+    /// Whether calls are checked, recorded or made synchronous.
     #[inline(always)]
     pub fn is_instrumented(&self) -> bool {
         self.0.is_instrumented

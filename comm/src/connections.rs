@@ -17,6 +17,7 @@ use weft_monitor::ProcessName;
 
 use crate::comm::Parts;
 use crate::context::Contexts;
+use crate::recovery::Recovery;
 use crate::{Comm, Runtime};
 
 /// Two groups whose processes have exchanged addresses.
@@ -160,7 +161,10 @@ impl Runtime {
             if let RemoteEntry { connections: 0, name, .. } = *remote {
                 table.ids.remove(&name);
                 table.known.remove(&id);
-                self.worker.with(|engine| engine.remove_remote(id));
+                self.worker.with(|engine| {
+                    engine.remove_remote(id);
+                    Recovery::with(engine, |service, _| service.forget(id));
+                });
                 self.registry.forget(id);
                 forgotten.push(id);
             }

@@ -58,6 +58,12 @@ impl Contexts {
         self.child(u64::MAX / 4)
     }
 
+    /// The contexts of the communicator of the survivors of the agreement `serial`.
+    #[must_use]
+    pub fn shrunk(self, serial: u64) -> Self {
+        self.child(u64::MAX / 16).child(serial)
+    }
+
     /// The first context id of the block, which identifies the block to other processes.
     pub fn to_word(self) -> u64 {
         self.0

@@ -5,12 +5,13 @@
 //!
 //! The collectives of a communicator that is affected fail from then on, on every rank, so that no rank
 //! waits for another that has given up. Its waiting receives from any source fail too. A later receive from
-//! any source fails only if no sender is left.
+//! any source fails only if no sender is left. Under `WEFT_RECOVERY`, both are [interrupted](crate::recovery) instead.
 
 use weft_core::{Engine, Error, PeerId, WorkerId, error};
 use weft_monitor::{BrokenConnection, Loss, ProcessName};
 
 use crate::Runtime;
+use crate::recovery::Recovery;
 use crate::registry::{CommEntry, Lost, RecordedLoss};
 
 impl Runtime {
@@ -56,8 +57,11 @@ impl Runtime {
                     Some(peer) => engine.lose(peer, error),
                     None => engine.note_loss_elsewhere(),
                 }
+                Recovery::with(engine, |service, _| service.note_loss(lost, error));
                 for entry in &failed {
-                    engine.fail_wildcards(entry.contexts.point_to_point(), error);
+                    if !self.awaits_acknowledgement(entry) {
+                        engine.fail_wildcards(entry.contexts.point_to_point(), error);
+                    }
                     self.revoke(engine, entry);
                 }
             });
@@ -86,6 +90,12 @@ impl Runtime {
     #[cold]
     pub(crate) fn revoke(&self, engine: &mut Engine, entry: &CommEntry) {
         let Some(error) = &self.registry.failure_of(entry) else { return };
+        entry.faults.divert();
+        for (peer, cause) in self.registry.losses().into_iter().filter(|(peer, _)| entry.has(*peer))
+        {
+            entry.faults.failed.lock().add(peer, || cause);
+        }
+        self.update_wildcards(engine, entry);
         entry.contexts.of_all_ranks().into_iter().for_each(|context| engine.revoke(context, error));
         let mut senders = entry.remote.as_ref().unwrap_or(&entry.members).iter();
         if senders.all(|peer| peer == self.rank || self.registry.loss_of(peer).is_some()) {

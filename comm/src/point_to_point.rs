@@ -63,7 +63,7 @@ impl Comm {
         mode: Mode,
         caller: Caller,
     ) -> Result<Request> {
-        if self.is_instrumented() || gpu::may_be_in_use() {
+        if self.is_diverted() || gpu::may_be_in_use() {
             return self.start_send_slowly(data.clone(), to, mode, caller);
         }
         let send = self.describe_send(data, to, mode, |data| Ok(data.buffer()))?;
@@ -79,6 +79,9 @@ impl Comm {
         mode: Mode,
         caller: Caller,
     ) -> Result<Request> {
+        if let Some(error) = self.faults().revocation() {
+            return Ok(self.message_worker().with(|engine| engine.completed(error.clone().into())));
+        }
         self.runtime().count_bytes(|| if to.0 == PROC_NULL { 0 } else { data.bytes() });
         let must_wait = mode == Mode::Standard && self.runtime().settings().synchronous;
         let mode = if must_wait { Mode::Synchronous } else { mode };
@@ -151,7 +154,7 @@ impl Comm {
     #[inline(always)]
     pub fn recv(&self, data: &Data, from: Rank, tag: Tag) -> Completion {
         match self.selector(from, tag, data.element()) {
-            Ok(Some(selector)) if !self.is_instrumented() && !gpu::may_be_in_use() => {
+            Ok(Some(selector)) if !self.is_diverted() && !gpu::may_be_in_use() => {
                 self.message_worker().receive_now(selector, data.buffer())
             }
             Ok(_) => self.recv_slowly(data.clone(), from, tag),
@@ -166,7 +169,7 @@ impl Comm {
         element: TypeHash,
         buffer_for: &mut dyn FnMut(usize) -> Option<Buffer>,
     ) -> Result<Option<Status>> {
-        let selector = self.selector(from, tag, element)?.filter(|_| !self.is_instrumented());
+        let selector = self.selector(from, tag, element)?.filter(|_| !self.is_diverted());
         Ok(selector
             .and_then(|selector| self.message_worker().try_receive(&selector, 0, buffer_for)))
     }
@@ -174,7 +177,9 @@ impl Comm {
     #[cold]
     #[inline(never)]
     fn recv_slowly(&self, data: Data, from: Rank, tag: Tag) -> Completion {
-        if !self.is_instrumented()
+        if let Some(error) = self.faults().revocation() {
+            return error.clone().into();
+        } else if !self.is_instrumented()
             && let Ok(Some(selector)) = self.selector(from, tag, data.element())
         {
             let receive = |buffer| self.message_worker().receive_now(selector, buffer);

@@ -4,7 +4,8 @@
 //! The registry's lock may be taken inside the engine, so the engine is never entered while the lock is
 //! held.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +14,10 @@ use slab::Slab;
 use weft_core::{Context, Error, Members, PeerId};
 
 use crate::context::Contexts;
+use crate::recovery::Faults;
+
+/// In a job that may recover, a rank still passes on the revocation of so many communicators that it has freed.
+const MOST_FREED: usize = 64;
 
 #[derive(Default)]
 pub struct CommRegistry {
@@ -23,6 +28,7 @@ pub struct CommRegistry {
 #[derive(Default)]
 struct State {
     comms: Slab<CommEntry>,
+    freed: VecDeque<CommEntry>,
     /// In the order in which they became known.
     losses: Vec<RecordedLoss>,
 }
@@ -64,6 +70,8 @@ pub struct CommEntry {
     pub contexts: Contexts,
     pub members: Members,
     pub remote: Option<Members>,
+    pub goes_first: bool,
+    pub faults: Arc<Faults>,
     /// The MPI call that made the communicator.
     pub maker: &'static str,
     /// `None` until the program holds the communicator. The name may be empty.
@@ -94,8 +102,29 @@ impl CommRegistry {
         (state.comms.insert(entry), !state.losses.is_empty())
     }
 
-    pub fn remove(&self, key: usize) {
-        self.state.lock().comms.remove(key);
+    pub fn remove(&self, key: usize, is_remembered: bool) {
+        let state = &mut *self.state.lock();
+        state.freed.extend(Some(state.comms.remove(key)).filter(|_| is_remembered));
+        if state.freed.len() > MOST_FREED {
+            state.freed.pop_front();
+        }
+    }
+
+    /// Whether the rank now has a communicator with `contexts`.
+    pub fn has(&self, contexts: Contexts) -> bool {
+        self.state.lock().comms.iter().any(|(_, it)| it.contexts == contexts)
+    }
+
+    /// The communicator with `contexts`, which may have been freed of late.
+    pub fn find(&self, contexts: Contexts) -> Option<CommEntry> {
+        let state = self.state.lock();
+        state
+            .comms
+            .iter()
+            .map(|(_, it)| it)
+            .chain(&state.freed)
+            .find(|it| it.contexts == contexts)
+            .cloned()
     }
 
     pub fn with_entry<T>(&self, key: usize, work: impl FnOnce(&mut CommEntry) -> T) -> T {

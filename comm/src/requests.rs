@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use weft_core::{Completion, Engine, Promise, Request, Status, Worker};
+use weft_core::{Completion, Engine, Error, Promise, Request, Status, Worker};
 
 use crate::{Comm, Runtime, WaitMode, WorkerSet};
 
@@ -32,18 +32,34 @@ impl Requests<'_> {
         }
     }
 
+    #[inline(always)]
+    fn shared_engine_of(&self, request: &Request) -> Option<&Engine> {
+        match &self.0 {
+            Engines::One(engine) => Some(engine),
+            Engines::Several(_) if request.is_done() => None,
+            Engines::Several(all) => {
+                Some(all.iter().find(|it| it.worker_id() == request.worker()).expect(NOT_ENTERED))
+            }
+        }
+    }
+
     /// How `request` ended, if it has.
     #[inline]
     pub fn peek(&self, request: &Request) -> Option<&Completion> {
-        match &self.0 {
-            Engines::One(engine) => engine.peek(request),
-            Engines::Several(_) if request.is_done() => Some(&Completion::EMPTY),
-            Engines::Several(all) => all
-                .iter()
-                .find(|it| it.worker_id() == request.worker())
-                .expect(NOT_ENTERED)
-                .peek(request),
-        }
+        self.shared_engine_of(request)
+            .map_or(Some(&Completion::EMPTY), |engine| engine.peek(request))
+    }
+
+    /// See [`Engine::interruption_of`].
+    #[inline(always)]
+    pub fn interruption_of(&self, request: &Request) -> Option<Error> {
+        self.shared_engine_of(request)?.interruption_of(request)
+    }
+
+    /// Whether [`take`](Self::take) would collect `request`.
+    #[inline]
+    pub fn has_ended(&self, request: &Request) -> bool {
+        self.peek(request).is_some() || self.interruption_of(request).is_some()
     }
 
     /// Collects `request` if it has ended, and leaves [`Request::DONE`] in its place.

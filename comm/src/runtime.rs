@@ -20,6 +20,7 @@ use crate::buffered::SendBuffer;
 use crate::connections::RemoteProcesses;
 use crate::departures::Departures;
 use crate::hooks::{Connector, Hooks};
+use crate::recovery::Recovery;
 use crate::registry::CommRegistry;
 use crate::{JobIdentity, calls, is_point_to_point};
 
@@ -41,7 +42,7 @@ pub struct Runtime {
     pub(crate) coll_config: Arc<CollConfig>,
     /// Where on its host the process is bound. It is read from hwloc when first needed.
     pub(crate) location: OnceLock<CpuLocation>,
-    pub(crate) registry: CommRegistry,
+    pub(crate) registry: Arc<CommRegistry>,
     pub(crate) hooks: Hooks,
     /// Absent unless the process joined a job as a program does.
     monitor: OnceLock<Monitor>,
@@ -71,8 +72,10 @@ impl Runtime {
         if settings.check || settings.synchronous {
             worker.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
         }
+        let registry = Arc::default();
+        Recovery::start(&workers, rank, &registry);
         Ok(Self {
-            registry: CommRegistry::default(),
+            registry,
             hooks,
             monitor: OnceLock::new(),
             departures: Departures::default(),

@@ -188,6 +188,18 @@ impl Engine {
         }
     }
 
+    /// Fails every receive on `contexts` with `cause`, now and later, and drops every message. It tells no other rank,
+    /// and leaves the communicator's descendants alone.
+    #[cold]
+    pub fn revoke_all(&mut self, contexts: Range<Context>, cause: &Error) {
+        let shared = Arc::new(cause.clone());
+        for context in contexts.clone().filter(|&it| !self.matcher.drops_all_on(it)) {
+            self.aborts.insert((context, ALL_SERIALS), &shared);
+        }
+        self.drop_aborted(contexts, cause);
+        self.sleepers.wake();
+    }
+
     /// Acts on another rank's notice.
     #[cold]
     pub(crate) fn on_abort(&mut self, payload: &[u8]) -> Result<(), Malformed> {

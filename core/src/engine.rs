@@ -331,7 +331,10 @@ impl Engine {
     /// Collects `request` if it has ended, and leaves [`Request::DONE`] in its place.
     #[inline(always)]
     pub fn take(&mut self, request: &mut Request) -> Option<Completion> {
-        self.requests.take(request)
+        match self.requests.take(request) {
+            None if self.failures.has_interruptions() => self.take_if_interrupted(request),
+            taken => taken,
+        }
     }
 
     /// As [`take`](Self::take), only for a request that has succeeded. It gives `None` for [`Request::DONE`].

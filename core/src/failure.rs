@@ -9,8 +9,10 @@
 use hashbrown::HashMap;
 
 use crate::engine::Work;
+use crate::worker::request::{Location, RequestId};
 use crate::{
-    ANY_SOURCE, ANY_TAG, Context, Engine, Envelope, Error, PeerId, Selector, TypeHash, remote,
+    ANY_SOURCE, ANY_TAG, Completion, Context, Engine, Envelope, Error, PeerId, Request, Selector,
+    TypeHash, remote,
 };
 
 /// Who has seen a loss.
@@ -25,6 +27,11 @@ pub(crate) enum Witness {
 pub(crate) struct Failures {
     /// Whether any peer is lost or any context revoked. The fast paths look at nothing else.
     has_any: bool,
+    /// The [bits](bit_of) of the peers that are lost and of the contexts that are revoked, and maybe more. They spare a
+    /// lookup to most receives of a job that has recovered.
+    filter: u64,
+    /// The contexts whose receives from any source wait for the acknowledgement of a failure.
+    interrupted: HashMap<Context, Error>,
     /// Whether a peer was lost or out of reach, here or in another process.
     misses_a_peer: bool,
     /// The losses that only this worker has seen, until the monitor takes them.
@@ -45,7 +52,30 @@ struct Revocation {
     is_of_wildcards_only: bool,
 }
 
+/// Peers take the low half, and contexts the high half.
+#[inline(always)]
+fn bit_of(peer: Option<PeerId>, context: Option<Context>) -> u64 {
+    let mixed = context.map(|it| it.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59);
+    peer.map_or(0, |it| 1 << (it % 32)) | mixed.map_or(0, |it| 1 << (32 + it))
+}
+
 impl Failures {
+    /// False if no failure concerns a receive with `selector`. It may be true even so.
+    #[inline(always)]
+    pub fn may_cover(&self, selector: &Selector) -> bool {
+        self.has_any && self.filter & bit_of(selector.peer, Some(selector.envelope.context)) != 0
+    }
+
+    #[inline(always)]
+    pub fn has_interruptions(&self) -> bool {
+        !self.interrupted.is_empty()
+    }
+
+    /// Why a receive with `selector` may wait in vain, until the program acknowledges it.
+    pub fn interruption_of(&self, peer: Option<PeerId>, context: Context) -> Option<Error> {
+        peer.is_none().then(|| self.interrupted.get(&context).cloned())?
+    }
+
     #[inline(always)]
     pub fn has_any(&self) -> bool {
         self.has_any
@@ -57,6 +87,7 @@ impl Failures {
     }
 
     pub fn forget_contexts(&mut self, contexts: std::ops::Range<Context>) {
+        self.interrupted.retain(|context, _| !contexts.contains(context));
         if !self.revoked.is_empty() {
             contexts.for_each(|context| _ = self.revoked.remove(&context));
         }
@@ -64,6 +95,7 @@ impl Failures {
 
     fn revoke(&mut self, context: Context, error: &Error, is_of_wildcards_only: bool) {
         self.has_any = true;
+        self.filter |= bit_of(None, Some(context));
         let revocation = || Revocation { error: error.clone(), is_of_wildcards_only };
         self.revoked.entry(context).or_insert_with(revocation).is_of_wildcards_only &=
             is_of_wildcards_only;
@@ -98,6 +130,7 @@ impl Engine {
     #[cold]
     pub(crate) fn fail_operations_with(&mut self, id: PeerId, error: Error) {
         self.failures.has_any = true;
+        self.failures.filter |= bit_of(Some(id), None);
         if self.peers.remote.is_removed(id) {
             return;
         }
@@ -128,9 +161,11 @@ impl Engine {
     pub fn isolate(&mut self, error: &Error) {
         self.transports.resume();
         (self.failures.has_any, self.failures.isolation) = (true, Some(error.clone()));
+        self.failures.filter = u64::MAX;
         for peer in self.peers.ids() {
             self.fail_operations_with(peer, error.clone());
         }
+        self.schedule_services();
         self.fail_posted(error, |_, _| true);
         self.run_work_and_wake();
     }
@@ -155,6 +190,50 @@ impl Engine {
         self.failures.wildcard_failures.push((context, error.clone()));
         self.fail_posted(error, |envelope, source| envelope.context == context && source.is_none());
         self.run_work_and_wake();
+    }
+
+    /// With a `cause`, a probe of any source on `context` fails if it finds nothing, and so does such a receive if it is
+    /// [taken](Self::take) before it has a message. Until then the receive stays posted. `None` ends that.
+    pub fn interrupt_wildcards(&mut self, context: Context, cause: Option<Error>) {
+        let Some(cause) = cause else { return drop(self.failures.interrupted.remove(&context)) };
+        self.failures.has_any = true;
+        self.failures.interrupted.insert(context, cause);
+        for id in self.requests.ids() {
+            if self.interruption_of_id(id).is_some() {
+                self.requests.wake_early(id);
+            }
+        }
+        self.sleepers.wake();
+    }
+
+    /// Why `request` is [interrupted](Self::interrupt_wildcards), if it is.
+    #[inline(always)]
+    pub fn interruption_of(&self, request: &Request) -> Option<Error> {
+        self.failures.has_interruptions().then(|| self.interruption_of_id(request.id()))?
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn interruption_of_id(&self, request: RequestId) -> Option<Error> {
+        let Location::Posted(ticket) = self.requests.location(request)? else { return None };
+        let (peer, envelope) = self.matcher.describe_posted(ticket);
+        self.failures.interruption_of(peer, envelope.context)
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn take_if_interrupted(&mut self, request: &mut Request) -> Option<Completion> {
+        let cause = self.interruption_of(request)?;
+        self.cancel(request);
+        self.requests.take(request).map(|_| cause.into())
+    }
+
+    /// The peers that this worker counts as lost, each with the cause.
+    pub fn lost_peers(&self) -> Vec<(PeerId, Error)> {
+        let mut lost =
+            Vec::from_iter(self.peers.iter().filter_map(|it| Some((it.id, it.lost.clone()?))));
+        lost.sort_by_key(|&(peer, _)| peer);
+        lost
     }
 
     /// Each [`fail_wildcards`](Self::fail_wildcards) so far, for the probes that were waiting.

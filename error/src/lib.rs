@@ -96,6 +96,8 @@ classes! {
     Session "SESSION" "bad session",
     Errhandler "ERRHANDLER" "bad error handler",
     Abi "ABI" "bad use of the ABI",
+    ProcFailedPending "PROC_FAILED_PENDING" "a receive still waits, and a possible sender has failed",
+    Revoked "REVOKED" "the communicator is revoked",
 }
 
 /// What went wrong, where, and what to do about it.

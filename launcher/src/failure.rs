@@ -8,7 +8,7 @@ use weft_process::signals;
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("{}", fault.describe(*rank, host))]
-    Rank { rank: u32, host: String, fault: Fault },
+    Rank { rank: u32, host: String, fault: Fault, has_finalized: bool },
     /// The ranks have ended the job themselves. An empty `message` means that they have printed the cause.
     #[error("{message}")]
     EndedJob { status: u8, message: String },
@@ -16,6 +16,9 @@ pub(crate) enum Failure {
     Program { program: String, host: String, cause: String, missing: bool },
     #[error("cannot run the job on {host}: {cause}")]
     Host { host: String, cause: String },
+    /// In a job that recovers: the way to the hosts with these `indices` is lost, after their ranks had started.
+    #[error("{host} is lost: {cause}")]
+    LostHost { host: String, cause: String, indices: Vec<u32> },
     #[error("the job was ended by {}", signals::describe(*.0))]
     Interrupted(i32),
     #[error("the job was ended at its time limit, after {} seconds{}", .0.as_secs_f64(), were(.1))]
@@ -36,10 +39,10 @@ fn were(report: &Option<String>) -> String {
 
 impl Failure {
     /// What `fault` of one of this host's ranks means for the job.
-    pub fn of_rank(rank: u32, fault: Fault) -> Self {
+    pub fn of_rank(rank: u32, fault: Fault, has_finalized: bool) -> Self {
         match fault {
             Fault::EndedJob { status, message } => Self::EndedJob { status, message },
-            fault => Self::Rank { rank, host: weft_topology::host_name(), fault },
+            fault => Self::Rank { rank, host: weft_topology::host_name(), fault, has_finalized },
         }
     }
 
@@ -53,6 +56,11 @@ impl Failure {
             } => Some(*rank),
             _ => None,
         }
+    }
+
+    /// Whether the other ranks may go on, for the grace period.
+    pub fn is_a_loss(&self) -> bool {
+        self.lost_rank().is_some() || matches!(self, Self::LostHost { .. })
     }
 
     /// Whether the launcher prints this failure.
@@ -79,7 +87,7 @@ impl Failure {
             Self::Program { missing: true, .. } => 127,
             Self::Program { missing: false, .. } => 126,
             Self::TimedOut(..) => 124,
-            Self::Host { .. } | Self::Orphaned | Self::Output(_) => 1,
+            Self::Host { .. } | Self::LostHost { .. } | Self::Orphaned | Self::Output(_) => 1,
         }
     }
 }

@@ -49,6 +49,8 @@ pub(crate) struct HostPlan {
     /// Whether each rank's standard error is its standard output.
     pub merges_output: bool,
     pub reports_exits: bool,
+    /// Whether the job goes on if a host is lost.
+    pub recovers: bool,
     pub reports_pids: bool,
     /// Which MPI the programs get. By default weft, in the ABI that each asks for.
     pub abi: Option<crate::Abi>,

@@ -148,7 +148,7 @@ fn run_here(plan: HostPlan) -> Result<(), Failure> {
         // This server is the job's only one.
         pmi_sockets.take_updates().into_iter().for_each(|it| pmi_sockets.handle_update(it));
         if let Some((rank, fault)) = pmi_sockets.take_faults().into_iter().next() {
-            return Err(Failure::of_rank(rank, fault));
+            return Err(Failure::of_rank(rank, fault, pmi_sockets.has_finalized(rank)));
         }
     }
     Ok(())

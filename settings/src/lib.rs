@@ -165,6 +165,8 @@ settings! {
         "The directory of published names, which the hosts must share. `auto` is `~/.weft/names`.";
     "WEFT_GRACE" => grace: Period = "0.5",
         "How many seconds the other ranks may go on after a rank is lost.";
+    "WEFT_RECOVERY" => recovery: bool = "off",
+        "Whether the job outlives the loss of ranks and hosts, with the error classes of ULFM. It makes the grace unlimited.";
     "WEFT_DEADLOCK" => deadlock: OnDeadlock = "end",
         "Whether a deadlock ends the job, or is only reported.";
     "WEFT_MONITOR_WIDTH" => monitor_width: Limit = "16",
@@ -240,6 +242,9 @@ impl Settings {
             } else if name.to_ascii_uppercase().starts_with(PREFIX) {
                 unknown.push(UnknownName { nearest: nearest_name(&name), name: name.into() });
             }
+        }
+        if settings.recovery {
+            settings.grace = Period(None);
         }
         Ok((settings, unknown))
     }

@@ -42,7 +42,8 @@ fn extensions(library: &Library) -> Option<String> {
 }
 
 fn row(chapter: &Chapter) -> String {
-    let names = chapter.functions.iter().map(|it| format!("`{}`", &it.name["MPI_".len()..]));
+    let names =
+        chapter.functions.iter().map(|it| format!("`{}`", it.name.trim_start_matches("MPI_")));
     format!("| {} | {} |\n", chapter.title(), names.collect::<Vec<_>>().join(", "))
 }
 

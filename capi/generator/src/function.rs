@@ -178,7 +178,9 @@ impl Function {
         };
         let (name, rest) = row.split_once('(').ok_or("`(` is missing")?;
         let (parameters, rest) = rest.split_once(')').ok_or("`)` is missing")?;
-        let short_name = name.strip_prefix("MPI_").ok_or("a name starts with `MPI_`")?;
+        let Some(("MPI" | "MPIX", short_name)) = name.split_once('_') else {
+            return Err("a name starts with `MPI_` or `MPIX_`".into());
+        };
         let default_body = short_name.to_lowercase();
         let (value, call) = rest.split_once('=').unwrap_or((rest, &default_body));
         let value = match value.trim() {
@@ -221,6 +223,16 @@ impl Function {
             parameters: self.parameters.iter().map(varied).collect(),
             ..self.clone()
         })
+    }
+
+    /// Whether it is no function of the standard, and so is named `MPIX_`.
+    pub fn is_extension(&self) -> bool {
+        self.name.starts_with("MPIX_")
+    }
+
+    /// Its name without `MPI_` or `MPIX_`.
+    pub fn short_name(&self) -> &str {
+        self.name.split_once('_').map_or("", |(_, rest)| rest)
     }
 
     pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {

@@ -34,7 +34,7 @@ pub use self::buffers::{LogicalOut, Packed, times};
 pub use self::files::FileData;
 pub use self::numbers::thread_levels;
 pub use self::objects::{BridgeIn, HandleInOut, MessageIn, MessageOut, RemoteGroup, TypeHandle};
-pub use self::outputs::{CountOut, Flag, HandleOut, Indices, Out};
+pub use self::outputs::{CountOut, Flag, HandleOut, Indices, LaterCommOut, Out};
 pub use self::processes::AtRoot;
 pub use self::requests::{PersistentOut, RequestOut};
 pub use self::statuses::{StatusOut, Statuses};

@@ -12,6 +12,9 @@ use crate::objects::info;
 /// A variable of the program's, which need hold no value yet.
 pub struct Out<T>(NonNull<T>);
 
+// SAFETY: a nonblocking call's variable is the library's until the request completes, in whichever thread that is.
+unsafe impl<T: Send> Send for Out<T> {}
+
 impl<T> Out<T> {
     #[inline(always)]
     pub(super) unsafe fn new(address: Arg<*mut T>) -> Result<Self> {
@@ -45,6 +48,25 @@ impl HandleOut {
     /// Gives the program a new info object, with the entries of `info` that fit the ABI's limits.
     pub fn set_info(&self, info: &Info) -> Result<()> {
         info::insert(info::within_limits(info)).map(|handle| self.set(handle))
+    }
+}
+
+/// The variable for a communicator that is made when a request completes.
+pub enum LaterCommOut {
+    Handle(HandleOut),
+    /// Fortran's, in which a new communicator's handle is its own number.
+    Number(Out<c_int>),
+}
+
+// SAFETY: as for `Out`.
+unsafe impl Send for LaterCommOut {}
+
+impl LaterCommOut {
+    pub fn set(&self, handle: usize) {
+        match self {
+            Self::Handle(variable) => variable.set(handle),
+            Self::Number(variable) => variable.set(handle as c_int),
+        }
     }
 }
 
@@ -123,6 +145,14 @@ impl Check {
     #[inline(always)]
     pub unsafe fn handle_out(handle: Arg<*mut StoredHandle>) -> Result<HandleOut> {
         Ok(HandleOut(unsafe { HandlePtr::new(handle.non_null()?) }))
+    }
+
+    pub unsafe fn later_comm_out(handle: Arg<*mut StoredHandle>) -> Result<LaterCommOut> {
+        unsafe { Self::handle_out(handle) }.map(LaterCommOut::Handle)
+    }
+
+    pub unsafe fn later_comm_number(number: Arg<*mut StoredHandle>) -> Result<LaterCommOut> {
+        unsafe { Out::new(number.map(<*mut _>::cast)) }.map(LaterCommOut::Number)
     }
 
     /// As [`handle_out`](Self::handle_out), but the body gets the error. It is for a call that can tell its other

@@ -115,7 +115,7 @@ fn message_of_code(code: c_int, call: &str) -> String {
 
 /// The error's text, with the call and the class. It has the rank too, once the process has one.
 pub fn message(error: Error, call: &'static str) -> String {
-    let class = error.class().name();
+    let class = codes::name_of(error.class());
     match process::rank() {
         Some(rank) => format!("{} ({class})", error.at(rank, call)),
         None if error.place().is_some() => format!("{error} ({class})"),

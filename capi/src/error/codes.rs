@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use weft_comm::Class;
@@ -16,6 +18,7 @@ const CLASS_BITS: u32 = 7;
 /// The most messages for which every code stays within the standard ABI's `MPI_ERR_LASTCODE`.
 const MESSAGES_PER_CLASS: usize = 127;
 
+static IS_RECOVERING: AtomicBool = AtomicBool::new(false);
 static MESSAGES: Mutex<BTreeMap<c_int, RecentMessages>> = Mutex::new(BTreeMap::new());
 
 /// The latest messages of one class.
@@ -31,9 +34,28 @@ pub struct Code {
     text: Vec<u8>,
 }
 
+/// Has a lost process reported as ULFM does, and not as the standard does.
+pub fn set_recovery(is_on: bool) {
+    IS_RECOVERING.store(is_on, Relaxed);
+}
+
+/// The ABI's name for `class`. Only Open MPI's names for ULFM's classes lack the `X`.
+pub fn name_of(class: Class) -> String {
+    let is_failure = class == Class::ProcAborted && IS_RECOVERING.load(Relaxed);
+    let name = if is_failure { "MPI_ERR_PROC_FAILED" } else { class.name() };
+    let extension = Some(name.replacen("MPI", "MPIX", 1)).filter(|it| abi().value_of(it).is_some());
+    extension.unwrap_or_else(|| name.into())
+}
+
 /// The ABI's number for `class`. A class that the ABI lacks becomes `MPI_ERR_OTHER`.
 pub fn of_class(class: Class) -> c_int {
-    abi().value_of(class.name()).map_or(abi().ERR_OTHER, |it| it as c_int)
+    abi().value_of(&name_of(class)).map_or(abi().ERR_OTHER, |it| it as c_int)
+}
+
+fn class_named(name: &str) -> Option<Class> {
+    let name = name.replacen("MPIX", "MPI", 1);
+    let name = if name == "MPI_ERR_PROC_FAILED" { Class::ProcAborted.name() } else { &name };
+    Class::ALL.iter().copied().find(|class| class.name() == name)
 }
 
 fn has_bits_for_messages() -> bool {
@@ -62,8 +84,7 @@ pub fn issue(class: Class, message: &str) -> c_int {
 
 /// The class of `code`. A class that the program added counts as [`Class::Other`].
 pub fn class_of(code: c_int) -> Class {
-    let name = Code::find(code).and_then(|it| class_name(it.class));
-    Class::ALL.iter().copied().find(|class| Some(class.name()) == name).unwrap_or(Class::Other)
+    Code::find(code).and_then(|it| class_named(class_name(it.class)?)).unwrap_or(Class::Other)
 }
 
 impl Code {
@@ -93,7 +114,7 @@ impl Code {
 }
 
 fn describe(class_name: &str) -> String {
-    match Class::ALL.iter().find(|class| class.name() == class_name) {
+    match class_named(class_name) {
         Some(class) => format!("{} ({class_name})", class.meaning()),
         None if class_name == "MPI_SUCCESS" => format!("no error ({class_name})"),
         None => class_name.into(),
@@ -115,7 +136,7 @@ mod tests {
                 let code = issue(class, &number.to_string());
                 let found = Code::find(code).unwrap();
                 assert!(code <= abi().ERR_LASTCODE);
-                assert_eq!(class_name(found.class), Some(class.name()));
+                assert_eq!(class_name(found.class), Some(&*name_of(class)));
                 assert_eq!(found.text(), number.to_string().as_bytes());
             }
         }

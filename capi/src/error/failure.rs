@@ -56,6 +56,11 @@ impl Failure {
         }
     }
 
+    /// Whether the request that has given this error is still pending.
+    pub fn leaves_pending(&self) -> bool {
+        matches!(&self.0.0, Cause::Error(error) if error.class() == Class::ProcFailedPending)
+    }
+
     pub fn into_parts(self) -> (Cause, Option<ErrorTarget>) {
         *self.0
     }

@@ -19,6 +19,7 @@ pub mod packing;
 pub mod partitioned;
 pub mod point_to_point;
 pub mod processes;
+pub mod recovery;
 pub mod requests;
 pub mod send_buffers;
 pub mod sessions;

@@ -70,7 +70,10 @@ impl CompletionCall {
     ) -> Result<RequestState<Outcome>> {
         match self {
             _ if request.get() == abi().REQUEST_NULL => Ok(RequestState::Inactive),
-            _ if table.is_pending(request.get()) => Ok(RequestState::Pending),
+            _ if table.is_pending(request.get()) => {
+                let failed = table.interruption_of(request.get()).map(Outcome::Failed);
+                Ok(failed.map_or(RequestState::Pending, RequestState::Complete))
+            }
             Self::Wait | Self::Test => table.collect(request),
             Self::GetStatus => table.peek(request.get()),
         }
@@ -121,7 +124,7 @@ pub fn wait(request: HandlePtr, status: StatusOut) -> Result<(), Failure> {
 #[inline(always)]
 pub fn test(request: HandlePtr, flag: Flag, status: StatusOut) -> Result<(), Failure> {
     flag.set(false);
-    any(request.into(), status, CompletionCall::Test, |_| flag.set(true))
+    any(request.into(), status, CompletionCall::Test, |_| flag.set(true)).inspect_err(unset(&flag))
 }
 
 /// Implements `MPI_Request_get_status`.
@@ -131,6 +134,7 @@ pub fn request_get_status(request: usize, flag: Flag, status: StatusOut) -> Resu
     // SAFETY: the pointer is not used past this function.
     let request = unsafe { HandlePtr::new(NonNull::from(&mut stored)) };
     any(request.into(), status, CompletionCall::GetStatus, |_| flag.set(true))
+        .inspect_err(unset(&flag))
 }
 
 /// Implements `MPI_Waitany`.
@@ -152,6 +156,16 @@ pub fn testany(
         flag.set(true);
         index.set(found);
     })
+    .inspect_err(unset(&flag))
+}
+
+/// Takes back a test's `flag`, if the request that has failed is still pending.
+fn unset(flag: &Flag) -> impl Fn(&Failure) {
+    |failure| {
+        if failure.leaves_pending() {
+            flag.set(false);
+        }
+    }
 }
 
 /// Calls `found` with the index of a complete request, or with `None` if no request is active.
@@ -216,10 +230,7 @@ pub fn waitall(
             loop {
                 report.len = collect_successes(&mut table, requests, &report.statuses, report.len);
                 let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
-                if table.is_pending(request.get()) {
-                    return Ok(None);
-                }
-                match table.collect(request)? {
+                match CompletionCall::Wait.examine(&mut table, request)? {
                     RequestState::Pending => return Ok(None),
                     RequestState::Complete(Outcome::Failed(failed)) => {
                         return stop_waiting(&mut table, requests, failed, &mut report).map(Some);
@@ -262,7 +273,7 @@ fn stop_waiting(
 ) -> Result<()> {
     report.push(report.len, RequestState::Complete(Outcome::Failed(failed)));
     for (_, request) in requests.starting_at(report.len) {
-        report.push(report.len, table.collect(request)?);
+        report.push(report.len, CompletionCall::Wait.examine(table, request)?);
     }
     Ok(())
 }
@@ -277,7 +288,8 @@ pub fn testall(
 ) -> Result<(), Failure> {
     let mut report = StatusWriter::new(statuses, requests.len(), call);
     let finished = call_kind.until(requests, |mut table| {
-        for request in requests.iter() {
+        let is_interrupted = requests.iter().any(|it| table.interruption_of(it.get()).is_some());
+        for request in requests.iter().take_while(|_| !is_interrupted) {
             if table.is_pending(request.get())
                 || matches!(table.peek(request.get())?, RequestState::Pending)
             {
@@ -287,9 +299,9 @@ pub fn testall(
         for (index, request) in requests.starting_at(0) {
             report.push(index, call_kind.examine(&mut table, request)?);
         }
-        Ok(Some(()))
+        Ok(Some(!is_interrupted))
     })?;
-    flag.set(finished.is_some());
+    flag.set(finished == Some(true));
     report.finish()
 }
 
@@ -363,7 +375,7 @@ impl StatusWriter {
         let class = error.class();
         self.note_failure(
             error_target,
-            format_args!("request {index} failed with {}: {error}", class.name()),
+            format_args!("request {index} failed with {}: {error}", codes::name_of(class)),
         );
         self.status(self.len).set_error(codes::issue(class, &message(error, self.call)));
     }

@@ -135,6 +135,15 @@ impl Entry {
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn interrupted_by(&mut self, cause: &Error) -> Box<FailedRequest> {
+        let remedy = "acknowledge the failure and wait again, or cancel the receive";
+        let error = error!(ProcFailedPending, "{cause}: {remedy}");
+        let error_target = self.inherit_from_freed_comm().error_target;
+        Box::new(FailedRequest { status: Status::EMPTY, error, error_target })
+    }
+
     /// Does what is due now that the operation has ended with `completion`.
     fn outcome(&mut self, mut completion: Completion, is_collected: bool) -> Outcome {
         let written = self.copies().try_for_each(SectionCopy::write_back);
@@ -560,6 +569,13 @@ impl RequestTable<'_, '_> {
     #[inline(always)]
     pub fn is_pending(&mut self, handle: usize) -> bool {
         self.table.get(handle).is_some_and(|entry| self.engine.peek(&entry.request).is_none())
+    }
+
+    /// The error of a pending receive from any source, if a failure is to be acknowledged. The receive stays pending.
+    #[inline(always)]
+    pub fn interruption_of(&mut self, handle: usize) -> Option<Box<FailedRequest>> {
+        let entry = self.table.get(handle)?;
+        self.engine.interruption_of(&entry.request).map(|cause| entry.interrupted_by(&cause))
     }
 
     /// The fast path of [`collect`](Self::collect), for a plain nonblocking request that has succeeded.

@@ -56,6 +56,7 @@ impl Process {
         if !job.runtime().needs_every_call() {
             calls::favour_this_thread();
         }
+        crate::error::codes::set_recovery(job.runtime().settings().recovery);
         let fatal = Errhandler::fatal();
         let world =
             Communicator::new(job.world.clone(), abi().COMM_WORLD, fatal, c"MPI_COMM_WORLD");

@@ -301,7 +301,7 @@ impl Args {
             }
         }
         job.time_limit = timeout.or(job.time_limit).filter(|limit| !limit.is_zero());
-        all.variables.extend(survives.then(|| ("WEFT_GRACE".into(), "unlimited".into())));
+        all.variables.extend(survives.then(|| ("WEFT_RECOVERY".into(), "on".into())));
         Ok(warnings)
     }
 }

@@ -16,6 +16,7 @@ mod many_cpus;
 mod netpipe;
 mod processes;
 mod programs;
+mod recovery;
 mod reports;
 
 use weft_cluster_tests::{Abi, Job, compile};

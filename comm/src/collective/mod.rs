@@ -57,10 +57,7 @@ impl<C: Collective> Call<'_, C> {
     /// Runs the operation to its end.
     #[inline(always)]
     pub fn run(self) -> Result<()> {
-        if self.comm.is_instrumented()
-            || self.comm.runtime().registry.has_losses()
-            || gpu::may_be_in_use()
-        {
+        if self.comm.is_diverted() || gpu::may_be_in_use() {
             return self.run_slowly();
         }
         self.run_as(&self.collective, self.comm.next_serial())
@@ -194,12 +191,11 @@ impl Comm {
         }
     }
 
-    /// Fails if a rank of the communicator is lost. A rank that only sends would not notice that by
-    /// itself.
+    /// Fails if the communicator has lost a rank, or is revoked. A rank that only sends would not notice that by itself.
     fn require_all_ranks(&self) -> Result<()> {
         let revoke =
             || self.worker().with(|engine| engine.revocation_of(self.contexts().collectives()));
-        self.runtime().registry.has_losses().then(revoke).flatten().map_or(Ok(()), Err)
+        self.is_diverted().then(revoke).flatten().map_or(Ok(()), Err)
     }
 
     /// Fails unless an operation may be in place here.

@@ -86,7 +86,7 @@ impl Engine {
         Spin { polls, pauses_after }: Spin<impl Fn(u32) -> bool>,
     ) -> Option<Status> {
         let queues_are_empty = self.matcher.posted.is_empty() && self.matcher.unexpected.is_empty();
-        if !queues_are_empty || !self.work.is_empty() || self.failures.has_any() {
+        if !queues_are_empty || !self.work.is_empty() || self.failures.may_cover(selector) {
             return None;
         }
         let mut fabric = self.transports.take_for_poll()?;

@@ -33,8 +33,8 @@ use crate::proto::eager::Variant;
 use crate::proto::{Malformed, MessageId};
 use crate::worker::request::{Location, RequestId};
 use crate::{
-    Buffer, Context, Datatype, Engine, Envelope, Error, Length, PeerId, Rank, Request, Result,
-    Selector, Status, Tag, TypeHash, UnexpectedMessage,
+    Buffer, Class, Context, Datatype, Engine, Envelope, Error, Length, PeerId, Rank, Request,
+    Result, Selector, Status, Tag, TypeHash, UnexpectedMessage,
 };
 
 const MOST_STALE_TICKETS: usize = 1024;
@@ -90,7 +90,7 @@ impl Engine {
     #[inline(always)]
     pub fn receive(&mut self, selector: Selector, data: Buffer) -> Request {
         if !self.matcher.unexpected.is_empty()
-            || self.failures.has_any()
+            || self.failures.may_cover(&selector)
             || self.aborts.may_cover(selector.envelope.context)
         {
             let Selector { peer, envelope: Envelope { context, source, tag }, element } = selector;
@@ -157,8 +157,17 @@ impl Engine {
 
     #[inline(never)]
     fn probe_unexpected(&mut self, selector: Selector) -> Result<Option<Status>> {
-        let found = self.find_unexpected(selector)?.map(|it| self.matcher.unexpected.get(it));
-        Ok(found.map(|(envelope, message)| Status::of(envelope, message.length())))
+        let Some(ticket) = self.find_unexpected(selector)? else {
+            return self.nothing_for(selector);
+        };
+        let (envelope, message) = self.matcher.unexpected.get(ticket);
+        Ok(Some(Status::of(envelope, message.length())))
+    }
+
+    /// The result of a probe that has found no message.
+    #[inline]
+    fn nothing_for<T>(&self, Selector { peer, envelope, .. }: Selector) -> Result<Option<T>> {
+        self.failures.interruption_of(peer, envelope.context).map_or(Ok(None), Err)
     }
 
     /// Takes out of matching the message that a receive would now get.
@@ -168,7 +177,8 @@ impl Engine {
         if self.has_nothing_on(selector.envelope.context) {
             Ok(None)
         } else {
-            self.take_unexpected(selector)
+            self.take_unexpected(selector)?
+                .map_or_else(|| self.nothing_for(selector), |it| Ok(Some(it)))
         }
     }
 
@@ -308,8 +318,8 @@ impl Engine {
         let message = StoredMessage { id, element, foreign, body };
         if self.matcher.freed.drops(envelope, &message) {
             self.drop_unreceived(envelope, message);
-        } else if self.aborts.error_of(envelope).is_some() {
-            self.drop_message(message);
+        } else if let Some(class) = self.aborts.error_of(envelope).map(Error::class) {
+            self.drop_message_for(class, message);
         } else {
             let holds_its_sender = message.holds_its_sender();
             self.work.is_awaited |=
@@ -367,7 +377,9 @@ impl Engine {
         let messages =
             self.matcher.unexpected.remove_on(contexts, |envelope, _| is_aborted(envelope));
         receives.into_iter().for_each(|it| self.complete(it.request, error.clone().into()));
-        messages.into_iter().for_each(|removed| self.drop_message(removed.message));
+        messages
+            .into_iter()
+            .for_each(|removed| self.drop_message_for(error.class(), removed.message));
     }
 
     /// Ends a message that will have no receive. A send that waits for the match ends as cancelled.
@@ -377,6 +389,16 @@ impl Engine {
             self.report_cancelled(message.id);
         }
         self.free_message(message);
+    }
+
+    /// As [`drop_message`](Self::drop_message), for an error of `class`. On a revoked communicator the send fails.
+    #[cold]
+    fn drop_message_for(&mut self, class: Class, message: StoredMessage) {
+        if class == Class::Revoked && message.holds_its_sender() {
+            self.report_revoked(message.id);
+            return self.free_message(message);
+        }
+        self.drop_message(message);
     }
 
     fn free_message(&mut self, message: StoredMessage) {

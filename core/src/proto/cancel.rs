@@ -4,12 +4,13 @@
 //! ```text
 //!   sender               receiver
 //!   CANCEL ----------->  drops the message, unless it is matched: then the send ends in its usual way
-//!   <------- CANCELLED   also sent unasked, for a message that will never have a receive
+//!   <------- CANCELLED   also sent unasked, for a message that will never have a receive. With a payload,
+//!                        the cause is that the communicator is revoked
 //! ```
 
 use super::{Control, Kind, Malformed, MessageId};
 use crate::worker::request::Location;
-use crate::{Completion, Engine, Request};
+use crate::{Completion, Engine, Request, error};
 
 impl Engine {
     /// Tries to end `request` without effect. Its completion says whether that succeeded.
@@ -28,7 +29,7 @@ impl Engine {
             Some(Location::Unacknowledged(message) | Location::RendezvousSend(message)) => {
                 // Programs expect a message that they sent to themselves to be gone at once.
                 if self.peers.own_id == Some(message.peer) && self.withdraw_unexpected(message) {
-                    _ = self.on_cancelled(message);
+                    _ = self.on_cancelled(message, &[]);
                 } else {
                     self.queue_control(message.peer, Control::about(Kind::CANCEL, message));
                 }
@@ -63,8 +64,19 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_cancelled(&mut self, id: MessageId) -> Result<(), Malformed> {
-        (self.end_unacknowledged(id, Completion::CANCELLED))
-            .or_else(|Malformed| self.end_waiting_send(id, Completion::CANCELLED))
+    /// As [`report_cancelled`](Self::report_cancelled), but the send is to fail.
+    pub(crate) fn report_revoked(&mut self, id: MessageId) {
+        if self.loss_of(Some(id.peer)).is_none() {
+            self.queue_control(id.peer, Control::about(Kind::CANCELLED, id).carrying(&true));
+        }
+    }
+
+    pub(super) fn on_cancelled(&mut self, id: MessageId, payload: &[u8]) -> Result<(), Malformed> {
+        let completion = || match payload {
+            [] => Completion::CANCELLED,
+            _ => error!(Revoked, "the communicator is revoked: shrink it, or free it").into(),
+        };
+        self.end_unacknowledged(id, completion())
+            .or_else(|Malformed| self.end_waiting_send(id, completion()))
     }
 }

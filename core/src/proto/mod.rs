@@ -154,7 +154,7 @@ impl Engine {
             // The credit is in the header, as in any packet.
             Kind::CREDIT => Ok(()),
             Kind::CANCEL => self.on_cancel(about),
-            Kind::CANCELLED => self.on_cancelled(about),
+            Kind::CANCELLED => self.on_cancelled(about, payload),
             Kind::ABORT => self.on_abort(payload),
             Kind::ACTIVE => self.on_active(id.peer, header, payload),
             _ => Err(Malformed),

@@ -272,6 +272,12 @@ impl Requests {
         (slot.stage, slot.waker) = (Stage::Awaited, Some(waker.clone()));
     }
 
+    /// Has whoever waits for a pending request look at it again.
+    pub fn wake_early(&mut self, id: RequestId) {
+        self.completions += 1;
+        self.slots[id.0 as usize].waker.iter().for_each(Waker::wake_by_ref);
+    }
+
     pub fn detach(&mut self, mut request: Request) {
         if self.take(&mut request).is_none() {
             self.slots[request.id().0 as usize].stage = Stage::Detached;

@@ -12,6 +12,7 @@ mod mixed_hosts;
 mod nic_atomics;
 mod nic_bound;
 mod random_programs;
+mod recovery;
 mod reorder;
 mod rig;
 mod shared_files;

@@ -5,6 +5,7 @@ mod display;
 mod files;
 mod input;
 mod lines;
+mod losses;
 mod slingshot;
 mod supervisor;
 mod tags;
@@ -108,9 +109,11 @@ impl JobSpec {
             (AgentCommand::to(&mut host.name, allocation, &self.remote, ssh, &weft), host)
         });
         let width = settings.launch_width.0;
-        let subtrees = Subtree::of_job(&HostPlan::common(&self, &placement)?, width, hosts);
+        let common =
+            HostPlan { recovers: settings.recovery, ..HostPlan::common(&self, &placement)? };
+        let subtrees = Subtree::of_job(&common, width, hosts);
         make_room_for_peers(subtrees.len());
-        Ok(supervisor::supervise(&self, &placement, subtrees, input, settings.grace.0)?)
+        Ok(supervisor::supervise(&self, &placement, subtrees, input, &settings)?)
     }
 }
 

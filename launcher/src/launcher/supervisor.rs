@@ -9,9 +9,11 @@ use libc::{SIGCONT, SIGSTOP, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 use weft_monitor::END_DELAY;
 use weft_process::{detach, signals};
+use weft_settings::Settings;
 
 use super::console::Console;
 use super::files::Files;
+use super::losses::Losses;
 use super::tags::{Fields, Tagger};
 use super::{StdinRole, SupervisorEvent, input};
 use crate::failure::Failure;
@@ -39,7 +41,7 @@ pub(super) fn supervise(
     placement: &Arc<Placement>,
     subtrees: Vec<Subtree>,
     input: StdinRole,
-    grace: Option<Duration>,
+    settings: &Settings,
 ) -> Result<u8, Failure> {
     let fields = Fields::new(Arc::clone(placement));
     let files = Files::create(&job.output, placement.ranks.len() as u32, &fields)?;
@@ -85,7 +87,8 @@ pub(super) fn supervise(
         console,
         host_of_rank_zero: placement.ranks[0].0,
         schedule: Vec::new(),
-        grace,
+        grace: settings.grace.0,
+        losses: settings.recovery.then(|| Losses::new(Arc::clone(placement))),
         is_quiet: job.is_quiet,
         status: None,
         untold: None,
@@ -97,7 +100,7 @@ pub(super) fn supervise(
     supervisor.plan([(Duration::ZERO, Step::Heartbeat)]);
     supervisor.await_ranks();
     supervisor.await_output();
-    Ok(supervisor.status.unwrap_or(0))
+    Ok(supervisor.status.or_else(|| supervisor.losses?.status()).unwrap_or(0))
 }
 
 /// Where the proxies' events go.
@@ -141,6 +144,8 @@ struct Supervisor {
     /// The steps to take and their times. The earliest is last.
     schedule: Vec<(Instant, Step)>,
     grace: Option<Duration>,
+    /// Present in a job that recovers.
+    losses: Option<Losses>,
     is_quiet: bool,
     /// The exit code of the first failure. Later failures follow from that one.
     status: Option<u8>,
@@ -256,9 +261,12 @@ impl Supervisor {
             Failure::EndedJob { .. } if self.status.is_some() => false,
             _ => failure.needs_telling(),
         };
-        self.status.get_or_insert(failure.status());
+        let first_lost = self.losses.as_mut().and_then(|it| it.note(&failure));
+        if first_lost.is_none() {
+            self.status.get_or_insert(failure.status());
+        }
         let has_long_grace = self.grace.is_none_or(|grace| grace > SHORT_GRACE);
-        if let Some(rank) = failure.lost_rank().filter(|_| has_long_grace) {
+        if let Some(rank) = first_lost.or(failure.lost_rank()).filter(|_| has_long_grace) {
             if is_told {
                 self.console.remark(&failure);
             }

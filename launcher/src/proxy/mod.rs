@@ -158,7 +158,7 @@ impl<'a> Proxy<'a> {
                 .map(ProxyEvent::PmiUpdate)
                 .for_each(self.report);
             for (rank, fault) in self.pmi_sockets.take_faults() {
-                self.fail(Failure::of_rank(rank, fault));
+                self.fail(Failure::of_rank(rank, fault, self.pmi_sockets.has_finalized(rank)));
             }
         }
         self.streams.drain().for_each(self.report);

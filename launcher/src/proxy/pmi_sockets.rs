@@ -69,6 +69,11 @@ impl PmiSockets {
         self.server.take_updates()
     }
 
+    /// Whether `rank` has finalized, or has never initialized.
+    pub fn has_finalized(&self, rank: u32) -> bool {
+        !self.server.is_active(rank)
+    }
+
     pub fn into_server(self) -> PmiServer {
         self.server
     }

@@ -240,7 +240,7 @@ impl State {
 
     fn fail(&mut self, failure: Failure) {
         if !self.is_ending {
-            self.is_ending = failure.lost_rank().is_none();
+            self.is_ending = !failure.is_a_loss();
             self.emit(ProxyEvent::Failed(failure));
         }
     }

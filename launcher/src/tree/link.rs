@@ -53,6 +53,8 @@ pub(super) struct Link {
     name: String,
     /// How many other hosts are reached through the child's.
     hosts_below: usize,
+    /// In a job that recovers, the indices of the child's hosts.
+    dispensable_hosts: Option<Vec<u32>>,
     has_greeted: AtomicBool,
 }
 
@@ -81,6 +83,8 @@ impl Link {
                 false => first.name.clone(),
             },
             hosts_below: if is_step { 0 } else { subtree.hosts.len() - 1 },
+            dispensable_hosts: (subtree.common.recovers && !is_step)
+                .then(|| subtree.hosts.iter().map(|it| it.index).collect()),
             has_greeted: false.into(),
         };
         let (mut streams, mut stderr_tail) = (None, None);
@@ -235,7 +239,11 @@ impl Link {
                 ),
             },
         };
-        Failure::Host { host: self.name.clone(), cause }
+        let host = self.name.clone();
+        match self.dispensable_hosts.clone().filter(|_| self.has_greeted.load(Relaxed)) {
+            Some(indices) => Failure::LostHost { host, cause, indices },
+            None => Failure::Host { host, cause },
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Procedure, procedures, sources};
+use super::{Procedure, for_extensions, procedures, sources};
 use crate::{Result, Table};
 
 /// The procedures of `mpif.h` that no row of the table has: an export, and the procedures that it serves.
@@ -133,14 +133,14 @@ impl Bindings {
         for (set, pattern) in &self.spellings {
             let own = procedures
                 .iter()
-                .filter_map(|it| Some((spelt(pattern, it.stem()), export(it, set)?)));
+                .filter_map(|it| Some((spelt(&it.prefixed(pattern), it.stem()), export(it, set)?)));
             functions.extend(own);
             for (target, stems) in WRITTEN_BY_HAND.iter().filter(|_| set == "plain") {
                 functions.extend(
                     stems.split(' ').map(|stem| (spelt(pattern, stem), target.to_string())),
                 );
             }
-            let pattern = pattern.replacen("mpi", "mpix", 1).replacen("MPI", "MPIX", 1);
+            let pattern = for_extensions(pattern);
             functions.extend(extensions.iter().filter_map(|&(stem, target)| {
                 let standard = procedures.iter().find(|it| it.function.name == *target);
                 let target = standard.map_or_else(|| Some(target.clone()), |it| export(it, set));

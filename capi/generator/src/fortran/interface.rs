@@ -21,7 +21,7 @@ enum Style {
 /// The interfaces of `mpi`. Few are generic, since a generic name would refuse an element in place of an array.
 pub(super) fn plain(procedures: &[Procedure], prefix: &str) -> String {
     let block = |it: &Procedure| {
-        let name = format!("{prefix}_{}", it.stem());
+        let name = format!("{}_{}", it.prefixed(prefix), it.stem());
         let first = body(it, &name, Style::Plain);
         match it.has("pointer") && !it.has("detached") {
             true => {
@@ -38,10 +38,14 @@ pub(super) fn modern(procedures: &[Procedure], prefix: &str) -> String {
     let specific = |it: &Procedure| {
         let (large, suffix) =
             (if it.is_large() { "_c" } else { "" }, if it.has_buffer() { "ts" } else { "" });
-        body(it, &format!("{prefix}_{}{large}_f08{suffix}", it.stem()), Style::Modern)
+        body(
+            it,
+            &format!("{}_{}{large}_f08{suffix}", it.prefixed(prefix), it.stem()),
+            Style::Modern,
+        )
     };
     let block = |it: &Procedure| {
-        let name = format!("{prefix}_{}", it.stem());
+        let name = format!("{}_{}", it.prefixed(prefix), it.stem());
         match procedures.iter().find(|large| large.is_large() && large.stem() == it.stem()) {
             // A callback's type cannot choose between two procedures.
             Some(large) if large.function.declarations().any(Declaration::is_callback) => {

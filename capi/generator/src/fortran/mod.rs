@@ -48,11 +48,20 @@ pub(crate) fn procedures(table: &Table) -> Vec<Procedure> {
     functions.map(procedure).collect()
 }
 
+fn for_extensions(pattern: &str) -> String {
+    pattern.replacen("mpi", "mpix", 1).replacen("MPI", "MPIX", 1)
+}
+
 impl Procedure {
     /// The procedure's name without `MPI_`, and without the `_c` of a large count.
     pub fn stem(&self) -> &str {
-        let name = &self.function.name["MPI_".len()..];
+        let name = self.function.short_name();
         name.strip_suffix("_c").unwrap_or(name)
+    }
+
+    /// `pattern`, with `MPIX` for its `MPI` if the procedure is an extension.
+    pub fn prefixed(&self, pattern: &str) -> String {
+        if self.function.is_extension() { for_extensions(pattern) } else { pattern.into() }
     }
 
     pub fn is_large(&self) -> bool {
