@@ -7,7 +7,7 @@ use crate::Result;
 /// A message's label, from 0 to 2³¹ − 1. Where none is given it is 0.
 pub type Tag = u32;
 
-/// In a [`Source`], stands for every rank or every tag.
+/// In a [`Source`], stands for every rank or every tag. In a reduction, says whether any truth value is true.
 #[derive(Clone, Copy, Debug)]
 pub struct Any;
 

@@ -18,6 +18,20 @@ pub fn structure<T>(fields: &[Field]) -> Datatype {
         .expect("a Rust type fits in memory")
 }
 
+/// What the predefined operation `O` makes of two values.
+pub trait Combine<O>: Element {
+    /// Whether the library reduces this type by itself.
+    const HAS_KERNEL: bool = false;
+
+    fn combine(a: Self, b: Self) -> Self;
+}
+
+impl<O, T: Combine<O>, const N: usize> Combine<O> for [T; N] {
+    fn combine(a: Self, b: Self) -> Self {
+        std::array::from_fn(|at| T::combine(a[at], b[at]))
+    }
+}
+
 /// FNV-1a, over the names of a struct and of its fields, and the fields' types.
 #[derive(Clone, Copy)]
 pub struct Hash(u32);

@@ -1,8 +1,10 @@
 //! The Rust types that messages are made of.
 
+use std::sync::Arc;
+
 use weft_comm::{Data, Datatype, Predefined, TypeHash, error};
 
-use crate::Result;
+use crate::{Flag, Result};
 
 /// A type that can be an element of a message: a number, an array of elements, or a struct of them
 /// that derives this trait. A struct's padding is not sent.
@@ -42,6 +44,11 @@ use crate::Result;
 ///
 /// # Safety
 /// Any bytes are a value of the type, and its hidden items describe its layout.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an element of a message",
+    note = "a struct of numbers needs `#[derive(weft::Element)]`, and `weft::Flag` stands for a `bool` in it",
+    note = "send a string, an enum or any other serde value with `send_value` or `broadcast_value`"
+)]
 pub unsafe trait Element: Copy + Send + Sync + 'static {
     /// What an array is made of, however nested; else the type itself.
     type Unit: Element;
@@ -71,6 +78,8 @@ macro_rules! numbers {
         }
     )*};
 }
+#[cfg(any(feature = "half", feature = "num-complex"))]
+pub(crate) use numbers;
 
 numbers! {
     i8 => Int8,
@@ -145,6 +154,11 @@ macro_rules! sequences {
 sequences!([T], Vec<T>, Box<[T]>);
 
 /// What can be sent: [`Elements`], or a [`View`](crate::View) of some.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent as it is",
+    note = "pass a reference to an element, or to a slice or vector of them. A struct needs `#[derive(weft::Element)]`",
+    note = "send a string, an enum or any other serde value with `send_value`"
+)]
 pub trait Sendable {
     /// # Safety
     /// `self` stays borrowed until the operation that is given the data completes.
@@ -160,6 +174,7 @@ pub trait Fillable {
     unsafe fn lend_mut(&mut self) -> Data;
 }
 
+#[diagnostic::do_not_recommend]
 impl<B: Elements + ?Sized> Sendable for B {
     #[inline]
     unsafe fn lend(&self) -> Data {
@@ -183,21 +198,62 @@ pub trait Holds<T> {}
 impl<T: Element> Holds<T> for T {}
 impl<T: Element, const N: usize> Holds<T> for [T; N] {}
 
-/// What a receive can return: one [`Element`], or a vector of as many as were sent.
-pub trait Receivable: Elements + Sized + sealed::Sealed {
-    /// A value with room for exactly `count` elements.
+/// What a receive can return: one [`Element`] or `bool`, or a vector of as many as were sent, or an `Arc` of them.
+#[diagnostic::on_unimplemented(
+    message = "a receive cannot return `{Self}`",
+    note = "receive an element or a `Vec` of them. To fill a buffer, call `recv_into`, and for a serde value, `recv_value`"
+)]
+pub trait Receivable: Sized {
+    /// What the message is received into.
     #[doc(hidden)]
+    type Room: Room;
+
+    #[doc(hidden)]
+    fn from_room(room: Self::Room) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<R: Room> Receivable for R {
+    type Room = Self;
+
+    #[inline]
+    fn from_room(room: Self) -> Self {
+        room
+    }
+}
+
+impl<T: Element> Receivable for Arc<[T]> {
+    type Room = Vec<T>;
+
+    fn from_room(room: Vec<T>) -> Self {
+        room.into()
+    }
+}
+
+impl Receivable for bool {
+    type Room = Flag;
+
+    fn from_room(room: Flag) -> Self {
+        room.into()
+    }
+}
+
+impl Receivable for Vec<bool> {
+    type Room = Vec<Flag>;
+
+    fn from_room(room: Vec<Flag>) -> Self {
+        room.into_iter().map(bool::from).collect()
+    }
+}
+
+/// Other crates cannot name this trait, since the receive fast path makes one inside the engine, where no user's code
+/// may run.
+pub trait Room: Elements + Sized {
+    /// A value with room for exactly `count` elements.
     fn with_count(count: usize) -> Result<Self>;
 }
 
-/// The receive fast path makes a [`Receivable`] inside the engine, where no user's code may run.
-mod sealed {
-    pub trait Sealed {}
-    impl<T: super::Element> Sealed for T {}
-    impl<T: super::Element> Sealed for Vec<T> {}
-}
-
-impl<T: Element> Receivable for T {
+impl<T: Element> Room for T {
     fn with_count(count: usize) -> Result<Self> {
         match count {
             1 => Ok(zeroed()),
@@ -206,7 +262,7 @@ impl<T: Element> Receivable for T {
     }
 }
 
-impl<T: Element> Receivable for Vec<T> {
+impl<T: Element> Room for Vec<T> {
     fn with_count(count: usize) -> Result<Self> {
         zeroed_vec(count)
     }

@@ -26,7 +26,11 @@
 //! Ranks write and read a [`File`] together, each through its own view. Files, windows and spawned programs
 //! take hints as an [`Info`].
 //!
-//! With the Cargo feature `gpu`, the module `gpu` has memory on a GPU.
+//! With the Cargo feature `gpu`, the module `gpu` has memory on a GPU. The features `num-complex` and `half` make those
+//! crates' numbers elements, and with `ndarray` an array or a view of any strides is sent, filled and reduced.
+//!
+//! After a rank is lost, the others can [revoke](Communicator::revoke), [agree](Communicator::agree) and
+//! [shrink](Comm::shrink).
 //!
 //! A library can use MPI apart from the rest of its program, in a [`Session`].
 //!
@@ -45,23 +49,29 @@ mod address;
 mod collective;
 mod comm;
 mod communicator;
+mod crates;
 #[doc(hidden)]
 pub mod derived;
 mod element;
 pub mod external32;
 mod file;
+mod future;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod group;
 mod info;
 mod intercomm;
 mod layout;
+mod more_elements;
 mod op;
+mod partitioned;
 mod persistent;
 mod point_to_point;
 mod probe;
 mod process;
+mod promise;
 mod recovery;
+mod reducible;
 mod request;
 mod scope;
 mod session;
@@ -77,14 +87,19 @@ pub use comm::Comm;
 pub use communicator::Communicator;
 pub use element::{Element, Elements, Fillable, Holds, Receivable, Sendable};
 pub use file::{File, FileView};
+pub use future::RequestFuture;
 pub use group::Group;
 pub use info::Info;
 pub use intercomm::Intercomm;
 pub use layout::{Layout, View};
-pub use op::*;
+pub use more_elements::{Flag, WithRank};
+pub use op::{All, BitAnd, BitOr, BitXor, Commutative, InOrder, Max, Min, Operation, Product, Sum};
+pub use partitioned::{Arrivals, Partition, PartitionedRecv, PartitionedSend};
 pub use persistent::Persistent;
 pub use probe::Message;
 pub use process::{Port, Program};
+pub use promise::Promise;
+pub use reducible::Reducible;
 pub use request::{Cancellation, Request, wait_all, wait_any, wait_some};
 pub use scope::Scope;
 pub use session::Session;

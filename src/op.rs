@@ -1,14 +1,21 @@
 //! The operations of reductions.
 
+use std::cmp::Ordering;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use weft_comm::{Builtin, Data, Op, error};
 
-use crate::Element;
+use crate::derived::Combine;
+use crate::element::units_in;
+use crate::{Any, Element, Flag, WithRank};
 
 /// An operation that reduces elements of type `T`. The predefined ones reduce arrays position by
-/// position.
+/// position, and structs field by field.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot reduce elements of type `{T}`",
+    note = "a `bool` takes `weft::All` and `weft::Any`. Wrap a function of your own in `weft::Commutative` or `weft::InOrder`"
+)]
 pub trait Operation<T: Element>: kinds::Sealed {
     #[doc(hidden)]
     fn into_op(self) -> Op;
@@ -36,18 +43,23 @@ pub struct InOrder<F>(pub F);
 
 impl<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static> Operation<T> for Commutative<F> {
     fn into_op(self) -> Op {
-        user_op(self.0, true)
+        user_op(self.0, true, 1)
     }
 }
 
 impl<T: Element, F: Fn(T, T) -> T + Send + Sync + 'static> Operation<T> for InOrder<F> {
     fn into_op(self) -> Op {
-        user_op(self.0, false)
+        user_op(self.0, false, 1)
     }
 }
 
-/// Wraps a user's function. The operation must be given whole elements of `T`, laid out as in a slice.
-fn user_op<T: Element>(combine: impl Fn(T, T) -> T + Send + Sync + 'static, commutes: bool) -> Op {
+/// Wraps a user's function. The operation must be given whole elements, each of so many `units` of `T`, laid out as in
+/// a slice.
+fn user_op<T: Element>(
+    combine: impl Fn(T, T) -> T + Send + Sync + 'static,
+    commutes: bool,
+    units: usize,
+) -> Op {
     let combine = Contained(Some(combine));
     let function = Arc::new(move |left: &Data, right: &Data| {
         let (lefts, rights) = (left.start().cast::<T>(), right.start().cast::<T>());
@@ -61,7 +73,7 @@ fn user_op<T: Element>(combine: impl Fn(T, T) -> T + Send + Sync + 'static, comm
                 rights.add(at).write_unaligned(value);
             }
         };
-        contain(|| (0..right.count()).for_each(combine_at))
+        contain(|| (0..right.count() * units).for_each(combine_at))
             .ok_or_else(|| error!(Op, "the reduction's function panicked: see its message"))
     });
     Op::User { function, commutes }
@@ -93,48 +105,130 @@ mod kinds {
     pub trait Sealed {}
     impl<F> Sealed for super::Commutative<F> {}
     impl<F> Sealed for super::InOrder<F> {}
-
-    pub trait Number {}
-    pub trait Integer {}
-
-    macro_rules! mark {
-        ($Kind:ident: $($T:ty),*) => { $(impl $Kind for $T {})* };
-    }
-
-    mark!(Number: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, usize, f32, f64);
-    mark!(Integer: i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, usize);
 }
 
 macro_rules! operations {
-    ($($(#[$doc:meta])* $Name:ident => $builtin:ident for $Kind:ident,)*) => {$(
+    ($($(#[$doc:meta])* $Name:ident => $builtin:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $Name;
 
+        operation!($Name => $builtin);
+    )*};
+}
+
+macro_rules! operation {
+    ($Name:ident => $builtin:ident) => {
         impl kinds::Sealed for $Name {}
 
-        impl<T: Element<Unit: kinds::$Kind>> Operation<T> for $Name {
+        #[diagnostic::do_not_recommend]
+        impl<T: Element<Unit: Combine<$Name>>> Operation<T> for $Name {
             #[inline]
             fn into_op(self) -> Op {
-                Op::Builtin(Builtin::$builtin)
+                match <T::Unit as Combine<$Name>>::HAS_KERNEL {
+                    true => Op::Builtin(Builtin::$builtin),
+                    false => user_op(<T::Unit as Combine<$Name>>::combine, true, units_in::<T>()),
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    /// Adds numbers. Integers wrap.
+    Sum => Sum,
+    /// Multiplies numbers. Integers wrap.
+    Product => Prod,
+    /// Takes the least number.
+    Min => Min,
+    /// Takes the greatest number.
+    Max => Max,
+    /// Takes the bits that are set in every integer.
+    BitAnd => BitAnd,
+    /// Takes the bits that are set in any integer.
+    BitOr => BitOr,
+    /// Takes the bits that are set in an odd number of the integers.
+    BitXor => BitXor,
+    /// Whether all truth values are true. [`Any`] says whether any is.
+    All => LogicalAnd,
+}
+
+operation!(Any => LogicalOr);
+
+/// Says how an operation combines two values of each of some types, and whether the library has a kernel for that.
+macro_rules! combine {
+    ($has_kernel:literal, [$($T:ty),*], $Name:ty => |$a:ident, $b:ident| $result:expr) => {$(
+        impl $crate::derived::Combine<$Name> for $T {
+            const HAS_KERNEL: bool = $has_kernel;
+
+            #[inline]
+            fn combine($a: Self, $b: Self) -> Self {
+                $result
             }
         }
     )*};
 }
 
-operations! {
-    /// Adds numbers. Integers wrap.
-    Sum => Sum for Number,
-    /// Multiplies numbers. Integers wrap.
-    Product => Prod for Number,
-    /// Takes the least number.
-    Min => Min for Number,
-    /// Takes the greatest number.
-    Max => Max for Number,
-    /// Takes the bits that are set in every integer.
-    BitAnd => BitAnd for Integer,
-    /// Takes the bits that are set in any integer.
-    BitOr => BitOr for Integer,
-    /// Takes the bits that are set in an odd number of the integers.
-    BitXor => BitXor for Integer,
+macro_rules! floats {
+    ($has_kernel:literal, $types:tt) => {
+        $crate::op::combine!($has_kernel, $types, $crate::Sum => |a, b| a + b);
+        $crate::op::combine!($has_kernel, $types, $crate::Product => |a, b| a * b);
+        $crate::op::combine!($has_kernel, $types, $crate::Min => |a, b| a.min(b));
+        $crate::op::combine!($has_kernel, $types, $crate::Max => |a, b| a.max(b));
+    };
+}
+
+macro_rules! integers {
+    ($types:tt) => {
+        combine!(true, $types, Sum => |a, b| a.wrapping_add(b));
+        combine!(true, $types, Product => |a, b| a.wrapping_mul(b));
+        combine!(true, $types, Min => |a, b| a.min(b));
+        combine!(true, $types, Max => |a, b| a.max(b));
+        combine!(true, $types, BitAnd => |a, b| a & b);
+        combine!(true, $types, BitOr => |a, b| a | b);
+        combine!(true, $types, BitXor => |a, b| a ^ b);
+    };
+}
+
+pub(crate) use combine;
+#[cfg(feature = "half")]
+pub(crate) use floats;
+
+floats!(true, [f32, f64]);
+integers!([i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, usize]);
+combine!(true, [Flag], All => |a, b| (a.into() && b.into()).into());
+combine!(true, [Flag], Any => |a, b| (a.into() || b.into()).into());
+
+impl<T: Element + PartialOrd> Combine<Max> for WithRank<T> {
+    fn combine(a: Self, b: Self) -> Self {
+        choose(a, b, Ordering::Greater)
+    }
+}
+
+impl<T: Element + PartialOrd> Combine<Min> for WithRank<T> {
+    fn combine(a: Self, b: Self) -> Self {
+        choose(a, b, Ordering::Less)
+    }
+}
+
+/// The one whose value is `wanted` against the other's. A NaN wins, so that it is noticed in any order of the operands.
+fn choose<T: PartialOrd>(a: WithRank<T>, b: WithRank<T>, wanted: Ordering) -> WithRank<T> {
+    let [a_is_nan, b_is_nan] = [&a.value, &b.value].map(|it| it.partial_cmp(it).is_none());
+    match a.value.partial_cmp(&b.value) {
+        None if a_is_nan != b_is_nan => {
+            if a_is_nan {
+                a
+            } else {
+                b
+            }
+        }
+        None | Some(Ordering::Equal) => std::cmp::min_by_key(a, b, |it| it.rank),
+        Some(order) => {
+            if order == wanted {
+                a
+            } else {
+                b
+            }
+        }
+    }
 }

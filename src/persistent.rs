@@ -104,6 +104,15 @@ impl<T: Element> Persistent<T> {
         self.comm.call("wait", || self.operation.wait(self.comm.runtime()).result().map(Status))
     }
 
+    /// As [`wait`](Self::wait), for `.await`. If the future is dropped, the operation stays active.
+    pub async fn ended(&mut self) -> Result<Status> {
+        if let Some(request) = self.operation.active() {
+            let (runtime, mut awaiter) = (self.comm.inner.runtime(), weft_comm::Awaiter::default());
+            std::future::poll_fn(|context| awaiter.poll(runtime, request, context)).await?;
+        }
+        self.wait()
+    }
+
     /// Whether [`wait`](Self::wait) would return at once. It advances all operations.
     pub fn is_ready(&self) -> bool {
         let has_ended = |started| {

@@ -1,8 +1,10 @@
 //! Sends and receives.
 
+use std::sync::Arc;
+
 use weft_comm::{Data, Rank, Tag};
 
-use crate::element::{hash_of, lend, lend_vec, message_bytes, units_in};
+use crate::element::{Room, hash_of, lend, lend_vec, message_bytes, units_in};
 use crate::request::Started;
 use crate::{
     Buffered, Cancellation, Communicator, Destination, Element, Elements, Fillable, Receivable,
@@ -63,17 +65,17 @@ impl Communicator {
     pub fn recv_with_status<R: Receivable>(&self, from: impl Into<Source>) -> Result<(R, Status)> {
         self.call("recv", || {
             let (from, tag) = from.into().resolve()?;
-            match self.recv_at_once((from, tag))? {
-                Some(received) => Ok(received),
-                None => {
-                    self.receive_whole(self.inner.mprobe(from, tag, hash_of::<R::Element>())?)
-                }
-            }
+            let element = hash_of::<<R::Room as Elements>::Element>();
+            let (room, status) = match self.recv_at_once((from, tag))? {
+                Some(received) => received,
+                None => self.receive_whole(self.inner.mprobe(from, tag, element)?)?,
+            };
+            Ok((R::from_room(room), status))
         })
     }
 
     /// The fast path, for a short message that is soon there and is an `R`. Any other stays for a matched probe.
-    fn recv_at_once<R: Receivable>(&self, from: (Rank, Tag)) -> Result<Option<(R, Status)>> {
+    fn recv_at_once<R: Room>(&self, from: (Rank, Tag)) -> Result<Option<(R, Status)>> {
         // These may be a user's code, which must not run inside the engine.
         let (datatype, element_bytes) = (R::Element::datatype(), message_bytes::<R::Element>());
         let mut value = None;
@@ -167,6 +169,17 @@ impl Communicator {
         // SAFETY: a vector's elements do not move with it, and the request keeps it to the end.
         let started = self.start_send(to.into(), &unsafe { lend(data.as_slice()) })?;
         Ok(Request::owning(self, "isend", started, data, |_, _| {}))
+    }
+
+    /// As [`isend`](Self::isend), for data that other sends or threads may share.
+    pub fn isend_shared<T: Element>(
+        &self,
+        to: impl Into<Destination>,
+        data: Arc<[T]>,
+    ) -> Result<Request<'_, Arc<[T]>>> {
+        // SAFETY: the request keeps a share to the end, so nothing frees or writes the elements.
+        let started = self.start_send(to.into(), &unsafe { lend(&*data) })?;
+        Ok(Request::owning(self, "isend_shared", started, data, |_, _| {}))
     }
 
     /// Starts to receive up to as many elements as `buffer` has. The request gives it back.

@@ -2,7 +2,7 @@
 
 use weft_comm::{TypeHash, error};
 
-use crate::element::{hash_of, lend_mut, message_bytes};
+use crate::element::{Room, hash_of, lend_mut, message_bytes};
 use crate::{Communicator, Receivable, Result, Source, Status};
 
 /// A message that [`Communicator::claim`] has taken, so that no other receive, in any thread, can get it.
@@ -23,7 +23,7 @@ impl Message<'_> {
     /// Receives it.
     pub fn recv<R: Receivable>(mut self) -> Result<R> {
         let message = self.take();
-        self.comm.call("recv", || Ok(self.comm.receive_whole(message)?.0))
+        self.comm.call("recv", || Ok(R::from_room(self.comm.receive_whole(message)?.0)))
     }
 
     fn take(&mut self) -> weft_comm::ProbedMessage {
@@ -84,7 +84,7 @@ impl Communicator {
         })
     }
 
-    pub(crate) fn receive_whole<R: Receivable>(
+    pub(crate) fn receive_whole<R: Room>(
         &self,
         message: weft_comm::ProbedMessage,
     ) -> Result<(R, Status)> {
@@ -104,7 +104,7 @@ impl Communicator {
     }
 }
 
-fn room_for<R: Receivable>(message: &weft_comm::ProbedMessage) -> Result<R> {
+fn room_for<R: Room>(message: &weft_comm::ProbedMessage) -> Result<R> {
     message.check_element(hash_of::<R::Element>())?;
     let (bytes, element_bytes) = (message.status().length.bytes(), message_bytes::<R::Element>());
     if !bytes.is_multiple_of(element_bytes) {

@@ -1,16 +1,18 @@
 //! Operations that have started.
 
-use std::cell::RefCell;
+use std::task::{Context, Poll};
 use std::{fmt, mem, ptr};
 
+use parking_lot::Mutex;
 use weft_comm::{
-    BufferCheck, Completion, Data, Mode, Rank, RequestList, RequestState, Requests, Runtime, Tag,
-    WaitMode, WorkerSet,
+    Awaiter, BufferCheck, Completion, Data, Mode, Rank, RequestList, RequestState, Requests,
+    Runtime, Tag, WaitMode, WorkerSet,
 };
 
+use crate::promise::Outcome;
 use crate::{Communicator, Result, Status};
 
-/// An operation that has started, and gives a `T` when it ends.
+/// An operation that has started, and gives a `T` when it ends. [`wait`](Self::wait) for it, or [`.await`](crate::RequestFuture) it.
 ///
 /// Dropping a request loses no message. A send goes on by itself, and an operation in a [`Scope`](crate::Scope) is
 /// waited for when the scope ends. Any other receive leaves its message for a later receive, ahead of the messages
@@ -51,11 +53,20 @@ enum Slot<'a, T> {
     Scoped {
         scope: &'a ScopeRequests,
         index: usize,
+        /// Names the operation without the scope's lock, which must not be taken inside the engine.
+        alias: weft_comm::Request,
         /// A raw pointer, because no reference may exist while the engine writes there.
         buffer: *mut [()],
         finish: Finish<T>,
     },
+    Promised {
+        started: Started,
+        outcome: Outcome<T>,
+    },
 }
+
+// SAFETY: the raw pointer stands for the borrow that becomes the `T`.
+unsafe impl<T: Send> Send for Request<'_, T> {}
 
 /// Makes the output of a scoped operation from its buffer, and from its status unless it was cancelled. It is
 /// called once, when the operation has ended.
@@ -78,7 +89,7 @@ pub(crate) struct ReceiveUndo {
 }
 
 /// A scope's requests, kept where `mem::forget` cannot reach them.
-pub(crate) type ScopeRequests = RefCell<slab::Slab<Started>>;
+pub(crate) type ScopeRequests = Mutex<slab::Slab<Started>>;
 
 /// How [`Request::cancel`] turned out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,6 +174,14 @@ impl<'a, T> Request<'a, T> {
         }
     }
 
+    pub(crate) fn promised(
+        comm: &'a Communicator,
+        request: weft_comm::Request,
+        outcome: Outcome<T>,
+    ) -> Self {
+        Self { comm, call: "promise", slot: Slot::Promised { started: request.into(), outcome } }
+    }
+
     /// A request of a scope, whose output is made from the status alone.
     pub(crate) fn scoped(
         scope: (&'a Communicator, &'a ScopeRequests),
@@ -183,8 +202,8 @@ impl<'a, T> Request<'a, T> {
         buffer: *mut [()],
         finish: Finish<T>,
     ) -> Self {
-        let index = scope.borrow_mut().insert(started);
-        Self { comm, call, slot: Slot::Scoped { scope, index, buffer, finish } }
+        let (alias, index) = (started.request.alias(), scope.lock().insert(started));
+        Self { comm, call, slot: Slot::Scoped { scope, index, alias, buffer, finish } }
     }
 
     /// Waits for the operation to end.
@@ -227,13 +246,26 @@ impl<'a, T> Request<'a, T> {
                 status.inspect(|&status| finish(&mut output, status));
                 Ok((output, status.is_none()))
             }
-            Slot::Scoped { scope, index, buffer, finish } => {
-                let mut started = scope.borrow_mut().remove(*index);
+            Slot::Scoped { scope, index, buffer, finish, .. } => {
+                let mut started = scope.lock().remove(*index);
                 let status = wait(&mut started)?;
                 // SAFETY: the operation has ended, and the request is used up.
                 Ok((unsafe { finish(*buffer, status) }, status.is_none()))
             }
+            Slot::Promised { started, outcome } => {
+                wait(started)?;
+                let outcome = outcome.lock().take().expect("a promise leaves one as it ends");
+                Ok((outcome.map_err(|error| error.at(runtime.rank(), call))?, false))
+            }
         }
+    }
+
+    pub(crate) fn poll_end(
+        &self,
+        awaiter: &mut Awaiter,
+        context: &Context<'_>,
+    ) -> Poll<Result<()>> {
+        self.with_started(|started| awaiter.poll(self.comm.inner.runtime(), started, context))
     }
 
     fn has_ended(&self, requests: &Requests<'_>) -> bool {
@@ -243,14 +275,19 @@ impl<'a, T> Request<'a, T> {
     fn with_started<R>(&self, look: impl FnOnce(&weft_comm::Request) -> R) -> R {
         match &self.slot {
             Slot::Own { started, .. } => look(&started.request),
-            Slot::Scoped { scope, index, .. } => look(&scope.borrow()[*index].request),
+            Slot::Scoped { alias, .. } => look(alias),
+            Slot::Promised { started, .. } => look(&started.request),
         }
     }
 }
 
 impl<T> Drop for Request<'_, T> {
     fn drop(&mut self) {
-        if let Slot::Own { started, output, abandon, .. } = &mut self.slot
+        if let Slot::Promised { started, .. } = &mut self.slot {
+            self.comm
+                .runtime()
+                .detach(mem::replace(&mut started.request, weft_comm::Request::DONE));
+        } else if let Slot::Own { started, output, abandon, .. } = &mut self.slot
             && let Some(output) = output.take()
             && let Some(request) =
                 mem::replace(started, weft_comm::Request::DONE.into()).unreceive(self.comm)

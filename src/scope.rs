@@ -6,8 +6,8 @@ use std::{ptr, slice};
 use crate::element::lend;
 use crate::request::ScopeRequests;
 use crate::{
-    Communicator, Destination, Element, Elements, Fillable, Received, Request, Result, Sendable,
-    Source, Status,
+    Communicator, Destination, Element, Elements, Error, Fillable, Received, Request, Result,
+    Sendable, Source, Status,
 };
 
 /// Starts operations whose buffers stay borrowed until the scope ends. See [`Communicator::scope`].
@@ -21,7 +21,7 @@ pub struct Scope<'env> {
 impl Communicator {
     /// Runs `body`, and then waits for every operation that it started and did not wait for.
     /// If `body` fails or panics, those operations are cancelled first, and their receives leave their
-    /// messages for later ones.
+    /// messages for later ones. For errors of your own inside `body`, use [`try_scope`](Self::try_scope).
     ///
     /// ```
     /// # weft::with_ranks(3, |world| {
@@ -59,11 +59,28 @@ impl Communicator {
     /// });
     /// ```
     pub fn scope<'env, T>(&'env self, body: impl FnOnce(&Scope<'env>) -> Result<T>) -> Result<T> {
-        let scope = Scope { comm: self, requests: ScopeRequests::default(), env: PhantomData };
+        self.try_scope(body)
+    }
+
+    /// As [`scope`](Self::scope), for a `body` with an error type of its own.
+    ///
+    /// ```
+    /// fn send_text(world: &weft::Comm, text: &str) -> Result<u32, Box<dyn std::error::Error>> {
+    ///     world.try_scope(|scope| {
+    ///         _ = scope.isend(None, text.as_bytes())?;
+    ///         Ok(text.parse()?)
+    ///     })
+    /// }
+    /// # assert!(send_text(&weft::init().unwrap(), "many").is_err());
+    /// ```
+    pub fn try_scope<'env, T, E: From<Error>>(
+        &'env self,
+        body: impl FnOnce(&Scope<'env>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut scope = Scope { comm: self, requests: ScopeRequests::default(), env: PhantomData };
         let value = body(&scope)?;
-        let capacity = scope.requests.borrow().capacity();
-        for index in 0..capacity {
-            let Some(mut started) = scope.requests.borrow_mut().try_remove(index) else { continue };
+        for index in 0..scope.requests.get_mut().capacity() {
+            let Some(mut started) = scope.requests.get_mut().try_remove(index) else { continue };
             self.call("scope", || started.wait(self.runtime()).result())?;
         }
         Ok(value)

@@ -1,6 +1,7 @@
 /* Jobs that die, stall, or only seem to, each in the way that the argument names. Needs four ranks. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -128,6 +129,39 @@ static void threads_all_wait(void) {
     take(prev, 1);
 }
 
+static void *idle(void *unused) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_cond_t work = PTHREAD_COND_INITIALIZER;
+    pthread_mutex_lock(&lock), pthread_cond_wait(&work, &lock);
+    return unused;
+}
+
+/* One thread is idle as a pool's are, and the main thread joins the one that receives. */
+static void idle_threads(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, idle, NULL);
+    pthread_create(&thread, NULL, take_from_next, NULL);
+    pthread_join(thread, NULL);
+}
+
+static void never_posts(void) {
+    MPI_Win window;
+    MPI_Group all;
+    void *base;
+    MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &base, &window), MPI_Comm_group(WORLD, &all);
+    MPI_Win_post(all, 0, window), MPI_Win_wait(window);
+}
+
+/* A deadlock that can only be suspected. */
+static void polls(void) {
+    MPI_Request request;
+    int found = 0;
+    if (rank > 1) take(0, 1);
+    if (rank == 0) MPI_Irecv(&word, 1, MPI_INT, 1, 7, WORLD, &request);
+    while (!found)
+        rank == 0 ? MPI_Test(&request, &found, MPI_STATUS_IGNORE) : MPI_Iprobe(0, 7, WORLD, &found, MPI_STATUS_IGNORE);
+}
+
 /* Jobs that are slow, and must not be reported as deadlocked. */
 
 static void *give_late(void *unused) {
@@ -147,6 +181,43 @@ static void threads_help(void) {
     pthread_create(&thread, NULL, give_late, NULL);
     take(0, 0);
     pthread_join(thread, NULL);
+}
+
+static sem_t is_time;
+
+static void post(int unused) { (void)unused, sem_post(&is_time); }
+
+static void *give_when_posted(void *unused) {
+    while (sem_wait(&is_time)) continue;
+    give(0, 0);
+    return unused;
+}
+
+/* Rank 0's only other thread is blocked with no timeout, until a signal from a child process. */
+static void threads_await_a_signal(void) {
+    pthread_t thread;
+    if (rank != 0) return;
+    sem_init(&is_time, 0, 0), signal(SIGUSR1, post);
+    if (!fork()) sleep(LONG_SECONDS), kill(getppid(), SIGUSR1), _exit(0);
+    pthread_create(&thread, NULL, give_when_posted, NULL);
+    take(0, 0), pthread_join(thread, NULL), wait(NULL);
+}
+
+static void end_with_5(int unused) { (void)unused, _exit(5); }
+
+static void *end_late(void *unused) { return sleep(LONG_SECONDS), end_with_5(0), unused; }
+
+static void awaits_its_alarm(void) { signal(SIGALRM, end_with_5), alarm(LONG_SECONDS), take(next, 0); }
+
+static void awaits_its_watchdog(void) { pthread_create(&(pthread_t){0}, NULL, end_late, NULL), take(next, 0); }
+
+/* On one host these collectives send no packet. */
+static void probes_between_collectives(void) {
+    for (double start = MPI_Wtime(), passed = 0; passed < LONG_SECONDS;) {
+        for (int i = 0; i < 100; i++) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &word, MPI_STATUS_IGNORE);
+        passed = MPI_Wtime() - start;
+        MPI_Allreduce(MPI_IN_PLACE, &passed, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+    }
 }
 
 static pid_t sleeper;
@@ -235,6 +306,8 @@ int main(int argc, char **argv) {
         CASE(the_others_finalize), CASE(nonblocking_collective), CASE(locks), CASE(threads_all_wait),
         CASE(slow), CASE(threads_help), CASE(suspended), CASE(debugged), CASE(generalized),
         CASE(accepts), CASE(stalls), CASE(serves), CASE(calls_and_dies), CASE(skips_a_barrier),
+        CASE(idle_threads), CASE(never_posts), CASE(polls), CASE(threads_await_a_signal), CASE(awaits_its_alarm),
+        CASE(awaits_its_watchdog), CASE(probes_between_collectives),
     };
     CHECK(argc > 1);
     int level = strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;

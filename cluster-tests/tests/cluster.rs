@@ -307,6 +307,17 @@ fn host_that_cannot_do_its_part_is_one_message_with_the_cause() {
 }
 
 #[test]
+fn survivors_shrink_and_spawn_a_replacement_under_srun() {
+    for plugin in PLUGINS {
+        let script =
+            format!("WEFT_RECOVERY=on srun -N2 -n4 --mpi={plugin} $RECOVERY spawns_a_replacement");
+        let outcome =
+            on_cluster(2, &script).env("RECOVERY", compile("recovery", Abi::Standard)).run();
+        assert_eq!(outcome.stdout, "recovered\n".repeat(3), "{outcome}");
+    }
+}
+
+#[test]
 fn processes_spawn_and_connect_across_hosts_under_every_launcher() {
     let launchers =
         ["srun -N2 -n3 --mpi=pmi2", "srun -N2 -n3 --mpi=pmix", "mpiexec -H node1:2,node3"];

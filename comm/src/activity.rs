@@ -1,5 +1,7 @@
 //! Describes what a rank's threads wait for, for `weft status` and the report of a deadlock.
 
+use std::sync::Weak;
+
 use weft_core::{ANY_TAG, Engine, Envelope, PeerId, Pending, SlowWait, UnexpectedMessage};
 use weft_monitor::{Clause, Wait};
 
@@ -12,15 +14,44 @@ const MAX_NEAR_MISSES: usize = 3;
 impl Runtime {
     /// What a thread of this rank waits for, with the messages that it might have meant.
     pub fn explain(&self, wait: &SlowWait) -> Wait {
-        let (object, notes) = self.workers[wait.worker.0 as usize].visit(|engine| {
+        let (missed, mut notes) = self.workers[wait.worker.0 as usize].visit(|engine| {
             // A wait for a nonblocking collective is reported as a wait for one of that collective's
             // messages.
             let has_a_peer = |it: &Pending| !matches!(it, Pending::Receive(None, _));
             let fallback = || engine.pending().find(has_a_peer).filter(|_| wait.naps > 0);
             let missed = wait.missed.or_else(fallback);
             let notes = missed.map(|it| self.near_misses(engine, it));
-            (missed.map(|it| self.clause_for(it)), notes.unwrap_or_default())
+            (missed, notes.unwrap_or_default())
         });
+        let mut object = missed.map(|it| self.clause_for(it));
+        for entry in self.registry.of_windows() {
+            let Some(window) = entry.window.as_ref().and_then(Weak::upgrade) else { continue };
+            let clause = |before, rank, duty: &str| {
+                self.clause(before, entry.members.get(rank), format!("{duty} in {}", entry.label()))
+            };
+            let awaited = match missed {
+                Some(Pending::Receive(_, it))
+                    if Contexts::from_word(it.context) == entry.contexts =>
+                {
+                    Some(it)
+                }
+                _ => None,
+            };
+            if let Some(rank) =
+                window.awaited_lock().filter(|_| awaited.is_some() || wait.missed.is_none())
+            {
+                // The lock's holder is not known, so the search for a cycle must not take `rank` for it.
+                let clause = clause("for the lock of ", rank, "");
+                let rank = clause.peer.map(|it| format!("rank {it}")).unwrap_or_default();
+                object = Some(Clause { before: clause.before + &rank, peer: None, ..clause });
+            } else if let Some(it) =
+                awaited.filter(|it| !entry.contexts.of_all_ranks().contains(&it.context))
+            {
+                object = Some(clause("for ", it.source, &format!(" {}", window.duty(it.tag))));
+            }
+            let held = window.held_locks().into_iter().take(MAX_NEAR_MISSES);
+            notes.extend(held.map(|rank| clause("holds the lock of ", rank, "")));
+        }
         Wait { call: wait.call.into(), duration: wait.since.elapsed(), object, notes }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use weft_collectives::Team;
@@ -11,6 +11,7 @@ use weft_core::{Error, Members, Rank, Result, Worker, error};
 use crate::collective::{STEPS_BETWEEN_EXPIRIES, Streams};
 use crate::connections::Connection;
 use crate::context::Contexts;
+use crate::hooks::Explainer;
 use crate::partitioned::Pairings;
 use crate::recovery::{Faults, Recovery};
 use crate::registry::CommEntry;
@@ -43,7 +44,8 @@ struct Shared {
     /// Whom the ranks of sends and receives name: the remote group, or else the only one.
     peers: Members,
     team: Team,
-    collectives_started: AtomicU64,
+    /// The registry has it too.
+    collectives_started: Arc<AtomicU64>,
     streams: Streams,
     /// One more than the serial number of the latest call that made a child, or 0.
     after_last_child: AtomicU64,
@@ -112,15 +114,17 @@ impl Comm {
             Arc::clone(if is_local { runtime.worker_for(contexts) } else { &runtime.worker });
         let Parts { members, rank, remote, goes_first, topology, connection, session } = parts;
         let coll_config = Arc::clone(&runtime.coll_config);
-        let faults = Arc::<Faults>::default();
+        let (faults, collectives_started) = (Arc::<Faults>::default(), Arc::default());
         let (key, has_losses) = runtime.registry.insert(CommEntry {
             contexts,
             members: members.clone(),
             remote: remote.clone(),
             goes_first,
             faults: Arc::clone(&faults),
+            collectives_started: Arc::clone(&collectives_started),
             maker: calls::current(),
             name: None,
+            window: None,
             outlasts_losses: false,
         });
         runtime.with_engines(|engine| {
@@ -151,7 +155,7 @@ impl Comm {
             contexts,
             peers,
             team,
-            collectives_started: AtomicU64::new(0),
+            collectives_started,
             streams: Streams::default(),
             after_last_child: AtomicU64::new(0),
             frees_contexts: AtomicBool::new(!contexts.are_predefined()),
@@ -245,6 +249,11 @@ impl Comm {
         if self.runtime().has_losses() {
             self.update_wildcards();
         }
+    }
+
+    /// Says that the communicator is a window's own.
+    pub fn explain_by(&self, window: Weak<dyn Explainer>) {
+        self.runtime().registry.with_entry(self.0.key, |entry| entry.window = Some(window));
     }
 
     /// Whether the program has a handle of the communicator. If not, it is one of weft's own.

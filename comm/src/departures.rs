@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use weft_core::{Error, PeerId, ProgressThread};
 
 use crate::Runtime;
-use crate::recovery::Recovery;
 use crate::registry::Lost;
 
 /// What a rank knows of the departures in its job.
@@ -42,10 +41,8 @@ impl Runtime {
         if departures.are_losses {
             self.note_death(peer, error);
         } else {
-            self.visit_engines(|engine| {
-                engine.lose(peer, error);
-                Recovery::with(engine, |service, _| service.note_loss(Lost::Process(peer), error));
-            });
+            self.visit_engines(|engine| engine.lose(peer, error));
+            self.tell_recovery(Lost::Process(peer), error);
         }
     }
 

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use weft_collectives::Kind;
-use weft_core::{Rank, Result};
+use weft_core::{Rank, Result, Tag};
 
 pub use crate::collective::{CollectiveArguments, Form, PeerData};
 use crate::{Comm, Leaders};
@@ -48,6 +48,18 @@ pub trait CallRecorder: Send + Sync {
 
     /// The current call ends.
     fn end(&self);
+}
+
+/// Knows what the messages of a window's own communicator are for. The monitor's thread calls it.
+pub trait Explainer: Send + Sync {
+    /// The rank for whose lock this process waits.
+    fn awaited_lock(&self) -> Option<Rank>;
+
+    /// The ranks whose locks this process holds.
+    fn held_locks(&self) -> Vec<Rank>;
+
+    /// What the sender of a message with `tag` has yet to do, as in "to call MPI_Win_post".
+    fn duty(&self, tag: Tag) -> &'static str;
 }
 
 /// Connects the processes of different jobs. The crate that installs one finds its own state

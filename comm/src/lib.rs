@@ -10,6 +10,7 @@
 
 mod activity;
 mod attributes;
+mod awaiter;
 mod buffer_check;
 mod buffered;
 pub mod calls;
@@ -45,6 +46,7 @@ mod workers;
 
 pub use activity::is_point_to_point;
 pub use attributes::Attributes;
+pub use awaiter::Awaiter;
 pub use buffer_check::BufferCheck;
 pub use buffered::{Capacity, SendBuffer};
 pub use collective::{Call, CallKind, Collective, Role, reduce_locally};

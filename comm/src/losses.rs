@@ -28,6 +28,15 @@ impl Runtime {
 
     pub(crate) fn note_death(&self, peer: PeerId, error: &Error) {
         self.apply_loss(Lost::Process(peer), Some(peer), error);
+        self.tell_recovery(Lost::Process(peer), error);
+    }
+
+    pub(crate) fn tell_recovery(&self, lost: Lost, error: &Error) {
+        self.while_connected(lost.peers(), |_| {
+            self.worker.visit(|engine| {
+                Recovery::with(engine, |service, _| service.note_loss(lost, error))
+            });
+        });
     }
 
     fn note_broken_connection(&self, broken: &BrokenConnection) {
@@ -39,7 +48,14 @@ impl Runtime {
             false => error!(ProcAborted, "rank {} of {job} has found that {cause}", reporter.rank),
         };
         let own_end = [(from, to), (to, from)].into_iter().find(|(end, _)| *end == self.rank);
-        self.apply_loss(Lost::Connection([from, to]), own_end.map(|(_, other)| other), &error);
+        let lost = Lost::Connection([from, to]);
+        if !broken.is_confirmed {
+            self.apply_loss(lost, own_end.map(|(_, other)| other), &error);
+        }
+        // An agreement outlives a death, but not this. No echo comes from another job.
+        if broken.is_confirmed || reporter.job != peer.job {
+            self.tell_recovery(lost, &error);
+        }
     }
 
     /// Records a loss, and fails the operations that it affects. `unreachable` is the peer that this rank can
@@ -57,7 +73,6 @@ impl Runtime {
                     Some(peer) => engine.lose(peer, error),
                     None => engine.note_loss_elsewhere(),
                 }
-                Recovery::with(engine, |service, _| service.note_loss(lost, error));
                 for entry in &failed {
                     if !self.awaits_acknowledgement(entry) {
                         engine.fail_wildcards(entry.contexts.point_to_point(), error);
@@ -80,7 +95,7 @@ impl Runtime {
             let (job, rank) =
                 self.name_of(peer_id).ok().filter(|_| is_new && !self.has_departed(peer_id))?;
             let (peer, cause) = (ProcessName { job, rank }, cause.to_string());
-            Some(BrokenConnection { reporter, peer, peer_id, cause })
+            Some(BrokenConnection { reporter, peer, peer_id, cause, is_confirmed: false })
         };
         let unreachable = self.workers.iter().flat_map(|it| it.visit(Engine::take_unreachable));
         unreachable.filter_map(report).collect()

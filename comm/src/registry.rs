@@ -5,15 +5,16 @@
 //! held.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use slab::Slab;
 use weft_core::{Context, Error, Members, PeerId};
 
 use crate::context::Contexts;
+use crate::hooks::Explainer;
 use crate::recovery::Faults;
 
 /// In a job that may recover, a rank still passes on the revocation of so many communicators that it has freed.
@@ -72,6 +73,9 @@ pub struct CommEntry {
     pub remote: Option<Members>,
     pub goes_first: bool,
     pub faults: Arc<Faults>,
+    /// Present if the communicator is a window's own.
+    pub window: Option<Weak<dyn Explainer>>,
+    pub collectives_started: Arc<AtomicU64>,
     /// The MPI call that made the communicator.
     pub maker: &'static str,
     /// `None` until the program holds the communicator. The name may be empty.
@@ -85,11 +89,12 @@ impl CommEntry {
         [&self.members].into_iter().chain(&self.remote).any(|it| it.rank_of(peer).is_some())
     }
 
-    fn label(&self) -> String {
+    pub fn label(&self) -> String {
         match (self.name.as_deref().map(str::trim), self.contexts) {
             (Some(name), _) if name.starts_with("MPI_COMM_") => name.escape_debug().to_string(),
             (Some(name), _) if !name.is_empty() => format!("{name:?}"),
             (_, Contexts::WORLD | Contexts::FINALIZE | Contexts::LOCATIONS) => "the world".into(),
+            _ if self.window.is_some() => format!("a window made by {}", self.maker),
             _ => format!("a communicator made by {}", self.maker),
         }
     }
@@ -108,6 +113,22 @@ impl CommRegistry {
         if state.freed.len() > MOST_FREED {
             state.freed.pop_front();
         }
+    }
+
+    /// The communicators that are windows' own.
+    pub fn of_windows(&self) -> Vec<CommEntry> {
+        self.state
+            .lock()
+            .comms
+            .iter()
+            .map(|(_, it)| it)
+            .filter(|it| it.window.is_some())
+            .cloned()
+            .collect()
+    }
+
+    pub fn collectives_started(&self) -> u64 {
+        self.state.lock().comms.iter().map(|(_, it)| it.collectives_started.load(Relaxed)).sum()
     }
 
     /// Whether the rank now has a communicator with `contexts`.

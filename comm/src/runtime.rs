@@ -15,6 +15,7 @@ use weft_settings::Settings;
 use weft_topology::{CpuLocation, HostMap, Locality};
 use weft_transport::EndpointInfo;
 
+use crate::awaiter::Awaiters;
 use crate::buffer_check::ReceiveBlocks;
 use crate::buffered::SendBuffer;
 use crate::connections::RemoteProcesses;
@@ -32,6 +33,8 @@ pub struct Runtime {
     pub(crate) worker: Arc<Worker>,
     /// That one, and the thread workers.
     pub(crate) workers: Box<[Arc<Worker>]>,
+    /// One for each worker.
+    pub(crate) awaiters: Box<[Arc<Awaiters>]>,
     pub(crate) rank: PeerId,
     pub(crate) identity: JobIdentity,
     pub(crate) remote_processes: Mutex<RemoteProcesses>,
@@ -83,6 +86,7 @@ impl Runtime {
             expects_threads: AtomicBool::new(false),
             is_finalizing: AtomicBool::new(false),
             worker,
+            awaiters: workers.iter().map(|_| Arc::default()).collect(),
             workers: workers.into(),
             rank,
             identity,
@@ -183,6 +187,11 @@ impl Runtime {
     /// The job's dead ranks in order, and whether two of the others cannot reach each other.
     pub fn damage(&self) -> (Vec<PeerId>, bool) {
         self.registry.damage(self.job_size())
+    }
+
+    /// How many collective steps the communicators that this rank now has have started.
+    pub fn collectives_started(&self) -> u64 {
+        self.registry.collectives_started()
     }
 
     /// What a report calls the communicator that has `context`.

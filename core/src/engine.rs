@@ -343,6 +343,15 @@ impl Engine {
         self.requests.take_success(request)
     }
 
+    /// Whether [`take`](Self::take) would collect `request`. If not, `waker` is woken once it may, inside the engine.
+    pub fn has_ended_or_wakes(&mut self, request: &Request, waker: &Waker) -> bool {
+        let has_ended = self.peek(request).is_some() || self.interruption_of(request).is_some();
+        if !has_ended {
+            self.requests.wake_on_completion(request, waker);
+        }
+        has_ended
+    }
+
     /// Lets `request` end unobserved.
     pub fn detach(&mut self, request: Request) {
         self.requests.detach(request);

@@ -94,6 +94,11 @@ impl Engine {
             || self.matcher.has_posted_longer_than(long_bytes)
     }
 
+    /// How many packets this worker has sent and accepted.
+    pub fn packets(&self) -> u64 {
+        self.peers.iter().map(|peer| peer.sent + peer.accepted).sum()
+    }
+
     /// This worker's traffic, if only a packet from a peer could give it more to do.
     pub fn traffic_at_rest(&self) -> Option<Traffic> {
         let is_at_rest = !self.transports.is_halted()

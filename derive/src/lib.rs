@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Data, DeriveInput, Error, parse_macro_input, parse_quote};
+use syn::{Data, DeriveInput, Error, WherePredicate, parse_macro_input, parse_quote};
 
 /// Implements `weft::Element` for a struct whose fields all implement it.
 #[proc_macro_derive(Element)]
@@ -35,6 +35,12 @@ fn expand(DeriveInput { ident, mut generics, data, .. }: DeriveInput) -> syn::Re
     }
     generics.type_params_mut().for_each(|it| it.bounds.push(parse_quote!(::weft::Element)));
     let (parameters, arguments, conditions) = generics.split_for_impl();
+    let mut by_operation = generics.clone();
+    by_operation.params.push(parse_quote!(WeftOperation));
+    let combine = quote!(::weft::derived::Combine<WeftOperation>);
+    let fields_combine = types.iter().map(|it| -> WherePredicate { parse_quote!(#it: #combine) });
+    by_operation.make_where_clause().predicates.extend(fields_combine);
+    let (with_operation, _, if_fields_combine) = by_operation.split_for_impl();
     // The impl is sound because any bytes are a valid value of each field, and the datatype has every field
     // at its real offset.
     Ok(quote! {
@@ -46,6 +52,13 @@ fn expand(DeriveInput { ident, mut generics, data, .. }: DeriveInput) -> syn::Re
 
             fn datatype() -> ::weft::derived::Datatype {
                 #datatype
+            }
+        }
+
+        #[automatically_derived]
+        impl #with_operation #combine for #ident #arguments #if_fields_combine {
+            fn combine(_a: Self, _b: Self) -> Self {
+                Self { #(#members: <#types as #combine>::combine(_a.#members, _b.#members),)* }
             }
         }
     })

@@ -14,6 +14,7 @@ mod pause;
 mod standard_streams;
 mod thread_workers;
 mod threads;
+mod wakers;
 
 use std::sync::Arc;
 

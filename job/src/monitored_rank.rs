@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use weft_core::{Result, SlowWait, error};
+use weft_core::{Result, SlowWait, WorkerId, error};
 use weft_monitor::{
     Activity, BrokenConnection, Loss, Monitor, MonitorSockets, MonitoredRank, Quiescence, Secret,
+    Wait,
 };
 use weft_pmi::Manager;
 use weft_process::detach;
@@ -17,7 +18,8 @@ use weft_topology::host_name;
 use weft_transport::nic::{self, probe};
 
 use crate::other;
-use crate::threads::{Threads, count_program_threads, has_main_thread_ended, may_be_woken};
+use crate::threads::{Threads, has_main_thread_ended, program_threads};
+use crate::wakers;
 use weft_comm::Runtime;
 use weft_comm::metadata::{decode, encode};
 
@@ -25,6 +27,10 @@ const ADDRESS_KEY: &str = "monitor";
 const MAX_ADDRESSES: usize = 16;
 /// A rank that has not polled for this long is outside MPI.
 const SAMPLE_TIME: Duration = Duration::from_millis(20);
+
+/// Parts of the names of the calls with which a program polls, in C and in Rust.
+const TESTS: [&str; 6] =
+    ["MPI_Test", "probe", "MPI_Request_get_status", "MPI_Parrived", "MPI_Win_test", "is_ready"];
 
 /// A monitor that has its sockets and has yet to start.
 pub struct MonitorSetup {
@@ -45,6 +51,17 @@ struct JobRank {
     manager: Arc<Manager>,
     began: Instant,
     threads_of_libraries: Threads,
+    stall: parking_lot::Mutex<Option<Stall>>,
+}
+
+/// The rank at the latest look, and since when it has been so.
+struct Stall {
+    since: Instant,
+    moves: Option<u64>,
+    waits: Vec<Instant>,
+    polls: Vec<u32>,
+    /// The worker and the call, if the rank has been polling.
+    test: Option<(usize, &'static str)>,
 }
 
 impl MonitorSetup {
@@ -76,6 +93,7 @@ impl MonitorSetup {
             manager: Arc::clone(manager),
             began: Instant::now(),
             threads_of_libraries: self.threads.started_since(),
+            stall: Default::default(),
         };
         let monitor =
             Monitor::start(self.sockets, Arc::clone(manager), secret, runtime.settings(), rank);
@@ -87,6 +105,24 @@ impl MonitorSetup {
 impl JobRank {
     fn slow_waits(&self) -> Vec<SlowWait> {
         self.runtime.workers().iter().flat_map(|it| it.slow_waits()).collect()
+    }
+
+    /// A count that grows with each packet, and with each collective, since one in shared memory needs no packet.
+    fn moves(&self) -> u64 {
+        let packets = self.runtime.workers().iter().map(|it| it.visit(|engine| engine.packets()));
+        packets.fold(self.runtime.collectives_started(), u64::wrapping_add)
+    }
+
+    /// What the rank polls for, if the latest looks have found it stalled so.
+    fn polling_loop(&self) -> Option<Wait> {
+        let stall = self.stall.lock();
+        let (since, (index, call)) = stall.as_ref().and_then(|it| Some((it.since, it.test?)))?;
+        let missed = self.runtime.workers()[index].visit(|engine| engine.missed());
+        let is_current = stall.as_ref()?.moves == Some(self.moves());
+        let wait =
+            SlowWait { call, thread: 0, worker: WorkerId(index as u32), since, missed, naps: 1 };
+        is_current
+            .then(|| Wait { call: format!("a loop of {call}"), ..self.runtime.explain(&wait) })
     }
 
     fn address_of(&self, rank: u32) -> Result<TcpAddress> {
@@ -104,7 +140,7 @@ impl MonitoredRank for JobRank {
         match Vec::from_iter(self.slow_waits().iter().map(|it| self.runtime.explain(it))) {
             waits if !waits.is_empty() => Activity::Waiting(waits),
             _ if polls() == before => Activity::Outside,
-            _ => Activity::Busy,
+            _ => self.polling_loop().map_or(Activity::Busy, |it| Activity::Waiting(vec![it])),
         }
     }
 
@@ -113,15 +149,15 @@ impl MonitoredRank for JobRank {
     }
 
     fn has_no_threads_left(&self) -> bool {
-        has_main_thread_ended() && count_program_threads(&self.threads_of_libraries) == 1
+        has_main_thread_ended() && program_threads(&self.threads_of_libraries).len() == 1
     }
 
     fn quiescence(&self) -> Option<Quiescence> {
         let waits = self.slow_waits();
         let is_asleep = !waits.is_empty() && waits.iter().all(|it| it.naps > 0);
-        if !is_asleep || may_be_woken(&self.runtime, waits.len(), &self.threads_of_libraries) {
-            return None;
-        }
+        let waiting = is_asleep.then(|| Vec::from_iter(waits.iter().map(|it| it.thread)))?;
+        let switches =
+            wakers::switches_if_none(&self.runtime, &waiting, &self.threads_of_libraries)?;
         let (mut sent, mut accepted) = (0, 0);
         for worker in self.runtime.workers() {
             let traffic = worker
@@ -132,7 +168,29 @@ impl MonitoredRank for JobRank {
         // The sleeps are counted again, since only those after the packet counts were read show a new poll.
         let later = Some(self.slow_waits()).filter(|it| it.len() == waits.len())?;
         let waits = later.iter().map(|it| (it.since - self.began, it.naps)).collect();
-        Some(Quiescence { sent, accepted, waits })
+        Some(Quiescence { sent, accepted, waits, switches })
+    }
+
+    fn stall(&self) -> Option<Duration> {
+        let (workers, mut before) = (self.runtime.workers(), self.stall.lock());
+        let (waits, polls) =
+            (self.slow_waits(), Vec::from_iter(workers.iter().map(|it| it.polls())));
+        let has_polled = |at: &usize| before.as_ref().is_some_and(|it| it.polls[*at] != polls[*at]);
+        let latest_tests =
+            (0..workers.len()).filter(has_polled).map(|at| (at, workers[at].sampled_call()));
+        let test =
+            latest_tests.into_iter().find(|(_, call)| TESTS.iter().any(|it| call.contains(it)));
+        // Counting takes the guard from the program's thread, so a rank that is busy is spared it.
+        let moves = (test.is_some() || !waits.is_empty()).then(|| self.moves());
+        let waits = Vec::from_iter(waits.iter().map(|it| it.since));
+        let is_stalled = |it: &Stall| {
+            it.moves == moves
+                && (test.is_some() || waits.iter().any(|since| it.waits.contains(since)))
+        };
+        let since = before.take().filter(is_stalled).map(|it| it.since);
+        *before =
+            Some(Stall { since: since.unwrap_or_else(Instant::now), moves, waits, polls, test });
+        since.map(|it| it.elapsed())
     }
 
     fn lose(&self, loss: &Loss) {

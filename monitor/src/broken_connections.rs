@@ -93,5 +93,8 @@ impl MonitorThread {
             }
             self.end_job(1, None);
         }
+        if broken.peer.job == broken.reporter.job && broken.peer.rank == self.manager.rank() {
+            self.note_broken_connection(BrokenConnection { is_confirmed: true, ..broken }, None);
+        }
     }
 }

@@ -46,7 +46,7 @@ pub struct PastStates {
 pub struct DeadlockDetector {
     /// The earliest round that all ranks have answered, and since which nothing has changed.
     pub baseline: Option<Round>,
-    is_proved: bool,
+    pub is_proved: bool,
 }
 
 impl Tally {
@@ -76,7 +76,7 @@ impl PastStates {
             _ => {}
         }
         let began = |it: &Quiescence| Vec::from_iter(it.waits.iter().map(|(began, _)| *began));
-        let state = |it: &Quiescence| (it.sent, it.accepted, began(it));
+        let state = |it: &Quiescence| (it.sent, it.accepted, began(it), it.switches);
         let then = self.baseline.as_ref().filter(|(past, then)| {
             Some(*past) == baseline && past.lost == round.lost && state(then) == state(&now)
         });
@@ -111,7 +111,12 @@ mod tests {
     use super::*;
 
     fn quiescent(&[sent, accepted, began, sleeps]: &[u64; 4]) -> Quiescence {
-        Quiescence { sent, accepted, waits: vec![(Duration::from_secs(began), sleeps)] }
+        Quiescence {
+            sent,
+            accepted,
+            waits: vec![(Duration::from_secs(began), sleeps)],
+            switches: 0,
+        }
     }
 
     /// A rank is given as its packets sent and accepted, the start of its wait, and its number of sleeps.

@@ -31,6 +31,7 @@ mod running_job;
 mod slurm_tasks;
 mod startup;
 mod status;
+mod suspicion;
 mod time_limit;
 mod tree;
 mod wait_graph;

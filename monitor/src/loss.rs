@@ -36,6 +36,8 @@ pub struct BrokenConnection {
     pub peer_id: u32,
     /// The transport's error.
     pub cause: String,
+    /// Whether this is the other end's echo of an earlier report, which shows that the cause is no death.
+    pub is_confirmed: bool,
 }
 
 /// The name of a process, which is the same in every job.

@@ -84,6 +84,11 @@ impl LostRanks {
         self.is_empty()
     }
 
+    /// A probe has closed, most likely because its rank has died too.
+    pub fn probe_soon(&mut self) {
+        self.due = self.due.into_iter().chain([Instant::now() + CAUSE_DELAY / 10]).min();
+    }
+
     pub fn is_grace_waived(&self) -> bool {
         self.is_grace_waived
     }

@@ -142,7 +142,7 @@ impl MonitorThread {
             contacts: Slab::new(),
             lost_ranks: LostRanks::new(settings.grace.0),
             pauses: Pauses::default(),
-            queries: Queries::new(settings.deadlock),
+            queries: Queries::new(settings),
             is_ending: false,
             told_end: None,
             broken_connections,
@@ -466,6 +466,8 @@ impl MonitorThread {
         let Contact { role, process, is_paused, .. } = self.remove_contact(key);
         if let Role::Relay(relay) = role {
             return self.replace_relay(relay, how);
+        } else if let Role::Probe(_) = role {
+            self.lost_ranks.probe_soon();
         }
         let Some(rank) = role.rank().filter(|_| !self.is_ending) else { return };
         let fault =

@@ -15,6 +15,9 @@ pub trait MonitoredRank: Send + 'static {
     /// The rank's state, if only the arrival of a packet can make the rank go on.
     fn quiescence(&self) -> Option<Quiescence>;
 
+    /// For how long the rank has waited or polled with no message moving, as the calls of this method have found it.
+    fn stall(&self) -> Option<Duration>;
+
     /// Fails the operations that cannot complete after `loss`. Every loss reaches every surviving rank
     /// through this method, whether the monitor or a transport detected it.
     fn lose(&self, loss: &Loss);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use weft_process::say;
-use weft_settings::OnDeadlock;
+use weft_settings::{OnDeadlock, Settings};
 use weft_topology::host_name;
 
 use crate::channel::MonitorMessage;
@@ -14,6 +14,7 @@ use crate::deadlock::{DeadlockDetector, PastStates, Round, Tally};
 use crate::detours::Detours;
 use crate::monitor_thread::MonitorThread;
 use crate::rank_group::RankGroup;
+use crate::suspicion::Suspicion;
 use crate::wait_graph::{Cycle, CycleSearch, EdgePage, SearchStep};
 use crate::{Activity, StatusReport, time_limit};
 
@@ -36,6 +37,8 @@ pub enum QueryKind {
     },
     /// Whether all ranks are quiescent. A rank that is not rules out a deadlock, and asks no further.
     Quiescence { round: Round, baseline: Option<Round> },
+    /// How many ranks have stalled for this long. A rank that has not stalled at all asks no further.
+    Stall(Duration),
     /// Which peers the ranks from this one on wait for.
     Edges(u32),
 }
@@ -45,6 +48,7 @@ pub enum QueryKind {
 pub struct QueryReply {
     pub report: StatusReport,
     tally: Tally,
+    stalled: usize,
     edges: EdgePage,
 }
 
@@ -56,6 +60,7 @@ pub struct Queries {
     detector: DeadlockDetector,
     next_proof: Instant,
     on_deadlock: OnDeadlock,
+    suspicion: Suspicion,
 }
 
 pub struct Query {
@@ -70,10 +75,15 @@ pub struct Query {
 }
 
 enum Purpose {
-    Answer { contact: usize, id: u64 },
+    Answer {
+        contact: usize,
+        id: u64,
+    },
     Proof(Round),
-    CycleSearch(CycleSearch),
-    DeadlockReport(Cycle),
+    Suspicion(Duration),
+    /// With a duration, these two are for a suspicion.
+    CycleSearch(CycleSearch, Option<Duration>),
+    DeadlockReport(Cycle, Option<Duration>),
     TimeLimitReport,
 }
 
@@ -88,7 +98,7 @@ impl Query {
     pub fn ask(&self, left: Duration, skipped: Option<u32>) -> MonitorMessage {
         // Each rank must time out before its asker, so that a partial reply arrives. A proof has no use for
         // one, and would run out of time in a deep tree.
-        let is_proof = matches!(self.kind, QueryKind::Quiescence { .. });
+        let is_proof = matches!(self.kind, QueryKind::Quiescence { .. } | QueryKind::Stall(_));
         let timeout = if is_proof { left } else { left * 4 / 5 };
         MonitorMessage::Ask { id: self.id, kind: self.kind.clone(), timeout, skipped }
     }
@@ -99,7 +109,7 @@ impl Query {
 }
 
 impl Queries {
-    pub fn new(on_deadlock: OnDeadlock) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         let next_proof = Instant::now() + PROOF_INTERVAL;
         Self {
             open: Vec::new(),
@@ -107,13 +117,19 @@ impl Queries {
             past_states: PastStates::default(),
             detector: DeadlockDetector::default(),
             next_proof,
-            on_deadlock,
+            on_deadlock: settings.deadlock,
+            suspicion: Suspicion::new(settings.suspicion.0),
         }
     }
 
     pub fn deadline(&self, is_root: bool) -> Option<Instant> {
         let proof = (is_root && !self.is_proving()).then_some(self.next_proof);
-        self.open.iter().map(|it| it.detours.due.unwrap_or(it.deadline)).chain(proof).min()
+        self.open
+            .iter()
+            .map(|it| it.detours.due.unwrap_or(it.deadline))
+            .chain(proof)
+            .chain(self.suspicion.deadline().filter(|_| is_root))
+            .min()
     }
 
     /// Stops waiting for the replies of `contact`, which has disconnected. Returns the queries that were its own.
@@ -161,6 +177,7 @@ impl MonitorThread {
         query.awaited.retain(|&other| other != contact);
         query.detours.report_of(contact).unwrap_or(&mut query.reply.report).merge(reply.report);
         query.reply.tally.merge(reply.tally);
+        query.reply.stalled += reply.stalled;
         query.reply.edges.merge(reply.edges);
         let needless = self.contacts[contact].role.rank().map(|rank| query.detours.cancel(rank));
         needless.into_iter().flatten().for_each(|key| _ = self.remove_contact(key));
@@ -181,6 +198,11 @@ impl MonitorThread {
             let round = Round { root, number, lost: self.lost_ranks.count() };
             let kind = QueryKind::Quiescence { round, baseline: self.queries.detector.baseline };
             self.query(kind, Purpose::Proof(round), QUERY_TIMEOUT, None);
+        }
+        if self.is_root()
+            && let Some(period) = self.queries.suspicion.take_due(now)
+        {
+            self.query(QueryKind::Stall(period), Purpose::Suspicion(period), QUERY_TIMEOUT, None);
         }
         let is_due = |it: &mut Query| it.detours.due.take_if(|due| *due <= now).is_some();
         for mut query in Vec::from_iter(self.queries.open.extract_if(.., is_due)) {
@@ -209,6 +231,10 @@ impl MonitorThread {
             QueryKind::OwnActivity => false,
             QueryKind::Quiescence { round, baseline } => {
                 self.tally(round, baseline).map(|tally| reply.tally = tally).is_some()
+            }
+            QueryKind::Stall(period) => {
+                let stall = self.monitored.stall().filter(|_| !self.is_ending);
+                stall.map(|it| reply.stalled = usize::from(it >= period)).is_some()
             }
             QueryKind::Activities { .. } | QueryKind::Edges(_) => true,
         };
@@ -271,18 +297,30 @@ impl MonitorThread {
                 return self.contacts[contact].channel.send(&MonitorMessage::Answer { id, reply });
             }
             Purpose::Proof(round) => match self.queries.detector.check(round, reply.tally, size) {
-                true => (QueryKind::Edges(0), Purpose::CycleSearch(CycleSearch::default())),
+                true => (QueryKind::Edges(0), Purpose::CycleSearch(CycleSearch::default(), None)),
                 false => return,
             },
-            Purpose::CycleSearch(mut search) => match search.advance(reply.edges, size) {
-                SearchStep::Fetch(first) => (QueryKind::Edges(first), Purpose::CycleSearch(search)),
-                SearchStep::Found(cycle) => {
-                    (QueryKind::all_activities(cycle.shown.clone()), Purpose::DeadlockReport(cycle))
+            Purpose::Suspicion(period) => {
+                let have_all_stalled = reply.stalled + self.lost_ranks.count() == size as usize;
+                if !self.queries.suspicion.check(have_all_stalled)
+                    || self.queries.detector.is_proved
+                {
+                    return;
                 }
+                (QueryKind::Edges(0), Purpose::CycleSearch(CycleSearch::default(), Some(period)))
+            }
+            Purpose::CycleSearch(mut search, stall) => match search.advance(reply.edges, size) {
+                SearchStep::Fetch(first) => {
+                    (QueryKind::Edges(first), Purpose::CycleSearch(search, stall))
+                }
+                SearchStep::Found(cycle) => (
+                    QueryKind::all_activities(cycle.shown.clone()),
+                    Purpose::DeadlockReport(cycle, stall),
+                ),
             },
-            Purpose::DeadlockReport(cycle) => {
-                say(reply.report.of_deadlock(&cycle));
-                if self.queries.on_deadlock == OnDeadlock::End {
+            Purpose::DeadlockReport(cycle, stall) => {
+                say(reply.report.of_deadlock(&cycle, stall));
+                if stall.is_none() && self.queries.on_deadlock == OnDeadlock::End {
                     self.end_job(1, None);
                 }
                 return;

@@ -2,6 +2,7 @@
 //! reports of its neighbours, so a report's size does not grow with the job.
 
 use std::fmt::{self, Formatter};
+use std::time::Duration;
 
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
@@ -58,10 +59,20 @@ impl StatusReport {
         self.groups.drain(kept..).for_each(|it| self.others.merge(it.ranks));
     }
 
-    /// The report of a proved deadlock: a heading, the cycle of waiting ranks, and then the other ranks.
-    pub(crate) fn of_deadlock(&self, cycle: &Cycle) -> impl fmt::Display {
+    /// The report of a deadlock that is proved, or suspected after a `stall`: a heading, the cycle of waiting ranks, and
+    /// then the other ranks.
+    pub(crate) fn of_deadlock(&self, cycle: &Cycle, stall: Option<Duration>) -> impl fmt::Display {
         fmt::from_fn(move |f| {
-            f.write_str("deadlock: every rank waits in MPI, and no message is on its way")?;
+            match stall.map(|it| it.as_secs_f64()) {
+                None => {
+                    f.write_str("deadlock: every rank waits in MPI, and no message is on its way")?
+                }
+                Some(seconds) => write!(
+                    f,
+                    "possible deadlock: for {seconds} s every rank has waited or polled, and no message has moved. \
+                     The job goes on"
+                )?,
+            }
             if let Some(first) = cycle.shown.first() {
                 f.write_str("\n  the cycle: ")?;
                 cycle.shown.iter().try_for_each(|rank| write!(f, "rank {rank} -> "))?;
@@ -99,8 +110,6 @@ impl fmt::Display for StatusReport {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use weft_topology::HostMap;
 
     use super::*;
@@ -163,7 +172,7 @@ mod tests {
         for (rank, peer) in [(0, 2), (1, 3), (2, 3), (3, 2)] {
             report.add_rank(group(rank, 0, waiting("W", peer, 1)), rank > 1);
         }
-        let text = report.of_deadlock(&Cycle { shown: vec![3, 2], more: 0 }).to_string();
+        let text = report.of_deadlock(&Cycle { shown: vec![3, 2], more: 0 }, None).to_string();
         assert_eq!(
             Vec::from_iter(text.lines().skip(1)),
             [

@@ -56,4 +56,6 @@ pub struct Quiescence {
     pub accepted: u64,
     /// For each waiting thread: when its wait began, and how often it has since slept with nothing to do.
     pub waits: Vec<(Duration, u64)>,
+    /// How often the threads that are blocked outside MPI have been scheduled.
+    pub switches: u64,
 }

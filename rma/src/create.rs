@@ -229,6 +229,7 @@ impl Window {
         let shared = Arc::new(Shared {
             targets: Targets::new(targets, overview.size.value()),
             all_locks: Default::default(),
+            awaited_locks: Default::default(),
             channel,
             flavor,
             own,
@@ -242,6 +243,7 @@ impl Window {
             inbox: Default::default(),
             _mapping: mapping,
         });
+        shared.channel.comm.explain_by(Arc::downgrade(&shared) as _);
         // The window is made even after a failure, since dropping it deregisters the memory.
         let window = Window {
             is_instrumented: shared.channel.comm.is_instrumented(),

@@ -21,6 +21,7 @@ mod control;
 mod create;
 mod dynamic;
 mod epoch;
+mod explain;
 mod fast_path;
 mod lock_queue;
 mod locks;
@@ -92,6 +93,7 @@ struct Shared {
     flavor: Flavor,
     targets: Targets,
     all_locks: Mutex<AllLocks>,
+    awaited_locks: Mutex<Vec<Rank>>,
     own: MappedPart,
     /// Whether some rank is not mapped by all. The engine then holds the window's [`Streams`].
     is_served: bool,

@@ -318,6 +318,7 @@ impl Window {
                 }
                 SPINS..YIELDS => std::thread::yield_now(),
                 _ => {
+                    let _awaited = self.shared.note_awaited_lock(rank);
                     let failure = |engine: &Engine| engine.isolation().map(Err);
                     let look = |engine: &mut Engine| outcome().or_else(|| failure(engine));
                     if let Some(outcome) = channel.worker().wait_in_naps(NAP, look) {
@@ -355,7 +356,7 @@ impl Shared {
 
     /// Waits for the server of `rank` to grant its lock, and returns its answer.
     async fn ask_for_lock(&self, rank: Rank, lock: LockKind) -> Result<u8> {
-        let (channel, mut answer) = (&self.channel, [0]);
+        let (channel, mut answer, _awaited) = (&self.channel, [0], self.note_awaited_lock(rank));
         channel
             .send_bytes(rank, WindowTag::Packet, RmaPacket::Lock(lock).encode())
             .await

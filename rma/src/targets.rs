@@ -103,6 +103,13 @@ impl Targets {
         (0..).zip(&self.first).chain(self.near.iter().map(|(rank, target)| (*rank, target)))
     }
 
+    /// The ranks whose locks this rank holds.
+    pub fn locked(&self) -> Vec<Rank> {
+        let far = self.far.lock();
+        let all = self.all_on_host().chain(far.iter().map(|(rank, target)| (*rank, &**target)));
+        all.filter(|(_, target)| target.is_locked()).map(|(rank, _)| rank).collect()
+    }
+
     /// The target `rank`, which is a rank of the window.
     pub fn get(&self, rank: Rank) -> &Target {
         self.on_host(rank).unwrap_or_else(|| {

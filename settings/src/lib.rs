@@ -169,6 +169,8 @@ settings! {
         "Whether the job outlives the loss of ranks and hosts, with the error classes of ULFM. It makes the grace unlimited.";
     "WEFT_DEADLOCK" => deadlock: OnDeadlock = "end",
         "Whether a deadlock ends the job, or is only reported.";
+    "WEFT_SUSPICION" => suspicion: Period = "60",
+        "After how many seconds in which all ranks wait or poll, and no message moves, a deadlock is suspected and reported.";
     "WEFT_MONITOR_WIDTH" => monitor_width: Limit = "16",
         "How many hosts one host's monitor connects to as their parent. It must be the same on all ranks.";
     "WEFT_BACKTRACE" => backtrace: bool = "on",

@@ -4,7 +4,7 @@ use weft_comm::{Call, Collective, Data, Op};
 
 use super::{BorrowedSlice, Root, Shares};
 use crate::element::zeroed_vec;
-use crate::{Comm, Communicator, Element, Elements, Operation, Result};
+use crate::{Comm, Communicator, Element, Elements, Operation, Reducible, Result};
 
 /// The checked arguments of a reduction.
 pub(super) struct Operands {
@@ -42,7 +42,7 @@ impl Communicator {
     /// assert_eq!(sums, [Some(3), None, None]);
     /// # Ok::<(), weft::Error>(())
     /// ```
-    pub fn reduce<B: Elements>(
+    pub fn reduce<B: Reducible>(
         &self,
         root: impl Into<Root>,
         mut data: B,
@@ -51,7 +51,9 @@ impl Communicator {
         let root = root.into();
         self.operation("reduce", || {
             if !self.is_root(root)? {
-                return self.reduce_into(root, data.as_elements(), &mut [], op).map(|()| None);
+                return data
+                    .with_elements(|mine| self.reduce_into(root, mine, &mut [], op))
+                    .map(|()| None);
             }
             self.over(&mut data, op, |operands| self.reducing(root, operands)?.run())?;
             Ok(Some(data))
@@ -82,13 +84,22 @@ impl Communicator {
     /// # Ok(()) })?;
     /// # Ok::<(), weft::Error>(())
     /// ```
-    pub fn all_reduce<B: Elements>(
+    pub fn all_reduce<B: Reducible>(
         &self,
         mut data: B,
         op: impl Operation<B::Element>,
     ) -> Result<B> {
         self.operation("all_reduce", || self.over(&mut data, op, |it| self.run_all_reduce(it)))?;
         Ok(data)
+    }
+
+    /// As [`all_reduce`](Self::all_reduce), but the result replaces `data`.
+    pub fn all_reduce_in_place<B: Reducible + ?Sized>(
+        &self,
+        data: &mut B,
+        op: impl Operation<B::Element>,
+    ) -> Result<()> {
+        self.operation("all_reduce_in_place", || self.over(data, op, |it| self.run_all_reduce(it)))
     }
 
     /// As [`all_reduce`](Self::all_reduce), from `mine` into `result`.
@@ -139,21 +150,23 @@ impl Communicator {
 
     /// Runs a reduction whose result replaces `data`.
     #[inline]
-    fn over<B: Elements>(
+    fn over<B: Reducible + ?Sized>(
         &self,
         data: &mut B,
         op: impl Operation<B::Element>,
         run: impl FnOnce(Operands) -> Result<()>,
     ) -> Result<()> {
-        let copy = self.inner.is_inter().then(|| data.as_elements().to_vec());
-        // SAFETY: the reduction ends before the copy and the borrow do.
-        let (mine, result) = unsafe {
-            (
-                copy.as_deref().map(|it| BorrowedSlice::shared(it)),
-                BorrowedSlice::exclusive(data.as_elements_mut()),
-            )
-        };
-        run(Operands::new(mine, result, op))
+        data.with_elements(|elements| {
+            let copy = self.inner.is_inter().then(|| elements.to_vec());
+            // SAFETY: the reduction ends before the copy and the borrow do.
+            let (mine, result) = unsafe {
+                (
+                    copy.as_deref().map(|it| BorrowedSlice::shared(it)),
+                    BorrowedSlice::exclusive(elements),
+                )
+            };
+            run(Operands::new(mine, result, op))
+        })
     }
 
     fn run_all_reduce(&self, operands: Operands) -> Result<()> {
@@ -200,7 +213,7 @@ impl Communicator {
 
 impl Comm {
     /// Returns the reduction of the `data` of the ranks up to this one, and of its own.
-    pub fn scan<B: Elements>(&self, mut data: B, op: impl Operation<B::Element>) -> Result<B> {
+    pub fn scan<B: Reducible>(&self, mut data: B, op: impl Operation<B::Element>) -> Result<B> {
         self.operation("scan", || self.over(&mut data, op, |it| self.scanning(it, true)?.run()))?;
         Ok(data)
     }
@@ -227,7 +240,7 @@ impl Comm {
     /// assert_eq!(starts, [None, Some(5), Some(7)]);
     /// # Ok::<(), weft::Error>(())
     /// ```
-    pub fn exclusive_scan<B: Elements>(
+    pub fn exclusive_scan<B: Reducible>(
         &self,
         mut data: B,
         op: impl Operation<B::Element>,

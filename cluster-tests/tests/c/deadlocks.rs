@@ -37,7 +37,15 @@ fn every_kind_of_wait_can_be_part_of_a_deadlock() {
         ("the_others_finalize", ["in MPI_Finalize", "for any rank to send a message with any tag"]),
         ("nonblocking_collective", ["in MPI_Wait", "a message of a nonblocking barrier"]),
         ("skips_a_barrier", ["rank 0 -> rank 1 -> rank 0", "in MPI_Barrier"]),
-        ("locks", ["ranks 0-3", "in MPI_Win_lock"]),
+        (
+            "locks",
+            [
+                "for the lock of rank 1 in a window made by MPI_Win_allocate",
+                "holds the lock of rank 1 in",
+            ],
+        ),
+        ("never_posts", ["in MPI_Win_wait", "to call MPI_Win_complete in a window made by"]),
+        ("idle_threads", ["in MPI_Recv", "with tag 2"]),
         ("threads_all_wait", ["with tag 1", "with tag 2"]),
     ] {
         assert_deadlock(fault_job(&[], way), &parts);
@@ -65,8 +73,11 @@ fn report_setting_leaves_a_deadlocked_job_running() {
 #[test]
 fn job_that_could_go_on_is_never_reported_as_deadlocked() {
     std::thread::scope(|scope| {
-        for way in ["slow", "threads_help", "suspended"] {
+        for way in ["slow", "threads_help", "suspended", "threads_await_a_signal"] {
             scope.spawn(move || assert_eq!(fault_job(&[], way).run().assert_success().stderr, ""));
+        }
+        for way in ["awaits_its_alarm", "awaits_its_watchdog"] {
+            scope.spawn(move || assert_eq!(fault_job(&[], way).run().status.code(), Some(5)));
         }
         for (way, call) in [("generalized", "in MPI_Wait"), ("accepts", "in MPI_Comm_accept")] {
             scope.spawn(move || {
@@ -80,4 +91,24 @@ fn job_that_could_go_on_is_never_reported_as_deadlocked() {
         }
         assert_deadlock(fault_job(&[], "debugged"), &["the debugger leaves\nweft: deadlock"]);
     });
+}
+
+#[test]
+fn stall_that_cannot_be_proved_is_reported_once_and_ends_nothing() {
+    let job = |options, way| fault_job(options, way).env("WEFT_SUSPICION", "1").run();
+    let outcome = job(&["--timeout", "6"], "polls");
+    outcome.assert_stderr_has(&[
+        "possible deadlock: for 1 s",
+        "rank 0 -> rank 1 -> rank 0",
+        "in a loop of MPI_Test for",
+        "in a loop of MPI_Iprobe for",
+    ]);
+    assert_eq!(
+        (outcome.status.code(), outcome.stderr.matches("deadlock").count()),
+        (Some(124), 1),
+        "{outcome}"
+    );
+    for way in ["slow", "probes_between_collectives"] {
+        assert_eq!(job(&[], way).assert_success().stderr, "");
+    }
 }

@@ -52,3 +52,22 @@ fn job_fails_if_no_rank_is_left_or_one_fails_after_finalizing() {
     let code = |way| job(Abi::Standard, 3, way).run().status.code();
     assert_eq!([code("all_die"), code("fails_after_finalizing")], [Some(137), Some(7)]);
 }
+
+#[test]
+fn rust_solver_loses_a_rank_and_a_host_and_ends_with_the_right_answer() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = Job::new(env!("CARGO_BIN_EXE_solver-example")).args([folder.path().join("plate")]);
+    let job = job
+        .args(["60:0", "150:3:host"])
+        .ranks(6)
+        .options(&TWO_HOSTS)
+        .options(&["--with-ft", "ulfm"]);
+    let outcome = job.run();
+    outcome.assert_success().assert_stderr_has(&["rank 0 on", "b is lost"]);
+    let (before, error) =
+        outcome.stdout.split_once("solved on 2 ranks: the greatest error is ").unwrap();
+    assert!(
+        before.contains("going on with 5 ranks") && error.trim().parse::<f64>().unwrap() < 1e-7,
+        "{outcome}"
+    );
+}

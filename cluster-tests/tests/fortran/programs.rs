@@ -65,3 +65,10 @@ fn program_of_mpi_1_in_fixed_form_works_in_every_abi() {
 fn array_sections_and_large_counts_work() {
     [Abi::Standard, Abi::Mpich].into_iter().for_each(|abi| assert_passes(abi, "sections.F90", ""));
 }
+
+#[test]
+fn survivors_recover() {
+    let script =
+        r#"mpifort -O2 "$SOURCES/recovery.f90" -o program; mpiexec --with-ft ulfm -n 3 ./program"#;
+    assert_eq!(shell(script), "recovered\n".repeat(2));
+}

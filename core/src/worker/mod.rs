@@ -262,6 +262,7 @@ impl Worker {
     fn note_poll(&self) {
         self.is_poll_awaited.store(false, Relaxed);
         self.control.take_back();
+        *self.slow.sampled_call.lock() = self.current_call();
         self.noted_polls.fetch_add(1, SeqCst);
         self.forecast.note_return();
     }

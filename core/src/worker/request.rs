@@ -32,6 +32,11 @@ impl Request {
         self.id() == RequestId::NONE
     }
 
+    /// A second name for the operation, only to look at it or cancel it. It means nothing once this one is collected.
+    pub fn alias(&self) -> Self {
+        Self(self.0)
+    }
+
     /// The worker that made it.
     #[inline]
     pub fn worker(&self) -> WorkerId {

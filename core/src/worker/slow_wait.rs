@@ -18,6 +18,8 @@ use crate::{Engine, Pending, WorkerId};
 pub struct SlowWait {
     /// The function that the program called.
     pub call: &'static str,
+    /// The kernel's id of the thread.
+    pub thread: i32,
     /// The worker that it waits on.
     pub worker: WorkerId,
     /// When the wait turned slow.
@@ -32,6 +34,8 @@ pub struct SlowWait {
 pub(super) struct SlowWaits {
     waits: Mutex<Slab<SlowWait>>,
     current_call: OnceLock<fn() -> &'static str>,
+    /// The call that made the first poll after the latest look at [`Worker::polls`].
+    pub sampled_call: Mutex<&'static str>,
     /// How many of the waits sleep on the transports.
     polling: AtomicU32,
 }
@@ -72,6 +76,11 @@ impl Worker {
         self.slow.current_call.get().map_or("a call", |current_call| current_call())
     }
 
+    /// The call that has made the latest poll which [`polls`](Self::polls) counts.
+    pub fn sampled_call(&self) -> &'static str {
+        *self.slow.sampled_call.lock()
+    }
+
     /// The slow waits of all threads. It does not enter the engine.
     pub fn slow_waits(&self) -> Vec<SlowWait> {
         self.slow.waits.lock().iter().map(|(_, wait)| wait.clone()).collect()
@@ -82,6 +91,7 @@ impl Worker {
     pub fn note_wait(&self) -> Waiting<'_> {
         let wait = SlowWait {
             call: self.current_call(),
+            thread: rustix::thread::gettid().as_raw_pid(),
             worker: self.id,
             since: Instant::now(),
             missed: None,
