@@ -15,10 +15,11 @@ use weft_rma::WindowMemory;
 use crate::abi::{Characters, Handle, StatusRef, StoredHandle, StoredStatus, abi};
 use crate::arguments::{Arg, Check};
 use crate::call::collective::{construction, duplication, operation};
-use crate::call::{call, unsupported, unsupported_extension};
+use crate::call::{call, unsupported_extension};
 use crate::error::ErrorTarget;
 use crate::functions::collectives::Blocking;
 use crate::functions::one_sided::NoRequest;
+use crate::functions::tools::Member;
 use crate::functions::type_constructors::Unit;
 use crate::functions::{
     self,
@@ -26,5 +27,6 @@ use crate::functions::{
 };
 use crate::handles::HandleKind;
 use crate::process::observe;
+use crate::tools::call_tool;
 
 include!(concat!(env!("OUT_DIR"), "/entries.rs"));

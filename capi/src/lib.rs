@@ -18,3 +18,4 @@ mod handles;
 mod load;
 mod objects;
 mod process;
+mod tools;

@@ -161,13 +161,7 @@ static void names_of_mpi_1_work(void) {
     MPI_Errhandler_set(WORLD, MPI_ERRORS_RETURN), MPI_Errhandler_get(WORLD, &handler);
     CHECK(handler == MPI_ERRORS_RETURN);
 }
-
-static void missing_function_says_its_name(void) {
-    int provided;
-    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
-    REFUSED(MPI_ERR_UNSUPPORTED_OPERATION, "tools", MPI_T_init_thread(MPI_THREAD_SINGLE, &provided));
-}
-#define BEYOND_THE_STANDARD CASE(names_of_mpi_1_work), CASE(missing_function_says_its_name)
+#define BEYOND_THE_STANDARD CASE(names_of_mpi_1_work)
 #else
 #define BEYOND_THE_STANDARD
 #endif

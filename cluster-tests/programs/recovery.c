@@ -40,7 +40,11 @@ static void shrinks_after_each_death(void) {
         if (!code) code = MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm);
         if (!code) CHECK(sum == members && holds(in, LONG_BYTES, 0));
         else MPIX_Comm_revoke(comm);
-        CHECK(!code || class_of(code) == MPIX_ERR_PROC_FAILED || class_of(code) == MPIX_ERR_REVOKED);
+        if (code && class_of(code) != MPIX_ERR_PROC_FAILED && class_of(code) != MPIX_ERR_REVOKED) {
+            char text[MPI_MAX_ERROR_STRING];
+            MPI_Error_string(code, text, &sum);
+            FAIL("%s", text);
+        }
         int has_worked = !code;
         if (MPIX_Comm_agree(comm, &has_worked) == MPI_SUCCESS && has_worked) continue;
         CHECK_EQ(MPIX_Comm_shrink(comm, &shrunk), MPI_SUCCESS);

@@ -24,6 +24,11 @@ pub fn favour_this_thread() {
     FAVOURITE.store(current_thread(), Relaxed);
 }
 
+/// Has every later call take the way of [`named`].
+pub fn favour_no_thread() {
+    FAVOURITE.store(0, Relaxed);
+}
+
 /// Says that this thread begins the call `name`. If the thread is not the favourite this returns
 /// false, and the caller must use [`named`] instead.
 #[inline(always)]

@@ -28,6 +28,7 @@ mod inter;
 mod locality;
 mod losses;
 pub mod metadata;
+mod measures;
 mod partitioned;
 mod persistent;
 mod point_to_point;
@@ -57,6 +58,7 @@ pub use group::{Group, Similarity};
 pub use identity::{JobIdentity, host_identity, random};
 pub use info::{Info, ObjectHints};
 pub use inter::{Bridge, Leaders, overlapping_groups};
+pub use measures::Measures;
 pub use partitioned::Partitions;
 pub use persistent::Persistent;
 pub use point_to_point::{MAX_TAG, Mode, ProbedMessage};
@@ -74,6 +76,6 @@ pub use weft_core::{
     ANY_SOURCE, ANY_TAG, AddressBook, Buffer, Class, Completion, Error, Guard, Length, PROC_NULL,
     Promise, Rank, Request, Result, Status, Tag, TypeHash, WorkerId, error, sim,
 };
-pub use weft_core::{Data, HostCopy, MemoryKind, gpu};
+pub use weft_core::{Data, HostCopy, MemoryKind, events, gpu};
 pub use weft_topology::{Level, host_name};
 pub use workers::WorkerSet;

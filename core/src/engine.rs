@@ -51,6 +51,8 @@ pub struct Engine {
     pub(crate) stats: Stats,
     pub(crate) sleepers: Sleepers,
     pub(crate) worker: Weak<Worker>,
+    /// Whether the job outlives its losses.
+    pub(crate) is_recovering: bool,
     /// How this rank stores numbers. It sends them that way, and converts those that arrive in another.
     pub(crate) representation: Representation,
 }
@@ -171,6 +173,7 @@ impl Engine {
         forecast: &Arc<Forecast>,
         settings: &Settings,
     ) -> Self {
+        let stats = Stats { shares_memory: fabric.shares_memory(), ..Stats::default() };
         Self {
             transports: Transports { running: Some(Box::new(fabric)), halted: None },
             work: WorkQueue::default(),
@@ -185,9 +188,10 @@ impl Engine {
             staging: Staging::default(),
             failures: Failures::default(),
             aborts: Aborts::default(),
-            stats: Stats::default(),
+            stats,
             sleepers: Sleepers::default(),
             worker: Weak::new(),
+            is_recovering: settings.recovery,
             representation: platform.representation,
             selection: proto::ProtocolSelection::new(platform, Arc::clone(forecast), settings),
         }

@@ -14,10 +14,11 @@
 //! | `host_memory` | Memory that the ranks of a host use directly |
 //! | `peer`, `remote` | What is kept for each other process, and how it is reached |
 //! | `failure`, `abort` | Lost processes, and collective calls that have failed |
-//! | `stats`, `inspect` | Counters, and views of the state for reports |
+//! | `stats`, `events`, `inspect` | Counters, a log of matching for tools, and views of the state for reports |
 
 mod abort;
 mod engine;
+pub mod events;
 mod failure;
 mod host_memory;
 mod inspect;
@@ -44,7 +45,7 @@ pub use operation::*;
 pub use peer::{AddressBook, PeerAddress};
 pub use platform::{CpuSharing, Platform};
 pub use proto::{Advance, Label, Reach, Service};
-pub use stats::Counters;
+pub use stats::{Counters, Queues, ReceivedBytes};
 pub use weft_datatype::{self as datatype, Datatype, Length};
 pub use weft_error::{Class, Error, Result, error};
 pub use weft_gpu as gpu;

@@ -45,6 +45,7 @@ pub(crate) struct Peer {
     pub sent: u64,
     /// The sequence number of the next packet from the peer.
     pub accepted: u64,
+    pub received: crate::ReceivedBytes,
     /// Packets from the peer that overtook an earlier one, by sequence number.
     pub out_of_order: BTreeMap<u64, (Header, Vec<u8>)>,
     pub send_credits: SendCredits,
@@ -73,6 +74,7 @@ impl Peer {
             endpoint: None,
             sent: 0,
             accepted: 0,
+            received: Default::default(),
             out_of_order: BTreeMap::new(),
             send_credits: SendCredits::new(),
             receive_credits: ReceiveCredits::default(),
@@ -212,6 +214,10 @@ impl Engine {
             fabric.connect(peer, known_as, &address, same_host).map_err(|cause| match cause {
                 weft_transport::Error::Ended => {
                     error!(ProcAborted, "{} has left: its process has ended", peers.name(peer))
+                }
+                // A peer that has died before its first message must fail as any other does.
+                cause if self.is_recovering => {
+                    error!(ProcAborted, "{} cannot be reached: {cause}", peers.name(peer))
                 }
                 cause => error!(Other, "{} cannot be reached: {cause}", peers.name(peer)),
             })?;

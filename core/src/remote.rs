@@ -38,6 +38,11 @@ impl RemoteProcesses {
         self.includes(peer) && !self.current.contains_key(&peer)
     }
 
+    /// Whether `peer` has not been sent a packet yet, and its address is on this host.
+    pub fn is_said_to_be_on_host(&self, peer: PeerId) -> bool {
+        self.current.get(&peer).and_then(|it| it.address.as_ref()).is_some_and(|it| it.same_host)
+    }
+
     pub fn rank_of(&self, peer: PeerId) -> Option<u32> {
         self.current.get(&peer).map(|process| process.rank)
     }
@@ -109,7 +114,11 @@ impl Engine {
     }
 
     fn drop_peer(&mut self, id: PeerId) {
-        self.stats.counters.eager += self.peers.get(id).map_or(0, |peer| peer.accepted);
+        if let Some(peer) = self.peers.get(id) {
+            self.stats.counters.eager += peer.accepted;
+            let bytes = &mut self.stats.removed_bytes[usize::from(peer.is_on_host)];
+            *bytes = *bytes + peer.received;
+        }
         self.peers.remove(id);
         self.staging.forget(id);
     }

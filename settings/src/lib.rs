@@ -2,6 +2,7 @@
 //!
 //! The table feeds the parser, the warnings about misspelt names and `weft info`.
 
+mod assigned;
 mod text_file;
 mod value;
 
@@ -228,7 +229,7 @@ pub struct UnknownName {
 impl Settings {
     /// Reads the process's environment. The caller shows the unknown names as warnings.
     pub fn from_env() -> Result<(Self, Vec<UnknownName>), BadValue> {
-        Self::from_vars(std::env::vars_os())
+        Self::from_vars(assigned::variables())
     }
 
     /// Reads settings from `variables`, and ignores names that do not start with `WEFT_`.

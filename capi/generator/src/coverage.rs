@@ -1,4 +1,4 @@
-//! Writes `docs/coverage.md`, which says of each function whether it is built.
+//! Writes `docs/coverage.md`, which lists the functions.
 
 use crate::Table;
 use crate::function::Chapter;
@@ -6,24 +6,17 @@ use crate::library::Library;
 
 /// The text of the page.
 pub fn text(table: &Table) -> String {
-    let [(built_count, built), (missing_count, missing)] = [true, false].map(|is_built| {
-        let chapters = table.chapters.iter().filter(|chapter| chapter.is_built == is_built);
-        let count: usize = chapters.clone().map(|chapter| chapter.functions.len()).sum();
-        (count, chapters.map(row).collect::<String>())
-    });
+    let (count, rows) = (table.functions().count(), String::from_iter(table.chapters.iter().map(row)));
     let extensions = String::from_iter(table.libraries.iter().filter_map(extensions));
     let head = "| Chapter | Functions, without `MPI_` |\n| --- | --- |\n";
     format!(
         "# Coverage\n\n\
-         In all three ABIs, weft exports each function below, as `MPI_X` and as `PMPI_X`. The page is generated \
-         from `capi/table`. [Fortran](fortran.md) has each function that is built, except those that \
-         the standard gives to C alone: the conversions of handles, and those to and from C's status.\n\n\
-         ## Missing: {missing_count} functions\n\n\
-         A program that uses one of these functions still links and loads. A call raises \
-         `MPI_ERR_UNSUPPORTED_OPERATION`, with the function's name.\n\n\
-         {head}{missing}\n\
-         ## Built: {built_count} functions\n\n\
-         {head}{built}\n\
+         weft has every function of MPI 5.0. In all three ABIs it exports each one below, as `MPI_X` and as `PMPI_X`. \
+         Those that start with `MPIX_` are for [recovery](recovery.md), and are in no standard yet. The page is \
+         generated from `capi/table`. [Fortran](fortran.md) has each function, except those that the standard gives \
+         to C alone: the tool interface, the conversions of handles, and those to and from C's status.\n\n\
+         ## Built: {count} functions\n\n\
+         {head}{rows}\n\
          ## Extensions\n\n\
          These functions are not part of MPI. weft exports them so that programs built for another MPI can load. A call to one \
          that is missing raises `MPI_ERR_UNSUPPORTED_OPERATION`, with its name.\n\n\

@@ -54,11 +54,9 @@ pub enum OnFailure {
     Hook(String),
 }
 
-/// One file of `functions/` or `missing/`: the functions of a chapter of the MPI standard, or of a part of one.
+/// One file of `functions/`: the functions of a chapter of the MPI standard, or of a part of one.
 pub struct Chapter {
     pub module: String,
-    /// The functions of a chapter that is not built have no bodies, and only fail.
-    pub is_built: bool,
     pub functions: Vec<Function>,
 }
 
@@ -130,7 +128,7 @@ impl Parameter {
 }
 
 impl Chapter {
-    pub fn parse(module: &str, is_built: bool, text: &str, kinds: &Kinds) -> Result<Self> {
+    pub fn parse(module: &str, text: &str, kinds: &Kinds) -> Result<Self> {
         let mut functions = Vec::new();
         for_each_row(text, |row| {
             for function in Function::parse_forms(row, kinds)? {
@@ -141,7 +139,7 @@ impl Chapter {
             }
             Ok(())
         })?;
-        Ok(Self { module: module.into(), is_built, functions })
+        Ok(Self { module: module.into(), functions })
     }
 
     /// The chapter's name in a text.
@@ -230,6 +228,11 @@ impl Function {
         self.name.starts_with("MPIX_")
     }
 
+    /// Whether it belongs to the tool interface, which only C has, and which calls no error handler.
+    pub fn is_for_tools(&self) -> bool {
+        self.name.starts_with("MPI_T_")
+    }
+
     /// Its name without `MPI_` or `MPIX_`.
     pub fn short_name(&self) -> &str {
         self.name.split_once('_').map_or("", |(_, rest)| rest)
@@ -253,7 +256,7 @@ mod tests {
         let kinds = Kinds::parse(
             "data  const void *buf, COUNT count\nlist  int list[]\nrequest_out  int *r\npersistent_out  int *p",
         )?;
-        Ok(Chapter::parse("chapter", true, rows, &kinds)?
+        Ok(Chapter::parse("chapter", rows, &kinds)?
             .functions
             .iter()
             .map(|f| prototype(f, ""))

@@ -31,8 +31,7 @@ fn constants(section: &Section) -> String {
 }
 
 fn prototypes(chapter: &Chapter) -> String {
-    let title =
-        chapter.title() + if chapter.is_built { "" } else { " (not built: these only fail)" };
+    let title = chapter.title();
     let list = |prefix| chapter.functions.iter().map(|f| prototype(f, prefix) + "\n").collect();
     let (plain, profiling): (String, String) = (list(""), list("P"));
     format!("\n/* Functions: {title} */\n{plain}\n{profiling}")

@@ -37,8 +37,8 @@ impl Table {
     /// Reads the table from its directory.
     pub fn read(directory: &Path) -> Result<Self> {
         let kinds = parse(&directory.join("kinds.txt"), Kinds::parse)?;
-        let mut chapters = read_chapters(&directory.join("functions"), true, &kinds)?;
-        chapters.append(&mut read_chapters(&directory.join("missing"), false, &kinds)?);
+        let parse_chapter = |module: &str, text: &str| Chapter::parse(module, text, &kinds);
+        let chapters = read_all(&directory.join("functions"), parse_chapter)?;
         Ok(Self {
             header_template: parse(&directory.join("mpi.h.in"), |text| Ok(text.into()))?,
             fortran_templates: fortran::Templates::read(&directory.join("fortran"))?,
@@ -70,10 +70,6 @@ impl Table {
         }
         objects
     }
-}
-
-fn read_chapters(directory: &Path, are_built: bool, kinds: &Kinds) -> Result<Vec<Chapter>> {
-    read_all(directory, |module, text| Chapter::parse(module, are_built, text, kinds))
 }
 
 /// Hands `parser` the stem and the text of each file in `directory`, in the order of their names.

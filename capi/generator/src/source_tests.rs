@@ -167,7 +167,7 @@ fn documented_names<'a>(text: &'a str, body: &str) -> BTreeSet<&'a str> {
 fn each_body_lists_exactly_the_functions_that_it_implements() {
     let (table, sources) = (Table::read(Path::new("../table")).unwrap(), read_sources());
     let mut bodies = BTreeMap::<_, BTreeSet<_>>::new();
-    for chapter in table.chapters.iter().filter(|it| it.is_built) {
+    for chapter in &table.chapters {
         for function in &chapter.functions {
             let path = format!("functions::{}::{}", chapter.module, function.body);
             bodies.entry(path).or_default().insert(&*function.name);

@@ -20,6 +20,7 @@ mod processes;
 mod requests;
 mod statuses;
 mod texts;
+mod tools;
 mod windows;
 
 use std::fmt::Display;
@@ -39,6 +40,7 @@ pub use self::processes::AtRoot;
 pub use self::requests::{PersistentOut, RequestOut};
 pub use self::statuses::{StatusOut, Statuses};
 pub use self::texts::{StringBuffer, TextOut};
+pub use self::tools::{Optional, OptionalHandle, SizedText, ValueIn, ValueOut};
 pub use self::windows::{Operand, RmaWindow, Swap};
 use crate::error::invalid_handle;
 

@@ -21,6 +21,10 @@ impl<T> Out<T> {
         address.non_null().map(Self)
     }
 
+    pub(super) fn address(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+
     #[inline(always)]
     pub fn set(&self, value: T) {
         // SAFETY: the caller of `new` vouched for the address.

@@ -37,18 +37,6 @@ pub fn replace_next_error(error: Option<Error>) {
     REPLACEMENT.set(error);
 }
 
-/// The whole of each function in `table/missing/`, which is the tool interface: `MPI_T_init_thread` and its kin.
-#[cold]
-#[inline(never)]
-pub fn unsupported(name: &'static str, chapter: &str) -> c_int {
-    let error = error!(
-        UnsupportedOperation,
-        "weft lacks this function and all others for {chapter}: run the program without them"
-    );
-    // The standard says that the tool interface calls no error handler.
-    codes::issue(error.class(), &message(error, name))
-}
-
 /// The whole of each extension that `table/libraries/` lists as `missing`. Its caller may not look at the result,
 /// so an error handler is called.
 #[cold]

@@ -101,7 +101,13 @@ impl Process {
 #[inline(never)]
 pub fn observe(name: &'static str, entry: &dyn Fn() -> c_int) -> c_int {
     match joined() {
-        Some(process) => process.runtime.call(name, entry),
+        Some(process) => {
+            let code = process.runtime.call(name, entry);
+            if weft_comm::events::is_recording() {
+                crate::tools::events::deliver();
+            }
+            code
+        }
         None => calls::named(name, entry),
     }
 }

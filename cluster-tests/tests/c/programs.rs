@@ -54,6 +54,17 @@ fn suite_passes_over_libfabric() {
 }
 
 #[test]
+fn tool_interface_sets_counts_and_tells_in_every_abi() {
+    for (abi, transport) in Abi::ALL.into_iter().zip([SHM, UCX, OFI]) {
+        let names = if transport == SHM { ["shm", "network"] } else { ["network", "shm"] };
+        assert_passes(job("tools", abi, transport).args(names), 2);
+    }
+    let two_hosts = ["-launcher", "fork", "-H", "a,b"];
+    let job = Job::new(compile("tools", Abi::Standard)).options(&two_hosts);
+    assert_passes(job.args(["network", "shm"]), 2);
+}
+
+#[test]
 fn registered_memory_is_remapped_protected_and_forked_on_every_transport() {
     for transport in [SHM, UCX, OFI] {
         assert_passes(job("survive", Abi::Standard, transport), 3);

@@ -37,11 +37,10 @@ fn assert_passes(abi: Abi, ranks: usize, transport: &str, choice: [&str; 2], few
     assert!(totals.len() == ranks && totals.iter().all(|&it| it >= fewest_tests), "{totals:?}");
 }
 
-/// Left out are the extensions for faults, and for the wheel, the standard ABI's types, which it lacks.
+/// Left out for the wheel are the standard ABI's types, which it lacks.
 #[track_caller]
 fn assert_suite_passes(abi: Abi) {
-    let left_out =
-        if abi == Abi::Standard { r"^test_ulfm\.py" } else { r"^test_(ulfm|mpiabi)\.py" };
+    let left_out = if abi == Abi::Standard { "^$" } else { r"^test_mpiabi\.py" };
     let counts = env::var("MPI4PY_RANKS").expect("these tests are run by `make test-programs`");
     for ranks in counts.split(' ').map(|ranks| ranks.parse().unwrap()) {
         assert_passes(abi, ranks, "auto", ["-e", left_out], 1800);

@@ -34,7 +34,7 @@ use crate::proto::{Malformed, MessageId};
 use crate::worker::request::{Location, RequestId};
 use crate::{
     Buffer, Class, Context, Datatype, Engine, Envelope, Error, Length, PeerId, Rank, Request,
-    Result, Selector, Status, Tag, TypeHash, UnexpectedMessage,
+    Result, Selector, Status, Tag, TypeHash, UnexpectedMessage, events,
 };
 
 const MOST_STALE_TICKETS: usize = 1024;
@@ -64,6 +64,11 @@ pub(crate) struct PostedReceive {
 impl Matcher {
     pub fn has_posted(&self) -> bool {
         !self.posted.is_empty()
+    }
+
+    /// How many receives are posted, and how many messages are unexpected.
+    pub fn depths(&self) -> (usize, usize) {
+        (self.posted.iter().count(), self.unexpected.len())
     }
 
     pub fn has_posted_longer_than(&self, bytes: usize) -> bool {
@@ -321,6 +326,7 @@ impl Engine {
         } else if let Some(class) = self.aborts.error_of(envelope).map(Error::class) {
             self.drop_message_for(class, message);
         } else {
+            events::note(events::Kind::Unexpected, envelope, message.len());
             let holds_its_sender = message.holds_its_sender();
             self.work.is_awaited |=
                 self.matcher.latest_probe.is_some_and(|it| it.envelope.matches(envelope));

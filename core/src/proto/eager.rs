@@ -19,7 +19,7 @@ use crate::matching::{Body, Matcher, MessageHead};
 use crate::memory::INLINE_BYTES;
 use crate::peer::Peer;
 use crate::worker::request::{Location, RequestId};
-use crate::{Buffer, Completion, Engine, Length, PeerId, SendDescriptor, Status};
+use crate::{Buffer, Completion, Engine, Length, PeerId, SendDescriptor, Status, events};
 
 /// What the receiver of an eager message owes its sender.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -187,6 +187,7 @@ impl Delivery<'_> {
             self.store.whole(*head, bytes.into(), request, to.clone())
         };
         if let Some(sender) = self.sender {
+            sender.received.eager += bytes.len() as u64;
             if variant.takes_credit() {
                 credit::release(sender, bytes.len(), self.budget, self.work);
             }
@@ -194,6 +195,7 @@ impl Delivery<'_> {
                 sender.queue_control(Control::about(Kind::ACK, head.id), self.work);
             }
         }
+        events::note(events::Kind::Matched, head.envelope, bytes.len());
         completion
     }
 }

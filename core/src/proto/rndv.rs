@@ -413,6 +413,10 @@ impl Engine {
         data: Buffer,
     ) {
         let id = head.id;
+        crate::events::note(crate::events::Kind::Matched, head.envelope, rts.len);
+        if let Some(peer) = self.peers.get_mut(id.peer) {
+            peer.received.rendezvous += rts.len as u64;
+        }
         let destination = self.store().destination(&head, rts.len, data);
         let keeps_tagged = rts.has_tagged
             && destination.len() == rts.len

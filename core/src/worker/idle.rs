@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
@@ -33,12 +34,14 @@ const LEAST_POLLS_OF_MEMORY: u32 = 64;
 pub struct Idle {
     polls: u32,
     yielding_since: Option<Instant>,
+    /// How much of the time since then is in the worker's total, in microseconds that wrap around.
+    counted: u32,
 }
 
 impl Idle {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { polls: 0, yielding_since: None }
+        Self { polls: 0, counted: 0, yielding_since: None }
     }
 
     /// Follows a poll that found nothing. Returns how long to sleep, once it is time to.
@@ -63,14 +66,27 @@ impl Idle {
         let patience =
             if worker.is_oversubscribed { YIELD_IF_OVERSUBSCRIBED_FOR } else { YIELD_FOR };
         let overdue = (now - *self.yielding_since.get_or_insert(now)).checked_sub(patience);
+        self.count_time(worker, now);
         if overdue.is_none() {
             worker.give_way();
         }
         overdue.map(|overdue| overdue.clamp(FIRST_NAP, LONGEST_NAP))
     }
+
+    /// Adds the wait so far to the worker's total.
+    pub fn count_time(&mut self, worker: &Worker, now: Instant) {
+        let lasted = self.yielding_since.map_or(0, |since| (now - since).as_micros() as u32);
+        let more = lasted.wrapping_sub(std::mem::replace(&mut self.counted, lasted));
+        worker.waited_micros.fetch_add(more.into(), Relaxed);
+    }
 }
 
 impl Worker {
+    /// How long its threads have waited. The spinning with which a wait begins reads no clock, and is left out.
+    pub fn time_waited(&self) -> Duration {
+        Duration::from_micros(self.waited_micros.load(Relaxed))
+    }
+
     /// Polls `is_ready`, which reads memory that another rank writes, and advances all work meanwhile. Returns
     /// false once it is time to sleep.
     #[inline(always)]

@@ -83,6 +83,7 @@ pub struct Worker {
     /// Whether a thread that waits has yielded its CPU.
     is_yielding: AtomicBool,
     idle_calls: AtomicU32,
+    waited_micros: std::sync::atomic::AtomicU64,
     control: Arc<Control>,
     forecast: Arc<Forecast>,
     /// A longer message may need its receiver's help.
@@ -136,6 +137,7 @@ impl Worker {
                 noted_polls: AtomicU32::new(0),
                 is_yielding: AtomicBool::new(false),
                 idle_calls: AtomicU32::new(0),
+                waited_micros: 0.into(),
                 control,
                 forecast,
                 long_bytes: nonblocking::LONG_BYTES.min(eager_limit),

@@ -172,6 +172,7 @@ impl Worker {
         let Some((sleep, missed)) = sleep else { return is_over };
         waiting.note_nap(missed);
         sleep.until_woken(self);
+        idle.count_time(self, Instant::now());
         false
     }
 }

@@ -41,12 +41,9 @@ fn missing_extension(name: &str) -> String {
 /// An entry is never inlined, so its export ends in a jump and the code exists once.
 fn entry(chapter: &Chapter, function: &Function) -> String {
     let (name, signature) = (&function.name, signature(function));
-    let (attribute, block) = match chapter.is_built {
-        true => ("inline(never)", checked_call(&chapter.module, function)),
-        false => ("allow(unused_variables)", refusal(chapter, function)),
-    };
+    let block = checked_call(&chapter.module, function);
     let entry =
-        format!("#[{attribute}]\nunsafe extern \"C\" fn {name}{signature} {{\n    {block}\n}}\n\n");
+        format!("#[inline(never)]\nunsafe extern \"C\" fn {name}{signature} {{\n    {block}\n}}\n\n");
     if function.value.is_some() { entry } else { entry + &observed_entry(function) }
 }
 
@@ -58,10 +55,6 @@ fn observed_entry(function: &Function) -> String {
         "#[cold]\n#[inline(never)]\nunsafe extern \"C\" fn observed_{name}{signature} {{\n    \
          observe({name:?}, &|| unsafe {{ {name}({arguments}) }})\n}}\n\n"
     )
-}
-
-fn refusal(chapter: &Chapter, function: &Function) -> String {
-    format!("unsupported({:?}, {:?})", function.name, chapter.title())
 }
 
 fn checked_call(module: &str, function: &Function) -> String {
@@ -101,6 +94,8 @@ fn checked_call(module: &str, function: &Function) -> String {
     let block = format!("unsafe {{\n{}{rest}\n    }}", checks.concat());
     if value.is_some() {
         return block;
+    } else if function.is_for_tools() {
+        return format!("call_tool({name:?}, || {block})");
     }
     let error_target =
         error_target.map_or("ErrorTarget::None".into(), |(_, error_target)| error_target);

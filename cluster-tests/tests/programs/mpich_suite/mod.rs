@@ -21,8 +21,8 @@ use crate::LoaderLog;
 const EXCEPTIONS: [&str; 2] =
     [include_str!("exceptions.txt"), include_str!("fortran_exceptions.txt")];
 const MOST_EXCEPTIONS: usize = 20;
-/// The tool interface is not built, and `impls` tests MPICH's own insides.
-const LEFT_OUT: [&str; 3] = ["mpi_t/", "threads/mpi_t/", "impls/"];
+/// These test MPICH's own insides.
+const LEFT_OUT: [&str; 1] = ["impls/"];
 /// The longest that the suite gives any program, since the tests' weft is not fully optimized.
 const TIME_LIMIT_SECONDS: u64 = 600;
 /// The exit code of a job that was ended at its time limit.
