@@ -115,6 +115,10 @@ pub use window::{Epoch, Lock, Locks, Place, Window};
 #[doc = include_str!("../docs/coming-from.md")]
 struct ComingFrom;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/numerics.md")]
+struct NumericsPage;
+
 #[cfg(all(doctest, feature = "gpu"))]
 #[doc = include_str!("../docs/gpu.md")]
 struct GpuPage;

@@ -1,4 +1,6 @@
 /* Mistakes that only WEFT_CHECK finds, each named by the argument. Needs four ranks. */
+#include <unistd.h>
+
 #include "check.h"
 
 static int ints[64], sums[64];
@@ -121,6 +123,23 @@ static void overlap(void) {
     MPI_Recv(ints + 3, 4, MPI_INT, 2, 7, WORLD, MPI_STATUS_IGNORE);
 }
 
+static void window_type(void) {
+    MPI_Win window;
+    MPI_Win_create(ints, sizeof ints, sizeof *ints, MPI_INFO_NULL, WORLD, &window), MPI_Win_fence(0, window);
+    if (rank == 0) MPI_Put(floats, 4, MPI_FLOAT, 1, 0, 4, MPI_INT, window);
+    MPI_Win_fence(0, window), MPI_Win_free(&window);
+}
+
+static void file_type(void) {
+    char path[64];
+    MPI_File file;
+    if (rank != 0) return;
+    snprintf(path, sizeof path, "/tmp/weft-mistake-%d", getpid());
+    MPI_File_open(MPI_COMM_SELF, path, MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file), unlink(path);
+    MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL), MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
+    MPI_File_write(file, floats, 4, MPI_FLOAT, MPI_STATUS_IGNORE), MPI_File_close(&file);
+}
+
 static void never_received(void) {
     if (rank == 3) MPI_Send(ints, 4, MPI_INT, 1, 7, WORLD);
 }
@@ -157,6 +176,12 @@ static void none(void) {
     MPI_Sendrecv(floats, 0, MPI_FLOAT, next, 0, ints, 2, MPI_INT, prev, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
+/* Mistakes that an unchecked job survives, most of them again and again. */
+static void several(void) {
+    for (volatile int i = 0; i < 3; i++) message_type(), changed_buffer(), type(), window_type();
+    never_received();
+}
+
 int main(int argc, char **argv) {
     const struct test_case ways[] = {
         CASE(call), CASE(call_across), CASE(operation), CASE(operation_across), CASE(root),
@@ -164,7 +189,7 @@ int main(int argc, char **argv) {
         CASE(constructor), CASE(one_too_many), CASE(message_type), CASE(probed_type),
         CASE(order_of_members), CASE(changed_buffer), CASE(changed_tested_buffer),
         CASE(changed_persistent_buffer), CASE(overlap),
-        CASE(never_received), CASE(never_completed), CASE(none),
+        CASE(never_received), CASE(never_completed), CASE(none), CASE(window_type), CASE(file_type), CASE(several),
     };
     CHECK_EQ(argc, 2);
     MPI_Init(&argc, &argv);

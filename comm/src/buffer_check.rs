@@ -11,7 +11,7 @@ use weft_core::{
     ANY_SOURCE, ANY_TAG, Buffer, Completion, Data, PROC_NULL, Rank, Request, Result, Tag, error,
 };
 
-use crate::{Comm, Mode, calls};
+use crate::{Comm, Findings, Mode, calls};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -28,6 +28,7 @@ struct Checked {
     description: Description,
     data: Data,
     receive_blocks: ReceiveBlocks,
+    findings: Arc<Findings>,
     state: State,
 }
 
@@ -102,6 +103,7 @@ impl Comm {
             description: Description { call: calls::current(), is_send, peer, tag },
             data: if peer == PROC_NULL { Data::EMPTY } else { data },
             receive_blocks: self.runtime().receive_blocks.clone(),
+            findings: Arc::clone(self.runtime().findings()),
             state: State::Inactive,
         }))
     }
@@ -125,7 +127,7 @@ impl BufferCheck {
             let previous = active.range(..end).next_back().map(|(_, it)| *it);
             if let Some((_, other)) = previous.filter(|(previous_end, _)| *previous_end > start) {
                 starts.iter().for_each(|start| _ = active.remove(start));
-                return Err(error!(
+                return checked.findings.judge(error!(
                     Buffer,
                     "the buffer of {} overlaps that of {other}, which is not complete: give each \
                      receive bytes of its own",
@@ -150,11 +152,12 @@ impl BufferCheck {
         };
         self.abandon();
         if has_changed {
-            self.0.state = State::Changed;
             let remedy = "leave a send buffer alone until its request is complete";
-            completion.error.get_or_insert_with(|| {
-                error!(Buffer, "the buffer of {self} was changed in flight: {remedy}")
-            });
+            let finding = error!(Buffer, "the buffer of {self} was changed in flight: {remedy}");
+            if let Err(error) = self.0.findings.judge(finding) {
+                self.0.state = State::Changed;
+                completion.error.get_or_insert(error);
+            }
         }
         completion
     }

@@ -53,20 +53,29 @@ impl Metadata {
         mut take: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
         if coll.rank() > 0 {
-            let mut mine = Self::of_bytes(bytes);
-            let mut len = Self::from_iter([mine.len() as u64]);
-            coll.send(0, len.lend().buffer()).await?;
-            return coll.send(0, mine.lend().buffer()).await;
+            return Self::send_bytes(coll, 0, bytes).await;
         }
         take(0, bytes)?;
         for rank in 1..coll.size() {
-            let mut len = Self::zeros(1);
-            coll.recv(rank, len.lend().buffer()).await?;
-            let mut theirs = Self::zeros(len.get(0) as usize);
-            coll.recv(rank, theirs.lend().buffer()).await?;
-            take(rank, &theirs.into_bytes())?;
+            take(rank, &Self::receive_bytes(coll, rank).await?)?;
         }
         Ok(())
+    }
+
+    /// Sends bytes to a rank that need not know how many there are.
+    pub async fn send_bytes(coll: &Coll<'_>, to: usize, bytes: &[u8]) -> Result<()> {
+        let mut mine = Self::of_bytes(bytes);
+        let mut len = Self::from_iter([mine.len() as u64]);
+        coll.send(to, len.lend().buffer()).await?;
+        coll.send(to, mine.lend().buffer()).await
+    }
+
+    /// The counterpart of [`send_bytes`](Self::send_bytes).
+    pub async fn receive_bytes(coll: &Coll<'_>, from: usize) -> Result<Vec<u8>> {
+        let mut len = Self::zeros(1);
+        coll.recv(from, len.lend().buffer()).await?;
+        let mut theirs = Self::zeros(len.get(0) as usize);
+        coll.recv(from, theirs.lend().buffer()).await.map(|()| theirs.into_bytes())
     }
 
     /// How many words there are.

@@ -23,7 +23,7 @@ use crate::departures::Departures;
 use crate::hooks::{Connector, Hooks};
 use crate::recovery::Recovery;
 use crate::registry::CommRegistry;
-use crate::{JobIdentity, calls, is_point_to_point};
+use crate::{Findings, JobIdentity, calls, is_point_to_point};
 
 const TIME_TO_REPORT_A_DEATH: Duration = Duration::from_secs(1);
 
@@ -42,6 +42,7 @@ pub struct Runtime {
     pub(crate) manager: Option<Arc<Manager>>,
     pub(crate) send_buffer: Arc<SendBuffer>,
     pub(crate) receive_blocks: ReceiveBlocks,
+    findings: Arc<Findings>,
     pub(crate) coll_config: Arc<CollConfig>,
     /// Where on its host the process is bound. It is read from hwloc when first needed.
     pub(crate) location: OnceLock<CpuLocation>,
@@ -75,6 +76,13 @@ impl Runtime {
         if settings.check || settings.synchronous {
             worker.with(|it| *it.drop_report() = Some(DropReport::new(is_point_to_point)));
         }
+        let findings = Arc::new(Findings::new(rank, &settings)?);
+        if findings.is_lenient() {
+            let findings = Arc::clone(&findings);
+            worker.with(|it| {
+                it.judge_types_by(Box::new(move |site, it| findings.judge_at(site, it)))
+            });
+        }
         let registry = Arc::default();
         Recovery::start(&workers, rank, &registry);
         Ok(Self {
@@ -94,6 +102,7 @@ impl Runtime {
             manager,
             send_buffer: Arc::default(),
             receive_blocks: ReceiveBlocks::default(),
+            findings,
             coll_config: Arc::new(CollConfig {
                 locality,
                 algorithms,
@@ -246,6 +255,11 @@ impl Runtime {
             (None, Some(manager)) => manager.abort(code),
             (None, None) => std::process::exit(code),
         }
+    }
+
+    /// What decides on the mistakes that checks find.
+    pub fn findings(&self) -> &Arc<Findings> {
+        &self.findings
     }
 
     /// Ends the whole job for an error that a check has found. With no monitor, as when ranks share

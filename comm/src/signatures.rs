@@ -11,7 +11,9 @@ impl Runtime {
     pub(crate) fn expected_signature(&self, data: &Data) -> TypeHash {
         match data.element() {
             TypeHash::UNTYPED if self.settings().check => {
-                self.worker.with(|it| it.expect(data.datatype()))
+                let findings = self.findings();
+                let site = if findings.is_lenient() { findings.site() } else { 0 };
+                self.worker.with(|it| it.expect(data.datatype(), site))
             }
             element => element,
         }

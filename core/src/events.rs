@@ -89,7 +89,12 @@ fn record(kind: Kind, context: Context, source: Rank, tag: Tag, bytes: usize) {
     let Log { events, dropped, watched } = &mut *LOG.lock();
     if !watched.contains(&(kind, context)) {
     } else if events.len() < CAPACITY {
-        events.push(Event { kind, envelope: Envelope { context, source, tag }, bytes, time: now() });
+        events.push(Event {
+            kind,
+            envelope: Envelope { context, source, tag },
+            bytes,
+            time: now(),
+        });
     } else if let Some(entry) = dropped.iter_mut().find(|it| (it.0, it.1) == (kind, context)) {
         entry.2 += 1;
     } else {

@@ -39,6 +39,19 @@ impl Outline {
     }
 }
 
+impl Datatype {
+    /// The words for `count` elements of this type and for so many of `other`, if they differ as far as both reach.
+    /// Bytes and packed data differ from nothing.
+    pub fn clash_with(&self, count: usize, other: &Self, others: usize) -> Option<[String; 2]> {
+        let (ours, theirs) = (self.signature(), other.signature());
+        let basics = ours.tally().basics.saturating_mul(count);
+        let basics = basics.min(theirs.tally().basics.saturating_mul(others));
+        let is_unknown = basics == 0 || ours.is_untyped() || theirs.is_untyped();
+        (!is_unknown && ours.digest(basics) != theirs.digest(basics))
+            .then(|| [ours, theirs].map(|it| it.in_words(basics)))
+    }
+}
+
 impl fmt::Display for Outline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.words)

@@ -1,6 +1,7 @@
 //! The resources that weft shares with the program in one process: signals, descriptors, threads, CPUs,
-//! exit handlers and standard error. Crash reports are here too, since they are a signal handler.
+//! call stacks, exit handlers and standard error. Crash reports are here too, since they are a signal handler.
 
+mod call_stack;
 mod cpu_set;
 mod crash;
 mod descriptors;
@@ -9,6 +10,7 @@ pub mod signals;
 mod stderr;
 mod threads;
 
+pub use call_stack::{CallStack, Caller};
 pub use cpu_set::{CpuSet, usable_cpus};
 pub use crash::report_crashes;
 pub use descriptors::{

@@ -113,6 +113,19 @@ impl Window {
         self.begin_any(races, operation, target_buffer, request)
     }
 
+    /// The check that `WEFT_CHECK` makes of an origin's `data`.
+    pub(crate) fn check_type(&self, data: &Data, target: &TargetBuffer) -> Result<()> {
+        let Some([ours, theirs]) =
+            data.datatype().clash_with(data.count(), &target.datatype, target.count)
+        else {
+            return Ok(());
+        };
+        self.comm().runtime().findings().judge(error!(
+            Type,
+            "the origin has {ours}, but the target has {theirs}: give both the same type signature"
+        ))
+    }
+
     #[inline(never)]
     pub(crate) fn begin_any(
         &self,

@@ -36,6 +36,12 @@ impl Window {
             return Ok(Request::DONE);
         }
         let (operand, fetched) = operation.sides();
+        if self.comm().is_checked() {
+            [operand, fetched]
+                .into_iter()
+                .flatten()
+                .try_for_each(|it| self.check_type(it, target_buffer))?;
+        }
         let expected = match operation {
             RmaOperation::CompareAndSwap { expected, .. } => Some(expected),
             _ => None,

@@ -92,6 +92,16 @@ choice! {
     }
 }
 
+choice! {
+    /// What happens when a check finds a mistake.
+    OnFinding {
+        /// It is an error, which ends the job unless the program handles it.
+        Stop = "stop",
+        /// It is reported once, and the program goes on as it would unchecked.
+        Warn = "warn",
+    }
+}
+
 macro_rules! settings {
     ($($name:literal => $field:ident: $ty:ty = $default:literal, $help:literal;)*) => {
         /// The value of every setting.
@@ -178,6 +188,10 @@ settings! {
         "Whether a rank that crashes prints a backtrace, if the program has no handler for the signal.";
     "WEFT_CHECK" => check: bool = "off",
         "Whether calls are checked against those of other ranks. It must be the same on all ranks.";
+    "WEFT_FINDING" => finding: OnFinding = "stop",
+        "Whether a mistake that a check finds is an error, or gives one warning.";
+    "WEFT_SUPPRESSIONS" => suppressions: Input = "off",
+        "The file that lists the mistakes which checks are to pass over.";
     "WEFT_SYNCHRONOUS" => synchronous: bool = "off",
         "Whether every standard send waits for its receive, which exposes a program that depends on buffering.";
     "WEFT_PROFILE" => profile: bool = "off",

@@ -6,7 +6,8 @@ use crate::library::Library;
 
 /// The text of the page.
 pub fn text(table: &Table) -> String {
-    let (count, rows) = (table.functions().count(), String::from_iter(table.chapters.iter().map(row)));
+    let (count, rows) =
+        (table.functions().count(), String::from_iter(table.chapters.iter().map(row)));
     let extensions = String::from_iter(table.libraries.iter().filter_map(extensions));
     let head = "| Chapter | Functions, without `MPI_` |\n| --- | --- |\n";
     format!(

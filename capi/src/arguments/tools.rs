@@ -42,7 +42,8 @@ impl SizedText {
     /// Stores as much of `text` as fits. With no room at all, the length is that of the whole.
     pub fn set(&self, text: &str) -> Result<()> {
         let needed = text.len() + 1;
-        self.length.set(if self.capacity == 0 { needed } else { needed.min(self.capacity) } as c_int);
+        self.length
+            .set(if self.capacity == 0 { needed } else { needed.min(self.capacity) } as c_int);
         self.text.set(text.as_bytes(), self.capacity)
     }
 }
@@ -91,7 +92,8 @@ impl Check {
 
     /// The length of some arrays, and the variable that has it.
     pub unsafe fn tool_room(length: Arg<*mut c_int>) -> Result<(usize, Optional<c_int>)> {
-        let room = unsafe { length.value.as_ref() }.map_or(0, |&it| usize::try_from(it).unwrap_or(0));
+        let room =
+            unsafe { length.value.as_ref() }.map_or(0, |&it| usize::try_from(it).unwrap_or(0));
         Ok((room, unsafe { Self::optional(length) }?))
     }
 
@@ -113,6 +115,7 @@ impl Check {
     /// A function that may be NULL. `F` is the type of the C declaration.
     pub unsafe fn tool_callback<F: Copy>(function: Arg<*mut c_void>) -> Result<Option<F>> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
-        Ok((!function.value.is_null()).then(|| unsafe { std::mem::transmute_copy(&function.value) }))
+        Ok((!function.value.is_null())
+            .then(|| unsafe { std::mem::transmute_copy(&function.value) }))
     }
 }

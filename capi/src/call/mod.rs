@@ -89,7 +89,9 @@ fn invoke(errhandler: Option<BoundErrhandler>, code: c_int, message: &str) -> c_
     }
     let class = Code::find(code).map(|code| code.class).filter(|&class| class != SUCCESS);
     process::runtime().iter().for_each(|runtime| runtime.yield_to_a_death());
-    process::abort(class.unwrap_or(abi().ERR_UNKNOWN), message)
+    let checker = process::runtime().ok().filter(|it| it.settings().check).map(|it| it.findings());
+    let origin = checker.map(|it| it.origin_of(it.site())).unwrap_or_default();
+    process::abort(class.unwrap_or(abi().ERR_UNKNOWN), &format!("{message}{origin}"))
 }
 
 /// As [`message`], for a code that the program gave.

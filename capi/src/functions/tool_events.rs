@@ -159,7 +159,11 @@ pub fn t_event_callback_set_info(handle: usize, _safety: c_int, hints: Info) -> 
 }
 
 /// Implements `MPI_T_event_callback_get_info`.
-pub fn t_event_callback_get_info(handle: usize, _safety: c_int, info: OptionalHandle) -> Result<()> {
+pub fn t_event_callback_get_info(
+    handle: usize,
+    _safety: c_int,
+    info: OptionalHandle,
+) -> Result<()> {
     t_event_handle_get_info(handle, info)
 }
 

@@ -54,6 +54,7 @@ pub fn close_world() -> Result<(), Failure> {
         if process.world.is_checked() {
             let runtime = process.job.runtime();
             requests::require_all_complete(Communicator::session_of)
+                .or_else(|error| runtime.findings().judge(error))
                 .map_err(|error| runtime.stop_for(error.at(runtime.rank(), "MPI_Finalize")))?;
         }
     }

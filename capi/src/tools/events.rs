@@ -87,7 +87,12 @@ fn for_each_listener(
     let next_after = |previous: usize| {
         REGISTRATIONS.lock().0.range(previous + 1..).find_map(|(&handle, it)| {
             let (_, &(callback, data)) = it.callbacks.first_key_value()?;
-            ((it.kind, it.context) == (kind, context)).then_some((handle, callback, it.on_dropped, data))
+            ((it.kind, it.context) == (kind, context)).then_some((
+                handle,
+                callback,
+                it.on_dropped,
+                data,
+            ))
         })
     };
     let mut previous = 0;

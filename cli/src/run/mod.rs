@@ -80,6 +80,14 @@ pub struct Args {
     #[arg(long, aliases = ["check_mpi", "check-mpi"])]
     check: bool,
 
+    /// Check, but only warn of each mistake, and go on
+    #[arg(long)]
+    check_and_warn: bool,
+
+    /// Check, but pass over the mistakes that FILE lists
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
+
     /// Make every standard send wait for its receive, to expose a need for buffering
     #[arg(long)]
     synchronous: bool,
@@ -250,7 +258,7 @@ impl Args {
     /// The options that are settings of every rank.
     fn settings(&self) -> Result<Vec<(OsString, OsString)>, String> {
         let switches = [
-            ("WEFT_CHECK", self.check),
+            ("WEFT_CHECK", self.check || self.check_and_warn || self.suppressions.is_some()),
             ("WEFT_SYNCHRONOUS", self.synchronous),
             ("WEFT_PROFILE", self.profile),
         ];
@@ -258,10 +266,16 @@ impl Args {
             .into_iter()
             .filter(|(_, is_on)| *is_on)
             .map(|(name, _)| (name.into(), "on".into()));
-        // Rank 0 may run in another directory.
-        let trace = self.trace.as_ref().map(std::path::absolute).transpose();
-        let trace = trace.map_err(|cause| format!("--trace names no file: {cause}"))?;
-        Ok(switches.chain(trace.map(|path| ("WEFT_TRACE".into(), path.into()))).collect())
+        let mut settings = Vec::from_iter(switches);
+        settings.extend(self.check_and_warn.then(|| ("WEFT_FINDING".into(), "warn".into())));
+        // The ranks may run in another directory.
+        for (name, path) in [("trace", &self.trace), ("suppressions", &self.suppressions)] {
+            let path = path.as_ref().map(std::path::absolute).transpose();
+            let path = path.map_err(|cause| format!("--{name} names no file: {cause}"))?;
+            settings
+                .extend(path.map(|it| (format!("WEFT_{}", name.to_uppercase()).into(), it.into())));
+        }
+        Ok(settings)
     }
 
     /// Applies the options that hold for one program.

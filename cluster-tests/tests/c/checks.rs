@@ -23,6 +23,8 @@ const MISTAKES: &[(&str, &[&str])] = &[
     ("changed_tested_buffer", &["MPI_Isend to rank 1 with tag 7 was changed"]),
     ("changed_persistent_buffer", &["MPI_Send_init to rank 1 with tag 7 was changed"]),
     ("overlap", &["MPI_Recv from rank 2", "overlaps that of the MPI_Irecv from rank 0"]),
+    ("window_type", &["MPI_Put: the origin has 4 MPI_FLOAT, but the target has 4 MPI_INT"]),
+    ("file_type", &["MPI_File_write: the buffer has 4 MPI_FLOAT, but the view has 4 MPI_INT"]),
     ("never_received", &["rank 1: MPI_Finalize", "never received", "from rank 3", "tag 7"]),
     ("never_completed", &["rank 0: MPI_Finalize", "never completed", "MPI_Isend to rank 1"]),
 ];
@@ -38,6 +40,45 @@ fn each_mistake_stops_the_job_and_shows_both_sides() {
         assert!(!outcome.assert_stderr_has(parts).status.success(), "{outcome}");
         assert_eq!(outcome.stdout, "", "{outcome}");
     }
+}
+
+/// Where a report is to place the first line of `mistakes.c` that has `code`.
+fn called_from(code: &str) -> String {
+    let line = include_str!("../../programs/mistakes.c").lines().position(|it| it.contains(code));
+    format!("/mistakes.c:{}\n", line.unwrap() + 1)
+}
+
+#[test]
+fn finding_names_the_callers_line() {
+    for (way, code) in [("window_type", "MPI_Put(floats"), ("root", "void root(void)")] {
+        checked(Abi::Mpich, way).run().assert_stderr_has(&["  called from /", &called_from(code)]);
+    }
+}
+
+#[test]
+fn warnings_come_once_and_the_job_goes_on() {
+    let outcome = checked(Abi::Standard, "several").options(&["--check-and-warn"]).run();
+    assert_eq!(outcome.assert_success().stdout, "finalized\n".repeat(4), "{outcome}");
+    for part in ["sent as MPI_FLOAT", "was changed", "disagree", "the origin has", "never received"]
+    {
+        assert_eq!(outcome.stderr.matches(part).count(), 1, "{part}: {outcome}");
+    }
+    outcome.assert_stderr_has(&[&called_from("MPI_Recv(ints, 4, MPI_INT, 0, 7")]);
+}
+
+#[test]
+fn suppressions_pass_over_what_they_name_and_nothing_else() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let run = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        let options = ["--suppressions", file.path().to_str().unwrap()];
+        checked(Abi::Standard, "several").options(&options).run()
+    };
+    let most =
+        "type message_type\nbuffer mistakes.c\ncollective mistakes-standard\nleftover tag 7\n";
+    assert!(!run(most).assert_stderr_has(&["the origin has"]).status.success());
+    assert_eq!(run(&format!("{most}any window_type")).assert_success().stderr, "");
+    run("all mistakes.c").assert_stderr_has(&["has a mistake on line 1"]);
 }
 
 #[test]

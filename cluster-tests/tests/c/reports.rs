@@ -103,7 +103,9 @@ fn troubleshooting_page_shows_what_is_really_printed() {
     for (command, shown) in sessions.into_iter().map(|it| it.split_once('\n').unwrap()) {
         let job = in_shell(&format!("cd \"$FOLDER\"; {command} >/dev/null"));
         let outcome = job.env("FOLDER", folder.path()).env("WEFT_RENDEZVOUS", "fragments").run();
-        let [printed, shown] = [&*outcome.stderr, shown].map(|text| {
+        let sources = repository().join("cluster-tests/programs");
+        let printed = outcome.stderr.replace(sources.to_str().unwrap(), "/home/me");
+        let [printed, shown] = [&*printed, shown].map(|text| {
             let mut lines = Vec::from_iter(text.lines().map(without_figures));
             lines.sort();
             lines

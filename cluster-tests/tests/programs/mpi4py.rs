@@ -37,10 +37,15 @@ fn assert_passes(abi: Abi, ranks: usize, transport: &str, choice: [&str; 2], few
     assert!(totals.len() == ranks && totals.iter().all(|&it| it >= fewest_tests), "{totals:?}");
 }
 
-/// Left out for the wheel are the standard ABI's types, which it lacks.
+/// The wheel lacks the standard ABI's types. Only the build for Open MPI calls the functions for recovery. The others
+/// put `MPI_Iallreduce` in the place of `MPIX_Comm_iagree`, and so have ranks call collectives in different orders.
 #[track_caller]
 fn assert_suite_passes(abi: Abi) {
-    let left_out = if abi == Abi::Standard { "^$" } else { r"^test_mpiabi\.py" };
+    let left_out = match abi {
+        Abi::Standard => r"^test_ulfm\.py",
+        Abi::Mpich => r"^test_(ulfm|mpiabi)\.py",
+        Abi::OpenMpi => r"^test_mpiabi\.py",
+    };
     let counts = env::var("MPI4PY_RANKS").expect("these tests are run by `make test-programs`");
     for ranks in counts.split(' ').map(|ranks| ranks.parse().unwrap()) {
         assert_passes(abi, ranks, "auto", ["-e", left_out], 1800);

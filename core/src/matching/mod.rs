@@ -265,8 +265,14 @@ impl Engine {
     }
 
     /// What a checked receive of `datatype` carries as its element type, to be held against a [`TypeHash::mark`].
-    pub fn expect(&mut self, datatype: &Datatype) -> TypeHash {
-        self.matcher.expectations.expect(datatype)
+    pub fn expect(&mut self, datatype: &Datatype, site: u32) -> TypeHash {
+        self.matcher.expectations.expect(datatype, site)
+    }
+
+    /// Lets `judge` decide whether a checked receive of the wrong type fails. It gets the `site` of the
+    /// [expectation](Self::expect), and runs inside the guard.
+    pub fn judge_types_by(&mut self, judge: Box<type_check::Judge>) {
+        self.matcher.expectations.judge = Some(judge);
     }
 
     /// Fails if a message of `len` bytes is not of the type that is `wanted`.

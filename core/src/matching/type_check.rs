@@ -7,7 +7,7 @@
 use hashbrown::HashMap;
 
 use crate::datatype::{Predefined, Representation, Signature};
-use crate::{Data, Datatype, Envelope, Length, Result, TypeHash, error};
+use crate::{Data, Datatype, Envelope, Error, Length, Result, TypeHash, error};
 
 const MARK: u32 = 0b10 << 30;
 const EXPECTATION: u32 = 0b11 << 30;
@@ -38,23 +38,26 @@ fn mark(signature: &Signature, basics: usize) -> TypeHash {
     TypeHash(MARK | (first as u32) << DIGEST_BITS | digest)
 }
 
-/// The signatures that checked receives have had.
+pub type Judge = dyn Fn(u32, Error) -> Result<()> + Send;
+
+/// The signatures that checked receives have had, each with a number for its place in the program.
 #[derive(Default)]
 pub struct Expectations {
-    signatures: Vec<Signature>,
-    /// By the digest of one element.
-    indices: HashMap<u64, u32>,
+    signatures: Vec<(Signature, u32)>,
+    /// By the digest of one element, and the place.
+    indices: HashMap<(u64, u32), u32>,
+    pub judge: Option<Box<Judge>>,
 }
 
 impl Expectations {
-    pub fn expect(&mut self, datatype: &Datatype) -> TypeHash {
+    pub fn expect(&mut self, datatype: &Datatype, site: u32) -> TypeHash {
         let signature = datatype.signature();
         if datatype.size() == 0 || signature.is_untyped() {
             return TypeHash::UNTYPED;
         }
-        let index = self.indices.entry(signature.digest(signature.tally().basics));
+        let index = self.indices.entry((signature.digest(signature.tally().basics), site));
         TypeHash(*index.or_insert_with(|| {
-            self.signatures.push(signature);
+            self.signatures.push((signature, site));
             EXPECTATION | (self.signatures.len() as u32 - 1)
         }))
     }
@@ -70,7 +73,7 @@ impl Expectations {
         if sent.0 & ROLE_MASK != MARK || !wanted.is_expectation() {
             return check_hashes(envelope, sent, wanted);
         }
-        let expected = &self.signatures[(wanted.0 & !ROLE_MASK) as usize];
+        let (expected, site) = &self.signatures[(wanted.0 & !ROLE_MASK) as usize];
         let representation = length.representation().unwrap_or(ours);
         let basics = expected.begun_within(length.bytes(), representation);
         if mark(expected, basics) == sent {
@@ -84,11 +87,15 @@ impl Expectations {
         };
         let expected = expected.uniform().map_or(expected.in_words(basics), |it| it.name().into());
         let Envelope { source, tag, .. } = envelope;
-        Err(error!(
+        let finding = error!(
             Type,
             "the message from rank {source} with tag {tag} was sent as {sent}, but is received as \
              {expected}: give both the same type signature"
-        ))
+        );
+        match &self.judge {
+            Some(judge) => judge(*site, finding),
+            None => Err(finding),
+        }
     }
 }
 

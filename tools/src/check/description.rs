@@ -8,7 +8,7 @@ use weft_core::datatype::Outline;
 
 use weft_comm::hooks::{CollectiveArguments, CollectiveStep, Form, PeerData};
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepDescription {
     pub(crate) kind: StepKind,
     pub(crate) root: Option<RootArgument>,

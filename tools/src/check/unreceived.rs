@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use weft_core::{Buffer, DropReport, Result, UnexpectedMessage, error};
+use weft_core::{Buffer, DropReport, Error, Result, UnexpectedMessage, error};
 
 use weft_comm::metadata::Metadata;
 use weft_comm::{Comm, is_point_to_point};
@@ -38,7 +38,9 @@ pub async fn check_for_unreceived_messages(comm: &Comm) -> Result<()> {
         _ = write!(list, "\n  and {} more", count - MOST_SHOWN);
     }
     let error = error!(Pending, "messages were sent to this rank and never received:{list}");
-    Err(runtime.stop_for(error.at(runtime.rank(), weft_comm::calls::current())))
+    let stop =
+        |error: Error| runtime.stop_for(error.at(runtime.rank(), weft_comm::calls::current()));
+    runtime.findings().judge(error).map_err(stop)
 }
 
 /// Waits for all messages that are on their way here. A sender's messages keep their order, so one

@@ -40,7 +40,9 @@ pub(crate) struct Procedure {
 
 pub(crate) fn procedures(table: &Table) -> Vec<Procedure> {
     let chapters = table.chapters.iter().filter(|it| !ONLY_C.contains(&&*it.module));
-    let functions = chapters.flat_map(|it| &it.functions).filter(|it| !ONLY_C.contains(&&*it.name) && !it.is_for_tools());
+    let functions = chapters
+        .flat_map(|it| &it.functions)
+        .filter(|it| !ONLY_C.contains(&&*it.name) && !it.is_for_tools());
     let procedure = |function: &Function| match function.varied_for_fortran() {
         Some(function) => Procedure { function, is_varied: true },
         None => Procedure { function: function.clone(), is_varied: false },

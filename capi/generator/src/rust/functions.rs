@@ -42,8 +42,9 @@ fn missing_extension(name: &str) -> String {
 fn entry(chapter: &Chapter, function: &Function) -> String {
     let (name, signature) = (&function.name, signature(function));
     let block = checked_call(&chapter.module, function);
-    let entry =
-        format!("#[inline(never)]\nunsafe extern \"C\" fn {name}{signature} {{\n    {block}\n}}\n\n");
+    let entry = format!(
+        "#[inline(never)]\nunsafe extern \"C\" fn {name}{signature} {{\n    {block}\n}}\n\n"
+    );
     if function.value.is_some() { entry } else { entry + &observed_entry(function) }
 }
 

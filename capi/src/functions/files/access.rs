@@ -95,6 +95,9 @@ fn access(
 }
 
 fn memory(file: &File, FileData { direction, data, datatype }: FileData) -> Result<UserBuffer> {
+    if let (Ok(data), true) = (&data, file.comm().is_checked()) {
+        check_type(file, data)?;
+    }
     match file.datarep()? {
         Datarep::Standard(format) => UserBuffer::new(data?, format),
         Datarep::Registered(callbacks) => match callbacks.converter(direction) {
@@ -102,6 +105,18 @@ fn memory(file: &File, FileData { direction, data, datatype }: FileData) -> Resu
             None => UserBuffer::new(data?, weft_comm::datatype::Representation::NATIVE),
         },
     }
+}
+
+/// The check that `WEFT_CHECK` makes of a buffer: it consists of the view's etype.
+#[cold]
+fn check_type(file: &File, data: &Data) -> Result<()> {
+    let etype = Arc::clone(&file.view_arguments.lock().etype);
+    let Some([ours, theirs]) = data.datatype().clash_with(data.count(), &etype, usize::MAX) else {
+        return Ok(());
+    };
+    let remedy = "pass a datatype that is made of the view's etype";
+    let finding = error!(Type, "the buffer has {ours}, but the view has {theirs}: {remedy}");
+    file.comm().runtime().findings().judge(finding)
 }
 
 fn converted(

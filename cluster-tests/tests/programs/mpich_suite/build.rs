@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{fs, thread};
 
 use weft_cluster_tests::{prefix, run, scratch};
@@ -77,11 +78,19 @@ pub fn make(root: &Path, entries: &[Entry]) {
     }
 }
 
-/// Builds [`FOR_MPICH`] with MPICH's own compiler, and returns that copy's root.
-pub fn for_mpich() -> PathBuf {
-    unless_built("mpich-suite-mpich", FOR_MPICH.concat().as_bytes(), |root| {
+/// Builds [`FOR_MPICH`] and the tests of fault tolerance with MPICH's own compiler, and returns that copy's root.
+pub fn for_mpich() -> &'static Path {
+    static ROOT: LazyLock<PathBuf> = LazyLock::new(build_for_mpich);
+    &ROOT
+}
+
+fn build_for_mpich() -> PathBuf {
+    const FOLDERS: [&str; 2] = ["util", "ft"];
+    unless_built("mpich-suite-mpich", (FOR_MPICH.concat() + &FOLDERS.concat()).as_bytes(), |root| {
         configure(root, [Path::new("mpicc.mpich"), Path::new("mpifort.mpich")], &[]);
-        run(Command::new("make").current_dir(root.join("util")), LIMIT).assert_success();
+        for folder in FOLDERS {
+            run(Command::new("make").current_dir(root.join(folder)), LIMIT).assert_success();
+        }
         for (folder, program) in FOR_MPICH.iter().filter_map(|it| it.rsplit_once('/')) {
             run(Command::new("make").arg(program).current_dir(root.join(folder)), LIMIT)
                 .assert_success();

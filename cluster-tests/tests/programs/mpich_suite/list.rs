@@ -31,17 +31,18 @@ impl Entry {
     }
 }
 
-/// The entries of the files called `list`, in `folder` and below. Those that the suite marks as needing more than
-/// the standard are left out, as its own driver does for another MPI.
-pub fn entries(root: &Path, folder: &Path, list: &str) -> Vec<Entry> {
-    let lines = |name: &str| {
-        let text = fs::read_to_string(root.join(folder).join(name)).unwrap_or_default();
-        let words = |line: &str| {
-            let line = line.split('#').next().unwrap_or_default();
-            Vec::from_iter(line.split_whitespace().map(String::from))
-        };
-        Vec::from_iter(text.lines().map(words).filter(|words| !words.is_empty()))
+/// The words of each line of the file at `path`.
+fn lines(path: &Path) -> Vec<Vec<String>> {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    let words = |line: &str| {
+        let line = line.split('#').next().unwrap_or_default();
+        Vec::from_iter(line.split_whitespace().map(String::from))
     };
+    Vec::from_iter(text.lines().map(words).filter(|words| !words.is_empty()))
+}
+
+/// The entries of the file called `list` in `folder`.
+pub fn all_in(root: &Path, folder: &Path, list: &str) -> Vec<Entry> {
     let is_folder = |words: &Vec<String>| root.join(folder).join(&words[0]).is_dir();
     let entry = |words: Vec<String>| {
         let options = words.iter().skip(2).filter_map(|it| it.split_once('='));
@@ -51,8 +52,20 @@ pub fn entries(root: &Path, folder: &Path, list: &str) -> Vec<Entry> {
             options: options.map(|(key, value)| (key.into(), value.into())).collect(),
         }
     };
-    let here = lines(list).into_iter().filter(|it| !is_folder(it)).map(entry);
-    let here = here.filter(|it| !it.values("strict").any(|it| it.eq_ignore_ascii_case("false")));
-    let below = lines(MAIN).into_iter().filter(is_folder);
-    here.chain(below.flat_map(|words| entries(root, &folder.join(&words[0]), list))).collect()
+    lines(&root.join(folder).join(list))
+        .into_iter()
+        .filter(|it| !is_folder(it))
+        .map(entry)
+        .collect()
+}
+
+/// The entries of the files called `list`, in `folder` and below. Those that the suite marks as needing more than
+/// the standard are left out, as its own driver does for another MPI.
+pub fn entries(root: &Path, folder: &Path, list: &str) -> Vec<Entry> {
+    let mut here = all_in(root, folder, list);
+    here.retain(|it| !it.values("strict").any(|it| it.eq_ignore_ascii_case("false")));
+    let below =
+        lines(&root.join(folder).join(MAIN)).into_iter().map(|words| folder.join(&words[0]));
+    here.extend(below.filter(|it| root.join(it).is_dir()).flat_map(|it| entries(root, &it, list)));
+    here
 }

@@ -8,7 +8,7 @@ mod list;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -21,8 +21,8 @@ use crate::LoaderLog;
 const EXCEPTIONS: [&str; 2] =
     [include_str!("exceptions.txt"), include_str!("fortran_exceptions.txt")];
 const MOST_EXCEPTIONS: usize = 20;
-/// These test MPICH's own insides.
-const LEFT_OUT: [&str; 1] = ["impls/"];
+/// These test MPICH's own insides: its variables for choosing NICs, and its QMPI.
+const LEFT_OUT: [&str; 3] = ["impls/", "mpi_t/mpit_isendirecv", "mpi_t/qmpi_test"];
 /// The longest that the suite gives any program, since the tests' weft is not fully optimized.
 const TIME_LIMIT_SECONDS: u64 = 600;
 /// The exit code of a job that was ended at its time limit.
@@ -98,7 +98,7 @@ fn chosen_entries(root: &Path) -> Vec<Entry> {
 fn every_program_passes_but_for_the_exceptions() {
     assert!(EXCEPTIONS.iter().all(|it| listed_in(it).len() <= MOST_EXCEPTIONS));
     let exceptions = BTreeSet::from_iter(EXCEPTIONS.into_iter().flat_map(listed_in));
-    let (for_weft, for_mpich) = (build::for_weft(), LazyLock::new(build::for_mpich));
+    let for_weft = build::for_weft();
     let entries = chosen_entries(&for_weft);
     build::make(&for_weft, &entries);
 
@@ -109,8 +109,11 @@ fn every_program_passes_but_for_the_exceptions() {
         for entry in std::iter::from_fn(|| folders.lock().unwrap().next()).flatten() {
             let (program, start) = (entry.program.as_str(), Instant::now());
             let is_for_mpich = build::FOR_MPICH.contains(&program);
-            let failure =
-                failure_of(entry, if is_for_mpich { &*for_mpich } else { &for_weft }, is_for_mpich);
+            let failure = failure_of(
+                entry,
+                if is_for_mpich { build::for_mpich() } else { &for_weft },
+                is_for_mpich,
+            );
             if start.elapsed() > SLOW {
                 println!("{program} on {} ranks took {:.0?}", entry.ranks, start.elapsed());
             }
@@ -131,4 +134,28 @@ fn every_program_passes_but_for_the_exceptions() {
     let unexpected =
         String::from_iter(unexpected.map(|(program, why)| format!("{program}: {why}\n")));
     assert!(unexpected.is_empty(), "{unexpected}");
+}
+
+/// The suite's own driver wants these jobs to fail and to print nothing else. A recovered job of weft's exits with 0,
+/// and names the rank that it has lost.
+#[test]
+fn programs_that_lose_a_rank_find_no_errors() {
+    // MPICH lists these as failing too. The first gathers with counts that differ, and the second checks the result
+    // of the very allreduce that has failed.
+    const ERRONEOUS: [&str; 2] = ["ft/gather", "ft/revoke_shrink"];
+    let root = build::for_mpich();
+    let mut entries = list::all_in(root, Path::new("ft"), list::MAIN);
+    entries.retain(|it| !ERRONEOUS.contains(&&*it.program));
+    assert!(entries.len() >= 20, "{entries:?}");
+    for entry in entries {
+        let job = Job::new(root.join(&entry.program)).ranks(entry.ranks);
+        let log = LoaderLog::new();
+        let outcome = log.watch(job.options(&Vec::from_iter(entry.values("mpiexecarg")))).run();
+        // The ranks that are lost never finalize.
+        log.assert_only_weft((!entry.must_fail()).into());
+        match entry.must_fail() {
+            true => assert_eq!(outcome.status.code(), Some(1), "{outcome}"),
+            false => assert!(outcome.stdout.trim().eq_ignore_ascii_case("no errors"), "{outcome}"),
+        }
+    }
 }
