@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use serde_json::Value;
 use weft_cluster_tests::{Abi, Job, compile, in_shell, repository};
@@ -89,20 +90,16 @@ fn host() -> String {
     fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim().into()
 }
 
-/// The page's `console` blocks are commands and all that they print, in any order.
-#[test]
-fn troubleshooting_page_shows_what_is_really_printed() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in ["faults", "mistakes", "exchange"] {
-        symlink(compile(name, Abi::Standard), folder.path().join(name)).unwrap();
-    }
-    let page = fs::read_to_string(repository().join("docs/troubleshooting.md")).unwrap();
+/// The `console` blocks of `page` are commands and all that they print, in any order. They run in `folder`, each with
+/// `redirection` after it.
+fn assert_shows_what_is_printed(page: &str, folder: &Path, redirection: &str) {
+    let page = fs::read_to_string(repository().join("docs").join(page)).unwrap();
     let blocks = page.split("```console\n").skip(1).map(|it| it.split_once("```").unwrap().0);
     let sessions = Vec::from_iter(blocks.flat_map(|block| block.split("$ ").skip(1)));
-    assert!(sessions.len() > 8);
+    assert!(!sessions.is_empty());
     for (command, shown) in sessions.into_iter().map(|it| it.split_once('\n').unwrap()) {
-        let job = in_shell(&format!("cd \"$FOLDER\"; {command} >/dev/null"));
-        let outcome = job.env("FOLDER", folder.path()).env("WEFT_RENDEZVOUS", "fragments").run();
+        let job = in_shell(&format!("cd \"$FOLDER\"; {command} {redirection}"));
+        let outcome = job.env("FOLDER", folder).env("WEFT_RENDEZVOUS", "fragments").run();
         let sources = repository().join("cluster-tests/programs");
         let printed = outcome.stderr.replace(sources.to_str().unwrap(), "/home/me");
         let [printed, shown] = [&*printed, shown].map(|text| {
@@ -111,5 +108,26 @@ fn troubleshooting_page_shows_what_is_really_printed() {
             lines
         });
         assert_eq!(printed, shown, "{outcome}");
+    }
+}
+
+#[test]
+fn troubleshooting_page_shows_what_is_really_printed() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["faults", "mistakes", "exchange"] {
+        symlink(compile(name, Abi::Standard), folder.path().join(name)).unwrap();
+    }
+    assert_shows_what_is_printed("troubleshooting.md", folder.path(), ">/dev/null");
+}
+
+#[test]
+fn pages_with_examples_show_what_is_really_printed() {
+    for page in ["recovery.md", "numerics.md", "tool-interface.md"] {
+        let folder = tempfile::tempdir().unwrap();
+        symlink(env!("CARGO_BIN_EXE_solver-example"), folder.path().join("solver")).unwrap();
+        let build = in_shell(r#"mpicc -Wall -Werror "$SOURCE" -o "$FOLDER/count""#);
+        let build = build.env("SOURCE", repository().join("examples/count.c"));
+        build.env("FOLDER", folder.path()).run().assert_success();
+        assert_shows_what_is_printed(page, folder.path(), ">&2");
     }
 }
