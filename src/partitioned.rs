@@ -1,6 +1,8 @@
 //! Sends and receives whose buffers are filled, and used, a part at a time.
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, slice};
@@ -43,12 +45,19 @@ pub struct PartitionedRecv<T: Element>(Partitioned<T>);
 
 /// A part of the buffer of a [`PartitionedSend`], which dereferences to its elements.
 pub struct Partition<'a, T> {
-    elements: &'a mut [T],
+    /// Not a reference, which would still forbid the engine's read during [`send`](Self::send).
+    elements: NonNull<[T]>,
     index: usize,
     is_sent: &'a AtomicBool,
     comm: &'a Communicator,
     partitions: &'a Partitions,
+    borrow: PhantomData<&'a mut [T]>,
 }
+
+// SAFETY: it stands for a `&mut [T]`.
+unsafe impl<T: Send> Send for Partition<'_, T> {}
+// SAFETY: likewise.
+unsafe impl<T: Sync> Sync for Partition<'_, T> {}
 
 /// The parts of a [`PartitionedRecv`], while they arrive.
 pub struct Arrivals<'a, T: Element>(&'a Partitioned<T>);
@@ -148,9 +157,16 @@ impl<T: Element> PartitionedSend<T> {
         let sent = Vec::from_iter((0..this.parts).map(|_| AtomicBool::new(false)));
         let part = |(index, is_sent)| {
             let (first, len) = this.range(index);
-            // SAFETY: the parts do not overlap, and the engine reads one only after its `Partition` is gone.
-            let elements = unsafe { slice::from_raw_parts_mut(start.add(first), len) };
-            Partition { elements, index, is_sent, comm: &this.comm, partitions: this.partitions() }
+            // SAFETY: the parts do not overlap, and the engine reads one only once its `Partition` is given up.
+            let elements = unsafe { slice::from_raw_parts_mut(start.add(first), len) }.into();
+            Partition {
+                elements,
+                index,
+                is_sent,
+                comm: &this.comm,
+                partitions: this.partitions(),
+                borrow: PhantomData,
+            }
         };
         let value = fill(sent.iter().enumerate().map(part).collect());
         let left = Vec::from_iter((0..this.parts).filter(|&index| !sent[index].load(Relaxed)));
@@ -172,13 +188,15 @@ impl<T> Deref for Partition<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: the part is this one's alone, for as long as it lives.
+        unsafe { self.elements.as_ref() }
     }
 }
 
 impl<T> DerefMut for Partition<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.elements
+        // SAFETY: as in `deref`.
+        unsafe { self.elements.as_mut() }
     }
 }
 

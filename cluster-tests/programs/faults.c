@@ -209,6 +209,12 @@ static void *end_late(void *unused) { return sleep(LONG_SECONDS), end_with_5(0),
 
 static void awaits_its_alarm(void) { signal(SIGALRM, end_with_5), alarm(LONG_SECONDS), take(next, 0); }
 
+static void *end_after_select(void *unused) {
+    return select(0, NULL, NULL, NULL, &(struct timeval){LONG_SECONDS, 0}), end_with_5(0), unused;
+}
+
+static void awaits_its_select(void) { pthread_create(&(pthread_t){0}, NULL, end_after_select, NULL), take(next, 0); }
+
 static void awaits_its_watchdog(void) { pthread_create(&(pthread_t){0}, NULL, end_late, NULL), take(next, 0); }
 
 /* On one host these collectives send no packet. */
@@ -299,6 +305,28 @@ static void calls_and_dies(void) {
     raise(SIGKILL);
 }
 
+/* Three generations of jobs. Each waits for its child, and the last for its parent, or at first for nothing. */
+static void in_three_jobs(char *way, int is_deadlocked) {
+    MPI_Comm parent, child;
+    MPI_Comm_get_parent(&parent);
+    char program[4096] = "", *arguments[] = {way, NULL};
+    CHECK(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
+    if (size > 1) {
+        MPI_Comm_spawn(program, arguments, size / 2, MPI_INFO_NULL, 0, WORLD, &child, MPI_ERRCODES_IGNORE);
+        MPI_Recv(&word, 1, MPI_INT, 0, 7, child, MPI_STATUS_IGNORE);
+    } else if (is_deadlocked) {
+        MPI_Recv(&word, 1, MPI_INT, 0, 8, parent, MPI_STATUS_IGNORE);
+    } else {
+        sleep(2 * LONG_SECONDS);
+    }
+    if (parent == MPI_COMM_NULL || rank != 0) return;
+    for (int to = 0; to < 2 * size; to++) MPI_Send(&word, 1, MPI_INT, to, 7, parent);
+}
+
+static void jobs_wait_for_each_other(void) { in_three_jobs("jobs_wait_for_each_other", 1); }
+
+static void jobs_wait_for_a_slow_one(void) { in_three_jobs("jobs_wait_for_a_slow_one", 0); }
+
 int main(int argc, char **argv) {
     const struct test_case ways[] = {
         CASE(killed), CASE(crashes), CASE(leaves), CASE(aborts), CASE(first_is_killed),
@@ -307,7 +335,8 @@ int main(int argc, char **argv) {
         CASE(slow), CASE(threads_help), CASE(suspended), CASE(debugged), CASE(generalized),
         CASE(accepts), CASE(stalls), CASE(serves), CASE(calls_and_dies), CASE(skips_a_barrier),
         CASE(idle_threads), CASE(never_posts), CASE(polls), CASE(threads_await_a_signal), CASE(awaits_its_alarm),
-        CASE(awaits_its_watchdog), CASE(probes_between_collectives),
+        CASE(awaits_its_watchdog), CASE(probes_between_collectives), CASE(jobs_wait_for_each_other),
+        CASE(jobs_wait_for_a_slow_one), CASE(awaits_its_select),
     };
     CHECK(argc > 1);
     int level = strstr(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;

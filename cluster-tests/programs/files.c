@@ -506,8 +506,8 @@ static void registered_representation_converts_and_scales(void) {
     set_view(file, 0, MPI_INT, column, "to digits");
     OK(MPI_File_write_all(file, ((int[]){rank, size + rank}), 2, MPI_INT, IGNORE));
     REFUSED(MPI_ERR_CONVERSION, "conversion", MPI_File_write(file, (int[]){1000}, 1, MPI_INT, IGNORE));
-    int class = getenv("WEFT_CHECK") ? MPI_ERR_TYPE : MPI_ERR_CONVERSION;
-    REFUSED(class, "MPI_FLOAT", MPI_File_write(file, (float[]){1}, 1, MPI_FLOAT, IGNORE));
+    if (!getenv("WEFT_CHECK"))
+        REFUSED(MPI_ERR_CONVERSION, "MPI_FLOAT", MPI_File_write(file, (float[]){1}, 1, MPI_FLOAT, IGNORE));
     settle(file);
     set_view(file, 0, MPI_INT, column, "from digits"), MPI_Type_free(&column);
     int found[3] = {-1, -1, -1};

@@ -136,7 +136,7 @@ static void file_type(void) {
     if (rank != 0) return;
     snprintf(path, sizeof path, "/tmp/weft-mistake-%d", getpid());
     MPI_File_open(MPI_COMM_SELF, path, MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file), unlink(path);
-    MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL), MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
+    MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
     MPI_File_write(file, floats, 4, MPI_FLOAT, MPI_STATUS_IGNORE), MPI_File_close(&file);
 }
 

@@ -220,6 +220,11 @@ impl Runtime {
         self.remote_processes.lock().known.len()
     }
 
+    /// The ids of the jobs that those processes belong to.
+    pub fn connected_jobs(&self) -> std::collections::BTreeSet<u64> {
+        self.remote_processes.lock().known.values().map(|it| it.name.job).collect()
+    }
+
     /// All connections, oldest first.
     pub fn connections(&self) -> Vec<Arc<Connection>> {
         self.remote_processes.lock().connections.clone()

@@ -31,8 +31,11 @@ struct State {
     numbers: HashMap<(&'static str, CallStack), Site>,
     /// By [`Site`]. Only a finding has the callers resolved.
     sites: Vec<(&'static str, CallStack, Option<Vec<Caller>>)>,
-    told: HashSet<(&'static str, &'static str, String)>,
+    told: HashSet<(&'static str, &'static str, Option<Place>)>,
 }
+
+/// A source line, or without one an address.
+type Place = std::result::Result<String, usize>;
 
 /// A call of the program's, with the calls that led to it.
 pub type Site = u32;
@@ -100,7 +103,9 @@ impl Findings {
             return Err(finding);
         }
         let caller = called_from(callers);
-        if told.insert((finding.class().name(), call, caller.clone())) {
+        // An optimizer may make several calls of one line.
+        let place = callers.first().map(|it| it.line.clone().ok_or(it.address));
+        if told.insert((finding.class().name(), call, place)) {
             weft_process::say(format_args!("warning: {}{caller}", finding.at(self.rank, call)));
         }
         Ok(())

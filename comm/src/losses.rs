@@ -52,8 +52,8 @@ impl Runtime {
         if !broken.is_confirmed {
             self.apply_loss(lost, own_end.map(|(_, other)| other), &error);
         }
-        // An agreement outlives a death, but not this. No echo comes from another job.
-        if broken.is_confirmed || reporter.job != peer.job {
+        // An agreement outlives a death, but not this.
+        if broken.is_confirmed {
             self.tell_recovery(lost, &error);
         }
     }

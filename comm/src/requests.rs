@@ -50,6 +50,12 @@ impl Requests<'_> {
             .map_or(Some(&Completion::EMPTY), |engine| engine.peek(request))
     }
 
+    /// Whether [`interruption_of`](Self::interruption_of) is worth asking.
+    #[inline(always)]
+    pub fn may_be_interrupted(&self) -> bool {
+        !matches!(&self.0, Engines::One(engine) if !engine.has_interruptions())
+    }
+
     /// See [`Engine::interruption_of`].
     #[inline(always)]
     pub fn interruption_of(&self, request: &Request) -> Option<Error> {

@@ -341,6 +341,12 @@ impl Engine {
         }
     }
 
+    /// Whether any receive may be [interrupted](Self::interruption_of).
+    #[inline(always)]
+    pub fn has_interruptions(&self) -> bool {
+        self.failures.has_interruptions()
+    }
+
     /// As [`take`](Self::take), only for a request that has succeeded. It gives `None` for [`Request::DONE`].
     #[inline(always)]
     pub fn take_success(&mut self, request: &mut Request) -> Option<Status> {

@@ -131,6 +131,10 @@ impl JobRank {
 }
 
 impl MonitoredRank for JobRank {
+    fn name(&self) -> weft_monitor::ProcessName {
+        weft_monitor::ProcessName { job: self.runtime.identity().job, rank: self.runtime.rank() }
+    }
+
     fn activity(&self) -> Activity {
         let polls = || Vec::from_iter(self.runtime.workers().iter().map(|it| it.polls()));
         let before = polls();
@@ -168,7 +172,9 @@ impl MonitoredRank for JobRank {
         // The sleeps are counted again, since only those after the packet counts were read show a new poll.
         let later = Some(self.slow_waits()).filter(|it| it.len() == waits.len())?;
         let waits = later.iter().map(|it| (it.since - self.began, it.naps)).collect();
-        Some(Quiescence { sent, accepted, waits, switches })
+        let connected = Some(self.runtime.connected_jobs()).filter(|it| !it.is_empty());
+        let connections = connected.map(|it| (self.runtime.identity().job, it));
+        Some(Quiescence { sent, accepted, waits, switches, connections })
     }
 
     fn stall(&self) -> Option<Duration> {

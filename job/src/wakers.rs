@@ -26,16 +26,12 @@ enum Occupation {
     Other,
 }
 
-/// If only a packet from this job could end the waits of the `waiting` threads, returns how often the other threads
+/// If only a packet could end the waits of the `waiting` threads, returns how often the other threads
 /// have been scheduled. The threads `of_libraries` never call MPI.
 pub fn switches_if_none(runtime: &Runtime, waiting: &[i32], of_libraries: &Threads) -> Option<u64> {
     let status = read(Path::new("/proc/self"), "status");
     let is_debugged = field(&status, "TracerPid").is_some_and(|pid| pid != "0");
-    if runtime.has_open_promises()
-        || runtime.remote_process_count() > 0
-        || is_debugged
-        || has_timer()
-    {
+    if runtime.has_open_promises() || is_debugged || has_timer() {
         return None;
     }
     let is_waiting = |thread: &Path| waiting.iter().any(|id| thread.ends_with(id.to_string()));
@@ -46,10 +42,10 @@ pub fn switches_if_none(runtime: &Runtime, waiting: &[i32], of_libraries: &Threa
     // A handler may wake a thread that is blocked.
     let caught = u64::from_str_radix(field(&status, "SigCgt")?, 16).ok()?;
     let awaits_signal = ENDING_SIGNALS.iter().fold(caught, |mask, it| mask & !(1 << (it - 1))) != 0;
+    // So may a callback that a GPU's driver runs on a thread of its own.
+    let has_waker = awaits_signal || weft_core::gpu::may_be_in_use();
     others
-        .map(|it| {
-            switches(&it).filter(|_| !awaits_signal && occupation(&it) == Occupation::Blocked)
-        })
+        .map(|it| switches(&it).filter(|_| !has_waker && occupation(&it) == Occupation::Blocked))
         .sum()
 }
 
@@ -102,7 +98,26 @@ fn occupation(thread: &Path) -> Occupation {
         (Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep | libc::SYS_restart_syscall), _) => {
             Occupation::Timed
         }
+        (Some(number), arguments) if has_timeout(number, arguments) => Occupation::Timed,
         _ => Occupation::Other,
+    }
+}
+
+/// Whether the system call is a wait for descriptors or signals that ends by itself.
+fn has_timeout(number: libc::c_long, arguments: &[u64]) -> bool {
+    let address = |at: usize| arguments.get(at).is_some_and(|&it| it != 0);
+    let milliseconds = |at: usize| arguments.get(at).is_some_and(|&it| it as i32 > 0);
+    match number {
+        libc::SYS_pselect6 => address(4),
+        libc::SYS_ppoll | libc::SYS_rt_sigtimedwait => address(2),
+        libc::SYS_epoll_pwait => milliseconds(3),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_select => address(4),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_poll => milliseconds(2),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_epoll_wait => milliseconds(3),
+        _ => false,
     }
 }
 

@@ -93,7 +93,12 @@ impl MonitorThread {
             }
             self.end_job(1, None);
         }
-        if broken.peer.job == broken.reporter.job && broken.peer.rank == self.manager.rank() {
+        self.confirm_if_own(broken);
+    }
+
+    /// The other end of a connection shows by its echo that it has not died.
+    pub(crate) fn confirm_if_own(&mut self, broken: BrokenConnection) {
+        if broken.peer == self.monitored.name() {
             self.note_broken_connection(BrokenConnection { is_confirmed: true, ..broken }, None);
         }
     }

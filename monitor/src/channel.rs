@@ -60,6 +60,8 @@ pub enum MonitorMessage {
         reply: QueryReply,
     },
     BrokenConnection(BrokenConnection),
+    /// This job, or one that is connected to it, stood still in its round of this number.
+    Standstill(crate::standstill::Standstill, u64),
     /// From a child: these ranks are [finalizing](crate::finalizing).
     Finalizing(RangeSet<u32>),
     /// The first message from a process of a connected job. From then on the sender hears of every loss.

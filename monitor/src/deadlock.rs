@@ -6,9 +6,12 @@
 //!
 //! Each rank compares its own two states, so the replies are only sums.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::Quiescence;
+use crate::standstill::Standstill;
 
 /// A thread's first sleep may have begun before the first query. Its second follows a whole poll.
 const SLEEPS_FOR_A_POLL: u64 = 2;
@@ -23,7 +26,7 @@ pub struct Round {
 }
 
 /// The sum of the quiescent ranks' replies to a round.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     ranks: usize,
     sent: u64,
@@ -32,6 +35,8 @@ pub struct Tally {
     unchanged: usize,
     /// How many of the unchanged ranks have polled since the baseline, in all their threads.
     polled: usize,
+    /// As in [`Quiescence`], of all the ranks.
+    connections: Option<(u64, BTreeSet<u64>)>,
 }
 
 /// A rank's states in the two rounds that a later round may be compared with.
@@ -56,6 +61,9 @@ impl Tally {
         self.accepted += other.accepted;
         self.unchanged += other.unchanged;
         self.polled += other.polled;
+        if let Some((job, others)) = other.connections {
+            self.connections.get_or_insert((job, BTreeSet::new())).1.extend(others);
+        }
     }
 }
 
@@ -76,7 +84,9 @@ impl PastStates {
             _ => {}
         }
         let began = |it: &Quiescence| Vec::from_iter(it.waits.iter().map(|(began, _)| *began));
-        let state = |it: &Quiescence| (it.sent, it.accepted, began(it), it.switches);
+        let state = |it: &Quiescence| {
+            (it.sent, it.accepted, began(it), it.switches, it.connections.clone())
+        };
         let then = self.baseline.as_ref().filter(|(past, then)| {
             Some(*past) == baseline && past.lost == round.lost && state(then) == state(&now)
         });
@@ -85,22 +95,42 @@ impl PastStates {
             threads.all(|((_, then), (_, now))| *now >= then + SLEEPS_FOR_A_POLL)
         });
         let (unchanged, polled) = (then.is_some().into(), has_polled.into());
-        Some(Tally { ranks: 1, sent: now.sent, accepted: now.accepted, unchanged, polled })
+        let Quiescence { sent, accepted, connections, .. } = now;
+        Some(Tally { ranks: 1, sent, accepted, unchanged, polled, connections })
     }
 }
 
 impl DeadlockDetector {
-    /// Takes the replies to `round` in a job of `size` ranks. Returns true once for each deadlock.
-    pub fn check(&mut self, round: Round, tally: Tally, size: u32) -> bool {
+    /// Takes the replies to `round` in a job of `size` ranks. Returns whether they show that none of those will go on,
+    /// unless a connected job sends it a packet.
+    pub fn stands_still(&mut self, round: Round, tally: &Tally, size: u32) -> bool {
         let living = size as usize - round.lost;
-        if tally.ranks != living || tally.sent != tally.accepted {
+        // A connected job may not know of a loss here yet, and then counts other packets.
+        let may_add_up = match tally.connections {
+            Some(_) => round.lost == 0,
+            None => tally.sent == tally.accepted,
+        };
+        if tally.ranks != living || !may_add_up {
             return false;
         }
         if tally.unchanged != living {
             *self = Self { baseline: Some(round), is_proved: false };
             return false;
         }
-        tally.polled == living && !std::mem::replace(&mut self.is_proved, true)
+        tally.polled == living
+    }
+
+    /// What a job that stands still tells the jobs that are connected to it. `None` if there are none.
+    pub fn standstill(&self, tally: Tally, mut heard: BTreeMap<u64, u64>) -> Option<Standstill> {
+        let (Tally { sent, accepted, connections, .. }, since) = (tally, self.baseline?.number);
+        let (job, connected) = connections?;
+        heard.remove(&job);
+        Some(Standstill { job, since, sent, accepted, connected, heard })
+    }
+
+    /// Notes a deadlock. Returns true once for each.
+    pub fn prove(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_proved, true)
     }
 }
 
@@ -116,6 +146,7 @@ mod tests {
             accepted,
             waits: vec![(Duration::from_secs(began), sleeps)],
             switches: 0,
+            connections: None,
         }
     }
 
@@ -129,7 +160,7 @@ mod tests {
             for (past, rank) in pasts.iter_mut().zip(ranks) {
                 tally.merge(past.reply(round, detector.baseline, quiescent(rank)).unwrap());
             }
-            detector.check(round, tally, 2)
+            detector.stands_still(round, &tally, 2) && detector.prove()
         })
     }
 

@@ -29,6 +29,7 @@ mod report;
 mod restart;
 mod running_job;
 mod slurm_tasks;
+mod standstill;
 mod startup;
 mod status;
 mod suspicion;

@@ -429,7 +429,13 @@ impl MonitorThread {
                 self.lose_member(ProcessName { rank, ..relay }, None, &fault)
             }
             (Role::Relay(_), MonitorMessage::BrokenConnection(broken)) => {
-                self.monitored.lose(&Loss::Connection(broken))
+                self.monitored.lose(&Loss::Connection(broken.clone()));
+                self.confirm_if_own(broken)
+            }
+            (role, MonitorMessage::Standstill(standstill, number))
+                if role.rank().is_some() || matches!(role, Role::Relay(_)) =>
+            {
+                self.note_standstill(standstill, number, Some(key))
             }
             (Role::Relay(_), _) => {}
             (Role::Unauthenticated(_) | Role::Subscriber, _)
@@ -453,7 +459,12 @@ impl MonitorThread {
                     self.monitored.release();
                 }
             }
-            (_, MonitorMessage::Restart | MonitorMessage::NoRestart(_)) => {}
+            (
+                _,
+                MonitorMessage::Restart
+                | MonitorMessage::NoRestart(_)
+                | MonitorMessage::Standstill(..),
+            ) => {}
             (_, MonitorMessage::Ask { id, kind, timeout, skipped }) => {
                 self.answer(key, id, kind, timeout, skipped)
             }

@@ -9,6 +9,9 @@ use crate::{Activity, BrokenConnection, Loss, Quiescence};
 
 /// The rank that a [`Monitor`](crate::Monitor) runs in. The monitor thread calls these methods.
 pub trait MonitoredRank: Send + 'static {
+    /// The rank's job, and its place there.
+    fn name(&self) -> crate::ProcessName;
+
     /// What the rank is doing.
     fn activity(&self) -> Activity;
 

@@ -1,6 +1,7 @@
 //! Queries of the ranks' state. A query spreads through the tree from any rank, and the replies are merged
 //! on the way back.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
@@ -14,6 +15,7 @@ use crate::deadlock::{DeadlockDetector, PastStates, Round, Tally};
 use crate::detours::Detours;
 use crate::monitor_thread::MonitorThread;
 use crate::rank_group::RankGroup;
+use crate::standstill::{Standstill, Standstills};
 use crate::suspicion::Suspicion;
 use crate::wait_graph::{Cycle, CycleSearch, EdgePage, SearchStep};
 use crate::{Activity, StatusReport, time_limit};
@@ -58,6 +60,7 @@ pub struct Queries {
     ids_given: u64,
     past_states: PastStates,
     detector: DeadlockDetector,
+    standstills: Standstills,
     next_proof: Instant,
     on_deadlock: OnDeadlock,
     suspicion: Suspicion,
@@ -79,7 +82,8 @@ enum Purpose {
         contact: usize,
         id: u64,
     },
-    Proof(Round),
+    /// With what had been [heard](Standstills::heard) when the round began.
+    Proof(Round, BTreeMap<u64, u64>),
     Suspicion(Duration),
     /// With a duration, these two are for a suspicion.
     CycleSearch(CycleSearch, Option<Duration>),
@@ -116,6 +120,7 @@ impl Queries {
             ids_given: 0,
             past_states: PastStates::default(),
             detector: DeadlockDetector::default(),
+            standstills: Standstills::default(),
             next_proof,
             on_deadlock: settings.deadlock,
             suspicion: Suspicion::new(settings.suspicion.0),
@@ -144,7 +149,7 @@ impl Queries {
     /// Whether a query for a deadlock is open. Such a query counts only if it begins after the last has
     /// ended.
     fn is_proving(&self) -> bool {
-        self.open.iter().any(|it| matches!(it.purpose, Purpose::Proof(_)))
+        self.open.iter().any(|it| matches!(it.purpose, Purpose::Proof(..)))
     }
 }
 
@@ -183,6 +188,27 @@ impl MonitorThread {
         needless.into_iter().flatten().for_each(|key| _ = self.remove_contact(key));
     }
 
+    /// Passes on what is new of a job's standstill. At the root it may complete a proof.
+    pub(crate) fn note_standstill(&mut self, it: Standstill, number: u64, from: Option<usize>) {
+        if !self.queries.standstills.note(&it, number) {
+            return;
+        }
+        let message = MonitorMessage::Standstill(it, number);
+        self.flood(&message, from);
+        self.tell_subscribers(&message);
+        let since = self.queries.detector.baseline.filter(|_| self.is_root() && !self.is_ending);
+        if since.is_some_and(|it| self.queries.standstills.prove_deadlock(it.number)) {
+            self.report_deadlock();
+        }
+    }
+
+    fn report_deadlock(&mut self) {
+        if self.queries.detector.prove() {
+            let purpose = Purpose::CycleSearch(CycleSearch::default(), None);
+            self.query(QueryKind::Edges(0), purpose, QUERY_TIMEOUT, None);
+        }
+    }
+
     pub(crate) fn meet_time_limit(&mut self) {
         if !std::mem::replace(&mut self.is_ending, true) && self.is_root() {
             let (kind, timeout) = (QueryKind::all_activities(Vec::new()), time_limit::HOLD * 3 / 4);
@@ -197,7 +223,12 @@ impl MonitorThread {
             let (root, number) = (self.manager.rank(), self.queries.ids_given);
             let round = Round { root, number, lost: self.lost_ranks.count() };
             let kind = QueryKind::Quiescence { round, baseline: self.queries.detector.baseline };
-            self.query(kind, Purpose::Proof(round), QUERY_TIMEOUT, None);
+            self.query(
+                kind,
+                Purpose::Proof(round, self.queries.standstills.heard()),
+                QUERY_TIMEOUT,
+                None,
+            );
         }
         if self.is_root()
             && let Some(period) = self.queries.suspicion.take_due(now)
@@ -296,10 +327,18 @@ impl MonitorThread {
             Purpose::Answer { contact, id } => {
                 return self.contacts[contact].channel.send(&MonitorMessage::Answer { id, reply });
             }
-            Purpose::Proof(round) => match self.queries.detector.check(round, reply.tally, size) {
-                true => (QueryKind::Edges(0), Purpose::CycleSearch(CycleSearch::default(), None)),
-                false => return,
-            },
+            Purpose::Proof(round, heard) => {
+                if self.queries.detector.stands_still(round, &reply.tally, size) {
+                    match self.queries.detector.standstill(reply.tally, heard) {
+                        None => self.report_deadlock(),
+                        Some(it) if self.queries.standstills.is_untold(&it) => {
+                            self.note_standstill(it, round.number, None)
+                        }
+                        Some(_) => {}
+                    }
+                }
+                return;
+            }
             Purpose::Suspicion(period) => {
                 let have_all_stalled = reply.stalled + self.lost_ranks.count() == size as usize;
                 if !self.queries.suspicion.check(have_all_stalled)

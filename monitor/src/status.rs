@@ -58,4 +58,6 @@ pub struct Quiescence {
     pub waits: Vec<(Duration, u64)>,
     /// How often the threads that are blocked outside MPI have been scheduled.
     pub switches: u64,
+    /// The id of the rank's job, if it is connected to others, and theirs.
+    pub connections: Option<(u64, std::collections::BTreeSet<u64>)>,
 }

@@ -16,6 +16,8 @@ pub struct CallStack(Vec<usize>);
 /// One function of a [`CallStack`].
 #[derive(Clone, Default)]
 pub struct Caller {
+    /// Where in it the call returns to.
+    pub address: usize,
     /// The program or the library that has it.
     pub object: String,
     /// Its name, if the object has one for it.
@@ -54,12 +56,17 @@ fn callers_at(address: usize) -> Vec<Caller> {
     backtrace::resolve(address, |symbol| {
         let place = symbol.filename().zip(symbol.lineno());
         found.push(Caller {
+            address: address.addr(),
             object: object.clone(),
             function: symbol.name().map(|it| format!("{it:#}")).unwrap_or_default(),
             line: place.map(|(file, line)| format!("{}:{line}", file.display())),
         });
     });
-    if found.is_empty() { vec![Caller { object, ..Caller::default() }] } else { found }
+    if found.is_empty() {
+        vec![Caller { address: address.addr(), object, ..Caller::default() }]
+    } else {
+        found
+    }
 }
 
 fn object_at(address: *mut c_void) -> Option<String> {

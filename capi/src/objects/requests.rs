@@ -574,6 +574,9 @@ impl RequestTable<'_, '_> {
     /// The error of a pending receive from any source, if a failure is to be acknowledged. The receive stays pending.
     #[inline(always)]
     pub fn interruption_of(&mut self, handle: usize) -> Option<Box<FailedRequest>> {
+        if !self.engine.may_be_interrupted() {
+            return None;
+        }
         let entry = self.table.get(handle)?;
         self.engine.interruption_of(&entry.request).map(|cause| entry.interrupted_by(&cause))
     }

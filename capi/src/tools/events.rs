@@ -54,12 +54,9 @@ pub fn change<T>(work: impl FnOnce(&mut Handles<Registration>) -> T) -> T {
     outcome
 }
 
-/// Calls the callbacks for the events so far, unless this thread is in one.
+/// Calls the callbacks for the events so far, unless any thread is in one.
 pub fn deliver() {
-    let current = DELIVERY.lock();
-    if current.get().is_some() {
-        return;
-    }
+    let Some(current) = DELIVERY.try_lock().filter(|it| it.get().is_none()) else { return };
     let log = events::collect();
     let safety = abi().T_CB_REQUIRE_NONE;
     for event in log.events {

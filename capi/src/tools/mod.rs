@@ -69,9 +69,13 @@ pub fn begin() {
 
 /// The last user's end frees all handles.
 pub fn end() -> Result<()> {
+    // Callbacks use the interface, so they run while it is still open, and with no lock held.
+    events::deliver();
     let mut users = USERS.lock();
-    *users = users.checked_sub(1).ok_or(Refusal(abi().T_ERR_NOT_INITIALIZED))?;
-    if *users == 0 {
+    let left = users.checked_sub(1).ok_or(Refusal(abi().T_ERR_NOT_INITIALIZED))?;
+    *users = left;
+    drop(users);
+    if left == 0 {
         CONTROL_HANDLES.lock().0.clear();
         performance::SESSIONS.lock().0.clear();
         events::change(|registrations| registrations.0.clear());

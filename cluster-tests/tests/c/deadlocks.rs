@@ -55,6 +55,21 @@ fn every_kind_of_wait_can_be_part_of_a_deadlock() {
 }
 
 #[test]
+fn deadlock_among_spawned_jobs_is_proved_and_a_slow_grandchild_is_none() {
+    let job = |way| fault_job(&["-usize", "8"], way);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            assert_eq!(job("jobs_wait_for_a_slow_one").run().assert_success().stderr, "")
+        });
+        for transport in TRANSPORTS {
+            let outcome = job("jobs_wait_for_each_other").env("WEFT_TRANSPORT", transport).run();
+            outcome.assert_stderr_has(&["weft: deadlock: every rank waits", "in MPI_Recv"]);
+            assert!(!outcome.status.success(), "{outcome}");
+        }
+    });
+}
+
+#[test]
 fn synchronous_sends_expose_a_need_for_buffering() {
     fault_job(&[], "short_sends").run().assert_success();
     assert_deadlock(fault_job(&["--synchronous"], "short_sends"), &["in MPI_Send"]);
@@ -76,7 +91,7 @@ fn job_that_could_go_on_is_never_reported_as_deadlocked() {
         for way in ["slow", "threads_help", "suspended", "threads_await_a_signal"] {
             scope.spawn(move || assert_eq!(fault_job(&[], way).run().assert_success().stderr, ""));
         }
-        for way in ["awaits_its_alarm", "awaits_its_watchdog"] {
+        for way in ["awaits_its_alarm", "awaits_its_watchdog", "awaits_its_select"] {
             scope.spawn(move || assert_eq!(fault_job(&[], way).run().status.code(), Some(5)));
         }
         for (way, call) in [("generalized", "in MPI_Wait"), ("accepts", "in MPI_Comm_accept")] {

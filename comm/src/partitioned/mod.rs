@@ -39,7 +39,7 @@ impl Partitions {
     /// Whether a partition of a receive is in its buffer. This makes progress once.
     pub fn has_arrived(&self, index: usize) -> Result<bool> {
         match &self.0 {
-            Side::Receive(receiver) => Ok(receiver.has_arrived(self.check(index)?)),
+            Side::Receive(receiver) => receiver.has_arrived(self.check(index)?),
             Side::Send(_) => Err(error!(Request, "the request sends: pass one that receives")),
         }
     }

@@ -23,6 +23,8 @@ pub struct Receiver {
     /// The sender's contexts and its number of partitions, once its announcement has come.
     announced: OnceLock<Result<(Contexts, usize)>>,
     activation: Mutex<Activation>,
+    /// The first error that the latest start has collected.
+    failure: Mutex<Option<Error>>,
 }
 
 /// The state of the latest start.
@@ -50,18 +52,28 @@ impl Receiver {
             Some((whole, Pairing::new(comm, PairingSide::In, (whole.peer?, from), tag, 0)))
         });
         let (announced, activation) = (OnceLock::new(), Mutex::new(Activation::Over));
-        Ok(Self { comm: comm.clone(), data, partitions, whole, announced, activation })
+        Ok(Self {
+            comm: comm.clone(),
+            data,
+            partitions,
+            whole,
+            announced,
+            activation,
+            failure: None.into(),
+        })
     }
 
     pub fn start(self: &Arc<Self>) -> Request {
         let receiver = Arc::clone(self);
         if self.whole.is_some() {
             *self.activation.lock() = Activation::NotPosted;
+            *self.failure.lock() = None;
         }
         self.comm.worker().start_task(Runs::Anywhere, self.data.bytes(), async move {
             let Some((whole, pairing)) = &receiver.whole else { return Status::FROM_NOBODY.into() };
             let Envelope { source, tag, .. } = whole.envelope;
             let error = receiver.receive(*whole, pairing).await.err();
+            receiver.failure.lock().clone_from(&error);
             *receiver.activation.lock() = Activation::Over;
             let length = Length::new(receiver.data.bytes());
             Completion { status: Status { source, tag, length }, error }
@@ -88,18 +100,21 @@ impl Receiver {
         };
         *self.activation.lock() = Activation::Posted((0..pieces).map(receive).collect());
 
-        let (mut failure, mut bytes) = (None::<Error>, 0);
+        let mut bytes = 0;
         for index in 0..pieces {
             let collect = poll_fn(|context| match &mut *self.activation.lock() {
                 Activation::Posted(receives) => {
-                    worker.poll_completion(&mut receives[index], context)
+                    worker.poll_completion(&mut receives[index], context).map(|completion| {
+                        let failure = &mut *self.failure.lock();
+                        *failure = failure.take().or(completion.error);
+                        completion.status
+                    })
                 }
                 _ => unreachable!("only this task ends the activation"),
             });
-            let Completion { status, error } = collect.await;
-            (failure, bytes) = (failure.or(error), bytes + status.length.bytes());
+            bytes += collect.await.length.bytes();
         }
-        match (failure, self.data.bytes()) {
+        match (self.failure.lock().clone(), self.data.bytes()) {
             (Some(error), _) => Err(error),
             (None, room) if room == bytes => Ok(()),
             (None, room) => Err(error!(
@@ -109,19 +124,26 @@ impl Receiver {
         }
     }
 
-    pub fn has_arrived(&self, index: usize) -> bool {
+    /// Fails if the partition has ended, but its bytes may not have come.
+    pub fn has_arrived(&self, index: usize) -> Result<bool> {
         let worker = self.comm.worker();
         // This only makes progress. The test is below, since the activation's lock is never taken inside the
         // engine's guard.
         worker.test(|_| None::<()>);
-        match &*self.activation.lock() {
-            Activation::NotPosted => false,
-            Activation::Over => true,
+        let activation = self.activation.lock();
+        self.failure.lock().clone().map_or(Ok(()), Err)?;
+        match &*activation {
+            Activation::NotPosted => Ok(false),
+            Activation::Over => Ok(true),
             Activation::Posted(receives) => {
                 let first = index * receives.len() / self.partitions;
                 let end = ((index + 1) * receives.len()).div_ceil(self.partitions);
-                worker
-                    .with(|engine| receives[first..end].iter().all(|it| engine.peek(it).is_some()))
+                worker.with(|engine| {
+                    receives[first..end].iter().try_fold(true, |have_all, it| {
+                        let ended = engine.peek(it).map(|it| it.error.clone().map_or(Ok(()), Err));
+                        Ok(ended.transpose()?.is_some() && have_all)
+                    })
+                })
             }
         }
     }

@@ -32,8 +32,10 @@ struct Letter {
 
 #[derive(Serialize, Deserialize)]
 enum Subject {
-    /// The rank that has revoked the communicator.
-    Revocation(u32),
+    /// The rank that has revoked the communicator, and the receiver's place among the participants.
+    Revocation(u32, u32),
+    /// Answers a revocation: the sender does not have the communicator, and so cannot pass that on.
+    NoSuchComm,
     Agreement(u64, Message),
 }
 
@@ -60,6 +62,8 @@ struct CommState {
     revoker: Option<u32>,
     is_revoked_here: bool,
     know_of_revocation: BTreeSet<u32>,
+    /// Those that have answered with [`Subject::NoSuchComm`].
+    passed_by: RangeSet<u32>,
     agreements: BTreeMap<u64, Agreement>,
     oldest_kept: u64,
     callers: BTreeMap<u64, (Promise, Arc<OnceLock<Ballot>>)>,
@@ -179,11 +183,11 @@ impl Recovery {
                 worker.visit(|engine| engine.revoke_all(contexts.range(), &error));
             }
         }
-        state.send_news(contexts, &mut self.mail);
         // Two living processes that cannot reach each other could never be sure of one decision.
         let lives = |&peer: &PeerId| !self.dead.contains(&peer) && state.index_of(peer).is_some();
         let division = self.broken.iter().find(|(ends, _)| ends.iter().all(lives));
         let failure = engine.isolation().or(division.map(|(_, error)| error.clone()));
+        state.send_news(contexts, &mut self.mail, division.is_some());
         state.release_callers(failure, &mut self.finished);
     }
 }
@@ -197,7 +201,7 @@ impl CommState {
         self.dead.extend(self.index_of(peer).map(|index| index..index + 1));
     }
 
-    fn send_news(&mut self, contexts: Contexts, mail: &mut Mail) {
+    fn send_news(&mut self, contexts: Contexts, mail: &mut Mail, is_divided: bool) {
         let Some(all) = &self.participants else { return };
         let tree = Tree { len: all.len(), own: all.own, dead: &self.dead };
         let mut send = |to, subject| {
@@ -209,10 +213,12 @@ impl CommState {
             }
         };
         if let Some(rank) = self.revoker {
-            let unaware = tree.followers().filter(|&it| self.know_of_revocation.insert(it));
-            unaware.for_each(|to| send(to, Subject::Revocation(rank)));
+            let relays = Tree { dead: &(&self.dead | &self.passed_by), ..tree };
+            let unaware = relays.followers().filter(|&it| self.know_of_revocation.insert(it));
+            unaware.for_each(|to| send(to, Subject::Revocation(rank, to)));
         }
-        for (&serial, agreement) in &mut self.agreements {
+        // The vote of a call that fails here must not let it succeed elsewhere.
+        for (&serial, agreement) in self.agreements.iter_mut().filter(|_| !is_divided) {
             agreement.advance(&tree, |to, message| send(to, Subject::Agreement(serial, message)));
         }
     }
@@ -242,12 +248,18 @@ impl Service for Recovery {
         let Some(letter) = self.mail.accept(sender, label, bytes) else { return true };
         let Ok(Letter { contexts, from, subject }) = decode(&letter) else { return false };
         let is_dead = self.dead.contains(&sender);
+        let is_made = self.registry.has(Contexts::from_word(contexts));
         let state = self.state(Contexts::from_word(contexts));
         match subject {
-            Subject::Revocation(rank) => {
+            Subject::Revocation(rank, own) => {
                 state.revoker.get_or_insert(rank);
                 state.know_of_revocation.insert(from);
+                if !is_made && state.participants.is_none() {
+                    let answer = Letter { contexts, from: own, subject: Subject::NoSuchComm };
+                    self.mail.push(sender, encode(&answer));
+                }
             }
+            Subject::NoSuchComm => state.passed_by.insert(from..from + 1),
             Subject::Agreement(serial, _) if is_dead || serial < state.oldest_kept => {}
             Subject::Agreement(serial, message) => {
                 state.agreements.entry(serial).or_default().accept(from, message);

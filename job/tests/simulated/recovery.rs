@@ -233,6 +233,26 @@ fn each_group_of_an_intercommunicator_gets_the_flags_of_the_other() {
 }
 
 #[test]
+fn revocation_passes_by_ranks_that_have_freed_the_communicator() {
+    let revoke = async |world: &Comm, _: &Process| {
+        let comm = world.dup();
+        let comm = [0, 3].contains(&world.rank()).then_some(comm);
+        world.agree(0).await?;
+        match comm {
+            Some(comm) if world.rank() == 0 => comm.revoke(),
+            Some(comm) => {
+                let receiving = comm.irecv(&lend(&mut []), 0, 0)?;
+                let error = world.runtime().completion(receiving).await.error;
+                assert_eq!(error.map(|it| it.class()), Some(Class::Revoked));
+            }
+            None => {}
+        }
+        world.agree(0).await.map(drop)
+    };
+    run_with_deaths((Model::calm(), 4, 0), (&[], 2), revoke);
+}
+
+#[test]
 fn agreement_and_revocation_take_logarithmic_steps() {
     const FLIGHT_NS: u64 = 1_000_000;
     let model =

@@ -116,7 +116,12 @@ fn check_type(file: &File, data: &Data) -> Result<()> {
     };
     let remedy = "pass a datatype that is made of the view's etype";
     let finding = error!(Type, "the buffer has {ours}, but the view has {theirs}: {remedy}");
-    file.comm().runtime().findings().judge(finding)
+    let (runtime, findings) = (file.comm().runtime(), file.comm().runtime().findings());
+    // A file's errors are returned by default, and a program that ignored this one would lose its data.
+    findings.judge(finding).map_err(|error| {
+        let error = error.at(runtime.rank(), weft_comm::calls::current());
+        runtime.stop_for(error!(Type, "{error}{}", findings.origin_of(findings.site())))
+    })
 }
 
 fn converted(
