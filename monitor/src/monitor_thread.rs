@@ -64,6 +64,8 @@ pub struct MonitorThread {
     pub broken_connections: BrokenConnections,
     pub finalizing: Finalizing,
     pub connected: ConnectedJobs,
+    /// Whether the job outlives the loss of a host.
+    recovers: bool,
     /// The secret with which a process of a connected job subscribes.
     pub subscribers_secret: Secret,
     pub kept_channels: KeptChannels,
@@ -143,6 +145,7 @@ impl MonitorThread {
             lost_ranks: LostRanks::new(settings.grace.0),
             pauses: Pauses::default(),
             queries: Queries::new(settings),
+            recovers: settings.recovery,
             is_ending: false,
             told_end: None,
             broken_connections,
@@ -502,10 +505,17 @@ impl MonitorThread {
     }
 
     fn lose_manager(&mut self) {
-        if !self.is_ending {
-            if self.manager.leads_host() {
-                say(format_args!("the launcher has gone from {}, so the job ends", host_name()));
-            }
+        if self.is_ending {
+            return;
+        } else if self.manager.leads_host() {
+            let end = if self.recovers { "its ranks end" } else { "the job ends" };
+            say(format_args!("the launcher has gone from {}, so {end}", host_name()));
+        }
+        if self.recovers {
+            // It may have gone from this host alone. If not, the others see that for themselves.
+            self.is_ending = true;
+            self.exit_timer.schedule(Duration::ZERO, 1, String::new());
+        } else {
             self.end_job(1, None);
         }
     }
