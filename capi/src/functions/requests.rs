@@ -230,6 +230,10 @@ pub fn waitall(
             loop {
                 report.len = collect_successes(&mut table, requests, &report.statuses, report.len);
                 let Some(request) = requests.get(report.len) else { return Ok(Some(())) };
+                if table.is_pending(request.get()) && table.interruption_of(request.get()).is_none()
+                {
+                    return Ok(None);
+                }
                 match CompletionCall::Wait.examine(&mut table, request)? {
                     RequestState::Pending => return Ok(None),
                     RequestState::Complete(Outcome::Failed(failed)) => {
