@@ -46,6 +46,7 @@ use crate::{Flag, Result};
 /// Any bytes are a value of the type, and its hidden items describe its layout.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an element of a message",
+    note = "`all_reduce` and `scan` take their data by value. For a `&mut`, call `all_reduce_in_place`",
     note = "a struct of numbers needs `#[derive(weft::Element)]`, and `weft::Flag` stands for a `bool` in it",
     note = "send a string, an enum or any other serde value with `send_value` or `broadcast_value`"
 )]

@@ -1,5 +1,6 @@
 /* Jobs that die, stall, or only seem to, each in the way that the argument names. Needs four ranks. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -136,9 +137,10 @@ static void *idle(void *unused) {
     return unused;
 }
 
-/* One thread is idle as a pool's are, and the main thread joins the one that receives. */
+/* One thread is idle as a pool's are, and the main thread joins the one that receives. Python too loads libraries late. */
 static void idle_threads(void) {
     pthread_t thread;
+    CHECK(dlopen("libresolv.so.2", RTLD_NOW));
     pthread_create(&thread, NULL, idle, NULL);
     pthread_create(&thread, NULL, take_from_next, NULL);
     pthread_join(thread, NULL);

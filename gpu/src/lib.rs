@@ -16,7 +16,9 @@ use libloading::os::unix::Library;
 use weft_error::{Result, error};
 
 pub use self::device::{Context, Copying, Device, Lane, Rows};
-pub use self::loader::{available_vendor, ignore_drivers, load_driver, may_be_in_use};
+pub use self::loader::{
+    available_vendor, ignore_drivers, is_driver_mapped, load_driver, may_be_in_use,
+};
 pub use self::pinned::{Pin, Pinned};
 
 /// A process uses the first of these whose driver it loads.

@@ -49,6 +49,13 @@ pub fn may_be_in_use() -> bool {
     unsafe { &*WATCHED.load(Relaxed) }.load(Relaxed) != 0
 }
 
+/// Whether the process has loaded a driver. It asks the kernel, since another thread may hold the loader's lock.
+pub fn is_driver_mapped() -> bool {
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    VENDORS.iter().any(|it| maps.contains(it.library.trim_end_matches(char::is_numeric)))
+}
+
 /// Takes every buffer for host memory from now on, unless [`load_driver`] has given the program a way to device memory.
 pub fn ignore_drivers() {
     if IS_ASKED_FOR.load(Relaxed) {

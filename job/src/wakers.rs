@@ -43,7 +43,7 @@ pub fn switches_if_none(runtime: &Runtime, waiting: &[i32], of_libraries: &Threa
     let caught = u64::from_str_radix(field(&status, "SigCgt")?, 16).ok()?;
     let awaits_signal = ENDING_SIGNALS.iter().fold(caught, |mask, it| mask & !(1 << (it - 1))) != 0;
     // So may a callback that a GPU's driver runs on a thread of its own.
-    let has_waker = awaits_signal || weft_core::gpu::may_be_in_use();
+    let has_waker = awaits_signal || weft_core::gpu::is_driver_mapped();
     others
         .map(|it| switches(&it).filter(|_| !has_waker && occupation(&it) == Occupation::Blocked))
         .sum()

@@ -152,3 +152,19 @@ fn partition_arrives_before_the_others_are_sent() {
     })
     .unwrap();
 }
+
+#[test]
+fn partition_that_has_failed_is_an_error_and_not_old_data() {
+    with_ranks(2, |world| {
+        if world.rank() == 0 {
+            return world.partitioned_send(1, vec![1_u8; 8], 2)?.round(|_| {});
+        }
+        let outcome = world.partitioned_recv(0, vec![9_u8; 4], 2)?.round(|parts| {
+            let first = std::iter::repeat_with(|| parts.get(0)).find_map(Result::transpose);
+            assert_eq!(first.unwrap().unwrap_err().class(), Class::Truncate);
+        });
+        assert_eq!(outcome.unwrap_err().class(), Class::Truncate);
+        Ok(())
+    })
+    .unwrap();
+}

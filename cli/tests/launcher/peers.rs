@@ -233,8 +233,8 @@ fn variables_reach_the_ranks_that_they_are_meant_for() {
                 r#"mpiexec -n 1 --prepend-env 'A[:]' 1 --append-env 'B[,]' 2 sh -c "$show""#,
                 "1:a ab b,2 1",
             ),
-            (r#"mpiexec -n 1 --with-ft ulfm sh -c "$show""#, "a ab b unlimited"),
-            (r#"mpiexec -n 1 --enable-recovery sh -c "$show""#, "a ab b unlimited"),
+            ("mpiexec -n 1 --with-ft ulfm printenv WEFT_RECOVERY", "on"),
+            ("mpiexec -n 1 --enable-recovery printenv WEFT_RECOVERY", "on"),
             ("mpiexec -n 1 -check_mpi printenv WEFT_CHECK", "on"),
             ("mpiexec -gwdir /usr -n 1 pwd : -n 1 pwd", "/usr|/usr"),
             (

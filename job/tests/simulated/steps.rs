@@ -61,3 +61,17 @@ fn steps_grow_as_the_logarithm_and_are_as_the_docs_say() {
     let page = include_str!("../../../docs/performance.md");
     assert!(page.contains(&table), "docs/performance.md should have these rows:\n{table}");
 }
+
+#[test]
+fn steps_of_a_checked_collective_grow_as_the_logarithm() {
+    for operation in ["bcast", "allreduce", "gather"] {
+        let mut cluster = Cluster::new(counting(), 1024, 0);
+        cluster.settings.check = true;
+        let ends = cluster.run(async |world, process| {
+            run_once(operation, world).await.map(|()| process.network.now_ns())
+        });
+        let end_ns = ends.into_iter().max().unwrap();
+        let (rounds, messages) = (end_ns / FLIGHT_NS, end_ns % FLIGHT_NS);
+        assert!(rounds <= 4 * 10 && messages <= 15 * 10, "{operation}: {rounds} ({messages})");
+    }
+}
