@@ -58,10 +58,12 @@ impl Contexts {
         self.child(u64::MAX / 4)
     }
 
-    /// The contexts of the communicator of the survivors of the agreement `serial`.
+    /// The contexts of the communicator that the agreement `serial` has made of all but the `dead`. A process that has
+    /// died since may have had another decision, and its messages must not reach the survivors' communicator.
     #[must_use]
-    pub fn shrunk(self, serial: u64) -> Self {
-        self.child(u64::MAX / 16).child(serial)
+    pub fn shrunk(self, serial: u64, dead: &rangemap::RangeSet<u32>) -> Self {
+        let runs = dead.iter().map(|run| u64::from(run.start) << 32 | u64::from(run.end));
+        runs.fold(self.child(u64::MAX / 16).child(serial), Self::child)
     }
 
     /// The first context id of the block, which identifies the block to other processes.

@@ -113,12 +113,13 @@ impl Comm {
             };
             let (members, remote) =
                 (survivors(comm.team().members()), comm.team().remote().map(survivors));
-            comm.successor(comm.contexts().shrunk(serial), members, remote).ok_or_else(|| {
-                error!(
-                    ProcAborted,
-                    "every process of the other group has failed: free the intercommunicator"
-                )
-            })
+            comm.successor(comm.contexts().shrunk(serial, &ballot.dead), members, remote)
+                .ok_or_else(|| {
+                    error!(
+                        ProcAborted,
+                        "every process of the other group has failed: free the intercommunicator"
+                    )
+                })
         }
     }
 

@@ -178,6 +178,12 @@ fn survivors_decide_alike_whoever_dies_and_whenever() {
     seeds(3000).for_each(|seed| assert_survivors_decide_alike(2 + (seed % 23) as u32, seed));
 }
 
+/// Two ranks shrink, revoke the result and die, before the others have their decision.
+#[test]
+fn decision_that_died_with_its_ranks_does_not_touch_the_survivors() {
+    assert_survivors_decide_alike(4, 52005);
+}
+
 #[test]
 fn survivors_of_thousands_decide_alike() {
     assert_survivors_decide_alike(4096, 1);
