@@ -143,6 +143,8 @@ fn programs_that_lose_a_rank_find_no_errors() {
     // MPICH lists these as failing too. The first gathers with counts that differ, and the second checks the result
     // of the very allreduce that has failed.
     const ERRONEOUS: [&str; 2] = ["ft/gather", "ft/revoke_shrink"];
+    // These end by a reduction on the damaged world, and print its undefined result. Their exit codes have their verdicts.
+    const UNREADABLE: [&str; 2] = ["ft/agree", "ft/bcast"];
     let root = build::for_mpich();
     let mut entries = list::all_in(root, Path::new("ft"), list::MAIN);
     entries.retain(|it| !ERRONEOUS.contains(&&*it.program));
@@ -155,6 +157,7 @@ fn programs_that_lose_a_rank_find_no_errors() {
         log.assert_only_weft((!entry.must_fail()).into());
         match entry.must_fail() {
             true => assert_eq!(outcome.status.code(), Some(1), "{outcome}"),
+            false if UNREADABLE.contains(&&*entry.program) => _ = outcome.assert_success(),
             false => assert!(outcome.stdout.trim().eq_ignore_ascii_case("no errors"), "{outcome}"),
         }
     }
